@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.20)
+project(dougong VERSION 0.1.0 LANGUAGES C DESCRIPTION "A tensor graph compiler and runtime")
+
+include(GNUInstallDirs)
+
+option(DOUGONG_WERROR "Treat compiler warnings as errors" OFF)
+option(DOUGONG_KERNELS_ONLY "Build only the kernels and their tests" OFF)
+set(DOUGONG_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# Assertions stay on: they guard against Dougong's own bugs, and none is in an inner loop.
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes -Wno-missing-field-initializers
+                    -ffp-contract=off -fno-math-errno)
+if(DOUGONG_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(DOUGONG_SANITIZE)
+  add_compile_options(-fsanitize=${DOUGONG_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  add_link_options(-fsanitize=${DOUGONG_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+enable_testing()
+add_subdirectory(src)
+add_subdirectory(tests/c)

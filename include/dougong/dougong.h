@@ -1,0 +1,101 @@
+/* Dougong's C API: compile an ONNX model into a session, then run it.
+ *
+ * A call that can fail returns a status and describes the failure in `err`, which must not be
+ * NULL. Nothing here prints, exits or aborts. */
+#ifndef DOUGONG_DOUGONG_H
+#define DOUGONG_DOUGONG_H
+
+#include "dougong/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+DG_API const char *dg_version(void);
+
+/* Releases memory that Dougong handed over: texts, and the data of arrays. NULL is allowed. */
+DG_API void dg_free(void *memory);
+
+/* ---- Options ---- */
+
+typedef struct dg_options dg_options;
+
+/* NULL if memory is short. */
+DG_API dg_options *dg_options_create(void);
+DG_API void dg_options_free(dg_options *options);
+
+/* 0, the default, uses every core that the process may run on. */
+DG_API dg_status dg_options_set_threads(dg_options *options, int threads, dg_error *err);
+/* False skips every pass; the tuned kernels stay. */
+DG_API void dg_options_set_optimize(dg_options *options, bool optimize);
+/* Once any pass is selected, only the selected ones run. */
+DG_API dg_status dg_options_select_pass(dg_options *options, const char *pass, dg_error *err);
+DG_API dg_status dg_options_disable_pass(dg_options *options, const char *pass, dg_error *err);
+/* Fixes a named dim of the model's inputs. The session then refuses other sizes. */
+DG_API dg_status dg_options_set_dim(dg_options *options, const char *name, int64_t size,
+                                    dg_error *err);
+/* Sets one of the options that docs/options.md lists. */
+DG_API dg_status dg_options_set(dg_options *options, const char *key, const char *value,
+                                dg_error *err);
+
+/* ---- Sessions ---- */
+
+/* A compiled model. Several threads may use one session at once. */
+typedef struct dg_session dg_session;
+
+/* `options` may be NULL. An open session needs neither the options nor the file or bytes. */
+DG_API dg_status dg_session_open(const char *path, const dg_options *options, dg_session **session,
+                                 dg_error *err);
+DG_API dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_options *options,
+                                       dg_session **session, dg_error *err);
+DG_API void dg_session_free(dg_session *session);
+
+/* An input or output of the model. It lives as long as its session. */
+typedef struct dg_tensor_info {
+    const char *name;
+    dg_dtype dtype;
+    int rank;                           /* -1 if unknown */
+    int64_t dims[DG_MAX_RANK];          /* -1 where the size is not fixed */
+    const char *dim_names[DG_MAX_RANK]; /* NULL where the dim has no name */
+    bool has_default;                   /* an input that need not be fed */
+} dg_tensor_info;
+
+/* Each returns NULL once `index` is past the last one. */
+DG_API const dg_tensor_info *dg_session_input(const dg_session *session, size_t index);
+DG_API const dg_tensor_info *dg_session_output(const dg_session *session, size_t index);
+
+/* Runs the model on `inputs`, which are matched by name and never written.
+ *
+ * Each of `outputs` names an output to return. If its `data` is NULL, the call fills in the rest
+ * and the caller releases `data` with dg_free. Otherwise its dtype and dims must be the result's,
+ * and the result is written there. A call that fails leaves nothing to release. */
+DG_API dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                                dg_array *outputs, size_t n_outputs, dg_error *err);
+
+/* Writes the rewritten graph as ONNX. `path` is replaced whole, or not at all. */
+DG_API dg_status dg_session_save(const dg_session *session, const char *path, dg_error *err);
+
+/* ---- Descriptions: each gives a text that the caller releases with dg_free ---- */
+
+typedef enum dg_description {
+    DG_DESCRIBE_REPORT,      /* what each pass did and why, for people */
+    DG_DESCRIBE_REPORT_JSON, /* the same for programs, with the warnings */
+    DG_DESCRIBE_GRAPH,       /* the graph that runs, a line per node */
+    DG_DESCRIBE_MODEL_JSON,  /* the model's producer, version and metadata */
+} dg_description;
+
+DG_API dg_status dg_session_describe(const dg_session *session, dg_description what, char **text,
+                                     dg_error *err);
+
+/* With a NULL name these list everything; with a name they describe that one. */
+DG_API dg_status dg_describe_ops(const char *name, char **text, dg_error *err);
+DG_API dg_status dg_describe_passes(const char *name, char **text, dg_error *err);
+
+/* Reads a serialised ONNX TensorProto, as in ONNX's test data. The caller releases the array's
+ * `data` with dg_free; its `name` is left alone. */
+DG_API dg_status dg_array_read_onnx(const char *path, dg_array *array, dg_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

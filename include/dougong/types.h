@@ -1,0 +1,85 @@
+/* The types that every part of Dougong's C API shares. */
+#ifndef DOUGONG_TYPES_H
+#define DOUGONG_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define DG_API __attribute__((visibility("default")))
+
+#define DG_MAX_RANK 12
+
+typedef enum dg_status {
+    DG_OK = 0,
+    DG_ERR_ARGUMENT,    /* a wrong name, option or pointer in the call */
+    DG_ERR_IO,          /* a file cannot be read or written */
+    DG_ERR_MODEL,       /* the model is not valid */
+    DG_ERR_UNSUPPORTED, /* valid, but Dougong does not implement it */
+    DG_ERR_DTYPE,
+    DG_ERR_SHAPE,
+    DG_ERR_VALUE,  /* an element, such as an index, is out of range */
+    DG_ERR_TARGET, /* the selected target refuses it */
+    DG_ERR_MEMORY,
+    DG_ERR_MISMATCH, /* a check ran and found a difference */
+    DG_ERR_INTERNAL,
+} dg_status;
+
+/* Filled in by the call that fails, and untouched otherwise. */
+typedef struct dg_error {
+    dg_status status;
+    char message[2044];
+} dg_error;
+
+/* Numbered as in ONNX, where ONNX has the type. 4-bit types hold two elements a byte, the earlier
+ * one in the low nibble. */
+typedef enum dg_dtype {
+    DG_UNDEFINED = 0,
+    DG_FLOAT32 = 1,
+    DG_UINT8 = 2,
+    DG_INT8 = 3,
+    DG_UINT16 = 4,
+    DG_INT16 = 5,
+    DG_INT32 = 6,
+    DG_INT64 = 7,
+    DG_BOOL = 9,
+    DG_FLOAT16 = 10,
+    DG_FLOAT64 = 11,
+    DG_UINT32 = 12,
+    DG_UINT64 = 13,
+    DG_COMPLEX64 = 14,
+    DG_COMPLEX128 = 15,
+    DG_BFLOAT16 = 16,
+    DG_FLOAT8_E4M3FN = 17,
+    DG_FLOAT8_E5M2 = 19,
+    DG_UINT4 = 21,
+    DG_INT4 = 22,
+    DG_FLOAT4_E2M1 = 23,
+    DG_FLOAT8_E8M0 = 24,
+    DG_HIFLOAT8 = 60,
+    DG_FLOAT4_E1M2 = 61,
+} dg_dtype;
+
+/* A dense row-major tensor in the caller's memory. */
+typedef struct dg_array {
+    const char *name;
+    dg_dtype dtype;
+    int rank;
+    int64_t dims[DG_MAX_RANK];
+    void *data;
+} dg_array;
+
+/* "float32", "int4", "float8_e4m3fn"...; "undefined" for any other number. */
+DG_API const char *dg_dtype_name(dg_dtype dtype);
+/* The inverse of dg_dtype_name, in any letter case; DG_UNDEFINED if there is none. */
+DG_API dg_dtype dg_dtype_from_name(const char *name);
+DG_API int dg_dtype_bits(dg_dtype dtype);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

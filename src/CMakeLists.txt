@@ -1,0 +1,52 @@
+# Sources are found by pattern, so a new operator, pass or kernel needs no line here.
+
+# Kernels know no graph and need no other library, so they also cross-compile on their own.
+file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.c tensor/*.c kernels/*.c)
+add_library(dougong_kernels STATIC ${kernel_sources})
+target_include_directories(dougong_kernels PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(dougong_kernels PUBLIC Threads::Threads m)
+
+# Each source in kernels/simd is compiled once per instruction set. No other file gets these flags.
+file(GLOB simd_sources CONFIGURE_DEPENDS kernels/simd/*.c)
+function(add_instruction_set name)
+  add_library(dougong_${name} OBJECT ${simd_sources})
+  target_include_directories(dougong_${name} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+  string(TOUPPER ${name} upper_name)
+  target_compile_definitions(dougong_${name} PRIVATE DG_SIMD_${upper_name})
+  target_compile_options(dougong_${name} PRIVATE ${ARGN})
+  target_sources(dougong_kernels PRIVATE $<TARGET_OBJECTS:dougong_${name}>)
+endfunction()
+
+add_instruction_set(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  add_instruction_set(neon)
+endif()
+
+if(DOUGONG_KERNELS_ONLY)
+  return()
+endif()
+
+pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
+find_library(NANOPB_LIBRARY protobuf-nanopb REQUIRED)
+
+file(GLOB compiler_sources CONFIGURE_DEPENDS
+     graph/*.c ops/*.c rewrite/*.c passes/*.c onnx/*.c runtime/*.c api/*.c)
+add_library(dougong_objects OBJECT ${compiler_sources})
+target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
+target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY})
+
+# For the tests, which also reach what the shared library hides.
+add_library(dougong_internal STATIC)
+target_link_libraries(dougong_internal PUBLIC dougong_objects)
+
+add_library(dougong SHARED)
+target_link_libraries(dougong PRIVATE dougong_objects)
+target_include_directories(dougong INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(dougong PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                                    LINKER:-z,nodelete) # the pool's threads outlive a dlclose
+set_target_properties(dougong PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

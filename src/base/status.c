@@ -1,0 +1,57 @@
+#include "base/status.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void append(dg_error *err, const char *format, va_list args) DG_PRINTF(2, 0);
+
+static void append(dg_error *err, const char *format, va_list args)
+{
+    static const char ellipsis[] = "...";
+    size_t used = strlen(err->message);
+    size_t room = sizeof err->message - used;
+
+    if ((size_t)vsnprintf(err->message + used, room, format, args) >= room)
+        memcpy(err->message + sizeof err->message - sizeof ellipsis, ellipsis, sizeof ellipsis);
+}
+
+dg_status dg_vfail(dg_error *err, dg_status status, const char *format, va_list args)
+{
+    err->status = status;
+    err->message[0] = '\0';
+    append(err, format, args);
+    return status;
+}
+
+dg_status dg_fail(dg_error *err, dg_status status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    dg_vfail(err, status, format, args);
+    va_end(args);
+    return status;
+}
+
+dg_status dg_out_of_memory(dg_error *err)
+{
+    return dg_fail(err, DG_ERR_MEMORY, "out of memory");
+}
+
+dg_status dg_fail_within(dg_error *err, const char *format, ...)
+{
+    dg_error cause = *err;
+    va_list args;
+    va_start(args, format);
+    dg_vfail(err, cause.status, format, args);
+    va_end(args);
+    return dg_fail_append(err, ": %s", cause.message);
+}
+
+dg_status dg_fail_append(dg_error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    append(err, format, args);
+    va_end(args);
+    return err->status;
+}

@@ -1,0 +1,40 @@
+/* Small helpers that every layer uses. */
+#ifndef DG_BASE_UTIL_H
+#define DG_BASE_UTIL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define DG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define DG_PRINTF(format_index, first_argument) \
+    __attribute__((format(printf, format_index, first_argument)))
+
+enum { DG_CACHE_LINE = 64 };
+
+static inline int64_t dg_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t dg_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* For a >= 0 and b > 0. */
+static inline int64_t dg_ceil_div(int64_t a, int64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+static inline int64_t dg_round_up(int64_t a, int64_t multiple)
+{
+    return dg_ceil_div(a, multiple) * multiple;
+}
+
+static inline double dg_mib(double bytes)
+{
+    return bytes / (1024.0 * 1024.0);
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* A weight, or any other tensor that is known before the model runs. */
+#ifndef DG_GRAPH_CONSTANT_H
+#define DG_GRAPH_CONSTANT_H
+
+#include "tensor/layout.h"
+
+/* A constant up to this size is always loaded, so inference and guards can read it. */
+enum { DG_SMALL_CONSTANT_BYTES = 64 << 10 };
+
+/* A copy of a constant in the layout that a kernel asked for. */
+typedef struct dg_packing {
+    dg_layout layout;
+    dg_tensor tensor;
+    struct dg_packing *next;
+} dg_packing;
+
+/* A large weight stays in the model's file until it is loaded or packed. Once a session is open,
+ * it may exist only packed. */
+typedef struct dg_constant {
+    dg_tensor tensor;   /* its `data` is NULL unless loaded */
+    const void *source; /* the bytes in the file, at any alignment; or NULL */
+    bool source_is_mapped;
+    dg_packing *packings;
+
+    struct dg_constant *next; /* in the model */
+    bool reached;             /* for dg_model_sweep */
+} dg_constant;
+
+/* The plain bytes, at any alignment; NULL if the constant exists only packed. */
+const void *dg_constant_bytes(const dg_constant *constant);
+
+/* Makes `tensor.data` valid, from the source. */
+dg_status dg_constant_load(dg_constant *constant, dg_error *err);
+
+/* Forgets the source, and gives back its pages. */
+void dg_constant_drop_source(dg_constant *constant);
+/* Frees every form of the data. */
+void dg_constant_release(dg_constant *constant);
+
+#endif

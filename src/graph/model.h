@@ -1,0 +1,52 @@
+/* A model owns its graphs, and what they share: memory, symbols, constants and mapped files. */
+#ifndef DG_GRAPH_MODEL_H
+#define DG_GRAPH_MODEL_H
+
+#include "base/file.h"
+#include "graph/graph.h"
+
+typedef struct dg_property {
+    const char *key, *value;
+} dg_property;
+
+/* What the file says of itself. A text that it lacks is NULL. */
+typedef struct dg_model_info {
+    const char *producer_name, *producer_version, *domain, *description;
+    int64_t version;
+    dg_property *properties;
+    int n_properties;
+} dg_model_info;
+
+struct dg_model {
+    dg_arena arena;
+    dg_symbols *symbols;
+    dg_graph *graph;
+    dg_model_info info;
+    dg_constant *constants;
+    DG_LIST(dg_mapping) files;
+};
+
+/* NULL if memory is short. */
+dg_model *dg_model_create(void);
+void dg_model_free(dg_model *model);
+
+/* Maps a file until dg_model_close_files. */
+dg_status dg_model_map_file(dg_model *model, const char *path, dg_mapping *mapping, dg_error *err);
+/* For when no constant needs its source any more. */
+void dg_model_close_files(dg_model *model);
+
+/* These need a static type whose size has been checked, and give NULL if memory is short. */
+
+/* A constant whose data the caller fills in. */
+dg_constant *dg_constant_create(dg_model *model, const dg_type *type);
+/* A constant that takes over `tensor->data`, which came from malloc, even if it fails. */
+dg_constant *dg_constant_adopt(dg_model *model, const dg_tensor *tensor);
+/* A constant that reads `source` when it must. A small one is loaded at once. */
+dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const void *source,
+                               bool source_is_mapped);
+
+/* Releases the data of the constants that neither the model's graph nor `other` reaches. `other`
+ * may be NULL. No transaction may be open. */
+void dg_model_sweep(dg_model *model, const dg_graph *other);
+
+#endif

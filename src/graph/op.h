@@ -1,0 +1,144 @@
+/* What an operator is. src/ops/ fills these definitions in. */
+#ifndef DG_GRAPH_OP_H
+#define DG_GRAPH_OP_H
+
+#include "graph/graph.h"
+#include "kernels/machine.h"
+
+#define DG_DOMAIN_ONNX ""
+#define DG_DOMAIN_DOUGONG "dougong"
+#define DG_DOMAIN_CPU "dougong.cpu" /* made by lowering; never read or saved */
+
+enum { DG_MAX_PORTS = 12, DG_MAX_ATTRS = 16 };
+
+typedef enum dg_port_flags {
+    DG_OPTIONAL = 1 << 0,
+    DG_VARIADIC = 1 << 1, /* the last port, once or more */
+    /* Of an output: if it is as large as input 0, or 1, it may be given that input's buffer. */
+    DG_MAY_REUSE_0 = 1 << 2,
+    DG_MAY_REUSE_1 = 1 << 3,
+} dg_port_flags;
+
+typedef struct dg_port {
+    const char *name;
+    dg_dtype_set dtypes;
+    char same; /* inputs with the same letter must have the same dtype; 0 for none */
+    unsigned flags;
+} dg_port;
+
+typedef enum dg_attr_presence {
+    DG_HAS_DEFAULT,
+    DG_REQUIRED,
+    DG_NO_DEFAULT, /* optional; the operator asks with dg_find_attr */
+} dg_attr_presence;
+
+typedef struct dg_attr_def {
+    dg_attr fallback; /* the name, the kind and the default */
+    dg_attr_presence presence;
+} dg_attr_def;
+
+/* ---- Inference: at load with symbols, at bind with numbers, and in a run with data ---- */
+
+typedef struct dg_operand {
+    const dg_type *type;     /* NULL if the input is left out */
+    const dg_ints *ints;     /* NULL unless `known` */
+    const dg_tensor *tensor; /* NULL unless the data is known */
+} dg_operand;
+
+typedef struct dg_inferred {
+    dg_type type;
+    dg_ints ints;
+} dg_inferred;
+
+/* Counts, dtypes and attributes have been checked against the definition. Every output starts with
+ * input 0's dtype, an unknown rank and no ints; the operator says as much more as it can prove. It
+ * fails only on what is certainly wrong, but once every dim is a number it must refuse whatever
+ * execution could not survive. An output whose ints are all numbers is not executed. */
+typedef struct dg_infer {
+    const dg_node *node;
+    dg_symbols *symbols;  /* NULL after load */
+    const dg_operand *in; /* an entry for every port, even past the node's last input */
+    dg_inferred *out;     /* likewise */
+    dg_error *err;
+} dg_infer;
+
+/* ---- Execution ---- */
+
+/* Inference has passed on these very shapes, and some output has elements. */
+typedef struct dg_run {
+    const dg_node *node;
+    const dg_tensor *const *in; /* an entry for every port; NULL if the input is left out */
+    dg_tensor *const *out;      /* likewise; NULL for an optional output that nothing reads */
+    const dg_machine *machine;
+    dg_error *err;
+
+    /* Runs one of the node's subgraphs. The caller frees each output's data. */
+    dg_status (*run_subgraph)(const struct dg_run *run, const dg_graph *subgraph,
+                              const dg_tensor *const *inputs, dg_tensor *outputs);
+    void *runner; /* for `run_subgraph` */
+} dg_run;
+
+typedef enum dg_op_flags {
+    DG_OP_VIEW = 1 << 0,        /* output 0 is input 0's bytes, so there is nothing to execute */
+    DG_OP_COMMUTATIVE = 1 << 1, /* in its first two inputs */
+} dg_op_flags;
+
+struct dg_edit;
+
+/* Every operator is a pure function of its inputs and attributes. */
+struct dg_op_def {
+    const char *name;
+    const char *domain;  /* NULL means DG_DOMAIN_ONNX */
+    const char *summary; /* a line for `dougong ops` */
+    int since_opset;     /* the first in which the operator has the form given here */
+    int oldest_opset;    /* the first that `upgrade` takes; 0 if there is no older form */
+    dg_port inputs[DG_MAX_PORTS];
+    dg_port outputs[DG_MAX_PORTS];
+    dg_attr_def attrs[DG_MAX_ATTRS];
+    unsigned flags;
+    const void *variant; /* for the functions that a family shares: which member this is */
+
+    /* Rewrites a node read at `opset`, below `since_opset`, into today's form. Its inputs have
+     * types; it has not been checked or inferred itself. It may be replaced by other nodes. */
+    void (*upgrade)(struct dg_edit *edit, dg_node *node, int opset);
+    dg_status (*infer)(const dg_infer *infer);
+    /* The plain implementation that `tuned` is tested against. It never sees a packed weight. */
+    dg_status (*reference)(const dg_run *run);
+    dg_status (*tuned)(const dg_run *run); /* optional */
+    /* Optional: true if `tuned` wants this input, which is a constant, packed in `layout`. */
+    bool (*weight_layout)(const dg_node *node, int input, const dg_kernels *kernels,
+                          dg_layout *layout);
+};
+
+const char *dg_op_domain(const dg_op_def *op);
+int dg_count_ports(const dg_port *ports);
+/* The port that serves this input or output; NULL if there is none. */
+const dg_port *dg_port_at(const dg_port *ports, int index);
+
+/* The node's own attribute, or NULL. */
+const dg_attr *dg_find_attr(const dg_node *node, const char *name);
+/* The node's attribute, or else the definition's default. */
+const dg_attr *dg_get_attr(const dg_node *node, const char *name);
+int64_t dg_attr_int(const dg_node *node, const char *name);
+float dg_attr_float(const dg_node *node, const char *name);
+const char *dg_attr_string(const dg_node *node, const char *name);
+
+/* Each names the node, as dg_node_fail does. */
+dg_status dg_infer_fail(const dg_infer *infer, dg_status status, const char *format, ...)
+    DG_PRINTF(3, 4);
+dg_status dg_run_fail(const dg_run *run, dg_status status, const char *format, ...) DG_PRINTF(3, 4);
+
+/* Checks the node's counts, dtypes and attributes against its definition. */
+dg_status dg_check_node(const dg_node *node, dg_error *err);
+
+/* For whoever supplies a context. The number of entries that `in` and `out` need: */
+int dg_input_slots(const dg_node *node);
+int dg_output_slots(const dg_node *node);
+/* Prepares the outputs, calls the operator's `infer` and checks the sizes that it gives. */
+dg_status dg_apply_inference(const dg_infer *infer);
+/* Gives an output of the node, whose type is set, memory that is released with free(). */
+dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err);
+/* Calls the operator, unless every output is empty. It must not be a view. */
+dg_status dg_execute(const dg_run *run, bool use_reference);
+
+#endif

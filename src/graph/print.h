@@ -1,0 +1,14 @@
+/* The graph as text, a line per node:
+ *
+ *     probs: float32[batch, 10] = Softmax(logits) {axis = -1} */
+#ifndef DG_GRAPH_PRINT_H
+#define DG_GRAPH_PRINT_H
+
+#include "graph/graph.h"
+
+#include <stdio.h>
+
+void dg_graph_print(const dg_graph *graph, FILE *out);
+void dg_attr_print_value(const dg_attr *attr, FILE *out);
+
+#endif

@@ -1,0 +1,24 @@
+/* What a computation runs on: this processor's kernels, some threads and temporary memory. */
+#ifndef DG_KERNELS_MACHINE_H
+#define DG_KERNELS_MACHINE_H
+
+#include "base/cpu.h"
+#include "base/pool.h"
+#include "base/scratch.h"
+
+/* One instruction set's kernels. Each family is one source in simd/, compiled once for each set. */
+typedef struct dg_kernels {
+    dg_isa isa;
+    const char *name;
+} dg_kernels;
+
+/* The best that `allowed` permits. The caller passes the set, so tests can reach every kernel. */
+const dg_kernels *dg_kernels_select(dg_isa_set allowed);
+
+typedef struct dg_machine {
+    const dg_kernels *kernels;
+    dg_team team;
+    dg_scratch *scratch; /* reset after each step; take from it before starting tasks */
+} dg_machine;
+
+#endif

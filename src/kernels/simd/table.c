@@ -1,0 +1,7 @@
+#include "kernels/machine.h"
+#include "kernels/simd/isa.h"
+
+const dg_kernels DG_PER_ISA(dg_kernels) = {
+    .isa = DG_THIS_ISA,
+    .name = DG_THIS_ISA_NAME,
+};

@@ -1,0 +1,123 @@
+#include "ops/common.h"
+
+dg_status dg_resolve_axis(const dg_infer *infer, int64_t axis, int rank, int *resolved)
+{
+    *resolved = 0;
+    if (axis < -rank || axis >= rank)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "axis %" PRId64 " is out of range for rank %d",
+                             axis, rank);
+    *resolved = dg_wrap_axis(axis, rank);
+    return DG_OK;
+}
+
+dg_status dg_resolve_axes(const dg_infer *infer, const int64_t *axes, int count, int rank,
+                          unsigned *mask)
+{
+    *mask = 0;
+    for (int i = 0; i < count; i++) {
+        int axis;
+        if (dg_resolve_axis(infer, axes[i], rank, &axis) != DG_OK)
+            return infer->err->status;
+        if (*mask & 1U << axis)
+            return dg_infer_fail(infer, DG_ERR_SHAPE, "axis %d is listed twice", axis);
+        *mask |= 1U << axis;
+    }
+    return DG_OK;
+}
+
+dg_status dg_check_rank_limit(const dg_infer *infer, int64_t rank)
+{
+    if (rank > DG_MAX_RANK)
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "rank %" PRId64 " is above the limit of %d",
+                             rank, DG_MAX_RANK);
+    return DG_OK;
+}
+
+dg_type dg_type_of_rank(dg_dtype dtype, int rank)
+{
+    dg_type type = {.dtype = dtype, .rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        type.dims[axis] = DG_DIM_UNKNOWN;
+    return type;
+}
+
+/* Counting from the last axis, and 1 before the first. */
+static dg_dim dim_from_end(const dg_type *type, int back)
+{
+    return back < type->rank ? type->dims[type->rank - 1 - back] : 1;
+}
+
+dg_status dg_broadcast_into(const dg_infer *infer, dg_type *shape, const dg_type *other)
+{
+    if (shape->rank == DG_RANK_UNKNOWN || other->rank == DG_RANK_UNKNOWN) {
+        shape->rank = DG_RANK_UNKNOWN;
+        return DG_OK;
+    }
+
+    dg_type result = {.dtype = shape->dtype, .rank = (int)dg_max(shape->rank, other->rank)};
+    for (int back = 0; back < result.rank; back++) {
+        dg_dim a = dim_from_end(shape, back);
+        dg_dim b = dim_from_end(other, back);
+        if (a != 1 && b != 1 && dg_dims_provably_differ(a, b))
+            return dg_infer_fail(infer, DG_ERR_SHAPE, "shapes %s and %s do not broadcast",
+                                 dg_shape_text(infer->symbols, shape).text,
+                                 dg_shape_text(infer->symbols, other).text);
+        result.dims[result.rank - 1 - back] = dg_dim_broadcast(infer->symbols, a, b);
+    }
+    *shape = result;
+    return DG_OK;
+}
+
+dg_status dg_check_broadcasts_to(const dg_infer *infer, const char *operand_name,
+                                 const dg_type *operand, const dg_type *shape)
+{
+    if (shape->rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+
+    bool fits = operand->rank <= shape->rank;
+    for (int back = 0; fits && back < operand->rank; back++) {
+        dg_dim dim = dim_from_end(operand, back);
+        fits = dim == 1 || !dg_dims_provably_differ(dim, dim_from_end(shape, back));
+    }
+    if (!fits)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "%s has shape %s, which does not broadcast to %s",
+                             operand_name, dg_shape_text(infer->symbols, operand).text,
+                             dg_shape_text(infer->symbols, shape).text);
+    return DG_OK;
+}
+
+dg_status dg_infer_like_input(const dg_infer *infer)
+{
+    infer->out[0].type = *infer->in[0].type;
+    return DG_OK;
+}
+
+void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index)
+{
+    const dg_attr *attr = dg_find_attr(node, name);
+
+    /* One of another kind stays, for the check of the node to refuse. */
+    if (attr && attr->kind == DG_ATTR_INTS) {
+        dg_edit_set_input(edit, node, index, dg_edit_int64s(edit, attr->ints, attr->count));
+        dg_edit_remove_attr(edit, node, name);
+    }
+}
+
+void *dg_run_scratch(const dg_run *run, size_t bytes)
+{
+    void *memory = dg_scratch_take(run->machine->scratch, bytes);
+    if (!memory)
+        dg_run_fail(run, DG_ERR_MEMORY, "out of memory for %.1f MiB of scratch",
+                    dg_mib((double)bytes));
+    return memory;
+}
+
+dg_status dg_run_size_output(const dg_run *run, int index, const dg_type *type)
+{
+    dg_tensor *output = run->out[index];
+
+    if (output->data) /* inference knew the shape after all */
+        return DG_OK;
+    output->type = *type;
+    return dg_allocate_output(output, run->node, run->err);
+}

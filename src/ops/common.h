@@ -1,0 +1,44 @@
+/* What many operators need: axes, broadcasting and the usual opset upgrade. */
+#ifndef DG_OPS_COMMON_H
+#define DG_OPS_COMMON_H
+
+#include "graph/edit.h"
+#include "ops/ops.h"
+
+/* A negative axis counts from the end. For execution, where inference has checked it. */
+static inline int dg_wrap_axis(int64_t axis, int rank)
+{
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+/* The same for inference: fails unless -rank <= axis < rank. */
+dg_status dg_resolve_axis(const dg_infer *infer, int64_t axis, int rank, int *resolved);
+/* A list of axes as a mask, bit i for axis i. Fails on one that is repeated or out of range. */
+dg_status dg_resolve_axes(const dg_infer *infer, const int64_t *axes, int count, int rank,
+                          unsigned *mask);
+
+/* Fails if `rank` is above DG_MAX_RANK. */
+dg_status dg_check_rank_limit(const dg_infer *infer, int64_t rank);
+
+/* A type of this rank, with every dim DG_DIM_UNKNOWN. */
+dg_type dg_type_of_rank(dg_dtype dtype, int rank);
+
+/* Broadcasts `shape` with `other`, in place and keeping its dtype. */
+dg_status dg_broadcast_into(const dg_infer *infer, dg_type *shape, const dg_type *other);
+/* Fails unless `operand` might broadcast to `shape` without enlarging it. */
+dg_status dg_check_broadcasts_to(const dg_infer *infer, const char *operand_name,
+                                 const dg_type *operand, const dg_type *shape);
+
+/* Inference for an operator whose output has the type of input 0. */
+dg_status dg_infer_like_input(const dg_infer *infer);
+
+/* Upgrade: if the node has this attribute, a list of ints, it becomes a constant input. */
+void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index);
+
+/* Scratch memory for this step. NULL if there is none, and then `run->err` says so. */
+void *dg_run_scratch(const dg_run *run, size_t bytes);
+
+/* An output whose shape depends on data arrives without memory; this gives it its type and some. */
+dg_status dg_run_size_output(const dg_run *run, int index, const dg_type *type);
+
+#endif

@@ -1,0 +1,102 @@
+/* A pass, as data. The matcher, `explain` and the guides all read these same definitions. */
+#ifndef DG_REWRITE_PASS_H
+#define DG_REWRITE_PASS_H
+
+#include "graph/edit.h"
+#include "rewrite/settings.h"
+
+enum { DG_MAX_GUARDS = 12 };
+
+typedef struct dg_match dg_match;
+typedef struct dg_pass_run dg_pass_run;
+
+/* Guards only read. One that refuses says why, with the numbers, by returning dg_refuse(...). */
+typedef struct dg_guard {
+    const char *name;
+    bool (*holds)(dg_match *match);
+    const char *requires; /* a sentence for the guide */
+} dg_guard;
+
+/* A pattern is a list of statements, and the last one is its root:
+ *
+ *     "square = Pow(x, 2); square = Mul(x, x); y = ReduceMean(square, #axes)"
+ *
+ * - A name that no statement defines matches any value; a repeated name, the same value.
+ * - Statements that define the same name are alternatives, tried in order. So are operators joined
+ *   by `|`. `a = b` makes a the same value as b, which is how a node becomes optional.
+ * - `#name` matches only a constant. A number matches a constant of one element with that value,
+ *   to its dtype's precision, whose rank does not exceed the node's other inputs'.
+ * - `name?` may be left out, and `_` matches anything or nothing. `...` allows further inputs;
+ *   without it there must be none.
+ * - A statement matches its node's first output; `name = Op(...).3` matches another.
+ * - A commutative operator matches either way round. */
+typedef struct dg_rule {
+    const char *name;
+    const char *pattern;
+    const char *result; /* in the same notation, for the guide */
+    const dg_guard *guards[DG_MAX_GUARDS];
+    /* The cursor is at the root. The driver prunes the matched nodes that are left dead, then tries
+     * the rules again on the nodes that were made or changed. */
+    void (*rewrite)(dg_edit *edit, const dg_match *match);
+    /* Report where the pattern broke once this many of its nodes matched; 0 for never. */
+    int near_miss;
+} dg_rule;
+
+typedef struct dg_pass {
+    const char *name;
+    const char *summary; /* one line */
+    const char *details; /* for the guide: what is kept, what changes, what is never fused */
+    /* Checked once, on a match without nodes. If one refuses, the pass does nothing. */
+    const dg_guard *preconditions[DG_MAX_GUARDS];
+
+    const dg_rule *rules; /* tried in order at each node; the first whose guards hold is applied */
+    size_t n_rules;
+    bool last_node_first; /* for patterns with an optional tail, so that the longest match wins */
+
+    /* Instead of rules, for a pass that is not a pattern. */
+    void (*run)(dg_pass_run *run);
+} dg_pass;
+
+/* ---- For guards and rewrites ---- */
+
+/* What a name of the pattern matched; NULL if the alternative that matched does not use it. */
+dg_value *dg_bound(const dg_match *match, const char *name);
+/* The node that the name's statement matched; NULL if it matched none, as `a = b` does. */
+dg_node *dg_bound_node(const dg_match *match, const char *name);
+dg_node *dg_match_root(const dg_match *match);
+/* The matched nodes, root first; NULL past the last. */
+dg_node *dg_match_node(const dg_match *match, int index);
+const dg_rule *dg_match_rule(const dg_match *match);
+const dg_settings *dg_match_settings(const dg_match *match);
+dg_symbols *dg_match_symbols(const dg_match *match);
+
+/* Records the reason and returns false. */
+bool dg_refuse(dg_match *match, const char *format, ...) DG_PRINTF(2, 3);
+
+/* Nothing outside the match reads an output of a matched node, the root apart. */
+extern const dg_guard dg_guard_private;
+extern const dg_guard dg_guard_no_control_edges;
+
+/* Refuses, naming the other readers, unless only matched nodes read `value`. */
+bool dg_require_private(dg_match *match, const dg_value *value);
+/* Who reads the value, apart from the matched nodes: node "a" (Add) and the graph's output "y" */
+dg_text dg_other_readers_text(const dg_match *match, const dg_value *value);
+
+/* ---- For a pass with a `run` function ---- */
+
+struct dg_pass_run {
+    const dg_pass *pass;
+    dg_edit *edit; /* the pass's transaction; its `graph` is the one to work on */
+    const dg_settings *settings;
+    const dg_machine *machine;
+    struct dg_report *report;
+    int64_t *rewrites_left;
+};
+
+/* Call before each rewrite. It records the decision and puts the cursor at the node. False means
+ * that the pass must stop: the transaction has failed, or no more rewrites are allowed. */
+bool dg_pass_begin_rewrite(dg_pass_run *run, dg_node *node, const char *rule);
+void dg_pass_refuse(dg_pass_run *run, const dg_node *node, const char *guard, const char *format,
+                    ...) DG_PRINTF(4, 5);
+
+#endif

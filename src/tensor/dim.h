@@ -1,0 +1,76 @@
+/* Symbolic sizes. A dim is a number, or a polynomial over sizes that are known only at run time.
+ * Polynomials are interned, so two dims that are provably equal are the same integer. */
+#ifndef DG_TENSOR_DIM_H
+#define DG_TENSOR_DIM_H
+
+#include "tensor/dtype.h"
+
+/* Symbolic dims occupy a range of integers that no shape or slice bound uses, so shape arithmetic
+ * can also hold -1, INT64_MIN and their like as plain numbers. */
+typedef int64_t dg_dim;
+
+#define DG_DIM_UNKNOWN (INT64_MIN + ((int64_t)1 << 40)) /* equal to nothing, not even itself */
+#define DG_DIM_SYMBOLIC_END (DG_DIM_UNKNOWN + ((int64_t)1 << 32))
+
+static inline bool dg_dim_is_number(dg_dim dim)
+{
+    return dim < DG_DIM_UNKNOWN || dim >= DG_DIM_SYMBOLIC_END;
+}
+
+static inline bool dg_dims_provably_equal(dg_dim a, dg_dim b)
+{
+    return a == b && a != DG_DIM_UNKNOWN;
+}
+
+static inline bool dg_dims_provably_differ(dg_dim a, dg_dim b)
+{
+    return a != b && dg_dim_is_number(a) && dg_dim_is_number(b);
+}
+
+/* The table of a model's symbolic dims. Every function below also takes NULL, as binding does, and
+ * then works on numbers alone. None fails: overflow, a short memory or a result that can't be
+ * expressed gives DG_DIM_UNKNOWN. */
+typedef struct dg_symbols dg_symbols;
+
+dg_symbols *dg_symbols_create(void);
+void dg_symbols_free(dg_symbols *symbols);
+
+/* A size that is at least 0. One name always gives the same dim; a NULL name gives a new one. */
+dg_dim dg_dim_symbol(dg_symbols *symbols, const char *name);
+/* The name that dg_dim_symbol was given, or NULL. */
+const char *dg_dim_name(const dg_symbols *symbols, dg_dim dim);
+
+dg_dim dg_dim_add(dg_symbols *symbols, dg_dim a, dg_dim b);
+dg_dim dg_dim_sub(dg_symbols *symbols, dg_dim a, dg_dim b);
+dg_dim dg_dim_mul(dg_symbols *symbols, dg_dim a, dg_dim b);
+/* Rounds towards zero, as ONNX's Div does. */
+dg_dim dg_dim_div(dg_symbols *symbols, dg_dim a, dg_dim b);
+dg_dim dg_dim_min(dg_symbols *symbols, dg_dim a, dg_dim b);
+dg_dim dg_dim_max(dg_symbols *symbols, dg_dim a, dg_dim b);
+dg_dim dg_dim_product(dg_symbols *symbols, const dg_dim *dims, int count);
+/* The size that broadcasting gives if it succeeds. For two numbers the caller checks that. */
+dg_dim dg_dim_broadcast(dg_symbols *symbols, dg_dim a, dg_dim b);
+
+/* True only if it can be proved. */
+bool dg_dim_at_least(const dg_symbols *symbols, dg_dim dim, int64_t bound);
+
+/* A dim as a sum of terms, each a number times a product of symbols. */
+enum { DG_MAX_TERMS = 6, DG_MAX_FACTORS = 6 };
+
+typedef struct dg_term {
+    int64_t coefficient;
+    dg_dim factors[DG_MAX_FACTORS]; /* sorted; 0 after the last */
+} dg_term;
+
+typedef struct dg_polynomial {
+    int64_t n_terms;
+    dg_term terms[DG_MAX_TERMS];
+} dg_polynomial;
+
+/* False for DG_DIM_UNKNOWN. A min, max, quotient or broadcast counts as a symbol of its own. */
+bool dg_dim_expand(const dg_symbols *symbols, dg_dim dim, dg_polynomial *polynomial);
+
+/* "384", "batch*sequence", "min(sequence, 512)", "?" */
+dg_text dg_dim_text(const dg_symbols *symbols, dg_dim dim);
+
+#endif

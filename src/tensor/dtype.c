@@ -1,0 +1,69 @@
+#include "tensor/dtype.h"
+
+#include <strings.h>
+
+static const struct {
+    const char *name;
+    int bits;
+} dtypes[DG_DTYPE_LIMIT] = {
+    [DG_FLOAT32] = {"float32", 32},
+    [DG_UINT8] = {"uint8", 8},
+    [DG_INT8] = {"int8", 8},
+    [DG_UINT16] = {"uint16", 16},
+    [DG_INT16] = {"int16", 16},
+    [DG_INT32] = {"int32", 32},
+    [DG_INT64] = {"int64", 64},
+    [DG_BOOL] = {"bool", 8},
+    [DG_FLOAT16] = {"float16", 16},
+    [DG_FLOAT64] = {"float64", 64},
+    [DG_UINT32] = {"uint32", 32},
+    [DG_UINT64] = {"uint64", 64},
+    [DG_COMPLEX64] = {"complex64", 64},
+    [DG_COMPLEX128] = {"complex128", 128},
+    [DG_BFLOAT16] = {"bfloat16", 16},
+    [DG_FLOAT8_E4M3FN] = {"float8_e4m3fn", 8},
+    [DG_FLOAT8_E5M2] = {"float8_e5m2", 8},
+    [DG_UINT4] = {"uint4", 4},
+    [DG_INT4] = {"int4", 4},
+    [DG_FLOAT4_E2M1] = {"float4_e2m1", 4},
+    [DG_FLOAT8_E8M0] = {"float8_e8m0", 8},
+    [DG_HIFLOAT8] = {"hifloat8", 8},
+    [DG_FLOAT4_E1M2] = {"float4_e1m2", 4},
+};
+
+const char *dg_dtype_name(dg_dtype dtype)
+{
+    return dg_dtype_in(dtype, DG_TYPES_ALL) ? dtypes[dtype].name : "undefined";
+}
+
+dg_dtype dg_dtype_from_name(const char *name)
+{
+    for (int dtype = 0; dtype < DG_DTYPE_LIMIT; dtype++) {
+        if (dtypes[dtype].name && strcasecmp(name, dtypes[dtype].name) == 0)
+            return (dg_dtype)dtype;
+    }
+    return DG_UNDEFINED;
+}
+
+int dg_dtype_bits(dg_dtype dtype)
+{
+    return dg_dtype_in(dtype, DG_TYPES_ALL) ? dtypes[dtype].bits : 0;
+}
+
+size_t dg_dtype_bytes(dg_dtype dtype, int64_t count)
+{
+    return ((size_t)count * (size_t)dg_dtype_bits(dtype) + 7) / 8;
+}
+
+dg_text dg_dtype_set_text(dg_dtype_set set)
+{
+    dg_text list = {""};
+
+    for (set &= DG_TYPES_ALL; set; set &= set - 1) {
+        bool is_last = !(set & (set - 1));
+        const char *separator = is_last ? " or " : ", ";
+        dg_text_append(&list, "%s%s", list.text[0] ? separator : "",
+                       dtypes[__builtin_ctzll(set)].name);
+    }
+    return list;
+}

@@ -1,0 +1,114 @@
+#include "tensor/element.h"
+
+#include "tensor/half.h"
+
+#include <assert.h>
+#include <math.h>
+
+int64_t dg_load_int(dg_dtype dtype, const void *data, int64_t index)
+{
+    switch (dtype) {
+    case DG_BOOL:
+        return ((const uint8_t *)data)[index] != 0;
+    case DG_UINT8:
+        return ((const uint8_t *)data)[index];
+    case DG_INT8:
+        return ((const int8_t *)data)[index];
+    case DG_UINT16:
+        return ((const uint16_t *)data)[index];
+    case DG_INT16:
+        return ((const int16_t *)data)[index];
+    case DG_UINT32:
+        return ((const uint32_t *)data)[index];
+    case DG_INT32:
+        return ((const int32_t *)data)[index];
+    default:
+        assert(dtype == DG_INT64 || dtype == DG_UINT64);
+        return ((const int64_t *)data)[index];
+    }
+}
+
+void dg_store_int(dg_dtype dtype, void *data, int64_t index, int64_t value)
+{
+    assert(dg_dtype_in(dtype, DG_TYPES_INTEGER | DG_TYPE(DG_BOOL)));
+    switch (dg_dtype_bits(dtype)) {
+    case 8:
+        ((uint8_t *)data)[index] = dtype == DG_BOOL ? value != 0 : (uint8_t)value;
+        break;
+    case 16:
+        ((uint16_t *)data)[index] = (uint16_t)value;
+        break;
+    case 32:
+        ((uint32_t *)data)[index] = (uint32_t)value;
+        break;
+    default:
+        ((int64_t *)data)[index] = value;
+    }
+}
+
+double dg_load_double(dg_dtype dtype, const void *data, int64_t index)
+{
+    switch (dtype) {
+    case DG_FLOAT32:
+        return ((const float *)data)[index];
+    case DG_FLOAT64:
+        return ((const double *)data)[index];
+    case DG_FLOAT16:
+        return dg_f16_to_float(((const uint16_t *)data)[index]);
+    case DG_BFLOAT16:
+        return dg_bf16_to_float(((const uint16_t *)data)[index]);
+    case DG_UINT64:
+        return (double)((const uint64_t *)data)[index];
+    default:
+        return (double)dg_load_int(dtype, data, index);
+    }
+}
+
+/* An inexact result gets an odd last bit, so that rounding it again equals rounding once. */
+static float round_to_odd(double value)
+{
+    float nearest = (float)value;
+    if (!isfinite(nearest) || (double)nearest == value)
+        return nearest;
+
+    uint32_t towards_zero = dg_float_bits(nearest) - (fabs((double)nearest) > fabs(value));
+    return dg_float_from_bits(towards_zero | 1);
+}
+
+static int64_t saturate(dg_dtype dtype, double value)
+{
+    bool is_signed = dg_dtype_in(dtype, DG_TYPES_SIGNED);
+    uint64_t highest = UINT64_MAX >> (64 - dg_dtype_bits(dtype) + is_signed);
+    int64_t lowest = is_signed ? -(int64_t)highest - 1 : 0;
+
+    if (isnan(value))
+        return 0;
+    if (value >= (double)highest)
+        return (int64_t)highest;
+    if (value <= (double)lowest)
+        return lowest;
+    return is_signed ? (int64_t)value : (int64_t)(uint64_t)value;
+}
+
+void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value)
+{
+    switch (dtype) {
+    case DG_FLOAT32:
+        ((float *)data)[index] = (float)value;
+        break;
+    case DG_FLOAT64:
+        ((double *)data)[index] = value;
+        break;
+    case DG_FLOAT16:
+        ((uint16_t *)data)[index] = dg_float_to_f16(round_to_odd(value));
+        break;
+    case DG_BFLOAT16:
+        ((uint16_t *)data)[index] = dg_float_to_bf16(round_to_odd(value));
+        break;
+    case DG_BOOL:
+        ((uint8_t *)data)[index] = value != 0;
+        break;
+    default:
+        dg_store_int(dtype, data, index, saturate(dtype, value));
+    }
+}

@@ -1,0 +1,15 @@
+/* One element at a time, for any ordinary dtype: what reference paths and passes read with. */
+#ifndef DG_TENSOR_ELEMENT_H
+#define DG_TENSOR_ELEMENT_H
+
+#include "tensor/dtype.h"
+
+double dg_load_double(dg_dtype dtype, const void *data, int64_t index);
+/* Floats round once, to nearest. Integers round towards zero and saturate; NaN gives 0. */
+void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value);
+
+/* For integers and bool. A uint64 keeps its bits, and a store wraps around. */
+int64_t dg_load_int(dg_dtype dtype, const void *data, int64_t index);
+void dg_store_int(dg_dtype dtype, void *data, int64_t index, int64_t value);
+
+#endif

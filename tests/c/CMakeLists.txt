@@ -1,0 +1,23 @@
+# Each kernels/*.c and compiler/*.c is a test program. Those in kernels/ link the kernels alone.
+pkg_check_modules(cmocka IMPORTED_TARGET cmocka)
+if(NOT cmocka_FOUND)
+  message(STATUS "cmocka was not found, so the C tests are not built")
+  return()
+endif()
+
+function(add_test_programs folder library)
+  file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
+  foreach(source ${programs})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_include_directories(${name} PRIVATE .)
+    target_link_libraries(${name} PRIVATE ${library} PkgConfig::cmocka)
+    add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name} PROPERTIES LABELS ${folder})
+  endforeach()
+endfunction()
+
+add_test_programs(kernels dougong_kernels)
+if(NOT DOUGONG_KERNELS_ONLY)
+  add_test_programs(compiler dougong_internal)
+endif()
