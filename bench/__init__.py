@@ -1,0 +1,1 @@
+"""Dougong's benchmarks. `python -m bench --help` says how to run them."""
