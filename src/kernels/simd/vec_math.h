@@ -1,0 +1,146 @@
+/* Elementary functions on dg_vec. NaN gives NaN, and an infinity gives what the defining formula
+ * gives. The polynomials are weighted minimax fits, with the constant term first. */
+#ifndef DG_KERNELS_SIMD_VEC_MATH_H
+#define DG_KERNELS_SIMD_VEC_MATH_H
+
+#include "kernels/activation.h"
+#include "kernels/simd/vec.h"
+
+#include <math.h>
+
+DG_INLINE dg_vec dg_vec_polynomial(dg_vec x, const float *terms, int count)
+{
+    dg_vec sum = dg_vec_broadcast(terms[count - 1]);
+#pragma GCC unroll 16
+    for (int i = count - 2; i >= 0; i--)
+        sum = dg_vec_fma(sum, x, dg_vec_broadcast(terms[i]));
+    return sum;
+}
+
+/* The whole number nearest to x * factor, which must be below 2^22 in magnitude. */
+DG_INLINE dg_vec dg_vec_round_product(dg_vec x, float factor)
+{
+    dg_vec no_fraction = dg_vec_broadcast(0x1.8p23F);
+    return dg_vec_sub(dg_vec_fma(x, dg_vec_broadcast(factor), no_fraction), no_fraction);
+}
+
+/* 2^(whole + fraction), for a fraction from -1/2 to 1/2. */
+DG_INLINE dg_vec dg_vec_exp2_parts(dg_vec whole, dg_vec fraction)
+{
+    static const float terms[] = {1.0F,          6.931472e-01F, 2.4022648e-01F, 5.5503596e-02F,
+                                  9.618499e-03F, 1.339097e-03F, 1.532931e-04F};
+    return dg_vec_ldexp(dg_vec_polynomial(fraction, terms, DG_COUNT(terms)), whole);
+}
+
+DG_INLINE dg_vec dg_vec_exp(dg_vec x)
+{
+    /* Lanes that round to 0, such as masked scores, are kept out: underflow is slow on x86. */
+    dg_mask vanishes = dg_vec_lt(x, dg_vec_broadcast(-104.0F));
+    x = dg_vec_select(vanishes, dg_vec_zero(), dg_vec_min(dg_vec_broadcast(89.0F), x));
+
+    /* ln 2 is taken in two parts, the first so short that its product is exact. */
+    dg_vec whole = dg_vec_round_product(x, (float)M_LOG2E);
+    dg_vec rest = dg_vec_fma(whole, dg_vec_broadcast(-0x1.62e4p-1F), x);
+    rest = dg_vec_fma(whole, dg_vec_broadcast((float)(0x1.62e4p-1 - M_LN2)), rest);
+
+    dg_vec fraction = dg_vec_mul(rest, dg_vec_broadcast((float)M_LOG2E));
+    return dg_vec_select(vanishes, dg_vec_zero(), dg_vec_exp2_parts(whole, fraction));
+}
+
+/* The chance that a standard normal variable exceeds t >= 0, within 6e-8. It is 0 past 6. */
+DG_INLINE dg_vec dg_vec_normal_tail(dg_vec t)
+{
+    static const float log2_terms[] = {-1.0F,           -1.1511092e+00F, -4.5916697e-01F,
+                                       -5.263362e-02F,  7.2734896e-03F,  -3.0352589e-04F,
+                                       -1.1560954e-04F, 2.429725e-05F,   -1.5630611e-06F};
+    dg_vec limit = dg_vec_broadcast(6.0F);
+    dg_vec power = dg_vec_polynomial(dg_vec_min(limit, t), log2_terms, DG_COUNT(log2_terms));
+    dg_vec whole = dg_vec_round_product(power, 1.0F);
+    dg_vec tail = dg_vec_exp2_parts(whole, dg_vec_sub(power, whole));
+    return dg_vec_select(dg_vec_lt(limit, t), dg_vec_zero(), tail);
+}
+
+DG_INLINE dg_vec dg_vec_erf(dg_vec x)
+{
+    static const float terms[] = {
+        1.2837917e-01F, -3.761263e-01F,  1.1283618e-01F, -2.6855126e-02F,
+        5.190734e-03F,  -8.0307614e-04F, 7.920368e-05F}; /* of erf(t) / t - 1, in t^2 */
+    dg_vec one = dg_vec_broadcast(1.0F);
+    dg_vec t = dg_vec_abs(x);
+    dg_vec small = dg_vec_fma(t, dg_vec_polynomial(dg_vec_mul(t, t), terms, DG_COUNT(terms)), t);
+    dg_vec tail = dg_vec_normal_tail(dg_vec_mul(t, dg_vec_broadcast((float)M_SQRT2)));
+    dg_vec large = dg_vec_fma(tail, dg_vec_broadcast(-2.0F), one);
+    return dg_vec_copysign(dg_vec_select(dg_vec_lt(t, one), small, large), x);
+}
+
+DG_INLINE dg_vec dg_vec_tanh(dg_vec x)
+{
+    static const float terms[] = {-3.3333284e-01F, 1.3331486e-01F, -5.3743172e-02F, 2.0649709e-02F,
+                                  -5.716203e-03F}; /* of (tanh(t) - t) / t^3, in t^2 */
+    dg_vec one = dg_vec_broadcast(1.0F);
+    dg_vec t = dg_vec_min(dg_vec_broadcast(10.0F), dg_vec_abs(x));
+    dg_vec square = dg_vec_mul(t, t);
+    dg_vec small =
+        dg_vec_fma(dg_vec_mul(t, square), dg_vec_polynomial(square, terms, DG_COUNT(terms)), t);
+    dg_vec growth = dg_vec_exp(dg_vec_add(t, t));
+    dg_vec large = dg_vec_sub(one, dg_vec_div(dg_vec_broadcast(2.0F), dg_vec_add(growth, one)));
+    return dg_vec_copysign(dg_vec_select(dg_vec_lt(t, dg_vec_broadcast(0.625F)), small, large), x);
+}
+
+DG_INLINE dg_vec dg_vec_sigmoid(dg_vec x)
+{
+    dg_vec one = dg_vec_broadcast(1.0F);
+    dg_vec decay = dg_vec_exp(dg_vec_neg(dg_vec_abs(x)));
+    dg_vec numerator = dg_vec_select(dg_vec_lt(x, dg_vec_zero()), decay, one);
+    return dg_vec_div(numerator, dg_vec_add(one, decay));
+}
+
+DG_INLINE dg_vec dg_vec_silu(dg_vec x)
+{
+    return dg_vec_mul(x, dg_vec_sigmoid(x));
+}
+
+DG_INLINE dg_vec dg_vec_relu(dg_vec x)
+{
+    return dg_vec_max(dg_vec_zero(), x);
+}
+
+/* Below -1, where the result fades to 0, the error of both forms of GELU is absolute. */
+DG_INLINE dg_vec dg_vec_gelu(dg_vec x)
+{
+    dg_vec tail = dg_vec_normal_tail(dg_vec_abs(x));
+    dg_vec rest = dg_vec_sub(dg_vec_broadcast(1.0F), tail);
+    return dg_vec_mul(x, dg_vec_select(dg_vec_lt(x, dg_vec_zero()), tail, rest));
+}
+
+DG_INLINE dg_vec dg_vec_gelu_tanh(dg_vec x)
+{
+    /* (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel. */
+    const double slope = M_2_SQRTPI * M_SQRT2;
+    dg_vec factor = dg_vec_fma(dg_vec_mul(x, x), dg_vec_broadcast((float)(slope * 0.044715)),
+                               dg_vec_broadcast((float)slope));
+    return dg_vec_mul(x, dg_vec_sigmoid(dg_vec_mul(x, factor)));
+}
+
+/* Pass a constant, so that the choice is made when compiling. */
+DG_INLINE dg_vec dg_vec_activate(dg_activation activation, dg_vec x)
+{
+    switch (activation) {
+    case DG_ACTIVATION_RELU:
+        return dg_vec_relu(x);
+    case DG_ACTIVATION_GELU:
+        return dg_vec_gelu(x);
+    case DG_ACTIVATION_GELU_TANH:
+        return dg_vec_gelu_tanh(x);
+    case DG_ACTIVATION_SILU:
+        return dg_vec_silu(x);
+    case DG_ACTIVATION_TANH:
+        return dg_vec_tanh(x);
+    case DG_ACTIVATION_SIGMOID:
+        return dg_vec_sigmoid(x);
+    default:
+        return x;
+    }
+}
+
+#endif
