@@ -35,4 +35,7 @@ find_package(PkgConfig REQUIRED)
 
 enable_testing()
 add_subdirectory(src)
+if(NOT DOUGONG_KERNELS_ONLY)
+  add_subdirectory(python)
+endif()
 add_subdirectory(tests/c)

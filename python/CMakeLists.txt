@@ -1,0 +1,13 @@
+# Stages the package with the library beside it, so that PYTHONPATH=build/python finds it.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/dougong)
+file(GLOB sources CONFIGURE_DEPENDS dougong/*.py dougong/py.typed)
+
+add_custom_command(
+  OUTPUT ${package}/libdougong.so
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${package}
+  COMMAND ${CMAKE_COMMAND} -E copy ${sources} ${package}
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:dougong> ${package}/libdougong.so
+  DEPENDS dougong ${sources}
+  COMMENT "Staging the Python package"
+  VERBATIM)
+add_custom_target(python_package ALL DEPENDS ${package}/libdougong.so)

@@ -1,0 +1,139 @@
+"""Moves arrays between numpy and the C API's dg_array, copying only where the layouts differ."""
+
+import math
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._dtypes import BY_CODE, BY_NUMPY, DType
+from ._library import MAX_RANK, Error, lib
+
+Array = NDArray[Any]
+
+# dg_array: name, dtype, rank, dims, data. `struct` fills it several times faster than ctypes does.
+RECORD = struct.Struct(f"Pii{MAX_RANK}qP")
+_UNUSED_DIMS = [(0,) * (MAX_RANK - rank) for rank in range(MAX_RANK + 1)]
+
+
+def _from_python_values(values: object, dtype: np.dtype[Any]) -> Array:
+    """Lists and Python numbers have no dtype of their own, so they take the model's."""
+    array = np.array(values, dtype)
+    if dtype.kind in "biu" and not np.array_equal(array, np.array(values, object)):
+        raise ValueError(f"its values are not all {dtype}")
+    return array
+
+
+def as_array(value: Any, declared: DType | None, what: str) -> Array:
+    """Views anything that is accepted as an input as a numpy array."""
+    try:
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        if declared and isinstance(value, list | tuple | int | float):
+            return _from_python_values(value, declared.numpy)
+        return np.asarray(value)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"{what} cannot be read as an array: {error}") from error
+
+
+def dtype_of(array: Array, declared: DType | None, what: str) -> DType:
+    """The dtype under which an array goes to the library, which checks it against the model."""
+    if array.ndim > MAX_RANK:
+        raise Error(f"{what} has rank {array.ndim}, above the limit of {MAX_RANK}")
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    if declared and declared.numpy == native:
+        return declared
+    if native not in BY_NUMPY:
+        raise Error(f"{what} has dtype {array.dtype}, which Dougong does not support")
+    return BY_NUMPY[native]
+
+
+def has_c_layout(array: Array, dtype: DType) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative and not dtype.is_packed
+
+
+def to_c_layout(array: Array, dtype: DType) -> Array:
+    """The array itself if the library can read it, else a dense copy."""
+    if has_c_layout(array, dtype):
+        return array
+    dense = np.array(array, dtype.numpy, order="C")
+    if not dtype.is_packed:
+        return dense
+    nibbles = dense.reshape(-1).view(np.uint8) & 0x0F
+    packed = nibbles[0::2].copy()
+    packed[: nibbles.size // 2] |= nibbles[1::2] << 4
+    return packed
+
+
+def from_c_layout(stored: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
+    if not dtype.is_packed:
+        return stored.view(dtype.numpy)
+    nibbles = np.stack([stored & 0x0F, stored >> 4], axis=-1).reshape(-1)
+    return nibbles[: math.prod(shape)].view(dtype.numpy).reshape(shape)
+
+
+def record(name_address: int, dtype: DType, shape: tuple[int, ...], stored: Array) -> bytes:
+    """A dg_array that points into `stored`, which the caller keeps alive."""
+    rank = len(shape)
+    data = stored.ctypes.data
+    return RECORD.pack(name_address, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], data)
+
+
+def request(name_address: int) -> bytes:
+    """A dg_array that asks the library to allocate an output."""
+    return RECORD.pack(name_address, 0, 0, *_UNUSED_DIMS[0], 0)
+
+
+class _LibraryMemory:
+    """The base of an output: releases its memory once no array refers to it."""
+
+    __slots__ = ("__array_interface__", "_address")
+
+    def __init__(self, address: int, typestr: str, shape: tuple[int, ...]) -> None:
+        self._address = address
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "typestr": typestr,
+            "shape": shape,
+        }
+
+    def __del__(self, release: Any = lib.dg_free) -> None:
+        # Bound early, because an array may outlive this module's globals at exit.
+        release(self._address)
+
+
+def adopt(fields: tuple[int, ...]) -> Array:
+    """Takes over an output that the library allocated, given the fields of its dg_array."""
+    dtype = BY_CODE[fields[1]]
+    shape = fields[3 : 3 + fields[2]]
+    if dtype.is_packed:
+        memory = _LibraryMemory(fields[-1], "|u1", ((math.prod(shape) + 1) // 2,))
+    else:
+        memory = _LibraryMemory(fields[-1], f"|V{dtype.numpy.itemsize}", shape)
+    return from_c_layout(np.asarray(memory), dtype, shape)
+
+
+class Destination:
+    """An array of the caller's that is to receive an output."""
+
+    def __init__(
+        self, array: object, declared: DType | None, what: str, in_use: Iterable[Array]
+    ) -> None:
+        if not isinstance(array, np.ndarray) or not array.flags.writeable:
+            raise Error(f"{what} must be a writable numpy array")
+        self.array = array
+        self.dtype = dtype_of(array, declared, what)
+        # The run must not write over what it still reads, so an overlap goes through a copy.
+        overlaps = any(np.may_share_memory(array, other) for other in in_use)
+        self.stored = to_c_layout(array.copy() if overlaps else array, self.dtype)
+
+    def finish(self) -> Array:
+        if self.stored is not self.array:
+            self.array[...] = from_c_layout(self.stored, self.dtype, self.array.shape)
+        return self.array

@@ -1,0 +1,141 @@
+"""The C API of include/dougong/, through ctypes, which releases the GIL for each call."""
+
+import ctypes
+import enum
+import operator
+from collections.abc import Callable
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+MAX_RANK = 12
+
+
+class Error(Exception):
+    """Dougong refused a model, an option or an input. The message says why."""
+
+    __module__ = "dougong"
+
+
+class Warning(UserWarning):
+    """Something worth knowing about a model that Dougong accepted."""
+
+    __module__ = "dougong"
+
+
+class Description(enum.IntEnum):
+    """dg_description."""
+
+    REPORT = 0
+    REPORT_JSON = 1
+    GRAPH = 2
+    MODEL_JSON = 3
+
+
+class TensorInfo(ctypes.Structure):
+    """dg_tensor_info."""
+
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_int),
+        ("rank", c_int),
+        ("dims", c_int64 * MAX_RANK),
+        ("dim_names", c_char_p * MAX_RANK),
+        ("has_default", c_bool),
+    )
+
+
+class _CError(ctypes.Structure):
+    """dg_error."""
+
+    _fields_ = (("status", c_int), ("message", ctypes.c_char * 2044))
+
+
+_ERR = POINTER(_CError)
+_OUT = POINTER(c_void_p)
+
+# Each function's result type, then its parameters' types.
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "dg_version": (c_char_p,),
+    "dg_free": (None, c_void_p),
+    "dg_dtype_bits": (c_int, c_int),
+    "dg_options_create": (c_void_p,),
+    "dg_options_free": (None, c_void_p),
+    "dg_options_set_threads": (c_int, c_void_p, c_int, _ERR),
+    "dg_options_set_optimize": (None, c_void_p, c_bool),
+    "dg_options_select_pass": (c_int, c_void_p, c_char_p, _ERR),
+    "dg_options_disable_pass": (c_int, c_void_p, c_char_p, _ERR),
+    "dg_options_set_dim": (c_int, c_void_p, c_char_p, c_int64, _ERR),
+    "dg_options_set": (c_int, c_void_p, c_char_p, c_char_p, _ERR),
+    "dg_session_open": (c_int, c_char_p, c_void_p, _OUT, _ERR),
+    "dg_session_open_bytes": (c_int, c_char_p, c_size_t, c_void_p, _OUT, _ERR),
+    "dg_session_free": (None, c_void_p),
+    "dg_session_input": (POINTER(TensorInfo), c_void_p, c_size_t),
+    "dg_session_output": (POINTER(TensorInfo), c_void_p, c_size_t),
+    "dg_session_run": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, _ERR),
+    "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
+    "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),
+}
+
+
+def _load() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(Path(__file__).with_name("libdougong.so")))
+    for name, (result, *parameters) in _PROTOTYPES.items():
+        function = getattr(library, name)
+        function.restype = result
+        function.argtypes = parameters
+    return library
+
+
+lib = _load()
+
+
+class Handle:
+    """Owns a pointer from the library, and stands for it in calls."""
+
+    def __init__(self, pointer: c_void_p, release: Callable[[c_void_p], None]) -> None:
+        self._as_parameter_ = pointer
+        self._release = release
+
+    def __del__(self) -> None:
+        self._release(self._as_parameter_)
+
+
+def call(function: Callable[..., int], *arguments: object) -> None:
+    """Calls a function whose last parameter is a dg_error, and raises its failure."""
+    error = _CError()
+    if function(*arguments, error):
+        raise Error(error.message.decode(errors="replace"))
+
+
+def call_for_text(function: Callable[..., int], *arguments: object) -> str:
+    """Calls a function that hands over a text."""
+    text = c_void_p()
+    call(function, *arguments, text)
+    try:
+        return ctypes.string_at(text).decode(errors="replace")
+    finally:
+        lib.dg_free(text)
+
+
+def decode(name: bytes) -> str:
+    """The inverse of `encode`, also for a name that is not UTF-8."""
+    return name.decode(errors="surrogateescape")
+
+
+def encode(text: object, what: str) -> bytes:
+    """Makes a C string, which must not end early."""
+    if not isinstance(text, str) or "\0" in text:
+        raise Error(f"{what} must be a string without NUL characters, not {text!r}")
+    return text.encode(errors="surrogateescape")
+
+
+def integer(value: Any, c_type: type[c_int] | type[c_int64], what: str) -> int:
+    """Checks that a value fits a C type, since ctypes would truncate it."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise Error(f"{what} must be an integer, not {value!r}") from None
+    if c_type(number).value != number:
+        raise Error(f"{what} is out of range: {number}")
+    return number

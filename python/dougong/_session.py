@@ -1,0 +1,274 @@
+"""InferenceSession: a compiled model."""
+
+import ctypes
+import itertools
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _arrays
+from ._arrays import Array
+from ._dtypes import BY_CODE, DType
+from ._library import (
+    Description,
+    Error,
+    Handle,
+    TensorInfo,
+    Warning,
+    call,
+    call_for_text,
+    decode,
+    encode,
+    integer,
+    lib,
+)
+from ._onnxruntime import (
+    CPU_PROVIDER,
+    GraphOptimizationLevel,
+    ModelMetadata,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+)
+
+Path = str | os.PathLike[str]
+Model = Path | bytes | bytearray | memoryview
+Provider = str | tuple[str, Mapping[str, Any]]
+
+
+class _Port:
+    """What a run needs to know of an input or output, worked out once."""
+
+    def __init__(self, kind: str, name: str, dtype: DType | None) -> None:
+        self.what = f'{kind} "{name}"'
+        self.dtype = dtype
+        self._name = ctypes.create_string_buffer(encode(name, f"the name of an {kind}"))
+        self.name_address = ctypes.addressof(self._name)
+        self.request = _arrays.request(self.name_address)
+
+
+class _Ports(dict[str, _Port]):
+    """A model's inputs or outputs, by name."""
+
+    def __init__(self, kind: str, infos: Iterable[TensorInfo]) -> None:
+        self._kind = kind
+        for info in infos:
+            name = decode(info.name)
+            self[name] = _Port(kind, name, BY_CODE.get(info.dtype))
+
+    def __missing__(self, name: str) -> _Port:
+        # The library refuses an unknown name, and suggests the nearest.
+        return _Port(self._kind, name, None)
+
+
+def _node_arg(info: TensorInfo) -> NodeArg:
+    shape: list[int | str | None] = []
+    for axis in range(info.rank):
+        size, name = info.dims[axis], info.dim_names[axis]
+        shape.append(size if size >= 0 else decode(name) if name else None)
+    onnx_name = BY_CODE[info.dtype].onnx_name if info.dtype in BY_CODE else "undefined"
+    return NodeArg(decode(info.name), f"tensor({onnx_name})", shape)
+
+
+def _pass_names(names: Iterable[str]) -> list[bytes]:
+    listed = names.split(",") if isinstance(names, str) else names
+    return [encode(name, "the name of a pass") for name in listed]
+
+
+def _make_options(
+    *,
+    threads: int,
+    optimize: bool,
+    passes: Iterable[str] | None,
+    disable: Iterable[str],
+    dims: Mapping[str, int],
+    options: Mapping[str, str | float],
+) -> Handle:
+    pointer = lib.dg_options_create()
+    if not pointer:
+        raise MemoryError
+    handle = Handle(ctypes.c_void_p(pointer), lib.dg_options_free)
+
+    call(lib.dg_options_set_threads, handle, integer(threads, ctypes.c_int, "threads"))
+    selected = None if passes is None else _pass_names(passes)
+    lib.dg_options_set_optimize(handle, optimize and selected != [])
+    for pass_name in selected or ():
+        call(lib.dg_options_select_pass, handle, pass_name)
+    for pass_name in _pass_names(disable):
+        call(lib.dg_options_disable_pass, handle, pass_name)
+    for name, size in dims.items():
+        checked_size = integer(size, ctypes.c_int64, f'dim "{name}"')
+        call(lib.dg_options_set_dim, handle, encode(name, "the name of a dim"), checked_size)
+    for key, value in options.items():
+        text = encode(str(int(value) if isinstance(value, bool) else value), f'option "{key}"')
+        call(lib.dg_options_set, handle, encode(key, "the key of an option"), text)
+    return handle
+
+
+def _c_path(path: Path) -> bytes:
+    return encode(os.fspath(path) if isinstance(path, os.PathLike) else path, "a path")
+
+
+def _open(model: Model, options: Handle) -> Handle:
+    pointer = ctypes.c_void_p()
+    if isinstance(model, bytes | bytearray | memoryview):
+        content = bytes(model)
+        call(lib.dg_session_open_bytes, content, len(content), options, pointer)
+    elif isinstance(model, str | os.PathLike):
+        call(lib.dg_session_open, _c_path(model), options, pointer)
+    else:
+        raise Error(f"a model must be a path or its serialized bytes, not {type(model).__name__}")
+    return Handle(pointer, lib.dg_session_free)
+
+
+def _provider_warnings(providers: Sequence[Provider]) -> list[str]:
+    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
+    return [
+        f"{name} is not available; running on the CPU" for name in names if name != CPU_PROVIDER
+    ]
+
+
+class InferenceSession:
+    """A compiled model. Several threads may run one session at once.
+
+    Args:
+        path_or_bytes: An ONNX file, or its content.
+        sess_options, providers, provider_options: As in ONNX Runtime.
+        threads: How many threads a run uses. By default, one for each available core.
+        optimize: False skips every pass.
+        passes: Run only these passes.
+        disable: Skip these passes.
+        dims: Sizes for named dims of the inputs. The session then refuses other sizes.
+        options: Further options by key, such as `{"kernels": "reference"}`.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Model,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        threads: int | None = None,
+        optimize: bool = True,
+        passes: Iterable[str] | None = None,
+        disable: Iterable[str] = (),
+        dims: Mapping[str, int] | None = None,
+        options: Mapping[str, str | float] | None = None,
+    ) -> None:
+        ort = sess_options or SessionOptions()
+        level = ort.graph_optimization_level
+        c_options = _make_options(
+            threads=ort.intra_op_num_threads if threads is None else threads,
+            optimize=optimize and level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            passes=passes,
+            disable=disable,
+            dims={**ort.free_dimensions, **(dims or {})},
+            options=options or {},
+        )
+        self._handle = _open(path_or_bytes, c_options)
+        self._inputs = _Ports("input", self._infos(lib.dg_session_input))
+        self._outputs = _Ports("output", self._infos(lib.dg_session_output))
+        self._output_names = [output.name for output in self.get_outputs()]
+
+        for message in _provider_warnings(providers or ()) + self.report()["warnings"]:
+            warnings.warn(message, Warning, stacklevel=2)
+        if ort.optimized_model_filepath:
+            self.save(ort.optimized_model_filepath)
+
+    def run(
+        self,
+        output_names: Iterable[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        out: Mapping[str, Array] | None = None,
+    ) -> list[Array]:
+        """Returns the named outputs, or all of them for None.
+
+        An input is a list, or anything with `__array__` or `__dlpack__`. It is never written.
+        An output that `out` names is written into that array, of the result's dtype and shape.
+        """
+        if isinstance(output_names, str):
+            raise Error(f"output_names must be a list, such as [{output_names!r}], or None")
+        names = list(output_names or self._output_names)
+        # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
+        ports = [self._outputs[name] for name in names]
+        requests = [port.request for port in ports]
+        in_use: list[Array] = []
+
+        inputs = []
+        for name, value in input_feed.items():
+            port = self._inputs[name]
+            array = _arrays.as_array(value, port.dtype, port.what)
+            dtype = _arrays.dtype_of(array, port.dtype, port.what)
+            stored = _arrays.to_c_layout(array, dtype)
+            inputs.append(_arrays.record(port.name_address, dtype, array.shape, stored))
+            ports.append(port)
+            in_use.append(stored)
+
+        destinations = {}
+        for name, array in (out or {}).items():
+            if name not in names:
+                raise Error(f'out has "{name}", which is not among the requested outputs {names}')
+            index = names.index(name)
+            port = ports[index]
+            into = _arrays.Destination(array, port.dtype, f'out["{name}"]', in_use)
+            requests[index] = _arrays.record(
+                port.name_address, into.dtype, array.shape, into.stored
+            )
+            destinations[index] = into
+            in_use.append(into.stored)
+
+        outputs = ctypes.create_string_buffer(b"".join(requests), _arrays.RECORD.size * len(names))
+        call(lib.dg_session_run, self._handle, b"".join(inputs), len(inputs), outputs, len(names))
+        return [
+            destinations[index].finish() if index in destinations else _arrays.adopt(fields)
+            for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
+        ]
+
+    def report(self) -> dict[str, Any]:
+        """What each pass did and why, as `dougong explain --json` gives it."""
+        return self._describe(Description.REPORT_JSON)
+
+    def save(self, path: Path) -> None:
+        """Writes the rewritten graph as ONNX, as `dougong compile` does."""
+        call(lib.dg_session_save, self._handle, _c_path(path))
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that must be fed."""
+        infos = self._infos(lib.dg_session_input)
+        return [_node_arg(info) for info in infos if not info.has_default]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default."""
+        return [_node_arg(info) for info in self._infos(lib.dg_session_input) if info.has_default]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._infos(lib.dg_session_output)]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        model = self._describe(Description.MODEL_JSON)
+        return ModelMetadata(
+            producer_name=model["producer_name"],
+            graph_name=model["graph_name"],
+            domain=model["domain"],
+            description=model["description"],
+            version=model["version"],
+            custom_metadata_map=model["metadata"],
+        )
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def _infos(self, info_at: Callable[..., Any]) -> list[TensorInfo]:
+        pointers = (info_at(self._handle, index) for index in itertools.count())
+        return [pointer.contents for pointer in itertools.takewhile(bool, pointers)]
+
+    def _describe(self, what: Description) -> dict[str, Any]:
+        text = call_for_text(lib.dg_session_describe, self._handle, what)
+        description: dict[str, Any] = json.loads(text)
+        return description
