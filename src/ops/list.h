@@ -7,5 +7,14 @@
 /* Shapes and data movement */
 
 /* Products, normalisation and attention */
+DG_OP(softmax)
+DG_OP(log_softmax)
+DG_OP(layer_normalization)
+DG_OP(rms_normalization)
+DG_OP(add_layer_norm)
+DG_OP(inplace_add_layer_norm)
+DG_OP(add_rms_norm)
+DG_OP(inplace_add_rms_norm)
+DG_OP(fused_attention)
 
 /* Control flow */

@@ -1,0 +1,17 @@
+/* What the normalisation operators share. Each has a dg_norm_variant as its `variant`. */
+#ifndef DG_OPS_NORM_H
+#define DG_OPS_NORM_H
+
+#include "kernels/norm.h"
+#include "ops/common.h"
+
+typedef struct dg_norm_variant {
+    dg_norm (*describe)(const dg_run *run);
+} dg_norm_variant;
+
+/* The type of mean and rstd: the shape of x, with 1 for `axis` and the axes after it. */
+dg_type dg_norm_statistics_type(dg_dtype dtype, const dg_type *x, int axis);
+
+dg_status dg_norm_reference(const dg_run *run);
+
+#endif

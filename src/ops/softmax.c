@@ -1,0 +1,94 @@
+/* Softmax and LogSoftmax. */
+#include "kernels/softmax.h"
+#include "ops/common.h"
+#include "tensor/element.h"
+
+#include <math.h>
+
+enum { LINES_PER_TASK = 16 };
+
+static dg_status softmax_infer(const dg_infer *infer)
+{
+    int rank = infer->in[0].type->rank;
+    int axis;
+
+    if (rank != DG_RANK_UNKNOWN &&
+        dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), rank, &axis) != DG_OK)
+        return infer->err->status;
+    return dg_infer_like_input(infer);
+}
+
+static dg_softmax describe(const dg_run *run)
+{
+    const dg_type *type = &run->in[0]->type;
+    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), type->rank);
+
+    return (dg_softmax){
+        .logarithm = run->node->op == &dg_op_log_softmax,
+        .dtype = type->dtype,
+        .outer = dg_type_count_axes(type, 0, axis),
+        .length = type->dims[axis],
+        .inner = dg_type_count_axes(type, axis + 1, type->rank),
+        .x = run->in[0]->data,
+        .y = run->out[0]->data,
+    };
+}
+
+static void reference_line(const dg_softmax *softmax, int64_t start)
+{
+    int64_t step = softmax->inner;
+    int64_t end = start + softmax->length * step;
+    double largest = -INFINITY;
+    double total = 0;
+
+    for (int64_t i = start; i < end; i += step)
+        largest = fmax(largest, dg_load_double(softmax->dtype, softmax->x, i));
+    for (int64_t i = start; i < end; i += step)
+        total += exp(dg_load_double(softmax->dtype, softmax->x, i) - largest);
+    for (int64_t i = start; i < end; i += step) {
+        double shifted = dg_load_double(softmax->dtype, softmax->x, i) - largest;
+        dg_store_double(softmax->dtype, softmax->y, i,
+                        softmax->logarithm ? shifted - log(total) : exp(shifted) / total);
+    }
+}
+
+static void reference_lines(void *context, int64_t begin, int64_t end, int worker)
+{
+    const dg_softmax *softmax = context;
+    int64_t inner = softmax->inner;
+
+    (void)worker;
+    for (int64_t line = begin; line < end; line++)
+        reference_line(softmax, line / inner * softmax->length * inner + line % inner);
+}
+
+static dg_status softmax_reference(const dg_run *run)
+{
+    dg_softmax softmax = describe(run);
+
+    dg_parallel_ranges(&run->machine->team, softmax.outer * softmax.inner, LINES_PER_TASK,
+                       reference_lines, &softmax);
+    return DG_OK;
+}
+
+const dg_op_def dg_op_softmax = {
+    .name = "Softmax",
+    .summary = "exp(x) / sum(exp(x)) along an axis",
+    .since_opset = 13,
+    .inputs = {{"input", DG_TYPES_FLOAT}},
+    .outputs = {{"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}},
+    .attrs = {{DG_INT("axis", -1)}},
+    .infer = softmax_infer,
+    .reference = softmax_reference,
+};
+
+const dg_op_def dg_op_log_softmax = {
+    .name = "LogSoftmax",
+    .summary = "x - log(sum(exp(x))) along an axis",
+    .since_opset = 13,
+    .inputs = {{"input", DG_TYPES_FLOAT}},
+    .outputs = {{"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}},
+    .attrs = {{DG_INT("axis", -1)}},
+    .infer = softmax_infer,
+    .reference = softmax_reference,
+};
