@@ -1,0 +1,66 @@
+"""Checks that contestants agree, then times them against each other."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+DOUGONG = "Dougong"
+
+# A block is short, so that a drift in the machine's speed falls on all contestants alike.
+BLOCK_SECONDS = 0.1
+MIN_BLOCKS = 3
+# Long enough for the last contestant's threads to stop spinning.
+PAUSE_SECONDS = 0.02
+
+Run = Callable[[], Sequence[np.ndarray]]
+
+
+class DisagreementError(Exception):
+    """Contestants gave different results, so their times would mean nothing."""
+
+
+@dataclass(frozen=True)
+class Race:
+    """One job, and how Dougong and each peer does it."""
+
+    contestants: Mapping[str, Run]
+    tolerance: float = 1e-4
+
+
+def check_agreement(race: Race) -> None:
+    ours = race.contestants[DOUGONG]()
+    for peer, run in race.contestants.items():
+        for actual, expected in zip(ours, run(), strict=True):
+            try:
+                np.testing.assert_allclose(
+                    actual, expected, rtol=0, atol=race.tolerance, equal_nan=False, strict=True
+                )
+            except AssertionError as error:
+                raise DisagreementError(f"{DOUGONG} and {peer} disagree: {error}") from None
+
+
+def time_block(run: Run) -> list[float]:
+    """The seconds that each of a block of runs took."""
+    time.sleep(PAUSE_SECONDS)
+    run()  # wakes the threads and refills the caches
+    times: list[float] = []
+    end = time.perf_counter() + BLOCK_SECONDS
+    while (start := time.perf_counter()) < end:
+        run()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def median_milliseconds(race: Race, seconds: float) -> dict[str, float]:
+    """Lets the contestants take turns for about `seconds` in all."""
+    times: dict[str, list[float]] = {name: [] for name in race.contestants}
+    end = time.perf_counter() + seconds
+    blocks = 0
+    while blocks < MIN_BLOCKS or time.perf_counter() < end:
+        for name, run in race.contestants.items():
+            times[name] += time_block(run)
+        blocks += 1
+    return {name: 1000 * statistics.median(samples) for name, samples in times.items()}

@@ -1,0 +1,11 @@
+"""The suites. Each is a module with `RACES`, which maps a race's name to how it is set up."""
+
+from collections.abc import Callable, Mapping
+
+from bench.race import Race
+from bench.suites import models
+
+# A race is set up only if it was chosen, for a given number of threads.
+SUITES: Mapping[str, Mapping[str, Callable[[int], Race]]] = {
+    "models": models.RACES,
+}
