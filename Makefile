@@ -1,0 +1,118 @@
+# Short names for common jobs; `make help` lists them. CMake does the building.
+
+BUILD ?= build
+WERROR ?= OFF
+# Name an environment that already has the packages of requirements/, and none is made or changed.
+VENV ?= .venv
+
+PYTHON := $(abspath $(VENV))/bin/python
+JOBS := $(shell nproc)
+INSTALL := scripts/install-packages.sh
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DDOUGONG_WERROR=$(WERROR)
+CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+C_FILES = $(shell find cli examples include python src tests -name '*.[ch]')
+
+export PYTHONPATH := $(abspath $(BUILD))/python
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+# The steps share build folders and apt's lock. Ninja and CTest use every core themselves.
+.NOTPARALLEL:
+.PHONY: all demo test test-c test-sanitized test-python test-neon test-models lint format bench \
+        fixtures clean help configure-all build-all
+
+all: ## Build the library and the command line
+	@$(INSTALL) build
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) --target dougong_cli
+
+demo: all ## Compile and run a small transformer that sorts digits
+	$(BUILD)/dougong explain examples/sorter.onnx
+	@echo; echo 'The model is given the digits 3 1 4 1 5 9 2 6 to sort.'
+	$(BUILD)/dougong run examples/sorter.onnx -i digits=examples/digits.npy
+	@echo
+	$(BUILD)/dougong bench examples/sorter.onnx -i digits=examples/digits.npy
+
+test: test-c test-sanitized test-python ## Run the C tests, plain and sanitized, and the Python tests
+
+test-c: build-all
+	$(CTEST) $(BUILD)
+
+test-sanitized:
+	@$(INSTALL) build test
+	$(CONFIGURE) -B $(BUILD)/sanitized -DDOUGONG_SANITIZE=address,undefined
+	cmake --build $(BUILD)/sanitized
+	$(CTEST) $(BUILD)/sanitized
+
+test-python: build-all packages-test
+	$(PYTHON) -m pytest -q
+
+ifeq ($(shell uname -m),aarch64)
+test-neon: build-all
+	$(CTEST) $(BUILD) -L kernels
+else
+ARM64_ROOT := $(abspath $(BUILD))/arm64-root
+test-neon: ## Run the kernels' tests on NEON, under QEMU if this is not an Arm machine
+	@$(INSTALL) build cross
+	@test -d $(ARM64_ROOT) || scripts/fetch-arm64-cmocka.sh $(ARM64_ROOT)
+	PKG_CONFIG_SYSROOT_DIR=$(ARM64_ROOT) \
+	PKG_CONFIG_LIBDIR=$(ARM64_ROOT)/usr/lib/aarch64-linux-gnu/pkgconfig \
+	$(CONFIGURE) -B $(BUILD)/neon -DDOUGONG_KERNELS_ONLY=ON \
+	    -DCMAKE_TOOLCHAIN_FILE=scripts/aarch64-toolchain.cmake
+	cmake --build $(BUILD)/neon
+	$(CTEST) $(BUILD)/neon
+endif
+
+test-models: build-all packages-bench ## Check full-size models against ONNX Runtime (downloads one)
+	$(PYTHON) examples/embed_sentences.py --check
+	$(PYTHON) -m pytest -q -m full_size
+
+bench: build-all packages-bench ## Race ONNX Runtime and OpenVINO; ARGS=--help shows the choices
+	$(PYTHON) -m bench $(ARGS)
+
+fixtures: packages-bench ## Export the tests' and the demo's models again
+	$(PYTHON) -m tests.fixtures.regenerate
+	$(PYTHON) -m examples.train_sorter
+
+lint: configure-all packages-lint ## Check format, clang-tidy, ruff and mypy
+	@$(INSTALL) lint
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) >$(BUILD)/clang-tidy.log 2>&1 || \
+	    { grep -A2 'error: ' $(BUILD)/clang-tidy.log; false; }
+
+format: packages-lint ## Format the C and Python sources
+	@$(INSTALL) lint
+	@clang-format -i $(C_FILES)
+	$(PYTHON) -m ruff format
+
+clean: ## Remove the build folder
+	rm -rf $(BUILD)
+
+help: ## List these targets
+	@awk -F':.*## ' 'NF == 2 && /^[a-z]/ { printf "%-12s %s\n", $$1, $$2 }' Makefile
+
+# With the packages that make CMake add the tests and the Python package.
+configure-all:
+	@$(INSTALL) build test python
+	$(CONFIGURE) -B $(BUILD)
+
+build-all: configure-all
+	cmake --build $(BUILD)
+
+# packages-NAME puts the packages of requirements/NAME.txt in the environment.
+ifeq ($(VENV),.venv)
+packages-%: .venv/%.installed ;
+else
+packages-%: ;
+endif
+
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: $(wildcard requirements/*.txt)
+	@$(INSTALL) python
+	@echo "Installing requirements/$*.txt into .venv"
+	python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r requirements/$*.txt
+	touch $@
