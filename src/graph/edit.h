@@ -23,6 +23,8 @@ typedef struct dg_edit {
 dg_edit dg_edit_begin(dg_graph *graph, dg_error *err);
 /* Checks and infers the touched nodes again, in the order in which they were touched. */
 dg_status dg_edit_settle(dg_edit *edit);
+/* Makes the changes so far permanent: a later failure goes back only to here. */
+void dg_edit_checkpoint(dg_edit *edit);
 /* Settles and ends the transaction. If it has failed, the graph is exactly as it was. */
 dg_status dg_edit_commit(dg_edit *edit);
 /* Fails the transaction, naming the cursor's node. */
@@ -59,7 +61,8 @@ void dg_edit_set_attr(dg_edit *edit, dg_node *node, dg_attr attr);
 void dg_edit_remove_attr(dg_edit *edit, dg_node *node, const char *name);
 
 /* Moves every use of `old`, the graph's outputs included, to `replacement`, which takes over the
- * name if it has no use yet. Fails if their types provably differ. */
+ * name if it has no use yet. Its own producer keeps reading `old`. Fails if their types provably
+ * differ. */
 void dg_edit_replace(dg_edit *edit, dg_value *old, dg_value *replacement);
 
 /* Moves the control edges of `from`, both ways, to `to`. */

@@ -116,10 +116,14 @@ int dg_count_nodes(const dg_graph *graph);
 const dg_tensor *dg_value_tensor(const dg_value *value);
 /* True for a constant of one element, of any rank and ordinary dtype. */
 bool dg_value_scalar(const dg_value *value, double *scalar);
+/* Whether inference follows the elements of a value of this type. */
+bool dg_type_holds_ints(const dg_type *type);
 /* Whether `ints` is not NULL and all of its elements are numbers. */
 bool dg_ints_are_numbers(const dg_ints *ints);
 /* Not `known` unless the tensor is small and holds integers or bools. */
 dg_ints dg_ints_of_tensor(const dg_tensor *tensor);
+/* The inverse, for ints that are all numbers. */
+void dg_ints_store(const dg_ints *ints, dg_dtype dtype, void *data);
 
 /* Fails with: node "attn/probs" (Softmax): <text> */
 dg_status dg_node_fail(dg_error *err, dg_status status, const dg_node *node, const char *format,
@@ -141,8 +145,15 @@ dg_value *dg_value_of_constant(dg_graph *graph, const char *name, dg_constant *c
 dg_node *dg_node_create(dg_graph *graph, const dg_op_def *op, const char *name, int n_inputs,
                         int n_outputs);
 void dg_node_append(dg_node *node);
+/* Before `next`, or last if that is NULL. */
+void dg_node_insert(dg_node *node, dg_node *next);
 void dg_node_connect(dg_node *node, int index, dg_value *value);
 bool dg_node_add_control_edge(dg_node *before, dg_node *after);
+
+/* Inputs for the node, not connected. */
+dg_use *dg_uses_create(dg_node *node, int count);
+/* Takes the edge from its value, if any, and gives it to `value`, if any. */
+void dg_use_move(dg_use *use, dg_value *value);
 
 /* A copy that shares the model, and so the constants and symbols. */
 dg_graph *dg_graph_clone(const dg_graph *graph);

@@ -136,6 +136,8 @@ int dg_input_slots(const dg_node *node);
 int dg_output_slots(const dg_node *node);
 /* Prepares the outputs, calls the operator's `infer` and checks the sizes that it gives. */
 dg_status dg_apply_inference(const dg_infer *infer);
+/* Infers from the inputs' data, and sets the type of each output that is not NULL. */
+dg_status dg_infer_from_data(const dg_run *run);
 /* Gives an output of the node, whose type is set, memory that is released with free(). */
 dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err);
 /* Calls the operator, unless every output is empty. It must not be a view. */

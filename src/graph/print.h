@@ -10,5 +10,7 @@
 
 void dg_graph_print(const dg_graph *graph, FILE *out);
 void dg_attr_print_value(const dg_attr *attr, FILE *out);
+/* With control characters escaped. */
+void dg_print_name(const char *name, FILE *out);
 
 #endif

@@ -1,0 +1,104 @@
+/* Giving the graph's values their types. */
+#include "graph/model.h"
+#include "graph/transaction.h"
+
+static dg_operand operand_of(const dg_value *value)
+{
+    if (!value)
+        return (dg_operand){0};
+    return (dg_operand){&value->type, value->ints.known ? &value->ints : NULL,
+                        dg_value_tensor(value)};
+}
+
+static void record(dg_edit *edit, dg_value *value, const dg_type *type, const dg_ints *ints)
+{
+    if (!dg_edit_step(edit))
+        return;
+
+    DG_REMEMBER(edit, &value->type);
+    value->type = *type;
+    /* A symbol of its own lets later nodes prove that they pass an unknown size along. */
+    for (int axis = 0; axis < type->rank; axis++) {
+        if (type->dims[axis] == DG_DIM_UNKNOWN)
+            value->type.dims[axis] = dg_dim_symbol(edit->graph->model->symbols, NULL);
+    }
+    if (value->ints.known || ints->known) {
+        DG_REMEMBER(edit, &value->ints);
+        value->ints = *ints;
+    }
+}
+
+static void check_output_dtype(dg_edit *edit, const dg_node *node, int index, dg_dtype dtype)
+{
+    const dg_port *port = dg_port_at(node->op->outputs, index);
+
+    if (edit->status == DG_OK && !dg_dtype_in(dtype, port->dtypes))
+        edit->status = dg_node_fail(edit->err, DG_ERR_DTYPE, node,
+                                    "output %s would be %s; Dougong supports %s here", port->name,
+                                    dg_dtype_name(dtype), dg_dtype_set_text(port->dtypes).text);
+}
+
+void dg_edit_infer(dg_edit *edit, dg_node *node)
+{
+    if (edit->status == DG_OK)
+        edit->status = dg_check_node(node, edit->err);
+    if (edit->status != DG_OK)
+        return;
+
+    dg_scratch_reset(&edit->scratch);
+    int n_in = dg_input_slots(node);
+    dg_operand *in = dg_scratch_take(&edit->scratch, (size_t)n_in * sizeof *in);
+    dg_inferred *out = dg_scratch_take(&edit->scratch, (size_t)dg_output_slots(node) * sizeof *out);
+    if (!dg_edit_require_memory(edit, in && out))
+        return;
+
+    for (int i = 0; i < n_in; i++)
+        in[i] = operand_of(dg_input(node, i));
+    edit->status =
+        dg_apply_inference(&(dg_infer){node, edit->graph->model->symbols, in, out, edit->err});
+    for (int i = 0; edit->status == DG_OK && i < node->n_outputs; i++) {
+        check_output_dtype(edit, node, i, out[i].type.dtype);
+        record(edit, node->outputs[i], &out[i].type, &out[i].ints);
+    }
+}
+
+static dg_status infer_subgraph(const dg_node *node, dg_graph *subgraph, dg_error *err)
+{
+    for (int back = 1; back <= node->n_captured; back++) {
+        const dg_value *outer = node->inputs[node->n_inputs - back].value;
+        dg_value *inner = subgraph->inputs[subgraph->n_inputs - back].value;
+        inner->type = outer->type;
+        inner->ints = outer->ints;
+    }
+    return dg_graph_infer(subgraph, err) == DG_OK ? DG_OK : dg_node_blame(err, node);
+}
+
+static void upgrade(dg_edit *edit, dg_node *node)
+{
+    int opset = node->opset;
+
+    node->opset = 0;
+    if (opset == 0 || opset >= node->op->since_opset || !node->op->upgrade)
+        return;
+    node->op->upgrade(edit, node, opset);
+    dg_edit_prune(edit, node);
+}
+
+dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
+{
+    dg_edit edit = dg_edit_begin(graph, err);
+
+    for (dg_node *node = graph->first; node && edit.status == DG_OK; node = node->next) {
+        edit.cursor = node;
+        upgrade(&edit, node);
+        for (int i = 0; edit.status == DG_OK && i < node->n_attrs; i++) {
+            if (node->attrs[i].kind == DG_ATTR_GRAPH && !node->removed)
+                edit.status = infer_subgraph(node, node->attrs[i].graph, err);
+        }
+        dg_edit_touch(&edit, node);
+        dg_edit_settle(&edit);
+        /* A graph that fails here is discarded, so a log of all of it would only cost memory. */
+        dg_edit_checkpoint(&edit);
+    }
+    return dg_edit_commit(&edit);
+}

@@ -1,0 +1,132 @@
+#include "graph/model.h"
+
+#include <stdlib.h>
+
+dg_model *dg_model_create(void)
+{
+    dg_model *model = calloc(1, sizeof *model);
+    if (!model)
+        return NULL;
+
+    model->symbols = dg_symbols_create();
+    if (!model->symbols) {
+        free(model);
+        return NULL;
+    }
+    return model;
+}
+
+void dg_model_free(dg_model *model)
+{
+    if (!model)
+        return;
+    for (dg_constant *constant = model->constants; constant; constant = constant->next)
+        dg_constant_release(constant);
+    dg_model_close_files(model);
+    free(model->files.at);
+    dg_symbols_free(model->symbols);
+    dg_arena_free(&model->arena);
+    free(model);
+}
+
+dg_status dg_model_map_file(dg_model *model, const char *path, dg_mapping *mapping, dg_error *err)
+{
+    if (!DG_LIST_RESERVE(&model->files, 1))
+        return dg_out_of_memory(err);
+    if (dg_mapping_open(mapping, path, err) != DG_OK)
+        return err->status;
+    model->files.at[model->files.count++] = *mapping;
+    return DG_OK;
+}
+
+void dg_model_close_files(dg_model *model)
+{
+    while (model->files.count > 0)
+        dg_mapping_close(&model->files.at[--model->files.count]);
+}
+
+static dg_constant *add_constant(dg_model *model, const dg_type *type)
+{
+    dg_constant *constant = dg_arena_alloc(&model->arena, 1, sizeof *constant);
+    if (constant) {
+        constant->tensor.type = *type;
+        constant->next = model->constants;
+        model->constants = constant;
+    }
+    return constant;
+}
+
+dg_constant *dg_constant_adopt(dg_model *model, const dg_tensor *tensor)
+{
+    dg_constant *constant = add_constant(model, &tensor->type);
+    if (constant)
+        constant->tensor.data = tensor->data;
+    else
+        free(tensor->data);
+    return constant;
+}
+
+dg_constant *dg_constant_create(dg_model *model, const dg_type *type)
+{
+    dg_tensor tensor = {*type, dg_buffer_alloc(dg_type_bytes(type))};
+    return tensor.data ? dg_constant_adopt(model, &tensor) : NULL;
+}
+
+dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const void *source,
+                               bool source_is_mapped)
+{
+    dg_error ignored;
+    dg_constant *constant = add_constant(model, type);
+    if (!constant)
+        return NULL;
+
+    constant->source = source;
+    constant->source_is_mapped = source_is_mapped;
+    bool is_small = dg_type_bytes(type) <= DG_SMALL_CONSTANT_BYTES;
+    return is_small && dg_constant_load(constant, &ignored) != DG_OK ? NULL : constant;
+}
+
+static void reach_value(const dg_value *value)
+{
+    if (value && value->constant)
+        value->constant->reached = true;
+}
+
+static void reach_graph(const dg_graph *graph)
+{
+    for (int i = 0; i < graph->n_inputs; i++) {
+        if (graph->inputs[i].fallback)
+            graph->inputs[i].fallback->reached = true;
+    }
+    for (int i = 0; i < graph->n_outputs; i++)
+        reach_value(graph->outputs[i].use.value);
+
+    for (const dg_node *node = graph->first; node; node = node->next) {
+        for (int i = 0; i < node->n_inputs; i++)
+            reach_value(node->inputs[i].value);
+        for (int i = 0; i < node->n_attrs; i++) {
+            if (node->attrs[i].kind == DG_ATTR_TENSOR)
+                node->attrs[i].tensor->reached = true;
+            else if (node->attrs[i].kind == DG_ATTR_GRAPH)
+                reach_graph(node->attrs[i].graph);
+        }
+    }
+}
+
+void dg_model_sweep(dg_model *model, const dg_graph *other)
+{
+    reach_graph(model->graph);
+    if (other)
+        reach_graph(other);
+
+    for (dg_constant **link = &model->constants; *link;) {
+        dg_constant *constant = *link;
+        if (constant->reached) {
+            constant->reached = false;
+            link = &constant->next;
+        } else {
+            dg_constant_release(constant);
+            *link = constant->next;
+        }
+    }
+}

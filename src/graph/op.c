@@ -1,0 +1,127 @@
+/* Calling an operator's inference and execution. */
+#include "graph/op.h"
+
+#include "tensor/element.h"
+
+dg_status dg_infer_fail(const dg_infer *infer, dg_status status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    dg_vfail(infer->err, status, format, args);
+    va_end(args);
+    return dg_node_blame(infer->err, infer->node);
+}
+
+dg_status dg_run_fail(const dg_run *run, dg_status status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    dg_vfail(run->err, status, format, args);
+    va_end(args);
+    return dg_node_blame(run->err, run->node);
+}
+
+static bool fits_dtype(dg_dtype dtype, int64_t number)
+{
+    _Alignas(int64_t) char element[sizeof(int64_t)];
+    dg_store_int(dtype, element, 0, number);
+    return dg_load_int(dtype, element, 0) == number;
+}
+
+/* Inference computes in 64 bits, so it does not see a narrower type wrap around. A size is taken to
+ * fit 32 bits, but no fewer. */
+static void drop_unsound_ints(dg_inferred *out)
+{
+    dg_ints *ints = &out->ints;
+    dg_dtype dtype = out->type.dtype;
+
+    ints->known =
+        ints->known && dg_type_holds_ints(&out->type) && ints->count == dg_type_count(&out->type);
+    for (int i = 0; ints->known && i < ints->count; i++) {
+        bool sound = dg_dim_is_number(ints->at[i]) ? fits_dtype(dtype, ints->at[i])
+                                                   : dg_dtype_in(dtype, DG_TYPES_INDEX);
+        if (!sound)
+            ints->at[i] = DG_DIM_UNKNOWN;
+    }
+}
+
+dg_status dg_apply_inference(const dg_infer *infer)
+{
+    const dg_node *node = infer->node;
+    const dg_type *first = dg_input_slots(node) > 0 ? infer->in[0].type : NULL;
+
+    for (int i = dg_output_slots(node) - 1; i >= 0; i--) {
+        infer->out[i] = (dg_inferred){
+            .type = {.dtype = first ? first->dtype : DG_UNDEFINED, .rank = DG_RANK_UNKNOWN}};
+    }
+    if (node->op->infer(infer) != DG_OK)
+        return infer->err->status;
+
+    for (int i = 0; i < node->n_outputs; i++) {
+        if (dg_type_check_size(&infer->out[i].type, infer->err) != DG_OK)
+            return dg_node_blame(infer->err, node);
+        drop_unsound_ints(&infer->out[i]);
+    }
+    return DG_OK;
+}
+
+dg_status dg_infer_from_data(const dg_run *run)
+{
+    dg_scratch *scratch = run->machine->scratch;
+    size_t n_in = (size_t)dg_input_slots(run->node);
+    size_t n_out = (size_t)dg_output_slots(run->node);
+    dg_operand *in = dg_scratch_take(scratch, n_in * sizeof *in);
+    dg_ints *ints = dg_scratch_take(scratch, n_in * sizeof *ints);
+    dg_inferred *out = dg_scratch_take(scratch, n_out * sizeof *out);
+    if (!in || !ints || !out)
+        return dg_out_of_memory(run->err);
+
+    for (size_t i = 0; i < n_in; i++) {
+        const dg_tensor *tensor = run->in[i];
+        in[i] = (dg_operand){0};
+        if (!tensor)
+            continue;
+        ints[i] = dg_ints_of_tensor(tensor);
+        in[i] = (dg_operand){&tensor->type, ints[i].known ? &ints[i] : NULL,
+                             tensor->packed ? NULL : tensor};
+    }
+    if (dg_apply_inference(&(dg_infer){run->node, NULL, in, out, run->err}) != DG_OK)
+        return run->err->status;
+
+    for (size_t i = 0; i < n_out; i++) {
+        if (run->out[i])
+            run->out[i]->type = out[i].type;
+    }
+    return DG_OK;
+}
+
+dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err)
+{
+    if (dg_type_check_size(&output->type, err) != DG_OK)
+        return dg_node_blame(err, node);
+
+    output->data = dg_buffer_alloc(dg_type_bytes(&output->type));
+    if (!output->data)
+        return dg_node_fail(err, DG_ERR_MEMORY, node, "out of memory for its result, %s",
+                            dg_type_text(NULL, &output->type).text);
+    return DG_OK;
+}
+
+static bool has_work(const dg_run *run)
+{
+    for (int i = 0; i < run->node->n_outputs; i++) {
+        const dg_tensor *output = run->out[i];
+        if (output && (!output->data || dg_type_count(&output->type) > 0))
+            return true;
+    }
+    return false;
+}
+
+dg_status dg_execute(const dg_run *run, bool use_reference)
+{
+    const dg_op_def *op = run->node->op;
+
+    if (!has_work(run))
+        return DG_OK;
+    return op->tuned && !use_reference ? op->tuned(run) : op->reference(run);
+}
