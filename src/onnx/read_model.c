@@ -1,0 +1,118 @@
+/* The reader's entry points, and what a model says of itself. */
+#include "onnx/onnx.h"
+#include "onnx/reader.h"
+
+const char *dg_reader_label(dg_reader *reader, dg_span text)
+{
+    const char *label = dg_span_text(text, &reader->temporary);
+    return label ? label : "?";
+}
+
+/* An absent text stays NULL. */
+static bool read_text(dg_arena *arena, dg_span message, uint32_t field, const char **text)
+{
+    dg_span span = dg_wire_span(message, field);
+    *text = span.bytes ? dg_span_text(span, arena) : NULL;
+    return *text || !span.bytes;
+}
+
+static bool read_properties(dg_arena *arena, dg_span model, dg_model_info *info)
+{
+    dg_repeated entry = dg_wire_spans(model, MODEL_METADATA);
+    size_t count = (size_t)dg_wire_count(entry);
+
+    info->properties = dg_arena_alloc(arena, count, sizeof *info->properties);
+    while (info->properties && dg_wire_next(&entry)) {
+        dg_property property = {dg_span_text(dg_wire_span(entry.span, ENTRY_KEY), arena),
+                                dg_span_text(dg_wire_span(entry.span, ENTRY_VALUE), arena)};
+        if (!property.key || !property.value)
+            return false;
+        info->properties[info->n_properties++] = property;
+    }
+    return info->properties;
+}
+
+static bool read_info(dg_arena *arena, dg_span model, dg_model_info *info)
+{
+    info->version = dg_wire_int(model, MODEL_VERSION);
+    return read_text(arena, model, MODEL_PRODUCER_NAME, &info->producer_name) &&
+           read_text(arena, model, MODEL_PRODUCER_VERSION, &info->producer_version) &&
+           read_text(arena, model, MODEL_DOMAIN, &info->domain) &&
+           read_text(arena, model, MODEL_DOC_STRING, &info->description) &&
+           read_properties(arena, model, info);
+}
+
+static dg_status read_model(dg_reader *reader, dg_span model)
+{
+    if (dg_onnx_check_model(model, reader->err) || dg_read_opsets(reader, model) ||
+        dg_survey_operators(reader, model))
+        return reader->err->status;
+    if (!read_info(&reader->model->arena, model, &reader->model->info))
+        return dg_out_of_memory(reader->err);
+
+    reader->ir_version = dg_wire_int(model, MODEL_IR_VERSION);
+    return dg_read_main_graph(reader, dg_wire_span(model, MODEL_GRAPH));
+}
+
+/* The tensor becomes the model's only constant. */
+static dg_status read_lone_tensor(dg_reader *reader, dg_span tensor)
+{
+    dg_constant *constant;
+    if (dg_onnx_check_tensor(tensor, reader->err) || dg_read_tensor(reader, tensor, &constant))
+        return reader->err->status;
+    return dg_constant_load(constant, reader->err);
+}
+
+typedef dg_status content_fn(dg_reader *reader, dg_span content);
+
+static dg_status read_file(dg_reader *reader, content_fn *read_content)
+{
+    dg_mapping file;
+    if (dg_model_map_file(reader->model, reader->path, &file, reader->err))
+        return reader->err->status;
+    if (read_content(reader, (dg_span){file.bytes, file.size}))
+        return dg_fail_within(reader->err, "\"%s\"", reader->path);
+    return DG_OK;
+}
+
+/* Reads the file at `path`, or `bytes` if that is NULL, into a new model. */
+static dg_status read_new_model(const char *path, dg_span bytes, content_fn *read_content,
+                                dg_model **model, dg_error *err)
+{
+    dg_reader reader = {dg_model_create(), err, path};
+    *model = NULL;
+    if (!reader.model)
+        return dg_out_of_memory(err);
+
+    dg_status status = path ? read_file(&reader, read_content) : read_content(&reader, bytes);
+    dg_map_free(&reader.data_files);
+    dg_arena_free(&reader.temporary);
+    if (status)
+        dg_model_free(reader.model);
+    else
+        *model = reader.model;
+    return status;
+}
+
+dg_status dg_onnx_read_file(const char *path, dg_model **model, dg_error *err)
+{
+    return read_new_model(path, (dg_span){0}, read_model, model, err);
+}
+
+dg_status dg_onnx_read_bytes(const void *bytes, size_t size, dg_model **model, dg_error *err)
+{
+    return read_new_model(NULL, (dg_span){bytes, size}, read_model, model, err);
+}
+
+dg_status dg_onnx_read_tensor_file(const char *path, dg_tensor *tensor, dg_error *err)
+{
+    dg_model *model;
+    dg_status status = read_new_model(path, (dg_span){0}, read_lone_tensor, &model, err);
+    if (!model)
+        return status;
+
+    *tensor = model->constants->tensor;
+    model->constants->tensor.data = NULL;
+    dg_model_free(model);
+    return DG_OK;
+}

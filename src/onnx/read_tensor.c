@@ -1,0 +1,95 @@
+/* A TensorProto's data: raw, external, or a list of numbers. */
+#include "onnx/reader.h"
+
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's raw data is used in place");
+
+/* Where a dtype's elements are when they are not raw, and how many bytes each number gives. */
+typedef struct number_field {
+    uint32_t number;
+    pb_wire_type_t type;
+    size_t width;
+} number_field;
+
+static number_field number_field_of(dg_dtype dtype)
+{
+    size_t width = dg_dtype_bytes(dtype, 1); /* two 4-bit elements share a number */
+
+    if (dtype == DG_FLOAT32 || dtype == DG_COMPLEX64)
+        return (number_field){TENSOR_FLOAT_DATA, PB_WT_32BIT, sizeof(float)};
+    if (dtype == DG_FLOAT64 || dtype == DG_COMPLEX128)
+        return (number_field){TENSOR_DOUBLE_DATA, PB_WT_64BIT, sizeof(double)};
+    if (dtype == DG_UINT32 || dtype == DG_UINT64)
+        return (number_field){TENSOR_UINT64_DATA, PB_WT_VARINT, width};
+    return (number_field){dtype == DG_INT64 ? TENSOR_INT64_DATA : TENSOR_INT32_DATA, PB_WT_VARINT,
+                          width};
+}
+
+static dg_status check_fits(const dg_type *type, size_t needed, size_t found, const char *unit,
+                            dg_error *err)
+{
+    if (found == needed)
+        return DG_OK;
+    return dg_fail(err, DG_ERR_MODEL, "its data does not fit its dims: %s needs %zu %s, not %zu",
+                   dg_type_text(NULL, type).text, needed, unit, found);
+}
+
+static dg_status read_numbers(dg_reader *reader, dg_span tensor, const dg_type *type,
+                              dg_constant **constant)
+{
+    number_field field = number_field_of(type->dtype);
+    dg_repeated number = dg_wire_numbers(tensor, field.number, field.type);
+    size_t needed = dg_type_bytes(type) / field.width;
+
+    if (check_fits(type, needed, (size_t)dg_wire_count(number), "numbers", reader->err))
+        return reader->err->status;
+    *constant = dg_constant_create(reader->model, type);
+    if (!*constant)
+        return dg_out_of_memory(reader->err);
+
+    for (char *out = (*constant)->tensor.data; dg_wire_next(&number); out += field.width) {
+        uint64_t bits = type->dtype == DG_BOOL ? number.bits != 0 : number.bits;
+        memcpy(out, &bits, field.width);
+    }
+    return DG_OK;
+}
+
+/* Kernels rely on a bool being 0 or 1, which a file does not promise. */
+static dg_constant *copy_bools(dg_model *model, const dg_type *type, dg_span data)
+{
+    dg_constant *constant = dg_constant_create(model, type);
+    for (size_t i = 0; constant && i < data.size; i++)
+        ((uint8_t *)constant->tensor.data)[i] = data.bytes[i] != 0;
+    return constant;
+}
+
+static dg_status read_bytes(dg_reader *reader, dg_span data, const dg_type *type,
+                            dg_constant **constant)
+{
+    if (check_fits(type, dg_type_bytes(type), data.size, "bytes", reader->err))
+        return reader->err->status;
+
+    if (type->dtype == DG_BOOL)
+        *constant = copy_bools(reader->model, type, data);
+    else
+        *constant = dg_constant_refer(reader->model, type, data.bytes, reader->path != NULL);
+    return *constant ? DG_OK : dg_out_of_memory(reader->err);
+}
+
+dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **constant)
+{
+    dg_type type;
+    if (dg_read_tensor_type(reader, tensor, &type))
+        return reader->err->status;
+    if (dg_wire_has(tensor, TENSOR_SEGMENT))
+        return dg_fail(reader->err, DG_ERR_UNSUPPORTED, "tensors in segments are not supported");
+
+    dg_span data = dg_wire_span(tensor, TENSOR_RAW_DATA);
+    bool is_external = dg_wire_int(tensor, TENSOR_DATA_LOCATION) == LOCATION_EXTERNAL;
+    if (is_external && dg_read_external_data(reader, tensor, dg_type_bytes(&type), &data))
+        return reader->err->status;
+    if (data.size)
+        return read_bytes(reader, data, &type, constant);
+    return read_numbers(reader, tensor, &type, constant);
+}

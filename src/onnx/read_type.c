@@ -1,0 +1,157 @@
+/* Dtypes and shapes, of tensors and of value infos. */
+#include "onnx/reader.h"
+
+static dg_status refuse_dtype(dg_error *err, int64_t code)
+{
+    static const char *const names[] = {
+        [8] = "string", [18] = "float8_e4m3fnuz", [20] = "float8_e5m2fnuz", [25] = "uint2",
+        [26] = "int2",  [27] = "float6_e2m3",     [28] = "float6_e3m2",
+    };
+
+    if (code == DG_UNDEFINED)
+        return dg_fail(err, DG_ERR_MODEL, "it has no dtype");
+    if ((uint64_t)code < DG_COUNT(names) && names[code])
+        return dg_fail(err, DG_ERR_UNSUPPORTED, "dtype %s is not supported", names[code]);
+    return dg_fail(err, DG_ERR_UNSUPPORTED, "dtype number %" PRId64 " is unknown", code);
+}
+
+static bool is_supported_dtype(int64_t code)
+{
+    return (uint64_t)code < DG_DTYPE_LIMIT && dg_dtype_in((dg_dtype)code, DG_TYPES_ALL) &&
+           dg_onnx_stored_dtype((dg_dtype)code) == code;
+}
+
+/* The dtype with ONNX's `code`, as the metadata in field `metadata` of `owner` refines it. */
+static dg_status read_dtype(dg_reader *reader, int64_t code, dg_span owner, uint32_t metadata,
+                            dg_dtype *dtype)
+{
+    if (!is_supported_dtype(code))
+        return refuse_dtype(reader->err, code);
+
+    dg_span format = dg_wire_lookup(owner, metadata, DG_KEY_FORMAT);
+    if (format.bytes && !dg_span_is(format, "ND"))
+        return dg_fail(reader->err, DG_ERR_UNSUPPORTED, "%s \"%s\" is not supported", DG_KEY_FORMAT,
+                       dg_reader_label(reader, format));
+
+    dg_span name = dg_wire_lookup(owner, metadata, DG_KEY_DTYPE);
+    *dtype = name.bytes ? dg_dtype_from_name(dg_reader_label(reader, name)) : (dg_dtype)code;
+    if (dg_onnx_stored_dtype(*dtype) != code)
+        return dg_fail(reader->err, DG_ERR_MODEL, "%s \"%s\" is no dtype that is stored as %s",
+                       DG_KEY_DTYPE, dg_reader_label(reader, name), dg_dtype_name((dg_dtype)code));
+    return DG_OK;
+}
+
+static dg_status read_rank(dg_repeated dims, dg_type *type, dg_error *err)
+{
+    type->rank = dg_wire_count(dims);
+    if (type->rank > DG_MAX_RANK)
+        return dg_fail(err, DG_ERR_UNSUPPORTED, "rank %d is above the limit of %d", type->rank,
+                       DG_MAX_RANK);
+    return DG_OK;
+}
+
+dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type)
+{
+    dg_repeated dim = dg_wire_numbers(tensor, TENSOR_DIMS, PB_WT_VARINT);
+    int64_t code = dg_wire_int(tensor, TENSOR_DATA_TYPE);
+
+    *type = (dg_type){0};
+    if (read_dtype(reader, code, tensor, TENSOR_METADATA, &type->dtype) ||
+        read_rank(dim, type, reader->err))
+        return reader->err->status;
+
+    while (dg_wire_next(&dim)) {
+        int64_t size = (int64_t)dim.bits;
+        if (size < 0)
+            return dg_fail(reader->err, DG_ERR_MODEL, "dim %d is negative: %" PRId64, dim.index,
+                           size);
+        type->dims[dim.index] = size;
+    }
+    return dg_type_check_size(type, reader->err);
+}
+
+/* A dim that has neither a size nor a name is DG_DIM_UNKNOWN. */
+static dg_status read_dim(dg_reader *reader, dg_span message, dg_dim *dim)
+{
+    dg_span name = dg_wire_span(message, DIM_PARAM);
+    int64_t size = dg_wire_has(message, DIM_VALUE) ? dg_wire_int(message, DIM_VALUE) : -1;
+
+    *dim = size >= 0 ? size : DG_DIM_UNKNOWN;
+    /* Some exporters call every open dim "?", which does not make them equal. */
+    if (size >= 0 || !name.size || dg_span_is(name, "?"))
+        return DG_OK;
+
+    const char *text = dg_span_text(name, &reader->temporary);
+    if (text)
+        *dim = dg_dim_symbol(reader->model->symbols, text);
+    return *dim == DG_DIM_UNKNOWN ? dg_out_of_memory(reader->err) : DG_OK;
+}
+
+static dg_span tensor_type_of(dg_span value_info)
+{
+    return dg_wire_span(dg_wire_span(value_info, VALUE_TYPE), TYPE_TENSOR);
+}
+
+static dg_status read_value_type(dg_reader *reader, dg_span value_info, dg_type *type)
+{
+    int64_t code = dg_wire_int(tensor_type_of(value_info), TENSOR_TYPE_ELEMENT);
+    dg_span shape = dg_wire_span(tensor_type_of(value_info), TENSOR_TYPE_SHAPE);
+    dg_repeated dim = dg_wire_spans(shape, SHAPE_DIM);
+
+    *type = (dg_type){.rank = DG_RANK_UNKNOWN};
+    dg_status status = read_dtype(reader, code, value_info, VALUE_METADATA, &type->dtype);
+    if (!status && shape.bytes)
+        status = read_rank(dim, type, reader->err);
+    while (!status && dg_wire_next(&dim))
+        status = read_dim(reader, dim.span, &type->dims[dim.index]);
+    return status;
+}
+
+static dg_status check_is_tensor(dg_span value_info, dg_error *err)
+{
+    static const struct {
+        uint32_t field;
+        const char *name;
+    } others[] = {
+        {TYPE_SEQUENCE, "sequences"},   {TYPE_MAP, "maps"},
+        {TYPE_OPTIONAL, "optionals"},   {TYPE_SPARSE_TENSOR, "sparse tensors"},
+        {TYPE_OPAQUE, "opaque values"},
+    };
+
+    for (size_t i = 0; i < DG_COUNT(others); i++) {
+        if (dg_wire_has(dg_wire_span(value_info, VALUE_TYPE), others[i].field))
+            return dg_fail(err, DG_ERR_UNSUPPORTED, "%s are not supported", others[i].name);
+    }
+    return DG_OK;
+}
+
+dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *type)
+{
+    if (check_is_tensor(value_info, reader->err) || read_value_type(reader, value_info, type))
+        return reader->err->status;
+
+    for (int axis = 0; axis < type->rank; axis++) {
+        if (type->dims[axis] == DG_DIM_UNKNOWN)
+            type->dims[axis] = dg_dim_symbol(reader->model->symbols, NULL);
+        if (type->dims[axis] == DG_DIM_UNKNOWN)
+            return dg_out_of_memory(reader->err);
+    }
+    return dg_type_check_size(type, reader->err);
+}
+
+dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_type **type)
+{
+    dg_span tensor_type = tensor_type_of(value_info);
+    dg_span shape = dg_wire_span(tensor_type, TENSOR_TYPE_SHAPE);
+
+    *type = NULL;
+    if (!is_supported_dtype(dg_wire_int(tensor_type, TENSOR_TYPE_ELEMENT)) ||
+        dg_wire_count(dg_wire_spans(shape, SHAPE_DIM)) > DG_MAX_RANK)
+        return DG_OK;
+
+    dg_type *hint = dg_arena_alloc(&reader->model->arena, 1, sizeof *hint);
+    if (!hint)
+        return dg_out_of_memory(reader->err);
+    *type = hint;
+    return read_value_type(reader, value_info, hint);
+}

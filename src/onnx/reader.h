@@ -1,0 +1,82 @@
+/* What the parts of the reader share. */
+#ifndef DG_ONNX_READER_H
+#define DG_ONNX_READER_H
+
+#include "base/map.h"
+#include "graph/model.h"
+#include "graph/op.h"
+#include "onnx/schema.h"
+#include "onnx/wire.h"
+
+enum { DG_MAX_NESTING = 30 }; /* of subgraphs; protobuf itself gives up soon after */
+
+typedef struct dg_reader {
+    dg_model *model;
+    dg_error *err;
+    const char *path; /* NULL when reading from memory */
+    int64_t ir_version;
+    int onnx_opset, dougong_opset; /* 0 if the model does not import it */
+    dg_map data_files;             /* a location to its dg_mapping */
+    dg_arena temporary;
+} dg_reader;
+
+/* A text for a message. It lives as long as the reader, and is never NULL. */
+const char *dg_reader_label(dg_reader *reader, dg_span text);
+
+/* ---- check.c: is it protobuf of the right kind, and if not, what is it? ---- */
+
+dg_status dg_onnx_check_model(dg_span file, dg_error *err);
+dg_status dg_onnx_check_tensor(dg_span file, dg_error *err);
+/* No check descends into subgraphs, so that the caller can limit their nesting. */
+dg_status dg_onnx_check_graph(dg_span graph, dg_error *err);
+/* "a Git LFS pointer...", for a file that is often mistaken for a model; else NULL. */
+const char *dg_onnx_recognise_file(dg_span file);
+
+/* ---- read_ops.c: operators and opsets ---- */
+
+dg_status dg_read_opsets(dg_reader *reader, dg_span model);
+/* Checks the subgraphs and their nesting, and lists every operator that Dougong lacks. */
+dg_status dg_survey_operators(dg_reader *reader, dg_span model);
+bool dg_is_constant_node(dg_span node);
+/* NULL if Dougong has no such operator. */
+const dg_op_def *dg_node_operator(dg_span node);
+/* The opset of the operator's domain. Fails if Dougong lacks that opset's form of it. */
+dg_status dg_operator_opset(const dg_reader *reader, const dg_op_def *op, int *opset);
+/* The node's name, or else that of its first output. */
+dg_span dg_node_name(dg_span node);
+/* Puts the node's name and operator in front of the recorded failure. */
+dg_status dg_reader_blame_node(dg_reader *reader, dg_span node);
+
+/* ---- read_type.c ---- */
+
+dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type);
+dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *type);
+/* A hint, in the model's arena; NULL if it says nothing that Dougong can use. */
+dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_type **type);
+
+/* ---- read_tensor.c and read_external.c ---- */
+
+dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **constant);
+/* Finds the bytes of a tensor that is stored in another file, which stays mapped. */
+dg_status dg_read_external_data(dg_reader *reader, dg_span tensor, size_t expected_size,
+                                dg_span *data);
+
+/* ---- read_attr.c ---- */
+
+/* Of a graph, it reads only the name and kind. */
+dg_status dg_read_attr(dg_reader *reader, dg_span attribute, dg_attr *attr);
+dg_status dg_read_constant_node(dg_reader *reader, dg_span node, dg_constant **constant);
+
+/* ---- read_graph.c and read_control.c ---- */
+
+/* A node, and the message that it came from. */
+typedef struct dg_read_node {
+    dg_span message;
+    dg_node *node;           /* NULL for a Constant */
+    const dg_span *captured; /* the names of its last `n_captured` inputs */
+} dg_read_node;
+
+dg_status dg_read_main_graph(dg_reader *reader, dg_span graph);
+dg_status dg_read_control_edges(dg_reader *reader, dg_read_node *nodes, int count);
+
+#endif
