@@ -10,6 +10,7 @@
 typedef struct dg_kernels {
     dg_isa isa;
     const char *name;
+    const struct dg_gemm_kernels *gemm;
 } dg_kernels;
 
 /* The best that `allowed` permits. The caller passes the set, so tests can reach every kernel. */

@@ -11,6 +11,7 @@
  *   lt, le, eq               give a dg_mask, which is false where either is NaN
  *   select(mask, a, b)       `a` where the mask is true
  *   ldexp(x, n)              x * 2^n, for a whole n from -250 to 250
+ *   interleave(a, b, pair)   a[0], b[0], a[1], b[1]... into two vectors
  *   reduce_add, reduce_max   over the lanes; the maximum of lanes with a NaN is unspecified */
 #ifndef DG_KERNELS_SIMD_VEC_H
 #define DG_KERNELS_SIMD_VEC_H
@@ -38,6 +39,22 @@ DG_INLINE dg_vec dg_vec_zero(void)
 DG_INLINE dg_vec dg_vec_neg(dg_vec x)
 {
     return dg_vec_sub(dg_vec_broadcast(-0.0F), x);
+}
+
+/* Transposes a square of floats. Interleaving its two halves rotates the bits of each element's
+ * position by one, so log2(DG_LANES) rounds swap its row and its column. */
+DG_INLINE void dg_vec_transpose(dg_vec square[DG_LANES])
+{
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(DG_LANES); round++) {
+        dg_vec mixed[DG_LANES + 1];
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < DG_LANES / 2; i++)
+            dg_vec_interleave(square[i], square[i + DG_LANES / 2], &mixed[2 * i]);
+#pragma GCC unroll 16
+        for (int i = 0; i < DG_LANES; i++)
+            square[i] = mixed[i];
+    }
 }
 
 /* For loops without a separate tail: as many lanes as there are `left` elements, if not all. */

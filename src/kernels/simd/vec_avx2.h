@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-enum { DG_LANES = 8 };
+enum { DG_LANES = 8, DG_VEC_REGISTERS = 16 };
 
 typedef __m256 dg_vec;
 typedef __m256 dg_mask;
@@ -152,6 +152,14 @@ DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
     __m256i half = _mm256_srai_epi32(whole, 1);
     __m256i rest = _mm256_sub_epi32(whole, half);
     return dg_vec_mul(dg_vec_mul(x, dg_power_of_two(half)), dg_power_of_two(rest));
+}
+
+DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
+{
+    dg_vec low = _mm256_unpacklo_ps(a, b);
+    dg_vec high = _mm256_unpackhi_ps(a, b);
+    pair[0] = _mm256_permute2f128_ps(low, high, 0x20);
+    pair[1] = _mm256_permute2f128_ps(low, high, 0x31);
 }
 
 DG_INLINE float dg_vec_reduce_add(dg_vec x)

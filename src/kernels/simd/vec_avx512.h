@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-enum { DG_LANES = 16 };
+enum { DG_LANES = 16, DG_VEC_REGISTERS = 32 };
 
 typedef __m512 dg_vec;
 typedef __mmask16 dg_mask;
@@ -139,6 +139,13 @@ DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
 DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
 {
     return _mm512_scalef_ps(x, n);
+}
+
+DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
+{
+    __m512i first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    pair[0] = _mm512_permutex2var_ps(a, first, b);
+    pair[1] = _mm512_permutex2var_ps(a, _mm512_add_epi32(first, _mm512_set1_epi32(8)), b);
 }
 
 DG_INLINE float dg_vec_reduce_add(dg_vec x)

@@ -4,7 +4,7 @@
 
 #include <arm_neon.h>
 
-enum { DG_LANES = 4 };
+enum { DG_LANES = 4, DG_VEC_REGISTERS = 32 };
 
 typedef float32x4_t dg_vec;
 typedef uint32x4_t dg_mask;
@@ -146,6 +146,12 @@ DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
     int32x4_t whole = vcvtq_s32_f32(n);
     int32x4_t half = vshrq_n_s32(whole, 1);
     return vmulq_f32(vmulq_f32(x, dg_power_of_two(half)), dg_power_of_two(vsubq_s32(whole, half)));
+}
+
+DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
+{
+    pair[0] = vzip1q_f32(a, b);
+    pair[1] = vzip2q_f32(a, b);
 }
 
 DG_INLINE float dg_vec_reduce_add(dg_vec x)

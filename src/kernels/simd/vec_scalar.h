@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-enum { DG_LANES = 1 };
+enum { DG_LANES = 1, DG_VEC_REGISTERS = 16 };
 
 typedef float dg_vec;
 typedef bool dg_mask;
@@ -131,6 +131,12 @@ DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
 DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
 {
     return isnan(n) ? n : ldexpf(x, (int)n);
+}
+
+DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
+{
+    pair[0] = a;
+    pair[1] = b;
 }
 
 DG_INLINE float dg_vec_reduce_add(dg_vec x)

@@ -1,0 +1,51 @@
+/* The per-ISA pieces of a float32 matrix product, for the drivers that are built on them. Strides
+ * count elements. */
+#ifndef DG_KERNELS_GEMM_KERNEL_H
+#define DG_KERNELS_GEMM_KERNEL_H
+
+#include "kernels/activation.h"
+
+/* c = activation(alpha * c + bias) + residual, applied to each tile while it is in the cache. */
+typedef struct dg_epilogue {
+    float alpha;
+    const float *bias; /* one for each column; or NULL */
+    dg_activation activation;
+    const float *residual; /* with c's shape, in other memory; or NULL */
+    int64_t residual_stride;
+} dg_epilogue;
+
+/* c[rows][columns] = a[rows][depth] * b[depth][columns], for one panel of b. Each element is one
+ * chain of multiply-adds in the order of depth, so it does not depend on how a product is cut up.
+ */
+typedef struct dg_gemm_block {
+    int64_t rows, depth;
+    int64_t columns; /* from 1 to `panel_width` */
+    const float *a;
+    const float *b; /* each row is read in whole vectors, so it must be padded to `lanes` */
+    float *c;
+    int64_t a_stride, b_stride, c_stride;
+    bool accumulate;             /* the chains go on from what c holds */
+    const dg_epilogue *epilogue; /* or NULL */
+    /* Memory to bring into the cache meanwhile, usually the next block of b. */
+    const void *upcoming;
+    int64_t upcoming_bytes;
+} dg_gemm_block;
+
+/* A float32, float16 or bfloat16 matrix. One of its strides is 1. */
+typedef struct dg_matrix {
+    const void *data;
+    dg_dtype dtype;
+    int64_t row_stride, column_stride;
+} dg_matrix;
+
+typedef struct dg_gemm_kernels {
+    int lanes, tile_rows, panel_width;
+    void (*multiply)(const dg_gemm_block *block);
+    /* Copies as row-major float32, and pads each row with zeros to a multiple of `lanes`. */
+    void (*widen)(const dg_matrix *from, int64_t rows, int64_t columns, float *to,
+                  int64_t to_stride);
+    /* Rounds to float16 or bfloat16. */
+    void (*narrow)(const float *from, int64_t count, dg_dtype dtype, uint16_t *to);
+} dg_gemm_kernels;
+
+#endif

@@ -1,0 +1,222 @@
+/* The register-blocked kernel of a float32 matrix product. */
+#include "kernels/simd/gemm.h"
+
+#include "kernels/simd/vec_math.h"
+
+/* ---- Prefetching ---- */
+
+/* Memory delivers more when it is read at several places at once. */
+enum { STREAMS = 4 };
+
+/* Asks for a line of each stream every `gap` steps of depth, so the requests are spread evenly
+ * over a block and never hold up its own loads. */
+struct prefetcher {
+    const char *next;
+    int64_t stream_bytes;
+    int64_t gap, countdown;
+};
+
+static struct prefetcher plan_prefetch(const dg_gemm_block *block, int64_t n_tiles)
+{
+    int64_t rounds = block->upcoming_bytes / DG_CACHE_LINE / STREAMS;
+    if (rounds == 0)
+        return (struct prefetcher){.countdown = INT64_MAX};
+
+    int64_t gap = dg_max(dg_ceil_div(n_tiles * block->depth, rounds), 1);
+    return (struct prefetcher){block->upcoming, rounds * DG_CACHE_LINE, gap, 1};
+}
+
+DG_INLINE void prefetch_step(struct prefetcher *prefetcher)
+{
+    if (--prefetcher->countdown != 0)
+        return;
+#pragma GCC unroll 4
+    for (int stream = 0; stream < STREAMS; stream++)
+        __builtin_prefetch(prefetcher->next + stream * prefetcher->stream_bytes, 0, 2);
+    prefetcher->next += DG_CACHE_LINE;
+    prefetcher->countdown = prefetcher->gap;
+}
+
+/* ---- One tile. `rows` and `vectors` are constants, so that the sums stay in registers. ---- */
+
+struct tile {
+    const dg_gemm_block *block;
+    int64_t first_row;
+    int rows;
+    struct prefetcher prefetcher;
+};
+
+typedef dg_vec tile_sums[DG_TILE_ROWS][DG_TILE_VECTORS];
+
+/* The columns from vector `v` on. Only the last vector can be partial. */
+DG_INLINE int64_t columns_left(int64_t columns, int v, int vectors)
+{
+    return v < vectors - 1 ? DG_LANES : columns - (int64_t)v * DG_LANES;
+}
+
+DG_INLINE void start_sums(const dg_gemm_block *block, const float *c, tile_sums sums, int rows,
+                          int vectors)
+{
+#pragma GCC unroll 8
+    for (int64_t row = 0; row < rows; row++) {
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; v++) {
+            sums[row][v] = block->accumulate
+                               ? dg_vec_load_upto(c + row * block->c_stride + v * DG_LANES,
+                                                  columns_left(block->columns, v, vectors), 0)
+                               : dg_vec_zero();
+        }
+    }
+}
+
+DG_INLINE void add_products(const float *a, int64_t a_stride, const float *b, tile_sums sums,
+                            int rows, int vectors)
+{
+    dg_vec b_row[DG_TILE_VECTORS];
+
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < vectors; v++)
+        b_row[v] = dg_vec_load(b + v * DG_LANES);
+#pragma GCC unroll 8
+    for (int64_t row = 0; row < rows; row++) {
+        dg_vec factor = dg_vec_broadcast(a[row * a_stride]);
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; v++)
+            sums[row][v] = dg_vec_fma(factor, b_row[v], sums[row][v]);
+    }
+}
+
+DG_INLINE void store_sums(const dg_gemm_block *block, float *c, tile_sums sums, int rows,
+                          int vectors)
+{
+    int64_t stride = block->c_stride;
+    int64_t columns = block->columns;
+
+#pragma GCC unroll 8
+    for (int64_t row = 0; row < rows; row++) {
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; v++)
+            dg_vec_store_upto(c + row * stride + v * DG_LANES, sums[row][v],
+                              columns_left(columns, v, vectors));
+    }
+}
+
+DG_INLINE void multiply_tile(struct tile *tile, int rows, int vectors)
+{
+    const dg_gemm_block *block = tile->block;
+    const float *a = block->a + tile->first_row * block->a_stride;
+    float *c = block->c + tile->first_row * block->c_stride;
+    struct prefetcher prefetcher = tile->prefetcher;
+    tile_sums sums;
+
+    start_sums(block, c, sums, rows, vectors);
+    for (int64_t k = 0; k < block->depth; k++) {
+        prefetch_step(&prefetcher);
+        add_products(a + k, block->a_stride, block->b + k * block->b_stride, sums, rows, vectors);
+    }
+    store_sums(block, c, sums, rows, vectors);
+    tile->prefetcher = prefetcher;
+}
+
+DG_INLINE void multiply_tile_of_width(struct tile *tile, int vectors)
+{
+    switch (tile->rows) {
+    case 1:
+        multiply_tile(tile, 1, vectors);
+        break;
+    case 2:
+        multiply_tile(tile, 2, vectors);
+        break;
+    case 3:
+        multiply_tile(tile, 3, vectors);
+        break;
+    case 4:
+        multiply_tile(tile, 4, vectors);
+        break;
+    case 5:
+        multiply_tile(tile, 5, vectors);
+        break;
+    default:
+        multiply_tile(tile, DG_TILE_ROWS, vectors);
+    }
+}
+
+static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
+{
+    int64_t vectors = dg_ceil_div(tile->block->columns, DG_LANES);
+
+    if (vectors == DG_TILE_VECTORS)
+        multiply_tile_of_width(tile, DG_TILE_VECTORS);
+    else if (DG_TILE_VECTORS > 3 && vectors == 3)
+        multiply_tile_of_width(tile, 3);
+    else if (DG_TILE_VECTORS > 2 && vectors == 2)
+        multiply_tile_of_width(tile, 2);
+    else
+        multiply_tile_of_width(tile, 1);
+}
+
+/* ---- The epilogue ---- */
+
+DG_INLINE void finish_with(const struct tile *tile, dg_activation activation)
+{
+    const dg_gemm_block block = *tile->block;
+    const dg_epilogue epilogue = *block.epilogue;
+    dg_vec alpha = dg_vec_broadcast(epilogue.alpha);
+    int64_t end_row = tile->first_row + tile->rows;
+
+    for (int64_t column = 0; column < block.columns; column += DG_LANES) {
+        int64_t left = block.columns - column;
+        dg_vec bias =
+            epilogue.bias ? dg_vec_load_upto(epilogue.bias + column, left, 0) : dg_vec_zero();
+
+        for (int64_t row = tile->first_row; row < end_row; row++) {
+            float *c = block.c + row * block.c_stride + column;
+            dg_vec y = dg_vec_fma(dg_vec_load_upto(c, left, 0), alpha, bias);
+            y = dg_vec_activate(activation, y);
+            if (epilogue.residual) {
+                const float *residual = epilogue.residual + row * epilogue.residual_stride + column;
+                y = dg_vec_add(y, dg_vec_load_upto(residual, left, 0));
+            }
+            dg_vec_store_upto(c, y, left);
+        }
+    }
+}
+
+static void finish_tile(const struct tile *tile)
+{
+    dg_activation activation = tile->block->epilogue->activation;
+
+    if (activation == DG_ACTIVATION_NONE)
+        finish_with(tile, DG_ACTIVATION_NONE);
+    else
+        finish_with(tile, activation);
+}
+
+/* Rows are shared out evenly, 16 as 6 + 5 + 5, because a short tile makes poor use of b. */
+void DG_PER_ISA(dg_gemm_multiply)(const dg_gemm_block *block)
+{
+    int64_t n_tiles = dg_ceil_div(block->rows, DG_TILE_ROWS);
+    if (n_tiles == 0)
+        return;
+
+    int64_t least_rows = block->rows / n_tiles;
+    int64_t n_taller = block->rows % n_tiles;
+    struct tile tile = {.block = block, .prefetcher = plan_prefetch(block, n_tiles)};
+
+    for (int64_t i = 0; i < n_tiles; i++) {
+        tile.rows = (int)least_rows + (i < n_taller);
+        multiply_any_tile(&tile);
+        if (block->epilogue)
+            finish_tile(&tile);
+        tile.first_row += tile.rows;
+    }
+}
+
+const dg_gemm_kernels DG_PER_ISA(dg_gemm_kernels) = {
+    .lanes = DG_LANES,
+    .tile_rows = DG_TILE_ROWS,
+    .panel_width = DG_PANEL_WIDTH,
+    .multiply = DG_PER_ISA(dg_gemm_multiply),
+    .widen = DG_PER_ISA(dg_gemm_widen),
+    .narrow = DG_PER_ISA(dg_gemm_narrow),
+};
