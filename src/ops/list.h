@@ -7,6 +7,9 @@
 /* Shapes and data movement */
 
 /* Products, normalisation and attention */
+DG_OP(matmul)
+DG_OP(gemm)
+DG_OP(fused_matmul)
 DG_OP(softmax)
 DG_OP(log_softmax)
 DG_OP(layer_normalization)

@@ -1,0 +1,58 @@
+#include "ops/matmul.h"
+
+static dg_product describe_gemm(const dg_node *node)
+{
+    return (dg_product){
+        .transpose_a = dg_attr_int(node, "transA") != 0,
+        .transpose_b = dg_attr_int(node, "transB") != 0,
+        .alpha = dg_attr_float(node, "alpha"),
+        .beta = dg_attr_float(node, "beta"),
+    };
+}
+
+/* Before opset 7, C was broadcast only on request. */
+static void gemm_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
+    (void)opset;
+    if (dg_find_attr(node, "broadcast"))
+        dg_edit_remove_attr(edit, node, "broadcast");
+}
+
+static dg_status gemm_infer(const dg_infer *infer)
+{
+    const dg_type *c = infer->in[DG_PRODUCT_C].type;
+    dg_type *y = &infer->out[0].type;
+
+    for (int input = DG_PRODUCT_A; input <= DG_PRODUCT_B; input++) {
+        const dg_type *type = infer->in[input].type;
+        if (type->rank != 2 && type->rank != DG_RANK_UNKNOWN)
+            return dg_infer_fail(infer, DG_ERR_SHAPE, "%s must be a matrix, but has shape %s",
+                                 infer->node->op->inputs[input].name,
+                                 dg_shape_text(infer->symbols, type).text);
+    }
+    *y = dg_type_of_rank(y->dtype, 2);
+    if (dg_product_infer(infer) != DG_OK)
+        return infer->err->status;
+    return c ? dg_check_broadcasts_to(infer, "C", c, y) : DG_OK;
+}
+
+const dg_op_def dg_op_gemm = {
+    .name = "Gemm",
+    .summary = "alpha * A @ B + beta * C, for matrices that may be transposed",
+    .since_opset = 7,
+    .oldest_opset = 1,
+    .inputs = {{"A", DG_TYPES_PRODUCT, 'T'},
+               {"B", DG_TYPES_PRODUCT, 'T'},
+               {"C", DG_TYPES_PRODUCT, 'T', DG_OPTIONAL}},
+    .outputs = {{"Y", DG_TYPES_PRODUCT}},
+    .attrs = {{DG_FLOAT("alpha", 1)},
+              {DG_FLOAT("beta", 1)},
+              {DG_INT("transA", 0)},
+              {DG_INT("transB", 0)}},
+    .variant = &(const dg_product_form){describe_gemm},
+    .upgrade = gemm_upgrade,
+    .infer = gemm_infer,
+    .reference = dg_product_reference,
+    .tuned = dg_product_tuned,
+    .weight_layout = dg_product_weight_layout,
+};

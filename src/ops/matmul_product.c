@@ -1,0 +1,284 @@
+/* Inference and execution for the family that ops/matmul.h describes. */
+#include "ops/matmul.h"
+
+#include "kernels/gemm.h"
+#include "tensor/element.h"
+
+#define TUNED_TYPES (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
+
+static dg_product describe(const dg_node *node)
+{
+    const dg_product_form *form = node->op->variant;
+    return form->describe(node);
+}
+
+/* ---- Shapes ---- */
+
+/* An operand as a batch of matrices. A vector is a row on the left and a column on the right. */
+struct factor {
+    dg_type batch;
+    dg_dim outer; /* m or n */
+    dg_dim inner; /* k */
+};
+
+static struct factor factor_of(const dg_type *type, bool inner_is_last)
+{
+    struct factor factor = {.batch = *type, .outer = 1, .inner = type->dims[0]};
+
+    factor.batch.rank = (int)dg_max(type->rank - 2, 0);
+    if (type->rank >= 2) {
+        factor.inner = type->dims[type->rank - (inner_is_last ? 1 : 2)];
+        factor.outer = type->dims[type->rank - (inner_is_last ? 2 : 1)];
+    }
+    return factor;
+}
+
+static dg_status check_rank(const dg_infer *infer, int input, bool is_transposed)
+{
+    int rank = infer->in[input].type->rank;
+    int least = is_transposed ? 2 : 1;
+
+    if (rank != DG_RANK_UNKNOWN && rank < least)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "%s has rank %d, but needs at least %d",
+                             infer->node->op->inputs[input].name, rank, least);
+    return DG_OK;
+}
+
+dg_status dg_product_infer(const dg_infer *infer)
+{
+    dg_product product = describe(infer->node);
+    const dg_type *a = infer->in[DG_PRODUCT_A].type;
+    const dg_type *b = infer->in[DG_PRODUCT_B].type;
+
+    if (check_rank(infer, DG_PRODUCT_A, product.transpose_a) != DG_OK ||
+        check_rank(infer, DG_PRODUCT_B, product.transpose_b) != DG_OK)
+        return infer->err->status;
+    if (a->rank == DG_RANK_UNKNOWN || b->rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+
+    struct factor left = factor_of(a, !product.transpose_a);
+    struct factor right = factor_of(b, product.transpose_b);
+    if (dg_dims_provably_differ(left.inner, right.inner))
+        return dg_infer_fail(infer, DG_ERR_SHAPE,
+                             "cannot multiply %s by %s: the inner sizes are %" PRId64
+                             " and %" PRId64,
+                             dg_shape_text(infer->symbols, a).text,
+                             dg_shape_text(infer->symbols, b).text, left.inner, right.inner);
+
+    dg_type y = left.batch;
+    if (dg_broadcast_into(infer, &y, &right.batch) != DG_OK)
+        return dg_fail_append(infer->err, " (the batch axes of %s and %s)",
+                              dg_shape_text(infer->symbols, a).text,
+                              dg_shape_text(infer->symbols, b).text);
+    if (a->rank >= 2)
+        y.dims[y.rank++] = left.outer;
+    if (b->rank >= 2)
+        y.dims[y.rank++] = right.outer;
+    infer->out[0].type = y;
+    return DG_OK;
+}
+
+/* ---- Execution ---- */
+
+struct problem {
+    dg_product product;
+    dg_gemm gemm; /* without its epilogue, and in any dtype */
+    const dg_tensor *c, *residual;
+};
+
+static const dg_tensor *optional_input(const dg_run *run, int index)
+{
+    return index < run->node->n_inputs ? run->in[index] : NULL;
+}
+
+static struct problem problem_of(const dg_run *run)
+{
+    dg_product product = describe(run->node);
+    const dg_tensor *a = run->in[DG_PRODUCT_A];
+    const dg_tensor *b = run->in[DG_PRODUCT_B];
+    struct factor left = factor_of(&a->type, !product.transpose_a);
+    struct factor right = factor_of(&b->type, product.transpose_b);
+
+    dg_type batch = run->out[0]->type;
+    batch.rank = (int)dg_max(left.batch.rank, right.batch.rank);
+    dg_gemm gemm = {
+        .dtype = a->type.dtype,
+        .m = left.outer,
+        .n = right.outer,
+        .k = left.inner,
+        .batch = dg_walk_over(&batch),
+        .a = a->data,
+        .b = b->data,
+        .c = run->out[0]->data,
+        .a_is_transposed = product.transpose_a,
+        .b_is_transposed = product.transpose_b,
+        .b_is_packed = b->packed != NULL,
+    };
+    dg_walk_set_dense(&gemm.batch, DG_GEMM_A, &left.batch);
+    dg_walk_set_dense(&gemm.batch, DG_GEMM_B, &right.batch);
+
+    /* As in BLAS, a beta of 0 hides even a NaN in c. */
+    const dg_tensor *c = product.beta == 0 ? NULL : optional_input(run, DG_PRODUCT_C);
+    return (struct problem){product, gemm, c, optional_input(run, DG_PRODUCT_RESIDUAL)};
+}
+
+/* c is one matrix, which may be broadcast along either axis. */
+static int64_t columns_of(const dg_tensor *c)
+{
+    return c->type.rank == 0 ? 1 : c->type.dims[c->type.rank - 1];
+}
+
+static int64_t rows_of(const dg_tensor *c)
+{
+    return dg_type_count(&c->type) / columns_of(c);
+}
+
+static int64_t index_in(const dg_tensor *c, int64_t row, int64_t column)
+{
+    return row % rows_of(c) * columns_of(c) + column % columns_of(c);
+}
+
+static double scaled_c(const struct problem *problem, int64_t row, int64_t column)
+{
+    const dg_tensor *c = problem->c;
+    return problem->product.beta * dg_load_double(c->type.dtype, c->data, index_in(c, row, column));
+}
+
+/* One element of y: where it goes, and the two lines of k elements that give it. */
+struct element {
+    int64_t index, row, column;
+    int64_t a_start, a_step, b_start, b_step;
+};
+
+static struct element element_at(const dg_gemm *gemm, int64_t index)
+{
+    int64_t row = index / gemm->n % gemm->m;
+    int64_t column = index % gemm->n;
+    int64_t matrices[DG_WALK_OPERANDS];
+
+    dg_walk_offsets(&gemm->batch, index / gemm->n / gemm->m, matrices);
+    return (struct element){
+        .index = index,
+        .row = row,
+        .column = column,
+        .a_start =
+            matrices[DG_GEMM_A] * gemm->m * gemm->k + row * (gemm->a_is_transposed ? 1 : gemm->k),
+        .a_step = gemm->a_is_transposed ? gemm->m : 1,
+        .b_start = matrices[DG_GEMM_B] * gemm->k * gemm->n +
+                   column * (gemm->b_is_transposed ? gemm->k : 1),
+        .b_step = gemm->b_is_transposed ? 1 : gemm->n,
+    };
+}
+
+static void compute_in_double(const struct problem *problem, struct element at)
+{
+    const dg_gemm *gemm = &problem->gemm;
+    double y = 0;
+
+    for (int64_t k = 0; k < gemm->k; k++)
+        y += dg_load_double(gemm->dtype, gemm->a, at.a_start + k * at.a_step) *
+             dg_load_double(gemm->dtype, gemm->b, at.b_start + k * at.b_step);
+    y *= problem->product.alpha;
+    if (problem->c)
+        y += scaled_c(problem, at.row, at.column);
+    y = dg_activate(problem->product.activation, y);
+    if (problem->residual)
+        y += dg_load_double(gemm->dtype, problem->residual->data, at.index);
+    dg_store_double(gemm->dtype, gemm->c, at.index, y);
+}
+
+/* Unsigned arithmetic wraps around, and gives the right bits for signed types too. */
+static void compute_in_integers(const struct problem *problem, struct element at)
+{
+    const dg_gemm *gemm = &problem->gemm;
+    uint64_t y = 0;
+
+    for (int64_t k = 0; k < gemm->k; k++)
+        y += (uint64_t)dg_load_int(gemm->dtype, gemm->a, at.a_start + k * at.a_step) *
+             (uint64_t)dg_load_int(gemm->dtype, gemm->b, at.b_start + k * at.b_step);
+    if (problem->c)
+        y += (uint64_t)dg_load_int(gemm->dtype, problem->c->data,
+                                   index_in(problem->c, at.row, at.column));
+    dg_store_int(gemm->dtype, gemm->c, at.index, (int64_t)y);
+}
+
+static void compute_elements(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct problem *problem = context;
+    bool is_scaled = problem->product.alpha != 1 || (problem->c && problem->product.beta != 1);
+    bool is_exact = dg_dtype_in(problem->gemm.dtype, DG_TYPES_INTEGER) && !is_scaled;
+
+    (void)worker;
+    for (int64_t index = begin; index < end; index++) {
+        if (is_exact)
+            compute_in_integers(problem, element_at(&problem->gemm, index));
+        else
+            compute_in_double(problem, element_at(&problem->gemm, index));
+    }
+}
+
+dg_status dg_product_reference(const dg_run *run)
+{
+    enum { GRAIN = 64 };
+    struct problem problem = problem_of(run);
+
+    dg_parallel_ranges(&run->machine->team, dg_type_count(&run->out[0]->type), GRAIN,
+                       compute_elements, &problem);
+    return DG_OK;
+}
+
+/* beta * c as rows of n floats. NULL if memory is short. */
+static const float *rows_of_scaled_c(const dg_run *run, const struct problem *problem)
+{
+    const dg_tensor *c = problem->c;
+    int64_t n = problem->gemm.n;
+    int64_t n_rows = rows_of(c);
+
+    if (c->type.dtype == DG_FLOAT32 && problem->product.beta == 1 && columns_of(c) == n)
+        return c->data;
+
+    float *rows = dg_run_scratch(run, (size_t)(n_rows * n) * sizeof *rows);
+    for (int64_t row = 0; rows && row < n_rows; row++) {
+        for (int64_t column = 0; column < n; column++)
+            rows[row * n + column] = (float)scaled_c(problem, row, column);
+    }
+    return rows;
+}
+
+dg_status dg_product_tuned(const dg_run *run)
+{
+    if (!dg_dtype_in(run->out[0]->type.dtype, TUNED_TYPES))
+        return dg_product_reference(run);
+
+    struct problem problem = problem_of(run);
+    dg_epilogue *epilogue = &problem.gemm.epilogue;
+    *epilogue = (dg_epilogue){
+        .alpha = problem.product.alpha,
+        .activation = problem.product.activation,
+        .residual = problem.residual ? problem.residual->data : NULL,
+        .residual_stride = problem.gemm.n,
+    };
+    if (problem.c) {
+        const float *rows = rows_of_scaled_c(run, &problem);
+        if (!rows)
+            return run->err->status;
+        if (rows_of(problem.c) == 1)
+            epilogue->bias = rows;
+        else /* only in Gemm, which has neither an activation nor a residual */
+            epilogue->residual = rows;
+    }
+    if (!dg_gemm_run(run->machine, &problem.gemm))
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+    return DG_OK;
+}
+
+bool dg_product_weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
+                              dg_layout *layout)
+{
+    if (input != DG_PRODUCT_B)
+        return false;
+
+    const dg_type *b = &dg_input(node, input)->type;
+    return dg_dtype_in(b->dtype, TUNED_TYPES) && b->rank >= 2 &&
+           dg_gemm_weight_layout(kernels, b, describe(node).transpose_b, layout);
+}
