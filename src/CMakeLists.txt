@@ -13,7 +13,9 @@ function(add_instruction_set name)
   target_include_directories(dougong_${name} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
   string(TOUPPER ${name} upper_name)
   target_compile_definitions(dougong_${name} PRIVATE DG_SIMD_${upper_name})
-  target_compile_options(dougong_${name} PRIVATE ${ARGN})
+  # -fopenmp-simd serves simd/loop.h and links no runtime. Clang warns of loops it leaves scalar.
+  target_compile_options(dougong_${name} PRIVATE ${ARGN} -fopenmp-simd
+                                                 $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
   target_sources(dougong_kernels PRIVATE $<TARGET_OBJECTS:dougong_${name}>)
 endfunction()
 

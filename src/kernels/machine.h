@@ -10,6 +10,7 @@
 typedef struct dg_kernels {
     dg_isa isa;
     const char *name;
+    const struct dg_convert_kernels *convert;
     const struct dg_gemm_kernels *gemm;
 } dg_kernels;
 

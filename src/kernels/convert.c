@@ -1,0 +1,99 @@
+#include "kernels/convert.h"
+
+#include "tensor/element.h"
+
+#include <string.h>
+
+enum { BLOCK = 512, GRAIN = 16384 };
+
+#define WHOLE_NUMBERS (DG_TYPES_INTEGER | DG_TYPE(DG_BOOL))
+#define NARROW_FLOATS (DG_TYPES_HALF | DG_TYPE(DG_FLOAT32))
+
+void dg_convert_reference(dg_dtype from, const void *in, dg_dtype to, void *out, int64_t count)
+{
+    bool is_whole = dg_dtype_in(from, WHOLE_NUMBERS);
+
+    for (int64_t i = 0; i < count; i++) {
+        if (is_whole && dg_dtype_in(to, WHOLE_NUMBERS)) {
+            dg_store_int(to, out, i, dg_load_int(from, in, i));
+        } else if (is_whole && to != DG_FLOAT64) { /* going through double would round twice */
+            int64_t value = dg_load_int(from, in, i);
+            dg_store_double(to, out, i, from == DG_UINT64 ? (float)(uint64_t)value : (float)value);
+        } else {
+            dg_store_double(to, out, i, dg_load_double(from, in, i));
+        }
+    }
+}
+
+/* Two kernels stand in for every pair of dtypes: one into a hub, and one out of it. */
+struct route {
+    dg_dtype hub; /* DG_UNDEFINED if neither hub would give the right result */
+    dg_convert_fn *enter, *leave;
+};
+
+static struct route find_route(const dg_convert_kernels *kernels, dg_dtype from, dg_dtype to)
+{
+    bool is_whole = dg_dtype_in(from, WHOLE_NUMBERS);
+    if (is_whole && dg_dtype_in(to, WHOLE_NUMBERS))
+        return (struct route){DG_INT64, kernels->to_int64, kernels->from_int64};
+
+    bool rounds_to_float32 = to == DG_FLOAT32 || (is_whole && dg_dtype_in(to, DG_TYPES_HALF));
+    bool has_exit = dg_dtype_in(to, DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_BOOL));
+    if (rounds_to_float32 || (dg_dtype_in(from, NARROW_FLOATS) && has_exit))
+        return (struct route){DG_FLOAT32, kernels->to_float32, kernels->from_float32};
+    return (struct route){DG_UNDEFINED};
+}
+
+static void convert_through_hub(const struct route *route, dg_dtype from, const char *in,
+                                dg_dtype to, char *out, int64_t count)
+{
+    _Alignas(DG_CACHE_LINE) char hub[BLOCK * sizeof(int64_t)];
+
+    for (int64_t done = 0; done < count; done += BLOCK) {
+        int64_t length = dg_min(BLOCK, count - done);
+        route->enter(from, in + dg_dtype_bytes(from, done), hub, length);
+        route->leave(to, hub, out + dg_dtype_bytes(to, done), length);
+    }
+}
+
+void dg_convert(const dg_kernels *kernels, dg_dtype from, const void *in, dg_dtype to, void *out,
+                int64_t count)
+{
+    if (from == to) {
+        if (in != out && count > 0)
+            memcpy(out, in, dg_dtype_bytes(to, count));
+        return;
+    }
+
+    struct route route = find_route(kernels->convert, from, to);
+    if (route.hub == DG_UNDEFINED)
+        dg_convert_reference(from, in, to, out, count);
+    else if (to == route.hub)
+        route.enter(from, in, out, count);
+    else if (from == route.hub)
+        route.leave(to, in, out, count);
+    else
+        convert_through_hub(&route, from, in, to, out, count);
+}
+
+struct job {
+    const dg_kernels *kernels;
+    dg_dtype from, to;
+    const char *in;
+    char *out;
+};
+
+static void convert_range(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct job *job = context;
+    (void)worker;
+    dg_convert(job->kernels, job->from, job->in + dg_dtype_bytes(job->from, begin), job->to,
+               job->out + dg_dtype_bytes(job->to, begin), end - begin);
+}
+
+void dg_convert_parallel(const dg_machine *machine, dg_dtype from, const void *in, dg_dtype to,
+                         void *out, int64_t count)
+{
+    struct job job = {machine->kernels, from, to, in, out};
+    dg_parallel_ranges(&machine->team, count, GRAIN, convert_range, &job);
+}

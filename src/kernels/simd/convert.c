@@ -1,0 +1,176 @@
+#include "kernels/convert.h"
+
+#include "kernels/simd/loop.h"
+#include "kernels/simd/vec.h"
+#include "tensor/half.h"
+
+#include <math.h>
+
+/* C's own conversion, of every element. A bool is read as a byte, and may be any byte. */
+#define CAST_ALL(to_type, from_type)    \
+    DG_VECTORISE                        \
+    for (int64_t i = 0; i < count; i++) \
+    ((to_type *)out)[i] = (to_type)((const from_type *)in)[i]
+
+#define TEST_ALL(to_type, from_type)    \
+    DG_VECTORISE                        \
+    for (int64_t i = 0; i < count; i++) \
+    ((to_type *)out)[i] = ((const from_type *)in)[i] != 0
+
+DG_INLINE void widen_halves(bool is_f16, const uint16_t *in, float *out, int64_t count)
+{
+    int64_t i = 0;
+    for (; i + DG_LANES <= count; i += DG_LANES)
+        dg_vec_store(out + i, is_f16 ? dg_vec_load_f16(in + i) : dg_vec_load_bf16(in + i));
+    for (; i < count; i++)
+        out[i] = is_f16 ? dg_f16_to_float(in[i]) : dg_bf16_to_float(in[i]);
+}
+
+DG_INLINE void narrow_to_halves(bool is_f16, const float *in, uint16_t *out, int64_t count)
+{
+    int64_t i = 0;
+    for (; i + DG_LANES <= count; i += DG_LANES) {
+        if (is_f16)
+            dg_vec_store_f16(out + i, dg_vec_load(in + i));
+        else
+            dg_vec_store_bf16(out + i, dg_vec_load(in + i));
+    }
+    for (; i < count; i++)
+        out[i] = is_f16 ? dg_float_to_f16(in[i]) : dg_float_to_bf16(in[i]);
+}
+
+DG_INLINE int64_t saturate(float x, int64_t highest)
+{
+    if (fabsf(x) < (float)highest)
+        return (int64_t)x;
+    if (isnan(x))
+        return 0;
+    return x > 0 ? highest : -highest - 1;
+}
+
+static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
+{
+    switch (dtype) {
+    case DG_FLOAT16:
+        widen_halves(true, in, out, count);
+        break;
+    case DG_BFLOAT16:
+        widen_halves(false, in, out, count);
+        break;
+    case DG_FLOAT64:
+        CAST_ALL(float, double);
+        break;
+    case DG_INT8:
+        CAST_ALL(float, int8_t);
+        break;
+    case DG_UINT8:
+        CAST_ALL(float, uint8_t);
+        break;
+    case DG_INT16:
+        CAST_ALL(float, int16_t);
+        break;
+    case DG_UINT16:
+        CAST_ALL(float, uint16_t);
+        break;
+    case DG_INT32:
+        CAST_ALL(float, int32_t);
+        break;
+    case DG_UINT32:
+        CAST_ALL(float, uint32_t);
+        break;
+    case DG_INT64:
+        CAST_ALL(float, int64_t);
+        break;
+    case DG_UINT64:
+        CAST_ALL(float, uint64_t);
+        break;
+    default:
+        TEST_ALL(float, uint8_t);
+    }
+}
+
+static void from_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
+{
+    const float *floats = in;
+
+    switch (dtype) {
+    case DG_FLOAT16:
+        narrow_to_halves(true, in, out, count);
+        break;
+    case DG_BFLOAT16:
+        narrow_to_halves(false, in, out, count);
+        break;
+    case DG_FLOAT64:
+        CAST_ALL(double, float);
+        break;
+    case DG_INT32:
+        for (int64_t i = 0; i < count; i++)
+            ((int32_t *)out)[i] = (int32_t)saturate(floats[i], INT32_MAX);
+        break;
+    case DG_INT64:
+        for (int64_t i = 0; i < count; i++)
+            ((int64_t *)out)[i] = saturate(floats[i], INT64_MAX);
+        break;
+    default:
+        TEST_ALL(uint8_t, float);
+    }
+}
+
+static void to_int64(dg_dtype dtype, const void *in, void *out, int64_t count)
+{
+    switch (dtype) {
+    case DG_INT8:
+        CAST_ALL(int64_t, int8_t);
+        break;
+    case DG_UINT8:
+        CAST_ALL(int64_t, uint8_t);
+        break;
+    case DG_INT16:
+        CAST_ALL(int64_t, int16_t);
+        break;
+    case DG_UINT16:
+        CAST_ALL(int64_t, uint16_t);
+        break;
+    case DG_INT32:
+        CAST_ALL(int64_t, int32_t);
+        break;
+    case DG_UINT32:
+        CAST_ALL(int64_t, uint32_t);
+        break;
+    case DG_UINT64:
+        CAST_ALL(int64_t, uint64_t);
+        break;
+    default:
+        TEST_ALL(int64_t, uint8_t);
+    }
+}
+
+static void from_int64(dg_dtype dtype, const void *in, void *out, int64_t count)
+{
+    switch (dtype) {
+    case DG_INT8:
+    case DG_UINT8:
+        CAST_ALL(uint8_t, int64_t);
+        break;
+    case DG_INT16:
+    case DG_UINT16:
+        CAST_ALL(uint16_t, int64_t);
+        break;
+    case DG_INT32:
+    case DG_UINT32:
+        CAST_ALL(uint32_t, int64_t);
+        break;
+    case DG_UINT64:
+        CAST_ALL(uint64_t, int64_t);
+        break;
+    default:
+        TEST_ALL(uint8_t, int64_t);
+    }
+}
+
+const dg_convert_kernels DG_PER_ISA(dg_convert_kernels) = {
+    .to_float32 = to_float32,
+    .from_float32 = from_float32,
+    .to_int64 = to_int64,
+    .from_int64 = from_int64,
+};
