@@ -3,15 +3,12 @@
 
 static dg_status refuse_dtype(dg_error *err, int64_t code)
 {
-    static const char *const names[] = {
-        [8] = "string", [18] = "float8_e4m3fnuz", [20] = "float8_e5m2fnuz", [25] = "uint2",
-        [26] = "int2",  [27] = "float6_e2m3",     [28] = "float6_e3m2",
-    };
+    const char *name = dg_foreign_dtype_name(code);
 
     if (code == DG_UNDEFINED)
         return dg_fail(err, DG_ERR_MODEL, "it has no dtype");
-    if ((uint64_t)code < DG_COUNT(names) && names[code])
-        return dg_fail(err, DG_ERR_UNSUPPORTED, "dtype %s is not supported", names[code]);
+    if (name)
+        return dg_fail(err, DG_ERR_UNSUPPORTED, "dtype %s is not supported", name);
     return dg_fail(err, DG_ERR_UNSUPPORTED, "dtype number %" PRId64 " is unknown", code);
 }
 

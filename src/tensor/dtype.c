@@ -36,6 +36,15 @@ const char *dg_dtype_name(dg_dtype dtype)
     return dg_dtype_in(dtype, DG_TYPES_ALL) ? dtypes[dtype].name : "undefined";
 }
 
+const char *dg_foreign_dtype_name(int64_t code)
+{
+    static const char *const names[] = {
+        [8] = "string", [18] = "float8_e4m3fnuz", [20] = "float8_e5m2fnuz", [25] = "uint2",
+        [26] = "int2",  [27] = "float6_e2m3",     [28] = "float6_e3m2",
+    };
+    return (uint64_t)code < DG_COUNT(names) ? names[code] : NULL;
+}
+
 dg_dtype dg_dtype_from_name(const char *name)
 {
     for (int dtype = 0; dtype < DG_DTYPE_LIMIT; dtype++) {

@@ -34,6 +34,9 @@ static inline bool dg_dtype_in(dg_dtype dtype, dg_dtype_set set)
     return (unsigned)dtype < DG_DTYPE_LIMIT && (set & DG_TYPE(dtype));
 }
 
+/* The name of a dtype that ONNX has and Dougong lacks; NULL for any other code. */
+const char *dg_foreign_dtype_name(int64_t code);
+
 /* The bytes that `count` elements fill. */
 size_t dg_dtype_bytes(dg_dtype dtype, int64_t count);
 
