@@ -11,6 +11,7 @@ typedef struct dg_kernels {
     dg_isa isa;
     const char *name;
     const struct dg_convert_kernels *convert;
+    const struct dg_elementwise_kernels *elementwise;
     const struct dg_gemm_kernels *gemm;
 } dg_kernels;
 

@@ -6,16 +6,19 @@
 
 #include <math.h>
 
-/* C's own conversion, of every element. A bool is read as a byte, and may be any byte. */
+// clang-format off
+/* C's own conversion, of every element. */
 #define CAST_ALL(to_type, from_type)    \
     DG_VECTORISE                        \
     for (int64_t i = 0; i < count; i++) \
-    ((to_type *)out)[i] = (to_type)((const from_type *)in)[i]
+        ((to_type *)out)[i] = (to_type)((const from_type *)in)[i]
 
+/* To or from bool, which is read as a byte and may be any byte. */
 #define TEST_ALL(to_type, from_type)    \
     DG_VECTORISE                        \
     for (int64_t i = 0; i < count; i++) \
-    ((to_type *)out)[i] = ((const from_type *)in)[i] != 0
+        ((to_type *)out)[i] = ((const from_type *)in)[i] != 0
+// clang-format on
 
 DG_INLINE void widen_halves(bool is_f16, const uint16_t *in, float *out, int64_t count)
 {

@@ -1,13 +1,16 @@
 #include "kernels/convert.h"
+#include "kernels/elementwise.h"
 #include "kernels/machine.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/isa.h"
 
 extern const dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
+extern const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
 const dg_kernels DG_PER_ISA(dg_kernels) = {
     .isa = DG_THIS_ISA,
     .name = DG_THIS_ISA_NAME,
     .convert = &DG_PER_ISA(dg_convert_kernels),
+    .elementwise = &DG_PER_ISA(dg_elementwise_kernels),
     .gemm = &DG_PER_ISA(dg_gemm_kernels),
 };
