@@ -74,6 +74,26 @@ DG_OP(cast_like)
 /* Reductions */
 
 /* Shapes and data movement */
+DG_OP(concat)
+DG_OP(constant_of_shape)
+DG_OP(dropout)
+DG_OP(expand)
+DG_OP(flatten)
+DG_OP(gather)
+DG_OP(gather_elements)
+DG_OP(gather_nd)
+DG_OP(identity)
+DG_OP(range)
+DG_OP(reshape)
+DG_OP(shape)
+DG_OP(size)
+DG_OP(slice)
+DG_OP(split)
+DG_OP(squeeze)
+DG_OP(tile)
+DG_OP(transpose)
+DG_OP(trilu)
+DG_OP(unsqueeze)
 
 /* Products, normalisation and attention */
 DG_OP(matmul)

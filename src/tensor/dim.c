@@ -312,6 +312,15 @@ dg_dim dg_dim_div(dg_symbols *symbols, dg_dim a, dg_dim b)
     return DG_DIM_UNKNOWN;
 }
 
+dg_dim dg_dim_ceil_div(dg_symbols *symbols, dg_dim a, int64_t b)
+{
+    dg_dim quotient = dg_dim_div(symbols, a, b);
+
+    if (dg_dim_mul(symbols, quotient, b) == a)
+        return quotient;
+    return dg_dim_div(symbols, dg_dim_add(symbols, a, b - 1), b);
+}
+
 static bool provably_at_most(dg_symbols *symbols, dg_dim a, dg_dim b)
 {
     if (both_numbers(a, b))

@@ -45,6 +45,8 @@ dg_dim dg_dim_sub(dg_symbols *symbols, dg_dim a, dg_dim b);
 dg_dim dg_dim_mul(dg_symbols *symbols, dg_dim a, dg_dim b);
 /* Rounds towards zero, as ONNX's Div does. */
 dg_dim dg_dim_div(dg_symbols *symbols, dg_dim a, dg_dim b);
+/* Rounds up, for a >= 0 and b > 0. */
+dg_dim dg_dim_ceil_div(dg_symbols *symbols, dg_dim a, int64_t b);
 dg_dim dg_dim_min(dg_symbols *symbols, dg_dim a, dg_dim b);
 dg_dim dg_dim_max(dg_symbols *symbols, dg_dim a, dg_dim b);
 dg_dim dg_dim_product(dg_symbols *symbols, const dg_dim *dims, int count);

@@ -1,0 +1,200 @@
+/* Concat and Split: a whole and its parts along one axis. */
+#include "ops/movement.h"
+
+/* Copies the part that starts at `position` into the whole, or out of it. `whole_side` is
+ * DG_COPY_TO or DG_COPY_FROM. Gives the position of the next part. */
+static int64_t copy_part(const dg_run *run, const dg_tensor *whole, int whole_side,
+                         const dg_tensor *part, int64_t position)
+{
+    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), whole->type.rank);
+    int64_t inner = dg_type_count_axes(&whole->type, axis + 1, whole->type.rank);
+    dg_copy copy = {whole->type.dtype, part->data, part->data, .walk = dg_walk_over(&part->type)};
+
+    dg_walk_set_dense(&copy.walk, DG_COPY_TO, &part->type);
+    dg_walk_set_dense(&copy.walk, DG_COPY_FROM, &part->type);
+    dg_walk_set_dense(&copy.walk, whole_side, &whole->type);
+    if (whole_side == DG_COPY_TO) {
+        copy.to = whole->data;
+        copy.to_offset = position * inner;
+    } else {
+        copy.from = whole->data;
+        copy.from_offset = position * inner;
+    }
+    dg_copy_strided(&run->machine->team, &copy);
+    return position + part->type.dims[axis];
+}
+
+/* A sum of sizes that stops just above the limit, so that numbers can't overflow. */
+static dg_dim add_sizes(dg_symbols *symbols, dg_dim a, dg_dim b)
+{
+    if (dg_dim_is_number(a) && dg_dim_is_number(b))
+        return dg_min(a, DG_MAX_ELEMENTS + 1) + dg_min(b, DG_MAX_ELEMENTS + 1);
+    return dg_dim_add(symbols, a, b);
+}
+
+/* Off the axis, the parts' dims must be equal, so the whole takes the best known of them. */
+static dg_status join_part(const dg_infer *infer, int input, int axis)
+{
+    const dg_type *part = infer->in[input].type;
+    dg_type *whole = &infer->out[0].type;
+
+    if (part->rank == DG_RANK_UNKNOWN) {
+        whole->dims[axis] = DG_DIM_UNKNOWN;
+        return DG_OK;
+    }
+    if (part->rank != whole->rank)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "input %d has rank %d, but another has rank %d",
+                             input, part->rank, whole->rank);
+    for (int i = 0; i < whole->rank; i++) {
+        if (i == axis)
+            whole->dims[i] = add_sizes(infer->symbols, whole->dims[i], part->dims[i]);
+        else if (dg_dims_provably_differ(whole->dims[i], part->dims[i]))
+            return dg_infer_fail(infer, DG_ERR_SHAPE,
+                                 "input %d has shape %s, but axis %d of another is %" PRId64, input,
+                                 dg_shape_text(infer->symbols, part).text, i, whole->dims[i]);
+        else if (whole->dims[i] == DG_DIM_UNKNOWN || dg_dim_is_number(part->dims[i]))
+            whole->dims[i] = part->dims[i];
+    }
+    return DG_OK;
+}
+
+static dg_status concat_infer(const dg_infer *infer)
+{
+    dg_type *whole = &infer->out[0].type;
+    int rank = DG_RANK_UNKNOWN;
+    int axis;
+
+    for (int i = 0; i < infer->node->n_inputs && rank == DG_RANK_UNKNOWN; i++)
+        rank = infer->in[i].type->rank;
+    if (rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+    if (dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), rank, &axis) != DG_OK)
+        return infer->err->status;
+
+    *whole = dg_type_of_rank(whole->dtype, rank);
+    whole->dims[axis] = 0;
+    for (int i = 0; i < infer->node->n_inputs; i++) {
+        if (join_part(infer, i, axis) != DG_OK)
+            return infer->err->status;
+    }
+    return dg_move_ints(infer);
+}
+
+static dg_status concat_reference(const dg_run *run)
+{
+    int64_t position = 0;
+
+    for (int i = 0; i < run->node->n_inputs; i++)
+        position = copy_part(run, run->out[0], DG_COPY_TO, run->in[i], position);
+    return DG_OK;
+}
+
+static dg_status split_as_listed(const dg_infer *infer, int axis)
+{
+    dg_dim size = infer->in[0].type->dims[axis];
+    dg_dim n_listed = dg_operand_count(infer, 1);
+    dg_dim total = 0;
+
+    if (dg_check_list(infer, 1) != DG_OK)
+        return infer->err->status;
+    if (dg_dims_provably_differ(n_listed, infer->node->n_outputs))
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "split has %" PRId64 " elements for %d outputs",
+                             n_listed, infer->node->n_outputs);
+
+    for (int i = 0; i < infer->node->n_outputs; i++) {
+        dg_dim length = dg_operand_int(infer, 1, i);
+        if (dg_dim_is_number(length) && length < 0)
+            return dg_infer_fail(infer, DG_ERR_SHAPE, "part %d has the negative size %" PRId64, i,
+                                 length);
+        infer->out[i].type.dims[axis] = length;
+        total = add_sizes(infer->symbols, total, length);
+    }
+    if (dg_dims_provably_differ(total, size))
+        return dg_infer_fail(infer, DG_ERR_SHAPE,
+                             "the parts add up to %" PRId64 ", but axis %d has size %" PRId64,
+                             total, axis, size);
+    return DG_OK;
+}
+
+/* The last part takes what the others leave. */
+static dg_status split_evenly(const dg_infer *infer, int axis)
+{
+    dg_symbols *symbols = infer->symbols;
+    int n_parts = infer->node->n_outputs;
+    dg_dim size = infer->in[0].type->dims[axis];
+    dg_dim length = dg_dim_ceil_div(symbols, size, n_parts);
+    dg_dim rest = dg_dim_sub(symbols, size, dg_dim_mul(symbols, length, n_parts - 1));
+
+    if (dg_dim_is_number(rest) && rest < 0)
+        return dg_infer_fail(infer, DG_ERR_SHAPE,
+                             "cannot split a size of %" PRId64 " into %d parts", size, n_parts);
+    for (int i = 0; i < n_parts; i++)
+        infer->out[i].type.dims[axis] = i < n_parts - 1 ? length : rest;
+    return DG_OK;
+}
+
+static dg_status split_infer(const dg_infer *infer)
+{
+    const dg_type *whole = infer->in[0].type;
+    const dg_attr *n_parts = dg_find_attr(infer->node, "num_outputs");
+    int axis;
+
+    if (!n_parts == !infer->in[1].type)
+        return dg_infer_fail(infer, DG_ERR_MODEL,
+                             "needs either split or num_outputs, and not both");
+    if (n_parts && n_parts->i != infer->node->n_outputs)
+        return dg_infer_fail(infer, DG_ERR_MODEL,
+                             "num_outputs is %" PRId64 ", but there are %d outputs", n_parts->i,
+                             infer->node->n_outputs);
+    if (whole->rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+    if (dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), whole->rank, &axis) != DG_OK)
+        return infer->err->status;
+
+    for (int i = 0; i < infer->node->n_outputs; i++)
+        infer->out[i].type = *whole;
+    dg_status status = n_parts ? split_evenly(infer, axis) : split_as_listed(infer, axis);
+    return status == DG_OK ? dg_move_ints(infer) : status;
+}
+
+static dg_status split_reference(const dg_run *run)
+{
+    int64_t position = 0;
+
+    for (int i = 0; i < run->node->n_outputs; i++)
+        position = copy_part(run, run->in[0], DG_COPY_FROM, run->out[i], position);
+    return DG_OK;
+}
+
+static void split_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
+    if (opset < 13)
+        dg_upgrade_attr_to_input(edit, node, "split", 1);
+    if (!dg_input(node, 1))
+        dg_edit_set_attr(edit, node, (dg_attr)DG_INT("num_outputs", node->n_outputs));
+}
+
+const dg_op_def dg_op_concat = {
+    .name = "Concat",
+    .summary = "Joins tensors along an axis",
+    .since_opset = 11,
+    .oldest_opset = 4,
+    .inputs = {{"inputs", DG_TYPES_BYTES, 'T', DG_VARIADIC}},
+    .outputs = {{"concat_result", DG_TYPES_BYTES}},
+    .attrs = {{DG_INT("axis", 0), DG_REQUIRED}},
+    .infer = concat_infer,
+    .reference = concat_reference,
+};
+
+const dg_op_def dg_op_split = {
+    .name = "Split",
+    .summary = "Cuts a tensor into parts along an axis",
+    .since_opset = 18,
+    .oldest_opset = 2,
+    .inputs = {{"input", DG_TYPES_BYTES}, {"split", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
+    .outputs = {{"outputs", DG_TYPES_BYTES, .flags = DG_VARIADIC}},
+    .attrs = {{DG_INT("axis", 0)}, {DG_INT("num_outputs", 0), DG_NO_DEFAULT}},
+    .upgrade = split_upgrade,
+    .infer = split_infer,
+    .reference = split_reference,
+};

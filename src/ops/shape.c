@@ -1,0 +1,52 @@
+/* Shape and Size. Inference gives their elements, so they are never executed. */
+#include "ops/movement.h"
+
+static int clamp_axis(int64_t axis, int rank)
+{
+    return (int)(axis < 0 ? dg_max(axis + rank, 0) : dg_min(axis, rank));
+}
+
+static dg_status shape_infer(const dg_infer *infer)
+{
+    const dg_type *x = infer->in[0].type;
+    const dg_attr *end_attr = dg_find_attr(infer->node, "end");
+    dg_inferred *y = &infer->out[0];
+
+    y->type = dg_type_of_rank(DG_INT64, 1);
+    if (x->rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+
+    int end = end_attr ? clamp_axis(end_attr->i, x->rank) : x->rank;
+    y->ints = (dg_ints){.known = true};
+    for (int axis = clamp_axis(dg_attr_int(infer->node, "start"), x->rank); axis < end; axis++)
+        y->ints.at[y->ints.count++] = x->dims[axis];
+    y->type.dims[0] = y->ints.count;
+    return DG_OK;
+}
+
+static dg_status size_infer(const dg_infer *infer)
+{
+    infer->out[0].type = dg_type_of_rank(DG_INT64, 0);
+    infer->out[0].ints = (dg_ints){.known = true, .count = 1, .at = {dg_operand_count(infer, 0)}};
+    return DG_OK;
+}
+
+const dg_op_def dg_op_shape = {
+    .name = "Shape",
+    .summary = "The input's dims",
+    .since_opset = 15,
+    .oldest_opset = 1,
+    .inputs = {{"data", DG_TYPES_ALL}},
+    .outputs = {{"shape", DG_TYPE(DG_INT64)}},
+    .attrs = {{DG_INT("start", 0)}, {DG_INT("end", 0), DG_NO_DEFAULT}},
+    .infer = shape_infer,
+};
+
+const dg_op_def dg_op_size = {
+    .name = "Size",
+    .summary = "The number of the input's elements",
+    .since_opset = 1,
+    .inputs = {{"data", DG_TYPES_ALL}},
+    .outputs = {{"size", DG_TYPE(DG_INT64)}},
+    .infer = size_infer,
+};

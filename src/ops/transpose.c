@@ -1,0 +1,61 @@
+/* Transpose. Without `perm` it reverses the axes. */
+#include "ops/movement.h"
+
+static int source_axis(const dg_attr *perm, int rank, int axis)
+{
+    return perm ? (int)perm->ints[axis] : rank - 1 - axis;
+}
+
+static bool is_permutation(const dg_attr *perm, int rank)
+{
+    unsigned seen = 0;
+
+    for (int i = 0; i < perm->count; i++) {
+        if (perm->ints[i] >= 0 && perm->ints[i] < rank)
+            seen |= 1U << perm->ints[i];
+    }
+    return perm->count == rank && seen == (1U << rank) - 1;
+}
+
+static dg_status transpose_infer(const dg_infer *infer)
+{
+    const dg_type *x = infer->in[0].type;
+    const dg_attr *perm = dg_find_attr(infer->node, "perm");
+    dg_type *y = &infer->out[0].type;
+    int rank = x->rank == DG_RANK_UNKNOWN && perm ? perm->count : x->rank;
+
+    if (dg_check_rank_limit(infer, rank) != DG_OK)
+        return infer->err->status;
+    if (perm && !is_permutation(perm, rank))
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "perm %s is not a permutation of %d axes",
+                             dg_dims_text(NULL, perm->ints, perm->count).text, rank);
+    *y = dg_type_of_rank(x->dtype, rank);
+    for (int axis = 0; axis < x->rank; axis++)
+        y->dims[axis] = x->dims[source_axis(perm, rank, axis)];
+    return dg_move_ints(infer);
+}
+
+static dg_status transpose_reference(const dg_run *run)
+{
+    const dg_tensor *x = run->in[0];
+    const dg_attr *perm = dg_find_attr(run->node, "perm");
+    dg_copy copy = dg_copy_filling(run->out[0], x->data);
+    int64_t strides[DG_MAX_RANK];
+
+    dg_type_strides(&x->type, strides);
+    for (int axis = 0; axis < x->type.rank; axis++)
+        copy.walk.axes[axis].strides[DG_COPY_FROM] = strides[source_axis(perm, x->type.rank, axis)];
+    dg_copy_strided(&run->machine->team, &copy);
+    return DG_OK;
+}
+
+const dg_op_def dg_op_transpose = {
+    .name = "Transpose",
+    .summary = "Puts the axes in another order",
+    .since_opset = 1,
+    .inputs = {{"data", DG_TYPES_ALL}},
+    .outputs = {{"transposed", DG_TYPES_ALL}},
+    .attrs = {{{"perm", DG_ATTR_INTS}, DG_NO_DEFAULT}},
+    .infer = transpose_infer,
+    .reference = transpose_reference,
+};
