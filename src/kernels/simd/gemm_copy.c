@@ -1,30 +1,15 @@
 /* Brings a product's operands into the form that its kernel reads, and rounds its result. */
 #include "kernels/simd/gemm.h"
 
-#include <string.h>
-
-/* Up to a vector's worth of the `left` elements from `index` on, and then zeros. */
-DG_INLINE dg_vec load_wide(dg_dtype dtype, const void *data, int64_t index, int64_t left)
-{
-    if (dtype == DG_FLOAT32)
-        return dg_vec_load_upto((const float *)data + index, left, 0);
-
-    const uint16_t *codes = (const uint16_t *)data + index;
-    uint16_t padded[DG_LANES];
-    if (left < DG_LANES) {
-        memset(padded, 0, sizeof padded);
-        codes = memcpy(padded, codes, (size_t)left * sizeof *codes);
-    }
-    return dtype == DG_FLOAT16 ? dg_vec_load_f16(codes) : dg_vec_load_bf16(codes);
-}
+#include "kernels/simd/vec_dtype.h"
 
 DG_INLINE void widen_rows(dg_dtype dtype, dg_matrix from, int64_t rows, int64_t columns, float *to,
                           int64_t to_stride)
 {
     for (int64_t row = 0; row < rows; row++) {
         for (int64_t column = 0; column < columns; column += DG_LANES) {
-            dg_vec x =
-                load_wide(dtype, from.data, row * from.row_stride + column, columns - column);
+            dg_vec x = dg_vec_load_as(dtype, from.data, row * from.row_stride + column,
+                                      columns - column, 0);
             dg_vec_store(to + row * to_stride + column, x);
         }
     }
@@ -40,8 +25,9 @@ DG_INLINE void widen_columns(dg_dtype dtype, dg_matrix from, int64_t rows, int64
 #pragma GCC unroll 16
             for (int64_t i = 0; i < DG_LANES; i++) {
                 int64_t index = (column + i) * from.column_stride + row;
-                square[i] = column + i < columns ? load_wide(dtype, from.data, index, rows - row)
-                                                 : dg_vec_zero();
+                square[i] = column + i < columns
+                                ? dg_vec_load_as(dtype, from.data, index, rows - row, 0)
+                                : dg_vec_zero();
             }
             dg_vec_transpose(square);
 #pragma GCC unroll 16
@@ -73,16 +59,6 @@ void DG_PER_ISA(dg_gemm_widen)(const dg_matrix *from, int64_t rows, int64_t colu
 
 void DG_PER_ISA(dg_gemm_narrow)(const float *from, int64_t count, dg_dtype dtype, uint16_t *to)
 {
-    for (int64_t i = 0; i < count; i += DG_LANES) {
-        dg_vec x = dg_vec_load_upto(from + i, count - i, 0);
-        uint16_t last[DG_LANES];
-        uint16_t *codes = count - i < DG_LANES ? last : to + i;
-
-        if (dtype == DG_FLOAT16)
-            dg_vec_store_f16(codes, x);
-        else
-            dg_vec_store_bf16(codes, x);
-        if (codes == last)
-            memcpy(to + i, last, (size_t)(count - i) * sizeof *to);
-    }
+    for (int64_t i = 0; i < count; i += DG_LANES)
+        dg_vec_store_as(dtype, to, i, dg_vec_load_upto(from + i, count - i, 0), count - i);
 }
