@@ -22,7 +22,7 @@ typedef struct dg_attention_head {
     bool zero_nan_rows;     /* probabilities that are NaN count as 0 */
     dg_strided_matrix q;    /* [queries, depth] */
     dg_strided_matrix kt;   /* [depth, keys] */
-    dg_strided_matrix mask; /* [queries, keys]; its data is NULL if there is none */
+    dg_strided_matrix mask; /* [queries, keys], with a column stride of 0 or 1; or no data */
     dg_strided_matrix v;    /* [keys, value_depth] */
     dg_strided_matrix y;    /* [queries, value_depth]; not empty */
 } dg_attention_head;
@@ -38,20 +38,13 @@ typedef struct dg_attention {
 
 dg_attention_head dg_attention_head_at(const dg_attention *attention, int64_t index);
 
-/* False if scratch memory is short. What it takes does not grow with the number of queries. */
+/* False if scratch memory is short. What it takes is bounded, however long the sequences are. */
 bool dg_attention_run(const dg_machine *machine, const dg_attention *attention);
 
-/* One way to compute a head, or some of its queries. */
-typedef struct dg_attention_method {
-    int max_queries; /* in a call */
-    int query_step;  /* a call with fewer takes as long */
-    int64_t (*scratch_floats)(const dg_attention_head *head);
-    void (*run)(const dg_attention_head *head, float *scratch);
-} dg_attention_method;
-
 typedef struct dg_attention_kernels {
-    dg_attention_method tiled;  /* takes any strides */
-    dg_attention_method single; /* kt and v must each have a stride of 1 */
+    /* Both take a head that has been cut down to some of its queries. */
+    int64_t (*scratch_floats)(const dg_attention_head *head);
+    void (*attend)(const dg_attention_head *head, float *scratch);
 } dg_attention_kernels;
 
 #endif

@@ -13,6 +13,9 @@ typedef struct dg_kernels {
     const struct dg_convert_kernels *convert;
     const struct dg_elementwise_kernels *elementwise;
     const struct dg_gemm_kernels *gemm;
+    const struct dg_softmax_kernels *softmax;
+    const struct dg_norm_kernels *norm;
+    const struct dg_attention_kernels *attention;
 } dg_kernels;
 
 /* The best that `allowed` permits. The caller passes the set, so tests can reach every kernel. */

@@ -34,15 +34,27 @@ bool dg_norm_is_supported(const dg_norm *norm);
 /* Computes in float32 and rounds each output once. False if scratch memory is short. */
 bool dg_norm_run(const dg_machine *machine, const dg_norm *norm);
 
+/* One row of a tensor. Its data is NULL if the tensor is absent. */
+typedef struct dg_norm_operand {
+    void *data;
+    dg_dtype dtype;
+} dg_norm_operand;
+
+typedef struct dg_norm_row {
+    bool centred;
+    float epsilon;
+    int64_t width;
+    int64_t ahead; /* how many elements further on to prefetch x1 and x2 */
+    dg_norm_operand x1, x2, bias, gamma, beta, y, sum;
+    float *buffer; /* room for `width` floats, rounded up to whole cache lines */
+} dg_norm_row;
+
 typedef struct dg_norm_statistics {
     float mean, rstd;
 } dg_norm_statistics;
 
 typedef struct dg_norm_kernels {
-    /* Writes one row of y and sum. `offsets` says where it starts in each operand of dg_norm_walk.
-     * `buffer` has room for `width` floats, rounded up to whole cache lines. */
-    dg_norm_statistics (*row)(const dg_norm *norm, const int64_t *offsets, int64_t width,
-                              float *buffer);
+    dg_norm_statistics (*row)(const dg_norm_row *row);
 } dg_norm_kernels;
 
 #endif

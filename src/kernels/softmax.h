@@ -5,8 +5,8 @@
 #include "kernels/machine.h"
 #include "tensor/dtype.h"
 
-/* x and y are dense [outer, length, inner], and may be one buffer. The middle axis is normalised.
- * A line that holds NaN or infinity, or nothing but -infinity, gives NaN throughout. */
+/* x and y are dense [outer, length, inner], not empty, and may be one buffer. The middle axis is
+ * normalised. A line that holds NaN or infinity, or nothing but -infinity, gives NaN throughout. */
 typedef struct dg_softmax {
     bool logarithm;
     dg_dtype dtype; /* float32, float16 or bfloat16 */

@@ -169,6 +169,7 @@ const dg_op_def dg_op_add_layer_norm = {
     .variant = &layer_variant,
     .infer = add_layer_norm_infer,
     .reference = dg_norm_reference,
+    .tuned = dg_norm_tuned,
 };
 
 const dg_op_def dg_op_inplace_add_layer_norm = {
@@ -189,6 +190,7 @@ const dg_op_def dg_op_inplace_add_layer_norm = {
     .variant = &layer_variant,
     .infer = add_layer_norm_infer,
     .reference = dg_norm_reference,
+    .tuned = dg_norm_tuned,
 };
 
 const dg_op_def dg_op_add_rms_norm = {
@@ -204,6 +206,7 @@ const dg_op_def dg_op_add_rms_norm = {
     .variant = &rms_variant,
     .infer = add_rms_norm_infer,
     .reference = dg_norm_reference,
+    .tuned = dg_norm_tuned,
 };
 
 const dg_op_def dg_op_inplace_add_rms_norm = {
@@ -219,4 +222,5 @@ const dg_op_def dg_op_inplace_add_rms_norm = {
     .variant = &rms_variant,
     .infer = add_rms_norm_infer,
     .reference = dg_norm_reference,
+    .tuned = dg_norm_tuned,
 };

@@ -220,6 +220,15 @@ static dg_status attention_reference(const dg_run *run)
     return DG_OK;
 }
 
+static dg_status attention_tuned(const dg_run *run)
+{
+    dg_attention attention = describe(run);
+
+    if (!dg_attention_run(run->machine, &attention))
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+    return DG_OK;
+}
+
 const dg_op_def dg_op_fused_attention = {
     .name = "FusedAttention",
     .domain = DG_DOMAIN_CPU,
@@ -238,4 +247,5 @@ const dg_op_def dg_op_fused_attention = {
               {DG_INT("zero_nan_rows", 0)}},
     .infer = attention_infer,
     .reference = attention_reference,
+    .tuned = attention_tuned,
 };

@@ -101,6 +101,17 @@ dg_status dg_norm_reference(const dg_run *run)
     return DG_OK;
 }
 
+dg_status dg_norm_tuned(const dg_run *run)
+{
+    dg_norm norm = describe(run);
+
+    if (!dg_norm_is_supported(&norm))
+        return dg_norm_reference(run);
+    if (!dg_norm_run(run->machine, &norm))
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+    return DG_OK;
+}
+
 /* ---- ONNX's operators ---- */
 
 dg_type dg_norm_statistics_type(dg_dtype dtype, const dg_type *x, int axis)
@@ -195,6 +206,7 @@ const dg_op_def dg_op_layer_normalization = {
     .variant = &(const dg_norm_variant){describe_layer_normalization},
     .infer = layer_normalization_infer,
     .reference = dg_norm_reference,
+    .tuned = dg_norm_tuned,
 };
 
 const dg_op_def dg_op_rms_normalization = {
@@ -209,4 +221,5 @@ const dg_op_def dg_op_rms_normalization = {
     .variant = &(const dg_norm_variant){describe_rms_normalization},
     .infer = rms_normalization_infer,
     .reference = dg_norm_reference,
+    .tuned = dg_norm_tuned,
 };

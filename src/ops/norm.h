@@ -13,5 +13,6 @@ typedef struct dg_norm_variant {
 dg_type dg_norm_statistics_type(dg_dtype dtype, const dg_type *x, int axis);
 
 dg_status dg_norm_reference(const dg_run *run);
+dg_status dg_norm_tuned(const dg_run *run);
 
 #endif

@@ -7,6 +7,34 @@
 
 enum { LINES_PER_TASK = 16 };
 
+/* Before opset 13 the input was flattened to a matrix at `axis`, and its rows were normalised. */
+static void softmax_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
+    const dg_attr *given = dg_find_attr(node, "axis");
+    dg_error ignored;
+
+    (void)opset;
+    if (dg_check_node(node, &ignored) != DG_OK)
+        return; /* it stays as it is, to be refused */
+
+    dg_value *x = dg_input(node, 0);
+    int rank = x->type.rank;
+    dg_attr axis = DG_INT("axis", given ? given->i : 1);
+    bool is_last_or_invalid = rank != DG_RANK_UNKNOWN && (axis.i >= rank - 1 || axis.i < -rank);
+    if (axis.i == -1 || is_last_or_invalid) {
+        dg_edit_set_attr(edit, node, axis);
+        return;
+    }
+
+    dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {x}});
+    dg_value *matrix = dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {x}, {axis}});
+    dg_value *rows = dg_edit_add(edit, &(dg_node_spec){node->op, {matrix}});
+    dg_value *y =
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape, {rows, shape}, {DG_INT("allowzero", 1)}});
+    dg_edit_replace(edit, dg_output(node, 0), y);
+    dg_edit_move_control_edges(edit, node, rows ? rows->producer : NULL);
+}
+
 static dg_status softmax_infer(const dg_infer *infer)
 {
     int rank = infer->in[0].type->rank;
@@ -71,24 +99,40 @@ static dg_status softmax_reference(const dg_run *run)
     return DG_OK;
 }
 
+static dg_status softmax_tuned(const dg_run *run)
+{
+    dg_softmax softmax = describe(run);
+
+    if (softmax.dtype == DG_FLOAT64)
+        return softmax_reference(run);
+    dg_softmax_run(run->machine, &softmax);
+    return DG_OK;
+}
+
 const dg_op_def dg_op_softmax = {
     .name = "Softmax",
     .summary = "exp(x) / sum(exp(x)) along an axis",
     .since_opset = 13,
+    .oldest_opset = 1,
     .inputs = {{"input", DG_TYPES_FLOAT}},
     .outputs = {{"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_INT("axis", -1)}},
+    .upgrade = softmax_upgrade,
     .infer = softmax_infer,
     .reference = softmax_reference,
+    .tuned = softmax_tuned,
 };
 
 const dg_op_def dg_op_log_softmax = {
     .name = "LogSoftmax",
     .summary = "x - log(sum(exp(x))) along an axis",
     .since_opset = 13,
+    .oldest_opset = 1,
     .inputs = {{"input", DG_TYPES_FLOAT}},
     .outputs = {{"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_INT("axis", -1)}},
+    .upgrade = softmax_upgrade,
     .infer = softmax_infer,
     .reference = softmax_reference,
+    .tuned = softmax_tuned,
 };

@@ -1,9 +1,15 @@
+#include "kernels/attention.h"
 #include "kernels/convert.h"
 #include "kernels/elementwise.h"
 #include "kernels/machine.h"
+#include "kernels/norm.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/isa.h"
+#include "kernels/softmax.h"
 
+extern const dg_softmax_kernels DG_PER_ISA(dg_softmax_kernels);
+extern const dg_norm_kernels DG_PER_ISA(dg_norm_kernels);
+extern const dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
 extern const dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
 extern const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
@@ -13,4 +19,7 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .convert = &DG_PER_ISA(dg_convert_kernels),
     .elementwise = &DG_PER_ISA(dg_elementwise_kernels),
     .gemm = &DG_PER_ISA(dg_gemm_kernels),
+    .softmax = &DG_PER_ISA(dg_softmax_kernels),
+    .norm = &DG_PER_ISA(dg_norm_kernels),
+    .attention = &DG_PER_ISA(dg_attention_kernels),
 };

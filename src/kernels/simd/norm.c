@@ -1,0 +1,153 @@
+/* One row of a norm. Its sum is gathered in a buffer that stays in the cache, so memory is read and
+ * written once, and no output is written before the input that it may overwrite has been read. */
+#include "kernels/norm.h"
+
+#include "kernels/simd/vec_dtype.h"
+
+#include <math.h>
+
+enum {
+    CHAINS = 4,                         /* independent sums, to hide the latency of an addition */
+    SUM_BLOCK = 64 * CHAINS * DG_LANES, /* elements, after which the sums move into doubles */
+};
+
+/* ---- Statistics ---- */
+
+/* The averages of x - origin, and of its square. */
+struct moments {
+    double first, second;
+};
+
+DG_INLINE struct moments sum_block(const float *x, int64_t count, float origin)
+{
+    dg_vec first[CHAINS] = {0};
+    dg_vec second[CHAINS] = {0};
+
+    for (int64_t start = 0; start < count; start += (int64_t)CHAINS * DG_LANES) {
+#pragma GCC unroll 4
+        for (int64_t chain = 0; chain < CHAINS; chain++) {
+            int64_t i = start + chain * DG_LANES;
+            if (i >= count)
+                break;
+            dg_vec deviation =
+                dg_vec_sub(dg_vec_load_upto(x + i, count - i, origin), dg_vec_broadcast(origin));
+            first[chain] = dg_vec_add(first[chain], deviation);
+            second[chain] = dg_vec_fma(deviation, deviation, second[chain]);
+        }
+    }
+#pragma GCC unroll 4
+    for (int chain = 1; chain < CHAINS; chain++) {
+        first[0] = dg_vec_add(first[0], first[chain]);
+        second[0] = dg_vec_add(second[0], second[chain]);
+    }
+    return (struct moments){dg_vec_reduce_add(first[0]), dg_vec_reduce_add(second[0])};
+}
+
+DG_INLINE struct moments moments_about(const float *x, int64_t count, float origin)
+{
+    struct moments sums = {0};
+
+    for (int64_t start = 0; start < count; start += SUM_BLOCK) {
+        struct moments block = sum_block(x + start, dg_min(SUM_BLOCK, count - start), origin);
+        sums.first += block.first;
+        sums.second += block.second;
+    }
+    return (struct moments){sums.first / (double)count, sums.second / (double)count};
+}
+
+/* The mean is `origin + rest`: one float is too coarse when it dwarfs the deviations. */
+struct standardiser {
+    float origin, rest, rstd;
+};
+
+static struct standardiser measure(const dg_norm_row *row)
+{
+    float origin = row->centred ? (float)moments_about(row->buffer, row->width, 0).first : 0;
+    struct moments moments = moments_about(row->buffer, row->width, origin);
+    double rest = row->centred ? moments.first : 0;
+    double variance = moments.second - rest * rest;
+
+    if (variance < 0)
+        variance = 0;
+    return (struct standardiser){origin, (float)rest, 1 / sqrtf((float)variance + row->epsilon)};
+}
+
+/* ---- Reading and writing. `only_float32` is a constant, and spares the usual case a choice. ----
+ */
+
+DG_INLINE dg_vec load(dg_norm_operand from, int64_t i, int64_t left, bool only_float32)
+{
+    return dg_vec_load_as(only_float32 ? DG_FLOAT32 : from.dtype, from.data, i, left, 0);
+}
+
+DG_INLINE void store(dg_norm_operand to, int64_t i, dg_vec x, int64_t left, bool only_float32)
+{
+    dg_vec_store_as(only_float32 ? DG_FLOAT32 : to.dtype, to.data, i, x, left);
+}
+
+DG_INLINE void prefetch(dg_norm_operand operand, int64_t i, bool only_float32)
+{
+    int64_t size = only_float32 || operand.dtype == DG_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+    __builtin_prefetch((const char *)operand.data + i * size, 0, 2);
+}
+
+DG_INLINE void gather_vector(const dg_norm_row *row, int64_t i, int64_t left, bool only_float32)
+{
+    dg_vec sum = load(row->x1, i, left, only_float32);
+
+    if (row->x2.data)
+        sum = dg_vec_add(sum, load(row->x2, i, left, only_float32));
+    if (row->bias.data)
+        sum = dg_vec_add(sum, load(row->bias, i, left, only_float32));
+    if (row->sum.data)
+        store(row->sum, i, sum, left, only_float32);
+    dg_vec_store(row->buffer + i, sum);
+    prefetch(row->y, i, only_float32);
+}
+
+DG_INLINE void finish_vector(const dg_norm_row *row, struct standardiser by, int64_t i,
+                             int64_t left, bool only_float32)
+{
+    dg_vec deviation = dg_vec_sub(dg_vec_load(row->buffer + i), dg_vec_broadcast(by.origin));
+    dg_vec standard =
+        dg_vec_mul(dg_vec_sub(deviation, dg_vec_broadcast(by.rest)), dg_vec_broadcast(by.rstd));
+    dg_vec gamma = load(row->gamma, i, left, only_float32);
+    dg_vec y = row->beta.data ? dg_vec_fma(standard, gamma, load(row->beta, i, left, only_float32))
+                              : dg_vec_mul(standard, gamma);
+
+    store(row->y, i, y, left, only_float32);
+    prefetch(row->x1, i + row->ahead, only_float32);
+    if (row->x2.data)
+        prefetch(row->x2, i + row->ahead, only_float32);
+}
+
+DG_INLINE dg_norm_statistics normalise(const dg_norm_row *shared, bool only_float32)
+{
+    const dg_norm_row row = *shared; /* a copy, which the compiler knows that no store changes */
+    int64_t tail = row.width % DG_LANES;
+    int64_t whole = row.width - tail;
+
+    for (int64_t i = 0; i < whole; i += DG_LANES)
+        gather_vector(&row, i, DG_LANES, only_float32);
+    if (tail > 0)
+        gather_vector(&row, whole, tail, only_float32);
+
+    struct standardiser by = measure(shared);
+    for (int64_t i = 0; i < whole; i += DG_LANES)
+        finish_vector(&row, by, i, DG_LANES, only_float32);
+    if (tail > 0)
+        finish_vector(&row, by, whole, tail, only_float32);
+    return (dg_norm_statistics){isinf(by.origin) ? by.origin : by.origin + by.rest, by.rstd};
+}
+
+static dg_norm_statistics norm_row(const dg_norm_row *row)
+{
+    dg_dtype_set dtypes = DG_TYPE(row->x1.dtype) | DG_TYPE(row->x2.dtype) |
+                          DG_TYPE(row->bias.dtype) | DG_TYPE(row->gamma.dtype) |
+                          DG_TYPE(row->beta.dtype) | DG_TYPE(row->y.dtype) |
+                          DG_TYPE(row->sum.dtype);
+
+    return dtypes & DG_TYPES_HALF ? normalise(row, false) : normalise(row, true);
+}
+
+const dg_norm_kernels DG_PER_ISA(dg_norm_kernels) = {norm_row};
