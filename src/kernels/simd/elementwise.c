@@ -148,6 +148,23 @@ FLOAT_KERNEL(exp_f32, 1)
     return dg_vec_exp(v.x);
 }
 
+/* x is split into a power of 2 and a factor from 3/4 to 3/2, so nothing cancels near 1. */
+FLOAT_KERNEL(log_f32, 1)
+{
+    dg_mask is_tiny = dg_vec_lt(v.x, dg_vec_broadcast(0x1p-100F));
+    dg_vec boost = dg_vec_select(is_tiny, dg_vec_broadcast(32), dg_vec_zero());
+    dg_vec x = dg_vec_ldexp(dg_vec_abs(v.x), boost);
+    dg_vec one = dg_vec_broadcast(1);
+    dg_vec power = dg_vec_add(dg_vec_exponent(dg_vec_mul(x, dg_vec_broadcast(2.0F / 3))), one);
+    dg_vec rest = log_one_plus(dg_vec_sub(dg_vec_ldexp(x, dg_vec_neg(power)), one));
+    dg_vec result = dg_vec_fma(dg_vec_sub(power, boost), dg_vec_broadcast((float)M_LN2), rest);
+
+    dg_vec infinity = dg_vec_broadcast(INFINITY);
+    result = dg_vec_select(dg_vec_lt(x, infinity), result, x);
+    result = dg_vec_select(dg_vec_eq(x, dg_vec_zero()), dg_vec_neg(infinity), result);
+    return dg_vec_select(dg_vec_lt(v.x, dg_vec_zero()), dg_vec_broadcast(NAN), result);
+}
+
 FLOAT_KERNEL(erf_f32, 1)
 {
     return dg_vec_erf(v.x);
@@ -381,6 +398,7 @@ const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels) = {
             [DG_FN_RECIPROCAL] = reciprocal_f32,
             [DG_FN_CUBE] = cube_f32,
             [DG_FN_EXP] = exp_f32,
+            [DG_FN_LOG] = log_f32,
             [DG_FN_ERF] = erf_f32,
             [DG_FN_TANH] = tanh_f32,
             [DG_FN_RELU] = relu_f32,

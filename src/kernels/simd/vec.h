@@ -10,6 +10,7 @@
  *   min(a, b), max(a, b)     give `b` if either is NaN
  *   lt, le, eq               give a dg_mask, which is false where either is NaN
  *   select(mask, a, b)       `a` where the mask is true
+ *   exponent(x)              floor(log2(x)), for a positive normal x
  *   ldexp(x, n)              x * 2^n, for a whole n from -250 to 250
  *   interleave(a, b, pair)   a[0], b[0], a[1], b[1]... into two vectors
  *   reduce_add, reduce_max   over the lanes; the maximum of lanes with a NaN is unspecified */
