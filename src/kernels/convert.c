@@ -38,8 +38,7 @@ static struct route find_route(const dg_convert_kernels *kernels, dg_dtype from,
         return (struct route){DG_INT64, kernels->to_int64, kernels->from_int64};
 
     bool rounds_to_float32 = to == DG_FLOAT32 || (is_whole && dg_dtype_in(to, DG_TYPES_HALF));
-    bool has_exit = dg_dtype_in(to, DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_BOOL));
-    if (rounds_to_float32 || (dg_dtype_in(from, NARROW_FLOATS) && has_exit))
+    if (rounds_to_float32 || (dg_dtype_in(from, NARROW_FLOATS) && to != DG_UINT64))
         return (struct route){DG_FLOAT32, kernels->to_float32, kernels->from_float32};
     return (struct route){DG_UNDEFINED};
 }

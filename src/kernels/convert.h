@@ -25,7 +25,7 @@ typedef void dg_convert_fn(dg_dtype dtype, const void *in, void *out, int64_t co
 
 typedef struct dg_convert_kernels {
     dg_convert_fn *to_float32;   /* from any other dtype */
-    dg_convert_fn *from_float32; /* to another float, int32, int64 or bool */
+    dg_convert_fn *from_float32; /* to any other but uint64 */
     dg_convert_fn *to_int64;     /* from any other integer, or bool */
     dg_convert_fn *from_int64;   /* to the same */
 } dg_convert_kernels;

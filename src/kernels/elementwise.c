@@ -119,6 +119,8 @@ static struct kernel choose_kernel(const dg_elementwise_kernels *kernels, const 
 
     if (dg_dtype_in(dtype, DG_TYPES_HALF | DG_TYPE(DG_FLOAT32)) && kernels->float32[function])
         return (struct kernel){kernels->float32[function], DG_FLOAT32, DG_BOOL, KERNEL_GRAIN};
+    if (dtype == DG_FLOAT64 && kernels->float64[function])
+        return (struct kernel){kernels->float64[function], DG_FLOAT64, DG_BOOL, KERNEL_GRAIN};
     if (dtype == DG_BOOL && kernels->boolean[function])
         return (struct kernel){kernels->boolean[function], DG_BOOL, DG_BOOL, KERNEL_GRAIN};
     if (!real && dtype != DG_BOOL && dtype != DG_UINT64 && kernels->int64[function])

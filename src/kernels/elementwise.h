@@ -35,6 +35,7 @@ typedef void dg_block_fn(const dg_block *block);
  * function without a kernel is applied in plain form. */
 typedef struct dg_elementwise_kernels {
     dg_block_fn *float32[DG_N_FUNCTIONS];
+    dg_block_fn *float64[DG_N_FUNCTIONS];
     dg_block_fn *int64[DG_N_FUNCTIONS];
     dg_block_fn *boolean[DG_N_FUNCTIONS];
     /* out[i] = in[picks[i]], or in[0] if `picks` is NULL, for elements of 1, 4 or 8 bytes. */

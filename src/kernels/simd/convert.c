@@ -18,6 +18,10 @@
     DG_VECTORISE                        \
     for (int64_t i = 0; i < count; i++) \
         ((to_type *)out)[i] = ((const from_type *)in)[i] != 0
+
+#define SATURATE_ALL(to_type, lowest, highest) \
+    for (int64_t i = 0; i < count; i++)        \
+        ((to_type *)out)[i] = (to_type)saturate(((const float *)in)[i], lowest, highest)
 // clang-format on
 
 DG_INLINE void widen_halves(bool is_f16, const uint16_t *in, float *out, int64_t count)
@@ -42,13 +46,13 @@ DG_INLINE void narrow_to_halves(bool is_f16, const float *in, uint16_t *out, int
         out[i] = is_f16 ? dg_float_to_f16(in[i]) : dg_float_to_bf16(in[i]);
 }
 
-DG_INLINE int64_t saturate(float x, int64_t highest)
+DG_INLINE int64_t saturate(float x, int64_t lowest, int64_t highest)
 {
-    if (fabsf(x) < (float)highest)
+    if (x >= (float)highest)
+        return highest;
+    if (x > (float)lowest)
         return (int64_t)x;
-    if (isnan(x))
-        return 0;
-    return x > 0 ? highest : -highest - 1;
+    return isnan(x) ? 0 : lowest;
 }
 
 static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
@@ -94,8 +98,6 @@ static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
 
 static void from_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
 {
-    const float *floats = in;
-
     switch (dtype) {
     case DG_FLOAT16:
         narrow_to_halves(true, in, out, count);
@@ -106,13 +108,26 @@ static void from_float32(dg_dtype dtype, const void *in, void *out, int64_t coun
     case DG_FLOAT64:
         CAST_ALL(double, float);
         break;
+    case DG_INT8:
+        SATURATE_ALL(int8_t, INT8_MIN, INT8_MAX);
+        break;
+    case DG_UINT8:
+        SATURATE_ALL(uint8_t, 0, UINT8_MAX);
+        break;
+    case DG_INT16:
+        SATURATE_ALL(int16_t, INT16_MIN, INT16_MAX);
+        break;
+    case DG_UINT16:
+        SATURATE_ALL(uint16_t, 0, UINT16_MAX);
+        break;
     case DG_INT32:
-        for (int64_t i = 0; i < count; i++)
-            ((int32_t *)out)[i] = (int32_t)saturate(floats[i], INT32_MAX);
+        SATURATE_ALL(int32_t, INT32_MIN, INT32_MAX);
+        break;
+    case DG_UINT32:
+        SATURATE_ALL(uint32_t, 0, UINT32_MAX);
         break;
     case DG_INT64:
-        for (int64_t i = 0; i < count; i++)
-            ((int64_t *)out)[i] = saturate(floats[i], INT64_MAX);
+        SATURATE_ALL(int64_t, INT64_MIN, INT64_MAX);
         break;
     default:
         TEST_ALL(uint8_t, float);

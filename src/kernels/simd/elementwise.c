@@ -299,7 +299,7 @@ FLOAT_KERNEL(clip_f32, 3)
     return smaller(larger(v.x, v.y), v.z);
 }
 
-/* ---- Comparisons, integers and bools ---- */
+/* ---- Comparisons, doubles, integers and bools ---- */
 
 /* A kernel whose element is an expression of x[i], y[i] and z[i]. */
 #define LOOP_KERNEL(name, out_type, x_type, yz_type, element)                       \
@@ -330,6 +330,11 @@ LOOP_KERNEL(equal_f32, uint8_t, float, float, x[i] == y[i])
 LOOP_KERNEL(less_f32, uint8_t, float, float, x[i] < y[i])
 LOOP_KERNEL(less_or_equal_f32, uint8_t, float, float, x[i] <= y[i])
 LOOP_KERNEL(select_f32, float, uint8_t, float, pick_float(x[i], y[i], z[i]))
+
+LOOP_KERNEL(add_f64, double, double, double, x[i] + y[i])
+LOOP_KERNEL(sub_f64, double, double, double, x[i] - y[i])
+LOOP_KERNEL(mul_f64, double, double, double, x[i] * y[i])
+LOOP_KERNEL(div_f64, double, double, double, x[i] / y[i])
 
 LOOP_KERNEL(add_i64, uint64_t, uint64_t, uint64_t, x[i] + y[i])
 LOOP_KERNEL(sub_i64, uint64_t, uint64_t, uint64_t, x[i] - y[i])
@@ -430,6 +435,13 @@ const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels) = {
             [DG_FN_LESS] = less_f32,
             [DG_FN_LESS_OR_EQUAL] = less_or_equal_f32,
             [DG_FN_SELECT] = select_f32,
+        },
+    .float64 =
+        {
+            [DG_FN_ADD] = add_f64,
+            [DG_FN_SUB] = sub_f64,
+            [DG_FN_MUL] = mul_f64,
+            [DG_FN_DIV] = div_f64,
         },
     .int64 =
         {
