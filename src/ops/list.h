@@ -72,6 +72,18 @@ DG_OP(cast)
 DG_OP(cast_like)
 
 /* Reductions */
+DG_OP(reduce_sum)
+DG_OP(reduce_mean)
+DG_OP(reduce_max)
+DG_OP(reduce_min)
+DG_OP(reduce_prod)
+DG_OP(reduce_l1)
+DG_OP(reduce_l2)
+DG_OP(reduce_sum_square)
+DG_OP(reduce_log_sum)
+DG_OP(reduce_log_sum_exp)
+DG_OP(arg_max)
+DG_OP(arg_min)
 
 /* Shapes and data movement */
 DG_OP(concat)

@@ -1,6 +1,7 @@
 #include "kernels/attention.h"
 #include "kernels/convert.h"
 #include "kernels/elementwise.h"
+#include "kernels/fold.h"
 #include "kernels/machine.h"
 #include "kernels/norm.h"
 #include "kernels/simd/gemm.h"
@@ -11,6 +12,7 @@ extern const dg_softmax_kernels DG_PER_ISA(dg_softmax_kernels);
 extern const dg_norm_kernels DG_PER_ISA(dg_norm_kernels);
 extern const dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
 extern const dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
+extern const dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
 const dg_kernels DG_PER_ISA(dg_kernels) = {
@@ -18,6 +20,7 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .name = DG_THIS_ISA_NAME,
     .convert = &DG_PER_ISA(dg_convert_kernels),
     .elementwise = &DG_PER_ISA(dg_elementwise_kernels),
+    .fold = &DG_PER_ISA(dg_fold_kernels),
     .gemm = &DG_PER_ISA(dg_gemm_kernels),
     .softmax = &DG_PER_ISA(dg_softmax_kernels),
     .norm = &DG_PER_ISA(dg_norm_kernels),

@@ -1,0 +1,240 @@
+/* ReduceSum and its family, ArgMax and ArgMin. */
+#include "kernels/reduce.h"
+#include "ops/common.h"
+
+typedef struct reduce_variant {
+    dg_reduce_kind kind;
+    /* How it combines sizes, so that inference can follow it over a shape; or NULL. */
+    dg_dim (*combine)(dg_symbols *symbols, dg_dim a, dg_dim b);
+} reduce_variant;
+
+static dg_reduce_kind kind_of(const dg_node *node)
+{
+    return ((const reduce_variant *)node->op->variant)->kind;
+}
+
+static dg_type reduced_type(const dg_node *node, const dg_type *x, unsigned axes)
+{
+    bool keep = dg_attr_int(node, "keepdims");
+    dg_type type = {.dtype = x->dtype};
+
+    for (int axis = 0; axis < x->rank; axis++) {
+        bool is_reduced = axes >> axis & 1;
+        if (keep || !is_reduced)
+            type.dims[type.rank++] = is_reduced ? 1 : x->dims[axis];
+    }
+    return type;
+}
+
+static dg_status execute(const dg_run *run, dg_reduction reduction, bool use_reference)
+{
+    if (use_reference)
+        dg_reduce_reference(&run->machine->team, &reduction);
+    else if (!dg_reduce(run->machine, &reduction))
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory");
+    return DG_OK;
+}
+
+/* ---- Reduce* ---- */
+
+static unsigned axes_when_none_listed(const dg_node *node, int rank)
+{
+    return dg_attr_int(node, "noop_with_empty_axes") ? 0 : (1U << rank) - 1;
+}
+
+/* The number of axes in the list, which may be symbolic. */
+static dg_dim count_listed(const dg_type *list)
+{
+    if (!list)
+        return 0;
+    return list->rank == DG_RANK_UNKNOWN ? DG_DIM_UNKNOWN
+                                         : dg_dim_product(NULL, list->dims, list->rank);
+}
+
+/* What can be said when the axes are known only in a run. */
+static dg_type type_for_unknown_axes(const dg_node *node, const dg_type *x, dg_dim n_listed)
+{
+    if (!dg_attr_int(node, "keepdims"))
+        return dg_type_of_rank(x->dtype, dg_dim_is_number(n_listed) ? x->rank - (int)n_listed
+                                                                    : DG_RANK_UNKNOWN);
+
+    dg_type type = *x;
+    for (int axis = 0; axis < x->rank; axis++)
+        type.dims[axis] = x->dims[axis] == 1 ? 1 : DG_DIM_UNKNOWN;
+    return type;
+}
+
+static void follow_ints(const dg_infer *infer)
+{
+    const reduce_variant *variant = infer->node->op->variant;
+    const dg_ints *terms = infer->in[0].ints;
+    if (!variant->combine || !terms || !terms->count || dg_type_count(&infer->out[0].type) != 1)
+        return;
+
+    dg_dim result = terms->at[0];
+    for (int i = 1; i < terms->count; i++)
+        result = variant->combine(infer->symbols, result, terms->at[i]);
+    infer->out[0].ints = (dg_ints){.known = true, .count = 1, .at = {result}};
+}
+
+static dg_status reduce_infer(const dg_infer *infer)
+{
+    const dg_type *x = infer->in[0].type;
+    const dg_operand *list = &infer->in[1];
+    dg_dim n_listed = count_listed(list->type);
+
+    if (list->type && list->type->rank > 1)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "axes must be a list, but has shape %s",
+                             dg_shape_text(infer->symbols, list->type).text);
+    if (x->rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+    if (dg_dim_is_number(n_listed) && n_listed > x->rank)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "%" PRId64 " axes are too many for rank %d",
+                             n_listed, x->rank);
+
+    unsigned axes = axes_when_none_listed(infer->node, x->rank);
+    if (n_listed != 0) {
+        if (!list->tensor && !dg_ints_are_numbers(list->ints)) {
+            infer->out[0].type = type_for_unknown_axes(infer->node, x, n_listed);
+            return DG_OK;
+        }
+        const int64_t *listed = list->tensor ? list->tensor->data : list->ints->at;
+        if (dg_resolve_axes(infer, listed, (int)n_listed, x->rank, &axes) != DG_OK)
+            return infer->err->status;
+    }
+    infer->out[0].type = reduced_type(infer->node, x, axes);
+    follow_ints(infer);
+    return DG_OK;
+}
+
+static dg_reduction describe_reduce(const dg_run *run)
+{
+    const dg_tensor *list = run->in[1];
+    int rank = run->in[0]->type.rank;
+    int64_t n_listed = list ? dg_type_count(&list->type) : 0;
+    unsigned axes = n_listed ? 0 : axes_when_none_listed(run->node, rank);
+
+    for (int64_t i = 0; i < n_listed; i++)
+        axes |= 1U << dg_wrap_axis(((const int64_t *)list->data)[i], rank);
+    return (dg_reduction){kind_of(run->node), run->in[0], axes, run->out[0]->data};
+}
+
+static dg_status reduce_reference(const dg_run *run)
+{
+    return execute(run, describe_reduce(run), true);
+}
+
+static dg_status reduce_tuned(const dg_run *run)
+{
+    return execute(run, describe_reduce(run), false);
+}
+
+static void reduce_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
+    (void)opset;
+    dg_upgrade_attr_to_input(edit, node, "axes", 1);
+}
+
+#define SUMMED (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_UINT32) | DG_TYPE(DG_UINT64))
+#define COMPARED (SUMMED | DG_TYPE(DG_INT8) | DG_TYPE(DG_UINT8) | DG_TYPE(DG_BOOL))
+
+// clang-format off
+#define REDUCE(op_name, opset, dtypes, text, ...)                                              \
+    {                                                                                          \
+        .name = (op_name),                                                                     \
+        .summary = (text),                                                                     \
+        .since_opset = (opset),                                                                \
+        .oldest_opset = 1,                                                                     \
+        .inputs = {{"data", (dtypes)}, {"axes", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},     \
+        .outputs = {{"reduced", (dtypes)}},                                                    \
+        .attrs = {{DG_INT("keepdims", 1)}, {DG_INT("noop_with_empty_axes", 0)}},               \
+        .variant = &(const reduce_variant){__VA_ARGS__},                                       \
+        .upgrade = reduce_upgrade,                                                             \
+        .infer = reduce_infer,                                                                 \
+        .reference = reduce_reference,                                                         \
+        .tuned = reduce_tuned,                                                                 \
+    }
+// clang-format on
+
+const dg_op_def dg_op_reduce_sum =
+    REDUCE("ReduceSum", 13, SUMMED, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
+const dg_op_def dg_op_reduce_mean =
+    REDUCE("ReduceMean", 18, SUMMED, "mean(x) over axes", DG_REDUCE_MEAN);
+const dg_op_def dg_op_reduce_max =
+    REDUCE("ReduceMax", 20, COMPARED, "max(x) over axes", DG_REDUCE_MAX, dg_dim_max);
+const dg_op_def dg_op_reduce_min =
+    REDUCE("ReduceMin", 20, COMPARED, "min(x) over axes", DG_REDUCE_MIN, dg_dim_min);
+const dg_op_def dg_op_reduce_prod =
+    REDUCE("ReduceProd", 18, SUMMED, "product(x) over axes", DG_REDUCE_PROD, dg_dim_mul);
+const dg_op_def dg_op_reduce_l1 =
+    REDUCE("ReduceL1", 18, SUMMED, "sum(|x|) over axes", DG_REDUCE_L1);
+const dg_op_def dg_op_reduce_l2 =
+    REDUCE("ReduceL2", 18, SUMMED, "sqrt(sum(x^2)) over axes", DG_REDUCE_L2);
+const dg_op_def dg_op_reduce_sum_square =
+    REDUCE("ReduceSumSquare", 18, SUMMED, "sum(x^2) over axes", DG_REDUCE_SUM_SQUARE);
+const dg_op_def dg_op_reduce_log_sum =
+    REDUCE("ReduceLogSum", 18, SUMMED, "log(sum(x)) over axes", DG_REDUCE_LOG_SUM);
+const dg_op_def dg_op_reduce_log_sum_exp =
+    REDUCE("ReduceLogSumExp", 18, SUMMED, "log(sum(exp(x))) over axes", DG_REDUCE_LOG_SUM_EXP);
+
+/* ---- ArgMax and ArgMin ---- */
+
+static dg_status arg_infer(const dg_infer *infer)
+{
+    const dg_type *x = infer->in[0].type;
+    int axis;
+
+    if (x->rank != DG_RANK_UNKNOWN) {
+        if (dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), x->rank, &axis) != DG_OK)
+            return infer->err->status;
+        if (x->dims[axis] == 0)
+            return dg_infer_fail(infer, DG_ERR_SHAPE,
+                                 "axis %d of shape %s has nothing to choose from", axis,
+                                 dg_shape_text(infer->symbols, x).text);
+        infer->out[0].type = reduced_type(infer->node, x, 1U << axis);
+    }
+    infer->out[0].type.dtype = DG_INT64;
+    return DG_OK;
+}
+
+static dg_reduction describe_arg(const dg_run *run)
+{
+    return (dg_reduction){
+        .kind = kind_of(run->node),
+        .x = run->in[0],
+        .axes = 1U << dg_wrap_axis(dg_attr_int(run->node, "axis"), run->in[0]->type.rank),
+        .indices = run->out[0]->data,
+        .last_of_ties = dg_attr_int(run->node, "select_last_index"),
+    };
+}
+
+static dg_status arg_reference(const dg_run *run)
+{
+    return execute(run, describe_arg(run), true);
+}
+
+static dg_status arg_tuned(const dg_run *run)
+{
+    return execute(run, describe_arg(run), false);
+}
+
+// clang-format off
+#define ARG(op_name, text, kind)                                                                   \
+    {                                                                                              \
+        .name = (op_name),                                                                         \
+        .summary = (text),                                                                         \
+        .since_opset = 1, /* later opsets only allow more */                                       \
+        .inputs = {{"data", DG_TYPES_NUMBER}},                                                     \
+        .outputs = {{"reduced", DG_TYPE(DG_INT64)}},                                               \
+        .attrs = {{DG_INT("axis", 0)}, {DG_INT("keepdims", 1)}, {DG_INT("select_last_index", 0)}}, \
+        .variant = &(const reduce_variant){(kind)},                                                \
+        .infer = arg_infer,                                                                        \
+        .reference = arg_reference,                                                                \
+        .tuned = arg_tuned,                                                                        \
+    }
+// clang-format on
+
+const dg_op_def dg_op_arg_max =
+    ARG("ArgMax", "the index of the largest element along an axis", DG_REDUCE_MAX);
+const dg_op_def dg_op_arg_min =
+    ARG("ArgMin", "the index of the smallest element along an axis", DG_REDUCE_MIN);
