@@ -1,0 +1,199 @@
+/* Graphs, nodes and attributes. */
+#include "onnx/writer.h"
+
+#include <assert.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void write_graph(dg_writer *writer, uint32_t field, const dg_graph *graph,
+                        const dg_node *owner, const dg_graph_names *outer);
+
+static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *attr,
+                       const dg_graph_names *names)
+{
+    static const int holds[] = {
+        [DG_ATTR_INT] = HOLDS_INT,       [DG_ATTR_FLOAT] = HOLDS_FLOAT,
+        [DG_ATTR_STRING] = HOLDS_STRING, [DG_ATTR_INTS] = HOLDS_INTS,
+        [DG_ATTR_FLOATS] = HOLDS_FLOATS, [DG_ATTR_TENSOR] = HOLDS_TENSOR,
+        [DG_ATTR_GRAPH] = HOLDS_GRAPH,
+    };
+    dg_encoder *encoder = &writer->encoder;
+    size_t attribute = dg_encode_begin(encoder, NODE_ATTRIBUTE);
+
+    dg_encode_text(encoder, ATTRIBUTE_NAME, attr->name);
+    switch (attr->kind) {
+    case DG_ATTR_INT:
+        dg_encode_int(encoder, ATTRIBUTE_INT, attr->i);
+        break;
+    case DG_ATTR_FLOAT:
+        dg_encode_float(encoder, ATTRIBUTE_FLOAT, attr->f);
+        break;
+    case DG_ATTR_STRING:
+        dg_encode_text(encoder, ATTRIBUTE_STRING, attr->s);
+        break;
+    case DG_ATTR_INTS:
+        for (int i = 0; i < attr->count; i++)
+            dg_encode_int(encoder, ATTRIBUTE_INTS, attr->ints[i]);
+        break;
+    case DG_ATTR_FLOATS:
+        for (int i = 0; i < attr->count; i++)
+            dg_encode_float(encoder, ATTRIBUTE_FLOATS, attr->floats[i]);
+        break;
+    case DG_ATTR_TENSOR:
+        dg_write_tensor(writer, ATTRIBUTE_TENSOR, NULL, attr->tensor);
+        break;
+    case DG_ATTR_GRAPH:
+        write_graph(writer, ATTRIBUTE_GRAPH, attr->graph, node, names);
+        break;
+    }
+    dg_encode_int(encoder, ATTRIBUTE_TYPE, holds[attr->kind]);
+    dg_encode_end(encoder, attribute);
+}
+
+static const char *node_name(const dg_node *node, const dg_graph_names *names)
+{
+    return names->nodes[node->outputs[0]->id];
+}
+
+static void write_control_edges(dg_encoder *encoder, const dg_node *node,
+                                const dg_graph_names *names)
+{
+    json_t *list = json_array();
+    int failed = 0;
+
+    for (int i = 0; i < node->runs_after.count; i++)
+        failed |=
+            json_array_append_new(list, json_string(node_name(node->runs_after.at[i], names)));
+    char *text = failed ? NULL : json_dumps(list, 0);
+    if (text)
+        dg_encode_entry(encoder, NODE_METADATA, DG_KEY_AFTER, text);
+    else
+        encoder->out_of_memory = true;
+    free(text);
+    json_decref(list);
+}
+
+static void write_operator(dg_writer *writer, const dg_op_def *op)
+{
+    dg_encode_text(&writer->encoder, NODE_OP_TYPE, op->name);
+    if (strcmp(dg_op_domain(op), DG_DOMAIN_ONNX) == 0) {
+        writer->opset = (int)dg_max(writer->opset, op->since_opset);
+        return;
+    }
+    assert(strcmp(op->domain, DG_DOMAIN_DOUGONG) == 0);
+    writer->uses_dougong_domain = true;
+    dg_encode_text(&writer->encoder, NODE_DOMAIN, op->domain);
+}
+
+static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_names *names)
+{
+    dg_encoder *encoder = &writer->encoder;
+    size_t message = dg_encode_begin(encoder, GRAPH_NODE);
+
+    for (int i = 0; i < node->n_inputs - node->n_captured; i++) {
+        const dg_value *input = dg_input(node, i);
+        dg_encode_text(encoder, NODE_INPUT, input ? names->values[input->id] : "");
+    }
+    for (int i = 0; i < node->n_outputs; i++)
+        dg_encode_text(encoder, NODE_OUTPUT, names->values[node->outputs[i]->id]);
+    dg_encode_text(encoder, NODE_NAME, node_name(node, names));
+    write_operator(writer, node->op);
+    for (int i = 0; i < node->n_attrs; i++)
+        write_attr(writer, node, &node->attrs[i], names);
+    if (node->runs_after.count)
+        write_control_edges(encoder, node, names);
+    dg_encode_end(encoder, message);
+}
+
+/* ONNX has no other way to give a value a second name. */
+static void write_copy(dg_encoder *encoder, const char *name, const char *from, const char *to)
+{
+    size_t node = dg_encode_begin(encoder, GRAPH_NODE);
+    dg_encode_text(encoder, NODE_INPUT, from);
+    dg_encode_text(encoder, NODE_OUTPUT, to);
+    dg_encode_text(encoder, NODE_NAME, name);
+    dg_encode_text(encoder, NODE_OP_TYPE, "Identity");
+    dg_encode_end(encoder, node);
+}
+
+/* What inference found; where that cannot be written down, the names that the file declared. */
+static dg_type output_type(const dg_graph_output *output, const dg_symbols *symbols)
+{
+    dg_type type = output->use.value->type;
+    const dg_type *declared = output->declared;
+
+    if (!declared || (type.rank != DG_RANK_UNKNOWN && type.rank != declared->rank))
+        return type;
+    for (int axis = 0; axis < declared->rank; axis++) {
+        dg_dim dim = type.rank == DG_RANK_UNKNOWN ? DG_DIM_UNKNOWN : type.dims[axis];
+        if (!dg_dim_is_number(dim) && !dg_dim_name(symbols, dim))
+            type.dims[axis] =
+                dg_dim_is_number(declared->dims[axis]) ? DG_DIM_UNKNOWN : declared->dims[axis];
+    }
+    type.rank = declared->rank;
+    return type;
+}
+
+static void write_inputs(dg_writer *writer, const dg_graph *graph, int count,
+                         const dg_graph_names *names)
+{
+    for (int i = 0; i < count; i++) {
+        const dg_graph_input *input = &graph->inputs[i];
+        const char *name = names->values[input->value->id];
+        dg_write_value_info(writer, GRAPH_INPUT, name, &input->value->type);
+        if (input->fallback)
+            dg_write_tensor(writer, GRAPH_INITIALIZER, name, input->fallback);
+    }
+}
+
+static void write_outputs(dg_writer *writer, const dg_graph *graph, const dg_graph_names *names)
+{
+    for (int i = 0; i < graph->n_outputs; i++) {
+        const dg_graph_output *output = &graph->outputs[i];
+        dg_type type = output_type(output, writer->model->symbols);
+        if (names->copiers[i])
+            write_copy(&writer->encoder, names->copiers[i], names->values[output->use.value->id],
+                       names->outputs[i]);
+        dg_write_value_info(writer, GRAPH_OUTPUT, names->outputs[i], &type);
+    }
+}
+
+static void write_inner_types(dg_writer *writer, const dg_node *node, const dg_graph_names *names)
+{
+    for (int i = 0; i < node->n_outputs; i++) {
+        const dg_value *value = node->outputs[i];
+        if (!dg_is_graph_output(value) && value->type.dtype != DG_UNDEFINED)
+            dg_write_value_info(writer, GRAPH_VALUE_INFO, names->values[value->id], &value->type);
+    }
+}
+
+static void write_graph(dg_writer *writer, uint32_t field, const dg_graph *graph,
+                        const dg_node *owner, const dg_graph_names *outer)
+{
+    dg_encoder *encoder = &writer->encoder;
+    dg_graph_names names;
+    if (!dg_name_graph(writer, graph, owner, outer, &names)) {
+        encoder->out_of_memory = true;
+        return;
+    }
+
+    size_t message = dg_encode_begin(encoder, field);
+    dg_encode_text(encoder, GRAPH_NAME, graph->name && graph->name[0] ? graph->name : "graph");
+    write_inputs(writer, graph, graph->n_inputs - (owner ? owner->n_captured : 0), &names);
+    for (const dg_node *node = graph->first; node; node = node->next) {
+        write_node(writer, node, &names);
+        write_inner_types(writer, node, &names);
+    }
+    write_outputs(writer, graph, &names);
+    for (int i = 0; i < names.n_constants; i++) {
+        const dg_value *value = names.constants[i];
+        dg_write_tensor(writer, GRAPH_INITIALIZER, names.values[value->id], value->constant);
+    }
+    dg_encode_end(encoder, message);
+}
+
+void dg_write_main_graph(dg_writer *writer)
+{
+    write_graph(writer, MODEL_GRAPH, writer->model->graph, NULL, NULL);
+}

@@ -1,0 +1,57 @@
+/* What the parts of the writer share. */
+#ifndef DG_ONNX_WRITER_H
+#define DG_ONNX_WRITER_H
+
+#include "base/map.h"
+#include "graph/model.h"
+#include "graph/op.h"
+#include "onnx/encoder.h"
+#include "onnx/schema.h"
+
+/* Whoever finds memory short sets `encoder.out_of_memory`, and the pass's output is discarded. */
+typedef struct dg_writer {
+    const dg_model *model;
+    const dg_machine *machine;
+    dg_encoder encoder;
+
+    /* What the graph needs, as far as it has been seen. */
+    int opset;
+    bool uses_dougong_domain;
+
+    const char *data_location; /* NULL while the weights go into the model's own file */
+    FILE *data_file;
+    size_t data_size;
+
+    /* For one pass. */
+    dg_map value_names, node_names;
+    dg_arena arena;
+} dg_writer;
+
+/* ---- write_names.c: labels become names that are unique in the whole model ---- */
+
+typedef struct dg_graph_names {
+    const char **values; /* by id */
+    const char **nodes;  /* by the id of the first output */
+    const char **outputs;
+    const char **copiers; /* for each output: the name of the Identity that it needs, or NULL */
+    const dg_value **constants; /* those that are read */
+    int n_constants;
+} dg_graph_names;
+
+/* For a subgraph, `owner` is its node and `outer` holds the names around it; else they are NULL.
+ * False if memory is short. */
+bool dg_name_graph(dg_writer *writer, const dg_graph *graph, const dg_node *owner,
+                   const dg_graph_names *outer, dg_graph_names *names);
+
+/* ---- write_tensor.c ---- */
+
+/* `name` may be NULL. */
+void dg_write_tensor(dg_writer *writer, uint32_t field, const char *name,
+                     const dg_constant *constant);
+void dg_write_value_info(dg_writer *writer, uint32_t field, const char *name, const dg_type *type);
+
+/* ---- write_graph.c ---- */
+
+void dg_write_main_graph(dg_writer *writer);
+
+#endif
