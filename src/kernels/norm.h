@@ -44,7 +44,7 @@ typedef struct dg_norm_row {
     bool centred;
     float epsilon;
     int64_t width;
-    int64_t ahead; /* how many elements further on to prefetch x1 and x2 */
+    int64_t ahead; /* elements from here to the row to prefetch */
     dg_norm_operand x1, x2, bias, gamma, beta, y, sum;
     float *buffer; /* room for `width` floats, rounded up to whole cache lines */
 } dg_norm_row;

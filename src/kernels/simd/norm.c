@@ -72,71 +72,79 @@ static struct standardiser measure(const dg_norm_row *row)
     return (struct standardiser){origin, (float)rest, 1 / sqrtf((float)variance + row->epsilon)};
 }
 
-/* ---- Reading and writing. `only_float32` is a constant, and spares the usual case a choice. ----
- */
+/* ---- Reading and writing ---- */
 
-DG_INLINE dg_vec load(dg_norm_operand from, int64_t i, int64_t left, bool only_float32)
+/* `common` is a constant: the dtype of every operand, or DG_UNDEFINED if they differ. */
+DG_INLINE dg_dtype dtype_of(dg_norm_operand operand, dg_dtype common)
 {
-    return dg_vec_load_as(only_float32 ? DG_FLOAT32 : from.dtype, from.data, i, left, 0);
+    return common == DG_UNDEFINED ? operand.dtype : common;
 }
 
-DG_INLINE void store(dg_norm_operand to, int64_t i, dg_vec x, int64_t left, bool only_float32)
+DG_INLINE dg_vec load(dg_norm_operand from, int64_t i, int64_t left, dg_dtype common)
 {
-    dg_vec_store_as(only_float32 ? DG_FLOAT32 : to.dtype, to.data, i, x, left);
+    return dg_vec_load_as(dtype_of(from, common), from.data, i, left, 0);
 }
 
-DG_INLINE void prefetch(dg_norm_operand operand, int64_t i, bool only_float32)
+DG_INLINE void store(dg_norm_operand to, int64_t i, dg_vec x, int64_t left, dg_dtype common)
 {
-    int64_t size = only_float32 || operand.dtype == DG_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
-    __builtin_prefetch((const char *)operand.data + i * size, 0, 2);
+    dg_vec_store_as(dtype_of(to, common), to.data, i, x, left);
 }
 
-DG_INLINE void gather_vector(const dg_norm_row *row, int64_t i, int64_t left, bool only_float32)
+/* Each pass over a row asks for what the next pass will need, so memory is never idle. */
+DG_INLINE void prefetch(dg_norm_operand operand, int64_t i, dg_dtype common)
 {
-    dg_vec sum = load(row->x1, i, left, only_float32);
+    int64_t size = dtype_of(operand, common) == DG_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+
+    if (operand.data)
+        __builtin_prefetch((const char *)operand.data + i * size, 0, 2);
+}
+
+DG_INLINE void gather_vector(const dg_norm_row *row, int64_t i, int64_t left, dg_dtype common)
+{
+    dg_vec sum = load(row->x1, i, left, common);
 
     if (row->x2.data)
-        sum = dg_vec_add(sum, load(row->x2, i, left, only_float32));
+        sum = dg_vec_add(sum, load(row->x2, i, left, common));
     if (row->bias.data)
-        sum = dg_vec_add(sum, load(row->bias, i, left, only_float32));
+        sum = dg_vec_add(sum, load(row->bias, i, left, common));
     if (row->sum.data)
-        store(row->sum, i, sum, left, only_float32);
+        store(row->sum, i, sum, left, common);
     dg_vec_store(row->buffer + i, sum);
-    prefetch(row->y, i, only_float32);
+    prefetch(row->y, i, common);
 }
 
 DG_INLINE void finish_vector(const dg_norm_row *row, struct standardiser by, int64_t i,
-                             int64_t left, bool only_float32)
+                             int64_t left, dg_dtype common)
 {
     dg_vec deviation = dg_vec_sub(dg_vec_load(row->buffer + i), dg_vec_broadcast(by.origin));
     dg_vec standard =
         dg_vec_mul(dg_vec_sub(deviation, dg_vec_broadcast(by.rest)), dg_vec_broadcast(by.rstd));
-    dg_vec gamma = load(row->gamma, i, left, only_float32);
-    dg_vec y = row->beta.data ? dg_vec_fma(standard, gamma, load(row->beta, i, left, only_float32))
+    dg_vec gamma = load(row->gamma, i, left, common);
+    dg_vec y = row->beta.data ? dg_vec_fma(standard, gamma, load(row->beta, i, left, common))
                               : dg_vec_mul(standard, gamma);
 
-    store(row->y, i, y, left, only_float32);
-    prefetch(row->x1, i + row->ahead, only_float32);
-    if (row->x2.data)
-        prefetch(row->x2, i + row->ahead, only_float32);
+    store(row->y, i, y, left, common);
+    prefetch(row->x1, i + row->ahead, common);
+    prefetch(row->x2, i + row->ahead, common);
+    prefetch(row->sum, i + row->ahead, common);
 }
 
-DG_INLINE dg_norm_statistics normalise(const dg_norm_row *shared, bool only_float32)
+DG_INLINE dg_norm_statistics normalise(const dg_norm_row *shared, dg_dtype common)
 {
     const dg_norm_row row = *shared; /* a copy, which the compiler knows that no store changes */
     int64_t tail = row.width % DG_LANES;
     int64_t whole = row.width - tail;
 
     for (int64_t i = 0; i < whole; i += DG_LANES)
-        gather_vector(&row, i, DG_LANES, only_float32);
+        gather_vector(&row, i, DG_LANES, common);
     if (tail > 0)
-        gather_vector(&row, whole, tail, only_float32);
+        gather_vector(&row, whole, tail, common);
 
     struct standardiser by = measure(shared);
     for (int64_t i = 0; i < whole; i += DG_LANES)
-        finish_vector(&row, by, i, DG_LANES, only_float32);
+        finish_vector(&row, by, i, DG_LANES, common);
     if (tail > 0)
-        finish_vector(&row, by, whole, tail, only_float32);
+        finish_vector(&row, by, whole, tail, common);
     return (dg_norm_statistics){isinf(by.origin) ? by.origin : by.origin + by.rest, by.rstd};
 }
 
@@ -147,7 +155,14 @@ static dg_norm_statistics norm_row(const dg_norm_row *row)
                           DG_TYPE(row->beta.dtype) | DG_TYPE(row->y.dtype) |
                           DG_TYPE(row->sum.dtype);
 
-    return dtypes & DG_TYPES_HALF ? normalise(row, false) : normalise(row, true);
+    dtypes &= DG_TYPES_FLOAT; /* an absent operand has none */
+    if (dtypes == DG_TYPE(DG_FLOAT32))
+        return normalise(row, DG_FLOAT32);
+    if (dtypes == DG_TYPE(DG_FLOAT16))
+        return normalise(row, DG_FLOAT16);
+    if (dtypes == DG_TYPE(DG_BFLOAT16))
+        return normalise(row, DG_BFLOAT16);
+    return normalise(row, DG_UNDEFINED);
 }
 
 const dg_norm_kernels DG_PER_ISA(dg_norm_kernels) = {norm_row};

@@ -23,6 +23,7 @@ static const struct form {
     {true, {F32, F32, F32, F32, F32, F32, F32, F32, F32}, .bias_per_row = true},
     {true, {F16, F16, F16, F16, F16, F16, F16, F32, F32}},
     {true, {BF16, BF16, BF16, F32, F32, BF16, BF16, BF16, BF16}},
+    {false, {BF16, BF16, [GAMMA] = BF16, [Y] = BF16, BF16}},
     {true, {F32, F16, F32, F32, F32, F32, F32, F32, F32}},
 };
 
