@@ -1,25 +1,12 @@
 #include "base/status.h"
 
-#include <stdio.h>
-#include <string.h>
-
-static void append(dg_error *err, const char *format, va_list args) DG_PRINTF(2, 0);
-
-static void append(dg_error *err, const char *format, va_list args)
-{
-    static const char ellipsis[] = "...";
-    size_t used = strlen(err->message);
-    size_t room = sizeof err->message - used;
-
-    if ((size_t)vsnprintf(err->message + used, room, format, args) >= room)
-        memcpy(err->message + sizeof err->message - sizeof ellipsis, ellipsis, sizeof ellipsis);
-}
+#include "base/text.h"
 
 dg_status dg_vfail(dg_error *err, dg_status status, const char *format, va_list args)
 {
     err->status = status;
     err->message[0] = '\0';
-    append(err, format, args);
+    dg_vappend(err->message, sizeof err->message, format, args);
     return status;
 }
 
@@ -51,7 +38,7 @@ dg_status dg_fail_append(dg_error *err, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    append(err, format, args);
+    dg_vappend(err->message, sizeof err->message, format, args);
     va_end(args);
     return err->status;
 }

@@ -1,16 +1,32 @@
 #include "base/text.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
+enum { ELLIPSIS_LENGTH = 3 };
+
+void dg_vappend(char *buffer, size_t size, const char *format, va_list args)
+{
+    size_t used = strlen(buffer);
+    if ((size_t)vsnprintf(buffer + used, size - used, format, args) < size - used)
+        return;
+
+    size_t cut = size - 1 - ELLIPSIS_LENGTH;
+    while (cut > 0 && (buffer[cut] & 0xc0) == 0x80)
+        cut--;
+    memset(buffer + cut, '.', size - 1 - cut);
+}
+
+void dg_text_vappend(dg_text *text, const char *format, va_list args)
+{
+    dg_vappend(text->text, sizeof text->text, format, args);
+}
+
 void dg_text_append(dg_text *text, const char *format, ...)
 {
-    size_t used = strlen(text->text);
     va_list args;
-
     va_start(args, format);
-    vsnprintf(text->text + used, sizeof text->text - used, format, args);
+    dg_text_vappend(text, format, args);
     va_end(args);
 }
 

@@ -5,14 +5,18 @@
 
 #include "base/util.h"
 
+#include <stdarg.h>
 #include <stdbool.h>
 
 typedef struct dg_text {
-    char text[320];
+    char text[640];
 } dg_text;
 
-/* What does not fit is dropped. */
+/* Adds to the string in `buffer`. What does not fit becomes "...", between UTF-8 characters. */
+void dg_vappend(char *buffer, size_t size, const char *format, va_list args) DG_PRINTF(3, 0);
+
 void dg_text_append(dg_text *text, const char *format, ...) DG_PRINTF(2, 3);
+void dg_text_vappend(dg_text *text, const char *format, va_list args) DG_PRINTF(2, 0);
 bool dg_text_is_full(const dg_text *text);
 
 #endif

@@ -38,18 +38,16 @@ dg_status dg_constant_load(dg_constant *constant, dg_error *err)
     return DG_OK;
 }
 
-void dg_constant_drop_source(dg_constant *constant)
+void dg_constant_drop_plain(dg_constant *constant)
 {
-    if (constant->source && constant->source_is_mapped)
-        dg_mapping_drop(constant->source, dg_type_bytes(&constant->tensor.type));
+    free(constant->tensor.data);
+    constant->tensor.data = NULL;
     constant->source = NULL;
 }
 
 void dg_constant_release(dg_constant *constant)
 {
-    dg_constant_drop_source(constant);
-    free(constant->tensor.data);
-    constant->tensor.data = NULL;
+    dg_constant_drop_plain(constant);
     for (dg_packing *packing = constant->packings; packing; packing = packing->next)
         free(packing->tensor.data);
     constant->packings = NULL;

@@ -21,6 +21,7 @@ typedef struct dg_constant {
     const void *source; /* the bytes in the file, at any alignment; or NULL */
     bool source_is_mapped;
     dg_packing *packings;
+    bool is_read_plain; /* by some node that runs */
 
     struct dg_constant *next; /* in the model */
     bool reached;             /* for dg_model_sweep */
@@ -32,8 +33,8 @@ const void *dg_constant_bytes(const dg_constant *constant);
 /* Makes `tensor.data` valid, from the source. */
 dg_status dg_constant_load(dg_constant *constant, dg_error *err);
 
-/* Forgets the source, and gives back its pages. */
-void dg_constant_drop_source(dg_constant *constant);
+/* Frees the loaded data and forgets the source, which leaves only the packings. */
+void dg_constant_drop_plain(dg_constant *constant);
 /* Frees every form of the data. */
 void dg_constant_release(dg_constant *constant);
 

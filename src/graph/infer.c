@@ -2,14 +2,6 @@
 #include "graph/model.h"
 #include "graph/transaction.h"
 
-static dg_operand operand_of(const dg_value *value)
-{
-    if (!value)
-        return (dg_operand){0};
-    return (dg_operand){&value->type, value->ints.known ? &value->ints : NULL,
-                        dg_value_tensor(value)};
-}
-
 static void record(dg_edit *edit, dg_value *value, const dg_type *type, const dg_ints *ints)
 {
     if (!dg_edit_step(edit))
@@ -53,7 +45,7 @@ void dg_edit_infer(dg_edit *edit, dg_node *node)
         return;
 
     for (int i = 0; i < n_in; i++)
-        in[i] = operand_of(dg_input(node, i));
+        in[i] = dg_operand_of(dg_input(node, i));
     edit->status =
         dg_apply_inference(&(dg_infer){node, edit->graph->model->symbols, in, out, edit->err});
     for (int i = 0; edit->status == DG_OK && i < node->n_outputs; i++) {

@@ -21,6 +21,14 @@ dg_status dg_run_fail(const dg_run *run, dg_status status, const char *format, .
     return dg_node_blame(run->err, run->node);
 }
 
+dg_operand dg_operand_of(const dg_value *value)
+{
+    if (!value)
+        return (dg_operand){0};
+    return (dg_operand){&value->type, value->ints.known ? &value->ints : NULL,
+                        dg_value_tensor(value)};
+}
+
 static bool fits_dtype(dg_dtype dtype, int64_t number)
 {
     _Alignas(int64_t) char element[sizeof(int64_t)];
@@ -105,6 +113,24 @@ dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *e
         return dg_node_fail(err, DG_ERR_MEMORY, node, "out of memory for its result, %s",
                             dg_type_text(NULL, &output->type).text);
     return DG_OK;
+}
+
+dg_status dg_allocate_outputs(const dg_run *run)
+{
+    for (int i = 0; i < run->node->n_outputs; i++) {
+        dg_tensor *output = run->out[i];
+        if (output && !output->data && dg_type_is_static(&output->type) &&
+            dg_allocate_output(output, run->node, run->err) != DG_OK)
+            return run->err->status;
+    }
+    return DG_OK;
+}
+
+bool dg_output_is_needed(const dg_node *node, int index)
+{
+    return index < node->n_outputs &&
+           (index == 0 || node->outputs[index]->uses ||
+            !(dg_port_at(node->op->outputs, index)->flags & DG_OPTIONAL));
 }
 
 static bool has_work(const dg_run *run)

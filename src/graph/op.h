@@ -72,9 +72,9 @@ typedef struct dg_run {
     const dg_machine *machine;
     dg_error *err;
 
-    /* Runs one of the node's subgraphs. The caller frees each output's data. */
+    /* Runs one of the node's subgraphs. An output that has no data gets some, from malloc. */
     dg_status (*run_subgraph)(const struct dg_run *run, const dg_graph *subgraph,
-                              const dg_tensor *const *inputs, dg_tensor *outputs);
+                              const dg_tensor *const *inputs, dg_tensor *const *outputs);
     void *runner; /* for `run_subgraph` */
 } dg_run;
 
@@ -134,12 +134,18 @@ dg_status dg_check_node(const dg_node *node, dg_error *err);
 /* For whoever supplies a context. The number of entries that `in` and `out` need: */
 int dg_input_slots(const dg_node *node);
 int dg_output_slots(const dg_node *node);
+/* What load time knows of a value, which may be NULL. */
+dg_operand dg_operand_of(const dg_value *value);
 /* Prepares the outputs, calls the operator's `infer` and checks the sizes that it gives. */
 dg_status dg_apply_inference(const dg_infer *infer);
 /* Infers from the inputs' data, and sets the type of each output that is not NULL. */
 dg_status dg_infer_from_data(const dg_run *run);
 /* Gives an output of the node, whose type is set, memory that is released with free(). */
 dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err);
+/* The same for each output that has none and whose type is static. */
+dg_status dg_allocate_outputs(const dg_run *run);
+/* False for an optional output that nothing reads, and for one that the node does not have. */
+bool dg_output_is_needed(const dg_node *node, int index);
 /* Calls the operator, unless every output is empty. It must not be a view. */
 dg_status dg_execute(const dg_run *run, bool use_reference);
 

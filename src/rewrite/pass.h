@@ -10,7 +10,8 @@ enum { DG_MAX_GUARDS = 12 };
 typedef struct dg_match dg_match;
 typedef struct dg_pass_run dg_pass_run;
 
-/* Guards only read. One that refuses says why, with the numbers, by returning dg_refuse(...). */
+/* Guards only read. One that refuses says why, with the numbers, by returning dg_refuse(...).
+ * One without a name is a silent filter: if it refuses, the node was no candidate. */
 typedef struct dg_guard {
     const char *name;
     bool (*holds)(dg_match *match);

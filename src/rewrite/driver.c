@@ -1,0 +1,156 @@
+#include "rewrite/driver.h"
+
+#include "graph/model.h"
+#include "graph/transaction.h"
+#include "rewrite/match.h"
+
+#include <stdlib.h>
+
+/* Rules that undo each other would go on for ever. No sound pass comes near this bound. */
+enum { REWRITES_PER_NODE = 32 };
+
+typedef DG_LIST(dg_node *) node_stack;
+
+static void record(dg_pass_run *run, dg_decision decision)
+{
+    decision.pass = run->pass->name;
+    dg_edit_require_memory(run->edit, DG_LIST_PUSH(&run->report->decisions, decision));
+}
+
+static void record_refusal(dg_pass_run *run, dg_decision decision, const char *reason)
+{
+    decision.reason = dg_arena_printf(&run->edit->graph->model->arena, "%s", reason);
+    if (dg_edit_require_memory(run->edit, decision.reason))
+        record(run, decision);
+}
+
+bool dg_pass_begin_rewrite(dg_pass_run *run, dg_node *node, const char *rule)
+{
+    if (dg_edit_settle(run->edit) != DG_OK || *run->rewrites_left == 0)
+        return false;
+
+    --*run->rewrites_left;
+    run->edit->cursor = node;
+    record(run, (dg_decision){.node = node ? node->name : NULL, .applied = true, .rule = rule});
+    return run->edit->status == DG_OK;
+}
+
+void dg_pass_refuse(dg_pass_run *run, const dg_node *node, const char *guard, const char *format,
+                    ...)
+{
+    dg_text reason = {""};
+    va_list args;
+
+    va_start(args, format);
+    dg_text_vappend(&reason, format, args);
+    va_end(args);
+    record_refusal(run, (dg_decision){.node = node ? node->name : NULL, .guard = guard},
+                   reason.text);
+}
+
+static dg_match begin_match(const dg_pass_run *run)
+{
+    return (dg_match){.settings = run->settings, .symbols = run->edit->graph->model->symbols};
+}
+
+static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending)
+{
+    dg_edit *edit = run->edit;
+    if (!dg_pass_begin_rewrite(run, dg_match_root(match), match->rule->name))
+        return false;
+
+    match->rule->rewrite(edit, match);
+    for (int i = 0; i < match->n_nodes; i++)
+        dg_edit_prune(edit, match->nodes[i]);
+    for (size_t i = edit->touched.count; i-- > 0;)
+        dg_edit_require_memory(edit, DG_LIST_PUSH(pending, edit->touched.at[i]));
+    return dg_edit_settle(edit) == DG_OK;
+}
+
+/* Whether a rule applies; if not, the most telling refusal is recorded. */
+static bool find_match(dg_pass_run *run, const dg_pattern *patterns, dg_node *node, dg_match *match)
+{
+    match->refusal.rule = NULL;
+    for (size_t i = 0; i < run->pass->n_rules; i++) {
+        match->rule = &run->pass->rules[i];
+        match->pattern = &patterns[i];
+        if (dg_match_at(match, node))
+            return true;
+    }
+
+    const dg_refusal *refusal = &match->refusal;
+    if (refusal->rule)
+        record_refusal(
+            run,
+            (dg_decision){.node = node->name, .rule = refusal->rule->name, .guard = refusal->guard},
+            refusal->reason.text);
+    return false;
+}
+
+static void visit_nodes(dg_pass_run *run, const dg_pattern *patterns)
+{
+    dg_edit *edit = run->edit;
+    bool backwards = run->pass->last_node_first;
+    node_stack pending = {0};
+    dg_match match = begin_match(run);
+
+    for (dg_node *node = backwards ? edit->graph->first : edit->graph->last; node;
+         node = backwards ? node->next : node->previous)
+        dg_edit_require_memory(edit, DG_LIST_PUSH(&pending, node));
+
+    size_t budget = REWRITES_PER_NODE * pending.count;
+    while (pending.count > 0 && edit->status == DG_OK) {
+        dg_node *node = pending.at[--pending.count];
+        if (node->removed || !find_match(run, patterns, node, &match))
+            continue;
+        if (budget-- == 0)
+            dg_edit_fail(edit, DG_ERR_INTERNAL, "the rules do not come to rest");
+        if (!rewrite(run, &match, &pending))
+            break;
+    }
+    free(pending.at);
+}
+
+static void apply_rules(dg_pass_run *run)
+{
+    const dg_pass *pass = run->pass;
+    dg_edit *edit = run->edit;
+    dg_pattern *patterns = malloc(pass->n_rules * sizeof *patterns);
+    if (!dg_edit_require_memory(edit, patterns))
+        return;
+
+    for (size_t i = 0; edit->status == DG_OK && i < pass->n_rules; i++)
+        edit->status = dg_pattern_parse(&patterns[i], pass->rules[i].pattern, edit->err);
+    if (edit->status == DG_OK)
+        visit_nodes(run, patterns);
+    free(patterns);
+}
+
+static bool preconditions_hold(dg_pass_run *run)
+{
+    dg_match match = begin_match(run);
+    const dg_guard *const *refusing = dg_first_refusal(&match, run->pass->preconditions);
+
+    if (refusing && (*refusing)->name)
+        record_refusal(run, (dg_decision){.guard = (*refusing)->name}, match.reason.text);
+    return !refusing;
+}
+
+dg_status dg_apply_pass(dg_pass_run *run, bool *changed)
+{
+    dg_report_forget_refusals(run->report, run->pass->name);
+    size_t n_decisions = run->report->decisions.count;
+    int64_t rewrites_left = *run->rewrites_left;
+
+    run->edit->author = run->pass->name;
+    if (preconditions_hold(run))
+        (run->pass->run ? run->pass->run : apply_rules)(run);
+
+    dg_status status = dg_edit_commit(run->edit);
+    if (status != DG_OK) {
+        run->report->decisions.count = n_decisions;
+        *run->rewrites_left = rewrites_left;
+    }
+    *changed = *run->rewrites_left != rewrites_left;
+    return status;
+}

@@ -1,0 +1,246 @@
+#include "rewrite/match.h"
+
+#include "tensor/element.h"
+
+#include <math.h>
+
+/* A term that still has to match a value. Goals chain on the C stack, so backtracking is merely a
+ * return. */
+struct goal {
+    const dg_pattern_term *term;
+    dg_value *value;
+    const dg_node *reader; /* NULL at the root */
+    const struct goal *next;
+};
+
+/* A complete match outranks any near miss. */
+enum { PROGRESS_OF_WHOLE_MATCH = DG_MAX_NAMES };
+
+static bool solve(dg_match *match, const struct goal *goal);
+
+/* ---- Refusals ---- */
+
+static void keep_if_furthest(dg_match *match, const char *guard, int progress)
+{
+    if (!match->refusal.rule || progress > match->refusal.progress)
+        match->refusal = (dg_refusal){match->rule, guard, match->reason, progress};
+}
+
+static bool is_near_miss(const dg_match *match)
+{
+    int threshold = match->rule->near_miss;
+    return threshold > 0 && match->n_nodes >= threshold && !match->matched_whole &&
+           (!match->refusal.rule || match->n_nodes > match->refusal.progress);
+}
+
+static dg_text found_text(const dg_value *value)
+{
+    dg_text text = {""};
+    double scalar;
+
+    if (!value)
+        dg_text_append(&text, "nothing");
+    else if (dg_value_scalar(value, &scalar))
+        dg_text_append(&text, "%.9g of rank %d", scalar, value->type.rank);
+    else if (value->producer)
+        dg_text_append(&text, "\"%s\" from %s", value->name, value->producer->op->name);
+    else
+        dg_text_append(&text, "%s \"%s\"", value->constant ? "constant" : "input", value->name);
+    return text;
+}
+
+static dg_text wanted_text(const dg_match *match, const dg_pattern_term *term)
+{
+    const dg_pattern *pattern = match->pattern;
+    dg_text text = {""};
+
+    if (term->kind == DG_TERM_NUMBER) {
+        dg_text_append(&text, "the scalar %.9g", term->number);
+        return text;
+    }
+    if (match->bindings[term->name].value) {
+        dg_text_append(&text, "\"%s\" again", match->bindings[term->name].value->name);
+        return text;
+    }
+    for (int i = 0; i < pattern->n_statements; i++) {
+        const dg_statement *statement = &pattern->statements[i];
+        for (int j = 0; statement->name == term->name && j < statement->n_ops; j++)
+            dg_text_append(&text, "%s%s", text.text[0] ? " or " : "", statement->ops[j]->name);
+    }
+    if (!text.text[0])
+        dg_text_append(&text, "%s", term->is_constant ? "a constant" : "a value");
+    return text;
+}
+
+static bool miss(dg_match *match, const struct goal *goal)
+{
+    if (goal->reader && is_near_miss(match)) {
+        dg_refuse(match, "node \"%s\" (%s) reads %s, where the pattern has %s", goal->reader->name,
+                  goal->reader->op->name, found_text(goal->value).text,
+                  wanted_text(match, goal->term).text);
+        keep_if_furthest(match, "pattern", match->n_nodes);
+    }
+    return false;
+}
+
+const dg_guard *const *dg_first_refusal(dg_match *match, const dg_guard *const *guards)
+{
+    for (int i = 0; i < DG_MAX_GUARDS && guards[i]; i++) {
+        match->reason.text[0] = '\0';
+        if (!guards[i]->holds(match))
+            return &guards[i];
+    }
+    return NULL;
+}
+
+static bool guards_hold(dg_match *match)
+{
+    const dg_guard *const *refusing = dg_first_refusal(match, match->rule->guards);
+    if (!refusing)
+        return true;
+
+    match->matched_whole = true;
+    if (match->refusal.progress < PROGRESS_OF_WHOLE_MATCH)
+        match->refusal.rule = NULL;
+    if ((*refusing)->name) {
+        int guards_passed = (int)(refusing - match->rule->guards);
+        keep_if_furthest(match, (*refusing)->name,
+                         PROGRESS_OF_WHOLE_MATCH + match->n_nodes * DG_MAX_GUARDS + guards_passed);
+    }
+    return false;
+}
+
+/* ---- Numbers ---- */
+
+/* A number that the dtype holds must be met exactly; any other, to within a rounding. */
+static bool equals_at_precision(double found, double wanted, dg_dtype dtype)
+{
+    if (found == wanted || !dg_dtype_in(dtype, DG_TYPES_FLOAT))
+        return found == wanted;
+
+    double storage;
+    dg_store_double(dtype, &storage, 0, wanted);
+    double rounded = dg_load_double(dtype, &storage, 0);
+    if (rounded == wanted)
+        return false;
+    return found == rounded || (dtype == DG_FLOAT32 && fabs(found / wanted - 1) <= 0x1p-23);
+}
+
+static bool matches_number(const struct goal *goal)
+{
+    const dg_value *value = goal->value;
+    double found;
+    int64_t highest_rank = 0;
+
+    for (int i = 0; goal->reader && i < goal->reader->n_inputs; i++) {
+        const dg_value *other = dg_input(goal->reader, i);
+        if (other && other != value)
+            highest_rank = dg_max(highest_rank, other->type.rank);
+    }
+    return dg_value_scalar(value, &found) && value->type.rank <= highest_rank &&
+           equals_at_precision(found, goal->term->number, value->type.dtype);
+}
+
+/* ---- The search ---- */
+
+static bool statement_fits(const dg_statement *statement, const dg_value *value)
+{
+    const dg_node *node = value->producer;
+    if (!node || value->port != statement->port)
+        return false;
+
+    for (int i = statement->n_terms; !statement->allows_more_inputs && i < node->n_inputs; i++) {
+        if (dg_input(node, i))
+            return false;
+    }
+    for (int i = 0; i < statement->n_ops; i++) {
+        if (statement->ops[i] == node->op)
+            return true;
+    }
+    return false;
+}
+
+static bool solve_inputs(dg_match *match, const dg_statement *statement, const dg_node *node,
+                         bool swapped, const struct goal *rest)
+{
+    struct goal goals[DG_MAX_PORTS];
+
+    for (int i = statement->n_terms - 1; i >= 0; i--) {
+        int input = swapped && i < 2 ? 1 - i : i;
+        goals[i] = (struct goal){&statement->terms[i], dg_input(node, input), node, rest};
+        rest = &goals[i];
+    }
+    return solve(match, rest);
+}
+
+static bool solve_statement(dg_match *match, const dg_statement *statement, const struct goal *goal)
+{
+    if (statement->n_ops == 0)
+        return solve(match,
+                     &(struct goal){&statement->terms[0], goal->value, goal->reader, goal->next});
+    if (!statement_fits(statement, goal->value))
+        return false;
+
+    dg_node *node = goal->value->producer;
+    bool commutes = (node->op->flags & DG_OP_COMMUTATIVE) && statement->n_terms >= 2;
+    match->bindings[statement->name].node = node;
+    match->nodes[match->n_nodes++] = node;
+    if (solve_inputs(match, statement, node, false, goal->next) ||
+        (commutes && solve_inputs(match, statement, node, true, goal->next)))
+        return true;
+    match->n_nodes--;
+    match->bindings[statement->name].node = NULL;
+    return false;
+}
+
+/* Binds a name that is met for the first time, and tries each of its definitions. */
+static bool solve_new_name(dg_match *match, const struct goal *goal)
+{
+    const dg_pattern *pattern = match->pattern;
+    int name = goal->term->name;
+    bool is_leaf = !goal->value || !pattern->is_defined[name];
+    bool some_fit = is_leaf;
+
+    match->bindings[name] = (struct dg_binding){true, goal->value, NULL};
+    if (is_leaf && solve(match, goal->next))
+        return true;
+    for (int i = 0; !is_leaf && i < pattern->n_statements; i++) {
+        const dg_statement *statement = &pattern->statements[i];
+        if (statement->name != name)
+            continue;
+        if (solve_statement(match, statement, goal))
+            return true;
+        some_fit = some_fit || statement->n_ops == 0 || statement_fits(statement, goal->value);
+    }
+    match->bindings[name] = (struct dg_binding){0};
+    return some_fit ? false : miss(match, goal);
+}
+
+static bool solve(dg_match *match, const struct goal *goal)
+{
+    if (!goal)
+        return guards_hold(match);
+
+    const dg_pattern_term *term = goal->term;
+    if (term->kind == DG_TERM_ANYTHING)
+        return solve(match, goal->next);
+    if (term->kind == DG_TERM_NUMBER)
+        return matches_number(goal) ? solve(match, goal->next) : miss(match, goal);
+
+    bool allowed = goal->value ? !term->is_constant || goal->value->constant : term->is_optional;
+    const struct dg_binding *binding = &match->bindings[term->name];
+    if (!allowed || (binding->is_bound && binding->value != goal->value))
+        return miss(match, goal);
+    return binding->is_bound ? solve(match, goal->next) : solve_new_name(match, goal);
+}
+
+bool dg_match_at(dg_match *match, dg_node *root)
+{
+    dg_pattern_term term = {DG_TERM_NAME, match->pattern->root};
+
+    match->n_nodes = 0;
+    match->matched_whole = false;
+    for (int i = 0; i < match->pattern->n_names; i++)
+        match->bindings[i] = (struct dg_binding){0};
+    return solve(match, &(struct goal){&term, root->outputs[0]});
+}

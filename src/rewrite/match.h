@@ -1,0 +1,41 @@
+/* Matching one rule at one node. */
+#ifndef DG_REWRITE_MATCH_H
+#define DG_REWRITE_MATCH_H
+
+#include "rewrite/pass.h"
+#include "rewrite/pattern.h"
+
+/* Why a rule did not apply: a guard refused, or the pattern nearly matched. */
+typedef struct dg_refusal {
+    const dg_rule *rule; /* NULL if there is nothing worth telling */
+    const char *guard;
+    dg_text reason;
+    int progress; /* of several refusals, the one that got furthest is told */
+} dg_refusal;
+
+struct dg_match {
+    const dg_settings *settings;
+    dg_symbols *symbols;
+    const dg_rule *rule;
+    const dg_pattern *pattern;
+
+    struct dg_binding {
+        bool is_bound;
+        dg_value *value;
+        dg_node *node;
+    } bindings[DG_MAX_NAMES];
+    dg_node *nodes[DG_MAX_NAMES];
+    int n_nodes;
+
+    dg_text reason;     /* the last given to dg_refuse */
+    dg_refusal refusal; /* the best so far; the caller clears it */
+    bool matched_whole; /* a guard was reached, so a near miss is no news */
+};
+
+/* Tries every way in which `match->pattern` fits at `root`, until the rule's guards all hold. */
+bool dg_match_at(dg_match *match, dg_node *root);
+
+/* The first of the guards that refuses, or NULL. */
+const dg_guard *const *dg_first_refusal(dg_match *match, const dg_guard *const *guards);
+
+#endif

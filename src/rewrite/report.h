@@ -1,0 +1,41 @@
+/* What compilation decided, and why. */
+#ifndef DG_REWRITE_REPORT_H
+#define DG_REWRITE_REPORT_H
+
+#include "graph/graph.h"
+
+/* Its texts live as long as the model. */
+typedef struct dg_decision {
+    const char *pass;
+    const char *node; /* NULL if it is about the whole graph */
+    bool applied;
+    const char *rule;   /* or NULL */
+    const char *guard;  /* NULL if applied */
+    const char *reason; /* likewise */
+} dg_decision;
+
+typedef struct dg_op_count {
+    const char *name;
+    int count;
+} dg_op_count;
+
+/* In the order of the operators' names. */
+typedef DG_LIST(dg_op_count) dg_op_counts;
+
+/* A zeroed report is empty and ready. */
+typedef struct dg_report {
+    DG_LIST(dg_decision) decisions;
+    DG_LIST(const char *) warnings;
+    dg_op_counts ops_before, ops_after;
+} dg_report;
+
+void dg_report_free(dg_report *report);
+
+/* False if memory is short. */
+bool dg_report_warn(dg_report *report, dg_model *model, const char *format, ...) DG_PRINTF(3, 4);
+bool dg_count_ops(const dg_graph *graph, dg_op_counts *counts);
+
+/* For a pass that runs again, and so gives its reasons again. */
+void dg_report_forget_refusals(dg_report *report, const char *pass);
+
+#endif
