@@ -1,0 +1,113 @@
+#include "base/suggest.h"
+#include "graph/model.h"
+#include "passes/pipeline.h"
+
+#include <strings.h>
+
+static bool is_listed(const dg_pass *pass, const dg_pass *const *list, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (list[i] == pass)
+            return true;
+    }
+    return false;
+}
+
+static bool is_allowed(const dg_pass_filter *filter, const dg_pass *pass)
+{
+    if (filter->none || is_listed(pass, filter->disabled.at, filter->disabled.count))
+        return false;
+    return !filter->only_selected || is_listed(pass, filter->selected.at, filter->selected.count);
+}
+
+/* Control edges are left out of the sorting: a cycle among them is for scheduling to report. */
+static dg_status refresh(dg_graph *graph, dg_error *err)
+{
+    if (dg_graph_verify(graph, err) != DG_OK || dg_graph_sort(graph, DG_DATA_EDGES, err) != DG_OK)
+        return err->status;
+    dg_model_sweep(graph->model, graph);
+    return dg_graph_infer(graph, err);
+}
+
+static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
+                          dg_error *err)
+{
+    dg_error failure;
+    dg_edit edit = dg_edit_begin(graph, &failure);
+    dg_pass_run run = {
+        .pass = pass,
+        .edit = &edit,
+        .settings = compilation->settings,
+        .machine = compilation->machine,
+        .report = compilation->report,
+        .rewrites_left = &compilation->rewrites_left,
+    };
+    bool changed;
+
+    dg_status status = dg_apply_pass(&run, &changed);
+    if (status == DG_OK)
+        return changed ? refresh(graph, err) : DG_OK;
+    if (status == DG_ERR_MEMORY ||
+        !dg_report_warn(compilation->report, graph->model, "pass %s failed and was undone: %s",
+                        pass->name, failure.message))
+        return dg_out_of_memory(err);
+    return DG_OK;
+}
+
+dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err)
+{
+    for (const dg_stage *stage = compilation->pipeline; stage->name; stage++) {
+        for (const dg_pass *const *pass = stage->passes; stage->phase == phase && *pass; pass++) {
+            if (is_allowed(compilation->filter, *pass) &&
+                run_pass(compilation, *pass, graph, err) != DG_OK)
+                return err->status;
+        }
+    }
+    return DG_OK;
+}
+
+/* ---- Looking passes up ---- */
+
+static const dg_pass *const *first_listing(const dg_pass *pass, const dg_stage **stage)
+{
+    for (*stage = dg_pipeline; (*stage)->name; ++*stage) {
+        for (const dg_pass *const *listed = (*stage)->passes; *listed; listed++) {
+            if (*listed == pass)
+                return listed;
+        }
+    }
+    return NULL;
+}
+
+const dg_stage *dg_stage_of(const dg_pass *pass)
+{
+    const dg_stage *stage;
+    return first_listing(pass, &stage) ? stage : NULL;
+}
+
+const dg_pass *dg_next_pass(const dg_pass *pass)
+{
+    bool is_past = !pass;
+
+    for (const dg_stage *stage = dg_pipeline; stage->name; stage++) {
+        for (const dg_pass *const *listed = stage->passes; *listed; listed++) {
+            const dg_stage *unused;
+            if (is_past && first_listing(*listed, &unused) == listed)
+                return *listed;
+            is_past = is_past || *listed == pass;
+        }
+    }
+    return NULL;
+}
+
+dg_status dg_find_pass(const char *name, const dg_pass **pass, dg_error *err)
+{
+    dg_suggestion suggestion = {.typed = name};
+
+    for (*pass = dg_next_pass(NULL); *pass; *pass = dg_next_pass(*pass)) {
+        if (strcasecmp((*pass)->name, name) == 0)
+            return DG_OK;
+        dg_suggestion_offer(&suggestion, (*pass)->name);
+    }
+    return dg_suggestion_fail(&suggestion, "pass", err);
+}
