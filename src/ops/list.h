@@ -122,3 +122,4 @@ DG_OP(inplace_add_rms_norm)
 DG_OP(fused_attention)
 
 /* Control flow */
+DG_OP(if)

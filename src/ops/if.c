@@ -1,0 +1,73 @@
+#include "ops/common.h"
+#include "tensor/element.h"
+
+static dg_status check_branch(const dg_infer *infer, const char *name)
+{
+    const dg_node *node = infer->node;
+    const dg_graph *branch = dg_get_attr(node, name)->graph;
+
+    if (branch->n_inputs != node->n_captured)
+        return dg_infer_fail(infer, DG_ERR_MODEL, "%s must have no inputs", name);
+    if (branch->n_outputs != node->n_outputs)
+        return dg_infer_fail(infer, DG_ERR_MODEL, "%s has %d outputs, but the node has %d", name,
+                             branch->n_outputs, node->n_outputs);
+    return DG_OK;
+}
+
+/* What holds whichever branch is taken. After load, a symbol says nothing. */
+static dg_type common_type(const dg_infer *infer, const dg_type *a, const dg_type *b)
+{
+    dg_type type = dg_type_of_rank(a->dtype, a->rank == b->rank ? a->rank : DG_RANK_UNKNOWN);
+
+    for (int axis = 0; axis < type.rank; axis++) {
+        if (a->dims[axis] == b->dims[axis] && (infer->symbols || dg_dim_is_number(a->dims[axis])))
+            type.dims[axis] = a->dims[axis];
+    }
+    return type;
+}
+
+static dg_status if_infer(const dg_infer *infer)
+{
+    const dg_type *condition = infer->in[0].type;
+
+    if (check_branch(infer, "then_branch") != DG_OK || check_branch(infer, "else_branch") != DG_OK)
+        return infer->err->status;
+    if (dg_type_is_static(condition) && dg_type_count(condition) != 1)
+        return dg_infer_fail(infer, DG_ERR_SHAPE,
+                             "the condition must have one element, not shape %s",
+                             dg_shape_text(NULL, condition).text);
+
+    for (int i = 0; i < infer->node->n_outputs; i++) {
+        const dg_type *a =
+            &dg_get_attr(infer->node, "then_branch")->graph->outputs[i].use.value->type;
+        const dg_type *b =
+            &dg_get_attr(infer->node, "else_branch")->graph->outputs[i].use.value->type;
+        if (a->dtype != b->dtype)
+            return dg_infer_fail(infer, DG_ERR_DTYPE,
+                                 "output %d is %s in one branch and %s in the other", i,
+                                 dg_dtype_name(a->dtype), dg_dtype_name(b->dtype));
+        infer->out[i].type = common_type(infer, a, b);
+    }
+    return DG_OK;
+}
+
+static dg_status if_reference(const dg_run *run)
+{
+    const dg_node *node = run->node;
+    bool condition = dg_load_int(DG_BOOL, run->in[0]->data, 0);
+    const dg_graph *branch = dg_get_attr(node, condition ? "then_branch" : "else_branch")->graph;
+
+    return run->run_subgraph(run, branch, run->in + 1, run->out);
+}
+
+const dg_op_def dg_op_if = {
+    .name = "If",
+    .summary = "Runs one of two subgraphs",
+    .since_opset = 1,
+    .inputs = {{"cond", DG_TYPE(DG_BOOL)}},
+    .outputs = {{"outputs", DG_TYPES_ALL, .flags = DG_VARIADIC}},
+    .attrs = {{{"then_branch", DG_ATTR_GRAPH}, DG_REQUIRED},
+              {{"else_branch", DG_ATTR_GRAPH}, DG_REQUIRED}},
+    .infer = if_infer,
+    .reference = if_reference,
+};

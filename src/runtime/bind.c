@@ -1,0 +1,217 @@
+/* Binding runs each operator's inference again, on numbers. So every check that load time had to
+ * leave open is made here, and shape arithmetic is done here and never becomes a step. */
+#include "graph/model.h"
+#include "runtime/plan.h"
+
+#include <stdlib.h>
+
+struct binder {
+    dg_plan *plan;
+    dg_arena temporary;
+    const dg_ints **ints; /* by value id */
+    dg_operand *in;
+    dg_inferred *out;
+    dg_error *err;
+};
+
+/* ---- Inputs ---- */
+
+struct named_size {
+    dg_dim symbol;
+    int64_t size;
+    const char *input;
+};
+
+typedef DG_LIST(struct named_size) named_sizes;
+
+/* Passes rely on dims of one name being equal, so here they must be. */
+static dg_status check_named_dim(named_sizes *seen, struct named_size dim, const char *name,
+                                 dg_error *err)
+{
+    for (size_t i = 0; i < seen->count; i++) {
+        const struct named_size *first = &seen->at[i];
+        if (first->symbol != dim.symbol)
+            continue;
+        if (first->size == dim.size)
+            return DG_OK;
+        return dg_fail(err, DG_ERR_SHAPE,
+                       "dim \"%s\" is %" PRId64 " in input \"%s\", but %" PRId64 " in input \"%s\"",
+                       name, first->size, first->input, dim.size, dim.input);
+    }
+    return DG_LIST_PUSH(seen, dim) ? DG_OK : dg_out_of_memory(err);
+}
+
+static dg_status check_input(const dg_symbols *symbols, const dg_value *input, const dg_type *fed,
+                             named_sizes *seen, dg_error *err)
+{
+    const dg_type *wanted = &input->type;
+
+    if (fed->dtype != wanted->dtype)
+        return dg_fail(err, DG_ERR_DTYPE, "input \"%s\" is %s, but the model takes %s", input->name,
+                       dg_dtype_name(fed->dtype), dg_dtype_name(wanted->dtype));
+    if (dg_shapes_provably_differ(fed, wanted))
+        return dg_fail(err, DG_ERR_SHAPE, "input \"%s\" has shape %s, but the model takes %s",
+                       input->name, dg_shape_text(NULL, fed).text,
+                       dg_shape_text(symbols, wanted).text);
+
+    for (int axis = 0; axis < wanted->rank; axis++) {
+        const char *name = dg_dim_name(symbols, wanted->dims[axis]);
+        struct named_size dim = {wanted->dims[axis], fed->dims[axis], input->name};
+        if (name && check_named_dim(seen, dim, name, err) != DG_OK)
+            return err->status;
+    }
+    return DG_OK;
+}
+
+static dg_status bind_inputs(dg_plan *plan, const dg_graph *graph, const dg_tensor *const *inputs,
+                             dg_error *err)
+{
+    named_sizes seen = {0};
+    dg_status status = DG_OK;
+
+    for (int i = 0; status == DG_OK && i < graph->n_inputs; i++) {
+        const dg_value *input = graph->inputs[i].value;
+        status = check_input(graph->model->symbols, input, &inputs[i]->type, &seen, err);
+        plan->slots[input->id].tensor.type = inputs[i]->type;
+    }
+    free(seen.at);
+    return status;
+}
+
+bool dg_plan_fits(const dg_plan *plan, const dg_graph *graph, const dg_tensor *const *inputs)
+{
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const dg_type *bound = &plan->slots[graph->inputs[i].value->id].tensor.type;
+        if (bound->dtype != inputs[i]->type.dtype ||
+            !dg_shapes_provably_equal(bound, &inputs[i]->type))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Nodes ---- */
+
+static dg_operand operand_of(const struct binder *binder, const dg_value *value)
+{
+    if (!value || value->constant)
+        return dg_operand_of(value);
+
+    const dg_tensor *tensor = &binder->plan->slots[value->id].tensor;
+    return (dg_operand){&tensor->type, binder->ints[value->id], tensor->data ? tensor : NULL};
+}
+
+/* Whether inference has seen all that it would see in a run. Small integers may be axes or sizes.
+ */
+static bool is_settled(const dg_operand *operand)
+{
+    if (!operand->type)
+        return true;
+    return dg_type_is_static(operand->type) &&
+           (!dg_type_holds_ints(operand->type) || dg_ints_are_numbers(operand->ints));
+}
+
+static bool computed_by_inference(const struct binder *binder, const dg_node *node)
+{
+    for (int i = 0; i < node->n_outputs; i++) {
+        if (!dg_ints_are_numbers(&binder->out[i].ints))
+            return false;
+    }
+    return true;
+}
+
+static bool record_output(struct binder *binder, int id, const dg_inferred *out, bool computed)
+{
+    dg_tensor *tensor = &binder->plan->slots[id].tensor;
+
+    tensor->type = out->type;
+    if (out->ints.known) {
+        binder->ints[id] = dg_arena_copy(&binder->temporary, &out->ints, 1, sizeof out->ints);
+        if (!binder->ints[id])
+            return false;
+    }
+    if (computed) {
+        tensor->data = dg_arena_alloc(&binder->plan->memory, 1, dg_type_bytes(&out->type));
+        if (!tensor->data)
+            return false;
+        dg_ints_store(&out->ints, out->type.dtype, tensor->data);
+    }
+    return true;
+}
+
+static dg_status bind_instruction(struct binder *binder, const dg_instruction *instruction)
+{
+    const dg_node *node = instruction->node;
+    bool settled = true;
+
+    for (int i = 0; i < instruction->n_in; i++) {
+        binder->in[i] = operand_of(binder, dg_input(node, i));
+        settled = settled && is_settled(&binder->in[i]);
+    }
+    if (dg_apply_inference(&(dg_infer){node, NULL, binder->in, binder->out, binder->err}) != DG_OK)
+        return binder->err->status;
+
+    bool computed = computed_by_inference(binder, node);
+    for (int i = 0; i < node->n_outputs; i++) {
+        if (!record_output(binder, node->outputs[i]->id, &binder->out[i], computed))
+            return dg_out_of_memory(binder->err);
+        settled = settled && dg_type_is_static(&binder->out[i].type);
+    }
+    if (!computed)
+        binder->plan->steps[binder->plan->n_steps++] =
+            (dg_step){instruction, !settled, DG_NO_BUFFER};
+    return DG_OK;
+}
+
+static dg_status bind_instructions(dg_plan *plan, const dg_program *program, dg_error *err)
+{
+    struct binder binder = {.plan = plan, .err = err};
+    dg_arena *arena = &binder.temporary;
+
+    binder.ints = dg_arena_alloc(arena, (size_t)program->graph->n_values, sizeof(dg_ints *));
+    binder.in = dg_arena_alloc(arena, (size_t)program->most_in, sizeof *binder.in);
+    binder.out = dg_arena_alloc(arena, (size_t)program->most_out, sizeof *binder.out);
+
+    dg_status status = binder.ints && binder.in && binder.out ? DG_OK : dg_out_of_memory(err);
+    for (int i = 0; status == DG_OK && i < program->n_instructions; i++)
+        status = bind_instruction(&binder, &program->instructions[i]);
+    dg_arena_free(arena);
+    return status;
+}
+
+static dg_status fill_plan(dg_plan *plan, const dg_program *program, const dg_tensor *const *inputs,
+                           dg_error *err)
+{
+    const dg_graph *graph = program->graph;
+
+    plan->slots = dg_arena_alloc(&plan->memory, (size_t)graph->n_values, sizeof *plan->slots);
+    plan->steps =
+        dg_arena_alloc(&plan->memory, (size_t)program->n_instructions, sizeof *plan->steps);
+    if (!plan->slots || !plan->steps)
+        return dg_out_of_memory(err);
+    if (bind_inputs(plan, graph, inputs, err) != DG_OK ||
+        bind_instructions(plan, program, err) != DG_OK)
+        return err->status;
+    return dg_plan_memory(plan, graph, err);
+}
+
+dg_status dg_plan_bind(const dg_program *program, const dg_tensor *const *inputs, dg_plan **plan,
+                       dg_error *err)
+{
+    *plan = calloc(1, sizeof **plan);
+    if (!*plan)
+        return dg_out_of_memory(err);
+
+    dg_status status = fill_plan(*plan, program, inputs, err);
+    if (status != DG_OK) {
+        dg_plan_free(*plan);
+        *plan = NULL;
+    }
+    return status;
+}
+
+void dg_plan_free(dg_plan *plan)
+{
+    if (plan)
+        dg_arena_free(&plan->memory);
+    free(plan);
+}

@@ -1,0 +1,57 @@
+/* A program bound to one set of input shapes: its steps, and where each value lives. */
+#ifndef DG_RUNTIME_PLAN_H
+#define DG_RUNTIME_PLAN_H
+
+#include "runtime/program.h"
+
+enum { DG_NO_BUFFER = -1 };
+
+typedef enum dg_buffer_kind {
+    DG_IN_ARENA,
+    DG_FOR_OUTPUT, /* the caller's, or else allocated as the run starts */
+    DG_ON_HEAP,    /* its size depends on data, so its step allocates it */
+} dg_buffer_kind;
+
+/* Memory that the runtime owns. Views, and results computed in place, share one buffer. */
+typedef struct dg_buffer {
+    dg_buffer_kind kind;
+    size_t bytes, offset;
+    int output;                /* for DG_FOR_OUTPUT: which of the graph's */
+    int first_step, last_step; /* the last is past every step if the graph gives it out */
+    int next_released;         /* the next buffer with the same last step */
+} dg_buffer;
+
+/* What binding knows of a value. */
+typedef struct dg_slot {
+    dg_tensor tensor; /* with data only if binding could compute it */
+    int buffer;       /* DG_NO_BUFFER for feeds and constants, and views of them */
+} dg_slot;
+
+typedef struct dg_step {
+    const dg_instruction *instruction;
+    bool infers_again;  /* binding did not know all that inference looks at */
+    int first_released; /* a buffer that nothing reads after this step, or DG_NO_BUFFER */
+} dg_step;
+
+/* Immutable once bound. */
+typedef struct dg_plan {
+    dg_arena memory; /* holds everything here */
+    dg_slot *slots;  /* by value id */
+    dg_step *steps;
+    int n_steps;
+    dg_buffer *buffers;
+    int n_buffers;
+    size_t arena_bytes;
+} dg_plan;
+
+/* Checks the inputs' types against the graph's, infers every shape and plans the memory. It reads
+ * no input's data. */
+dg_status dg_plan_bind(const dg_program *program, const dg_tensor *const *inputs, dg_plan **plan,
+                       dg_error *err);
+bool dg_plan_fits(const dg_plan *plan, const dg_graph *graph, const dg_tensor *const *inputs);
+void dg_plan_free(dg_plan *plan);
+
+/* The second half of binding: gives the steps' outputs their buffers, and those their offsets. */
+dg_status dg_plan_memory(dg_plan *plan, const dg_graph *graph, dg_error *err);
+
+#endif

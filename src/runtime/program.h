@@ -1,0 +1,43 @@
+/* A graph made ready to run: scheduled, with its weights packed. */
+#ifndef DG_RUNTIME_PROGRAM_H
+#define DG_RUNTIME_PROGRAM_H
+
+#include "graph/op.h"
+
+#include <stdatomic.h>
+
+typedef struct dg_program dg_program;
+
+typedef struct dg_instruction {
+    const dg_node *node;
+    int n_in, n_out; /* the entries that its context needs */
+    /* For each entry of `in`: a constant in the form that the node reads, or NULL. */
+    const dg_tensor **weights;
+} dg_instruction;
+
+/* Immutable once made, but for its workspaces, so any number of threads may run it. */
+struct dg_program {
+    const dg_graph *graph;
+    const dg_kernels *kernels;
+    bool use_reference;
+    dg_instruction *instructions;
+    int n_instructions;
+    int most_in, most_out;
+    dg_program *first_child, *next_sibling; /* the programs of subgraphs */
+    struct dg_workspace *_Atomic workspaces;
+};
+
+/* The program lives in the model's arena. Afterwards the model needs no file, and each constant
+ * that its graphs reach is loaded or packed. */
+dg_status dg_program_create(dg_graph *graph, const dg_machine *machine, bool use_reference,
+                            dg_program **program, dg_error *err);
+/* Frees what runs have left behind. NULL is allowed. */
+void dg_program_release(dg_program *program);
+
+/* `inputs` and `outputs` follow the graph's order, and an output that is not wanted is NULL. One
+ * that has data must have the result's type. The others get data for the caller to free, but only
+ * if the run succeeds. */
+dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_tensor *const *inputs,
+                         dg_tensor *const *outputs, dg_error *err);
+
+#endif

@@ -1,0 +1,256 @@
+/* Walking a plan's steps. */
+#include "runtime/workspace.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct runner {
+    dg_program *program;
+    const dg_plan *plan;
+    dg_workspace *workspace;
+    dg_machine machine;
+    dg_error *err;
+};
+
+static const dg_tensor *tensor_of(const struct runner *runner, const dg_value *value)
+{
+    if (value->constant)
+        return &value->constant->tensor;
+
+    const dg_tensor *bound = &runner->plan->slots[value->id].tensor;
+    return bound->data ? bound : &runner->workspace->tensors[value->id];
+}
+
+/* NULL if the value is in no buffer of the runtime's. */
+static dg_placement *placement_of(const struct runner *runner, const dg_value *value)
+{
+    int buffer = runner->plan->slots[value->id].buffer;
+    return buffer == DG_NO_BUFFER ? NULL : &runner->workspace->placements[buffer];
+}
+
+static void release(dg_placement *placement)
+{
+    if (placement->is_owned)
+        free(placement->data);
+    *placement = (dg_placement){0};
+}
+
+/* ---- Steps ---- */
+
+static dg_status run_subgraph(const dg_run *run, const dg_graph *subgraph,
+                              const dg_tensor *const *inputs, dg_tensor *const *outputs)
+{
+    const struct runner *runner = run->runner;
+    dg_program *child = runner->program->first_child;
+    while (child->graph != subgraph)
+        child = child->next_sibling;
+
+    if (dg_program_run(child, &run->machine->team, inputs, outputs, run->err) != DG_OK)
+        return dg_node_blame(run->err, run->node);
+    return DG_OK;
+}
+
+static dg_run make_context(struct runner *runner, const dg_instruction *instruction)
+{
+    dg_workspace *workspace = runner->workspace;
+    const dg_node *node = instruction->node;
+
+    for (int i = 0; i < instruction->n_in; i++) {
+        const dg_value *value = dg_input(node, i);
+        const dg_tensor *weight = instruction->weights[i];
+        workspace->in[i] = value && !weight ? tensor_of(runner, value) : weight;
+    }
+    for (int i = 0; i < instruction->n_out; i++) {
+        workspace->out[i] = NULL;
+        if (!dg_output_is_needed(node, i))
+            continue;
+        const dg_value *value = node->outputs[i];
+        const dg_placement *placement = placement_of(runner, value);
+        workspace->out[i] = &workspace->tensors[value->id];
+        *workspace->out[i] = (dg_tensor){runner->plan->slots[value->id].tensor.type,
+                                         placement ? placement->data : NULL};
+    }
+    return (dg_run){node,        workspace->in, workspace->out, &runner->machine,
+                    runner->err, run_subgraph,  runner};
+}
+
+/* What a step allocated is the run's to free, even if the step then failed. */
+static void own_new_buffers(const struct runner *runner, const dg_run *run)
+{
+    for (int i = 0; i < run->node->n_outputs; i++) {
+        dg_placement *placement = placement_of(runner, run->node->outputs[i]);
+        if (placement && !placement->data)
+            *placement = (dg_placement){run->out[i]->data, true};
+    }
+}
+
+static dg_status run_step(struct runner *runner, const dg_step *step)
+{
+    dg_run run = make_context(runner, step->instruction);
+    bool use_reference = runner->program->use_reference;
+
+    if (step->infers_again && dg_infer_from_data(&run) != DG_OK)
+        return run.err->status;
+    if (run.node->op->flags & DG_OP_VIEW) {
+        run.out[0]->data = run.in[0]->data;
+        return DG_OK;
+    }
+    if (!step->infers_again)
+        return dg_execute(&run, use_reference);
+
+    dg_status status = dg_allocate_outputs(&run);
+    if (status == DG_OK)
+        status = dg_execute(&run, use_reference);
+    own_new_buffers(runner, &run);
+    return status;
+}
+
+static dg_status run_steps(struct runner *runner)
+{
+    const dg_plan *plan = runner->plan;
+
+    for (const dg_step *step = plan->steps; step < plan->steps + plan->n_steps; step++) {
+        dg_status status = run_step(runner, step);
+        dg_scratch_reset(runner->machine.scratch);
+        if (status != DG_OK)
+            return status;
+        for (int i = step->first_released; i != DG_NO_BUFFER; i = plan->buffers[i].next_released)
+            release(&runner->workspace->placements[i]);
+    }
+    return DG_OK;
+}
+
+/* ---- The graph's outputs ---- */
+
+static dg_status check_destination(const dg_graph_output *output, const dg_type *result,
+                                   const dg_type *destination, dg_error *err)
+{
+    bool same_dtype = result->dtype == destination->dtype;
+
+    if (same_dtype && dg_shapes_provably_equal(result, destination))
+        return DG_OK;
+    return dg_fail(err, same_dtype ? DG_ERR_SHAPE : DG_ERR_DTYPE,
+                   "output \"%s\" is %s, but the array given for it is %s", output->name,
+                   dg_type_text(NULL, result).text, dg_type_text(NULL, destination).text);
+}
+
+static dg_status allocate_for(const dg_graph_output *output, size_t bytes, dg_placement *placement,
+                              dg_error *err)
+{
+    *placement = (dg_placement){dg_buffer_alloc(bytes), true};
+    if (!placement->data)
+        return dg_fail(err, DG_ERR_MEMORY, "out of memory for output \"%s\" (%.1f MiB)",
+                       output->name, dg_mib((double)bytes));
+    return DG_OK;
+}
+
+static dg_status place_output_buffer(const struct runner *runner, int index,
+                                     dg_tensor *const *outputs)
+{
+    const dg_buffer *buffer = &runner->plan->buffers[index];
+    const dg_graph_output *output = &runner->program->graph->outputs[buffer->output];
+    const dg_tensor *destination = outputs[buffer->output];
+    dg_placement *placement = &runner->workspace->placements[index];
+
+    if (!destination || !destination->data)
+        return allocate_for(output, buffer->bytes, placement, runner->err);
+    placement->data = destination->data;
+    return check_destination(output, &runner->plan->slots[output->use.value->id].tensor.type,
+                             &destination->type, runner->err);
+}
+
+static dg_status place_buffers(const struct runner *runner, dg_tensor *const *outputs)
+{
+    for (int i = 0; i < runner->plan->n_buffers; i++) {
+        const dg_buffer *buffer = &runner->plan->buffers[i];
+        if (buffer->kind == DG_IN_ARENA)
+            runner->workspace->placements[i].data = runner->workspace->arena + buffer->offset;
+        else if (buffer->kind == DG_FOR_OUTPUT && place_output_buffer(runner, i, outputs) != DG_OK)
+            return runner->err->status;
+    }
+    return DG_OK;
+}
+
+/* Finds the memory that the caller gets: its own, the result's if the run owns that, or a copy. */
+static dg_status deliver(const struct runner *runner, const dg_graph_output *output,
+                         const dg_tensor *destination, dg_placement *delivery)
+{
+    const dg_tensor *result = tensor_of(runner, output->use.value);
+    dg_placement *placement = placement_of(runner, output->use.value);
+    size_t bytes = dg_type_bytes(&result->type);
+    dg_status status = DG_OK;
+
+    if (destination->data) {
+        delivery->data = destination->data;
+        status = check_destination(output, &result->type, &destination->type, runner->err);
+    } else if (placement && placement->is_owned) {
+        *delivery = *placement;
+        placement->is_owned = false;
+    } else {
+        status = allocate_for(output, bytes, delivery, runner->err);
+    }
+    if (status == DG_OK && bytes > 0 && delivery->data != result->data)
+        memcpy(delivery->data, result->data, bytes);
+    return status;
+}
+
+static dg_status deliver_outputs(const struct runner *runner, dg_tensor *const *outputs)
+{
+    const dg_graph *graph = runner->program->graph;
+    size_t bytes = (size_t)graph->n_outputs * sizeof(dg_placement);
+    dg_placement *deliveries = dg_scratch_take(runner->machine.scratch, bytes);
+    if (!deliveries)
+        return dg_out_of_memory(runner->err);
+
+    dg_status status = DG_OK;
+    memset(deliveries, 0, bytes);
+    for (int i = 0; status == DG_OK && i < graph->n_outputs; i++) {
+        if (outputs[i])
+            status = deliver(runner, &graph->outputs[i], outputs[i], &deliveries[i]);
+    }
+    for (int i = 0; i < graph->n_outputs; i++) {
+        if (status != DG_OK)
+            release(&deliveries[i]);
+        else if (outputs[i])
+            *outputs[i] = (dg_tensor){tensor_of(runner, graph->outputs[i].use.value)->type,
+                                      deliveries[i].data};
+    }
+    dg_scratch_reset(runner->machine.scratch);
+    return status;
+}
+
+/* ---- A run ---- */
+
+static dg_status run_plan(struct runner *runner, const dg_tensor *const *inputs,
+                          dg_tensor *const *outputs)
+{
+    const dg_graph *graph = runner->program->graph;
+    for (int i = 0; i < graph->n_inputs; i++)
+        runner->workspace->tensors[graph->inputs[i].value->id] = *inputs[i];
+
+    dg_status status = place_buffers(runner, outputs);
+    if (status == DG_OK)
+        status = run_steps(runner);
+    if (status == DG_OK)
+        status = deliver_outputs(runner, outputs);
+    for (int i = 0; i < runner->plan->n_buffers; i++)
+        release(&runner->workspace->placements[i]);
+    return status;
+}
+
+dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_tensor *const *inputs,
+                         dg_tensor *const *outputs, dg_error *err)
+{
+    dg_workspace *workspace = dg_workspace_borrow(program);
+    if (!workspace)
+        return dg_out_of_memory(err);
+
+    dg_status status = dg_workspace_prepare(workspace, program, inputs, err);
+    if (status == DG_OK) {
+        dg_machine machine = {program->kernels, *team, &workspace->scratch};
+        struct runner runner = {program, workspace->plans[0], workspace, machine, err};
+        status = run_plan(&runner, inputs, outputs);
+    }
+    dg_workspace_return(workspace);
+    return status;
+}
