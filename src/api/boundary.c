@@ -1,0 +1,96 @@
+/* The model's inputs and outputs, as the caller sees them. */
+#include "api/session.h"
+#include "onnx/onnx.h"
+
+#include <string.h>
+
+static void describe_type(dg_tensor_info *info, const dg_symbols *symbols, const dg_type *type)
+{
+    info->dtype = type->dtype;
+    info->rank = type->rank;
+    for (int axis = 0; axis < type->rank; axis++) {
+        dg_dim dim = type->dims[axis];
+        info->dims[axis] = dg_dim_is_number(dim) ? dim : -1;
+        info->dim_names[axis] = dg_dim_name(symbols, dim);
+    }
+}
+
+/* Where inference has no number or name for a dim, the file's name for it is of more use than none.
+ */
+static void borrow_dim_names(dg_tensor_info *info, const dg_symbols *symbols,
+                             const dg_type *declared)
+{
+    for (int axis = 0; declared && declared->rank == info->rank && axis < info->rank; axis++) {
+        if (info->dims[axis] < 0 && !info->dim_names[axis])
+            info->dim_names[axis] = dg_dim_name(symbols, declared->dims[axis]);
+    }
+}
+
+static bool allocate(dg_boundary *boundary, dg_model *model, int count)
+{
+    boundary->count = (size_t)count;
+    boundary->infos = dg_arena_alloc(&model->arena, boundary->count, sizeof *boundary->infos);
+    return boundary->infos;
+}
+
+static bool index_by_name(dg_boundary *boundary)
+{
+    for (size_t i = 0; i < boundary->count; i++) {
+        if (!dg_map_put_name(&boundary->by_name, boundary->infos[i].name, &boundary->infos[i]))
+            return false;
+    }
+    return true;
+}
+
+dg_status dg_describe_boundaries(dg_session *session, dg_error *err)
+{
+    dg_model *model = session->model;
+    const dg_graph *graph = model->graph;
+
+    if (!allocate(&session->inputs, model, graph->n_inputs) ||
+        !allocate(&session->outputs, model, graph->n_outputs))
+        return dg_out_of_memory(err);
+
+    for (int i = 0; i < graph->n_inputs; i++) {
+        dg_tensor_info *info = &session->inputs.infos[i];
+        info->name = graph->inputs[i].value->name;
+        info->has_default = graph->inputs[i].fallback;
+        describe_type(info, model->symbols, &graph->inputs[i].value->type);
+    }
+    for (int i = 0; i < graph->n_outputs; i++) {
+        dg_tensor_info *info = &session->outputs.infos[i];
+        info->name = graph->outputs[i].name;
+        describe_type(info, model->symbols, &graph->outputs[i].use.value->type);
+        borrow_dim_names(info, model->symbols, graph->outputs[i].declared);
+    }
+    if (!index_by_name(&session->inputs) || !index_by_name(&session->outputs))
+        return dg_out_of_memory(err);
+    return DG_OK;
+}
+
+const dg_tensor_info *dg_session_input(const dg_session *session, size_t index)
+{
+    return index < session->inputs.count ? &session->inputs.infos[index] : NULL;
+}
+
+const dg_tensor_info *dg_session_output(const dg_session *session, size_t index)
+{
+    return index < session->outputs.count ? &session->outputs.infos[index] : NULL;
+}
+
+dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor)
+{
+    dg_array array = {name, tensor->type.dtype, tensor->type.rank, .data = tensor->data};
+    memcpy(array.dims, tensor->type.dims, (size_t)array.rank * sizeof *array.dims);
+    return array;
+}
+
+dg_status dg_array_read_onnx(const char *path, dg_array *array, dg_error *err)
+{
+    dg_tensor tensor;
+
+    if (dg_onnx_read_tensor_file(path, &tensor, err) != DG_OK)
+        return err->status;
+    *array = dg_array_of_tensor(array->name, &tensor);
+    return DG_OK;
+}

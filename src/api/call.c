@@ -1,0 +1,170 @@
+#include "api/call.h"
+
+#include "base/suggest.h"
+
+#include <stdlib.h>
+
+/* The array's place among the model's inputs or outputs; -1 after a failure. */
+static ptrdiff_t find_index(const dg_boundary *boundary, const char *kind, const char *name,
+                            dg_error *err)
+{
+    if (!name) {
+        dg_fail(err, DG_ERR_ARGUMENT, "an %s has no name", kind);
+        return -1;
+    }
+    const dg_tensor_info *info = dg_map_get_name(&boundary->by_name, name);
+    if (info)
+        return info - boundary->infos;
+
+    dg_suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < boundary->count; i++)
+        dg_suggestion_offer(&suggestion, boundary->infos[i].name);
+    dg_suggestion_fail(&suggestion, kind, err);
+    return -1;
+}
+
+dg_status dg_tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error *err)
+{
+    if (array->rank < 0 || array->rank > DG_MAX_RANK)
+        return dg_fail(err, DG_ERR_SHAPE, "rank %d is not between 0 and %d", array->rank,
+                       DG_MAX_RANK);
+    if (!dg_dtype_in(array->dtype, DG_TYPES_ALL))
+        return dg_fail(err, DG_ERR_DTYPE, "%d is not a dtype", (int)array->dtype);
+
+    *tensor = (dg_tensor){dg_type_make(array->dtype, array->rank, array->dims), array->data};
+    if (!dg_type_is_static(&tensor->type))
+        return dg_fail(err, DG_ERR_SHAPE, "a dim is negative");
+    if (dg_type_check_size(&tensor->type, err) != DG_OK)
+        return err->status;
+    if (!array->data && dg_type_count(&tensor->type) > 0)
+        return dg_fail(err, DG_ERR_ARGUMENT, "its data is NULL");
+
+    size_t alignment = dg_dtype_bytes(array->dtype, 1);
+    if (dg_dtype_in(array->dtype, DG_TYPES_COMPLEX))
+        alignment /= 2;
+    if ((uintptr_t)array->data % alignment != 0)
+        return dg_fail(err, DG_ERR_ARGUMENT, "its data is not aligned to %zu bytes", alignment);
+    return DG_OK;
+}
+
+static dg_status add_input(dg_call *call, const dg_session *session, const dg_array *array,
+                           dg_error *err)
+{
+    static const max_align_t no_elements;
+    dg_tensor *tensor = &call->fed[call->n_fed++];
+    ptrdiff_t index = find_index(&session->inputs, "input", array->name, err);
+
+    if (index < 0)
+        return err->status;
+    if (call->inputs[index])
+        return dg_fail(err, DG_ERR_ARGUMENT, "input \"%s\" is given twice", array->name);
+    if (dg_tensor_of_array(array, tensor, err) != DG_OK)
+        return dg_fail_within(err, "input \"%s\"", array->name);
+    if (!tensor->data) /* operators may count on a pointer */
+        tensor->data = (void *)&no_elements;
+    call->inputs[index] = tensor;
+    return DG_OK;
+}
+
+static dg_status add_defaults(dg_call *call, const dg_graph *graph, dg_error *err)
+{
+    dg_text missing = {""};
+    int n_missing = 0;
+
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const dg_graph_input *input = &graph->inputs[i];
+        if (!call->inputs[i] && input->fallback)
+            call->inputs[i] = &input->fallback->tensor;
+        if (!call->inputs[i])
+            dg_text_append(&missing, "%s\"%s\" (%s)", n_missing++ ? ", " : "", input->value->name,
+                           dg_type_text(graph->model->symbols, &input->value->type).text);
+    }
+    if (n_missing > 0)
+        return dg_fail(err, DG_ERR_ARGUMENT, "missing input%s %s", n_missing > 1 ? "s" : "",
+                       missing.text);
+    return DG_OK;
+}
+
+static bool overlaps_any(const dg_tensor *tensor, const dg_tensor *others, size_t count)
+{
+    uintptr_t begin = (uintptr_t)tensor->data;
+    uintptr_t end = begin + dg_type_bytes(&tensor->type);
+
+    for (size_t i = 0; i < count && begin < end; i++) {
+        uintptr_t other = (uintptr_t)others[i].data;
+        size_t bytes = other ? dg_type_bytes(&others[i].type) : 0;
+        if (bytes > 0 && begin < other + bytes && other < end)
+            return true;
+    }
+    return false;
+}
+
+static dg_status add_output(dg_call *call, const dg_session *session, const dg_array *array,
+                            dg_error *err)
+{
+    dg_tensor *tensor = &call->wanted[call->n_wanted];
+    ptrdiff_t index = find_index(&session->outputs, "output", array->name, err);
+
+    if (index < 0)
+        return err->status;
+    if (call->outputs[index])
+        return dg_fail(err, DG_ERR_ARGUMENT, "output \"%s\" is asked for twice", array->name);
+    if (array->data && dg_tensor_of_array(array, tensor, err) != DG_OK)
+        return dg_fail_within(err, "output \"%s\"", array->name);
+    if (array->data && (overlaps_any(tensor, call->fed, call->n_fed) ||
+                        overlaps_any(tensor, call->wanted, call->n_wanted)))
+        return dg_fail(err, DG_ERR_ARGUMENT,
+                       "the array for output \"%s\" overlaps an input or another output",
+                       array->name);
+    call->outputs[index] = tensor;
+    call->n_wanted++;
+    return DG_OK;
+}
+
+dg_status dg_call_prepare(dg_call *call, const dg_session *session, const dg_array *inputs,
+                          size_t n_inputs, const dg_array *outputs, size_t n_outputs, dg_error *err)
+{
+    *call = (dg_call){
+        .inputs = calloc(session->inputs.count + 1, sizeof(dg_tensor *)),
+        .outputs = calloc(session->outputs.count + 1, sizeof(dg_tensor *)),
+        .fed = calloc(n_inputs + 1, sizeof *call->fed),
+        .wanted = calloc(n_outputs + 1, sizeof *call->wanted),
+    };
+    if (!call->inputs || !call->outputs || !call->fed || !call->wanted)
+        return dg_out_of_memory(err);
+
+    for (size_t i = 0; i < n_inputs; i++) {
+        if (add_input(call, session, &inputs[i], err) != DG_OK)
+            return err->status;
+    }
+    for (size_t i = 0; i < n_outputs; i++) {
+        if (add_output(call, session, &outputs[i], err) != DG_OK)
+            return err->status;
+    }
+    return add_defaults(call, session->model->graph, err);
+}
+
+void dg_call_free(dg_call *call)
+{
+    free(call->inputs);
+    free(call->outputs);
+    free(call->fed);
+    free(call->wanted);
+}
+
+dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                         dg_array *outputs, size_t n_outputs, dg_error *err)
+{
+    dg_call call;
+    dg_status status = dg_call_prepare(&call, session, inputs, n_inputs, outputs, n_outputs, err);
+
+    if (status == DG_OK) {
+        dg_team team = dg_team_acquire(session->threads);
+        status = dg_program_run(session->program, &team, call.inputs, call.outputs, err);
+        dg_team_release(&team);
+    }
+    for (size_t i = 0; status == DG_OK && i < n_outputs; i++)
+        outputs[i] = dg_array_of_tensor(outputs[i].name, &call.wanted[i]);
+    dg_call_free(&call);
+    return status;
+}

@@ -1,0 +1,77 @@
+#include "api/describe.h"
+#include "graph/print.h"
+#include "ops/ops.h"
+
+#include <string.h>
+
+static int oldest_opset(const dg_op_def *op)
+{
+    return op->oldest_opset ? op->oldest_opset : op->since_opset;
+}
+
+static const char *domain_name(const dg_op_def *op)
+{
+    return dg_op_domain(op)[0] ? dg_op_domain(op) : "ai.onnx";
+}
+
+/* The operator whose name comes next in the alphabet. NULL gives the first, and follows the last.
+ */
+static const dg_op_def *next_by_name(const dg_op_def *previous)
+{
+    const dg_op_def *next = NULL;
+
+    for (const dg_op_def *const *op = dg_ops; *op; op++) {
+        if ((!previous || strcmp((*op)->name, previous->name) > 0) &&
+            (!next || strcmp((*op)->name, next->name) < 0))
+            next = *op;
+    }
+    return next;
+}
+
+void dg_print_op_list(FILE *out)
+{
+    for (const dg_op_def *op = next_by_name(NULL); op; op = next_by_name(op))
+        fprintf(out, "%-30s %-12s %s\n", op->name, domain_name(op), op->summary);
+}
+
+static void print_ports(const char *heading, const dg_port *ports, FILE *out)
+{
+    fprintf(out, "\n%s\n", heading);
+    for (const dg_port *port = ports; port < ports + dg_count_ports(ports); port++) {
+        const dg_port *first = ports;
+        while (first < port && (!port->same || first->same != port->same))
+            first++;
+
+        fprintf(out, "  %s%s%s: ", port->name, port->flags & DG_OPTIONAL ? " (optional)" : "",
+                port->flags & DG_VARIADIC ? " (one or more)" : "");
+        if (first < port)
+            fprintf(out, "as %s\n", first->name);
+        else
+            fprintf(out, "%s\n", dg_dtype_set_text(port->dtypes).text);
+    }
+}
+
+static void print_attrs(const dg_attr_def *attrs, FILE *out)
+{
+    for (int i = 0; i < DG_MAX_ATTRS && attrs[i].fallback.name; i++) {
+        const dg_attr *attr = &attrs[i].fallback;
+        fprintf(out, "%s  %s: %s, ", i ? "" : "\nAttributes\n", attr->name,
+                dg_attr_kind_name(attr->kind));
+        if (attrs[i].presence == DG_HAS_DEFAULT) {
+            fputs("by default ", out);
+            dg_attr_print_value(attr, out);
+        } else {
+            fputs(attrs[i].presence == DG_REQUIRED ? "required" : "optional", out);
+        }
+        fputc('\n', out);
+    }
+}
+
+void dg_print_op(const dg_op_def *op, FILE *out)
+{
+    fprintf(out, "%s (%s, from opset %d)\n%s\n", op->name, domain_name(op), oldest_opset(op),
+            op->summary);
+    print_ports("Inputs", op->inputs, out);
+    print_ports("Outputs", op->outputs, out);
+    print_attrs(op->attrs, out);
+}

@@ -1,0 +1,146 @@
+/* The report for people. Decisions that repeat from layer to layer share a line. */
+#include "api/describe.h"
+#include "graph/print.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct group {
+    const dg_decision *first;
+    int count;
+};
+
+struct groups {
+    dg_arena arena;
+    dg_map by_key;
+    DG_LIST(struct group *) all;
+};
+
+/* Takes out the quoted names, which is where one layer's reason differs from the next's. */
+static void drop_quoted_text(char *text)
+{
+    bool is_quoted = false;
+    char *kept = text;
+
+    for (; *text; text++) {
+        is_quoted ^= *text == '"';
+        if (!is_quoted)
+            *kept++ = *text;
+    }
+    *kept = '\0';
+}
+
+static const char *or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+static bool add_to_group(struct groups *groups, const dg_decision *decision)
+{
+    char *key =
+        dg_arena_printf(&groups->arena, "%s/%s/%s/%s", decision->pass, or_empty(decision->rule),
+                        or_empty(decision->guard), or_empty(decision->reason));
+    if (!key)
+        return false;
+    drop_quoted_text(key);
+
+    struct group *group = dg_map_get_name(&groups->by_key, key);
+    if (!group) {
+        group = dg_arena_copy(&groups->arena, &(struct group){decision}, 1, sizeof *group);
+        if (!group || !dg_map_put_name(&groups->by_key, key, group) ||
+            !DG_LIST_PUSH(&groups->all, group))
+            return false;
+    }
+    group->count++;
+    return true;
+}
+
+static void print_group(const struct group *group, FILE *out)
+{
+    const dg_decision *decision = group->first;
+
+    fputs(decision->applied ? "  applied" : "  refused", out);
+    if (decision->rule)
+        fprintf(out, " %s", decision->rule);
+    if (decision->node) {
+        fputs(" at \"", out);
+        dg_print_name(decision->node, out);
+        fputc('"', out);
+    }
+    if (group->count > 1)
+        fprintf(out, " and %d more", group->count - 1);
+    if (!decision->applied) {
+        fprintf(out, "%s[%s] ", decision->node ? "\n    " : " ", decision->guard);
+        dg_print_name(decision->reason, out);
+    }
+    fputc('\n', out);
+}
+
+static void print_pass(const dg_pass *pass, const struct groups *groups, FILE *out)
+{
+    bool has_heading = false;
+
+    for (size_t i = 0; i < groups->all.count; i++) {
+        if (groups->all.at[i]->first->pass != pass->name)
+            continue;
+        if (!has_heading)
+            fprintf(out, "%s\n", pass->name);
+        has_heading = true;
+        print_group(groups->all.at[i], out);
+    }
+}
+
+static bool print_decisions(const dg_report *report, FILE *out)
+{
+    struct groups groups = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < report->decisions.count; i++)
+        ok = add_to_group(&groups, &report->decisions.at[i]);
+    for (const dg_pass *pass = dg_next_pass(NULL); ok && pass; pass = dg_next_pass(pass))
+        print_pass(pass, &groups, out);
+    if (report->decisions.count == 0)
+        fputs("No pass found anything to decide.\n", out);
+
+    free(groups.all.at);
+    dg_map_free(&groups.by_key);
+    dg_arena_free(&groups.arena);
+    return ok;
+}
+
+/* The count of `name` if it is next in the sorted list, which then moves on; else 0. */
+static int take_count(const dg_op_counts *counts, size_t *next, const char *name)
+{
+    if (*next == counts->count || strcmp(counts->at[*next].name, name) != 0)
+        return 0;
+    return counts->at[(*next)++].count;
+}
+
+static void print_op_counts(const dg_op_counts *before, const dg_op_counts *after, FILE *out)
+{
+    int total_before = 0, total_after = 0;
+
+    fprintf(out, "\n%-32s %8s %8s\n", "Operator", "before", "after");
+    for (size_t i = 0, j = 0; i < before->count || j < after->count;) {
+        bool before_is_next =
+            j == after->count ||
+            (i < before->count && strcmp(before->at[i].name, after->at[j].name) < 0);
+        const char *name = before_is_next ? before->at[i].name : after->at[j].name;
+        int n_before = take_count(before, &i, name);
+        int n_after = take_count(after, &j, name);
+        fprintf(out, "%-32s %8d %8d\n", name, n_before, n_after);
+        total_before += n_before;
+        total_after += n_after;
+    }
+    fprintf(out, "%-32s %8d %8d\n", "All", total_before, total_after);
+}
+
+bool dg_print_report(const dg_session *session, FILE *out)
+{
+    const dg_report *report = &session->report;
+
+    if (!print_decisions(report, out))
+        return false;
+    print_op_counts(&report->ops_before, &report->ops_after, out);
+    return true;
+}

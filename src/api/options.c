@@ -1,0 +1,133 @@
+#include "api/options.h"
+
+#include "base/suggest.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+dg_options dg_default_options(void)
+{
+    return (dg_options){.settings = {.fold_budget = DG_DEFAULT_FOLD_BUDGET}};
+}
+
+dg_options *dg_options_create(void)
+{
+    dg_options *options = malloc(sizeof *options);
+    if (options)
+        *options = dg_default_options();
+    return options;
+}
+
+void dg_options_free(dg_options *options)
+{
+    if (!options)
+        return;
+    free(options->passes.selected.at);
+    free(options->passes.disabled.at);
+    free(options->dims.at);
+    dg_arena_free(&options->texts);
+    free(options);
+}
+
+dg_status dg_options_set_threads(dg_options *options, int threads, dg_error *err)
+{
+    if (threads < 0 || threads > DG_MAX_THREADS)
+        return dg_fail(err, DG_ERR_ARGUMENT,
+                       "the number of threads must be 1 to %d, or 0 for every core, not %d",
+                       DG_MAX_THREADS, threads);
+    options->threads = threads;
+    return DG_OK;
+}
+
+void dg_options_set_optimize(dg_options *options, bool optimize)
+{
+    options->passes.none = !optimize;
+}
+
+dg_status dg_options_select_pass(dg_options *options, const char *pass, dg_error *err)
+{
+    const dg_pass *found;
+
+    if (dg_find_pass(pass, &found, err) != DG_OK)
+        return err->status;
+    options->passes.only_selected = true;
+    return DG_LIST_PUSH(&options->passes.selected, found) ? DG_OK : dg_out_of_memory(err);
+}
+
+dg_status dg_options_disable_pass(dg_options *options, const char *pass, dg_error *err)
+{
+    const dg_pass *found;
+
+    if (dg_find_pass(pass, &found, err) != DG_OK)
+        return err->status;
+    return DG_LIST_PUSH(&options->passes.disabled, found) ? DG_OK : dg_out_of_memory(err);
+}
+
+dg_status dg_options_set_dim(dg_options *options, const char *name, int64_t size, dg_error *err)
+{
+    if (size < 0 || size > DG_MAX_ELEMENTS)
+        return dg_fail(err, DG_ERR_ARGUMENT, "dim \"%s\" cannot be %" PRId64, name, size);
+
+    for (size_t i = 0; i < options->dims.count; i++) {
+        if (strcmp(options->dims.at[i].name, name) == 0) {
+            options->dims.at[i].size = size;
+            return DG_OK;
+        }
+    }
+    dg_fixed_dim dim = {dg_arena_strndup(&options->texts, name, strlen(name)), size};
+    return dim.name && DG_LIST_PUSH(&options->dims, dim) ? DG_OK : dg_out_of_memory(err);
+}
+
+/* ---- Options by key. Each setter returns false for a value that it does not take. ---- */
+
+static bool parse_bytes(const char *text, int64_t *bytes)
+{
+    char *end;
+    errno = 0;
+    int64_t number = strtoll(text, &end, 10);
+    if (errno || end == text || *end || number < 0)
+        return false;
+    *bytes = number;
+    return true;
+}
+
+static bool set_fold_budget(dg_options *options, const char *value)
+{
+    return parse_bytes(value, &options->settings.fold_budget);
+}
+
+static bool set_kernels(dg_options *options, const char *value)
+{
+    bool is_reference = strcasecmp(value, "reference") == 0;
+    if (!is_reference && strcasecmp(value, "tuned") != 0)
+        return false;
+    options->use_reference = is_reference;
+    return true;
+}
+
+static const struct {
+    const char *key;
+    const char *takes;
+    bool (*set)(dg_options *options, const char *value);
+} keyed_options[] = {
+    {"fold_budget", "a number of bytes", set_fold_budget},
+    {"kernels", "tuned or reference", set_kernels},
+};
+
+dg_status dg_options_set(dg_options *options, const char *key, const char *value, dg_error *err)
+{
+    dg_suggestion suggestion = {.typed = key};
+
+    for (size_t i = 0; i < DG_COUNT(keyed_options); i++) {
+        dg_suggestion_offer(&suggestion, keyed_options[i].key);
+        if (strcasecmp(keyed_options[i].key, key) != 0)
+            continue;
+        if (keyed_options[i].set(options, value))
+            return DG_OK;
+        return dg_fail(err, DG_ERR_ARGUMENT, "option %s takes %s, not \"%s\"", keyed_options[i].key,
+                       keyed_options[i].takes, value);
+    }
+    return dg_suggestion_fail(&suggestion, "option", err);
+}

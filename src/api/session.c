@@ -1,0 +1,160 @@
+/* Opening a session: read, infer, rewrite, lower, pack. */
+#include "api/session.h"
+
+#include "base/suggest.h"
+#include "onnx/onnx.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *dg_version(void)
+{
+    return DG_VERSION;
+}
+
+void dg_free(void *memory)
+{
+    free(memory);
+}
+
+static dg_status fix_dim(dg_graph *graph, const dg_fixed_dim *dim, dg_error *err)
+{
+    dg_suggestion suggestion = {.typed = dim->name};
+    bool found = false;
+
+    for (int i = 0; i < graph->n_inputs; i++) {
+        dg_value *input = graph->inputs[i].value;
+        for (int axis = 0; axis < input->type.rank; axis++) {
+            const char *name = dg_dim_name(graph->model->symbols, input->type.dims[axis]);
+            if (!name)
+                continue;
+            dg_suggestion_offer(&suggestion, name);
+            if (strcmp(name, dim->name) == 0) {
+                input->type.dims[axis] = dim->size;
+                found = true;
+            }
+        }
+        if (dg_type_check_size(&input->type, err) != DG_OK)
+            return dg_fail_within(err, "input \"%s\"", input->name);
+    }
+    return found ? DG_OK : dg_suggestion_fail(&suggestion, "dim", err);
+}
+
+static dg_status infer_model(dg_model *model, const dg_options *options, dg_error *err)
+{
+    for (size_t i = 0; i < options->dims.count; i++) {
+        if (fix_dim(model->graph, &options->dims.at[i], err) != DG_OK)
+            return err->status;
+    }
+    return dg_graph_infer(model->graph, err);
+}
+
+static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
+                         dg_error *err)
+{
+    dg_graph *graph = session->model->graph;
+    dg_report *report = &session->report;
+    dg_compilation compilation = {
+        .pipeline = dg_pipeline,
+        .filter = &options->passes,
+        .settings = &options->settings,
+        .machine = machine,
+        .report = report,
+        .rewrites_left = INT64_MAX,
+    };
+
+    if (!dg_count_ops(graph, &report->ops_before))
+        return dg_out_of_memory(err);
+    if (infer_model(session->model, options, err) != DG_OK ||
+        dg_run_phase(&compilation, DG_REWRITING, graph, err) != DG_OK ||
+        dg_describe_boundaries(session, err) != DG_OK)
+        return err->status;
+
+    dg_graph *lowered = dg_graph_clone(graph);
+    if (!lowered)
+        return dg_out_of_memory(err);
+    if (dg_run_phase(&compilation, DG_LOWERING, lowered, err) != DG_OK)
+        return err->status;
+    if (!dg_count_ops(lowered, &report->ops_after))
+        return dg_out_of_memory(err);
+    return dg_program_create(lowered, machine, options->use_reference, &session->program, err);
+}
+
+static dg_status compile_with_threads(dg_session *session, const dg_options *options, dg_error *err)
+{
+    dg_isa_set isas;
+    if (dg_allowed_isas(&isas, err) != DG_OK)
+        return err->status;
+    session->threads = options->threads ? options->threads : dg_cpu_cores();
+
+    dg_scratch scratch = {0};
+    dg_machine machine = {dg_kernels_select(isas), dg_team_acquire(session->threads), &scratch};
+    dg_status status = compile(session, options, &machine, err);
+    dg_team_release(&machine.team);
+    dg_scratch_free(&scratch);
+    return status;
+}
+
+/* Takes over the model. */
+static dg_status open_model(dg_model *model, const dg_options *options, dg_session **opened,
+                            dg_error *err)
+{
+    dg_options defaults = dg_default_options();
+    dg_session *session = calloc(1, sizeof *session);
+    if (!session) {
+        dg_model_free(model);
+        return dg_out_of_memory(err);
+    }
+
+    session->model = model;
+    dg_status status = compile_with_threads(session, options ? options : &defaults, err);
+    if (status == DG_OK)
+        *opened = session;
+    else
+        dg_session_free(session);
+    return status;
+}
+
+dg_status dg_session_open(const char *path, const dg_options *options, dg_session **session,
+                          dg_error *err)
+{
+    dg_model *model;
+
+    *session = NULL;
+    if (dg_onnx_read_file(path, &model, err) != DG_OK)
+        return err->status;
+    return open_model(model, options, session, err);
+}
+
+dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_options *options,
+                                dg_session **session, dg_error *err)
+{
+    dg_model *model;
+
+    *session = NULL;
+    if (dg_onnx_read_bytes(bytes, size, &model, err) != DG_OK)
+        return err->status;
+    return open_model(model, options, session, err);
+}
+
+void dg_session_free(dg_session *session)
+{
+    if (!session)
+        return;
+    dg_program_release(session->program);
+    dg_map_free(&session->inputs.by_name);
+    dg_map_free(&session->outputs.by_name);
+    dg_report_free(&session->report);
+    dg_model_free(session->model);
+    free(session);
+}
+
+dg_status dg_session_save(const dg_session *session, const char *path, dg_error *err)
+{
+    dg_scratch scratch = {0};
+    dg_machine machine = {session->program->kernels, {1}, &scratch};
+    dg_status status = dg_onnx_write_file(session->model, path, &machine, err);
+
+    dg_scratch_free(&scratch);
+    return status;
+}

@@ -1,0 +1,31 @@
+#ifndef DG_API_SESSION_H
+#define DG_API_SESSION_H
+
+#include "api/options.h"
+#include "base/map.h"
+#include "graph/model.h"
+#include "runtime/program.h"
+
+/* The model's inputs, or its outputs. */
+typedef struct dg_boundary {
+    dg_tensor_info *infos;
+    size_t count;
+    dg_map by_name;
+} dg_boundary;
+
+struct dg_session {
+    dg_model *model;     /* its graph is the rewritten one, which is saved */
+    dg_program *program; /* of the lowered graph */
+    int threads;
+    dg_report report;
+    dg_boundary inputs, outputs;
+};
+
+/* Fills in `inputs` and `outputs` from the model's graph. */
+dg_status dg_describe_boundaries(dg_session *session, dg_error *err);
+
+dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor);
+/* Checks all that the caller could have got wrong. The tensor shares the data. */
+dg_status dg_tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error *err);
+
+#endif
