@@ -5,6 +5,7 @@
 #ifndef DOUGONG_DOUGONG_H
 #define DOUGONG_DOUGONG_H
 
+#include "dougong/array.h"
 #include "dougong/types.h"
 
 #ifdef __cplusplus
@@ -15,6 +16,9 @@ DG_API const char *dg_version(void);
 
 /* Releases memory that Dougong handed over: texts, and the data of arrays. NULL is allowed. */
 DG_API void dg_free(void *memory);
+
+/* Which of `names` a misspelt one is nearest to, as in Dougong's own messages. NULL if none. */
+DG_API const char *dg_nearest_name(const char *typed, const char *const *names, size_t n_names);
 
 /* ---- Options ---- */
 

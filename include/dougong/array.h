@@ -1,0 +1,27 @@
+/* Helpers for making and reading arrays. A session needs none of them. */
+#ifndef DOUGONG_ARRAY_H
+#define DOUGONG_ARRAY_H
+
+#include "dougong/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Checks the array's dtype, rank and dims, and gives it uninitialised `data`, which the caller
+ * releases with dg_free. */
+DG_API dg_status dg_array_allocate(dg_array *array, dg_error *err);
+
+/* These need valid dims, such as those of an array that Dougong allocated. */
+DG_API int64_t dg_array_count(const dg_array *array);
+DG_API size_t dg_array_bytes(const dg_array *array);
+
+/* Read and write the element at a row-major index; a value is rounded to the dtype. Both return
+ * false unless the dtype is bool, an integer of 8 bits or more, or a float of 16 bits or more. */
+DG_API bool dg_array_get(const dg_array *array, int64_t index, double *value);
+DG_API bool dg_array_set(dg_array *array, int64_t index, double value);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

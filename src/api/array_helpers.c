@@ -1,0 +1,51 @@
+#include "dougong/array.h"
+
+#include "base/memory.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
+
+dg_status dg_array_allocate(dg_array *array, dg_error *err)
+{
+    if (!dg_dtype_in(array->dtype, DG_TYPES_ALL))
+        return dg_fail(err, DG_ERR_DTYPE, "%d is not a dtype", (int)array->dtype);
+    if (array->rank < 0 || array->rank > DG_MAX_RANK)
+        return dg_fail(err, DG_ERR_SHAPE, "rank %d is not from 0 to %d", array->rank, DG_MAX_RANK);
+    for (int axis = 0; axis < array->rank; axis++) {
+        if (array->dims[axis] < 0)
+            return dg_fail(err, DG_ERR_SHAPE, "dim %d is %" PRId64, axis, array->dims[axis]);
+    }
+
+    dg_type type = dg_type_make(array->dtype, array->rank, array->dims);
+    dg_status status = dg_type_check_size(&type, err);
+    if (status)
+        return status;
+    array->data = dg_buffer_alloc(dg_type_bytes(&type));
+    return array->data ? DG_OK : dg_out_of_memory(err);
+}
+
+int64_t dg_array_count(const dg_array *array)
+{
+    dg_type type = dg_type_make(array->dtype, array->rank, array->dims);
+    return dg_type_count(&type);
+}
+
+size_t dg_array_bytes(const dg_array *array)
+{
+    return dg_dtype_bytes(array->dtype, dg_array_count(array));
+}
+
+bool dg_array_get(const dg_array *array, int64_t index, double *value)
+{
+    if (!dg_dtype_in(array->dtype, DG_TYPES_ORDINARY))
+        return false;
+    *value = dg_load_double(array->dtype, array->data, index);
+    return true;
+}
+
+bool dg_array_set(dg_array *array, int64_t index, double value)
+{
+    if (!dg_dtype_in(array->dtype, DG_TYPES_ORDINARY))
+        return false;
+    dg_store_double(array->dtype, array->data, index, value);
+    return true;
+}
