@@ -11,3 +11,7 @@ add_custom_command(
   COMMENT "Staging the Python package"
   VERBATIM)
 add_custom_target(python_package ALL DEPENDS ${package}/libdougong.so)
+
+if(SKBUILD)
+  install(FILES ${package}/libdougong.so DESTINATION dougong)
+endif()

@@ -5,6 +5,9 @@ session = check(model, {"x": randn(3, 4)})
 assert refused_by(session, "some-pass") == ["some-guard"]
 """
 
+import subprocess
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -12,6 +15,9 @@ import onnx.parser
 from onnx import helper, numpy_helper
 
 import dougong
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(dougong.__file__).parents[2]
 
 OPSET = 21
 IR_VERSION = 10
@@ -107,6 +113,14 @@ def run_onnxruntime(model, feeds):
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def command(*arguments, status=0):
+    """Runs the dougong command, checks its exit status, and returns the finished process."""
+    words = [BUILD / "dougong", *map(str, arguments)]
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    return done
 
 
 # ---- Comparing ----

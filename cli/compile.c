@@ -1,0 +1,24 @@
+/* dougong compile */
+#include "job.h"
+
+static bool compile(const request *parsed)
+{
+    job work = {0};
+    dg_error err;
+    bool ok = job_open(&work, parsed) &&
+              succeeded(dg_session_save(work.session, parsed->output, &err), &err);
+
+    job_free(&work);
+    return ok;
+}
+
+const command compile_command = {
+    .name = "compile",
+    .operand = "MODEL",
+    .summary = "Rewrite a model and save it as ONNX",
+    .details = "Fusions that only the CPU's kernels know are not saved; loading redoes them.",
+    .examples = {"model.onnx -o compiled.onnx", "model.onnx --dim batch=1 -o fixed.onnx"},
+    .accepted = FLAG(OUTPUT) | SESSION_FLAGS,
+    .required = FLAG(OUTPUT),
+    .execute = compile,
+};

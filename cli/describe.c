@@ -1,0 +1,86 @@
+/* dougong explain, ops and passes: each prints one of the library's descriptions. */
+#include "job.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Releases the text. */
+static bool print_text(char *text)
+{
+    size_t length = strlen(text);
+
+    fputs(text, stdout);
+    if (length && text[length - 1] != '\n')
+        putchar('\n');
+    dg_free(text);
+    return true;
+}
+
+static dg_description chosen_description(const request *parsed)
+{
+    if (parsed->given & FLAG(GRAPH))
+        return DG_DESCRIBE_GRAPH;
+    return parsed->given & FLAG(JSON) ? DG_DESCRIBE_REPORT_JSON : DG_DESCRIBE_REPORT;
+}
+
+static bool explain(const request *parsed)
+{
+    job work = {0};
+    dg_description what = chosen_description(parsed);
+    char *text;
+    dg_error err;
+    bool ok = job_open(&work, parsed) &&
+              succeeded(dg_session_describe(work.session, what, &text, &err), &err) &&
+              print_text(text);
+
+    job_free(&work);
+    return ok;
+}
+
+const command explain_command = {
+    .name = "explain",
+    .operand = "MODEL",
+    .summary = "Show what each pass did to a model, and why",
+    .details = "A rewrite that was refused comes with the guard that refused it and its reason.",
+    .examples = {"model.onnx", "model.onnx --json", "model.onnx --graph -O0"},
+    .accepted = FLAG(GRAPH) | FLAG(JSON) | SESSION_FLAGS,
+    .exclusive = FLAG(GRAPH) | FLAG(JSON),
+    .execute = explain,
+};
+
+static bool print_listing(dg_status (*describe)(const char *, char **, dg_error *),
+                          const char *name)
+{
+    char *text;
+    dg_error err;
+
+    return succeeded(describe(name, &text, &err), &err) && print_text(text);
+}
+
+static bool list_ops(const request *parsed)
+{
+    return print_listing(dg_describe_ops, parsed->operand);
+}
+
+const command ops_command = {
+    .name = "ops",
+    .operand = "[NAME]",
+    .summary = "List the operators, or describe one",
+    .details = "A description has the operator's inputs, outputs, dtypes and attributes.",
+    .examples = {"Softmax"},
+    .execute = list_ops,
+};
+
+static bool list_passes(const request *parsed)
+{
+    return print_listing(dg_describe_passes, parsed->operand);
+}
+
+const command passes_command = {
+    .name = "passes",
+    .operand = "[NAME]",
+    .summary = "List the passes, or describe one",
+    .details = "These are the names that --passes and --disable take.",
+    .examples = {"dead-code"},
+    .execute = list_passes,
+};

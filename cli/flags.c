@@ -1,0 +1,304 @@
+/* The table of flags, the parser that reads it, and the help that it prints. */
+#include "flags.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Values ---- */
+
+static bool parse_integer(const char *flag_name, const char *text, int64_t lowest, int64_t highest,
+                          int64_t *value)
+{
+    char *end;
+
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    if (end == text || *end)
+        return fail("%s takes a whole number, not \"%s\"", flag_name, text);
+    if (errno || *value < lowest || *value > highest)
+        return fail("%s takes a number from %" PRId64 " to %" PRId64 ", not %s", flag_name, lowest,
+                    highest, text);
+    return true;
+}
+
+static bool add_input(request *parsed, char *value)
+{
+    parsed->inputs[parsed->n_inputs++] = value;
+    return true;
+}
+
+static bool set_output(request *parsed, char *value)
+{
+    parsed->output = value;
+    return true;
+}
+
+static bool set_seed(request *parsed, char *value)
+{
+    return parse_integer("--seed", value, 0, UINT32_MAX, &parsed->seed);
+}
+
+static bool set_runs(request *parsed, char *value)
+{
+    return parse_integer("--runs", value, 1, INT_MAX, &parsed->runs);
+}
+
+static bool set_threads(request *parsed, char *value)
+{
+    int64_t threads;
+    dg_error err;
+
+    return parse_integer("--threads", value, 0, INT_MAX, &threads) &&
+           succeeded(dg_options_set_threads(parsed->options, (int)threads, &err), &err);
+}
+
+static bool set_optimize(request *parsed, char *value)
+{
+    int64_t level;
+
+    if (!parse_integer("-O", value, 0, 3, &level))
+        return false;
+    dg_options_set_optimize(parsed->options, level > 0);
+    return true;
+}
+
+static bool set_dim(request *parsed, char *value)
+{
+    char *equals = strrchr(value, '=');
+    int64_t size;
+    dg_error err;
+
+    if (!equals)
+        return fail("--dim takes NAME=N, not \"%s\"", value);
+    *equals = '\0';
+    return parse_integer("--dim", equals + 1, 0, INT64_MAX, &size) &&
+           succeeded(dg_options_set_dim(parsed->options, value, size, &err), &err);
+}
+
+static bool set_option(request *parsed, char *value)
+{
+    const char *key = strsep(&value, "=");
+    dg_error err;
+
+    if (!value)
+        return fail("--option takes KEY=VALUE, not \"%s\"", key);
+    return succeeded(dg_options_set(parsed->options, key, value, &err), &err);
+}
+
+static bool for_each_pass(request *parsed, char *list,
+                          dg_status (*apply)(dg_options *, const char *, dg_error *))
+{
+    dg_error err;
+
+    while (list) {
+        if (!succeeded(apply(parsed->options, strsep(&list, ","), &err), &err))
+            return false;
+    }
+    return true;
+}
+
+static bool select_passes(request *parsed, char *value)
+{
+    return for_each_pass(parsed, value, dg_options_select_pass);
+}
+
+static bool disable_passes(request *parsed, char *value)
+{
+    return for_each_pass(parsed, value, dg_options_disable_pass);
+}
+
+/* ---- The table ---- */
+
+static const struct flag {
+    const char *name;
+    char letter; /* or 0 */
+    const char *help;
+    /* A switch has neither of these; it only shows in the request's `given`. */
+    const char *value_name;
+    bool (*take)(request *parsed, char *value);
+} flags[N_FLAGS] = {
+    [FLAG_INPUT] = {"input", 'i', "feed NAME=FILE.npy, NAME=FILE.pb or all of FILE.npz", "INPUT",
+                    add_input},
+    [FLAG_RANDOM] = {"random", 0, "make up the inputs that -i does not give"},
+    [FLAG_SEED] = {"seed", 0, "the seed of --random (default 0)", "N", set_seed},
+    [FLAG_OUTPUT] = {"output", 'o', "write the result to FILE, whole or not at all", "FILE",
+                     set_output},
+    [FLAG_RUNS] = {"runs", 0, "time N runs (default: about a second's worth)", "N", set_runs},
+    [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
+    [FLAG_JSON] = {"json", 0, "print JSON"},
+    [FLAG_THREADS] = {"threads", 0, "use N threads (default: one per available core)", "N",
+                      set_threads},
+    [FLAG_DIM] = {"dim", 0, "fix a named dim of the inputs", "NAME=N", set_dim},
+    [FLAG_OPTIMIZE] = {"optimize", 'O', "-O0 skips every pass; the tuned kernels stay", "LEVEL",
+                       set_optimize},
+    [FLAG_PASSES] = {"passes", 0, "run only these passes (see `dougong passes`)", "A,B",
+                     select_passes},
+    [FLAG_DISABLE] = {"disable", 0, "skip these passes", "A,B", disable_passes},
+    [FLAG_OPTION] = {"option", 0, "set an option, such as kernels=reference", "KEY=VALUE",
+                     set_option},
+    [FLAG_HELP] = {"help", 'h', "print this help"},
+};
+
+static bool has(flag_set set, flag_id id)
+{
+    return set >> id & 1;
+}
+
+static bool accepts(const command *cmd, flag_id id)
+{
+    return has(cmd->accepted | FLAG(HELP), id);
+}
+
+static const char *first_name(flag_set set)
+{
+    return flags[__builtin_ctzll(set)].name;
+}
+
+/* ---- Parsing ---- */
+
+/* What getopt_long returns for a flag. */
+static int flag_code(flag_id id)
+{
+    return flags[id].letter ? flags[id].letter : UCHAR_MAX + 1 + (int)id;
+}
+
+/* N_FLAGS if there is none. */
+static flag_id flag_with_code(int code)
+{
+    flag_id id = 0;
+    while (id < N_FLAGS && flag_code(id) != code)
+        id++;
+    return id;
+}
+
+typedef struct getopt_tables {
+    char letters[2 + 2 * N_FLAGS];
+    struct option names[N_FLAGS + 1];
+} getopt_tables;
+
+static getopt_tables make_getopt_tables(void)
+{
+    getopt_tables tables = {":"}; /* the colon makes getopt leave the messages to us */
+    char *letter = tables.letters + 1;
+
+    for (flag_id id = 0; id < N_FLAGS; id++) {
+        int has_value = flags[id].take ? required_argument : no_argument;
+        tables.names[id] = (struct option){flags[id].name, has_value, NULL, flag_code(id)};
+        if (flags[id].letter)
+            *letter++ = flags[id].letter;
+        if (flags[id].letter && flags[id].take)
+            *letter++ = ':';
+    }
+    return tables;
+}
+
+/* Explains a flag that getopt_long rejected; `word` is the last one that it finished. */
+static bool reject_flag(const command *cmd, char *word)
+{
+    flag_id known = flag_with_code(optopt);
+    if (known != N_FLAGS)
+        return fail("--%s %s", flags[known].name,
+                    flags[known].take ? "needs a value" : "takes no value");
+    if (optopt)
+        return fail("unknown flag \"-%c\"", optopt);
+
+    const char *names[N_FLAGS];
+    size_t n_names = 0;
+    for (flag_id id = 0; id < N_FLAGS; id++) {
+        if (accepts(cmd, id))
+            names[n_names++] = flags[id].name;
+    }
+    const char *typed = strsep(&word, "=");
+    return fail("unknown flag \"%s\"; did you mean \"--%s\"?", typed,
+                dg_nearest_name(typed + strlen("--"), names, n_names));
+}
+
+static bool parse_flags(request *parsed, const command *cmd, int argc, char **argv)
+{
+    getopt_tables tables = make_getopt_tables();
+    int code;
+
+    while ((code = getopt_long(argc, argv, tables.letters, tables.names, NULL)) != -1) {
+        flag_id id = flag_with_code(code);
+        if (id == N_FLAGS)
+            return reject_flag(cmd, argv[optind - 1]);
+        if (!accepts(cmd, id))
+            return fail("%s does not take --%s", cmd->name, flags[id].name);
+        if (flags[id].take && !flags[id].take(parsed, optarg))
+            return false;
+        parsed->given |= (flag_set)1 << id;
+    }
+    return true;
+}
+
+static bool check_usage(const command *cmd, flag_set given, int n_operands, char **operands)
+{
+    flag_set missing = cmd->required & ~given;
+    flag_set rivals = cmd->exclusive & given;
+    flag_set later_rivals = rivals & (rivals - 1);
+
+    if (n_operands == 0 && cmd->operand[0] != '[')
+        return fail("%s needs a %s", cmd->name, cmd->operand);
+    if (n_operands > 1)
+        return fail("unexpected argument \"%s\" after \"%s\"", operands[1], operands[0]);
+    if (missing)
+        return fail("%s needs --%s", cmd->name, first_name(missing));
+    if (later_rivals)
+        return fail("--%s and --%s cannot be combined", first_name(rivals),
+                    first_name(later_rivals));
+    return true;
+}
+
+bool request_parse(request *parsed, const command *cmd, int argc, char **argv)
+{
+    *parsed = (request){
+        .options = dg_options_create(),
+        .inputs = calloc((size_t)argc, sizeof *parsed->inputs),
+    };
+    if (!allocated(parsed->options) || !allocated(parsed->inputs) ||
+        !parse_flags(parsed, cmd, argc, argv))
+        return false;
+    parsed->operand = argv[optind];
+    return has(parsed->given, FLAG_HELP) ||
+           check_usage(cmd, parsed->given, argc - optind, argv + optind);
+}
+
+void request_free(request *parsed)
+{
+    dg_options_free(parsed->options);
+    free(parsed->inputs);
+}
+
+/* ---- Help ---- */
+
+static void print_flag_help(const struct flag *flag)
+{
+    enum { HELP_COLUMN = 26 };
+    int column = flag->letter ? printf("  -%c, ", flag->letter) : printf("      ");
+
+    column += printf("--%s %s", flag->name, flag->take ? flag->value_name : "");
+    printf("%*s%s\n", HELP_COLUMN - column, "", flag->help);
+}
+
+void print_command_help(const command *cmd)
+{
+    printf("Usage: dougong %s %s", cmd->name, cmd->operand);
+    for (flag_id id = 0; id < N_FLAGS; id++) {
+        if (has(cmd->required, id))
+            printf(" --%s %s", flags[id].name, flags[id].value_name);
+    }
+    printf("%s\n\n%s.\n%s\n\nFlags:\n", cmd->accepted ? " [FLAG]..." : "", cmd->summary,
+           cmd->details);
+    for (flag_id id = 0; id < N_FLAGS; id++) {
+        if (accepts(cmd, id))
+            print_flag_help(&flags[id]);
+    }
+    printf("\nExamples:\n");
+    for (size_t i = 0; i < COUNT(cmd->examples) && cmd->examples[i]; i++)
+        printf("  dougong %s %s\n", cmd->name, cmd->examples[i]);
+}

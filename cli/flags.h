@@ -1,0 +1,12 @@
+#ifndef DG_CLI_FLAGS_H
+#define DG_CLI_FLAGS_H
+
+#include "command.h"
+
+/* `argv[0]` is the command's name. Free the request whether or not this succeeds. */
+bool request_parse(request *parsed, const command *cmd, int argc, char **argv);
+void request_free(request *parsed);
+
+void print_command_help(const command *cmd);
+
+#endif

@@ -1,0 +1,162 @@
+#include "inputs.h"
+
+#include "npy.h"
+#include "npz.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The sizes that --random gives a dim that nothing fixes. A leading dim is usually a batch. */
+enum { DEFAULT_LEADING_SIZE = 1, DEFAULT_SIZE = 16 };
+
+/* NULL if the model has no such input. */
+static const dg_tensor_info *find_input(const dg_session *session, const char *name)
+{
+    const dg_tensor_info *input;
+
+    for (size_t i = 0; (input = dg_session_input(session, i)); i++) {
+        if (strcmp(input->name, name) == 0)
+            break;
+    }
+    return input;
+}
+
+/* ---- Files ---- */
+
+static bool has_suffix(const char *text, const char *suffix)
+{
+    size_t length = strlen(text);
+    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+static bool read_input(array_list *inputs, const char *argument)
+{
+    if (has_suffix(argument, ".npz"))
+        return npz_read(argument, inputs);
+
+    const char *equals = strchr(argument, '=');
+    if (!equals)
+        return fail("-i takes NAME=FILE.npy, NAME=FILE.pb or FILE.npz, not \"%s\"", argument);
+    dg_array *array = array_list_add(inputs, argument, (size_t)(equals - argument));
+    if (!array)
+        return false;
+
+    const char *path = equals + 1;
+    dg_error err;
+    if (has_suffix(path, ".pb"))
+        return succeeded(dg_array_read_onnx(path, array, &err), &err);
+    return npy_read(path, array);
+}
+
+/* ---- Random inputs ---- */
+
+/* The size that an earlier input gave to a named dim; -1 if none did. */
+static int64_t known_size(const array_list *inputs, const dg_session *session, const char *dim_name)
+{
+    for (size_t i = 0; i < inputs->count; i++) {
+        const dg_array *array = &inputs->at[i];
+        const dg_tensor_info *info = find_input(session, array->name);
+        for (int axis = 0; info && axis < info->rank && axis < array->rank; axis++) {
+            if (info->dim_names[axis] && strcmp(info->dim_names[axis], dim_name) == 0)
+                return array->dims[axis];
+        }
+    }
+    return -1;
+}
+
+static int64_t choose_size(const array_list *inputs, const dg_session *session,
+                           const dg_tensor_info *input, int axis)
+{
+    const char *dim_name = input->dim_names[axis];
+    int64_t size = input->dims[axis];
+
+    if (size < 0 && dim_name)
+        size = known_size(inputs, session, dim_name);
+    if (size >= 0)
+        return size;
+
+    size = axis == 0 ? DEFAULT_LEADING_SIZE : DEFAULT_SIZE;
+    if (dim_name)
+        tell("using %s=%" PRId64 "; --dim sets another size", dim_name, size);
+    else
+        tell("using %" PRId64 " for axis %d of input \"%s\"", size, axis, input->name);
+    return size;
+}
+
+static bool is_integer_or_bool(dg_dtype dtype)
+{
+    return dtype == DG_BOOL || strstr(dg_dtype_name(dtype), "int");
+}
+
+/* Floats are uniform in [-1, 1). Integers are 0 or 1, which any table of ids has room for, and each
+ * row starts with 1, so that as a mask it hides no whole row. */
+static bool fill_randomly(dg_array *array, unsigned short state[3])
+{
+    int64_t count = dg_array_count(array);
+    int64_t row_length = array->rank ? array->dims[array->rank - 1] : 1;
+    bool is_discrete = is_integer_or_bool(array->dtype);
+
+    for (int64_t i = 0; i < count; i++) {
+        double uniform = erand48(state);
+        double value = is_discrete ? i % row_length == 0 || uniform < 0.75 : 2 * uniform - 1;
+        if (!dg_array_set(array, i, value))
+            return fail("--random cannot make %s values for input \"%s\"; give it with -i",
+                        dg_dtype_name(array->dtype), array->name);
+    }
+    return true;
+}
+
+static bool add_random_input(array_list *inputs, const dg_session *session,
+                             const dg_tensor_info *input, unsigned short state[3])
+{
+    if (input->rank < 0)
+        return fail("--random needs the rank of input \"%s\"; give it with -i", input->name);
+    dg_array *array = array_list_add(inputs, input->name, strlen(input->name));
+    if (!array)
+        return false;
+
+    /* The rank grows with each dim, so that a dim that repeats finds its earlier size. */
+    for (array->dtype = input->dtype; array->rank < input->rank; array->rank++)
+        array->dims[array->rank] = choose_size(inputs, session, input, array->rank);
+    dg_error err;
+    if (dg_array_allocate(array, &err))
+        return fail("input \"%s\": %s", input->name, err.message);
+    return fill_randomly(array, state);
+}
+
+static bool add_random_inputs(array_list *inputs, const dg_session *session, int64_t seed)
+{
+    unsigned short state[3] = {0, (uint16_t)seed, (uint16_t)(seed >> 16)};
+    const dg_tensor_info *input;
+
+    erand48(state); /* the first value after a small seed is always near 0 */
+    for (size_t i = 0; (input = dg_session_input(session, i)); i++) {
+        bool is_needed = !input->has_default && !array_list_find(inputs, input->name);
+        if (is_needed && !add_random_input(inputs, session, input, state))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Together ---- */
+
+bool gather_inputs(array_list *inputs, const dg_session *session, const request *parsed)
+{
+    for (size_t i = 0; i < parsed->n_inputs; i++) {
+        if (!read_input(inputs, parsed->inputs[i]))
+            return false;
+    }
+    for (size_t i = 0; i < inputs->count; i++) {
+        const dg_tensor_info *declared = find_input(session, inputs->at[i].name);
+        if (declared)
+            npy_reinterpret(&inputs->at[i], declared->dtype);
+    }
+    if (parsed->given & FLAG(RANDOM))
+        return add_random_inputs(inputs, session, parsed->seed);
+    if (inputs->count == 0 && dg_session_input(session, 0) &&
+        !dg_session_input(session, 0)->has_default)
+        return fail("the model needs input \"%s\"; give inputs with -i, or use --random",
+                    dg_session_input(session, 0)->name);
+    return true;
+}

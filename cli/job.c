@@ -1,0 +1,62 @@
+#include "job.h"
+
+#include "inputs.h"
+
+#include <jansson.h>
+#include <string.h>
+
+static bool print_warnings(const dg_session *session)
+{
+    char *text;
+    dg_error err;
+
+    if (!succeeded(dg_session_describe(session, DG_DESCRIBE_REPORT_JSON, &text, &err), &err))
+        return false;
+    json_t *report = json_loads(text, 0, NULL);
+    dg_free(text);
+    if (!allocated(report))
+        return false;
+
+    const json_t *warnings = json_object_get(report, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        tell("warning: %s", json_string_value(json_array_get(warnings, i)));
+    json_decref(report);
+    return true;
+}
+
+bool job_open(job *work, const request *parsed)
+{
+    dg_error err;
+    dg_status status = dg_session_open(parsed->operand, parsed->options, &work->session, &err);
+
+    return succeeded(status, &err) && print_warnings(work->session);
+}
+
+bool job_prepare(job *work, const request *parsed)
+{
+    const dg_tensor_info *output;
+
+    for (size_t i = 0; (output = dg_session_output(work->session, i)); i++) {
+        if (!array_list_find(&work->outputs, output->name) &&
+            !array_list_add(&work->outputs, output->name, strlen(output->name)))
+            return false;
+    }
+    return gather_inputs(&work->inputs, work->session, parsed);
+}
+
+bool job_run(job *work)
+{
+    dg_error err;
+
+    array_list_drop_data(&work->outputs);
+    dg_status status = dg_session_run(work->session, work->inputs.at, work->inputs.count,
+                                      work->outputs.at, work->outputs.count, &err);
+    return succeeded(status, &err);
+}
+
+void job_free(job *work)
+{
+    array_list_free(&work->outputs);
+    array_list_free(&work->inputs);
+    dg_session_free(work->session);
+}

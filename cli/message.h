@@ -1,0 +1,28 @@
+/* Messages for the user, on stderr. Throughout the command, a function that returns false has
+ * already said why. */
+#ifndef DG_CLI_MESSAGE_H
+#define DG_CLI_MESSAGE_H
+
+#include "dougong/dougong.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+void tell(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void tell_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Reports an error, and is false. */
+#define fail(...) (tell_error(__VA_ARGS__), false)
+
+/* Reports the failure of a library call, if it failed. */
+static inline bool succeeded(dg_status status, const dg_error *err)
+{
+    return status == DG_OK || fail("%s", err->message);
+}
+
+/* Reports a failed allocation, if it failed. */
+static inline bool allocated(const void *memory)
+{
+    return memory || fail("out of memory");
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* dougong run */
+#include "job.h"
+#include "npz.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { SHOWN_ELEMENTS = 6 };
+
+/* For a dtype that dg_array_get reads. A double would round the widest integers. */
+static void print_element(const dg_array *array, int64_t index)
+{
+    double value = 0;
+
+    dg_array_get(array, index, &value);
+    if (array->dtype == DG_INT64)
+        printf("%" PRId64, ((const int64_t *)array->data)[index]);
+    else if (array->dtype == DG_UINT64)
+        printf("%" PRIu64, ((const uint64_t *)array->data)[index]);
+    else if (value == trunc(value) && fabs(value) <= UINT32_MAX)
+        printf("%.0f", value);
+    else
+        printf("%g", value);
+}
+
+static void print_statistics(const dg_array *array, int64_t count)
+{
+    double lowest = NAN;
+    double highest = NAN;
+    double sum = 0;
+    int64_t n_nans = 0;
+
+    for (int64_t i = 0; i < count; i++) {
+        double value = 0;
+        dg_array_get(array, i, &value);
+        lowest = fmin(lowest, value);
+        highest = fmax(highest, value);
+        if (isnan(value))
+            n_nans++;
+        else
+            sum += value;
+    }
+    double mean = n_nans < count ? sum / (double)(count - n_nans) : NAN;
+    printf("  min %g, max %g, mean %g", lowest, highest, mean);
+    if (n_nans)
+        printf(", %" PRId64 " NaN", n_nans);
+    printf("\n");
+}
+
+static void print_summary(const dg_array *array)
+{
+    int64_t count = dg_array_count(array);
+    double first;
+
+    printf("%s: %s[", array->name, dg_dtype_name(array->dtype));
+    for (int axis = 0; axis < array->rank; axis++)
+        printf("%s%" PRId64, axis ? ", " : "", array->dims[axis]);
+    printf("]\n");
+    if (count == 0 || !dg_array_get(array, 0, &first))
+        return;
+
+    for (int64_t i = 0; i < count && i < SHOWN_ELEMENTS; i++) {
+        fputs(i ? ", " : "  ", stdout);
+        print_element(array, i);
+    }
+    puts(count > SHOWN_ELEMENTS ? ", ..." : "");
+    if (count > SHOWN_ELEMENTS)
+        print_statistics(array, count);
+}
+
+static bool deliver(const array_list *outputs, const char *path)
+{
+    if (path)
+        return npz_write(path, outputs);
+    for (size_t i = 0; i < outputs->count; i++)
+        print_summary(&outputs->at[i]);
+    return true;
+}
+
+static bool run(const request *parsed)
+{
+    job work = {0};
+    bool ok = job_open(&work, parsed) && job_prepare(&work, parsed) && job_run(&work) &&
+              deliver(&work.outputs, parsed->output);
+
+    job_free(&work);
+    return ok;
+}
+
+const command run_command = {
+    .name = "run",
+    .operand = "MODEL",
+    .summary = "Run a model once",
+    .details = "Prints a summary of each output, or with -o writes them all to a .npz file.",
+    .examples = {"model.onnx -i ids=ids.npy -i mask=mask.npy -o outputs.npz",
+                 "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4"},
+    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | SESSION_FLAGS,
+    .execute = run,
+};

@@ -1,0 +1,5 @@
+add_executable(run_model run_model.c)
+target_link_libraries(run_model PRIVATE dougong)
+
+add_test(NAME run_model COMMAND run_model ${CMAKE_CURRENT_SOURCE_DIR}/sorter.onnx)
+set_tests_properties(run_model PROPERTIES PASS_REGULAR_EXPRESSION "^1 1 2 3 4 5 6 9\n$")
