@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._dlpack import from_dlpack
 from ._dtypes import BY_CODE, BY_NUMPY, DType
 from ._library import MAX_RANK, Error, lib
 
@@ -29,10 +30,8 @@ def _from_python_values(values: object, dtype: np.dtype[Any]) -> Array:
 def as_array(value: Any, declared: DType | None, what: str) -> Array:
     """Views anything that is accepted as an input as a numpy array."""
     try:
-        if hasattr(value, "__array__"):
-            return np.asarray(value)
-        if hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return from_dlpack(value)
         if declared and isinstance(value, list | tuple | int | float):
             return _from_python_values(value, declared.numpy)
         return np.asarray(value)

@@ -1,0 +1,58 @@
+"""Imports DLPack tensors, also of the dtypes that numpy's own importer refuses."""
+
+import ctypes
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+# By DLDataTypeCode.
+_UNSIGNED = 1
+_ML_DTYPES = {
+    4: ml_dtypes.bfloat16,
+    10: ml_dtypes.float8_e4m3fn,
+    12: ml_dtypes.float8_e5m2,
+    14: ml_dtypes.float8_e8m0fnu,
+}
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _TensorHead(ctypes.Structure):
+    """The start of a DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+class _Relabelled:
+    """Hands a tensor on to numpy, calling it unsigned if it has one of the ml_dtypes."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+        self.true_dtype: type[np.generic] | None = None
+
+    def __dlpack__(self, **_: Any) -> Any:
+        capsule = self._tensor.__dlpack__()
+        head = _TensorHead.from_address(_capsule_pointer(capsule, b"dltensor"))
+        self.true_dtype = _ML_DTYPES.get(head.type_code)
+        if self.true_dtype:
+            head.type_code = _UNSIGNED
+        return capsule
+
+
+def from_dlpack(tensor: Any) -> NDArray[Any]:
+    """Views the tensor's memory without a copy."""
+    try:
+        return np.from_dlpack(tensor)
+    except (BufferError, RuntimeError):
+        relabelled = _Relabelled(tensor)
+        array = np.from_dlpack(relabelled)
+        return array.view(relabelled.true_dtype or array.dtype)
