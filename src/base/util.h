@@ -9,6 +9,9 @@
 #define DG_PRINTF(format_index, first_argument) \
     __attribute__((format(printf, format_index, first_argument)))
 
+/* For a function that is specialised by its constant arguments. */
+#define DG_INLINE static inline __attribute__((always_inline))
+
 enum { DG_CACHE_LINE = 64 };
 
 static inline int64_t dg_min(int64_t a, int64_t b)

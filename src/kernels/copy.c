@@ -3,19 +3,20 @@
  * destination is densest, and the rows, along which the source is. */
 #include "kernels/copy.h"
 
+#include "kernels/copy_tile.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-#define INLINE static inline __attribute__((always_inline))
 
 enum { TO = DG_COPY_TO, FROM = DG_COPY_FROM, ROW, COLUMN }; /* the last two place a tile */
 
 enum {
-    VECTOR_BYTES = 16,      /* what every instruction set has */
     LONG_UNIT_BYTES = 1024, /* from here on the processor's own prefetching keeps up */
     TILE_BYTES = 16 << 10,
     TILE_EDGE_BYTES = 512,
     MAX_TILE_EDGE = 64,
+    STREAMING_BYTES = 512 << 10,
+    STREAMING_TILE_BYTES = 128 << 10,
 };
 
 /* A walk in bytes, over units. */
@@ -26,154 +27,18 @@ struct job {
     dg_walk walk;
     dg_walk_axis rows, columns; /* whole axes; `walk` steps along them a tile at a time */
     int64_t tile_rows, tile_columns;
+    bool streams; /* it transposes, and is too large for the cache */
 };
-
-struct tile {
-    char *to;
-    const char *from;
-    int64_t n_rows, n_columns;
-    int64_t to_row, to_column, from_row, from_column; /* strides */
-};
-
-/* ---- One tile. `unit` is a constant wherever that pays, so each memcpy is a plain move. ---- */
-
-INLINE void move_units(struct tile tile, int64_t unit)
-{
-    for (int64_t row = 0; row < tile.n_rows; row++) {
-        char *to = tile.to + row * tile.to_row;
-        const char *from = tile.from + row * tile.from_row;
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < tile.n_columns; i++)
-            memcpy(to + i * tile.to_column, from + i * tile.from_column, (size_t)unit);
-    }
-}
-
-/* Each row repeats one unit. */
-INLINE void fill_rows(struct tile tile, int64_t unit)
-{
-    int64_t bytes = tile.n_columns * unit;
-
-    for (int64_t row = 0; row < tile.n_rows; row++) {
-        char *to = tile.to + row * tile.to_row;
-        char vector[VECTOR_BYTES];
-        for (int64_t i = 0; i < VECTOR_BYTES; i += unit)
-            memcpy(vector + i, tile.from + row * tile.from_row, (size_t)unit);
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < bytes - VECTOR_BYTES; i += VECTOR_BYTES)
-            memcpy(to + i, vector, VECTOR_BYTES);
-        memcpy(to + bytes - VECTOR_BYTES, vector, VECTOR_BYTES);
-    }
-}
-
-typedef uint8_t vector8 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t vector16 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint32_t vector32 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint64_t vector64 __attribute__((vector_size(VECTOR_BYTES)));
-
-/* Alternates the units in the low halves of two vectors, or with `half` 1 in the high halves.
- * Compilers make one instruction of it. */
-INLINE vector8 interleave(vector8 a, vector8 b, int half, int64_t unit)
-{
-    int i = half * (int)(VECTOR_BYTES / 2 / unit);
-
-    if (unit == 8)
-        return (vector8)(vector64){((vector64)a)[i], ((vector64)b)[i]};
-    if (unit == 4) {
-        vector32 x = (vector32)a, y = (vector32)b;
-        return (vector8)(vector32){x[i], y[i], x[i + 1], y[i + 1]};
-    }
-    if (unit == 2) {
-        vector16 x = (vector16)a, y = (vector16)b;
-        return (vector8)(vector16){x[i],     y[i],     x[i + 1], y[i + 1],
-                                   x[i + 2], y[i + 2], x[i + 3], y[i + 3]};
-    }
-    return (vector8){a[i],     b[i],     a[i + 1], b[i + 1], a[i + 2], b[i + 2],
-                     a[i + 3], b[i + 3], a[i + 4], b[i + 4], a[i + 5], b[i + 5],
-                     a[i + 6], b[i + 6], a[i + 7], b[i + 7]};
-}
-
-/* A square of n vectors of n units is transposed by log2(n) perfect shuffles. */
-INLINE void transpose_square(char *to, int64_t to_stride, const char *from, int64_t from_stride,
-                             int64_t unit)
-{
-    const int n = (int)(VECTOR_BYTES / unit);
-    vector8 lines[2][VECTOR_BYTES];
-    int rounds = __builtin_ctz((unsigned)n);
-
-#pragma GCC unroll 16
-    for (int i = 0; i < n; i++)
-        memcpy(&lines[0][i], from + i * from_stride, VECTOR_BYTES);
-#pragma GCC unroll 4
-    for (int round = 0; round < rounds; round++) {
-        const vector8 *old = lines[round % 2];
-#pragma GCC unroll 16
-        for (int i = 0; i < n; i++)
-            lines[1 - round % 2][i] = interleave(old[i / 2], old[i / 2 + n / 2], i % 2, unit);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < n; i++)
-        memcpy(to + i * to_stride, &lines[rounds % 2][i], VECTOR_BYTES);
-}
-
-/* The last square along each edge overlaps the one before it. */
-INLINE void transpose_squares(struct tile tile, int64_t unit)
-{
-    int64_t n = VECTOR_BYTES / unit;
-
-    for (int64_t i = 0; i < tile.n_rows; i += n) {
-        int64_t row = dg_min(i, tile.n_rows - n);
-        for (int64_t j = 0; j < tile.n_columns; j += n) {
-            int64_t column = dg_min(j, tile.n_columns - n);
-            transpose_square(tile.to + row * tile.to_row + column * unit, tile.to_row,
-                             tile.from + column * tile.from_column + row * unit, tile.from_column,
-                             unit);
-        }
-    }
-}
-
-/* For units of which a vector holds several. */
-INLINE void move_small_units(struct tile tile, int64_t unit)
-{
-    bool writes_vectors = tile.to_column == unit && tile.n_columns * unit >= VECTOR_BYTES;
-    bool reads_vectors = tile.from_row == unit && tile.n_rows * unit >= VECTOR_BYTES;
-
-    if (writes_vectors && tile.from_column == 0)
-        fill_rows(tile, unit);
-    else if (writes_vectors && reads_vectors)
-        transpose_squares(tile, unit);
-    else
-        move_units(tile, unit);
-}
-
-static void move_tile(struct tile tile, int64_t unit)
-{
-    if (unit == 1)
-        move_small_units(tile, 1);
-    else if (unit == 2)
-        move_small_units(tile, 2);
-    else if (unit == 4)
-        move_small_units(tile, 4);
-    else if (unit == 8)
-        move_small_units(tile, 8);
-    else if (unit == 16)
-        move_units(tile, 16);
-    else if (unit == 32)
-        move_units(tile, 32);
-    else if (unit == 64)
-        move_units(tile, 64);
-    else
-        move_units(tile, unit);
-}
 
 /* ---- Whole bytes ---- */
 
-static struct tile tile_at(const struct job *job, const int64_t *offsets, int64_t index)
+static dg_unit_tile tile_at(const struct job *job, const int64_t *offsets, int64_t index)
 {
     const int64_t *step = job->walk.axes[job->walk.rank - 1].strides;
     int64_t row = offsets[ROW] + index * step[ROW];
     int64_t column = offsets[COLUMN] + index * step[COLUMN];
 
-    return (struct tile){
+    return (dg_unit_tile){
         .to = job->to + (offsets[TO] + index * step[TO]),
         .from = job->from + (offsets[FROM] + index * step[FROM]),
         .n_rows = dg_min(job->tile_rows, job->rows.extent - row),
@@ -191,7 +56,7 @@ static void move_tiles(void *context, const int64_t *offsets, int64_t count, int
 
     (void)worker;
     for (int64_t i = 0; i < count; i++)
-        move_tile(tile_at(job, offsets, i), job->unit);
+        (job->streams ? dg_stream_tile : dg_move_tile)(tile_at(job, offsets, i), job->unit);
 }
 
 static void move_run(void *context, const int64_t *offsets, int64_t count, int worker)
@@ -243,12 +108,15 @@ static void add_axis_of_tiles(dg_walk *walk, const dg_walk_axis *axis, int64_t e
 static void copy_in_tiles(const dg_team *team, struct job *job)
 {
     dg_walk *walk = &job->walk;
-    int64_t tile_units = TILE_BYTES / job->unit;
+    int64_t bytes = dg_walk_count(walk) * job->unit;
 
     job->columns = take_axis(walk, walk->rank - 1);
     int across = denser_source_axis(walk, job->columns.strides[FROM]);
     job->rows = take_axis(walk, across >= 0 ? across : walk->rank - 1);
+    job->streams = across >= 0 && bytes >= STREAMING_BYTES &&
+                   job->rows.strides[FROM] == job->unit && job->columns.strides[TO] == job->unit;
 
+    int64_t tile_units = (job->streams ? STREAMING_TILE_BYTES : TILE_BYTES) / job->unit;
     /* A transposing tile is narrow, so that the cache holds a line of each of its columns. */
     int64_t width = tile_units;
     if (across >= 0)

@@ -39,8 +39,8 @@ static dg_status check_indices(const dg_run *run, const struct gather *gather)
     return DG_OK;
 }
 
-static inline __attribute__((always_inline)) void
-copy_slices_of(const struct gather *gather, const int64_t *offsets, int64_t count, int64_t bytes)
+DG_INLINE void copy_slices_of(const struct gather *gather, const int64_t *offsets, int64_t count,
+                              int64_t bytes)
 {
     const int64_t *step = gather->walk.axes[gather->walk.rank - 1].strides;
     const int64_t *sizes = gather->data->type.dims + gather->first_axis;

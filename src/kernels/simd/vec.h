@@ -20,8 +20,6 @@
 #include "base/util.h"
 #include "kernels/simd/isa.h"
 
-#define DG_INLINE static inline __attribute__((always_inline))
-
 #if defined(DG_SIMD_AVX512)
 #include "kernels/simd/vec_avx512.h"
 #elif defined(DG_SIMD_AVX2)
