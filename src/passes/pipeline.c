@@ -4,8 +4,29 @@
 
 /* The pipeline, top to bottom. A pass may be listed more than once. */
 const dg_stage dg_pipeline[] = {
-    {"AfterInferShape", DG_REWRITING, {&dg_pass_constant_folding}},
-    {"BuiltinFusion", DG_REWRITING, {NULL}},
-    {"Lowering", DG_LOWERING, {NULL}},
+    {"AfterInferShape",
+     DG_REWRITING,
+     {
+         &dg_pass_dead_code,
+         &dg_pass_constant_folding, /* lets inference follow more sizes */
+         &dg_pass_shape_arithmetic,
+         &dg_pass_constant_folding, /* what was computed from sizes, such as attention's scale */
+         &dg_pass_simplify,
+         &dg_pass_common_subexpressions,
+     }},
+    {"BuiltinFusion",
+     DG_REWRITING,
+     {
+         &dg_pass_layer_norm,
+         &dg_pass_gelu,
+         &dg_pass_add_layer_norm,
+     }},
+    {"Lowering",
+     DG_LOWERING,
+     {
+         &dg_pass_attention, /* first, while its products are still plain MatMuls */
+         &dg_pass_matmul_epilogue,
+         &dg_pass_matmul_transpose, /* last, when each Gemm has become a FusedMatMul */
+     }},
     {NULL},
 };

@@ -1,0 +1,121 @@
+#include "passes/common.h"
+#include "passes/passes.h"
+
+enum { MAX_RANK = 8 };
+enum { OUT_Y, OUT_MEAN, OUT_RSTD, OUT_SUM, N_OUTPUTS };
+
+static const char *const parameters[] = {"gamma", "beta"};
+
+static bool dtypes_are_allowed(dg_match *match)
+{
+    int64_t stash_type = dg_attr_int(dg_match_root(match), "stash_type");
+
+    if (stash_type != DG_FLOAT32)
+        return dg_refuse(match, "stash_type is %" PRId64 ", not float32's %d", stash_type,
+                         DG_FLOAT32);
+    return dg_require_dtype(match, "sum", DG_TYPES_HALF | DG_TYPE(DG_FLOAT32));
+}
+
+static bool addends_have_one_shape(dg_match *match)
+{
+    const dg_type *x1 = dg_bound_type(match, "x1");
+
+    if (!dg_shapes_provably_equal(x1, dg_bound_type(match, "x2")))
+        return dg_refuse(match, "the addends have shapes %s and %s, so they may broadcast",
+                         dg_bound_shape_text(match, "x1").text,
+                         dg_bound_shape_text(match, "x2").text);
+    if (x1->rank > MAX_RANK)
+        return dg_refuse(match, "the addends have rank %d, above %d", x1->rank, MAX_RANK);
+    return true;
+}
+
+/* AddLayerNorm has no axis: it takes the normalised dims from gamma. */
+static bool parameters_are_rows(dg_match *match)
+{
+    const dg_type *sum = dg_bound_type(match, "sum");
+    int axis = dg_wrap_axis(dg_attr_int(dg_match_root(match), "axis"), sum->rank);
+    dg_type row = dg_type_make(sum->dtype, sum->rank - axis, sum->dims + axis);
+
+    for (size_t i = 0; i < DG_COUNT(parameters); i++) {
+        const dg_value *parameter = dg_bound(match, parameters[i]);
+        if (parameter && !dg_shapes_provably_equal(&parameter->type, &row))
+            return dg_refuse(match, "%s has shape %s, but the normalised dims are %s",
+                             parameters[i], dg_bound_shape_text(match, parameters[i]).text,
+                             dg_shape_text(dg_match_symbols(match), &row).text);
+    }
+    if (!dg_bound(match, "beta") && !dg_bound(match, "gamma")->constant)
+        return dg_refuse(match, "there is no beta, and gamma is not a constant to shape one after");
+    return true;
+}
+
+/* The sum's other readers will wait for the fused node, so that must not wait for them. */
+static bool parameters_precede_sum(dg_match *match)
+{
+    const dg_value *sum = dg_bound(match, "sum");
+
+    for (size_t i = 0; i < DG_COUNT(parameters) && !dg_has_one_use(sum); i++) {
+        const dg_value *parameter = dg_bound(match, parameters[i]);
+        const dg_node *producer = parameter ? parameter->producer : NULL;
+        if (producer && producer->position >= sum->producer->position)
+            return dg_refuse(match, "%s comes from node \"%s\", which may depend on the sum",
+                             parameters[i], producer->name);
+    }
+    return true;
+}
+
+static const dg_guard dtype = {
+    "dtype", dtypes_are_allowed,
+    "The data is float32, float16 or bfloat16, and the statistics are float32."};
+static const dg_guard same_shape = {"same-shape", addends_have_one_shape,
+                                    "x1 and x2 provably have one shape, of rank 8 at most."};
+static const dg_guard parameter_shape = {
+    "parameter-shape", parameters_are_rows,
+    "gamma and beta have exactly the normalised dims. Without a beta, gamma is a constant."};
+static const dg_guard no_cycle = {
+    "no-cycle", parameters_precede_sum,
+    "If the sum has other readers, gamma and beta are computed before it."};
+
+static void fuse(dg_edit *edit, const dg_match *match)
+{
+    const dg_node *norm = dg_match_root(match);
+    dg_value *sum = dg_bound(match, "sum");
+    dg_value *gamma = dg_bound(match, "gamma"), *beta = dg_bound(match, "beta");
+    bool sum_is_shared = !dg_has_one_use(sum);
+
+    if (sum_is_shared) /* its other readers may come before the norm */
+        edit->cursor = sum->producer;
+
+    dg_node_spec spec = {
+        .op = &dg_op_add_layer_norm,
+        .in = {dg_bound(match, "x1"), dg_bound(match, "x2"), gamma,
+               beta ? beta : dg_edit_filled(edit, &gamma->type, 0)},
+        .attrs = {DG_FLOAT("epsilon", dg_attr_float(norm, "epsilon")),
+                  DG_INT("additional_output", sum_is_shared)},
+        .n_outputs = N_OUTPUTS,
+        .name = norm->name,
+    };
+    const dg_node *fused = dg_edit_add_node(edit, &spec);
+
+    for (int i = OUT_Y; i <= OUT_RSTD && i < norm->n_outputs; i++)
+        dg_edit_replace(edit, norm->outputs[i], dg_output(fused, i));
+    dg_edit_replace(edit, sum, dg_output(fused, OUT_SUM));
+}
+
+static const dg_rule rules[] = {{
+    .name = "add-then-norm",
+    .pattern = "sum = Add(x1, x2); y = LayerNormalization(sum, gamma, beta?)",
+    .result = "y = AddLayerNorm(x1, x2, gamma, beta); sum = AddLayerNorm(x1, x2, gamma, beta).3",
+    .guards = {&dtype, &same_shape, &parameter_shape, &no_cycle, &dg_guard_no_control_edges},
+    .rewrite = fuse,
+}};
+
+const dg_pass dg_pass_add_layer_norm = {
+    .name = "add-layer-norm",
+    .summary = "Fuses a residual Add and the LayerNormalization after it into AddLayerNorm",
+    .details = "epsilon, the mean and the inverse deviation are kept, and a missing beta becomes "
+               "zeros. The sum may have other readers, as in a pre-norm model: they read the "
+               "output x, and additional_output is set. A half-precision sum is no longer rounded "
+               "before it is normalised. Addends that may broadcast are never fused.",
+    .rules = rules,
+    .n_rules = DG_COUNT(rules),
+};

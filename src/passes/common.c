@@ -1,0 +1,161 @@
+#include "passes/common.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+/* ---- Guards ---- */
+
+const dg_type *dg_bound_type(const dg_match *match, const char *name)
+{
+    return &dg_bound(match, name)->type;
+}
+
+dg_text dg_bound_shape_text(const dg_match *match, const char *name)
+{
+    return dg_shape_text(dg_match_symbols(match), dg_bound_type(match, name));
+}
+
+static bool require_dtype(dg_match *match, const char *name, dg_dtype dtype, dg_dtype_set dtypes)
+{
+    if (dg_dtype_in(dtype, dtypes))
+        return true;
+    return dg_refuse(match, "%s is %s, not %s", name, dg_dtype_name(dtype),
+                     dg_dtype_set_text(dtypes).text);
+}
+
+bool dg_require_dtype(dg_match *match, const char *name, dg_dtype_set dtypes)
+{
+    return require_dtype(match, name, dg_bound_type(match, name)->dtype, dtypes);
+}
+
+static bool result_is_float32(dg_match *match)
+{
+    const dg_value *result = dg_output(dg_match_root(match), 0);
+    return require_dtype(match, "the result", result->type.dtype, DG_TYPE(DG_FLOAT32));
+}
+
+const dg_guard dg_guard_float32 = {"float32", result_is_float32, "The result is float32."};
+
+static bool root_is_sole_reader(dg_match *match)
+{
+    const dg_value *absorbed = dg_output(dg_match_node(match, 1), 0);
+
+    if (!dg_guard_private.holds(match))
+        return false;
+    if (!dg_has_one_use(absorbed))
+        return dg_refuse(match, "\"%s\" is both of the node's operands", absorbed->name);
+    return true;
+}
+
+const dg_guard dg_guard_sole_reader = {
+    "sole-reader", root_is_sole_reader,
+    "The last node reads the result of the one before it once, and nothing else reads it."};
+
+bool dg_require_scalar(dg_match *match, const char *name, const char *other)
+{
+    int rank = dg_bound_type(match, name)->rank;
+    double scalar;
+
+    if (!dg_value_scalar(dg_bound(match, name), &scalar))
+        return dg_refuse(match, "%s has shape %s, not one element", name,
+                         dg_bound_shape_text(match, name).text);
+    if (rank > 0 && rank > dg_bound_type(match, other)->rank)
+        return dg_refuse(match, "%s has rank %d, which may add axes to the shape %s", name, rank,
+                         dg_bound_shape_text(match, other).text);
+    return true;
+}
+
+bool dg_spans_last_axes(const dg_type *type, const dg_type *like, int axis)
+{
+    int missing = like->rank - type->rank;
+
+    if (type->rank == DG_RANK_UNKNOWN || missing < 0 || missing > axis)
+        return false;
+    for (int i = missing; i < like->rank; i++) {
+        if (!dg_dims_provably_equal(type->dims[i - missing], i < axis ? 1 : like->dims[i]))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Multiplying by a constant ---- */
+
+double dg_scale_factor(const dg_node *scaling, const dg_value *constant)
+{
+    double operand = NAN;
+
+    dg_value_scalar(constant, &operand);
+    return scaling->op == &dg_op_div ? 1 / operand : operand;
+}
+
+bool dg_require_normal_scale(dg_match *match, double scale)
+{
+    if (!isnormal((float)scale))
+        return dg_refuse(match, "the scale would be %g, which is not a normal float32", scale);
+    return true;
+}
+
+/* ---- Permutations ---- */
+
+dg_perm dg_perm_identity(int rank)
+{
+    dg_perm perm = {.rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        perm.at[axis] = axis;
+    return perm;
+}
+
+dg_perm dg_perm_of_transpose(const dg_node *transpose)
+{
+    const dg_attr *attr = dg_find_attr(transpose, "perm");
+    dg_perm perm = {.rank = dg_output(transpose, 0)->type.rank};
+
+    for (int axis = 0; axis < perm.rank; axis++)
+        perm.at[axis] = attr ? attr->ints[axis] : perm.rank - 1 - axis;
+    return perm;
+}
+
+dg_perm dg_perm_compose(const dg_perm *first, const dg_perm *second)
+{
+    dg_perm both = {.rank = second->rank};
+    for (int axis = 0; axis < both.rank; axis++)
+        both.at[axis] = first->at[second->at[axis]];
+    return both;
+}
+
+bool dg_perms_equal(const dg_perm *a, const dg_perm *b)
+{
+    return a->rank == b->rank && a->rank != DG_RANK_UNKNOWN &&
+           memcmp(a->at, b->at, (size_t)a->rank * sizeof *a->at) == 0;
+}
+
+/* ---- Rewrites ---- */
+
+dg_node_spec dg_spec_of(const dg_node *node)
+{
+    dg_node_spec spec = {.op = node->op, .name = node->name};
+
+    assert(node->n_inputs <= DG_MAX_PORTS);
+    for (int i = 0; i < node->n_inputs; i++)
+        spec.in[i] = dg_input(node, i);
+    for (int i = 0; i < node->n_attrs; i++)
+        dg_spec_set_attr(&spec, node->attrs[i]);
+    return spec;
+}
+
+void dg_spec_set_attr(dg_node_spec *spec, dg_attr attr)
+{
+    int slot = 0;
+
+    while (spec->attrs[slot].name && strcmp(spec->attrs[slot].name, attr.name) != 0) {
+        slot++;
+        assert(slot < DG_MAX_ATTRS);
+    }
+    spec->attrs[slot] = attr;
+}
+
+void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec)
+{
+    dg_edit_replace(edit, dg_output(dg_match_root(match), 0), dg_edit_add(edit, spec));
+}

@@ -1,0 +1,61 @@
+/* What several passes need: guards, permutations, scalar factors and copies of nodes. */
+#ifndef DG_PASSES_COMMON_H
+#define DG_PASSES_COMMON_H
+
+#include "ops/common.h"
+#include "rewrite/pass.h"
+
+/* ---- Guards ---- */
+
+/* The root's result is float32. */
+extern const dg_guard dg_guard_float32;
+/* For a root that is absorbed by the one other matched node: it reads that node's result once, and
+ * nothing else reads any. */
+extern const dg_guard dg_guard_sole_reader;
+
+/* The type of what a name of the pattern matched. */
+const dg_type *dg_bound_type(const dg_match *match, const char *name);
+/* Its shape, for a refusal. */
+dg_text dg_bound_shape_text(const dg_match *match, const char *name);
+
+/* Refuses unless what the name matched has one of these dtypes. */
+bool dg_require_dtype(dg_match *match, const char *name, dg_dtype_set dtypes);
+/* Refuses unless it is a constant of one element that can't raise the rank of `other`. */
+bool dg_require_scalar(dg_match *match, const char *name, const char *other);
+
+/* Whether `type` ends with the dims of `like` from `axis` on, and has only ones before them. */
+bool dg_spans_last_axes(const dg_type *type, const dg_type *like, int axis);
+
+/* ---- Multiplying by a constant ---- */
+
+/* What a Mul or Div does, as a factor. `constant` is its operand of one element. */
+double dg_scale_factor(const dg_node *scaling, const dg_value *constant);
+/* Refuses a scale that a float attribute can't stand for: zero, tiny, infinite or NaN. */
+bool dg_require_normal_scale(dg_match *match, double scale);
+
+/* ---- Permutations ---- */
+
+/* Axis i of the result is axis at[i] of the source. */
+typedef struct dg_perm {
+    int rank;
+    int64_t at[DG_MAX_RANK];
+} dg_perm;
+
+dg_perm dg_perm_identity(int rank);
+/* What a Transpose does. Its rank is DG_RANK_UNKNOWN if the result's is. */
+dg_perm dg_perm_of_transpose(const dg_node *transpose);
+/* The one permutation that does `first` and then `second`. */
+dg_perm dg_perm_compose(const dg_perm *first, const dg_perm *second);
+bool dg_perms_equal(const dg_perm *a, const dg_perm *b);
+
+/* ---- Rewrites ---- */
+
+/* How to add this node again, under its name. It must have no subgraph and no variadic input. */
+dg_node_spec dg_spec_of(const dg_node *node);
+/* Adds the attribute, or replaces the one of its name. */
+void dg_spec_set_attr(dg_node_spec *spec, dg_attr attr);
+
+/* Adds a node whose first output takes the place of the root's. */
+void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec);
+
+#endif

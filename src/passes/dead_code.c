@@ -1,0 +1,25 @@
+#include "passes/passes.h"
+
+static void remove_dead_code(dg_pass_run *run)
+{
+    dg_node *next;
+
+    /* Pruning reaches only backwards, so the next node survives it. */
+    for (dg_node *node = run->edit->graph->first; node; node = next) {
+        next = node->next;
+        if (!dg_node_is_dead(node))
+            continue;
+        if (!dg_pass_begin_rewrite(run, node, "unread"))
+            return;
+        dg_edit_prune(run->edit, node);
+    }
+}
+
+const dg_pass dg_pass_dead_code = {
+    .name = "dead-code",
+    .summary = "Removes the nodes whose results nothing reads",
+    .details = "A node goes when no node and no output of the graph reads any of its results, and "
+               "so do the nodes that only it read. A node with a control edge stays, and the "
+               "graph keeps all its inputs.",
+    .run = remove_dead_code,
+};

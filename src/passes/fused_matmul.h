@@ -1,0 +1,16 @@
+/* What the passes that build FusedMatMul share. Their patterns call the MatMul's result `product`.
+ */
+#ifndef DG_PASSES_FUSED_MATMUL_H
+#define DG_PASSES_FUSED_MATMUL_H
+
+#include "passes/common.h"
+
+/* Both operands of the product have a known rank of at least 2. */
+extern const dg_guard dg_guard_matrices;
+
+/* The product's MatMul or FusedMatMul, as a FusedMatMul to change and add. */
+dg_node_spec dg_fused_matmul_spec(const dg_match *match);
+/* One of its attributes. A MatMul has FusedMatMul's defaults. */
+const dg_attr *dg_fused_matmul_attr(const dg_match *match, const char *name);
+
+#endif

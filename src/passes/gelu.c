@@ -1,0 +1,70 @@
+#include "passes/common.h"
+#include "passes/passes.h"
+
+static void replace_with_gelu(dg_edit *edit, const dg_match *match)
+{
+    bool by_tanh = dg_bound_node(match, "curve")->op == &dg_op_tanh;
+
+    dg_replace_root(edit, match,
+                    &(dg_node_spec){
+                        .op = &dg_op_gelu,
+                        .in = {dg_bound(match, "x")},
+                        .attrs = {DG_STRING("approximate", by_tanh ? "tanh" : "none")},
+                    });
+}
+
+/* y = x * (1 + curve) / 2, with the half taken of any of the three. */
+#define GATED_BY_CURVE                                      \
+    "gate = Add(curve, 1);"                                 \
+    "product = Mul(x, gate);"                               \
+    "half_x = Mul(x, 0.5); half_x = Div(x, 2);"             \
+    "half_gate = Mul(gate, 0.5); half_gate = Div(gate, 2);" \
+    "y = Mul(product, 0.5); y = Div(product, 2);"           \
+    "y = Mul(half_x, gate); y = Mul(x, half_gate)"
+
+static const dg_rule rules[] = {
+    {
+        .name = "erf",
+        .pattern = "scaled = Div(x, 1.4142135623730951); scaled = Mul(x, 0.7071067811865476);"
+                   "curve = Erf(scaled);" GATED_BY_CURVE,
+        .result = "y = Gelu(x)",
+        .guards = {&dg_guard_private, &dg_guard_no_control_edges},
+        .rewrite = replace_with_gelu,
+        .near_miss = 4,
+    },
+    {
+        .name = "tanh",
+        .pattern = "square = Mul(x, x);"
+                   "cube = Pow(x, 3); cube = Mul(square, x);"
+                   "cubic = Mul(cube, 0.044715);"
+                   "sum = Add(x, cubic);"
+                   "scaled = Mul(sum, 0.7978845608028654);"
+                   "curve = Tanh(scaled);" GATED_BY_CURVE,
+        .result = "y = Gelu(x)",
+        .guards = {&dg_guard_private, &dg_guard_no_control_edges},
+        .rewrite = replace_with_gelu,
+        .near_miss = 4,
+    },
+    {
+        .name = "factored-tanh",
+        .pattern = "weighted = Mul(x, 0.044715);"
+                   "quadratic = Mul(weighted, x);"
+                   "factor = Add(quadratic, 1);"
+                   "linear = Mul(x, 0.7978845608028654);"
+                   "scaled = Mul(linear, factor);"
+                   "curve = Tanh(scaled);" GATED_BY_CURVE,
+        .result = "y = Gelu(x)",
+        .guards = {&dg_guard_private, &dg_guard_no_control_edges},
+        .rewrite = replace_with_gelu,
+    },
+};
+
+const dg_pass dg_pass_gelu = {
+    .name = "gelu",
+    .summary = "Fuses a spelled-out GELU into Gelu",
+    .details = "The form is kept: Erf gives the exact Gelu, and Tanh gives approximate=\"tanh\". "
+               "Every constant must be GELU's own, to its dtype's precision; a curve with any "
+               "other is never fused.",
+    .rules = rules,
+    .n_rules = DG_COUNT(rules),
+};

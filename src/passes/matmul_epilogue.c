@@ -1,0 +1,286 @@
+/* FusedMatMul is activation(alpha * a@b + bias) + residual. Each rule absorbs one step. */
+#include "passes/fused_matmul.h"
+#include "passes/passes.h"
+
+#include <string.h>
+
+enum { IN_BIAS = 2, IN_RESIDUAL = 3 };
+
+/* In the order in which they apply. */
+typedef enum step { STEP_SCALE, STEP_BIAS, STEP_ACTIVATION, STEP_RESIDUAL } step;
+
+static const char *const step_names[] = {"a scale", "a bias", "an activation", "a residual"};
+
+static step last_step(const dg_match *match)
+{
+    const dg_node *matmul = dg_bound_node(match, "product");
+
+    if (dg_input(matmul, IN_RESIDUAL))
+        return STEP_RESIDUAL;
+    if (strcmp(dg_fused_matmul_attr(match, "activation")->s, "none") != 0)
+        return STEP_ACTIVATION;
+    return dg_input(matmul, IN_BIAS) ? STEP_BIAS : STEP_SCALE;
+}
+
+/* Only scales may repeat. */
+static bool require_room_for(dg_match *match, step next)
+{
+    step last = last_step(match);
+
+    if (last != STEP_SCALE && last >= next)
+        return dg_refuse(match, "the product already has %s, which %s can't follow",
+                         step_names[last], step_names[next]);
+    return true;
+}
+
+static bool is_row_of(const dg_type *addend, const dg_type *product)
+{
+    return dg_spans_last_axes(addend, product, product->rank - 1);
+}
+
+static bool require_row_or_whole(dg_match *match, const char *addend, const char *product)
+{
+    const dg_type *part = dg_bound_type(match, addend), *whole = dg_bound_type(match, product);
+
+    if (!is_row_of(part, whole) && !dg_shapes_provably_equal(part, whole))
+        return dg_refuse(match, "%s has shape %s, neither one row nor the whole of %s", addend,
+                         dg_bound_shape_text(match, addend).text,
+                         dg_bound_shape_text(match, product).text);
+    return true;
+}
+
+/* ---- Gemm ---- */
+
+static bool gemm_addend_fits(dg_match *match)
+{
+    return !dg_bound(match, "c") || require_row_or_whole(match, "c", "y");
+}
+
+static bool gemm_beta_is_one(dg_match *match)
+{
+    float beta = dg_attr_float(dg_match_root(match), "beta");
+
+    if (dg_bound(match, "c") && beta != 1)
+        return dg_refuse(match, "beta is %g, not 1", beta);
+    return true;
+}
+
+static const dg_guard gemm_addend = {"addend-shape", gemm_addend_fits,
+                                     "c is absent, one row of the product, or has its shape."};
+static const dg_guard unit_beta = {"unit-beta", gemm_beta_is_one, "c is absent, or beta is 1."};
+
+static void lower_gemm(dg_edit *edit, const dg_match *match)
+{
+    const dg_node *gemm = dg_match_root(match);
+    dg_value *c = dg_bound(match, "c");
+    dg_node_spec spec = {
+        .op = &dg_op_fused_matmul,
+        .in = {dg_bound(match, "a"), dg_bound(match, "b")},
+        .attrs = {DG_INT("transpose_a", dg_attr_int(gemm, "transA") != 0),
+                  DG_INT("transpose_b", dg_attr_int(gemm, "transB") != 0),
+                  DG_FLOAT("alpha", dg_attr_float(gemm, "alpha"))},
+    };
+
+    if (c)
+        spec.in[is_row_of(&c->type, dg_bound_type(match, "y")) ? IN_BIAS : IN_RESIDUAL] = c;
+    dg_replace_root(edit, match, &spec);
+}
+
+static bool gemm_has_matrices(dg_match *match)
+{
+    return dg_bound_type(match, "a")->rank == 2 && dg_bound_type(match, "b")->rank == 2;
+}
+
+static const dg_guard known_ranks = {NULL, gemm_has_matrices, "a and b are known to have rank 2."};
+
+/* ---- Scale ---- */
+
+static double combined_alpha(const dg_match *match)
+{
+    return dg_fused_matmul_attr(match, "alpha")->f *
+           dg_scale_factor(dg_match_root(match), dg_bound(match, "scale"));
+}
+
+static bool scale_is_scalar(dg_match *match)
+{
+    return dg_require_scalar(match, "scale", "product") &&
+           dg_require_normal_scale(match, combined_alpha(match));
+}
+
+static bool has_room_for_scale(dg_match *match)
+{
+    return last_step(match) == STEP_SCALE;
+}
+
+static const dg_guard scale_order = {NULL, has_room_for_scale,
+                                     "The product has no bias, activation or residual yet."};
+static const dg_guard scalar_scale = {
+    "scalar-scale", scale_is_scalar,
+    "The scale is one number, and its product with alpha is finite and not 0."};
+
+static void absorb_scale(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = dg_fused_matmul_spec(match);
+
+    dg_spec_set_attr(&spec, (dg_attr)DG_FLOAT("alpha", (float)combined_alpha(match)));
+    dg_replace_root(edit, match, &spec);
+}
+
+/* ---- Bias and residual ---- */
+
+static bool addend_fits(dg_match *match)
+{
+    return require_row_or_whole(match, "addend", "product");
+}
+
+/* The addend of a product that has one row could be either: it is the bias while there is room. */
+static step addend_step(const dg_match *match)
+{
+    const dg_type *addend = dg_bound_type(match, "addend");
+    const dg_type *product = dg_bound_type(match, "product");
+
+    if (!dg_shapes_provably_equal(addend, product))
+        return STEP_BIAS;
+    return is_row_of(addend, product) && last_step(match) < STEP_BIAS ? STEP_BIAS : STEP_RESIDUAL;
+}
+
+static bool has_room_for_addend(dg_match *match)
+{
+    return require_room_for(match, addend_step(match));
+}
+
+static const dg_guard addend_shape = {
+    "addend-shape", addend_fits,
+    "The addend is one row of the product (a bias), or provably has its shape (a residual)."};
+static const dg_guard addend_order = {
+    "order", has_room_for_addend,
+    "A bias comes before the activation and the residual, and there is one of each at most."};
+
+static void absorb_addend(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = dg_fused_matmul_spec(match);
+
+    spec.in[addend_step(match) == STEP_BIAS ? IN_BIAS : IN_RESIDUAL] = dg_bound(match, "addend");
+    dg_replace_root(edit, match, &spec);
+}
+
+/* ---- Activation ---- */
+
+static bool has_room_for_activation(dg_match *match)
+{
+    return require_room_for(match, STEP_ACTIVATION);
+}
+
+/* The Sigmoid of a SiLU is for that rule to judge. */
+static bool is_not_gate(dg_match *match)
+{
+    const dg_value *y = dg_bound(match, "y"), *product = dg_bound(match, "product");
+    const dg_node *reader = dg_has_one_use(y) ? y->uses->node : NULL;
+
+    return !reader || reader->op != &dg_op_mul ||
+           (dg_input(reader, 0) != product && dg_input(reader, 1) != product);
+}
+
+static const dg_guard activation_order = {"order", has_room_for_activation,
+                                          "The product has no activation or residual yet."};
+static const dg_guard not_gate = {NULL, is_not_gate, "The Sigmoid is not part of a SiLU."};
+
+static void absorb_activation(dg_edit *edit, const dg_match *match, const char *activation)
+{
+    dg_node_spec spec = dg_fused_matmul_spec(match);
+
+    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("activation", activation));
+    dg_replace_root(edit, match, &spec);
+}
+
+/* Each such rule is named after its activation. */
+static void absorb_named_activation(dg_edit *edit, const dg_match *match)
+{
+    absorb_activation(edit, match, dg_match_rule(match)->name);
+}
+
+static void absorb_gelu(dg_edit *edit, const dg_match *match)
+{
+    bool by_tanh = strcmp(dg_attr_string(dg_match_root(match), "approximate"), "tanh") == 0;
+    absorb_activation(edit, match, by_tanh ? "gelu_tanh" : "gelu");
+}
+
+#define PRODUCT "product = MatMul|FusedMatMul(a, b, ...);"
+#define FUSED "y = FusedMatMul(a, b, ...)"
+#define ACTIVATION_GUARDS                                                        \
+    &dg_guard_float32, &dg_guard_matrices, &activation_order, &dg_guard_private, \
+        &dg_guard_no_control_edges
+
+static const dg_rule rules[] = {
+    {
+        .name = "gemm",
+        .pattern = "y = Gemm(a, b, c?)",
+        .result = "y = FusedMatMul(a, b, c?)",
+        .guards = {&known_ranks, &dg_guard_float32, &unit_beta, &gemm_addend,
+                   &dg_guard_no_control_edges},
+        .rewrite = lower_gemm,
+    },
+    {
+        .name = "scale",
+        .pattern = PRODUCT "y = Mul|Div(product, #scale)",
+        .result = FUSED,
+        .guards = {&scale_order, &dg_guard_float32, &dg_guard_matrices, &scalar_scale,
+                   &dg_guard_private, &dg_guard_no_control_edges},
+        .rewrite = absorb_scale,
+    },
+    {
+        .name = "add",
+        .pattern = PRODUCT "y = Add(product, addend)",
+        .result = "y = FusedMatMul(a, b, addend, ...)",
+        .guards = {&dg_guard_float32, &dg_guard_matrices, &addend_shape, &addend_order,
+                   &dg_guard_sole_reader, &dg_guard_no_control_edges},
+        .rewrite = absorb_addend,
+    },
+    {
+        .name = "relu",
+        .pattern = PRODUCT "y = Relu(product)",
+        .result = FUSED,
+        .guards = {ACTIVATION_GUARDS},
+        .rewrite = absorb_named_activation,
+    },
+    {
+        .name = "gelu",
+        .pattern = PRODUCT "y = Gelu(product)",
+        .result = FUSED,
+        .guards = {ACTIVATION_GUARDS},
+        .rewrite = absorb_gelu,
+    },
+    {
+        .name = "tanh",
+        .pattern = PRODUCT "y = Tanh(product)",
+        .result = FUSED,
+        .guards = {ACTIVATION_GUARDS},
+        .rewrite = absorb_named_activation,
+    },
+    {
+        .name = "sigmoid",
+        .pattern = PRODUCT "y = Sigmoid(product)",
+        .result = FUSED,
+        .guards = {&not_gate, ACTIVATION_GUARDS},
+        .rewrite = absorb_named_activation,
+    },
+    {
+        .name = "silu",
+        .pattern = PRODUCT "gate = Sigmoid(product); y = Mul(product, gate)",
+        .result = FUSED,
+        .guards = {ACTIVATION_GUARDS},
+        .rewrite = absorb_named_activation,
+    },
+};
+
+const dg_pass dg_pass_matmul_epilogue = {
+    .name = "matmul-epilogue",
+    .summary = "Moves a scale, a bias, an activation and a residual into the matrix product",
+    .details = "FusedMatMul computes activation(alpha * a@b + bias) + residual on each tile before "
+               "storing it. Any of the steps may be missing, but they must come in that order; "
+               "one that comes too late stays a node of its own. Never fused: a product that is "
+               "read elsewhere, a product with a vector, an addend that broadcasts in any other "
+               "way than as a row, and any dtype but float32.",
+    .rules = rules,
+    .n_rules = DG_COUNT(rules),
+};
