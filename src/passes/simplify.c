@@ -157,6 +157,16 @@ static void merge_transposes(dg_edit *edit, const dg_match *match)
     replace_with_transpose(edit, match, &both);
 }
 
+static bool lowers_rank_and_restores_it(dg_match *match)
+{
+    int rank = dg_bound_type(match, "x")->rank, merged = dg_bound_type(match, "merged")->rank;
+    return merged > 0 && merged < rank && dg_bound_type(match, "y")->rank == rank;
+}
+
+static const dg_guard same_rank = {
+    NULL, lowers_rank_and_restores_it,
+    "The first Reshape lowers the rank, and the second restores it."};
+
 /* Axis g of `merged` is made of the axes starts[g] to starts[g + 1] - 1 of x. False if the Reshape
  * between them does more than merge neighbours. */
 static bool group_axes(dg_symbols *symbols, const dg_type *x, const dg_type *merged, int *starts)
@@ -202,8 +212,7 @@ static bool find_whole_perm(const dg_match *match, dg_perm *perm)
     const dg_type *merged = dg_bound_type(match, "merged");
     int starts[DG_MAX_RANK + 1];
 
-    if (x->rank < 1 || x->rank != y->rank || merged->rank < 1 ||
-        !group_axes(dg_match_symbols(match), x, merged, starts))
+    if (!group_axes(dg_match_symbols(match), x, merged, starts))
         return false;
 
     dg_perm groups = dg_perm_of_transpose(dg_bound_node(match, "moved"));
@@ -314,7 +323,7 @@ static const dg_rule rules[] = {
         .name = "reshaped-transpose",
         .pattern = "merged = Reshape(x, _); moved = Transpose(merged); y = Reshape(moved, _)",
         .result = "y = Transpose(x)",
-        .guards = {&whole_axes, &dg_guard_private, &dg_guard_no_control_edges},
+        .guards = {&same_rank, &whole_axes, &dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = transpose_without_reshapes,
     },
 };
