@@ -60,17 +60,24 @@ def show_similarities(sentences: Sequence[str], embeddings: np.ndarray) -> None:
 def agrees_with_onnxruntime(
     session: dougong.InferenceSession, model: str, tokenizer: Tokenizer, sentences: Sequence[str]
 ) -> bool:
-    """Compares every token's vector, on batches of several sizes and lengths."""
+    """Compares every token's vector, on batches of several sizes and lengths.
+
+    Padding is left out. No embedding uses its vectors, and they are so ill-conditioned that a
+    float32 run of an empty sentence, padded to 256 tokens, is about 1e-4 from a float64 one.
+    """
     import onnxruntime  # only the check needs it
 
     peer = onnxruntime.InferenceSession(model)
     paragraph = " ".join(sentences)
     batches = (sentences[:1], sentences, [paragraph], ["", paragraph * 4], [*sentences] * 5)
-    print(f"\nLargest difference from ONNX Runtime (at most {TOLERANCE:.0e} passes):")
+    print(
+        f"\nLargest difference from ONNX Runtime, padding apart (at most {TOLERANCE:.0e} passes):"
+    )
     differences = []
     for batch in batches:
         feeds = tokenize(tokenizer, batch)
-        difference = np.abs(session.run(None, feeds)[0] - peer.run(None, feeds)[0]).max()
+        (ours,), (theirs,) = session.run(None, feeds), peer.run(None, feeds)
+        difference = np.abs(ours - theirs)[feeds["attention_mask"] == 1].max()
         rows, length = feeds["input_ids"].shape
         print(f"{rows:3} x {length:3} tokens  {difference:.1e}")
         differences.append(difference)
