@@ -152,19 +152,24 @@ double dg_reduce_in_double(const dg_reduce_plan *plan, int64_t start)
 
 /* ---- Integers ---- */
 
+static uint64_t wrapping_product(wide_int a, wide_int b)
+{
+    return (uint64_t)a * (uint64_t)b;
+}
+
 static void take_integer(accumulator *state, int64_t offset)
 {
     wide_int x = integer_at(state, offset);
 
     switch (state->plan->reduction->kind) {
     case DG_REDUCE_PROD:
-        state->integer = (wide_int)((uint64_t)state->integer * (uint64_t)x);
+        state->integer = wrapping_product(state->integer, x);
         break;
     case DG_REDUCE_L1:
         state->integer += x < 0 ? -x : x;
         break;
     case DG_REDUCE_SUM_SQUARE:
-        state->integer += (wide_int)((uint64_t)x * (uint64_t)x);
+        state->integer += wrapping_product(x, x);
         break;
     default:
         state->integer += x;
