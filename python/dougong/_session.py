@@ -194,41 +194,9 @@ class InferenceSession:
         """
         if isinstance(output_names, str):
             raise Error(f"output_names must be a list, such as [{output_names!r}], or None")
-        names = list(output_names or self._output_names)
-        # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
-        ports = [self._outputs[name] for name in names]
-        requests = [port.request for port in ports]
-        in_use: list[Array] = []
-
-        inputs = []
-        for name, value in input_feed.items():
-            port = self._inputs[name]
-            array = _arrays.as_array(value, port.dtype, port.what)
-            dtype = _arrays.dtype_of(array, port.dtype, port.what)
-            stored = _arrays.to_c_layout(array, dtype)
-            inputs.append(_arrays.record(port.name_address, dtype, array.shape, stored))
-            ports.append(port)
-            in_use.append(stored)
-
-        destinations = {}
-        for name, array in (out or {}).items():
-            if name not in names:
-                raise Error(f'out has "{name}", which is not among the requested outputs {names}')
-            index = names.index(name)
-            port = ports[index]
-            into = _arrays.Destination(array, port.dtype, f'out["{name}"]', in_use)
-            requests[index] = _arrays.record(
-                port.name_address, into.dtype, array.shape, into.stored
-            )
-            destinations[index] = into
-            in_use.append(into.stored)
-
-        outputs = ctypes.create_string_buffer(b"".join(requests), _arrays.RECORD.size * len(names))
-        call(lib.dg_session_run, self._handle, b"".join(inputs), len(inputs), outputs, len(names))
-        return [
-            destinations[index].finish() if index in destinations else _arrays.adopt(fields)
-            for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
-        ]
+        wanted = list(output_names or self._output_names)
+        results = self._run(list(dict.fromkeys(wanted)), input_feed, out or {})
+        return [results[name] for name in wanted]
 
     def report(self) -> dict[str, Any]:
         """What each pass did and why, as `dougong explain --json` gives it."""
@@ -263,6 +231,44 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
+
+    def _run(
+        self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
+        ports = [self._outputs[name] for name in names]
+        requests = [port.request for port in ports]
+        in_use: list[Array] = []
+
+        inputs = []
+        for name, value in input_feed.items():
+            port = self._inputs[name]
+            array = _arrays.as_array(value, port.dtype, port.what)
+            dtype = _arrays.dtype_of(array, port.dtype, port.what)
+            stored = _arrays.to_c_layout(array, dtype)
+            inputs.append(_arrays.record(port.name_address, dtype, array.shape, stored))
+            ports.append(port)
+            in_use.append(stored)
+
+        destinations = {}
+        for name, array in out.items():
+            if name not in names:
+                raise Error(f'out has "{name}", which is not among the requested outputs {names}')
+            index = names.index(name)
+            port = ports[index]
+            into = _arrays.Destination(array, port.dtype, f'out["{name}"]', in_use)
+            requests[index] = _arrays.record(
+                port.name_address, into.dtype, array.shape, into.stored
+            )
+            destinations[name] = into
+            in_use.append(into.stored)
+
+        outputs = ctypes.create_string_buffer(b"".join(requests), _arrays.RECORD.size * len(names))
+        call(lib.dg_session_run, self._handle, b"".join(inputs), len(inputs), outputs, len(names))
+        return {
+            name: destinations[name].finish() if name in destinations else _arrays.adopt(fields)
+            for name, fields in zip(names, _arrays.RECORD.iter_unpack(outputs), strict=True)
+        }
 
     def _infos(self, info_at: Callable[..., Any]) -> list[TensorInfo]:
         pointers = (info_at(self._handle, index) for index in itertools.count())
