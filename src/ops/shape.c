@@ -1,4 +1,4 @@
-/* Shape and Size. Inference gives their elements, so they are never executed. */
+/* Shape and Size. Inference gives their elements, so a plan seldom executes them. */
 #include "ops/movement.h"
 
 static int clamp_axis(int64_t axis, int rank)
@@ -6,21 +6,35 @@ static int clamp_axis(int64_t axis, int rank)
     return (int)(axis < 0 ? dg_max(axis + rank, 0) : dg_min(axis, rank));
 }
 
+static dg_ints selected_dims(const dg_node *node, const dg_type *x)
+{
+    const dg_attr *end_attr = dg_find_attr(node, "end");
+    int end = end_attr ? clamp_axis(end_attr->i, x->rank) : x->rank;
+    dg_ints dims = {.known = true};
+
+    for (int axis = clamp_axis(dg_attr_int(node, "start"), x->rank); axis < end; axis++)
+        dims.at[dims.count++] = x->dims[axis];
+    return dims;
+}
+
 static dg_status shape_infer(const dg_infer *infer)
 {
     const dg_type *x = infer->in[0].type;
-    const dg_attr *end_attr = dg_find_attr(infer->node, "end");
     dg_inferred *y = &infer->out[0];
 
     y->type = dg_type_of_rank(DG_INT64, 1);
-    if (x->rank == DG_RANK_UNKNOWN)
-        return DG_OK;
+    if (x->rank != DG_RANK_UNKNOWN) {
+        y->ints = selected_dims(infer->node, x);
+        y->type.dims[0] = y->ints.count;
+    }
+    return DG_OK;
+}
 
-    int end = end_attr ? clamp_axis(end_attr->i, x->rank) : x->rank;
-    y->ints = (dg_ints){.known = true};
-    for (int axis = clamp_axis(dg_attr_int(infer->node, "start"), x->rank); axis < end; axis++)
-        y->ints.at[y->ints.count++] = x->dims[axis];
-    y->type.dims[0] = y->ints.count;
+static dg_status shape_reference(const dg_run *run)
+{
+    dg_ints dims = selected_dims(run->node, &run->in[0]->type);
+
+    dg_ints_store(&dims, DG_INT64, run->out[0]->data);
     return DG_OK;
 }
 
@@ -28,6 +42,12 @@ static dg_status size_infer(const dg_infer *infer)
 {
     infer->out[0].type = dg_type_of_rank(DG_INT64, 0);
     infer->out[0].ints = (dg_ints){.known = true, .count = 1, .at = {dg_operand_count(infer, 0)}};
+    return DG_OK;
+}
+
+static dg_status size_reference(const dg_run *run)
+{
+    *(int64_t *)run->out[0]->data = dg_type_count(&run->in[0]->type);
     return DG_OK;
 }
 
@@ -40,6 +60,7 @@ const dg_op_def dg_op_shape = {
     .outputs = {{"shape", DG_TYPE(DG_INT64)}},
     .attrs = {{DG_INT("start", 0)}, {DG_INT("end", 0), DG_NO_DEFAULT}},
     .infer = shape_infer,
+    .reference = shape_reference,
 };
 
 const dg_op_def dg_op_size = {
@@ -49,4 +70,5 @@ const dg_op_def dg_op_size = {
     .inputs = {{"data", DG_TYPES_ALL}},
     .outputs = {{"size", DG_TYPE(DG_INT64)}},
     .infer = size_infer,
+    .reference = size_reference,
 };
