@@ -38,13 +38,15 @@ static struct cut cut_axis(dg_symbols *symbols, dg_dim size, dg_dim start, dg_di
     struct cut cut = {.step = dg_max(-DG_MAX_ELEMENTS, dg_min(step, DG_MAX_ELEMENTS))};
     dg_dim span;
 
-    start = dg_dim_max(symbols, from_front(symbols, start, size), 0);
+    start = from_front(symbols, start, size);
     end = from_front(symbols, end, size);
     if (step > 0) {
-        cut.first = start;
-        span = dg_dim_min(symbols, distance(symbols, start, end), distance(symbols, start, size));
+        cut.first = dg_dim_max(symbols, start, 0);
+        span = dg_dim_min(symbols, distance(symbols, cut.first, end),
+                          distance(symbols, cut.first, size));
     } else {
-        dg_dim past_first = dg_dim_min(symbols, dg_dim_add(symbols, start, 1), size);
+        dg_dim past_start = dg_dim_max(symbols, dg_dim_add(symbols, start, 1), 1);
+        dg_dim past_first = dg_dim_min(symbols, past_start, size);
         dg_dim last = dg_dim_max(symbols, dg_dim_add(symbols, end, 1), 0);
         cut.first = dg_dim_sub(symbols, past_first, 1);
         span = distance(symbols, last, past_first);
