@@ -30,13 +30,6 @@ void dg_edit_fail(dg_edit *edit, dg_status status, const char *format, ...)
         dg_node_blame(edit->err, edit->cursor);
 }
 
-bool dg_edit_require_memory(dg_edit *edit, bool ok)
-{
-    if (!ok && edit->status == DG_OK)
-        edit->status = dg_out_of_memory(edit->err);
-    return ok;
-}
-
 bool dg_edit_step(dg_edit *edit)
 {
     if (edit->steps_left-- <= 0)

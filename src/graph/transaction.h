@@ -12,7 +12,12 @@ void dg_edit_remember(dg_edit *edit, void *address, size_t size);
 #define DG_REMEMBER(edit, pointer) dg_edit_remember(edit, pointer, sizeof *(pointer))
 
 /* Gives `ok` back, having failed the transaction for lack of memory if it is false. */
-bool dg_edit_require_memory(dg_edit *edit, bool ok);
+static inline bool dg_edit_require_memory(dg_edit *edit, bool ok)
+{
+    if (!ok && edit->status == DG_OK)
+        edit->status = dg_out_of_memory(edit->err);
+    return ok;
+}
 
 /* Marks a node for dg_edit_settle. */
 void dg_edit_touch(dg_edit *edit, dg_node *node);
