@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { SHOWN_ELEMENTS = 6 };
+enum { SHOWN_ELEMENTS = 8 };
 
 /* For a dtype that dg_array_get reads. A double would round the widest integers. */
 static void print_element(const dg_array *array, int64_t index)
