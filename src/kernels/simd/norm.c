@@ -7,8 +7,9 @@
 #include <math.h>
 
 enum {
-    CHAINS = 4,                         /* independent sums, to hide the latency of an addition */
-    SUM_BLOCK = 64 * CHAINS * DG_LANES, /* elements, after which the sums move into doubles */
+    CHAINS = 4, /* independent sums, to hide the latency of an addition */
+    ROUND = CHAINS * DG_LANES,
+    SUM_BLOCK = 64 * ROUND, /* elements, after which the sums move into doubles */
 };
 
 /* ---- Statistics ---- */
@@ -18,23 +19,28 @@ struct moments {
     double first, second;
 };
 
+DG_INLINE void add_deviation(dg_vec x, float origin, dg_vec *first, dg_vec *second)
+{
+    dg_vec deviation = dg_vec_sub(x, dg_vec_broadcast(origin));
+
+    *first = dg_vec_add(*first, deviation);
+    *second = dg_vec_fma(deviation, deviation, *second);
+}
+
 DG_INLINE struct moments sum_block(const float *x, int64_t count, float origin)
 {
     dg_vec first[CHAINS] = {0};
     dg_vec second[CHAINS] = {0};
+    int64_t i = 0;
 
-    for (int64_t start = 0; start < count; start += (int64_t)CHAINS * DG_LANES) {
+    for (; i + ROUND <= count; i += ROUND) {
 #pragma GCC unroll 4
-        for (int64_t chain = 0; chain < CHAINS; chain++) {
-            int64_t i = start + chain * DG_LANES;
-            if (i >= count)
-                break;
-            dg_vec deviation =
-                dg_vec_sub(dg_vec_load_upto(x + i, count - i, origin), dg_vec_broadcast(origin));
-            first[chain] = dg_vec_add(first[chain], deviation);
-            second[chain] = dg_vec_fma(deviation, deviation, second[chain]);
-        }
+        for (int64_t chain = 0; chain < CHAINS; chain++)
+            add_deviation(dg_vec_load(x + i + chain * DG_LANES), origin, &first[chain],
+                          &second[chain]);
     }
+    for (; i < count; i += DG_LANES)
+        add_deviation(dg_vec_load_upto(x + i, count - i, origin), origin, &first[0], &second[0]);
 #pragma GCC unroll 4
     for (int chain = 1; chain < CHAINS; chain++) {
         first[0] = dg_vec_add(first[0], first[chain]);
@@ -45,6 +51,7 @@ DG_INLINE struct moments sum_block(const float *x, int64_t count, float origin)
 
 DG_INLINE struct moments moments_about(const float *x, int64_t count, float origin)
 {
+    double share = 1 / (double)count;
     struct moments sums = {0};
 
     for (int64_t start = 0; start < count; start += SUM_BLOCK) {
@@ -52,7 +59,7 @@ DG_INLINE struct moments moments_about(const float *x, int64_t count, float orig
         sums.first += block.first;
         sums.second += block.second;
     }
-    return (struct moments){sums.first / (double)count, sums.second / (double)count};
+    return (struct moments){sums.first * share, sums.second * share};
 }
 
 /* The mean is `origin + rest`: one float is too coarse when it dwarfs the deviations. */
