@@ -73,34 +73,13 @@ dg_status dg_apply_inference(const dg_infer *infer)
     return DG_OK;
 }
 
-dg_status dg_infer_from_data(const dg_run *run)
+bool dg_inference_computed(const dg_node *node, const dg_inferred *out)
 {
-    dg_scratch *scratch = run->machine->scratch;
-    size_t n_in = (size_t)dg_input_slots(run->node);
-    size_t n_out = (size_t)dg_output_slots(run->node);
-    dg_operand *in = dg_scratch_take(scratch, n_in * sizeof *in);
-    dg_ints *ints = dg_scratch_take(scratch, n_in * sizeof *ints);
-    dg_inferred *out = dg_scratch_take(scratch, n_out * sizeof *out);
-    if (!in || !ints || !out)
-        return dg_out_of_memory(run->err);
-
-    for (size_t i = 0; i < n_in; i++) {
-        const dg_tensor *tensor = run->in[i];
-        in[i] = (dg_operand){0};
-        if (!tensor)
-            continue;
-        ints[i] = dg_ints_of_tensor(tensor);
-        in[i] = (dg_operand){&tensor->type, ints[i].known ? &ints[i] : NULL,
-                             tensor->packed ? NULL : tensor};
+    for (int i = 0; i < node->n_outputs; i++) {
+        if (!dg_ints_are_numbers(&out[i].ints))
+            return false;
     }
-    if (dg_apply_inference(&(dg_infer){run->node, NULL, in, out, run->err}) != DG_OK)
-        return run->err->status;
-
-    for (size_t i = 0; i < n_out; i++) {
-        if (run->out[i])
-            run->out[i]->type = out[i].type;
-    }
-    return DG_OK;
+    return true;
 }
 
 dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err)
@@ -112,17 +91,6 @@ dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *e
     if (!output->data)
         return dg_node_fail(err, DG_ERR_MEMORY, node, "out of memory for its result, %s",
                             dg_type_text(NULL, &output->type).text);
-    return DG_OK;
-}
-
-dg_status dg_allocate_outputs(const dg_run *run)
-{
-    for (int i = 0; i < run->node->n_outputs; i++) {
-        dg_tensor *output = run->out[i];
-        if (output && !output->data && dg_type_is_static(&output->type) &&
-            dg_allocate_output(output, run->node, run->err) != DG_OK)
-            return run->err->status;
-    }
     return DG_OK;
 }
 
@@ -147,7 +115,57 @@ dg_status dg_execute(const dg_run *run, bool use_reference)
 {
     const dg_op_def *op = run->node->op;
 
+    if (op->flags & DG_OP_VIEW) {
+        run->out[0]->data = run->in[0]->data;
+        return DG_OK;
+    }
     if (!has_work(run))
         return DG_OK;
     return op->tuned && !use_reference ? op->tuned(run) : op->reference(run);
+}
+
+static dg_status infer_from_data(const dg_run *run, dg_inferred *out)
+{
+    size_t n_in = (size_t)dg_input_slots(run->node);
+    dg_operand *in = dg_scratch_take(run->machine->scratch, n_in * sizeof *in);
+    dg_ints *ints = dg_scratch_take(run->machine->scratch, n_in * sizeof *ints);
+    if (!in || !ints)
+        return dg_out_of_memory(run->err);
+
+    for (size_t i = 0; i < n_in; i++) {
+        const dg_tensor *tensor = run->in[i];
+        in[i] = (dg_operand){0};
+        if (!tensor)
+            continue;
+        ints[i] = dg_ints_of_tensor(tensor);
+        in[i] = (dg_operand){&tensor->type, ints[i].known ? &ints[i] : NULL,
+                             tensor->packed ? NULL : tensor};
+    }
+    return dg_apply_inference(&(dg_infer){run->node, NULL, in, out, run->err});
+}
+
+dg_status dg_evaluate(const dg_run *run, bool use_reference)
+{
+    const dg_node *node = run->node;
+    dg_inferred *out =
+        dg_scratch_take(run->machine->scratch, (size_t)dg_output_slots(node) * sizeof *out);
+    if (!out)
+        return dg_out_of_memory(run->err);
+    if (infer_from_data(run, out) != DG_OK)
+        return run->err->status;
+
+    bool is_view = node->op->flags & DG_OP_VIEW;
+    bool is_computed = !is_view && dg_inference_computed(node, out);
+    for (int i = 0; i < node->n_outputs; i++) {
+        dg_tensor *output = run->out[i];
+        if (!output)
+            continue;
+        output->type = out[i].type;
+        bool needs_memory = !is_view && !output->data && dg_type_is_static(&output->type);
+        if (needs_memory && dg_allocate_output(output, node, run->err) != DG_OK)
+            return run->err->status;
+        if (is_computed)
+            dg_ints_store(&out[i].ints, output->type.dtype, output->data);
+    }
+    return is_computed ? DG_OK : dg_execute(run, use_reference);
 }

@@ -138,15 +138,16 @@ int dg_output_slots(const dg_node *node);
 dg_operand dg_operand_of(const dg_value *value);
 /* Prepares the outputs, calls the operator's `infer` and checks the sizes that it gives. */
 dg_status dg_apply_inference(const dg_infer *infer);
-/* Infers from the inputs' data, and sets the type of each output that is not NULL. */
-dg_status dg_infer_from_data(const dg_run *run);
+/* Whether inference has given every output's elements, which leaves nothing to execute. */
+bool dg_inference_computed(const dg_node *node, const dg_inferred *out);
 /* Gives an output of the node, whose type is set, memory that is released with free(). */
 dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err);
-/* The same for each output that has none and whose type is static. */
-dg_status dg_allocate_outputs(const dg_run *run);
 /* False for an optional output that nothing reads, and for one that the node does not have. */
 bool dg_output_is_needed(const dg_node *node, int index);
-/* Calls the operator, unless every output is empty. It must not be a view. */
+/* Calls the operator, unless every output is empty. A view gets its input's data. */
 dg_status dg_execute(const dg_run *run, bool use_reference);
+/* The same for a node whose shapes are not settled: infers from the inputs' data first, and
+ * allocates the outputs that have no memory. The caller frees those, even after a failure. */
+dg_status dg_evaluate(const dg_run *run, bool use_reference);
 
 #endif

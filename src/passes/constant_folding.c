@@ -76,10 +76,7 @@ static dg_status evaluate(const dg_node *node, const dg_machine *machine, dg_ten
         out[i] = dg_output_is_needed(node, i) ? &results[i] : NULL;
 
     /* The reference path makes a saved model the same on every processor. */
-    dg_run run = {node, in, out, machine, err};
-    if (dg_infer_from_data(&run) != DG_OK || dg_allocate_outputs(&run) != DG_OK)
-        return err->status;
-    return dg_execute(&run, true);
+    return dg_evaluate(&(dg_run){node, in, out, machine, err}, true);
 }
 
 static void fold_view(dg_edit *edit, dg_node *node)

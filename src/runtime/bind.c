@@ -110,15 +110,6 @@ static bool is_settled(const dg_operand *operand)
            (!dg_type_holds_ints(operand->type) || dg_ints_are_numbers(operand->ints));
 }
 
-static bool computed_by_inference(const struct binder *binder, const dg_node *node)
-{
-    for (int i = 0; i < node->n_outputs; i++) {
-        if (!dg_ints_are_numbers(&binder->out[i].ints))
-            return false;
-    }
-    return true;
-}
-
 static bool record_output(struct binder *binder, int id, const dg_inferred *out, bool computed)
 {
     dg_tensor *tensor = &binder->plan->slots[id].tensor;
@@ -150,7 +141,7 @@ static dg_status bind_instruction(struct binder *binder, const dg_instruction *i
     if (dg_apply_inference(&(dg_infer){node, NULL, binder->in, binder->out, binder->err}) != DG_OK)
         return binder->err->status;
 
-    bool computed = computed_by_inference(binder, node);
+    bool computed = dg_inference_computed(node, binder->out);
     for (int i = 0; i < node->n_outputs; i++) {
         if (!record_output(binder, node->outputs[i]->id, &binder->out[i], computed))
             return dg_out_of_memory(binder->err);

@@ -89,18 +89,10 @@ static dg_status run_step(struct runner *runner, const dg_step *step)
     dg_run run = make_context(runner, step->instruction);
     bool use_reference = runner->program->use_reference;
 
-    if (step->infers_again && dg_infer_from_data(&run) != DG_OK)
-        return run.err->status;
-    if (run.node->op->flags & DG_OP_VIEW) {
-        run.out[0]->data = run.in[0]->data;
-        return DG_OK;
-    }
     if (!step->infers_again)
         return dg_execute(&run, use_reference);
 
-    dg_status status = dg_allocate_outputs(&run);
-    if (status == DG_OK)
-        status = dg_execute(&run, use_reference);
+    dg_status status = dg_evaluate(&run, use_reference);
     own_new_buffers(runner, &run);
     return status;
 }

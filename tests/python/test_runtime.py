@@ -62,6 +62,11 @@ def test_dims_of_one_name_must_agree():
         session.run(None, {"a": randn(3), "b": randn(1)})
 
 
+def test_the_shape_of_a_value_that_is_sized_in_the_run():
+    model = parse("g (float[6] x, int64[2] s) => (int64[2] y) { r = Reshape(x, s) y = Shape(r) }")
+    check(model, {"x": randn(6), "s": np.array([-1, 2])}, optimize=False)
+
+
 def test_a_session_is_usable_after_a_failed_run():
     session = open_session(
         parse("g (float[6] x, int64[2] s) => (float[A,B] y) { r = Reshape(x, s) y = Neg(r) }")
