@@ -138,7 +138,7 @@ static void check_layout(uint64_t *seed, const dg_machine *machine, const dg_lay
 {
     const dg_type *logical = &layout->logical;
     dg_dtype dtype = logical->dtype;
-    int64_t strides[DG_MAX_RANK];
+    int64_t strides[DG_MAX_RANK] = {0};
     int64_t span = 1;
 
     for (int i = 0; i < logical->rank; i++) { /* if strided, column-major with gaps */
