@@ -67,16 +67,25 @@ static void reference_line(const dg_softmax *softmax, int64_t start)
     int64_t step = softmax->inner;
     int64_t end = start + softmax->length * step;
     double largest = -INFINITY;
-    double total = 0;
+    double ones = 0; /* counted apart, since they would round tiny terms away */
+    double rest = 0;
 
     for (int64_t i = start; i < end; i += step)
         largest = fmax(largest, dg_load_double(softmax->dtype, softmax->x, i));
-    for (int64_t i = start; i < end; i += step)
-        total += exp(dg_load_double(softmax->dtype, softmax->x, i) - largest);
+    for (int64_t i = start; i < end; i += step) {
+        double term = exp(dg_load_double(softmax->dtype, softmax->x, i) - largest);
+        if (term == 1)
+            ones++;
+        else
+            rest += term;
+    }
+
+    double total = ones + rest;
+    double log_total = log1p(ones - 1 + rest);
     for (int64_t i = start; i < end; i += step) {
         double shifted = dg_load_double(softmax->dtype, softmax->x, i) - largest;
         dg_store_double(softmax->dtype, softmax->y, i,
-                        softmax->logarithm ? shifted - log(total) : exp(shifted) / total);
+                        softmax->logarithm ? shifted - log_total : exp(shifted) / total);
     }
 }
 

@@ -49,32 +49,51 @@ DG_INLINE dg_vec find_largest(struct series series)
     return series.is_row ? dg_vec_broadcast(dg_vec_reduce_max(largest)) : largest;
 }
 
+DG_INLINE dg_vec add_lanes(struct series series, dg_vec sum)
+{
+    return series.is_row ? dg_vec_broadcast(dg_vec_reduce_add(sum)) : sum;
+}
+
+/* For a logarithm this is the sum less 1. The largest element's term is exactly 1 and would round
+ * tiny terms away, so the ones are counted apart. */
 DG_INLINE dg_vec sum_exponentials(struct series series, dg_vec largest)
 {
+    dg_vec one = dg_vec_broadcast(1);
     dg_vec total = dg_vec_zero();
+    dg_vec total_ones = dg_vec_zero();
 
     for (int64_t block = 0; block < series.count; block += SUM_BLOCK) {
         dg_vec sum = dg_vec_zero();
+        dg_vec ones = dg_vec_zero();
         for (int64_t i = block; i < dg_min(block + SUM_BLOCK, series.count); i++) {
             dg_vec exponential = dg_vec_exp(dg_vec_sub(load(series, series.x, i), largest));
             if (keeps_exponentials(series))
                 store(series, i, exponential);
+            if (series.logarithm) {
+                dg_vec whole = dg_vec_select(dg_vec_eq(exponential, one), one, dg_vec_zero());
+                ones = dg_vec_add(ones, whole);
+                exponential = dg_vec_sub(exponential, whole);
+            }
             sum = dg_vec_add(sum, exponential);
         }
         total = dg_vec_add(total, sum);
+        total_ones = dg_vec_add(total_ones, ones);
     }
-    return series.is_row ? dg_vec_broadcast(dg_vec_reduce_add(total)) : total;
+    total = add_lanes(series, total);
+    if (!series.logarithm)
+        return total;
+    return dg_vec_add(total, dg_vec_sub(add_lanes(series, total_ones), one));
 }
 
-DG_INLINE dg_vec logarithm_of(struct series series, dg_vec total)
+DG_INLINE dg_vec log_of_one_plus(struct series series, dg_vec total)
 {
     float lanes[DG_LANES];
 
     dg_vec_store(lanes, total);
     if (series.is_row)
-        return dg_vec_broadcast(logf(lanes[0]));
+        return dg_vec_broadcast(log1pf(lanes[0]));
     for (int lane = 0; lane < DG_LANES; lane++)
-        lanes[lane] = logf(lanes[lane]);
+        lanes[lane] = log1pf(lanes[lane]);
     return dg_vec_load(lanes);
 }
 
@@ -84,7 +103,7 @@ DG_INLINE void normalise(struct series series)
     dg_vec total = sum_exponentials(series, largest);
 
     if (series.logarithm) {
-        dg_vec log_total = logarithm_of(series, total);
+        dg_vec log_total = log_of_one_plus(series, total);
         for (int64_t i = 0; i < series.count; i++)
             store(series, i, dg_vec_sub(dg_vec_sub(load(series, series.x, i), largest), log_total));
         return;
