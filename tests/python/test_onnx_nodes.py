@@ -4,6 +4,7 @@ A case passes, or is refused by an error that names something in it that Dougong
 as a skip. Select cases by name: pytest tests/python/test_onnx_nodes.py -k softmax
 """
 
+import fnmatch
 import functools
 import json
 import os
@@ -21,7 +22,7 @@ from dougong import _library
 from support import TOLERANCES, assert_same
 
 # At least this many cases have nothing to excuse a refusal, and so must pass.
-FLOOR = 400
+FLOOR = 1070
 
 ORDINARY_TYPES = {
     *("UNDEFINED", "BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
@@ -31,7 +32,14 @@ ORDINARY_TYPES = {
 # Features that are refused on purpose: how the cases' names start, and a word of the refusal.
 UNSUPPORTED_FEATURES = {
     "test_training_dropout": "training",
+    # Opset 29's Gemm on an A whose rank is not 2.
+    "test_gemm_high_rank": "must be a matrix",
+    "test_gemm_linear": "must be a matrix",
 }
+
+# These cases spell out log(sum(exp(x))) and expect the logarithm of a sum that rounds to 1 in the
+# graph's own dtype. They are compared to within one step at 1.
+ROUNDED_BY_THE_GRAPH = "test_logsoftmax_small_log_probability_*_expanded*"
 
 
 # ---- The cases ----
@@ -96,6 +104,8 @@ def pytest_generate_tests(metafunc):
 
 @functools.cache
 def is_implemented(op):
+    if op == "Constant":  # the reader makes it a weight, so the table has no such operator
+        return True
     try:
         _library.call_for_text(_library.lib.dg_describe_ops, op.encode())
     except dougong.Error:
@@ -133,6 +143,8 @@ def test_case(name, pytestconfig):
                     pytest.skip(f"refused by name: {word}")
             raise
         for result, wanted in zip(actual, as_arrays(expected), strict=True):
+            if fnmatch.fnmatch(name, ROUNDED_BY_THE_GRAPH):
+                atol = float(np.finfo(wanted.dtype).eps)
             # ONNX's default tolerance is finer than one step of a 16-bit float.
             assert_same(result, wanted, rtol=max(rtol, TOLERANCES.get(result.dtype, 0)), atol=atol)
 
