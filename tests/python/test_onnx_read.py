@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import assert_same, check, open_session, parse, randn, run_dougong
 
 import dougong
+from support import assert_same, check, open_session, parse, randn, run_dougong
 
 X = randn(3)
 W = randn(3, seed=1)
@@ -41,7 +41,8 @@ def constant_model(tensor):
 @pytest.mark.parametrize(
     "dtype",
     [
-        *(np.dtype(name).type for name in "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16 ?".split()),
+        *(np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
+        *(np.float16, np.float32, np.float64, np.complex64, np.complex128, np.bool_),
         ml_dtypes.bfloat16,
         ml_dtypes.float8_e4m3fn,
         ml_dtypes.int4,

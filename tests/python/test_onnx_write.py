@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from support import assert_same, open_session, parse, randn, run_onnxruntime, run_reference
 
 import dougong
+from support import assert_same, open_session, parse, randn, run_onnxruntime, run_reference
 
 
 @pytest.fixture
@@ -63,7 +63,8 @@ MODELS = {
         "g (float[N,4] x) => (float[N,4] y) { y = Clip(x, , top) }", top=np.float32(0.5)
     ),
     "outputs that are not computed": parse(
-        """g (float[N,4] x) => (float[N,4] x, float[N,4] y, float[4] w, float[N,4] a, float[N,4] b) {
+        """g (float[N,4] x)
+            => (float[N,4] x, float[N,4] y, float[4] w, float[N,4] a, float[N,4] b) {
             y = Identity(x)
             a = Neg(x)
             b = Neg(x)

@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_same, check, node_model, open_session, parse, randn, run_dougong
 
 import dougong
+from support import assert_same, check, node_model, open_session, parse, randn, run_dougong
 
 NUMPY = {
     "ReduceSum": np.sum,
