@@ -5,7 +5,11 @@
 
 #include <stdbool.h>
 
-enum { CHAINS = 4 }; /* independent accumulators, to hide the latency of each step */
+enum {
+    CHAINS = 4, /* independent accumulators, to hide the latency of each step */
+    FLOATS_PER_LINE = DG_CACHE_LINE / sizeof(float),
+    PREFETCH_BYTES = 4096, /* the processor's own prefetching stops at the end of a page */
+};
 
 DG_INLINE bool is_sum(dg_fold fold)
 {
@@ -82,6 +86,8 @@ DG_INLINE float fold_line(dg_fold fold, const float *x, int64_t count, dg_vec ke
         while (i + step <= count) {
 #pragma GCC unroll CHAINS
             for (int c = 0; c < CHAINS; c++, i += DG_LANES) {
+                if (c * DG_LANES % FLOATS_PER_LINE == 0)
+                    __builtin_prefetch((const void *)((uintptr_t)(x + i) + PREFETCH_BYTES));
                 chains[c] = join(fold, chains[c], term_of(fold, dg_vec_load(x + i), key, position));
                 position = dg_vec_add(position, dg_vec_broadcast(DG_LANES));
             }
