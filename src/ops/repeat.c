@@ -50,9 +50,6 @@ static dg_status expand_infer(const dg_infer *infer)
     if (dg_read_shape(infer, 1, &request) != DG_OK ||
         dg_broadcast_into(infer, y, &request) != DG_OK)
         return infer->err->status;
-    /* A shape that binding settles is not inferred again, and the request is yet to be checked. */
-    if (!infer->symbols && !dg_type_is_static(&request))
-        *y = dg_type_of_rank(y->dtype, y->rank);
     return dg_move_ints(infer);
 }
 

@@ -75,9 +75,7 @@ static dg_status squeeze_infer(const dg_infer *infer)
         return dg_infer_fail(infer, DG_ERR_SHAPE, "cannot remove %d axes from shape %s", axes.count,
                              dg_shape_text(infer->symbols, x).text);
     if (!dg_ints_are_numbers(&axes)) {
-        /* Rank 0 would settle the shape at binding, and the axes would never be checked. */
-        if (infer->symbols)
-            infer->out[0].type = dg_type_of_rank(x->dtype, x->rank - axes.count);
+        infer->out[0].type = dg_type_of_rank(x->dtype, x->rank - axes.count);
         return DG_OK;
     }
     if (dg_resolve_axes(infer, axes.at, axes.count, x->rank, &mask) != DG_OK)

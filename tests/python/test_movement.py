@@ -364,7 +364,7 @@ X = randn(2, 3)
         ("Squeeze", [X, ints(1)], {}, r"axis 1 of shape \[2, 3\] is not 1"),
         ("Squeeze", [randn(0), ints(0)], {}, "is not 1"),
         ("Unsqueeze", [X, ints(0, -4)], {}, "listed twice"),
-        ("Expand", [X, ints(4)], {}, "do not broadcast"),
+        ("Expand", [X, ints(1, 2, 4)], {}, "do not broadcast"),
         ("Expand", [ints(1), ints(2**40, 2**40, 0)], {}, "above the limit"),
         ("ConstantOfShape", [ints(2, -1)], {}, "negative"),
         ("ConstantOfShape", [ints(HUGE, HUGE)], {}, "above the limit"),
