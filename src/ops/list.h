@@ -1,4 +1,6 @@
 /* Every operator, a line each: DG_OP(x) stands for the definition dg_op_x. */
+// clang-format off
+/* (It would read `not` as the keyword of C++.) */
 
 /* Elementwise arithmetic, comparison and logic */
 DG_OP(abs)
