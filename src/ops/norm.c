@@ -131,6 +131,8 @@ static dg_status infer_y(const dg_infer *infer, int *axis)
     const dg_type *x = infer->in[X].type;
     int64_t stash_type = dg_attr_int(node, "stash_type");
 
+    infer->out[Y].type = *x;
+    infer->out[Y].type.dtype = infer->in[SCALE].type->dtype;
     *axis = 0;
     if (stash_type != (int)stash_type || !dg_dtype_in((dg_dtype)stash_type, DG_TYPES_FLOAT))
         return dg_infer_fail(infer, DG_ERR_DTYPE, "stash_type %" PRId64 " is not the code of %s",
@@ -144,8 +146,6 @@ static dg_status infer_y(const dg_infer *infer, int *axis)
             dg_check_broadcasts_to(infer, node->op->inputs[i].name, parameter, x) != DG_OK)
             return infer->err->status;
     }
-    infer->out[Y].type = *x;
-    infer->out[Y].type.dtype = infer->in[SCALE].type->dtype;
     return DG_OK;
 }
 
