@@ -21,8 +21,11 @@ endfunction()
 
 add_instruction_set(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
-  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
-  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  # Skylake's cores don't cache the decoded instructions of a loop whose jump crosses 32 bytes.
+  set(align_jumps $<$<C_COMPILER_ID:GNU>:-Wa,>-mbranches-within-32B-boundaries)
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c ${align_jumps})
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
+                      ${align_jumps})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   add_instruction_set(neon)
 endif()

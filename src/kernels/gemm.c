@@ -5,8 +5,6 @@
 #include <stdalign.h>
 
 enum {
-    /* With fewer rows than this, b comes from memory more slowly than it is used. */
-    AMPLE_ROWS = 64,
     MAX_BAND_ROWS = 384,
     STRIPS_PER_THREAD = 3,
     MIN_PRODUCTS_PER_TASK = 1 << 16,
@@ -27,6 +25,7 @@ struct plan {
     int64_t panel_width, n_panels;
     int64_t band_rows, n_bands;
     int64_t block_depth;
+    bool looks_ahead;
     int64_t n_strips, strips_per_task;
     int64_t widened_a_stride;
     struct workspace *workspaces;
@@ -154,17 +153,23 @@ static void provide_b(const struct plan *plan, const struct strip *strip, int64_
     }
 }
 
-/* In a packed weight the next block follows this one, also across panels. */
-static void announce_next_block(const struct plan *plan, const struct strip *strip,
-                                int64_t end_step, dg_gemm_block *block)
+/* What this thread is likely to read after the block that ends at `end_step`. */
+static dg_upcoming next_block_of_b(const struct plan *plan, const struct strip *strip,
+                                   int64_t end_step, int64_t depth)
 {
-    bool is_last = end_step == plan->gemm.k && strip->c_column + strip->columns == plan->gemm.n;
+    const dg_gemm *gemm = &plan->gemm;
+    int64_t width = plan->panel_width;
+    int64_t row_bytes = width * plan->element_bytes;
+    bool ends_panel = end_step == gemm->k;
+    bool is_last_panel = strip->c_column + strip->columns == gemm->n;
 
-    block->upcoming_bytes = 0;
-    if (plan->gemm.b_is_packed && !is_last) {
-        block->upcoming = skip(plan, strip->b, end_step * plan->panel_width).data;
-        block->upcoming_bytes = block->depth * plan->panel_width * plan->element_bytes;
-    }
+    if (gemm->b_is_packed && !(ends_panel && is_last_panel))
+        return (dg_upcoming){skip(plan, strip->b, end_step * width).data, depth, row_bytes};
+    if (is_last_panel || gemm->b_is_transposed)
+        return (dg_upcoming){0};
+
+    const void *next = skip(plan, strip->b, ends_panel ? width : end_step * gemm->n).data;
+    return (dg_upcoming){next, depth, row_bytes, gemm->n * plan->element_bytes};
 }
 
 /* False if there is nothing to do. */
@@ -189,6 +194,7 @@ static void compute_strip(const struct plan *plan, const struct strip *strip,
     dg_gemm_block block = {
         .rows = strip->rows,
         .columns = strip->columns,
+        .looks_ahead = plan->looks_ahead,
         .c = space->c ? space->c : (float *)gemm->c + c_offset,
         .c_stride = space->c ? plan->panel_width : gemm->n,
     };
@@ -199,7 +205,7 @@ static void compute_strip(const struct plan *plan, const struct strip *strip,
         block.depth = dg_min(plan->block_depth, gemm->k - step);
         provide_b(plan, strip, step, space, &block);
         step += block.depth;
-        announce_next_block(plan, strip, step, &block);
+        block.upcoming = next_block_of_b(plan, strip, step, block.depth);
         block.epilogue = has_epilogue && step == gemm->k ? &epilogue : NULL;
         plan->kernels->multiply(&block);
         block.a += block.depth;
@@ -245,11 +251,12 @@ static int64_t count_bands(const struct plan *plan, int threads)
     int64_t rows_in_cache =
         dg_cpu_cache_bytes(2) / 2 / (dg_max(gemm->k, 1) * (int64_t)sizeof(float));
     /* Each band copies a plain b anew, so there they are as tall as they may be. */
-    int64_t max_rows = gemm->b_is_packed ? dg_max(rows_in_cache, AMPLE_ROWS) : MAX_BAND_ROWS;
+    int64_t max_rows =
+        gemm->b_is_packed ? dg_max(rows_in_cache, DG_GEMM_AMPLE_ROWS) : MAX_BAND_ROWS;
     int64_t n_bands = dg_ceil_div(gemm->m, dg_min(max_rows, MAX_BAND_ROWS));
 
     /* A thread with rows of its own finds them in its cache again in the next operator. */
-    if (gemm->b_is_packed && n_matrices == 1 && gemm->m >= (int64_t)threads * AMPLE_ROWS)
+    if (gemm->b_is_packed && n_matrices == 1 && gemm->m >= (int64_t)threads * DG_GEMM_AMPLE_ROWS)
         n_bands = dg_round_up(n_bands, threads);
     if (threads == 1)
         return n_bands;
@@ -260,11 +267,14 @@ static int64_t count_bands(const struct plan *plan, int threads)
     return dg_max(n_bands, dg_min(to_fill_team, most));
 }
 
+/* Deep blocks save reloading c. With few rows, shallow ones keep the prefetching close by; but
+ * they would cut the rows of a transposed b, which is not prefetched, into short pieces. */
 static int64_t choose_block_depth(const struct plan *plan)
 {
+    bool b_is_prefetched = plan->gemm.b_is_packed || !plan->gemm.b_is_transposed;
+    bool is_shallow = plan->band_rows < DG_GEMM_AMPLE_ROWS && b_is_prefetched;
+    int64_t block_bytes = is_shallow ? dg_cpu_cache_bytes(1) * 3 / 4 : dg_cpu_cache_bytes(2) / 8;
     int64_t row_bytes = plan->panel_width * (int64_t)sizeof(float);
-    int64_t block_bytes =
-        plan->band_rows < AMPLE_ROWS ? dg_cpu_cache_bytes(1) : dg_cpu_cache_bytes(2) / 8;
     int64_t k = dg_max(plan->gemm.k, 1);
     int64_t n_blocks = dg_ceil_div(k * row_bytes, block_bytes);
 
@@ -280,6 +290,8 @@ static void cut_into_strips(struct plan *plan, int threads)
     plan->band_rows = dg_ceil_div(gemm->m, count_bands(plan, threads));
     plan->n_bands = dg_ceil_div(gemm->m, plan->band_rows);
     plan->block_depth = choose_block_depth(plan);
+    /* Cores with a larger first cache are newer, and stream b from the second better unaided. */
+    plan->looks_ahead = plan->band_rows >= DG_GEMM_AMPLE_ROWS && dg_cpu_cache_bytes(1) <= 32 << 10;
     plan->n_strips = dg_walk_count(&gemm->batch) * plan->n_bands * plan->n_panels;
 
     /* A short strip takes as long as a whole tile would, waiting for b. */

@@ -5,6 +5,9 @@
 
 #include "kernels/activation.h"
 
+/* With fewer rows than this, b is used faster than memory delivers it. */
+enum { DG_GEMM_AMPLE_ROWS = 48 };
+
 /* c = activation(alpha * c + bias) + residual, applied to each tile while it is in the cache. */
 typedef struct dg_epilogue {
     float alpha;
@@ -13,6 +16,13 @@ typedef struct dg_epilogue {
     const float *residual; /* with c's shape, in other memory; or NULL */
     int64_t residual_stride;
 } dg_epilogue;
+
+/* Memory to bring into the cache during a product, usually the next block of b. Zeroed for none. */
+typedef struct dg_upcoming {
+    const void *data;
+    int64_t rows, row_bytes;
+    int64_t pitch; /* bytes from one row to the next */
+} dg_upcoming;
 
 /* c[rows][columns] = a[rows][depth] * b[depth][columns], for one panel of b. Each element is one
  * chain of multiply-adds in the order of depth, so it does not depend on how a product is cut up.
@@ -26,9 +36,8 @@ typedef struct dg_gemm_block {
     int64_t a_stride, b_stride, c_stride;
     bool accumulate;             /* the chains go on from what c holds */
     const dg_epilogue *epilogue; /* or NULL */
-    /* Memory to bring into the cache meanwhile, usually the next block of b. */
-    const void *upcoming;
-    int64_t upcoming_bytes;
+    bool looks_ahead;            /* each row of b is prefetched a few steps before it is used */
+    dg_upcoming upcoming;
 } dg_gemm_block;
 
 /* A float32, float16 or bfloat16 matrix. One of its strides is 1. */

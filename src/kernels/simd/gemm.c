@@ -5,36 +5,66 @@
 
 /* ---- Prefetching ---- */
 
-/* Memory delivers more when it is read at several places at once. */
-enum { STREAMS = 4 };
+enum { LINES_AT_ONCE = 4, STEPS_AHEAD = 4 };
 
-/* Asks for a line of each stream every `gap` steps of depth, so the requests are spread evenly
- * over a block and never hold up its own loads. */
+/* Asks for some lines of what is upcoming every `gap` steps of depth, so the requests are spread
+ * evenly over a block and never hold up its own loads. */
 struct prefetcher {
-    const char *next;
-    int64_t stream_bytes;
+    uintptr_t next;
+    int64_t spacing, advance; /* in bytes: between those lines, and from one time to the next */
     int64_t gap, countdown;
 };
 
 static struct prefetcher plan_prefetch(const dg_gemm_block *block, int64_t n_tiles)
 {
-    int64_t rounds = block->upcoming_bytes / DG_CACHE_LINE / STREAMS;
-    if (rounds == 0)
+    const int64_t group_bytes = (int64_t)LINES_AT_ONCE * DG_CACHE_LINE;
+    dg_upcoming upcoming = block->upcoming;
+    int64_t times = upcoming.rows * upcoming.row_bytes / group_bytes;
+    if (times == 0)
         return (struct prefetcher){.countdown = INT64_MAX};
 
-    int64_t gap = dg_max(dg_ceil_div(n_tiles * block->depth, rounds), 1);
-    return (struct prefetcher){block->upcoming, rounds * DG_CACHE_LINE, gap, 1};
+    struct prefetcher prefetcher = {
+        .next = (uintptr_t)upcoming.data,
+        .spacing = DG_CACHE_LINE,
+        .advance = group_bytes,
+        .gap = dg_max(dg_ceil_div(n_tiles * block->depth, times), 1),
+        .countdown = 1,
+    };
+    if (upcoming.pitch > upcoming.row_bytes) { /* a long row at a time, or several short ones */
+        bool is_long = upcoming.row_bytes >= group_bytes;
+        prefetcher.spacing = is_long ? DG_CACHE_LINE : upcoming.pitch;
+        prefetcher.advance = upcoming.pitch * (is_long ? 1 : LINES_AT_ONCE);
+    } else if (block->rows < DG_GEMM_AMPLE_ROWS) { /* memory gives more to several streams */
+        prefetcher.spacing = times * DG_CACHE_LINE;
+        prefetcher.advance = DG_CACHE_LINE;
+    }
+    return prefetcher;
 }
 
-DG_INLINE void prefetch_step(struct prefetcher *prefetcher)
+/* A prefetch may aim past the end of an array, as a pointer may not: so they are numbers. */
+DG_INLINE const void *address(uintptr_t number)
 {
-    if (--prefetcher->countdown != 0)
-        return;
+    return (const void *)number; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Gives the steps until the next call. */
+DG_INLINE int64_t prefetch_lines(struct prefetcher *prefetcher)
+{
 #pragma GCC unroll 4
-    for (int stream = 0; stream < STREAMS; stream++)
-        __builtin_prefetch(prefetcher->next + stream * prefetcher->stream_bytes, 0, 2);
-    prefetcher->next += DG_CACHE_LINE;
-    prefetcher->countdown = prefetcher->gap;
+    for (int line = 0; line < LINES_AT_ONCE; line++)
+        __builtin_prefetch(address(prefetcher->next + line * prefetcher->spacing), 0, 2);
+    prefetcher->next += prefetcher->advance;
+    return prefetcher->gap;
+}
+
+/* From the second cache into the first. */
+DG_INLINE void prefetch_row_ahead(const float *b)
+{
+    const uintptr_t row_bytes = DG_PANEL_WIDTH * sizeof *b;
+
+#pragma GCC unroll 4
+    for (uintptr_t offset = 0; offset < row_bytes; offset += DG_CACHE_LINE)
+        __builtin_prefetch(address((uintptr_t)b + STEPS_AHEAD * row_bytes + offset));
 }
 
 /* ---- One tile. `rows` and `vectors` are constants, so that the sums stay in registers. ---- */
@@ -43,6 +73,7 @@ struct tile {
     const dg_gemm_block *block;
     int64_t first_row;
     int rows;
+    const float *a[DG_TILE_ROWS]; /* the start of each row */
     struct prefetcher prefetcher;
 };
 
@@ -69,7 +100,7 @@ DG_INLINE void start_sums(const dg_gemm_block *block, const float *c, tile_sums 
     }
 }
 
-DG_INLINE void add_products(const float *a, int64_t a_stride, const float *b, tile_sums sums,
+DG_INLINE void add_products(const float *const *a, int64_t k, const float *b, tile_sums sums,
                             int rows, int vectors)
 {
     dg_vec b_row[DG_TILE_VECTORS];
@@ -79,7 +110,7 @@ DG_INLINE void add_products(const float *a, int64_t a_stride, const float *b, ti
         b_row[v] = dg_vec_load(b + v * DG_LANES);
 #pragma GCC unroll 8
     for (int64_t row = 0; row < rows; row++) {
-        dg_vec factor = dg_vec_broadcast(a[row * a_stride]);
+        dg_vec factor = dg_vec_broadcast(a[row][k]);
 #pragma GCC unroll 4
         for (int64_t v = 0; v < vectors; v++)
             sums[row][v] = dg_vec_fma(factor, b_row[v], sums[row][v]);
@@ -101,43 +132,53 @@ DG_INLINE void store_sums(const dg_gemm_block *block, float *c, tile_sums sums, 
     }
 }
 
-DG_INLINE void multiply_tile(struct tile *tile, int rows, int vectors)
+DG_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool looks_ahead)
 {
     const dg_gemm_block *block = tile->block;
-    const float *a = block->a + tile->first_row * block->a_stride;
+    const float *a[DG_TILE_ROWS];
+    const float *b = block->b;
+    int64_t b_stride = block->b_stride;
+    int64_t depth = block->depth;
     float *c = block->c + tile->first_row * block->c_stride;
-    struct prefetcher prefetcher = tile->prefetcher;
+    int64_t countdown = tile->prefetcher.countdown;
     tile_sums sums;
 
+#pragma GCC unroll 8
+    for (int row = 0; row < rows; row++)
+        a[row] = tile->a[row];
     start_sums(block, c, sums, rows, vectors);
-    for (int64_t k = 0; k < block->depth; k++) {
-        prefetch_step(&prefetcher);
-        add_products(a + k, block->a_stride, block->b + k * block->b_stride, sums, rows, vectors);
+
+    for (int64_t k = 0; k < depth; k++, b += b_stride) {
+        if (__builtin_expect(--countdown == 0, 0))
+            countdown = prefetch_lines(&tile->prefetcher);
+        if (looks_ahead)
+            prefetch_row_ahead(b);
+        add_products(a, k, b, sums, rows, vectors);
     }
     store_sums(block, c, sums, rows, vectors);
-    tile->prefetcher = prefetcher;
+    tile->prefetcher.countdown = countdown;
 }
 
-DG_INLINE void multiply_tile_of_width(struct tile *tile, int vectors)
+DG_INLINE void multiply_tile_of_width(struct tile *tile, int vectors, bool looks_ahead)
 {
     switch (tile->rows) {
     case 1:
-        multiply_tile(tile, 1, vectors);
+        multiply_tile(tile, 1, vectors, looks_ahead);
         break;
     case 2:
-        multiply_tile(tile, 2, vectors);
+        multiply_tile(tile, 2, vectors, looks_ahead);
         break;
     case 3:
-        multiply_tile(tile, 3, vectors);
+        multiply_tile(tile, 3, vectors, looks_ahead);
         break;
     case 4:
-        multiply_tile(tile, 4, vectors);
+        multiply_tile(tile, 4, vectors, looks_ahead);
         break;
     case 5:
-        multiply_tile(tile, 5, vectors);
+        multiply_tile(tile, 5, vectors, looks_ahead);
         break;
     default:
-        multiply_tile(tile, DG_TILE_ROWS, vectors);
+        multiply_tile(tile, DG_TILE_ROWS, vectors, looks_ahead);
     }
 }
 
@@ -145,14 +186,16 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
 {
     int64_t vectors = dg_ceil_div(tile->block->columns, DG_LANES);
 
-    if (vectors == DG_TILE_VECTORS)
-        multiply_tile_of_width(tile, DG_TILE_VECTORS);
+    if (vectors == DG_TILE_VECTORS && tile->block->looks_ahead)
+        multiply_tile_of_width(tile, DG_TILE_VECTORS, true);
+    else if (vectors == DG_TILE_VECTORS)
+        multiply_tile_of_width(tile, DG_TILE_VECTORS, false);
     else if (DG_TILE_VECTORS > 3 && vectors == 3)
-        multiply_tile_of_width(tile, 3);
+        multiply_tile_of_width(tile, 3, false);
     else if (DG_TILE_VECTORS > 2 && vectors == 2)
-        multiply_tile_of_width(tile, 2);
+        multiply_tile_of_width(tile, 2, false);
     else
-        multiply_tile_of_width(tile, 1);
+        multiply_tile_of_width(tile, 1, false);
 }
 
 /* ---- The epilogue ---- */
@@ -182,12 +225,15 @@ DG_INLINE void finish_with(const struct tile *tile, dg_activation activation)
     }
 }
 
+/* The common cases get loops of their own, which keep their constants in registers. */
 static void finish_tile(const struct tile *tile)
 {
     dg_activation activation = tile->block->epilogue->activation;
 
     if (activation == DG_ACTIVATION_NONE)
         finish_with(tile, DG_ACTIVATION_NONE);
+    else if (activation == DG_ACTIVATION_GELU)
+        finish_with(tile, DG_ACTIVATION_GELU);
     else
         finish_with(tile, activation);
 }
@@ -205,6 +251,8 @@ void DG_PER_ISA(dg_gemm_multiply)(const dg_gemm_block *block)
 
     for (int64_t i = 0; i < n_tiles; i++) {
         tile.rows = (int)least_rows + (i < n_taller);
+        for (int row = 0; row < tile.rows; row++)
+            tile.a[row] = block->a + (tile.first_row + row) * block->a_stride;
         multiply_any_tile(&tile);
         if (block->epilogue)
             finish_tile(&tile);
