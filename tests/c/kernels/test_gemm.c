@@ -1,0 +1,214 @@
+/* Matrix products, against their definition in double precision. */
+#include "machines.h"
+#include "tensors.h"
+
+#include "kernels/gemm.h"
+#include "kernels/relayout.h"
+
+/* An operand whose batch is 1 meets every matrix of the other. */
+struct shape {
+    int64_t a_batch, b_batch, m, n, k;
+};
+
+struct example {
+    struct shape shape;
+    dg_tensor a, b, c, bias, residual;
+    dg_gemm gemm;
+};
+
+static dg_tensor random_matrices(uint64_t *seed, dg_dtype dtype, int64_t batch, int64_t rows,
+                                 int64_t columns)
+{
+    return random_tensor(seed, dg_type_make(dtype, 3, (dg_dim[]){batch, rows, columns}), 0, 1);
+}
+
+static dg_tensor transposed(const dg_tensor *x)
+{
+    int64_t rows = x->type.dims[1];
+    int64_t columns = x->type.dims[2];
+    uint64_t seed = 0;
+    dg_tensor y = random_matrices(&seed, x->type.dtype, x->type.dims[0], columns, rows);
+
+    for (int64_t i = 0; i < dg_type_count(&x->type); i++) {
+        int64_t within = i % (rows * columns);
+        int64_t to = i - within + within % columns * rows + within / columns;
+        dg_store_double(y.type.dtype, y.data, to, element(x, i));
+    }
+    return y;
+}
+
+/* With a random epilogue. */
+static struct example make_example(uint64_t *seed, dg_dtype dtype, struct shape shape)
+{
+    int64_t batch = dg_max(shape.a_batch, shape.b_batch);
+    struct example example = {.shape = shape};
+
+    example.a = random_matrices(seed, dtype, shape.a_batch, shape.m, shape.k);
+    example.b = random_matrices(seed, dtype, shape.b_batch, shape.k, shape.n);
+    example.c = random_matrices(seed, dtype, batch, shape.m, shape.n);
+    example.bias = random_matrices(seed, DG_FLOAT32, 1, 1, shape.n);
+    example.residual = random_matrices(seed, DG_FLOAT32, batch, shape.m, shape.n);
+
+    int64_t features = random_int(seed, 0, 15);
+    example.gemm = (dg_gemm){
+        .dtype = dtype,
+        .m = shape.m,
+        .n = shape.n,
+        .k = shape.k,
+        .batch = {1, {{batch, {shape.a_batch > 1, shape.b_batch > 1}}}},
+        .a = example.a.data,
+        .b = example.b.data,
+        .c = example.c.data,
+        .epilogue =
+            {
+                .alpha = features & 1 ? -0.75F : 1,
+                .bias = features & 2 ? example.bias.data : NULL,
+                .activation = features & 4 ? random_int(seed, 1, DG_ACTIVATION_COUNT - 1) : 0,
+                .residual = features & 8 ? example.residual.data : NULL,
+                .residual_stride = shape.n,
+            },
+    };
+    return example;
+}
+
+static double expected_at(const struct example *example, int64_t index)
+{
+    struct shape shape = example->shape;
+    const dg_epilogue *epilogue = &example->gemm.epilogue;
+    int64_t matrix = index / (shape.m * shape.n);
+    int64_t column = index % shape.n;
+    int64_t a_start = (matrix % shape.a_batch * shape.m + index / shape.n % shape.m) * shape.k;
+    int64_t b_start = matrix % shape.b_batch * shape.k * shape.n + column;
+    double sum = 0;
+
+    for (int64_t k = 0; k < shape.k; k++)
+        sum += element(&example->a, a_start + k) * element(&example->b, b_start + k * shape.n);
+    sum = sum * epilogue->alpha + (epilogue->bias ? epilogue->bias[column] : 0);
+    sum = dg_activate(epilogue->activation, sum);
+    return sum + (epilogue->residual ? epilogue->residual[index] : 0);
+}
+
+static void assert_same_bits(const dg_machine *machine, dg_gemm gemm, const dg_tensor *expected)
+{
+    uint64_t seed = 0;
+    dg_tensor c = random_tensor(&seed, expected->type, 0, 1);
+
+    gemm.c = c.data;
+    assert_true(dg_gemm_run(machine, &gemm));
+    assert_memory_equal(c.data, expected->data, dg_type_bytes(&c.type));
+    dg_scratch_reset(machine->scratch);
+    free(c.data);
+}
+
+static void assert_same_bits_packed(const dg_machine *machine, dg_gemm gemm, const dg_tensor *b,
+                                    const dg_tensor *expected)
+{
+    dg_layout layout;
+    if (!dg_gemm_weight_layout(machine->kernels, &b->type, gemm.b_is_transposed, &layout)) {
+        assert_true(gemm.k == 0 || gemm.n < machine->kernels->gemm->lanes);
+        return;
+    }
+
+    void *packed = malloc(dg_layout_bytes(&layout));
+    assert_non_null(packed);
+    dg_layout_pack(machine, &layout, b->data, NULL, packed);
+    gemm.b = packed;
+    gemm.b_is_packed = true;
+    assert_same_bits(machine, gemm, expected);
+    free(packed);
+}
+
+static void check_other_storage(const dg_machine *machine, const struct example *example)
+{
+    dg_tensor a = transposed(&example->a);
+    dg_tensor b = transposed(&example->b);
+    dg_gemm gemm = example->gemm;
+
+    assert_same_bits(machine, gemm, &example->c);
+    assert_same_bits_packed(machine, gemm, &example->b, &example->c);
+    gemm.b = b.data;
+    gemm.b_is_transposed = true;
+    assert_same_bits(machine, gemm, &example->c);
+    gemm.a = a.data;
+    gemm.a_is_transposed = true;
+    assert_same_bits_packed(machine, gemm, &b, &example->c);
+    free(a.data);
+    free(b.data);
+}
+
+/* The plain product on one thread must be right, and every other way must give its bits. */
+static void check(const dg_machine *machine, uint64_t *seed, dg_dtype dtype, struct shape shape)
+{
+    struct example example = make_example(seed, dtype, shape);
+    dg_machine alone = with_one_thread(machine);
+    double tolerance = tolerance_of(dtype) + 1e-7 * (double)shape.k;
+
+    assert_true(dg_gemm_run(&alone, &example.gemm));
+    for (int64_t i = 0; i < dg_type_count(&example.c.type); i++)
+        assert_close(element(&example.c, i), expected_at(&example, i), tolerance);
+    check_other_storage(machine, &example);
+
+    free(example.a.data);
+    free(example.b.data);
+    free(example.c.data);
+    free(example.bias.data);
+    free(example.residual.data);
+}
+
+static void test_every_shape_of_tile(const dg_machine *machine)
+{
+    const dg_gemm_kernels *kernels = machine->kernels->gemm;
+    uint64_t seed = 1;
+
+    for (int64_t m = 1; m <= kernels->tile_rows + 1; m++) {
+        for (int64_t n = 1; n <= kernels->panel_width + 1; n++)
+            check(machine, &seed, DG_FLOAT32, (struct shape){1, 1, m, n, random_int(&seed, 1, 20)});
+    }
+}
+
+static void test_bands_blocks_and_batches(const dg_machine *machine)
+{
+    static const dg_dtype dtypes[] = {DG_FLOAT32, DG_FLOAT16, DG_BFLOAT16};
+    static const struct shape shapes[] = {
+        {1, 1, 5, 70, 0},    /* nothing to sum */
+        {1, 1, 1, 200, 300}, /* one row */
+        {1, 1, 70, 1, 130},  /* one column */
+        {1, 1, 2, 21, 9000}, /* several blocks of depth, on every instruction set */
+        {1, 1, 49, 67, 600}, /* ample rows */
+        {1, 1, 800, 17, 5},  /* several bands */
+        {4, 1, 13, 80, 33},  /* a batch that becomes rows */
+        {1, 3, 13, 80, 33},  /* one a for every b */
+        {500, 500, 2, 9, 3}, /* many strips to a task */
+    };
+    uint64_t seed = 2;
+
+    for (size_t i = 0; i < DG_COUNT(shapes); i++) {
+        for (size_t d = 0; d < DG_COUNT(dtypes); d++)
+            check(machine, &seed, dtypes[d], shapes[i]);
+    }
+}
+
+/* An infinity times the zeros that pad a panel is NaN, which must not reach the result. */
+static void test_infinity_stays_in_its_row(const dg_machine *machine)
+{
+    const float a[2][2] = {{INFINITY, 1}, {2, 3}};
+    const float b[2][3] = {{1, -1, 0}, {1, 1, 1}};
+    const float expected[6] = {INFINITY, -INFINITY, NAN, 5, 1, 3};
+    float c[6];
+    dg_gemm gemm = {DG_FLOAT32, .m = 2, .n = 3, .k = 2,
+                    .a = a,     .b = b, .c = c, .epilogue.alpha = 1};
+
+    assert_true(dg_gemm_run(machine, &gemm));
+    for (size_t i = 0; i < DG_COUNT(c); i++)
+        assert_close(c[i], expected[i], 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        MACHINE_TEST(test_every_shape_of_tile),
+        MACHINE_TEST(test_bands_blocks_and_batches),
+        MACHINE_TEST(test_infinity_stays_in_its_row),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

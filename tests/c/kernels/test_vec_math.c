@@ -1,0 +1,112 @@
+/* The accuracy of simd/vec_math.h against libm, through the elementwise kernels. */
+#include "machines.h"
+
+#include "kernels/elementwise.h"
+#include "tensor/half.h"
+
+#include <float.h>
+
+static double gelu(double x)
+{
+    return 0.5 * x * erfc(-x / sqrt(2));
+}
+
+static double gelu_tanh(double x)
+{
+    return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
+static double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+static double silu(double x)
+{
+    return x * sigmoid(x);
+}
+
+static const struct accuracy {
+    const char *name;
+    dg_function function;
+    double (*exact)(double x);
+    double ulps;
+    double tail_start, tail_error; /* below this x, an absolute error is allowed too */
+} accuracies[] = {
+    {"exp", DG_FN_EXP, exp, 2},
+    {"erf", DG_FN_ERF, erf, 3},
+    {"tanh", DG_FN_TANH, tanh, 2},
+    {"sigmoid", DG_FN_SIGMOID, sigmoid, 3},
+    {"silu", DG_FN_SWISH, silu, 4, -87, 1e-42},
+    {"gelu", DG_FN_GELU, gelu, 5, -1, 1e-7},
+    {"gelu_tanh", DG_FN_GELU_TANH, gelu_tanh, 4, -1, 1e-7},
+};
+
+static void check_value(const struct accuracy *row, float x, float actual)
+{
+    double exact = row->exact(x);
+    float rounded = (float)exact;
+    if (actual == rounded || (isnan(actual) && isnan(rounded)))
+        return;
+
+    double ulp = ldexp(FLT_EPSILON, ilogbf(fmaxf(fabsf(rounded), FLT_MIN)));
+    double allowed = row->ulps * ulp + (x < row->tail_start ? row->tail_error : 0);
+    if (!isfinite(rounded) || !(fabs(actual - exact) <= allowed))
+        fail_msg("%s(%.9g) gave %.9g, not %.9g", row->name, x, actual, exact);
+}
+
+static void check_values(const dg_machine *machine, float *x, int64_t count)
+{
+    dg_type type = dg_type_make(DG_FLOAT32, 1, &count);
+    float *y = test_malloc(dg_type_bytes(&type));
+    dg_tensor in = {type, x};
+    dg_tensor out = {type, y};
+
+    for (size_t row = 0; row < DG_COUNT(accuracies); row++) {
+        dg_elementwise job = {{accuracies[row].function, .alpha = 1}, 1, {&in}, &out};
+        dg_elementwise_tuned(machine, &job);
+        for (int64_t i = 0; i < count; i++)
+            check_value(&accuracies[row], x[i], y[i]);
+    }
+    test_free(y);
+}
+
+enum { SAMPLES = 40000 };
+
+static void test_every_magnitude(const dg_machine *machine)
+{
+    static float x[SAMPLES];
+
+    for (uint32_t i = 0; i < SAMPLES; i++)
+        x[i] = dg_float_from_bits(i * (UINT32_MAX / SAMPLES));
+    check_values(machine, x, SAMPLES);
+}
+
+static void test_where_the_functions_bend(const dg_machine *machine)
+{
+    static float x[SAMPLES];
+    uint64_t seed = 1;
+
+    for (int i = 0; i < SAMPLES; i++)
+        x[i] = random_float(&seed) * (i % 4 == 0 ? 110.0F : 7.0F);
+    check_values(machine, x, SAMPLES);
+}
+
+static void test_edges(const dg_machine *machine)
+{
+    float x[] = {0,        -0.0F,   NAN,          INFINITY, -INFINITY, FLT_MAX,
+                 -FLT_MAX, FLT_MIN, FLT_TRUE_MIN, 88.72F,   88.73F,    -87.4F,
+                 -103.9F,  -104.1F, 0.625F,       1,        -1,        6,
+                 -6};
+    check_values(machine, x, DG_COUNT(x));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        MACHINE_TEST(test_every_magnitude),
+        MACHINE_TEST(test_where_the_functions_bend),
+        MACHINE_TEST(test_edges),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
