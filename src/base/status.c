@@ -19,11 +19,6 @@ dg_status dg_fail(dg_error *err, dg_status status, const char *format, ...)
     return status;
 }
 
-dg_status dg_out_of_memory(dg_error *err)
-{
-    return dg_fail(err, DG_ERR_MEMORY, "out of memory");
-}
-
 dg_status dg_fail_within(dg_error *err, const char *format, ...)
 {
     dg_error cause = *err;
