@@ -248,11 +248,11 @@ def test_random_refuses_what_it_cannot_make(kind, message):
 
 
 def test_summary():
-    save_passthrough(x="float[7]", big="int64[1]")
-    np.savez("in.npz", x=np.float32([0.5, -2, np.nan, 1, 2, 3, 4.5]), big=[2**62 + 1])
+    save_passthrough(x="float[9]", big="int64[1]")
+    np.savez("in.npz", x=np.float32([0.5, -2, np.nan, 1, 2, 3, 4.5, 1, 2]), big=[2**62 + 1])
     assert command("run", "model.onnx", "-i", "in.npz").stdout.splitlines() == [
-        "x: float32[7]",
-        "  0.5, -2, nan, 1, 2, 3, ...",
+        "x: float32[9]",
+        "  0.5, -2, nan, 1, 2, 3, 4.5, 1, ...",
         "  min -2, max 4.5, mean 1.5, 1 NaN",
         "big: int64[1]",
         f"  {2**62 + 1}",
