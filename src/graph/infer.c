@@ -54,15 +54,34 @@ void dg_edit_infer(dg_edit *edit, dg_node *node)
     }
 }
 
-static dg_status infer_subgraph(const dg_node *node, dg_graph *subgraph, dg_error *err)
+static void pass_captured_types(const dg_node *node, dg_graph *subgraph, bool with_shapes)
 {
     for (int back = 1; back <= node->n_captured; back++) {
         const dg_value *outer = node->inputs[node->n_inputs - back].value;
         dg_value *inner = subgraph->inputs[subgraph->n_inputs - back].value;
         inner->type = outer->type;
-        inner->ints = outer->ints;
+        inner->ints = with_shapes ? outer->ints : (dg_ints){0};
+        if (!with_shapes)
+            inner->type.rank = DG_RANK_UNKNOWN;
     }
-    return dg_graph_infer(subgraph, err) == DG_OK ? DG_OK : dg_node_blame(err, node);
+}
+
+/* A branch may suit only the shapes for which it is taken. If these are others, its checks wait
+ * until it runs. */
+static dg_status infer_subgraph(const dg_node *node, dg_graph *subgraph, dg_error *err)
+{
+    dg_error first_attempt;
+
+    pass_captured_types(node, subgraph, true);
+    if (dg_graph_infer(subgraph, &first_attempt) == DG_OK)
+        return DG_OK;
+    if (first_attempt.status == DG_ERR_SHAPE) {
+        pass_captured_types(node, subgraph, false);
+        if (dg_graph_infer(subgraph, &(dg_error){0}) == DG_OK)
+            return DG_OK;
+    }
+    *err = first_attempt;
+    return dg_node_blame(err, node);
 }
 
 static void upgrade(dg_edit *edit, dg_node *node)
@@ -81,6 +100,7 @@ dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
     dg_edit edit = dg_edit_begin(graph, err);
 
     for (dg_node *node = graph->first; node && edit.status == DG_OK; node = node->next) {
+        int opset = node->opset;
         edit.cursor = node;
         upgrade(&edit, node);
         for (int i = 0; edit.status == DG_OK && i < node->n_attrs; i++) {
@@ -89,8 +109,10 @@ dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
         }
         dg_edit_touch(&edit, node);
         dg_edit_settle(&edit);
-        /* A graph that fails here is discarded, so a log of all of it would only cost memory. */
+        /* A failure undoes only its own node's upgrade: a log of all would only cost memory. */
         dg_edit_checkpoint(&edit);
+        if (edit.status != DG_OK)
+            node->opset = opset;
     }
     return dg_edit_commit(&edit);
 }
