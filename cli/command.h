@@ -13,6 +13,7 @@ typedef enum flag_id {
     FLAG_RANDOM,
     FLAG_SEED,
     FLAG_OUTPUT,
+    FLAG_VERIFY,
     FLAG_RUNS,
     FLAG_GRAPH,
     FLAG_JSON,

@@ -128,6 +128,7 @@ static const struct flag {
     [FLAG_SEED] = {"seed", 0, "the seed of --random (default 0)", "N", set_seed},
     [FLAG_OUTPUT] = {"output", 'o', "write the result to FILE, whole or not at all", "FILE",
                      set_output},
+    [FLAG_VERIFY] = {"verify", 0, "compare with a run that has no passes and no tuned kernels"},
     [FLAG_RUNS] = {"runs", 0, "time N runs (default: about a second's worth)", "N", set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
     [FLAG_JSON] = {"json", 0, "print JSON"},

@@ -78,11 +78,27 @@ static bool deliver(const array_list *outputs, const char *path)
     return true;
 }
 
+static bool verify(const job *work, const request *parsed)
+{
+    char *summary;
+    dg_error err;
+
+    if (!(parsed->given & FLAG(VERIFY)))
+        return true;
+    dg_status status = dg_verify(parsed->operand, parsed->options, work->inputs.at,
+                                 work->inputs.count, &summary, &err);
+    if (!succeeded(status, &err))
+        return false;
+    fputs(summary, stdout);
+    dg_free(summary);
+    return true;
+}
+
 static bool run(const request *parsed)
 {
     job work = {0};
     bool ok = job_open(&work, parsed) && job_prepare(&work, parsed) && job_run(&work) &&
-              deliver(&work.outputs, parsed->output);
+              verify(&work, parsed) && deliver(&work.outputs, parsed->output);
 
     job_free(&work);
     return ok;
@@ -92,9 +108,10 @@ const command run_command = {
     .name = "run",
     .operand = "MODEL",
     .summary = "Run a model once",
-    .details = "Prints a summary of each output, or with -o writes them all to a .npz file.",
+    .details = "Prints a summary of each output, or with -o writes them all to a .npz file.\n"
+               "If --verify finds a difference, it names the first pass or kernel that causes it.",
     .examples = {"model.onnx -i ids=ids.npy -i mask=mask.npy -o outputs.npz",
-                 "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4"},
-    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | SESSION_FLAGS,
+                 "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4 --verify"},
+    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(VERIFY) | SESSION_FLAGS,
     .execute = run,
 };

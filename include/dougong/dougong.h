@@ -79,6 +79,13 @@ DG_API dg_status dg_session_run(dg_session *session, const dg_array *inputs, siz
 /* Writes the rewritten graph as ONNX. `path` is replaced whole, or not at all. */
 DG_API dg_status dg_session_save(const dg_session *session, const char *path, dg_error *err);
 
+/* Runs the model as `options` compile it, and again without passes on the reference paths, and
+ * compares every output. If they agree, `summary` gets each one's error, as a text that the caller
+ * releases with dg_free. If not, the status is DG_ERR_MISMATCH, and the message names the first
+ * rewrite or tuned kernel that changes a result. */
+DG_API dg_status dg_verify(const char *path, const dg_options *options, const dg_array *inputs,
+                           size_t n_inputs, char **summary, dg_error *err);
+
 /* ---- Descriptions: each gives a text that the caller releases with dg_free ---- */
 
 typedef enum dg_description {

@@ -1,35 +1,11 @@
 #include "api/describe.h"
 
+#include "base/page.h"
 #include "base/suggest.h"
 #include "graph/print.h"
 #include "ops/ops.h"
 
-#include <stdlib.h>
 #include <strings.h>
-
-struct page {
-    FILE *out;
-    char *text;
-    size_t length;
-};
-
-static bool open_page(struct page *page)
-{
-    *page = (struct page){0};
-    page->out = open_memstream(&page->text, &page->length);
-    return page->out;
-}
-
-static dg_status close_page(struct page *page, bool printed, char **text, dg_error *err)
-{
-    printed = printed && !ferror(page->out);
-    if (fclose(page->out) != 0 || !printed || !page->text) {
-        free(page->text);
-        return dg_out_of_memory(err);
-    }
-    *text = page->text;
-    return DG_OK;
-}
 
 static bool print_graph(const dg_session *session, FILE *out)
 {
@@ -46,13 +22,13 @@ dg_status dg_session_describe(const dg_session *session, dg_description what, ch
         [DG_DESCRIBE_GRAPH] = print_graph,
         [DG_DESCRIBE_MODEL_JSON] = dg_print_model_json,
     };
-    struct page page;
+    dg_page page;
 
     if ((size_t)what >= DG_COUNT(printers))
         return dg_fail(err, DG_ERR_ARGUMENT, "%d is not a dg_description", (int)what);
-    if (!open_page(&page))
+    if (!dg_page_open(&page))
         return dg_out_of_memory(err);
-    return close_page(&page, printers[what](session, page.out), text, err);
+    return dg_page_close(&page, printers[what](session, page.out), text, err);
 }
 
 static dg_status find_op(const char *name, const dg_op_def **found, dg_error *err)
@@ -71,31 +47,31 @@ static dg_status find_op(const char *name, const dg_op_def **found, dg_error *er
 dg_status dg_describe_ops(const char *name, char **text, dg_error *err)
 {
     const dg_op_def *op = NULL;
-    struct page page;
+    dg_page page;
 
     if (name && find_op(name, &op, err) != DG_OK)
         return err->status;
-    if (!open_page(&page))
+    if (!dg_page_open(&page))
         return dg_out_of_memory(err);
     if (op)
         dg_print_op(op, page.out);
     else
         dg_print_op_list(page.out);
-    return close_page(&page, true, text, err);
+    return dg_page_close(&page, true, text, err);
 }
 
 dg_status dg_describe_passes(const char *name, char **text, dg_error *err)
 {
     const dg_pass *pass = NULL;
-    struct page page;
+    dg_page page;
 
     if (name && dg_find_pass(name, &pass, err) != DG_OK)
         return err->status;
-    if (!open_page(&page))
+    if (!dg_page_open(&page))
         return dg_out_of_memory(err);
     if (pass)
         dg_print_pass(pass, page.out);
     else
         dg_print_pass_list(page.out);
-    return close_page(&page, true, text, err);
+    return dg_page_close(&page, true, text, err);
 }

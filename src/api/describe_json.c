@@ -56,14 +56,23 @@ static json_t *warnings_json(const dg_report *report)
     return whole_or_nothing(array, failures);
 }
 
+static json_t *bytes_json(int64_t bytes)
+{
+    return bytes < 0 ? json_null() : json_integer(bytes);
+}
+
 bool dg_print_report_json(const dg_session *session, FILE *out)
 {
     const dg_report *report = &session->report;
     json_t *object = json_object();
     int failures = json_object_set_new(object, "target", json_string("host"));
 
-    failures |= json_object_set_new(object, "ops_before", counts_json(&report->ops_before));
-    failures |= json_object_set_new(object, "ops_after", counts_json(&report->ops_after));
+    failures |= json_object_set_new(object, "ops_before", counts_json(&report->before.ops));
+    failures |= json_object_set_new(object, "ops_after", counts_json(&report->after.ops));
+    failures |= json_object_set_new(object, "planned_bytes_before",
+                                    bytes_json(report->before.planned_bytes));
+    failures |=
+        json_object_set_new(object, "planned_bytes_after", bytes_json(report->after.planned_bytes));
     failures |= json_object_set_new(object, "decisions", decisions_json(report));
     failures |= json_object_set_new(object, "warnings", warnings_json(report));
     return dump(whole_or_nothing(object, failures), out);

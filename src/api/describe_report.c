@@ -135,12 +135,30 @@ static void print_op_counts(const dg_op_counts *before, const dg_op_counts *afte
     fprintf(out, "%-32s %8d %8d\n", "All", total_before, total_after);
 }
 
+static void print_planned_memory(const dg_session *session, FILE *out)
+{
+    const dg_graph *graph = session->model->graph;
+    int64_t before = session->report.before.planned_bytes;
+    int64_t after = session->report.after.planned_bytes;
+    bool is_static = true;
+
+    for (int i = 0; i < graph->n_inputs; i++)
+        is_static = is_static && dg_type_is_static(&graph->inputs[i].value->type);
+    if (before >= 0 && after >= 0)
+        fprintf(out, "\nPlanned memory for results: %s before, %s after%s\n",
+                dg_bytes_text((double)before).text, dg_bytes_text((double)after).text,
+                is_static ? "" : ", with 1 for each dim that is not fixed");
+    else
+        fputs("\nPlanned memory for results: not known until the inputs' dims are fixed\n", out);
+}
+
 bool dg_print_report(const dg_session *session, FILE *out)
 {
     const dg_report *report = &session->report;
 
     if (!print_decisions(report, out))
         return false;
-    print_op_counts(&report->ops_before, &report->ops_after, out);
+    print_op_counts(&report->before.ops, &report->after.ops, out);
+    print_planned_memory(session, out);
     return true;
 }

@@ -9,7 +9,12 @@
 
 dg_options dg_default_options(void)
 {
-    return (dg_options){.settings = {.fold_budget = DG_DEFAULT_FOLD_BUDGET}};
+    return (dg_options){
+        .settings = {.fold_budget = DG_DEFAULT_FOLD_BUDGET},
+        .pipeline = dg_pipeline,
+        .most_rewrites = INT64_MAX,
+        .most_tuned_nodes = INT64_MAX,
+    };
 }
 
 dg_options *dg_options_create(void)
@@ -103,7 +108,17 @@ static bool set_kernels(dg_options *options, const char *value)
     bool is_reference = strcasecmp(value, "reference") == 0;
     if (!is_reference && strcasecmp(value, "tuned") != 0)
         return false;
-    options->use_reference = is_reference;
+    options->most_tuned_nodes = is_reference ? 0 : INT64_MAX;
+    return true;
+}
+
+static bool set_verify_tolerance(dg_options *options, const char *value)
+{
+    const char *end;
+    double tolerance = dg_parse_double(value, &end);
+    if (*end || !(tolerance > 0))
+        return false;
+    options->verify_tolerance = tolerance;
     return true;
 }
 
@@ -114,6 +129,7 @@ static const struct {
 } keyed_options[] = {
     {"fold_budget", "a number of bytes", set_fold_budget},
     {"kernels", "tuned or reference", set_kernels},
+    {"verify_tolerance", "a number above 0", set_verify_tolerance},
 };
 
 dg_status dg_options_set(dg_options *options, const char *key, const char *value, dg_error *err)

@@ -12,10 +12,14 @@ typedef struct dg_fixed_dim {
 struct dg_options {
     dg_arena texts;
     int threads;
-    bool use_reference;
     dg_pass_filter passes;
     dg_settings settings;
     DG_LIST(dg_fixed_dim) dims;
+    double verify_tolerance; /* 0 means by dtype */
+
+    const dg_stage *pipeline;
+    /* Verification lowers these to find the first rewrite, or kernel, that changes a result. */
+    int64_t most_rewrites, most_tuned_nodes;
 };
 
 dg_options dg_default_options(void);

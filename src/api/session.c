@@ -3,6 +3,7 @@
 
 #include "base/suggest.h"
 #include "onnx/onnx.h"
+#include "runtime/plan.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,35 +50,53 @@ static dg_status infer_model(dg_model *model, const dg_options *options, dg_erro
     return dg_graph_infer(model->graph, err);
 }
 
+static dg_status take_census(const dg_program *program, dg_census *census, dg_error *err)
+{
+    if (!dg_count_ops(program->graph, &census->ops))
+        return dg_out_of_memory(err);
+    return dg_planned_bytes(program, &census->planned_bytes, err);
+}
+
+static dg_status rewrite(dg_session *session, dg_compilation *compilation, dg_error *err)
+{
+    dg_graph *graph = session->model->graph;
+    dg_program *original;
+
+    if (dg_program_schedule(graph, &original, err) != DG_OK ||
+        take_census(original, &session->report.before, err) != DG_OK ||
+        dg_run_phase(compilation, DG_REWRITING, graph, err) != DG_OK)
+        return err->status;
+    return dg_describe_boundaries(session, err);
+}
+
+static dg_status lower(dg_session *session, dg_compilation *compilation, dg_error *err)
+{
+    dg_graph *graph = dg_graph_clone(session->model->graph);
+
+    if (!graph)
+        return dg_out_of_memory(err);
+    if (dg_run_phase(compilation, DG_LOWERING, graph, err) != DG_OK ||
+        dg_program_schedule(graph, &session->program, err) != DG_OK)
+        return err->status;
+    return take_census(session->program, &session->report.after, err);
+}
+
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
                          dg_error *err)
 {
-    dg_graph *graph = session->model->graph;
-    dg_report *report = &session->report;
     dg_compilation compilation = {
-        .pipeline = dg_pipeline,
+        .pipeline = options->pipeline,
         .filter = &options->passes,
         .settings = &options->settings,
         .machine = machine,
-        .report = report,
-        .rewrites_left = INT64_MAX,
+        .report = &session->report,
+        .rewrites_left = options->most_rewrites,
     };
 
-    if (!dg_count_ops(graph, &report->ops_before))
-        return dg_out_of_memory(err);
     if (infer_model(session->model, options, err) != DG_OK ||
-        dg_run_phase(&compilation, DG_REWRITING, graph, err) != DG_OK ||
-        dg_describe_boundaries(session, err) != DG_OK)
+        rewrite(session, &compilation, err) != DG_OK || lower(session, &compilation, err) != DG_OK)
         return err->status;
-
-    dg_graph *lowered = dg_graph_clone(graph);
-    if (!lowered)
-        return dg_out_of_memory(err);
-    if (dg_run_phase(&compilation, DG_LOWERING, lowered, err) != DG_OK)
-        return err->status;
-    if (!dg_count_ops(lowered, &report->ops_after))
-        return dg_out_of_memory(err);
-    return dg_program_create(lowered, machine, options->use_reference, &session->program, err);
+    return dg_program_pack(session->program, machine, options->most_tuned_nodes, err);
 }
 
 static dg_status compile_with_threads(dg_session *session, const dg_options *options, dg_error *err)

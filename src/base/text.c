@@ -1,6 +1,8 @@
 #include "base/text.h"
 
+#include <locale.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { ELLIPSIS_LENGTH = 3 };
@@ -33,4 +35,27 @@ void dg_text_append(dg_text *text, const char *format, ...)
 bool dg_text_is_full(const dg_text *text)
 {
     return strlen(text->text) == sizeof text->text - 1;
+}
+
+dg_text dg_bytes_text(double bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    dg_text text = {""};
+    size_t unit = 0;
+
+    for (; bytes >= 1024 && unit + 1 < DG_COUNT(units); unit++)
+        bytes /= 1024;
+    dg_text_append(&text, "%.4g %s", bytes, units[unit]);
+    return text;
+}
+
+double dg_parse_double(const char *text, const char **end)
+{
+    char *stop;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    double number = strtod_l(text, &stop, plain);
+
+    freelocale(plain);
+    *end = stop;
+    return number;
 }

@@ -19,4 +19,10 @@ void dg_text_append(dg_text *text, const char *format, ...) DG_PRINTF(2, 3);
 void dg_text_vappend(dg_text *text, const char *format, va_list args) DG_PRINTF(2, 0);
 bool dg_text_is_full(const dg_text *text);
 
+/* "640 B", "1.5 KiB", "128 MiB"... */
+dg_text dg_bytes_text(double bytes);
+
+/* As strtod, but with a decimal point whatever the host program's locale. */
+double dg_parse_double(const char *text, const char **end);
+
 #endif

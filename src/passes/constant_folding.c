@@ -50,8 +50,8 @@ static bool fits_budget(dg_pass_run *run, const dg_node *node)
         growth -= static_bytes(dg_input(node, i));
     if (growth > budget)
         dg_pass_refuse(run, node, "budget",
-                       "the result is %.3g MiB larger than the inputs; fold_budget is %.3g MiB",
-                       dg_mib(growth), dg_mib(budget));
+                       "the result is %s larger than the inputs; fold_budget is %s",
+                       dg_bytes_text(growth).text, dg_bytes_text(budget).text);
     return growth <= budget;
 }
 

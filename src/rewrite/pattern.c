@@ -3,8 +3,6 @@
 #include "ops/ops.h"
 
 #include <ctype.h>
-#include <locale.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct parser {
@@ -58,18 +56,6 @@ static bool parse_name(struct parser *parser, int *index)
     return true;
 }
 
-/* The host program's locale may spell numbers with a comma. */
-static double parse_number(struct parser *parser)
-{
-    char *end;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
-    double number = strtod_l(parser->at, &end, plain);
-
-    freelocale(plain);
-    parser->at = end;
-    return number;
-}
-
 static bool parse_term(struct parser *parser, dg_pattern_term *term)
 {
     if (accept(parser, "_")) {
@@ -77,7 +63,8 @@ static bool parse_term(struct parser *parser, dg_pattern_term *term)
         return true;
     }
     if (isdigit(*parser->at) || *parser->at == '-') {
-        *term = (dg_pattern_term){DG_TERM_NUMBER, .number = parse_number(parser)};
+        *term =
+            (dg_pattern_term){DG_TERM_NUMBER, .number = dg_parse_double(parser->at, &parser->at)};
         return true;
     }
     term->kind = DG_TERM_NAME;
@@ -116,7 +103,7 @@ static bool parse_call(struct parser *parser, dg_statement *statement)
     if (!accept(parser, ")"))
         return false;
     if (accept(parser, "."))
-        statement->port = (int)parse_number(parser);
+        statement->port = (int)dg_parse_double(parser->at, &parser->at);
     return true;
 }
 

@@ -10,8 +10,8 @@ void dg_report_free(dg_report *report)
 {
     free(report->decisions.at);
     free(report->warnings.at);
-    free(report->ops_before.at);
-    free(report->ops_after.at);
+    free(report->before.ops.at);
+    free(report->after.ops.at);
 }
 
 bool dg_report_warn(dg_report *report, dg_model *model, const char *format, ...)

@@ -22,11 +22,17 @@ typedef struct dg_op_count {
 /* In the order of the operators' names. */
 typedef DG_LIST(dg_op_count) dg_op_counts;
 
+/* A graph in figures. */
+typedef struct dg_census {
+    dg_op_counts ops;
+    int64_t planned_bytes; /* -1 if unknown */
+} dg_census;
+
 /* A zeroed report is empty and ready. */
 typedef struct dg_report {
     DG_LIST(dg_decision) decisions;
     DG_LIST(const char *) warnings;
-    dg_op_counts ops_before, ops_after;
+    dg_census before, after;
 } dg_report;
 
 void dg_report_free(dg_report *report);

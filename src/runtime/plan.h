@@ -51,6 +51,10 @@ dg_status dg_plan_bind(const dg_program *program, const dg_tensor *const *inputs
 bool dg_plan_fits(const dg_plan *plan, const dg_graph *graph, const dg_tensor *const *inputs);
 void dg_plan_free(dg_plan *plan);
 
+/* The memory that a run plans for its results, intermediate and final, with 1 for each dim of the
+ * inputs that is not fixed. -1 if the program can't be bound so; fails only for lack of memory. */
+dg_status dg_planned_bytes(const dg_program *program, int64_t *bytes, dg_error *err);
+
 /* The second half of binding: gives the steps' outputs their buffers, and those their offsets. */
 dg_status dg_plan_memory(dg_plan *plan, const dg_graph *graph, dg_error *err);
 

@@ -4,17 +4,21 @@
 #include "runtime/weights.h"
 #include "runtime/workspace.h"
 
-static dg_status create(dg_graph *graph, const dg_machine *machine, bool use_reference,
-                        dg_program **created, dg_error *err);
+/* ---- Scheduling ---- */
 
-static dg_status add_children(dg_program *program, const dg_node *node, const dg_machine *machine,
-                              dg_error *err)
+static dg_status add_instruction(dg_program *program, const dg_node *node, dg_error *err)
 {
+    dg_instruction instruction = {node, dg_input_slots(node), dg_output_slots(node)};
+
+    program->instructions[program->n_instructions++] = instruction;
+    program->most_in = (int)dg_max(program->most_in, instruction.n_in);
+    program->most_out = (int)dg_max(program->most_out, instruction.n_out);
+
     for (int i = 0; i < node->n_attrs; i++) {
-        dg_program *child = NULL;
+        dg_program *child;
         if (node->attrs[i].kind != DG_ATTR_GRAPH)
             continue;
-        if (create(node->attrs[i].graph, machine, program->use_reference, &child, err) != DG_OK)
+        if (dg_program_schedule(node->attrs[i].graph, &child, err) != DG_OK)
             return dg_node_blame(err, node);
         child->next_sibling = program->first_child;
         program->first_child = child;
@@ -22,64 +26,89 @@ static dg_status add_children(dg_program *program, const dg_node *node, const dg
     return DG_OK;
 }
 
-static dg_status add_instruction(dg_program *program, const dg_node *node,
-                                 const dg_machine *machine, dg_error *err)
+dg_status dg_program_schedule(dg_graph *graph, dg_program **program, dg_error *err)
 {
-    dg_instruction *instruction = &program->instructions[program->n_instructions++];
+    dg_arena *arena = &graph->model->arena;
+    dg_instruction *instructions =
+        dg_arena_alloc(arena, (size_t)dg_count_nodes(graph), sizeof *instructions);
 
-    *instruction = (dg_instruction){node, dg_input_slots(node), dg_output_slots(node)};
+    *program = instructions ? dg_arena_alloc(arena, 1, sizeof **program) : NULL;
+    if (!*program)
+        return dg_out_of_memory(err);
+    **program = (dg_program){.graph = graph, .instructions = instructions};
+
+    dg_status status = dg_graph_sort(graph, DG_ALL_EDGES, err);
+    for (const dg_node *node = graph->first; status == DG_OK && node; node = node->next)
+        status = add_instruction(*program, node, err);
+    return status;
+}
+
+dg_program *dg_program_child(const dg_program *program, const dg_graph *subgraph)
+{
+    dg_program *child = program->first_child;
+    while (child->graph != subgraph)
+        child = child->next_sibling;
+    return child;
+}
+
+/* ---- Packing ---- */
+
+static dg_status choose_weights(dg_instruction *instruction, const dg_machine *machine,
+                                dg_error *err)
+{
+    const dg_node *node = instruction->node;
+
     instruction->weights =
         dg_arena_alloc(&node->graph->model->arena, (size_t)instruction->n_in, sizeof(dg_tensor *));
     if (!instruction->weights)
         return dg_out_of_memory(err);
-    program->most_in = (int)dg_max(program->most_in, instruction->n_in);
-    program->most_out = (int)dg_max(program->most_out, instruction->n_out);
 
     for (int i = 0; i < node->n_inputs; i++) {
         const dg_value *value = dg_input(node, i);
         if (!value || !value->constant)
             continue;
-        instruction->weights[i] = program->use_reference ? dg_plain_weight(value->constant)
-                                                         : dg_weight_for(node, i, machine);
+        instruction->weights[i] = instruction->use_reference ? dg_plain_weight(value->constant)
+                                                             : dg_weight_for(node, i, machine);
         if (!instruction->weights[i])
             return dg_node_fail(err, DG_ERR_MEMORY, node, "out of memory for \"%s\"", value->name);
-    }
-    return add_children(program, node, machine, err);
-}
-
-static dg_status create(dg_graph *graph, const dg_machine *machine, bool use_reference,
-                        dg_program **created, dg_error *err)
-{
-    dg_arena *arena = &graph->model->arena;
-    dg_program *program = dg_arena_alloc(arena, 1, sizeof *program);
-    dg_instruction *instructions =
-        dg_arena_alloc(arena, (size_t)dg_count_nodes(graph), sizeof *instructions);
-    if (!program || !instructions)
-        return dg_out_of_memory(err);
-
-    *program = (dg_program){graph, machine->kernels, use_reference, instructions};
-    *created = program;
-    if (dg_graph_sort(graph, DG_ALL_EDGES, err) != DG_OK)
-        return err->status;
-    for (const dg_node *node = graph->first; node; node = node->next) {
-        if (add_instruction(program, node, machine, err) != DG_OK)
-            return err->status;
-    }
-    for (int i = 0; i < graph->n_outputs; i++) {
-        dg_constant *constant = graph->outputs[i].use.value->constant;
-        if (constant)
-            dg_plain_weight(constant);
     }
     return DG_OK;
 }
 
-dg_status dg_program_create(dg_graph *graph, const dg_machine *machine, bool use_reference,
-                            dg_program **program, dg_error *err)
+static dg_status pack(dg_program *program, const dg_machine *machine, int64_t n_tuned,
+                      dg_error *err)
 {
-    dg_model_sweep(graph->model, graph);
-    if (create(graph, machine, use_reference, program, err) != DG_OK)
+    dg_status status = DG_OK;
+
+    program->kernels = machine->kernels;
+    for (int i = 0; status == DG_OK && i < program->n_instructions; i++) {
+        dg_instruction *instruction = &program->instructions[i];
+        const dg_node *node = instruction->node;
+        instruction->use_reference = i >= n_tuned;
+        status = choose_weights(instruction, machine, err);
+        for (int j = 0; status == DG_OK && j < node->n_attrs; j++) {
+            if (node->attrs[j].kind == DG_ATTR_GRAPH)
+                status = pack(dg_program_child(program, node->attrs[j].graph), machine,
+                              instruction->use_reference ? 0 : INT64_MAX, err);
+        }
+    }
+    for (int i = 0; i < program->graph->n_outputs; i++) {
+        dg_constant *constant = program->graph->outputs[i].use.value->constant;
+        if (constant)
+            dg_plain_weight(constant);
+    }
+    return status;
+}
+
+dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_t n_tuned,
+                          dg_error *err)
+{
+    dg_model *model = program->graph->model;
+
+    dg_model_sweep(model, program->graph);
+    if (pack(program, machine, n_tuned, err) != DG_OK)
         return err->status;
-    return dg_finish_weights(graph->model, err);
+    return dg_finish_weights(model, err);
 }
 
 void dg_program_release(dg_program *program)

@@ -13,13 +13,13 @@ typedef struct dg_instruction {
     int n_in, n_out; /* the entries that its context needs */
     /* For each entry of `in`: a constant in the form that the node reads, or NULL. */
     const dg_tensor **weights;
+    bool use_reference;
 } dg_instruction;
 
 /* Immutable once made, but for its workspaces, so any number of threads may run it. */
 struct dg_program {
     const dg_graph *graph;
     const dg_kernels *kernels;
-    bool use_reference;
     dg_instruction *instructions;
     int n_instructions;
     int most_in, most_out;
@@ -27,10 +27,13 @@ struct dg_program {
     struct dg_workspace *_Atomic workspaces;
 };
 
-/* The program lives in the model's arena. Afterwards the model needs no file, and each constant
- * that its graphs reach is loaded or packed. */
-dg_status dg_program_create(dg_graph *graph, const dg_machine *machine, bool use_reference,
-                            dg_program **program, dg_error *err);
+/* Orders the nodes, in the model's arena. That is enough to bind the program, but not to run it. */
+dg_status dg_program_schedule(dg_graph *graph, dg_program **program, dg_error *err);
+dg_program *dg_program_child(const dg_program *program, const dg_graph *subgraph);
+/* Gives the first `n_tuned` instructions their tuned paths and packs their weights. Afterwards the
+ * model needs no file, and each constant that its graphs reach is loaded or packed. */
+dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_t n_tuned,
+                          dg_error *err);
 /* Frees what runs have left behind. NULL is allowed. */
 void dg_program_release(dg_program *program);
 

@@ -41,9 +41,7 @@ static dg_status run_subgraph(const dg_run *run, const dg_graph *subgraph,
                               const dg_tensor *const *inputs, dg_tensor *const *outputs)
 {
     const struct runner *runner = run->runner;
-    dg_program *child = runner->program->first_child;
-    while (child->graph != subgraph)
-        child = child->next_sibling;
+    dg_program *child = dg_program_child(runner->program, subgraph);
 
     if (dg_program_run(child, &run->machine->team, inputs, outputs, run->err) != DG_OK)
         return dg_node_blame(run->err, run->node);
@@ -87,7 +85,7 @@ static void own_new_buffers(const struct runner *runner, const dg_run *run)
 static dg_status run_step(struct runner *runner, const dg_step *step)
 {
     dg_run run = make_context(runner, step->instruction);
-    bool use_reference = runner->program->use_reference;
+    bool use_reference = step->instruction->use_reference;
 
     if (!step->infers_again)
         return dg_execute(&run, use_reference);

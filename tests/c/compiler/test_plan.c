@@ -9,10 +9,9 @@ static dg_plan *bind(dg_graph *graph)
     dg_error err;
     dg_program *program;
     dg_plan *plan;
-    dg_machine machine = {dg_kernels_select(DG_ISA_SCALAR), {1}};
     const dg_tensor *inputs[] = {&(dg_tensor){page}};
 
-    assert_ok(dg_program_create(graph, &machine, false, &program, &err), &err);
+    assert_ok(dg_program_schedule(graph, &program, &err), &err);
     assert_ok(dg_plan_bind(program, inputs, &plan, &err), &err);
     return plan;
 }

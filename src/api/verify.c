@@ -1,0 +1,237 @@
+/* Checking a compiled model against the reference, and finding what made it differ.
+ *
+ * A compilation can be stopped after any number of rewrites, and a program given tuned kernels for
+ * any number of its nodes. So the culprit is found by bisecting those two numbers. */
+#include "api/session.h"
+#include "base/page.h"
+#include "graph/print.h"
+#include "tensor/compare.h"
+
+#include <stdlib.h>
+
+/* One compilation of the model, and its results. */
+struct trial {
+    dg_session *session;
+    dg_array *outputs;
+    size_t n_outputs;
+};
+
+struct verifier {
+    const char *path;
+    const dg_array *inputs;
+    size_t n_inputs;
+    struct trial reference;
+    double tolerance;
+    dg_error *err;
+};
+
+static void end_trial(struct trial *trial)
+{
+    for (size_t i = 0; i < trial->n_outputs; i++)
+        free(trial->outputs[i].data);
+    free(trial->outputs);
+    dg_session_free(trial->session);
+    *trial = (struct trial){0};
+}
+
+/* Ends the trial that was there. */
+static dg_status run_trial(const struct verifier *verifier, const dg_options *options,
+                           struct trial *trial)
+{
+    dg_error *err = verifier->err;
+
+    end_trial(trial);
+    if (dg_session_open(verifier->path, options, &trial->session, err) != DG_OK)
+        return err->status;
+
+    const dg_boundary *outputs = &trial->session->outputs;
+    trial->outputs = calloc(outputs->count + 1, sizeof *trial->outputs);
+    if (!trial->outputs)
+        return dg_out_of_memory(err);
+    for (size_t i = 0; i < outputs->count; i++) {
+        /* A graph may list an output twice, but a run gives it once. */
+        if (dg_map_get_name(&outputs->by_name, outputs->infos[i].name) == &outputs->infos[i])
+            trial->outputs[trial->n_outputs++].name = outputs->infos[i].name;
+    }
+    return dg_session_run(trial->session, verifier->inputs, verifier->n_inputs, trial->outputs,
+                          trial->n_outputs, err);
+}
+
+/* ---- Comparing ---- */
+
+/* Fusion moves roundings, so the least precise type that the graph computes in sets the bound. */
+static double tolerance_for(const dg_graph *graph)
+{
+    dg_dtype_set used = 0;
+
+    for (const dg_node *node = graph->first; node; node = node->next)
+        used |= DG_TYPE(node->outputs[0]->type.dtype);
+    if (used & DG_TYPE(DG_BFLOAT16))
+        return 5e-2;
+    return used & DG_TYPE(DG_FLOAT16) ? 1e-2 : 1e-4;
+}
+
+static dg_tensor result_of(const struct trial *trial, size_t index)
+{
+    const dg_array *array = &trial->outputs[index];
+    return (dg_tensor){dg_type_make(array->dtype, array->rank, array->dims), array->data};
+}
+
+static double error_of(const struct verifier *verifier, const struct trial *trial, size_t index)
+{
+    dg_tensor actual = result_of(trial, index), expected = result_of(&verifier->reference, index);
+    return dg_compare_tensors(&actual, &expected).error;
+}
+
+static dg_status compare(const struct verifier *verifier, const struct trial *trial)
+{
+    for (size_t i = 0; i < trial->n_outputs; i++) {
+        dg_tensor actual = result_of(trial, i), expected = result_of(&verifier->reference, i);
+        dg_difference difference = dg_compare_tensors(&actual, &expected);
+        if (difference.error > verifier->tolerance)
+            return dg_fail(verifier->err, DG_ERR_MISMATCH,
+                           "output \"%s\" differs from the reference by more than %g: %s",
+                           trial->outputs[i].name, verifier->tolerance,
+                           dg_difference_text(&actual, &expected, difference).text);
+    }
+    return DG_OK;
+}
+
+/* The reference ran, so a trial that does not is as wrong as one that differs. */
+static dg_status judge(const struct verifier *verifier, const dg_options *options,
+                       struct trial *trial)
+{
+    dg_status status = run_trial(verifier, options, trial);
+
+    if (status == DG_OK)
+        return compare(verifier, trial);
+    if (status == DG_ERR_MEMORY || status == DG_ERR_IO)
+        return status;
+    verifier->err->status = DG_ERR_MISMATCH;
+    return dg_fail_within(verifier->err, "the model fails where the reference does not");
+}
+
+/* ---- Finding the culprit ---- */
+
+/* `limit` is a field of `options`: 0 agrees with the reference and `guilty` does not. Sets it to a
+ * value that differs while the one before agrees, and leaves that value's trial and failure. */
+static dg_status bisect(const struct verifier *verifier, dg_options *options, int64_t *limit,
+                        int64_t guilty, struct trial *trial)
+{
+    for (int64_t innocent = 0; guilty - innocent > 1;) {
+        *limit = innocent + (guilty - innocent) / 2;
+        dg_status status = judge(verifier, options, trial);
+        if (status == DG_OK)
+            innocent = *limit;
+        else if (status == DG_ERR_MISMATCH)
+            guilty = *limit;
+        else
+            return status;
+    }
+    *limit = guilty;
+    return judge(verifier, options, trial);
+}
+
+static dg_status blame_rewrite(const struct verifier *verifier, dg_options options,
+                               const dg_report *report, struct trial *trial)
+{
+    int64_t n_rewrites = 0;
+    for (size_t i = 0; i < report->decisions.count; i++)
+        n_rewrites += report->decisions.at[i].applied;
+
+    dg_status status = bisect(verifier, &options, &options.most_rewrites, n_rewrites, trial);
+    int64_t seen = 0;
+    for (size_t i = 0; status == DG_ERR_MISMATCH && i < report->decisions.count; i++) {
+        const dg_decision *decision = &report->decisions.at[i];
+        if (decision->applied && ++seen == options.most_rewrites)
+            dg_fail_append(verifier->err,
+                           ". The first rewrite that causes it is by pass %s (%s) at node \"%s\"",
+                           decision->pass, decision->rule, decision->node ? decision->node : "");
+    }
+    return status;
+}
+
+static dg_status blame_kernel(const struct verifier *verifier, dg_options options,
+                              const dg_program *program, struct trial *trial)
+{
+    dg_status status =
+        bisect(verifier, &options, &options.most_tuned_nodes, program->n_instructions, trial);
+    if (status != DG_ERR_MISMATCH || options.most_tuned_nodes == 0)
+        return status;
+
+    const dg_node *node = program->instructions[options.most_tuned_nodes - 1].node;
+    return dg_fail_append(verifier->err,
+                          ". No pass is at fault: the first tuned kernel that causes it is %s's, "
+                          "for %s, at node \"%s\"",
+                          node->op->name, program->kernels->name, node->name);
+}
+
+static dg_status find_culprit(const struct verifier *verifier, dg_options options,
+                              const dg_session *session)
+{
+    struct trial trial = {0};
+
+    options.most_tuned_nodes = 0;
+    dg_status status = judge(verifier, &options, &trial);
+    if (status == DG_ERR_MISMATCH)
+        status = blame_rewrite(verifier, options, &session->report, &trial);
+    else if (status == DG_OK)
+        status = blame_kernel(verifier, options, session->program, &trial);
+    end_trial(&trial);
+
+    if (status == DG_OK)
+        return dg_fail(
+            verifier->err, DG_ERR_MISMATCH,
+            "the result differed from the reference, but not when it was computed again");
+    return status;
+}
+
+/* ---- The whole check ---- */
+
+static dg_status summarize(const struct verifier *verifier, const struct trial *trial,
+                           char **summary)
+{
+    dg_page page;
+    if (!dg_page_open(&page))
+        return dg_out_of_memory(verifier->err);
+
+    for (size_t i = 0; i < trial->n_outputs; i++) {
+        fputs("verified ", page.out);
+        dg_print_name(trial->outputs[i].name, page.out);
+        fprintf(page.out, ": relative error %.2g, within %g\n", error_of(verifier, trial, i),
+                verifier->tolerance);
+    }
+    return dg_page_close(&page, true, summary, verifier->err);
+}
+
+static dg_status verify(struct verifier *verifier, const dg_options *options, char **summary)
+{
+    dg_options plain = *options;
+    plain.passes.none = true;
+    plain.most_tuned_nodes = 0;
+    if (run_trial(verifier, &plain, &verifier->reference) != DG_OK)
+        return verifier->err->status;
+    verifier->tolerance = options->verify_tolerance > 0
+                              ? options->verify_tolerance
+                              : tolerance_for(verifier->reference.session->model->graph);
+
+    struct trial compiled = {0};
+    dg_status status = judge(verifier, options, &compiled);
+    if (status == DG_OK)
+        status = summarize(verifier, &compiled, summary);
+    else if (status == DG_ERR_MISMATCH && compiled.session)
+        status = find_culprit(verifier, *options, compiled.session);
+    end_trial(&compiled);
+    return status;
+}
+
+dg_status dg_verify(const char *path, const dg_options *options, const dg_array *inputs,
+                    size_t n_inputs, char **summary, dg_error *err)
+{
+    dg_options defaults = dg_default_options();
+    struct verifier verifier = {.path = path, .inputs = inputs, .n_inputs = n_inputs, .err = err};
+    dg_status status = verify(&verifier, options ? options : &defaults, summary);
+
+    end_trial(&verifier.reference);
+    return status;
+}
