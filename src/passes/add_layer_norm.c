@@ -112,10 +112,11 @@ static const dg_rule rules[] = {{
 const dg_pass dg_pass_add_layer_norm = {
     .name = "add-layer-norm",
     .summary = "Fuses a residual Add and the LayerNormalization after it into AddLayerNorm",
-    .details = "epsilon, the mean and the inverse deviation are kept, and a missing beta becomes "
-               "zeros. The sum may have other readers, as in a pre-norm model: they read the "
-               "output x, and additional_output is set. A half-precision sum is no longer rounded "
-               "before it is normalised. Addends that may broadcast are never fused.",
+    .changed = "A missing beta becomes zeros. The sum may have other readers, as in a pre-norm "
+               "model: they read the output x, and additional_output is set. A half-precision sum "
+               "is no longer rounded before it is normalised.",
+    .kept = "The norm's epsilon, and its mean and inverse deviation if they are read.",
+    .never = "Addends that may broadcast.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -202,11 +202,11 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_attention = {
     .name = "attention",
     .summary = "Fuses MatMul, Softmax and MatMul, with their scales, mask and Transposes",
-    .details = "The scores are never stored whole, and the Transposes of q, k, v and the result "
-               "become strides. Scales on q, on k and on the scores are multiplied into one. A "
-               "row that is masked with -inf throughout still gives NaN, or zeros if IsNaN and "
-               "Where followed the Softmax. Never fused: attention whose scores or weights are "
-               "read elsewhere, and any dtype but float32.",
+    .changed = "The scores are never stored whole, and the Transposes of q, k, v and the result "
+               "become strides. Scales on q, on k and on the scores are multiplied into one.",
+    .kept = "A row that is masked with -inf throughout still gives NaN, or zeros if IsNaN and "
+            "Where followed the Softmax.",
+    .never = "Attention whose scores or weights are read elsewhere, and any dtype but float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

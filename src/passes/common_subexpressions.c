@@ -172,9 +172,10 @@ static void merge_common_subexpressions(dg_pass_run *run)
 const dg_pass dg_pass_common_subexpressions = {
     .name = "common-subexpressions",
     .summary = "Computes once what the graph computes several times",
-    .details = "Of the nodes with the same operator, attributes and inputs, the first stays and "
-               "serves the readers of the others. Small constants (shapes, axes, scalars) count as "
-               "the same input when they are equal bit for bit. A node with a control edge or a "
-               "subgraph is never merged.",
+    .details = "Nodes are the same when their operator, attributes and inputs are. Small constants "
+               "(shapes, axes, scalars) count as the same input when they are equal bit for bit.",
+    .changed = "Whatever read a later copy reads the first.",
+    .kept = "The first copy, under its own name.",
+    .never = "A node with a control edge or a subgraph.",
     .run = merge_common_subexpressions,
 };

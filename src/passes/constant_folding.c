@@ -146,10 +146,11 @@ static void fold_constants(dg_pass_run *run)
 const dg_pass dg_pass_constant_folding = {
     .name = "constant-folding",
     .summary = "Computes the nodes that read only constants",
-    .details = "Each becomes a constant under the name of the node's output. A node stays if its "
-               "result would be larger than its inputs by more than the option `fold_budget`, if "
-               "a control edge orders it, or if it has a subgraph. An input's default is no "
-               "constant, since a feed may override it. The Transpose of a large MatMul weight "
-               "also stays: packing absorbs it without a copy.",
+    .changed = "Each such node becomes a constant.",
+    .kept = "The name of the node's output.",
+    .never = "A node whose result would be larger than its inputs by more than the option "
+             "`fold_budget`, one that a control edge orders, and one with a subgraph. A node that "
+             "reads an input's default, since a feed may override it. The Transpose of a large "
+             "MatMul weight, which packing absorbs without a copy.",
     .run = fold_constants,
 };

@@ -18,8 +18,9 @@ static void remove_dead_code(dg_pass_run *run)
 const dg_pass dg_pass_dead_code = {
     .name = "dead-code",
     .summary = "Removes the nodes whose results nothing reads",
-    .details = "A node goes when no node and no output of the graph reads any of its results, and "
-               "so do the nodes that only it read. A node with a control edge stays, and the "
-               "graph keeps all its inputs.",
+    .changed = "A node goes when no node and no output of the graph reads any of its results, and "
+               "so do the nodes that only it read.",
+    .kept = "All the graph's inputs, even those that nothing reads any more.",
+    .never = "A node with a control edge.",
     .run = remove_dead_code,
 };

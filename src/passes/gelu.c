@@ -62,9 +62,9 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_gelu = {
     .name = "gelu",
     .summary = "Fuses a spelled-out GELU into Gelu",
-    .details = "The form is kept: Erf gives the exact Gelu, and Tanh gives approximate=\"tanh\". "
-               "Every constant must be GELU's own, to its dtype's precision; a curve with any "
-               "other is never fused.",
+    .changed = "One node computes the whole curve, so its steps are no longer stored.",
+    .kept = "The form: Erf gives the exact Gelu, and Tanh gives `approximate = \"tanh\"`.",
+    .never = "A curve with any constant that is not GELU's own, to its dtype's precision.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

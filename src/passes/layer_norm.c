@@ -208,10 +208,10 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_layer_norm = {
     .name = "layer-norm",
     .summary = "Fuses a spelled-out layer normalisation into LayerNormalization",
-    .details = "The axes and epsilon are kept. Half-precision data is then normalised in float32 "
-               "and rounded once. A scale or a bias of another shape stays a node of its own. "
-               "Never fused: a norm over inner axes, with another exponent or without keepdims, "
-               "one whose statistics are read elsewhere, and float64, which would lose precision.",
+    .changed = "Half-precision data is normalised in float32 and rounded once.",
+    .kept = "The axes and epsilon. A scale or a bias of another shape stays a node of its own.",
+    .never = "A norm over inner axes, with another exponent or without keepdims; one whose "
+             "statistics are read elsewhere; and float64, which would lose precision.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

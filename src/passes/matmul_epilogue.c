@@ -276,11 +276,12 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_matmul_epilogue = {
     .name = "matmul-epilogue",
     .summary = "Moves a scale, a bias, an activation and a residual into the matrix product",
-    .details = "FusedMatMul computes activation(alpha * a@b + bias) + residual on each tile before "
-               "storing it. Any of the steps may be missing, but they must come in that order; "
-               "one that comes too late stays a node of its own. Never fused: a product that is "
-               "read elsewhere, a product with a vector, an addend that broadcasts in any other "
-               "way than as a row, and any dtype but float32.",
+    .changed = "FusedMatMul computes `activation(alpha * a@b + bias) + residual` on each tile "
+               "before storing it. Any of the steps may be missing.",
+    .kept =
+        "The order of the steps. One that comes too late for that formula stays a node of its own.",
+    .never = "A product that is read elsewhere, a product with a vector, an addend that broadcasts "
+             "in any other way than as a row, and any dtype but float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

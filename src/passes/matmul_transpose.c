@@ -58,10 +58,11 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_matmul_transpose = {
     .name = "matmul-transpose",
     .summary = "Lets a matrix product read a transposed operand where it lies",
-    .details = "The Transpose becomes a flag of the product, and stays only if something else "
-               "reads it. A transposed weight is packed straight from the file. Never fused: a "
-               "Transpose that moves a batch axis, a product with a vector, and any dtype but "
-               "float32.",
+    .changed = "The Transpose becomes a flag of the product. A transposed weight is packed "
+               "straight from the file.",
+    .kept = "The Transpose itself, if something else reads it.",
+    .never =
+        "A Transpose that moves a batch axis, a product with a vector, and any dtype but float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

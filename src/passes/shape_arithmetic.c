@@ -327,12 +327,13 @@ static void simplify_shape_arithmetic(dg_pass_run *run)
 const dg_pass dg_pass_shape_arithmetic = {
     .name = "shape-arithmetic",
     .summary = "Replaces computed sizes with constants, or with the sizes of the graph's inputs",
-    .details =
-        "An integer tensor whose elements inference knows as numbers becomes a constant. A "
-        "Reshape's computed target becomes a constant with 0 and -1 where that means the same at "
-        "every size; -1 is never put beside an axis that may be empty. Any other size is computed "
-        "again from the first tensor that has it, nearly always an input of the graph, so that no "
-        "Shape node reads an intermediate and keeps it from being fused. Sizes that depend on "
-        "data are left as they are.",
+    .changed = "An integer tensor whose elements inference knows as numbers becomes a constant. A "
+               "Reshape's computed target becomes a constant with 0 and -1 where that means the "
+               "same at every size. Any other size is computed again from the first tensor that "
+               "has it, nearly always an input of the graph, so that no Shape node reads an "
+               "intermediate and keeps it from being fused.",
+    .kept = "Every shape, at every size of the inputs: -1 is never put beside an axis that may be "
+            "empty.",
+    .never = "Sizes that depend on data.",
     .run = simplify_shape_arithmetic,
 };

@@ -331,8 +331,10 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_simplify = {
     .name = "simplify",
     .summary = "Removes nodes that change nothing, and merges Reshapes and Transposes",
-    .details = "Results stay the same bit for bit. A pair of Casts that rounds or wraps stays, and "
-               "so do a Slice that reverses an axis and a Mul by ones that broadcasts.",
+    .changed = "Whatever read a node that goes reads that node's input.",
+    .kept = "The results, bit for bit.",
+    .never = "A pair of Casts that rounds or wraps, a Slice that reverses an axis, and a Mul by "
+             "ones that broadcasts.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

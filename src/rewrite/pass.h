@@ -11,7 +11,8 @@ typedef struct dg_match dg_match;
 typedef struct dg_pass_run dg_pass_run;
 
 /* Guards only read. One that refuses says why, with the numbers, by returning dg_refuse(...).
- * One without a name is a silent filter: if it refuses, the node was no candidate. */
+ * One without a name is a silent filter: if it refuses, the node was no candidate. The guide gives
+ * its `requires` with the rule. */
 typedef struct dg_guard {
     const char *name;
     bool (*holds)(dg_match *match);
@@ -46,7 +47,12 @@ typedef struct dg_rule {
 typedef struct dg_pass {
     const char *name;
     const char *summary; /* one line */
-    const char *details; /* for the guide: what is kept, what changes, what is never fused */
+    /* Paragraphs of plain text for the guide. Each may be NULL. */
+    const char *details; /* what the summary has no room for */
+    const char *changed; /* what is different afterwards, beyond what the rules show */
+    const char *kept;
+    const char *never; /* the look-alikes that are left alone */
+
     /* Checked once, on a match without nodes. If one refuses, the pass does nothing. */
     const dg_guard *preconditions[DG_MAX_GUARDS];
 

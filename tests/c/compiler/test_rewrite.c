@@ -107,7 +107,7 @@ static void test_every_rule_of_the_pipeline_is_well_formed(void **state)
     dg_error err;
 
     for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
-        assert_true(pass->summary && pass->details && (pass->run != NULL) != (pass->n_rules > 0));
+        assert_true(pass->summary && (pass->run != NULL) != (pass->n_rules > 0));
         for (size_t i = 0; i < pass->n_rules; i++) {
             assert_ok(dg_pattern_parse(&pattern, pass->rules[i].pattern, &err), &err);
             assert_ok(dg_pattern_parse(&pattern, pass->rules[i].result, &err), &err);
