@@ -38,7 +38,7 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
 find_library(NANOPB_LIBRARY protobuf-nanopb REQUIRED)
 
 file(GLOB compiler_sources CONFIGURE_DEPENDS
-     graph/*.c ops/*.c rewrite/*.c passes/*.c onnx/*.c runtime/*.c api/*.c)
+     graph/*.c ops/*.c rewrite/*.c passes/*.c onnx/*.c runtime/*.c describe/*.c api/*.c)
 add_library(dougong_objects OBJECT ${compiler_sources})
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY})

@@ -1,5 +1,6 @@
-#include "api/describe.h"
+#include "describe/describe.h"
 
+#include "api/session.h"
 #include "base/page.h"
 #include "base/suggest.h"
 #include "graph/print.h"
@@ -7,28 +8,41 @@
 
 #include <strings.h>
 
-static bool print_graph(const dg_session *session, FILE *out)
+static dg_status print_description(const dg_session *session, dg_description what, FILE *out,
+                                   dg_error *err)
 {
-    dg_graph_print(session->program->graph, out);
-    return true;
+    bool printed = true;
+
+    switch (what) {
+    case DG_DESCRIBE_REPORT:
+        printed = dg_print_report(&session->report, session->model->graph, out);
+        break;
+    case DG_DESCRIBE_REPORT_JSON:
+        printed = dg_print_report_json(&session->report, out);
+        break;
+    case DG_DESCRIBE_GRAPH:
+        dg_graph_print(session->program->graph, out);
+        break;
+    case DG_DESCRIBE_MODEL_JSON:
+        printed = dg_print_model_json(session->model, out);
+        break;
+    default:
+        return dg_fail(err, DG_ERR_ARGUMENT, "%d is not a dg_description", (int)what);
+    }
+    return printed ? DG_OK : dg_out_of_memory(err);
 }
 
 dg_status dg_session_describe(const dg_session *session, dg_description what, char **text,
                               dg_error *err)
 {
-    static bool (*const printers[])(const dg_session *, FILE *) = {
-        [DG_DESCRIBE_REPORT] = dg_print_report,
-        [DG_DESCRIBE_REPORT_JSON] = dg_print_report_json,
-        [DG_DESCRIBE_GRAPH] = print_graph,
-        [DG_DESCRIBE_MODEL_JSON] = dg_print_model_json,
-    };
     dg_page page;
 
-    if ((size_t)what >= DG_COUNT(printers))
-        return dg_fail(err, DG_ERR_ARGUMENT, "%d is not a dg_description", (int)what);
     if (!dg_page_open(&page))
         return dg_out_of_memory(err);
-    return dg_page_close(&page, printers[what](session, page.out), text, err);
+    if (print_description(session, what, page.out, err) == DG_OK)
+        return dg_page_close(&page, true, text, err);
+    dg_page_discard(&page);
+    return err->status;
 }
 
 static dg_status find_op(const char *name, const dg_op_def **found, dg_error *err)

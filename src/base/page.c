@@ -19,3 +19,9 @@ dg_status dg_page_close(dg_page *page, bool printed, char **text, dg_error *err)
     *text = page->text;
     return DG_OK;
 }
+
+void dg_page_discard(dg_page *page)
+{
+    fclose(page->out);
+    free(page->text);
+}

@@ -16,5 +16,6 @@ typedef struct dg_page {
 bool dg_page_open(dg_page *page);
 /* Hands the text over, for free(), unless `printed` is false or memory ran short on the way. */
 dg_status dg_page_close(dg_page *page, bool printed, char **text, dg_error *err);
+void dg_page_discard(dg_page *page);
 
 #endif

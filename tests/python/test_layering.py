@@ -21,6 +21,7 @@ LAYERS = [
     "passes",
     "onnx",
     "runtime",
+    "describe",
     "api",
 ]
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"

@@ -1,4 +1,4 @@
-#include "api/describe.h"
+#include "describe/describe.h"
 
 void dg_print_pass_list(FILE *out)
 {
@@ -22,7 +22,12 @@ static void print_guards(const dg_guard *const *guards, FILE *out)
 
 void dg_print_pass(const dg_pass *pass, FILE *out)
 {
-    fprintf(out, "%s\n%s\n\n%s\n", pass->name, pass->summary, pass->details);
+    fprintf(out, "%s\n%s\n", pass->name, pass->summary);
+    const char *paragraphs[] = {pass->details, pass->changed, pass->kept, pass->never};
+    for (size_t i = 0; i < DG_COUNT(paragraphs); i++) {
+        if (paragraphs[i])
+            fprintf(out, "\n%s\n", paragraphs[i]);
+    }
     print_guards(pass->preconditions, out);
     for (const dg_rule *rule = pass->rules; rule < pass->rules + pass->n_rules; rule++) {
         fprintf(out, "\n%s\n  before: %s\n  after: %s\n", rule->name, rule->pattern, rule->result);

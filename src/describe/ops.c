@@ -1,6 +1,6 @@
-#include "api/describe.h"
-#include "graph/print.h"
 #include "ops/ops.h"
+#include "describe/describe.h"
+#include "graph/print.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* jansson's constructors give NULL when memory is short, and its setters then fail. */
-#include "api/describe.h"
+#include "describe/describe.h"
 
 #include <jansson.h>
 
@@ -61,9 +61,8 @@ static json_t *bytes_json(int64_t bytes)
     return bytes < 0 ? json_null() : json_integer(bytes);
 }
 
-bool dg_print_report_json(const dg_session *session, FILE *out)
+bool dg_print_report_json(const dg_report *report, FILE *out)
 {
-    const dg_report *report = &session->report;
     json_t *object = json_object();
     int failures = json_object_set_new(object, "target", json_string("host"));
 
@@ -83,9 +82,9 @@ static int set_text(json_t *object, const char *key, const char *text)
     return json_object_set_new(object, key, json_string(text ? text : ""));
 }
 
-bool dg_print_model_json(const dg_session *session, FILE *out)
+bool dg_print_model_json(const dg_model *model, FILE *out)
 {
-    const dg_model_info *info = &session->model->info;
+    const dg_model_info *info = &model->info;
     json_t *object = json_object();
     json_t *metadata = json_object();
     int failures = 0;
@@ -94,7 +93,7 @@ bool dg_print_model_json(const dg_session *session, FILE *out)
         failures |= set_text(metadata, info->properties[i].key, info->properties[i].value);
     failures |= set_text(object, "producer_name", info->producer_name);
     failures |= set_text(object, "producer_version", info->producer_version);
-    failures |= set_text(object, "graph_name", session->model->graph->name);
+    failures |= set_text(object, "graph_name", model->graph->name);
     failures |= set_text(object, "domain", info->domain);
     failures |= set_text(object, "description", info->description);
     failures |= json_object_set_new(object, "version", json_integer(info->version));

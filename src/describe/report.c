@@ -1,5 +1,6 @@
 /* The report for people. Decisions that repeat from layer to layer share a line. */
-#include "api/describe.h"
+#include "base/map.h"
+#include "describe/describe.h"
 #include "graph/print.h"
 
 #include <stdlib.h>
@@ -135,11 +136,10 @@ static void print_op_counts(const dg_op_counts *before, const dg_op_counts *afte
     fprintf(out, "%-32s %8d %8d\n", "All", total_before, total_after);
 }
 
-static void print_planned_memory(const dg_session *session, FILE *out)
+static void print_planned_memory(const dg_report *report, const dg_graph *graph, FILE *out)
 {
-    const dg_graph *graph = session->model->graph;
-    int64_t before = session->report.before.planned_bytes;
-    int64_t after = session->report.after.planned_bytes;
+    int64_t before = report->before.planned_bytes;
+    int64_t after = report->after.planned_bytes;
     bool is_static = true;
 
     for (int i = 0; i < graph->n_inputs; i++)
@@ -152,13 +152,11 @@ static void print_planned_memory(const dg_session *session, FILE *out)
         fputs("\nPlanned memory for results: not known until the inputs' dims are fixed\n", out);
 }
 
-bool dg_print_report(const dg_session *session, FILE *out)
+bool dg_print_report(const dg_report *report, const dg_graph *graph, FILE *out)
 {
-    const dg_report *report = &session->report;
-
     if (!print_decisions(report, out))
         return false;
     print_op_counts(&report->before.ops, &report->after.ops, out);
-    print_planned_memory(session, out);
+    print_planned_memory(report, graph, out);
     return true;
 }
