@@ -64,6 +64,33 @@ typedef enum dg_dtype {
     DG_FLOAT4_E1M2 = 61,
 } dg_dtype;
 
+/* How a tensor's elements are ordered in memory; see docs/layouts.md. These are not CANN's
+ * numbers: dg_format_code gives those. */
+typedef enum dg_format {
+    DG_FORMAT_UNDEFINED = -1,
+    /* Plain: dense and row-major. All but ND also name the axes. */
+    DG_FORMAT_ND = 0,
+    DG_FORMAT_NC,
+    DG_FORMAT_NCL,
+    DG_FORMAT_NCHW,
+    DG_FORMAT_NHWC,
+    DG_FORMAT_HWCN,
+    DG_FORMAT_NCDHW,
+    DG_FORMAT_NDHWC,
+    DG_FORMAT_DHWCN,
+    /* Tiled. */
+    DG_FORMAT_FRACTAL_NZ,
+    DG_FORMAT_FRACTAL_NZ_C0_2,
+    DG_FORMAT_FRACTAL_NZ_C0_4,
+    DG_FORMAT_FRACTAL_NZ_C0_8,
+    DG_FORMAT_FRACTAL_NZ_C0_16,
+    DG_FORMAT_FRACTAL_NZ_C0_32,
+    DG_FORMAT_NC1HWC0,
+    DG_FORMAT_NDC1HWC0,
+    DG_FORMAT_FRACTAL_Z,
+    DG_FORMAT_FRACTAL_Z_3D,
+} dg_format;
+
 /* A dense row-major tensor in the caller's memory. */
 typedef struct dg_array {
     const char *name;
@@ -78,6 +105,15 @@ DG_API const char *dg_dtype_name(dg_dtype dtype);
 /* The inverse of dg_dtype_name, in any letter case; DG_UNDEFINED if there is none. */
 DG_API dg_dtype dg_dtype_from_name(const char *name);
 DG_API int dg_dtype_bits(dg_dtype dtype);
+
+/* "ND", "FRACTAL_NZ"...; "undefined" for any other number. */
+DG_API const char *dg_format_name(dg_format format);
+/* The inverse, in any letter case. The error suggests the nearest name. */
+DG_API dg_status dg_format_from_name(const char *name, dg_format *format, dg_error *err);
+/* CANN's number for a format (aclFormat), and back; -1 and DG_FORMAT_UNDEFINED if there is none. */
+DG_API int dg_format_code(dg_format format);
+DG_API dg_format dg_format_from_code(int code);
+DG_API bool dg_format_is_tiled(dg_format format);
 
 #ifdef __cplusplus
 }

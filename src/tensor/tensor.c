@@ -1,5 +1,7 @@
 #include "tensor/tensor.h"
 
+#include "tensor/format.h"
+
 dg_type dg_type_make(dg_dtype dtype, int rank, const dg_dim *dims)
 {
     dg_type type = {.dtype = dtype, .rank = rank};
@@ -50,6 +52,10 @@ int64_t dg_type_count(const dg_type *type)
 
 size_t dg_type_bytes(const dg_type *type)
 {
+    if (dg_format_is_tiled(type->format)) {
+        dg_layout layout = dg_type_layout(type);
+        return dg_layout_bytes(&layout);
+    }
     return dg_dtype_bytes(type->dtype, dg_type_count(type));
 }
 
@@ -106,5 +112,7 @@ dg_text dg_type_text(const dg_symbols *symbols, const dg_type *type)
 {
     dg_text out = {""};
     dg_text_append(&out, "%s%s", dg_dtype_name(type->dtype), dg_shape_text(symbols, type).text);
+    if (type->format != DG_FORMAT_ND)
+        dg_text_append(&out, " %s", dg_format_text(type).text);
     return out;
 }

@@ -10,15 +10,13 @@ enum { DG_RANK_UNKNOWN = -1 };
 /* No product of a tensor's non-zero dims may exceed this, so index arithmetic can't overflow. */
 #define DG_MAX_ELEMENTS ((int64_t)1 << 48)
 
-/* How the model stores a tensor. Only ports that say so accept anything but DG_FORMAT_ND. */
-typedef enum dg_format { DG_FORMAT_ND, DG_FORMAT_FRACTAL_NZ } dg_format;
-
 typedef struct dg_type {
     dg_dtype dtype;
     int rank;                 /* or DG_RANK_UNKNOWN */
     dg_dim dims[DG_MAX_RANK]; /* the logical shape, whatever the format */
-    dg_format format;
-    int c0; /* the width of a tile, in the formats that have tiles */
+    dg_format format;         /* only ports that say so accept anything but DG_FORMAT_ND */
+    int c0;                   /* the width of a tile, in the formats that have tiles */
+    dg_format origin;         /* in a tiled convolution format: the plain one that names the axes */
 } dg_type;
 
 typedef struct dg_tensor {
@@ -38,14 +36,15 @@ dg_status dg_type_check_size(const dg_type *type, dg_error *err);
 /* These need a static type whose size has been checked. */
 int64_t dg_type_count(const dg_type *type);
 int64_t dg_type_count_axes(const dg_type *type, int begin, int end);
-size_t dg_type_bytes(const dg_type *type);
+size_t dg_type_bytes(const dg_type *type); /* as stored, with a tiled format's padding */
 /* Row-major, in elements. */
 void dg_type_strides(const dg_type *type, int64_t *strides);
 
 bool dg_shapes_provably_equal(const dg_type *a, const dg_type *b);
 bool dg_shapes_provably_differ(const dg_type *a, const dg_type *b);
 
-/* "[batch, 128]", and "float32[batch, 128]". `symbols` may be NULL. */
+/* "[batch, 128]", and "float32[batch, 128]" or "float16[64, 32] FRACTAL_NZ". `symbols` may be
+ * NULL. */
 dg_text dg_dims_text(const dg_symbols *symbols, const dg_dim *dims, int count);
 dg_text dg_shape_text(const dg_symbols *symbols, const dg_type *type);
 dg_text dg_type_text(const dg_symbols *symbols, const dg_type *type);
