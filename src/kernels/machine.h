@@ -12,6 +12,7 @@ typedef struct dg_kernels {
     const char *name;
     const struct dg_convert_kernels *convert;
     const struct dg_elementwise_kernels *elementwise;
+    const struct dg_quantize_kernels *quantize;
     const struct dg_fold_kernels *fold;
     const struct dg_gemm_kernels *gemm;
     const struct dg_softmax_kernels *softmax;

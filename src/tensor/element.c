@@ -1,6 +1,6 @@
 #include "tensor/element.h"
 
-#include "tensor/half.h"
+#include "tensor/narrow.h"
 
 #include <assert.h>
 #include <math.h>
@@ -10,6 +10,10 @@ int64_t dg_load_int(dg_dtype dtype, const void *data, int64_t index)
     switch (dtype) {
     case DG_BOOL:
         return ((const uint8_t *)data)[index] != 0;
+    case DG_UINT4:
+        return dg_load_nibble(data, index);
+    case DG_INT4:
+        return dg_int4_to_int(dg_load_nibble(data, index));
     case DG_UINT8:
         return ((const uint8_t *)data)[index];
     case DG_INT8:
@@ -30,8 +34,11 @@ int64_t dg_load_int(dg_dtype dtype, const void *data, int64_t index)
 
 void dg_store_int(dg_dtype dtype, void *data, int64_t index, int64_t value)
 {
-    assert(dg_dtype_in(dtype, DG_TYPES_INTEGER | DG_TYPE(DG_BOOL)));
+    assert(dg_dtype_in(dtype, DG_TYPES_INTEGER | DG_TYPES_NIBBLE_INT | DG_TYPE(DG_BOOL)));
     switch (dg_dtype_bits(dtype)) {
+    case 4:
+        dg_store_nibble(data, index, (uint32_t)value);
+        break;
     case 8:
         ((uint8_t *)data)[index] = dtype == DG_BOOL ? value != 0 : (uint8_t)value;
         break;
@@ -57,6 +64,13 @@ double dg_load_double(dg_dtype dtype, const void *data, int64_t index)
         return dg_f16_to_float(((const uint16_t *)data)[index]);
     case DG_BFLOAT16:
         return dg_bf16_to_float(((const uint16_t *)data)[index]);
+    case DG_FLOAT8_E4M3FN:
+    case DG_FLOAT8_E5M2:
+    case DG_FLOAT8_E8M0:
+    case DG_HIFLOAT8:
+        return dg_widen(dtype, ((const uint8_t *)data)[index]);
+    case DG_FLOAT4_E2M1:
+        return dg_e2m1_to_float(dg_load_nibble(data, index));
     case DG_UINT64:
         return (double)((const uint64_t *)data)[index];
     default:
@@ -77,7 +91,7 @@ static float round_to_odd(double value)
 
 static int64_t saturate(dg_dtype dtype, double value)
 {
-    bool is_signed = dg_dtype_in(dtype, DG_TYPES_SIGNED);
+    bool is_signed = dg_dtype_in(dtype, DG_TYPES_SIGNED | DG_TYPE(DG_INT4));
     uint64_t highest = UINT64_MAX >> (64 - dg_dtype_bits(dtype) + is_signed);
     int64_t lowest = is_signed ? -(int64_t)highest - 1 : 0;
 
@@ -104,6 +118,17 @@ void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value)
         break;
     case DG_BFLOAT16:
         ((uint16_t *)data)[index] = dg_float_to_bf16(round_to_odd(value));
+        break;
+    case DG_FLOAT8_E4M3FN:
+    case DG_FLOAT8_E5M2:
+    case DG_HIFLOAT8:
+        ((uint8_t *)data)[index] = dg_narrow(dtype, round_to_odd(value));
+        break;
+    case DG_FLOAT8_E8M0:
+        ((uint8_t *)data)[index] = dg_float_to_e8m0(round_to_odd(value), DG_ROUND_NEAREST, true);
+        break;
+    case DG_FLOAT4_E2M1:
+        dg_store_nibble(data, index, dg_narrow(dtype, round_to_odd(value)));
         break;
     case DG_BOOL:
         ((uint8_t *)data)[index] = value != 0;

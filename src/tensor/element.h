@@ -1,11 +1,13 @@
-/* One element at a time, for any ordinary dtype: what reference paths and passes read with. */
+/* One element at a time, for any ordinary or narrow dtype: what reference paths and passes read
+ * with. */
 #ifndef DG_TENSOR_ELEMENT_H
 #define DG_TENSOR_ELEMENT_H
 
 #include "tensor/dtype.h"
 
 double dg_load_double(dg_dtype dtype, const void *data, int64_t index);
-/* Floats round once, to nearest. Integers round towards zero and saturate; NaN gives 0. */
+/* Floats round once, to nearest, and the narrow ones saturate. Integers round towards zero and
+ * saturate; NaN gives 0. */
 void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value);
 
 /* For integers and bool. A uint64 keeps its bits, and a store wraps around. */

@@ -4,6 +4,7 @@
 #include "kernels/fold.h"
 #include "kernels/machine.h"
 #include "kernels/norm.h"
+#include "kernels/quantize.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/isa.h"
 #include "kernels/softmax.h"
@@ -12,6 +13,7 @@ extern const dg_softmax_kernels DG_PER_ISA(dg_softmax_kernels);
 extern const dg_norm_kernels DG_PER_ISA(dg_norm_kernels);
 extern const dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
 extern const dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
+extern const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
 extern const dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
@@ -20,6 +22,7 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .name = DG_THIS_ISA_NAME,
     .convert = &DG_PER_ISA(dg_convert_kernels),
     .elementwise = &DG_PER_ISA(dg_elementwise_kernels),
+    .quantize = &DG_PER_ISA(dg_quantize_kernels),
     .fold = &DG_PER_ISA(dg_fold_kernels),
     .gemm = &DG_PER_ISA(dg_gemm_kernels),
     .softmax = &DG_PER_ISA(dg_softmax_kernels),

@@ -1,0 +1,61 @@
+#include "kernels/quantize.h"
+
+#include <math.h>
+
+/* NaN if there is one. */
+static float largest_magnitude(const float *values, int64_t count)
+{
+    float largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (isnan(values[i]) || fabsf(values[i]) > largest)
+            largest = fabsf(values[i]);
+    }
+    return largest;
+}
+
+float dg_row_quant_reference(dg_dtype dtype, const float *row, int64_t count, void *out)
+{
+    float scale = largest_magnitude(row, count) / dg_narrow_limit(dtype);
+
+    for (int64_t i = 0; i < count; i++)
+        ((uint8_t *)out)[i] = scale == 0 ? 0 : dg_narrow(dtype, row[i] / scale);
+    return scale;
+}
+
+static uint8_t mx_scale(dg_dtype dtype, float largest)
+{
+    if (!isfinite(largest))
+        return 255;
+    return largest == 0 ? 0 : (uint8_t)dg_max(ilogbf(largest) - dg_narrow_emax(dtype) + 127, 0);
+}
+
+static uint8_t quantise_run(dg_dtype dtype, const float *run, int64_t count, uint8_t *out,
+                            int64_t first)
+{
+    float rounded[DG_MX_RUN];
+    for (int64_t i = 0; i < count; i++)
+        rounded[i] = dg_bf16_to_float(dg_float_to_bf16(run[i]));
+
+    uint8_t scale = mx_scale(dtype, largest_magnitude(rounded, count));
+    for (int64_t i = 0, at = first; i < count; i++, at++) {
+        bool is_void = scale == 0 || scale == 255;
+        uint8_t code = is_void ? 0 : dg_narrow(dtype, ldexpf(rounded[i], 127 - scale));
+        if (dg_dtype_bits(dtype) == 8)
+            out[at] = code;
+        else if (at % 2 == 0)
+            out[at / 2] = code;
+        else
+            dg_store_nibble(out, at, code);
+    }
+    return scale;
+}
+
+void dg_mx_quant_reference(dg_dtype dtype, const float *row, int64_t count, void *out,
+                           int64_t first, uint8_t *scales)
+{
+    for (int64_t run = 0; run < dg_mx_scale_count(count); run++) {
+        int64_t begin = dg_min(run * DG_MX_RUN, count);
+        int64_t length = dg_min(DG_MX_RUN, count - begin);
+        scales[run] = quantise_run(dtype, row + begin, length, out, first + begin);
+    }
+}

@@ -1,0 +1,143 @@
+/* The codecs of tensor/narrow.h, in loops that the compiler vectorises. */
+#include "kernels/quantize.h"
+
+#include "kernels/simd/isa.h"
+#include "kernels/simd/loop.h"
+
+/* Loops over this many elements have no tail, and fill a vector of bytes in every set. */
+enum { CHUNK = DG_MX_BLOCK };
+
+/* Magnitudes are compared as integers, so that a NaN wins. */
+DG_INLINE int32_t largest_magnitude(const float *values, int64_t count)
+{
+    int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = 0; i < count; i++)
+        largest = dg_max32(largest, dg_magnitude_bits(values[i]));
+    return largest;
+}
+
+/* The chunk that starts at `from`: in place, or copied and filled up with zeros. */
+DG_INLINE const float *whole_chunk(const float *from, int64_t length, float padded[CHUNK])
+{
+    if (length == CHUNK)
+        return from;
+    memset(padded, 0, CHUNK * sizeof *padded);
+    return memcpy(padded, from, (size_t)length * sizeof *padded);
+}
+
+DG_INLINE void divide_and_narrow(dg_dtype dtype, const float *row, int64_t count, float scale,
+                                 uint8_t *out)
+{
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        float padded[CHUNK];
+        uint8_t tail[CHUNK];
+        int64_t length = dg_min(CHUNK, count - done);
+        const float *values = whole_chunk(row + done, length, padded);
+        uint8_t *codes = length == CHUNK ? out + done : tail;
+
+        DG_VECTORISE
+        for (int i = 0; i < CHUNK; i++)
+            codes[i] = dg_narrow(dtype, values[i] / scale);
+        if (length < CHUNK)
+            memcpy(out + done, tail, (size_t)length);
+    }
+}
+
+static float quantise_row(dg_dtype dtype, const float *row, int64_t count, void *out)
+{
+    float scale = dg_signed_magnitude(0, largest_magnitude(row, count)) / dg_narrow_limit(dtype);
+
+    if (scale == 0)
+        return dg_row_quant_reference(dtype, row, count, out);
+    if (dtype == DG_INT8)
+        divide_and_narrow(DG_INT8, row, count, scale, out);
+    else if (dtype == DG_FLOAT8_E4M3FN)
+        divide_and_narrow(DG_FLOAT8_E4M3FN, row, count, scale, out);
+    else if (dtype == DG_FLOAT8_E5M2)
+        divide_and_narrow(DG_FLOAT8_E5M2, row, count, scale, out);
+    else
+        divide_and_narrow(DG_HIFLOAT8, row, count, scale, out);
+    return scale;
+}
+
+/* For anything but NaN. */
+DG_INLINE float round_to_bf16(float value)
+{
+    uint32_t bits = dg_float_bits(value);
+    return dg_float_from_bits((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
+
+/* Gives a code for each element, and returns the scale. */
+DG_INLINE uint8_t quantise_run(dg_dtype dtype, int emax, const float *run, int32_t *codes)
+{
+    /* Rounding keeps the order, so the largest can be found before it. */
+    int32_t largest = dg_min32(largest_magnitude(run, DG_MX_RUN), DG_INFINITY_BITS);
+    int32_t exponent = dg_magnitude_bits(round_to_bf16(dg_signed_magnitude(0, largest))) >> 23;
+    if (exponent == 255 || exponent <= emax) {
+        memset(codes, 0, DG_MX_RUN * sizeof *codes);
+        return exponent == 255 ? 255 : 0;
+    }
+
+    int32_t scale = exponent - emax;
+    float reciprocal = dg_e8m0_to_float((uint32_t)(254 - scale));
+    DG_VECTORISE
+    for (int i = 0; i < DG_MX_RUN; i++)
+        codes[i] = dg_narrow(dtype, round_to_bf16(run[i]) * reciprocal);
+    return (uint8_t)scale;
+}
+
+DG_INLINE void pack_chunk(bool has_nibbles, const int32_t *codes, uint8_t *out)
+{
+    if (has_nibbles) {
+        DG_VECTORISE
+        for (int64_t i = 0; i < CHUNK / 2; i++)
+            out[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
+    } else {
+        DG_VECTORISE
+        for (int64_t i = 0; i < CHUNK; i++)
+            out[i] = (uint8_t)codes[i];
+    }
+}
+
+DG_INLINE void quantise_blocks(dg_dtype dtype, const float *row, int64_t count, uint8_t *out,
+                               uint8_t *scales)
+{
+    bool has_nibbles = dtype == DG_FLOAT4_E2M1;
+    int emax = dg_narrow_emax(dtype);
+
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        float padded[CHUNK];
+        int32_t codes[CHUNK];
+        uint8_t tail[CHUNK];
+        int64_t length = dg_min(CHUNK, count - done);
+        const float *values = whole_chunk(row + done, length, padded);
+        uint8_t *bytes = out + (has_nibbles ? done / 2 : done);
+
+        for (int run = 0; run < CHUNK; run += DG_MX_RUN)
+            *scales++ = quantise_run(dtype, emax, values + run, codes + run);
+        pack_chunk(has_nibbles, codes, length == CHUNK ? bytes : tail);
+        if (length < CHUNK)
+            memcpy(bytes, tail, dg_dtype_bytes(dtype, length));
+    }
+}
+
+static void quantise_mx(dg_dtype dtype, const float *row, int64_t count, void *out, int64_t first,
+                        uint8_t *scales)
+{
+    uint8_t *bytes = out;
+
+    if (dtype == DG_FLOAT8_E4M3FN)
+        quantise_blocks(DG_FLOAT8_E4M3FN, row, count, bytes + first, scales);
+    else if (dtype == DG_FLOAT8_E5M2)
+        quantise_blocks(DG_FLOAT8_E5M2, row, count, bytes + first, scales);
+    else if (first % 2 == 0)
+        quantise_blocks(DG_FLOAT4_E2M1, row, count, bytes + first / 2, scales);
+    else
+        dg_mx_quant_reference(dtype, row, count, out, first, scales);
+}
+
+const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels) = {
+    .row = quantise_row,
+    .mx = quantise_mx,
+};
