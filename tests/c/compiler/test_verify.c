@@ -21,9 +21,11 @@ static void use_another_axis(dg_edit *edit, const dg_match *match)
                     &(dg_node_spec){&dg_op_softmax, {dg_bound(match, "x")}, {DG_INT("axis", -2)}});
 }
 
-static dg_status run_log_softmax(const dg_run *run)
+static dg_status spoil_one_element(const dg_run *run)
 {
-    return dg_op_log_softmax.reference(run);
+    dg_status status = dg_op_softmax.tuned(run);
+    *(float *)run->out[0]->data += 1;
+    return status;
 }
 
 static void use_a_wrong_kernel(dg_edit *edit, const dg_match *match)
@@ -32,7 +34,7 @@ static void use_a_wrong_kernel(dg_edit *edit, const dg_match *match)
     dg_node_spec spec = dg_spec_of(dg_match_root(match));
 
     broken = dg_op_softmax;
-    broken.tuned = run_log_softmax;
+    broken.tuned = spoil_one_element;
     spec.op = &broken;
     dg_replace_root(edit, match, &spec);
 }
