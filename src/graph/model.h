@@ -13,6 +13,7 @@ typedef struct dg_property {
 typedef struct dg_model_info {
     const char *producer_name, *producer_version, *domain, *description;
     int64_t version;
+    int opset; /* of ONNX's own domain */
     dg_property *properties;
     int n_properties;
 } dg_model_info;

@@ -50,6 +50,7 @@ static dg_status read_model(dg_reader *reader, dg_span model)
     if (!read_info(&reader->model->arena, model, &reader->model->info))
         return dg_out_of_memory(reader->err);
 
+    reader->model->info.opset = reader->onnx_opset;
     reader->ir_version = dg_wire_int(model, MODEL_IR_VERSION);
     return dg_read_main_graph(reader, dg_wire_span(model, MODEL_GRAPH));
 }

@@ -93,7 +93,9 @@ static dg_status commit(dg_new_file *file, dg_new_file *data, dg_error *err)
 dg_status dg_onnx_write_file(const dg_model *model, const char *path, const dg_machine *machine,
                              dg_error *err)
 {
-    dg_writer writer = {model, machine, .opset = OLDEST_WRITTEN_OPSET};
+    /* A node may use a form that the file's own opset was the first to allow. */
+    int opset = (int)dg_max(OLDEST_WRITTEN_OPSET, model->info.opset);
+    dg_writer writer = {model, machine, .opset = opset};
     dg_new_file file = {0};
     dg_new_file data = {0};
     char *data_path;

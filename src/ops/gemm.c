@@ -20,17 +20,13 @@ static void gemm_upgrade(dg_edit *edit, dg_node *node, int opset)
 
 static dg_status gemm_infer(const dg_infer *infer)
 {
+    const dg_type *b = infer->in[DG_PRODUCT_B].type;
     const dg_type *c = infer->in[DG_PRODUCT_C].type;
-    dg_type *y = &infer->out[0].type;
+    const dg_type *y = &infer->out[0].type;
 
-    for (int input = DG_PRODUCT_A; input <= DG_PRODUCT_B; input++) {
-        const dg_type *type = infer->in[input].type;
-        if (type->rank != 2 && type->rank != DG_RANK_UNKNOWN)
-            return dg_infer_fail(infer, DG_ERR_SHAPE, "%s must be a matrix, but has shape %s",
-                                 infer->node->op->inputs[input].name,
-                                 dg_shape_text(infer->symbols, type).text);
-    }
-    *y = dg_type_of_rank(y->dtype, 2);
+    if (b->rank != 2 && b->rank != DG_RANK_UNKNOWN)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "B must be a matrix, but has shape %s",
+                             dg_shape_text(infer->symbols, b).text);
     if (dg_product_infer(infer) != DG_OK)
         return infer->err->status;
     return c ? dg_check_broadcasts_to(infer, "C", c, y) : DG_OK;
@@ -38,7 +34,7 @@ static dg_status gemm_infer(const dg_infer *infer)
 
 const dg_op_def dg_op_gemm = {
     .name = "Gemm",
-    .summary = "alpha * A @ B + beta * C, for matrices that may be transposed",
+    .summary = "alpha * A @ B + beta * C, where B is a matrix and either may be transposed",
     .since_opset = 7,
     .oldest_opset = 1,
     .inputs = {{"A", DG_TYPES_PRODUCT, 'T'},

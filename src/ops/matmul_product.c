@@ -50,7 +50,7 @@ dg_status dg_product_infer(const dg_infer *infer)
     const dg_type *a = infer->in[DG_PRODUCT_A].type;
     const dg_type *b = infer->in[DG_PRODUCT_B].type;
 
-    if (check_rank(infer, DG_PRODUCT_A, product.transpose_a) != DG_OK ||
+    if (check_rank(infer, DG_PRODUCT_A, false) != DG_OK ||
         check_rank(infer, DG_PRODUCT_B, product.transpose_b) != DG_OK)
         return infer->err->status;
     if (a->rank == DG_RANK_UNKNOWN || b->rank == DG_RANK_UNKNOWN)
@@ -84,6 +84,7 @@ struct problem {
     dg_product product;
     dg_gemm gemm; /* without its epilogue, and in any dtype */
     const dg_tensor *c, *residual;
+    dg_walk c_walk; /* over y, with c broadcast */
 };
 
 static const dg_tensor *optional_input(const dg_run *run, int index)
@@ -119,34 +120,34 @@ static struct problem problem_of(const dg_run *run)
 
     /* As in BLAS, a beta of 0 hides even a NaN in c. */
     const dg_tensor *c = product.beta == 0 ? NULL : optional_input(run, DG_PRODUCT_C);
-    return (struct problem){product, gemm, c, optional_input(run, DG_PRODUCT_RESIDUAL)};
+    struct problem problem = {product, gemm, c, optional_input(run, DG_PRODUCT_RESIDUAL)};
+    if (c) {
+        problem.c_walk = dg_walk_over(&run->out[0]->type);
+        dg_walk_set_dense(&problem.c_walk, 0, &c->type);
+        dg_walk_simplify(&problem.c_walk);
+    }
+    return problem;
 }
 
-/* c is one matrix, which may be broadcast along either axis. */
-static int64_t columns_of(const dg_tensor *c)
+/* Which element of c is added to element `index` of y. */
+static int64_t index_in_c(const struct problem *problem, int64_t index)
 {
-    return c->type.rank == 0 ? 1 : c->type.dims[c->type.rank - 1];
+    int64_t offsets[DG_WALK_OPERANDS];
+
+    dg_walk_offsets(&problem->c_walk, index, offsets);
+    return offsets[0];
 }
 
-static int64_t rows_of(const dg_tensor *c)
-{
-    return dg_type_count(&c->type) / columns_of(c);
-}
-
-static int64_t index_in(const dg_tensor *c, int64_t row, int64_t column)
-{
-    return row % rows_of(c) * columns_of(c) + column % columns_of(c);
-}
-
-static double scaled_c(const struct problem *problem, int64_t row, int64_t column)
+static double scaled_c(const struct problem *problem, int64_t index)
 {
     const dg_tensor *c = problem->c;
-    return problem->product.beta * dg_load_double(c->type.dtype, c->data, index_in(c, row, column));
+    return problem->product.beta *
+           dg_load_double(c->type.dtype, c->data, index_in_c(problem, index));
 }
 
 /* One element of y: where it goes, and the two lines of k elements that give it. */
 struct element {
-    int64_t index, row, column;
+    int64_t index;
     int64_t a_start, a_step, b_start, b_step;
 };
 
@@ -159,8 +160,6 @@ static struct element element_at(const dg_gemm *gemm, int64_t index)
     dg_walk_offsets(&gemm->batch, index / gemm->n / gemm->m, matrices);
     return (struct element){
         .index = index,
-        .row = row,
-        .column = column,
         .a_start =
             matrices[DG_GEMM_A] * gemm->m * gemm->k + row * (gemm->a_is_transposed ? 1 : gemm->k),
         .a_step = gemm->a_is_transposed ? gemm->m : 1,
@@ -180,7 +179,7 @@ static void compute_in_double(const struct problem *problem, struct element at)
              dg_load_double(gemm->dtype, gemm->b, at.b_start + k * at.b_step);
     y *= problem->product.alpha;
     if (problem->c)
-        y += scaled_c(problem, at.row, at.column);
+        y += scaled_c(problem, at.index);
     y = dg_activate(problem->product.activation, y);
     if (problem->residual)
         y += dg_load_double(gemm->dtype, problem->residual->data, at.index);
@@ -197,8 +196,7 @@ static void compute_in_integers(const struct problem *problem, struct element at
         y += (uint64_t)dg_load_int(gemm->dtype, gemm->a, at.a_start + k * at.a_step) *
              (uint64_t)dg_load_int(gemm->dtype, gemm->b, at.b_start + k * at.b_step);
     if (problem->c)
-        y += (uint64_t)dg_load_int(gemm->dtype, problem->c->data,
-                                   index_in(problem->c, at.row, at.column));
+        y += (uint64_t)dg_load_int(gemm->dtype, problem->c->data, index_in_c(problem, at.index));
     dg_store_int(gemm->dtype, gemm->c, at.index, (int64_t)y);
 }
 
@@ -227,22 +225,19 @@ dg_status dg_product_reference(const dg_run *run)
     return DG_OK;
 }
 
-/* beta * c as rows of n floats. NULL if memory is short. */
-static const float *rows_of_scaled_c(const dg_run *run, const struct problem *problem)
+/* beta * c for the first `count` elements of y. NULL if memory is short. */
+static const float *spread_c(const dg_run *run, const struct problem *problem, int64_t count)
 {
     const dg_tensor *c = problem->c;
-    int64_t n = problem->gemm.n;
-    int64_t n_rows = rows_of(c);
 
-    if (c->type.dtype == DG_FLOAT32 && problem->product.beta == 1 && columns_of(c) == n)
+    if (c->type.dtype == DG_FLOAT32 && problem->product.beta == 1 &&
+        dg_type_count(&c->type) == count)
         return c->data;
 
-    float *rows = dg_run_scratch(run, (size_t)(n_rows * n) * sizeof *rows);
-    for (int64_t row = 0; rows && row < n_rows; row++) {
-        for (int64_t column = 0; column < n; column++)
-            rows[row * n + column] = (float)scaled_c(problem, row, column);
-    }
-    return rows;
+    float *spread = dg_run_scratch(run, (size_t)count * sizeof *spread);
+    for (int64_t i = 0; spread && i < count; i++)
+        spread[i] = (float)scaled_c(problem, i);
+    return spread;
 }
 
 dg_status dg_product_tuned(const dg_run *run)
@@ -259,13 +254,16 @@ dg_status dg_product_tuned(const dg_run *run)
         .residual_stride = problem.gemm.n,
     };
     if (problem.c) {
-        const float *rows = rows_of_scaled_c(run, &problem);
-        if (!rows)
+        const dg_type *c = &problem.c->type;
+        bool is_row = dg_type_count_axes(c, 0, c->rank - 1) == 1;
+        const float *addend =
+            spread_c(run, &problem, is_row ? problem.gemm.n : dg_type_count(&run->out[0]->type));
+        if (!addend)
             return run->err->status;
-        if (rows_of(problem.c) == 1)
-            epilogue->bias = rows;
+        if (is_row)
+            epilogue->bias = addend;
         else /* only in Gemm, which has neither an activation nor a residual */
-            epilogue->residual = rows;
+            epilogue->residual = addend;
     }
     if (!dg_gemm_run(run->machine, &problem.gemm))
         return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");

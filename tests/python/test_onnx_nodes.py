@@ -32,9 +32,6 @@ ORDINARY_TYPES = {
 # Features that are refused on purpose: how the cases' names start, and a word of the refusal.
 UNSUPPORTED_FEATURES = {
     "test_training_dropout": "training",
-    # Opset 29's Gemm on an A whose rank is not 2.
-    "test_gemm_high_rank": "must be a matrix",
-    "test_gemm_linear": "must be a matrix",
 }
 
 # These cases spell out log(sum(exp(x))) and expect the logarithm of a sum that rounds to 1 in the
