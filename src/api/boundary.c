@@ -1,15 +1,18 @@
-/* The model's inputs and outputs, as the caller sees them. */
+/* The model's inputs and outputs, as the caller sees them: a tiled one has its storage shape. */
 #include "api/session.h"
 #include "onnx/onnx.h"
+#include "tensor/format.h"
 
 #include <string.h>
 
 static void describe_type(dg_tensor_info *info, const dg_symbols *symbols, const dg_type *type)
 {
-    info->dtype = type->dtype;
-    info->rank = type->rank;
-    for (int axis = 0; axis < type->rank; axis++) {
-        dg_dim dim = type->dims[axis];
+    dg_type storage = dg_type_storage(NULL, type);
+
+    info->dtype = storage.dtype;
+    info->rank = storage.rank;
+    for (int axis = 0; axis < storage.rank; axis++) {
+        dg_dim dim = storage.dims[axis];
         info->dims[axis] = dg_dim_is_number(dim) ? dim : -1;
         info->dim_names[axis] = dg_dim_name(symbols, dim);
     }
@@ -80,8 +83,10 @@ const dg_tensor_info *dg_session_output(const dg_session *session, size_t index)
 
 dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor)
 {
-    dg_array array = {name, tensor->type.dtype, tensor->type.rank, .data = tensor->data};
-    memcpy(array.dims, tensor->type.dims, (size_t)array.rank * sizeof *array.dims);
+    dg_type storage = dg_type_storage(NULL, &tensor->type);
+    dg_array array = {name, storage.dtype, storage.rank, .data = tensor->data};
+
+    memcpy(array.dims, storage.dims, (size_t)array.rank * sizeof *array.dims);
     return array;
 }
 

@@ -1,6 +1,7 @@
 #include "api/call.h"
 
 #include "base/suggest.h"
+#include "tensor/format.h"
 
 #include <stdlib.h>
 
@@ -47,6 +48,25 @@ dg_status dg_tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error 
     return DG_OK;
 }
 
+/* The caller gives a tiled input's storage; the graph wants its logical shape. */
+static dg_status read_as_tiled(const dg_graph *graph, const dg_type *wanted, dg_type *fed,
+                               dg_error *err)
+{
+    dg_type storage = dg_type_storage(NULL, wanted);
+    dg_type tiled = *wanted;
+
+    if (dg_shapes_provably_differ(fed, &storage))
+        return dg_fail(err, DG_ERR_SHAPE, "it has shape %s, but the model takes %s, stored as %s",
+                       dg_shape_text(NULL, fed).text,
+                       dg_type_text(graph->model->symbols, wanted).text,
+                       dg_shape_text(graph->model->symbols, &storage).text);
+    if (dg_type_fill_open_dims(&tiled, fed, err) != DG_OK)
+        return err->status;
+    tiled.dtype = fed->dtype;
+    *fed = tiled;
+    return DG_OK;
+}
+
 static dg_status add_input(dg_call *call, const dg_session *session, const dg_array *array,
                            dg_error *err)
 {
@@ -58,7 +78,12 @@ static dg_status add_input(dg_call *call, const dg_session *session, const dg_ar
         return err->status;
     if (call->inputs[index])
         return dg_fail(err, DG_ERR_ARGUMENT, "input \"%s\" is given twice", array->name);
-    if (dg_tensor_of_array(array, tensor, err) != DG_OK)
+
+    const dg_graph *graph = session->model->graph;
+    const dg_type *wanted = &graph->inputs[index].value->type;
+    if (dg_tensor_of_array(array, tensor, err) != DG_OK ||
+        (dg_format_is_tiled(wanted->format) &&
+         read_as_tiled(graph, wanted, &tensor->type, err) != DG_OK))
         return dg_fail_within(err, "input \"%s\"", array->name);
     if (!tensor->data) /* operators may count on a pointer */
         tensor->data = (void *)&no_elements;

@@ -3,6 +3,7 @@
 
 #include "base/suggest.h"
 #include "onnx/onnx.h"
+#include "passes/untile.h"
 #include "runtime/plan.h"
 
 #include <stdlib.h>
@@ -75,7 +76,8 @@ static dg_status lower(dg_session *session, dg_compilation *compilation, dg_erro
 
     if (!graph)
         return dg_out_of_memory(err);
-    if (dg_run_phase(compilation, DG_LOWERING, graph, err) != DG_OK ||
+    if (dg_untile_operands(graph, compilation->machine, err) != DG_OK ||
+        dg_run_phase(compilation, DG_LOWERING, graph, err) != DG_OK ||
         dg_program_schedule(graph, &session->program, err) != DG_OK)
         return err->status;
     return take_census(session->program, &session->report.after, err);

@@ -78,7 +78,7 @@ bool dg_type_holds_ints(const dg_type *type)
 {
     dg_dtype_set followed = (DG_TYPES_INTEGER | DG_TYPE(DG_BOOL)) & ~DG_TYPE(DG_UINT64);
     return dg_dtype_in(type->dtype, followed) && dg_type_is_static(type) &&
-           dg_type_count(type) <= DG_MAX_INTS;
+           dg_type_count(type) <= DG_MAX_INTS && !dg_format_is_tiled(type->format);
 }
 
 bool dg_ints_are_numbers(const dg_ints *ints)

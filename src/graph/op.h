@@ -17,6 +17,9 @@ typedef enum dg_port_flags {
     /* Of an output: if it is as large as input 0, or 1, it may be given that input's buffer. */
     DG_MAY_REUSE_0 = 1 << 2,
     DG_MAY_REUSE_1 = 1 << 3,
+    /* An input is ND unless it has one of these. */
+    DG_TAKES_NZ = 1 << 4,   /* inference goes by the logical shape; execution gets it untiled */
+    DG_ANY_FORMAT = 1 << 5, /* the operator handles tiled data itself */
 } dg_port_flags;
 
 typedef struct dg_port {
@@ -114,6 +117,9 @@ const char *dg_op_domain(const dg_op_def *op);
 int dg_count_ports(const dg_port *ports);
 /* The port that serves this input or output; NULL if there is none. */
 const dg_port *dg_port_at(const dg_port *ports, int index);
+
+/* Whether a tiled value is on a DG_TAKES_NZ port. */
+bool dg_use_needs_untiling(const dg_use *use);
 
 /* The node's own attribute, or NULL. */
 const dg_attr *dg_find_attr(const dg_node *node, const char *name);

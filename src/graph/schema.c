@@ -1,5 +1,6 @@
 /* Reading an operator's definition, and checking a node against it. */
 #include "graph/op.h"
+#include "tensor/format.h"
 
 #include <assert.h>
 #include <string.h>
@@ -33,6 +34,14 @@ int dg_input_slots(const dg_node *node)
 int dg_output_slots(const dg_node *node)
 {
     return (int)dg_max(node->n_outputs, dg_count_ports(node->op->outputs));
+}
+
+bool dg_use_needs_untiling(const dg_use *use)
+{
+    if (!use->node || !use->value || !dg_format_is_tiled(use->value->type.format) ||
+        use->index >= use->node->n_inputs - use->node->n_captured)
+        return false;
+    return dg_port_at(use->node->op->inputs, use->index)->flags & DG_TAKES_NZ;
 }
 
 /* ---- Attributes ---- */
@@ -114,6 +123,12 @@ static int first_of_same_dtype(const dg_node *node, int index, char letter)
     return first;
 }
 
+static bool takes_format(const dg_port *port, dg_format format)
+{
+    return !dg_format_is_tiled(format) || (port->flags & DG_ANY_FORMAT) ||
+           ((port->flags & DG_TAKES_NZ) && dg_format_is_nz(format));
+}
+
 static dg_status check_input(const dg_node *node, int index, dg_error *err)
 {
     const dg_port *port = dg_port_at(node->op->inputs, index);
@@ -131,6 +146,10 @@ static dg_status check_input(const dg_node *node, int index, dg_error *err)
         return dg_fail(err, DG_ERR_DTYPE, "input %s (\"%s\") is %s; Dougong supports %s here",
                        port->name, value->name, dg_dtype_name(value->type.dtype),
                        dg_dtype_set_text(port->dtypes).text);
+    if (!takes_format(port, value->type.format))
+        return dg_fail(err, DG_ERR_UNSUPPORTED,
+                       "input %s (\"%s\") is %s; a TransData must make it plain first", port->name,
+                       value->name, dg_format_name(value->type.format));
 
     const dg_value *peer = dg_input(node, first_of_same_dtype(node, index, port->same));
     if (peer->type.dtype != value->type.dtype)

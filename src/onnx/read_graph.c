@@ -97,7 +97,8 @@ static dg_status check_fallback(const dg_graph_input *input, const dg_reader *re
     const dg_type *declared = &input->value->type;
     const dg_type *given = &input->fallback->tensor.type;
 
-    if (given->dtype == declared->dtype && !dg_shapes_provably_differ(given, declared))
+    if (given->dtype == declared->dtype && dg_formats_equal(given, declared) &&
+        !dg_shapes_provably_differ(given, declared))
         return DG_OK;
     return dg_fail(reader->err, DG_ERR_MODEL, "it is %s, but its initializer is %s",
                    dg_type_text(reader->model->symbols, declared).text,
@@ -134,7 +135,11 @@ static dg_status read_output(graph_scope *scope, dg_span value_info)
         return scope->reader->err->status;
     int index = graph->n_outputs++;
     dg_graph_set_output(graph, index, value->name, value);
-    return dg_read_declared_type(scope->reader, value_info, &graph->outputs[index].declared);
+    if (dg_read_declared_type(scope->reader, value_info, &graph->outputs[index].declared))
+        return scope->reader->err->status;
+    if (!value->declared)
+        value->declared = graph->outputs[index].declared;
+    return DG_OK;
 }
 
 static dg_status read_hint(graph_scope *scope, dg_span value_info)

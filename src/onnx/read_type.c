@@ -1,5 +1,6 @@
 /* Dtypes and shapes, of tensors and of value infos. */
 #include "onnx/reader.h"
+#include "tensor/format.h"
 
 static dg_status refuse_dtype(dg_error *err, int64_t code)
 {
@@ -25,11 +26,6 @@ static dg_status read_dtype(dg_reader *reader, int64_t code, dg_span owner, uint
     if (!is_supported_dtype(code))
         return refuse_dtype(reader->err, code);
 
-    dg_span format = dg_wire_lookup(owner, metadata, DG_KEY_FORMAT);
-    if (format.bytes && !dg_span_is(format, "ND"))
-        return dg_fail(reader->err, DG_ERR_UNSUPPORTED, "%s \"%s\" is not supported", DG_KEY_FORMAT,
-                       dg_reader_label(reader, format));
-
     dg_span name = dg_wire_lookup(owner, metadata, DG_KEY_DTYPE);
     *dtype = name.bytes ? dg_dtype_from_name(dg_reader_label(reader, name)) : (dg_dtype)code;
     if (dg_onnx_stored_dtype(*dtype) != code)
@@ -45,6 +41,22 @@ static dg_status read_rank(dg_repeated dims, dg_type *type, dg_error *err)
         return dg_fail(err, DG_ERR_UNSUPPORTED, "rank %d is above the limit of %d", type->rank,
                        DG_MAX_RANK);
     return DG_OK;
+}
+
+/* For a tensor that exists, as opposed to a hint: all of its logical shape must be known. */
+static dg_status read_whole_format(dg_reader *reader, dg_span owner, uint32_t metadata,
+                                   dg_type *type)
+{
+    dg_type storage = *type;
+
+    if (dg_type_check_size(type, reader->err) || dg_read_format(reader, owner, metadata, type))
+        return reader->err->status;
+    if (!dg_format_is_tiled(type->format))
+        return DG_OK;
+    if (storage.rank == DG_RANK_UNKNOWN)
+        return dg_fail(reader->err, DG_ERR_MODEL, "it is %s, so it must declare its storage shape",
+                       dg_format_name(type->format));
+    return dg_type_fill_open_dims(type, &storage, reader->err);
 }
 
 dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type)
@@ -64,7 +76,7 @@ dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type)
                            size);
         type->dims[dim.index] = size;
     }
-    return dg_type_check_size(type, reader->err);
+    return read_whole_format(reader, tensor, TENSOR_METADATA, type);
 }
 
 /* A dim that has neither a size nor a name is DG_DIM_UNKNOWN. */
@@ -133,7 +145,7 @@ dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *typ
         if (type->dims[axis] == DG_DIM_UNKNOWN)
             return dg_out_of_memory(reader->err);
     }
-    return dg_type_check_size(type, reader->err);
+    return read_whole_format(reader, value_info, VALUE_METADATA, type);
 }
 
 dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_type **type)
@@ -150,5 +162,7 @@ dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_
     if (!hint)
         return dg_out_of_memory(reader->err);
     *type = hint;
-    return read_value_type(reader, value_info, hint);
+    if (read_value_type(reader, value_info, hint))
+        return reader->err->status;
+    return dg_read_format(reader, value_info, VALUE_METADATA, hint);
 }

@@ -32,6 +32,12 @@ dg_status dg_onnx_check_graph(dg_span graph, dg_error *err);
 /* "a Git LFS pointer...", for a file that is often mistaken for a model; else NULL. */
 const char *dg_onnx_recognise_file(dg_span file);
 
+/* ---- read_format.c ---- */
+
+/* If the metadata in field `metadata` of `owner` names a tiled format, `type` is the storage, and
+ * becomes the tiled type. Its logical dims that are not fixed are DG_DIM_UNKNOWN. */
+dg_status dg_read_format(dg_reader *reader, dg_span owner, uint32_t metadata, dg_type *type);
+
 /* ---- read_ops.c: operators and opsets ---- */
 
 dg_status dg_read_opsets(dg_reader *reader, dg_span model);

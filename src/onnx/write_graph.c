@@ -123,7 +123,8 @@ static dg_type output_type(const dg_graph_output *output, const dg_symbols *symb
     dg_type type = output->use.value->type;
     const dg_type *declared = output->declared;
 
-    if (!declared || (type.rank != DG_RANK_UNKNOWN && type.rank != declared->rank))
+    if (!declared || dg_format_is_tiled(type.format) ||
+        (type.rank != DG_RANK_UNKNOWN && type.rank != declared->rank))
         return type;
     for (int axis = 0; axis < declared->rank; axis++) {
         dg_dim dim = type.rank == DG_RANK_UNKNOWN ? DG_DIM_UNKNOWN : type.dims[axis];

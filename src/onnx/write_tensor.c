@@ -1,6 +1,7 @@
 /* Tensors and the types of values. */
 #include "kernels/relayout.h"
 #include "onnx/writer.h"
+#include "tensor/format.h"
 
 #include <stdlib.h>
 
@@ -22,10 +23,26 @@ static void write_dtype(dg_writer *writer, uint32_t field, dg_dtype dtype)
     dg_encode_int(&writer->encoder, field, dg_onnx_stored_dtype(dtype));
 }
 
+static void write_format(dg_encoder *encoder, uint32_t field, const dg_type *type)
+{
+    dg_text shape = {""};
+
+    for (int axis = 0; axis < type->rank; axis++) {
+        dg_dim dim = type->dims[axis];
+        dg_text_append(&shape, "%s%" PRId64, axis ? "," : "", dg_dim_is_number(dim) ? dim : -1);
+    }
+    dg_encode_entry(encoder, field, DG_KEY_FORMAT, dg_format_name(type->format));
+    dg_encode_entry(encoder, field, DG_KEY_SHAPE, shape.text);
+    if (type->origin != dg_format_usual_origin(type->format))
+        dg_encode_entry(encoder, field, DG_KEY_ORIGIN, dg_format_name(type->origin));
+}
+
 static void write_type_metadata(dg_writer *writer, uint32_t field, const dg_type *type)
 {
     if (dg_onnx_stored_dtype(type->dtype) != type->dtype)
         dg_encode_entry(&writer->encoder, field, DG_KEY_DTYPE, dg_dtype_name(type->dtype));
+    if (dg_format_is_tiled(type->format) && type->rank != DG_RANK_UNKNOWN)
+        write_format(&writer->encoder, field, type);
 }
 
 static void write_size_entry(dg_encoder *encoder, const char *key, size_t size)
@@ -81,10 +98,11 @@ void dg_write_tensor(dg_writer *writer, uint32_t field, const char *name,
 {
     dg_encoder *encoder = &writer->encoder;
     const dg_type *type = &constant->tensor.type;
+    dg_type storage = dg_type_storage(NULL, type);
     size_t tensor = dg_encode_begin(encoder, field);
 
-    for (int axis = 0; axis < type->rank; axis++)
-        dg_encode_int(encoder, TENSOR_DIMS, type->dims[axis]);
+    for (int axis = 0; axis < storage.rank; axis++)
+        dg_encode_int(encoder, TENSOR_DIMS, storage.dims[axis]);
     write_dtype(writer, TENSOR_DATA_TYPE, type->dtype);
     dg_encode_text(encoder, TENSOR_NAME, name);
     write_data(writer, constant);
@@ -112,6 +130,7 @@ static void write_shape(dg_writer *writer, const dg_type *type)
 void dg_write_value_info(dg_writer *writer, uint32_t field, const char *name, const dg_type *type)
 {
     dg_encoder *encoder = &writer->encoder;
+    dg_type storage = dg_type_storage(NULL, type);
     size_t info = dg_encode_begin(encoder, field);
 
     dg_encode_text(encoder, VALUE_NAME, name);
@@ -119,7 +138,7 @@ void dg_write_value_info(dg_writer *writer, uint32_t field, const char *name, co
     size_t tensor_type = dg_encode_begin(encoder, TYPE_TENSOR);
     write_dtype(writer, TENSOR_TYPE_ELEMENT, type->dtype);
     if (type->rank != DG_RANK_UNKNOWN)
-        write_shape(writer, type);
+        write_shape(writer, &storage);
     dg_encode_end(encoder, tensor_type);
     dg_encode_end(encoder, any_type);
 

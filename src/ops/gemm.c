@@ -38,7 +38,7 @@ const dg_op_def dg_op_gemm = {
     .since_opset = 7,
     .oldest_opset = 1,
     .inputs = {{"A", DG_TYPES_PRODUCT, 'T'},
-               {"B", DG_TYPES_PRODUCT, 'T'},
+               {"B", DG_TYPES_PRODUCT, 'T', DG_TAKES_NZ},
                {"C", DG_TYPES_PRODUCT, 'T', DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPES_PRODUCT}},
     .attrs = {{DG_FLOAT("alpha", 1)},

@@ -46,6 +46,8 @@ static dg_status if_infer(const dg_infer *infer)
             return dg_infer_fail(infer, DG_ERR_DTYPE,
                                  "output %d is %s in one branch and %s in the other", i,
                                  dg_dtype_name(a->dtype), dg_dtype_name(b->dtype));
+        if (dg_format_is_tiled(a->format) || dg_format_is_tiled(b->format))
+            return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "output %d is in a tiled format", i);
         infer->out[i].type = common_type(infer, a, b);
     }
     return DG_OK;

@@ -117,7 +117,7 @@ const dg_op_def dg_op_identity = {
     .name = "Identity",
     .summary = "The input, unchanged",
     .since_opset = 1,
-    .inputs = {{"input", DG_TYPES_ALL}},
+    .inputs = {{"input", DG_TYPES_ALL, .flags = DG_ANY_FORMAT}},
     .outputs = {{"output", DG_TYPES_ALL}},
     .flags = DG_OP_VIEW,
     .infer = identity_infer,

@@ -12,7 +12,8 @@ static bool reads_only_constants(const dg_node *node)
             return false;
     }
     for (int i = 0; i < node->n_inputs; i++) {
-        if (dg_input(node, i) && !dg_input(node, i)->constant)
+        const dg_use *use = &node->inputs[i];
+        if (use->value && (!use->value->constant || dg_use_needs_untiling(use)))
             return false;
     }
     return !dg_has_control_edges(node) && !dg_node_is_dead(node);

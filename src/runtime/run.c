@@ -1,5 +1,6 @@
 /* Walking a plan's steps. */
 #include "runtime/workspace.h"
+#include "tensor/format.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -115,13 +116,14 @@ static dg_status run_steps(struct runner *runner)
 static dg_status check_destination(const dg_graph_output *output, const dg_type *result,
                                    const dg_type *destination, dg_error *err)
 {
+    dg_type storage = dg_type_storage(NULL, result);
     bool same_dtype = result->dtype == destination->dtype;
 
-    if (same_dtype && dg_shapes_provably_equal(result, destination))
+    if (same_dtype && dg_shapes_provably_equal(&storage, destination))
         return DG_OK;
     return dg_fail(err, same_dtype ? DG_ERR_SHAPE : DG_ERR_DTYPE,
                    "output \"%s\" is %s, but the array given for it is %s", output->name,
-                   dg_type_text(NULL, result).text, dg_type_text(NULL, destination).text);
+                   dg_type_text(NULL, &storage).text, dg_type_text(NULL, destination).text);
 }
 
 static dg_status allocate_for(const dg_graph_output *output, size_t bytes, dg_placement *placement,

@@ -308,3 +308,20 @@ dg_text dg_format_text(const dg_type *type)
         dg_text_append(&out, "(C0=%d)", type->c0);
     return out;
 }
+
+dg_status dg_type_fill_open_dims(dg_type *type, const dg_type *storage, dg_error *err)
+{
+    bool batch_is_first = type->format == DG_FORMAT_NC1HWC0 || type->format == DG_FORMAT_NDC1HWC0;
+    int stored_as_they_are = batch_is_first ? 1 : batch_rank(type);
+
+    for (int axis = 0; axis < type->rank; axis++) {
+        if (dg_dim_is_number(type->dims[axis]))
+            continue;
+        if (axis >= stored_as_they_are)
+            return dg_fail(err, DG_ERR_SHAPE,
+                           "axis %d of the logical shape must be a number, since %s may pad it",
+                           axis, dg_format_name(type->format));
+        type->dims[axis] = storage->dims[axis];
+    }
+    return DG_OK;
+}

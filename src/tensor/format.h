@@ -32,6 +32,10 @@ dg_status dg_type_check_format(const dg_type *type, dg_error *err);
 dg_status dg_type_adopt_storage(dg_symbols *symbols, dg_type *type, const dg_type *storage,
                                 dg_error *err);
 
+/* After that: takes the dims that are not numbers from the storage shape. Fails on one that padding
+ * hides. */
+dg_status dg_type_fill_open_dims(dg_type *type, const dg_type *storage, dg_error *err);
+
 /* These need a type that has passed the check. It may be plain. */
 
 /* The ND type of the array that holds it. Dims may be symbolic, and the rank unknown. */

@@ -68,6 +68,11 @@ void dg_type_strides(const dg_type *type, int64_t *strides)
     }
 }
 
+bool dg_formats_equal(const dg_type *a, const dg_type *b)
+{
+    return a->format == b->format && a->c0 == b->c0 && a->origin == b->origin;
+}
+
 bool dg_shapes_provably_equal(const dg_type *a, const dg_type *b)
 {
     if (a->rank != b->rank || a->rank == DG_RANK_UNKNOWN)

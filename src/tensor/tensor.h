@@ -40,6 +40,7 @@ size_t dg_type_bytes(const dg_type *type); /* as stored, with a tiled format's p
 /* Row-major, in elements. */
 void dg_type_strides(const dg_type *type, int64_t *strides);
 
+bool dg_formats_equal(const dg_type *a, const dg_type *b); /* C0 and origin too */
 bool dg_shapes_provably_equal(const dg_type *a, const dg_type *b);
 bool dg_shapes_provably_differ(const dg_type *a, const dg_type *b);
 
