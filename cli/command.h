@@ -17,6 +17,7 @@ typedef enum flag_id {
     FLAG_RUNS,
     FLAG_GRAPH,
     FLAG_JSON,
+    FLAG_TARGET,
     FLAG_THREADS,
     FLAG_DIM,
     FLAG_OPTIMIZE,
@@ -31,14 +32,16 @@ typedef uint64_t flag_set;
 
 #define FLAG(id) ((flag_set)1 << FLAG_##id)
 #define INPUT_FLAGS (FLAG(INPUT) | FLAG(RANDOM) | FLAG(SEED))
-#define SESSION_FLAGS \
-    (FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | FLAG(OPTION))
+#define SESSION_FLAGS                                                                           \
+    (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
+     FLAG(OPTION))
 
 /* A parsed command line. Its strings point into argv. */
 typedef struct request {
     const char *operand; /* NULL if an optional one was left out */
     flag_set given;
     dg_options *options;
+    const char *target;
     char **inputs;
     size_t n_inputs;
     const char *output;

@@ -38,6 +38,12 @@ static bool set_output(request *parsed, char *value)
     return true;
 }
 
+static bool set_target(request *parsed, char *value)
+{
+    parsed->target = value;
+    return true;
+}
+
 static bool set_seed(request *parsed, char *value)
 {
     return parse_integer("--seed", value, 0, UINT32_MAX, &parsed->seed);
@@ -132,6 +138,8 @@ static const struct flag {
     [FLAG_RUNS] = {"runs", 0, "time N runs (default: about a second's worth)", "N", set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
     [FLAG_JSON] = {"json", 0, "print JSON"},
+    [FLAG_TARGET] = {"target", 0, "apply the rules of a chip (see `dougong targets`) or FILE.json",
+                     "NAME", set_target},
     [FLAG_THREADS] = {"threads", 0, "use N threads (default: one per available core)", "N",
                       set_threads},
     [FLAG_DIM] = {"dim", 0, "fix a named dim of the inputs", "NAME=N", set_dim},
@@ -267,6 +275,14 @@ bool request_parse(request *parsed, const command *cmd, int argc, char **argv)
     parsed->operand = argv[optind];
     return has(parsed->given, FLAG_HELP) ||
            check_usage(cmd, parsed->given, argc - optind, argv + optind);
+}
+
+bool request_load(request *parsed)
+{
+    dg_error err;
+
+    return !parsed->target ||
+           succeeded(dg_options_set_target(parsed->options, parsed->target, &err), &err);
 }
 
 void request_free(request *parsed)

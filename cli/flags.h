@@ -5,6 +5,8 @@
 
 /* `argv[0]` is the command's name. Free the request whether or not this succeeds. */
 bool request_parse(request *parsed, const command *cmd, int argc, char **argv);
+/* Gives the options what may come from a file, where a failure is bad input and not wrong usage. */
+bool request_load(request *parsed);
 void request_free(request *parsed);
 
 void print_command_help(const command *cmd);

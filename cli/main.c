@@ -51,7 +51,7 @@ static int execute(const command *cmd, int argc, char **argv)
         status = EXIT_USAGE;
     } else if (parsed.given & FLAG(HELP)) {
         print_command_help(cmd);
-    } else if (!cmd->execute(&parsed)) {
+    } else if (!request_load(&parsed) || !cmd->execute(&parsed)) {
         status = EXIT_BAD_INPUT;
     }
     request_free(&parsed);

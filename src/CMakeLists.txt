@@ -37,9 +37,21 @@ endif()
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
 find_library(NANOPB_LIBRARY protobuf-nanopb REQUIRED)
 
+# Each JSON file in target/ becomes an array of bytes: rules.json is dg_rules_json.
+file(GLOB target_data CONFIGURE_DEPENDS target/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${target_data})
+foreach(path ${target_data})
+  cmake_path(GET path STEM name)
+  file(READ ${path} bytes HEX)
+  string(REGEX REPLACE ".." "0x\\0," bytes ${bytes})
+  string(APPEND arrays "static const unsigned char dg_${name}_json[] = {${bytes}};\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/target/embedded.h CONTENT "${arrays}")
+
 file(GLOB compiler_sources CONFIGURE_DEPENDS
-     graph/*.c ops/*.c rewrite/*.c passes/*.c onnx/*.c runtime/*.c describe/*.c api/*.c)
+     target/*.c graph/*.c ops/*.c rewrite/*.c passes/*.c onnx/*.c runtime/*.c describe/*.c api/*.c)
 add_library(dougong_objects OBJECT ${compiler_sources})
+target_include_directories(dougong_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY})
 

@@ -30,6 +30,9 @@ DG_API void dg_options_free(dg_options *options);
 
 /* 0, the default, uses every core that the process may run on. */
 DG_API dg_status dg_options_set_threads(dg_options *options, int threads, dg_error *err);
+/* Whose rules apply: "host", the default; a family or chip that dg_describe_targets lists; or the
+ * path of a JSON file, as docs/targets.md describes. The model always runs on the CPU. */
+DG_API dg_status dg_options_set_target(dg_options *options, const char *target, dg_error *err);
 /* False skips every pass; the tuned kernels stay. */
 DG_API void dg_options_set_optimize(dg_options *options, bool optimize);
 /* Once any pass is selected, only the selected ones run. */

@@ -62,6 +62,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_options_create": (c_void_p,),
     "dg_options_free": (None, c_void_p),
     "dg_options_set_threads": (c_int, c_void_p, c_int, _ERR),
+    "dg_options_set_target": (c_int, c_void_p, c_char_p, _ERR),
     "dg_options_set_optimize": (None, c_void_p, c_bool),
     "dg_options_select_pass": (c_int, c_void_p, c_char_p, _ERR),
     "dg_options_disable_pass": (c_int, c_void_p, c_char_p, _ERR),

@@ -80,6 +80,7 @@ def _pass_names(names: Iterable[str]) -> list[bytes]:
 
 def _make_options(
     *,
+    target: Path,
     threads: int,
     optimize: bool,
     passes: Iterable[str] | None,
@@ -92,6 +93,7 @@ def _make_options(
         raise MemoryError
     handle = Handle(ctypes.c_void_p(pointer), lib.dg_options_free)
 
+    call(lib.dg_options_set_target, handle, _c_path(target, "a target"))
     call(lib.dg_options_set_threads, handle, integer(threads, ctypes.c_int, "threads"))
     selected = None if passes is None else _pass_names(passes)
     lib.dg_options_set_optimize(handle, optimize and selected != [])
@@ -108,8 +110,8 @@ def _make_options(
     return handle
 
 
-def _c_path(path: Path) -> bytes:
-    return encode(os.fspath(path) if isinstance(path, os.PathLike) else path, "a path")
+def _c_path(path: Path, what: str = "a path") -> bytes:
+    return encode(os.fspath(path) if isinstance(path, os.PathLike) else path, what)
 
 
 def _open(model: Model, options: Handle) -> Handle:
@@ -137,6 +139,7 @@ class InferenceSession:
     Args:
         path_or_bytes: An ONNX file, or its content.
         sess_options, providers, provider_options: As in ONNX Runtime.
+        target: Whose rules apply: a family, a chip, or a JSON file. Runs are on the CPU.
         threads: How many threads a run uses. By default, one for each available core.
         optimize: False skips every pass.
         passes: Run only these passes.
@@ -152,6 +155,7 @@ class InferenceSession:
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
+        target: Path = "host",
         threads: int | None = None,
         optimize: bool = True,
         passes: Iterable[str] | None = None,
@@ -162,6 +166,7 @@ class InferenceSession:
         ort = sess_options or SessionOptions()
         level = ort.graph_optimization_level
         c_options = _make_options(
+            target=target,
             threads=ort.intra_op_num_threads if threads is None else threads,
             optimize=optimize and level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             passes=passes,

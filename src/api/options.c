@@ -10,7 +10,7 @@
 dg_options dg_default_options(void)
 {
     return (dg_options){
-        .settings = {.fold_budget = DG_DEFAULT_FOLD_BUDGET},
+        .settings = {.fold_budget = DG_DEFAULT_FOLD_BUDGET, .l2_bytes = -1},
         .pipeline = dg_pipeline,
         .most_rewrites = INT64_MAX,
         .most_tuned_nodes = INT64_MAX,
@@ -32,6 +32,7 @@ void dg_options_free(dg_options *options)
     free(options->passes.selected.at);
     free(options->passes.disabled.at);
     free(options->dims.at);
+    dg_target_release(options->target);
     dg_arena_free(&options->texts);
     free(options);
 }
@@ -43,6 +44,17 @@ dg_status dg_options_set_threads(dg_options *options, int threads, dg_error *err
                        "the number of threads must be 1 to %d, or 0 for every core, not %d",
                        DG_MAX_THREADS, threads);
     options->threads = threads;
+    return DG_OK;
+}
+
+dg_status dg_options_set_target(dg_options *options, const char *target, dg_error *err)
+{
+    dg_target *opened;
+
+    if (dg_target_open(target, &opened, err) != DG_OK)
+        return err->status;
+    dg_target_release(options->target);
+    options->target = opened;
     return DG_OK;
 }
 
@@ -103,6 +115,18 @@ static bool set_fold_budget(dg_options *options, const char *value)
     return parse_bytes(value, &options->settings.fold_budget);
 }
 
+static bool set_l2_size(dg_options *options, const char *value)
+{
+    return parse_bytes(value, &options->settings.l2_bytes);
+}
+
+static bool set_run_mode(dg_options *options, const char *value)
+{
+    int64_t mode;
+    options->settings.is_training = parse_bytes(value, &mode) && mode == 1;
+    return true;
+}
+
 static bool set_kernels(dg_options *options, const char *value)
 {
     bool is_reference = strcasecmp(value, "reference") == 0;
@@ -128,7 +152,9 @@ static const struct {
     bool (*set)(dg_options *options, const char *value);
 } keyed_options[] = {
     {"fold_budget", "a number of bytes", set_fold_budget},
+    {"ge.graphRunMode", "any value", set_run_mode},
     {"kernels", "tuned or reference", set_kernels},
+    {"l2_size", "a number of bytes", set_l2_size},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},
 };
 

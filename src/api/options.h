@@ -13,7 +13,8 @@ struct dg_options {
     dg_arena texts;
     int threads;
     dg_pass_filter passes;
-    dg_settings settings;
+    dg_target *target;    /* NULL means host */
+    dg_settings settings; /* without a target, and with -1 for the target's own L2 */
     DG_LIST(dg_fixed_dim) dims;
     double verify_tolerance; /* 0 means by dtype */
 

@@ -83,19 +83,37 @@ static dg_status lower(dg_session *session, dg_compilation *compilation, dg_erro
     return take_census(session->program, &session->report.after, err);
 }
 
+static dg_status choose_target(dg_session *session, const dg_options *options,
+                               dg_settings *settings, dg_error *err)
+{
+    dg_model *model = session->model;
+
+    model->target = dg_target_share(options->target);
+    if (!model->target && dg_target_open(NULL, &model->target, err) != DG_OK)
+        return err->status;
+
+    session->report.target = model->target->name;
+    settings->target = model->target;
+    if (settings->l2_bytes < 0)
+        settings->l2_bytes = model->target->l2_bytes;
+    return DG_OK;
+}
+
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
                          dg_error *err)
 {
+    dg_settings settings = options->settings;
     dg_compilation compilation = {
         .pipeline = options->pipeline,
         .filter = &options->passes,
-        .settings = &options->settings,
+        .settings = &settings,
         .machine = machine,
         .report = &session->report,
         .rewrites_left = options->most_rewrites,
     };
 
-    if (infer_model(session->model, options, err) != DG_OK ||
+    if (choose_target(session, options, &settings, err) != DG_OK ||
+        infer_model(session->model, options, err) != DG_OK ||
         rewrite(session, &compilation, err) != DG_OK || lower(session, &compilation, err) != DG_OK)
         return err->status;
     return dg_program_pack(session->program, machine, options->most_tuned_nodes, err);

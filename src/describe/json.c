@@ -64,7 +64,7 @@ static json_t *bytes_json(int64_t bytes)
 bool dg_print_report_json(const dg_report *report, FILE *out)
 {
     json_t *object = json_object();
-    int failures = json_object_set_new(object, "target", json_string("host"));
+    int failures = json_object_set_new(object, "target", json_string(report->target));
 
     failures |= json_object_set_new(object, "ops_before", counts_json(&report->before.ops));
     failures |= json_object_set_new(object, "ops_after", counts_json(&report->after.ops));

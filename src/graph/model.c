@@ -25,6 +25,7 @@ void dg_model_free(dg_model *model)
     dg_model_close_files(model);
     free(model->files.at);
     dg_symbols_free(model->symbols);
+    dg_target_release(model->target);
     dg_arena_free(&model->arena);
     free(model);
 }

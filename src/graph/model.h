@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "graph/graph.h"
+#include "target/target.h"
 
 typedef struct dg_property {
     const char *key, *value;
@@ -22,6 +23,7 @@ struct dg_model {
     dg_arena arena;
     dg_symbols *symbols;
     dg_graph *graph;
+    dg_target *target; /* released with the model; NULL until a session gives it one */
     dg_model_info info;
     dg_constant *constants;
     DG_LIST(dg_mapping) files;

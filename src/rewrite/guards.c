@@ -125,3 +125,16 @@ static bool has_no_control_edges(dg_match *match)
 
 const dg_guard dg_guard_no_control_edges = {"no-control-edges", has_no_control_edges,
                                             "No control edge orders a matched node."};
+
+static bool target_runs_pass(dg_match *match)
+{
+    const dg_target *target = match->settings->target;
+    const char *pass = match->pass->name;
+
+    return dg_target_follows(target, pass) ||
+           dg_refuse(match, "the target is %s, and the pass runs only for %s",
+                     dg_target_name(target), dg_rule_targets_text(target, pass).text);
+}
+
+const dg_guard dg_guard_target = {"target", target_runs_pass,
+                                  "The target is one of those that the pass supports."};

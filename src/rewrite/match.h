@@ -14,6 +14,7 @@ typedef struct dg_refusal {
 } dg_refusal;
 
 struct dg_match {
+    const dg_pass *pass;
     const dg_settings *settings;
     dg_symbols *symbols;
     const dg_rule *rule;

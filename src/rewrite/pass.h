@@ -83,6 +83,8 @@ bool dg_refuse(dg_match *match, const char *format, ...) DG_PRINTF(2, 3);
 /* Nothing outside the match reads an output of a matched node, the root apart. */
 extern const dg_guard dg_guard_private;
 extern const dg_guard dg_guard_no_control_edges;
+/* A precondition: the target follows the rule that has the pass's name in target/rules.json. */
+extern const dg_guard dg_guard_target;
 
 /* Refuses, naming the other readers, unless only matched nodes read `value`. */
 bool dg_require_private(dg_match *match, const dg_value *value);

@@ -30,6 +30,7 @@ typedef struct dg_census {
 
 /* A zeroed report is empty and ready. */
 typedef struct dg_report {
+    const char *target;
     DG_LIST(dg_decision) decisions;
     DG_LIST(const char *) warnings;
     dg_census before, after;

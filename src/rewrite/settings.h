@@ -2,13 +2,17 @@
 #ifndef DG_REWRITE_SETTINGS_H
 #define DG_REWRITE_SETTINGS_H
 
-#include <stdint.h>
+#include "target/target.h"
 
 enum { DG_DEFAULT_FOLD_BUDGET = 1 << 20 };
 
 typedef struct dg_settings {
     /* How many bytes larger than its inputs the result of folding a node may be. */
     int64_t fold_budget;
+
+    const dg_target *target; /* the model's */
+    int64_t l2_bytes;        /* the option l2_size, or else the target's; 0 if unknown */
+    bool is_training;
 } dg_settings;
 
 #endif

@@ -15,6 +15,7 @@ LAYERS = [
     "base",
     "tensor",
     "kernels",
+    "target",
     "graph",
     "ops",
     "rewrite",
