@@ -169,7 +169,7 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_float32, &one_rank, &scalar_scale, &mask_shape, &last_axis,
                    &dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = fuse_core,
-        .near_miss = 2,
+        .near_miss = "weights",
     },
     {
         .name = "transposed-operand",

@@ -30,7 +30,7 @@ static const dg_rule rules[] = {
         .result = "y = Gelu(x)",
         .guards = {&dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = replace_with_gelu,
-        .near_miss = 4,
+        .near_miss = "curve",
     },
     {
         .name = "tanh",
@@ -43,7 +43,7 @@ static const dg_rule rules[] = {
         .result = "y = Gelu(x)",
         .guards = {&dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = replace_with_gelu,
-        .near_miss = 4,
+        .near_miss = "curve",
     },
     {
         .name = "factored-tanh",
@@ -56,6 +56,7 @@ static const dg_rule rules[] = {
         .result = "y = Gelu(x)",
         .guards = {&dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = replace_with_gelu,
+        .near_miss = "curve",
     },
 };
 

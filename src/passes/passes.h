@@ -5,6 +5,7 @@
 #include "rewrite/pass.h"
 
 extern const dg_pass dg_pass_add_layer_norm;
+extern const dg_pass dg_pass_add_rms_norm;
 extern const dg_pass dg_pass_attention;
 extern const dg_pass dg_pass_common_subexpressions;
 extern const dg_pass dg_pass_constant_folding;
@@ -13,6 +14,7 @@ extern const dg_pass dg_pass_gelu;
 extern const dg_pass dg_pass_layer_norm;
 extern const dg_pass dg_pass_matmul_epilogue;
 extern const dg_pass dg_pass_matmul_transpose;
+extern const dg_pass dg_pass_rms_norm;
 extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;
 

@@ -18,8 +18,10 @@ const dg_stage dg_pipeline[] = {
      DG_REWRITING,
      {
          &dg_pass_layer_norm,
+         &dg_pass_rms_norm, /* second, since a layer norm contains one */
          &dg_pass_gelu,
          &dg_pass_add_layer_norm,
+         &dg_pass_add_rms_norm,
      }},
     {"Lowering",
      DG_LOWERING,

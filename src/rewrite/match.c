@@ -28,8 +28,8 @@ static void keep_if_furthest(dg_match *match, const char *guard, int progress)
 
 static bool is_near_miss(const dg_match *match)
 {
-    int threshold = match->rule->near_miss;
-    return threshold > 0 && match->n_nodes >= threshold && !match->matched_whole &&
+    const char *landmark = match->rule->near_miss;
+    return landmark && dg_bound_node(match, landmark) && !match->matched_whole &&
            (!match->refusal.rule || match->n_nodes > match->refusal.progress);
 }
 
@@ -229,9 +229,14 @@ static bool solve(dg_match *match, const struct goal *goal)
 
     bool allowed = goal->value ? !term->is_constant || goal->value->constant : term->is_optional;
     const struct dg_binding *binding = &match->bindings[term->name];
-    if (!allowed || (binding->is_bound && binding->value != goal->value))
+    if (!allowed)
         return miss(match, goal);
-    return binding->is_bound ? solve(match, goal->next) : solve_new_name(match, goal);
+    if (!binding->is_bound)
+        return solve_new_name(match, goal);
+    if (binding->value == goal->value)
+        return solve(match, goal->next);
+    /* To take a constant for the pattern's data, as the 1 of 1 / rms(x), is not to come near. */
+    return binding->value && binding->value->constant ? false : miss(match, goal);
 }
 
 bool dg_match_at(dg_match *match, dg_node *root)

@@ -40,8 +40,9 @@ typedef struct dg_rule {
     /* The cursor is at the root. The driver prunes the matched nodes that are left dead, then tries
      * the rules again on the nodes that were made or changed. */
     void (*rewrite)(dg_edit *edit, const dg_match *match);
-    /* Report where the pattern broke once this many of its nodes matched; 0 for never. */
-    int near_miss;
+    /* The name whose node tells a near miss from an ordinary graph: once that has matched, a
+     * failure to match the rest is reported. NULL for never. */
+    const char *near_miss;
 } dg_rule;
 
 typedef struct dg_pass {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import helper
 
-from support import applied, assert_same, check, ops_after, parse, randn, refused_by
+from support import OPSET, applied, assert_same, check, ops_after, parse, randn, refused_by
 
 # The sizes at which a graph runs, by the names of its symbolic dims.
 SIZES = {"B": 2, "S": 5, "T": 3}
@@ -25,6 +25,7 @@ class Case:
     feeds: dict = field(default_factory=dict)  # those that must not be random
     dtype: type = np.float32  # of the literals
     tolerance: float | None = None
+    opset: int = OPSET
 
     def model(self):
         constants = dict(self.weights)
@@ -43,7 +44,9 @@ class Case:
             return re.sub(r"\[.*?\]|(?<![\w.])-?\d[\d.e-]*i?", name_literal, operands.group())
 
         body = re.sub(r"\([^()]*\)", name_literals, self.body).replace(";", "\n")
-        return parse(f"g ({self.inputs}) => ({self.outputs}) {{ {body} }}", constants)
+        return parse(
+            f"g ({self.inputs}) => ({self.outputs}) {{ {body} }}", constants, opset=self.opset
+        )
 
     def make_feeds(self, model, sizes):
         feeds = {}

@@ -1,5 +1,7 @@
 """Tables for the fusions whose results are saved: the norms and GELU."""
 
+from functools import partial
+
 import numpy as np
 
 from pass_cases import Case
@@ -10,12 +12,14 @@ CUBE = "float[6,6,6] x"  # every axis fits every other, so a look-alike is still
 PARAMETERS = {"gamma": randn(6, seed=1), "beta": randn(6, seed=2)}
 
 
-def norm(name, left=None, *, inputs=X, weights=PARAMETERS, changes=(), **keywords):
-    """The spelled-out norm, with some of its text replaced."""
-    body = """mean = ReduceMean(x, [-1]); centred = Sub(x, mean); square = Pow(centred, 2);
-        variance = ReduceMean(square, [-1]); padded = Add(variance, 0.125);
-        deviation = Sqrt(padded); normal = Div(centred, deviation);
-        scaled = Mul(normal, gamma); y = Add(scaled, beta)"""
+LAYER = """mean = ReduceMean(x, [-1]); centred = Sub(x, mean); square = Pow(centred, 2);
+    variance = ReduceMean(square, [-1]); padded = Add(variance, 0.125);
+    deviation = Sqrt(padded); normal = Div(centred, deviation);
+    scaled = Mul(normal, gamma); y = Add(scaled, beta)"""
+
+
+def norm(name, left=None, *, body=LAYER, inputs=X, weights=PARAMETERS, changes=(), **keywords):
+    """A spelled-out norm, with some of its text replaced."""
     for old, new in dict(changes).items():
         assert old in body
         body = body.replace(old, new)
@@ -121,6 +125,64 @@ LAYER_NORM = [
     ),
 ]
 
+RMS = """square = Pow(x, 2); variance = ReduceMean(square, [-1]); padded = Add(variance, 0.125);
+    deviation = Sqrt(padded); inverse = Reciprocal(deviation); normal = Mul(x, inverse);
+    y = Mul(gamma, normal)"""
+# As Llama and Mixtral are exported in half precision.
+CAST_RMS = "x = Cast<to=1>(h);" + RMS.replace(
+    "y = Mul(gamma, normal)", "back = Cast<to=10>(normal); y = Mul(gamma, back)"
+)
+RMS_OP = "RMSNormalization"
+
+rms = partial(norm, body=RMS)
+half_rms = partial(
+    norm, body=CAST_RMS, inputs="float16[B,6] h", weights=parameters(6, dtype=np.float16)
+)
+
+RMS_NORM = [
+    rms("reciprocal", RMS_OP),
+    rms("one over", RMS_OP, changes={"Reciprocal(": "Div(1, "}),
+    rms(
+        "division",
+        RMS_OP,
+        changes={"inverse = Reciprocal(deviation);": "", "Mul(x, inverse)": "Div(x, deviation)"},
+    ),
+    rms(
+        "power",
+        RMS_OP,
+        changes={"deviation = Sqrt(padded);": "", "Reciprocal(deviation)": "Pow(padded, -0.5)"},
+    ),
+    rms("square as a product", RMS_OP, changes={"Pow(x, 2)": "Mul(x, x)"}),
+    rms("two axes", RMS_OP, inputs=CUBE, weights=parameters(6, 6), changes={"[-1]": "[1,2]"}),
+    rms("inner axis", inputs=CUBE, changes={"[-1]": "[1]"}, refused="last-axes"),
+    rms(
+        "no keepdims",
+        inputs=CUBE,
+        changes={"ReduceMean": "ReduceMean<keepdims=0>"},
+        refused="keepdims",
+    ),
+    rms("another exponent", changes={"x, 2": "x, 4"}, refused="pattern"),
+    rms(
+        "another tensor",
+        inputs=f"{X}, float[6] w",
+        changes={"x, inverse": "w, inverse"},
+        refused="pattern",
+    ),
+    half_rms("casts", RMS_OP),
+    half_rms(
+        "casts to another dtype",
+        f"Cast {RMS_OP} Cast Mul",
+        inputs="bfloat16[B,6] h",
+        refused="round-trip",
+    ),
+    half_rms(
+        "casts from float64",
+        f"Cast {RMS_OP} Cast Mul",
+        inputs="double[B,6] h",
+        refused="round-trip",
+    ),
+]
+
 ERF = "scaled = Div(x, 1.4142135623730951); curve = Erf(scaled);"
 TANH = """cube = Pow(x, 3); cubic = Mul(0.044715, cube); sum = Add(x, cubic);
     scaled = Mul(0.7978845608028654, sum); curve = Tanh(scaled);"""
@@ -218,4 +280,22 @@ ADD_LAYER_NORM = [
         body=ADD_NORM.replace("gamma", "sum"),
         refused="no-cycle",
     ),
+]
+
+ADD_RMS = "sum = Add(a, b); y = RMSNormalization<epsilon=0.25>(sum, gamma)"
+
+add_rms = partial(add_norm, body=ADD_RMS, opset=23)
+
+ADD_RMS_NORM = [
+    add_rms("plain", "AddRmsNorm"),
+    add_rms(
+        "the default epsilon",
+        "AddRmsNorm",
+        body=ADD_RMS.replace("<epsilon=0.25>", ""),
+        feeds={name: randn(2, 5, 6) / 1000 for name in "ab"},
+    ),
+    add_rms("pre-norm", "AddRmsNorm Mul", body=f"{ADD_RMS}; z = Mul(y, sum)", outputs="z"),
+    add_rms("broadcast", inputs="float[B,S,6] a, float[6] b", refused="same-shape"),
+    add_rms("one scale for all", weights=parameters(1), refused="parameter-shape"),
+    add_rms("gamma of another dtype", weights=parameters(6, dtype=np.float16), refused="dtype"),
 ]

@@ -17,7 +17,7 @@ static const dg_rule root_of_square = {
                "y = Sqrt(scaled)",
     .guards = {&dg_guard_private},
     .rewrite = replace_with_abs,
-    .near_miss = 2,
+    .near_miss = "square",
 };
 
 static const dg_pass to_abs = {.name = "to-abs", .rules = &root_of_square, .n_rules = 1};
@@ -41,7 +41,7 @@ static const struct match_case {
      .reason =
          "node \"square\" (Pow) reads 2.00000024 of rank 0, where the pattern has the scalar 2"},
     {&dg_op_mul, 3, .guard = "pattern",
-     .reason = "node \"square\" (Mul) reads input \"a\", where the pattern has Pow or Mul"},
+     .reason = "node \"square\" (Mul) reads input \"b\", where the pattern has \"a\" again"},
     {&dg_op_pow, 2, .square_is_output = true, .guard = "private",
      .reason = "\"square\" is also read by the graph's output \"extra\""},
 };
@@ -110,6 +110,8 @@ static void test_every_rule_of_the_pipeline_is_well_formed(void **state)
         assert_true(pass->summary && (pass->run != NULL) != (pass->n_rules > 0));
         for (size_t i = 0; i < pass->n_rules; i++) {
             assert_ok(dg_pattern_parse(&pattern, pass->rules[i].pattern, &err), &err);
+            const char *landmark = pass->rules[i].near_miss;
+            assert_true(!landmark || dg_pattern_find(&pattern, landmark) >= 0);
             assert_ok(dg_pattern_parse(&pattern, pass->rules[i].result, &err), &err);
         }
     }

@@ -1,8 +1,9 @@
+/* A residual Add, and the layer norm or RMS norm that reads it. */
 #include "passes/common.h"
 #include "passes/passes.h"
 
 enum { MAX_RANK = 8 };
-enum { OUT_Y, OUT_MEAN, OUT_RSTD, OUT_SUM, N_OUTPUTS };
+enum { IN_BETA = 3 };
 
 static const char *const parameters[] = {"gamma", "beta"};
 
@@ -13,7 +14,8 @@ static bool dtypes_are_allowed(dg_match *match)
     if (stash_type != DG_FLOAT32)
         return dg_refuse(match, "stash_type is %" PRId64 ", not float32's %d", stash_type,
                          DG_FLOAT32);
-    return dg_require_dtype(match, "sum", DG_TYPES_HALF | DG_TYPE(DG_FLOAT32));
+    return dg_require_dtype(match, "sum", DG_TYPES_HALF | DG_TYPE(DG_FLOAT32)) &&
+           dg_require_dtype(match, "gamma", DG_TYPE(dg_bound_type(match, "sum")->dtype));
 }
 
 static bool addends_have_one_shape(dg_match *match)
@@ -29,7 +31,7 @@ static bool addends_have_one_shape(dg_match *match)
     return true;
 }
 
-/* AddLayerNorm has no axis: it takes the normalised dims from gamma. */
+/* The fused node has no axis: it takes the normalised dims from gamma. */
 static bool parameters_are_rows(dg_match *match)
 {
     const dg_type *sum = dg_bound_type(match, "sum");
@@ -43,6 +45,11 @@ static bool parameters_are_rows(dg_match *match)
                              parameters[i], dg_bound_shape_text(match, parameters[i]).text,
                              dg_shape_text(dg_match_symbols(match), &row).text);
     }
+    return true;
+}
+
+static bool beta_can_be_supplied(dg_match *match)
+{
     if (!dg_bound(match, "beta") && !dg_bound(match, "gamma")->constant)
         return dg_refuse(match, "there is no beta, and gamma is not a constant to shape one after");
     return true;
@@ -65,49 +72,80 @@ static bool parameters_precede_sum(dg_match *match)
 
 static const dg_guard dtype = {
     "dtype", dtypes_are_allowed,
-    "The data is float32, float16 or bfloat16, and the statistics are float32."};
+    "The data and gamma are both float32, float16 or bfloat16, and the statistics are float32."};
 static const dg_guard same_shape = {"same-shape", addends_have_one_shape,
                                     "x1 and x2 provably have one shape, of rank 8 at most."};
-static const dg_guard parameter_shape = {
-    "parameter-shape", parameters_are_rows,
-    "gamma and beta have exactly the normalised dims. Without a beta, gamma is a constant."};
+static const dg_guard parameter_shape = {"parameter-shape", parameters_are_rows,
+                                         "The norm's parameters have exactly the normalised dims."};
+static const dg_guard has_beta = {"beta", beta_can_be_supplied,
+                                  "There is a beta, or gamma is a constant."};
 static const dg_guard no_cycle = {
     "no-cycle", parameters_precede_sum,
-    "If the sum has other readers, gamma and beta are computed before it."};
+    "If the sum has other readers, the norm's parameters are computed before it."};
 
-static void fuse(dg_edit *edit, const dg_match *match)
+/* The fused node's outputs begin like the norm's, and end with the sum. */
+static dg_node_spec fused_spec(const dg_match *match, const dg_op_def *op)
+{
+    const dg_node *norm = dg_match_root(match);
+
+    return (dg_node_spec){
+        .op = op,
+        .in = {dg_bound(match, "x1"), dg_bound(match, "x2"), dg_bound(match, "gamma"),
+               dg_bound(match, "beta")},
+        .attrs = {DG_FLOAT("epsilon", dg_attr_float(norm, "epsilon"))},
+        .n_outputs = dg_count_ports(op->outputs),
+        .name = norm->name,
+    };
+}
+
+static void fuse(dg_edit *edit, const dg_match *match, const dg_node_spec *spec)
 {
     const dg_node *norm = dg_match_root(match);
     dg_value *sum = dg_bound(match, "sum");
-    dg_value *gamma = dg_bound(match, "gamma"), *beta = dg_bound(match, "beta");
-    bool sum_is_shared = !dg_has_one_use(sum);
 
-    if (sum_is_shared) /* its other readers may come before the norm */
+    if (!dg_has_one_use(sum)) /* its other readers may come before the norm */
         edit->cursor = sum->producer;
 
-    dg_node_spec spec = {
-        .op = &dg_op_add_layer_norm,
-        .in = {dg_bound(match, "x1"), dg_bound(match, "x2"), gamma,
-               beta ? beta : dg_edit_filled(edit, &gamma->type, 0)},
-        .attrs = {DG_FLOAT("epsilon", dg_attr_float(norm, "epsilon")),
-                  DG_INT("additional_output", sum_is_shared)},
-        .n_outputs = N_OUTPUTS,
-        .name = norm->name,
-    };
-    const dg_node *fused = dg_edit_add_node(edit, &spec);
-
-    for (int i = OUT_Y; i <= OUT_RSTD && i < norm->n_outputs; i++)
+    const dg_node *fused = dg_edit_add_node(edit, spec);
+    for (int i = 0; i < norm->n_outputs; i++)
         dg_edit_replace(edit, norm->outputs[i], dg_output(fused, i));
-    dg_edit_replace(edit, sum, dg_output(fused, OUT_SUM));
+    dg_edit_replace(edit, sum, dg_output(fused, spec->n_outputs - 1));
 }
 
-static const dg_rule rules[] = {{
+static void fuse_layer_norm(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = fused_spec(match, &dg_op_add_layer_norm);
+    bool sum_is_shared = !dg_has_one_use(dg_bound(match, "sum"));
+
+    if (!spec.in[IN_BETA])
+        spec.in[IN_BETA] = dg_edit_filled(edit, dg_bound_type(match, "gamma"), 0);
+    dg_spec_set_attr(&spec, (dg_attr)DG_INT("additional_output", sum_is_shared));
+    fuse(edit, match, &spec);
+}
+
+static void fuse_rms_norm(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = fused_spec(match, &dg_op_add_rms_norm);
+
+    fuse(edit, match, &spec);
+}
+
+static const dg_rule layer_rule = {
     .name = "add-then-norm",
     .pattern = "sum = Add(x1, x2); y = LayerNormalization(sum, gamma, beta?)",
     .result = "y = AddLayerNorm(x1, x2, gamma, beta); sum = AddLayerNorm(x1, x2, gamma, beta).3",
+    .guards = {&dtype, &same_shape, &parameter_shape, &has_beta, &no_cycle,
+               &dg_guard_no_control_edges},
+    .rewrite = fuse_layer_norm,
+};
+
+static const dg_rule rms_rule = {
+    .name = "add-then-norm",
+    .pattern = "sum = Add(x1, x2); y = RMSNormalization(sum, gamma)",
+    .result = "y = AddRmsNorm(x1, x2, gamma); sum = AddRmsNorm(x1, x2, gamma).2",
     .guards = {&dtype, &same_shape, &parameter_shape, &no_cycle, &dg_guard_no_control_edges},
-    .rewrite = fuse,
-}};
+    .rewrite = fuse_rms_norm,
+};
 
 const dg_pass dg_pass_add_layer_norm = {
     .name = "add-layer-norm",
@@ -117,6 +155,16 @@ const dg_pass dg_pass_add_layer_norm = {
                "is no longer rounded before it is normalised.",
     .kept = "The norm's epsilon, and its mean and inverse deviation if they are read.",
     .never = "Addends that may broadcast.",
-    .rules = rules,
-    .n_rules = DG_COUNT(rules),
+    .rules = &layer_rule,
+    .n_rules = 1,
+};
+
+const dg_pass dg_pass_add_rms_norm = {
+    .name = "add-rms-norm",
+    .summary = "Fuses a residual Add and the RMSNormalization after it into AddRmsNorm",
+    .details = "epsilon is kept. The sum may have other readers, as in a pre-norm model: they read "
+               "the output x. A half-precision sum is no longer rounded before it is normalised. "
+               "Addends that may broadcast are never fused.",
+    .rules = &rms_rule,
+    .n_rules = 1,
 };

@@ -1,5 +1,7 @@
-/* The normalisation is fused first, with a scale of ones. The scale and the bias that follow are
- * then absorbed by rules of their own, so each may be missing, or be refused alone. */
+/* Layer and RMS normalisation, which differ only in whether x is centred first.
+ *
+ * The normalisation is fused first, with a scale of ones. The Casts around it, the scale and the
+ * bias are then absorbed by rules of their own, so each may be missing, or be refused alone. */
 #include "passes/common.h"
 #include "passes/passes.h"
 #include "tensor/element.h"
@@ -33,17 +35,18 @@ static dg_text axes_text(unsigned mask)
     return dg_dims_text(NULL, axes, count);
 }
 
+/* Only a layer norm has a mean. */
 static bool averages_last_axes(dg_match *match)
 {
     int rank = dg_bound_type(match, "x")->rank;
     if (rank == DG_RANK_UNKNOWN)
         return dg_refuse(match, "x's rank is not known");
 
-    unsigned mean = reduced_axes(dg_bound_node(match, "mean"), rank);
+    const dg_node *centring = dg_bound_node(match, "mean");
     unsigned variance = reduced_axes(dg_bound_node(match, "variance"), rank);
+    unsigned mean = centring ? reduced_axes(centring, rank) : variance;
     if (!mean || !variance)
-        return dg_refuse(match, "the %s is over no axis, or over axes that are not constant",
-                         mean ? "variance" : "mean");
+        return dg_refuse(match, "an average is over no axis, or over axes that are not constant");
     if (mean != variance)
         return dg_refuse(match, "the mean is over axes %s, but the variance over %s",
                          axes_text(mean).text, axes_text(variance).text);
@@ -55,12 +58,11 @@ static bool averages_last_axes(dg_match *match)
 
 static bool keeps_dims(dg_match *match)
 {
-    static const char *const averages[] = {"mean", "variance"};
-
-    for (size_t i = 0; i < DG_COUNT(averages); i++) {
-        if (!dg_attr_int(dg_bound_node(match, averages[i]), "keepdims"))
-            return dg_refuse(match, "the %s has keepdims=0, so it broadcasts along other axes",
-                             averages[i]);
+    for (int i = 0; dg_match_node(match, i); i++) {
+        const dg_node *node = dg_match_node(match, i);
+        if (node->op == &dg_op_reduce_mean && !dg_attr_int(node, "keepdims"))
+            return dg_refuse(match, "node \"%s\" has keepdims=0, so it broadcasts along other axes",
+                             node->name);
     }
     return true;
 }
@@ -69,7 +71,7 @@ static bool keeps_dims(dg_match *match)
 static dg_type row_type(const dg_match *match)
 {
     const dg_type *x = dg_bound_type(match, "x");
-    int axis = __builtin_ctz(reduced_axes(dg_bound_node(match, "mean"), x->rank));
+    int axis = __builtin_ctz(reduced_axes(dg_bound_node(match, "variance"), x->rank));
 
     return dg_type_make(x->dtype, x->rank - axis, x->dims + axis);
 }
@@ -100,32 +102,33 @@ static bool epsilon_is_scalar(dg_match *match)
 
 static const dg_guard last_axes = {
     "last-axes", averages_last_axes,
-    "The mean and the variance are over the same constant axes, and those are x's last."};
-static const dg_guard keepdims = {"keepdims", keeps_dims, "Both averages keep their axes."};
+    "Every average is over the same constant axes, and those are x's last."};
+static const dg_guard keepdims = {"keepdims", keeps_dims, "Every average keeps its axes."};
 static const dg_guard fixed_row = {
     "fixed-row", row_size_is_fixed,
     "The averaged dims are numbers, and a scale of that shape fits the folding budget."};
 static const dg_guard dtype = {
     "dtype", fits_float32,
-    "x is float32, float16 or bfloat16: LayerNormalization takes its statistics in float32."};
+    "x is float32, float16 or bfloat16: the fused node takes its statistics in float32."};
 static const dg_guard scalar_epsilon = {"scalar-epsilon", epsilon_is_scalar,
                                         "epsilon has one element, and adds no axis."};
 
 static void fuse_normalisation(dg_edit *edit, const dg_match *match)
 {
     dg_type row = row_type(match);
+    bool is_centred = dg_bound_node(match, "mean") != NULL;
     double epsilon = 0;
 
     dg_value_scalar(dg_bound(match, "epsilon"), &epsilon);
     dg_replace_root(edit, match,
                     &(dg_node_spec){
-                        .op = &dg_op_layer_normalization,
+                        .op = is_centred ? &dg_op_layer_normalization : &dg_op_rms_normalization,
                         .in = {dg_bound(match, "x"), dg_edit_filled(edit, &row, 1)},
                         .attrs = {DG_INT("axis", -row.rank), DG_FLOAT("epsilon", (float)epsilon)},
                     });
 }
 
-/* ---- The scale and the bias ---- */
+/* ---- The Casts around it ---- */
 
 static bool scale_is_ones(dg_match *match)
 {
@@ -137,6 +140,34 @@ static bool scale_is_ones(dg_match *match)
     }
     return scale != NULL;
 }
+
+static bool casts_restore_half(dg_match *match)
+{
+    dg_dtype half = dg_bound_type(match, "x")->dtype;
+
+    return dg_require_dtype(match, "x", DG_TYPES_HALF) &&
+           dg_require_dtype(match, "wide", DG_TYPE(DG_FLOAT32)) &&
+           dg_require_dtype(match, "normal", DG_TYPE(DG_FLOAT32)) &&
+           dg_require_dtype(match, "y", DG_TYPE(half));
+}
+
+static const dg_guard unscaled = {NULL, scale_is_ones, "The scale so far is all ones."};
+static const dg_guard round_trip = {
+    "round-trip", casts_restore_half,
+    "x is float16 or bfloat16, is normalised as float32, and is cast back to its own dtype."};
+
+static void absorb_casts(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec norm = dg_spec_of(dg_bound_node(match, "normal"));
+    dg_type ones = *dg_bound_type(match, "ones");
+
+    ones.dtype = dg_bound_type(match, "x")->dtype;
+    norm.in[0] = dg_bound(match, "x");
+    norm.in[1] = dg_edit_filled(edit, &ones, 1);
+    dg_replace_root(edit, match, &norm);
+}
+
+/* ---- The scale and the bias ---- */
 
 /* Whichever of the two the rule absorbs. */
 static const char *parameter_name(const dg_match *match)
@@ -157,7 +188,6 @@ static bool parameter_spans_row(dg_match *match)
     return true;
 }
 
-static const dg_guard unscaled = {NULL, scale_is_ones, "The scale so far is all ones."};
 static const dg_guard parameter_shape = {
     "parameter-shape", parameter_spans_row,
     "The parameter has the normalised dims, with at most ones before them."};
@@ -172,46 +202,98 @@ static void absorb_parameters(dg_edit *edit, const dg_match *match)
     dg_replace_root(edit, match, &norm);
 }
 
-static const dg_rule rules[] = {
+/* y = value / sqrt(avg(value^2) + epsilon) */
+// clang-format off
+#define DIVIDED_BY_RMS(value)                                          \
+    "square = Pow(" value ", 2); square = Mul(" value ", " value ");"  \
+    "variance = ReduceMean(square, _);"                                \
+    "padded = Add(variance, #epsilon);"                                \
+    "deviation = Sqrt(padded);"                                        \
+    "inverse = Reciprocal(deviation); inverse = Div(1, deviation);"    \
+    "inverse = Pow(padded, -0.5);"                                     \
+    "y = Div(" value ", deviation); y = Mul(" value ", inverse)"
+// clang-format on
+#define NORMALISE_GUARDS                                                           \
+    &dtype, &last_axes, &keepdims, &fixed_row, &scalar_epsilon, &dg_guard_private, \
+        &dg_guard_no_control_edges
+#define CASTS_GUARDS &unscaled, &round_trip, &dg_guard_private, &dg_guard_no_control_edges
+#define PARAMETER_GUARDS &parameter_shape, &dg_guard_sole_reader, &dg_guard_no_control_edges
+
+static const dg_rule layer_rules[] = {
     {
         .name = "normalise",
-        .pattern = "mean = ReduceMean(x, _);"
-                   "centred = Sub(x, mean);"
-                   "square = Pow(centred, 2); square = Mul(centred, centred);"
-                   "variance = ReduceMean(square, _);"
-                   "padded = Add(variance, #epsilon);"
-                   "deviation = Sqrt(padded);"
-                   "inverse = Reciprocal(deviation); inverse = Div(1, deviation);"
-                   "y = Div(centred, deviation); y = Mul(centred, inverse)",
+        .pattern = "mean = ReduceMean(x, _); centred = Sub(x, mean);" DIVIDED_BY_RMS("centred"),
         .result = "y = LayerNormalization(x, #ones)",
-        .guards = {&dtype, &last_axes, &keepdims, &fixed_row, &scalar_epsilon, &dg_guard_private,
-                   &dg_guard_no_control_edges},
+        .guards = {NORMALISE_GUARDS},
         .rewrite = fuse_normalisation,
-        .near_miss = 5,
+        .near_miss = "variance",
+    },
+    {
+        .name = "casts",
+        .pattern = "wide = Cast(x); normal = LayerNormalization(wide, #ones); y = Cast(normal)",
+        .result = "y = LayerNormalization(x, #ones)",
+        .guards = {CASTS_GUARDS},
+        .rewrite = absorb_casts,
     },
     {
         .name = "scale",
         .pattern = "normal = LayerNormalization(x, #ones); y = Mul(normal, gamma)",
         .result = "y = LayerNormalization(x, gamma)",
-        .guards = {&unscaled, &parameter_shape, &dg_guard_sole_reader, &dg_guard_no_control_edges},
+        .guards = {&unscaled, PARAMETER_GUARDS},
         .rewrite = absorb_parameters,
     },
     {
         .name = "bias",
         .pattern = "normal = LayerNormalization(x, gamma); y = Add(normal, beta)",
         .result = "y = LayerNormalization(x, gamma, beta)",
-        .guards = {&parameter_shape, &dg_guard_sole_reader, &dg_guard_no_control_edges},
+        .guards = {PARAMETER_GUARDS},
         .rewrite = absorb_parameters,
     },
 };
 
+static const dg_rule rms_rules[] = {
+    {
+        .name = "normalise",
+        .pattern = DIVIDED_BY_RMS("x"),
+        .result = "y = RMSNormalization(x, #ones)",
+        .guards = {NORMALISE_GUARDS},
+        .rewrite = fuse_normalisation,
+        .near_miss = "variance",
+    },
+    {
+        .name = "casts",
+        .pattern = "wide = Cast(x); normal = RMSNormalization(wide, #ones); y = Cast(normal)",
+        .result = "y = RMSNormalization(x, #ones)",
+        .guards = {CASTS_GUARDS},
+        .rewrite = absorb_casts,
+    },
+    {
+        .name = "scale",
+        .pattern = "normal = RMSNormalization(x, #ones); y = Mul(normal, gamma)",
+        .result = "y = RMSNormalization(x, gamma)",
+        .guards = {&unscaled, PARAMETER_GUARDS},
+        .rewrite = absorb_parameters,
+    },
+};
+
+#define DETAILS                                                                                  \
+    "The axes and epsilon are kept. Half-precision data is then normalised in float32 and "      \
+    "rounded once, so the Casts that did that go. A parameter of another shape stays a node of " \
+    "its own. Never fused: a norm over inner axes, with another exponent or without keepdims, "  \
+    "one whose statistics are read elsewhere, and float64, which would lose precision."
+
 const dg_pass dg_pass_layer_norm = {
     .name = "layer-norm",
     .summary = "Fuses a spelled-out layer normalisation into LayerNormalization",
-    .changed = "Half-precision data is normalised in float32 and rounded once.",
-    .kept = "The axes and epsilon. A scale or a bias of another shape stays a node of its own.",
-    .never = "A norm over inner axes, with another exponent or without keepdims; one whose "
-             "statistics are read elsewhere; and float64, which would lose precision.",
-    .rules = rules,
-    .n_rules = DG_COUNT(rules),
+    .details = DETAILS,
+    .rules = layer_rules,
+    .n_rules = DG_COUNT(layer_rules),
+};
+
+const dg_pass dg_pass_rms_norm = {
+    .name = "rms-norm",
+    .summary = "Fuses a spelled-out RMS normalisation into RMSNormalization",
+    .details = DETAILS,
+    .rules = rms_rules,
+    .n_rules = DG_COUNT(rms_rules),
 };
