@@ -107,7 +107,7 @@ bool dg_format_accepts_origin(dg_format tiled, dg_format origin)
 
 dg_format dg_format_usual_origin(dg_format tiled)
 {
-    return formats[tiled].tiling->origins[0];
+    return dg_format_is_tiled(tiled) ? formats[tiled].tiling->origins[0] : DG_FORMAT_ND;
 }
 
 int dg_dtype_c0(dg_dtype dtype)

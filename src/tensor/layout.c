@@ -42,6 +42,21 @@ int64_t dg_layout_offset(const dg_layout *layout, const int64_t *index)
     return offset;
 }
 
+bool dg_layout_index(const dg_layout *layout, int64_t offset, int64_t *index)
+{
+    bool is_element = true;
+
+    for (int axis = 0; axis < layout->logical.rank; axis++)
+        index[axis] = 0;
+    for (int i = layout->rank - 1; i >= 0; i--) {
+        const dg_layout_axis *axis = &layout->axes[i];
+        index[axis->logical_axis] += offset % axis->extent * axis->step;
+        is_element &= index[axis->logical_axis] < layout->logical.dims[axis->logical_axis];
+        offset /= axis->extent;
+    }
+    return is_element;
+}
+
 bool dg_layouts_equal(const dg_layout *a, const dg_layout *b)
 {
     if (a->rank != b->rank || a->logical.dtype != b->logical.dtype ||

@@ -36,6 +36,8 @@ size_t dg_layout_bytes(const dg_layout *layout);
 
 /* Where the element at a logical index is stored, in elements. */
 int64_t dg_layout_offset(const dg_layout *layout, const int64_t *index);
+/* The inverse. False in padding, where the index lies outside the logical shape. */
+bool dg_layout_index(const dg_layout *layout, int64_t offset, int64_t *index);
 
 bool dg_layouts_equal(const dg_layout *a, const dg_layout *b);
 
