@@ -5,30 +5,31 @@
 static const struct {
     const char *name;
     int bits;
+    int cann_code;
 } dtypes[DG_DTYPE_LIMIT] = {
-    [DG_FLOAT32] = {"float32", 32},
-    [DG_UINT8] = {"uint8", 8},
-    [DG_INT8] = {"int8", 8},
-    [DG_UINT16] = {"uint16", 16},
-    [DG_INT16] = {"int16", 16},
-    [DG_INT32] = {"int32", 32},
-    [DG_INT64] = {"int64", 64},
-    [DG_BOOL] = {"bool", 8},
-    [DG_FLOAT16] = {"float16", 16},
-    [DG_FLOAT64] = {"float64", 64},
-    [DG_UINT32] = {"uint32", 32},
-    [DG_UINT64] = {"uint64", 64},
-    [DG_COMPLEX64] = {"complex64", 64},
-    [DG_COMPLEX128] = {"complex128", 128},
-    [DG_BFLOAT16] = {"bfloat16", 16},
-    [DG_FLOAT8_E4M3FN] = {"float8_e4m3fn", 8},
-    [DG_FLOAT8_E5M2] = {"float8_e5m2", 8},
-    [DG_UINT4] = {"uint4", 4},
-    [DG_INT4] = {"int4", 4},
-    [DG_FLOAT4_E2M1] = {"float4_e2m1", 4},
-    [DG_FLOAT8_E8M0] = {"float8_e8m0", 8},
-    [DG_HIFLOAT8] = {"hifloat8", 8},
-    [DG_FLOAT4_E1M2] = {"float4_e1m2", 4},
+    [DG_FLOAT32] = {"float32", 32, 0},
+    [DG_UINT8] = {"uint8", 8, 4},
+    [DG_INT8] = {"int8", 8, 2},
+    [DG_UINT16] = {"uint16", 16, 7},
+    [DG_INT16] = {"int16", 16, 6},
+    [DG_INT32] = {"int32", 32, 3},
+    [DG_INT64] = {"int64", 64, 9},
+    [DG_BOOL] = {"bool", 8, 12},
+    [DG_FLOAT16] = {"float16", 16, 1},
+    [DG_FLOAT64] = {"float64", 64, 11},
+    [DG_UINT32] = {"uint32", 32, 8},
+    [DG_UINT64] = {"uint64", 64, 10},
+    [DG_COMPLEX64] = {"complex64", 64, 16},
+    [DG_COMPLEX128] = {"complex128", 128, 17},
+    [DG_BFLOAT16] = {"bfloat16", 16, 27},
+    [DG_FLOAT8_E4M3FN] = {"float8_e4m3fn", 8, 36},
+    [DG_FLOAT8_E5M2] = {"float8_e5m2", 8, 35},
+    [DG_UINT4] = {"uint4", 4, -1},
+    [DG_INT4] = {"int4", 4, 29},
+    [DG_FLOAT4_E2M1] = {"float4_e2m1", 4, 40},
+    [DG_FLOAT8_E8M0] = {"float8_e8m0", 8, 37},
+    [DG_HIFLOAT8] = {"hifloat8", 8, 34},
+    [DG_FLOAT4_E1M2] = {"float4_e1m2", 4, 41},
 };
 
 const char *dg_dtype_name(dg_dtype dtype)
@@ -49,6 +50,20 @@ dg_dtype dg_dtype_from_name(const char *name)
 {
     for (int dtype = 0; dtype < DG_DTYPE_LIMIT; dtype++) {
         if (dtypes[dtype].name && strcasecmp(name, dtypes[dtype].name) == 0)
+            return (dg_dtype)dtype;
+    }
+    return DG_UNDEFINED;
+}
+
+int dg_dtype_cann_code(dg_dtype dtype)
+{
+    return dg_dtype_in(dtype, DG_TYPES_ALL) ? dtypes[dtype].cann_code : -1;
+}
+
+dg_dtype dg_dtype_from_cann_code(int64_t code)
+{
+    for (int dtype = 0; code >= 0 && dtype < DG_DTYPE_LIMIT; dtype++) {
+        if (dg_dtype_cann_code((dg_dtype)dtype) == code)
             return (dg_dtype)dtype;
     }
     return DG_UNDEFINED;

@@ -37,6 +37,10 @@ static inline bool dg_dtype_in(dg_dtype dtype, dg_dtype_set set)
 /* The name of a dtype that ONNX has and Dougong lacks; NULL for any other code. */
 const char *dg_foreign_dtype_name(int64_t code);
 
+/* CANN's numbers for the dtypes. Where there is no counterpart: -1, and DG_UNDEFINED. */
+int dg_dtype_cann_code(dg_dtype dtype);
+dg_dtype dg_dtype_from_cann_code(int64_t code);
+
 /* The bytes that `count` elements fill. */
 size_t dg_dtype_bytes(dg_dtype dtype, int64_t count);
 
