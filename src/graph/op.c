@@ -111,14 +111,25 @@ static bool has_work(const dg_run *run)
     return false;
 }
 
+/* Only a caller's array can be aligned for its own dtype and not for a wider one. */
+static dg_status make_view(const dg_run *run)
+{
+    dg_tensor *view = run->out[0];
+    size_t width = dg_dtype_bytes(view->type.dtype, 1);
+
+    view->data = run->in[0]->data;
+    if (width > dg_dtype_bytes(run->in[0]->type.dtype, 1) && (uintptr_t)view->data % width != 0)
+        return dg_run_fail(run, DG_ERR_ARGUMENT, "its input is not aligned to the %zu bytes of %s",
+                           width, dg_dtype_name(view->type.dtype));
+    return DG_OK;
+}
+
 dg_status dg_execute(const dg_run *run, bool use_reference)
 {
     const dg_op_def *op = run->node->op;
 
-    if (op->flags & DG_OP_VIEW) {
-        run->out[0]->data = run->in[0]->data;
-        return DG_OK;
-    }
+    if (op->flags & DG_OP_VIEW)
+        return make_view(run);
     if (!has_work(run))
         return DG_OK;
     return op->tuned && !use_reference ? op->tuned(run) : op->reference(run);

@@ -2,6 +2,12 @@
 
 #include <math.h>
 
+static void smooth(float *row, const float *factors, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        row[i] *= factors[i];
+}
+
 /* NaN if there is one. */
 static float largest_magnitude(const float *values, int64_t count)
 {
@@ -59,3 +65,9 @@ void dg_mx_quant_reference(dg_dtype dtype, const float *row, int64_t count, void
         scales[run] = quantise_run(dtype, row + begin, length, out, first + begin);
     }
 }
+
+const dg_quantize_kernels dg_quantize_reference = {
+    .smooth = smooth,
+    .row = dg_row_quant_reference,
+    .mx = dg_mx_quant_reference,
+};

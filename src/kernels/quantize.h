@@ -34,10 +34,13 @@ typedef void dg_mx_quant_fn(dg_dtype dtype, const float *row, int64_t count, voi
 dg_row_quant_fn dg_row_quant_reference;
 dg_mx_quant_fn dg_mx_quant_reference;
 
-/* These give the reference's results bit for bit. */
+/* Each instruction set's give the reference's results bit for bit. */
 typedef struct dg_quantize_kernels {
+    void (*smooth)(float *row, const float *factors, int64_t count); /* multiplies */
     dg_row_quant_fn *row;
     dg_mx_quant_fn *mx;
 } dg_quantize_kernels;
+
+extern const dg_quantize_kernels dg_quantize_reference;
 
 #endif

@@ -86,8 +86,10 @@ DG_OP(reduce_log_sum)
 DG_OP(reduce_log_sum_exp)
 DG_OP(arg_max)
 DG_OP(arg_min)
+DG_OP(top_k)
 
 /* Shapes and data movement */
+DG_OP(bitcast)
 DG_OP(concat)
 DG_OP(constant_of_shape)
 DG_OP(dropout)
@@ -107,6 +109,7 @@ DG_OP(squeeze)
 DG_OP(tile)
 DG_OP(trans_data)
 DG_OP(transpose)
+DG_OP(transpose_d)
 DG_OP(trilu)
 DG_OP(unsqueeze)
 
@@ -123,6 +126,11 @@ DG_OP(inplace_add_layer_norm)
 DG_OP(add_rms_norm)
 DG_OP(inplace_add_rms_norm)
 DG_OP(fused_attention)
+
+/* Quantisation and routing */
+DG_OP(dynamic_quant)
+DG_OP(dynamic_mx_quant)
+DG_OP(moe_init_routing_v3)
 
 /* Control flow */
 DG_OP(if)

@@ -1,4 +1,4 @@
-/* Transpose. Without `perm` it reverses the axes. */
+/* Transpose and TransposeD. Without `perm` the axes are reversed. */
 #include "ops/movement.h"
 
 static int source_axis(const dg_attr *perm, int rank, int axis)
@@ -56,6 +56,18 @@ const dg_op_def dg_op_transpose = {
     .inputs = {{"data", DG_TYPES_ALL}},
     .outputs = {{"transposed", DG_TYPES_ALL}},
     .attrs = {{{"perm", DG_ATTR_INTS}, DG_NO_DEFAULT}},
+    .infer = transpose_infer,
+    .reference = transpose_reference,
+};
+
+const dg_op_def dg_op_transpose_d = {
+    .name = "TransposeD",
+    .domain = DG_DOMAIN_DOUGONG,
+    .summary = "Puts the axes in another order, as Transpose does",
+    .since_opset = 1,
+    .inputs = {{"x", DG_TYPES_ALL}},
+    .outputs = {{"y", DG_TYPES_ALL}},
+    .attrs = {{{"perm", DG_ATTR_INTS}, DG_REQUIRED}},
     .infer = transpose_infer,
     .reference = transpose_reference,
 };

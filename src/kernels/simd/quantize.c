@@ -7,6 +7,13 @@
 /* Loops over this many elements have no tail, and fill a vector of bytes in every set. */
 enum { CHUNK = DG_MX_BLOCK };
 
+static void smooth(float *row, const float *factors, int64_t count)
+{
+    DG_VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        row[i] *= factors[i];
+}
+
 /* Magnitudes are compared as integers, so that a NaN wins. */
 DG_INLINE int32_t largest_magnitude(const float *values, int64_t count)
 {
@@ -138,6 +145,7 @@ static void quantise_mx(dg_dtype dtype, const float *row, int64_t count, void *o
 }
 
 const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels) = {
+    .smooth = smooth,
     .row = quantise_row,
     .mx = quantise_mx,
 };
