@@ -11,6 +11,7 @@ extern const dg_pass dg_pass_common_subexpressions;
 extern const dg_pass dg_pass_constant_folding;
 extern const dg_pass dg_pass_dead_code;
 extern const dg_pass dg_pass_gelu;
+extern const dg_pass dg_pass_inplace_add_layer_norm;
 extern const dg_pass dg_pass_layer_norm;
 extern const dg_pass dg_pass_matmul_epilogue;
 extern const dg_pass dg_pass_matmul_transpose;

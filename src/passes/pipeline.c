@@ -23,6 +23,11 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_add_layer_norm,
          &dg_pass_add_rms_norm,
      }},
+    {"AfterBuiltinFusionPass", /* in the order of their names, as CANN runs them */
+     DG_REWRITING,
+     {
+         &dg_pass_inplace_add_layer_norm,
+     }},
     {"Lowering",
      DG_LOWERING,
      {
