@@ -103,6 +103,8 @@ dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
         int opset = node->opset;
         edit.cursor = node;
         upgrade(&edit, node);
+        if (opset != 0 && node->op->on_load && !node->removed)
+            node->op->on_load(&edit, node);
         for (int i = 0; edit.status == DG_OK && i < node->n_attrs; i++) {
             if (node->attrs[i].kind == DG_ATTR_GRAPH && !node->removed)
                 edit.status = infer_subgraph(node, node->attrs[i].graph, err);

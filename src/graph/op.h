@@ -11,12 +11,14 @@
 
 enum { DG_MAX_PORTS = 12, DG_MAX_ATTRS = 16 };
 
+/* Of an output: if it is as large as this input, it may be given that input's buffer. */
+#define DG_MAY_REUSE(input) (1 << (16 + (input)))
+
 typedef enum dg_port_flags {
     DG_OPTIONAL = 1 << 0,
     DG_VARIADIC = 1 << 1, /* the last port, once or more */
-    /* Of an output: if it is as large as input 0, or 1, it may be given that input's buffer. */
-    DG_MAY_REUSE_0 = 1 << 2,
-    DG_MAY_REUSE_1 = 1 << 3,
+    DG_MAY_REUSE_0 = DG_MAY_REUSE(0),
+    DG_MAY_REUSE_1 = DG_MAY_REUSE(1),
     /* An input is ND unless it has one of these. */
     DG_TAKES_NZ = 1 << 4,   /* inference goes by the logical shape; execution gets it untiled */
     DG_ANY_FORMAT = 1 << 5, /* the operator handles tiled data itself */
@@ -104,6 +106,9 @@ struct dg_op_def {
     /* Rewrites a node read at `opset`, below `since_opset`, into today's form. Its inputs have
      * types; it has not been checked or inferred itself. It may be replaced by other nodes. */
     void (*upgrade)(struct dg_edit *edit, dg_node *node, int opset);
+    /* Optional: marks the inputs of a node from a file, once, while its neighbours are still as the
+     * file has them. As for `upgrade`, it has not been checked. */
+    void (*on_load)(struct dg_edit *edit, dg_node *node);
     dg_status (*infer)(const dg_infer *infer);
     /* The plain implementation that `tuned` is tested against. It never sees a packed weight. */
     dg_status (*reference)(const dg_run *run);

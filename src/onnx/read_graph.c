@@ -272,6 +272,8 @@ static dg_status create_node(graph_scope *scope, dg_read_node *read, const attr_
     read->node->n_attrs = attrs->count;
     read->node->n_captured = (int)n_captured;
     dg_node_append(read->node);
+    if (dg_read_marks(reader, read))
+        return reader->err->status;
     return dg_operator_opset(reader, read->node->op, &read->node->opset);
 }
 

@@ -73,7 +73,7 @@ dg_status dg_read_external_data(dg_reader *reader, dg_span tensor, size_t expect
 dg_status dg_read_attr(dg_reader *reader, dg_span attribute, dg_attr *attr);
 dg_status dg_read_constant_node(dg_reader *reader, dg_span node, dg_constant **constant);
 
-/* ---- read_graph.c and read_control.c ---- */
+/* ---- read_graph.c, read_control.c and read_marks.c ---- */
 
 /* A node, and the message that it came from. */
 typedef struct dg_read_node {
@@ -84,5 +84,6 @@ typedef struct dg_read_node {
 
 dg_status dg_read_main_graph(dg_reader *reader, dg_span graph);
 dg_status dg_read_control_edges(dg_reader *reader, dg_read_node *nodes, int count);
+dg_status dg_read_marks(dg_reader *reader, const dg_read_node *read);
 
 #endif

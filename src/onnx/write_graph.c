@@ -56,6 +56,19 @@ static const char *node_name(const dg_node *node, const dg_graph_names *names)
     return names->nodes[node->outputs[0]->id];
 }
 
+/* Takes over the list, which has `failed` if memory ran short while it was made. */
+static void write_json_entry(dg_encoder *encoder, const char *key, json_t *list, bool failed)
+{
+    char *text = failed ? NULL : json_dumps(list, 0);
+
+    if (text)
+        dg_encode_entry(encoder, NODE_METADATA, key, text);
+    else
+        encoder->out_of_memory = true;
+    free(text);
+    json_decref(list);
+}
+
 static void write_control_edges(dg_encoder *encoder, const dg_node *node,
                                 const dg_graph_names *names)
 {
@@ -65,13 +78,18 @@ static void write_control_edges(dg_encoder *encoder, const dg_node *node,
     for (int i = 0; i < node->runs_after.count; i++)
         failed |=
             json_array_append_new(list, json_string(node_name(node->runs_after.at[i], names)));
-    char *text = failed ? NULL : json_dumps(list, 0);
-    if (text)
-        dg_encode_entry(encoder, NODE_METADATA, DG_KEY_AFTER, text);
-    else
-        encoder->out_of_memory = true;
-    free(text);
-    json_decref(list);
+    write_json_entry(encoder, DG_KEY_AFTER, list, failed);
+}
+
+/* The passes may have removed the nodes from which the marks were first decided. */
+static void write_marks(dg_encoder *encoder, const dg_node *node)
+{
+    json_t *list = json_array();
+    int failed = 0;
+
+    for (int i = 0; i < node->n_inputs - node->n_captured; i++)
+        failed |= json_array_append_new(list, json_integer(node->inputs[i].mark));
+    write_json_entry(encoder, DG_KEY_MARKS, list, failed);
 }
 
 static void write_operator(dg_writer *writer, const dg_op_def *op)
@@ -103,6 +121,8 @@ static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_na
         write_attr(writer, node, &node->attrs[i], names);
     if (node->runs_after.count)
         write_control_edges(encoder, node, names);
+    if (node->op->on_load)
+        write_marks(encoder, node);
     dg_encode_end(encoder, message);
 }
 

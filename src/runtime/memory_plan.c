@@ -64,10 +64,10 @@ static int choose_buffer(dg_plan *plan, int step, int output)
     dg_buffer buffer = {.kind = DG_ON_HEAP, .first_step = step};
 
     if (dg_type_is_static(type)) {
-        if ((flags & DG_MAY_REUSE_0) && may_overwrite(plan, step, 0, output))
-            return buffer_of(plan, dg_input(node, 0));
-        if ((flags & DG_MAY_REUSE_1) && may_overwrite(plan, step, 1, output))
-            return buffer_of(plan, dg_input(node, 1));
+        for (int input = 0; input < dg_min(node->n_inputs, DG_MAX_PORTS); input++) {
+            if ((flags & DG_MAY_REUSE(input)) && may_overwrite(plan, step, input, output))
+                return buffer_of(plan, dg_input(node, input));
+        }
         buffer.kind = DG_IN_ARENA;
         buffer.bytes = dg_type_bytes(type);
     }
