@@ -118,6 +118,13 @@ typedef struct dg_grouped {
     const float *addend; /* DG_GROUPED_ACCUMULATE; it may be y itself */
 } dg_grouped;
 
+/* How many rows the groups cover. */
+static inline int64_t dg_grouped_rows(const dg_grouped *product)
+{
+    const dg_group *last = product->n_groups > 0 ? &product->groups[product->n_groups - 1] : NULL;
+    return last ? last->first_row + last->rows : 0;
+}
+
 /* The float32 in the low half of a 64-bit scale, without its lowest 13 bits. */
 float dg_int4_scale(const void *scales, int64_t index);
 

@@ -132,5 +132,11 @@ DG_OP(dynamic_quant)
 DG_OP(dynamic_mx_quant)
 DG_OP(moe_init_routing_v3)
 
+/* Grouped products */
+DG_OP(grouped_matmul)
+DG_OP(grouped_matmul_finalize_routing)
+DG_OP(grouped_matmul_swiglu_quant_v2)
+DG_OP(quant_grouped_matmul_inplace_add)
+
 /* Control flow */
 DG_OP(if)
