@@ -125,7 +125,6 @@ void dg_edit_replace(dg_edit *edit, dg_value *old, dg_value *replacement)
     if (!replacement->uses && !is_graph_input) {
         DG_REMEMBER(edit, replacement);
         replacement->name = old->name;
-        replacement->declared = old->declared;
     }
     for (dg_use *use = old->uses, *next; use; use = next) {
         next = use->next;

@@ -123,7 +123,8 @@ int dg_count_ports(const dg_port *ports);
 /* The port that serves this input or output; NULL if there is none. */
 const dg_port *dg_port_at(const dg_port *ports, int index);
 
-/* Whether a tiled value is on a DG_TAKES_NZ port. */
+bool dg_use_takes_nz(const dg_use *use);
+/* Whether it does, and its value is tiled. */
 bool dg_use_needs_untiling(const dg_use *use);
 
 /* The node's own attribute, or NULL. */

@@ -36,12 +36,16 @@ int dg_output_slots(const dg_node *node)
     return (int)dg_max(node->n_outputs, dg_count_ports(node->op->outputs));
 }
 
+bool dg_use_takes_nz(const dg_use *use)
+{
+    const dg_node *node = use->node;
+    return node && use->index < node->n_inputs - node->n_captured &&
+           (dg_port_at(node->op->inputs, use->index)->flags & DG_TAKES_NZ);
+}
+
 bool dg_use_needs_untiling(const dg_use *use)
 {
-    if (!use->node || !use->value || !dg_format_is_tiled(use->value->type.format) ||
-        use->index >= use->node->n_inputs - use->node->n_captured)
-        return false;
-    return dg_port_at(use->node->op->inputs, use->index)->flags & DG_TAKES_NZ;
+    return use->value && dg_format_is_tiled(use->value->type.format) && dg_use_takes_nz(use);
 }
 
 /* ---- Attributes ---- */

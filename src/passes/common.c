@@ -159,3 +159,8 @@ void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *s
 {
     dg_edit_replace(edit, dg_output(dg_match_root(match), 0), dg_edit_add(edit, spec));
 }
+
+void dg_bypass(dg_edit *edit, const dg_match *match)
+{
+    dg_edit_replace(edit, dg_bound(match, "y"), dg_bound(match, "x"));
+}

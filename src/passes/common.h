@@ -55,6 +55,9 @@ dg_node_spec dg_spec_of(const dg_node *node);
 /* Adds the attribute, or replaces the one of its name. */
 void dg_spec_set_attr(dg_node_spec *spec, dg_attr attr);
 
+/* The rewrite for the result "y = x". */
+void dg_bypass(dg_edit *edit, const dg_match *match);
+
 /* Adds a node whose first output takes the place of the root's. */
 void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec);
 

@@ -87,11 +87,21 @@ static void add_attr(struct key *key, const dg_attr *attr)
     }
 }
 
+/* A TransData takes its C0 and its sizes from what the file declares of its output. */
+static void add_result(struct key *key, const dg_type *type)
+{
+    add_int(key, type->c0);
+    add_int(key, type->rank);
+    for (int axis = 0; axis < type->rank; axis++)
+        add_int(key, dg_dim_is_number(type->dims[axis]) ? type->dims[axis] : -1);
+}
+
 static void describe(struct key *key, const dg_node *node)
 {
     key->bytes.count = 0;
     add_address(key, node->op);
     add_int(key, node->n_outputs);
+    add_result(key, &node->outputs[0]->type);
 
     add_int(key, node->n_inputs);
     for (int i = 0; i < node->n_inputs; i++) {

@@ -7,6 +7,7 @@
 extern const dg_pass dg_pass_add_layer_norm;
 extern const dg_pass dg_pass_add_rms_norm;
 extern const dg_pass dg_pass_attention;
+extern const dg_pass dg_pass_cancel_trans_data;
 extern const dg_pass dg_pass_common_subexpressions;
 extern const dg_pass dg_pass_constant_folding;
 extern const dg_pass dg_pass_dead_code;
@@ -15,6 +16,7 @@ extern const dg_pass dg_pass_inplace_add_layer_norm;
 extern const dg_pass dg_pass_layer_norm;
 extern const dg_pass dg_pass_matmul_epilogue;
 extern const dg_pass dg_pass_matmul_transpose;
+extern const dg_pass dg_pass_nz_weights;
 extern const dg_pass dg_pass_rms_norm;
 extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;

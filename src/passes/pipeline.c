@@ -12,6 +12,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_shape_arithmetic,
          &dg_pass_constant_folding, /* what was computed from sizes, such as attention's scale */
          &dg_pass_simplify,
+         &dg_pass_cancel_trans_data,
          &dg_pass_common_subexpressions,
      }},
     {"BuiltinFusion",
@@ -27,6 +28,10 @@ const dg_stage dg_pipeline[] = {
      DG_REWRITING,
      {
          &dg_pass_inplace_add_layer_norm,
+    {"AfterOriginGraphOptimize",
+     DG_REWRITING,
+     {
+         &dg_pass_nz_weights, &dg_pass_constant_folding, /* the conversions that it added */
      }},
     {"Lowering",
      DG_LOWERING,

@@ -2,11 +2,6 @@
 #include "passes/common.h"
 #include "passes/passes.h"
 
-static void bypass(dg_edit *edit, const dg_match *match)
-{
-    dg_edit_replace(edit, dg_bound(match, "y"), dg_bound(match, "x"));
-}
-
 /* ---- Nodes that do nothing ---- */
 
 static bool keeps_dtype(dg_match *match)
@@ -254,56 +249,56 @@ static const dg_rule rules[] = {
         .pattern = "y = Identity(x)",
         .result = "y = x",
         .guards = {&dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "dropout",
         .pattern = "y = Dropout(x, _, training_mode?)",
         .result = "y = x",
         .guards = {&inference, &unread_mask, &dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "same-dtype",
         .pattern = "y = Cast(x)",
         .result = "y = x",
         .guards = {&same_dtype, &dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "cast-and-back",
         .pattern = "wide = Cast(x); y = Cast(wide)",
         .result = "y = x",
         .guards = {&same_dtype, &lossless, &dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "same-shape",
         .pattern = "y = Reshape|Flatten|Expand(x, ...)",
         .result = "y = x",
         .guards = {&same_shape, &dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "whole-slice",
         .pattern = "y = Slice(x, _, _, _, steps?)",
         .result = "y = x",
         .guards = {&same_shape, &forwards, &dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "same-axes",
         .pattern = "y = Transpose(x)",
         .result = "y = x",
         .guards = {&same_axes, &dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "times-one",
         .pattern = "y = Mul|Div(x, 1)",
         .result = "y = x",
         .guards = {&dg_guard_no_control_edges},
-        .rewrite = bypass,
+        .rewrite = dg_bypass,
     },
     {
         .name = "reshape-of-view",

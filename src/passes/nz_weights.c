@@ -1,0 +1,77 @@
+#include "passes/common.h"
+#include "passes/passes.h"
+#include "target/layout_rules.h"
+
+static bool is_plain_matrix(dg_match *match)
+{
+    const dg_type *weight = dg_bound_type(match, "w");
+    return !dg_format_is_tiled(weight->format) && weight->rank >= 2 && dg_type_count(weight) > 0;
+}
+
+static bool target_converts(dg_match *match)
+{
+    const dg_target *target = dg_match_settings(match)->target;
+    dg_type tiled;
+    dg_error refusal;
+
+    if (dg_target_tile_weight(target, dg_bound_type(match, "w"), &tiled, &refusal) != DG_OK)
+        return dg_refuse(match, "%s", refusal.message);
+    return true;
+}
+
+/* Otherwise the model would hold the weight twice. */
+static bool only_products_read(dg_match *match)
+{
+    const dg_value *weight = dg_bound(match, "w");
+
+    for (const dg_use *use = weight->uses; use; use = use->next) {
+        if (!use->node)
+            return dg_refuse(match, "\"%s\" is an output of the graph", weight->name);
+        if (!dg_use_takes_nz(use))
+            return dg_refuse(match, "node \"%s\" (%s) needs \"%s\" as ND", use->node->name,
+                             use->node->op->name, weight->name);
+    }
+    return true;
+}
+
+static const dg_guard plain_matrix = {NULL, is_plain_matrix,
+                                      "w is ND, not empty, and of rank 2 or more."};
+static const dg_guard converted = {
+    "converted", target_converts,
+    "The target's aclnnTransMatmulWeight takes the weight's dtype and rank."};
+static const dg_guard only_products = {"only-products", only_products_read,
+                                       "Every reader of w takes FRACTAL_NZ."};
+
+static void tile_weight(dg_edit *edit, const dg_match *match)
+{
+    dg_value *weight = dg_bound(match, "w");
+    dg_node_spec conversion = {
+        .op = &dg_op_trans_data,
+        .in = {weight},
+        .attrs = {DG_STRING("src_format", "ND"), DG_STRING("dst_format", "FRACTAL_NZ")},
+    };
+
+    dg_edit_replace(edit, weight, dg_edit_add(edit, &conversion));
+}
+
+static const dg_rule rules[] = {{
+    .name = "constant-weight",
+    .pattern = "y = MatMul|Gemm(a, #w, c?)",
+    .result = "nz = TransData(#w); y = MatMul|Gemm(a, nz, c?)",
+    .guards = {&plain_matrix, &converted, &only_products},
+    .rewrite = tile_weight,
+}};
+
+const dg_pass dg_pass_nz_weights = {
+    .name = "nz-weights",
+    .summary = "Stores constant matmul weights as FRACTAL_NZ, as the target would",
+    .details = "Constant folding then computes the TransData, so the saved model holds the tiled "
+               "weight, with zeros as padding.",
+    .changed = "The initializer's dims become the storage shape. Its metadata gives the format and "
+               "the logical shape.",
+    .kept = "The weight's name, its dtype and every result, bit for bit.",
+    .never = "A weight that is fed, or that is also read as ND, as a tied embedding is.",
+    .preconditions = {&dg_guard_target},
+    .rules = rules,
+    .n_rules = DG_COUNT(rules),
+};
