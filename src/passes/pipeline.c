@@ -28,10 +28,12 @@ const dg_stage dg_pipeline[] = {
      DG_REWRITING,
      {
          &dg_pass_inplace_add_layer_norm,
+     }},
     {"AfterOriginGraphOptimize",
      DG_REWRITING,
      {
-         &dg_pass_nz_weights, &dg_pass_constant_folding, /* the conversions that it added */
+         &dg_pass_nz_weights, /* adds conversions, for folding to compute */
+         &dg_pass_constant_folding,
      }},
     {"Lowering",
      DG_LOWERING,
