@@ -63,7 +63,14 @@ void dg_mapping_drop(const void *start, size_t size)
 
 dg_status dg_new_file_open(dg_new_file *file, const char *path, dg_error *err)
 {
+    struct stat info;
+
     *file = (dg_new_file){.path = path};
+    /* Renaming would put a plain file in the place of a pipe or a device. */
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return dg_fail(err, DG_ERR_IO, "cannot write \"%s\": it is %s", path,
+                       S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
+
     /* The thread's id keeps writers apart; mkstemp would also, but it ignores the umask. */
     if (asprintf(&file->temporary_path, "%s.%d.tmp", path, (int)gettid()) < 0) {
         file->temporary_path = NULL;
