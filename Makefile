@@ -10,7 +10,7 @@ JOBS := $(shell nproc)
 INSTALL := scripts/install-packages.sh
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DDOUGONG_WERROR=$(WERROR)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
-C_FILES = $(shell find cli examples include python src tests -name '*.[ch]')
+C_FILES = $(shell find cli examples include python src tests tools -name '*.[ch]')
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 export ORT_DISABLE_TELEMETRY := 1
@@ -19,7 +19,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # The steps share build folders and apt's lock. Ninja and CTest use every core themselves.
 .NOTPARALLEL:
 .PHONY: all demo test test-c test-sanitized test-python test-neon test-models lint format bench \
-        fixtures clean help configure-all build-all
+        docs fixtures clean help configure-all build-all
 
 all: ## Build the library and the command line
 	@$(INSTALL) build
@@ -45,6 +45,7 @@ test-sanitized:
 	$(CTEST) $(BUILD)/sanitized
 
 test-python: build-all packages-test
+	@$(INSTALL) pictures
 	$(PYTHON) -m pytest -q
 
 ifeq ($(shell uname -m),aarch64)
@@ -69,6 +70,11 @@ test-models: build-all packages-bench ## Check full-size models against ONNX Run
 
 bench: build-all packages-bench ## Race ONNX Runtime and OpenVINO; ARGS=--help shows the choices
 	$(PYTHON) -m bench $(ARGS)
+
+docs: configure-all ## Generate the passes' guides and the table of operators again
+	@$(INSTALL) pictures
+	cmake --build $(BUILD) --target generate_docs
+	python3 tools/update_docs.py $(BUILD)/tools/generate_docs docs
 
 fixtures: packages-bench ## Export the tests' and the demo's models again
 	$(PYTHON) -m tests.fixtures.regenerate

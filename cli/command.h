@@ -16,6 +16,7 @@ typedef enum flag_id {
     FLAG_VERIFY,
     FLAG_RUNS,
     FLAG_GRAPH,
+    FLAG_DOT,
     FLAG_JSON,
     FLAG_TARGET,
     FLAG_THREADS,
@@ -45,6 +46,7 @@ typedef struct request {
     char **inputs;
     size_t n_inputs;
     const char *output;
+    const char *dot;
     int64_t seed;
     int64_t runs;
 } request;

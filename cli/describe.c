@@ -23,13 +23,19 @@ static dg_description chosen_description(const request *parsed)
     return parsed->given & FLAG(JSON) ? DG_DESCRIBE_REPORT_JSON : DG_DESCRIBE_REPORT;
 }
 
+static bool draw(const dg_session *session, const char *path)
+{
+    dg_error err;
+    return succeeded(dg_session_save_description(session, DG_DESCRIBE_DOT, path, &err), &err);
+}
+
 static bool explain(const request *parsed)
 {
     job work = {0};
     dg_description what = chosen_description(parsed);
     char *text;
     dg_error err;
-    bool ok = job_open(&work, parsed) &&
+    bool ok = job_open(&work, parsed) && (!parsed->dot || draw(work.session, parsed->dot)) &&
               succeeded(dg_session_describe(work.session, what, &text, &err), &err) &&
               print_text(text);
 
@@ -42,8 +48,9 @@ const command explain_command = {
     .operand = "MODEL",
     .summary = "Show what each pass did to a model, and why",
     .details = "A rewrite that was refused comes with the guard that refused it and its reason.",
-    .examples = {"model.onnx", "model.onnx --json", "model.onnx --graph -O0"},
-    .accepted = FLAG(GRAPH) | FLAG(JSON) | SESSION_FLAGS,
+    .examples = {"model.onnx", "model.onnx --json", "model.onnx --graph -O0",
+                 "model.onnx --dot model.dot"},
+    .accepted = FLAG(GRAPH) | FLAG(DOT) | FLAG(JSON) | SESSION_FLAGS,
     .exclusive = FLAG(GRAPH) | FLAG(JSON),
     .execute = explain,
 };
@@ -79,8 +86,8 @@ static bool list_passes(const request *parsed)
 const command passes_command = {
     .name = "passes",
     .operand = "[NAME]",
-    .summary = "List the passes, or describe one",
+    .summary = "List the passes, or print one's guide",
     .details = "These are the names that --passes and --disable take.",
-    .examples = {"dead-code"},
+    .examples = {"gelu"},
     .execute = list_passes,
 };

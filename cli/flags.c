@@ -44,6 +44,12 @@ static bool set_target(request *parsed, char *value)
     return true;
 }
 
+static bool set_dot(request *parsed, char *value)
+{
+    parsed->dot = value;
+    return true;
+}
+
 static bool set_seed(request *parsed, char *value)
 {
     return parse_integer("--seed", value, 0, UINT32_MAX, &parsed->seed);
@@ -137,6 +143,7 @@ static const struct flag {
     [FLAG_VERIFY] = {"verify", 0, "compare with a run that has no passes and no tuned kernels"},
     [FLAG_RUNS] = {"runs", 0, "time N runs (default: about a second's worth)", "N", set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
+    [FLAG_DOT] = {"dot", 0, "also draw the graph that runs, for Graphviz", "FILE", set_dot},
     [FLAG_JSON] = {"json", 0, "print JSON"},
     [FLAG_TARGET] = {"target", 0, "apply the rules of a chip (see `dougong targets`) or FILE.json",
                      "NAME", set_target},

@@ -96,10 +96,14 @@ typedef enum dg_description {
     DG_DESCRIBE_REPORT_JSON, /* the same for programs, with the warnings */
     DG_DESCRIBE_GRAPH,       /* the graph that runs, a line per node */
     DG_DESCRIBE_MODEL_JSON,  /* the model's producer, version and metadata */
+    DG_DESCRIBE_DOT,         /* the graph that runs, as a picture for Graphviz */
 } dg_description;
 
 DG_API dg_status dg_session_describe(const dg_session *session, dg_description what, char **text,
                                      dg_error *err);
+/* Writes the text to a file instead, which is replaced whole or not at all. */
+DG_API dg_status dg_session_save_description(const dg_session *session, dg_description what,
+                                             const char *path, dg_error *err);
 
 /* With a NULL name these list everything; with a name they describe that one. */
 DG_API dg_status dg_describe_ops(const char *name, char **text, dg_error *err);

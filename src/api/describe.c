@@ -1,8 +1,10 @@
 #include "describe/describe.h"
 
 #include "api/session.h"
+#include "base/file.h"
 #include "base/page.h"
 #include "base/suggest.h"
+#include "describe/guide.h"
 #include "graph/print.h"
 #include "ops/ops.h"
 
@@ -26,6 +28,9 @@ static dg_status print_description(const dg_session *session, dg_description wha
     case DG_DESCRIBE_MODEL_JSON:
         printed = dg_print_model_json(session->model, out);
         break;
+    case DG_DESCRIBE_DOT:
+        printed = dg_draw_graph(session->program->graph, out);
+        break;
     default:
         return dg_fail(err, DG_ERR_ARGUMENT, "%d is not a dg_description", (int)what);
     }
@@ -42,6 +47,19 @@ dg_status dg_session_describe(const dg_session *session, dg_description what, ch
     if (print_description(session, what, page.out, err) == DG_OK)
         return dg_page_close(&page, true, text, err);
     dg_page_discard(&page);
+    return err->status;
+}
+
+dg_status dg_session_save_description(const dg_session *session, dg_description what,
+                                      const char *path, dg_error *err)
+{
+    dg_new_file file;
+
+    if (dg_new_file_open(&file, path, err) != DG_OK)
+        return err->status;
+    if (print_description(session, what, file.stream, err) == DG_OK)
+        return dg_new_file_commit(&file, err);
+    dg_new_file_discard(&file);
     return err->status;
 }
 
@@ -83,9 +101,11 @@ dg_status dg_describe_passes(const char *name, char **text, dg_error *err)
         return err->status;
     if (!dg_page_open(&page))
         return dg_out_of_memory(err);
-    if (pass)
-        dg_print_pass(pass, page.out);
-    else
+    if (!pass) {
         dg_print_pass_list(page.out);
+    } else if (dg_print_guide(pass, &dg_terminal_format, page.out, err) != DG_OK) {
+        dg_page_discard(&page);
+        return err->status;
+    }
     return dg_page_close(&page, true, text, err);
 }

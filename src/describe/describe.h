@@ -10,11 +10,18 @@
 bool dg_print_report(const dg_report *report, const dg_graph *graph, FILE *out);
 bool dg_print_report_json(const dg_report *report, FILE *out);
 bool dg_print_model_json(const dg_model *model, FILE *out);
+bool dg_draw_graph(const dg_graph *graph, FILE *out); /* as DOT */
 
+/* In the order of the alphabet. NULL gives the first, and follows the last. */
+const dg_op_def *dg_next_op_by_name(const dg_op_def *previous);
+const char *dg_op_domain_name(const dg_op_def *op);
+int dg_op_oldest_opset(const dg_op_def *op);
 void dg_print_op_list(FILE *out);
 void dg_print_op(const dg_op_def *op, FILE *out);
 
 void dg_print_pass_list(FILE *out);
-void dg_print_pass(const dg_pass *pass, FILE *out);
+
+/* Ends the line. It starts at `column`, and further lines at `indent`. */
+void dg_print_wrapped(const char *text, int column, int indent, FILE *out);
 
 #endif

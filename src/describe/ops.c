@@ -4,19 +4,17 @@
 
 #include <string.h>
 
-static int oldest_opset(const dg_op_def *op)
+int dg_op_oldest_opset(const dg_op_def *op)
 {
     return op->oldest_opset ? op->oldest_opset : op->since_opset;
 }
 
-static const char *domain_name(const dg_op_def *op)
+const char *dg_op_domain_name(const dg_op_def *op)
 {
     return dg_op_domain(op)[0] ? dg_op_domain(op) : "ai.onnx";
 }
 
-/* The operator whose name comes next in the alphabet. NULL gives the first, and follows the last.
- */
-static const dg_op_def *next_by_name(const dg_op_def *previous)
+const dg_op_def *dg_next_op_by_name(const dg_op_def *previous)
 {
     const dg_op_def *next = NULL;
 
@@ -30,8 +28,8 @@ static const dg_op_def *next_by_name(const dg_op_def *previous)
 
 void dg_print_op_list(FILE *out)
 {
-    for (const dg_op_def *op = next_by_name(NULL); op; op = next_by_name(op))
-        fprintf(out, "%-30s %-12s %s\n", op->name, domain_name(op), op->summary);
+    for (const dg_op_def *op = dg_next_op_by_name(NULL); op; op = dg_next_op_by_name(op))
+        fprintf(out, "%-30s %-12s %s\n", op->name, dg_op_domain_name(op), op->summary);
 }
 
 static void print_ports(const char *heading, const dg_port *ports, FILE *out)
@@ -69,8 +67,8 @@ static void print_attrs(const dg_attr_def *attrs, FILE *out)
 
 void dg_print_op(const dg_op_def *op, FILE *out)
 {
-    fprintf(out, "%s (%s, from opset %d)\n%s\n", op->name, domain_name(op), oldest_opset(op),
-            op->summary);
+    fprintf(out, "%s (%s, from opset %d)\n%s\n", op->name, dg_op_domain_name(op),
+            dg_op_oldest_opset(op), op->summary);
     print_ports("Inputs", op->inputs, out);
     print_ports("Outputs", op->outputs, out);
     print_attrs(op->attrs, out);

@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct group {
-    const dg_decision *first;
+    const dg_decision *first; /* in the graph, whichever way the pass walked it */
     int count;
 };
 
@@ -52,6 +52,8 @@ static bool add_to_group(struct groups *groups, const dg_decision *decision)
             !DG_LIST_PUSH(&groups->all, group))
             return false;
     }
+    if (decision->position < group->first->position)
+        group->first = decision;
     group->count++;
     return true;
 }
@@ -77,18 +79,57 @@ static void print_group(const struct group *group, FILE *out)
     fputc('\n', out);
 }
 
-static void print_pass(const dg_pass *pass, const struct groups *groups, FILE *out)
+static bool has_decided(const dg_pass *pass, const struct groups *groups)
 {
-    bool has_heading = false;
-
     for (size_t i = 0; i < groups->all.count; i++) {
-        if (groups->all.at[i]->first->pass != pass->name)
-            continue;
-        if (!has_heading)
-            fprintf(out, "%s\n", pass->name);
-        has_heading = true;
-        print_group(groups->all.at[i], out);
+        if (groups->all.at[i]->first->pass == pass->name)
+            return true;
     }
+    return false;
+}
+
+static bool has_run(const dg_pass *pass, const dg_report *report)
+{
+    for (size_t i = 0; i < report->passes_run.count; i++) {
+        if (report->passes_run.at[i] == pass->name)
+            return true;
+    }
+    return false;
+}
+
+static void print_groups(const dg_pass *pass, const struct groups *groups, bool applied, FILE *out)
+{
+    for (size_t i = 0; i < groups->all.count; i++) {
+        const struct group *group = groups->all.at[i];
+        if (group->first->pass == pass->name && group->first->applied == applied)
+            print_group(group, out);
+    }
+}
+
+static void print_pass_names(const char *title, const dg_text *names, FILE *out)
+{
+    if (names->text[0])
+        dg_print_wrapped(names->text, fprintf(out, "%s: ", title), 2, out);
+}
+
+static void print_passes(const dg_report *report, const struct groups *groups, FILE *out)
+{
+    dg_text idle = {""}, skipped = {""};
+
+    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
+        if (has_decided(pass, groups)) {
+            fprintf(out, "%s\n", pass->name);
+            print_groups(pass, groups, true, out);
+            print_groups(pass, groups, false, out);
+        } else {
+            dg_text *names = has_run(pass, report) ? &idle : &skipped;
+            dg_text_append(names, "%s%s", names->text[0] ? ", " : "", pass->name);
+        }
+    }
+    if (groups->all.count > 0 && (idle.text[0] || skipped.text[0]))
+        fputc('\n', out);
+    print_pass_names("Nothing to do", &idle, out);
+    print_pass_names("Not run", &skipped, out);
 }
 
 static bool print_decisions(const dg_report *report, FILE *out)
@@ -98,10 +139,8 @@ static bool print_decisions(const dg_report *report, FILE *out)
 
     for (size_t i = 0; ok && i < report->decisions.count; i++)
         ok = add_to_group(&groups, &report->decisions.at[i]);
-    for (const dg_pass *pass = dg_next_pass(NULL); ok && pass; pass = dg_next_pass(pass))
-        print_pass(pass, &groups, out);
-    if (report->decisions.count == 0)
-        fputs("No pass found anything to decide.\n", out);
+    if (ok)
+        print_passes(report, &groups, out);
 
     free(groups.all.at);
     dg_map_free(&groups.by_key);

@@ -45,6 +45,8 @@ static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_g
     bool changed;
 
     dg_status status = dg_apply_pass(&run, &changed);
+    if (status == DG_OK && !DG_LIST_PUSH(&compilation->report->passes_run, pass->name))
+        return dg_out_of_memory(err);
     if (status == DG_OK)
         return changed ? refresh(graph, err) : DG_OK;
     if (status == DG_ERR_MEMORY ||

@@ -11,17 +11,20 @@ enum { REWRITES_PER_NODE = 32 };
 
 typedef DG_LIST(dg_node *) node_stack;
 
-static void record(dg_pass_run *run, dg_decision decision)
+static void record(dg_pass_run *run, const dg_node *node, dg_decision decision)
 {
+    decision.node = node ? node->name : NULL;
+    decision.position = node ? node->position : 0;
     decision.pass = run->pass->name;
     dg_edit_require_memory(run->edit, DG_LIST_PUSH(&run->report->decisions, decision));
 }
 
-static void record_refusal(dg_pass_run *run, dg_decision decision, const char *reason)
+static void record_refusal(dg_pass_run *run, const dg_node *node, dg_decision decision,
+                           const char *reason)
 {
     decision.reason = dg_arena_printf(&run->edit->graph->model->arena, "%s", reason);
     if (dg_edit_require_memory(run->edit, decision.reason))
-        record(run, decision);
+        record(run, node, decision);
 }
 
 bool dg_pass_begin_rewrite(dg_pass_run *run, dg_node *node, const char *rule)
@@ -31,7 +34,7 @@ bool dg_pass_begin_rewrite(dg_pass_run *run, dg_node *node, const char *rule)
 
     --*run->rewrites_left;
     run->edit->cursor = node;
-    record(run, (dg_decision){.node = node ? node->name : NULL, .applied = true, .rule = rule});
+    record(run, node, (dg_decision){.applied = true, .rule = rule});
     return run->edit->status == DG_OK;
 }
 
@@ -44,8 +47,7 @@ void dg_pass_refuse(dg_pass_run *run, const dg_node *node, const char *guard, co
     va_start(args, format);
     dg_text_vappend(&reason, format, args);
     va_end(args);
-    record_refusal(run, (dg_decision){.node = node ? node->name : NULL, .guard = guard},
-                   reason.text);
+    record_refusal(run, node, (dg_decision){.guard = guard}, reason.text);
 }
 
 static dg_match begin_match(const dg_pass_run *run)
@@ -81,10 +83,9 @@ static bool find_match(dg_pass_run *run, const dg_pattern *patterns, dg_node *no
 
     const dg_refusal *refusal = &match->refusal;
     if (refusal->rule)
-        record_refusal(
-            run,
-            (dg_decision){.node = node->name, .rule = refusal->rule->name, .guard = refusal->guard},
-            refusal->reason.text);
+        record_refusal(run, node,
+                       (dg_decision){.rule = refusal->rule->name, .guard = refusal->guard},
+                       refusal->reason.text);
     return false;
 }
 
@@ -133,7 +134,7 @@ static bool preconditions_hold(dg_pass_run *run)
     const dg_guard *const *refusing = dg_first_refusal(&match, run->pass->preconditions);
 
     if (refusing && (*refusing)->name)
-        record_refusal(run, (dg_decision){.guard = (*refusing)->name}, match.reason.text);
+        record_refusal(run, NULL, (dg_decision){.guard = (*refusing)->name}, match.reason.text);
     return !refusing;
 }
 

@@ -9,6 +9,7 @@
 void dg_report_free(dg_report *report)
 {
     free(report->decisions.at);
+    free(report->passes_run.at);
     free(report->warnings.at);
     free(report->before.ops.at);
     free(report->after.ops.at);

@@ -8,6 +8,7 @@
 typedef struct dg_decision {
     const char *pass;
     const char *node; /* NULL if it is about the whole graph */
+    int position;     /* the node's, when the pass ran */
     bool applied;
     const char *rule;   /* or NULL */
     const char *guard;  /* NULL if applied */
@@ -32,6 +33,7 @@ typedef struct dg_census {
 typedef struct dg_report {
     const char *target;
     DG_LIST(dg_decision) decisions;
+    DG_LIST(const char *) passes_run;
     DG_LIST(const char *) warnings;
     dg_census before, after;
 } dg_report;

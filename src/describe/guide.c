@@ -1,0 +1,232 @@
+#include "describe/guide.h"
+
+#include "passes/pipeline.h"
+
+#include <string.h>
+
+struct guide {
+    const dg_pass *pass;
+    const dg_guide_format *format;
+    FILE *out;
+};
+
+/* ---- Statements ---- */
+
+static const char *skip_separators(const char *text)
+{
+    return text + strspn(text, "; \n");
+}
+
+static const char *next_statement(const char *statement)
+{
+    return skip_separators(statement + strcspn(statement, ";"));
+}
+
+static int name_length(const char *statement)
+{
+    return (int)strcspn(statement, " =");
+}
+
+static int longest_name(const char *statements)
+{
+    int longest = 0;
+
+    for (const char *at = skip_separators(statements); *at; at = next_statement(at))
+        longest = (int)dg_max(longest, name_length(at));
+    return longest;
+}
+
+static bool define_same_name(const char *a, const char *b)
+{
+    return name_length(a) == name_length(b) && strncmp(a, b, (size_t)name_length(a)) == 0;
+}
+
+static void print_statements(const char *title, const char *statements, int indent, int width,
+                             FILE *out)
+{
+    const char *previous = NULL;
+
+    for (const char *at = skip_separators(statements); *at; at = next_statement(at)) {
+        const char *value = at + name_length(at);
+        value += strspn(value, " =");
+
+        fprintf(out, "%*s%-8s", indent, "", previous ? "" : title);
+        if (previous && define_same_name(previous, at))
+            fprintf(out, "%*sor", width, "");
+        else
+            fprintf(out, "%-*.*s =", width, name_length(at), at);
+        fprintf(out, " %.*s\n", (int)strcspn(value, ";"), value);
+        previous = at;
+    }
+}
+
+void dg_print_rule(const dg_rule *rule, int indent, FILE *out)
+{
+    int width = (int)dg_max(longest_name(rule->pattern), longest_name(rule->result));
+
+    print_statements("before", rule->pattern, indent, width, out);
+    print_statements("after", rule->result, indent, width, out);
+}
+
+/* ---- Sections ---- */
+
+static void print_section(const struct guide *guide, const char *heading, const char *text)
+{
+    if (!text)
+        return;
+    guide->format->heading(2, heading, guide->out);
+    guide->format->paragraph(text, guide->out);
+}
+
+static void print_introduction(const struct guide *guide)
+{
+    const dg_pass *pass = guide->pass;
+    const dg_stage *stage = dg_stage_of(pass);
+    dg_text summary = {""}, place = {""};
+
+    dg_text_append(&summary, "%s.", pass->summary);
+    dg_text_append(&place, "It runs in stage %s, so `dougong compile` %s what it makes. ",
+                   stage->name, stage->phase == DG_REWRITING ? "saves" : "does not save");
+    dg_text_append(&place, "`--disable %s` switches it off.", pass->name);
+
+    guide->format->heading(1, pass->name, guide->out);
+    guide->format->paragraph(summary.text, guide->out);
+    if (pass->details)
+        guide->format->paragraph(pass->details, guide->out);
+    guide->format->paragraph(place.text, guide->out);
+}
+
+/* A guard without a name is never reported, so to a reader it is part of the pattern. */
+static dg_text filters_text(const dg_guard *const *guards)
+{
+    dg_text text = {""};
+
+    for (int i = 0; i < DG_MAX_GUARDS && guards[i]; i++) {
+        if (!guards[i]->name)
+            dg_text_append(&text, "%s %s", text.text[0] ? "" : "Only if:", guards[i]->requires);
+    }
+    return text;
+}
+
+static void print_rules(const struct guide *guide)
+{
+    const dg_pass *pass = guide->pass;
+    if (pass->n_rules == 0)
+        return;
+
+    print_section(guide, "Rules",
+                  "The first rule that fits a node is applied. In a pattern, `#name` is a "
+                  "constant, `name?` may be left out, `_` is any input or none, and `...` is any "
+                  "further inputs. `A|B` is either operator, and `.N` after one is its output N.");
+    for (const dg_rule *rule = pass->rules; rule < pass->rules + pass->n_rules; rule++) {
+        guide->format->heading(3, rule->name, guide->out);
+        guide->format->rule(pass, rule, filters_text(rule->guards).text, guide->out);
+    }
+}
+
+static bool is_listed(const dg_guard *guard, const dg_guard *const *guards)
+{
+    for (int i = 0; i < DG_MAX_GUARDS; i++) {
+        if (guards[i] == guard)
+            return true;
+    }
+    return false;
+}
+
+static size_t count_rules_with(const dg_guard *guard, const dg_rule *rules, size_t n_rules)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < n_rules; i++)
+        count += is_listed(guard, rules[i].guards);
+    return count;
+}
+
+/* What the guard requires, and of which rules unless that is all of them. */
+static dg_text constraint_text(const dg_pass *pass, const dg_guard *guard)
+{
+    size_t count = count_rules_with(guard, pass->rules, pass->n_rules);
+    const char *separator = count == 1 ? " (Rule " : " (Rules ";
+    dg_text text = {""};
+
+    dg_text_append(&text, "%s", guard->requires);
+    if (count == pass->n_rules)
+        return text;
+    for (size_t i = 0; i < pass->n_rules; i++) {
+        if (is_listed(guard, pass->rules[i].guards)) {
+            dg_text_append(&text, "%s%s", separator, pass->rules[i].name);
+            separator = ", ";
+        }
+    }
+    dg_text_append(&text, ".)");
+    return text;
+}
+
+static void print_preconditions(const struct guide *guide)
+{
+    const dg_guard *const *guards = guide->pass->preconditions;
+    if (!guards[0])
+        return;
+
+    print_section(guide, "Preconditions", "Unless all of these hold, the pass does nothing.");
+    for (int i = 0; i < DG_MAX_GUARDS && guards[i]; i++)
+        guide->format->guard(guards[i]->name ? guards[i]->name : "(not reported)",
+                             guards[i]->requires, guide->out);
+}
+
+static void print_constraints(const struct guide *guide)
+{
+    const dg_pass *pass = guide->pass;
+    bool has_heading = false;
+
+    for (size_t i = 0; i < pass->n_rules; i++) {
+        for (int j = 0; j < DG_MAX_GUARDS && pass->rules[i].guards[j]; j++) {
+            const dg_guard *guard = pass->rules[i].guards[j];
+            if (!guard->name || count_rules_with(guard, pass->rules, i) > 0)
+                continue;
+            if (!has_heading)
+                print_section(guide, "Constraints",
+                              "A match that breaks one stays as it is, and `dougong explain` gives "
+                              "the guard's name. A guard that names no rule applies to them all.");
+            has_heading = true;
+            guide->format->guard(guard->name, constraint_text(pass, guard).text, guide->out);
+        }
+    }
+}
+
+static dg_status print_targets(const struct guide *guide, dg_error *err)
+{
+    dg_text text = {""};
+    dg_target *host;
+
+    if (!is_listed(&dg_guard_target, guide->pass->preconditions)) {
+        print_section(
+            guide, "Targets",
+            "Every target. The result runs on the CPU; nothing has run on an Ascend device.");
+        return DG_OK;
+    }
+    if (dg_target_open(NULL, &host, err) != DG_OK)
+        return err->status;
+    dg_text_append(&text,
+                   "Only %s. That is by rule: the result runs on the CPU, and nothing has run on "
+                   "an Ascend device. `dougong targets` lists each family's chips.",
+                   dg_rule_targets_text(host, guide->pass->name).text);
+    print_section(guide, "Targets", text.text);
+    dg_target_release(host);
+    return DG_OK;
+}
+
+dg_status dg_print_guide(const dg_pass *pass, const dg_guide_format *format, FILE *out,
+                         dg_error *err)
+{
+    struct guide guide = {pass, format, out};
+
+    print_introduction(&guide);
+    print_rules(&guide);
+    print_section(&guide, "What changes", pass->changed);
+    print_section(&guide, "What is kept", pass->kept);
+    print_preconditions(&guide);
+    print_constraints(&guide);
+    print_section(&guide, pass->n_rules > 0 ? "Never fused" : "Left alone", pass->never);
+    return print_targets(&guide, err);
+}
