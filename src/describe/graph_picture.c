@@ -177,8 +177,9 @@ static void draw_subgraph(struct picture *picture, int graph_id, const dg_node *
 
     for (int i = 1; i <= node->n_captured; i++) {
         const dg_value *inner = subgraph->inputs[subgraph->n_inputs - i].value;
-        draw_edge(picture, graph_id, dg_input(node, node->n_inputs - i),
-                  id_text(subgraph_id, "", inner->id).text, NULL);
+        if (inner->uses)
+            draw_edge(picture, graph_id, dg_input(node, node->n_inputs - i),
+                      id_text(subgraph_id, "", inner->id).text, NULL);
     }
     for (int i = 0; i < subgraph->n_outputs; i++)
         fprintf(out, "g%d_output%d -> g%d_%d\n", subgraph_id, i, graph_id, node_id(node));
@@ -191,7 +192,8 @@ static int draw_graph(struct picture *picture, const dg_graph *graph)
 
     for (int i = 0; i < graph->n_inputs; i++) {
         const dg_value *value = graph->inputs[i].value;
-        draw_boundary(id_text(graph_id, "", value->id).text, value->name, picture->out);
+        if (graph_id == 0 || value->uses) /* a branch also takes what only its sibling reads */
+            draw_boundary(id_text(graph_id, "", value->id).text, value->name, picture->out);
     }
     for (const dg_node *node = graph->first; node; node = node->next) {
         draw_box(picture, graph_id, node);

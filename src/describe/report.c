@@ -62,7 +62,10 @@ static void print_group(const struct group *group, FILE *out)
 {
     const dg_decision *decision = group->first;
 
-    fputs(decision->applied ? "  applied" : "  refused", out);
+    if (decision->applied)
+        fputs("  applied", out);
+    else
+        fputs(decision->node ? "  refused" : "  skipped", out);
     if (decision->rule)
         fprintf(out, " %s", decision->rule);
     if (decision->node) {

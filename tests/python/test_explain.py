@@ -191,7 +191,9 @@ def test_the_picture_is_written_whole_or_not_at_all():
     os.mkfifo("pipe")
     command("explain", "missing.onnx", "--dot", "old.dot", status=1)
     for path in ["pipe", "no/folder.dot", "."]:
-        assert f'cannot write "{path}"' in command("explain", SORTER, "--dot", path, status=1).stderr
+        assert (
+            f'cannot write "{path}"' in command("explain", SORTER, "--dot", path, status=1).stderr
+        )
     assert Path("old.dot").read_text() == "old"
     assert stat.S_ISFIFO(os.stat("pipe").st_mode)
     assert sorted(os.listdir()) == ["old.dot", "pipe"]
