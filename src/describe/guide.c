@@ -108,16 +108,43 @@ static dg_text filters_text(const dg_guard *const *guards)
     return text;
 }
 
+static bool rules_contain(const dg_pass *pass, const char *token)
+{
+    for (size_t i = 0; i < pass->n_rules; i++) {
+        if (strstr(pass->rules[i].pattern, token) || strstr(pass->rules[i].result, token))
+            return true;
+    }
+    return false;
+}
+
+/* Explains as much of the notation as the pass uses. */
+static dg_text notation_text(const dg_pass *pass)
+{
+    static const struct {
+        const char *token, *meaning;
+    } notation[] = {
+        {"|", "`A|B` is either operator."},      {"#", "`#name` is a constant."},
+        {"?", "`name?` may be left out."},       {" _", "`_` is any input, or none."},
+        {"...", "`...` is any further inputs."}, {").", "`A(x).N` is output N of the node."},
+    };
+    dg_text text = {"A name that no line defines is any value."};
+
+    for (size_t i = 0; i < DG_COUNT(notation); i++) {
+        if (rules_contain(pass, notation[i].token))
+            dg_text_append(&text, " %s", notation[i].meaning);
+    }
+    if (pass->n_rules > 1)
+        dg_text_append(&text, " At each node, the first rule that fits is applied.");
+    return text;
+}
+
 static void print_rules(const struct guide *guide)
 {
     const dg_pass *pass = guide->pass;
     if (pass->n_rules == 0)
         return;
 
-    print_section(guide, "Rules",
-                  "The first rule that fits a node is applied. In a pattern, `#name` is a "
-                  "constant, `name?` may be left out, `_` is any input or none, and `...` is any "
-                  "further inputs. `A|B` is either operator, and `.N` after one is its output N.");
+    print_section(guide, "Rules", notation_text(pass).text);
     for (const dg_rule *rule = pass->rules; rule < pass->rules + pass->n_rules; rule++) {
         guide->format->heading(3, rule->name, guide->out);
         guide->format->rule(pass, rule, filters_text(rule->guards).text, guide->out);

@@ -154,11 +154,12 @@ static const dg_rule rule = {
 const dg_pass dg_pass_inplace_add_layer_norm = {
     .name = "ZInplaceAddLayerNormFusionPass",
     .summary = "Lets AddLayerNorm write its results over its addends",
-    .details = "The new node has the old one's name and the suffix _inplace. It keeps epsilon and "
-               "additional_output, and no other attribute. The inputs, the readers of all four "
-               "outputs and the control edges in both directions move to it. y may then take x1's "
-               "buffer and x may take x2's, but never a caller's input, a weight, or a buffer "
-               "that a view still reads. Nodes in subgraphs are never replaced.",
+    .changed = "The new node has the old one's name and the suffix `_inplace`, and no attribute "
+               "but the two that are kept. y may then take x1's buffer and x may take x2's, but "
+               "never a caller's input, a weight, or a buffer that a view still reads.",
+    .kept = "epsilon and additional_output, the inputs, the readers of all four outputs, and the "
+            "control edges in both directions.",
+    .never = "Nodes in subgraphs.",
     .preconditions = {&inference, &dg_guard_target},
     .rules = &rule,
     .n_rules = 1,

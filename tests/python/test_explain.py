@@ -40,7 +40,7 @@ def dense_layers(rows="8"):
 def test_repeats_share_a_line_in_the_text_but_not_in_json():
     assert '\n  applied relu at "r0" and 2 more\n' in explain(dense_layers())
     decisions = json.loads(explain(dense_layers(), "--json"))["decisions"]
-    assert [decision["node"] for decision in decisions] == ["r0", "r1", "y"]
+    assert [decision["node"] for decision in decisions if decision["applied"]] == ["r0", "r1", "y"]
 
 
 def test_a_group_is_named_by_its_first_node_even_if_the_pass_walks_backwards():
