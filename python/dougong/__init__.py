@@ -9,7 +9,7 @@ The interface follows ONNX Runtime's, so `import dougong as ort` runs an ordinar
 import importlib
 from typing import Any
 
-from . import _library
+from . import _library, layout
 from ._library import Error, Warning
 from ._onnxruntime import (
     ExecutionMode,
@@ -38,6 +38,7 @@ __all__ = [
     "Warning",
     "get_available_providers",
     "get_device",
+    "layout",
     "set_default_logger_severity",
 ]
 

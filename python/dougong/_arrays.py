@@ -1,5 +1,6 @@
 """Moves arrays between numpy and the C API's dg_array, copying only where the layouts differ."""
 
+import ctypes
 import math
 import struct
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ._dlpack import from_dlpack
 from ._dtypes import BY_CODE, BY_NUMPY, DType
-from ._library import MAX_RANK, Error, lib
+from ._library import MAX_RANK, Error, call, lib
 
 Array = NDArray[Any]
 
@@ -116,6 +117,15 @@ def adopt(fields: tuple[int, ...]) -> Array:
     else:
         memory = _LibraryMemory(fields[-1], f"|V{dtype.numpy.itemsize}", shape)
     return from_c_layout(np.asarray(memory), dtype, shape)
+
+
+def allocate(dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Like np.empty, but aligned as the kernels like it, and on huge pages if it is large."""
+    rank = len(shape)
+    unallocated = RECORD.pack(0, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], 0)
+    array = ctypes.create_string_buffer(unallocated)
+    call(lib.dg_array_allocate, array)
+    return adopt(RECORD.unpack_from(array))
 
 
 class Destination:

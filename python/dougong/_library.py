@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import operator
+import os
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -45,6 +46,37 @@ class TensorInfo(ctypes.Structure):
     )
 
 
+class Tiling(ctypes.Structure):
+    """dg_tiling."""
+
+    _fields_ = (
+        ("dtype", c_int),
+        ("rank", c_int),
+        ("dims", c_int64 * MAX_RANK),
+        ("plain_format", c_int),
+        ("format", c_int),
+        ("c0", c_int),
+        ("storage_rank", c_int),
+        ("storage_dims", c_int64 * MAX_RANK),
+        ("bytes", c_size_t),
+        ("padding", c_int64),
+        ("is_assumed", c_bool),
+    )
+
+
+class Verdict(ctypes.Structure):
+    """dg_verdict."""
+
+    _fields_ = (
+        ("ok", c_bool),
+        ("n_wrong", c_int64),
+        ("first_wrong", c_int64 * MAX_RANK),
+        ("n_nonzero_padding", c_int64),
+        ("causes", ctypes.c_uint),
+        ("diagnosis", ctypes.c_char * 1024),
+    )
+
+
 class _CError(ctypes.Structure):
     """dg_error."""
 
@@ -53,12 +85,29 @@ class _CError(ctypes.Structure):
 
 _ERR = POINTER(_CError)
 _OUT = POINTER(c_void_p)
+_INTS = POINTER(c_int64)
+_TILING = POINTER(Tiling)
 
 # Each function's result type, then its parameters' types.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_version": (c_char_p,),
     "dg_free": (None, c_void_p),
     "dg_dtype_bits": (c_int, c_int),
+    "dg_dtype_name": (c_char_p, c_int),
+    "dg_dtype_from_name": (c_int, c_char_p),
+    "dg_format_name": (c_char_p, c_int),
+    "dg_format_from_name": (c_int, c_char_p, POINTER(c_int), _ERR),
+    "dg_format_code": (c_int, c_int),
+    "dg_array_allocate": (c_int, c_void_p, _ERR),
+    "dg_tiling_resolve": (c_int, _TILING, c_int, c_void_p, _ERR),
+    "dg_tiling_resolve_stored": (c_int, _TILING, c_void_p, _ERR),
+    "dg_tiling_resolve_weight": (c_int, _TILING, c_void_p, _ERR),
+    "dg_tiling_pack": (c_int, _TILING, c_void_p, _INTS, c_void_p, c_size_t, c_void_p, _ERR),
+    "dg_tiling_unpack": (c_int, _TILING, c_void_p, c_void_p, c_size_t, c_void_p, _ERR),
+    "dg_tiling_offset": (c_int, _TILING, _INTS, _INTS, _ERR),
+    "dg_tiling_index": (c_int, _TILING, c_int64, _INTS, POINTER(c_bool), _ERR),
+    "dg_tiling_check": (c_int, _TILING, c_void_p, c_void_p, c_size_t, POINTER(Verdict), _ERR),
+    "dg_matmul_weight_size": (c_int, c_int, c_int, _INTS, c_void_p, _INTS, _ERR),
     "dg_options_create": (c_void_p,),
     "dg_options_free": (None, c_void_p),
     "dg_options_set_threads": (c_int, c_void_p, c_int, _ERR),
@@ -141,3 +190,17 @@ def integer(value: Any, c_type: type[c_int] | type[c_int64], what: str) -> int:
     if c_type(number).value != number:
         raise Error(f"{what} is out of range: {number}")
     return number
+
+
+def encode_path(path: str | os.PathLike[str], what: str = "a path") -> bytes:
+    return encode(os.fspath(path) if isinstance(path, os.PathLike) else path, what)
+
+
+def new_options(target: str | os.PathLike[str], threads: int) -> Handle:
+    pointer = lib.dg_options_create()
+    if not pointer:
+        raise MemoryError
+    handle = Handle(c_void_p(pointer), lib.dg_options_free)
+    call(lib.dg_options_set_target, handle, encode_path(target, "a target"))
+    call(lib.dg_options_set_threads, handle, integer(threads, c_int, "threads"))
+    return handle

@@ -21,8 +21,10 @@ from ._library import (
     call_for_text,
     decode,
     encode,
+    encode_path,
     integer,
     lib,
+    new_options,
 )
 from ._onnxruntime import (
     CPU_PROVIDER,
@@ -88,13 +90,7 @@ def _make_options(
     dims: Mapping[str, int],
     options: Mapping[str, str | float],
 ) -> Handle:
-    pointer = lib.dg_options_create()
-    if not pointer:
-        raise MemoryError
-    handle = Handle(ctypes.c_void_p(pointer), lib.dg_options_free)
-
-    call(lib.dg_options_set_target, handle, _c_path(target, "a target"))
-    call(lib.dg_options_set_threads, handle, integer(threads, ctypes.c_int, "threads"))
+    handle = new_options(target, threads)
     selected = None if passes is None else _pass_names(passes)
     lib.dg_options_set_optimize(handle, optimize and selected != [])
     for pass_name in selected or ():
@@ -110,17 +106,13 @@ def _make_options(
     return handle
 
 
-def _c_path(path: Path, what: str = "a path") -> bytes:
-    return encode(os.fspath(path) if isinstance(path, os.PathLike) else path, what)
-
-
 def _open(model: Model, options: Handle) -> Handle:
     pointer = ctypes.c_void_p()
     if isinstance(model, bytes | bytearray | memoryview):
         content = bytes(model)
         call(lib.dg_session_open_bytes, content, len(content), options, pointer)
     elif isinstance(model, str | os.PathLike):
-        call(lib.dg_session_open, _c_path(model), options, pointer)
+        call(lib.dg_session_open, encode_path(model), options, pointer)
     else:
         raise Error(f"a model must be a path or its serialized bytes, not {type(model).__name__}")
     return Handle(pointer, lib.dg_session_free)
@@ -209,7 +201,7 @@ class InferenceSession:
 
     def save(self, path: Path) -> None:
         """Writes the rewritten graph as ONNX, as `dougong compile` does."""
-        call(lib.dg_session_save, self._handle, _c_path(path))
+        call(lib.dg_session_save, self._handle, encode_path(path))
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that must be fed."""

@@ -6,8 +6,9 @@ static const struct {
     const char *name;
     int bits;
     int cann_code;
+    const char *short_name;
 } dtypes[DG_DTYPE_LIMIT] = {
-    [DG_FLOAT32] = {"float32", 32, 0},
+    [DG_FLOAT32] = {"float32", 32, 0, "fp32"},
     [DG_UINT8] = {"uint8", 8, 4},
     [DG_INT8] = {"int8", 8, 2},
     [DG_UINT16] = {"uint16", 16, 7},
@@ -15,13 +16,13 @@ static const struct {
     [DG_INT32] = {"int32", 32, 3},
     [DG_INT64] = {"int64", 64, 9},
     [DG_BOOL] = {"bool", 8, 12},
-    [DG_FLOAT16] = {"float16", 16, 1},
+    [DG_FLOAT16] = {"float16", 16, 1, "fp16"},
     [DG_FLOAT64] = {"float64", 64, 11},
     [DG_UINT32] = {"uint32", 32, 8},
     [DG_UINT64] = {"uint64", 64, 10},
     [DG_COMPLEX64] = {"complex64", 64, 16},
     [DG_COMPLEX128] = {"complex128", 128, 17},
-    [DG_BFLOAT16] = {"bfloat16", 16, 27},
+    [DG_BFLOAT16] = {"bfloat16", 16, 27, "bf16"},
     [DG_FLOAT8_E4M3FN] = {"float8_e4m3fn", 8, 36},
     [DG_FLOAT8_E5M2] = {"float8_e5m2", 8, 35},
     [DG_UINT4] = {"uint4", 4, -1},
@@ -46,10 +47,15 @@ const char *dg_foreign_dtype_name(int64_t code)
     return (uint64_t)code < DG_COUNT(names) ? names[code] : NULL;
 }
 
+static bool is_called(const char *name, const char *known)
+{
+    return known && strcasecmp(name, known) == 0;
+}
+
 dg_dtype dg_dtype_from_name(const char *name)
 {
     for (int dtype = 0; dtype < DG_DTYPE_LIMIT; dtype++) {
-        if (dtypes[dtype].name && strcasecmp(name, dtypes[dtype].name) == 0)
+        if (is_called(name, dtypes[dtype].name) || is_called(name, dtypes[dtype].short_name))
             return (dg_dtype)dtype;
     }
     return DG_UNDEFINED;

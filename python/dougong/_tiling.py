@@ -1,0 +1,73 @@
+"""Turns dougong.layout's arguments into a resolved dg_tiling."""
+
+import ctypes
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import BY_CODE, BY_NUMPY, DType
+from ._library import MAX_RANK, Error, Handle, Tiling, Warning, call, encode, integer, lib
+
+Target = str | os.PathLike[str]
+
+_UNDEFINED_FORMAT = -1
+
+
+def named_dtype(value: Any, what: str) -> DType:
+    """Takes Dougong's name for a dtype, or anything that np.dtype takes."""
+    if isinstance(value, str) and (code := lib.dg_dtype_from_name(encode(value, what))):
+        return BY_CODE[code]
+    try:
+        return BY_NUMPY[np.dtype(value).newbyteorder("=")]
+    except (KeyError, TypeError, ValueError):
+        raise Error(f"{what} {value!r} is not a dtype that Dougong knows") from None
+
+
+def c_integers(values: Iterable[int], what: str) -> tuple[int, "ctypes.Array[ctypes.c_int64]"]:
+    """A shape or an index, as its length and a C array."""
+    if not isinstance(values, Iterable):
+        raise Error(f"{what} must be a sequence of integers, not {values!r}")
+    numbers = [integer(value, ctypes.c_int64, f"each entry of {what}") for value in values]
+    if len(numbers) > MAX_RANK:
+        raise Error(f"{what} has rank {len(numbers)}, above the limit of {MAX_RANK}")
+    return len(numbers), (ctypes.c_int64 * MAX_RANK)(*numbers)
+
+
+def _named_format(name: str) -> int:
+    number = ctypes.c_int()
+    call(lib.dg_format_from_name, encode(name, "a format"), number)
+    return number.value
+
+
+def unresolved(dtype: DType, shape: Iterable[int], format: str, plain_format: str | None) -> Tiling:
+    plain = _UNDEFINED_FORMAT if plain_format is None else _named_format(plain_format)
+    return Tiling(dtype.code, *c_integers(shape, "the shape"), plain, _named_format(format))
+
+
+def resolve(tiling: Tiling, additional_dtype: Any, options: Handle) -> None:
+    additional = 0
+    if additional_dtype is not None:
+        additional = named_dtype(additional_dtype, "additional_dtype").code
+    call(lib.dg_tiling_resolve, tiling, additional, options)
+
+
+def resolve_stored(tiling: Tiling, storage_shape: Iterable[int], options: Handle) -> None:
+    tiling.storage_rank, tiling.storage_dims = c_integers(storage_shape, "the storage shape")
+    call(lib.dg_tiling_resolve_stored, tiling, options)
+
+
+def warn_if_assumed(tiling: Tiling, target: Target) -> None:
+    if tiling.is_assumed:
+        message = f"the layout rules of {target} are not known, so Ascend950's were used"
+        warnings.warn(message, Warning, stacklevel=3)
+
+
+def shape(tiling: Tiling) -> tuple[int, ...]:
+    return tuple(tiling.dims[: tiling.rank])
+
+
+def storage_shape(tiling: Tiling) -> tuple[int, ...]:
+    return tuple(tiling.storage_dims[: tiling.storage_rank])
