@@ -13,6 +13,13 @@ typedef enum flag_id {
     FLAG_RANDOM,
     FLAG_SEED,
     FLAG_OUTPUT,
+    FLAG_SHAPE,
+    FLAG_DTYPE,
+    FLAG_INDEX,
+    FLAG_OFFSET,
+    FLAG_FROM,
+    FLAG_TO,
+    FLAG_ADDITIONAL_DTYPE,
     FLAG_VERIFY,
     FLAG_RUNS,
     FLAG_GRAPH,
@@ -37,9 +44,22 @@ typedef uint64_t flag_set;
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
      FLAG(OPTION))
 
+typedef struct integer_list {
+    int count;
+    int64_t at[DG_MAX_RANK];
+} integer_list;
+
+typedef struct layout_request {
+    integer_list shape, index;
+    int64_t offset;
+    dg_dtype dtype, additional_dtype;
+    dg_format from, to;
+} layout_request;
+
 /* A parsed command line. Its strings point into argv. */
 typedef struct request {
     const char *operand; /* NULL if an optional one was left out */
+    const char *second_operand;
     flag_set given;
     dg_options *options;
     const char *target;
@@ -49,21 +69,24 @@ typedef struct request {
     const char *dot;
     int64_t seed;
     int64_t runs;
+    layout_request layout;
 } request;
 
 typedef struct command {
-    const char *name;
-    const char *operand; /* as --help shows it: "MODEL", or "[NAME]" if it is optional */
+    const char *name;    /* a subcommand's starts with its group's: "layout check" */
+    const char *operand; /* as --help shows them: "MODEL", "[NAME]", "ND STORED"; or NULL */
     const char *summary;
     const char *details;
     const char *examples[4]; /* what follows the command's name */
     flag_set accepted;       /* beside --help */
     flag_set required;
     flag_set exclusive; /* at most one of these */
+    bool needs_one_exclusive;
     bool (*execute)(const request *request);
+    const struct command *subcommands[5]; /* a group has only these, a name and a summary */
 } command;
 
-extern const command run_command, bench_command, compile_command, explain_command, ops_command,
-    passes_command;
+extern const command run_command, bench_command, compile_command, explain_command, layout_command,
+    ops_command, passes_command;
 
 #endif

@@ -124,6 +124,70 @@ static bool disable_passes(request *parsed, char *value)
     return for_each_pass(parsed, value, dg_options_disable_pass);
 }
 
+static bool parse_list(const char *flag_name, char *text, integer_list *list)
+{
+    for (*list = (integer_list){0}; text; list->count++) {
+        if (list->count == DG_MAX_RANK)
+            return fail("%s takes at most %d numbers", flag_name, DG_MAX_RANK);
+        if (!parse_integer(flag_name, strsep(&text, ",x"), 0, INT64_MAX, &list->at[list->count]))
+            return false;
+    }
+    return true;
+}
+
+static bool parse_dtype(const char *text, dg_dtype *dtype)
+{
+    const char *names[DG_FLOAT4_E1M2];
+    size_t n_names = 0;
+
+    *dtype = dg_dtype_from_name(text);
+    if (*dtype != DG_UNDEFINED)
+        return true;
+    for (dg_dtype known = DG_FLOAT32; known <= DG_FLOAT4_E1M2; known++) {
+        if (dg_dtype_bits(known) > 0)
+            names[n_names++] = dg_dtype_name(known);
+    }
+    return fail("unknown dtype \"%s\"; did you mean \"%s\"?", text,
+                dg_nearest_name(text, names, n_names));
+}
+
+static bool set_shape(request *parsed, char *value)
+{
+    return parse_list("--shape", value, &parsed->layout.shape);
+}
+
+static bool set_index(request *parsed, char *value)
+{
+    return parse_list("--index", value, &parsed->layout.index);
+}
+
+static bool set_offset(request *parsed, char *value)
+{
+    return parse_integer("--offset", value, 0, INT64_MAX, &parsed->layout.offset);
+}
+
+static bool set_dtype(request *parsed, char *value)
+{
+    return parse_dtype(value, &parsed->layout.dtype);
+}
+
+static bool set_additional_dtype(request *parsed, char *value)
+{
+    return parse_dtype(value, &parsed->layout.additional_dtype);
+}
+
+static bool set_from(request *parsed, char *value)
+{
+    dg_error err;
+    return succeeded(dg_format_from_name(value, &parsed->layout.from, &err), &err);
+}
+
+static bool set_to(request *parsed, char *value)
+{
+    dg_error err;
+    return succeeded(dg_format_from_name(value, &parsed->layout.to, &err), &err);
+}
+
 /* ---- The table ---- */
 
 static const struct flag {
@@ -140,6 +204,17 @@ static const struct flag {
     [FLAG_SEED] = {"seed", 0, "the seed of --random (default 0)", "N", set_seed},
     [FLAG_OUTPUT] = {"output", 'o', "write the result to FILE, whole or not at all", "FILE",
                      set_output},
+    [FLAG_SHAPE] = {"shape", 0, "the logical shape, such as 17,33", "DIMS", set_shape},
+    [FLAG_DTYPE] = {"dtype", 0, "float16, bfloat16, int8, int4...", "DTYPE", set_dtype},
+    [FLAG_INDEX] = {"index", 0, "a logical index, such as 16,0", "INDEX", set_index},
+    [FLAG_OFFSET] = {"offset", 0, "a place in the storage, in elements", "N", set_offset},
+    [FLAG_FROM] = {"from", 0, "the source's format (default: ND, NCHW or NCDHW)", "FORMAT",
+                   set_from},
+    [FLAG_TO] = {"to", 0, "the result's (default: FRACTAL_NZ, or plain if --from is tiled)",
+                 "FORMAT", set_to},
+    [FLAG_ADDITIONAL_DTYPE] = {"additional-dtype", 0,
+                               "the other matmul operand's, which can change C0", "DTYPE",
+                               set_additional_dtype},
     [FLAG_VERIFY] = {"verify", 0, "compare with a run that has no passes and no tuned kernels"},
     [FLAG_RUNS] = {"runs", 0, "time N runs (default: about a second's worth)", "N", set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
@@ -252,18 +327,29 @@ static bool parse_flags(request *parsed, const command *cmd, int argc, char **ar
     return true;
 }
 
-static bool check_usage(const command *cmd, flag_set given, int n_operands, char **operands)
+static bool check_operands(const command *cmd, int count, char **operands)
+{
+    int most = cmd->operand ? 1 + (strchr(cmd->operand, ' ') != NULL) : 0;
+
+    if (count < most && cmd->operand[0] != '[')
+        return fail("%s needs %s%s", cmd->name, most == 1 ? "a " : "", cmd->operand);
+    if (count > most)
+        return fail("unexpected argument \"%s\" after \"%s\"", operands[most],
+                    most > 0 ? operands[most - 1] : cmd->name);
+    return true;
+}
+
+static bool check_flags(const command *cmd, flag_set given)
 {
     flag_set missing = cmd->required & ~given;
     flag_set rivals = cmd->exclusive & given;
     flag_set later_rivals = rivals & (rivals - 1);
 
-    if (n_operands == 0 && cmd->operand[0] != '[')
-        return fail("%s needs a %s", cmd->name, cmd->operand);
-    if (n_operands > 1)
-        return fail("unexpected argument \"%s\" after \"%s\"", operands[1], operands[0]);
     if (missing)
         return fail("%s needs --%s", cmd->name, first_name(missing));
+    if (!rivals && cmd->needs_one_exclusive)
+        return fail("%s needs --%s or --%s", cmd->name, first_name(cmd->exclusive),
+                    first_name(cmd->exclusive & (cmd->exclusive - 1)));
     if (later_rivals)
         return fail("--%s and --%s cannot be combined", first_name(rivals),
                     first_name(later_rivals));
@@ -280,8 +366,9 @@ bool request_parse(request *parsed, const command *cmd, int argc, char **argv)
         !parse_flags(parsed, cmd, argc, argv))
         return false;
     parsed->operand = argv[optind];
+    parsed->second_operand = parsed->operand ? argv[optind + 1] : NULL;
     return has(parsed->given, FLAG_HELP) ||
-           check_usage(cmd, parsed->given, argc - optind, argv + optind);
+           (check_operands(cmd, argc - optind, argv + optind) && check_flags(cmd, parsed->given));
 }
 
 bool request_load(request *parsed)
@@ -306,12 +393,18 @@ static void print_flag_help(const struct flag *flag)
     int column = flag->letter ? printf("  -%c, ", flag->letter) : printf("      ");
 
     column += printf("--%s %s", flag->name, flag->take ? flag->value_name : "");
+    if (column >= HELP_COLUMN) {
+        printf("\n");
+        column = 0;
+    }
     printf("%*s%s\n", HELP_COLUMN - column, "", flag->help);
 }
 
 void print_command_help(const command *cmd)
 {
-    printf("Usage: dougong %s %s", cmd->name, cmd->operand);
+    printf("Usage: dougong %s", cmd->name);
+    if (cmd->operand)
+        printf(" %s", cmd->operand);
     for (flag_id id = 0; id < N_FLAGS; id++) {
         if (has(cmd->required, id))
             printf(" --%s %s", flags[id].name, flags[id].value_name);

@@ -1,5 +1,6 @@
 #include "inputs.h"
 
+#include "files.h"
 #include "npy.h"
 #include "npz.h"
 
@@ -23,12 +24,6 @@ static const dg_tensor_info *find_input(const dg_session *session, const char *n
 }
 
 /* ---- Files ---- */
-
-static bool has_suffix(const char *text, const char *suffix)
-{
-    size_t length = strlen(text);
-    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
-}
 
 static bool read_input(array_list *inputs, const char *argument)
 {

@@ -8,18 +8,40 @@
 enum { EXIT_DONE = 0, EXIT_BAD_INPUT = 1, EXIT_USAGE = 2 };
 
 static const command *const commands[] = {
-    &run_command, &bench_command, &compile_command, &explain_command, &ops_command, &passes_command,
+    &run_command,    &bench_command, &compile_command, &explain_command,
+    &layout_command, &ops_command,   &passes_command,  NULL,
 };
+
+/* What the user types for a command, after its group's name. */
+static const char *last_word(const command *cmd)
+{
+    const char *space = strrchr(cmd->name, ' ');
+    return space ? space + 1 : cmd->name;
+}
+
+static void print_commands(FILE *stream, const command *const *choices)
+{
+    fputs("Commands:\n", stream);
+    for (; *choices; choices++)
+        fprintf(stream, "  %-9s%s\n", last_word(*choices), (*choices)->summary);
+}
+
+static void print_group_help(FILE *stream, const command *group)
+{
+    fprintf(stream, "Usage: dougong %s COMMAND [ARGUMENT]...\n\n%s.\n\n", group->name,
+            group->summary);
+    print_commands(stream, group->subcommands);
+    fprintf(stream, "\n`dougong %s COMMAND --help` lists a command's flags, with examples.\n",
+            group->name);
+}
 
 static void print_overview(FILE *stream)
 {
     fputs("Usage: dougong COMMAND [ARGUMENT]...\n"
           "       dougong --version\n\n"
-          "Dougong compiles an ONNX model, runs it on the CPU, and explains its decisions.\n\n"
-          "Commands:\n",
+          "Dougong compiles an ONNX model, runs it on the CPU, and explains its decisions.\n\n",
           stream);
-    for (size_t i = 0; i < COUNT(commands); i++)
-        fprintf(stream, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+    print_commands(stream, commands);
     fputs("\nExample:\n"
           "  dougong run model.onnx --random\n\n"
           "`dougong COMMAND --help` lists a command's flags, with examples.\n"
@@ -27,17 +49,18 @@ static void print_overview(FILE *stream)
           stream);
 }
 
-static const command *find_command(const char *name)
+static const command *find_command(const command *const *choices, const char *name)
 {
     const char *names[COUNT(commands) + 2] = {"--help", "--version"};
+    size_t n_names = choices == commands ? 2 : 1;
 
-    for (size_t i = 0; i < COUNT(commands); i++) {
-        if (strcmp(name, commands[i]->name) == 0)
-            return commands[i];
-        names[2 + i] = commands[i]->name;
+    for (; *choices; choices++) {
+        if (strcmp(name, last_word(*choices)) == 0)
+            return *choices;
+        names[n_names++] = last_word(*choices);
     }
     tell_error("unknown command \"%s\"; did you mean \"%s\"?", name,
-               dg_nearest_name(name, names, COUNT(names)));
+               dg_nearest_name(name, names, n_names));
     return NULL;
 }
 
@@ -58,13 +81,32 @@ static int execute(const command *cmd, int argc, char **argv)
     return status;
 }
 
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+static int execute_in_group(const command *group, int argc, char **argv)
+{
+    if (argc < 2) {
+        print_group_help(stderr, group);
+        return EXIT_USAGE;
+    }
+    if (asks_for_help(argv[1])) {
+        print_group_help(stdout, group);
+        return EXIT_DONE;
+    }
+    const command *cmd = find_command(group->subcommands, argv[1]);
+    return cmd ? execute(cmd, argc - 1, argv + 1) : EXIT_USAGE;
+}
+
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+    if (asks_for_help(argv[1])) {
         print_overview(stdout);
         return EXIT_DONE;
     }
@@ -72,8 +114,10 @@ static int dispatch(int argc, char **argv)
         printf("dougong %s\n", dg_version());
         return EXIT_DONE;
     }
-    const command *cmd = find_command(argv[1]);
-    return cmd ? execute(cmd, argc - 1, argv + 1) : EXIT_USAGE;
+    const command *cmd = find_command(commands, argv[1]);
+    if (!cmd)
+        return EXIT_USAGE;
+    return (cmd->execute ? execute : execute_in_group)(cmd, argc - 1, argv + 1);
 }
 
 int main(int argc, char **argv)

@@ -1,12 +1,12 @@
 #include "npy.h"
 
+#include "files.h"
+
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static const char magic[] = "\x93NUMPY";
 
@@ -202,30 +202,13 @@ bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_array 
     return true;
 }
 
-static bool read_stream(const char *path, FILE *stream, dg_array *array)
-{
-    struct stat status;
-    if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode))
-        return fail("cannot read %s: it is not a regular file", path);
-
-    uint8_t *bytes = malloc((size_t)status.st_size + 1);
-    if (!allocated(bytes))
-        return false;
-    size_t size = fread(bytes, 1, (size_t)status.st_size, stream);
-    bool ok = ferror(stream) ? fail("cannot read %s: %s", path, strerror(errno))
-                             : npy_decode(path, bytes, size, array);
-    free(bytes);
-    return ok;
-}
-
 bool npy_read(const char *path, dg_array *array)
 {
-    FILE *stream = fopen(path, "rb");
-    if (!stream)
-        return fail("cannot read %s: %s", path, strerror(errno));
+    size_t size;
+    uint8_t *bytes = read_file(path, &size);
+    bool ok = bytes && npy_decode(path, bytes, size, array);
 
-    bool ok = read_stream(path, stream, array);
-    fclose(stream);
+    free(bytes);
     return ok;
 }
 

@@ -1,5 +1,6 @@
 #include "dougong/array.h"
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "tensor/element.h"
 #include "tensor/tensor.h"
@@ -48,4 +49,15 @@ bool dg_array_set(dg_array *array, int64_t index, double value)
         return false;
     dg_store_double(array->dtype, array->data, index, value);
     return true;
+}
+
+dg_status dg_write_file(const char *path, const void *bytes, size_t size, dg_error *err)
+{
+    dg_new_file file;
+
+    if (dg_new_file_open(&file, path, err))
+        return err->status;
+    if (size > 0)
+        fwrite(bytes, 1, size, file.stream); /* the commit reports a failure */
+    return dg_new_file_commit(&file, err);
 }
