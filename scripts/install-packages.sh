@@ -8,7 +8,7 @@ packages_of() {
     build) echo gcc libc6-dev make cmake ninja-build pkg-config libnanopb-dev libjansson-dev libzip-dev ;;
     python) echo python3-dev python3-venv ;;
     test) echo libcmocka-dev ;;
-    pictures) echo graphviz fonts-liberation ;;
+    pictures) echo graphviz fonts-liberation2 ;;
     lint) echo clang-format clang-tidy ;;
     cross) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     *) echo "$0: there is no group '$1'" >&2 && return 2 ;;

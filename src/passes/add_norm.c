@@ -162,9 +162,10 @@ const dg_pass dg_pass_add_layer_norm = {
 const dg_pass dg_pass_add_rms_norm = {
     .name = "add-rms-norm",
     .summary = "Fuses a residual Add and the RMSNormalization after it into AddRmsNorm",
-    .details = "epsilon is kept. The sum may have other readers, as in a pre-norm model: they read "
-               "the output x. A half-precision sum is no longer rounded before it is normalised. "
-               "Addends that may broadcast are never fused.",
+    .changed = "The sum may have other readers, as in a pre-norm model: they read the output x. A "
+               "half-precision sum is no longer rounded before it is normalised.",
+    .kept = "The norm's epsilon.",
+    .never = "Addends that may broadcast.",
     .rules = &rms_rule,
     .n_rules = 1,
 };

@@ -276,16 +276,20 @@ static const dg_rule rms_rules[] = {
     },
 };
 
-#define DETAILS                                                                                  \
-    "The axes and epsilon are kept. Half-precision data is then normalised in float32 and "      \
-    "rounded once, so the Casts that did that go. A parameter of another shape stays a node of " \
-    "its own. Never fused: a norm over inner axes, with another exponent or without keepdims, "  \
-    "one whose statistics are read elsewhere, and float64, which would lose precision."
+static const char changed[] =
+    "Half-precision data is normalised in float32 and rounded once, so the Casts that did that go.";
+static const char kept[] =
+    "The axes and epsilon. A parameter of another shape stays a node of its own.";
+static const char never[] =
+    "A norm over inner axes, with another exponent or without keepdims; one whose statistics are "
+    "read elsewhere; and float64, which would lose precision.";
 
 const dg_pass dg_pass_layer_norm = {
     .name = "layer-norm",
     .summary = "Fuses a spelled-out layer normalisation into LayerNormalization",
-    .details = DETAILS,
+    .changed = changed,
+    .kept = kept,
+    .never = never,
     .rules = layer_rules,
     .n_rules = DG_COUNT(layer_rules),
 };
@@ -293,7 +297,9 @@ const dg_pass dg_pass_layer_norm = {
 const dg_pass dg_pass_rms_norm = {
     .name = "rms-norm",
     .summary = "Fuses a spelled-out RMS normalisation into RMSNormalization",
-    .details = DETAILS,
+    .changed = changed,
+    .kept = kept,
+    .never = never,
     .rules = rms_rules,
     .n_rules = DG_COUNT(rms_rules),
 };

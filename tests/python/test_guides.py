@@ -58,6 +58,11 @@ def test_statements_are_aligned_and_a_guard_is_listed_once_with_its_rules():
     assert "Only if: The scale so far is all ones." in text
 
 
+def test_a_guide_lists_the_targets_whose_rule_allows_the_pass():
+    assert "Only Ascend910B, " in command("passes", "ZInplaceAddLayerNormFusionPass").stdout
+    assert "Every target." in command("passes", "gelu").stdout
+
+
 def boxes_of(rule):
     """Each box of a committed picture, as "name fate", with " dashed" if it is."""
     boxes = set()
