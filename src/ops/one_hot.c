@@ -1,0 +1,87 @@
+/* OneHot: a new axis that is "on" at each index and "off" elsewhere. */
+#include "ops/movement.h"
+#include "tensor/element.h"
+
+#include <string.h>
+
+enum { INDICES, DEPTH, VALUES };
+
+/* A float is truncated. */
+static int64_t integer_at(const dg_tensor *tensor, int64_t i)
+{
+    int64_t integer;
+
+    dg_store_double(DG_INT64, &integer, 0, dg_load_double(tensor->type.dtype, tensor->data, i));
+    return integer;
+}
+
+static dg_status read_depth(const dg_infer *infer, dg_dim *depth)
+{
+    const dg_tensor *known = infer->in[DEPTH].tensor;
+
+    if (dg_check_one_element(infer, DEPTH) != DG_OK)
+        return infer->err->status;
+    *depth = known ? integer_at(known, 0) : dg_operand_int(infer, DEPTH, 0);
+    if ((known || dg_dim_is_number(*depth)) && *depth < 0)
+        return dg_infer_fail(infer, DG_ERR_VALUE, "depth is %" PRId64 ", below 0", *depth);
+    return DG_OK;
+}
+
+static dg_status one_hot_infer(const dg_infer *infer)
+{
+    const dg_type *indices = infer->in[INDICES].type, *values = infer->in[VALUES].type;
+    dg_type *y = &infer->out[0].type;
+    dg_dim depth = DG_DIM_UNKNOWN;
+    int axis;
+
+    y->dtype = values->dtype;
+    if (dg_dims_provably_differ(dg_operand_count(infer, VALUES), 2))
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "values must have two elements, but has shape %s",
+                             dg_shape_text(infer->symbols, values).text);
+    if (read_depth(infer, &depth) != DG_OK)
+        return infer->err->status;
+    if (indices->rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+    if (dg_check_rank_limit(infer, indices->rank + 1) != DG_OK ||
+        dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), indices->rank + 1, &axis) != DG_OK)
+        return infer->err->status;
+
+    y->rank = indices->rank + 1;
+    for (int i = 0; i < y->rank; i++)
+        y->dims[i] = i == axis ? depth : indices->dims[i - (i > axis)];
+    return DG_OK;
+}
+
+static dg_status one_hot_reference(const dg_run *run)
+{
+    const dg_tensor *y = run->out[0];
+    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), y->type.rank);
+    int64_t depth = y->type.dims[axis];
+    int64_t inner = dg_type_count_axes(&y->type, axis + 1, y->type.rank);
+    size_t bytes = dg_dtype_bytes(y->type.dtype, 1);
+    const char *off = run->in[VALUES]->data, *on = off + bytes;
+    dg_copy fill = dg_copy_filling(y, off);
+
+    dg_copy_strided(&run->machine->team, &fill);
+    for (int64_t i = 0, count = dg_type_count(&run->in[INDICES]->type); i < count; i++) {
+        int64_t index = integer_at(run->in[INDICES], i);
+        if (index < -depth || index >= depth)
+            continue;
+        int64_t place = (i / inner * depth + (index + depth) % depth) * inner + i % inner;
+        memcpy((char *)y->data + (size_t)place * bytes, on, bytes);
+    }
+    return DG_OK;
+}
+
+const dg_op_def dg_op_one_hot = {
+    .name = "OneHot",
+    .summary = "Adds an axis that holds one value at each index and another elsewhere",
+    .since_opset = 11,
+    .inputs = {{"indices", DG_TYPES_NUMBER},
+               {"depth", DG_TYPES_NUMBER},
+               {"values", DG_TYPES_BYTES}},
+    .outputs = {{"output", DG_TYPES_BYTES}},
+    .attrs = {{DG_INT("axis", -1)}},
+    .infer = one_hot_infer,
+    .reference = one_hot_reference,
+};
