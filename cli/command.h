@@ -31,6 +31,7 @@ typedef enum flag_id {
     FLAG_OPTIMIZE,
     FLAG_PASSES,
     FLAG_DISABLE,
+    FLAG_QUANTIZE_EXPERTS,
     FLAG_OPTION,
     FLAG_HELP,
     N_FLAGS,
@@ -42,7 +43,7 @@ typedef uint64_t flag_set;
 #define INPUT_FLAGS (FLAG(INPUT) | FLAG(RANDOM) | FLAG(SEED))
 #define SESSION_FLAGS                                                                           \
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
-     FLAG(OPTION))
+     FLAG(QUANTIZE_EXPERTS) | FLAG(OPTION))
 
 typedef struct integer_list {
     int count;

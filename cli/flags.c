@@ -102,6 +102,12 @@ static bool set_option(request *parsed, char *value)
     return succeeded(dg_options_set(parsed->options, key, value, &err), &err);
 }
 
+static bool set_quantize_experts(request *parsed, char *value)
+{
+    dg_error err;
+    return succeeded(dg_options_set(parsed->options, "quantize_experts", value, &err), &err);
+}
+
 static bool for_each_pass(request *parsed, char *list,
                           dg_status (*apply)(dg_options *, const char *, dg_error *))
 {
@@ -230,6 +236,8 @@ static const struct flag {
     [FLAG_PASSES] = {"passes", 0, "run only these passes (see `dougong passes`)", "A,B",
                      select_passes},
     [FLAG_DISABLE] = {"disable", 0, "skip these passes", "A,B", disable_passes},
+    [FLAG_QUANTIZE_EXPERTS] = {"quantize-experts", 0, "int8, mxfp8 or mxfp4; it changes results",
+                               "TYPE", set_quantize_experts},
     [FLAG_OPTION] = {"option", 0, "set an option, such as kernels=reference", "KEY=VALUE",
                      set_option},
     [FLAG_HELP] = {"help", 'h', "print this help"},

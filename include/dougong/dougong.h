@@ -85,7 +85,8 @@ DG_API dg_status dg_session_save(const dg_session *session, const char *path, dg
 /* Runs the model as `options` compile it, and again without passes on the reference paths, and
  * compares every output. If they agree, `summary` gets each one's error, as a text that the caller
  * releases with dg_free. If not, the status is DG_ERR_MISMATCH, and the message names the first
- * rewrite or tuned kernel that changes a result. */
+ * rewrite or tuned kernel that changes a result. A lossy pass, such as quantize-experts, is no part
+ * of that verdict: the summary gives the error that it introduces. */
 DG_API dg_status dg_verify(const char *path, const dg_options *options, const dg_array *inputs,
                            size_t n_inputs, char **summary, dg_error *err);
 

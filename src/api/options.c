@@ -136,6 +136,23 @@ static bool set_kernels(dg_options *options, const char *value)
     return true;
 }
 
+static bool set_quantize_experts(dg_options *options, const char *value)
+{
+    static const struct {
+        const char *name;
+        dg_dtype dtype;
+    } choices[] = {
+        {"none"}, {"int8", DG_INT8}, {"mxfp8", DG_FLOAT8_E4M3FN}, {"mxfp4", DG_FLOAT4_E2M1}};
+
+    for (size_t i = 0; i < DG_COUNT(choices); i++) {
+        if (strcasecmp(value, choices[i].name) == 0) {
+            options->settings.expert_dtype = choices[i].dtype;
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool set_verify_tolerance(dg_options *options, const char *value)
 {
     const char *end;
@@ -155,6 +172,7 @@ static const struct {
     {"ge.graphRunMode", "any value", set_run_mode},
     {"kernels", "tuned or reference", set_kernels},
     {"l2_size", "a number of bytes", set_l2_size},
+    {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},
 };
 

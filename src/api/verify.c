@@ -188,8 +188,38 @@ static dg_status find_culprit(const struct verifier *verifier, dg_options option
 
 /* ---- The whole check ---- */
 
-static dg_status summarize(const struct verifier *verifier, const struct trial *trial,
-                           char **summary)
+/* The lossy passes that the options ask for; empty if there are none. */
+static dg_text requested_losses(const dg_options *options)
+{
+    dg_text names = {""};
+
+    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
+        if (dg_is_requested_loss(pass, &options->settings))
+            dg_text_append(&names, "%s%s", names.text[0] ? " and " : "", pass->name);
+    }
+    return names;
+}
+
+/* It replaces the trial with one that has the lossy passes. */
+static dg_status print_losses(const struct verifier *verifier, const dg_options *options,
+                              struct trial *trial, FILE *out)
+{
+    dg_text losses = requested_losses(options);
+
+    if (!losses.text[0])
+        return DG_OK;
+    if (run_trial(verifier, options, trial) != DG_OK)
+        return verifier->err->status;
+    for (size_t i = 0; i < trial->n_outputs; i++) {
+        fprintf(out, "with %s, ", losses.text);
+        dg_print_name(trial->outputs[i].name, out);
+        fprintf(out, " has relative error %.2g\n", error_of(verifier, trial, i));
+    }
+    return DG_OK;
+}
+
+static dg_status summarize(const struct verifier *verifier, const dg_options *options,
+                           struct trial *trial, char **summary)
 {
     dg_page page;
     if (!dg_page_open(&page))
@@ -201,12 +231,19 @@ static dg_status summarize(const struct verifier *verifier, const struct trial *
         fprintf(page.out, ": relative error %.2g, within %g\n", error_of(verifier, trial, i),
                 verifier->tolerance);
     }
+    if (print_losses(verifier, options, trial, page.out) != DG_OK) {
+        dg_page_discard(&page);
+        return verifier->err->status;
+    }
     return dg_page_close(&page, true, summary, verifier->err);
 }
 
 static dg_status verify(struct verifier *verifier, const dg_options *options, char **summary)
 {
-    dg_options plain = *options;
+    dg_options exact = *options;
+    exact.passes.only_exact = true;
+
+    dg_options plain = exact;
     plain.passes.none = true;
     plain.most_tuned_nodes = 0;
     if (run_trial(verifier, &plain, &verifier->reference) != DG_OK)
@@ -216,11 +253,11 @@ static dg_status verify(struct verifier *verifier, const dg_options *options, ch
                               : tolerance_for(verifier->reference.session->model->graph);
 
     struct trial compiled = {0};
-    dg_status status = judge(verifier, options, &compiled);
+    dg_status status = judge(verifier, &exact, &compiled);
     if (status == DG_OK)
-        status = summarize(verifier, &compiled, summary);
+        status = summarize(verifier, options, &compiled, summary);
     else if (status == DG_ERR_MISMATCH && compiled.session)
-        status = find_culprit(verifier, *options, compiled.session);
+        status = find_culprit(verifier, exact, compiled.session);
     end_trial(&compiled);
     return status;
 }

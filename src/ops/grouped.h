@@ -91,6 +91,11 @@ dg_status dg_grouped_expect(const dg_infer *infer, dg_grouped *product, dg_group
 /* `read_shapes` for the members whose groups split the rows of x. */
 dg_status dg_grouped_read_row_shapes(const dg_infer *infer, dg_grouped *product);
 
+/* ---- grouped_matmul.c ---- */
+
+/* `read_shapes` for the members that add each row to its token. */
+dg_status dg_grouped_read_routing_shapes(const dg_infer *infer, dg_grouped *product);
+
 /* ---- grouped_run.c ---- */
 
 /* Checks a group list, of the right shape, and gives the product its groups, in scratch memory. */

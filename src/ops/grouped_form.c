@@ -153,7 +153,7 @@ static void infer_swiglu_outputs(const dg_infer *infer, const dg_grouped *produc
     infer->out[0].type = dg_type_make(product->y_dtype, 2, (dg_dim[]){product->m, half});
     if (product->swiglu.output == DG_SWIGLU_MX_QUANT)
         infer->out[1].type = dg_type_make(DG_FLOAT8_E8M0, 3, (dg_dim[]){product->m, blocks, 2});
-    else
+    else if (product->swiglu.output == DG_SWIGLU_ROW_QUANT)
         infer->out[1].type = dg_type_make(DG_FLOAT32, 1, &product->m);
 }
 

@@ -104,7 +104,7 @@ static void point_at_data(const dg_run *run, dg_grouped *product)
     product->addend = data_of(run, DG_ROLE_ADDEND);
     product->combine.factors = data_of(run, DG_ROLE_FACTORS);
     product->combine.shared = data_of(run, DG_ROLE_SHARED);
-    if (product->epilogue == DG_GROUPED_SWIGLU)
+    if (product->epilogue == DG_GROUPED_SWIGLU && product->swiglu.output != DG_SWIGLU_FLOAT)
         product->swiglu.y_scale = run->out[1]->data;
 }
 

@@ -138,6 +138,8 @@ DG_OP(grouped_matmul)
 DG_OP(grouped_matmul_finalize_routing)
 DG_OP(grouped_matmul_swiglu_quant_v2)
 DG_OP(quant_grouped_matmul_inplace_add)
+DG_OP(fused_grouped_swiglu)
+DG_OP(fused_grouped_sum)
 
 /* Control flow */
 DG_OP(if)

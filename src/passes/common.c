@@ -130,6 +130,19 @@ bool dg_perms_equal(const dg_perm *a, const dg_perm *b)
            memcmp(a->at, b->at, (size_t)a->rank * sizeof *a->at) == 0;
 }
 
+bool dg_require_swap_of_last_axes(dg_match *match, const char *name)
+{
+    dg_perm perm = dg_perm_of_transpose(dg_bound_node(match, name));
+    dg_perm swap = dg_perm_identity(perm.rank);
+
+    swap.at[perm.rank - 2] = perm.rank - 1;
+    swap.at[perm.rank - 1] = perm.rank - 2;
+    if (!dg_perms_equal(&perm, &swap))
+        return dg_refuse(match, "perm is %s, not %s", dg_dims_text(NULL, perm.at, perm.rank).text,
+                         dg_dims_text(NULL, swap.at, swap.rank).text);
+    return true;
+}
+
 /* ---- Rewrites ---- */
 
 dg_node_spec dg_spec_of(const dg_node *node)

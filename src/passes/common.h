@@ -47,6 +47,8 @@ dg_perm dg_perm_of_transpose(const dg_node *transpose);
 /* The one permutation that does `first` and then `second`. */
 dg_perm dg_perm_compose(const dg_perm *first, const dg_perm *second);
 bool dg_perms_equal(const dg_perm *a, const dg_perm *b);
+/* Refuses unless the name's Transpose, of rank 2 or more, swaps the last two axes alone. */
+bool dg_require_swap_of_last_axes(dg_match *match, const char *name);
 
 /* ---- Rewrites ---- */
 

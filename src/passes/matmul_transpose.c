@@ -3,15 +3,7 @@
 
 static bool swaps_last_two_axes(dg_match *match)
 {
-    dg_perm perm = dg_perm_of_transpose(dg_bound_node(match, "moved"));
-    dg_perm swap = dg_perm_identity(perm.rank);
-
-    swap.at[perm.rank - 2] = perm.rank - 1;
-    swap.at[perm.rank - 1] = perm.rank - 2;
-    if (!dg_perms_equal(&perm, &swap))
-        return dg_refuse(match, "perm is %s, not %s", dg_dims_text(NULL, perm.at, perm.rank).text,
-                         dg_dims_text(NULL, swap.at, swap.rank).text);
-    return true;
+    return dg_require_swap_of_last_axes(match, "moved");
 }
 
 static const dg_guard last_two_axes = {"last-two-axes", swaps_last_two_axes,

@@ -13,11 +13,14 @@ extern const dg_pass dg_pass_constant_folding;
 extern const dg_pass dg_pass_dead_code;
 extern const dg_pass dg_pass_gelu;
 extern const dg_pass dg_pass_inplace_add_layer_norm;
+extern const dg_pass dg_pass_group_experts;
+extern const dg_pass dg_pass_grouped_epilogue;
 extern const dg_pass dg_pass_layer_norm;
 extern const dg_pass dg_pass_matmul_epilogue;
 extern const dg_pass dg_pass_matmul_transpose;
 extern const dg_pass dg_pass_nz_weights;
 extern const dg_pass dg_pass_rms_norm;
+extern const dg_pass dg_pass_quantize_experts;
 extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;
 

@@ -21,6 +21,8 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_layer_norm,
          &dg_pass_rms_norm, /* second, since a layer norm contains one */
          &dg_pass_gelu,
+         &dg_pass_group_experts,
+         &dg_pass_quantize_experts,
          &dg_pass_add_layer_norm,
          &dg_pass_add_rms_norm,
      }},
@@ -39,7 +41,7 @@ const dg_stage dg_pipeline[] = {
      DG_LOWERING,
      {
          &dg_pass_attention, /* first, while its products are still plain MatMuls */
-         &dg_pass_matmul_epilogue,
+         &dg_pass_grouped_epilogue, &dg_pass_matmul_epilogue,
          &dg_pass_matmul_transpose, /* last, when each Gemm has become a FusedMatMul */
      }},
     {NULL},

@@ -24,6 +24,7 @@ extern const dg_stage dg_pipeline[];
 typedef struct dg_pass_filter {
     bool none;
     bool only_selected;
+    bool only_exact; /* no lossy pass, whatever the settings ask for */
     DG_LIST(const dg_pass *) selected, disabled;
 } dg_pass_filter;
 
@@ -39,6 +40,9 @@ typedef struct dg_compilation {
 /* Runs the stages of one phase. A pass that fails for any reason but memory is rolled back and
  * becomes a warning, since the graph is still right without it. */
 dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err);
+
+/* Whether the pass is lossy, and the settings ask for it. */
+bool dg_is_requested_loss(const dg_pass *pass, const dg_settings *settings);
 
 /* Fails with the nearest valid name. */
 dg_status dg_find_pass(const char *name, const dg_pass **pass, dg_error *err);

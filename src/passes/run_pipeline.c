@@ -56,12 +56,43 @@ static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_g
     return DG_OK;
 }
 
+bool dg_is_requested_loss(const dg_pass *pass, const dg_settings *settings)
+{
+    return pass->loss_is_requested && pass->loss_is_requested(settings);
+}
+
+/* The user asked for it by name, so it must not come to nothing in silence. */
+static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
+                                dg_error *err)
+{
+    int64_t rewrites_left = compilation->rewrites_left;
+    bool may_run = is_allowed(compilation->filter, pass);
+
+    if (compilation->filter->only_exact || !dg_is_requested_loss(pass, compilation->settings))
+        return DG_OK;
+    if (may_run && run_pass(compilation, pass, graph, err) != DG_OK)
+        return err->status;
+    if (compilation->rewrites_left == rewrites_left &&
+        !dg_report_warn(compilation->report, graph->model, "%s was asked for, but %s", pass->name,
+                        may_run ? "found nothing that it could take; `explain` gives any refusals"
+                                : "the choice of passes leaves it out"))
+        return dg_out_of_memory(err);
+    return DG_OK;
+}
+
+static dg_status run_if_wanted(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
+                               dg_error *err)
+{
+    if (pass->loss_is_requested)
+        return run_lossy_pass(compilation, pass, graph, err);
+    return is_allowed(compilation->filter, pass) ? run_pass(compilation, pass, graph, err) : DG_OK;
+}
+
 dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err)
 {
     for (const dg_stage *stage = compilation->pipeline; stage->name; stage++) {
         for (const dg_pass *const *pass = stage->passes; stage->phase == phase && *pass; pass++) {
-            if (is_allowed(compilation->filter, *pass) &&
-                run_pass(compilation, *pass, graph, err) != DG_OK)
+            if (run_if_wanted(compilation, *pass, graph, err) != DG_OK)
                 return err->status;
         }
     }

@@ -53,7 +53,11 @@ void dg_pass_refuse(dg_pass_run *run, const dg_node *node, const char *guard, co
 static dg_match begin_match(const dg_pass_run *run)
 {
     return (dg_match){
-        .pass = run->pass, .settings = run->settings, .symbols = run->edit->graph->model->symbols};
+        .pass = run->pass,
+        .settings = run->settings,
+        .symbols = run->edit->graph->model->symbols,
+        .machine = run->machine,
+    };
 }
 
 static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending)

@@ -40,6 +40,11 @@ dg_symbols *dg_match_symbols(const dg_match *match)
     return match->symbols;
 }
 
+const dg_machine *dg_match_machine(const dg_match *match)
+{
+    return match->machine;
+}
+
 bool dg_refuse(dg_match *match, const char *format, ...)
 {
     va_list args;

@@ -17,6 +17,7 @@ struct dg_match {
     const dg_pass *pass;
     const dg_settings *settings;
     dg_symbols *symbols;
+    const dg_machine *machine;
     const dg_rule *rule;
     const dg_pattern *pattern;
 

@@ -54,6 +54,10 @@ typedef struct dg_pass {
     const char *kept;
     const char *never; /* the look-alikes that are left alone */
 
+    /* Set for a lossy pass: one that changes results, and so runs only if this says that the user
+     * asked for it. Verification judges a model without it, and reports its error apart. */
+    bool (*loss_is_requested)(const dg_settings *settings);
+
     /* Checked once, on a match without nodes. If one refuses, the pass does nothing. */
     const dg_guard *preconditions[DG_MAX_GUARDS];
 
@@ -77,6 +81,8 @@ dg_node *dg_match_node(const dg_match *match, int index);
 const dg_rule *dg_match_rule(const dg_match *match);
 const dg_settings *dg_match_settings(const dg_match *match);
 dg_symbols *dg_match_symbols(const dg_match *match);
+/* For a rewrite that computes a constant. */
+const dg_machine *dg_match_machine(const dg_match *match);
 
 /* Records the reason and returns false. */
 bool dg_refuse(dg_match *match, const char *format, ...) DG_PRINTF(2, 3);

@@ -3,12 +3,14 @@
 #define DG_REWRITE_SETTINGS_H
 
 #include "target/target.h"
+#include "tensor/dtype.h"
 
 enum { DG_DEFAULT_FOLD_BUDGET = 1 << 20 };
 
 typedef struct dg_settings {
     /* How many bytes larger than its inputs the result of folding a node may be. */
     int64_t fold_budget;
+    dg_dtype expert_dtype; /* what experts are quantised to; 0 leaves them alone */
 
     const dg_target *target; /* the model's */
     int64_t l2_bytes;        /* the option l2_size, or else the target's; 0 if unknown */
