@@ -26,7 +26,7 @@ all: ## Build the library and the command line
 	$(CONFIGURE) -B $(BUILD)
 	cmake --build $(BUILD) --target dougong_cli
 
-demo: all ## Compile and run a small transformer that sorts digits
+demo: all ## Compile and run a small mixture-of-experts transformer that sorts digits
 	$(BUILD)/dougong explain examples/sorter.onnx
 	@echo; echo 'The model is given the digits 3 1 4 1 5 9 2 6 to sort.'
 	$(BUILD)/dougong run examples/sorter.onnx -i digits=examples/digits.npy

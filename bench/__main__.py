@@ -62,7 +62,7 @@ def main() -> None:
     print(", ".join(f"{name} {version}" for name, version in VERSIONS.items()))
     print("Median milliseconds. The speed-up is the best peer's time over Dougong's.")
     for suite, races in SUITES.items():
-        results = {}
+        results, remarks = {}, []
         for name, set_up in races.items():
             if f"{suite}/{name}" not in arguments.races:
                 continue
@@ -70,8 +70,10 @@ def main() -> None:
             race = set_up(arguments.threads)
             check_agreement(race)
             results[name] = median_milliseconds(race, arguments.seconds)
+            if race.remark:
+                remarks.append(f"{name}: {race.remark}")
         if results:
-            print(f"\n{table(results)}")
+            print(f"\n{table(results)}", *remarks, sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """Dougong and its peers, each set up at its best to run an ONNX file in float32."""
 
+import json
 import os
+import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +12,7 @@ import numpy as np
 
 import dougong
 from bench.race import DOUGONG, Run
+from bench.workloads import Workload
 
 # Both peers send telemetry as they are imported. Without its module for that, OpenVINO uses a stub.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -54,6 +58,28 @@ def with_openvino(model: Path, feeds: Feeds, threads: int) -> Run:
     }
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def with_pytorch(workload: Workload, feeds: Feeds, threads: int) -> Run:
+    """The model that was exported, in eager mode and with a loop over the chosen experts."""
+    import torch  # slow to load, and few races need it
+
+    from bench.export import build
+
+    torch.set_num_threads(threads)
+    model = torch.inference_mode()(build(workload, experts="eager"))
+    return lambda: [model(*map(torch.from_numpy, feeds.values())).numpy()]
+
+
+def peak_memory(model: Path, feeds: Feeds, threads: int) -> str:
+    """What the command line needs to load and run the model, in a process of its own."""
+    program = Path(dougong.__file__).parents[2] / "dougong"
+    with tempfile.NamedTemporaryFile(suffix=".npz") as inputs:
+        np.savez(inputs.name, allow_pickle=False, **feeds)
+        words = [program, "bench", model, "-i", inputs.name, f"--threads={threads}", "--json"]
+        peak = json.loads(subprocess.check_output(list(map(str, words))))["peak_rss_mib"]
+    ratio = peak * 2**20 / model.stat().st_size
+    return f"{DOUGONG}'s peak memory is {peak:.0f} MiB, {ratio:.2f} times the file's size."
 
 
 def contestants(model: Path, feeds: Feeds, threads: int) -> dict[str, Run]:

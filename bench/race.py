@@ -28,6 +28,7 @@ class Race:
 
     contestants: Mapping[str, Run]
     tolerance: float = 1e-4
+    remark: str = ""  # printed below the table
 
 
 def check_agreement(race: Race) -> None:

@@ -1,4 +1,4 @@
-"""Makes the demo's model, a two-layer BERT that sorts eight digits, and an input for it.
+"""Makes the demo's model, a tiny Mixtral that sorts eight digits, and an input for it.
 
 It needs PyTorch: run `make fixtures`.
 """
@@ -11,30 +11,29 @@ import torch
 import transformers
 
 from bench.export import strip_metadata
-from bench.workloads import bert_config
+from bench.workloads import sizes, with_experts
 
 LENGTH = 8
-STEPS = 1200
+HIDDEN = 32
+STEPS = 1000
 FOLDER = Path(__file__).parent
 
 
 class Sorter(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        sizes = bert_config(layers=2, hidden=32, heads=2, ffn=64, vocabulary=10, positions=LENGTH)
-        config = transformers.BertConfig(
-            **sizes,
-            num_labels=10,
-            pad_token_id=None,
-            initializer_range=0.1,
-            hidden_dropout_prob=0.0,
-            attention_probs_dropout_prob=0.0,
+        shape = sizes(layers=2, hidden=HIDDEN, heads=2, ffn=24, vocabulary=10, positions=LENGTH)
+        config = transformers.MixtralConfig(
+            **with_experts(shape, top=2, num_local_experts=4), initializer_range=0.1
         )
-        self.bert = transformers.BertForTokenClassification(config)
+        self.mixtral = transformers.MixtralForCausalLM(config)
+        self.places = torch.nn.Parameter(0.1 * torch.randn(LENGTH, HIDDEN))
 
     def scores(self, digits: torch.Tensor) -> torch.Tensor:
         """For each place, a score for each digit that may belong there."""
-        return self.bert(digits).logits
+        embedded = self.mixtral.get_input_embeddings()(digits) + self.places
+        no_mask = torch.zeros(1, 1, LENGTH, LENGTH)  # every place sees the later digits too
+        return self.mixtral(inputs_embeds=embedded, attention_mask=no_mask, use_cache=False).logits
 
     def forward(self, digits: torch.Tensor) -> torch.Tensor:
         return self.scores(digits).argmax(dim=-1)
@@ -58,6 +57,7 @@ def train(model: Sorter) -> None:
 
 
 def export(model: Sorter, path: Path) -> None:
+    model.mixtral.set_experts_implementation("batched_mm")  # the only one that exports
     program = torch.onnx.export(
         model,
         (random_digits(3),),

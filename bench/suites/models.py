@@ -11,12 +11,19 @@ CASES = (
     (workloads.MINILM, 8, 128),
     (workloads.BERT_BASE, 1, 128),
     (workloads.BERT_BASE_TORCHSCRIPT, 1, 128),
+    (workloads.MIXTRAL, 1, 128),
 )
 
 
 def set_up(workload: workloads.Workload, batch: int, length: int, threads: int) -> Race:
     feeds = workload.feeds(batch, length)
-    return Race(engines.contestants(workload.cached_export(), feeds, threads))
+    model = workload.cached_export()
+    contestants = engines.contestants(model, feeds, threads)
+    if not workload.has_experts:
+        return Race(contestants)
+    # The other peers copy a matrix for each token, so PyTorch is the one to beat.
+    contestants["PyTorch"] = engines.with_pytorch(workload, feeds, threads)
+    return Race(contestants, remark=engines.peak_memory(model, feeds, threads))
 
 
 RACES = {

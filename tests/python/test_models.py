@@ -1,6 +1,6 @@
-"""Whole BERT models, as PyTorch's exporters write them, against ONNX Runtime.
+"""Whole models, as PyTorch's exporters write them, against ONNX Runtime.
 
-`make test` runs the tiny exports in tests/fixtures; `make test-models` runs MiniLM and BERT base.
+`make test` runs the tiny exports in tests/fixtures; `make test-models` runs the full-size ones.
 """
 
 from pathlib import Path
@@ -73,7 +73,9 @@ def test_a_fully_masked_row(workload, model, session):
 def test_every_layer_is_fused(workload, session):
     ops = ops_after(session)
     assert ops["FusedAttention"] == workload.layers
-    assert not ops.keys() & {"Softmax", "IsNaN", "ReduceMean", "Erf", "Gelu"}
+    assert not ops.keys() & {"IsNaN", "ReduceMean", "Erf", "Gelu", "GroupedMatmul"}
+    for op in ("Softmax", "MoeInitRoutingV3", "FusedGroupedSwiglu", "FusedGroupedSum"):
+        assert ops.get(op, 0) == (workload.layers if workload.has_experts else 0)
 
 
 def test_threads_do_not_change_a_bit(workload, model, session):

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import pass_tables_cleanup as cleanup
+import pass_tables_experts as experts
 import pass_tables_fusion as fusion
 import pass_tables_lowering as lowering
 from pass_cases import Case, check_case, check_with_control_edges, check_with_each_value_exposed
@@ -18,6 +19,7 @@ TABLES = {
     "layer-norm": fusion.LAYER_NORM,
     "rms-norm": fusion.RMS_NORM,
     "gelu": fusion.GELU,
+    "group-experts": experts.GROUP_EXPERTS,
     "add-layer-norm": fusion.ADD_LAYER_NORM,
     "add-rms-norm": fusion.ADD_RMS_NORM,
     "attention": lowering.ATTENTION,
