@@ -1,13 +1,14 @@
 #include "kernels/convert.h"
 
 #include "tensor/element.h"
+#include "tensor/narrow.h"
 
 #include <string.h>
 
 enum { BLOCK = 512, GRAIN = 16384 };
 
-#define WHOLE_NUMBERS (DG_TYPES_INTEGER | DG_TYPE(DG_BOOL))
-#define NARROW_FLOATS (DG_TYPES_HALF | DG_TYPE(DG_FLOAT32))
+#define WHOLE_NUMBERS (DG_TYPES_INTEGER | DG_TYPES_NIBBLE_INT | DG_TYPE(DG_BOOL))
+#define EXACT_IN_FLOAT32 (DG_TYPES_NARROW | DG_TYPES_HALF | DG_TYPE(DG_FLOAT32))
 
 void dg_convert_reference(dg_dtype from, const void *in, dg_dtype to, void *out, int64_t count)
 {
@@ -23,6 +24,8 @@ void dg_convert_reference(dg_dtype from, const void *in, dg_dtype to, void *out,
             dg_store_double(to, out, i, dg_load_double(from, in, i));
         }
     }
+    if (dg_dtype_bits(to) == 4 && count % 2 != 0)
+        dg_store_nibble(out, count, 0);
 }
 
 /* Two kernels stand in for every pair of dtypes: one into a hub, and one out of it. */
@@ -34,11 +37,15 @@ struct route {
 static struct route find_route(const dg_convert_kernels *kernels, dg_dtype from, dg_dtype to)
 {
     bool is_whole = dg_dtype_in(from, WHOLE_NUMBERS);
+    if (dg_dtype_in(to, DG_TYPES_NARROW & ~DG_TYPES_FP8))
+        return (struct route){DG_UNDEFINED};
+    if (dg_dtype_in(from, DG_TYPES_NIBBLE_INT) && dg_dtype_in(to, WHOLE_NUMBERS))
+        return (struct route){DG_UNDEFINED};
     if (is_whole && dg_dtype_in(to, WHOLE_NUMBERS))
         return (struct route){DG_INT64, kernels->to_int64, kernels->from_int64};
 
     bool rounds_to_float32 = to == DG_FLOAT32 || (is_whole && dg_dtype_in(to, DG_TYPES_HALF));
-    if (rounds_to_float32 || (dg_dtype_in(from, NARROW_FLOATS) && to != DG_UINT64))
+    if (rounds_to_float32 || (dg_dtype_in(from, EXACT_IN_FLOAT32) && to != DG_UINT64))
         return (struct route){DG_FLOAT32, kernels->to_float32, kernels->from_float32};
     return (struct route){DG_UNDEFINED};
 }

@@ -1,8 +1,9 @@
-/* Converting runs of elements between the ordinary dtypes.
+/* Converting runs of elements between the ordinary and the narrow dtypes.
  *
  * Floats round to nearest, and an integer that becomes a half is first rounded to float32. A float
  * that becomes an integer rounds towards zero and saturates, and NaN gives 0. Integers wrap around.
- * Whatever is not zero is true.
+ * Whatever is not zero is true. The narrow floats saturate. A run of nibbles starts at a byte, and
+ * clears what it leaves of its last one.
  *
  * `in` and `out` may be the same address if the dtypes are equally wide, and must not otherwise
  * overlap. */
@@ -25,8 +26,8 @@ typedef void dg_convert_fn(dg_dtype dtype, const void *in, void *out, int64_t co
 
 typedef struct dg_convert_kernels {
     dg_convert_fn *to_float32;   /* from any other dtype */
-    dg_convert_fn *from_float32; /* to any other but uint64 */
-    dg_convert_fn *to_int64;     /* from any other integer, or bool */
+    dg_convert_fn *from_float32; /* to fp8, or any other ordinary one but uint64 */
+    dg_convert_fn *to_int64;     /* from any other ordinary integer, or bool */
     dg_convert_fn *from_int64;   /* to the same */
 } dg_convert_kernels;
 

@@ -78,8 +78,7 @@ double dg_load_double(dg_dtype dtype, const void *data, int64_t index)
     }
 }
 
-/* An inexact result gets an odd last bit, so that rounding it again equals rounding once. */
-static float round_to_odd(double value)
+float dg_round_to_odd(double value)
 {
     float nearest = (float)value;
     if (!isfinite(nearest) || (double)nearest == value)
@@ -114,21 +113,21 @@ void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value)
         ((double *)data)[index] = value;
         break;
     case DG_FLOAT16:
-        ((uint16_t *)data)[index] = dg_float_to_f16(round_to_odd(value));
+        ((uint16_t *)data)[index] = dg_float_to_f16(dg_round_to_odd(value));
         break;
     case DG_BFLOAT16:
-        ((uint16_t *)data)[index] = dg_float_to_bf16(round_to_odd(value));
+        ((uint16_t *)data)[index] = dg_float_to_bf16(dg_round_to_odd(value));
         break;
     case DG_FLOAT8_E4M3FN:
     case DG_FLOAT8_E5M2:
     case DG_HIFLOAT8:
-        ((uint8_t *)data)[index] = dg_narrow(dtype, round_to_odd(value));
+        ((uint8_t *)data)[index] = dg_narrow(dtype, dg_round_to_odd(value));
         break;
     case DG_FLOAT8_E8M0:
-        ((uint8_t *)data)[index] = dg_float_to_e8m0(round_to_odd(value), DG_ROUND_NEAREST, true);
+        ((uint8_t *)data)[index] = dg_float_to_e8m0(dg_round_to_odd(value), DG_ROUND_NEAREST, true);
         break;
     case DG_FLOAT4_E2M1:
-        dg_store_nibble(data, index, dg_narrow(dtype, round_to_odd(value)));
+        dg_store_nibble(data, index, dg_narrow(dtype, dg_round_to_odd(value)));
         break;
     case DG_BOOL:
         ((uint8_t *)data)[index] = value != 0;

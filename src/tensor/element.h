@@ -10,6 +10,9 @@ double dg_load_double(dg_dtype dtype, const void *data, int64_t index);
  * saturate; NaN gives 0. */
 void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value);
 
+/* An inexact result gets an odd last bit, so that rounding it again equals rounding once. */
+float dg_round_to_odd(double value);
+
 /* For integers and bool. A uint64 keeps its bits, and a store wraps around. */
 int64_t dg_load_int(dg_dtype dtype, const void *data, int64_t index);
 void dg_store_int(dg_dtype dtype, void *data, int64_t index, int64_t value);

@@ -166,8 +166,8 @@ DG_INLINE float dg_widen(dg_dtype dtype, uint32_t code)
 
 /* ---- Encoding, to the nearest value ----
  *
- * Ties go to even, except in HiFloat8. What is too large gives the limit if `saturate` is set, and
- * otherwise infinity, or NaN where there is none. NaN gives 0 in a dtype that lacks it. */
+ * Ties go to even, except in HiFloat8. What is too large gives the limit, or without `saturate`,
+ * infinity in e5m2 and NaN in e4m3. NaN gives 0 in a dtype that lacks it. */
 
 DG_INLINE int32_t dg_sign_code(float value, int position)
 {
@@ -204,10 +204,10 @@ DG_INLINE int32_t dg_hif8_taper(int32_t distance)
 }
 
 /* Ties go away from zero. */
-DG_INLINE int32_t dg_float_to_hif8(float value, bool saturate)
+DG_INLINE int32_t dg_float_to_hif8(float value)
 {
     int32_t magnitude = dg_max32(dg_magnitude_bits(value), dg_magnitude_bits(0x1p-22F));
-    magnitude = dg_min32(magnitude, dg_magnitude_bits(saturate ? 32768.0F : 49152.0F));
+    magnitude = dg_min32(magnitude, dg_magnitude_bits(32768.0F));
     int32_t dropped = 20 + dg_hif8_taper(__builtin_abs((magnitude >> 23) - 127));
     magnitude = (((magnitude >> (dropped - 1)) + 1) >> 1) << dropped;
 
@@ -241,7 +241,7 @@ DG_INLINE uint8_t dg_narrow(dg_dtype dtype, float value)
     case DG_FLOAT8_E5M2:
         return (uint8_t)dg_float_to_e5m2(value, true);
     case DG_HIFLOAT8:
-        return (uint8_t)dg_float_to_hif8(value, true);
+        return (uint8_t)dg_float_to_hif8(value);
     case DG_FLOAT4_E2M1:
         return (uint8_t)dg_float_to_e2m1(value);
     default:

@@ -266,7 +266,7 @@ REFUSALS = [
     ("Gelu", [randn(3)], {"approximate": "fast"}, '"fast"'),
     ("BitShift", [INTS, INTS], {"direction": "UP"}, '"UP"'),
     ("Cast", [INTS], {"to": TensorProto.STRING}, "string"),
-    ("Cast", [INTS], {"to": TensorProto.FLOAT8E5M2}, "float8_e5m2"),
+    ("Cast", [INTS], {"to": TensorProto.FLOAT8E5M2FNUZ}, "float8_e5m2fnuz"),
     ("Cast", [INTS], {"to": 2**40}, f"{2**40} is unknown"),
 ]
 

@@ -1,8 +1,9 @@
-"""DynamicQuant, DynamicMxQuant, MoeInitRoutingV3, Bitcast and TransposeD, against numpy."""
+"""The narrow dtypes and the operators that make and move them, against numpy and ml_dtypes."""
 
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
 import dougong
 from quant_reference import (
@@ -20,7 +21,7 @@ from quant_reference import (
     row_quant,
     widen,
 )
-from support import node_model, open_session, parse, randn, run_dougong
+from support import assert_same, node_model, open_session, parse, randn, run_dougong
 
 FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16]
 ROW_TYPES = [INT8, E4M3, E5M2, HIF8]
@@ -60,6 +61,50 @@ def test_hifloat8_samples():
     assert hif8_decode(list(samples)).tolist() == list(samples.values())
     assert hif8_encode(hif8_decode(np.arange(256))).tolist() == list(range(256))
     assert hif8_encode([1.0625, 2**-23, -(2**-24), 40959, 40960]).tolist() == [9, 1, 0, 0x6E, 0x6F]
+
+
+# ---- Cast ----
+
+
+def cast(x, dtype, **attributes):
+    to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return run("Cast", [x], domain="", opset=24, to=to, **attributes)[0]
+
+
+@pytest.mark.parametrize("dtype", [*MX_TYPES, E8M0, ml_dtypes.int4, ml_dtypes.uint4], ids=str)
+def test_cast_of_every_code(dtype):
+    n_codes = 256 if "8" in np.dtype(dtype).name else 16
+    x = (np.arange(40001) % n_codes).astype(np.uint8).view(dtype)
+    for wide in [np.float32, np.float64]:
+        assert_same(cast(x, wide), x.astype(wide), rtol=0, atol=0)
+        assert_same(cast(x.astype(wide), dtype, saturate=0), x)
+
+
+@pytest.mark.parametrize("dtype", MX_TYPES, ids=str)
+def test_cast_rounds_and_saturates(dtype):
+    beyond = LIMIT[dtype] * np.float32([1.03, 1.04, 1.07, 1.08, -3, np.inf, -np.inf])
+    x = np.concatenate([hard_values(dtype), beyond, np.float32([464, 61440, 1e-40])])
+    assert_bits([cast(x, dtype)], [np.clip(x, -LIMIT[dtype], LIMIT[dtype]).astype(dtype)])
+    assert_same(cast(x, dtype, saturate=0), x.astype(dtype))
+
+
+def test_cast_of_a_double_rounds_once():
+    assert cast(np.array([1.0625 + 1e-12]), E4M3).astype(float) == 1.125
+
+
+@pytest.mark.parametrize(
+    ("round_mode", "saturate", "codes"),
+    [
+        ("up", 1, [0, 1, 127, 128, 128, 254, 255]),
+        ("down", 1, [0, 0, 127, 127, 127, 254, 255]),
+        ("nearest", 0, [255, 1, 127, 127, 128, 255, 255]),
+    ],
+)
+def test_cast_to_e8m0(round_mode, saturate, codes):
+    x = np.float32([0, 1.5 * 2**-127, 1, 1.49, 1.5, np.inf, np.nan])
+    assert cast(x, E8M0, round_mode=round_mode, saturate=saturate).view(np.uint8).tolist() == codes
+    with pytest.raises(dougong.Error, match='round_mode "rint" is not'):
+        cast(x, E8M0, round_mode="rint")
 
 
 # ---- DynamicQuant ----

@@ -2,7 +2,7 @@
 
 #include "kernels/simd/loop.h"
 #include "kernels/simd/vec.h"
-#include "tensor/half.h"
+#include "tensor/narrow.h"
 
 #include <math.h>
 
@@ -46,6 +46,31 @@ DG_INLINE void narrow_to_halves(bool is_f16, const float *in, uint16_t *out, int
         out[i] = is_f16 ? dg_float_to_f16(in[i]) : dg_float_to_bf16(in[i]);
 }
 
+DG_INLINE void widen_bytes(dg_dtype dtype, const uint8_t *in, float *out, int64_t count)
+{
+    DG_VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        out[i] = dg_widen(dtype, in[i]);
+}
+
+DG_INLINE void widen_nibbles(dg_dtype dtype, const uint8_t *in, float *out, int64_t count)
+{
+    DG_VECTORISE
+    for (int64_t i = 0; i < count / 2; i++) {
+        out[2 * i] = dg_widen(dtype, in[i] & 0xf);
+        out[2 * i + 1] = dg_widen(dtype, in[i] >> 4);
+    }
+    if (count % 2 != 0)
+        out[count - 1] = dg_widen(dtype, dg_load_nibble(in, count - 1));
+}
+
+DG_INLINE void narrow_to_bytes(dg_dtype dtype, const float *in, uint8_t *out, int64_t count)
+{
+    DG_VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        out[i] = dg_narrow(dtype, in[i]);
+}
+
 DG_INLINE int64_t saturate(float x, int64_t lowest, int64_t highest)
 {
     if (x >= (float)highest)
@@ -63,6 +88,27 @@ static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
         break;
     case DG_BFLOAT16:
         widen_halves(false, in, out, count);
+        break;
+    case DG_FLOAT8_E4M3FN:
+        widen_bytes(DG_FLOAT8_E4M3FN, in, out, count);
+        break;
+    case DG_FLOAT8_E5M2:
+        widen_bytes(DG_FLOAT8_E5M2, in, out, count);
+        break;
+    case DG_FLOAT8_E8M0:
+        widen_bytes(DG_FLOAT8_E8M0, in, out, count);
+        break;
+    case DG_HIFLOAT8:
+        widen_bytes(DG_HIFLOAT8, in, out, count);
+        break;
+    case DG_FLOAT4_E2M1:
+        widen_nibbles(DG_FLOAT4_E2M1, in, out, count);
+        break;
+    case DG_INT4:
+        widen_nibbles(DG_INT4, in, out, count);
+        break;
+    case DG_UINT4:
+        widen_nibbles(DG_UINT4, in, out, count);
         break;
     case DG_FLOAT64:
         CAST_ALL(float, double);
@@ -104,6 +150,12 @@ static void from_float32(dg_dtype dtype, const void *in, void *out, int64_t coun
         break;
     case DG_BFLOAT16:
         narrow_to_halves(false, in, out, count);
+        break;
+    case DG_FLOAT8_E4M3FN:
+        narrow_to_bytes(DG_FLOAT8_E4M3FN, in, out, count);
+        break;
+    case DG_FLOAT8_E5M2:
+        narrow_to_bytes(DG_FLOAT8_E5M2, in, out, count);
         break;
     case DG_FLOAT64:
         CAST_ALL(double, float);
