@@ -1,0 +1,55 @@
+/* What gathering and scattering share: a sequence of equal slices of the data, each found by a
+ * tuple of indices. The operators differ in which tuple goes with which slice. */
+#ifndef DG_OPS_INDEXING_H
+#define DG_OPS_INDEXING_H
+
+#include "ops/movement.h"
+
+/* The first two inputs, and with the sequence of slices, the operands of the walk. */
+enum { DG_DATA, DG_INDICES, DG_SLICES };
+
+/* The type of the slices, all together. It stays as it is if its rank can't be known. */
+dg_status dg_infer_indexed_elements(const dg_infer *infer, dg_type *slices);
+dg_status dg_infer_indexed_slices(const dg_infer *infer, int64_t n_batch, dg_type *slices);
+
+void dg_append_dims(dg_type *type, const dg_type *from, int begin, int end);
+
+typedef struct dg_indexing {
+    const dg_tensor *data, *indices;
+    int first_axis, tuple_length; /* the axes of the data that a tuple indexes */
+    dg_walk walk;                 /* over the slices, in order; it leaves the indexed axes at 0 */
+    int64_t strides[DG_MAX_RANK]; /* the data's */
+    int64_t slice_length;
+} dg_indexing;
+
+/* These two fail on an index that is out of range. */
+
+/* Each index stands for one element, along the node's `axis`. */
+dg_status dg_index_elements(const dg_run *run, dg_indexing *indexing);
+/* The axes before the indexed ones each see the same tuples, or if `batched`, their own. */
+dg_status dg_index_slices(const dg_run *run, int first_axis, int tuple_length, bool batched,
+                          dg_indexing *indexing);
+
+static inline int64_t dg_index_at(const dg_tensor *indices, int64_t i)
+{
+    return indices->type.dtype == DG_INT32 ? ((const int32_t *)indices->data)[i]
+                                           : ((const int64_t *)indices->data)[i];
+}
+
+/* For a visit of the walk: the element of the data at which its slice number `i` starts. */
+DG_INLINE int64_t dg_slice_start(const dg_indexing *indexing, const int64_t *offsets, int64_t i)
+{
+    const int64_t *step = indexing->walk.axes[indexing->walk.rank - 1].strides;
+    const int64_t *sizes = indexing->data->type.dims + indexing->first_axis;
+    const int64_t *strides = indexing->strides + indexing->first_axis;
+    int64_t tuple = offsets[DG_INDICES] + i * step[DG_INDICES];
+    int64_t start = offsets[DG_DATA] + i * step[DG_DATA];
+
+    for (int k = 0; k < indexing->tuple_length; k++) {
+        int64_t index = dg_index_at(indexing->indices, tuple + k);
+        start += (index < 0 ? index + sizes[k] : index) * strides[k];
+    }
+    return start;
+}
+
+#endif

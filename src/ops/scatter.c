@@ -1,0 +1,237 @@
+/* ScatterElements and ScatterND. Updates are applied in order, so the last one of an element wins
+ * and sums do not depend on threads. */
+#include "kernels/convert.h"
+#include "kernels/function.h"
+#include "ops/indexing.h"
+#include "tensor/element.h"
+
+#include <string.h>
+
+enum { UPDATES = DG_SLICES };
+
+/* Of an element and its updates. Both kinds of sum are too wide to overflow. */
+struct mean {
+    union {
+        long double real;
+        __int128 whole;
+    };
+    int64_t count;
+};
+
+struct scatter;
+
+/* Applies the slice of updates that starts at `from` to that of the output which starts at `to`. */
+typedef void update_fn(const struct scatter *scatter, int64_t to, int64_t from);
+
+struct reduction {
+    const char *name;
+    update_fn *update;
+    dg_function function; /* for `combine` */
+};
+
+struct scatter {
+    dg_indexing indexing;
+    const struct reduction *reduction;
+    dg_dtype dtype;
+    const void *updates;
+    void *output;
+    struct mean *means; /* one for each element of the output */
+};
+
+/* ---- Reductions ---- */
+
+static void replace(const struct scatter *scatter, int64_t to, int64_t from)
+{
+    dg_dtype dtype = scatter->dtype;
+
+    memcpy((char *)scatter->output + dg_dtype_bytes(dtype, to),
+           (const char *)scatter->updates + dg_dtype_bytes(dtype, from),
+           dg_dtype_bytes(dtype, scatter->indexing.slice_length));
+}
+
+static void combine(const struct scatter *scatter, int64_t to, int64_t from)
+{
+    dg_dtype dtype = scatter->dtype;
+    dg_function function = scatter->reduction->function;
+
+    for (int64_t end = to + scatter->indexing.slice_length; to < end; to++, from++) {
+        if (dg_dtype_in(dtype, DG_TYPES_FLOAT)) {
+            dg_reals pair = {dg_load_double(dtype, scatter->output, to),
+                             dg_load_double(dtype, scatter->updates, from)};
+            dg_store_double(dtype, scatter->output, to, dg_apply_to_reals(function, &pair));
+        } else {
+            dg_integers pair = {dg_load_int(dtype, scatter->output, to),
+                                dg_load_int(dtype, scatter->updates, from),
+                                .is_uint64 = dtype == DG_UINT64};
+            dg_store_int(dtype, scatter->output, to, dg_apply_to_integers(function, &pair));
+        }
+    }
+}
+
+static void add_to_mean(struct mean *mean, dg_dtype dtype, const void *data, int64_t index)
+{
+    if (dg_dtype_in(dtype, DG_TYPES_FLOAT))
+        mean->real += dg_load_double(dtype, data, index);
+    else if (dtype == DG_UINT64)
+        mean->whole += ((const uint64_t *)data)[index];
+    else
+        mean->whole += dg_load_int(dtype, data, index);
+    mean->count++;
+}
+
+/* That of integers rounds down. */
+static void store_mean(const struct mean *mean, dg_dtype dtype, void *data, int64_t index)
+{
+    if (dg_dtype_in(dtype, DG_TYPES_FLOAT))
+        dg_store_double(dtype, data, index, (double)(mean->real / mean->count));
+    else
+        dg_store_int(dtype, data, index,
+                     (int64_t)(mean->whole / mean->count - (mean->whole % mean->count < 0)));
+}
+
+static void average(const struct scatter *scatter, int64_t to, int64_t from)
+{
+    for (int64_t end = to + scatter->indexing.slice_length; to < end; to++, from++) {
+        struct mean *mean = &scatter->means[to];
+        if (mean->count == 0)
+            add_to_mean(mean, scatter->dtype, scatter->output, to);
+        add_to_mean(mean, scatter->dtype, scatter->updates, from);
+        store_mean(mean, scatter->dtype, scatter->output, to);
+    }
+}
+
+static const struct reduction *find_reduction(const dg_node *node)
+{
+    static const struct reduction reductions[] = {
+        {"none", replace},           {"add", combine, DG_FN_ADD}, {"mul", combine, DG_FN_MUL},
+        {"max", combine, DG_FN_MAX}, {"min", combine, DG_FN_MIN}, {"mean", average},
+    };
+
+    for (size_t i = 0; i < DG_COUNT(reductions); i++) {
+        if (strcmp(dg_attr_string(node, "reduction"), reductions[i].name) == 0)
+            return &reductions[i];
+    }
+    return NULL;
+}
+
+/* ---- Inference ---- */
+
+static dg_status infer_scatter(const dg_infer *infer, const dg_type *slices)
+{
+    const dg_type *updates = infer->in[UPDATES].type;
+    const struct reduction *reduction = find_reduction(infer->node);
+
+    if (!reduction)
+        return dg_infer_fail(infer, DG_ERR_VALUE,
+                             "reduction \"%s\" is not none, add, mul, max, min or mean",
+                             dg_attr_string(infer->node, "reduction"));
+
+    dg_dtype_set reducible = reduction->update == average ? DG_TYPES_NUMBER : DG_TYPES_ORDINARY;
+    if (reduction->update != replace && !dg_dtype_in(updates->dtype, reducible))
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "reduction \"%s\" does not take %s",
+                             reduction->name, dg_dtype_name(updates->dtype));
+    if (dg_shapes_provably_differ(updates, slices))
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "updates has shape %s, but indices select %s",
+                             dg_shape_text(infer->symbols, updates).text,
+                             dg_shape_text(infer->symbols, slices).text);
+    return dg_infer_like_input(infer);
+}
+
+static dg_status scatter_elements_infer(const dg_infer *infer)
+{
+    dg_type slices = {.rank = DG_RANK_UNKNOWN};
+
+    if (dg_infer_indexed_elements(infer, &slices) != DG_OK)
+        return infer->err->status;
+    return infer_scatter(infer, &slices);
+}
+
+static dg_status scatter_nd_infer(const dg_infer *infer)
+{
+    dg_type slices = {.rank = DG_RANK_UNKNOWN};
+
+    if (infer->in[DG_DATA].type->rank == 0 || infer->in[DG_INDICES].type->rank == 0)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "neither data nor indices may be a scalar");
+    if (dg_infer_indexed_slices(infer, 0, &slices) != DG_OK)
+        return infer->err->status;
+    return infer_scatter(infer, &slices);
+}
+
+/* ---- Execution ---- */
+
+static void update_slices(void *context, const int64_t *offsets, int64_t count, int worker)
+{
+    const struct scatter *scatter = context;
+
+    (void)worker;
+    for (int64_t i = 0; i < count; i++)
+        scatter->reduction->update(scatter, dg_slice_start(&scatter->indexing, offsets, i),
+                                   (offsets[UPDATES] + i) * scatter->indexing.slice_length);
+}
+
+static dg_status apply_updates(const dg_run *run, const dg_indexing *indexing)
+{
+    const dg_tensor *data = run->in[DG_DATA];
+    int64_t count = dg_type_count(&data->type);
+    struct scatter scatter = {*indexing, find_reduction(run->node), data->type.dtype,
+                              run->in[UPDATES]->data, run->out[0]->data};
+
+    if (scatter.reduction->update == average) {
+        size_t bytes = (size_t)count * sizeof *scatter.means;
+        scatter.means = dg_run_scratch(run, bytes);
+        if (!scatter.means)
+            return run->err->status;
+        memset(scatter.means, 0, bytes);
+    }
+    dg_convert_parallel(run->machine, scatter.dtype, data->data, scatter.dtype, scatter.output,
+                        count);
+    if (dg_type_count(&run->in[UPDATES]->type) > 0)
+        dg_walk_range(&indexing->walk, 0, dg_walk_count(&indexing->walk), update_slices, &scatter,
+                      0);
+    return DG_OK;
+}
+
+static dg_status scatter_elements_reference(const dg_run *run)
+{
+    dg_indexing indexing;
+
+    if (dg_index_elements(run, &indexing) != DG_OK)
+        return run->err->status;
+    return apply_updates(run, &indexing);
+}
+
+static dg_status scatter_nd_reference(const dg_run *run)
+{
+    const dg_type *indices = &run->in[DG_INDICES]->type;
+    dg_indexing indexing;
+
+    if (dg_index_slices(run, 0, (int)indices->dims[indices->rank - 1], false, &indexing) != DG_OK)
+        return run->err->status;
+    return apply_updates(run, &indexing);
+}
+
+const dg_op_def dg_op_scatter_elements = {
+    .name = "ScatterElements",
+    .summary = "Updates single elements, each by its own index along an axis",
+    .since_opset = 11,
+    .inputs = {{"data", DG_TYPES_BYTES, 'T'},
+               {"indices", DG_TYPES_INDEX},
+               {"updates", DG_TYPES_BYTES, 'T'}},
+    .outputs = {{"output", DG_TYPES_BYTES, .flags = DG_MAY_REUSE_0}},
+    .attrs = {{DG_INT("axis", 0)}, {DG_STRING("reduction", "none")}},
+    .infer = scatter_elements_infer,
+    .reference = scatter_elements_reference,
+};
+
+const dg_op_def dg_op_scatter_nd = {
+    .name = "ScatterND",
+    .summary = "Updates the slices at some tuples of indices",
+    .since_opset = 11,
+    .inputs = {{"data", DG_TYPES_BYTES, 'T'},
+               {"indices", DG_TYPES_INDEX},
+               {"updates", DG_TYPES_BYTES, 'T'}},
+    .outputs = {{"output", DG_TYPES_BYTES, .flags = DG_MAY_REUSE_0}},
+    .attrs = {{DG_STRING("reduction", "none")}},
+    .infer = scatter_nd_infer,
+    .reference = scatter_nd_reference,
+};
