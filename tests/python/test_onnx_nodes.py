@@ -104,10 +104,10 @@ def is_implemented(op):
     if op == "Constant":  # the reader makes it a weight, so the table has no such operator
         return True
     try:
-        _library.call_for_text(_library.lib.dg_describe_ops, op.encode())
+        description = _library.call_for_text(_library.lib.dg_describe_ops, op.encode())
     except dougong.Error:
         return False
-    return True
+    return description.startswith(f"{op} (ai.onnx")  # ONNX's BitCast is not CANN's Bitcast
 
 
 def excuses(name, uses):
