@@ -106,6 +106,17 @@ static dg_perm perm_attr(const dg_node *attention, const char *name)
     return perm;
 }
 
+/* A Transpose knows its rank from its perm, where FusedAttention needs its operands'. */
+static bool source_rank_is_known(dg_match *match)
+{
+    const dg_value *x = dg_bound(match, "x");
+
+    return x->type.rank != DG_RANK_UNKNOWN ||
+           dg_refuse(match, "the rank of \"%s\" is not known", x->name);
+}
+
+static const dg_guard known_rank = {"known-rank", source_rank_is_known, "x's rank is known."};
+
 static void absorb_operand_transpose(dg_edit *edit, const dg_match *match)
 {
     dg_node *attention = dg_match_root(match);
@@ -178,7 +189,7 @@ static const dg_rule rules[] = {
                    "y = FusedAttention(_, operand, ...);"
                    "y = FusedAttention(_, _, operand, ...)",
         .result = "y = FusedAttention(x, ...)",
-        .guards = {&dg_guard_no_control_edges},
+        .guards = {&known_rank, &dg_guard_no_control_edges},
         .rewrite = absorb_operand_transpose,
     },
     {

@@ -54,7 +54,7 @@ def test_one_line_says_where_the_pattern_broke(name, body, old, new, expected):
 
 ORDINARY = {
     "batch norm": "c = Sub(x, q); p = Add(k, 0.125); d = Sqrt(p); y = Div(c, d)",
-    "unit length": "s = Mul(x, x); t = ReduceSum(s, [-1]); p = Add(t, 0.125); d = Sqrt(p); y = Div(x, d)",
+    "unit length": "s = Mul(x, x); t = ReduceSum(s); p = Add(t, 1); d = Sqrt(p); y = Div(x, d)",
     "squared error": "d = Sub(x, q); s = Pow(d, 2); m = ReduceMean(s); y = Sqrt(m)",
     "LSTM cell": "f = Sigmoid(x); c = Mul(f, q); t = Tanh(k); s = Add(c, t); y = Mul(v, s)",
     "SwiGLU": "g = Sigmoid(x); s = Mul(x, g); p = Mul(s, q); y = MatMul(p, v)",
