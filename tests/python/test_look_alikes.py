@@ -4,6 +4,7 @@ Whatever the passes make of one, it gives the results of ONNX's reference, twice
 """
 
 import random
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ import pytest
 import dougong
 import random_graphs
 from mutations import FLOATS, MUTATIONS, Graph
-from support import TOLERANCES, assert_same, open_session, run_dougong, run_reference
+from support import ROOT, TOLERANCES, assert_same, open_session, run_dougong, run_reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:Mean of empty slice")
 
@@ -160,6 +161,19 @@ def test_results_survive_the_passes(generator):
 
     assert n_valid > n_graphs * MUTANTS_PER_GRAPH / 2
     assert {rule for rule in rules if min(fired[rule], stopped[rule]) < MIN_COUNT} == set()
+
+
+def test_no_rule_of_these_passes_lacks_a_generator():
+    reached = set().union(*map(rules_of, GENERATORS))
+    listed = {
+        (name, rule)
+        for name, _ in reached
+        for rule in re.findall(
+            r"^### (\S+)$", (ROOT / "docs" / "passes" / f"{name}.md").read_text(), re.MULTILINE
+        )
+    }
+    assert listed
+    assert listed <= reached
 
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.__name__)
