@@ -340,6 +340,8 @@ bool dg_reduce(const dg_machine *machine, const dg_reduction *reduction)
 {
     const dg_type *type = &reduction->x->type;
 
+    if (dg_search_integers(machine, reduction))
+        return true;
     /* A product in separate lanes could overflow in one and vanish in another. */
     if (!dg_dtype_in(type->dtype, DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF) ||
         reduction->kind == DG_REDUCE_PROD || dg_type_count(type) == 0) {

@@ -274,7 +274,7 @@ static dg_status create_node(graph_scope *scope, dg_read_node *read, const attr_
     dg_node_append(read->node);
     if (dg_read_marks(reader, read))
         return reader->err->status;
-    return dg_operator_opset(reader, read->node->op, &read->node->opset);
+    return dg_resolve_opset(reader, read->message, read->node);
 }
 
 static dg_status define_constant(graph_scope *scope, dg_span node)

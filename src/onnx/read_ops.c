@@ -32,7 +32,8 @@ dg_status dg_read_opsets(dg_reader *reader, dg_span model)
         return dg_fail(reader->err, DG_ERR_MODEL, "it imports no opset; it may be truncated");
 
     dg_status status = DG_OK;
-    dg_repeated import = dg_wire_spans(model, MODEL_OPSET_IMPORT);
+    reader->imports = dg_wire_spans(model, MODEL_OPSET_IMPORT);
+    dg_repeated import = reader->imports;
     while (!status && dg_wire_next(&import)) {
         dg_span domain = dg_wire_span(import.span, OPSET_DOMAIN);
         if (is_default_domain(domain))
@@ -51,33 +52,81 @@ bool dg_is_constant_node(dg_span node)
            is_default_domain(dg_wire_span(node, NODE_DOMAIN));
 }
 
-const dg_op_def *dg_node_operator(dg_span node)
-{
-    dg_span domain = dg_wire_span(node, NODE_DOMAIN);
-    dg_span type = dg_wire_span(node, NODE_OP_TYPE);
-    char name[128] = "";
+typedef struct op_name {
+    char domain[128], type[128];
+} op_name;
 
-    if (!type.size || type.size >= sizeof name || memchr(type.bytes, '\0', type.size))
-        return NULL;
-    memcpy(name, type.bytes, type.size);
-    if (is_default_domain(domain))
-        return dg_find_op(DG_DOMAIN_ONNX, name);
-    return dg_span_is(domain, DG_DOMAIN_DOUGONG) ? dg_find_op(DG_DOMAIN_DOUGONG, name) : NULL;
+static bool copy_text(dg_span text, char *to, size_t capacity)
+{
+    if (!text.size || text.size >= capacity || memchr(text.bytes, '\0', text.size))
+        return false;
+    memcpy(to, text.bytes, text.size);
+    return true;
 }
 
-dg_status dg_operator_opset(const dg_reader *reader, const dg_op_def *op, int *opset)
+/* Its type is empty if no operator could have such a name. */
+static op_name op_name_of(dg_span node)
 {
-    bool is_standard = strcmp(dg_op_domain(op), DG_DOMAIN_ONNX) == 0;
+    dg_span domain = dg_wire_span(node, NODE_DOMAIN);
+    op_name name = {DG_DOMAIN_ONNX};
+
+    if (is_default_domain(domain) || copy_text(domain, name.domain, sizeof name.domain))
+        copy_text(dg_wire_span(node, NODE_OP_TYPE), name.type, sizeof name.type);
+    return name;
+}
+
+const dg_op_def *dg_node_operator(dg_span node)
+{
+    op_name name = op_name_of(node);
+    const dg_op_alias *alias = dg_find_op_alias(name.domain, name.type);
+
+    if (alias)
+        return alias->op;
+    return strcmp(name.domain, DG_DOMAIN_CPU) == 0 ? NULL : dg_find_op(name.domain, name.type);
+}
+
+static dg_status fail_without_import(const dg_reader *reader, const char *domain)
+{
+    return dg_fail(reader->err, DG_ERR_MODEL, "the model imports no opset of %s",
+                   domain[0] ? domain : "ai.onnx");
+}
+
+static dg_status resolve_alias(const dg_reader *reader, const dg_op_alias *alias, dg_node *node)
+{
+    int64_t opset = alias->domain[0] ? 0 : reader->onnx_opset;
+
+    for (dg_repeated import = reader->imports; dg_wire_next(&import);) {
+        if (dg_span_is(dg_wire_span(import.span, OPSET_DOMAIN), alias->domain))
+            opset = dg_max(opset, dg_wire_int(import.span, OPSET_VERSION));
+    }
+    if (!opset)
+        return fail_without_import(reader, alias->domain);
+    if (opset < alias->oldest_opset || opset > alias->newest_opset)
+        return dg_fail(reader->err, DG_ERR_UNSUPPORTED,
+                       "the model has opset %" PRId64 " of this operator's domain, but Dougong "
+                       "has it in opsets %d to %d",
+                       opset, alias->oldest_opset, alias->newest_opset);
+    if (alias->ignores_attrs)
+        node->n_attrs = 0;
+    return DG_OK;
+}
+
+dg_status dg_resolve_opset(const dg_reader *reader, dg_span message, dg_node *node)
+{
+    const dg_op_def *op = node->op;
+    op_name name = op_name_of(message);
+    const dg_op_alias *alias = dg_find_op_alias(name.domain, name.type);
     int oldest = op->oldest_opset ? op->oldest_opset : op->since_opset;
 
-    *opset = is_standard ? reader->onnx_opset : reader->dougong_opset;
-    if (!*opset)
-        return dg_fail(reader->err, DG_ERR_MODEL, "the model imports no opset of %s",
-                       is_standard ? "ai.onnx" : op->domain);
-    if (*opset < oldest)
+    if (alias)
+        return resolve_alias(reader, alias, node);
+    node->opset = name.domain[0] ? reader->dougong_opset : reader->onnx_opset;
+    if (!node->opset)
+        return fail_without_import(reader, name.domain);
+    if (node->opset < oldest)
         return dg_fail(reader->err, DG_ERR_UNSUPPORTED,
                        "the model has opset %d, but Dougong has this operator from opset %d on",
-                       *opset, oldest);
+                       node->opset, oldest);
     return DG_OK;
 }
 

@@ -16,7 +16,8 @@ typedef struct dg_reader {
     const char *path; /* NULL when reading from memory */
     int64_t ir_version;
     int onnx_opset, dougong_opset; /* 0 if the model does not import it */
-    dg_map data_files;             /* a location to its dg_mapping */
+    dg_repeated imports;
+    dg_map data_files; /* a location to its dg_mapping */
     dg_arena temporary;
 } dg_reader;
 
@@ -46,8 +47,8 @@ dg_status dg_survey_operators(dg_reader *reader, dg_span model);
 bool dg_is_constant_node(dg_span node);
 /* NULL if Dougong has no such operator. */
 const dg_op_def *dg_node_operator(dg_span node);
-/* The opset of the operator's domain. Fails if Dougong lacks that opset's form of it. */
-dg_status dg_operator_opset(const dg_reader *reader, const dg_op_def *op, int *opset);
+/* Gives the node the opset of its domain. Fails if Dougong lacks that opset's form of it. */
+dg_status dg_resolve_opset(const dg_reader *reader, dg_span message, dg_node *node);
 /* The node's name, or else that of its first output. */
 dg_span dg_node_name(dg_span node);
 /* Puts the node's name and operator in front of the recorded failure. */

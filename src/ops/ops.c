@@ -17,3 +17,20 @@ const dg_op_def *dg_find_op(const char *domain, const char *name)
     }
     return NULL;
 }
+
+/* What torch_npu exports. A format cast changes only how the device stores a tensor. */
+static const dg_op_alias aliases[] = {
+    {"npu", "NPUAddRmsNorm", 1, 1, &dg_op_add_rms_norm},
+    {"npu", "NPUFormatCast", 1, 1, &dg_op_identity, .ignores_attrs = true},
+    {DG_DOMAIN_ONNX, "NPUAddRmsNorm", 11, 18, &dg_op_add_rms_norm},
+    {DG_DOMAIN_ONNX, "NPUFormatCast", 11, 18, &dg_op_identity, .ignores_attrs = true},
+};
+
+const dg_op_alias *dg_find_op_alias(const char *domain, const char *name)
+{
+    for (size_t i = 0; i < DG_COUNT(aliases); i++) {
+        if (strcmp(aliases[i].name, name) == 0 && strcmp(aliases[i].domain, domain) == 0)
+            return &aliases[i];
+    }
+    return NULL;
+}

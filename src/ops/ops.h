@@ -14,4 +14,15 @@ extern const dg_op_def *const dg_ops[];
 /* NULL if there is none. A NULL domain stands for any. */
 const dg_op_def *dg_find_op(const char *domain, const char *name);
 
+/* Another name under which files hold an operator. */
+typedef struct dg_op_alias {
+    const char *domain, *name;
+    int oldest_opset, newest_opset; /* of that domain */
+    const dg_op_def *op;
+    bool ignores_attrs;
+} dg_op_alias;
+
+/* NULL if there is none. */
+const dg_op_alias *dg_find_op_alias(const char *domain, const char *name);
+
 #endif
