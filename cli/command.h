@@ -32,6 +32,7 @@ typedef enum flag_id {
     FLAG_PASSES,
     FLAG_DISABLE,
     FLAG_QUANTIZE_EXPERTS,
+    FLAG_SWITCH_FILE,
     FLAG_OPTION,
     FLAG_HELP,
     N_FLAGS,
@@ -43,7 +44,7 @@ typedef uint64_t flag_set;
 #define INPUT_FLAGS (FLAG(INPUT) | FLAG(RANDOM) | FLAG(SEED))
 #define SESSION_FLAGS                                                                           \
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
-     FLAG(QUANTIZE_EXPERTS) | FLAG(OPTION))
+     FLAG(QUANTIZE_EXPERTS) | FLAG(SWITCH_FILE) | FLAG(OPTION))
 
 typedef struct integer_list {
     int count;
@@ -63,7 +64,7 @@ typedef struct request {
     const char *second_operand;
     flag_set given;
     dg_options *options;
-    const char *target;
+    const char *target, *switch_file;
     char **inputs;
     size_t n_inputs;
     const char *output;
@@ -88,6 +89,6 @@ typedef struct command {
 } command;
 
 extern const command run_command, bench_command, compile_command, explain_command, layout_command,
-    ops_command, passes_command;
+    ops_command, passes_command, targets_command;
 
 #endif

@@ -1,4 +1,4 @@
-/* dougong explain, ops and passes: each prints one of the library's descriptions. */
+/* dougong explain, ops, passes and targets: each prints one of the library's descriptions. */
 #include "job.h"
 
 #include <stdio.h>
@@ -35,10 +35,13 @@ static bool explain(const request *parsed)
     dg_description what = chosen_description(parsed);
     char *text;
     dg_error err;
-    bool ok = job_open(&work, parsed) && (!parsed->dot || draw(work.session, parsed->dot)) &&
+    bool ok = succeeded(dg_options_set(parsed->options, "unsupported", "report", &err), &err) &&
+              job_open(&work, parsed) && (!parsed->dot || draw(work.session, parsed->dot)) &&
               succeeded(dg_session_describe(work.session, what, &text, &err), &err) &&
               print_text(text);
 
+    if (ok && work.n_unsupported)
+        ok = fail("the target does not support %zu of the model's nodes", work.n_unsupported);
     job_free(&work);
     return ok;
 }
@@ -90,4 +93,18 @@ const command passes_command = {
     .details = "These are the names that --passes and --disable take.",
     .examples = {"gelu"},
     .execute = list_passes,
+};
+
+static bool list_targets(const request *parsed)
+{
+    return print_listing(dg_describe_targets, parsed->operand);
+}
+
+const command targets_command = {
+    .name = "targets",
+    .operand = "[NAME]",
+    .summary = "List the targets, or describe one",
+    .details = "NAME is what --target takes: a family, a chip or a JSON file.",
+    .examples = {"Ascend950"},
+    .execute = list_targets,
 };

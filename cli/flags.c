@@ -50,6 +50,12 @@ static bool set_dot(request *parsed, char *value)
     return true;
 }
 
+static bool set_switch_file(request *parsed, char *value)
+{
+    parsed->switch_file = value;
+    return true;
+}
+
 static bool set_seed(request *parsed, char *value)
 {
     return parse_integer("--seed", value, 0, UINT32_MAX, &parsed->seed);
@@ -238,6 +244,8 @@ static const struct flag {
     [FLAG_DISABLE] = {"disable", 0, "skip these passes", "A,B", disable_passes},
     [FLAG_QUANTIZE_EXPERTS] = {"quantize-experts", 0, "int8, mxfp8 or mxfp4; it changes results",
                                "TYPE", set_quantize_experts},
+    [FLAG_SWITCH_FILE] = {"fusion-switch-file", 0, "switch passes on and off, in CANN's JSON form",
+                          "FILE", set_switch_file},
     [FLAG_OPTION] = {"option", 0, "set an option, such as kernels=reference", "KEY=VALUE",
                      set_option},
     [FLAG_HELP] = {"help", 'h', "print this help"},
@@ -383,8 +391,12 @@ bool request_load(request *parsed)
 {
     dg_error err;
 
-    return !parsed->target ||
-           succeeded(dg_options_set_target(parsed->options, parsed->target, &err), &err);
+    if (parsed->target &&
+        !succeeded(dg_options_set_target(parsed->options, parsed->target, &err), &err))
+        return false;
+    return !parsed->switch_file || succeeded(dg_options_set(parsed->options, "fusion_switch_file",
+                                                            parsed->switch_file, &err),
+                                             &err);
 }
 
 void request_free(request *parsed)
@@ -397,7 +409,7 @@ void request_free(request *parsed)
 
 static void print_flag_help(const struct flag *flag)
 {
-    enum { HELP_COLUMN = 26 };
+    enum { HELP_COLUMN = 33 };
     int column = flag->letter ? printf("  -%c, ", flag->letter) : printf("      ");
 
     column += printf("--%s %s", flag->name, flag->take ? flag->value_name : "");

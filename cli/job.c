@@ -5,12 +5,12 @@
 #include <jansson.h>
 #include <string.h>
 
-static bool print_warnings(const dg_session *session)
+static bool read_report(job *work)
 {
     char *text;
     dg_error err;
 
-    if (!succeeded(dg_session_describe(session, DG_DESCRIBE_REPORT_JSON, &text, &err), &err))
+    if (!succeeded(dg_session_describe(work->session, DG_DESCRIBE_REPORT_JSON, &text, &err), &err))
         return false;
     json_t *report = json_loads(text, 0, NULL);
     dg_free(text);
@@ -20,6 +20,7 @@ static bool print_warnings(const dg_session *session)
     const json_t *warnings = json_object_get(report, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)
         tell("warning: %s", json_string_value(json_array_get(warnings, i)));
+    work->n_unsupported = json_array_size(json_object_get(report, "unsupported"));
     json_decref(report);
     return true;
 }
@@ -29,7 +30,7 @@ bool job_open(job *work, const request *parsed)
     dg_error err;
     dg_status status = dg_session_open(parsed->operand, parsed->options, &work->session, &err);
 
-    return succeeded(status, &err) && print_warnings(work->session);
+    return succeeded(status, &err) && read_report(work);
 }
 
 bool job_prepare(job *work, const request *parsed)

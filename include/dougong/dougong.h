@@ -109,6 +109,7 @@ DG_API dg_status dg_session_save_description(const dg_session *session, dg_descr
 /* With a NULL name these list everything; with a name they describe that one. */
 DG_API dg_status dg_describe_ops(const char *name, char **text, dg_error *err);
 DG_API dg_status dg_describe_passes(const char *name, char **text, dg_error *err);
+DG_API dg_status dg_describe_targets(const char *name, char **text, dg_error *err);
 
 /* Reads a serialised ONNX TensorProto, as in ONNX's test data. The caller releases the array's
  * `data` with dg_free; its `name` is left alone. */

@@ -109,3 +109,28 @@ dg_status dg_describe_passes(const char *name, char **text, dg_error *err)
     }
     return dg_page_close(&page, true, text, err);
 }
+
+static dg_status print_targets(const char *name, FILE *out, dg_error *err)
+{
+    dg_target *target;
+
+    if (!name)
+        return dg_print_target_list(out, err);
+    if (dg_open_checked_target(name, &target, err) != DG_OK)
+        return err->status;
+    dg_print_target(target, out);
+    dg_target_release(target);
+    return DG_OK;
+}
+
+dg_status dg_describe_targets(const char *name, char **text, dg_error *err)
+{
+    dg_page page;
+
+    if (!dg_page_open(&page))
+        return dg_out_of_memory(err);
+    if (print_targets(name, page.out, err) == DG_OK)
+        return dg_page_close(&page, true, text, err);
+    dg_page_discard(&page);
+    return err->status;
+}

@@ -1,6 +1,8 @@
 #include "api/options.h"
 
 #include "base/suggest.h"
+#include "graph/support.h"
+#include "ops/ops.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -32,6 +34,7 @@ void dg_options_free(dg_options *options)
     free(options->passes.selected.at);
     free(options->passes.disabled.at);
     free(options->dims.at);
+    free(options->warnings.at);
     dg_target_release(options->target);
     dg_arena_free(&options->texts);
     free(options);
@@ -47,11 +50,43 @@ dg_status dg_options_set_threads(dg_options *options, int threads, dg_error *err
     return DG_OK;
 }
 
+/* A common row may be about an aclnn interface, which is no operator. */
+static dg_status check_row(const dg_target *target, size_t index, dg_error *err)
+{
+    const dg_support_row *row = &target->rows[index];
+    const dg_op_def *op = dg_find_op(NULL, row->name);
+    dg_suggestion suggestion = {.typed = row->name};
+
+    if (op)
+        return dg_check_support_row(row, op, err);
+    if (index < target->n_common_rows)
+        return DG_OK;
+    for (const dg_op_def *const *known = dg_ops; *known; known++)
+        dg_suggestion_offer(&suggestion, (*known)->name);
+    for (size_t i = 0; i < target->n_common_rows; i++)
+        dg_suggestion_offer(&suggestion, target->rows[i].name);
+    return dg_suggestion_fail(&suggestion, "operator", err);
+}
+
+dg_status dg_open_checked_target(const char *name, dg_target **target, dg_error *err)
+{
+    if (dg_target_open(name, target, err) != DG_OK)
+        return err->status;
+    for (size_t i = 0; i < (*target)->n_rows; i++) {
+        if (check_row(*target, i, err) != DG_OK) {
+            dg_target_release(*target);
+            *target = NULL;
+            return dg_fail_within(err, "%s: operators", name);
+        }
+    }
+    return DG_OK;
+}
+
 dg_status dg_options_set_target(dg_options *options, const char *target, dg_error *err)
 {
     dg_target *opened;
 
-    if (dg_target_open(target, &opened, err) != DG_OK)
+    if (dg_open_checked_target(target, &opened, err) != DG_OK)
         return err->status;
     dg_target_release(options->target);
     options->target = opened;
@@ -153,6 +188,15 @@ static bool set_quantize_experts(dg_options *options, const char *value)
     return false;
 }
 
+static bool set_unsupported(dg_options *options, const char *value)
+{
+    bool allows = strcasecmp(value, "report") == 0;
+    if (!allows && strcasecmp(value, "error") != 0)
+        return false;
+    options->allows_unsupported = allows;
+    return true;
+}
+
 static bool set_verify_tolerance(dg_options *options, const char *value)
 {
     const char *end;
@@ -167,12 +211,16 @@ static const struct {
     const char *key;
     const char *takes;
     bool (*set)(dg_options *options, const char *value);
+    /* Instead, for a value that is a path. */
+    dg_status (*read)(dg_options *options, const char *path, dg_error *err);
 } keyed_options[] = {
     {"fold_budget", "a number of bytes", set_fold_budget},
+    {"fusion_switch_file", .read = dg_read_switch_file},
     {"ge.graphRunMode", "any value", set_run_mode},
     {"kernels", "tuned or reference", set_kernels},
     {"l2_size", "a number of bytes", set_l2_size},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
+    {"unsupported", "error or report", set_unsupported},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},
 };
 
@@ -184,6 +232,8 @@ dg_status dg_options_set(dg_options *options, const char *key, const char *value
         dg_suggestion_offer(&suggestion, keyed_options[i].key);
         if (strcasecmp(keyed_options[i].key, key) != 0)
             continue;
+        if (keyed_options[i].read)
+            return keyed_options[i].read(options, value, err);
         if (keyed_options[i].set(options, value))
             return DG_OK;
         return dg_fail(err, DG_ERR_ARGUMENT, "option %s takes %s, not \"%s\"", keyed_options[i].key,

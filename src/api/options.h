@@ -16,7 +16,9 @@ struct dg_options {
     dg_target *target;    /* NULL means host */
     dg_settings settings; /* without a target, and with -1 for the target's own L2 */
     DG_LIST(dg_fixed_dim) dims;
-    double verify_tolerance; /* 0 means by dtype */
+    bool allows_unsupported;
+    DG_LIST(const char *) warnings; /* for each session's report */
+    double verify_tolerance;        /* 0 means by dtype */
 
     const dg_stage *pipeline;
     /* Verification lowers these to find the first rewrite, or kernel, that changes a result. */
@@ -24,5 +26,10 @@ struct dg_options {
 };
 
 dg_options dg_default_options(void);
+
+/* Opens a target, and checks its support table against the operators' definitions. */
+dg_status dg_open_checked_target(const char *name, dg_target **target, dg_error *err);
+/* Disables the passes that the file switches off. */
+dg_status dg_read_switch_file(dg_options *options, const char *path, dg_error *err);
 
 #endif

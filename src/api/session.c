@@ -4,6 +4,7 @@
 #include "base/suggest.h"
 #include "onnx/onnx.h"
 #include "passes/untile.h"
+#include "rewrite/survey.h"
 #include "runtime/plan.h"
 
 #include <stdlib.h>
@@ -99,6 +100,24 @@ static dg_status choose_target(dg_session *session, const dg_options *options,
     return DG_OK;
 }
 
+static dg_status pass_warnings_on(dg_session *session, const dg_options *options, dg_error *err)
+{
+    for (size_t i = 0; i < options->warnings.count; i++) {
+        if (!dg_report_warn(&session->report, session->model, "%s", options->warnings.at[i]))
+            return dg_out_of_memory(err);
+    }
+    return DG_OK;
+}
+
+static dg_status check_support(dg_session *session, const dg_options *options, dg_error *err)
+{
+    dg_report *report = &session->report;
+
+    if (!dg_survey_support(session->model->graph, report))
+        return dg_out_of_memory(err);
+    return options->allows_unsupported ? DG_OK : dg_require_support(report, err);
+}
+
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
                          dg_error *err)
 {
@@ -113,7 +132,9 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
     };
 
     if (choose_target(session, options, &settings, err) != DG_OK ||
+        pass_warnings_on(session, options, err) != DG_OK ||
         infer_model(session->model, options, err) != DG_OK ||
+        check_support(session, options, err) != DG_OK ||
         rewrite(session, &compilation, err) != DG_OK || lower(session, &compilation, err) != DG_OK)
         return err->status;
     return dg_program_pack(session->program, machine, options->most_tuned_nodes, err);

@@ -24,4 +24,7 @@ void dg_print_pass_list(FILE *out);
 /* Ends the line. It starts at `column`, and further lines at `indent`. */
 void dg_print_wrapped(const char *text, int column, int indent, FILE *out);
 
+dg_status dg_print_target_list(FILE *out, dg_error *err);
+void dg_print_target(const dg_target *target, FILE *out);
+
 #endif

@@ -46,6 +46,21 @@ static json_t *decisions_json(const dg_report *report)
     return whole_or_nothing(array, failures);
 }
 
+static json_t *unsupported_json(const dg_report *report)
+{
+    json_t *array = json_array();
+    int failures = 0;
+
+    for (size_t i = 0; i < report->unsupported.count; i++) {
+        const dg_objection *refusal = report->unsupported.at[i];
+        for (size_t k = 0; k < refusal->nodes.count; k++)
+            failures |= json_array_append_new(
+                array, json_pack("{ss ss ss}", "node", refusal->nodes.at[k], "op", refusal->op,
+                                 "reason", refusal->reason));
+    }
+    return whole_or_nothing(array, failures);
+}
+
 static json_t *warnings_json(const dg_report *report)
 {
     json_t *array = json_array();
@@ -66,6 +81,7 @@ bool dg_print_report_json(const dg_report *report, FILE *out)
     json_t *object = json_object();
     int failures = json_object_set_new(object, "target", json_string(report->target));
 
+    failures |= json_object_set_new(object, "unsupported", unsupported_json(report));
     failures |= json_object_set_new(object, "ops_before", counts_json(&report->before.ops));
     failures |= json_object_set_new(object, "ops_after", counts_json(&report->after.ops));
     failures |= json_object_set_new(object, "planned_bytes_before",

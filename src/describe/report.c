@@ -194,8 +194,29 @@ static void print_planned_memory(const dg_report *report, const dg_graph *graph,
         fputs("\nPlanned memory for results: not known until the inputs' dims are fixed\n", out);
 }
 
+static void print_target(const dg_report *report, FILE *out)
+{
+    fputs("Target: ", out);
+    dg_print_name(report->target, out);
+    fputs(report->unsupported.count ? "\n\nUnsupported nodes\n" : "\n", out);
+    for (size_t i = 0; i < report->unsupported.count; i++) {
+        const dg_objection *refusal = report->unsupported.at[i];
+
+        fprintf(out, "  %s: ", refusal->op);
+        dg_print_name(refusal->reason, out);
+        for (size_t k = 0; k < refusal->nodes.count; k++) {
+            fputs("\n    \"", out);
+            dg_print_name(refusal->nodes.at[k], out);
+            fputc('"', out);
+        }
+        fputc('\n', out);
+    }
+    fputc('\n', out);
+}
+
 bool dg_print_report(const dg_report *report, const dg_graph *graph, FILE *out)
 {
+    print_target(report, out);
     if (!print_decisions(report, out))
         return false;
     print_op_counts(&report->before.ops, &report->after.ops, out);

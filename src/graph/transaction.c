@@ -72,14 +72,20 @@ void dg_edit_checkpoint(dg_edit *edit)
         edit->undo.count = 0;
 }
 
+void dg_edit_undo_to(dg_edit *edit, size_t mark)
+{
+    while (edit->undo.count > mark) {
+        const struct dg_undo *undo = &edit->undo.at[--edit->undo.count];
+        memcpy(undo->address, undo->bytes, undo->size);
+    }
+    edit->touched.count = 0;
+}
+
 dg_status dg_edit_commit(dg_edit *edit)
 {
     dg_edit_settle(edit);
     dg_edit_checkpoint(edit);
-    while (edit->undo.count > 0) {
-        const struct dg_undo *undo = &edit->undo.at[--edit->undo.count];
-        memcpy(undo->address, undo->bytes, undo->size);
-    }
+    dg_edit_undo_to(edit, 0);
     free(edit->undo.at);
     free(edit->touched.at);
     dg_scratch_free(&edit->scratch);

@@ -19,6 +19,9 @@ static inline bool dg_edit_require_memory(dg_edit *edit, bool ok)
     return ok;
 }
 
+/* Takes back the changes made since `edit->undo.count` was `mark`, at which it was settled. */
+void dg_edit_undo_to(dg_edit *edit, size_t mark);
+
 /* Marks a node for dg_edit_settle. */
 void dg_edit_touch(dg_edit *edit, dg_node *node);
 /* Checks a node and gives its outputs their types. */

@@ -1,6 +1,7 @@
 #include "rewrite/driver.h"
 
 #include "graph/model.h"
+#include "graph/support.h"
 #include "graph/transaction.h"
 #include "rewrite/match.h"
 
@@ -60,18 +61,58 @@ static dg_match begin_match(const dg_pass_run *run)
     };
 }
 
+/* Why the target refuses or doubts a node that was made when the graph had `n_old_values` or more.
+ * Empty for an older node, which is the user's own. */
+static dg_text objection_to_new_node(const dg_node *node, int n_old_values)
+{
+    dg_text text = {""};
+
+    if (node->removed || node->outputs[0]->id < n_old_values)
+        return text;
+    dg_verdict verdict = dg_judge_node(node);
+    if (verdict.reason.text[0])
+        dg_text_append(&text, "the result would be %s, and %s", node->op->name,
+                       verdict.reason.text);
+    return text;
+}
+
+/* Turns the rewrite that has just been made, and recorded, into a refusal. */
+static void take_back(dg_pass_run *run, size_t undo_mark, const char *reason)
+{
+    dg_decision decision = run->report->decisions.at[--run->report->decisions.count];
+
+    dg_edit_undo_to(run->edit, undo_mark);
+    ++*run->rewrites_left;
+    decision.applied = false;
+    decision.guard = "target-support";
+    record_refusal(run, decision, reason);
+}
+
 static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending)
 {
     dg_edit *edit = run->edit;
     if (!dg_pass_begin_rewrite(run, dg_match_root(match), match->rule->name))
         return false;
 
+    size_t undo_mark = edit->undo.count;
+    size_t n_pending = pending->count;
+    int n_old_values = edit->graph->n_values;
     match->rule->rewrite(edit, match);
     for (int i = 0; i < match->n_nodes; i++)
         dg_edit_prune(edit, match->nodes[i]);
     for (size_t i = edit->touched.count; i-- > 0;)
         dg_edit_require_memory(edit, DG_LIST_PUSH(pending, edit->touched.at[i]));
-    return dg_edit_settle(edit) == DG_OK;
+    if (dg_edit_settle(edit) != DG_OK)
+        return false;
+
+    for (size_t i = n_pending; i < pending->count; i++) {
+        dg_text objection = objection_to_new_node(pending->at[i], n_old_values);
+        if (objection.text[0]) {
+            take_back(run, undo_mark, objection.text);
+            pending->count = n_pending;
+        }
+    }
+    return edit->status == DG_OK;
 }
 
 /* Whether a rule applies; if not, the most telling refusal is recorded. */
@@ -132,6 +173,22 @@ static void apply_rules(dg_pass_run *run)
     free(patterns);
 }
 
+/* Such a pass cannot have one rewrite taken back, so the target's objection undoes all of it. */
+static void apply_function(dg_pass_run *run)
+{
+    dg_edit *edit = run->edit;
+    int n_old_values = edit->graph->n_values;
+
+    run->pass->run(run);
+    dg_edit_settle(edit);
+    for (dg_node *node = edit->graph->first; node && edit->status == DG_OK; node = node->next) {
+        dg_text objection = objection_to_new_node(node, n_old_values);
+        edit->cursor = node;
+        if (objection.text[0])
+            dg_edit_fail(edit, DG_ERR_TARGET, "%s", objection.text);
+    }
+}
+
 static bool preconditions_hold(dg_pass_run *run)
 {
     dg_match match = begin_match(run);
@@ -150,7 +207,7 @@ dg_status dg_apply_pass(dg_pass_run *run, bool *changed)
 
     run->edit->author = run->pass->name;
     if (preconditions_hold(run))
-        (run->pass->run ? run->pass->run : apply_rules)(run);
+        (run->pass->run ? apply_function : apply_rules)(run);
 
     dg_status status = dg_edit_commit(run->edit);
     if (status != DG_OK) {

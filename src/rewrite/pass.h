@@ -38,7 +38,8 @@ typedef struct dg_rule {
     const char *result; /* in the same notation, for the guide */
     const dg_guard *guards[DG_MAX_GUARDS];
     /* The cursor is at the root. The driver prunes the matched nodes that are left dead, then tries
-     * the rules again on the nodes that were made or changed. */
+     * the rules again on the nodes that were made or changed. It takes the rewrite back if the
+     * target refuses or doubts a new node. */
     void (*rewrite)(dg_edit *edit, const dg_match *match);
     /* The name whose node tells a near miss from an ordinary graph: once that has matched, a
      * failure to match the rest is reported. NULL for never. */

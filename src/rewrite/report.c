@@ -6,8 +6,24 @@
 #include <stdlib.h>
 #include <string.h>
 
+void dg_objections_free(dg_objections *objections)
+{
+    for (size_t i = 0; i < objections->count; i++)
+        free(objections->at[i]->nodes.at);
+    free(objections->at);
+}
+
+size_t dg_count_objected_nodes(const dg_objections *objections)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < objections->count; i++)
+        count += objections->at[i]->nodes.count;
+    return count;
+}
+
 void dg_report_free(dg_report *report)
 {
+    dg_objections_free(&report->unsupported);
     free(report->decisions.at);
     free(report->passes_run.at);
     free(report->warnings.at);

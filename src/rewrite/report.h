@@ -15,6 +15,15 @@ typedef struct dg_decision {
     const char *reason; /* likewise */
 } dg_decision;
 
+/* The nodes of one operator that the target objects to for one reason. */
+typedef struct dg_objection {
+    const char *op;
+    const char *reason;
+    DG_LIST(const char *) nodes;
+} dg_objection;
+
+typedef DG_LIST(dg_objection *) dg_objections;
+
 typedef struct dg_op_count {
     const char *name;
     int count;
@@ -32,6 +41,7 @@ typedef struct dg_census {
 /* A zeroed report is empty and ready. */
 typedef struct dg_report {
     const char *target;
+    dg_objections unsupported;
     DG_LIST(dg_decision) decisions;
     DG_LIST(const char *) passes_run;
     DG_LIST(const char *) warnings;
@@ -39,6 +49,8 @@ typedef struct dg_report {
 } dg_report;
 
 void dg_report_free(dg_report *report);
+void dg_objections_free(dg_objections *objections);
+size_t dg_count_objected_nodes(const dg_objections *objections);
 
 /* False if memory is short. */
 bool dg_report_warn(dg_report *report, dg_model *model, const char *format, ...) DG_PRINTF(3, 4);

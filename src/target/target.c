@@ -222,6 +222,8 @@ static dg_status describe(dg_target *target, const json_t *catalogue, json_t *en
     target->vector_cores = (int)json_integer_value(json_object_get(description, "vector_cores"));
     target->l2_bytes =
         (int64_t)(json_number_value(json_object_get(description, "l2_mib")) * 1024 * 1024);
+    target->n_common_rows =
+        json_object_size(json_object_get(json_object_get(catalogue, "common"), "operators"));
     return dg_read_support_table(target, err);
 }
 

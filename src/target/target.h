@@ -25,6 +25,7 @@ typedef struct dg_target {
     int64_t l2_bytes;
     const struct dg_support_row *rows; /* see target/support.h */
     size_t n_rows;
+    size_t n_common_rows; /* the first ones, which every target but host has */
 
     struct json_t *description; /* with all that it inherits; it holds the texts above */
     struct json_t *shared;      /* rules.json */
