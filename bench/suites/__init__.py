@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 
 from bench.race import Race
-from bench.suites import models
+from bench.suites import models, operators
 
 # A race is set up only if it was chosen, for a given number of threads.
 SUITES: Mapping[str, Mapping[str, Callable[[int], Race]]] = {
     "models": models.RACES,
+    "operators": operators.RACES,
 }

@@ -85,7 +85,7 @@ static void take_back(dg_pass_run *run, size_t undo_mark, const char *reason)
     ++*run->rewrites_left;
     decision.applied = false;
     decision.guard = "target-support";
-    record_refusal(run, decision, reason);
+    record_refusal(run, run->edit->cursor, decision, reason);
 }
 
 static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending)
