@@ -4,10 +4,8 @@
 #ifndef DG_KERNELS_GROUPED_H
 #define DG_KERNELS_GROUPED_H
 
-#include "kernels/machine.h"
+#include "kernels/quantize.h"
 #include "tensor/layout.h"
-
-enum { DG_GROUPED_MX_RUN = 32 }; /* steps of k that share an MX scale */
 
 /* Groups follow each other from row 0, and none is empty. An expert may have several, or none. */
 typedef struct dg_group {
@@ -131,7 +129,7 @@ float dg_int4_scale(const void *scales, int64_t index);
 /* Where the groups split k: the depth, in both MX scales, of the group's first run. */
 static inline int64_t dg_group_first_run(const dg_group *group)
 {
-    return 2 * (group->first_row / (2 * (int64_t)DG_GROUPED_MX_RUN) + group->expert);
+    return 2 * (group->first_row / DG_MX_BLOCK + group->expert);
 }
 
 /* A driver's first step. It writes what no group does: the zeros past the last group, or what

@@ -2,7 +2,6 @@
  * in double; every step after them is a float32 operation. */
 #include "kernels/grouped.h"
 
-#include "kernels/quantize.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -78,6 +77,8 @@ struct row {
     int64_t line;       /* of x and its scale */
     int64_t begin, end; /* the steps of k */
     int64_t first_run;  /* of the MX scales */
+    double *x;          /* the line's values, by k */
+    float *spare;       /* room for a row */
     double *c;          /* float32 or int32 values */
 };
 
@@ -101,12 +102,10 @@ static double column_term(const struct row *row, const dg_grouped_array *array, 
 /* Exact for integers. */
 static double dot(const struct row *row, int64_t column, int64_t begin, int64_t end, int x_offset)
 {
-    const dg_grouped *product = row->product;
     double sum = 0;
 
     for (int64_t k = begin; k < end; k++)
-        sum += (element(&product->x, row->expert, k, row->line) - x_offset) *
-               element(&product->weight, row->expert, k, column);
+        sum += (row->x[k] - x_offset) * element(&row->product->weight, row->expert, k, column);
     return sum;
 }
 
@@ -154,7 +153,7 @@ static double sum_of_x(const struct row *row)
 {
     double sum = 0;
     for (int64_t k = row->begin; k < row->end; k++)
-        sum += element(&row->product->x, row->expert, k, row->line);
+        sum += row->x[k];
     return sum;
 }
 
@@ -240,7 +239,7 @@ static void add_row(const dg_grouped *product, int64_t target, const double *c, 
         y[column] += (float)c[column] * factor;
 }
 
-static void finish_row(const struct row *row, int64_t index, float *spare)
+static void finish_row(const struct row *row, int64_t index)
 {
     const dg_grouped *product = row->product;
     const float *factors = product->combine.factors;
@@ -252,7 +251,7 @@ static void finish_row(const struct row *row, int64_t index, float *spare)
                             row->c[column]);
         break;
     case DG_GROUPED_SWIGLU:
-        finish_swiglu(product, index, row->c, spare);
+        finish_swiglu(product, index, row->c, row->spare);
         break;
     case DG_GROUPED_COMBINE:
         add_row(product, product->combine.row_index[index], row->c, factors ? factors[index] : 1);
@@ -263,14 +262,15 @@ static void finish_row(const struct row *row, int64_t index, float *spare)
     }
 }
 
-static void compute_group(const dg_machine *machine, const dg_grouped *product,
-                          const dg_group *group, double *c, float *spare)
+/* `row` brings the product and the buffers. */
+static void compute_group(const dg_team *team, struct row row, const dg_group *group)
 {
     enum { GRAIN = 64 };
-    struct row row = {product, group->expert, .end = product->k, .c = c};
+    const dg_grouped *product = row.product;
     int64_t begin = group->first_row;
     int64_t end = begin + group->rows;
 
+    row.expert = group->expert;
     if (product->epilogue == DG_GROUPED_ACCUMULATE) {
         row.begin = begin;
         row.end = end;
@@ -280,20 +280,27 @@ static void compute_group(const dg_machine *machine, const dg_grouped *product,
     }
     for (int64_t index = begin; index < end; index++) {
         row.line = product->x_rows ? product->x_rows[index] : index;
-        dg_parallel_ranges(&machine->team, product->n, GRAIN, compute_columns, &row);
-        finish_row(&row, index, spare);
+        for (int64_t k = row.begin; k < row.end; k++)
+            row.x[k] = element(&product->x, row.expert, k, row.line);
+        dg_parallel_ranges(team, product->n, GRAIN, compute_columns, &row);
+        finish_row(&row, index);
     }
 }
 
 bool dg_grouped_reference(const dg_machine *machine, const dg_grouped *product)
 {
-    double *c = dg_scratch_take(machine->scratch, (size_t)product->n * sizeof *c);
-    float *spare = dg_scratch_take(machine->scratch, (size_t)product->n * sizeof *spare);
+    struct row row = {
+        .product = product,
+        .end = product->k,
+        .x = dg_scratch_take(machine->scratch, (size_t)product->k * sizeof *row.x),
+        .c = dg_scratch_take(machine->scratch, (size_t)product->n * sizeof *row.c),
+        .spare = dg_scratch_take(machine->scratch, (size_t)product->n * sizeof *row.spare),
+    };
 
-    if (!c || !spare)
+    if (!row.x || !row.c || !row.spare)
         return false;
     dg_grouped_start_output(product);
     for (int64_t i = 0; i < product->n_groups; i++)
-        compute_group(machine, product, &product->groups[i], c, spare);
+        compute_group(&machine->team, row, &product->groups[i]);
     return true;
 }

@@ -4,7 +4,7 @@
 #define F32 DG_TYPE(DG_FLOAT32)
 
 static const dg_grouped_form float_form = {
-    DG_SCALE_NONE, {F32, F32, DG_ABSENT, F32, DG_ABSENT, DG_ABSENT, DG_ABSENT}};
+    DG_SCALE_NONE, {F32, F32, F32, DG_ABSENT, DG_ABSENT, DG_ABSENT, DG_ABSENT}};
 
 static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
 {

@@ -5,15 +5,14 @@
 #define DG_OPS_GROUPED_H
 
 #include "kernels/grouped.h"
-#include "kernels/quantize.h"
 #include "ops/cann.h"
 
 typedef enum dg_grouped_role {
-    /* The dtypes of these choose the form. */
+    /* The dtypes of these choose the form, in this order. */
     DG_ROLE_X,
     DG_ROLE_WEIGHT,
-    DG_ROLE_WEIGHT_SCALE,
     DG_ROLE_Y,
+    DG_ROLE_WEIGHT_SCALE,
     DG_ROLE_X_SCALE,
     DG_ROLE_BIAS,
     DG_ROLE_OFFSET,

@@ -123,9 +123,9 @@ static void fix_axis_orders(dg_edit *edit, dg_node *node)
 /* ---- The product ---- */
 
 static const dg_grouped_form forms[] = {
-    /* x1, x2, scale2, y, scale1 */
+    /* x1, x2, y, scale2, scale1 */
     {DG_SCALE_CHANNEL, {HIF8, HIF8, F32, F32, F32, DG_ABSENT, DG_ABSENT}},
-    {DG_SCALE_MX, {FP8, FP8, E8M0, F32, E8M0, DG_ABSENT, DG_ABSENT}},
+    {DG_SCALE_MX, {FP8, FP8, F32, E8M0, E8M0, DG_ABSENT, DG_ABSENT}},
 };
 
 static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)

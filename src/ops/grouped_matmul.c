@@ -30,17 +30,17 @@ static dg_weight_order weight_order(const dg_node *node, const char *flag)
 
 // clang-format off
 static const dg_grouped_form plain_forms[] = {
-    /*                  x     weight its scale          y       x's scale    bias                   offset */
-    {DG_SCALE_NONE,    {F32,  F32,  NONE,              F32,    NONE,        NONE | F32,            NONE}},
-    {DG_SCALE_NONE,    {F16,  F16,  NONE,              F16,    NONE,        NONE | F32 | F16,      NONE}},
-    {DG_SCALE_NONE,    {BF16, BF16, NONE,              BF16,   NONE,        NONE | F32 | BF16,     NONE}},
-    {DG_SCALE_NONE,    {INT8, INT8, NONE | F32 | BF16, INT32,  NONE | F32,  NONE | INT32,          NONE}},
-    {DG_SCALE_CHANNEL, {INT8, INT8, F32 | BF16,        FLOATS, NONE | F32,  NONE | FLOATS | INT32, NONE}},
-    {DG_SCALE_CHANNEL, {FP8,  FP8,  F32,               FLOATS, NONE | F32,  NONE | FLOATS,         NONE}},
-    {DG_SCALE_CHANNEL, {HIF8, HIF8, F32,               FLOATS, NONE | F32,  NONE | FLOATS,         NONE}},
-    {DG_SCALE_MX,      {FP8,  FP8,  E8M0,              FLOATS, NONE | E8M0, NONE | FLOATS,         NONE}},
-    {DG_SCALE_MX,      {FP4,  FP4,  E8M0,              FLOATS, NONE | E8M0, NONE | FLOATS,         NONE}},
-    {DG_SCALE_SLICES,  {INT8, INT4, BITS64,            FLOATS, NONE | F32,  F32,                   NONE | F32}},
+    /*                  x     w     y       w's scale          x's scale    bias                   offset */
+    {DG_SCALE_NONE,    {F32,  F32,  F32,    NONE,              NONE,        NONE | F32,            NONE}},
+    {DG_SCALE_NONE,    {F16,  F16,  F16,    NONE,              NONE,        NONE | F32 | F16,      NONE}},
+    {DG_SCALE_NONE,    {BF16, BF16, BF16,   NONE,              NONE,        NONE | F32 | BF16,     NONE}},
+    {DG_SCALE_NONE,    {INT8, INT8, INT32,  NONE | F32 | BF16, NONE | F32,  NONE | INT32,          NONE}},
+    {DG_SCALE_CHANNEL, {INT8, INT8, FLOATS, F32 | BF16,        NONE | F32,  NONE | FLOATS | INT32, NONE}},
+    {DG_SCALE_CHANNEL, {FP8,  FP8,  FLOATS, F32,               NONE | F32,  NONE | FLOATS,         NONE}},
+    {DG_SCALE_CHANNEL, {HIF8, HIF8, FLOATS, F32,               NONE | F32,  NONE | FLOATS,         NONE}},
+    {DG_SCALE_MX,      {FP8,  FP8,  FLOATS, E8M0,              NONE | E8M0, NONE | FLOATS,         NONE}},
+    {DG_SCALE_MX,      {FP4,  FP4,  FLOATS, E8M0,              NONE | E8M0, NONE | FLOATS,         NONE}},
+    {DG_SCALE_SLICES,  {INT8, INT4, FLOATS, BITS64,            NONE | F32,  F32,                   NONE | F32}},
 };
 // clang-format on
 
@@ -111,13 +111,13 @@ const dg_op_def dg_op_grouped_matmul = {
 
 // clang-format off
 static const dg_grouped_form routing_forms[] = {
-    /*                  x     weight its scale  y    x's scale    bias               offset */
-    {DG_SCALE_CHANNEL, {INT8, INT8, F32 | BF16, F32, NONE | F32,  NONE | F32 | BF16, NONE}},
-    {DG_SCALE_CHANNEL, {E4M3, E4M3, F32 | BF16, F32, NONE | F32,  NONE | F32 | BF16, NONE}},
-    {DG_SCALE_CHANNEL, {HIF8, HIF8, F32 | BF16, F32, NONE | F32,  NONE | F32 | BF16, NONE}},
-    {DG_SCALE_MX,      {FP8,  FP8,  E8M0,       F32, NONE | E8M0, NONE | F32 | BF16, NONE}},
-    {DG_SCALE_MX,      {FP4,  FP4,  E8M0,       F32, NONE | E8M0, NONE | F32 | BF16, NONE}},
-    {DG_SCALE_SLICES,  {INT8, INT4, BITS64,     F32, NONE | F32,  F32,               NONE | F32}},
+    /*                  x     w     y    w's scale   x's scale    bias               offset */
+    {DG_SCALE_CHANNEL, {INT8, INT8, F32, F32 | BF16, NONE | F32,  NONE | F32 | BF16, NONE}},
+    {DG_SCALE_CHANNEL, {E4M3, E4M3, F32, F32 | BF16, NONE | F32,  NONE | F32 | BF16, NONE}},
+    {DG_SCALE_CHANNEL, {HIF8, HIF8, F32, F32 | BF16, NONE | F32,  NONE | F32 | BF16, NONE}},
+    {DG_SCALE_MX,      {FP8,  FP8,  F32, E8M0,       NONE | E8M0, NONE | F32 | BF16, NONE}},
+    {DG_SCALE_MX,      {FP4,  FP4,  F32, E8M0,       NONE | E8M0, NONE | F32 | BF16, NONE}},
+    {DG_SCALE_SLICES,  {INT8, INT4, F32, BITS64,     NONE | F32,  F32,               NONE | F32}},
 };
 // clang-format on
 
@@ -243,13 +243,13 @@ enum { CODE_UNDEFINED = 28 };
 
 // clang-format off
 static const dg_grouped_form swiglu_forms[] = {
-    /*                  x     weight its scale  y     x's scale bias offset */
-    {DG_SCALE_CHANNEL, {INT8, INT8, FLOATS,     INT8,      F32,  NONE, NONE}},
-    {DG_SCALE_CHANNEL, {FP8,  FP8,  F32 | BF16, FP8,       F32,  NONE, NONE}},
-    {DG_SCALE_CHANNEL, {HIF8, HIF8, F32 | BF16, HIF8,      F32,  NONE, NONE}},
-    {DG_SCALE_MX,      {FP8,  FP8,  E8M0,       FP8,       E8M0, NONE, NONE}},
-    {DG_SCALE_MX,      {FP4,  FP4,  E8M0,       FP8 | FP4, E8M0, NONE, NONE}},
-    {DG_SCALE_SLICES,  {INT8, INT4, BITS64,     INT8,      F32,  F32,  NONE}},
+    /*                  x     w     y          w's scale   x's scale bias  offset */
+    {DG_SCALE_CHANNEL, {INT8, INT8, INT8,      FLOATS,     F32,      NONE, NONE}},
+    {DG_SCALE_CHANNEL, {FP8,  FP8,  FP8,       F32 | BF16, F32,      NONE, NONE}},
+    {DG_SCALE_CHANNEL, {HIF8, HIF8, HIF8,      F32 | BF16, F32,      NONE, NONE}},
+    {DG_SCALE_MX,      {FP8,  FP8,  FP8,       E8M0,       E8M0,     NONE, NONE}},
+    {DG_SCALE_MX,      {FP4,  FP4,  FP8 | FP4, E8M0,       E8M0,     NONE, NONE}},
+    {DG_SCALE_SLICES,  {INT8, INT4, INT8,      BITS64,     F32,      F32,  NONE}},
 };
 // clang-format on
 
