@@ -44,7 +44,7 @@ def _opsets(opset, nodes):
     return [helper.make_opsetid("", opset), *(helper.make_opsetid(name, 1) for name in others)]
 
 
-def _finish(graph, opset, initializers):
+def finish_model(graph, initializers, opset=OPSET):
     for name, value in initializers.items():
         graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     opsets = _opsets(opset, graph.node)
@@ -59,7 +59,7 @@ def parse(text, initializers=None, /, *, opset=OPSET, **more_initializers):
     graph = onnx.parser.parse_graph(text)
     for node in graph.node:
         node.name = node.name or node.output[0]
-    return _finish(graph, opset, {**(initializers or {}), **more_initializers})
+    return finish_model(graph, {**(initializers or {}), **more_initializers}, opset)
 
 
 def node_model(op, inputs, *, constants=(), outputs=1, opset=OPSET, domain="", **attributes):
@@ -82,7 +82,20 @@ def node_model(op, inputs, *, constants=(), outputs=1, opset=OPSET, domain="", *
         ],
         [helper.make_empty_tensor_value_info(name) for name in results],
     )
-    return _finish(graph, opset, initializers), feeds
+    return finish_model(graph, initializers, opset), feeds
+
+
+def to_nz(array, c0):
+    *batch, rows, columns = array.shape
+    padded = np.pad(array, [(0, 0)] * len(batch) + [(0, -rows % 16), (0, -columns % c0)])
+    tiles = padded.reshape(*batch, padded.shape[-2] // 16, 16, padded.shape[-1] // c0, c0)
+    return np.ascontiguousarray(np.moveaxis(tiles, -2, -4))
+
+
+def mark_nz(proto, shape):
+    helper.set_metadata_props(
+        proto, {"dougong.format": "FRACTAL_NZ", "dougong.shape": ",".join(map(str, shape))}
+    )
 
 
 # ---- Running: each run_* returns the list of all outputs ----

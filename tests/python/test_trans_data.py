@@ -4,23 +4,20 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 import dougong
-from support import applied, assert_same, open_session, ops_after, parse, randn, refused_by
-
-
-def to_nz(array, c0):
-    *batch, rows, columns = array.shape
-    padded = np.pad(array, [(0, 0)] * len(batch) + [(0, -rows % 16), (0, -columns % c0)])
-    tiles = padded.reshape(*batch, padded.shape[-2] // 16, 16, padded.shape[-1] // c0, c0)
-    return np.ascontiguousarray(np.moveaxis(tiles, -2, -4))
-
-
-def mark_nz(proto, shape):
-    helper.set_metadata_props(
-        proto, {"dougong.format": "FRACTAL_NZ", "dougong.shape": ",".join(map(str, shape))}
-    )
+from support import (
+    applied,
+    assert_same,
+    mark_nz,
+    open_session,
+    ops_after,
+    parse,
+    randn,
+    refused_by,
+    to_nz,
+)
 
 
 def convert(source, src_format, dst_format):
