@@ -5,6 +5,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+import pass_tables_experts as experts
 import pass_tables_fusion as fusion
 from pass_cases import Case
 from support import randn
@@ -221,3 +222,7 @@ def half_product(rng):
     m, k, n = (rng.choice([1, 3, 16, 17]) for _ in range(3))
     body = f"p = {rng.choice(['MatMul', 'Gemm'])}(a, w); y = Relu(p)"
     return Case("random", f"float16[{m},{k}] a", body, weights={"w": randn(k, n, dtype=np.float16)})
+
+
+def expert_layer(rng):
+    return rng.choice([row for row in experts.GROUP_EXPERTS + experts.GROUPED_EPILOGUE if row.left])
