@@ -9,12 +9,18 @@ target_link_libraries(dougong_kernels PUBLIC Threads::Threads m)
 # Each source in kernels/simd is compiled once per instruction set. No other file gets these flags.
 file(GLOB simd_sources CONFIGURE_DEPENDS kernels/simd/*.c)
 function(add_instruction_set name)
-  add_library(dougong_${name} OBJECT ${simd_sources})
+  cmake_parse_arguments(PARSE_ARGV 1 set "" "ADDS_DOT_TO" "")
+  if(set_ADDS_DOT_TO) # only the integer product differs from that set's
+    add_library(dougong_${name} OBJECT kernels/simd/gemm_int.c kernels/simd/table.c)
+    string(TOUPPER "DG_SIMD_${set_ADDS_DOT_TO};DG_SIMD_DOT" definitions)
+  else()
+    add_library(dougong_${name} OBJECT ${simd_sources})
+    string(TOUPPER DG_SIMD_${name} definitions)
+  endif()
   target_include_directories(dougong_${name} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
-  string(TOUPPER ${name} upper_name)
-  target_compile_definitions(dougong_${name} PRIVATE DG_SIMD_${upper_name})
+  target_compile_definitions(dougong_${name} PRIVATE ${definitions})
   # -fopenmp-simd serves simd/loop.h and links no runtime. Clang warns of loops it leaves scalar.
-  target_compile_options(dougong_${name} PRIVATE ${ARGN} -fopenmp-simd
+  target_compile_options(dougong_${name} PRIVATE ${set_UNPARSED_ARGUMENTS} -fopenmp-simd
                                                  $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
   target_sources(dougong_kernels PRIVATE $<TARGET_OBJECTS:dougong_${name}>)
 endfunction()
@@ -24,10 +30,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   # Skylake's cores don't cache the decoded instructions of a loop whose jump crosses 32 bytes.
   set(align_jumps $<$<C_COMPILER_ID:GNU>:-Wa,>-mbranches-within-32B-boundaries)
   add_instruction_set(avx2 -mavx2 -mfma -mf16c ${align_jumps})
-  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
-                      ${align_jumps})
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c ${align_jumps})
+  add_instruction_set(avx512 ${avx512})
+  add_instruction_set(avx512_vnni ADDS_DOT_TO avx512 ${avx512} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   add_instruction_set(neon)
+  add_instruction_set(neon_dot ADDS_DOT_TO neon -march=armv8.2-a+dotprod)
 endif()
 
 if(DOUGONG_KERNELS_ONLY)

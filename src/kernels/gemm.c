@@ -290,8 +290,7 @@ static void cut_into_strips(struct plan *plan, int threads)
     plan->band_rows = dg_ceil_div(gemm->m, count_bands(plan, threads));
     plan->n_bands = dg_ceil_div(gemm->m, plan->band_rows);
     plan->block_depth = choose_block_depth(plan);
-    /* Cores with a larger first cache are newer, and stream b from the second better unaided. */
-    plan->looks_ahead = plan->band_rows >= DG_GEMM_AMPLE_ROWS && dg_cpu_cache_bytes(1) <= 32 << 10;
+    plan->looks_ahead = dg_gemm_looks_ahead(plan->band_rows, dg_cpu_cache_bytes(1));
     plan->n_strips = dg_walk_count(&gemm->batch) * plan->n_bands * plan->n_panels;
 
     /* A short strip takes as long as a whole tile would, waiting for b. */

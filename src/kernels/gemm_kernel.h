@@ -8,6 +8,13 @@
 /* With fewer rows than this, b is used faster than memory delivers it. */
 enum { DG_GEMM_AMPLE_ROWS = 48 };
 
+/* Whether a block should look ahead. Cores with a larger first cache are newer, and stream b from
+ * the second better unaided. */
+static inline bool dg_gemm_looks_ahead(int64_t rows, int64_t first_cache_bytes)
+{
+    return rows >= DG_GEMM_AMPLE_ROWS && first_cache_bytes <= 32 << 10;
+}
+
 /* c = activation(alpha * c + bias) + residual, applied to each tile while it is in the cache. */
 typedef struct dg_epilogue {
     float alpha;
@@ -31,7 +38,8 @@ typedef struct dg_gemm_block {
     int64_t rows, depth;
     int64_t columns; /* from 1 to `panel_width` */
     const float *a;
-    const float *b; /* each row is read in whole vectors, so it must be padded to `lanes` */
+    const int64_t *a_rows; /* the row of a that each row of c reads; NULL: its own */
+    const float *b;        /* each row is read in whole vectors, so it must be padded to `lanes` */
     float *c;
     int64_t a_stride, b_stride, c_stride;
     bool accumulate;             /* the chains go on from what c holds */
@@ -39,6 +47,11 @@ typedef struct dg_gemm_block {
     bool looks_ahead;            /* each row of b is prefetched a few steps before it is used */
     dg_upcoming upcoming;
 } dg_gemm_block;
+
+static inline const float *dg_gemm_row_of_a(const dg_gemm_block *block, int64_t row)
+{
+    return block->a + (block->a_rows ? block->a_rows[row] : row) * block->a_stride;
+}
 
 /* A float32, float16 or bfloat16 matrix. One of its strides is 1. */
 typedef struct dg_matrix {

@@ -8,13 +8,14 @@
 
 /* One instruction set's kernels. Each family is one source in simd/, compiled once for each set. */
 typedef struct dg_kernels {
-    dg_isa isa;
     const char *name;
     const struct dg_convert_kernels *convert;
     const struct dg_elementwise_kernels *elementwise;
     const struct dg_quantize_kernels *quantize;
     const struct dg_fold_kernels *fold;
     const struct dg_gemm_kernels *gemm;
+    const struct dg_gemm_int_kernels *gemm_int;
+    const struct dg_grouped_kernels *grouped;
     const struct dg_softmax_kernels *softmax;
     const struct dg_norm_kernels *norm;
     const struct dg_attention_kernels *attention;

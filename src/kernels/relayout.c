@@ -113,12 +113,18 @@ static void convert(struct conversion *conversion, const dg_layout *layout, cons
         convert_box(conversion, 0);
 }
 
+void dg_layout_pack_part(const dg_machine *machine, const dg_layout *layout, const void *plain,
+                         int64_t start, const int64_t *strides, void *stored)
+{
+    struct conversion conversion = {&machine->team, .packing = true,
+                                    .box = {.to = stored, .from = plain, .from_offset = start}};
+    convert(&conversion, layout, strides);
+}
+
 void dg_layout_pack(const dg_machine *machine, const dg_layout *layout, const void *plain,
                     const int64_t *strides, void *stored)
 {
-    struct conversion conversion = {&machine->team, .packing = true,
-                                    .box = {.to = stored, .from = plain}};
-    convert(&conversion, layout, strides);
+    dg_layout_pack_part(machine, layout, plain, 0, strides, stored);
 }
 
 void dg_layout_unpack(const dg_machine *machine, const dg_layout *layout, const void *stored,

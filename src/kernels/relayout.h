@@ -10,6 +10,9 @@
  * Padding is written as zero bits. Neither function takes scratch memory. */
 void dg_layout_pack(const dg_machine *machine, const dg_layout *layout, const void *plain,
                     const int64_t *strides, void *stored);
+/* The same for part of a larger tensor, from its element `start` on, which may be within a byte. */
+void dg_layout_pack_part(const dg_machine *machine, const dg_layout *layout, const void *plain,
+                         int64_t start, const int64_t *strides, void *stored);
 /* The plain side is dense. Padding is never read. */
 void dg_layout_unpack(const dg_machine *machine, const dg_layout *layout, const void *stored,
                       void *plain);

@@ -1,61 +1,10 @@
 /* The register-blocked kernel of a float32 matrix product. */
 #include "kernels/simd/gemm.h"
 
+#include "kernels/simd/prefetch.h"
 #include "kernels/simd/vec_math.h"
 
-/* ---- Prefetching ---- */
-
-enum { LINES_AT_ONCE = 4, STEPS_AHEAD = 4 };
-
-/* Asks for some lines of what is upcoming every `gap` steps of depth, so the requests are spread
- * evenly over a block and never hold up its own loads. */
-struct prefetcher {
-    uintptr_t next;
-    int64_t spacing, advance; /* in bytes: between those lines, and from one time to the next */
-    int64_t gap, countdown;
-};
-
-static struct prefetcher plan_prefetch(const dg_gemm_block *block, int64_t n_tiles)
-{
-    const int64_t group_bytes = (int64_t)LINES_AT_ONCE * DG_CACHE_LINE;
-    dg_upcoming upcoming = block->upcoming;
-    int64_t times = upcoming.rows * upcoming.row_bytes / group_bytes;
-    if (times == 0)
-        return (struct prefetcher){.countdown = INT64_MAX};
-
-    struct prefetcher prefetcher = {
-        .next = (uintptr_t)upcoming.data,
-        .spacing = DG_CACHE_LINE,
-        .advance = group_bytes,
-        .gap = dg_max(dg_ceil_div(n_tiles * block->depth, times), 1),
-        .countdown = 1,
-    };
-    if (upcoming.pitch > upcoming.row_bytes) { /* a long row at a time, or several short ones */
-        bool is_long = upcoming.row_bytes >= group_bytes;
-        prefetcher.spacing = is_long ? DG_CACHE_LINE : upcoming.pitch;
-        prefetcher.advance = upcoming.pitch * (is_long ? 1 : LINES_AT_ONCE);
-    } else if (block->rows < DG_GEMM_AMPLE_ROWS) { /* memory gives more to several streams */
-        prefetcher.spacing = times * DG_CACHE_LINE;
-        prefetcher.advance = DG_CACHE_LINE;
-    }
-    return prefetcher;
-}
-
-/* A prefetch may aim past the end of an array, as a pointer may not: so they are numbers. */
-DG_INLINE const void *address(uintptr_t number)
-{
-    return (const void *)number; // NOLINT(performance-no-int-to-ptr)
-}
-
-/* Gives the steps until the next call. */
-DG_INLINE int64_t prefetch_lines(struct prefetcher *prefetcher)
-{
-#pragma GCC unroll 4
-    for (int line = 0; line < LINES_AT_ONCE; line++)
-        __builtin_prefetch(address(prefetcher->next + line * prefetcher->spacing), 0, 2);
-    prefetcher->next += prefetcher->advance;
-    return prefetcher->gap;
-}
+enum { STEPS_AHEAD = 4 };
 
 /* From the second cache into the first. */
 DG_INLINE void prefetch_row_ahead(const float *b)
@@ -64,7 +13,7 @@ DG_INLINE void prefetch_row_ahead(const float *b)
 
 #pragma GCC unroll 4
     for (uintptr_t offset = 0; offset < row_bytes; offset += DG_CACHE_LINE)
-        __builtin_prefetch(address((uintptr_t)b + STEPS_AHEAD * row_bytes + offset));
+        __builtin_prefetch(dg_address((uintptr_t)b + STEPS_AHEAD * row_bytes + offset));
 }
 
 /* ---- One tile. `rows` and `vectors` are constants, so that the sums stay in registers. ---- */
@@ -74,7 +23,7 @@ struct tile {
     int64_t first_row;
     int rows;
     const float *a[DG_TILE_ROWS]; /* the start of each row */
-    struct prefetcher prefetcher;
+    dg_prefetcher prefetcher;
 };
 
 typedef dg_vec tile_sums[DG_TILE_ROWS][DG_TILE_VECTORS];
@@ -149,8 +98,7 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool look
     start_sums(block, c, sums, rows, vectors);
 
     for (int64_t k = 0; k < depth; k++, b += b_stride) {
-        if (__builtin_expect(--countdown == 0, 0))
-            countdown = prefetch_lines(&tile->prefetcher);
+        dg_prefetch_step(&tile->prefetcher, &countdown);
         if (looks_ahead)
             prefetch_row_ahead(b);
         add_products(a, k, b, sums, rows, vectors);
@@ -247,12 +195,15 @@ void DG_PER_ISA(dg_gemm_multiply)(const dg_gemm_block *block)
 
     int64_t least_rows = block->rows / n_tiles;
     int64_t n_taller = block->rows % n_tiles;
-    struct tile tile = {.block = block, .prefetcher = plan_prefetch(block, n_tiles)};
+    struct tile tile = {
+        .block = block,
+        .prefetcher = dg_plan_prefetch(block->upcoming, block->rows, n_tiles * block->depth),
+    };
 
     for (int64_t i = 0; i < n_tiles; i++) {
         tile.rows = (int)least_rows + (i < n_taller);
         for (int row = 0; row < tile.rows; row++)
-            tile.a[row] = block->a + (tile.first_row + row) * block->a_stride;
+            tile.a[row] = dg_gemm_row_of_a(block, tile.first_row + row);
         multiply_any_tile(&tile);
         if (block->epilogue)
             finish_tile(&tile);

@@ -4,20 +4,25 @@
 
 #if defined(DG_SIMD_AVX512)
 #define DG_PER_ISA(name) name##_avx512
-#define DG_THIS_ISA DG_ISA_AVX512
 #define DG_THIS_ISA_NAME "avx512"
 #elif defined(DG_SIMD_AVX2)
 #define DG_PER_ISA(name) name##_avx2
-#define DG_THIS_ISA DG_ISA_AVX2
 #define DG_THIS_ISA_NAME "avx2"
 #elif defined(DG_SIMD_NEON)
 #define DG_PER_ISA(name) name##_neon
-#define DG_THIS_ISA DG_ISA_NEON
 #define DG_THIS_ISA_NAME "neon"
 #else
 #define DG_PER_ISA(name) name##_scalar
-#define DG_THIS_ISA DG_ISA_SCALAR
 #define DG_THIS_ISA_NAME "scalar"
+#endif
+
+/* The integer product and the table are compiled once more for a set's dot product instructions. */
+#if !defined(DG_SIMD_DOT)
+#define DG_PER_DOT(name) DG_PER_ISA(name)
+#elif defined(DG_SIMD_AVX512)
+#define DG_PER_DOT(name) name##_avx512_vnni
+#else
+#define DG_PER_DOT(name) name##_neon_dot
 #endif
 
 #endif

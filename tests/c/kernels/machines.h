@@ -11,7 +11,8 @@ typedef void machine_test(const dg_machine *machine);
 
 static inline void run_on_every_machine(void **state)
 {
-    static const dg_isa isas[] = {DG_ISA_SCALAR, DG_ISA_AVX2, DG_ISA_AVX512, DG_ISA_NEON};
+    static const dg_isa isas[] = {DG_ISA_SCALAR,      DG_ISA_AVX2, DG_ISA_AVX512,
+                                  DG_ISA_AVX512_VNNI, DG_ISA_NEON, DG_ISA_NEON_DOT};
     machine_test *const *test = *state;
 
     for (size_t i = 0; i < DG_COUNT(isas); i++) {

@@ -1,0 +1,164 @@
+/* dg_ivec: DG_LANES quads of bytes, or as many 32-bit sums. C's operators work on it and wrap.
+ *
+ *   dot(sums, weights, quad)   adds to each sum the four products of its weights with the quad's
+ *                              int8. Weights are unsigned if DG_DOT_IS_UNSIGNED, and int8 otherwise
+ *   saturating(quads)          a bit for each quad for which `dot` might not be exact
+ *   look_up(table, indices)    replaces each byte, which is below 16, by an entry of the table */
+#ifndef DG_KERNELS_SIMD_VEC_INT_H
+#define DG_KERNELS_SIMD_VEC_INT_H
+
+#include "kernels/simd/vec.h"
+
+#include <string.h>
+
+typedef uint32_t dg_ivec __attribute__((vector_size(DG_LANES * sizeof(uint32_t))));
+
+DG_INLINE dg_ivec dg_ivec_load(const void *from)
+{
+    dg_ivec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+DG_INLINE void dg_ivec_store(void *to, dg_ivec x)
+{
+    memcpy(to, &x, sizeof x);
+}
+
+DG_INLINE dg_ivec dg_ivec_broadcast(uint32_t value)
+{
+    return (dg_ivec){0} + value;
+}
+
+/* The sums are read as signed. */
+DG_INLINE dg_vec dg_ivec_to_float(dg_ivec sums)
+{
+    typedef int32_t signed_lanes __attribute__((vector_size(sizeof sums)));
+    typedef float float_lanes __attribute__((vector_size(sizeof sums)));
+    float_lanes converted = __builtin_convertvector((signed_lanes)sums, float_lanes);
+    dg_vec x;
+
+    memcpy(&x, &converted, sizeof x);
+    return x;
+}
+
+/* Without VNNI, x86 first adds each pair of products in 16 bits. With weights up to 255, that is
+ * exact as long as the pair of int8 adds up to no more than this in magnitude. */
+enum { DG_MAX_PAIR = 128 };
+
+#if defined(DG_SIMD_AVX512)
+
+enum { DG_DOT_IS_UNSIGNED = true };
+
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+{
+#if defined(DG_SIMD_DOT)
+    return (dg_ivec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)quad);
+#else
+    __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)quad);
+    return sums + (dg_ivec)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+#endif
+}
+
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+{
+    __m512i pairs = _mm512_abs_epi16(_mm512_maddubs_epi16(_mm512_set1_epi8(1), (__m512i)quads));
+    __m512i excess = _mm512_subs_epu16(pairs, _mm512_set1_epi16(DG_MAX_PAIR));
+    return _mm512_test_epi32_mask(excess, excess);
+}
+
+DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
+{
+    __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (dg_ivec)_mm512_shuffle_epi8(tables, (__m512i)indices);
+}
+
+#elif defined(DG_SIMD_AVX2)
+
+enum { DG_DOT_IS_UNSIGNED = true };
+
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+{
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)quad);
+    return sums + (dg_ivec)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+{
+    __m256i pairs = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)quads));
+    __m256i excess = _mm256_subs_epu16(pairs, _mm256_set1_epi16(DG_MAX_PAIR));
+    __m256i has_excess = _mm256_cmpgt_epi32(excess, _mm256_setzero_si256());
+    return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(has_excess));
+}
+
+DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
+{
+    __m256i tables = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (dg_ivec)_mm256_shuffle_epi8(tables, (__m256i)indices);
+}
+
+#elif defined(DG_SIMD_NEON)
+
+enum { DG_DOT_IS_UNSIGNED = false };
+
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+{
+    int8x16_t a = (int8x16_t)quad;
+    int8x16_t b = (int8x16_t)weights;
+#if defined(DG_SIMD_DOT)
+    return (dg_ivec)vdotq_s32((int32x4_t)sums, a, b);
+#else
+    int32x4_t first = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
+    return sums + (dg_ivec)vpaddq_s32(first, vpaddlq_s16(vmull_high_s8(a, b)));
+#endif
+}
+
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+{
+    (void)quads;
+    return 0;
+}
+
+DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
+{
+    return (dg_ivec)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
+}
+
+#else
+
+enum { DG_DOT_IS_UNSIGNED = false };
+
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+{
+    int32_t sum = 0;
+#pragma GCC unroll 4
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (int8_t)(weights[0] >> shift) * (int8_t)(quad[0] >> shift);
+    return sums + (uint32_t)sum;
+}
+
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+{
+    (void)quads;
+    return 0;
+}
+
+DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
+{
+    uint32_t entries = 0;
+#pragma GCC unroll 4
+    for (int shift = 0; shift < 32; shift += 8)
+        entries |= (uint32_t)table[indices[0] >> shift & 0xf] << shift;
+    return dg_ivec_broadcast(entries);
+}
+
+#endif
+
+/* With a dot product instruction, no quad need be asked about. */
+#if defined(DG_SIMD_DOT)
+enum { DG_DOT_MAY_SATURATE = false };
+#else
+enum { DG_DOT_MAY_SATURATE = DG_DOT_IS_UNSIGNED };
+#endif
+
+#endif
