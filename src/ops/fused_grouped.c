@@ -37,6 +37,8 @@ const dg_op_def dg_op_fused_grouped_swiglu = {
     .variant = &swiglu,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
+    .tuned = dg_grouped_op_tuned,
+    .weight_layout = dg_grouped_weight_layout,
 };
 
 static const dg_grouped_variant sum = {
@@ -66,4 +68,6 @@ const dg_op_def dg_op_fused_grouped_sum = {
     .variant = &sum,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
+    .tuned = dg_grouped_op_tuned,
+    .weight_layout = dg_grouped_weight_layout,
 };

@@ -101,6 +101,9 @@ dg_status dg_grouped_read_routing_shapes(const dg_infer *infer, dg_grouped *prod
 dg_status dg_grouped_read_groups(const dg_run *run, const dg_tensor *list, dg_group_list_type type,
                                  dg_grouped *product);
 dg_status dg_grouped_op_reference(const dg_run *run);
+dg_status dg_grouped_op_tuned(const dg_run *run);
+bool dg_grouped_weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
+                              dg_layout *layout);
 
 /* ---- grouped_inplace_add.c ---- */
 

@@ -194,4 +194,5 @@ const dg_op_def dg_op_quant_grouped_matmul_inplace_add = {
     .on_load = fix_axis_orders,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
+    .tuned = dg_grouped_op_tuned,
 };

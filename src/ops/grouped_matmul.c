@@ -105,6 +105,8 @@ const dg_op_def dg_op_grouped_matmul = {
     .variant = &plain,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
+    .tuned = dg_grouped_op_tuned,
+    .weight_layout = dg_grouped_weight_layout,
 };
 
 /* ---- GroupedMatmulFinalizeRouting ---- */
@@ -234,6 +236,8 @@ const dg_op_def dg_op_grouped_matmul_finalize_routing = {
     .variant = &routing,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
+    .tuned = dg_grouped_op_tuned,
+    .weight_layout = dg_grouped_weight_layout,
 };
 
 /* ---- GroupedMatmulSwigluQuantV2 ---- */
@@ -341,4 +345,6 @@ const dg_op_def dg_op_grouped_matmul_swiglu_quant_v2 = {
     .variant = &swiglu,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
+    .tuned = dg_grouped_op_tuned,
+    .weight_layout = dg_grouped_weight_layout,
 };

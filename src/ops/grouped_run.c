@@ -1,6 +1,7 @@
 /* Executing a grouped operator: its product gets the data, the groups and the row index. */
 #include "ops/grouped.h"
 
+#include "graph/model.h"
 #include "tensor/element.h"
 
 /* ---- The group list ---- */
@@ -146,4 +147,32 @@ static dg_status execute(const dg_run *run, bool (*driver)(const dg_machine *, c
 dg_status dg_grouped_op_reference(const dg_run *run)
 {
     return execute(run, dg_grouped_reference);
+}
+
+dg_status dg_grouped_op_tuned(const dg_run *run)
+{
+    return execute(run, dg_grouped_run);
+}
+
+bool dg_grouped_weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
+                              dg_layout *layout)
+{
+    const dg_grouped_variant *variant = node->op->variant;
+    dg_grouped_role role = variant->roles[input];
+    dg_operand in[DG_MAX_PORTS] = {0};
+    dg_grouped product;
+    dg_error err;
+
+    if (role != DG_ROLE_WEIGHT && role != DG_ROLE_WEIGHT_SCALE)
+        return false;
+    for (int port = 0; port < node->n_inputs; port++)
+        in[port] = dg_operand_of(dg_input(node, port));
+    const dg_infer infer = {node, node->graph->model->symbols, in, NULL, &err};
+    /* Only N and K tell whether a float4 weight is K-paired. */
+    if (dg_grouped_describe(&infer, &product) != DG_OK || !dg_dim_is_number(product.n) ||
+        !dg_dim_is_number(product.k))
+        return false;
+    return dg_grouped_layout(kernels, &product,
+                             role == DG_ROLE_WEIGHT ? DG_GROUPED_WEIGHT : DG_GROUPED_WEIGHT_SCALE,
+                             &dg_input(node, input)->type, layout);
 }
