@@ -47,7 +47,7 @@ const dg_op_def dg_op_bitcast = {
     .domain = DG_DOMAIN_DOUGONG,
     .summary = "The same bytes as another dtype",
     .since_opset = 1,
-    .inputs = {{"x", DG_TYPES_ALL}},
+    .inputs = {{"x", DG_TYPES_ALL, .flags = DG_TAKES_NZ}},
     .outputs = {{"y", TARGET_TYPES}},
     .attrs = {{DG_INT("type", 0), DG_REQUIRED}, {DG_INT("keep_dim", 0)}},
     .flags = DG_OP_VIEW,

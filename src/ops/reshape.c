@@ -120,7 +120,7 @@ const dg_op_def dg_op_reshape = {
     .summary = "The same elements in another shape",
     .since_opset = 14,
     .oldest_opset = 5,
-    .inputs = {{"data", DG_TYPES_ALL}, {"shape", DG_TYPE(DG_INT64)}},
+    .inputs = {{"data", DG_TYPES_ALL, .flags = DG_TAKES_NZ}, {"shape", DG_TYPE(DG_INT64)}},
     .outputs = {{"reshaped", DG_TYPES_ALL}},
     .attrs = {{DG_INT("allowzero", 0)}},
     .flags = DG_OP_VIEW,

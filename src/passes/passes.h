@@ -11,10 +11,12 @@ extern const dg_pass dg_pass_cancel_trans_data;
 extern const dg_pass dg_pass_common_subexpressions;
 extern const dg_pass dg_pass_constant_folding;
 extern const dg_pass dg_pass_dead_code;
+extern const dg_pass dg_pass_finalize_routing_transpose;
 extern const dg_pass dg_pass_gelu;
 extern const dg_pass dg_pass_inplace_add_layer_norm;
 extern const dg_pass dg_pass_group_experts;
 extern const dg_pass dg_pass_grouped_epilogue;
+extern const dg_pass dg_pass_inplace_add_transpose;
 extern const dg_pass dg_pass_layer_norm;
 extern const dg_pass dg_pass_matmul_epilogue;
 extern const dg_pass dg_pass_matmul_transpose;
@@ -23,5 +25,6 @@ extern const dg_pass dg_pass_rms_norm;
 extern const dg_pass dg_pass_quantize_experts;
 extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;
+extern const dg_pass dg_pass_swiglu_quant_transpose;
 
 #endif

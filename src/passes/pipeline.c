@@ -8,6 +8,10 @@ const dg_stage dg_pipeline[] = {
      DG_REWRITING,
      {
          &dg_pass_dead_code,
+         /* Before folding would swallow the transposes of constant weights. */
+         &dg_pass_finalize_routing_transpose,
+         &dg_pass_swiglu_quant_transpose,
+         &dg_pass_inplace_add_transpose,
          &dg_pass_constant_folding, /* lets inference follow more sizes */
          &dg_pass_shape_arithmetic,
          &dg_pass_constant_folding, /* what was computed from sizes, such as attention's scale */

@@ -9,9 +9,11 @@ static bool keeps_dtype(dg_match *match)
     return dg_bound_type(match, "x")->dtype == dg_bound_type(match, "y")->dtype;
 }
 
+/* A Reshape or Transpose of a tiled value gives a plain one. */
 static bool keeps_shape(dg_match *match)
 {
-    return dg_shapes_provably_equal(dg_bound_type(match, "x"), dg_bound_type(match, "y"));
+    const dg_type *x = dg_bound_type(match, "x"), *y = dg_bound_type(match, "y");
+    return dg_shapes_provably_equal(x, y) && dg_formats_equal(x, y);
 }
 
 /* A negative step keeps the shape and reverses the elements. */
@@ -30,7 +32,8 @@ static bool keeps_axes(dg_match *match)
 {
     dg_perm perm = dg_perm_of_transpose(dg_match_root(match));
     dg_perm identity = dg_perm_identity(perm.rank);
-    return dg_perms_equal(&perm, &identity);
+    return dg_perms_equal(&perm, &identity) &&
+           !dg_format_is_tiled(dg_bound_type(match, "x")->format);
 }
 
 static bool is_inference(dg_match *match)

@@ -173,6 +173,12 @@ static bool solve_inputs(dg_match *match, const dg_statement *statement, const d
     return solve(match, rest);
 }
 
+static bool root_is_wanted(dg_match *match)
+{
+    const dg_guard *first = match->rule->guards[0];
+    return match->n_nodes > 1 || !first || !first->of_root || first->holds(match);
+}
+
 static bool solve_statement(dg_match *match, const dg_statement *statement, const struct goal *goal)
 {
     if (statement->n_ops == 0)
@@ -185,8 +191,9 @@ static bool solve_statement(dg_match *match, const dg_statement *statement, cons
     bool commutes = (node->op->flags & DG_OP_COMMUTATIVE) && statement->n_terms >= 2;
     match->bindings[statement->name].node = node;
     match->nodes[match->n_nodes++] = node;
-    if (solve_inputs(match, statement, node, false, goal->next) ||
-        (commutes && solve_inputs(match, statement, node, true, goal->next)))
+    if (root_is_wanted(match) &&
+        (solve_inputs(match, statement, node, false, goal->next) ||
+         (commutes && solve_inputs(match, statement, node, true, goal->next))))
         return true;
     match->n_nodes--;
     match->bindings[statement->name].node = NULL;

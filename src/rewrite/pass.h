@@ -17,6 +17,9 @@ typedef struct dg_guard {
     const char *name;
     bool (*holds)(dg_match *match);
     const char *requires; /* a sentence for the guide */
+    /* For a silent filter that comes first and looks at the root alone. It is asked before the rest
+     * is matched, so the rule reports no near miss at a node that it is not for. */
+    bool of_root;
 } dg_guard;
 
 /* A pattern is a list of statements, and the last one is its root:
