@@ -68,7 +68,7 @@ def test_passes_without_decisions_are_told_from_those_that_did_not_run():
     text = explain(dense_layers(), "--passes", "gelu,dead-code,matmul-epilogue")
     assert "\nNothing to do: dead-code, gelu\nNot run: " in text
     assert "constant-folding" in text.split("Not run: ")[1]
-    assert explain(dense_layers(), "-O0").startswith("Not run: ")
+    assert explain(dense_layers(), "-O0").startswith("Target: host\n\nNot run: ")
 
 
 def test_planned_memory_shrinks_when_scores_are_no_longer_stored():
