@@ -12,8 +12,11 @@ from grouped_cases import (
     F16,
     F32,
     FORMS,
+    INPLACE_ADD,
     INT4,
     MATMUL,
+    ROUTING,
+    SWIGLU,
     make_case,
 )
 from quant_reference import E2M1, E4M3, E5M2, E8M0, HIF8
@@ -185,7 +188,7 @@ def wrong_shapes(shape):
     "form", [form for form in FORMS if form not in ("matmul-int32", "matmul-bf16")]
 )
 def test_no_size_of_any_input_goes_unchecked(form):
-    """The shapes come only with the feeds. Those two forms have no scale in use to disagree with."""
+    """The shapes come only with the feeds. Those two forms use no scale that could disagree."""
     case = make_case(form)
     model, feeds = case.model(shapes=dict.fromkeys(case.arrays))
     session = open_session(model)
@@ -307,3 +310,39 @@ def test_output_rows(rows, message):
     case = both.with_attributes(output_bs=None)
     assert_refused_at_load(case.with_arrays(output_rows=np.int64([10])), "must be a scalar")
     assert_run_refused(case, message, output_rows=np.array(rows, np.int64))
+
+
+# ---- Targets ----
+
+
+def on_atlas(form, transposed):
+    """Whether Atlas A2 and A3 take the form, and whether they then want an NZ weight."""
+    if form.op is MATMUL:
+        return form.x in (F32, F16, BF16, np.int8), False
+    takes = form.op is not INPLACE_ADD and form.x == np.int8 and not transposed
+    return takes, form.op is ROUTING and form.weight == np.int8
+
+
+def on_950(form, transposed):
+    takes = form.weight != INT4 or form.op not in (ROUTING, SWIGLU)
+    return takes, form.op is ROUTING and form.scale != E8M0
+
+
+@pytest.mark.filterwarnings("ignore::dougong.Warning")
+@pytest.mark.parametrize(
+    ("target", "rule"), [("Atlas A2", on_atlas), ("Atlas A3", on_atlas), ("Ascend950", on_950)]
+)
+@pytest.mark.parametrize("form", FORMS)
+def test_each_target_takes_its_own_forms(form, target, rule):
+    for transposed in (False, True):
+        case = make_case(form).transposed() if transposed else make_case(form)
+        takes, wants_nz = rule(FORMS[form], transposed)
+        if not takes:
+            with refusal(case, "Ascend9"):
+                open_session(case.model()[0], target=target)
+            continue
+        for nz in {False, wants_nz}:
+            model, feeds = case.model(nz=nz)
+            session = open_session(model, target=target)
+            assert len(session.report()["warnings"]) == (wants_nz and not nz)
+            case.assert_matches(session.run(None, feeds))
