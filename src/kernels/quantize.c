@@ -13,8 +13,9 @@ static float largest_magnitude(const float *values, int64_t count)
 {
     float largest = 0;
     for (int64_t i = 0; i < count; i++) {
-        if (isnan(values[i]) || fabsf(values[i]) > largest)
-            largest = fabsf(values[i]);
+        if (isnan(values[i]))
+            return NAN;
+        largest = fmaxf(largest, fabsf(values[i]));
     }
     return largest;
 }

@@ -33,6 +33,7 @@ struct scatter {
     dg_indexing indexing;
     const struct reduction *reduction;
     dg_dtype dtype;
+    int64_t element_bytes;
     const void *updates;
     void *output;
     struct mean *means; /* one for each element of the output */
@@ -42,11 +43,10 @@ struct scatter {
 
 static void replace(const struct scatter *scatter, int64_t to, int64_t from)
 {
-    dg_dtype dtype = scatter->dtype;
+    int64_t bytes = scatter->element_bytes;
 
-    memcpy((char *)scatter->output + dg_dtype_bytes(dtype, to),
-           (const char *)scatter->updates + dg_dtype_bytes(dtype, from),
-           dg_dtype_bytes(dtype, scatter->indexing.slice_length));
+    memcpy((char *)scatter->output + to * bytes, (const char *)scatter->updates + from * bytes,
+           (size_t)(scatter->indexing.slice_length * bytes));
 }
 
 static void combine(const struct scatter *scatter, int64_t to, int64_t from)
@@ -66,6 +66,16 @@ static void combine(const struct scatter *scatter, int64_t to, int64_t from)
             dg_store_int(dtype, scatter->output, to, dg_apply_to_integers(function, &pair));
         }
     }
+}
+
+static void add(const struct scatter *scatter, int64_t to, int64_t from)
+{
+    if (scatter->dtype != DG_FLOAT32) {
+        combine(scatter, to, from);
+        return;
+    }
+    for (int64_t i = 0; i < scatter->indexing.slice_length; i++)
+        ((float *)scatter->output)[to + i] += ((const float *)scatter->updates)[from + i];
 }
 
 static void add_to_mean(struct mean *mean, dg_dtype dtype, const void *data, int64_t index)
@@ -103,7 +113,7 @@ static void average(const struct scatter *scatter, int64_t to, int64_t from)
 static const struct reduction *find_reduction(const dg_node *node)
 {
     static const struct reduction reductions[] = {
-        {"none", replace},           {"add", combine, DG_FN_ADD}, {"mul", combine, DG_FN_MUL},
+        {"none", replace},           {"add", add, DG_FN_ADD},     {"mul", combine, DG_FN_MUL},
         {"max", combine, DG_FN_MAX}, {"min", combine, DG_FN_MIN}, {"mean", average},
     };
 
@@ -173,8 +183,14 @@ static dg_status apply_updates(const dg_run *run, const dg_indexing *indexing)
 {
     const dg_tensor *data = run->in[DG_DATA];
     int64_t count = dg_type_count(&data->type);
-    struct scatter scatter = {*indexing, find_reduction(run->node), data->type.dtype,
-                              run->in[UPDATES]->data, run->out[0]->data};
+    struct scatter scatter = {
+        .indexing = *indexing,
+        .reduction = find_reduction(run->node),
+        .dtype = data->type.dtype,
+        .element_bytes = dg_dtype_bits(data->type.dtype) / 8,
+        .updates = run->in[UPDATES]->data,
+        .output = run->out[0]->data,
+    };
 
     if (scatter.reduction->update == average) {
         size_t bytes = (size_t)count * sizeof *scatter.means;

@@ -11,6 +11,11 @@ enum { X, K };
 enum { VALUES, INDICES };
 enum { BLOCK = 16, ELEMENTS_PER_TASK = 4096 };
 
+/* The key of a float32 leaves this many low bits without meaning. */
+enum { INDEX_MASK = (1 << 29) - 1 };
+/* In a line so many times longer than k, a heap soon skips most blocks. */
+enum { HEAP_RATIO = 128 };
+
 static void top_k_upgrade(dg_edit *edit, dg_node *node, int opset)
 {
     const dg_attr *k = dg_find_attr(node, "k");
@@ -111,6 +116,34 @@ static void select_by_sorting(const struct top_k *top, int64_t start, struct can
     qsort(best, (size_t)top->length, sizeof *best, compare_candidates);
 }
 
+static inline uint64_t winner_of(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* For floats of up to 32 bits, where a key and an index fit one word. Unlike a heap, a tournament
+ * has no branch that depends on the data. Its tree lies after the first k candidates. */
+static void select_by_tournament(const struct top_k *top, int64_t start, struct candidate *best)
+{
+    uint64_t *tree = (uint64_t *)(best + top->k);
+    int64_t length = top->length;
+
+    for (int64_t i = 0; i < length; i++)
+        tree[length + i] = (candidate_at(top, start, i).key | INDEX_MASK) - (uint64_t)i;
+    for (int64_t node = length - 1; node > 0; node--)
+        tree[node] = winner_of(tree[2 * node], tree[2 * node + 1]);
+
+    for (int64_t place = 0; place < top->k; place++) {
+        uint64_t winner = 0; /* it loses every match, so it takes the last winner's place */
+        best[place].index = (int64_t)(~tree[1] & INDEX_MASK);
+        for (int64_t node = length + best[place].index; node > 1; node >>= 1) {
+            tree[node] = winner;
+            winner = winner_of(winner, tree[node ^ 1]);
+        }
+        tree[1] = winner;
+    }
+}
+
 /* Puts `newcomer` in place of the root of a heap whose worst candidate is on top. */
 static inline void sift_down(struct candidate *heap, int64_t size, int64_t root,
                              struct candidate newcomer)
@@ -183,40 +216,54 @@ static void select_lines(void *context, int64_t begin, int64_t end, int worker)
     }
 }
 
-static dg_status top_k(const dg_run *run, select_fn *select)
+static struct top_k describe(const dg_run *run)
 {
     const dg_type *x = &run->in[X]->type;
-    const dg_team *team = &run->machine->team;
     int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), x->rank);
-    struct top_k top = {
+
+    return (struct top_k){
         .x = run->in[X],
         .out = run->out,
         .length = x->dims[axis],
         .inner = dg_type_count_axes(x, axis + 1, x->rank),
         .k = run->out[VALUES]->type.dims[axis],
         .flip = dg_attr_int(run->node, "largest") ? 0 : UINT64_MAX,
-        .select = select,
     };
+}
 
-    top.candidates_per_worker = dg_round_up(select == select_with_heap ? top.k : top.length,
-                                            DG_CACHE_LINE / sizeof *top.candidates);
-    top.candidates = dg_run_scratch(run, (size_t)(team->size * top.candidates_per_worker) *
-                                             sizeof *top.candidates);
-    if (!top.candidates)
+/* `select` needs the room of `n_candidates`. */
+static dg_status select_all(const dg_run *run, struct top_k *top, select_fn *select,
+                            int64_t n_candidates)
+{
+    const dg_team *team = &run->machine->team;
+    int64_t n_lines = dg_type_count(&top->x->type) / top->length;
+
+    top->select = select;
+    top->candidates_per_worker = dg_round_up(n_candidates, DG_CACHE_LINE / sizeof *top->candidates);
+    top->candidates = dg_run_scratch(run, (size_t)(team->size * top->candidates_per_worker) *
+                                              sizeof *top->candidates);
+    if (!top->candidates)
         return run->err->status;
-    dg_parallel_ranges(team, dg_type_count(x) / top.length,
-                       dg_ceil_div(ELEMENTS_PER_TASK, top.length), select_lines, &top);
+    dg_parallel_ranges(team, n_lines, dg_ceil_div(ELEMENTS_PER_TASK, top->length), select_lines,
+                       top);
     return DG_OK;
 }
 
 static dg_status top_k_reference(const dg_run *run)
 {
-    return top_k(run, select_by_sorting);
+    struct top_k top = describe(run);
+    return select_all(run, &top, select_by_sorting, top.length);
 }
 
 static dg_status top_k_tuned(const dg_run *run)
 {
-    return top_k(run, select_with_heap);
+    struct top_k top = describe(run);
+    bool fits_a_word = dg_dtype_in(top.x->type.dtype, DG_TYPES_HALF | DG_TYPE(DG_FLOAT32)) &&
+                       top.length < INDEX_MASK;
+
+    if (fits_a_word && top.length <= HEAP_RATIO * top.k)
+        return select_all(run, &top, select_by_tournament, top.k + top.length);
+    return select_all(run, &top, select_with_heap, top.k);
 }
 
 const dg_op_def dg_op_top_k = {

@@ -28,16 +28,17 @@ def assert_top_k(x, k, indices, **attributes):
     "dtype", [np.float32, np.float64, np.float16, ml_dtypes.bfloat16, np.int8, np.int64, np.uint64]
 )
 def test_top_k_keeps_the_order_of_ties(dtype, largest):
-    cases = [((300, 64), 1, 8), ((2, 5000), 1, 50), ((3, 70, 5), 1, 70), ((40, 3), 0, 1)]
-    for shape, axis, k in [*cases, ((4, 6), 1, 0), ((0, 6), 1, 2)]:
+    cases = [((300, 64), 1, 8), ((2, 5000), 1, 30), ((3, 70, 5), 1, 70), ((40, 3), 0, 1)]
+    for shape, axis, k in [*cases, ((4, 1), 1, 1), ((4, 6), 1, 0), ((0, 6), 1, 2)]:
         x = (randn(*shape) * 20).astype(np.int64).astype(dtype)
         ranks = np.unique(x, return_inverse=True)[1].reshape(shape)
         order = np.argsort(-ranks if largest else ranks, axis, kind="stable")
         assert_top_k(x, k, order.take(np.arange(k), axis), axis=axis, largest=largest)
 
 
-def test_top_k_puts_nan_above_infinity_and_zeros_level():
-    x = np.ones(100, np.float32)
+@pytest.mark.parametrize("length", [100, 1000])
+def test_top_k_puts_nan_above_infinity_and_zeros_level(length):
+    x = np.ones(length, np.float32)
     x[[0, 30, 50, 60, 70, 80]] = np.nan, np.inf, -np.nan, 0.0, -0.0, -np.inf
     assert_top_k(x, 4, np.array([0, 50, 30, 1]))
     assert_top_k(x, 4, np.array([80, 60, 70, 1]), largest=0)

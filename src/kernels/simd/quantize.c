@@ -1,8 +1,10 @@
 /* The codecs of tensor/narrow.h, in loops that the compiler vectorises. */
 #include "kernels/quantize.h"
 
-#include "kernels/simd/isa.h"
 #include "kernels/simd/loop.h"
+#include "kernels/simd/vec.h"
+
+#include <math.h>
 
 /* Loops over this many elements have no tail, and fill a vector of bytes in every set. */
 enum { CHUNK = DG_MX_BLOCK };
@@ -14,14 +16,17 @@ static void smooth(float *row, const float *factors, int64_t count)
         row[i] *= factors[i];
 }
 
-/* Magnitudes are compared as integers, so that a NaN wins. */
-DG_INLINE int32_t largest_magnitude(const float *values, int64_t count)
+/* NaN if there is one. */
+DG_INLINE float largest_magnitude(const float *values, int64_t count)
 {
-    int32_t largest = 0;
-#pragma omp simd reduction(max : largest)
-    for (int64_t i = 0; i < count; i++)
-        largest = dg_max32(largest, dg_magnitude_bits(values[i]));
-    return largest;
+    dg_vec largest = dg_vec_zero(), nans = dg_vec_zero();
+
+    for (int64_t i = 0; i < count; i += DG_LANES) {
+        dg_vec magnitude = dg_vec_abs(dg_vec_load_upto(values + i, count - i, 0));
+        largest = dg_vec_max(magnitude, largest);
+        nans = dg_vec_add(nans, dg_vec_min(dg_vec_zero(), magnitude));
+    }
+    return dg_vec_reduce_add(nans) == 0 ? dg_vec_reduce_max(largest) : NAN;
 }
 
 /* The chunk that starts at `from`: in place, or copied and filled up with zeros. */
@@ -53,7 +58,7 @@ DG_INLINE void divide_and_narrow(dg_dtype dtype, const float *row, int64_t count
 
 static float quantise_row(dg_dtype dtype, const float *row, int64_t count, void *out)
 {
-    float scale = dg_signed_magnitude(0, largest_magnitude(row, count)) / dg_narrow_limit(dtype);
+    float scale = largest_magnitude(row, count) / dg_narrow_limit(dtype);
 
     if (scale == 0)
         return dg_row_quant_reference(dtype, row, count, out);
@@ -68,7 +73,7 @@ static float quantise_row(dg_dtype dtype, const float *row, int64_t count, void 
     return scale;
 }
 
-/* For anything but NaN. */
+/* A NaN with a payload may come out as a number. */
 DG_INLINE float round_to_bf16(float value)
 {
     uint32_t bits = dg_float_bits(value);
@@ -79,8 +84,8 @@ DG_INLINE float round_to_bf16(float value)
 DG_INLINE uint8_t quantise_run(dg_dtype dtype, int emax, const float *run, int32_t *codes)
 {
     /* Rounding keeps the order, so the largest can be found before it. */
-    int32_t largest = dg_min32(largest_magnitude(run, DG_MX_RUN), DG_INFINITY_BITS);
-    int32_t exponent = dg_magnitude_bits(round_to_bf16(dg_signed_magnitude(0, largest))) >> 23;
+    float largest = largest_magnitude(run, DG_MX_RUN);
+    int32_t exponent = dg_magnitude_bits(round_to_bf16(largest)) >> 23;
     if (exponent == 255 || exponent <= emax) {
         memset(codes, 0, DG_MX_RUN * sizeof *codes);
         return exponent == 255 ? 255 : 0;
