@@ -19,6 +19,13 @@ dg_status dg_read_cann_dtype(const dg_infer *infer, const char *name, dg_dtype_s
     return DG_OK;
 }
 
+dg_status dg_refuse_attr(const dg_infer *infer, const char *name, const char *choices)
+{
+    return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
+                         "%s %" PRId64 " is not supported; it must be %s", name,
+                         dg_attr_int(infer->node, name), choices);
+}
+
 dg_status dg_require_default(const dg_infer *infer, const char *name)
 {
     const dg_attr *given = dg_get_attr(infer->node, name);

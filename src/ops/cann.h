@@ -8,6 +8,8 @@
 dg_status dg_read_cann_dtype(const dg_infer *infer, const char *name, dg_dtype_set allowed,
                              dg_dtype *dtype);
 
+/* Fails, naming an int attribute, its value and what it may be. */
+dg_status dg_refuse_attr(const dg_infer *infer, const char *name, const char *choices);
 /* Fails unless the attribute, an int or a string, has its default value. */
 dg_status dg_require_default(const dg_infer *infer, const char *name);
 /* Fails if the input is given. */

@@ -63,9 +63,6 @@ int dg_grouped_port(const dg_op_def *op, dg_grouped_role role);
 /* NULL if the role is not one of the product's arrays. */
 dg_grouped_array *dg_grouped_array_of(dg_grouped *product, dg_grouped_role role);
 
-/* Fails with: <name> <its value> is not supported; it must be <choices> */
-dg_status dg_grouped_refuse_attr(const dg_infer *infer, const char *name, const char *choices);
-
 /* Fills in all but the pointers and the groups. Sizes may be symbolic, and an array has strides
  * only if its type is static. It does not touch `infer->out`. */
 dg_status dg_grouped_describe(const dg_infer *infer, dg_grouped *product);

@@ -24,13 +24,6 @@ dg_grouped_array *dg_grouped_array_of(dg_grouped *product, dg_grouped_role role)
 
 /* ---- What is not implemented ---- */
 
-dg_status dg_grouped_refuse_attr(const dg_infer *infer, const char *name, const char *choices)
-{
-    return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
-                         "%s %" PRId64 " is not supported; it must be %s", name,
-                         dg_attr_int(infer->node, name), choices);
-}
-
 static dg_status check_supported(const dg_infer *infer, const dg_grouped_variant *variant)
 {
     int64_t list_type = dg_attr_int(infer->node, "group_list_type");
@@ -44,8 +37,8 @@ static dg_status check_supported(const dg_infer *infer, const dg_grouped_variant
             return infer->err->status;
     }
     if (list_type < 0 || list_type > (variant->takes_pairs ? DG_LIST_OF_PAIRS : DG_LIST_OF_SIZES))
-        return dg_grouped_refuse_attr(infer, "group_list_type",
-                                      variant->takes_pairs ? "0, 1 or 2" : "0 or 1");
+        return dg_refuse_attr(infer, "group_list_type",
+                              variant->takes_pairs ? "0, 1 or 2" : "0 or 1");
     return DG_OK;
 }
 

@@ -51,9 +51,9 @@ static dg_status read_plain_attrs(const dg_infer *infer, dg_grouped *product)
     int64_t split_item = dg_attr_int(infer->node, "split_item");
 
     if (dg_attr_int(infer->node, "group_type") != 0)
-        return dg_grouped_refuse_attr(infer, "group_type", "0, for groups of rows");
+        return dg_refuse_attr(infer, "group_type", "0, for groups of rows");
     if (split_item != 2 && split_item != 3)
-        return dg_grouped_refuse_attr(infer, "split_item", "2 or 3, for a single output");
+        return dg_refuse_attr(infer, "split_item", "2 or 3, for a single output");
 
     product->epilogue = DG_GROUPED_STORE;
     product->weight_order = weight_order(infer->node, "transpose_weight");
@@ -62,8 +62,8 @@ static dg_status read_plain_attrs(const dg_infer *infer, dg_grouped *product)
     if (dg_dtype_in(product->y_dtype, FLOATS))
         return DG_OK;
     if (code < 0 || code >= (int64_t)DG_COUNT(outputs))
-        return dg_grouped_refuse_attr(infer, "dtype",
-                                      "0 (float16), 1 (bfloat16), 2 (int32) or 3 (float32)");
+        return dg_refuse_attr(infer, "dtype",
+                              "0 (float16), 1 (bfloat16), 2 (int32) or 3 (float32)");
     product->y_dtype = outputs[code];
     return DG_OK;
 }
@@ -266,9 +266,9 @@ static dg_status check_swiglu_modes(const dg_infer *infer, bool is_mx)
     const char *choices = is_mx ? "2 with float8_e8m0 scales" : "0 with these dtypes";
 
     if (dequant_mode != expected && !(dequant_mode == MODE_SLICES && may_have_slices))
-        return dg_grouped_refuse_attr(infer, "dequant_mode", may_have_slices ? "0 or 1" : choices);
+        return dg_refuse_attr(infer, "dequant_mode", may_have_slices ? "0 or 1" : choices);
     if (dg_attr_int(infer->node, "quant_mode") != expected)
-        return dg_grouped_refuse_attr(infer, "quant_mode", choices);
+        return dg_refuse_attr(infer, "quant_mode", choices);
     return DG_OK;
 }
 

@@ -15,12 +15,12 @@ enum { NOT_QUANTISED = -1, QUANTISED_BY_ROW = 1 }; /* quant_mode */
 static dg_status require_either(const dg_infer *infer, const char *name, int one, int other)
 {
     int64_t value = dg_attr_int(infer->node, name);
+    dg_text choices = {""};
 
-    if (value != one && value != other)
-        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
-                             "%s %" PRId64 " is not supported; it must be %d or %d", name, value,
-                             one, other);
-    return DG_OK;
+    if (value == one || value == other)
+        return DG_OK;
+    dg_text_append(&choices, "%d or %d", one, other);
+    return dg_refuse_attr(infer, name, choices.text);
 }
 
 static dg_status check_experts(const dg_infer *infer)
