@@ -10,6 +10,12 @@ enum { BLOCK = 512, GRAIN = 16384 };
 #define WHOLE_NUMBERS (DG_TYPES_INTEGER | DG_TYPES_NIBBLE_INT | DG_TYPE(DG_BOOL))
 #define EXACT_IN_FLOAT32 (DG_TYPES_NARROW | DG_TYPES_HALF | DG_TYPE(DG_FLOAT32))
 
+static int64_t truncate_to_nibble(dg_dtype dtype, double value)
+{
+    int lowest = dtype == DG_INT4 ? -8 : 0;
+    return value > lowest - 1 && value < lowest + 16 ? (int64_t)value : 0;
+}
+
 void dg_convert_reference(dg_dtype from, const void *in, dg_dtype to, void *out, int64_t count)
 {
     bool is_whole = dg_dtype_in(from, WHOLE_NUMBERS);
@@ -20,6 +26,8 @@ void dg_convert_reference(dg_dtype from, const void *in, dg_dtype to, void *out,
         } else if (is_whole && to != DG_FLOAT64) { /* going through double would round twice */
             int64_t value = dg_load_int(from, in, i);
             dg_store_double(to, out, i, from == DG_UINT64 ? (float)(uint64_t)value : (float)value);
+        } else if (dg_dtype_in(to, DG_TYPES_NIBBLE_INT)) {
+            dg_store_int(to, out, i, truncate_to_nibble(to, dg_load_double(from, in, i)));
         } else {
             dg_store_double(to, out, i, dg_load_double(from, in, i));
         }

@@ -2,8 +2,10 @@
  *
  * Floats round to nearest, and an integer that becomes a half is first rounded to float32. A float
  * that becomes an integer rounds towards zero and saturates, and NaN gives 0. Integers wrap around.
- * Whatever is not zero is true. The narrow floats saturate. A run of nibbles starts at a byte, and
- * clears what it leaves of its last one.
+ * Whatever is not zero is true.
+ *
+ * The narrow floats saturate. A float beyond a 4-bit integer's range gives 0, as in ONNX's
+ * reference. A run of nibbles starts at a byte, and clears what it leaves of its last one.
  *
  * `in` and `out` may be the same address if the dtypes are equally wide, and must not otherwise
  * overlap. */
