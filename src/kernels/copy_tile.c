@@ -156,6 +156,8 @@ DG_INLINE void prefetch_runs(const char *start, int64_t n_runs, int64_t stride, 
     for (int64_t run = 0; run < n_runs; run++) {
         for (int64_t i = 0; i < bytes; i += DG_CACHE_LINE)
             __builtin_prefetch(start + run * stride + i, 0, 2);
+        /* A run that starts inside a line, as numpy's do, reaches into one more. */
+        __builtin_prefetch(start + run * stride + bytes - 1, 0, 2);
     }
 }
 
