@@ -1,6 +1,7 @@
 """Turns dougong.layout's arguments into a resolved dg_tiling."""
 
 import ctypes
+import functools
 import os
 import warnings
 from collections.abc import Iterable
@@ -9,11 +10,31 @@ from typing import Any
 import numpy as np
 
 from ._dtypes import BY_CODE, BY_NUMPY, DType
-from ._library import MAX_RANK, Error, Handle, Tiling, Warning, call, encode, integer, lib
+from ._library import (
+    MAX_RANK,
+    Error,
+    Handle,
+    Tiling,
+    Warning,
+    call,
+    encode,
+    integer,
+    lib,
+    new_options,
+)
 
 Target = str | os.PathLike[str]
 
 _UNDEFINED_FORMAT = -1
+
+_shared_options = functools.lru_cache(maxsize=32)(new_options)
+
+
+def options_for(target: Target, threads: int | None = None) -> Handle:
+    """Opening a target takes longer than a small conversion. Only a file can change."""
+    count = 0 if threads is None else integer(threads, ctypes.c_int, "threads")
+    is_name = isinstance(target, str) and not {".", "/"} & set(target)
+    return (_shared_options if is_name else new_options)(target, count)
 
 
 def named_dtype(value: Any, what: str) -> DType:

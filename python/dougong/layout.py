@@ -27,7 +27,7 @@ import numpy as np
 from . import _library, _tiling
 from ._arrays import Array, allocate, as_array, dtype_of, to_c_layout
 from ._dtypes import BY_CODE, BY_NUMPY, DType
-from ._library import Error, Tiling, call, integer, lib, new_options
+from ._library import Error, Tiling, call, integer, lib
 from ._tiling import Target
 
 __all__ = [
@@ -105,7 +105,7 @@ def describe(
 ) -> Layout:
     """How the target stores a tensor when aclnnNpuFormatCast is asked for `format`."""
     tiling = _tiling.unresolved(_tiling.named_dtype(dtype, "dtype"), shape, format, plain_format)
-    _tiling.resolve(tiling, additional_dtype, new_options(target, 0))
+    _tiling.resolve(tiling, additional_dtype, _tiling.options_for(target))
     _tiling.warn_if_assumed(tiling, target)
     return _layout_of(tiling)
 
@@ -113,7 +113,7 @@ def describe(
 def describe_weight(shape: Iterable[int], dtype: Any, *, target: Target = "host") -> Layout:
     """How the target stores a matmul weight after aclnnTransMatmulWeight."""
     tiling = _tiling.unresolved(_tiling.named_dtype(dtype, "dtype"), shape, _NZ, None)
-    call(lib.dg_tiling_resolve_weight, tiling, new_options(target, 0))
+    call(lib.dg_tiling_resolve_weight, tiling, _tiling.options_for(target))
     _tiling.warn_if_assumed(tiling, target)
     return _layout_of(tiling)
 
@@ -126,7 +126,7 @@ def weight_size(shape: Iterable[int], dtype: Any = None, *, target: Target = "ho
     code = 0 if dtype is None else _tiling.named_dtype(dtype, "dtype").code
     rank, dims = _tiling.c_integers(shape, "the shape")
     count = ctypes.c_int64()
-    call(lib.dg_matmul_weight_size, code, rank, dims, new_options(target, 0), count)
+    call(lib.dg_matmul_weight_size, code, rank, dims, _tiling.options_for(target), count)
     return count.value
 
 
@@ -178,7 +178,7 @@ def to_tiled(
 ) -> Array:
     """Converts an array, strided or not, to a tiled format. The result has the storage shape."""
     plain, element = _typed_array(array, dtype, "the array")
-    options = new_options(target, threads or 0)
+    options = _tiling.options_for(target, threads)
     tiling = _tiling.unresolved(element, plain.shape, format, plain_format)
     _tiling.resolve(tiling, additional_dtype, options)
     _tiling.warn_if_assumed(tiling, target)
@@ -205,7 +205,7 @@ def from_tiled(
 ) -> Array:
     """Converts an array of the storage shape, whose last dim gives C0, to the logical `shape`."""
     tiles, element = _typed_array(stored, dtype, "the stored array")
-    options = new_options(target, threads or 0)
+    options = _tiling.options_for(target, threads)
     tiling = _tiling.unresolved(element, shape, format, plain_format)
     _tiling.resolve_stored(tiling, tiles.shape, options)
     _tiling.warn_if_assumed(tiling, target)
@@ -312,7 +312,7 @@ def check(
         tiles = as_array(stored, None, "the stored array")
         dump = _stored_bytes(tiles, element)
 
-    options = new_options(target, 0)
+    options = _tiling.options_for(target)
     tiling = _tiling.unresolved(element, plain.shape, format, plain_format)
     if additional_dtype is None and _counts_elements(tiles, element):
         with contextlib.suppress(Error):
