@@ -347,7 +347,7 @@ static bool check_operands(const command *cmd, int count, char **operands)
 {
     int most = cmd->operand ? 1 + (strchr(cmd->operand, ' ') != NULL) : 0;
 
-    if (count < most && cmd->operand[0] != '[')
+    if (cmd->operand && count < most && cmd->operand[0] != '[')
         return fail("%s needs %s%s", cmd->name, most == 1 ? "a " : "", cmd->operand);
     if (count > most)
         return fail("unexpected argument \"%s\" after \"%s\"", operands[most],

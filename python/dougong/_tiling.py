@@ -33,8 +33,9 @@ _shared_options = functools.lru_cache(maxsize=32)(new_options)
 def options_for(target: Target, threads: int | None = None) -> Handle:
     """Opening a target takes longer than a small conversion. Only a file can change."""
     count = 0 if threads is None else integer(threads, ctypes.c_int, "threads")
-    is_name = isinstance(target, str) and not {".", "/"} & set(target)
-    return (_shared_options if is_name else new_options)(target, count)
+    if isinstance(target, str) and not {".", "/"} & set(target):
+        return _shared_options(target, count)
+    return new_options(target, count)
 
 
 def named_dtype(value: Any, what: str) -> DType:

@@ -142,7 +142,7 @@ dg_status dg_matmul_weight_size(dg_dtype dtype, int rank, const int64_t *dims,
 dg_status dg_tiling_offset(const dg_tiling *tiling, const int64_t *index, int64_t *offset,
                            dg_error *err)
 {
-    dg_type tiled;
+    dg_type tiled = {0};
 
     if (dg_tiling_type(tiling, &tiled, err))
         return err->status;
