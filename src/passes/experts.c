@@ -177,6 +177,9 @@ static bool sums_each_token(dg_match *match)
                          dg_bound_shape_text(match, "rows").text,
                          dg_bound_shape_text(match, "per_token").text);
 
+    if (dg_bound_node(match, "wide") && !dg_require_dtype(match, "wide", DG_TYPE(DG_FLOAT32)))
+        return false;
+
     dg_type one_per_row = *per_token;
     one_per_row.dims[2] = 1;
     if (!dg_shapes_provably_equal(dg_bound_type(match, "factors"), &one_per_row))
@@ -194,8 +197,8 @@ static bool sums_each_token(dg_match *match)
 
 const dg_guard dg_guard_sum_per_token = {
     "sum-per-token", sums_each_token,
-    "The Gather undoes the sort, each row has one factor, and the sum drops the axis of a token's "
-    "rows."};
+    "The Gather undoes the sort, a Cast gives float32, each row has one factor, and the sum drops "
+    "the axis of a token's rows."};
 
 dg_token_sum dg_edit_token_sum(dg_edit *edit, const dg_match *match)
 {

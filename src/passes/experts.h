@@ -45,7 +45,8 @@ extern const dg_guard dg_guard_gate_then_up;
     "out = GroupedMatmul(hidden, w_out, _, _, _, _, _, counts);" \
     "rows = Gather(out, inverse);"                               \
     "per_token = Reshape(rows, _);"                              \
-    "weighted = Mul(per_token, factors);"                        \
+    "wide = Cast(per_token); wide = per_token;"                  \
+    "weighted = Mul(wide, factors);"                             \
     "y = ReduceSum(weighted, #axes)"
 
 extern const dg_guard dg_guard_sum_per_token;

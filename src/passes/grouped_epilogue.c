@@ -34,7 +34,7 @@ static void absorb_sum(dg_edit *edit, const dg_match *match)
 /* The routing's other outputs go to the layer's first product. */
 static bool rows_are_private(dg_match *match)
 {
-    static const char *const names[] = {"inverse", "out", "rows", "per_token", "weighted"};
+    static const char *const names[] = {"inverse", "out", "rows", "per_token", "wide", "weighted"};
 
     for (size_t i = 0; i < DG_COUNT(names); i++) {
         if (!dg_require_private(match, dg_bound(match, names[i])))
@@ -43,9 +43,15 @@ static bool rows_are_private(dg_match *match)
     return true;
 }
 
+static bool product_is_float32(dg_match *match)
+{
+    return dg_require_dtype(match, "out", DG_TYPE(DG_FLOAT32));
+}
+
+static const dg_guard float32_product = {"float32", product_is_float32, "The product is float32."};
 static const dg_guard private_rows = {
     "private", rows_are_private,
-    "Nothing outside the pattern reads inverse, out, rows, per_token or weighted."};
+    "Nothing outside the pattern reads inverse, or any step from out to weighted."};
 
 static const dg_rule rules[] = {
     {
@@ -63,7 +69,7 @@ static const dg_rule rules[] = {
                   "counts = MoeInitRoutingV3(tokens, choice).2;"
                   "by_row = Gather(factors, order); row_index = Div(order, #k);"
                   "y = FusedGroupedSum(hidden, w_out, counts, by_row, row_index, _)",
-        .guards = {&dg_guard_float32, &dg_guard_plain_products, &dg_guard_sum_per_token,
+        .guards = {&float32_product, &dg_guard_plain_products, &dg_guard_sum_per_token,
                    &private_rows, &dg_guard_no_control_edges},
         .rewrite = absorb_sum,
     },

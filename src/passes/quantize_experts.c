@@ -195,7 +195,7 @@ static const dg_rule rules[] = {
                    &dg_guard_sum_per_token, &even_depths, &dg_guard_private,
                    &dg_guard_no_control_edges},
         .rewrite = quantize_layer,
-        .near_miss = "out",
+        .near_miss = "per_token",
     },
 };
 

@@ -57,6 +57,11 @@ HALF_LAYER = {
     "dtype": np.float16,
     "tolerance": 2e-2,
 }
+SUM_IN_FLOAT32 = {
+    **HALF_LAYER,
+    "inputs": LAYER_INPUTS.replace("float", "float16", 1),
+    "changes": {"weighted = Mul(per_token": "wide = Cast<to=1>(per_token); weighted = Mul(wide"},
+}
 ROW = {"MatMul(chosen, x)": "MatMul(x, chosen)"}
 
 SORT = "Gather MoeInitRoutingV3"  # the Gather turns the ids into int32
@@ -160,6 +165,11 @@ UP_FIRST = {"gate, up =": "up, gate ="}
 UNLIKE_HALVES = slices("[4], [8], [1]", "[0], [4], [1]")
 UNLIKE_SUMS = {
     "one factor for a token": {"inputs": LAYER_INPUTS.replace("S,3,1", "S,1,1")},
+    "summed in float64": {
+        "inputs": LAYER_INPUTS.replace("float[S,3,1]", "double[S,3,1]"),
+        "tolerance": 1e-5,
+        "changes": {"weighted = Mul(per_token": "w = Cast<to=11>(per_token); weighted = Mul(w"},
+    },
     "axis kept": {"changes": {"keepdims=0": "keepdims=1"}},
     "sum of columns": {"changes": {"weighted, [1]": "weighted, [2]"}},
     "rows regrouped": {
@@ -187,6 +197,7 @@ GROUPED_EPILOGUE = [
     layer("gate read elsewhere", outputs="y, gate", refused="private"),
     layer("rows read elsewhere", ONLY_SWIGLU, outputs="y, weighted", refused="private"),
     layer("float16", refused="float32", **HALF_LAYER),
+    layer("float16, summed in float32", refused="float32", **SUM_IN_FLOAT32),
     *(
         layer(name, ONLY_SWIGLU, refused="sum-per-token", **how)
         for name, how in UNLIKE_SUMS.items()
@@ -197,6 +208,15 @@ GROUPED_EPILOGUE = [
 NOT_QUANTIZED = [
     layer("another activation", changes={"Sigmoid": "Tanh"}, refused="pattern"),
     layer("up first", changes=UP_FIRST, refused="pattern"),
+    layer(
+        "a bias for each expert",
+        weights={"biases": (5, 6, 1)},
+        changes={
+            "per_token = Reshape(out": "b = Gather(biases, flat); biased = Add(out, b);"
+            "per_token = Reshape(biased"
+        },
+        refused="pattern",
+    ),
     layer("halves swapped", changes=UNLIKE_HALVES, refused="halves"),
     layer("odd depth", weights={"w_in": (5, 6, 6), "w_out": (5, 6, 3)}, refused="even-depths"),
     layer("gate read elsewhere", outputs="y, gate", refused="private"),
