@@ -177,3 +177,14 @@ void dg_bypass(dg_edit *edit, const dg_match *match)
 {
     dg_edit_replace(edit, dg_bound(match, "y"), dg_bound(match, "x"));
 }
+
+dg_value *dg_edit_to_nz(dg_edit *edit, dg_value *weight)
+{
+    dg_node_spec conversion = {
+        .op = &dg_op_trans_data,
+        .in = {weight},
+        .attrs = {DG_STRING("src_format", "ND"), DG_STRING("dst_format", "FRACTAL_NZ")},
+    };
+
+    return dg_edit_add(edit, &conversion);
+}

@@ -62,5 +62,7 @@ void dg_bypass(dg_edit *edit, const dg_match *match);
 
 /* Adds a node whose first output takes the place of the root's. */
 void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec);
+/* Adds a TransData from ND to FRACTAL_NZ. */
+dg_value *dg_edit_to_nz(dg_edit *edit, dg_value *weight);
 
 #endif

@@ -45,13 +45,7 @@ static const dg_guard only_products = {"only-products", only_products_read,
 static void tile_weight(dg_edit *edit, const dg_match *match)
 {
     dg_value *weight = dg_bound(match, "w");
-    dg_node_spec conversion = {
-        .op = &dg_op_trans_data,
-        .in = {weight},
-        .attrs = {DG_STRING("src_format", "ND"), DG_STRING("dst_format", "FRACTAL_NZ")},
-    };
-
-    dg_edit_replace(edit, weight, dg_edit_add(edit, &conversion));
+    dg_edit_replace(edit, weight, dg_edit_to_nz(edit, weight));
 }
 
 static const dg_rule rules[] = {{

@@ -158,6 +158,11 @@ static void quantize_layer(dg_edit *edit, const dg_match *match)
 {
     struct quantized hidden = add_gated_product(edit, match);
     struct quantized w = quantize_weight(edit, match, "out");
+    /* The device takes this int8 weight only tiled. */
+    if (!is_mx(match) &&
+        dg_target_follows(dg_match_settings(match)->target, dg_pass_nz_weights.name))
+        w.elements = dg_edit_to_nz(edit, w.elements);
+
     dg_token_sum sum = dg_edit_token_sum(edit, match);
     dg_dim tokens = dg_bound_type(match, "y")->dims[0];
     bool is_fixed = dg_dim_is_number(tokens) && tokens > 0;

@@ -165,11 +165,6 @@ UP_FIRST = {"gate, up =": "up, gate ="}
 UNLIKE_HALVES = slices("[4], [8], [1]", "[0], [4], [1]")
 UNLIKE_SUMS = {
     "one factor for a token": {"inputs": LAYER_INPUTS.replace("S,3,1", "S,1,1")},
-    "summed in float64": {
-        "inputs": LAYER_INPUTS.replace("float[S,3,1]", "double[S,3,1]"),
-        "tolerance": 1e-5,
-        "changes": {"weighted = Mul(per_token": "w = Cast<to=11>(per_token); weighted = Mul(w"},
-    },
     "axis kept": {"changes": {"keepdims=0": "keepdims=1"}},
     "sum of columns": {"changes": {"weighted, [1]": "weighted, [2]"}},
     "rows regrouped": {
@@ -220,6 +215,12 @@ NOT_QUANTIZED = [
     layer("halves swapped", changes=UNLIKE_HALVES, refused="halves"),
     layer("odd depth", weights={"w_in": (5, 6, 6), "w_out": (5, 6, 3)}, refused="even-depths"),
     layer("gate read elsewhere", outputs="y, gate", refused="private"),
+    layer(
+        "summed in float64",
+        inputs=LAYER_INPUTS.replace("float[S,3,1]", "double[S,3,1]"),
+        changes={"weighted = Mul(per_token": "wide = Cast<to=11>(per_token); weighted = Mul(wide"},
+        refused="sum-per-token",
+    ),
     layer(
         "fed weights",
         inputs=f"{LAYER_INPUTS}, float[5,6,4] w_out",

@@ -192,6 +192,14 @@ def test_a_layer_that_is_refused_says_why(case):
     assert refused_by(session, "quantize-experts") == [case.refused]
 
 
+@pytest.mark.parametrize(("target", "mode"), [("Ascend910B", "int8"), ("Ascend950", "mxfp4")])
+def test_an_ascend_target_takes_the_quantized_layer(target, mode):
+    model, feeds = layer("layer").model(), layer_feeds(5)
+    session = quantized(model, mode, target=target)
+    assert applied(session, "quantize-experts")
+    assert_same(session.run(None, feeds), quantized(model, mode).run(None, feeds), rtol=0, atol=0)
+
+
 def test_it_is_never_a_default():
     assert not decisions(open_session(layer("layer").model()), "quantize-experts")
 
