@@ -102,6 +102,8 @@ struct dg_op_def {
     dg_attr_def attrs[DG_MAX_ATTRS];
     unsigned flags;
     const void *variant; /* for the functions that a family shares: which member this is */
+    /* See graph/sharding_rule.h. Without one, every rank needs all operands whole. */
+    const struct dg_sharding_def *sharding;
 
     /* Rewrites a node read at `opset`, below `since_opset`, into today's form. Its inputs have
      * types; it has not been checked or inferred itself. It may be replaced by other nodes. */

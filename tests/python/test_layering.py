@@ -20,6 +20,7 @@ LAYERS = [
     "ops",
     "rewrite",
     "passes",
+    "spmd",
     "onnx",
     "runtime",
     "describe",

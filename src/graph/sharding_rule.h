@@ -1,0 +1,105 @@
+/* An operator's sharding rule: an einsum string, as data. It says which axes of a node's operands
+ * are cut together, and the same rule serves forward and reverse. spmd/merge.h applies it.
+ *
+ *     amk,kn -> amn sum(k)        abcd -> abc1        ab(cd) -> (ab)cd */
+#ifndef DG_GRAPH_SHARDING_RULE_H
+#define DG_GRAPH_SHARDING_RULE_H
+
+#include "graph/op.h"
+
+/* An axis has a letter, which names its factor, or else DG_WHOLE: it cannot be cut. */
+enum { DG_WHOLE = '1', DG_N_FACTORS = 26 };
+
+/* How the ranks' partial results make the true one. */
+typedef enum dg_partial_kind {
+    DG_PARTIAL_NONE,
+    DG_PARTIAL_SUM,
+    DG_PARTIAL_MAX,
+    DG_PARTIAL_MIN,
+    DG_PARTIAL_PRODUCT,
+} dg_partial_kind;
+
+typedef struct dg_factor {
+    bool is_pinned;  /* whole, like DG_WHOLE */
+    bool is_reduced; /* cutting it makes the outputs partial */
+    /* A mesh axis may cut it only if its size provably divides both. 0 asks nothing. */
+    dg_dim must_divide[2];
+} dg_factor;
+
+typedef enum dg_operand_role {
+    DG_OPERAND_DATA,
+    DG_OPERAND_PARAMETER, /* axes, a shape...: whole on every rank, and not in the notation */
+    DG_OPERAND_TYPE_ONLY, /* its elements are not read, so it may stay however it is held */
+    DG_OPERAND_ABSENT,
+} dg_operand_role;
+
+typedef struct dg_rule_operand {
+    dg_operand_role role;
+    const dg_type *type;           /* NULL if absent */
+    int rank;                      /* 0 if that is not known */
+    char letters[DG_MAX_RANK + 1]; /* of each axis's leading factor */
+    /* The further factors of an axis that is made of several. They are never cut. */
+    char inner[DG_MAX_RANK][DG_MAX_RANK + 1];
+} dg_rule_operand;
+
+typedef enum dg_rule_scope {
+    DG_ONE_NODE,
+    DG_WHOLE_GRAPH, /* may prove more: a Slice that keeps all of an axis keeps its letter */
+} dg_rule_scope;
+
+typedef struct dg_sharding_rule {
+    const dg_node *node;
+    dg_rule_scope scope;
+    /* An entry for each of the node's inputs and outputs. `out` follows `in`, so in[i] is operand
+     * number i of all of them. */
+    dg_rule_operand *in, *out;
+    dg_factor factors[DG_N_FACTORS];
+    dg_partial_kind reduction; /* of the reduced factors */
+
+    int merges_first;    /* the input that is merged before the others */
+    bool merges_by_cost; /* forward, inputs that disagree are settled as Concat does */
+    bool is_fallback;    /* the operator has no rule, or a rank is unknown: all is whole */
+    unsigned own_axes;   /* for the log: those of input 0 that are sliced, normalised, joined... */
+} dg_sharding_rule;
+
+#define DG_INPUT_BIT(input) (1U << (input))
+
+/* An operator's `sharding`. A family shares one. */
+typedef struct dg_sharding_def {
+    const char *summary;  /* for `dougong ops`: the notation and a sentence */
+    const char *own_axes; /* what the log calls the rule's `own_axes`: "sliced"; or NULL */
+    /* Gives letters to axes, all of which start as DG_WHOLE. The node has been inferred, and the
+     * ranks of its data are known. A letter that no output has is pinned unless it is reduced. */
+    void (*build)(dg_sharding_rule *rule);
+    unsigned parameters, type_only; /* the inputs with those roles */
+    /* The attributes and parameters that `build` goes by. All others have no influence. */
+    const char *depends_on[DG_MAX_ATTRS];
+    bool is_light; /* elementwise or layout: propagation visits it before the others */
+} dg_sharding_def;
+
+/* ---- Reading ---- */
+
+/* The rule of any node that has been inferred. A factor is pinned wherever its extent is unknown or
+ * its tensor is tiled. False if memory is short. */
+bool dg_sharding_rule_of(const dg_node *node, dg_rule_scope scope, dg_arena *arena,
+                         dg_sharding_rule *rule);
+
+static inline int dg_factor_index(char letter)
+{
+    return letter - 'a';
+}
+
+/* "sum", "max", "min" or "prod". */
+const char *dg_partial_kind_name(dg_partial_kind kind);
+/* "mk,kn -> mn sum(k)" */
+dg_text dg_rule_notation(const dg_sharding_rule *rule);
+
+typedef struct dg_name_list {
+    const char *at[DG_MAX_PORTS + DG_MAX_ATTRS];
+    int count;
+} dg_name_list;
+
+/* The parameters and attributes that the operator's rule does not go by. */
+dg_name_list dg_names_without_influence(const dg_op_def *op);
+
+#endif
