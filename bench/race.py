@@ -32,8 +32,10 @@ class Race:
 
 
 def check_agreement(race: Race) -> None:
+    """Runs each contestant once, so those whose inputs change from run to run stay in step."""
     ours = race.contestants[DOUGONG]()
-    for peer, run in race.contestants.items():
+    peers = {name: run for name, run in race.contestants.items() if name != DOUGONG}
+    for peer, run in peers.items():
         for actual, expected in zip(ours, run(), strict=True):
             try:
                 np.testing.assert_allclose(

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 
 from bench.race import Race
-from bench.suites import layouts, models, operators
+from bench.suites import layouts, models, moe, operators
 
 # A race is set up only if it was chosen, for a given number of threads.
 SUITES: Mapping[str, Mapping[str, Callable[[int], Race]]] = {
     "models": models.RACES,
+    "moe": moe.RACES,
     "operators": operators.RACES,
     "layouts": layouts.RACES,
 }
