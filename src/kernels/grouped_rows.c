@@ -36,6 +36,9 @@ static const void *start_of_line(const dg_grouped_array *x, int64_t line)
 static float mx_scale(const dg_grouped *product, int64_t run, int64_t line)
 {
     const uint8_t *codes = product->x_scale.data;
+
+    if (product->x_scale.dtype == DG_UNDEFINED)
+        return 1;
     return dg_e8m0_to_float(codes[dg_grouped_index(&product->x_scale, 0, run, line)]);
 }
 

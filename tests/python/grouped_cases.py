@@ -258,6 +258,7 @@ FORMS = {
     "routing-e4m3": Form(ROUTING, E4M3, E4M3, BF16, full=False),
     "routing-hif8": Form(ROUTING, HIF8, HIF8, F32, bias=F32),
     "routing-mxfp8": Form(ROUTING, E4M3, E5M2, E8M0, bias=BF16),
+    "routing-mxfp8-bare": Form(ROUTING, E4M3, E4M3, E8M0, full=False),
     "routing-mxfp4": Form(ROUTING, E2M1, E2M1, E8M0),
     "routing-int4": Form(ROUTING, INT8, INT4, INT64, bias=F32),
     "swiglu-int8": Form(SWIGLU, INT8, INT8, F32, INT8),

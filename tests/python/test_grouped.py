@@ -238,6 +238,18 @@ def test_a_nan_mx_scale_spoils_only_its_own_row_and_column(kernels):
     assert np.array_equal(np.isnan(y), spoilt)
 
 
+@both_kernels
+@pytest.mark.parametrize("shift", [-100, 100])
+@pytest.mark.parametrize("form", ["routing-mxfp8", "routing-mxfp4"])
+def test_mx_scales_far_apart_cancel(form, shift, kernels):
+    case = make_case(form)
+    shifted = {
+        name: (case.arrays[name].astype(np.float64) * 2.0**by).astype(E8M0)
+        for name, by in [("pertoken_scale", shift), ("scale", -shift)]
+    }
+    case.assert_matches(run(case.with_arrays(**shifted), kernels))
+
+
 @pytest.mark.parametrize("constants", [[], ["output_rows"]])
 def test_output_rows_stands_in_for_output_bs(constants):
     case = make_case("routing-int8")
