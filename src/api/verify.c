@@ -211,9 +211,10 @@ static dg_status print_losses(const struct verifier *verifier, const dg_options 
     if (run_trial(verifier, options, trial) != DG_OK)
         return verifier->err->status;
     for (size_t i = 0; i < trial->n_outputs; i++) {
+        dg_tensor actual = result_of(trial, i), expected = result_of(&verifier->reference, i);
         fprintf(out, "with %s, ", losses.text);
         dg_print_name(trial->outputs[i].name, out);
-        fprintf(out, " has relative error %.2g\n", error_of(verifier, trial, i));
+        fprintf(out, ": %s\n", dg_loss_text(&actual, &expected).text);
     }
     return DG_OK;
 }

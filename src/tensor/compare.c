@@ -84,3 +84,32 @@ dg_text dg_difference_text(const dg_tensor *actual, const dg_tensor *expected,
         dg_text_append(&text, " (relative error %.2g)", difference.error);
     return text;
 }
+
+dg_text dg_loss_text(const dg_tensor *actual, const dg_tensor *expected)
+{
+    dg_dtype dtype = expected->type.dtype;
+    dg_difference worst = dg_compare_tensors(actual, expected);
+    int64_t count = dg_type_count(&expected->type), n_differing = 0;
+    double differences = 0, magnitudes = 0;
+    dg_text text = {""};
+
+    if (worst.error == 0)
+        return (dg_text){"no difference"};
+    if (worst.index < 0 || !dg_dtype_in(dtype, DG_TYPES_ORDINARY))
+        return dg_difference_text(actual, expected, worst);
+    for (int64_t i = 0; i < count; i++) {
+        double a = dg_load_double(dtype, actual->data, i);
+        double e = dg_load_double(dtype, expected->data, i);
+        if (isfinite(e)) {
+            n_differing += a != e;
+            differences += fabs(a - e);
+            magnitudes += fabs(e);
+        }
+    }
+    if (dg_dtype_in(dtype, DG_TYPES_FLOAT))
+        dg_text_append(&text, "relative error %.2g on average, %.2g at most",
+                       magnitudes > 0 ? differences / magnitudes : worst.error, worst.error);
+    else
+        dg_text_append(&text, "%" PRId64 " of %" PRId64 " elements differ", n_differing, count);
+    return text;
+}

@@ -17,4 +17,8 @@ dg_difference dg_compare_tensors(const dg_tensor *actual, const dg_tensor *expec
 dg_text dg_difference_text(const dg_tensor *actual, const dg_tensor *expected,
                            dg_difference difference);
 
+/* For results that are meant to differ, where the worst element says little:
+ * "relative error 0.03 on average, 0.5 at most", or "3 of 800 elements differ" for integers. */
+dg_text dg_loss_text(const dg_tensor *actual, const dg_tensor *expected);
+
 #endif

@@ -231,14 +231,31 @@ def test_a_quantized_model_is_close_and_reloads(workload, mode, most_error, tmp_
     assert_same(reloaded.run(None, feeds), [logits], rtol=0, atol=0)
 
 
-def test_verify_reports_the_loss_apart_from_its_verdict(tmp_path):
-    np.savez(tmp_path / "feeds.npz", **MODELS[0].feeds(2, 9))
-    words = ("run", path_of(MODELS[0]), "-i", tmp_path / "feeds.npz", "--verify")
-    done = command(*words, "--quantize-experts", "mxfp4")
-    verdict, loss = (done.stdout + done.stderr).partition("verified logits")[2].splitlines()[:2]
-    assert verdict.endswith("within 0.0001")
-    assert loss.startswith("with quantize-experts, logits has relative error")
-    assert 0.01 < float(loss.split()[-1]) < 1
+def verified(path, feeds, folder, *flags):
+    """The lines that --verify prints."""
+    np.savez(folder / "feeds.npz", **feeds)
+    words = ("run", path, "-i", folder / "feeds.npz", "-o", folder / "out.npz", "--verify")
+    done = command(*words, *flags)
+    return (done.stdout + done.stderr).splitlines()
 
-    plain = command(*words)
-    assert "quantize-experts" not in plain.stdout + plain.stderr
+
+def test_verify_reports_the_loss_apart_from_its_verdict(tmp_path):
+    path, feeds = path_of(MODELS[0]), MODELS[0].feeds(2, 9)
+    [verdict] = verified(path, feeds, tmp_path)
+    [exact] = np.load(tmp_path / "out.npz").values()
+    lines = verified(path, feeds, tmp_path, "--quantize-experts", "mxfp4")
+    [lossy] = np.load(tmp_path / "out.npz").values()
+
+    error = np.abs(lossy - exact)
+    mean, most = error.mean() / np.abs(exact).mean(), error.max() / np.abs(exact).max()
+    loss = f"relative error {mean:.2g} on average, {most:.2g} at most"
+    assert lines == [verdict, f"with quantize-experts, logits: {loss}"]
+
+
+def test_verify_counts_the_integers_that_quantizing_changes(tmp_path):
+    digits = np.random.default_rng(0).integers(10, size=(600, 8))
+    sorter = ROOT / "examples" / "sorter.onnx"
+    lines = verified(sorter, {"digits": digits}, tmp_path, "--quantize-experts", "mxfp4")
+    wrong = np.count_nonzero(np.load(tmp_path / "out.npz")["sorted"] != np.sort(digits))
+    loss = f"{wrong} of {digits.size} elements differ" if wrong else "no difference"
+    assert lines[1] == f"with quantize-experts, sorted: {loss}"
