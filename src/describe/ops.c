@@ -1,6 +1,7 @@
 #include "ops/ops.h"
 #include "describe/describe.h"
 #include "graph/print.h"
+#include "graph/sharding_rule.h"
 
 #include <string.h>
 
@@ -65,6 +66,23 @@ static void print_attrs(const dg_attr_def *attrs, FILE *out)
     }
 }
 
+static void print_sharding(const dg_op_def *op, FILE *out)
+{
+    dg_name_list names = dg_names_without_influence(op);
+    dg_text text = {"Without influence:"};
+
+    fputs("\nSharding\n  ", out);
+    dg_print_wrapped(op->sharding ? op->sharding->summary
+                                  : "No rule: every rank needs all operands whole.",
+                     2, 2, out);
+    if (names.count == 0)
+        return;
+    for (int i = 0; i < names.count; i++)
+        dg_text_append(&text, "%s %s", i ? "," : "", names.at[i]);
+    fputs("  ", out);
+    dg_print_wrapped(text.text, 2, 4, out);
+}
+
 void dg_print_op(const dg_op_def *op, FILE *out)
 {
     fprintf(out, "%s (%s, from opset %d)\n%s\n", op->name, dg_op_domain_name(op),
@@ -72,4 +90,5 @@ void dg_print_op(const dg_op_def *op, FILE *out)
     print_ports("Inputs", op->inputs, out);
     print_ports("Outputs", op->outputs, out);
     print_attrs(op->attrs, out);
+    print_sharding(op, out);
 }

@@ -151,6 +151,23 @@ static dg_norm describe_add_rms_norm(const dg_run *run)
 static const dg_norm_variant layer_variant = {describe_add_layer_norm};
 static const dg_norm_variant rms_variant = {describe_add_rms_norm};
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_value *bias = dg_input(rule->node, BIAS);
+    int rank = rule->in[X1].rank;
+
+    dg_rule_pass_other_axes(rule, dg_axes_from(rank - rule->in[GAMMA].rank, rank));
+    dg_name_axes(&rule->in[X2], 0);
+    if (bias && bias->type.rank == rank)
+        dg_name_axes(&rule->in[BIAS], 0);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "abc,abc,1 -> ab1. The axes that gamma covers are whole. All outputs are cut alike.",
+    .own_axes = "normalised",
+    .build = build_rule,
+};
+
 const dg_op_def dg_op_add_layer_norm = {
     .name = "AddLayerNorm",
     .domain = DG_DOMAIN_DOUGONG,
@@ -169,6 +186,7 @@ const dg_op_def dg_op_add_layer_norm = {
               {DG_INT("additional_output", 0)},
               {DG_INT("continuous_output", 0)}},
     .variant = &layer_variant,
+    .sharding = &sharding,
     .infer = add_layer_norm_infer,
     .reference = dg_norm_reference,
     .tuned = dg_norm_tuned,
@@ -190,6 +208,7 @@ const dg_op_def dg_op_inplace_add_layer_norm = {
                 {"x", TYPES, .flags = DG_OPTIONAL | DG_MAY_REUSE_1}},
     .attrs = {{DG_FLOAT("epsilon", 1e-5F)}, {DG_INT("additional_output", 0)}},
     .variant = &layer_variant,
+    .sharding = &sharding,
     .infer = add_layer_norm_infer,
     .reference = dg_norm_reference,
     .tuned = dg_norm_tuned,
@@ -206,6 +225,7 @@ const dg_op_def dg_op_add_rms_norm = {
                 {"x", TYPES, .flags = DG_OPTIONAL}},
     .attrs = {{DG_FLOAT("epsilon", 1e-6F)}},
     .variant = &rms_variant,
+    .sharding = &sharding,
     .infer = add_rms_norm_infer,
     .reference = dg_norm_reference,
     .tuned = dg_norm_tuned,
@@ -222,6 +242,7 @@ const dg_op_def dg_op_inplace_add_rms_norm = {
                 {"x", TYPES, .flags = DG_OPTIONAL | DG_MAY_REUSE_1}},
     .attrs = {{DG_FLOAT("epsilon", 1e-6F)}},
     .variant = &rms_variant,
+    .sharding = &sharding,
     .infer = add_rms_norm_infer,
     .reference = dg_norm_reference,
     .tuned = dg_norm_tuned,

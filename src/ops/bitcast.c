@@ -1,5 +1,6 @@
 /* Bitcast. The elements that make up a wider one lie along a last axis of their own. */
 #include "ops/cann.h"
+#include "ops/sharding.h"
 
 /* A byte that is neither 0 nor 1 would not be a bool. */
 #define TARGET_TYPES (DG_TYPES_ALL & ~DG_TYPE(DG_BOOL))
@@ -42,6 +43,19 @@ static dg_status bitcast_infer(const dg_infer *infer)
     return to < from ? append_axis(infer, from / to) : consume_axis(infer, to / from);
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_pass_other_axes(rule, dg_axes_from(rule->out->rank, rule->in->rank));
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab -> ab1 to a narrower dtype, and abc -> ab to a wider one. The parts of one wide "
+               "element stay together.",
+    .build = build_rule,
+    .depends_on = {"type"},
+    .is_light = true,
+};
+
 const dg_op_def dg_op_bitcast = {
     .name = "Bitcast",
     .domain = DG_DOMAIN_DOUGONG,
@@ -51,5 +65,6 @@ const dg_op_def dg_op_bitcast = {
     .outputs = {{"y", TARGET_TYPES}},
     .attrs = {{DG_INT("type", 0), DG_REQUIRED}, {DG_INT("keep_dim", 0)}},
     .flags = DG_OP_VIEW,
+    .sharding = &sharding,
     .infer = bitcast_infer,
 };

@@ -1,5 +1,6 @@
 /* Cast and CastLike. */
 #include "ops/elementwise.h"
+#include "ops/sharding.h"
 
 #include "kernels/convert.h"
 #include "tensor/element.h"
@@ -119,9 +120,17 @@ const dg_op_def dg_op_cast = {
     .attrs = {{DG_INT("to", 0), DG_REQUIRED},
               {DG_INT("saturate", 1)},
               {DG_STRING("round_mode", "up")}},
+    .sharding = &dg_elementwise_sharding,
     .infer = infer_cast,
     .reference = cast_reference,
     .tuned = cast_tuned,
+};
+
+static const dg_sharding_def cast_like_sharding = {
+    .summary = "ab -> ab. Only the dtype of target_type is read.",
+    .build = dg_build_elementwise_rule,
+    .type_only = DG_INPUT_BIT(1),
+    .is_light = true,
 };
 
 const dg_op_def dg_op_cast_like = {
@@ -131,6 +140,7 @@ const dg_op_def dg_op_cast_like = {
     .inputs = {{"input", CAST_TYPES}, {"target_type", CAST_TYPES}},
     .outputs = {{"output", CAST_TYPES, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_INT("saturate", 1)}, {DG_STRING("round_mode", "up")}},
+    .sharding = &cast_like_sharding,
     .infer = infer_cast_like,
     .reference = cast_reference,
     .tuned = cast_tuned,

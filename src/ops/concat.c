@@ -174,6 +174,23 @@ static void split_upgrade(dg_edit *edit, dg_node *node, int opset)
         dg_edit_set_attr(edit, node, (dg_attr)DG_INT("num_outputs", node->n_outputs));
 }
 
+static void build_concat_rule(dg_sharding_rule *rule)
+{
+    dg_build_axis_rule(rule);
+    for (int i = 1; i < rule->node->n_inputs; i++)
+        dg_name_axes(&rule->in[i], 0);
+    rule->merges_by_cost = true;
+}
+
+static const dg_sharding_def concat_sharding = {
+    .summary = "ab,ab -> a1. The joined axis is whole. A mesh axis on which the inputs disagree "
+               "goes to the axis where it is cheapest to cut them all.",
+    .own_axes = "joined",
+    .build = build_concat_rule,
+    .depends_on = {"axis"},
+    .is_light = true,
+};
+
 const dg_op_def dg_op_concat = {
     .name = "Concat",
     .summary = "Joins tensors along an axis",
@@ -182,8 +199,18 @@ const dg_op_def dg_op_concat = {
     .inputs = {{"inputs", DG_TYPES_BYTES, 'T', DG_VARIADIC}},
     .outputs = {{"concat_result", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("axis", 0), DG_REQUIRED}},
+    .sharding = &concat_sharding,
     .infer = concat_infer,
     .reference = concat_reference,
+};
+
+static const dg_sharding_def split_sharding = {
+    .summary = "ab -> a1,a1. The split axis is whole.",
+    .own_axes = "split",
+    .build = dg_build_axis_rule,
+    .parameters = DG_INPUT_BIT(1),
+    .depends_on = {"axis"},
+    .is_light = true,
 };
 
 const dg_op_def dg_op_split = {
@@ -195,6 +222,7 @@ const dg_op_def dg_op_split = {
     .outputs = {{"outputs", DG_TYPES_BYTES, .flags = DG_VARIADIC}},
     .attrs = {{DG_INT("axis", 0)}, {DG_INT("num_outputs", 0), DG_NO_DEFAULT}},
     .upgrade = split_upgrade,
+    .sharding = &split_sharding,
     .infer = split_infer,
     .reference = split_reference,
 };

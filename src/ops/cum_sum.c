@@ -92,6 +92,19 @@ static dg_status cum_sum_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_pass_other_axes(rule, dg_rule_listed_axes(rule, AXIS, rule->in[X].rank));
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab -> a1. The summed axis is whole; all are, if axis is not constant.",
+    .own_axes = "summed",
+    .build = build_rule,
+    .parameters = DG_INPUT_BIT(AXIS),
+    .depends_on = {"axis"},
+};
+
 const dg_op_def dg_op_cum_sum = {
     .name = "CumSum",
     .summary = "Running sums along an axis",
@@ -99,6 +112,7 @@ const dg_op_def dg_op_cum_sum = {
     .inputs = {{"x", DG_TYPES_NUMBER}, {"axis", DG_TYPES_INDEX}},
     .outputs = {{"y", DG_TYPES_NUMBER, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_INT("exclusive", 0)}, {DG_INT("reverse", 0)}},
+    .sharding = &sharding,
     .infer = cum_sum_infer,
     .reference = cum_sum_reference,
 };

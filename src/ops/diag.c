@@ -54,6 +54,16 @@ static dg_status diag_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_pass_other_axes(rule, dg_axes_from(0, rule->in->rank));
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "a -> 11. Each axis of x lies along two of y, and a mesh axis can cut only one.",
+    .build = build_rule,
+};
+
 const dg_op_def dg_op_diag = {
     .name = "Diag",
     .domain = DG_DOMAIN_DOUGONG,
@@ -61,6 +71,7 @@ const dg_op_def dg_op_diag = {
     .since_opset = 1,
     .inputs = {{"x", TYPES}},
     .outputs = {{"y", TYPES}},
+    .sharding = &sharding,
     .infer = diag_infer,
     .reference = diag_reference,
 };

@@ -45,6 +45,13 @@ static void dropout_upgrade(dg_edit *edit, dg_node *node, int opset)
         dg_edit_remove_attr(edit, node, "ratio");
 }
 
+static const dg_sharding_def sharding = {
+    .summary = "ab -> ab,ab, as for any elementwise operator.",
+    .build = dg_build_elementwise_rule,
+    .parameters = DG_INPUT_BIT(RATIO) | DG_INPUT_BIT(TRAINING_MODE),
+    .is_light = true,
+};
+
 const dg_op_def dg_op_dropout = {
     .name = "Dropout",
     .summary = "The input, unchanged; training mode is refused",
@@ -57,6 +64,7 @@ const dg_op_def dg_op_dropout = {
                 {"mask", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},
     .attrs = {{DG_INT("seed", 0), DG_NO_DEFAULT}},
     .upgrade = dropout_upgrade,
+    .sharding = &sharding,
     .infer = dropout_infer,
     .reference = dropout_reference,
 };

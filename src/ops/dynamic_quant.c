@@ -3,6 +3,7 @@
 
 #include "kernels/convert.h"
 #include "ops/cann.h"
+#include "ops/sharding.h"
 
 enum { X, SMOOTH_SCALES, GROUP_INDEX };
 enum { Y, SCALE };
@@ -222,6 +223,21 @@ static dg_status dynamic_mx_quant_tuned(const dg_run *run)
     return dg_quantise_rows(run, &quantisation);
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    int rank = rule->in[X].rank;
+    bool counts_rows = dg_input(rule->node, GROUP_INDEX);
+
+    dg_rule_pass_other_axes(rule, dg_axes_from(counts_rows ? 0 : rank - 1, rank));
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab -> a1, and the scales are cut as the rows are. Each row is whole; with groups "
+               "of rows, everything is.",
+    .own_axes = "quantised",
+    .build = build_rule,
+};
+
 const dg_op_def dg_op_dynamic_quant = {
     .name = "DynamicQuant",
     .domain = DG_DOMAIN_DOUGONG,
@@ -232,6 +248,7 @@ const dg_op_def dg_op_dynamic_quant = {
                {"group_index", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPES_ROW_QUANT}, {"scale", DG_TYPE(DG_FLOAT32)}},
     .attrs = {{DG_INT("dst_type", 2)}},
+    .sharding = &sharding,
     .infer = dynamic_quant_infer,
     .reference = dynamic_quant_reference,
     .tuned = dynamic_quant_tuned,
@@ -248,6 +265,7 @@ const dg_op_def dg_op_dynamic_mx_quant = {
               {DG_STRING("round_mode", "rint")},
               {DG_INT("dst_type", 40)},
               {DG_INT("blocksize", 32)}},
+    .sharding = &sharding,
     .infer = dynamic_mx_quant_infer,
     .reference = dynamic_mx_quant_reference,
     .tuned = dynamic_mx_quant_tuned,

@@ -4,7 +4,7 @@
 #define DG_OPS_ELEMENTWISE_H
 
 #include "kernels/elementwise.h"
-#include "ops/common.h"
+#include "ops/sharding.h"
 
 /* What a node computes: a formula of some of its inputs. */
 typedef struct dg_call {
@@ -44,7 +44,8 @@ dg_dim dg_follow_cast(const dg_symbols *symbols, dg_dim element, dg_dtype dtype)
 #define DG_TYPES_BOOL DG_TYPE(DG_BOOL)
 #define DG_MAY_REUSE_EITHER (DG_MAY_REUSE_0 | DG_MAY_REUSE_1)
 #define DG_APPLIES(...) .variant = &(const dg_elementwise_op){__VA_ARGS__}
-#define DG_ELEMENTWISE_RUN .reference = dg_elementwise_run_reference, .tuned = dg_elementwise_run_tuned
+#define DG_ELEMENTWISE_RUN .sharding = &dg_elementwise_sharding, \
+    .reference = dg_elementwise_run_reference, .tuned = dg_elementwise_run_tuned
 #define DG_ELEMENTWISE(...) DG_APPLIES(__VA_ARGS__), .infer = dg_elementwise_infer, DG_ELEMENTWISE_RUN
 #define DG_UNARY_PORTS(dtypes) \
     .inputs = {{"X", dtypes, 'T'}}, .outputs = {{"Y", dtypes, 'T', DG_MAY_REUSE_0}}

@@ -111,6 +111,82 @@ static dg_status gather_nd_reference(const dg_run *run)
                          (int)indices->dims[indices->rank - 1], true);
 }
 
+/* ---- Sharding ---- */
+
+/* Names some axes of the indices i, j..., unless the data has used those letters. */
+static void name_index_axes(dg_sharding_rule *rule, int first, int end)
+{
+    int next = (int)dg_max('i', 'a' + rule->in[DG_DATA].rank);
+
+    for (int axis = first; axis < end; axis++)
+        rule->in[DG_INDICES].letters[axis] = (char)next++;
+}
+
+static void build_gather_rule(dg_sharding_rule *rule)
+{
+    dg_rule_operand *data = &rule->in[DG_DATA], *indices = &rule->in[DG_INDICES];
+    int axis = dg_wrap_axis(dg_attr_int(rule->node, "axis"), data->rank);
+
+    rule->own_axes = 1U << axis;
+    rule->merges_first = DG_INDICES;
+    dg_name_axes(data, 0);
+    name_index_axes(rule, 0, indices->rank);
+    dg_spell_axes(rule->out, 0, data->letters);
+    dg_spell_axes(rule->out, axis, indices->letters);
+    dg_spell_axes(rule->out, axis + indices->rank, data->letters + axis + 1);
+    data->letters[axis] = 'v';
+    if (dg_dtype_in(data->type->dtype, DG_TYPES_NUMBER))
+        dg_rule_reduce(rule, 'v', DG_PARTIAL_SUM);
+}
+
+static void build_gather_elements_rule(dg_sharding_rule *rule)
+{
+    int axis = dg_wrap_axis(dg_attr_int(rule->node, "axis"), rule->in[DG_DATA].rank);
+
+    dg_name_indexed_elements(rule);
+    rule->in[DG_INDICES].letters[axis] = (char)('a' + axis);
+    dg_spell_axes(rule->out, 0, rule->in[DG_INDICES].letters);
+}
+
+static void build_gather_nd_rule(dg_sharding_rule *rule)
+{
+    dg_rule_operand *data = &rule->in[DG_DATA], *indices = &rule->in[DG_INDICES];
+    int n_batch = (int)dg_attr_int(rule->node, "batch_dims");
+    int last = indices->rank - 1;
+    int first_kept = n_batch + (int)indices->type->dims[last];
+
+    rule->own_axes = dg_axes_from(n_batch, first_kept);
+    rule->merges_first = DG_INDICES;
+    dg_name_axes(data, 0);
+    dg_name_axes(indices, 1U << last);
+    name_index_axes(rule, n_batch, last);
+    dg_spell_axes(rule->out, 0, indices->letters);
+    dg_spell_axes(rule->out, last, data->letters + first_kept);
+}
+
+static const dg_sharding_def gather_sharding = {
+    .summary = "avc,ij -> aijc sum(v). The indices are merged first. A rank gives zeros for the "
+               "indices that it does not own.",
+    .own_axes = "indexed",
+    .build = build_gather_rule,
+    .depends_on = {"axis"},
+};
+
+static const dg_sharding_def gather_elements_sharding = {
+    .summary = "a1,ab -> ab. The indexed axis of the data is whole, and so is any other whose "
+               "extent the indices do not share.",
+    .own_axes = "indexed",
+    .build = build_gather_elements_rule,
+    .depends_on = {"axis"},
+};
+
+static const dg_sharding_def gather_nd_sharding = {
+    .summary = "abc,ai1 -> aic, with one batch axis. The indexed axes of the data are whole.",
+    .own_axes = "indexed",
+    .build = build_gather_nd_rule,
+    .depends_on = {"batch_dims"},
+};
+
 const dg_op_def dg_op_gather = {
     .name = "Gather",
     .summary = "The slices at some indices along an axis",
@@ -119,6 +195,7 @@ const dg_op_def dg_op_gather = {
     .inputs = {{"data", DG_TYPES_BYTES}, {"indices", DG_TYPES_INDEX}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("axis", 0)}},
+    .sharding = &gather_sharding,
     .infer = gather_infer,
     .reference = gather_reference,
 };
@@ -130,6 +207,7 @@ const dg_op_def dg_op_gather_elements = {
     .inputs = {{"data", DG_TYPES_BYTES}, {"indices", DG_TYPES_INDEX}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("axis", 0)}},
+    .sharding = &gather_elements_sharding,
     .infer = gather_elements_infer,
     .reference = gather_elements_reference,
 };
@@ -142,6 +220,7 @@ const dg_op_def dg_op_gather_nd = {
     .inputs = {{"data", DG_TYPES_BYTES}, {"indices", DG_TYPES_INDEX}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("batch_dims", 0)}},
+    .sharding = &gather_nd_sharding,
     .infer = gather_nd_infer,
     .reference = gather_nd_reference,
 };

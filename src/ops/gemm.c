@@ -32,6 +32,12 @@ static dg_status gemm_infer(const dg_infer *infer)
     return c ? dg_check_broadcasts_to(infer, "C", c, y) : DG_OK;
 }
 
+static const dg_sharding_def sharding = {
+    .summary = "mk,kn,n -> mn sum(k). C broadcasts, and only one part of a partial sum holds it.",
+    .build = dg_build_product_rule,
+    .depends_on = {"transA", "transB"},
+};
+
 const dg_op_def dg_op_gemm = {
     .name = "Gemm",
     .summary = "alpha * A @ B + beta * C, where B is a matrix and either may be transposed",
@@ -47,6 +53,7 @@ const dg_op_def dg_op_gemm = {
               {DG_INT("transB", 0)}},
     .variant = &(const dg_product_form){describe_gemm},
     .upgrade = gemm_upgrade,
+    .sharding = &sharding,
     .infer = gemm_infer,
     .reference = dg_product_reference,
     .tuned = dg_product_tuned,

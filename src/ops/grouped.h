@@ -6,6 +6,7 @@
 
 #include "kernels/grouped.h"
 #include "ops/cann.h"
+#include "ops/sharding.h"
 
 typedef enum dg_grouped_role {
     /* The dtypes of these choose the form, in this order. */
@@ -91,6 +92,10 @@ dg_status dg_grouped_read_row_shapes(const dg_infer *infer, dg_grouped *product)
 
 /* `read_shapes` for the members that add each row to its token. */
 dg_status dg_grouped_read_routing_shapes(const dg_infer *infer, dg_grouped *product);
+
+/* ---- grouped_sharding.c ---- */
+
+void dg_build_grouped_rule(dg_sharding_rule *rule);
 
 /* ---- grouped_run.c ---- */
 

@@ -177,6 +177,12 @@ static const dg_grouped_variant variant = {
     .read_shapes = read_shapes,
 };
 
+static const dg_sharding_def sharding = {
+    .summary = "km,kn,en,emn,e -> emn. The grouped axis k is whole. With MX scales, so is e.",
+    .build = dg_build_grouped_rule,
+    .parameters = DG_INPUT_BIT(GROUP_LIST),
+};
+
 const dg_op_def dg_op_quant_grouped_matmul_inplace_add = {
     .name = "QuantGroupedMatmulInplaceAdd",
     .domain = DG_DOMAIN_DOUGONG,
@@ -192,6 +198,7 @@ const dg_op_def dg_op_quant_grouped_matmul_inplace_add = {
     .attrs = {{DG_INT("group_list_type", DG_LIST_OF_ENDS)}, {DG_INT("group_size", 0)}},
     .variant = &variant,
     .on_load = fix_axis_orders,
+    .sharding = &sharding,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,

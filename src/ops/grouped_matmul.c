@@ -79,6 +79,14 @@ static const dg_grouped_variant plain = {
     .read_shapes = dg_grouped_read_row_shapes,
 };
 
+static const dg_sharding_def plain_sharding = {
+    .summary = "tk,ekn -> 1n sum(e,k). The rows of another rank's experts give zeros. With a bias "
+               "or with scales along it, k is whole.",
+    .build = dg_build_grouped_rule,
+    .parameters = DG_INPUT_BIT(7),
+    .depends_on = {"transpose_weight"},
+};
+
 const dg_op_def dg_op_grouped_matmul = {
     .name = "GroupedMatmul",
     .domain = DG_DOMAIN_DOUGONG,
@@ -103,6 +111,7 @@ const dg_op_def dg_op_grouped_matmul = {
               {DG_INT("act_type", 0)},
               {DG_INTS("tuning_config", no_tuning, 1)}},
     .variant = &plain,
+    .sharding = &plain_sharding,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
@@ -207,6 +216,14 @@ static const dg_grouped_variant routing = {
     .read_shapes = dg_grouped_read_routing_shapes,
 };
 
+static const dg_sharding_def routing_sharding = {
+    .summary =
+        "tk,ekn,en -> 1n sum(e,k), as for GroupedMatmul. With shared_input, only n can be cut.",
+    .build = dg_build_grouped_rule,
+    .parameters = DG_INPUT_BIT(5) | DG_INPUT_BIT(10),
+    .depends_on = {"transpose_w"},
+};
+
 const dg_op_def dg_op_grouped_matmul_finalize_routing = {
     .name = "GroupedMatmulFinalizeRouting",
     .domain = DG_DOMAIN_DOUGONG,
@@ -234,6 +251,7 @@ const dg_op_def dg_op_grouped_matmul_finalize_routing = {
               {DG_INT("group_list_type", DG_LIST_OF_SIZES)},
               {DG_INTS("tuning_config", no_tuning, 1)}},
     .variant = &routing,
+    .sharding = &routing_sharding,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
@@ -313,6 +331,13 @@ static const dg_grouped_variant swiglu = {
     .read_shapes = read_swiglu_shapes,
 };
 
+static const dg_sharding_def swiglu_sharding = {
+    .summary = "tk,1,ekn,en -> 11,1 sum(e). The rows of another rank's experts give zeros.",
+    .build = dg_build_grouped_rule,
+    .parameters = DG_INPUT_BIT(2),
+    .depends_on = {"transpose_weight"},
+};
+
 const dg_op_def dg_op_grouped_matmul_swiglu_quant_v2 = {
     .name = "GroupedMatmulSwigluQuantV2",
     .domain = DG_DOMAIN_DOUGONG,
@@ -343,6 +368,7 @@ const dg_op_def dg_op_grouped_matmul_swiglu_quant_v2 = {
               {{"glu_bias", DG_ATTR_FLOAT}, DG_NO_DEFAULT},
               {{"dst_type_max", DG_ATTR_FLOAT}, DG_NO_DEFAULT}},
     .variant = &swiglu,
+    .sharding = &swiglu_sharding,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,

@@ -68,6 +68,19 @@ dg_status dg_infer_indexed_slices(const dg_infer *infer, int64_t n_batch, dg_typ
     return DG_OK;
 }
 
+void dg_name_indexed_elements(dg_sharding_rule *rule)
+{
+    dg_rule_operand *data = &rule->in[DG_DATA], *indices = &rule->in[DG_INDICES];
+    unsigned whole = rule->own_axes = dg_rule_attr_axis(rule, "axis");
+
+    for (int axis = 0; axis < data->rank; axis++) {
+        if (!dg_dims_provably_equal(data->type->dims[axis], indices->type->dims[axis]))
+            whole |= 1U << axis;
+    }
+    dg_name_axes(data, whole);
+    dg_name_axes(indices, whole);
+}
+
 /* ---- Execution ---- */
 
 static dg_status check_indices(const dg_run *run, const dg_indexing *indexing)

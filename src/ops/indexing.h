@@ -14,6 +14,10 @@ dg_status dg_infer_indexed_slices(const dg_infer *infer, int64_t n_batch, dg_typ
 
 void dg_append_dims(dg_type *type, const dg_type *from, int begin, int end);
 
+/* For a sharding rule: the data and the indices share the letters of their equal axes, but for the
+ * node's `axis`. */
+void dg_name_indexed_elements(dg_sharding_rule *rule);
+
 typedef struct dg_indexing {
     const dg_tensor *data, *indices;
     int first_axis, tuple_length; /* the axes of the data that a tuple indexes */

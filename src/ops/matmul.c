@@ -6,6 +6,11 @@ static dg_product describe_matmul(const dg_node *node)
     return (dg_product){.alpha = 1};
 }
 
+static const dg_sharding_def sharding = {
+    .summary = "amk,akn -> amn sum(k). Batch axes broadcast, and a vector is k.",
+    .build = dg_build_product_rule,
+};
+
 const dg_op_def dg_op_matmul = {
     .name = "MatMul",
     .summary = "Matrix product, broadcast over the leading axes",
@@ -13,6 +18,7 @@ const dg_op_def dg_op_matmul = {
     .inputs = {{"A", DG_TYPES_PRODUCT, 'T'}, {"B", DG_TYPES_PRODUCT, 'T', DG_TAKES_NZ}},
     .outputs = {{"Y", DG_TYPES_PRODUCT}},
     .variant = &(const dg_product_form){describe_matmul},
+    .sharding = &sharding,
     .infer = dg_product_infer,
     .reference = dg_product_reference,
     .tuned = dg_product_tuned,

@@ -7,7 +7,7 @@
 #define DG_OPS_MATMUL_H
 
 #include "kernels/activation.h"
-#include "ops/common.h"
+#include "ops/sharding.h"
 
 enum { DG_PRODUCT_A, DG_PRODUCT_B, DG_PRODUCT_C, DG_PRODUCT_RESIDUAL };
 
@@ -26,6 +26,7 @@ typedef struct dg_product_form {
 
 /* Infers a @ b, as numpy's matmul does. The operator checks its other inputs. */
 dg_status dg_product_infer(const dg_infer *infer);
+void dg_build_product_rule(dg_sharding_rule *rule);
 dg_status dg_product_reference(const dg_run *run);
 dg_status dg_product_tuned(const dg_run *run);
 bool dg_product_weight_layout(const dg_node *node, int input, const dg_kernels *kernels,

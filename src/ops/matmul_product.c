@@ -44,6 +44,30 @@ static dg_status check_rank(const dg_infer *infer, int input, bool is_transposed
     return DG_OK;
 }
 
+/* Gives the operand's last axes their letters, and its batch axes those of the result's. */
+static void spell_factor(dg_sharding_rule *rule, dg_rule_operand *operand, const char *matrix,
+                         int result_batch_rank)
+{
+    int batch_rank = (int)dg_max(operand->rank - 2, 0);
+
+    dg_spell_axes(operand, batch_rank, operand->rank == 1 ? "k" : matrix);
+    dg_rule_broadcast(rule, operand, batch_rank, rule->out, result_batch_rank);
+}
+
+void dg_build_product_rule(dg_sharding_rule *rule)
+{
+    dg_product product = describe(rule->node);
+    dg_rule_operand *a = &rule->in[DG_PRODUCT_A], *b = &rule->in[DG_PRODUCT_B], *y = rule->out;
+    int batch_rank = y->rank - (a->rank > 1) - (b->rank > 1);
+
+    dg_name_axes(y, dg_unit_axes(y->type));
+    dg_spell_axes(y, batch_rank, a->rank > 1 ? "mn" : "n");
+    spell_factor(rule, a, product.transpose_a ? "km" : "mk", batch_rank);
+    spell_factor(rule, b, product.transpose_b ? "nk" : "kn", batch_rank);
+    dg_rule_broadcast_input(rule, DG_PRODUCT_C);
+    dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
+}
+
 dg_status dg_product_infer(const dg_infer *infer)
 {
     dg_product product = describe(infer->node);

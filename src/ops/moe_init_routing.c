@@ -5,6 +5,7 @@
 #include "kernels/copy.h"
 #include "ops/cann.h"
 #include "ops/dynamic_quant.h"
+#include "ops/sharding.h"
 
 enum { X, EXPERT_IDX, SCALE, OFFSET };
 enum { EXPANDED_X, ROW_IDX, GROUP_LIST, EXPANDED_SCALE };
@@ -244,6 +245,21 @@ static dg_status routing_tuned(const dg_run *run)
     return route(run, run->machine->kernels->quantize);
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_spell_axes(&rule->in[X], 0, "th");
+    dg_spell_axes(&rule->in[EXPERT_IDX], 0, "t1");
+    if (dg_attr_int(rule->node, "quant_mode") == NOT_QUANTISED)
+        dg_spell_axes(&rule->out[EXPANDED_X], 0, "1h");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "th,t1 -> 1h. The tokens are whole, since a row's place depends on all of them. So "
+               "is h, if rows are quantised.",
+    .build = build_rule,
+    .depends_on = {"quant_mode"},
+};
+
 const dg_op_def dg_op_moe_init_routing_v3 = {
     .name = "MoeInitRoutingV3",
     .domain = DG_DOMAIN_DOUGONG,
@@ -266,6 +282,7 @@ const dg_op_def dg_op_moe_init_routing_v3 = {
               {DG_INT("quant_mode", NOT_QUANTISED)},
               {DG_INTS("active_expert_range", NULL, 0)},
               {DG_INT("row_idx_type", 0)}},
+    .sharding = &sharding,
     .infer = routing_infer,
     .reference = routing_reference,
     .tuned = routing_tuned,

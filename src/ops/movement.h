@@ -3,7 +3,7 @@
 #define DG_OPS_MOVEMENT_H
 
 #include "kernels/copy.h"
-#include "ops/common.h"
+#include "ops/sharding.h"
 
 /* ---- Integer operands, as far as inference knows them ---- */
 

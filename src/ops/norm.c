@@ -190,6 +190,23 @@ static dg_norm describe_layer_normalization(const dg_run *run)
     return norm;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    int rank = rule->in[X].rank;
+    int axis = dg_wrap_axis(dg_attr_int(rule->node, "axis"), rank);
+
+    dg_rule_pass_other_axes(rule, dg_axes_from(axis, rank));
+    dg_rule_broadcast_input(rule, SCALE);
+    dg_rule_broadcast_input(rule, B);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "abc,1 -> ab1. The axes from axis on are whole. The statistics are cut as Y is.",
+    .own_axes = "normalised",
+    .build = build_rule,
+    .depends_on = {"axis"},
+};
+
 const dg_op_def dg_op_layer_normalization = {
     .name = "LayerNormalization",
     .summary = "Gives the last axes a mean of 0 and a variance of 1, then scales and shifts",
@@ -204,6 +221,7 @@ const dg_op_def dg_op_layer_normalization = {
               {DG_FLOAT("epsilon", 1e-5F)},
               {DG_INT("stash_type", DG_FLOAT32)}},
     .variant = &(const dg_norm_variant){describe_layer_normalization},
+    .sharding = &sharding,
     .infer = layer_normalization_infer,
     .reference = dg_norm_reference,
     .tuned = dg_norm_tuned,
@@ -219,6 +237,7 @@ const dg_op_def dg_op_rms_normalization = {
               {DG_FLOAT("epsilon", 1e-5F)},
               {DG_INT("stash_type", DG_FLOAT32)}},
     .variant = &(const dg_norm_variant){describe_rms_normalization},
+    .sharding = &sharding,
     .infer = rms_normalization_infer,
     .reference = dg_norm_reference,
     .tuned = dg_norm_tuned,

@@ -3,7 +3,7 @@
 #define DG_OPS_NORM_H
 
 #include "kernels/norm.h"
-#include "ops/common.h"
+#include "ops/sharding.h"
 
 typedef struct dg_norm_variant {
     dg_norm (*describe)(const dg_run *run);

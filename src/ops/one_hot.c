@@ -73,6 +73,23 @@ static dg_status one_hot_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    int axis = dg_wrap_axis(dg_attr_int(rule->node, "axis"), rule->out->rank);
+
+    dg_name_axes(rule->in, 0);
+    dg_spell_axes(rule->out, 0, rule->in->letters);
+    dg_spell_axes(rule->out, axis + 1, rule->in->letters + axis);
+    rule->out->letters[axis] = DG_WHOLE;
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab -> ab1. The new axis is whole.",
+    .build = build_rule,
+    .parameters = DG_INPUT_BIT(1) | DG_INPUT_BIT(2),
+    .depends_on = {"axis"},
+};
+
 const dg_op_def dg_op_one_hot = {
     .name = "OneHot",
     .summary = "Adds an axis that holds one value at each index and another elsewhere",
@@ -82,6 +99,7 @@ const dg_op_def dg_op_one_hot = {
                {"values", DG_TYPES_BYTES}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("axis", -1)}},
+    .sharding = &sharding,
     .infer = one_hot_infer,
     .reference = one_hot_reference,
 };

@@ -148,6 +148,7 @@ const dg_op_def dg_op_range = {
                {"delta", RANGE_TYPES, 'T'}},
     .outputs = {{"output", RANGE_TYPES}},
     .attrs = {{DG_INT("stash_type", DG_FLOAT32)}},
+    .sharding = &dg_generator_sharding,
     .infer = range_infer,
     .reference = range_reference,
 };

@@ -2,7 +2,7 @@
 #include "kernels/reduce.h"
 #include "graph/model.h"
 #include "kernels/convert.h"
-#include "ops/common.h"
+#include "ops/sharding.h"
 
 typedef struct reduce_variant {
     dg_reduce_kind kind;
@@ -136,6 +136,52 @@ static void reduce_upgrade(dg_edit *edit, dg_node *node, int opset)
     dg_upgrade_attr_to_input(edit, node, "axes", 1);
 }
 
+static dg_partial_kind partial_kind_of(const dg_node *node)
+{
+    switch (kind_of(node)) {
+    case DG_REDUCE_SUM:
+        return DG_PARTIAL_SUM;
+    case DG_REDUCE_MEAN: /* each rank would round its share of an integer mean */
+        return dg_dtype_in(dg_input(node, 0)->type.dtype, DG_TYPES_FLOAT) ? DG_PARTIAL_SUM
+                                                                          : DG_PARTIAL_NONE;
+    case DG_REDUCE_MAX:
+        return DG_PARTIAL_MAX;
+    case DG_REDUCE_MIN:
+        return DG_PARTIAL_MIN;
+    case DG_REDUCE_PROD:
+        return DG_PARTIAL_PRODUCT;
+    default:
+        return DG_PARTIAL_NONE;
+    }
+}
+
+static void build_reduce_rule(dg_sharding_rule *rule)
+{
+    dg_operand list = dg_operand_of(dg_input(rule->node, 1));
+    bool lists_none = count_listed(list.type) == 0;
+    int rank = rule->in->rank;
+    dg_partial_kind kind = partial_kind_of(rule->node);
+
+    dg_rule_pass_other_axes(rule, lists_none ? axes_when_none_listed(rule->node, rank)
+                                             : dg_rule_listed_axes(rule, 1, rank));
+    if (kind == DG_PARTIAL_NONE || !(lists_none || dg_ints_are_numbers(list.ints)))
+        return;
+    for (int axis = 0; axis < rank; axis++) {
+        if (rule->own_axes & 1U << axis)
+            dg_rule_reduce(rule, rule->in->letters[axis], kind);
+    }
+}
+
+static const dg_sharding_def reduce_sharding = {
+    .summary = "ab -> a, or a1 with keepdims. Cutting a reduced axis makes the result partial for "
+               "ReduceSum, ReduceMax, ReduceMin, ReduceProd and a ReduceMean of floats. For the "
+               "others it is whole.",
+    .own_axes = "reduced",
+    .build = build_reduce_rule,
+    .parameters = DG_INPUT_BIT(1),
+    .depends_on = {"axes", "keepdims", "noop_with_empty_axes"},
+};
+
 #define SUMMED (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_UINT32) | DG_TYPE(DG_UINT64))
 #define COMPARED (SUMMED | DG_TYPE(DG_INT8) | DG_TYPE(DG_UINT8) | DG_TYPE(DG_BOOL))
 
@@ -150,6 +196,7 @@ static void reduce_upgrade(dg_edit *edit, dg_node *node, int opset)
         .outputs = {{"reduced", (dtypes)}},                                                    \
         .attrs = {{DG_INT("keepdims", 1)}, {DG_INT("noop_with_empty_axes", 0)}},               \
         .variant = &(const reduce_variant){__VA_ARGS__},                                       \
+        .sharding = &reduce_sharding,                                                          \
         .upgrade = reduce_upgrade,                                                             \
         .infer = reduce_infer,                                                                 \
         .reference = reduce_reference,                                                         \
@@ -228,6 +275,13 @@ static dg_status arg_tuned(const dg_run *run)
     return execute(run, describe_arg(run), false);
 }
 
+static const dg_sharding_def arg_sharding = {
+    .summary = "ab -> a, or a1 with keepdims. The searched axis is whole.",
+    .own_axes = "searched",
+    .build = dg_build_axis_rule,
+    .depends_on = {"axis", "keepdims"},
+};
+
 // clang-format off
 #define ARG(op_name, text, kind)                                                                   \
     {                                                                                              \
@@ -238,6 +292,7 @@ static dg_status arg_tuned(const dg_run *run)
         .outputs = {{"reduced", DG_TYPE(DG_INT64)}},                                               \
         .attrs = {{DG_INT("axis", 0)}, {DG_INT("keepdims", 1)}, {DG_INT("select_last_index", 0)}}, \
         .variant = &(const reduce_variant){(kind)},                                                \
+        .sharding = &arg_sharding,                                                                 \
         .infer = arg_infer,                                                                        \
         .reference = arg_reference,                                                                \
         .tuned = arg_tuned,                                                                        \
@@ -330,6 +385,18 @@ static dg_status with_value_tuned(const dg_run *run)
     return execute_with_value(run, false);
 }
 
+static void build_with_value_rule(dg_sharding_rule *rule)
+{
+    dg_rule_pass_other_axes(rule, dg_rule_attr_axis(rule, "dimension"));
+}
+
+static const dg_sharding_def with_value_sharding = {
+    .summary = "ab -> a,a, or a1,a1 with keep_dims. The searched axis is whole.",
+    .own_axes = "searched",
+    .build = build_with_value_rule,
+    .depends_on = {"dimension", "keep_dims"},
+};
+
 #define SEARCHED (DG_TYPES_HALF | DG_TYPE(DG_FLOAT32) | DG_TYPES_INDEX)
 
 // clang-format off
@@ -345,6 +412,7 @@ static dg_status with_value_tuned(const dg_run *run)
                   {DG_INT("keep_dims", 0)},                                                     \
                   {DG_INT("indice_dtype", 0), DG_NO_DEFAULT}},                                  \
         .variant = &(const reduce_variant){(kind)},                                             \
+        .sharding = &with_value_sharding,                                                       \
         .infer = with_value_infer,                                                              \
         .reference = with_value_reference,                                                      \
         .tuned = with_value_tuned,                                                              \

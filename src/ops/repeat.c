@@ -121,8 +121,17 @@ const dg_op_def dg_op_constant_of_shape = {
     .inputs = {{"input", DG_TYPE(DG_INT64)}},
     .outputs = {{"output", DG_TYPES_ALL}},
     .attrs = {{{"value", DG_ATTR_TENSOR}, DG_NO_DEFAULT}},
+    .sharding = &dg_generator_sharding,
     .infer = constant_of_shape_infer,
     .reference = constant_of_shape_reference,
+};
+
+static const dg_sharding_def expand_sharding = {
+    .summary = "a1 -> ab. A rank fills only its own block of an expanded axis.",
+    .build = dg_build_elementwise_rule,
+    .parameters = DG_INPUT_BIT(1),
+    .depends_on = {"shape"},
+    .is_light = true,
 };
 
 const dg_op_def dg_op_expand = {
@@ -131,8 +140,29 @@ const dg_op_def dg_op_expand = {
     .since_opset = 8,
     .inputs = {{"input", DG_TYPES_BYTES}, {"shape", DG_TYPE(DG_INT64)}},
     .outputs = {{"output", DG_TYPES_BYTES}},
+    .sharding = &expand_sharding,
     .infer = expand_infer,
     .reference = expand_reference,
+};
+
+static void build_tile_rule(dg_sharding_rule *rule)
+{
+    unsigned repeated = 0;
+
+    for (int axis = 0; axis < rule->in->rank; axis++) {
+        if (!dg_dims_provably_equal(rule->in->type->dims[axis], rule->out->type->dims[axis]))
+            repeated |= 1U << axis;
+    }
+    dg_rule_pass_other_axes(rule, repeated);
+}
+
+static const dg_sharding_def tile_sharding = {
+    .summary = "ab -> a1. The repeated axes are whole.",
+    .own_axes = "repeated",
+    .build = build_tile_rule,
+    .parameters = DG_INPUT_BIT(1),
+    .depends_on = {"repeats"},
+    .is_light = true,
 };
 
 const dg_op_def dg_op_tile = {
@@ -141,6 +171,7 @@ const dg_op_def dg_op_tile = {
     .since_opset = 6,
     .inputs = {{"input", DG_TYPES_BYTES}, {"repeats", DG_TYPE(DG_INT64)}},
     .outputs = {{"output", DG_TYPES_BYTES}},
+    .sharding = &tile_sharding,
     .infer = tile_infer,
     .reference = tile_reference,
 };

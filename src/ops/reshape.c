@@ -1,4 +1,5 @@
 /* Reshape. In the requested shape, -1 stands for what is left, and 0 for the input's own dim. */
+#include "graph/model.h"
 #include "ops/movement.h"
 
 static dg_status refuse(const dg_infer *infer, const dg_ints *request, const char *reason)
@@ -115,6 +116,103 @@ static dg_status reshape_infer(const dg_infer *infer)
     return DG_OK;
 }
 
+/* ---- Sharding ---- */
+
+/* One shape without its axes of extent 1, and a run of those that are left. */
+struct side {
+    dg_rule_operand *operand;
+    int axes[DG_MAX_RANK];
+    dg_dim extents[DG_MAX_RANK];
+    int count;
+    int first, length;
+};
+
+static struct side side_of(dg_rule_operand *operand)
+{
+    struct side side = {operand};
+
+    for (int axis = 0; axis < operand->rank; axis++) {
+        if (operand->type->dims[axis] == 1)
+            continue;
+        side.axes[side.count] = axis;
+        side.extents[side.count++] = operand->type->dims[axis];
+    }
+    return side;
+}
+
+static dg_dim run_product(dg_symbols *symbols, const struct side *side)
+{
+    return dg_dim_product(symbols, side->extents + side->first, side->length);
+}
+
+/* Moves on to the shortest runs whose products are provably equal. */
+static bool find_next_runs(dg_symbols *symbols, struct side *x, struct side *y)
+{
+    x->first += x->length;
+    y->first += y->length;
+    for (x->length = 1; x->first + x->length <= x->count; x->length++) {
+        for (y->length = 1; y->first + y->length <= y->count; y->length++) {
+            if (dg_dims_provably_equal(run_product(symbols, x), run_product(symbols, y)))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Each of these gives the next free letter. */
+
+/* ab -> (ab), where `whole` has a single axis. */
+static char name_parts(dg_sharding_rule *rule, struct side *whole, struct side *parts, char next)
+{
+    char *inner = whole->operand->inner[whole->axes[whole->first]];
+
+    for (int i = 1; i < parts->length; i++, next++) {
+        parts->operand->letters[parts->axes[parts->first + i]] = inner[i - 1] = next;
+        dg_rule_pin(rule, next);
+    }
+    return next;
+}
+
+static char name_runs(dg_sharding_rule *rule, struct side *x, struct side *y, char next)
+{
+    int x_axis = x->axes[x->first], y_axis = y->axes[y->first];
+    dg_factor *leading = dg_rule_factor(rule, next);
+
+    x->operand->letters[x_axis] = y->operand->letters[y_axis] = next++;
+    if (x->length == 1 && y->length == 1)
+        return next;
+
+    /* Only even blocks of the first axes are the same stretch of elements on both sides. */
+    leading->must_divide[0] = x->extents[x->first];
+    leading->must_divide[1] = y->extents[y->first];
+    if (x->length == 1)
+        return name_parts(rule, x, y, next);
+    if (y->length == 1)
+        return name_parts(rule, y, x, next);
+    x->operand->inner[x_axis][0] = next++; /* (ab)1 -> (ac)1 */
+    y->operand->inner[y_axis][0] = next++;
+    return next;
+}
+
+void dg_build_reshape_rule(dg_sharding_rule *rule)
+{
+    struct side x = side_of(rule->in), y = side_of(rule->out);
+    char next = 'a';
+
+    while (find_next_runs(rule->node->graph->model->symbols, &x, &y))
+        next = name_runs(rule, &x, &y, next);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab(cd) -> (ab)cd, from 8x6x10 to 48x2x5. An axis that stays as it is passes any "
+               "cut. Where axes are joined or split, only the first on each side can be cut, by a "
+               "mesh axis whose size divides both.",
+    .build = dg_build_reshape_rule,
+    .parameters = DG_INPUT_BIT(1),
+    .depends_on = {"shape", "allowzero"},
+    .is_light = true,
+};
+
 const dg_op_def dg_op_reshape = {
     .name = "Reshape",
     .summary = "The same elements in another shape",
@@ -124,5 +222,6 @@ const dg_op_def dg_op_reshape = {
     .outputs = {{"reshaped", DG_TYPES_ALL}},
     .attrs = {{DG_INT("allowzero", 0)}},
     .flags = DG_OP_VIEW,
+    .sharding = &sharding,
     .infer = reshape_infer,
 };

@@ -226,6 +226,21 @@ static dg_status scatter_nd_reference(const dg_run *run)
     return apply_updates(run, &indexing);
 }
 
+static void build_elements_rule(dg_sharding_rule *rule)
+{
+    dg_name_indexed_elements(rule);
+    dg_spell_axes(&rule->in[UPDATES], 0, rule->in[DG_INDICES].letters);
+    dg_spell_axes(rule->out, 0, rule->in[DG_DATA].letters);
+}
+
+static const dg_sharding_def elements_sharding = {
+    .summary = "a1,a1,a1 -> a1. The indexed axis is whole, and so is any other whose extent the "
+               "indices do not share.",
+    .own_axes = "indexed",
+    .build = build_elements_rule,
+    .depends_on = {"axis"},
+};
+
 const dg_op_def dg_op_scatter_elements = {
     .name = "ScatterElements",
     .summary = "Updates single elements, each by its own index along an axis",
@@ -235,8 +250,26 @@ const dg_op_def dg_op_scatter_elements = {
                {"updates", DG_TYPES_BYTES, 'T'}},
     .outputs = {{"output", DG_TYPES_BYTES, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_INT("axis", 0)}, {DG_STRING("reduction", "none")}},
+    .sharding = &elements_sharding,
     .infer = scatter_elements_infer,
     .reference = scatter_elements_reference,
+};
+
+static void build_nd_rule(dg_sharding_rule *rule)
+{
+    const dg_type *indices = rule->in[DG_INDICES].type;
+    dg_dim tuple_length = indices->dims[indices->rank - 1];
+
+    if (!dg_dim_is_number(tuple_length))
+        return;
+    dg_rule_pass_other_axes(rule, dg_axes_from(0, (int)tuple_length));
+    dg_spell_axes(&rule->in[UPDATES], indices->rank - 1, rule->out->letters + tuple_length);
+}
+
+static const dg_sharding_def nd_sharding = {
+    .summary = "ab,11,1b -> 1b. Only the axes within a slice can be cut.",
+    .own_axes = "indexed",
+    .build = build_nd_rule,
 };
 
 const dg_op_def dg_op_scatter_nd = {
@@ -248,6 +281,7 @@ const dg_op_def dg_op_scatter_nd = {
                {"updates", DG_TYPES_BYTES, 'T'}},
     .outputs = {{"output", DG_TYPES_BYTES, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_STRING("reduction", "none")}},
+    .sharding = &nd_sharding,
     .infer = scatter_nd_infer,
     .reference = scatter_nd_reference,
 };

@@ -51,6 +51,12 @@ static dg_status size_reference(const dg_run *run)
     return DG_OK;
 }
 
+static const dg_sharding_def sharding = {
+    .summary = "-> 1. The result is that of the whole input, none of which is moved.",
+    .build = dg_build_whole_rule,
+    .type_only = DG_INPUT_BIT(0),
+};
+
 const dg_op_def dg_op_shape = {
     .name = "Shape",
     .summary = "The input's dims",
@@ -59,6 +65,7 @@ const dg_op_def dg_op_shape = {
     .inputs = {{"data", DG_TYPES_ALL}},
     .outputs = {{"shape", DG_TYPE(DG_INT64)}},
     .attrs = {{DG_INT("start", 0)}, {DG_INT("end", 0), DG_NO_DEFAULT}},
+    .sharding = &sharding,
     .infer = shape_infer,
     .reference = shape_reference,
 };
@@ -69,6 +76,7 @@ const dg_op_def dg_op_size = {
     .since_opset = 1,
     .inputs = {{"data", DG_TYPES_ALL}},
     .outputs = {{"size", DG_TYPE(DG_INT64)}},
+    .sharding = &sharding,
     .infer = size_infer,
     .reference = size_reference,
 };

@@ -158,6 +158,56 @@ static void slice_upgrade(dg_edit *edit, dg_node *node, int opset)
     dg_upgrade_attr_to_input(edit, node, "axes", AXES);
 }
 
+static unsigned sliced_axes(const dg_sharding_rule *rule, const dg_infer *infer)
+{
+    int rank = rule->in[DATA].rank;
+    dg_dim n_starts = dg_operand_count(infer, STARTS);
+
+    if (infer->in[AXES].type)
+        return dg_rule_listed_axes(rule, AXES, rank);
+    return dg_axes_from(0, dg_dim_is_number(n_starts) ? (int)dg_min(n_starts, rank) : rank);
+}
+
+/* Bounds that take in a whole axis also take in any block of it. */
+static unsigned axes_kept_in_order(const dg_infer *infer)
+{
+    const dg_type *x = infer->in[DATA].type;
+    struct cut cuts[DG_MAX_RANK];
+    unsigned kept = 0;
+
+    if (find_cuts(infer, cuts) != DG_OK)
+        return 0;
+    for (int axis = 0; axis < x->rank; axis++) {
+        if (cuts[axis].step == 1 && dg_dims_provably_equal(cuts[axis].length, x->dims[axis]))
+            kept |= 1U << axis;
+    }
+    return kept;
+}
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_operand in[DG_MAX_PORTS];
+    dg_error err;
+    dg_infer infer = dg_rule_inference(rule, in, &err);
+    unsigned axes = sliced_axes(rule, &infer);
+
+    if (rule->scope == DG_WHOLE_GRAPH)
+        axes &= ~axes_kept_in_order(&infer);
+    dg_rule_pass_other_axes(rule, axes);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "abcd -> abc1, if the last axis is sliced. Each listed axis is whole; all are, if "
+               "axes is not constant. In the plan of a whole graph, an axis that provably keeps "
+               "all its elements in order does not count as sliced.",
+    .own_axes = "sliced",
+    .build = build_rule,
+    .parameters =
+        DG_INPUT_BIT(STARTS) | DG_INPUT_BIT(ENDS) | DG_INPUT_BIT(AXES) | DG_INPUT_BIT(STEPS),
+    .depends_on = {"axes"},
+    .is_light = true,
+};
+
 const dg_op_def dg_op_slice = {
     .name = "Slice",
     .summary = "A range of positions along each of some axes",
@@ -170,6 +220,7 @@ const dg_op_def dg_op_slice = {
                {"steps", DG_TYPES_INDEX, 'I', DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .upgrade = slice_upgrade,
+    .sharding = &sharding,
     .infer = slice_infer,
     .reference = slice_reference,
 };

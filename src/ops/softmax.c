@@ -1,6 +1,6 @@
 /* Softmax and LogSoftmax. */
 #include "kernels/softmax.h"
-#include "ops/common.h"
+#include "ops/sharding.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -118,6 +118,13 @@ static dg_status softmax_tuned(const dg_run *run)
     return DG_OK;
 }
 
+static const dg_sharding_def sharding = {
+    .summary = "ab -> a1. The normalised axis is whole.",
+    .own_axes = "normalised",
+    .build = dg_build_axis_rule,
+    .depends_on = {"axis"},
+};
+
 const dg_op_def dg_op_softmax = {
     .name = "Softmax",
     .summary = "exp(x) / sum(exp(x)) along an axis",
@@ -127,6 +134,7 @@ const dg_op_def dg_op_softmax = {
     .outputs = {{"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_INT("axis", -1)}},
     .upgrade = softmax_upgrade,
+    .sharding = &sharding,
     .infer = softmax_infer,
     .reference = softmax_reference,
     .tuned = softmax_tuned,
@@ -141,6 +149,7 @@ const dg_op_def dg_op_log_softmax = {
     .outputs = {{"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_INT("axis", -1)}},
     .upgrade = softmax_upgrade,
+    .sharding = &sharding,
     .infer = softmax_infer,
     .reference = softmax_reference,
     .tuned = softmax_tuned,

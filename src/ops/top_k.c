@@ -266,6 +266,14 @@ static dg_status top_k_tuned(const dg_run *run)
     return select_all(run, &top, select_with_heap, top.k);
 }
 
+static const dg_sharding_def sharding = {
+    .summary = "ab -> a1,a1. The searched axis is whole.",
+    .own_axes = "searched",
+    .build = dg_build_axis_rule,
+    .parameters = DG_INPUT_BIT(K),
+    .depends_on = {"axis"},
+};
+
 const dg_op_def dg_op_top_k = {
     .name = "TopK",
     .summary = "The k largest or smallest elements along an axis, and their indices",
@@ -275,6 +283,7 @@ const dg_op_def dg_op_top_k = {
     .outputs = {{"Values", DG_TYPES_NUMBER}, {"Indices", DG_TYPE(DG_INT64)}},
     .attrs = {{DG_INT("axis", -1)}, {DG_INT("largest", 1)}, {DG_INT("sorted", 1)}},
     .upgrade = top_k_upgrade,
+    .sharding = &sharding,
     .infer = top_k_infer,
     .reference = top_k_reference,
     .tuned = top_k_tuned,

@@ -49,6 +49,23 @@ static dg_status transpose_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_attr *perm = dg_find_attr(rule->node, "perm");
+    dg_rule_operand *x = rule->in;
+
+    dg_name_axes(x, 0);
+    for (int axis = 0; axis < x->rank; axis++)
+        rule->out->letters[axis] = x->letters[source_axis(perm, x->rank, axis)];
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "abc -> cab, for perm [2, 0, 1]. A cut goes where its axis goes.",
+    .build = build_rule,
+    .depends_on = {"perm"},
+    .is_light = true,
+};
+
 const dg_op_def dg_op_transpose = {
     .name = "Transpose",
     .summary = "Puts the axes in another order",
@@ -56,6 +73,7 @@ const dg_op_def dg_op_transpose = {
     .inputs = {{"data", DG_TYPES_ALL, .flags = DG_TAKES_NZ}},
     .outputs = {{"transposed", DG_TYPES_ALL}},
     .attrs = {{{"perm", DG_ATTR_INTS}, DG_NO_DEFAULT}},
+    .sharding = &sharding,
     .infer = transpose_infer,
     .reference = transpose_reference,
 };
@@ -68,6 +86,7 @@ const dg_op_def dg_op_transpose_d = {
     .inputs = {{"x", DG_TYPES_ALL, .flags = DG_TAKES_NZ}},
     .outputs = {{"y", DG_TYPES_ALL}},
     .attrs = {{{"perm", DG_ATTR_INTS}, DG_REQUIRED}},
+    .sharding = &sharding,
     .infer = transpose_infer,
     .reference = transpose_reference,
 };

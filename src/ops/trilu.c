@@ -68,6 +68,17 @@ static dg_status trilu_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_pass_other_axes(rule, dg_axes_from(rule->in->rank - 2, rule->in->rank));
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "abc -> a11. Each matrix is whole.",
+    .build = build_rule,
+    .parameters = DG_INPUT_BIT(1),
+};
+
 const dg_op_def dg_op_trilu = {
     .name = "Trilu",
     .summary = "The upper or lower triangle of each matrix",
@@ -75,6 +86,7 @@ const dg_op_def dg_op_trilu = {
     .inputs = {{"input", DG_TYPES_BYTES}, {"k", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("upper", 1)}},
+    .sharding = &sharding,
     .infer = trilu_infer,
     .reference = trilu_reference,
 };

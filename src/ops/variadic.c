@@ -76,6 +76,7 @@ static dg_status fold_tuned(const dg_run *run)
     DG_APPLIES(function), .since_opset = 6, \
     .inputs = {{"data", dtypes, 'T', DG_VARIADIC}}, \
     .outputs = {{"result", dtypes, 'T', DG_MAY_REUSE_EITHER}}, \
+    .sharding = &dg_elementwise_sharding, \
     .infer = infer_fold, .reference = fold_reference, .tuned = fold_tuned
 // clang-format on
 

@@ -120,7 +120,15 @@ const dg_op_def dg_op_identity = {
     .inputs = {{"input", DG_TYPES_ALL, .flags = DG_ANY_FORMAT}},
     .outputs = {{"output", DG_TYPES_ALL}},
     .flags = DG_OP_VIEW,
+    .sharding = &dg_elementwise_sharding,
     .infer = identity_infer,
+};
+
+static const dg_sharding_def flatten_sharding = {
+    .summary = "abc -> (ab)c, as for Reshape.",
+    .build = dg_build_reshape_rule,
+    .depends_on = {"axis"},
+    .is_light = true,
 };
 
 const dg_op_def dg_op_flatten = {
@@ -132,7 +140,27 @@ const dg_op_def dg_op_flatten = {
     .outputs = {{"output", DG_TYPES_ALL}},
     .attrs = {{DG_INT("axis", 1)}},
     .flags = DG_OP_VIEW,
+    .sharding = &flatten_sharding,
     .infer = flatten_infer,
+};
+
+static void build_squeeze_rule(dg_sharding_rule *rule)
+{
+    dg_rule_operand *x = rule->in;
+    unsigned removed =
+        dg_input(rule->node, 1) ? dg_rule_listed_axes(rule, 1, x->rank) : dg_unit_axes(x->type);
+
+    dg_rule_pass_other_axes(rule, removed);
+    dg_name_axes(x, removed);
+}
+
+static const dg_sharding_def squeeze_sharding = {
+    .summary = "a1c -> ac. The removed axes are 1.",
+    .own_axes = "removed",
+    .build = build_squeeze_rule,
+    .parameters = DG_INPUT_BIT(1),
+    .depends_on = {"axes"},
+    .is_light = true,
 };
 
 const dg_op_def dg_op_squeeze = {
@@ -144,7 +172,28 @@ const dg_op_def dg_op_squeeze = {
     .outputs = {{"squeezed", DG_TYPES_ALL}},
     .flags = DG_OP_VIEW,
     .upgrade = upgrade_axes,
+    .sharding = &squeeze_sharding,
     .infer = squeeze_infer,
+};
+
+static void build_unsqueeze_rule(dg_sharding_rule *rule)
+{
+    dg_rule_operand *x = rule->in, *y = rule->out;
+    unsigned added = dg_rule_listed_axes(rule, 1, y->rank);
+
+    dg_name_axes(x, 0);
+    for (int axis = 0, next = 0; axis < y->rank; axis++) {
+        if (!(added & 1U << axis))
+            y->letters[axis] = x->letters[next++];
+    }
+}
+
+static const dg_sharding_def unsqueeze_sharding = {
+    .summary = "ab -> a1b. The new axes are 1.",
+    .build = build_unsqueeze_rule,
+    .parameters = DG_INPUT_BIT(1),
+    .depends_on = {"axes"},
+    .is_light = true,
 };
 
 const dg_op_def dg_op_unsqueeze = {
@@ -156,5 +205,6 @@ const dg_op_def dg_op_unsqueeze = {
     .outputs = {{"expanded", DG_TYPES_ALL}},
     .flags = DG_OP_VIEW,
     .upgrade = upgrade_axes,
+    .sharding = &unsqueeze_sharding,
     .infer = unsqueeze_infer,
 };
