@@ -5,7 +5,11 @@
 #define DG_KERNELS_GROUPED_H
 
 #include "kernels/quantize.h"
+#include "tensor/half.h"
 #include "tensor/layout.h"
+
+/* The author of an int4 model expects this to be taken from x, and cancels it with the bias. */
+enum { DG_INT4_X_OFFSET = 8 };
 
 /* Groups follow each other from row 0, and none is empty. An expert may have several, or none. */
 typedef struct dg_group {
@@ -124,7 +128,10 @@ static inline int64_t dg_grouped_rows(const dg_grouped *product)
 }
 
 /* The float32 in the low half of a 64-bit scale, without its lowest 13 bits. */
-float dg_int4_scale(const void *scales, int64_t index);
+static inline float dg_int4_scale(const void *scales, int64_t index)
+{
+    return dg_float_from_bits((uint32_t)((const uint64_t *)scales)[index] >> 13 << 13);
+}
 
 /* Where the groups split k: the depth, in both MX scales, of the group's first run. */
 static inline int64_t dg_group_first_run(const dg_group *group)

@@ -32,8 +32,9 @@ typedef struct dg_grouped_kernels {
     /* The same bits as `widen` and then the float product, for up to DG_MAX_STREAMED_ROWS rows and
      * a whole panel, but b is widened in registers. The block's own b is not read. */
     void (*stream)(const dg_narrow_rows *b, const dg_gemm_block *block);
-    /* From e8m0 [n_pairs][panel_width][2] to float32 [n_pairs][2][panel_width]. */
-    void (*widen_scales)(const uint8_t *codes, int64_t n_pairs, float *to);
+    /* To float32 [count][panel_width]: from e8m0 [count / 2][panel_width][2], or from the 64-bit
+     * scales of int4 weights. */
+    void (*widen_scales)(dg_dtype dtype, const void *codes, int64_t count, float *to);
 
     /* One row of a panel, in place. */
     void (*rescale)(const dg_column_terms *terms, float x_scale, float x_total, float *row);

@@ -69,10 +69,10 @@ typedef struct dg_grouped_worker {
     const dg_prepared_rows *rows;
     const dg_kernels *kernels;
     int64_t first_cache_bytes, second_cache_bytes;
-    void *panel;          /* for a weight that is not packed */
-    uint8_t *scale_codes; /* likewise for MX scales */
-    float *scales;        /* [runs or slices][panel_width] */
-    float *widened;       /* a block of a narrow float panel */
+    void *panel;       /* for a weight that is not packed */
+    void *scale_codes; /* likewise for its scales along k */
+    float *scales;     /* [runs or slices][panel_width] */
+    float *widened;    /* a block of a narrow float panel */
 } dg_grouped_worker;
 
 /* Both take buffers for the worker's other members; false if there is no scratch memory. */

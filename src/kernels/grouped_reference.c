@@ -6,14 +6,6 @@
 
 #include <math.h>
 
-/* The author of an int4 model expects this to be taken from x, and cancels it with the bias. */
-enum { INT4_X_OFFSET = 8 };
-
-float dg_int4_scale(const void *scales, int64_t index)
-{
-    return dg_float_from_bits((uint32_t)((const uint64_t *)scales)[index] >> 13 << 13);
-}
-
 /* ---- What no group writes ---- */
 
 /* A byte that also holds the last nibble of the rows before is written again with them. */
@@ -165,7 +157,7 @@ static float scaled_by_slice(const struct row *row, int64_t column)
     double sum = column_term(row, &product->bias, column);
 
     for (int64_t slice = 0; slice < product->slices; slice++)
-        sum += dot(row, column, slice * length, (slice + 1) * length, INT4_X_OFFSET) *
+        sum += dot(row, column, slice * length, (slice + 1) * length, DG_INT4_X_OFFSET) *
                dg_int4_scale(scales->data, dg_grouped_index(scales, row->expert, slice, column));
     if (product->offset.dtype != DG_UNDEFINED)
         sum += column_term(row, &product->offset, column) * sum_of_x(row);

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { GRAIN_ELEMENTS = 8192, INT4_X_OFFSET = 8 };
+enum { GRAIN_ELEMENTS = 8192 };
 
 struct job {
     const dg_kernels *kernels;
@@ -85,7 +85,7 @@ static bool prepare_offset_row(const dg_machine *machine, const dg_prepared_rows
 
     if (!elements)
         return false;
-    memset(elements, INT4_X_OFFSET, (size_t)rows->shape.depth);
+    memset(elements, DG_INT4_X_OFFSET, (size_t)rows->shape.depth);
     machine->kernels->gemm_int->prepare(&rows->shape, elements, dg_int_row_at(rows, rows->count));
     return true;
 }

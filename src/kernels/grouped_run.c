@@ -7,6 +7,7 @@
 #include "kernels/quantize.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 enum {
     MIN_BAND_ROWS = 12,

@@ -1,5 +1,5 @@
 /* The kernels read a weight only in panels: [steps][panel_width][the depths in a step]. A constant
- * is packed so when it is loaded, and any other a panel at a time. MX scales are treated alike. */
+ * is packed so when it is loaded, and any other a panel at a time. Scales along k go alike. */
 #include "kernels/grouped_plan.h"
 
 #include "kernels/quantize.h"
@@ -44,15 +44,17 @@ bool dg_grouped_layout(const dg_kernels *kernels, const dg_grouped *product,
 {
     int64_t width = kernels->gemm->panel_width;
     bool is_scale = which == DG_GROUPED_WEIGHT_SCALE;
+    bool is_mx = product->scaling == DG_SCALE_MX;
     bool is_worth_padding = 2 * product->n >= width && product->k >= DG_MX_RUN;
-    if (product->epilogue == DG_GROUPED_ACCUMULATE || !is_worth_padding ||
-        dg_type_count(type) == 0 || (is_scale && product->scaling != DG_SCALE_MX))
+    if (product->epilogue == DG_GROUPED_ACCUMULATE || !is_worth_padding || dg_type_count(type) == 0)
+        return false;
+    if (is_scale && !is_mx && !(product->scaling == DG_SCALE_SLICES && type->rank == 3))
         return false;
 
     struct axes axes = {.depth = 1, .column = 2, .pair = -1};
-    if (product->weight_order == DG_WEIGHT_NK)
+    if (product->weight_order == DG_WEIGHT_NK && (is_mx || !is_scale))
         axes = (struct axes){.column = 1, .depth = 2, .pair = -1};
-    if (is_scale)
+    if (is_scale && is_mx)
         axes.pair = 3;
     else if (product->weight_order == DG_WEIGHT_K_PAIRED)
         axes.pair = axes.column;
@@ -116,48 +118,35 @@ const void *dg_provide_panel(const dg_grouped_worker *worker, dg_panel_place pla
                    place.band->depth, worker->panel);
 }
 
-static void provide_slice_scales(const dg_grouped_worker *worker, dg_panel_place place)
+static int64_t count_scales(const dg_grouped *product, int64_t depth)
 {
-    const dg_grouped_array *scale = &worker->product->weight_scale;
-    int64_t width = worker->kernels->gemm->panel_width;
-    int64_t columns = columns_of(worker, place);
-
-    for (int64_t slice = 0; slice < worker->product->slices; slice++) {
-        int64_t start = dg_grouped_index(scale, place.band->expert, slice, place.panel * width);
-        float *to = worker->scales + slice * width;
-        for (int64_t i = 0; i < width; i++)
-            to[i] = i < columns ? dg_int4_scale(scale->data, start + i * scale->line_stride) : 0;
-    }
+    if (product->scaling == DG_SCALE_MX)
+        return dg_mx_scale_count(depth);
+    return product->scaling == DG_SCALE_SLICES ? product->slices : 0;
 }
 
 void dg_provide_scales(const dg_grouped_worker *worker, dg_panel_place place)
 {
-    const dg_grouped *product = worker->product;
+    const dg_grouped_array *scales = &worker->product->weight_scale;
+    int64_t count = count_scales(worker->product, place.band->depth);
+    if (count == 0)
+        return;
 
-    if (product->scaling == DG_SCALE_SLICES) {
-        provide_slice_scales(worker, place);
-    } else if (product->scaling == DG_SCALE_MX) {
-        int64_t count = dg_mx_scale_count(place.band->depth);
-        const void *codes = provide(worker, &product->weight_scale, place, place.band->first_run,
-                                    count, worker->scale_codes);
-        worker->kernels->grouped->widen_scales(codes, count / SCALES_PER_STEP, worker->scales);
-    }
+    const void *codes =
+        provide(worker, scales, place, place.band->first_run, count, worker->scale_codes);
+    worker->kernels->grouped->widen_scales(scales->dtype, codes, count, worker->scales);
 }
 
 bool dg_grouped_take_weight_buffers(dg_grouped_worker *worker, dg_scratch *scratch)
 {
     const dg_grouped *product = worker->product;
     int64_t depth = product->weight.packed ? 0 : product->k;
-    int64_t n_scales = 0;
+    int64_t n_scales = count_scales(product, product->k);
+    dg_dtype codes = product->scaling == DG_SCALE_MX ? DG_FLOAT8_E8M0 : DG_UINT64;
 
-    if (product->scaling == DG_SCALE_MX)
-        n_scales = dg_mx_scale_count(product->k);
-    else if (product->scaling == DG_SCALE_SLICES)
-        n_scales = product->slices;
     worker->panel =
         dg_scratch_take(scratch, (size_t)panel_bytes(worker, product->weight.dtype, depth));
-    worker->scale_codes =
-        dg_scratch_take(scratch, (size_t)panel_bytes(worker, DG_FLOAT8_E8M0, n_scales));
+    worker->scale_codes = dg_scratch_take(scratch, (size_t)panel_bytes(worker, codes, n_scales));
     worker->scales = dg_scratch_take(scratch, (size_t)panel_bytes(worker, DG_FLOAT32, n_scales));
     return worker->panel && worker->scale_codes && worker->scales;
 }

@@ -1,9 +1,11 @@
 /* Widens the narrow float weights of a grouped product, and finishes its rows. */
+#include "kernels/grouped.h"
 #include "kernels/grouped_kernel.h"
 #include "kernels/quantize.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/loop.h"
 #include "kernels/simd/prefetch.h"
+#include "kernels/simd/vec_dtype.h"
 #include "kernels/simd/vec_int.h"
 #include "kernels/simd/vec_math.h"
 
@@ -54,12 +56,9 @@ DG_INLINE void load_row(dg_dtype dtype, const void *codes, int64_t step, const p
             row[v] = dg_vec_load(floats + v * DG_LANES);
         else if (dg_dtype_in(dtype, DG_TYPES_FP8))
             row[v] = dg_vec_mul(dg_vec_load_f16(halves + v * DG_LANES), factors[v]);
-        else if (dtype == DG_FLOAT16)
-            row[v] =
-                dg_vec_load_f16((const uint16_t *)codes + step * DG_PANEL_WIDTH + v * DG_LANES);
         else
             row[v] =
-                dg_vec_load_bf16((const uint16_t *)codes + step * DG_PANEL_WIDTH + v * DG_LANES);
+                dg_vec_load_as(dtype, codes, step * DG_PANEL_WIDTH + v * DG_LANES, DG_LANES, 0);
     }
 }
 
@@ -153,7 +152,7 @@ static void stream(const dg_narrow_rows *b, const dg_gemm_block *block)
         stream_as(DG_HIFLOAT8, b, block);
 }
 
-static void widen_scales(const uint8_t *codes, int64_t n_pairs, float *to)
+static void widen_mx_scales(const uint8_t *codes, int64_t n_pairs, float *to)
 {
     for (int64_t pair = 0; pair < n_pairs; pair++) {
         uint16_t both[DG_PANEL_WIDTH];
@@ -166,6 +165,17 @@ static void widen_scales(const uint8_t *codes, int64_t n_pairs, float *to)
             runs[DG_PANEL_WIDTH + i] = dg_e8m0_to_float(both[i] >> 8);
         }
     }
+}
+
+static void widen_scales(dg_dtype dtype, const void *codes, int64_t count, float *to)
+{
+    if (dtype == DG_FLOAT8_E8M0) {
+        widen_mx_scales(codes, count / 2, to);
+        return;
+    }
+    DG_VECTORISE
+    for (int64_t i = 0; i < count * DG_PANEL_WIDTH; i++)
+        to[i] = dg_int4_scale(codes, i);
 }
 
 /* ---- Epilogues ---- */

@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-enum { EXPERTS = 4, MAX_GROUPS = 4, TOKENS = 5, SPARE_ROWS = 2, MAX_BUFFERS = 64 };
+enum { EXPERTS = 4, MAX_GROUPS = 4, TOKENS = 5, SPARE_ROWS = 2, MAX_BUFFERS = 64, DEEP = 1000 };
 
 static const struct form {
     dg_grouped_scaling scaling;
@@ -38,7 +38,7 @@ static const struct sizes {
 } all_sizes[] = {
     {128, 64, 2, {1, 0, 2, 3}}, {134, 78, 6, {4, 5, 0, 13}, true},
     {7, 33, 3, {6, 1}},         {2, 2, 1, {0, 0, 0, 50}},
-    {66, 0, 1, {2, 1}},         {34, 2310, 2, {0, 1, 7}}, /* several blocks of depth */
+    {66, 0, 1, {2, 1}},         {34, 2310, 2, {0, 1, 5}}, /* several blocks of depth */
 };
 
 /* ---- Operands, which end with their allocations ---- */
@@ -212,8 +212,10 @@ static void pack(struct trial *trial, dg_grouped *p, dg_grouped_constant which)
 {
     bool is_weight = which == DG_GROUPED_WEIGHT;
     dg_grouped_array *array = is_weight ? &p->weight : &p->weight_scale;
-    int64_t depth = is_weight ? p->k : dg_mx_scale_count(p->k) / 2;
-    bool is_transposed = p->weight_order == DG_WEIGHT_NK;
+    bool is_mx_scale = !is_weight && p->scaling == DG_SCALE_MX;
+    bool is_transposed = p->weight_order == DG_WEIGHT_NK && (is_weight || is_mx_scale);
+    int64_t n_scales = is_mx_scale ? dg_mx_scale_count(p->k) / 2 : p->slices;
+    int64_t depth = is_weight ? p->k : n_scales;
     dg_dim dims[] = {EXPERTS, is_transposed ? p->n : depth, is_transposed ? depth : p->n, 2};
     dg_layout *layout = allocate(trial, sizeof *layout);
 
@@ -221,7 +223,7 @@ static void pack(struct trial *trial, dg_grouped *p, dg_grouped_constant which)
         dims[1] /= 2;
         dims[2] *= 2;
     }
-    dg_type type = dg_type_make(array->dtype, is_weight ? 3 : 4, dims);
+    dg_type type = dg_type_make(array->dtype, is_mx_scale ? 4 : 3, dims);
     if (!dg_grouped_layout(trial->machine->kernels, p, which, &type, layout))
         return;
 
@@ -337,6 +339,8 @@ static void check_every_form(const dg_machine *machine, dg_grouped_epilogue epil
         if (form->y == DG_INT32 && epilogue != DG_GROUPED_STORE)
             continue;
         for (size_t i = 0; i < DG_COUNT(all_sizes); i++) {
+            if (all_sizes[i].k > DEEP && epilogue != DG_GROUPED_STORE) /* it would add only time */
+                continue;
             trial.y_scale_bytes = 0;
             set_up(&trial, form, &all_sizes[i], epilogue);
             check_every_storage(&trial);
