@@ -33,8 +33,7 @@ static inline int64_t dg_line_of_x(const dg_grouped *product, int64_t row)
 /* ---- Rows ---- */
 
 typedef struct dg_prepared_rows {
-    int64_t count;       /* those that are in a group */
-    int64_t depth_bytes; /* that one element takes here */
+    int64_t count; /* those that are in a group */
 
     bool are_integers;
     dg_int_shape shape;

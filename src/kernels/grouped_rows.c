@@ -28,6 +28,11 @@ dg_band dg_group_band(const dg_grouped *product, const dg_group *group)
     };
 }
 
+static int64_t grain_of(const dg_grouped *product)
+{
+    return GRAIN_ELEMENTS / dg_max(product->k, 1);
+}
+
 static const void *start_of_line(const dg_grouped_array *x, int64_t line)
 {
     return (const char *)x->data + dg_dtype_bytes(x->dtype, line * x->line_stride);
@@ -90,6 +95,20 @@ static bool prepare_offset_row(const dg_machine *machine, const dg_prepared_rows
     return true;
 }
 
+static bool make_integers(const dg_machine *machine, const dg_grouped *product,
+                          dg_prepared_rows *rows)
+{
+    struct job job = {machine->kernels, product, rows};
+
+    rows->shape = shape_of(machine->kernels, product);
+    rows->pitch = dg_round_up(machine->kernels->gemm_int->row_bytes(&rows->shape), DG_CACHE_LINE);
+    rows->prepared = dg_scratch_take(machine->scratch, (size_t)((rows->count + 1) * rows->pitch));
+    if (!rows->prepared)
+        return false;
+    dg_parallel_ranges(&machine->team, rows->count, grain_of(product), prepare_integers, &job);
+    return product->scaling != DG_SCALE_SLICES || prepare_offset_row(machine, rows);
+}
+
 /* ---- For the float kernel ---- */
 
 static void widen_line(const struct job *job, int64_t line, int64_t depth, float *to)
@@ -132,39 +151,36 @@ static void prepare_floats(void *context, int64_t begin, int64_t end, int worker
     }
 }
 
+static bool make_floats(const dg_machine *machine, const dg_grouped *product,
+                        dg_prepared_rows *rows)
+{
+    rows->stride = dg_round_up(product->k, DG_CACHE_LINE / sizeof(float));
+
+    float *floats =
+        dg_scratch_take(machine->scratch, (size_t)(rows->count * rows->stride) * sizeof *floats);
+    struct job job = {machine->kernels, product, rows, floats};
+    if (!floats)
+        return false;
+    dg_parallel_ranges(&machine->team, rows->count, grain_of(product), prepare_floats, &job);
+    rows->floats = floats;
+    return true;
+}
+
 bool dg_grouped_prepare_rows(const dg_machine *machine, const dg_grouped *product,
                              dg_prepared_rows *rows)
 {
     dg_band last = dg_group_band(product, &product->groups[product->n_groups - 1]);
-    int64_t grain = GRAIN_ELEMENTS / dg_max(product->k, 1);
-    struct job job = {machine->kernels, product, rows};
 
-    *rows = (dg_prepared_rows){.count = last.first_row + last.rows, .depth_bytes = sizeof(float)};
-    if (product->x.dtype == DG_FLOAT32) {
-        rows->floats = product->x.data;
-        rows->index = product->x_rows;
-        rows->stride = product->x.line_stride;
-        return true;
-    }
-    if (product->x.dtype == DG_INT8 || product->x.dtype == DG_FLOAT4_E2M1) {
-        rows->are_integers = true;
-        rows->depth_bytes = 1;
-        rows->shape = shape_of(machine->kernels, product);
-        rows->pitch =
-            dg_round_up(machine->kernels->gemm_int->row_bytes(&rows->shape), DG_CACHE_LINE);
-        rows->prepared =
-            dg_scratch_take(machine->scratch, (size_t)((rows->count + 1) * rows->pitch));
-        if (!rows->prepared)
-            return false;
-        dg_parallel_ranges(&machine->team, rows->count, grain, prepare_integers, &job);
-        return product->scaling != DG_SCALE_SLICES || prepare_offset_row(machine, rows);
-    }
-
-    rows->stride = dg_round_up(product->k, DG_CACHE_LINE / sizeof(float));
-    rows->floats = job.floats =
-        dg_scratch_take(machine->scratch, (size_t)(rows->count * rows->stride) * sizeof(float));
-    if (!rows->floats)
-        return false;
-    dg_parallel_ranges(&machine->team, rows->count, grain, prepare_floats, &job);
+    *rows = (dg_prepared_rows){
+        .count = last.first_row + last.rows,
+        .are_integers = product->x.dtype == DG_INT8 || product->x.dtype == DG_FLOAT4_E2M1,
+    };
+    if (rows->are_integers)
+        return make_integers(machine, product, rows);
+    if (product->x.dtype != DG_FLOAT32)
+        return make_floats(machine, product, rows);
+    rows->floats = product->x.data;
+    rows->index = product->x_rows;
+    rows->stride = product->x.line_stride;
     return true;
 }

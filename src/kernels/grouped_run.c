@@ -197,7 +197,8 @@ static int64_t count_bands(const dg_grouped *product, int64_t band_rows)
 static int64_t choose_band_rows(const struct plan *plan, int threads)
 {
     const dg_grouped *product = plan->product;
-    int64_t row_bytes = dg_max(product->k, 1) * plan->rows.depth_bytes;
+    int64_t row_bytes =
+        dg_max(product->k, 1) * (plan->rows.are_integers ? 1 : (int64_t)sizeof(float));
     int64_t rows = dg_max(dg_cpu_cache_bytes(2) / 2 / row_bytes, 2 * (int64_t)DG_GEMM_AMPLE_ROWS);
     int64_t wanted = threads > 1 ? (int64_t)threads * STRIPS_PER_THREAD : 0;
 

@@ -124,6 +124,8 @@ static void prepare(const dg_int_shape *shape, const void *elements, dg_int_row 
     row->quads = (uint32_t *)(row->runs + shape->n_runs);
     row->spills = (dg_int_spill *)(row->quads + count_quads(shape));
 
+    if (shape->n_runs == 0)
+        return;
     if (shape->b_dtype == DG_INT8)
         prepare_for_int8(shape, elements, row);
     else if (shape->b_dtype == DG_INT4)
