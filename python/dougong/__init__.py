@@ -9,7 +9,7 @@ The interface follows ONNX Runtime's, so `import dougong as ort` runs an ordinar
 import importlib
 from typing import Any
 
-from . import _library, layout
+from . import _library, layout, spmd
 from ._library import Error, Warning
 from ._onnxruntime import (
     ExecutionMode,
@@ -40,6 +40,7 @@ __all__ = [
     "get_device",
     "layout",
     "set_default_logger_severity",
+    "spmd",
 ]
 
 

@@ -125,6 +125,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_session_run": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, _ERR),
     "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
     "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),
+    "dg_infer_sharding": (c_int, c_void_p, _OUT, _ERR),
     "dg_describe_ops": (c_int, c_char_p, _OUT, _ERR),
 }
 

@@ -4,12 +4,15 @@
 
 #include "graph/model.h"
 #include "passes/pipeline.h"
+#include "spmd/merge.h"
 
 #include <stdio.h>
 
 bool dg_print_report(const dg_report *report, const dg_graph *graph, FILE *out);
 bool dg_print_report_json(const dg_report *report, FILE *out);
 bool dg_print_model_json(const dg_model *model, FILE *out);
+/* `operands` has an entry for each input and output of the rule's node. */
+bool dg_print_rule_json(const dg_sharding_rule *rule, const dg_sharding *operands, FILE *out);
 bool dg_draw_graph(const dg_graph *graph, FILE *out); /* as DOT */
 
 /* In the order of the alphabet. NULL gives the first, and follows the last. */

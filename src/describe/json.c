@@ -116,3 +116,46 @@ bool dg_print_model_json(const dg_model *model, FILE *out)
     failures |= json_object_set_new(object, "metadata", metadata);
     return dump(whole_or_nothing(object, failures), out);
 }
+
+static json_t *mapping_json(const dg_sharding *sharding)
+{
+    json_t *array = json_array();
+    int failures = 0;
+
+    for (int axis = 0; axis < sharding->rank; axis++)
+        failures |= json_array_append_new(array, json_integer(sharding->dims_mapping[axis]));
+    return whole_or_nothing(array, failures);
+}
+
+static json_t *partial_axes_json(const dg_sharding *sharding)
+{
+    json_t *array = json_array();
+    int failures = 0;
+
+    for (int m = 0; m < DG_MAX_MESH_AXES; m++) {
+        if (sharding->partial & 1U << m)
+            failures |= json_array_append_new(array, json_integer(m));
+    }
+    return whole_or_nothing(array, failures);
+}
+
+/* A value that is several operands is given as the first of them. */
+bool dg_print_rule_json(const dg_sharding_rule *rule, const dg_sharding *operands, FILE *out)
+{
+    const dg_node *node = rule->node;
+    json_t *mappings = json_object(), *partial = json_object();
+    int failures = 0;
+
+    for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+        const dg_value *value = dg_operand_value(node, i);
+        bool is_left_out = i >= node->n_inputs && !dg_output_is_needed(node, i - node->n_inputs);
+        if (!value || is_left_out || json_object_get(mappings, value->name))
+            continue;
+        failures |= json_object_set_new(mappings, value->name, mapping_json(&operands[i]));
+        if (operands[i].partial)
+            failures |= json_object_set_new(partial, value->name, partial_axes_json(&operands[i]));
+    }
+    json_t *json = json_pack("{ss so so ss}", "notation", dg_rule_notation(rule).text, "mappings",
+                             mappings, "partial", partial, "log", dg_rule_log(rule).text);
+    return dump(whole_or_nothing(json, failures), out);
+}

@@ -69,7 +69,6 @@ static void print_attrs(const dg_attr_def *attrs, FILE *out)
 static void print_sharding(const dg_op_def *op, FILE *out)
 {
     dg_name_list names = dg_names_without_influence(op);
-    dg_text text = {"Without influence:"};
 
     fputs("\nSharding\n  ", out);
     dg_print_wrapped(op->sharding ? op->sharding->summary
@@ -77,10 +76,8 @@ static void print_sharding(const dg_op_def *op, FILE *out)
                      2, 2, out);
     if (names.count == 0)
         return;
-    for (int i = 0; i < names.count; i++)
-        dg_text_append(&text, "%s %s", i ? "," : "", names.at[i]);
-    fputs("  ", out);
-    dg_print_wrapped(text.text, 2, 4, out);
+    int column = fprintf(out, "  Without influence: ");
+    dg_print_wrapped(dg_name_list_text(&names).text, column, 4, out);
 }
 
 void dg_print_op(const dg_op_def *op, FILE *out)

@@ -148,3 +148,36 @@ dg_name_list dg_names_without_influence(const dg_op_def *op)
         add_unless_it_matters(&names, op->sharding, op->attrs[i].fallback.name);
     return names;
 }
+
+dg_text dg_name_list_text(const dg_name_list *names)
+{
+    dg_text text = {0};
+
+    for (int i = 0; i < names->count; i++)
+        dg_text_append(&text, "%s%s", i ? ", " : "", names->at[i]);
+    return text;
+}
+
+dg_text dg_rule_log(const dg_sharding_rule *rule)
+{
+    const dg_op_def *op = rule->node->op;
+    dg_name_list names = dg_names_without_influence(op);
+    dg_dim axes[DG_MAX_RANK];
+    int n_axes = 0;
+    dg_text text = {0};
+
+    for (int axis = 0; axis < DG_MAX_RANK; axis++) {
+        if (rule->own_axes & 1U << axis)
+            axes[n_axes++] = axis;
+    }
+    dg_text_append(&text, "%s: %s", op->name, dg_rule_notation(rule).text);
+    if (rule->is_fallback)
+        dg_text_append(&text, "; all is whole, since %s",
+                       op->sharding ? "a rank is not known" : "the operator has no rule");
+    else if (op->sharding->own_axes)
+        dg_text_append(&text, "; %s axes %s", op->sharding->own_axes,
+                       dg_dims_text(NULL, axes, n_axes).text);
+    if (names.count > 0)
+        dg_text_append(&text, "; without influence: %s", dg_name_list_text(&names).text);
+    return text;
+}

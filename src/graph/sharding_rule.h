@@ -101,5 +101,10 @@ typedef struct dg_name_list {
 
 /* The parameters and attributes that the operator's rule does not go by. */
 dg_name_list dg_names_without_influence(const dg_op_def *op);
+/* "starts, ends, steps" */
+dg_text dg_name_list_text(const dg_name_list *names);
+
+/* "Slice: abc -> a1c; sliced axes [1]; without influence: starts, ends, steps" */
+dg_text dg_rule_log(const dg_sharding_rule *rule);
 
 #endif
