@@ -25,6 +25,10 @@ typedef enum flag_id {
     FLAG_GRAPH,
     FLAG_DOT,
     FLAG_JSON,
+    FLAG_MESH,
+    FLAG_SHARD,
+    FLAG_AUTO,
+    FLAG_STRICT,
     FLAG_TARGET,
     FLAG_THREADS,
     FLAG_DIM,
@@ -42,6 +46,7 @@ typedef uint64_t flag_set;
 
 #define FLAG(id) ((flag_set)1 << FLAG_##id)
 #define INPUT_FLAGS (FLAG(INPUT) | FLAG(RANDOM) | FLAG(SEED))
+#define SHARDING_FLAGS (FLAG(MESH) | FLAG(SHARD) | FLAG(AUTO) | FLAG(STRICT))
 #define SESSION_FLAGS                                                                           \
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
      FLAG(QUANTIZE_EXPERTS) | FLAG(SWITCH_FILE) | FLAG(OPTION))
@@ -64,7 +69,7 @@ typedef struct request {
     const char *second_operand;
     flag_set given;
     dg_options *options;
-    const char *target, *switch_file;
+    const char *target, *switch_file, *mesh;
     char **inputs;
     size_t n_inputs;
     const char *output;

@@ -56,6 +56,23 @@ static bool set_switch_file(request *parsed, char *value)
     return true;
 }
 
+static bool set_mesh(request *parsed, char *value)
+{
+    parsed->mesh = value;
+    return true;
+}
+
+static bool add_shard(request *parsed, char *value)
+{
+    char *equals = strrchr(value, '=');
+    dg_error err;
+
+    if (!equals)
+        return fail("--shard takes GLOB=MAPPING, such as 'w1=-,tp', not \"%s\"", value);
+    *equals = '\0';
+    return succeeded(dg_options_shard(parsed->options, value, equals + 1, &err), &err);
+}
+
 static bool set_seed(request *parsed, char *value)
 {
     return parse_integer("--seed", value, 0, UINT32_MAX, &parsed->seed);
@@ -232,6 +249,11 @@ static const struct flag {
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
     [FLAG_DOT] = {"dot", 0, "also draw the graph that runs, for Graphviz", "FILE", set_dot},
     [FLAG_JSON] = {"json", 0, "print JSON"},
+    [FLAG_MESH] = {"mesh", 0, "the ranks, as named axes: dp=2,tp=4", "AXES", set_mesh},
+    [FLAG_SHARD] = {"shard", 0, "cut the tensors so named: 'h*=dp,-,tp'", "GLOB=MAPPING",
+                    add_shard},
+    [FLAG_AUTO] = {"auto", 0, "cut heads, feed-forward pairs, experts, and the batch on dp"},
+    [FLAG_STRICT] = {"strict", 0, "refuse an all-gather or fallback that was not asked for"},
     [FLAG_TARGET] = {"target", 0, "apply the rules of a chip (see `dougong targets`) or FILE.json",
                      "NAME", set_target},
     [FLAG_THREADS] = {"threads", 0, "use N threads (default: one per available core)", "N",
@@ -391,6 +413,10 @@ bool request_load(request *parsed)
 {
     dg_error err;
 
+    dg_options_set_auto_sharding(parsed->options, has(parsed->given, FLAG_AUTO));
+    dg_options_set_strict_sharding(parsed->options, has(parsed->given, FLAG_STRICT));
+    if (parsed->mesh && !succeeded(dg_options_set_mesh(parsed->options, parsed->mesh, &err), &err))
+        return false;
     if (parsed->target &&
         !succeeded(dg_options_set_target(parsed->options, parsed->target, &err), &err))
         return false;

@@ -45,6 +45,19 @@ DG_API dg_status dg_options_set_dim(dg_options *options, const char *name, int64
 DG_API dg_status dg_options_set(dg_options *options, const char *key, const char *value,
                                 dg_error *err);
 
+/* ---- Sharding, as docs/sharding.md describes it ---- */
+
+/* Named axes with their sizes, such as "dp=2,tp=4". Ranks fill the mesh row-major. */
+DG_API dg_status dg_options_set_mesh(dg_options *options, const char *mesh, dg_error *err);
+/* Cuts the tensors whose names match `glob`. `mapping` has a mesh axis, or "-" for whole, for each
+ * of their axes: "dp,-,tp". An earlier call has priority over a later one. */
+DG_API dg_status dg_options_shard(dg_options *options, const char *glob, const char *mapping,
+                                  dg_error *err);
+/* Finds the usual plan from the graph's structure, wherever no annotation says otherwise. */
+DG_API void dg_options_set_auto_sharding(dg_options *options, bool is_automatic);
+/* Refuses a plan with an all-gather or a fallback that was not asked for. */
+DG_API void dg_options_set_strict_sharding(dg_options *options, bool is_strict);
+
 /* ---- Sessions ---- */
 
 /* A compiled model. Several threads may use one session at once. */

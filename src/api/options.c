@@ -35,6 +35,7 @@ void dg_options_free(dg_options *options)
     free(options->passes.disabled.at);
     free(options->dims.at);
     free(options->warnings.at);
+    free(options->sharding.globs.at);
     dg_target_release(options->target);
     dg_arena_free(&options->texts);
     free(options);
@@ -130,6 +131,31 @@ dg_status dg_options_set_dim(dg_options *options, const char *name, int64_t size
     }
     dg_fixed_dim dim = {dg_arena_strndup(&options->texts, name, strlen(name)), size};
     return dim.name && DG_LIST_PUSH(&options->dims, dim) ? DG_OK : dg_out_of_memory(err);
+}
+
+dg_status dg_options_set_mesh(dg_options *options, const char *mesh, dg_error *err)
+{
+    return dg_parse_mesh(mesh, &options->sharding.mesh, err);
+}
+
+dg_status dg_options_shard(dg_options *options, const char *glob, const char *mapping,
+                           dg_error *err)
+{
+    dg_shard_glob copy = {dg_arena_strndup(&options->texts, glob, strlen(glob)),
+                          dg_arena_strndup(&options->texts, mapping, strlen(mapping))};
+    if (!copy.glob || !copy.mapping || !DG_LIST_PUSH(&options->sharding.globs, copy))
+        return dg_out_of_memory(err);
+    return DG_OK;
+}
+
+void dg_options_set_auto_sharding(dg_options *options, bool is_automatic)
+{
+    options->sharding.is_automatic = is_automatic;
+}
+
+void dg_options_set_strict_sharding(dg_options *options, bool is_strict)
+{
+    options->sharding.is_strict = is_strict;
 }
 
 /* ---- Options by key. Each setter returns false for a value that it does not take. ---- */

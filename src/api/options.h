@@ -3,6 +3,7 @@
 
 #include "dougong/dougong.h"
 #include "passes/pipeline.h"
+#include "spmd/request.h"
 
 typedef struct dg_fixed_dim {
     const char *name;
@@ -19,6 +20,7 @@ struct dg_options {
     bool allows_unsupported;
     DG_LIST(const char *) warnings; /* for each session's report */
     double verify_tolerance;        /* 0 means by dtype */
+    dg_sharding_request sharding;
 
     const dg_stage *pipeline;
     /* Verification lowers these to find the first rewrite, or kernel, that changes a result. */

@@ -1,0 +1,95 @@
+/* How a whole graph lies on a mesh. It depends on the graph and the request alone, so every rank
+ * derives the same plan.
+ *
+ * A value comes to be as `produced`, is resharded once to `held`, and from there to each different
+ * sharding that a reader requires. The graph's inputs are produced whole and its outputs are
+ * required whole. A constant is produced as it is held: a rank loads its own block.
+ *
+ * A node whose `required` is partial is linear in those inputs. It runs on the local values as on
+ * any others, and its outputs are partial in turn. */
+#ifndef DG_SPMD_PLAN_H
+#define DG_SPMD_PLAN_H
+
+#include "spmd/merge.h"
+#include "spmd/request.h"
+#include "spmd/reshard.h"
+
+/* dg_steps_between gives its steps. */
+typedef struct dg_reshard {
+    const dg_value *value;
+    dg_sharding from, to;
+    const dg_use *use;       /* the first that needs it; NULL from `produced` to `held` */
+    size_t index;            /* among the plan's */
+    struct dg_reshard *next; /* of the same value */
+} dg_reshard;
+
+/* Why an axis of a value is cut: by an annotation, or through a node from another operand. */
+typedef struct dg_cut_cause {
+    const char *annotation; /* at the start of the chain; NULL if the axis was never cut */
+    const dg_node *node;    /* NULL at the start */
+    const dg_value *source;
+} dg_cut_cause;
+
+typedef struct dg_value_plan {
+    const dg_value *value; /* NULL if the graph no longer has a value of this id */
+    dg_sharding produced, held;
+    dg_reshard *to_held;  /* NULL if those are equal */
+    dg_reshard *reshards; /* from `held` */
+    bool is_weight;       /* a constant, or computed from constants alone */
+    /* Mesh axes along which only the rows of a rank's own experts are right. No reader looks at the
+     * others, so the value is not partial, and nothing is sent. */
+    unsigned own_rows_only;
+    dg_cut_cause *causes; /* for each axis */
+} dg_value_plan;
+
+typedef struct dg_node_plan {
+    dg_sharding_rule rule;
+    dg_merged merged; /* the mesh axis that cuts each of the rule's factors */
+    /* For each input. One whose role is DG_OPERAND_TYPE_ONLY is required as it is held. */
+    dg_sharding *required;
+    dg_reshard **reshards; /* likewise; NULL where it is held as required */
+} dg_node_plan;
+
+typedef enum dg_note_kind {
+    DG_NOTE_AUTO,     /* what automatic sharding cut, or left whole and why */
+    DG_NOTE_CONFLICT, /* two shardings met, and one gave way */
+    DG_NOTE_FALLBACK, /* a node without a rule needs a sharded tensor whole */
+    DG_NOTE_IGNORED,  /* an annotation that could not be followed */
+    DG_N_NOTE_KINDS,
+} dg_note_kind;
+
+typedef struct dg_note {
+    dg_note_kind kind;
+    const char *subject; /* the name of a node or tensor; or NULL */
+    const char *text;
+} dg_note;
+
+typedef struct dg_sharding_plan {
+    const dg_graph *graph; /* which must not change while the plan is read */
+    dg_mesh mesh;
+    dg_value_plan *values;          /* by id */
+    dg_node_plan **nodes;           /* by the id of the first output */
+    dg_reshard **outputs;           /* for each of the graph's; NULL where it is held whole */
+    DG_LIST(dg_reshard *) reshards; /* in the order in which they are first needed */
+    DG_LIST(dg_note) notes;
+    dg_arena arena;
+} dg_sharding_plan;
+
+static inline dg_value_plan *dg_plan_of_value(const dg_sharding_plan *plan, const dg_value *value)
+{
+    return &plan->values[value->id];
+}
+
+static inline dg_node_plan *dg_plan_of_node(const dg_sharding_plan *plan, const dg_node *node)
+{
+    return plan->nodes[node->outputs[0]->id];
+}
+
+/* Plans for `graph`, which is sorted and inferred. Annotations name the tensors of `original`, a
+ * copy of it from before the passes. Free the plan even if this fails. */
+dg_status dg_plan_sharding(dg_sharding_plan *plan, const dg_graph *graph, const dg_graph *original,
+                           const dg_sharding_request *request, dg_error *err);
+/* A zeroed plan is allowed. */
+void dg_sharding_plan_free(dg_sharding_plan *plan);
+
+#endif

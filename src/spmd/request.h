@@ -1,0 +1,31 @@
+/* What the user asks of sharding. */
+#ifndef DG_SPMD_REQUEST_H
+#define DG_SPMD_REQUEST_H
+
+#include "spmd/mesh.h"
+
+/* The tensors whose names match `glob` are cut as `mapping` says: "dp,-,tp". */
+typedef struct dg_shard_glob {
+    const char *glob, *mapping;
+} dg_shard_glob;
+
+typedef struct dg_sharding_request {
+    dg_mesh mesh;                 /* without axes, the model's own if it has one */
+    DG_LIST(dg_shard_glob) globs; /* the first has the highest priority */
+    bool is_automatic, is_strict;
+} dg_sharding_request;
+
+/* Whether it asks for anything at all. */
+bool dg_sharding_is_requested(const dg_sharding_request *request);
+
+/* Reads "dp=2,tp=4". */
+dg_status dg_parse_mesh(const char *text, dg_mesh *mesh, dg_error *err);
+/* The inverse. */
+dg_text dg_mesh_text(const dg_mesh *mesh);
+
+/* Reads "dp,-,?": for each tensor axis a mesh axis, `-` for whole, or `?`, which leaves the axis to
+ * propagation and sets its bit in `open_axes`. A mesh axis of size 1 cuts nothing. */
+dg_status dg_parse_mapping(const char *text, const dg_mesh *mesh, dg_sharding *sharding,
+                           unsigned *open_axes, dg_error *err);
+
+#endif
