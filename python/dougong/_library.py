@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 MAX_RANK = 12
 
@@ -151,6 +151,9 @@ class Handle:
 
     def __del__(self) -> None:
         self._release(self._as_parameter_)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a session cannot be pickled or deep-copied; open the model again")
 
 
 def call(function: Callable[..., int], *arguments: object) -> None:

@@ -80,6 +80,12 @@ def _pass_names(names: Iterable[str]) -> list[bytes]:
     return [encode(name, "the name of a pass") for name in listed]
 
 
+def _option_text(value: str | float) -> str:
+    """True is 1, and 64e6 is a whole number of bytes."""
+    is_whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
+    return str(int(value) if is_whole else value)
+
+
 def _make_options(
     *,
     target: Path,
@@ -101,7 +107,7 @@ def _make_options(
         checked_size = integer(size, ctypes.c_int64, f'dim "{name}"')
         call(lib.dg_options_set_dim, handle, encode(name, "the name of a dim"), checked_size)
     for key, value in options.items():
-        text = encode(str(int(value) if isinstance(value, bool) else value), f'option "{key}"')
+        text = encode(_option_text(value), f'option "{key}"')
         call(lib.dg_options_set, handle, encode(key, "the key of an option"), text)
     return handle
 
@@ -119,7 +125,8 @@ def _open(model: Model, options: Handle) -> Handle:
 
 
 def _provider_warnings(providers: Sequence[Provider]) -> list[str]:
-    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
+    listed = [providers] if isinstance(providers, str) else providers
+    names = [provider if isinstance(provider, str) else provider[0] for provider in listed]
     return [
         f"{name} is not available; running on the CPU" for name in names if name != CPU_PROVIDER
     ]
@@ -156,6 +163,8 @@ class InferenceSession:
         options: Mapping[str, str | float] | None = None,
     ) -> None:
         ort = sess_options or SessionOptions()
+        if not isinstance(ort, SessionOptions):
+            raise Error(f"sess_options must be a dougong.SessionOptions, not {type(ort)}")
         level = ort.graph_optimization_level
         c_options = _make_options(
             target=target,
@@ -191,6 +200,8 @@ class InferenceSession:
         """
         if isinstance(output_names, str):
             raise Error(f"output_names must be a list, such as [{output_names!r}], or None")
+        if not hasattr(input_feed, "items"):
+            raise Error(f"input_feed must map names to arrays, but is {type(input_feed)}")
         wanted = list(output_names or self._output_names)
         results = self._run(list(dict.fromkeys(wanted)), input_feed, out or {})
         return [results[name] for name in wanted]

@@ -1,5 +1,6 @@
 """The Python API: InferenceSession, its ONNX Runtime dress, and the backend."""
 
+import copy
 import gc
 import subprocess
 import sys
@@ -139,11 +140,26 @@ def test_keywords(keywords, keeps_dead_node):
         ({"dims": {"batch": -2}}, "-2"),
         ({"options": {"kernel": "tuned"}}, 'did you mean "kernels"'),
         ({"options": {"fold_budget": "lots"}}, "lots"),
+        ({"options": {"l2_size": 1.5}}, '"1.5"'),
+        ({"sess_options": ["CPUExecutionProvider"]}, "must be a dougong.SessionOptions"),
     ],
 )
 def test_bad_keywords(keywords, message):
     with pytest.raises(dougong.Error, match=message):
         open_session(two_outputs(), **keywords)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "keywords", [{"providers": "CPUExecutionProvider"}, {"options": {"l2_size": 64e6}}]
+)
+def test_loosely_spelt_keywords(keywords):
+    assert_same(run_dougong(two_outputs(), {"x": X}, **keywords), EXPECTED)
+
+
+def test_a_session_is_not_copied(session):
+    with pytest.raises(TypeError, match="open the model again"):
+        copy.deepcopy(session)
 
 
 # ---- Inputs ----
@@ -231,6 +247,7 @@ def test_a_list_must_fit_the_dtype(values):
         (None, {"x": np.zeros((1,) * 13, np.float32)}, '"x" has rank 13'),
         (["negate"], {"x": X}, 'did you mean "negated"'),
         ("y", {"x": X}, "must be a list"),
+        (None, [X], "must map names to arrays"),
     ],
 )
 def test_bad_runs(session, names, feeds, message):
