@@ -140,14 +140,8 @@ dg_team dg_team_acquire(int threads)
     if (pool.n_workers < threads - 1)
         start_workers(threads - 1);
     dg_team team = {(int)dg_min(threads, pool.n_workers + 1)};
-    if (team.size == 1) {
+    if (team.size == 1)
         atomic_store(&pool.taken, false);
-        return team;
-    }
-    pthread_mutex_lock(&pool.lock);
-    atomic_store(&pool.team_size, team.size);
-    pthread_mutex_unlock(&pool.lock);
-    pthread_cond_broadcast(&pool.wake);
     return team;
 }
 
@@ -160,6 +154,17 @@ void dg_team_release(dg_team *team)
     team->size = 1;
 }
 
+/* Waking costs a system call, so a team that never has work to share never pays it. */
+static void wake_workers(const dg_team *team)
+{
+    if (atomic_load(&pool.team_size) == team->size)
+        return;
+    pthread_mutex_lock(&pool.lock);
+    atomic_store(&pool.team_size, team->size);
+    pthread_mutex_unlock(&pool.lock);
+    pthread_cond_broadcast(&pool.wake);
+}
+
 void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *context)
 {
     if (team->size <= 1 || count <= 1) {
@@ -167,6 +172,7 @@ void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *c
             fn(context, task, 0);
         return;
     }
+    wake_workers(team);
     pool.job_size = (int)dg_min(team->size, count);
     pool.fn = fn;
     pool.context = context;

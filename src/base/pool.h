@@ -1,4 +1,5 @@
-/* The process's thread pool. Workers spin while a team holds them, and sleep otherwise. */
+/* The process's thread pool. Workers spin from a team's first shared job until its release, and
+ * sleep otherwise. */
 #ifndef DG_BASE_POOL_H
 #define DG_BASE_POOL_H
 

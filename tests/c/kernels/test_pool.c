@@ -1,6 +1,7 @@
 #include "base/pool.h"
 #include "testing.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -65,11 +66,36 @@ static void test_a_caller_that_finds_the_pool_busy_works_alone(void **state)
     dg_team_release(&second);
 }
 
+/* Each task waits for all the others, so this ends only if every worker takes part. */
+static void meet(void *context, int64_t task, int worker)
+{
+    atomic_int *arrived = context;
+
+    (void)task;
+    (void)worker;
+    ++*arrived;
+    while (*arrived < THREADS)
+        sched_yield();
+}
+
+static void test_the_first_shared_job_wakes_every_worker(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 3; round++) {
+        atomic_int arrived = 0;
+        dg_team team = dg_team_acquire(THREADS);
+        assert_int_equal(team.size, THREADS);
+        dg_parallel_for(&team, THREADS, meet, &arrived);
+        dg_team_release(&team);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_task_runs_once),
         cmocka_unit_test(test_a_caller_that_finds_the_pool_busy_works_alone),
+        cmocka_unit_test(test_the_first_shared_job_wakes_every_worker),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
