@@ -123,9 +123,21 @@ static void fold_computation(dg_pass_run *run, dg_node *node)
     free(results);
 }
 
+/* Frees the earlier results that only this folded node read, so that a chain on a weight holds two
+ * copies of it and no more. An undo cannot need them: it leaves no value that the pass made. */
+static void release_intermediates(const dg_node *node, int n_old_values)
+{
+    for (int i = 0; i < node->n_inputs; i++) {
+        const dg_value *value = dg_input(node, i);
+        if (value && value->id >= n_old_values && dg_has_one_use(value))
+            dg_constant_release(value->constant);
+    }
+}
+
 static void fold_constants(dg_pass_run *run)
 {
     dg_edit *edit = run->edit;
+    int n_old_values = edit->graph->n_values;
 
     for (dg_node *node = edit->graph->first; node && edit->status == DG_OK; node = node->next) {
         if (!reads_only_constants(node) || is_left_for_packing(node))
@@ -140,6 +152,8 @@ static void fold_constants(dg_pass_run *run)
         else if (dg_type_is_static(&node->outputs[0]->type) &&
                  dg_pass_begin_rewrite(run, node, "fold"))
             fold_view(edit, node);
+        if (dg_node_is_dead(node))
+            release_intermediates(node, n_old_values);
         dg_edit_prune(edit, node);
     }
 }

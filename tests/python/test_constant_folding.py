@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
+import onnx
 import pytest
 
 import dougong
-from support import applied, check, open_session, ops_after, parse, randn, refused_by
+from support import applied, check, command, open_session, ops_after, parse, randn, refused_by
 
 PASS = "constant-folding"
 
@@ -46,3 +49,24 @@ def test_a_node_that_fails_is_left_for_the_run_to_report():
     assert refused_by(session, PASS) == ["computes"]
     with pytest.raises(dougong.Error, match=r'node "y" \(Div\)'):
         session.run(None, {})
+
+
+def test_an_intermediate_lasts_until_its_last_reader_is_folded():
+    model = parse(
+        """g (float[50] x) => (float[50] y, float[50] c) {
+            a = Neg(w)  b = Exp(a)  c = Mul(b, b)  d = Sub(c, a)  e = Add(x, b)  y = Add(e, d)
+        }""",
+        w=randn(50),
+    )
+    assert ops_after(check(model, {"x": randn(50)}, passes=[PASS])) == {"Add": 2}
+
+
+def test_a_chain_does_not_hold_all_of_its_intermediates(tmp_path):
+    def peak_mib(length):
+        chain = " ".join(f"v{i + 1} = Identity(v{i})" for i in range(length))
+        model = parse(f"g () => (float[] v{length}) {{ v0 = Neg(w) {chain} }}", w=randn(1 << 18))
+        onnx.save(model, tmp_path / "chain.onnx")
+        done = command("bench", tmp_path / "chain.onnx", "--runs", 1, "--json")
+        return json.loads(done.stdout)["peak_rss_mib"]
+
+    assert peak_mib(400) < peak_mib(1) + 50
