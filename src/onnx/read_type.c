@@ -79,6 +79,13 @@ dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type)
     return read_whole_format(reader, tensor, TENSOR_METADATA, type);
 }
 
+/* Some exporters give every open dim one such name, which does not make them equal. */
+static bool is_placeholder(dg_span name)
+{
+    return !name.size || dg_span_is(name, "?") || dg_span_is(name, "*") || dg_span_is(name, "-1") ||
+           dg_span_is(name, "None");
+}
+
 /* A dim that has neither a size nor a name is DG_DIM_UNKNOWN. */
 static dg_status read_dim(dg_reader *reader, dg_span message, dg_dim *dim)
 {
@@ -86,8 +93,7 @@ static dg_status read_dim(dg_reader *reader, dg_span message, dg_dim *dim)
     int64_t size = dg_wire_has(message, DIM_VALUE) ? dg_wire_int(message, DIM_VALUE) : -1;
 
     *dim = size >= 0 ? size : DG_DIM_UNKNOWN;
-    /* Some exporters call every open dim "?", which does not make them equal. */
-    if (size >= 0 || !name.size || dg_span_is(name, "?"))
+    if (size >= 0 || is_placeholder(name))
         return DG_OK;
 
     const char *text = dg_span_text(name, &reader->temporary);

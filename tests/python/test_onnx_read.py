@@ -94,7 +94,9 @@ def test_an_initializer_that_is_an_input_is_its_default():
         run_dougong(model, {"x": X, "w": X})
 
 
-@pytest.mark.parametrize("shape", [None, [None, None], [-1, -1], ["?", "?"], ["", ""]])
+@pytest.mark.parametrize(
+    "shape", [None, *([dim, dim] for dim in (None, -1, "", "?", "*", "-1", "None"))]
+)
 def test_open_dims_are_independent(shape):
     model = parse("g (float[1] x) => (int64[2] y) { y = Shape(x) }")
     model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
