@@ -1,6 +1,7 @@
 /* Activation functions. */
 #include "ops/elementwise.h"
 
+#include <float.h>
 #include <string.h>
 
 const dg_op_def dg_op_relu = {
@@ -196,6 +197,10 @@ static void upgrade_clip(dg_edit *edit, dg_node *node, int opset)
         if (bound && bound->kind == DG_ATTR_FLOAT) {
             dg_edit_set_input(edit, node, i, dg_edit_scalar(edit, x->type.dtype, bound->f));
             dg_edit_remove_attr(edit, node, name);
+        } else if (!dg_input(node, i) && dg_dtype_in(x->type.dtype, DG_TYPES_FLOAT)) {
+            /* The attributes' defaults are finite, so they clip infinities. */
+            double limit = i == CLIP_MIN ? -FLT_MAX : FLT_MAX;
+            dg_edit_set_input(edit, node, i, dg_edit_scalar(edit, x->type.dtype, limit));
         }
     }
 }

@@ -151,7 +151,8 @@ def test_clip(dtype):
 
 @pytest.mark.parametrize("bounds", [{}, {"min": -1.0}, {"max": 0.5}, {"min": -1.0, "max": 0.5}])
 def test_clip_of_old_opsets(bounds):
-    check(*node_model("Clip", [randn(40)], opset=7, **bounds), oracle=run_onnxruntime)
+    x = np.append(randn(40), np.float32([np.inf, -np.inf]))
+    check(*node_model("Clip", [x], opset=7, **bounds), oracle=run_onnxruntime)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
