@@ -8,11 +8,11 @@
 
 static dg_status add_instruction(dg_program *program, const dg_node *node, dg_error *err)
 {
-    dg_instruction instruction = {node, dg_input_slots(node), dg_output_slots(node)};
+    dg_instruction *instruction = &program->instructions[program->n_instructions++];
 
-    program->instructions[program->n_instructions++] = instruction;
-    program->most_in = (int)dg_max(program->most_in, instruction.n_in);
-    program->most_out = (int)dg_max(program->most_out, instruction.n_out);
+    *instruction = (dg_instruction){node, dg_input_slots(node), dg_output_slots(node)};
+    program->most_in = (int)dg_max(program->most_in, instruction->n_in);
+    program->most_out = (int)dg_max(program->most_out, instruction->n_out);
 
     for (int i = 0; i < node->n_attrs; i++) {
         dg_program *child;
@@ -20,8 +20,8 @@ static dg_status add_instruction(dg_program *program, const dg_node *node, dg_er
             continue;
         if (dg_program_schedule(node->attrs[i].graph, &child, err) != DG_OK)
             return dg_node_blame(err, node);
-        child->next_sibling = program->first_child;
-        program->first_child = child;
+        child->next_sibling = instruction->first_child;
+        instruction->first_child = child;
     }
     return DG_OK;
 }
@@ -43,9 +43,9 @@ dg_status dg_program_schedule(dg_graph *graph, dg_program **program, dg_error *e
     return status;
 }
 
-dg_program *dg_program_child(const dg_program *program, const dg_graph *subgraph)
+dg_program *dg_program_child(const dg_instruction *instruction, const dg_graph *subgraph)
 {
-    dg_program *child = program->first_child;
+    dg_program *child = instruction->first_child;
     while (child->graph != subgraph)
         child = child->next_sibling;
     return child;
@@ -88,7 +88,7 @@ static dg_status pack(dg_program *program, const dg_machine *machine, int64_t n_
         status = choose_weights(instruction, machine, err);
         for (int j = 0; status == DG_OK && j < node->n_attrs; j++) {
             if (node->attrs[j].kind == DG_ATTR_GRAPH)
-                status = pack(dg_program_child(program, node->attrs[j].graph), machine,
+                status = pack(dg_program_child(instruction, node->attrs[j].graph), machine,
                               instruction->use_reference ? 0 : INT64_MAX, err);
         }
     }
@@ -115,7 +115,10 @@ void dg_program_release(dg_program *program)
 {
     if (!program)
         return;
-    for (dg_program *child = program->first_child; child; child = child->next_sibling)
-        dg_program_release(child);
+    for (int i = 0; i < program->n_instructions; i++) {
+        dg_program *child = program->instructions[i].first_child;
+        for (; child; child = child->next_sibling)
+            dg_program_release(child);
+    }
     dg_workspaces_free(program);
 }

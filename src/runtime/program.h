@@ -14,6 +14,7 @@ typedef struct dg_instruction {
     /* For each entry of `in`: a constant in the form that the node reads, or NULL. */
     const dg_tensor **weights;
     bool use_reference;
+    dg_program *first_child; /* the programs of its subgraphs */
 } dg_instruction;
 
 /* Immutable once made, but for its workspaces, so any number of threads may run it. */
@@ -23,13 +24,13 @@ struct dg_program {
     dg_instruction *instructions;
     int n_instructions;
     int most_in, most_out;
-    dg_program *first_child, *next_sibling; /* the programs of subgraphs */
+    dg_program *next_sibling; /* of another subgraph of the same node */
     struct dg_workspace *_Atomic workspaces;
 };
 
 /* Orders the nodes, in the model's arena. That is enough to bind the program, but not to run it. */
 dg_status dg_program_schedule(dg_graph *graph, dg_program **program, dg_error *err);
-dg_program *dg_program_child(const dg_program *program, const dg_graph *subgraph);
+dg_program *dg_program_child(const dg_instruction *instruction, const dg_graph *subgraph);
 /* Gives the first `n_tuned` instructions their tuned paths and packs their weights. Afterwards the
  * model needs no file, and each constant that its graphs reach is loaded or packed. */
 dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_t n_tuned,

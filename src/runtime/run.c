@@ -11,6 +11,7 @@ struct runner {
     dg_workspace *workspace;
     dg_machine machine;
     dg_error *err;
+    const dg_instruction *instruction; /* of the step that is running */
 };
 
 static const dg_tensor *tensor_of(const struct runner *runner, const dg_value *value)
@@ -42,7 +43,7 @@ static dg_status run_subgraph(const dg_run *run, const dg_graph *subgraph,
                               const dg_tensor *const *inputs, dg_tensor *const *outputs)
 {
     const struct runner *runner = run->runner;
-    dg_program *child = dg_program_child(runner->program, subgraph);
+    dg_program *child = dg_program_child(runner->instruction, subgraph);
 
     if (dg_program_run(child, &run->machine->team, inputs, outputs, run->err) != DG_OK)
         return dg_node_blame(run->err, run->node);
@@ -54,6 +55,7 @@ static dg_run make_context(struct runner *runner, const dg_instruction *instruct
     dg_workspace *workspace = runner->workspace;
     const dg_node *node = instruction->node;
 
+    runner->instruction = instruction;
     for (int i = 0; i < instruction->n_in; i++) {
         const dg_value *value = dg_input(node, i);
         const dg_tensor *weight = instruction->weights[i];
