@@ -16,17 +16,26 @@ static bool print_text(char *text)
     return true;
 }
 
+static bool prints_dot(const request *parsed)
+{
+    return parsed->dot && strcmp(parsed->dot, "-") == 0;
+}
+
 static dg_description chosen_description(const request *parsed)
 {
+    if (prints_dot(parsed))
+        return DG_DESCRIBE_DOT;
     if (parsed->given & FLAG(GRAPH))
         return DG_DESCRIBE_GRAPH;
     return parsed->given & FLAG(JSON) ? DG_DESCRIBE_REPORT_JSON : DG_DESCRIBE_REPORT;
 }
 
-static bool draw(const dg_session *session, const char *path)
+static bool save_dot(const dg_session *session, const request *parsed)
 {
     dg_error err;
-    return succeeded(dg_session_save_description(session, DG_DESCRIBE_DOT, path, &err), &err);
+    return !parsed->dot || prints_dot(parsed) ||
+           succeeded(dg_session_save_description(session, DG_DESCRIBE_DOT, parsed->dot, &err),
+                     &err);
 }
 
 static bool explain(const request *parsed)
@@ -36,7 +45,7 @@ static bool explain(const request *parsed)
     char *text;
     dg_error err;
     bool ok = succeeded(dg_options_set(parsed->options, "unsupported", "report", &err), &err) &&
-              job_open(&work, parsed) && (!parsed->dot || draw(work.session, parsed->dot)) &&
+              job_open(&work, parsed) && save_dot(work.session, parsed) &&
               succeeded(dg_session_describe(work.session, what, &text, &err), &err) &&
               print_text(text);
 

@@ -199,6 +199,12 @@ def test_the_picture_is_written_whole_or_not_at_all():
     assert sorted(os.listdir()) == ["old.dot", "pipe"]
 
 
+def test_a_dash_prints_the_drawing_alone():
+    command("explain", SORTER, "--dot", "sorter.dot")
+    assert command("explain", SORTER, "--dot", "-").stdout == Path("sorter.dot").read_text()
+    assert os.listdir() == ["sorter.dot"]
+
+
 # ---- Verifying ----
 
 
