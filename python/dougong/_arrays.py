@@ -14,10 +14,14 @@ from ._dtypes import BY_CODE, BY_NUMPY, DType
 from ._library import MAX_RANK, Error, call, lib
 
 Array = NDArray[Any]
+Shape = tuple[int, ...]
 
 # dg_array: name, dtype, rank, dims, data. `struct` fills it several times faster than ctypes does.
 RECORD = struct.Struct(f"Pii{MAX_RANK}qP")
 _UNUSED_DIMS = [(0,) * (MAX_RANK - rank) for rank in range(MAX_RANK + 1)]
+
+# What ctypes passes as the address of a writable buffer, which it keeps alive.
+pointer_to = (ctypes.c_char * 0).from_buffer
 
 
 def _from_python_values(values: object, dtype: np.dtype[Any]) -> Array:
@@ -70,18 +74,37 @@ def to_c_layout(array: Array, dtype: DType) -> Array:
     return packed
 
 
-def from_c_layout(stored: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
+def from_c_layout(stored: Array, dtype: DType, shape: Shape) -> Array:
     if not dtype.is_packed:
         return stored.view(dtype.numpy)
     nibbles = np.stack([stored & 0x0F, stored >> 4], axis=-1).reshape(-1)
     return nibbles[: math.prod(shape)].view(dtype.numpy).reshape(shape)
 
 
-def record(name_address: int, dtype: DType, shape: tuple[int, ...], stored: Array) -> bytes:
+def to_input(value: Any, declared: DType | None, what: str) -> tuple[DType, Shape, Array]:
+    """An input's dtype, its shape, and its elements as the library reads them."""
+    # The usual case needs none of the steps below, which take longer than a small model's run.
+    is_plain = type(value) is np.ndarray and value.ndim <= MAX_RANK
+    if is_plain and declared and value.dtype is declared.numpy and has_c_layout(value, declared):
+        return declared, value.shape, value
+    array = as_array(value, declared, what)
+    dtype = dtype_of(array, declared, what)
+    return dtype, array.shape, to_c_layout(array, dtype)
+
+
+def _address(dense: Array) -> int:
+    try:  # several times faster, but only for a writable array of one of numpy's own dtypes
+        return ctypes.addressof(pointer_to(dense))
+    except (TypeError, ValueError):
+        return dense.ctypes.data
+
+
+def record(name_address: int, dtype: DType, shape: Shape, stored: Array) -> bytes:
     """A dg_array that points into `stored`, which the caller keeps alive."""
     rank = len(shape)
-    data = stored.ctypes.data
-    return RECORD.pack(name_address, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], data)
+    return RECORD.pack(
+        name_address, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], _address(stored)
+    )
 
 
 def request(name_address: int) -> bytes:
@@ -94,7 +117,7 @@ class _LibraryMemory:
 
     __slots__ = ("__array_interface__", "_address")
 
-    def __init__(self, address: int, typestr: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, address: int, typestr: str, shape: Shape) -> None:
         self._address = address
         self.__array_interface__ = {
             "version": 3,
@@ -112,6 +135,8 @@ def adopt(fields: tuple[int, ...]) -> Array:
     """Takes over an output that the library allocated, given the fields of its dg_array."""
     dtype = BY_CODE[fields[1]]
     shape = fields[3 : 3 + fields[2]]
+    if dtype.typestr:
+        return np.asarray(_LibraryMemory(fields[-1], dtype.typestr, shape))
     if dtype.is_packed:
         memory = _LibraryMemory(fields[-1], "|u1", ((math.prod(shape) + 1) // 2,))
     else:
@@ -119,7 +144,7 @@ def adopt(fields: tuple[int, ...]) -> Array:
     return from_c_layout(np.asarray(memory), dtype, shape)
 
 
-def allocate(dtype: DType, shape: tuple[int, ...]) -> Array:
+def allocate(dtype: DType, shape: Shape) -> Array:
     """Like np.empty, but aligned as the kernels like it, and on huge pages if it is large."""
     rank = len(shape)
     unallocated = RECORD.pack(0, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], 0)

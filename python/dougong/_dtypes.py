@@ -1,6 +1,7 @@
 """Each dtype's names in Dougong, numpy and ONNX."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -15,6 +16,11 @@ class DType:
     onnx_name: str
     numpy: np.dtype[Any]
     is_packed: bool  # two elements a byte in C, but one in numpy
+
+    @cached_property
+    def typestr(self) -> str | None:
+        """Its name in numpy's array interface, which has none for the types of ml_dtypes."""
+        return self.numpy.str if self.numpy.type.__module__ == "numpy" else None
 
 
 _TABLE = [

@@ -203,8 +203,9 @@ class InferenceSession:
         if not hasattr(input_feed, "items"):
             raise Error(f"input_feed must map names to arrays, but is {type(input_feed)}")
         wanted = list(output_names or self._output_names)
-        results = self._run(list(dict.fromkeys(wanted)), input_feed, out or {})
-        return [results[name] for name in wanted]
+        names = list(dict.fromkeys(wanted))
+        results = self._run(names, input_feed, out or {})
+        return results if names == wanted else [results[names.index(name)] for name in wanted]
 
     def report(self) -> dict[str, Any]:
         """What each pass did and why, as `dougong explain --json` gives it."""
@@ -242,7 +243,7 @@ class InferenceSession:
 
     def _run(
         self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]
-    ) -> dict[str, Array]:
+    ) -> list[Array]:
         # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
         ports = [self._outputs[name] for name in names]
         requests = [port.request for port in ports]
@@ -251,10 +252,8 @@ class InferenceSession:
         inputs = []
         for name, value in input_feed.items():
             port = self._inputs[name]
-            array = _arrays.as_array(value, port.dtype, port.what)
-            dtype = _arrays.dtype_of(array, port.dtype, port.what)
-            stored = _arrays.to_c_layout(array, dtype)
-            inputs.append(_arrays.record(port.name_address, dtype, array.shape, stored))
+            dtype, shape, stored = _arrays.to_input(value, port.dtype, port.what)
+            inputs.append(_arrays.record(port.name_address, dtype, shape, stored))
             ports.append(port)
             in_use.append(stored)
 
@@ -268,15 +267,16 @@ class InferenceSession:
             requests[index] = _arrays.record(
                 port.name_address, into.dtype, array.shape, into.stored
             )
-            destinations[name] = into
+            destinations[index] = into
             in_use.append(into.stored)
 
-        outputs = ctypes.create_string_buffer(b"".join(requests), _arrays.RECORD.size * len(names))
-        call(lib.dg_session_run, self._handle, b"".join(inputs), len(inputs), outputs, len(names))
-        return {
-            name: destinations[name].finish() if name in destinations else _arrays.adopt(fields)
-            for name, fields in zip(names, _arrays.RECORD.iter_unpack(outputs), strict=True)
-        }
+        outputs = bytearray().join(requests)
+        filled = _arrays.pointer_to(outputs)
+        call(lib.dg_session_run, self._handle, b"".join(inputs), len(inputs), filled, len(names))
+        return [
+            destinations[index].finish() if index in destinations else _arrays.adopt(fields)
+            for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
+        ]
 
     def _infos(self, info_at: Callable[..., Any]) -> list[TensorInfo]:
         pointers = (info_at(self._handle, index) for index in itertools.count())
