@@ -1,4 +1,5 @@
-/* Shape and Size. Inference gives their elements, so a plan seldom executes them. */
+/* Shape and Size. Inference gives their elements, so a plan seldom executes them. Of a tiled
+ * value they give the logical shape. */
 #include "ops/movement.h"
 
 static int clamp_axis(int64_t axis, int rank)
@@ -62,7 +63,7 @@ const dg_op_def dg_op_shape = {
     .summary = "The input's dims",
     .since_opset = 15,
     .oldest_opset = 1,
-    .inputs = {{"data", DG_TYPES_ALL}},
+    .inputs = {{"data", DG_TYPES_ALL, .flags = DG_ANY_FORMAT}},
     .outputs = {{"shape", DG_TYPE(DG_INT64)}},
     .attrs = {{DG_INT("start", 0)}, {DG_INT("end", 0), DG_NO_DEFAULT}},
     .sharding = &sharding,
@@ -74,7 +75,7 @@ const dg_op_def dg_op_size = {
     .name = "Size",
     .summary = "The number of the input's elements",
     .since_opset = 1,
-    .inputs = {{"data", DG_TYPES_ALL}},
+    .inputs = {{"data", DG_TYPES_ALL, .flags = DG_ANY_FORMAT}},
     .outputs = {{"size", DG_TYPE(DG_INT64)}},
     .sharding = &sharding,
     .infer = size_infer,

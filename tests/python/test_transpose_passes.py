@@ -366,11 +366,15 @@ def test_an_unknown_rank_or_size_proves_nothing():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "fuses"),
-    [(("routing-int8", MANY, "D", "C"), False), (("swiglu-int8", MANY, "D"), True)],
+    ("make", "arguments", "fuses"),
+    [
+        (build, ("routing-int8", MANY, "D", "C"), False),
+        (build, ("swiglu-int8", MANY, "D"), True),
+        (lambda *a: with_tail(*a, computed=True), ("swiglu-mxfp4", MANY, "D", "D"), True),
+    ],
 )
-def test_only_finalize_routing_needs_an_nd_weight(arguments, fuses):
-    case = build(*arguments)
+def test_only_finalize_routing_needs_an_nd_weight(make, arguments, fuses):
+    case = make(*arguments)
     name = f"{case.op.weight}_source"
     source = case.arrays[name]
     model, feeds = case.with_arrays(**{name: to_nz(source, 32)}).model()
