@@ -72,8 +72,22 @@ static dg_type declared_shape(const dg_type *declared, dg_dtype dtype)
     return shape;
 }
 
-/* The input is a tiled value, which knows its logical shape, or a plain one of the storage shape.
- */
+/* Any other declared shape would crop the tensor, or read its padding as data. */
+static dg_status keep_logical_shape(const dg_infer *infer)
+{
+    const dg_type *src = infer->in[0].type;
+    const dg_type *declared = infer->node->outputs[0]->declared;
+    dg_type shape = declared ? declared_shape(declared, src->dtype) : *src;
+
+    if (dg_shapes_provably_differ(&shape, src))
+        return dg_fail(
+            infer->err, DG_ERR_SHAPE, "the output is declared as %s, but the input is %s",
+            dg_shape_text(infer->symbols, declared).text, dg_type_text(infer->symbols, src).text);
+    infer->out[0].type = dg_type_make(src->dtype, src->rank, src->dims);
+    return DG_OK;
+}
+
+/* The input is a tiled value, which knows its logical shape, or a plain array of its storage. */
 static dg_status infer_untiling(const dg_infer *infer, struct conversion conversion)
 {
     const dg_type *src = infer->in[0].type;
@@ -83,10 +97,8 @@ static dg_status infer_untiling(const dg_infer *infer, struct conversion convers
     if (dg_format_is_tiled(src->format) && src->format != conversion.tiled && !is_nz)
         return dg_fail(infer->err, DG_ERR_SHAPE, "src_format is %s, but the input is %s",
                        dg_format_name(conversion.tiled), dg_format_text(src).text);
-    if (is_nz || (dg_format_is_tiled(src->format) && src->origin == conversion.plain)) {
-        infer->out[0].type = dg_type_make(src->dtype, src->rank, src->dims);
-        return DG_OK;
-    }
+    if (is_nz || (dg_format_is_tiled(src->format) && src->origin == conversion.plain))
+        return keep_logical_shape(infer);
     if (!declared || declared->rank == DG_RANK_UNKNOWN)
         return dg_fail(infer->err, DG_ERR_SHAPE,
                        "the output needs a declared shape, since padding hides the sizes");

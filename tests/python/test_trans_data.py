@@ -83,6 +83,11 @@ def test_equal_nodes_with_other_declared_shapes_stay_apart():
         ("(float[2,2,16,16] x) => (float[] y)", convert("x", "FRACTAL_NZ", "ND"), "declared shape"),
         ("(float[2,2,16,16] x) => (float[M,17] y)", convert("x", "FRACTAL_NZ", "ND"), "may pad"),
         ("(float[2,2,16,16] x) => (float[40,17] y)", convert("x", "FRACTAL_NZ", "ND"), "stored as"),
+        (
+            "(float[17,20] x) => (float[18,19] y)",
+            f"{convert('t', 'FRACTAL_NZ', 'ND')}  t = {TILE}",
+            r"declared as \[18, 19\], but the input is float32\[17, 20\]",
+        ),
         ("(float[17] x) => (float[] y)", TILE, "rank"),
         ("(float[4,4] x) => (float[] y)", convert("x", "ND", "FRACTAL_NX"), '"FRACTAL_NZ"'),
         ("(float[4,4] x) => (float[] y)", convert("x", "ND", "NC1HWC0"), "no conversion"),
