@@ -67,6 +67,8 @@ dg_status dg_format_from_name(const char *name, dg_format *format, dg_error *err
         }
         dg_suggestion_offer(&suggestion, formats[i].name);
     }
+    if (strcasecmp(name, "NZ") == 0) /* by spelling, the nearest is its opposite: ND */
+        suggestion.nearest = formats[DG_FORMAT_FRACTAL_NZ].name;
     if (strcasestr(name, "_C04"))
         return dg_fail(err, DG_ERR_UNSUPPORTED, "format \"%s\": no _C04 format is implemented",
                        name);

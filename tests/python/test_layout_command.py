@@ -132,6 +132,7 @@ def test_check(stored, status, parts):
         ("shape --shape 4,,4 --dtype int8", 2, "--shape takes a whole number"),
         ("shape --shape 4,4 --dtype flaot16", 2, 'did you mean "float16"'),
         ("shape --shape 4,4 --dtype int8 --to FRACTAL_N", 2, "did you mean"),
+        ("shape --shape 4,4 --dtype int8 --to nz", 2, 'did you mean "FRACTAL_NZ"'),
         ("where --shape 4,4 --dtype int8", 2, "needs --index or --offset"),
         ("where --shape 4,4 --dtype int8 --index 1", 1, "--index has 1 entries"),
         ("where --shape 4,4 --dtype int8 --offset 512", 1, "outside the 512 stored"),
