@@ -110,6 +110,9 @@ static dg_status select_by_dtypes(struct table *table, const struct request *req
     if (!all_additional)
         return dg_fail(err, DG_ERR_DTYPE, "the dtype must be %s",
                        dg_dtype_set_text(all_dtypes).text);
+    if (request->additional == dtype)
+        return dg_fail(err, DG_ERR_DTYPE, "it needs an additional dtype of %s",
+                       dg_dtype_set_text(all_additional).text);
     return dg_fail(err, DG_ERR_DTYPE, "the additional dtype must be %s, not %s",
                    dg_dtype_set_text(all_additional).text, dg_dtype_name(request->additional));
 }

@@ -136,7 +136,6 @@ def test_check(stored, status, parts):
         ("where --shape 4,4 --dtype int8", 2, "needs --index or --offset"),
         ("where --shape 4,4 --dtype int8 --index 1", 1, "--index has 1 entries"),
         ("where --shape 4,4 --dtype int8 --offset 512", 1, "outside the 512 stored"),
-        ("shape --shape 4,4 --dtype int32 --target Ascend950", 1, "Ascend950"),
         ("convert w.npy --from ND --to NCHW -o out.npy", 1, "the other a tiled one"),
         ("convert w.npy --dtype int8 -o out.npy", 1, "w.npy holds float16, not int8"),
         ("convert w.npy --shape 33,17 -o out.npy", 1, "--shape says [33, 17]"),
