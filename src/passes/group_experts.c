@@ -127,15 +127,19 @@ static struct rows find_rows(const dg_match *match)
 
 /* Routing takes int32 from 0 up. Gathering the ids from 0, 1, 2... gives that, and treats a
  * negative id, or one out of range, just as gathering the weights did. */
-static dg_value *add_choice(dg_edit *edit, dg_value *ids, int64_t experts)
+static dg_value *add_choice(dg_edit *edit, const dg_match *match, int64_t experts)
 {
     int32_t numbers[MOST_EXPERTS];
     dg_type type = dg_type_make(DG_INT32, 1, &experts);
 
     for (int i = 0; i < experts; i++)
         numbers[i] = i;
-    return dg_edit_add(edit,
-                       &(dg_node_spec){&dg_op_gather, {dg_edit_tensor(edit, &type, numbers), ids}});
+    dg_node_spec spec = {
+        .op = &dg_op_gather,
+        .in = {dg_edit_tensor(edit, &type, numbers), dg_behind_views(dg_bound(match, "ids"))},
+        .name = dg_bound_node(match, "chosen")->name,
+    };
+    return dg_edit_add(edit, &spec);
 }
 
 /* Whether the routing is like the one that `route` would add for this match, whatever its rows. */
@@ -169,7 +173,7 @@ static dg_node *route(dg_edit *edit, const dg_match *match, struct rows rows)
     int64_t experts = dg_bound_type(match, "weights")->dims[0];
     dg_dim depth = depth_of(match);
     dg_value *tokens = dg_edit_as_rows(edit, rows.tokens, &depth, 1);
-    dg_value *choice = add_choice(edit, dg_behind_views(dg_bound(match, "ids")), experts);
+    dg_value *choice = add_choice(edit, match, experts);
 
     return dg_edit_add_node(
         edit, &(dg_node_spec){

@@ -76,7 +76,8 @@ def test_an_intermediate_of_an_epilogue_that_is_also_an_output():
 def test_an_expert_out_of_range_is_still_an_error(bad_id):
     session = open_session(product("product").model())
     assert applied(session, "group-experts")
-    with pytest.raises(dougong.Error, match=f"index {bad_id} is out of range .* of size 5"):
+    message = f'node "chosen" .* index {bad_id} is out of range .* of size 5'
+    with pytest.raises(dougong.Error, match=message):
         session.run(None, {"x": randn(2, 6, 1), "ids": np.array([0, bad_id])})
 
 
