@@ -11,7 +11,11 @@ static dg_value *viewed_by(const dg_value *value)
 
     if (!node || !(node->op->flags & DG_OP_VIEW) || value->port != 0 || dg_has_control_edges(node))
         return NULL;
-    return dg_input(node, 0)->type.dtype == value->type.dtype ? dg_input(node, 0) : NULL;
+
+    dg_value *source = dg_input(node, 0);
+    bool is_alike =
+        source->type.dtype == value->type.dtype && dg_formats_equal(&source->type, &value->type);
+    return is_alike ? source : NULL;
 }
 
 dg_value *dg_behind_views(dg_value *value)

@@ -26,6 +26,7 @@ from support import (
     assert_same,
     command,
     decisions,
+    mark_nz,
     open_session,
     ops_after,
     parse,
@@ -33,6 +34,7 @@ from support import (
     refused_by,
     run_dougong,
     run_reference,
+    to_nz,
 )
 
 MODES = {"int8": quant.INT8, "mxfp8": quant.E4M3, "mxfp4": quant.E2M1}
@@ -79,6 +81,20 @@ def test_an_expert_out_of_range_is_still_an_error(bad_id):
     message = f'node "chosen" .* index {bad_id} is out of range .* of size 5'
     with pytest.raises(dougong.Error, match=message):
         session.run(None, {"x": randn(2, 6, 1), "ids": np.array([0, bad_id])})
+
+
+def test_tiled_tokens_are_routed_from_their_plain_view():
+    model = parse(
+        """g (float[1,1,16,8] x, int64[5] ids) => (float[] y) {
+            column = Reshape(x, shape)  chosen = Gather(w, ids)  y = MatMul(chosen, column) }""",
+        shape=np.array([5, 6, 1]),
+        w=randn(5, 4, 6),
+    )
+    mark_nz(model.graph.input[0], [5, 6])
+    session, x, ids = open_session(model), randn(5, 6), IDS[:, 0]
+    assert applied(session, "group-experts")
+    [y] = session.run(None, {"x": to_nz(x, 8), "ids": ids})
+    assert_same(y, randn(5, 4, 6)[ids] @ x[..., None])
 
 
 @pytest.mark.parametrize("mode", ["none", *MODES])
