@@ -242,8 +242,7 @@ static bool source_runs_along_k(dg_match *match)
     return true;
 }
 
-/* Whether the tail's target, if it is computed, multiplies the three sizes by 1, 1 and `widening`.
- */
+/* Whether a computed target of the tail multiplies the three sizes by 1, 1 and `widening`. */
 static bool target_follows_sizes(const dg_match *match, int widening)
 {
     const dg_value *sizes = dg_bound(match, "sizes"), *factors = dg_bound(match, "factors");
@@ -276,9 +275,8 @@ const dg_guard dg_guard_true_swap = {
     "proof", swaps_are_true,
     "Each swap provably exchanges just its two axes. A lone Reshape does so only if one of the two "
     "sizes is 1. In a chain, the Reshapes drop and restore a leading 1; around a per-channel "
-    "scale, "
-    "whose source must be [E, N, 1], they may instead change nothing. A size that is not a number "
-    "matches only one that is provably equal."};
+    "scale, whose source must be [E, N, 1], they may instead change nothing. A size that is not a "
+    "number matches only one that is provably equal."};
 const dg_guard dg_guard_bitcast_width = {
     "bitcast", bitcasts_keep_width,
     "A Bitcast is between equally wide types; before a tail, it is from int8 or uint8 to e2m1."};

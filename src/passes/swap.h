@@ -31,17 +31,14 @@
 // clang-format on
 
 /* Parts of the guides. */
-#define DG_SWAP_FORMS_TEXT                                                                        \
-    "A swap exchanges two axes of a source. It is direct: one Transpose or TransposeD, or a "     \
-    "Reshape "                                                                                    \
-    "where one of the two sizes is 1. Or it is a chain: Reshape, Transpose, Reshape, for a "      \
-    "single "                                                                                     \
-    "expert. A node is MX when its weight scale is e8m0. Where a pattern has two swaps, both go " \
-    "or neither does."
+#define DG_SWAP_FORMS_TEXT                                                                         \
+    "A swap exchanges two axes of a source. It is direct: one Transpose or TransposeD, or a "      \
+    "Reshape where one of the two sizes is 1. Or it is a chain: Reshape, Transpose, Reshape, for " \
+    "a single expert. A node is MX when its weight scale is e8m0. Where a pattern has two swaps, " \
+    "both go or neither does."
 #define DG_TAIL_CHANGE_TEXT                                                                        \
     "In pattern 6 the tail Reshape stays and gives [E, N, K]: a constant target is replaced, and " \
-    "a "                                                                                           \
-    "computed one measures the source."
+    "a computed one measures the source."
 #define DG_SWAP_KEPT_TEXT                                                                       \
     "Every Bitcast stays, now on the source's shape. Types do not change, and results are the " \
     "same bit for bit."
