@@ -56,7 +56,7 @@ struct trial {
 
 static void *allocate(struct trial *trial, size_t bytes)
 {
-    void *buffer = malloc(bytes > 0 ? bytes : 1);
+    void *buffer = calloc(bytes > 0 ? bytes : 1, 1);
 
     assert_true(buffer && trial->n_buffers < MAX_BUFFERS);
     trial->buffers[trial->n_buffers++] = buffer;
