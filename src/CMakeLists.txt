@@ -62,7 +62,8 @@ file(GLOB compiler_sources CONFIGURE_DEPENDS
 add_library(dougong_objects OBJECT ${compiler_sources})
 target_include_directories(dougong_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
-target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY})
+target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY}
+                                             ${CMAKE_DL_LIBS})
 
 # For the tests, which also reach what the shared library hides.
 add_library(dougong_internal STATIC)
@@ -75,4 +76,12 @@ target_include_directories(dougong INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_link_options(dougong PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                     LINKER:-z,nodelete) # the pool's threads outlive a dlclose
 set_target_properties(dougong PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+                                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                         BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN) # for plug-ins
+
+if(NOT SKBUILD) # a wheel cannot know which MPI will start it
+  find_package(MPI COMPONENTS C)
+endif()
+if(MPI_FOUND)
+  add_subdirectory(mpi)
+endif()

@@ -15,6 +15,7 @@ LAYERS = [
     "base",
     "tensor",
     "kernels",
+    "mpi",
     "target",
     "graph",
     "ops",
