@@ -20,6 +20,10 @@ typedef struct dg_constant {
     dg_tensor tensor;   /* its `data` is NULL unless loaded */
     const void *source; /* the bytes in the file, at any alignment; or NULL */
     bool source_is_mapped;
+    /* If it is a block of a larger source: the element at which it starts, and that source's
+     * strides. Else 0 and NULL. Only a local graph has such constants. */
+    int64_t source_start;
+    const int64_t *source_strides;
     dg_packing *packings;
     bool is_read_plain; /* by some node that runs */
 
@@ -27,11 +31,15 @@ typedef struct dg_constant {
     bool reached;             /* for dg_model_sweep */
 } dg_constant;
 
-/* The plain bytes, at any alignment; NULL if the constant exists only packed. */
+/* The plain bytes, at any alignment; NULL if the constant exists only packed. For a block that is
+ * not loaded, those of its source. */
 const void *dg_constant_bytes(const dg_constant *constant);
 
 /* Makes `tensor.data` valid, from the source. */
 dg_status dg_constant_load(dg_constant *constant, dg_error *err);
+
+/* Gives back the file's pages that it lies in. They are read again if touched. */
+void dg_constant_drop_pages(const dg_constant *constant);
 
 /* Frees the loaded data and forgets the source, which leaves only the packings. */
 void dg_constant_drop_plain(dg_constant *constant);

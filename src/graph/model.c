@@ -87,6 +87,26 @@ dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const void 
     return is_small && dg_constant_load(constant, &ignored) != DG_OK ? NULL : constant;
 }
 
+dg_constant *dg_constant_block(dg_model *model, const dg_constant *whole, const dg_type *type,
+                               const int64_t *begin)
+{
+    int64_t *strides = dg_arena_alloc(&model->arena, DG_MAX_RANK, sizeof *strides);
+    dg_constant *block = strides ? add_constant(model, type) : NULL;
+    if (!block)
+        return NULL;
+
+    dg_type_strides(&whole->tensor.type, strides);
+    block->source = dg_constant_bytes(whole);
+    block->source_is_mapped = whole->source && whole->source_is_mapped;
+    block->source_strides = strides;
+    for (int axis = 0; axis < type->rank; axis++)
+        block->source_start += begin[axis] * strides[axis];
+
+    dg_error ignored;
+    bool can_wait = whole->source && dg_type_bytes(type) > DG_SMALL_CONSTANT_BYTES;
+    return can_wait || dg_constant_load(block, &ignored) == DG_OK ? block : NULL;
+}
+
 static void reach_value(const dg_value *value)
 {
     if (value && value->constant)

@@ -23,7 +23,8 @@ struct dg_model {
     dg_arena arena;
     dg_symbols *symbols;
     dg_graph *graph;
-    dg_target *target; /* released with the model; NULL until a session gives it one */
+    dg_target *target;      /* released with the model; NULL until a session gives it one */
+    struct dg_ranks *ranks; /* borrowed; NULL unless `graph` is one rank's local graph */
     dg_model_info info;
     dg_constant *constants;
     DG_LIST(dg_mapping) files;
@@ -47,6 +48,11 @@ dg_constant *dg_constant_adopt(dg_model *model, const dg_tensor *tensor);
 /* A constant that reads `source` when it must. A small one is loaded at once. */
 dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const void *source,
                                bool source_is_mapped);
+
+/* The block of `whole` that has this type and starts at the index `begin`. A large one stays in the
+ * file, as its whole does. */
+dg_constant *dg_constant_block(dg_model *model, const dg_constant *whole, const dg_type *type,
+                               const int64_t *begin);
 
 /* Releases the data of the constants that neither the model's graph nor `other` reaches. `other`
  * may be NULL. No transaction may be open. */

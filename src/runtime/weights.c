@@ -17,10 +17,10 @@ static dg_packing *pack(dg_model *model, dg_constant *constant, const dg_layout 
     if (!data)
         return NULL;
 
-    dg_layout_pack(machine, layout, dg_constant_bytes(constant), NULL, data);
+    dg_layout_pack_part(machine, layout, dg_constant_bytes(constant), constant->source_start,
+                        constant->source_strides, data);
     /* Now, so that the file and its packed copy are never both resident in full. */
-    if (constant->source && constant->source_is_mapped)
-        dg_mapping_drop(constant->source, dg_type_bytes(&constant->tensor.type));
+    dg_constant_drop_pages(constant);
 
     *packing =
         (dg_packing){*layout, {constant->tensor.type, data, &packing->layout}, constant->packings};
