@@ -242,6 +242,8 @@ static dg_node *create_node(dg_edit *edit, const dg_node_spec *spec)
         return NULL;
 
     node->made_by = edit->author;
+    for (int i = 0; i < n_inputs; i++)
+        node->inputs[i].mark = spec->marks[i];
     for (int i = 0; i < DG_MAX_ATTRS; i++) {
         if (spec->attrs[i].name)
             dg_edit_set_attr(edit, node, spec->attrs[i]);

@@ -47,6 +47,7 @@ typedef struct dg_node_spec {
     dg_attr attrs[DG_MAX_ATTRS]; /* copied; one without a name is skipped */
     int n_outputs;               /* 0 means 1 */
     const char *name;            /* copied; NULL means the cursor's */
+    int marks[DG_MAX_PORTS];     /* of the inputs */
 } dg_node_spec;
 
 /* Adds a node, checked and with its types inferred. */

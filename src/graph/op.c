@@ -130,7 +130,7 @@ dg_status dg_execute(const dg_run *run, bool use_reference)
 
     if (op->flags & DG_OP_VIEW)
         return make_view(run);
-    if (!has_work(run))
+    if (!has_work(run) && !(op->flags & DG_OP_COLLECTIVE))
         return DG_OK;
     return op->tuned && !use_reference ? op->tuned(run) : op->reference(run);
 }

@@ -86,6 +86,7 @@ typedef struct dg_run {
 typedef enum dg_op_flags {
     DG_OP_VIEW = 1 << 0,        /* output 0 is input 0's bytes, so there is nothing to execute */
     DG_OP_COMMUTATIVE = 1 << 1, /* in its first two inputs */
+    DG_OP_COLLECTIVE = 1 << 2, /* other ranks wait for it, so it runs even if its result is empty */
 } dg_op_flags;
 
 struct dg_edit;

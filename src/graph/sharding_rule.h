@@ -64,6 +64,8 @@ typedef struct dg_sharding_rule {
 
 #define DG_INPUT_BIT(input) (1U << (input))
 
+struct dg_local_node;
+
 /* An operator's `sharding`. A family shares one. */
 typedef struct dg_sharding_def {
     const char *summary;  /* for `dougong ops`: the notation and a sentence */
@@ -75,6 +77,8 @@ typedef struct dg_sharding_def {
     /* The attributes and parameters that `build` goes by. All others have no influence. */
     const char *depends_on[DG_MAX_ATTRS];
     bool is_light; /* elementwise or layout: propagation visits it before the others */
+    /* Optional: adapts a node to one rank's blocks. See graph/local_node.h. */
+    void (*localise)(struct dg_local_node *local);
 } dg_sharding_def;
 
 /* ---- Reading ---- */

@@ -11,7 +11,8 @@
 /* The author of an int4 model expects this to be taken from x, and cancels it with the bias. */
 enum { DG_INT4_X_OFFSET = 8 };
 
-/* Groups follow each other from row 0, and none is empty. An expert may have several, or none. */
+/* Groups are in the order of their rows, and none is empty. An expert may have several, or none.
+ * Rows may lie between groups, where another rank has their expert. */
 typedef struct dg_group {
     int64_t expert, first_row, rows;
 } dg_group;
@@ -120,7 +121,7 @@ typedef struct dg_grouped {
     const float *addend; /* DG_GROUPED_ACCUMULATE; it may be y itself */
 } dg_grouped;
 
-/* How many rows the groups cover. */
+/* The row at which the last group ends. */
 static inline int64_t dg_grouped_rows(const dg_grouped *product)
 {
     const dg_group *last = product->n_groups > 0 ? &product->groups[product->n_groups - 1] : NULL;
@@ -139,7 +140,7 @@ static inline int64_t dg_group_first_run(const dg_group *group)
     return 2 * (group->first_row / DG_MX_BLOCK + group->expert);
 }
 
-/* A driver's first step. It writes what no group does: the zeros past the last group, or what
+/* A driver's first step. It writes what no group does: the zeros outside the groups, or what
  * DG_GROUPED_COMBINE and DG_GROUPED_ACCUMULATE add to. */
 void dg_grouped_start_output(const dg_grouped *product);
 

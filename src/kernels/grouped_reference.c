@@ -17,17 +17,27 @@ static void clear_rows(dg_dtype dtype, void *data, int64_t row_size, int64_t beg
         memset((char *)data + first_byte, 0, dg_dtype_bytes(dtype, end * row_size) - first_byte);
 }
 
-static void start_swiglu(const dg_grouped *product)
+static void clear_output_rows(const dg_grouped *product, int64_t begin, int64_t end)
 {
-    int64_t half = product->n / 2;
-    int64_t begin = dg_grouped_rows(product);
+    bool is_swiglu = product->epilogue == DG_GROUPED_SWIGLU;
+    int64_t width = is_swiglu ? product->n / 2 : product->n;
 
-    clear_rows(product->y_dtype, product->y, half, begin, product->m);
-    if (product->swiglu.output == DG_SWIGLU_ROW_QUANT)
-        clear_rows(DG_FLOAT32, product->swiglu.y_scale, 1, begin, product->m);
-    if (product->swiglu.output == DG_SWIGLU_MX_QUANT)
-        clear_rows(DG_FLOAT8_E8M0, product->swiglu.y_scale, dg_mx_scale_count(half), begin,
-                   product->m);
+    clear_rows(product->y_dtype, product->y, width, begin, end);
+    if (is_swiglu && product->swiglu.output == DG_SWIGLU_ROW_QUANT)
+        clear_rows(DG_FLOAT32, product->swiglu.y_scale, 1, begin, end);
+    if (is_swiglu && product->swiglu.output == DG_SWIGLU_MX_QUANT)
+        clear_rows(DG_FLOAT8_E8M0, product->swiglu.y_scale, dg_mx_scale_count(width), begin, end);
+}
+
+static void clear_rows_in_no_group(const dg_grouped *product)
+{
+    int64_t row = 0;
+
+    for (int64_t i = 0; i < product->n_groups; i++) {
+        clear_output_rows(product, row, product->groups[i].first_row);
+        row = product->groups[i].first_row + product->groups[i].rows;
+    }
+    clear_output_rows(product, row, product->m);
 }
 
 static void start_combining(const dg_grouped *product)
@@ -45,10 +55,8 @@ void dg_grouped_start_output(const dg_grouped *product)
 {
     switch (product->epilogue) {
     case DG_GROUPED_STORE:
-        clear_rows(product->y_dtype, product->y, product->n, dg_grouped_rows(product), product->m);
-        break;
     case DG_GROUPED_SWIGLU:
-        start_swiglu(product);
+        clear_rows_in_no_group(product);
         break;
     case DG_GROUPED_COMBINE:
         start_combining(product);

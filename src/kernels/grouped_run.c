@@ -93,22 +93,30 @@ static void finish_row(const struct plan *plan, dg_panel_place strip, int64_t ro
     }
 }
 
-static void quantise_rows(void *context, int64_t begin, int64_t end, int worker)
+static void quantise_row(const struct plan *plan, int64_t row)
 {
-    const struct plan *plan = context;
     const dg_grouped *product = plan->product;
     const dg_quantize_kernels *kernels = plan->kernels->quantize;
     int64_t count = plan->columns;
+    const float *values = plan->staged + row * count;
+
+    if (product->swiglu.output == DG_SWIGLU_ROW_QUANT)
+        ((float *)product->swiglu.y_scale)[row] =
+            kernels->row(product->y_dtype, values, count, (char *)product->y + row * count);
+    else
+        kernels->mx(product->y_dtype, values, count, product->y, row * count,
+                    (uint8_t *)product->swiglu.y_scale + row * dg_mx_scale_count(count));
+}
+
+static void quantise_rows(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct plan *plan = context;
 
     (void)worker;
-    for (int64_t row = begin; row < end; row++) {
-        const float *values = plan->staged + row * count;
-        if (product->swiglu.output == DG_SWIGLU_ROW_QUANT)
-            ((float *)product->swiglu.y_scale)[row] =
-                kernels->row(product->y_dtype, values, count, (char *)product->y + row * count);
-        else
-            kernels->mx(product->y_dtype, values, count, product->y, row * count,
-                        (uint8_t *)product->swiglu.y_scale + row * dg_mx_scale_count(count));
+    for (const dg_band *band = plan->bands; band < plan->bands + plan->n_bands; band++) {
+        int64_t last = dg_min(end, band->first_row + band->rows);
+        for (int64_t row = dg_max(begin, band->first_row); row < last; row++)
+            quantise_row(plan, row);
     }
 }
 
@@ -118,9 +126,11 @@ static void combine_tokens(void *context, int64_t begin, int64_t end, int worker
     const int64_t *tokens = plan->product->combine.row_index;
 
     (void)worker;
-    for (int64_t row = 0; row < plan->rows.count; row++) {
-        if (tokens[row] >= begin && tokens[row] < end)
-            add_to_token(plan, row, 0, plan->columns, plan->staged + row * plan->columns);
+    for (const dg_band *band = plan->bands; band < plan->bands + plan->n_bands; band++) {
+        for (int64_t row = band->first_row; row < band->first_row + band->rows; row++) {
+            if (tokens[row] >= begin && tokens[row] < end)
+                add_to_token(plan, row, 0, plan->columns, plan->staged + row * plan->columns);
+        }
     }
 }
 

@@ -103,6 +103,13 @@ void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, in
     }
 }
 
+dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype)
+{
+    if (!value || value->type.dtype == dtype)
+        return value;
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_cast, {value}, {DG_INT("to", dtype)}});
+}
+
 void *dg_run_scratch(const dg_run *run, size_t bytes)
 {
     void *memory = dg_scratch_take(run->machine->scratch, bytes);

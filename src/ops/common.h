@@ -35,6 +35,9 @@ dg_status dg_infer_like_input(const dg_infer *infer);
 /* Upgrade: if the node has this attribute, a list of ints, it becomes a constant input. */
 void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index);
 
+/* The value, which may be NULL, in this dtype. It adds a Cast only if it must. */
+dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype);
+
 /* Scratch memory for this step. NULL if there is none, and then `run->err` says so. */
 void *dg_run_scratch(const dg_run *run, size_t bytes);
 

@@ -55,7 +55,7 @@ static dg_status gather_slices(const dg_run *run, int first_axis, int tuple_leng
 
 /* ---- Gather ---- */
 
-static dg_status gather_infer(const dg_infer *infer)
+dg_status dg_infer_gathered_type(const dg_infer *infer)
 {
     const dg_type *data = infer->in[DG_DATA].type, *indices = infer->in[DG_INDICES].type;
     dg_type *y = &infer->out[0].type;
@@ -70,7 +70,14 @@ static dg_status gather_infer(const dg_infer *infer)
     dg_append_dims(y, data, 0, axis);
     dg_append_dims(y, indices, 0, indices->rank);
     dg_append_dims(y, data, axis + 1, data->rank);
-    return dg_move_ints(infer);
+    return DG_OK;
+}
+
+static dg_status gather_infer(const dg_infer *infer)
+{
+    if (dg_infer_gathered_type(infer) != DG_OK)
+        return infer->err->status;
+    return infer->out[0].type.rank == DG_RANK_UNKNOWN ? DG_OK : dg_move_ints(infer);
 }
 
 static dg_status gather_reference(const dg_run *run)
@@ -170,6 +177,7 @@ static const dg_sharding_def gather_sharding = {
     .own_axes = "indexed",
     .build = build_gather_rule,
     .depends_on = {"axis"},
+    .localise = dg_localise_gather,
 };
 
 static const dg_sharding_def gather_elements_sharding = {

@@ -107,6 +107,12 @@ dg_status dg_grouped_op_tuned(const dg_run *run);
 bool dg_grouped_weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
                               dg_layout *layout);
 
+/* On a rank that holds only some of the experts, the weight's mark is the number of its first one,
+ * and the group list's mark the number of them all. The other experts' rows are in no group. */
+void dg_localise_grouped(dg_local_node *local);
+int64_t dg_first_own_expert(const dg_node *node);
+dg_dim dg_count_listed_experts(const dg_node *node, const dg_grouped *product);
+
 /* ---- grouped_inplace_add.c ---- */
 
 /* The mark on QuantGroupedMatmulInplaceAdd's x1 and MX scale1: which of its first two axes comes

@@ -133,7 +133,10 @@ dg_status dg_grouped_describe(const dg_infer *infer, dg_grouped *product)
     if (check_supported(infer, variant) != DG_OK || variant->read_attrs(infer, product) != DG_OK ||
         choose_form(infer, product) != DG_OK || variant->read_shapes(infer, product) != DG_OK)
         return infer->err->status;
-    return dg_grouped_expect(infer, product, DG_ROLE_GROUP_LIST, lists_pairs ? "E2" : "E");
+
+    dg_grouped listed = *product;
+    listed.experts = dg_count_listed_experts(infer->node, product);
+    return dg_grouped_expect(infer, &listed, DG_ROLE_GROUP_LIST, lists_pairs ? "E2" : "E");
 }
 
 /* ---- Outputs ---- */

@@ -181,6 +181,7 @@ static const dg_sharding_def sharding = {
     .summary = "km,kn,en,emn,e -> emn. The grouped axis k is whole. With MX scales, so is e.",
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(GROUP_LIST),
+    .localise = dg_localise_grouped,
 };
 
 const dg_op_def dg_op_quant_grouped_matmul_inplace_add = {

@@ -85,6 +85,7 @@ static const dg_sharding_def plain_sharding = {
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(7),
     .depends_on = {"transpose_weight"},
+    .localise = dg_localise_grouped,
 };
 
 const dg_op_def dg_op_grouped_matmul = {
@@ -222,6 +223,7 @@ static const dg_sharding_def routing_sharding = {
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(5) | DG_INPUT_BIT(10),
     .depends_on = {"transpose_w"},
+    .localise = dg_localise_grouped,
 };
 
 const dg_op_def dg_op_grouped_matmul_finalize_routing = {
@@ -336,6 +338,7 @@ static const dg_sharding_def swiglu_sharding = {
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(2),
     .depends_on = {"transpose_weight"},
+    .localise = dg_localise_grouped,
 };
 
 const dg_op_def dg_op_grouped_matmul_swiglu_quant_v2 = {

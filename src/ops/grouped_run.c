@@ -18,14 +18,15 @@ static dg_status read_group(const dg_run *run, const dg_grouped *product, dg_gro
     int64_t total = splits_depth(product) ? product->k : product->m;
     int64_t value = type == DG_LIST_OF_PAIRS ? list[2 * index + 1] : list[index];
     int64_t origin = type == DG_LIST_OF_ENDS ? 0 : group->first_row; /* what `value` counts from */
+    int64_t experts = dg_count_listed_experts(run->node, product);
     const char *meaning = type == DG_LIST_OF_ENDS ? "ends at" : "has size";
 
     group->expert = type == DG_LIST_OF_PAIRS ? list[2 * index] : index;
-    if (group->expert < 0 || group->expert >= product->experts)
+    if (group->expert < 0 || group->expert >= experts)
         return dg_run_fail(run, DG_ERR_VALUE,
                            "group_list[%" PRId64 "] names expert %" PRId64
                            ", but there are %" PRId64 " experts",
-                           index, group->expert, product->experts);
+                           index, group->expert, experts);
     if (value < group->first_row - origin || value > total - origin)
         return dg_run_fail(run, DG_ERR_VALUE,
                            "group_list[%" PRId64 "] %s %" PRId64
@@ -39,18 +40,21 @@ static dg_status read_group(const dg_run *run, const dg_grouped *product, dg_gro
 dg_status dg_grouped_read_groups(const dg_run *run, const dg_tensor *list, dg_group_list_type type,
                                  dg_grouped *product)
 {
-    dg_group *groups = dg_run_scratch(run, (size_t)product->experts * sizeof *groups);
+    int64_t n_listed = dg_count_listed_experts(run->node, product);
+    int64_t first_own = dg_first_own_expert(run->node);
+    dg_group *groups = dg_run_scratch(run, (size_t)n_listed * sizeof *groups);
     int64_t next_row = 0;
 
     if (!groups)
         return run->err->status;
     product->groups = groups;
     product->n_groups = 0;
-    for (int64_t index = 0; index < product->experts; index++) {
+    for (int64_t index = 0; index < n_listed; index++) {
         dg_group group = {.first_row = next_row};
         if (read_group(run, product, type, list->data, index, &group) != DG_OK)
             return run->err->status;
-        if (group.rows > 0)
+        group.expert -= first_own;
+        if (group.rows > 0 && group.expert >= 0 && group.expert < product->experts)
             groups[product->n_groups++] = group;
         next_row += group.rows;
     }

@@ -97,3 +97,39 @@ void dg_build_grouped_rule(dg_sharding_rule *rule)
     else
         build_for_groups_of_rows(rule, &product);
 }
+
+/* ---- A block of the experts ---- */
+
+void dg_localise_grouped(dg_local_node *local)
+{
+    const dg_op_def *op = local->node->op;
+    int weight = dg_grouped_port(op, DG_ROLE_WEIGHT), addend = dg_grouped_port(op, DG_ROLE_ADDEND);
+    int stack = addend >= 0 ? addend : weight; /* its first axis is the experts' */
+    dg_part part = local->part_of(local, stack, 0);
+    dg_dim experts = dg_input(local->global, stack)->type.dims[0];
+
+    if (part.count == 1)
+        return;
+    if (!dg_dim_is_number(experts) || experts > INT32_MAX) {
+        dg_edit_fail(local->edit, DG_ERR_UNSUPPORTED,
+                     "experts can be sharded only if their number is fixed");
+        return;
+    }
+    int64_t first = dg_min(part.index * dg_ceil_div(experts, part.count), experts);
+    dg_edit_set_mark(local->edit, local->node, weight, (int)first);
+    dg_edit_set_mark(local->edit, local->node, dg_grouped_port(op, DG_ROLE_GROUP_LIST),
+                     (int)experts);
+}
+
+int64_t dg_first_own_expert(const dg_node *node)
+{
+    return node->inputs[dg_grouped_port(node->op, DG_ROLE_WEIGHT)].mark;
+}
+
+dg_dim dg_count_listed_experts(const dg_node *node, const dg_grouped *product)
+{
+    int port = dg_grouped_port(node->op, DG_ROLE_GROUP_LIST);
+    int all = port < node->n_inputs ? node->inputs[port].mark : 0;
+
+    return all > 0 ? all : product->experts;
+}

@@ -91,11 +91,8 @@ static dg_status check_indices(const dg_run *run, const dg_indexing *indexing)
         int axis = indexing->first_axis + k;
         int64_t size = indexing->data->type.dims[axis];
         for (int64_t i = k; i < count; i += indexing->tuple_length) {
-            int64_t index = dg_index_at(indexing->indices, i);
-            if (index < -size || index >= size)
-                return dg_run_fail(run, DG_ERR_VALUE,
-                                   "index %" PRId64 " is out of range for axis %d of size %" PRId64,
-                                   index, axis, size);
+            if (dg_check_index(run, dg_index_at(indexing->indices, i), axis, size) != DG_OK)
+                return run->err->status;
         }
     }
     return DG_OK;

@@ -12,6 +12,10 @@ enum { DG_DATA, DG_INDICES, DG_SLICES };
 dg_status dg_infer_indexed_elements(const dg_infer *infer, dg_type *slices);
 dg_status dg_infer_indexed_slices(const dg_infer *infer, int64_t n_batch, dg_type *slices);
 
+/* Gather's inference, without the ints; and its `localise`. */
+dg_status dg_infer_gathered_type(const dg_infer *infer);
+void dg_localise_gather(dg_local_node *local);
+
 void dg_append_dims(dg_type *type, const dg_type *from, int begin, int end);
 
 /* For a sharding rule: the data and the indices share the letters of their equal axes, but for the
@@ -25,6 +29,15 @@ typedef struct dg_indexing {
     int64_t strides[DG_MAX_RANK]; /* the data's */
     int64_t slice_length;
 } dg_indexing;
+
+static inline dg_status dg_check_index(const dg_run *run, int64_t index, int axis, int64_t size)
+{
+    if (index >= -size && index < size)
+        return DG_OK;
+    return dg_run_fail(run, DG_ERR_VALUE,
+                       "index %" PRId64 " is out of range for axis %d of size %" PRId64, index,
+                       axis, size);
+}
 
 /* These two fail on an index that is out of range. */
 

@@ -172,6 +172,34 @@ static void build_reduce_rule(dg_sharding_rule *rule)
     }
 }
 
+/* Each rank divides its sum by the whole count. Halves are summed in float32. */
+static void localise_mean(dg_local_node *local)
+{
+    const dg_node *node = local->node;
+    const dg_type *x = &dg_input(local->global, 0)->type;
+    dg_dtype wide = x->dtype == DG_FLOAT64 ? DG_FLOAT64 : DG_FLOAT32;
+    dg_edit *edit = local->edit;
+    dg_dim count = 1;
+
+    if (kind_of(node) != DG_REDUCE_MEAN || !local->is_partial)
+        return;
+    for (int axis = 0; axis < x->rank; axis++) {
+        if (local->rule->own_axes & 1U << axis)
+            count = dg_dim_mul(dg_local_symbols(local), count, x->dims[axis]);
+    }
+
+    dg_node_spec sum = {
+        .op = &dg_op_reduce_sum,
+        .in = {dg_edit_as_dtype(edit, local->in[0], wide), local->in[1]},
+        .attrs = {*dg_get_attr(node, "keepdims"), *dg_get_attr(node, "noop_with_empty_axes")},
+    };
+    dg_value *divisor =
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {local->sizes(local, &count, 1)}});
+    dg_node_spec mean = {&dg_op_div, {dg_edit_add(edit, &sum)}};
+    mean.in[1] = dg_edit_as_dtype(edit, divisor, wide);
+    local->result = dg_edit_as_dtype(edit, dg_edit_add(edit, &mean), x->dtype);
+}
+
 static const dg_sharding_def reduce_sharding = {
     .summary = "ab -> a, or a1 with keepdims. Cutting a reduced axis makes the result partial for "
                "ReduceSum, ReduceMax, ReduceMin, ReduceProd and a ReduceMean of floats. For the "
@@ -180,6 +208,7 @@ static const dg_sharding_def reduce_sharding = {
     .build = build_reduce_rule,
     .parameters = DG_INPUT_BIT(1),
     .depends_on = {"axes", "keepdims", "noop_with_empty_axes"},
+    .localise = localise_mean,
 };
 
 #define SUMMED (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_UINT32) | DG_TYPE(DG_UINT64))

@@ -132,6 +132,7 @@ static const dg_sharding_def expand_sharding = {
     .parameters = DG_INPUT_BIT(1),
     .depends_on = {"shape"},
     .is_light = true,
+    .localise = dg_localise_shape_operand,
 };
 
 const dg_op_def dg_op_expand = {

@@ -211,6 +211,7 @@ static const dg_sharding_def sharding = {
     .parameters = DG_INPUT_BIT(1),
     .depends_on = {"shape", "allowzero"},
     .is_light = true,
+    .localise = dg_localise_as_reshape,
 };
 
 const dg_op_def dg_op_reshape = {

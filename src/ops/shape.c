@@ -52,10 +52,23 @@ static dg_status size_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void measure_whole(dg_local_node *local)
+{
+    const dg_value *y = local->global->outputs[0];
+
+    if (!y->ints.known ||
+        dg_shapes_provably_equal(&local->in[0]->type, &dg_input(local->global, 0)->type))
+        return;
+    local->result = local->sizes(local, y->ints.at, y->ints.count);
+    if (y->type.rank == 0)
+        local->result = dg_edit_add(local->edit, &(dg_node_spec){&dg_op_squeeze, {local->result}});
+}
+
 static const dg_sharding_def sharding = {
     .summary = "-> 1. The result is that of the whole input, none of which is moved.",
     .build = dg_build_whole_rule,
     .type_only = DG_INPUT_BIT(0),
+    .localise = measure_whole,
 };
 
 const dg_op_def dg_op_shape = {

@@ -121,6 +121,22 @@ void dg_build_whole_rule(dg_sharding_rule *rule)
     (void)rule;
 }
 
+void dg_localise_shape_operand(dg_local_node *local)
+{
+    if (dg_local_output_is_cut(local))
+        local->in[1] = local->sizes(local, local->out.dims, local->out.rank);
+}
+
+void dg_localise_as_reshape(dg_local_node *local)
+{
+    if (!dg_local_output_is_cut(local))
+        return;
+    dg_value *shape = local->sizes(local, local->out.dims, local->out.rank);
+    local->result = dg_edit_add(
+        local->edit,
+        &(dg_node_spec){&dg_op_reshape, {local->in[0], shape}, {DG_INT("allowzero", 1)}});
+}
+
 const dg_sharding_def dg_elementwise_sharding = {
     .summary = "ab,b -> ab. Shapes align on the right, and an axis of extent 1 is 1.",
     .build = dg_build_elementwise_rule,

@@ -2,7 +2,7 @@
 #ifndef DG_OPS_SHARDING_H
 #define DG_OPS_SHARDING_H
 
-#include "graph/sharding_rule.h"
+#include "graph/local_node.h"
 #include "ops/common.h"
 
 extern const dg_sharding_def dg_elementwise_sharding;
@@ -56,5 +56,12 @@ void dg_build_axis_rule(dg_sharding_rule *rule);
 /* Output 0 has the elements of input 0, in the same order. */
 void dg_build_reshape_rule(dg_sharding_rule *rule);
 void dg_build_whole_rule(dg_sharding_rule *rule);
+
+/* ---- Functions that serve as `localise` ---- */
+
+/* Input 1 is the shape of the result, and becomes that of its block. */
+void dg_localise_shape_operand(dg_local_node *local);
+/* The node becomes a Reshape to its block's shape, which may have a 0 or a 1 of its own. */
+void dg_localise_as_reshape(dg_local_node *local);
 
 #endif

@@ -161,6 +161,7 @@ static const dg_sharding_def squeeze_sharding = {
     .parameters = DG_INPUT_BIT(1),
     .depends_on = {"axes"},
     .is_light = true,
+    .localise = dg_localise_as_reshape,
 };
 
 const dg_op_def dg_op_squeeze = {

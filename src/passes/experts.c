@@ -50,13 +50,6 @@ dg_value *dg_edit_as_rows(dg_edit *edit, dg_value *value, const dg_dim *row, int
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape, {dg_behind_views(value), target}});
 }
 
-dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype)
-{
-    if (!value || value->type.dtype == dtype)
-        return value;
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_cast, {value}, {DG_INT("to", dtype)}});
-}
-
 dg_node *dg_undone_routing(const dg_value *value)
 {
     if (!dg_produced_by(value, &dg_op_gather) || dg_has_control_edges(value->producer))

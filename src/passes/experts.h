@@ -15,8 +15,6 @@ dg_value *dg_behind_views(dg_value *value);
 bool dg_has_fixed_rows(const dg_type *type);
 /* The value's elements, with these dims after the first. It adds a Reshape only if it must. */
 dg_value *dg_edit_as_rows(dg_edit *edit, dg_value *value, const dg_dim *row, int row_rank);
-/* Likewise, with a Cast. */
-dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype);
 
 /* The MoeInitRoutingV3 whose sort of a matrix's rows this value undoes; NULL if it is no such
  * Gather. */

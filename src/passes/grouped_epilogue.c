@@ -11,6 +11,7 @@ static dg_node_spec lowered_spec(const dg_match *match, const char *name, const 
         .in = {dg_input(product, 0), dg_input(product, 1), dg_bound(match, "counts")},
         .attrs = {DG_INT("transpose_weight", dg_attr_int(product, "transpose_weight"))},
         .name = product->name,
+        .marks = {0, product->inputs[1].mark, product->inputs[7].mark}, /* which experts it has */
     };
 }
 

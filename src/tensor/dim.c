@@ -7,12 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum kind { SYMBOL, POLYNOMIAL, QUOTIENT, MINIMUM, MAXIMUM, BROADCAST };
+enum kind { SYMBOL, POLYNOMIAL, QUOTIENT, MINIMUM, MAXIMUM, BROADCAST, BLOCK };
 
 /* Every kind but POLYNOMIAL is an atom: a factor of terms, whose value is at least 0. */
 struct definition {
     int64_t kind;
     dg_dim a, b;              /* the operands of QUOTIENT and the kinds after it */
+    int64_t part;             /* for BLOCK: which of the b parts of a */
     dg_polynomial polynomial; /* for POLYNOMIAL */
 };
 
@@ -329,6 +330,7 @@ static bool provably_at_most(dg_symbols *symbols, dg_dim a, dg_dim b)
         return false;
     return b == INT64_MAX || a == INT64_MIN || is_atom_of(symbols, a, MINIMUM, b) ||
            is_atom_of(symbols, b, MAXIMUM, a) ||
+           (!dg_dim_is_number(b) && is_atom_of(symbols, a, BLOCK, b)) ||
            dg_dim_at_least(symbols, dg_dim_sub(symbols, b, a), 0);
 }
 
@@ -379,6 +381,79 @@ dg_dim dg_dim_broadcast(dg_symbols *symbols, dg_dim a, dg_dim b)
     return commutative_atom(symbols, BROADCAST, a, b);
 }
 
+dg_dim dg_dim_block(dg_symbols *symbols, dg_dim extent, int n_parts, int part)
+{
+    if (dg_dim_is_number(extent)) {
+        int64_t length = dg_ceil_div(extent, n_parts);
+        return dg_max(dg_min(length, extent - part * length), 0);
+    }
+    if (!entry_of(symbols, extent))
+        return DG_DIM_UNKNOWN;
+
+    dg_dim quotient = dg_dim_div(symbols, extent, n_parts);
+    if (dg_dim_mul(symbols, quotient, n_parts) == extent)
+        return quotient;
+    return intern(symbols, &(struct definition){BLOCK, extent, n_parts, part});
+}
+
+/* ---- Substitution ---- */
+
+/* Operands may be shared, so the formula of a small table can be exponentially long. */
+enum { MOST_SUBSTITUTION_STEPS = 256 };
+
+static dg_dim substitute(const dg_substitution *how, dg_dim dim, int *steps_left);
+
+static dg_dim substitute_terms(const dg_substitution *how, const dg_polynomial *polynomial,
+                               int *steps_left)
+{
+    dg_dim sum = 0;
+
+    for (int i = 0; i < polynomial->n_terms; i++) {
+        const dg_term *term = &polynomial->terms[i];
+        dg_dim product = term->coefficient;
+        for (int j = 0; j < DG_MAX_FACTORS && term->factors[j]; j++)
+            product = dg_dim_mul(how->to, product, substitute(how, term->factors[j], steps_left));
+        sum = dg_dim_add(how->to, sum, product);
+    }
+    return sum;
+}
+
+static dg_dim substitute(const dg_substitution *how, dg_dim dim, int *steps_left)
+{
+    static dg_dim (*const functions[])(dg_symbols *, dg_dim, dg_dim) = {
+        [QUOTIENT] = dg_dim_div,
+        [MINIMUM] = dg_dim_min,
+        [MAXIMUM] = dg_dim_max,
+        [BROADCAST] = dg_dim_broadcast,
+    };
+    const struct entry *entry = entry_of(how->from, dim);
+
+    if (!entry)
+        return dim;
+    if (--*steps_left < 0)
+        return DG_DIM_UNKNOWN;
+
+    const struct definition *definition = &entry->definition;
+    if (definition->kind == SYMBOL)
+        return how->value_of(how->context, dim);
+    if (definition->kind == POLYNOMIAL)
+        return substitute_terms(how, &definition->polynomial, steps_left);
+
+    dg_dim a = substitute(how, definition->a, steps_left);
+    dg_dim b = substitute(how, definition->b, steps_left);
+    if (a == DG_DIM_UNKNOWN || b == DG_DIM_UNKNOWN)
+        return DG_DIM_UNKNOWN;
+    if (definition->kind == BLOCK)
+        return dg_dim_block(how->to, a, (int)b, (int)definition->part);
+    return functions[definition->kind](how->to, a, b);
+}
+
+dg_dim dg_dim_substitute(const dg_substitution *substitution, dg_dim dim)
+{
+    int steps_left = MOST_SUBSTITUTION_STEPS;
+    return substitute(substitution, dim, &steps_left);
+}
+
 /* ---- Text ---- */
 
 static void append_dim(dg_text *out, const dg_symbols *symbols, dg_dim dim);
@@ -400,8 +475,11 @@ static void append_term(dg_text *out, const dg_symbols *symbols, const dg_term *
 
 static void append_dim(dg_text *out, const dg_symbols *symbols, dg_dim dim)
 {
-    static const char *const functions[] = {
-        [QUOTIENT] = "div", [MINIMUM] = "min", [MAXIMUM] = "max", [BROADCAST] = "broadcast"};
+    static const char *const functions[] = {[QUOTIENT] = "div",
+                                            [MINIMUM] = "min",
+                                            [MAXIMUM] = "max",
+                                            [BROADCAST] = "broadcast",
+                                            [BLOCK] = "block"};
     const struct entry *entry = entry_of(symbols, dim);
 
     if (dg_text_is_full(out)) /* this also bounds the recursion */

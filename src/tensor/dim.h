@@ -53,6 +53,19 @@ dg_dim dg_dim_product(dg_symbols *symbols, const dg_dim *dims, int count);
 /* The size that broadcasting gives if it succeeds. For two numbers the caller checks that. */
 dg_dim dg_dim_broadcast(dg_symbols *symbols, dg_dim a, dg_dim b);
 
+/* The length of one of `n_parts` consecutive parts, all but the last few as long as part 0. */
+dg_dim dg_dim_block(dg_symbols *symbols, dg_dim extent, int n_parts, int part);
+
+typedef struct dg_substitution {
+    const dg_symbols *from;
+    dg_symbols *to; /* the same table, or NULL for numbers */
+    dg_dim (*value_of)(void *context, dg_dim symbol);
+    void *context;
+} dg_substitution;
+
+/* The dim, worked out again with a value in the place of each symbol. */
+dg_dim dg_dim_substitute(const dg_substitution *substitution, dg_dim dim);
+
 /* True only if it can be proved. */
 bool dg_dim_at_least(const dg_symbols *symbols, dg_dim dim, int64_t bound);
 

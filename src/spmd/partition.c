@@ -1,0 +1,228 @@
+/* The plan's graph and its copy are walked side by side. Each node of the copy is given the blocks
+ * that the plan requires, and inference then finds the types of its own. */
+#include "spmd/partition.h"
+
+#include "graph/local_node.h"
+#include "graph/model.h"
+#include "graph/transaction.h"
+#include "spmd/reshard_ops.h"
+#include "spmd/sizes.h"
+
+struct partitioner {
+    dg_local_node local; /* first, so that its callbacks find the rest */
+    const dg_sharding_plan *plan;
+    dg_seat seat;
+    dg_edit edit;
+    dg_size_sources sources;
+    dg_arena arena;
+    dg_value **produced;  /* by the id of the global value */
+    dg_value **resharded; /* by the index of the reshard; NULL until it is needed */
+};
+
+static dg_model *model_of(const struct partitioner *p)
+{
+    return p->plan->graph->model;
+}
+
+/* ---- Values ---- */
+
+static dg_value *named_like(dg_value *block, const dg_value *whole)
+{
+    if (block)
+        block->name = whole->name;
+    return block;
+}
+
+static dg_value *constant_block(struct partitioner *p, const dg_value *whole,
+                                const dg_sharding *sharding)
+{
+    dg_type type = dg_block_type(NULL, &p->seat, &whole->type, sharding);
+    dg_box box = dg_block_box(&p->seat, &whole->type, sharding);
+    dg_constant *block = dg_shapes_provably_equal(&type, &whole->type)
+                             ? whole->constant
+                             : dg_constant_block(model_of(p), whole->constant, &type, box.begin);
+
+    return named_like(dg_edit_constant(&p->edit, block), whole);
+}
+
+static dg_value *as_produced(struct partitioner *p, const dg_value *whole)
+{
+    dg_value **block = &p->produced[whole->id];
+
+    if (!*block && whole->constant)
+        *block = constant_block(p, whole, &dg_plan_of_value(p->plan, whole)->produced);
+    return *block;
+}
+
+static dg_value *take_step(struct partitioner *p, const dg_value *whole, dg_value *block,
+                           const dg_reshard_step *step)
+{
+    if (whole->constant && block->constant && step->kind == DG_STEP_CUT)
+        return constant_block(p, whole, &step->after);
+
+    dg_value *shape = dg_edit_sizes(&p->edit, &p->sources, whole->type.dims, whole->type.rank);
+    return named_like(dg_edit_reshard_step(&p->edit, &p->seat, step, block, shape), whole);
+}
+
+/* `reshard` may be NULL. Its result is shared by all who need it. */
+static dg_value *after_reshard(struct partitioner *p, dg_value *block, const dg_reshard *reshard)
+{
+    if (!reshard)
+        return block;
+    if (!p->resharded[reshard->index]) {
+        dg_reshard_steps steps = dg_steps_between(&reshard->from, &reshard->to);
+        for (int i = 0; block && i < steps.count; i++)
+            block = take_step(p, reshard->value, block, &steps.at[i]);
+        p->resharded[reshard->index] = block;
+    }
+    return p->resharded[reshard->index];
+}
+
+static dg_value *as_required(struct partitioner *p, const dg_value *whole,
+                             const dg_reshard *from_held)
+{
+    const dg_reshard *to_held = dg_plan_of_value(p->plan, whole)->to_held;
+    return after_reshard(p, after_reshard(p, as_produced(p, whole), to_held), from_held);
+}
+
+static void record(struct partitioner *p, const dg_value *whole, dg_value *block)
+{
+    const dg_sharding *sharding = &dg_plan_of_value(p->plan, whole)->produced;
+
+    p->produced[whole->id] = block;
+    dg_edit_require_memory(&p->edit,
+                           dg_offer_size_source(&p->sources, block, &whole->type, sharding));
+}
+
+/* ---- The operators' hooks ---- */
+
+static dg_part part_of(const dg_local_node *local, int input, int axis)
+{
+    const struct partitioner *p = (const struct partitioner *)local;
+    int8_t m = dg_plan_of_node(p->plan, local->global)->required[input].dims_mapping[axis];
+
+    if (m == DG_UNCUT)
+        return (dg_part){0, 1};
+    return (dg_part){dg_mesh_coordinate(&p->seat.mesh, p->seat.rank, m), p->seat.mesh.sizes[m]};
+}
+
+static dg_value *sizes(const dg_local_node *local, const dg_dim *dims, int count)
+{
+    return dg_edit_sizes(local->edit, &((const struct partitioner *)local)->sources, dims, count);
+}
+
+static bool is_first_along(const dg_seat *seat, unsigned mesh_axes)
+{
+    for (int m = 0; m < seat->mesh.n_axes; m++) {
+        if ((mesh_axes & 1U << m) && dg_mesh_coordinate(&seat->mesh, seat->rank, m) != 0)
+            return false;
+    }
+    return true;
+}
+
+static void call_hook(struct partitioner *p)
+{
+    dg_local_node *local = &p->local;
+    const dg_sharding_def *def = local->global->op->sharding;
+    const dg_value *y = local->global->outputs[0];
+    const dg_sharding *produced = &dg_plan_of_value(p->plan, y)->produced;
+
+    if (!def || !def->localise || local->rule->is_fallback || p->edit.status != DG_OK)
+        return;
+    local->out = dg_block_type(model_of(p)->symbols, &p->seat, &y->type, produced);
+    local->is_partial = produced->partial != 0;
+    local->is_first_of_partial = is_first_along(&p->seat, produced->partial);
+    def->localise(local);
+}
+
+/* ---- Nodes ---- */
+
+static dg_value *block_for(struct partitioner *p, const dg_node *global, int input)
+{
+    const dg_node_plan *plan = dg_plan_of_node(p->plan, global);
+    const dg_value *whole = dg_input(global, input);
+
+    if (!whole)
+        return NULL;
+    if (plan->rule.in[input].role == DG_OPERAND_TYPE_ONLY)
+        return as_produced(p, whole);
+    return as_required(p, whole, plan->reshards[input]);
+}
+
+static void localise_node(struct partitioner *p, const dg_node *global, dg_node *node)
+{
+    dg_edit *edit = &p->edit;
+    dg_local_node *local = &p->local;
+
+    edit->cursor = node;
+    *local = (dg_local_node){
+        edit,          global, node, &dg_plan_of_node(p->plan, global)->rule, .part_of = part_of,
+        .sizes = sizes};
+    local->in = dg_arena_alloc(&p->arena, (size_t)dg_input_slots(node), sizeof(dg_value *));
+    if (!dg_edit_require_memory(edit, local->in))
+        return;
+
+    for (int i = 0; i < node->n_inputs; i++)
+        local->in[i] = block_for(p, global, i);
+    call_hook(p);
+    if (local->result && local->result->producer)
+        dg_edit_move_control_edges(edit, node, local->result->producer);
+    for (int i = 0; !local->result && i < node->n_inputs; i++)
+        dg_edit_set_input(edit, node, i, local->in[i]);
+    if (dg_edit_settle(edit) != DG_OK)
+        return;
+
+    for (int i = 0; i < node->n_outputs; i++) {
+        dg_value *block = named_like(local->result, global->outputs[i]);
+        record(p, global->outputs[i], block ? block : node->outputs[i]);
+    }
+    dg_edit_checkpoint(edit);
+}
+
+static void prune_replaced_nodes(dg_edit *edit)
+{
+    for (dg_node *node = edit->graph->last; node; node = node->previous)
+        dg_edit_prune(edit, node);
+}
+
+static void localise_graph(struct partitioner *p)
+{
+    const dg_graph *graph = p->plan->graph;
+    dg_edit *edit = &p->edit;
+    dg_node *copy = edit->graph->first;
+
+    for (int i = 0; i < graph->n_inputs; i++)
+        record(p, graph->inputs[i].value, edit->graph->inputs[i].value);
+    for (const dg_node *node = graph->first; node && edit->status == DG_OK; node = node->next) {
+        localise_node(p, node, copy);
+        copy = copy->next;
+    }
+
+    edit->cursor = NULL;
+    for (int i = 0; i < graph->n_outputs && edit->status == DG_OK; i++) {
+        dg_value *whole = as_required(p, graph->outputs[i].use.value, p->plan->outputs[i]);
+        /* Nothing is rolled back: the copy is of no use after a failure. */
+        dg_use_move(&edit->graph->outputs[i].use, whole);
+    }
+    prune_replaced_nodes(edit);
+}
+
+dg_status dg_partition(const dg_sharding_plan *plan, int rank, dg_graph **local, dg_error *err)
+{
+    struct partitioner p = {.plan = plan, .seat = {plan->mesh, rank}};
+
+    *local = dg_graph_clone(plan->graph);
+    p.produced = dg_arena_alloc(&p.arena, (size_t)plan->graph->n_values, sizeof(dg_value *));
+    p.resharded = dg_arena_alloc(&p.arena, plan->reshards.count, sizeof(dg_value *));
+    p.edit = dg_edit_begin(*local, err);
+    if (dg_edit_require_memory(&p.edit, *local && p.produced && p.resharded))
+        localise_graph(&p);
+
+    dg_status status = dg_edit_commit(&p.edit);
+    dg_size_sources_free(&p.sources);
+    dg_arena_free(&p.arena);
+    if (status != DG_OK || dg_graph_verify(*local, err) != DG_OK ||
+        dg_graph_sort(*local, DG_DATA_EDGES, err) != DG_OK)
+        return err->status;
+    return dg_graph_infer(*local, err);
+}

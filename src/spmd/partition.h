@@ -1,0 +1,12 @@
+/* From a plan to one rank's local graph. */
+#ifndef DG_SPMD_PARTITION_H
+#define DG_SPMD_PARTITION_H
+
+#include "spmd/plan.h"
+
+/* A copy of the plan's graph in which every value is this rank's block, with a node for each step
+ * of each reshard. Its inputs and outputs are whole. All ranks' copies have the same collectives in
+ * the same order. */
+dg_status dg_partition(const dg_sharding_plan *plan, int rank, dg_graph **local, dg_error *err);
+
+#endif
