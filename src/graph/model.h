@@ -3,6 +3,7 @@
 #define DG_GRAPH_MODEL_H
 
 #include "base/file.h"
+#include "graph/device_spec.h"
 #include "graph/graph.h"
 #include "target/target.h"
 
@@ -26,6 +27,7 @@ struct dg_model {
     dg_target *target;      /* released with the model; NULL until a session gives it one */
     struct dg_ranks *ranks; /* borrowed; NULL unless `graph` is one rank's local graph */
     dg_model_info info;
+    dg_device_specs device_specs;
     dg_constant *constants;
     DG_LIST(dg_mapping) files;
 };

@@ -45,7 +45,7 @@ static bool read_info(dg_arena *arena, dg_span model, dg_model_info *info)
 static dg_status read_model(dg_reader *reader, dg_span model)
 {
     if (dg_onnx_check_model(model, reader->err) || dg_read_opsets(reader, model) ||
-        dg_survey_operators(reader, model))
+        dg_survey_operators(reader, model) || dg_read_device_specs(reader, model))
         return reader->err->status;
     if (!read_info(&reader->model->arena, model, &reader->model->info))
         return dg_out_of_memory(reader->err);

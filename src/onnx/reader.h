@@ -54,6 +54,10 @@ dg_span dg_node_name(dg_span node);
 /* Puts the node's name and operator in front of the recorded failure. */
 dg_status dg_reader_blame_node(dg_reader *reader, dg_span node);
 
+/* ---- read_devices.c ---- */
+
+dg_status dg_read_device_specs(dg_reader *reader, dg_span model);
+
 /* ---- read_type.c ---- */
 
 dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type);
