@@ -87,6 +87,8 @@ typedef enum dg_op_flags {
     DG_OP_VIEW = 1 << 0,        /* output 0 is input 0's bytes, so there is nothing to execute */
     DG_OP_COMMUTATIVE = 1 << 1, /* in its first two inputs */
     DG_OP_COLLECTIVE = 1 << 2, /* other ranks wait for it, so it runs even if its result is empty */
+    DG_OP_LINEAR = 1 << 3,     /* f(a + b, ...) = f(a, ...) + f(b, ...), as holds for any view */
+    DG_OP_ADDITIVE = 1 << 4,   /* f(a + b, c + d) = f(a, c) + f(b, d) */
 } dg_op_flags;
 
 struct dg_edit;

@@ -47,6 +47,17 @@ typedef enum dg_rule_scope {
     DG_WHOLE_GRAPH, /* may prove more: a Slice that keeps all of an axis keeps its letter */
 } dg_rule_scope;
 
+/* Of a product in which each group of rows meets its own expert's weight. */
+typedef struct dg_expert_groups {
+    const dg_value *list; /* that forms the groups; NULL for any other node */
+    int64_t list_type;
+    dg_dim n_experts;
+    char letter; /* of the experts, which are axis 0 of the weight */
+    int weight_input;
+    unsigned row_inputs; /* those with the rows as axis 0 */
+    bool keeps_rows;     /* they are axis 0 of every output too */
+} dg_expert_groups;
+
 typedef struct dg_sharding_rule {
     const dg_node *node;
     dg_rule_scope scope;
@@ -55,6 +66,7 @@ typedef struct dg_sharding_rule {
     dg_rule_operand *in, *out;
     dg_factor factors[DG_N_FACTORS];
     dg_partial_kind reduction; /* of the reduced factors */
+    dg_expert_groups groups;
 
     int merges_first;    /* the input that is merged before the others */
     bool merges_by_cost; /* forward, inputs that disagree are settled as Concat does */
@@ -91,6 +103,11 @@ bool dg_sharding_rule_of(const dg_node *node, dg_rule_scope scope, dg_arena *are
 static inline int dg_factor_index(char letter)
 {
     return letter - 'a';
+}
+
+static inline bool dg_is_always_whole(const dg_sharding_rule *rule, char letter)
+{
+    return letter == DG_WHOLE || rule->factors[dg_factor_index(letter)].is_pinned;
 }
 
 /* "sum", "max", "min" or "prod". */

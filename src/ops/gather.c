@@ -203,6 +203,7 @@ const dg_op_def dg_op_gather = {
     .inputs = {{"data", DG_TYPES_BYTES}, {"indices", DG_TYPES_INDEX}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("axis", 0)}},
+    .flags = DG_OP_LINEAR,
     .sharding = &gather_sharding,
     .infer = gather_infer,
     .reference = gather_reference,

@@ -49,8 +49,25 @@ static bool is_linear_in_depth(const dg_grouped *product)
            !product->bias.dtype && product->epilogue != DG_GROUPED_SWIGLU;
 }
 
+static void describe_groups(dg_sharding_rule *rule, const dg_grouped *product)
+{
+    const dg_node *node = rule->node;
+
+    rule->groups = (dg_expert_groups){
+        .list = dg_input(node, dg_grouped_port(node->op, DG_ROLE_GROUP_LIST)),
+        .list_type = dg_attr_int(node, "group_list_type"),
+        .n_experts = product->experts,
+        .letter = 'e',
+        .weight_input = dg_grouped_port(node->op, DG_ROLE_WEIGHT),
+        .row_inputs = DG_INPUT_BIT(dg_grouped_port(node->op, DG_ROLE_X)) |
+                      DG_INPUT_BIT(dg_grouped_port(node->op, DG_ROLE_X_SCALE)),
+        .keeps_rows = product->epilogue != DG_GROUPED_COMBINE,
+    };
+}
+
 static void build_for_groups_of_rows(dg_sharding_rule *rule, const dg_grouped *product)
 {
+    describe_groups(rule, product);
     spell(rule, DG_ROLE_X, "tk");
     spell_weights(rule, product);
     if (product->epilogue != DG_GROUPED_SWIGLU) /* which pairs columns, and scales whole rows */

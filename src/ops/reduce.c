@@ -215,7 +215,7 @@ static const dg_sharding_def reduce_sharding = {
 #define COMPARED (SUMMED | DG_TYPE(DG_INT8) | DG_TYPE(DG_UINT8) | DG_TYPE(DG_BOOL))
 
 // clang-format off
-#define REDUCE(op_name, opset, dtypes, text, ...)                                              \
+#define REDUCE(op_name, opset, dtypes, op_flags, text, ...)                                    \
     {                                                                                          \
         .name = (op_name),                                                                     \
         .summary = (text),                                                                     \
@@ -224,6 +224,7 @@ static const dg_sharding_def reduce_sharding = {
         .inputs = {{"data", (dtypes)}, {"axes", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},     \
         .outputs = {{"reduced", (dtypes)}},                                                    \
         .attrs = {{DG_INT("keepdims", 1)}, {DG_INT("noop_with_empty_axes", 0)}},               \
+        .flags = (op_flags),                                                                   \
         .variant = &(const reduce_variant){__VA_ARGS__},                                       \
         .sharding = &reduce_sharding,                                                          \
         .upgrade = reduce_upgrade,                                                             \
@@ -234,25 +235,25 @@ static const dg_sharding_def reduce_sharding = {
 // clang-format on
 
 const dg_op_def dg_op_reduce_sum =
-    REDUCE("ReduceSum", 13, SUMMED, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
+    REDUCE("ReduceSum", 13, SUMMED, DG_OP_LINEAR, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
 const dg_op_def dg_op_reduce_mean =
-    REDUCE("ReduceMean", 18, SUMMED, "mean(x) over axes", DG_REDUCE_MEAN);
+    REDUCE("ReduceMean", 18, SUMMED, DG_OP_LINEAR, "mean(x) over axes", DG_REDUCE_MEAN);
 const dg_op_def dg_op_reduce_max =
-    REDUCE("ReduceMax", 20, COMPARED, "max(x) over axes", DG_REDUCE_MAX, dg_dim_max);
+    REDUCE("ReduceMax", 20, COMPARED, 0, "max(x) over axes", DG_REDUCE_MAX, dg_dim_max);
 const dg_op_def dg_op_reduce_min =
-    REDUCE("ReduceMin", 20, COMPARED, "min(x) over axes", DG_REDUCE_MIN, dg_dim_min);
+    REDUCE("ReduceMin", 20, COMPARED, 0, "min(x) over axes", DG_REDUCE_MIN, dg_dim_min);
 const dg_op_def dg_op_reduce_prod =
-    REDUCE("ReduceProd", 18, SUMMED, "product(x) over axes", DG_REDUCE_PROD, dg_dim_mul);
+    REDUCE("ReduceProd", 18, SUMMED, 0, "product(x) over axes", DG_REDUCE_PROD, dg_dim_mul);
 const dg_op_def dg_op_reduce_l1 =
-    REDUCE("ReduceL1", 18, SUMMED, "sum(|x|) over axes", DG_REDUCE_L1);
+    REDUCE("ReduceL1", 18, SUMMED, 0, "sum(|x|) over axes", DG_REDUCE_L1);
 const dg_op_def dg_op_reduce_l2 =
-    REDUCE("ReduceL2", 18, SUMMED, "sqrt(sum(x^2)) over axes", DG_REDUCE_L2);
+    REDUCE("ReduceL2", 18, SUMMED, 0, "sqrt(sum(x^2)) over axes", DG_REDUCE_L2);
 const dg_op_def dg_op_reduce_sum_square =
-    REDUCE("ReduceSumSquare", 18, SUMMED, "sum(x^2) over axes", DG_REDUCE_SUM_SQUARE);
+    REDUCE("ReduceSumSquare", 18, SUMMED, 0, "sum(x^2) over axes", DG_REDUCE_SUM_SQUARE);
 const dg_op_def dg_op_reduce_log_sum =
-    REDUCE("ReduceLogSum", 18, SUMMED, "log(sum(x)) over axes", DG_REDUCE_LOG_SUM);
+    REDUCE("ReduceLogSum", 18, SUMMED, 0, "log(sum(x)) over axes", DG_REDUCE_LOG_SUM);
 const dg_op_def dg_op_reduce_log_sum_exp =
-    REDUCE("ReduceLogSumExp", 18, SUMMED, "log(sum(exp(x))) over axes", DG_REDUCE_LOG_SUM_EXP);
+    REDUCE("ReduceLogSumExp", 18, SUMMED, 0, "log(sum(exp(x))) over axes", DG_REDUCE_LOG_SUM_EXP);
 
 /* ---- ArgMax and ArgMin ---- */
 

@@ -220,6 +220,7 @@ const dg_op_def dg_op_slice = {
                {"steps", DG_TYPES_INDEX, 'I', DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .upgrade = slice_upgrade,
+    .flags = DG_OP_LINEAR,
     .sharding = &sharding,
     .infer = slice_infer,
     .reference = slice_reference,

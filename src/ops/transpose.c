@@ -73,6 +73,7 @@ const dg_op_def dg_op_transpose = {
     .inputs = {{"data", DG_TYPES_ALL, .flags = DG_TAKES_NZ}},
     .outputs = {{"transposed", DG_TYPES_ALL}},
     .attrs = {{{"perm", DG_ATTR_INTS}, DG_NO_DEFAULT}},
+    .flags = DG_OP_LINEAR,
     .sharding = &sharding,
     .infer = transpose_infer,
     .reference = transpose_reference,
