@@ -28,6 +28,7 @@ typedef struct dg_cut_cause {
     const char *annotation; /* at the start of the chain; NULL if the axis was never cut */
     const dg_node *node;    /* NULL at the start */
     const dg_value *source;
+    int source_axis;
 } dg_cut_cause;
 
 typedef struct dg_value_plan {
@@ -36,8 +37,9 @@ typedef struct dg_value_plan {
     dg_reshard *to_held;  /* NULL if those are equal */
     dg_reshard *reshards; /* from `held` */
     bool is_weight;       /* a constant, or computed from constants alone */
-    /* Mesh axes along which only the rows of a rank's own experts are right. No reader looks at the
-     * others, so the value is not partial, and nothing is sent. */
+    /* Of a grouped product's result: mesh axes along which only the rows of a rank's own experts
+     * are right. No reader looks at the others, so the value is not partial, and nothing is sent.
+     */
     unsigned own_rows_only;
     dg_cut_cause *causes; /* for each axis */
 } dg_value_plan;
@@ -53,7 +55,7 @@ typedef struct dg_node_plan {
 typedef enum dg_note_kind {
     DG_NOTE_AUTO,     /* what automatic sharding cut, or left whole and why */
     DG_NOTE_CONFLICT, /* two shardings met, and one gave way */
-    DG_NOTE_FALLBACK, /* a node without a rule needs a sharded tensor whole */
+    DG_NOTE_FALLBACK, /* a node without a rule, which works on whole tensors */
     DG_NOTE_IGNORED,  /* an annotation that could not be followed */
     DG_N_NOTE_KINDS,
 } dg_note_kind;

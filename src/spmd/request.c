@@ -2,6 +2,7 @@
 
 #include "base/suggest.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,11 @@ bool dg_sharding_is_requested(const dg_sharding_request *request)
 {
     return request->mesh.n_axes > 0 || request->globs.count > 0 || request->is_automatic ||
            request->is_strict;
+}
+
+bool dg_glob_matches(const char *glob, const char *name)
+{
+    return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
 }
 
 /* Takes the next item of a list with commas, without the spaces around it. NULL ends the list. */

@@ -18,6 +18,9 @@ typedef struct dg_sharding_request {
 /* Whether it asks for anything at all. */
 bool dg_sharding_is_requested(const dg_sharding_request *request);
 
+/* As the shell matches. A name also matches itself, whatever its characters. */
+bool dg_glob_matches(const char *glob, const char *name);
+
 /* Reads "dp=2,tp=4". */
 dg_status dg_parse_mesh(const char *text, dg_mesh *mesh, dg_error *err);
 /* The inverse. */

@@ -1,0 +1,233 @@
+#include "spmd/traffic.h"
+
+#include "graph/model.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* ---- Sizes ---- */
+
+static int count_parts(const dg_sharding_plan *plan, const dg_sharding *sharding, int axis)
+{
+    int8_t mesh_axis = sharding->dims_mapping[axis];
+    return mesh_axis == DG_UNCUT ? 1 : plan->mesh.sizes[mesh_axis];
+}
+
+dg_type dg_largest_block(const dg_sharding_plan *plan, const dg_value *value,
+                         const dg_sharding *sharding)
+{
+    dg_type block = value->type;
+
+    for (int axis = 0; axis < sharding->rank; axis++)
+        block.dims[axis] = dg_dim_ceil_div(plan->graph->model->symbols, block.dims[axis],
+                                           count_parts(plan, sharding, axis));
+    return block;
+}
+
+static double nominal_size(const dg_symbols *symbols, dg_dim dim)
+{
+    dg_polynomial polynomial;
+    double size = 0;
+
+    if (dg_dim_is_number(dim))
+        return (double)dim;
+    if (!dg_dim_expand(symbols, dim, &polynomial))
+        return 1;
+    for (int i = 0; i < polynomial.n_terms; i++)
+        size += (double)polynomial.terms[i].coefficient;
+    return fmax(size, 1);
+}
+
+double dg_block_bytes(const dg_sharding_plan *plan, const dg_value *value,
+                      const dg_sharding *sharding)
+{
+    double bits = dg_dtype_bits(value->type.dtype);
+
+    for (int axis = 0; axis < sharding->rank; axis++)
+        bits *= ceil(nominal_size(plan->graph->model->symbols, value->type.dims[axis]) /
+                     count_parts(plan, sharding, axis));
+    return ceil(bits / 8);
+}
+
+double dg_imbalance(const dg_sharding_plan *plan, const dg_value *value,
+                    const dg_sharding *sharding)
+{
+    double ratio = 1;
+
+    for (int axis = 0; axis < sharding->rank; axis++) {
+        dg_dim size = value->type.dims[axis];
+        int n_parts = count_parts(plan, sharding, axis);
+        if (dg_dim_is_number(size) && size > 0)
+            ratio *= (double)dg_round_up(size, n_parts) / (double)size;
+    }
+    return ratio;
+}
+
+/* ---- Collectives ---- */
+
+static double bytes_sent(const dg_sharding_plan *plan, const dg_value *value,
+                         const dg_reshard_step *step)
+{
+    double n_ranks = plan->mesh.sizes[step->mesh_axis];
+    double held = dg_block_bytes(plan, value, &step->before);
+
+    if (step->kind == DG_STEP_ALL_GATHER)
+        return held * (n_ranks - 1);
+    if (step->kind == DG_STEP_SWAP) /* some rank keeps nothing of its block */
+        return held;
+    return ceil((step->kind == DG_STEP_ALL_REDUCE ? 2 : 1) * held * (n_ranks - 1) / n_ranks);
+}
+
+bool dg_next_collective(const dg_sharding_plan *plan, dg_collective *collective)
+{
+    size_t index = collective->reshard ? collective->reshard->index : 0;
+
+    for (; index < plan->reshards.count; index++, collective->n_steps_seen = 0) {
+        const dg_reshard *reshard = plan->reshards.at[index];
+        dg_reshard_steps steps = dg_steps_between(&reshard->from, &reshard->to);
+
+        while (collective->n_steps_seen < steps.count) {
+            collective->step = steps.at[collective->n_steps_seen++];
+            if (!dg_step_is_collective(collective->step.kind))
+                continue;
+            collective->reshard = reshard;
+            collective->node = reshard->use ? reshard->use->node : reshard->value->producer;
+            collective->bytes_sent = bytes_sent(plan, reshard->value, &collective->step);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void explain_reduction(const dg_sharding_plan *plan, const dg_node *node, int mesh_axis,
+                              dg_text *reason)
+{
+    const dg_node_plan *entry = dg_plan_of_node(plan, node);
+
+    for (int factor = 0; factor < DG_N_FACTORS; factor++) {
+        if (entry->merged.mesh_axes[factor] == mesh_axis) {
+            dg_text_append(reason, "%s cuts factor %c of %s", plan->mesh.names[mesh_axis],
+                           'a' + factor, dg_rule_notation(&entry->rule).text);
+            return;
+        }
+    }
+    dg_text_append(reason, "a partial sum has passed through the node, and can go no further");
+}
+
+static void explain_requirement(const dg_sharding_plan *plan, const dg_use *use,
+                                const dg_reshard_step *step, dg_text *reason)
+{
+    const dg_node_plan *entry = dg_plan_of_node(plan, use->node);
+    const dg_sharding_rule *rule = &entry->rule;
+    const char *own_axes = rule->is_fallback ? NULL : use->node->op->sharding->own_axes;
+    int axis = step->from_axis;
+    char letter = rule->in[use->index].letters[axis];
+
+    if (rule->is_fallback)
+        dg_text_append(reason, "the node falls back to whole tensors");
+    else if (dg_rule_allows_cut(rule, &plan->mesh, letter, step->mesh_axis))
+        dg_text_append(reason, "the node's other operands make it need %s",
+                       dg_sharding_text(&plan->mesh, &entry->required[use->index]).text);
+    else if (own_axes && use->index == 0 && rule->own_axes >> axis & 1)
+        dg_text_append(reason, "axis %d is %s, so it must be whole", axis, own_axes);
+    else if (dg_is_always_whole(rule, letter))
+        dg_text_append(reason, "axis %d must be whole in %s", axis, dg_rule_notation(rule).text);
+    else
+        dg_text_append(reason, "%s=%d is not known to divide factor %c of %s",
+                       plan->mesh.names[step->mesh_axis], plan->mesh.sizes[step->mesh_axis], letter,
+                       dg_rule_notation(rule).text);
+}
+
+dg_text dg_collective_reason(const dg_sharding_plan *plan, const dg_collective *collective)
+{
+    const dg_reshard *reshard = collective->reshard;
+    dg_text reason = {0};
+
+    if (collective->step.from_axis < 0)
+        explain_reduction(plan, reshard->value->producer, collective->step.mesh_axis, &reason);
+    else if (!reshard->use)
+        dg_text_append(&reason, "the result is annotated as %s",
+                       dg_sharding_text(&plan->mesh, &reshard->to).text);
+    else if (!reshard->use->node)
+        dg_text_append(&reason, "the model's outputs are whole");
+    else
+        explain_requirement(plan, reshard->use, &collective->step, &reason);
+    return reason;
+}
+
+/* ---- Memory ---- */
+
+bool dg_is_kept_weight(const dg_sharding_plan *plan, const dg_value *value)
+{
+    if (!dg_plan_of_value(plan, value)->is_weight)
+        return false;
+    for (const dg_use *use = value->uses; use; use = use->next) {
+        if (!use->node || !dg_plan_of_value(plan, use->node->outputs[0])->is_weight)
+            return true;
+    }
+    return false;
+}
+
+/* In all the forms that a rank has of it, but for a weight's own. */
+static double live_bytes(const dg_sharding_plan *plan, const dg_value_plan *entry)
+{
+    const dg_value *value = entry->value;
+    double bytes = entry->is_weight ? 0 : dg_block_bytes(plan, value, &entry->held);
+
+    if (entry->to_held && !entry->is_weight)
+        bytes += dg_block_bytes(plan, value, &entry->produced);
+    for (const dg_reshard *reshard = entry->reshards; reshard; reshard = reshard->next)
+        bytes += dg_block_bytes(plan, value, &reshard->to);
+    return bytes;
+}
+
+static double peak_of_live_bytes(const dg_sharding_plan *plan, int *uses_left)
+{
+    double live = 0;
+
+    for (int id = 0; id < plan->graph->n_values; id++) {
+        const dg_value *value = plan->values[id].value;
+        for (const dg_use *use = value ? value->uses : NULL; use; use = use->next)
+            uses_left[id]++;
+        if (value && !value->producer)
+            live += live_bytes(plan, &plan->values[id]);
+    }
+
+    double peak = live;
+    for (const dg_node *node = plan->graph->first; node; node = node->next) {
+        for (int i = 0; i < node->n_outputs; i++) {
+            if (node->outputs[i]->uses)
+                live += live_bytes(plan, dg_plan_of_value(plan, node->outputs[i]));
+        }
+        peak = fmax(peak, live);
+        for (int i = 0; i < node->n_inputs; i++) {
+            const dg_value *value = dg_input(node, i);
+            if (value && --uses_left[value->id] == 0)
+                live -= live_bytes(plan, dg_plan_of_value(plan, value));
+        }
+    }
+    return peak;
+}
+
+bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals)
+{
+    int *uses_left = calloc((size_t)plan->graph->n_values + 1, sizeof *uses_left);
+    if (!uses_left)
+        return false;
+    *totals = (dg_plan_totals){.peak_bytes = peak_of_live_bytes(plan, uses_left)};
+    free(uses_left);
+
+    for (int id = 0; id < plan->graph->n_values; id++) {
+        const dg_value *value = plan->values[id].value;
+        totals->has_symbolic_sizes |= value && value->uses && !dg_type_is_static(&value->type);
+        if (!value || !dg_is_kept_weight(plan, value))
+            continue;
+        dg_sharding whole = dg_sharding_whole(value->type.rank);
+        totals->whole_weight_bytes += dg_block_bytes(plan, value, &whole);
+        totals->weight_bytes += dg_block_bytes(plan, value, &plan->values[id].held);
+    }
+    totals->peak_bytes += totals->weight_bytes;
+    for (dg_collective each = {0}; dg_next_collective(plan, &each);)
+        totals->bytes_sent += each.bytes_sent;
+    return true;
+}

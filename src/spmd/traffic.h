@@ -1,0 +1,43 @@
+/* What a plan costs: its collectives, and the memory of the rank with the largest blocks. Every
+ * figure is planned, not measured, and counts a symbolic size as 1. */
+#ifndef DG_SPMD_TRAFFIC_H
+#define DG_SPMD_TRAFFIC_H
+
+#include "spmd/plan.h"
+
+/* Of the largest block. Unknown sizes stay unknown. */
+dg_type dg_largest_block(const dg_sharding_plan *plan, const dg_value *value,
+                         const dg_sharding *sharding);
+double dg_block_bytes(const dg_sharding_plan *plan, const dg_value *value,
+                      const dg_sharding *sharding);
+/* The largest block over the mean one, along the axes whose sizes are numbers. */
+double dg_imbalance(const dg_sharding_plan *plan, const dg_value *value,
+                    const dg_sharding *sharding);
+
+/* for (dg_collective each = {0}; dg_next_collective(plan, &each);) */
+typedef struct dg_collective {
+    const dg_reshard *reshard;
+    dg_reshard_step step;
+    const dg_node *node; /* that forces it; NULL for an output of the graph */
+    double bytes_sent;   /* by a rank, if the ranks pass blocks round a ring */
+    int n_steps_seen;
+} dg_collective;
+
+bool dg_next_collective(const dg_sharding_plan *plan, dg_collective *collective);
+/* Of the node: "its axis 1 is sliced". It names no tensor, so equal layers give equal reasons. */
+dg_text dg_collective_reason(const dg_sharding_plan *plan, const dg_collective *collective);
+
+/* Whether the value is a weight that a rank keeps: one that more than other weights is made of. */
+bool dg_is_kept_weight(const dg_sharding_plan *plan, const dg_value *value);
+
+typedef struct dg_plan_totals {
+    double whole_weight_bytes, weight_bytes;
+    double peak_bytes; /* weights and live tensors, in the graph's order and before any fusion */
+    double bytes_sent;
+    bool has_symbolic_sizes;
+} dg_plan_totals;
+
+/* False if memory is short. */
+bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals);
+
+#endif
