@@ -1,4 +1,6 @@
-/* dougong explain, ops, passes and targets: each prints one of the library's descriptions. */
+/* dougong explain, shard, ops, passes and targets: each prints one of the library's descriptions.
+ */
+#include "dougong/spmd.h"
 #include "job.h"
 
 #include <stdio.h>
@@ -65,6 +67,28 @@ const command explain_command = {
     .accepted = FLAG(GRAPH) | FLAG(DOT) | FLAG(JSON) | SESSION_FLAGS,
     .exclusive = FLAG(GRAPH) | FLAG(JSON),
     .execute = explain,
+};
+
+static bool shard(const request *parsed)
+{
+    char *text;
+    dg_error err;
+    dg_status status = dg_describe_sharding(parsed->operand, parsed->options,
+                                            parsed->given & FLAG(JSON), &text, &err);
+
+    return succeeded(status, &err) && print_text(text);
+}
+
+const command shard_command = {
+    .name = "shard",
+    .operand = "MODEL",
+    .summary = "Plan how a model is cut over a mesh of ranks, and show what that costs",
+    .details =
+        "It needs no MPI. Every collective comes with the node and the reason that force it.",
+    .examples = {"model.onnx --mesh tp=8 --auto --strict",
+                 "model.onnx --mesh dp=2,tp=2 --shard 'x=dp,-' --shard 'w1=-,tp' --json"},
+    .accepted = FLAG(JSON) | SHARDING_FLAGS | SESSION_FLAGS,
+    .execute = shard,
 };
 
 static bool print_listing(dg_status (*describe)(const char *, char **, dg_error *),

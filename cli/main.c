@@ -8,9 +8,8 @@
 enum { EXIT_DONE = 0, EXIT_BAD_INPUT = 1, EXIT_USAGE = 2 };
 
 static const command *const commands[] = {
-    &run_command,     &bench_command,   &compile_command,
-    &explain_command, &layout_command,  &ops_command,
-    &passes_command,  &targets_command, NULL,
+    &run_command,    &bench_command, &compile_command, &explain_command, &shard_command,
+    &layout_command, &ops_command,   &passes_command,  &targets_command, NULL,
 };
 
 /* What the user types for a command, after its group's name. */

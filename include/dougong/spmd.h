@@ -8,6 +8,14 @@
 extern "C" {
 #endif
 
+/* Plans the sharding that `options` ask for, on a mesh of any size, and reports it as text or as
+ * JSON. The caller releases `text` with dg_free. */
+DG_API dg_status dg_describe_sharding(const char *path, const dg_options *options, bool as_json,
+                                      char **text, dg_error *err);
+DG_API dg_status dg_describe_sharding_bytes(const void *bytes, size_t size,
+                                            const dg_options *options, bool as_json, char **text,
+                                            dg_error *err);
+
 /* For each axis of a tensor, the number of the mesh axis that cuts it, or -1. */
 typedef struct dg_dims_mapping {
     const char *tensor;

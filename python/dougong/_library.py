@@ -126,6 +126,12 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
     "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),
     "dg_infer_sharding": (c_int, c_void_p, _OUT, _ERR),
+    "dg_options_set_mesh": (c_int, c_void_p, c_char_p, _ERR),
+    "dg_options_shard": (c_int, c_void_p, c_char_p, c_char_p, _ERR),
+    "dg_options_set_auto_sharding": (None, c_void_p, c_bool),
+    "dg_options_set_strict_sharding": (None, c_void_p, c_bool),
+    "dg_describe_sharding": (c_int, c_char_p, c_void_p, c_bool, _OUT, _ERR),
+    "dg_describe_sharding_bytes": (c_int, c_char_p, c_size_t, c_void_p, c_bool, _OUT, _ERR),
     "dg_describe_ops": (c_int, c_char_p, _OUT, _ERR),
 }
 

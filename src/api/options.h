@@ -23,6 +23,7 @@ struct dg_options {
     dg_sharding_request sharding;
 
     const dg_stage *pipeline;
+    bool only_plans_sharding; /* the session stops there, and can't run */
     /* Verification lowers these to find the first rewrite, or kernel, that changes a result. */
     int64_t most_rewrites, most_tuned_nodes;
 };

@@ -118,6 +118,24 @@ static dg_status check_support(dg_session *session, const dg_options *options, d
     return options->allows_unsupported ? DG_OK : dg_require_support(report, err);
 }
 
+static dg_status rewrite_and_shard(dg_session *session, const dg_options *options,
+                                   dg_compilation *compilation, dg_error *err)
+{
+    if (!options->only_plans_sharding && !dg_sharding_is_requested(&options->sharding))
+        return rewrite(session, compilation, err);
+
+    const dg_graph *original = dg_graph_clone(session->model->graph);
+    if (!original)
+        return dg_out_of_memory(err);
+    if (rewrite(session, compilation, err) != DG_OK ||
+        dg_session_plan_sharding(session, original, &options->sharding, compilation->machine,
+                                 err) != DG_OK)
+        return err->status;
+    return options->only_plans_sharding
+               ? DG_OK
+               : dg_fail(err, DG_ERR_UNSUPPORTED, "a session cannot run on a mesh");
+}
+
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
                          dg_error *err)
 {
@@ -135,7 +153,11 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
         pass_warnings_on(session, options, err) != DG_OK ||
         infer_model(session->model, options, err) != DG_OK ||
         check_support(session, options, err) != DG_OK ||
-        rewrite(session, &compilation, err) != DG_OK || lower(session, &compilation, err) != DG_OK)
+        rewrite_and_shard(session, options, &compilation, err) != DG_OK)
+        return err->status;
+    if (options->only_plans_sharding)
+        return DG_OK;
+    if (lower(session, &compilation, err) != DG_OK)
         return err->status;
     return dg_program_pack(session->program, machine, options->most_tuned_nodes, err);
 }
@@ -205,6 +227,7 @@ void dg_session_free(dg_session *session)
     dg_map_free(&session->inputs.by_name);
     dg_map_free(&session->outputs.by_name);
     dg_report_free(&session->report);
+    dg_sharding_plan_free(&session->sharding);
     dg_model_free(session->model);
     free(session);
 }

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "graph/model.h"
 #include "runtime/program.h"
+#include "spmd/plan.h"
 
 /* The model's inputs, or its outputs. */
 typedef struct dg_boundary {
@@ -18,6 +19,7 @@ struct dg_session {
     dg_program *program; /* of the lowered graph */
     int threads;
     dg_report report;
+    dg_sharding_plan sharding; /* zeroed unless it was asked for */
     dg_boundary inputs, outputs;
 };
 
@@ -27,5 +29,11 @@ dg_status dg_describe_boundaries(dg_session *session, dg_error *err);
 dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor);
 /* Checks all that the caller could have got wrong. The tensor shares the data. */
 dg_status dg_tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error *err);
+
+/* Fills in `sharding`, for the model's graph, which it first prepares for that. `original` is a
+ * copy from before the passes. */
+dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original,
+                                   const dg_sharding_request *request, const dg_machine *machine,
+                                   dg_error *err);
 
 #endif

@@ -1,9 +1,8 @@
-/* jansson's constructors give NULL when memory is short, and its setters then fail. */
+#include "describe/json.h"
+
 #include "describe/describe.h"
 
-#include <jansson.h>
-
-static bool dump(json_t *json, FILE *out)
+bool dg_json_dump(json_t *json, FILE *out)
 {
     bool ok = json && json_dumpf(json, out, JSON_INDENT(1)) == 0;
     json_decref(json);
@@ -11,7 +10,7 @@ static bool dump(json_t *json, FILE *out)
     return ok;
 }
 
-static json_t *whole_or_nothing(json_t *json, int failures)
+json_t *dg_json_whole_or_nothing(json_t *json, int failures)
 {
     if (!failures)
         return json;
@@ -27,7 +26,7 @@ static json_t *counts_json(const dg_op_counts *counts)
     for (size_t i = 0; i < counts->count; i++)
         failures |=
             json_object_set_new(object, counts->at[i].name, json_integer(counts->at[i].count));
-    return whole_or_nothing(object, failures);
+    return dg_json_whole_or_nothing(object, failures);
 }
 
 static json_t *decisions_json(const dg_report *report)
@@ -43,7 +42,7 @@ static json_t *decisions_json(const dg_report *report)
                       decision->guard, "reason", decision->reason);
         failures |= json_array_append_new(array, object);
     }
-    return whole_or_nothing(array, failures);
+    return dg_json_whole_or_nothing(array, failures);
 }
 
 static json_t *unsupported_json(const dg_report *report)
@@ -58,7 +57,7 @@ static json_t *unsupported_json(const dg_report *report)
                 array, json_pack("{ss ss ss}", "node", refusal->nodes.at[k], "op", refusal->op,
                                  "reason", refusal->reason));
     }
-    return whole_or_nothing(array, failures);
+    return dg_json_whole_or_nothing(array, failures);
 }
 
 static json_t *warnings_json(const dg_report *report)
@@ -68,7 +67,7 @@ static json_t *warnings_json(const dg_report *report)
 
     for (size_t i = 0; i < report->warnings.count; i++)
         failures |= json_array_append_new(array, json_string(report->warnings.at[i]));
-    return whole_or_nothing(array, failures);
+    return dg_json_whole_or_nothing(array, failures);
 }
 
 static json_t *bytes_json(int64_t bytes)
@@ -90,7 +89,7 @@ bool dg_print_report_json(const dg_report *report, FILE *out)
         json_object_set_new(object, "planned_bytes_after", bytes_json(report->after.planned_bytes));
     failures |= json_object_set_new(object, "decisions", decisions_json(report));
     failures |= json_object_set_new(object, "warnings", warnings_json(report));
-    return dump(whole_or_nothing(object, failures), out);
+    return dg_json_dump(dg_json_whole_or_nothing(object, failures), out);
 }
 
 static int set_text(json_t *object, const char *key, const char *text)
@@ -114,7 +113,7 @@ bool dg_print_model_json(const dg_model *model, FILE *out)
     failures |= set_text(object, "description", info->description);
     failures |= json_object_set_new(object, "version", json_integer(info->version));
     failures |= json_object_set_new(object, "metadata", metadata);
-    return dump(whole_or_nothing(object, failures), out);
+    return dg_json_dump(dg_json_whole_or_nothing(object, failures), out);
 }
 
 static json_t *mapping_json(const dg_sharding *sharding)
@@ -124,7 +123,7 @@ static json_t *mapping_json(const dg_sharding *sharding)
 
     for (int axis = 0; axis < sharding->rank; axis++)
         failures |= json_array_append_new(array, json_integer(sharding->dims_mapping[axis]));
-    return whole_or_nothing(array, failures);
+    return dg_json_whole_or_nothing(array, failures);
 }
 
 static json_t *partial_axes_json(const dg_sharding *sharding)
@@ -136,7 +135,7 @@ static json_t *partial_axes_json(const dg_sharding *sharding)
         if (sharding->partial & 1U << m)
             failures |= json_array_append_new(array, json_integer(m));
     }
-    return whole_or_nothing(array, failures);
+    return dg_json_whole_or_nothing(array, failures);
 }
 
 /* A value that is several operands is given as the first of them. */
@@ -157,5 +156,5 @@ bool dg_print_rule_json(const dg_sharding_rule *rule, const dg_sharding *operand
     }
     json_t *json = json_pack("{ss so so ss}", "notation", dg_rule_notation(rule).text, "mappings",
                              mappings, "partial", partial, "log", dg_rule_log(rule).text);
-    return dump(whole_or_nothing(json, failures), out);
+    return dg_json_dump(dg_json_whole_or_nothing(json, failures), out);
 }

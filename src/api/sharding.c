@@ -1,0 +1,88 @@
+/* Planning how a session's graph lies on a mesh, and reporting the plan without running it. */
+#include "api/session.h"
+#include "base/page.h"
+#include "describe/describe.h"
+#include "dougong/spmd.h"
+#include "passes/unfuse.h"
+#include "passes/untile.h"
+
+static bool has_annotation(const void *context, const dg_value *weight)
+{
+    const dg_sharding_request *request = context;
+
+    for (size_t i = 0; i < request->globs.count; i++) {
+        if (dg_glob_matches(request->globs.at[i].glob, weight->name))
+            return true;
+    }
+    return false;
+}
+
+dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original,
+                                   const dg_sharding_request *request, const dg_machine *machine,
+                                   dg_error *err)
+{
+    dg_graph *graph = session->model->graph;
+    dg_sharding_plan *plan = &session->sharding;
+
+    if (dg_untile_operands(graph, machine, err) ||
+        (request->is_automatic && dg_unfuse_products(graph, has_annotation, request, err)) ||
+        dg_plan_sharding(plan, graph, original, request, err))
+        return err->status;
+    for (size_t i = 0; i < plan->notes.count; i++) {
+        const dg_note *note = &plan->notes.at[i];
+        if (note->kind == DG_NOTE_IGNORED &&
+            !dg_report_warn(&session->report, session->model, "%s%s%s",
+                            note->subject ? note->subject : "", note->subject ? ": " : "",
+                            note->text))
+            return dg_out_of_memory(err);
+    }
+    return DG_OK;
+}
+
+/* A shallow copy, so it is not freed. */
+static dg_options for_planning(const dg_options *options)
+{
+    dg_options copy = options ? *options : dg_default_options();
+
+    copy.only_plans_sharding = true;
+    return copy;
+}
+
+/* Frees the session. */
+static dg_status describe_plan(dg_session *session, bool as_json, char **text, dg_error *err)
+{
+    dg_page page;
+    dg_status status;
+
+    if (dg_page_open(&page)) {
+        bool printed =
+            (as_json ? dg_print_sharding_json : dg_print_sharding)(&session->sharding, page.out);
+        status = dg_page_close(&page, printed, text, err);
+    } else {
+        status = dg_out_of_memory(err);
+    }
+    dg_session_free(session);
+    return status;
+}
+
+dg_status dg_describe_sharding(const char *path, const dg_options *options, bool as_json,
+                               char **text, dg_error *err)
+{
+    dg_options planning = for_planning(options);
+    dg_session *session;
+
+    if (dg_session_open(path, &planning, &session, err) != DG_OK)
+        return err->status;
+    return describe_plan(session, as_json, text, err);
+}
+
+dg_status dg_describe_sharding_bytes(const void *bytes, size_t size, const dg_options *options,
+                                     bool as_json, char **text, dg_error *err)
+{
+    dg_options planning = for_planning(options);
+    dg_session *session;
+
+    if (dg_session_open_bytes(bytes, size, &planning, &session, err) != DG_OK)
+        return err->status;
+    return describe_plan(session, as_json, text, err);
+}
