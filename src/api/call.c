@@ -1,9 +1,17 @@
-#include "api/call.h"
+/* A run: checking the caller's arrays, and putting them in the graph's order. */
+#include "api/session.h"
 
 #include "base/suggest.h"
 #include "tensor/format.h"
 
 #include <stdlib.h>
+
+struct call {
+    const dg_tensor **inputs; /* for each of the graph's: the feed, or else the default */
+    dg_tensor **outputs;      /* for each of the graph's; NULL if it is not wanted */
+    dg_tensor *fed, *wanted;  /* in the caller's order */
+    size_t n_fed, n_wanted;
+};
 
 /* The array's place among the model's inputs or outputs; -1 after a failure. */
 static ptrdiff_t find_index(const dg_boundary *boundary, const char *kind, const char *name,
@@ -24,7 +32,8 @@ static ptrdiff_t find_index(const dg_boundary *boundary, const char *kind, const
     return -1;
 }
 
-dg_status dg_tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error *err)
+/* Checks all that the caller could have got wrong. The tensor shares the data. */
+static dg_status tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error *err)
 {
     if (array->rank < 0 || array->rank > DG_MAX_RANK)
         return dg_fail(err, DG_ERR_SHAPE, "rank %d is not between 0 and %d", array->rank,
@@ -67,7 +76,7 @@ static dg_status read_as_tiled(const dg_graph *graph, const dg_type *wanted, dg_
     return DG_OK;
 }
 
-static dg_status add_input(dg_call *call, const dg_session *session, const dg_array *array,
+static dg_status add_input(struct call *call, const dg_session *session, const dg_array *array,
                            dg_error *err)
 {
     static const max_align_t no_elements;
@@ -81,7 +90,7 @@ static dg_status add_input(dg_call *call, const dg_session *session, const dg_ar
 
     const dg_graph *graph = session->model->graph;
     const dg_type *wanted = &graph->inputs[index].value->type;
-    if (dg_tensor_of_array(array, tensor, err) != DG_OK ||
+    if (tensor_of_array(array, tensor, err) != DG_OK ||
         (dg_format_is_tiled(wanted->format) &&
          read_as_tiled(graph, wanted, &tensor->type, err) != DG_OK))
         return dg_fail_within(err, "input \"%s\"", array->name);
@@ -91,7 +100,7 @@ static dg_status add_input(dg_call *call, const dg_session *session, const dg_ar
     return DG_OK;
 }
 
-static dg_status add_defaults(dg_call *call, const dg_graph *graph, dg_error *err)
+static dg_status add_defaults(struct call *call, const dg_graph *graph, dg_error *err)
 {
     dg_text missing = {""};
     int n_missing = 0;
@@ -124,7 +133,7 @@ static bool overlaps_any(const dg_tensor *tensor, const dg_tensor *others, size_
     return false;
 }
 
-static dg_status add_output(dg_call *call, const dg_session *session, const dg_array *array,
+static dg_status add_output(struct call *call, const dg_session *session, const dg_array *array,
                             dg_error *err)
 {
     dg_tensor *tensor = &call->wanted[call->n_wanted];
@@ -134,7 +143,7 @@ static dg_status add_output(dg_call *call, const dg_session *session, const dg_a
         return err->status;
     if (call->outputs[index])
         return dg_fail(err, DG_ERR_ARGUMENT, "output \"%s\" is asked for twice", array->name);
-    if (array->data && dg_tensor_of_array(array, tensor, err) != DG_OK)
+    if (array->data && tensor_of_array(array, tensor, err) != DG_OK)
         return dg_fail_within(err, "output \"%s\"", array->name);
     if (array->data && (overlaps_any(tensor, call->fed, call->n_fed) ||
                         overlaps_any(tensor, call->wanted, call->n_wanted)))
@@ -146,10 +155,12 @@ static dg_status add_output(dg_call *call, const dg_session *session, const dg_a
     return DG_OK;
 }
 
-dg_status dg_call_prepare(dg_call *call, const dg_session *session, const dg_array *inputs,
-                          size_t n_inputs, const dg_array *outputs, size_t n_outputs, dg_error *err)
+/* Free the call even if this fails. */
+static dg_status prepare_call(struct call *call, const dg_session *session, const dg_array *inputs,
+                              size_t n_inputs, const dg_array *outputs, size_t n_outputs,
+                              dg_error *err)
 {
-    *call = (dg_call){
+    *call = (struct call){
         .inputs = calloc(session->inputs.count + 1, sizeof(dg_tensor *)),
         .outputs = calloc(session->outputs.count + 1, sizeof(dg_tensor *)),
         .fed = calloc(n_inputs + 1, sizeof *call->fed),
@@ -169,7 +180,7 @@ dg_status dg_call_prepare(dg_call *call, const dg_session *session, const dg_arr
     return add_defaults(call, session->model->graph, err);
 }
 
-void dg_call_free(dg_call *call)
+static void free_call(struct call *call)
 {
     free(call->inputs);
     free(call->outputs);
@@ -180,8 +191,8 @@ void dg_call_free(dg_call *call)
 dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
                          dg_array *outputs, size_t n_outputs, dg_error *err)
 {
-    dg_call call;
-    dg_status status = dg_call_prepare(&call, session, inputs, n_inputs, outputs, n_outputs, err);
+    struct call call;
+    dg_status status = prepare_call(&call, session, inputs, n_inputs, outputs, n_outputs, err);
 
     if (status == DG_OK) {
         dg_team team = dg_team_acquire(session->threads);
@@ -190,6 +201,6 @@ dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_i
     }
     for (size_t i = 0; status == DG_OK && i < n_outputs; i++)
         outputs[i] = dg_array_of_tensor(outputs[i].name, &call.wanted[i]);
-    dg_call_free(&call);
+    free_call(&call);
     return status;
 }

@@ -27,8 +27,6 @@ struct dg_session {
 dg_status dg_describe_boundaries(dg_session *session, dg_error *err);
 
 dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor);
-/* Checks all that the caller could have got wrong. The tensor shares the data. */
-dg_status dg_tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error *err);
 
 /* Fills in `sharding`, for the model's graph, which it first prepares for that. `original` is a
  * copy from before the passes. */

@@ -25,12 +25,6 @@ const dg_support_row *dg_target_row(const dg_target *target, const char *name)
     return NULL;
 }
 
-dg_support dg_target_support(const dg_target *target, const char *name)
-{
-    const dg_support_row *row = dg_target_row(target, name);
-    return row ? row->support : DG_SUPPORT_YES;
-}
-
 /* ---- In words ---- */
 
 static dg_text choices_text(const json_t *list)
@@ -50,7 +44,8 @@ static dg_text choices_text(const json_t *list)
     return text;
 }
 
-dg_text dg_condition_text(const dg_condition *condition)
+/* "x is float16 or float32" */
+static dg_text condition_text(const dg_condition *condition)
 {
     const json_t *operand = condition->operand;
     dg_text text = {""};
@@ -81,11 +76,11 @@ dg_text dg_condition_text(const dg_condition *condition)
 
 dg_text dg_need_text(const dg_limit *limit, const dg_condition *need)
 {
-    dg_text text = dg_condition_text(need);
+    dg_text text = condition_text(need);
 
     for (size_t i = 0; i < limit->when.count; i++)
         dg_text_append(&text, " %s %s", i ? "and" : "when",
-                       dg_condition_text(&limit->when.at[i]).text);
+                       condition_text(&limit->when.at[i]).text);
     if (limit->note)
         dg_text_append(&text, " (%s)", limit->note);
     return text;

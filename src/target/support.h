@@ -46,8 +46,6 @@ const dg_support_row *dg_target_row(const dg_target *target, const char *name);
 
 /* "yes", "no" or "unknown" */
 const char *dg_support_name(dg_support support);
-/* "x is float16 or float32" */
-dg_text dg_condition_text(const dg_condition *condition);
 /* "w is FRACTAL_NZ when w is int8", for one condition that the limit needs. */
 dg_text dg_need_text(const dg_limit *limit, const dg_condition *need);
 

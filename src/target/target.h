@@ -48,9 +48,6 @@ dg_status dg_builtin_targets(struct json_t **targets, dg_error *err);
 const char *dg_target_name(const dg_target *target);
 bool dg_target_is_host(const dg_target *target);
 
-/* Of an operator or an aclnn interface, its limits apart. What has no row is supported. */
-dg_support dg_target_support(const dg_target *target, const char *name);
-
 /* `rule` is a key of rules.json: "indice_dtype", or the name of a pass. */
 bool dg_target_follows(const dg_target *target, const char *rule);
 /* Where the rule holds: "host, architecture 3510 and architecture 9201". Every target gives the
