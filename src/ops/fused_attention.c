@@ -6,7 +6,7 @@
  *     P = Softmax(scale * Q @ KT + mask), with 0 for NaN if zero_nan_rows
  *     y = Transpose(P @ V, out_perm) */
 #include "kernels/attention.h"
-#include "ops/common.h"
+#include "ops/movement.h"
 
 #include <math.h>
 
@@ -24,24 +24,13 @@ static int source_axis(const dg_attr *perm, int axis)
 
 /* ---- Inference ---- */
 
-static bool is_permutation(const dg_attr *perm, int rank)
-{
-    unsigned seen = 0;
-
-    for (int i = 0; i < perm->count; i++) {
-        if (perm->ints[i] >= 0 && perm->ints[i] < rank)
-            seen |= 1U << perm->ints[i];
-    }
-    return perm->count == rank && seen == (1U << rank) - 1;
-}
-
 static dg_status transpose_type(const dg_infer *infer, const char *perm_name, const dg_type *type,
                                 dg_type *transposed)
 {
     const dg_attr *perm = dg_find_attr(infer->node, perm_name);
 
     *transposed = *type;
-    if (perm && !is_permutation(perm, type->rank))
+    if (perm && !dg_is_permutation(perm, type->rank))
         return dg_infer_fail(infer, DG_ERR_SHAPE, "%s is not a permutation of %d axes", perm_name,
                              type->rank);
     for (int axis = 0; axis < type->rank; axis++)

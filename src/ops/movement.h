@@ -22,6 +22,9 @@ dg_status dg_read_shape(const dg_infer *infer, int input, dg_type *shape);
 /* Fails unless the input is left out or might have exactly one element. */
 dg_status dg_check_one_element(const dg_infer *infer, int input);
 
+/* Whether a list of ints names each of `rank` axes once. */
+bool dg_is_permutation(const dg_attr *perm, int rank);
+
 /* For a view: gives the output the `ints` of the input. */
 void dg_keep_ints(const dg_infer *infer);
 /* For an operator that only moves the elements of its first port, once the outputs have their

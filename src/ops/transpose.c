@@ -6,7 +6,7 @@ static int source_axis(const dg_attr *perm, int rank, int axis)
     return perm ? (int)perm->ints[axis] : rank - 1 - axis;
 }
 
-static bool is_permutation(const dg_attr *perm, int rank)
+bool dg_is_permutation(const dg_attr *perm, int rank)
 {
     unsigned seen = 0;
 
@@ -26,7 +26,7 @@ static dg_status transpose_infer(const dg_infer *infer)
 
     if (dg_check_rank_limit(infer, rank) != DG_OK)
         return infer->err->status;
-    if (perm && !is_permutation(perm, rank))
+    if (perm && !dg_is_permutation(perm, rank))
         return dg_infer_fail(infer, DG_ERR_SHAPE, "perm %s is not a permutation of %d axes",
                              dg_dims_text(NULL, perm->ints, perm->count).text, rank);
     *y = dg_type_of_rank(x->dtype, rank);
