@@ -92,7 +92,7 @@ def to_input(value: Any, declared: DType | None, what: str) -> tuple[DType, Shap
     return dtype, array.shape, to_c_layout(array, dtype)
 
 
-def _address(dense: Array) -> int:
+def _address(dense: Any) -> int:
     try:  # several times faster, but only for a writable array of one of numpy's own dtypes
         return ctypes.addressof(pointer_to(dense))
     except (TypeError, ValueError):
