@@ -16,8 +16,11 @@ const command compile_command = {
     .name = "compile",
     .operand = "MODEL",
     .summary = "Rewrite a model and save it as ONNX",
-    .details = "Fusions that only the CPU's kernels know are not saved; loading redoes them.",
-    .examples = {"model.onnx -o compiled.onnx", "model.onnx --dim batch=1 -o fixed.onnx"},
+    .details = "Fusions that only the CPU's kernels know are not saved; loading redoes them.\n"
+               "Other runtimes lack the operators of the domain dougong; --disable the passes that "
+               "make them.",
+    .examples = {"model.onnx -o compiled.onnx", "model.onnx --dim batch=1 -o fixed.onnx",
+                 "model.onnx --disable add-layer-norm,add-rms-norm,group-experts -o standard.onnx"},
     .accepted = FLAG(OUTPUT) | SESSION_FLAGS,
     .required = FLAG(OUTPUT),
     .execute = compile,
