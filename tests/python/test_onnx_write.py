@@ -142,16 +142,17 @@ def test_a_dtype_that_onnx_lacks(save):
 
 
 @pytest.mark.parametrize(
-    ("body", "w", "imports"),
+    ("body", "w", "opset", "imports"),
     [
-        ("y = Add(x, w)", randn(4), {"": 21}),
-        ("y = RMSNormalization(x, w)", randn(4), {"": 23}),
-        ("s = Sin(w)  y = Cast<to = 1>(s)", randn(4, dtype=ml_dtypes.bfloat16), {"": 22}),
-        ("y, r, s = dougong.AddRmsNorm(x, x, w)", randn(4), {"": 21, "dougong": 1}),
+        ("y = Add(x, w)", randn(4), 13, {"": 21}),
+        ("y = Add(x, w)", randn(4), 24, {"": 24}),
+        ("y = RMSNormalization(x, w)", randn(4), 23, {"": 23}),
+        ("s = Sin(w)  y = Cast<to = 1>(s)", randn(4, dtype=ml_dtypes.bfloat16), 21, {"": 22}),
+        ("y, r, s = dougong.AddRmsNorm(x, x, w)", randn(4), 17, {"": 21, "dougong": 1}),
     ],
 )
-def test_the_lowest_opset_that_serves(save, body, w, imports):
-    model = parse(f"g (float[4] x) => (float[4] y) {{ {body} }}", opset=24, w=w)
+def test_the_opset_is_kept_or_raised_as_needed(save, body, w, opset, imports):
+    model = parse(f"g (float[4] x) => (float[4] y) {{ {body} }}", opset=opset, w=w)
     saved = save(model, optimize=False)
     assert {entry.domain: entry.version for entry in saved.opset_import} == imports
     assert saved.ir_version == helper.find_min_ir_version_for(saved.opset_import, True)
