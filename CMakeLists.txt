@@ -32,6 +32,9 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+if(NOT DOUGONG_KERNELS_ONLY AND NOT SKBUILD) # a wheel cannot know which MPI will start it
+  find_package(MPI COMPONENTS C)
+endif()
 
 enable_testing()
 add_subdirectory(src)

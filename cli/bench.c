@@ -1,5 +1,6 @@
 /* dougong bench */
 #include "job.h"
+#include "ranks.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -50,18 +51,23 @@ static bool time_run(job *work, double *ms)
     return ok;
 }
 
-/* Gives the time of the latest run as an estimate of the next. */
+/* Gives the time of the latest run as an estimate of the next. All ranks go by the same clock, or
+ * they would not make the same number of runs. */
 static bool warm_up(job *work, double *first_run_ms, double *estimate_ms)
 {
-    double end = now_ms() + WARM_UP_MS;
+    double start = now_ms();
+    double elapsed_ms = 0;
 
     if (!time_run(work, first_run_ms))
         return false;
-    do {
+    while (elapsed_ms < WARM_UP_MS) {
         if (!time_run(work, estimate_ms))
             return false;
-    } while (now_ms() < end);
-    return true;
+        elapsed_ms = now_ms() - start;
+        if (!ranks_maximum(&elapsed_ms))
+            return false;
+    }
+    return ranks_maximum(estimate_ms);
 }
 
 static size_t default_runs(double estimate_ms)
@@ -99,7 +105,7 @@ static bool measure(job *work, const request *parsed, measurements *m)
             return false;
     }
     qsort(m->run_ms, m->n_runs, sizeof *m->run_ms, compare_doubles);
-    return read_peak_rss(&m->peak_rss_mib);
+    return read_peak_rss(&m->peak_rss_mib) && ranks_maximum(&m->peak_rss_mib);
 }
 
 /* Interpolates between the two nearest runs. */
@@ -152,9 +158,10 @@ static bool bench(const request *parsed)
 {
     job work = {0};
     measurements m = {0};
-    bool ok = measure(&work, parsed, &m) &&
-              (parsed->given & FLAG(JSON) ? print_json(&m) : print_table(&m));
+    bool ok = measure(&work, parsed, &m);
 
+    if (ok && ranks_is_first())
+        ok = parsed->given & FLAG(JSON) ? print_json(&m) : print_table(&m);
     free(m.run_ms);
     job_free(&work);
     return ok;
@@ -164,10 +171,12 @@ const command bench_command = {
     .name = "bench",
     .operand = "MODEL",
     .summary = "Time a model",
-    .details = "Warms up, then reports the median and spread of the runs, the time to load,\n"
-               "and the process's peak memory.",
+    .details =
+        "Warms up, then reports the median and spread of the runs, the time to load,\n"
+        "and the process's peak memory. Under mpirun, with --mesh, that is the largest rank's.",
     .examples = {"model.onnx --random --dim batch=1 --dim sequence=128 --threads 2",
                  "model.onnx -i inputs.npz --runs 100 --json"},
-    .accepted = INPUT_FLAGS | FLAG(RUNS) | FLAG(JSON) | SESSION_FLAGS,
+    .accepted = INPUT_FLAGS | FLAG(RUNS) | FLAG(JSON) | SESSION_FLAGS | SHARDING_FLAGS,
+    .runs_on_ranks = true,
     .execute = bench,
 };

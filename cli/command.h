@@ -89,6 +89,7 @@ typedef struct command {
     flag_set required;
     flag_set exclusive; /* at most one of these */
     bool needs_one_exclusive;
+    bool runs_on_ranks; /* if it is given a sharding flag */
     bool (*execute)(const request *request);
     const struct command *subcommands[5]; /* a group has only these, a name and a summary */
 } command;

@@ -366,6 +366,20 @@ static bool parse_flags(request *parsed, const command *cmd, int argc, char **ar
     return true;
 }
 
+flag_set peek_at_flags(int argc, char **argv)
+{
+    getopt_tables tables = make_getopt_tables();
+    char in_order[1 + sizeof tables.letters]; /* the minus leaves the words where they are */
+    flag_set given = 0;
+    int code;
+
+    snprintf(in_order, sizeof in_order, "-%s", tables.letters);
+    while ((code = getopt_long(argc, argv, in_order, tables.names, NULL)) != -1)
+        given |= (flag_set)1 << flag_with_code(code);
+    optind = 0; /* getopt starts afresh */
+    return given;
+}
+
 static bool check_operands(const command *cmd, int count, char **operands)
 {
     int most = cmd->operand ? 1 + (strchr(cmd->operand, ' ') != NULL) : 0;

@@ -9,6 +9,9 @@ bool request_parse(request *parsed, const command *cmd, int argc, char **argv);
 bool request_load(request *parsed);
 void request_free(request *parsed);
 
+/* Which flags a command line has. It takes none of them, and reports nothing. */
+flag_set peek_at_flags(int argc, char **argv);
+
 void print_command_help(const command *cmd);
 
 #endif

@@ -1,6 +1,7 @@
 #include "job.h"
 
 #include "inputs.h"
+#include "ranks.h"
 
 #include <jansson.h>
 #include <string.h>
@@ -28,6 +29,8 @@ static bool read_report(job *work)
 bool job_open(job *work, const request *parsed)
 {
     dg_error err;
+
+    ranks_set_in(parsed->options);
     dg_status status = dg_session_open(parsed->operand, parsed->options, &work->session, &err);
 
     return succeeded(status, &err) && read_report(work);

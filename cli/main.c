@@ -1,5 +1,6 @@
 /* The dougong command: finds the subcommand, and turns its outcome into an exit status. */
 #include "flags.h"
+#include "ranks.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -69,6 +70,8 @@ static int execute(const command *cmd, int argc, char **argv)
     request parsed;
     int status = EXIT_DONE;
 
+    if (!ranks_join(cmd, argc, argv))
+        return EXIT_BAD_INPUT;
     if (!request_parse(&parsed, cmd, argc, argv)) {
         tell("see `dougong %s --help`", cmd->name);
         status = EXIT_USAGE;
@@ -78,6 +81,8 @@ static int execute(const command *cmd, int argc, char **argv)
         status = EXIT_BAD_INPUT;
     }
     request_free(&parsed);
+    if (!ranks_leave(status == EXIT_DONE) && status == EXIT_DONE)
+        status = EXIT_BAD_INPUT;
     return status;
 }
 

@@ -3,6 +3,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+static dg_error *held_error;
+
+void hold_messages(dg_error *held)
+{
+    held_error = held;
+}
+
 __attribute__((format(printf, 2, 0))) static void print_line(const char *prefix, const char *format,
                                                              va_list args)
 {
@@ -15,7 +22,8 @@ void tell(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    print_line("dougong: ", format, args);
+    if (!held_error)
+        print_line("dougong: ", format, args);
     va_end(args);
 }
 
@@ -23,6 +31,9 @@ void tell_error(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    print_line("dougong: error: ", format, args);
+    if (held_error)
+        vsnprintf(held_error->message, sizeof held_error->message, format, args);
+    else
+        print_line("dougong: error: ", format, args);
     va_end(args);
 }

@@ -10,6 +10,9 @@
 void tell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void tell_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* From now on nothing is printed, and the latest error goes into `held`. */
+void hold_messages(dg_error *held);
+
 /* Reports an error, and is false. */
 #define fail(...) (tell_error(__VA_ARGS__), false)
 

@@ -1,6 +1,7 @@
 /* dougong run */
 #include "job.h"
 #include "npz.h"
+#include "ranks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -71,6 +72,8 @@ static void print_summary(const dg_array *array)
 
 static bool deliver(const array_list *outputs, const char *path)
 {
+    if (!ranks_is_first())
+        return true;
     if (path)
         return npz_write(path, outputs);
     for (size_t i = 0; i < outputs->count; i++)
@@ -89,7 +92,8 @@ static bool verify(const job *work, const request *parsed)
                                  work->inputs.count, &summary, &err);
     if (!succeeded(status, &err))
         return false;
-    fputs(summary, stdout);
+    if (ranks_is_first())
+        fputs(summary, stdout);
     dg_free(summary);
     return true;
 }
@@ -108,10 +112,13 @@ const command run_command = {
     .name = "run",
     .operand = "MODEL",
     .summary = "Run a model once",
-    .details = "Prints a summary of each output, or with -o writes them all to a .npz file.\n"
-               "If --verify finds a difference, it names the first pass or kernel that causes it.",
+    .details =
+        "Prints a summary of each output, or with -o writes them all to a .npz file.\n"
+        "If --verify finds a difference, it names the first pass or kernel that causes it.\n"
+        "With --mesh, start one process for each rank with mpirun; rank 0 gives the outputs.",
     .examples = {"model.onnx -i ids=ids.npy -i mask=mask.npy -o outputs.npz",
                  "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4 --verify"},
-    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(VERIFY) | SESSION_FLAGS,
+    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(VERIFY) | SESSION_FLAGS | SHARDING_FLAGS,
+    .runs_on_ranks = true,
     .execute = run,
 };

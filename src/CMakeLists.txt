@@ -79,9 +79,6 @@ set_target_properties(dougong PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                          BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN) # for plug-ins
 
-if(NOT SKBUILD) # a wheel cannot know which MPI will start it
-  find_package(MPI COMPONENTS C)
-endif()
 if(MPI_FOUND)
   add_subdirectory(mpi)
 endif()

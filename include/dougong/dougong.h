@@ -58,6 +58,27 @@ DG_API void dg_options_set_auto_sharding(dg_options *options, bool is_automatic)
 /* Refuses a plan with an all-gather or a fallback that was not asked for. */
 DG_API void dg_options_set_strict_sharding(dg_options *options, bool is_strict);
 
+/* ---- Running on a mesh ---- */
+
+/* The processes that mpirun has started. Every rank makes the same calls in the same order, with
+ * the same model, options and inputs, and from one thread at a time. Each gets the whole outputs.
+ * If opening or running a session fails on one rank, it fails on all, with that rank's message. */
+typedef struct dg_ranks dg_ranks;
+
+/* Loads the MPI plug-in, and initialises MPI unless the program has. */
+DG_API dg_status dg_ranks_join(dg_ranks **ranks, dg_error *err);
+/* This process's rank, from 0. */
+DG_API int dg_ranks_index(const dg_ranks *ranks);
+/* Gives every rank the largest of their values. */
+DG_API dg_status dg_ranks_maximum(dg_ranks *ranks, double *value, dg_error *err);
+/* Waits for all to leave, and finalises MPI if joining initialised it. Returns the first failure
+ * that any rank brings in `status` and `err`; a rank that is still at work gets that from its next
+ * call. NULL is allowed. */
+DG_API dg_status dg_ranks_leave(dg_ranks *ranks, dg_status status, dg_error *err);
+
+/* A session with a mesh runs on these ranks, and only until they are left. It cannot be saved. */
+DG_API void dg_options_set_ranks(dg_options *options, dg_ranks *ranks);
+
 /* ---- Sessions ---- */
 
 /* A compiled model. Several threads may use one session at once. */

@@ -112,18 +112,6 @@ def _make_options(
     return handle
 
 
-def _open(model: Model, options: Handle) -> Handle:
-    pointer = ctypes.c_void_p()
-    if isinstance(model, bytes | bytearray | memoryview):
-        content = bytes(model)
-        call(lib.dg_session_open_bytes, content, len(content), options, pointer)
-    elif isinstance(model, str | os.PathLike):
-        call(lib.dg_session_open, encode_path(model), options, pointer)
-    else:
-        raise Error(f"a model must be a path or its serialized bytes, not {type(model).__name__}")
-    return Handle(pointer, lib.dg_session_free)
-
-
 def _provider_warnings(providers: Sequence[Provider]) -> list[str]:
     listed = [providers] if isinstance(providers, str) else providers
     names = [provider if isinstance(provider, str) else provider[0] for provider in listed]
@@ -175,7 +163,7 @@ class InferenceSession:
             dims={**ort.free_dimensions, **(dims or {})},
             options=options or {},
         )
-        self._handle = _open(path_or_bytes, c_options)
+        self._handle = self._open(path_or_bytes, c_options)
         self._inputs = _Ports("input", self._infos(lib.dg_session_input))
         self._outputs = _Ports("output", self._infos(lib.dg_session_output))
         self._output_names = [output.name for output in self.get_outputs()]
@@ -240,6 +228,19 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
+
+    def _open(self, model: Model, options: Handle) -> Handle:
+        pointer = ctypes.c_void_p()
+        if isinstance(model, bytes | bytearray | memoryview):
+            content = bytes(model)
+            call(lib.dg_session_open_bytes, content, len(content), options, pointer)
+        elif isinstance(model, str | os.PathLike):
+            call(lib.dg_session_open, encode_path(model), options, pointer)
+        else:
+            raise Error(
+                f"a model must be a path or its serialized bytes, not {type(model).__name__}"
+            )
+        return Handle(pointer, lib.dg_session_free)
 
     def _run(
         self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]

@@ -188,6 +188,19 @@ static void free_call(struct call *call)
     free(call->wanted);
 }
 
+/* Another rank may have failed where this one has its results. */
+static dg_status conclude_on_ranks(dg_ranks *ranks, const struct call *call,
+                                   const dg_array *outputs, dg_status status, dg_error *err)
+{
+    dg_status shared = dg_ranks_conclude(ranks, status, err);
+
+    for (size_t i = 0; status == DG_OK && shared != DG_OK && i < call->n_wanted; i++) {
+        if (!outputs[i].data)
+            free(call->wanted[i].data);
+    }
+    return shared;
+}
+
 dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
                          dg_array *outputs, size_t n_outputs, dg_error *err)
 {
@@ -199,6 +212,8 @@ dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_i
         status = dg_program_run(session->program, &team, call.inputs, call.outputs, err);
         dg_team_release(&team);
     }
+    if (session->model->ranks)
+        status = conclude_on_ranks(session->model->ranks, &call, outputs, status, err);
     for (size_t i = 0; status == DG_OK && i < n_outputs; i++)
         outputs[i] = dg_array_of_tensor(outputs[i].name, &call.wanted[i]);
     free_call(&call);

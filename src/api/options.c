@@ -148,6 +148,11 @@ dg_status dg_options_shard(dg_options *options, const char *glob, const char *ma
     return DG_OK;
 }
 
+void dg_options_set_ranks(dg_options *options, dg_ranks *ranks)
+{
+    options->ranks = ranks;
+}
+
 void dg_options_set_auto_sharding(dg_options *options, bool is_automatic)
 {
     options->sharding.is_automatic = is_automatic;

@@ -21,6 +21,7 @@ struct dg_options {
     DG_LIST(const char *) warnings; /* for each session's report */
     double verify_tolerance;        /* 0 means by dtype */
     dg_sharding_request sharding;
+    dg_ranks *ranks; /* borrowed; NULL for a session of one process */
 
     const dg_stage *pipeline;
     bool only_plans_sharding; /* the session stops there, and can't run */

@@ -121,7 +121,8 @@ static dg_status check_support(dg_session *session, const dg_options *options, d
 static dg_status rewrite_and_shard(dg_session *session, const dg_options *options,
                                    dg_compilation *compilation, dg_error *err)
 {
-    if (!options->only_plans_sharding && !dg_sharding_is_requested(&options->sharding))
+    if (!options->only_plans_sharding && !options->ranks &&
+        !dg_sharding_is_requested(&options->sharding))
         return rewrite(session, compilation, err);
 
     const dg_graph *original = dg_graph_clone(session->model->graph);
@@ -131,9 +132,8 @@ static dg_status rewrite_and_shard(dg_session *session, const dg_options *option
         dg_session_plan_sharding(session, original, &options->sharding, compilation->machine,
                                  err) != DG_OK)
         return err->status;
-    return options->only_plans_sharding
-               ? DG_OK
-               : dg_fail(err, DG_ERR_UNSUPPORTED, "a session cannot run on a mesh");
+    return options->only_plans_sharding ? DG_OK
+                                        : dg_session_keep_local_graph(session, options->ranks, err);
 }
 
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
@@ -162,12 +162,17 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
     return dg_program_pack(session->program, machine, options->most_tuned_nodes, err);
 }
 
+static int default_threads(const dg_ranks *ranks)
+{
+    return (int)dg_max(dg_cpu_cores() / (ranks ? ranks->sharers : 1), 1);
+}
+
 static dg_status compile_with_threads(dg_session *session, const dg_options *options, dg_error *err)
 {
     dg_isa_set isas;
     if (dg_allowed_isas(&isas, err) != DG_OK)
         return err->status;
-    session->threads = options->threads ? options->threads : dg_cpu_cores();
+    session->threads = options->threads ? options->threads : default_threads(options->ranks);
 
     dg_scratch scratch = {0};
     dg_machine machine = {dg_kernels_select(isas), dg_team_acquire(session->threads), &scratch};
@@ -197,15 +202,29 @@ static dg_status open_model(dg_model *model, const dg_options *options, dg_sessi
     return status;
 }
 
+/* On a mesh, a session opens on every rank or on none. */
+static dg_status conclude_opening(dg_status status, const dg_options *options, dg_session **session,
+                                  dg_error *err)
+{
+    if (options && options->ranks)
+        status = dg_ranks_conclude(options->ranks, status, err);
+    if (status != DG_OK) {
+        dg_session_free(*session);
+        *session = NULL;
+    }
+    return status;
+}
+
 dg_status dg_session_open(const char *path, const dg_options *options, dg_session **session,
                           dg_error *err)
 {
     dg_model *model;
 
     *session = NULL;
-    if (dg_onnx_read_file(path, &model, err) != DG_OK)
-        return err->status;
-    return open_model(model, options, session, err);
+    dg_status status = dg_onnx_read_file(path, &model, err);
+    if (status == DG_OK)
+        status = open_model(model, options, session, err);
+    return conclude_opening(status, options, session, err);
 }
 
 dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_options *options,
@@ -214,9 +233,10 @@ dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_options
     dg_model *model;
 
     *session = NULL;
-    if (dg_onnx_read_bytes(bytes, size, &model, err) != DG_OK)
-        return err->status;
-    return open_model(model, options, session, err);
+    dg_status status = dg_onnx_read_bytes(bytes, size, &model, err);
+    if (status == DG_OK)
+        status = open_model(model, options, session, err);
+    return conclude_opening(status, options, session, err);
 }
 
 void dg_session_free(dg_session *session)
@@ -234,6 +254,11 @@ void dg_session_free(dg_session *session)
 
 dg_status dg_session_save(const dg_session *session, const char *path, dg_error *err)
 {
+    if (session->model->ranks)
+        return dg_fail(
+            err, DG_ERR_UNSUPPORTED,
+            "a session on a mesh cannot be saved: a rank holds only its own blocks of the weights");
+
     dg_scratch scratch = {0};
     dg_machine machine = {session->program->kernels, {1}, &scratch};
     dg_status status = dg_onnx_write_file(session->model, path, &machine, err);

@@ -4,6 +4,7 @@
 #include "api/options.h"
 #include "base/map.h"
 #include "graph/model.h"
+#include "kernels/communicator.h"
 #include "runtime/program.h"
 #include "spmd/plan.h"
 
@@ -33,5 +34,7 @@ dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor);
 dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original,
                                    const dg_sharding_request *request, const dg_machine *machine,
                                    dg_error *err);
+/* Makes the model's graph this rank's part of it, by that plan. */
+dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_error *err);
 
 #endif

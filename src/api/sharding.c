@@ -1,10 +1,11 @@
-/* Planning how a session's graph lies on a mesh, and reporting the plan without running it. */
+/* Planning how a session's graph lies on a mesh, and then keeping a rank's part or reporting it. */
 #include "api/session.h"
 #include "base/page.h"
 #include "describe/describe.h"
 #include "dougong/spmd.h"
 #include "passes/unfuse.h"
 #include "passes/untile.h"
+#include "spmd/partition.h"
 
 static bool has_annotation(const void *context, const dg_value *weight)
 {
@@ -39,12 +40,43 @@ dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original
     return DG_OK;
 }
 
+static dg_status check_ranks(const dg_mesh *mesh, const dg_ranks *ranks, dg_error *err)
+{
+    int needed = dg_mesh_count_ranks(mesh);
+
+    if (!ranks)
+        return dg_fail(
+            err, DG_ERR_ARGUMENT,
+            "a session on a mesh needs ranks: see dg_ranks_join and dg_options_set_ranks");
+    if (needed == ranks->count)
+        return DG_OK;
+    return dg_fail(err, DG_ERR_ARGUMENT,
+                   "the mesh %s has %d rank%s, but %d %s running; start it with `mpirun -n %d`",
+                   dg_mesh_text(mesh).text, needed, needed == 1 ? "" : "s", ranks->count,
+                   ranks->count == 1 ? "is" : "are", needed);
+}
+
+dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_error *err)
+{
+    dg_graph *local;
+
+    if (check_ranks(&session->sharding.mesh, ranks, err) != DG_OK ||
+        dg_partition(&session->sharding, ranks->index, &local, err) != DG_OK)
+        return err->status;
+    dg_sharding_plan_free(&session->sharding);
+    session->sharding = (dg_sharding_plan){0};
+    session->model->graph = local; /* which leaves the whole weights to be swept */
+    session->model->ranks = ranks;
+    return DG_OK;
+}
+
 /* A shallow copy, so it is not freed. */
 static dg_options for_planning(const dg_options *options)
 {
     dg_options copy = options ? *options : dg_default_options();
 
     copy.only_plans_sharding = true;
+    copy.ranks = NULL;
     return copy;
 }
 

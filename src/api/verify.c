@@ -247,6 +247,8 @@ static dg_status verify(struct verifier *verifier, const dg_options *options, ch
     dg_options plain = exact;
     plain.passes.none = true;
     plain.most_tuned_nodes = 0;
+    plain.sharding = (dg_sharding_request){0};
+    plain.ranks = NULL;
     if (run_trial(verifier, &plain, &verifier->reference) != DG_OK)
         return verifier->err->status;
     verifier->tolerance = options->verify_tolerance > 0
@@ -257,7 +259,8 @@ static dg_status verify(struct verifier *verifier, const dg_options *options, ch
     dg_status status = judge(verifier, &exact, &compiled);
     if (status == DG_OK)
         status = summarize(verifier, options, &compiled, summary);
-    else if (status == DG_ERR_MISMATCH && compiled.session)
+    else if (status == DG_ERR_MISMATCH && compiled.session &&
+             !options->ranks) /* ranks differ in their rewrites */
         status = find_culprit(verifier, exact, compiled.session);
     end_trial(&compiled);
     return status;
