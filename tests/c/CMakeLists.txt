@@ -21,3 +21,7 @@ add_test_programs(kernels dougong_kernels)
 if(NOT DOUGONG_KERNELS_ONLY)
   add_test_programs(compiler dougong_internal)
 endif()
+
+if(NOT DOUGONG_KERNELS_ONLY)
+  add_subdirectory(ranks)
+endif()
