@@ -3,6 +3,8 @@
 
 #include "tensor/element.h"
 
+#include <assert.h>
+
 dg_status dg_infer_fail(const dg_infer *infer, dg_status status, const char *format, ...)
 {
     va_list args;
@@ -115,6 +117,7 @@ static bool has_work(const dg_run *run)
 static dg_status make_view(const dg_run *run)
 {
     dg_tensor *view = run->out[0];
+    assert(view && run->in[0]);
     size_t width = dg_dtype_bytes(view->type.dtype, 1);
 
     view->data = run->in[0]->data;

@@ -240,13 +240,11 @@ DG_INLINE void search_across(bool is_int64, dg_integer_search search, int64_t fl
 DG_INLINE void search_as(bool is_int64, const dg_integer_search *search)
 {
     int64_t flip = search->finds_smallest ? -1 : 0;
-    int64_t best[DG_FOLD_MAX_RESULTS];
-    int64_t where[DG_FOLD_MAX_RESULTS];
+    int64_t best[DG_FOLD_MAX_RESULTS] = {0};
+    int64_t where[DG_FOLD_MAX_RESULTS] = {0};
 
-    for (int64_t i = 0; i < search->n_results; i++) {
+    for (int64_t i = 0; i < search->n_results; i++)
         best[i] = INT64_MIN;
-        where[i] = 0;
-    }
     if (search->term_stride == 1)
         search_along(is_int64, *search, flip, best, where);
     else

@@ -45,8 +45,8 @@ DG_INLINE dg_vec dg_vec_neg(dg_vec x)
 DG_INLINE void dg_vec_transpose(dg_vec square[DG_LANES])
 {
 #pragma GCC unroll 4
-    for (int round = 0; round < __builtin_ctz(DG_LANES); round++) {
-        dg_vec mixed[DG_LANES + 1];
+    for (int span = 1; span < DG_LANES; span *= 2) {
+        dg_vec mixed[DG_LANES + 1] = {0};
 #pragma GCC unroll 8
         for (int64_t i = 0; i < DG_LANES / 2; i++)
             dg_vec_interleave(square[i], square[i + DG_LANES / 2], &mixed[2 * i]);
