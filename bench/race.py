@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Race:
     contestants: Mapping[str, Run]
     tolerance: float = 1e-4
     remark: str = ""  # printed below the table
+    # For a contestant in other processes: gives the seconds of a block of runs, as they timed it.
+    own_clocks: Mapping[str, Callable[[], list[float]]] = field(default_factory=dict)
 
 
 def check_agreement(race: Race) -> None:
@@ -64,6 +66,6 @@ def median_milliseconds(race: Race, seconds: float) -> dict[str, float]:
     blocks = 0
     while blocks < MIN_BLOCKS or time.perf_counter() < end:
         for name, run in race.contestants.items():
-            times[name] += time_block(run)
+            times[name] += race.own_clocks[name]() if name in race.own_clocks else time_block(run)
         blocks += 1
     return {name: 1000 * statistics.median(samples) for name, samples in times.items()}

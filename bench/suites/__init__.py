@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from bench.race import Race
-from bench.suites import layouts, models, moe, operators
+from bench.suites import layouts, models, moe, operators, sharding
 
 # A race is set up only if it was chosen, for a given number of threads.
 SUITES: Mapping[str, Mapping[str, Callable[[int], Race]]] = {
@@ -11,4 +11,5 @@ SUITES: Mapping[str, Mapping[str, Callable[[int], Race]]] = {
     "moe": moe.RACES,
     "operators": operators.RACES,
     "layouts": layouts.RACES,
+    "sharding": sharding.RACES,
 }
