@@ -21,6 +21,7 @@ extern const dg_pass dg_pass_layer_norm;
 extern const dg_pass dg_pass_matmul_epilogue;
 extern const dg_pass dg_pass_matmul_transpose;
 extern const dg_pass dg_pass_nz_weights;
+extern const dg_pass dg_pass_quantize_in_routing;
 extern const dg_pass dg_pass_rms_norm;
 extern const dg_pass dg_pass_quantize_experts;
 extern const dg_pass dg_pass_shape_arithmetic;

@@ -45,7 +45,7 @@ const dg_stage dg_pipeline[] = {
      DG_LOWERING,
      {
          &dg_pass_attention, /* first, while its products are still plain MatMuls */
-         &dg_pass_grouped_epilogue, &dg_pass_matmul_epilogue,
+         &dg_pass_quantize_in_routing, &dg_pass_grouped_epilogue, &dg_pass_matmul_epilogue,
          &dg_pass_matmul_transpose, /* last, when each Gemm has become a FusedMatMul */
      }},
     {NULL},

@@ -21,7 +21,7 @@ from quant_reference import (
     row_quant,
     widen,
 )
-from support import assert_same, node_model, open_session, parse, randn, run_dougong
+from support import assert_same, decisions, node_model, open_session, parse, randn, run_dougong
 
 FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16]
 ROW_TYPES = [INT8, E4M3, E5M2, HIF8]
@@ -244,6 +244,31 @@ NIBBLES = np.stack([BYTES & 15, BYTES >> 4], axis=-1)
 )
 def test_bitcast(x, code, y):
     assert_bits(run("Bitcast", [x], type=code), [y])
+
+
+@pytest.mark.parametrize(
+    ("dst_type", "also", "guards"),
+    [
+        (2, "", [None]),
+        (36, "", []),
+        (2, ", float[] rows", ["private-rows"]),
+        (2, ", float[] ones", ["private-rows"]),
+    ],
+)
+def test_tokens_are_quantised_before_they_are_copied(dst_type, also, guards):
+    model = parse(
+        f"""g (float[T,40] x, int32[T,2] e)
+        => (float[] q, float[] s, int32[] order, int64[] ends{also}) {{
+            rows, order, ends, ones = dougong.MoeInitRoutingV3<expert_num=3>(x, e)
+            q, s = dougong.DynamicQuant<dst_type={dst_type}>(rows)
+        }}"""
+    )
+    feeds = {"x": randn(5, 40), "e": np.arange(10, dtype=np.int32).reshape(5, 2) % 3}
+    session = open_session(model)
+    assert [one["guard"] for one in decisions(session, "quantize-in-routing")] == guards
+    expected = run_dougong(model, feeds, optimize=False)
+    for actual, wanted in zip(session.run(None, feeds), expected, strict=True):
+        assert_bits(actual, wanted)
 
 
 def test_bitcast_refuses_to_misalign():
