@@ -5,6 +5,7 @@
 #include "api/session.h"
 #include "base/page.h"
 #include "graph/print.h"
+#include "kernels/quantize.h"
 #include "tensor/compare.h"
 
 #include <stdlib.h>
@@ -59,14 +60,26 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
 
 /* ---- Comparing ---- */
 
+/* Whether it gives narrow codes and their scales. The least change to an element may then flip its
+ * code. */
+static bool quantises(const dg_node *node)
+{
+    return dg_dtype_in(node->outputs[0]->type.dtype, DG_TYPES_ROW_QUANT | DG_TYPES_MX) &&
+           dg_dtype_in(node->outputs[node->n_outputs - 1]->type.dtype,
+                       DG_TYPE(DG_FLOAT32) | DG_TYPE(DG_FLOAT8_E8M0));
+}
+
 /* Fusion moves roundings, so the least precise type that the graph computes in sets the bound. */
 static double tolerance_for(const dg_graph *graph)
 {
     dg_dtype_set used = 0;
+    bool is_quantised = false;
 
-    for (const dg_node *node = graph->first; node; node = node->next)
+    for (const dg_node *node = graph->first; node; node = node->next) {
         used |= DG_TYPE(node->outputs[0]->type.dtype);
-    if (used & DG_TYPE(DG_BFLOAT16))
+        is_quantised |= quantises(node);
+    }
+    if (is_quantised || used & DG_TYPE(DG_BFLOAT16))
         return 5e-2;
     return used & DG_TYPE(DG_FLOAT16) ? 1e-2 : 1e-4;
 }

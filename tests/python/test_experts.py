@@ -269,6 +269,13 @@ def test_verify_reports_the_loss_apart_from_its_verdict(tmp_path):
     assert lines == [verdict, f"with quantize-experts, logits: {loss}"]
 
 
+@pytest.mark.parametrize("mode", ["int8", "mxfp4"])
+def test_verify_allows_for_flipped_codes_in_a_saved_quantized_model(mode, tmp_path):
+    quantized(layer("layer").model(), mode).save(tmp_path / "saved.onnx")
+    [verdict] = verified(tmp_path / "saved.onnx", layer_feeds(5), tmp_path)
+    assert verdict.endswith("within 0.05")
+
+
 def test_verify_counts_the_integers_that_quantizing_changes(tmp_path):
     digits = np.random.default_rng(0).integers(10, size=(600, 8))
     sorter = ROOT / "examples" / "sorter.onnx"
