@@ -21,7 +21,7 @@ typedef struct dg_constant {
     const void *source; /* the bytes in the file, at any alignment; or NULL */
     bool source_is_mapped;
     /* If it is a block of a larger source: the element at which it starts, and that source's
-     * strides. Else 0 and NULL. Only a local graph has such constants. */
+     * strides. Else 0 and NULL. Only sharding makes such constants. */
     int64_t source_start;
     const int64_t *source_strides;
     dg_packing *packings;

@@ -1,6 +1,7 @@
 #include "graph/model.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 dg_model *dg_model_create(void)
 {
@@ -96,6 +97,10 @@ dg_constant *dg_constant_block(dg_model *model, const dg_constant *whole, const 
         return NULL;
 
     dg_type_strides(&whole->tensor.type, strides);
+    if (whole->source_strides && !whole->tensor.data) { /* a block of a block */
+        memcpy(strides, whole->source_strides, DG_MAX_RANK * sizeof *strides);
+        block->source_start = whole->source_start;
+    }
     block->source = dg_constant_bytes(whole);
     block->source_is_mapped = whole->source && whole->source_is_mapped;
     block->source_strides = strides;

@@ -1,5 +1,6 @@
 #include "passes/unfuse.h"
 
+#include "graph/model.h"
 #include "graph/transaction.h"
 #include "passes/common.h"
 
@@ -16,7 +17,7 @@ typedef struct chain {
 } chain;
 
 typedef struct columns {
-    int64_t start, end, step, count;
+    int64_t start, count;
 } columns;
 
 static dg_dim last_dim(const dg_value *value)
@@ -29,8 +30,7 @@ static const dg_value *stored_weight(const dg_value *value)
 {
     if (dg_produced_by(value, &dg_op_transpose))
         value = dg_input(value->producer, 0);
-    return value->constant && value->type.rank == 2 && value->type.format == DG_FORMAT_ND ? value
-                                                                                          : NULL;
+    return value->constant && value->type.rank == 2 ? value : NULL;
 }
 
 static bool is_bias(const dg_value *value, const chain *found)
@@ -93,23 +93,22 @@ static bool read_single_int(const dg_node *slice, int input, int64_t *number)
 static bool find_columns(const dg_use *use, int output, columns *piece)
 {
     const dg_node *node = use->node;
-    int64_t axis = 0;
+    int64_t axis = 0, step = 1;
 
     if (!node || use->index != 0 || dg_has_control_edges(node))
         return false;
-    *piece = (columns){.start = piece->end, .step = 1, .count = last_dim(node->outputs[output])};
+    *piece = (columns){piece->start + piece->count, last_dim(node->outputs[output])};
     if (!dg_dim_is_number(piece->count) || piece->count == 0)
         return false;
 
-    if (node->op == &dg_op_split) {
+    if (node->op == &dg_op_split)
         axis = dg_attr_int(node, "axis");
-        piece->end = piece->start + piece->count;
-    } else if (node->op != &dg_op_slice || !read_single_int(node, 1, &piece->start) ||
-               !read_single_int(node, 2, &piece->end) || !read_single_int(node, 3, &axis) ||
-               !read_single_int(node, 4, &piece->step)) {
+    else if (node->op != &dg_op_slice || !read_single_int(node, 1, &piece->start) ||
+             !read_single_int(node, 3, &axis) || !read_single_int(node, 4, &step))
         return false;
-    }
-    return axis == -1 || axis == use->value->type.rank - 1;
+    if (piece->start < 0)
+        piece->start = dg_max(piece->start + last_dim(use->value), 0);
+    return step == 1 && (axis == -1 || axis == use->value->type.rank - 1);
 }
 
 /* The pieces must not add up to more work than the whole. */
@@ -130,29 +129,50 @@ static bool is_read_in_pieces(const chain *found)
 
 /* ---- The rewrite ---- */
 
-static dg_value *slice_of(dg_edit *edit, dg_value *value, int64_t axis, const columns *piece)
+/* A view, so that a rank reads no more of the file than its own block of it. */
+static dg_value *piece_of_constant(dg_edit *edit, const dg_value *whole, int axis,
+                                   const columns *piece)
 {
-    dg_text name = {0};
+    dg_model *model = edit->graph->model;
+    dg_type type = whole->type;
+    int64_t begin[DG_MAX_RANK] = {0};
 
-    dg_text_append(&name, "%s[%" PRId64 ":%" PRId64 "]", value->name, piece->start, piece->end);
-    return dg_edit_add(
-        edit, &(dg_node_spec){
-                  .op = &dg_op_slice,
-                  .in = {value, dg_edit_int64s(edit, &piece->start, 1),
-                         dg_edit_int64s(edit, &piece->end, 1), dg_edit_int64s(edit, &axis, 1),
-                         dg_edit_int64s(edit, &piece->step, 1)},
-                  .name = name.text,
-              });
+    type.dims[axis] = piece->count;
+    begin[axis] = piece->start;
+    const char *name = dg_arena_printf(&model->arena, "%s[%" PRId64 ":%" PRId64 "]", whole->name,
+                                       piece->start, piece->start + piece->count);
+    dg_value *value = dg_edit_constant(
+        edit, name ? dg_constant_block(model, whole->constant, &type, begin) : NULL);
+    if (value)
+        value->name = name;
+    return value;
+}
+
+static dg_value *piece_of_weight(dg_edit *edit, const dg_value *weight, int axis,
+                                 const columns *piece)
+{
+    if (weight->constant)
+        return piece_of_constant(edit, weight, axis, piece);
+
+    dg_node_spec transpose = dg_spec_of(weight->producer);
+    int stored_axis = (int)dg_perm_of_transpose(weight->producer).at[axis];
+    transpose.in[0] = piece_of_constant(edit, transpose.in[0], stored_axis, piece);
+    return dg_edit_add(edit, &transpose);
 }
 
 static dg_value *piece_of_bias(dg_edit *edit, dg_value *bias, const columns *piece)
 {
-    return bias && last_dim(bias) != 1 ? slice_of(edit, bias, -1, piece) : bias;
+    if (!bias || last_dim(bias) == 1)
+        return bias;
+    return piece_of_constant(edit, bias, bias->type.rank - 1, piece);
 }
 
 static dg_value *piece_of_shape(dg_edit *edit, dg_value *shape, const columns *piece)
 {
-    dg_value *rows = slice_of(edit, shape, 0, &(columns){0, -1, 1});
+    dg_value *rows =
+        dg_edit_add(edit, &(dg_node_spec){.op = &dg_op_slice,
+                                          .in = {shape, dg_edit_int64s(edit, &(int64_t){0}, 1),
+                                                 dg_edit_int64s(edit, &(int64_t){-1}, 1)}});
 
     return dg_edit_add(edit, &(dg_node_spec){.op = &dg_op_concat,
                                              .in = {rows, dg_edit_int64s(edit, &piece->count, 1)},
@@ -163,7 +183,7 @@ static dg_value *compute_piece(dg_edit *edit, const chain *found, const columns 
 {
     dg_node_spec spec = dg_spec_of(found->nodes[0]);
 
-    spec.in[1] = slice_of(edit, spec.in[1], found->weight_axis, piece);
+    spec.in[1] = piece_of_weight(edit, spec.in[1], found->weight_axis, piece);
     spec.in[2] = piece_of_bias(edit, spec.in[2], piece);
     dg_value *result = dg_edit_add(edit, &spec);
 
