@@ -5,6 +5,7 @@
 #include "base/suggest.h"
 #include "spmd/planner.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,23 +105,45 @@ static void annotate(annotator *work, dg_seed seed)
 
 /* ---- Globs ---- */
 
+/* From the typed text to the name; or, if that is nearer, to a part of it that starts a word. */
+static size_t distance_to(const char *typed, const char *name, bool may_be_part)
+{
+    dg_suggestion suggestion = {.typed = typed};
+
+    dg_suggestion_offer(&suggestion, name);
+    for (const char *start = name; may_be_part && *start; start++) {
+        if (start > name && isalnum((unsigned char)start[-1]))
+            continue;
+        dg_text part = {0};
+        dg_text_append(&part, "%.*s", (int)strlen(typed), start);
+        dg_suggestion_offer(&suggestion, part.text);
+    }
+    return suggestion.distance;
+}
+
 static dg_status refuse_unmatched(const annotator *work, const char *glob, dg_error *err)
 {
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
     dg_text bare = {0};
-    dg_suggestion suggestion = {.typed = bare.text};
-    const char *start = glob + strspn(glob, "*");
-    int length = (int)strnlen(start, sizeof bare.text);
 
-    while (length > 0 && start[length - 1] == '*')
-        length--;
-    dg_text_append(&bare, "%.*s", length, start);
+    for (const char *each = glob; *each && !dg_text_is_full(&bare); each++) {
+        if (*each != '*')
+            dg_text_append(&bare, "%c", *each);
+    }
     for (int id = 0; id < work->n_originals; id++) {
-        if (work->originals[id])
-            dg_suggestion_offer(&suggestion, work->originals[id]->name);
+        const dg_value *value = work->originals[id];
+        size_t distance = value && value->uses
+                              ? distance_to(bare.text, value->name, strchr(glob, '*'))
+                              : SIZE_MAX;
+        if (distance < least) {
+            least = distance;
+            nearest = value->name;
+        }
     }
     dg_fail(err, DG_ERR_ARGUMENT, "no tensor's name matches");
-    if (suggestion.nearest)
-        dg_fail_append(err, "; the nearest is \"%s\"", suggestion.nearest);
+    if (nearest)
+        dg_fail_append(err, "; the nearest is \"%s\"", nearest);
     return err->status;
 }
 

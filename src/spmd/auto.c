@@ -19,6 +19,7 @@ typedef struct member {
     /* At the root. */
     const dg_node *closer; /* the first product that sums over the strand */
     dg_dim n_heads;        /* the least size that a mesh axis must divide; 0 if there is none */
+    bool shares_heads;     /* the queries have more */
     const char *obstacle;  /* why the strand must stay whole; or NULL */
     const char *culprit;
     bool is_batch, is_judged;
@@ -145,13 +146,16 @@ static void obstruct(member *strand, const char *culprit, const char *obstacle)
     strand->culprit = culprit;
 }
 
+/* Where a Reshape makes heads of columns, the heads are the smaller of the two sizes. */
 static void count_heads(member *strand, const dg_factor *factor)
 {
-    for (size_t i = 0; i < DG_COUNT(factor->must_divide); i++) {
-        dg_dim size = factor->must_divide[i];
-        if (size > 0 && (strand->n_heads == 0 || size < strand->n_heads))
-            strand->n_heads = size;
-    }
+    dg_dim n_heads = dg_min(factor->must_divide[0], factor->must_divide[1]);
+
+    if (n_heads <= 0) /* none, or symbolic */
+        return;
+    strand->shares_heads |= strand->n_heads != 0 && strand->n_heads != n_heads;
+    if (strand->n_heads == 0 || n_heads < strand->n_heads)
+        strand->n_heads = n_heads;
 }
 
 static void judge_axis(const finder *work, const dg_site *site, int input, int axis, member *rows)
@@ -259,8 +263,8 @@ static void decide_strand(const finder *work, member *strand)
         return;
     if (strand->n_heads % size != 0) {
         dg_planner_note(planner, DG_NOTE_AUTO, strand->closer->name,
-                        "attention stays whole: %s=%d does not divide its %" PRId64 " heads", axis,
-                        size, strand->n_heads);
+                        "attention stays whole: %s=%d does not divide its %" PRId64 " %sheads",
+                        axis, size, strand->n_heads, strand->shares_heads ? "key and value " : "");
     } else if (strand->obstacle) {
         dg_planner_note(planner, DG_NOTE_AUTO, strand->culprit, "%s stays whole: %s", what,
                         strand->obstacle);
@@ -315,8 +319,9 @@ static void cut_experts(const finder *work, const dg_site *site)
     }
 }
 
-/* The batch is axis 0 of the first input that must be fed, and of the others of that size. */
-static bool mark_batch(const finder *work)
+/* The batch is axis 0 of the first input that must be fed, and of the others of that size, which
+ * this gives. */
+static dg_dim mark_batch(const finder *work)
 {
     const dg_graph *graph = work->planner->plan->graph;
     const dg_value *first = NULL;
@@ -329,13 +334,13 @@ static bool mark_batch(const finder *work)
         if (dg_dims_provably_equal(input->type.dims[0], first->type.dims[0]))
             strand_of(work, input, 0)->is_batch = true;
     }
-    return first && first->type.dims[0] != 1;
+    return first ? first->type.dims[0] : 1;
 }
 
-static bool cut_batch_of(const finder *work, const dg_value *value)
+static bool cut_batch_of(const finder *work, const dg_value *value, dg_dim batch)
 {
     for (int axis = 0; axis < value->type.rank; axis++) {
-        if (strand_of(work, value, axis)->is_batch &&
+        if (value->type.dims[axis] == batch && strand_of(work, value, axis)->is_batch &&
             dg_may_cut(work->planner, value, axis, work->batch_axis)) {
             dg_propose_cut(work->planner, value, axis, work->batch_axis,
                            (dg_cut_cause){"auto: batch"});
@@ -351,15 +356,16 @@ static void cut_batch(const finder *work)
 {
     dg_planner *planner = work->planner;
     const dg_graph *graph = planner->plan->graph;
-    bool has_batch = mark_batch(work), has_cut = false;
+    dg_dim batch = mark_batch(work);
+    bool has_cut = false;
     int weight;
 
-    for (size_t i = 0; has_batch && i < planner->n_sites; i++) {
+    for (size_t i = 0; batch != 1 && i < planner->n_sites; i++) {
         if (find_rows(work, &planner->sites[i], &weight))
-            has_cut |= cut_batch_of(work, planner->sites[i].node->outputs[0]);
+            has_cut |= cut_batch_of(work, planner->sites[i].node->outputs[0], batch);
     }
-    for (int i = 0; has_batch && i < graph->n_outputs; i++)
-        has_cut |= cut_batch_of(work, graph->outputs[i].use.value);
+    for (int i = 0; batch != 1 && i < graph->n_outputs; i++)
+        has_cut |= cut_batch_of(work, graph->outputs[i].use.value, batch);
     dg_planner_note(planner, DG_NOTE_AUTO, NULL, "%s",
                     has_cut ? "the batch, axis 0 of the inputs, is cut along dp"
                             : "no batch is left to cut along dp");

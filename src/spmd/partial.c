@@ -118,10 +118,13 @@ static unsigned pending_sum(const dg_planner *planner, const dg_site *site, int 
         dg_wish_of(planner, value)->is_annotated || site->bound_inputs[input])
         return 0;
 
-    dg_sharding produced = dg_plan_of_value(planner->plan, value)->produced;
-    unsigned mesh_axes = produced.kind == DG_PARTIAL_SUM ? produced.partial : 0;
-    remove_partial(&produced, mesh_axes);
-    return dg_shardings_equal(&produced, &site->plan.required[input]) ? mesh_axes : 0;
+    const dg_sharding *produced = &dg_plan_of_value(planner->plan, value)->produced;
+    for (int axis = 0; axis < produced->rank; axis++) {
+        int8_t cut = produced->dims_mapping[axis];
+        if (cut != DG_UNCUT && cut != site->plan.required[input].dims_mapping[axis])
+            return 0; /* it is about to be exchanged, or to grow */
+    }
+    return produced->kind == DG_PARTIAL_SUM ? produced->partial : 0;
 }
 
 static void add_partial_sum(dg_sharding *sharding, unsigned mesh_axes)

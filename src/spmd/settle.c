@@ -85,7 +85,7 @@ static bool find_common_cuts(const dg_sharding_plan *plan, const dg_value *value
     return is_read;
 }
 
-/* Along a mesh axis by which all readers cut the value, the reduction scatters it too. */
+/* What all readers cut is cut before the reduction, or scattered by it. */
 static dg_sharding reduced(const dg_sharding *produced, const dg_sharding *common)
 {
     dg_sharding held = *produced;
@@ -94,7 +94,7 @@ static dg_sharding reduced(const dg_sharding *produced, const dg_sharding *commo
     held.kind = common->kind;
     for (int axis = 0; axis < held.rank; axis++) {
         int8_t mesh_axis = common->dims_mapping[axis];
-        if (mesh_axis != DG_UNCUT && dg_has_bit(produced->partial, mesh_axis) &&
+        if (mesh_axis != DG_UNCUT && produced->partial && dg_axis_cut_by(produced, mesh_axis) < 0 &&
             held.dims_mapping[axis] == DG_UNCUT)
             held.dims_mapping[axis] = mesh_axis;
     }
