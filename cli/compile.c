@@ -1,10 +1,16 @@
 /* dougong compile */
+#include "dougong/spmd.h"
 #include "job.h"
 
 static bool compile(const request *parsed)
 {
     job work = {0};
     dg_error err;
+
+    if (parsed->given & SHARDING_FLAGS)
+        return succeeded(dg_save_sharding(parsed->operand, parsed->options, parsed->output, &err),
+                         &err);
+
     bool ok = job_open(&work, parsed) &&
               succeeded(dg_session_save(work.session, parsed->output, &err), &err);
 
@@ -18,10 +24,11 @@ const command compile_command = {
     .summary = "Rewrite a model and save it as ONNX",
     .details = "Fusions that only the CPU's kernels know are not saved; loading redoes them.\n"
                "Other runtimes lack the operators of the domain dougong; --disable the passes that "
-               "make them.",
+               "make them.\n"
+               "With --mesh, the sharding plan is saved too, in ONNX's multi-device fields.",
     .examples = {"model.onnx -o compiled.onnx", "model.onnx --dim batch=1 -o fixed.onnx",
                  "model.onnx --disable add-layer-norm,add-rms-norm,group-experts -o standard.onnx"},
-    .accepted = FLAG(OUTPUT) | SESSION_FLAGS,
+    .accepted = FLAG(OUTPUT) | SHARDING_FLAGS | SESSION_FLAGS,
     .required = FLAG(OUTPUT),
     .execute = compile,
 };

@@ -16,6 +16,10 @@ DG_API dg_status dg_describe_sharding_bytes(const void *bytes, size_t size,
                                             const dg_options *options, bool as_json, char **text,
                                             dg_error *err);
 
+/* Writes the whole rewritten graph, with that plan in ONNX's multi-device fields. */
+DG_API dg_status dg_save_sharding(const char *path, const dg_options *options,
+                                  const char *saved_path, dg_error *err);
+
 /* For each axis of a tensor, the number of the mesh axis that cuts it, or -1. */
 typedef struct dg_dims_mapping {
     const char *tensor;

@@ -261,7 +261,7 @@ dg_status dg_session_save(const dg_session *session, const char *path, dg_error 
 
     dg_scratch scratch = {0};
     dg_machine machine = {session->program->kernels, {1}, &scratch};
-    dg_status status = dg_onnx_write_file(session->model, path, &machine, err);
+    dg_status status = dg_onnx_write_file(session->model, NULL, path, &machine, err);
 
     dg_scratch_free(&scratch);
     return status;

@@ -3,6 +3,7 @@
 #include "base/page.h"
 #include "describe/describe.h"
 #include "dougong/spmd.h"
+#include "onnx/onnx.h"
 #include "passes/unfuse.h"
 #include "passes/untile.h"
 #include "spmd/partition.h"
@@ -77,6 +78,7 @@ static dg_options for_planning(const dg_options *options)
 
     copy.only_plans_sharding = true;
     copy.ranks = NULL;
+    copy.ranks = NULL;
     return copy;
 }
 
@@ -117,4 +119,28 @@ dg_status dg_describe_sharding_bytes(const void *bytes, size_t size, const dg_op
     if (dg_session_open_bytes(bytes, size, &planning, &session, err) != DG_OK)
         return err->status;
     return describe_plan(session, as_json, text, err);
+}
+
+static dg_status save_planned(const dg_session *session, const char *path, dg_error *err)
+{
+    /* The pieces of a fused weight are strided views, and the writer takes dense bytes. */
+    for (dg_constant *each = session->model->constants; each; each = each->next) {
+        if (each->source_strides && each->source && dg_constant_load(each, err) != DG_OK)
+            return err->status;
+    }
+    /* Nothing has been packed, so the writer needs no machine. */
+    return dg_onnx_write_file(session->model, &session->sharding, path, NULL, err);
+}
+
+dg_status dg_save_sharding(const char *path, const dg_options *options, const char *saved_path,
+                           dg_error *err)
+{
+    dg_options planning = for_planning(options);
+    dg_session *session;
+
+    if (dg_session_open(path, &planning, &session, err) != DG_OK)
+        return err->status;
+    dg_status status = save_planned(session, saved_path, err);
+    dg_session_free(session);
+    return status;
 }

@@ -4,6 +4,7 @@
 
 #include "graph/model.h"
 #include "kernels/machine.h"
+#include "spmd/plan.h"
 
 /* Each gives a model whose graphs are sorted by their data edges, with inputs and constants typed
  * and nodes still in the form of their opset: dg_graph_infer comes next. Large constants refer to
@@ -15,8 +16,8 @@ dg_status dg_onnx_read_bytes(const void *bytes, size_t size, dg_model **model, d
 dg_status dg_onnx_read_tensor_file(const char *path, dg_tensor *tensor, dg_error *err);
 
 /* Writes the model's graph, which has been inferred. A constant that exists only packed is unpacked
- * on `machine`. Weights that one file cannot hold go into "<path>.data". */
-dg_status dg_onnx_write_file(const dg_model *model, const char *path, const dg_machine *machine,
-                             dg_error *err);
+ * on `machine`. Weights that one file cannot hold go into "<path>.data". `sharding` may be NULL. */
+dg_status dg_onnx_write_file(const dg_model *model, const dg_sharding_plan *sharding,
+                             const char *path, const dg_machine *machine, dg_error *err);
 
 #endif

@@ -123,6 +123,8 @@ static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_na
         write_control_edges(encoder, node, names);
     if (node->op->on_load)
         write_marks(encoder, node);
+    if (writer->sharding && writer->sharding->graph == node->graph)
+        dg_write_node_sharding(writer, node, names);
     dg_encode_end(encoder, message);
 }
 

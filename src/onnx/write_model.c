@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum { OLDEST_WRITTEN_OPSET = 21 }; /* it came with metadata on nodes and tensors */
+enum { MULTI_DEVICE_IR_VERSION = 11 };
 
 /* The IR version that was released with the opset. Older runtimes refuse a newer one. */
 static int ir_version_of(int opset)
@@ -45,8 +46,12 @@ static dg_status write_model(dg_writer *writer, FILE *file, dg_error *err)
 
     dg_encoder_restart(encoder, file);
     writer->data_size = 0;
-    dg_encode_int(encoder, MODEL_IR_VERSION, ir_version_of(writer->opset));
+    dg_encode_int(
+        encoder, MODEL_IR_VERSION,
+        dg_max(ir_version_of(writer->opset), writer->sharding ? MULTI_DEVICE_IR_VERSION : 0));
     write_info(encoder, &writer->model->info);
+    if (writer->sharding)
+        dg_write_device_configuration(writer);
     dg_write_main_graph(writer);
     /* These come last, so a file that is cut short anywhere is refused. */
     if (writer->uses_dougong_domain)
@@ -90,12 +95,12 @@ static dg_status commit(dg_new_file *file, dg_new_file *data, dg_error *err)
     return dg_new_file_commit(file, err);
 }
 
-dg_status dg_onnx_write_file(const dg_model *model, const char *path, const dg_machine *machine,
-                             dg_error *err)
+dg_status dg_onnx_write_file(const dg_model *model, const dg_sharding_plan *sharding,
+                             const char *path, const dg_machine *machine, dg_error *err)
 {
     /* A node may use a form that the file's own opset was the first to allow. */
     int opset = (int)dg_max(OLDEST_WRITTEN_OPSET, model->info.opset);
-    dg_writer writer = {model, machine, .opset = opset};
+    dg_writer writer = {model, machine, sharding, .opset = opset};
     dg_new_file file = {0};
     dg_new_file data = {0};
     char *data_path;

@@ -7,11 +7,13 @@
 #include "graph/op.h"
 #include "onnx/encoder.h"
 #include "onnx/schema.h"
+#include "spmd/plan.h"
 
 /* Whoever finds memory short sets `encoder.out_of_memory`, and the pass's output is discarded. */
 typedef struct dg_writer {
     const dg_model *model;
     const dg_machine *machine;
+    const dg_sharding_plan *sharding; /* of the main graph; or NULL */
     dg_encoder encoder;
 
     /* What the graph needs, as far as it has been seen. */
@@ -49,6 +51,11 @@ bool dg_name_graph(dg_writer *writer, const dg_graph *graph, const dg_node *owne
 void dg_write_tensor(dg_writer *writer, uint32_t field, const char *name,
                      const dg_constant *constant);
 void dg_write_value_info(dg_writer *writer, uint32_t field, const char *name, const dg_type *type);
+
+/* ---- write_devices.c ---- */
+
+void dg_write_device_configuration(dg_writer *writer);
+void dg_write_node_sharding(dg_writer *writer, const dg_node *node, const dg_graph_names *names);
 
 /* ---- write_graph.c ---- */
 
