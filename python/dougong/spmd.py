@@ -3,11 +3,13 @@
 import ctypes
 import json
 import logging
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int64, c_size_t
 from typing import Any
 
-from ._library import Error, call_for_text, encode, integer, lib
+from ._library import Error, Warning, call, call_for_text, encode, encode_path, integer, lib
+from ._session import Model, Path, _make_options
 
 _logger = logging.getLogger(__name__)
 
@@ -69,4 +71,71 @@ def infer(
     query = _RuleQuery(content, len(content), *_int64s(mesh, "mesh"), array, len(array), reverse)
     result: dict[str, Any] = json.loads(call_for_text(lib.dg_infer_sharding, ctypes.byref(query)))
     _logger.info("%s", result.pop("log"))
+    return result
+
+
+def _mapping_text(mapping: str | Sequence[str | int | None], mesh_axes: Sequence[str]) -> str:
+    if isinstance(mapping, str):
+        return mapping
+    names: dict[object, str] = {None: "-", -1: "-", **dict(enumerate(mesh_axes))}
+    if not isinstance(mapping, Sequence):
+        raise Error(f'a mapping must be a string such as "dp,-", or a list, not {mapping!r}')
+    return ",".join(names.get(axis, str(axis)) for axis in mapping)
+
+
+def plan(
+    path_or_bytes: Model,
+    mesh: Mapping[str, int] | None = None,
+    shard: Mapping[str, str | Sequence[str | int | None]] | None = None,
+    auto: bool = False,
+    *,
+    strict: bool = False,
+    target: Path = "host",
+    optimize: bool = True,
+    passes: Iterable[str] | None = None,
+    disable: Iterable[str] = (),
+    dims: Mapping[str, int] | None = None,
+    options: Mapping[str, str | float] | None = None,
+) -> dict[str, Any]:
+    """Plans how a whole model lies on a mesh, and returns what `dougong shard --json` prints.
+
+    Args:
+        path_or_bytes: An ONNX file, or its content.
+        mesh: The size of each mesh axis, by name. By default, the model's own configuration.
+        shard: By glob, the mapping of the tensors so named: "dp,-,tp", or a list of mesh axes, by
+            name or number, with None or -1 for whole. The first has the highest priority.
+        auto: Cut heads, feed-forward pairs, experts, and the batch on an axis named dp.
+        strict: Refuse an all-gather or a fallback that was not asked for.
+
+    The other arguments are those of `InferenceSession`. An ignored annotation issues a warning.
+    """
+    mesh, shard = mesh or {}, shard or {}
+    if not isinstance(mesh, Mapping) or not isinstance(shard, Mapping):
+        raise Error('mesh and shard must be dicts, such as {"tp": 2} and {"w": "-,tp"}')
+    handle = _make_options(
+        target=target,
+        threads=0,
+        optimize=optimize,
+        passes=passes,
+        disable=disable,
+        dims=dims or {},
+        options=options or {},
+    )
+    if mesh:
+        axes = ",".join(f"{name}={size}" for name, size in mesh.items())
+        call(lib.dg_options_set_mesh, handle, encode(axes, "a mesh"))
+    for glob, mapping in shard.items():
+        text = _mapping_text(mapping, list(mesh))
+        call(lib.dg_options_shard, handle, encode(glob, "a glob"), encode(text, "a mapping"))
+    lib.dg_options_set_auto_sharding(handle, auto)
+    lib.dg_options_set_strict_sharding(handle, strict)
+
+    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+        content = bytes(path_or_bytes)
+        text = call_for_text(lib.dg_describe_sharding_bytes, content, len(content), handle, True)
+    else:
+        text = call_for_text(lib.dg_describe_sharding, encode_path(path_or_bytes), handle, True)
+    result: dict[str, Any] = json.loads(text)
+    for note in result["ignored"]:
+        warnings.warn(": ".join(filter(None, note.values())), Warning, stacklevel=2)
     return result
