@@ -126,9 +126,15 @@ const dg_op_def dg_op_constant_of_shape = {
     .reference = constant_of_shape_reference,
 };
 
+static void build_expand_rule(dg_sharding_rule *rule)
+{
+    if (dg_rule_knows_shape(rule))
+        dg_build_elementwise_rule(rule);
+}
+
 static const dg_sharding_def expand_sharding = {
     .summary = "a1 -> ab. A rank fills only its own block of an expanded axis.",
-    .build = dg_build_elementwise_rule,
+    .build = build_expand_rule,
     .parameters = DG_INPUT_BIT(1),
     .depends_on = {"shape"},
     .is_light = true,

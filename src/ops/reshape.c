@@ -203,11 +203,17 @@ void dg_build_reshape_rule(dg_sharding_rule *rule)
         next = name_runs(rule, &x, &y, next);
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    if (dg_rule_knows_shape(rule))
+        dg_build_reshape_rule(rule);
+}
+
 static const dg_sharding_def sharding = {
     .summary = "ab(cd) -> (ab)cd, from 8x6x10 to 48x2x5. An axis that stays as it is passes any "
                "cut. Where axes are joined or split, only the first on each side can be cut, by a "
                "mesh axis whose size divides both.",
-    .build = dg_build_reshape_rule,
+    .build = build_rule,
     .parameters = DG_INPUT_BIT(1),
     .depends_on = {"shape", "allowzero"},
     .is_light = true,

@@ -103,6 +103,16 @@ unsigned dg_unit_axes(const dg_type *type)
     return axes;
 }
 
+bool dg_rule_knows_shape(const dg_sharding_rule *rule)
+{
+    const dg_ints *shape = &dg_input(rule->node, 1)->ints;
+    bool is_known = shape->known;
+
+    for (int i = 0; is_known && i < shape->count; i++)
+        is_known = shape->at[i] != DG_DIM_UNKNOWN;
+    return is_known || rule->scope == DG_ONE_NODE;
+}
+
 void dg_build_elementwise_rule(dg_sharding_rule *rule)
 {
     for (int i = 0; i < rule->node->n_outputs; i++)

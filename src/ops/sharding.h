@@ -47,6 +47,10 @@ void dg_rule_broadcast(dg_sharding_rule *rule, dg_rule_operand *operand, int ran
 void dg_rule_broadcast_input(dg_sharding_rule *rule, int input);
 unsigned dg_unit_axes(const dg_type *type);
 
+/* For an operator whose input 1 is the shape of its result: whether a plan can count on a formula
+ * for each dim, from which a rank works out the shape of its block. */
+bool dg_rule_knows_shape(const dg_sharding_rule *rule);
+
 /* ---- Functions that serve as `build` ---- */
 
 /* Every input broadcasts to the outputs, which have one shape. */
