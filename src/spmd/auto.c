@@ -350,6 +350,25 @@ static bool cut_batch_of(const finder *work, const dg_value *value, dg_dim batch
     return false;
 }
 
+/* Routing needs all tokens, so the weighted sum of the experts' rows is made for all of them too.
+ * A cut on the way would only keep that sum from being fused with the product. */
+static void keep_batch_out_of_experts(const finder *work, const dg_site *site)
+{
+    const dg_value *value = site->node->outputs[0];
+
+    while (site->plan.rule.groups.list && dg_has_one_use(value) && value->uses->node) {
+        const dg_node *node = value->uses->node;
+        if (!(node->op->flags & (DG_OP_LINEAR | DG_OP_VIEW)))
+            return;
+        for (int i = 0; i < dg_count_operands(node); i++) {
+            const dg_value *operand = dg_operand_value(node, i);
+            if (operand)
+                dg_wish_of(work->planner, operand)->taken_mesh_axes |= 1U << work->batch_axis;
+        }
+        value = node->outputs[0];
+    }
+}
+
 /* The cut starts where the work is, and not at the inputs: so what is cheaply made of them, such as
  * a mask, stays whole for as long as some node needs it whole. */
 static void cut_batch(const finder *work)
@@ -409,6 +428,8 @@ void dg_shard_automatically(dg_planner *planner)
     for (size_t i = 0; i < planner->n_sites; i++)
         tie_axes(&work, &planner->sites[i]);
 
+    for (size_t i = 0; work.batch_axis != NO_AXIS && i < planner->n_sites; i++)
+        keep_batch_out_of_experts(&work, &planner->sites[i]);
     if (work.batch_axis != NO_AXIS)
         cut_batch(&work);
     for (size_t i = 0; work.expert_axis != NO_AXIS && i < planner->n_sites; i++)
