@@ -30,6 +30,13 @@ def test_command_finds_its_library(prefix):
     assert str(prefix) in output_of("ldd", prefix / "bin" / "dougong")
 
 
+def test_the_mpi_plug_in_is_installed_if_it_was_built(prefix):
+    library = next(prefix.glob("**/libdougong.so"))
+    name = "libdougong_mpi.so"
+    assert library.with_name(name).exists() == (BUILD / name).exists()
+    assert "[$ORIGIN]" in output_of("readelf", "--dynamic", library)
+
+
 def test_pkg_config(prefix, tmp_path):
     folder = next(prefix.glob("**/pkgconfig"))
     flags = output_of("pkg-config", "--cflags", "--libs", "dougong", PKG_CONFIG_PATH=str(folder))

@@ -51,7 +51,7 @@ static void start(dg_ranks *ranks, int from, int to, struct channel half)
     } else {
         const struct channel *send = half.sent ? &half : channel;
         const struct channel *receive = half.sent ? channel : &half;
-        assert(send->sent_bytes == receive->received_bytes);
+        assert(send->sent && receive->received && send->sent_bytes == receive->received_bytes);
         memcpy(receive->received, send->sent, send->sent_bytes);
         *channel = (struct channel){0};
         finish_one(&world->members[from]);
