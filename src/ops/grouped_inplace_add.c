@@ -136,7 +136,7 @@ static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
 
     for (int input = 0; input < infer->node->n_inputs; input++) {
         int mark = infer->node->inputs[input].mark;
-        if (mark > DG_M_FIRST)
+        if ((input == X1 || input == SCALE1) && mark > DG_M_FIRST)
             return dg_infer_fail(infer, DG_ERR_MODEL,
                                  "%s is marked %d, but an axis order is 1 (K first) or 2 (M first)",
                                  infer->node->op->inputs[input].name, mark);
