@@ -34,18 +34,7 @@ static dg_status gemm_infer(const dg_infer *infer)
 
 static void add_c_once(dg_local_node *local)
 {
-    dg_value **c = &local->in[DG_PRODUCT_C];
-
-    if (!*c || local->is_first_of_partial)
-        return;
-    if ((*c)->constant) {
-        *c = NULL;
-        return;
-    }
-    /* It must stay in use: other ranks may count on this one's help in computing it. */
-    dg_value *never = dg_edit_scalar(local->edit, DG_BOOL, false);
-    dg_value *zero = dg_edit_scalar(local->edit, (*c)->type.dtype, 0);
-    *c = dg_edit_add(local->edit, &(dg_node_spec){&dg_op_where, {never, *c, zero}});
+    dg_add_input_once(local, DG_PRODUCT_C);
 }
 
 static const dg_sharding_def sharding = {

@@ -218,8 +218,8 @@ static const dg_grouped_variant routing = {
 };
 
 static const dg_sharding_def routing_sharding = {
-    .summary =
-        "tk,ekn,en -> 1n sum(e,k), as for GroupedMatmul. With shared_input, only n can be cut.",
+    .summary = "tk,ekn,en -> 1n sum(e,k), as for GroupedMatmul. Only one part of a partial sum "
+               "holds shared_input.",
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(5) | DG_INPUT_BIT(10),
     .depends_on = {"transpose_w"},

@@ -72,8 +72,7 @@ static void build_for_groups_of_rows(dg_sharding_rule *rule, const dg_grouped *p
     spell_weights(rule, product);
     if (product->epilogue != DG_GROUPED_SWIGLU) /* which pairs columns, and scales whole rows */
         dg_spell_axes(rule->out, 0, "1n");
-    if (spell(rule, DG_ROLE_SHARED, "1n")) /* each partial result would hold it */
-        return;
+    spell(rule, DG_ROLE_SHARED, "1n");
     dg_rule_reduce(rule, 'e', DG_PARTIAL_SUM);
     if (is_linear_in_depth(product))
         dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
@@ -113,6 +112,8 @@ void dg_build_grouped_rule(dg_sharding_rule *rule)
         build_for_groups_of_depths(rule, &product);
     else
         build_for_groups_of_rows(rule, &product);
+    if (!dg_dim_is_number(product.experts) || product.experts > INT32_MAX) /* a mark holds it */
+        dg_rule_pin(rule, 'e');
 }
 
 /* ---- A block of the experts ---- */
@@ -124,14 +125,13 @@ void dg_localise_grouped(dg_local_node *local)
     int stack = addend >= 0 ? addend : weight; /* its first axis is the experts' */
     dg_part part = local->part_of(local, stack, 0);
     dg_dim experts = dg_input(local->global, stack)->type.dims[0];
+    int shared = dg_grouped_port(op, DG_ROLE_SHARED);
 
+    if (shared >= 0)
+        dg_add_input_once(local, shared);
     if (part.count == 1)
         return;
-    if (!dg_dim_is_number(experts) || experts > INT32_MAX) {
-        dg_edit_fail(local->edit, DG_ERR_UNSUPPORTED,
-                     "experts can be sharded only if their number is fixed");
-        return;
-    }
+
     int64_t first = dg_min(part.index * dg_ceil_div(experts, part.count), experts);
     dg_edit_set_mark(local->edit, local->node, weight, (int)first);
     dg_edit_set_mark(local->edit, local->node, dg_grouped_port(op, DG_ROLE_GROUP_LIST),

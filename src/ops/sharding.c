@@ -147,6 +147,22 @@ void dg_localise_as_reshape(dg_local_node *local)
         &(dg_node_spec){&dg_op_reshape, {local->in[0], shape}, {DG_INT("allowzero", 1)}});
 }
 
+void dg_add_input_once(dg_local_node *local, int input)
+{
+    dg_value **addend = &local->in[input];
+
+    if (!*addend || local->is_first_of_partial)
+        return;
+    if ((*addend)->constant) {
+        *addend = NULL;
+        return;
+    }
+    /* It must stay in use: other ranks may count on this one's help in computing it. */
+    dg_value *never = dg_edit_scalar(local->edit, DG_BOOL, false);
+    dg_value *zero = dg_edit_scalar(local->edit, (*addend)->type.dtype, 0);
+    *addend = dg_edit_add(local->edit, &(dg_node_spec){&dg_op_where, {never, *addend, zero}});
+}
+
 const dg_sharding_def dg_elementwise_sharding = {
     .summary = "ab,b -> ab. Shapes align on the right, and an axis of extent 1 is 1.",
     .build = dg_build_elementwise_rule,
