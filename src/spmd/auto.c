@@ -259,9 +259,11 @@ static void decide_strand(const finder *work, member *strand)
     census found = take_census(work, strand);
 
     strand->is_judged = true;
-    if (found.n_columns == 0)
-        return;
-    if (strand->n_heads % size != 0) {
+    if (found.n_columns == 0) {
+        if (strand->n_heads)
+            dg_planner_note(planner, DG_NOTE_AUTO, strand->closer->name,
+                            "attention stays whole: its heads are no blocks of a weight's columns");
+    } else if (strand->n_heads % size != 0) {
         dg_planner_note(planner, DG_NOTE_AUTO, strand->closer->name,
                         "attention stays whole: %s=%d does not divide its %" PRId64 " %sheads",
                         axis, size, strand->n_heads, strand->shares_heads ? "key and value " : "");

@@ -41,7 +41,7 @@ typedef struct dg_planner {
     size_t n_sites;
     dg_wish *wishes; /* by value id */
     DG_LIST(dg_seed) seeds;
-    size_t *queue; /* a heap of visits, with room for two to each node */
+    uint64_t *queue; /* a heap of visits, with room for two to each node */
     size_t n_queued;
     bool out_of_memory; /* it sticks, and fails the plan when the stage is over */
 } dg_planner;

@@ -7,16 +7,18 @@ typedef enum direction { FORWARD, REVERSE } direction;
 /* ---- The worklist. A visit is a number, and the lowest goes first: light nodes before the
  * others, and among each forward in the graph's order before reverse in the opposite. ---- */
 
+enum { TURN_BITS = 32 }; /* the turn within a round; the bits above say which round */
+
 static void enqueue(dg_planner *planner, const dg_node *node, direction way)
 {
     dg_site *site = dg_site_of(planner, node);
     if (site->is_queued[way] || site->plan.rule.is_fallback)
         return;
 
-    size_t round = (node->op->sharding->is_light ? 0 : 2) + (size_t)way;
+    uint64_t round = (node->op->sharding->is_light ? 0 : 2) + (size_t)way;
     size_t turn = way == FORWARD ? site->position : planner->n_sites - 1 - site->position;
-    size_t visit = round * planner->n_sites + turn;
-    size_t *heap = planner->queue;
+    uint64_t visit = round << TURN_BITS | turn;
+    uint64_t *heap = planner->queue;
     size_t hole = planner->n_queued++;
 
     for (; hole > 0 && heap[(hole - 1) / 2] > visit; hole = (hole - 1) / 2)
@@ -25,11 +27,11 @@ static void enqueue(dg_planner *planner, const dg_node *node, direction way)
     site->is_queued[way] = true;
 }
 
-static size_t dequeue(dg_planner *planner)
+static uint64_t dequeue(dg_planner *planner)
 {
-    size_t *heap = planner->queue;
-    size_t first = heap[0];
-    size_t last = heap[--planner->n_queued];
+    uint64_t *heap = planner->queue;
+    uint64_t first = heap[0];
+    uint64_t last = heap[--planner->n_queued];
     size_t hole = 0;
 
     for (size_t child = 1; child < planner->n_queued; child = 2 * hole + 1) {
@@ -133,9 +135,9 @@ static void offer_cuts(dg_planner *planner, const dg_site *site, const dg_merged
 void dg_propagate(dg_planner *planner)
 {
     while (planner->n_queued > 0) {
-        size_t visit = dequeue(planner);
-        direction way = visit / planner->n_sites % 2 ? REVERSE : FORWARD;
-        size_t turn = visit % planner->n_sites;
+        uint64_t visit = dequeue(planner);
+        direction way = (visit >> TURN_BITS) % 2 ? REVERSE : FORWARD;
+        size_t turn = (uint32_t)visit;
         dg_site *site = &planner->sites[way == FORWARD ? turn : planner->n_sites - 1 - turn];
 
         /* The inputs count in reverse too, so no cut goes back that the node would not work in. */

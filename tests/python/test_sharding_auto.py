@@ -213,6 +213,12 @@ def test_a_fused_qkv_weight_is_cut_by_heads(projection, pieces, tmp_path):
     assert_same(run_reference(saved, feeds), expected, atol=1e-4)
 
 
+def test_an_annotated_fused_weight_stays_fused():
+    report = auto(fused_attention("matmul", "split"), {"tp": 2}, shard={"w": "-,-"})
+    assert cut_weights(report) == {}
+    assert "attention stays whole: its heads are no blocks of a weight's columns" in notes(report)
+
+
 def test_the_text_puts_the_summary_first_and_folds_layers():
     path = FIXTURES / "bert-dynamo-sdpa.onnx"
     lines = command("shard", path, "--mesh", "tp=2", "--auto").stdout.splitlines()
