@@ -59,8 +59,6 @@ static const char *obstacle_to(const dg_sharding *sharding, const dg_value *valu
             continue;
         if (value->type.format != DG_FORMAT_ND)
             return "a tensor in a tiled format cannot be cut";
-        if (dg_dtype_in(value->type.dtype, DG_TYPES_4BIT))
-            return "a tensor of 4-bit elements cannot be cut";
         if (value->type.dims[axis] == DG_DIM_UNKNOWN)
             return "an axis whose size depends on data cannot be cut";
     }

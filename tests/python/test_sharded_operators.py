@@ -11,7 +11,6 @@ from onnx import numpy_helper
 
 import dougong
 from dougong._library import call_for_text, lib
-from grouped_cases import E2M1, INT4
 from sharded import run_sharded
 from sharding_cases import MAKERS, UNARY, Draw
 from support import TOLERANCES, assert_same, run_dougong
@@ -58,8 +57,7 @@ def check_one_case(op, draw):
     model, feeds = MAKERS[op](draw)
     expected = run_dougong(model, feeds, threads=1, optimize=False)
     outputs = {value.name: y for value, y in zip(model.graph.output, expected, strict=True)}
-    # An annotation cannot name a tensor of 4-bit elements.
-    tensors = {name: x for name, x in (feeds | outputs).items() if x.dtype not in (E2M1, INT4)}
+    tensors = feeds | outputs
     mesh = draw.one_of(MESHES)
     names = [draw.one_of(list(tensors)) for _ in range(draw.integer(1, 3))]
     mappings = {name: random_mapping(draw, tensors[name].ndim, mesh) for name in names}
