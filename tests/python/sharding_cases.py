@@ -279,12 +279,12 @@ def grouped_product(op, draw):
 
 F32, I32, U32 = np.float32, np.int32, np.uint32
 
-UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh
-    Cosh Tanh Asinh Acosh Atanh Relu LeakyRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Softplus
-    Softsign Mish Swish ThresholdedRelu Shrink Gelu IsNaN IsInf"""
+_UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
+    Sinh Cosh Tanh Asinh Acosh Atanh Relu LeakyRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish
+    Softplus Softsign Mish Swish ThresholdedRelu Shrink Gelu IsNaN IsInf"""
 
-_FAMILIES = {
-    UNARY: elementwise(F32),
+_ELEMENTWISE = {
+    _UNARY: elementwise(F32),
     "Identity Shape Size": elementwise(F32),
     "Add Sub Mul Div Pow Equal Less LessOrEqual Greater GreaterOrEqual": elementwise(F32, F32),
     "Min Max Sum Mean": elementwise(F32, F32, F32),
@@ -297,6 +297,9 @@ _FAMILIES = {
     "Cast": elementwise(F32, to=6),
     "CastLike": elementwise(F32, I32),
     "Dropout": elementwise(F32, outputs=2),
+}
+
+_OTHERS = {
     "PRelu": prelu,
     "Clip": clip,
     """ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare
@@ -336,4 +339,7 @@ _FAMILIES = {
     QuantGroupedMatmulInplaceAdd""": grouped_product,
 }
 
-MAKERS = {op: partial(make, op) for ops, make in _FAMILIES.items() for op in ops.split()}
+ELEMENTWISE = " ".join(_ELEMENTWISE).split()
+MAKERS = {
+    op: partial(make, op) for ops, make in (_ELEMENTWISE | _OTHERS).items() for op in ops.split()
+}

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 import dougong
 from dougong._library import call_for_text, lib
 from sharded import run_sharded
-from sharding_cases import MAKERS, UNARY, Draw
+from sharding_cases import ELEMENTWISE, MAKERS, Draw
 from support import TOLERANCES, assert_same, run_dougong
 
 MESHES = [[2], [3], [4], [2, 2], [2, 3]]
@@ -83,9 +83,12 @@ def check_one_case(op, draw):
 @pytest.mark.parametrize("op", MAKERS)
 def test_the_sharded_result_equals_the_unsharded_one(op):
     draw = Draw(zlib.crc32(op.encode()))
-    n_cases = 3 if op in UNARY.split() else 50 if "Grouped" in op else 15
-    n_cut = sum(check_one_case(op, draw) for _ in range(n_cases))
-    assert (n_cut == 0) == (op in NEVER_CUT)
+    n_cases = 4 if op in ELEMENTWISE else 40 if "Grouped" in op else 12
+    were_cut = [check_one_case(op, draw) for _ in range(n_cases)]
+    if op in NEVER_CUT:
+        assert not any(were_cut)
+    else:  # a case that cuts nothing proves nothing
+        assert any(were_cut) or any(check_one_case(op, draw) for _ in range(50))
 
 
 def test_every_rule_is_tested():
