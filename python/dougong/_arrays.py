@@ -96,7 +96,7 @@ def _address(dense: Any) -> int:
     try:  # several times faster, but only for a writable array of one of numpy's own dtypes
         return ctypes.addressof(pointer_to(dense))
     except (TypeError, ValueError):
-        return dense.ctypes.data
+        return int(dense.ctypes.data)
 
 
 def record(name_address: int, dtype: DType, shape: Shape, stored: Array) -> bytes:
