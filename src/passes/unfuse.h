@@ -3,9 +3,9 @@
 
 #include "graph/op.h"
 
-/* Where a product with a weight is only read in pieces of its columns, by Split or by Slices, makes
- * a product for each piece. Q, K and V, or a gate and its operand, can then be cut alike, which no
- * cut of the fused weight does. This is no pass, because only automatic sharding wants it.
+/* Where a product with a weight is only read in pieces of its columns, by Split, Slice or Gather,
+ * makes a product for each piece. Q, K and V, or a gate and its operand, can then be cut alike,
+ * which no cut of the fused weight does. This is no pass, because only automatic sharding wants it.
  *
  * A weight for which `is_spared` holds stays fused. The graph is left sorted. */
 dg_status dg_unfuse_products(dg_graph *graph,

@@ -167,6 +167,10 @@ PIECES = {
     "split": "q, k, v = Split<axis=-1, num_outputs=3>(qkv)",
     "slices": "q = Slice(qkv, at0, at1, last) k = Slice(qkv, at1, at2, last) "
     "v = Slice(qkv, at2, end, last)",
+    "gathers": "all = Reshape(qkv, thirds) stack = Transpose<perm=[2,0,1,3,4]>(all) "
+    "q = Gather(stack, first) k = Gather(stack, second) v = Gather(stack, final)",
+    "unbound": "all = Reshape(qkv, thirds) q5, k5, v5 = Split<axis=2, num_outputs=3>(all) "
+    "q = Squeeze(q5, last) k = Squeeze(k5, last) v = Squeeze(v5, last)",
 }
 
 
@@ -175,7 +179,8 @@ def fused_attention(projection, pieces, width=192):
     lists = {
         **{"at0": [0], "at1": [width], "at2": [-width], "end": [2**63 - 1], "last": [2]},
         **{"rows": [-1, width], "wide": [-1, 5, 3 * width]},
-        **{"heads": [0, 0, 4, -1], "merged": [0, 0, -1]},
+        **{"heads": [0, 0, 4, -1], "merged": [0, 0, -1], "thirds": [0, 0, 3, 4, -1]},
+        **{"first": 0, "second": 1, "final": -1},
     }
     return parse(
         f"""g (float[N,5,{width}] x) => (float[N,5,{width}] y) {{
