@@ -64,7 +64,8 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
  * code. */
 static bool quantises(const dg_node *node)
 {
-    return dg_dtype_in(node->outputs[0]->type.dtype, DG_TYPES_ROW_QUANT | DG_TYPES_MX) &&
+    return dg_dtype_in(node->outputs[0]->type.dtype,
+                       DG_TYPES_ROW_QUANT | DG_TYPE(DG_FLOAT4_E2M1)) &&
            dg_dtype_in(node->outputs[node->n_outputs - 1]->type.dtype,
                        DG_TYPE(DG_FLOAT32) | DG_TYPE(DG_FLOAT8_E8M0));
 }
