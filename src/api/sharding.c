@@ -78,7 +78,6 @@ static dg_options for_planning(const dg_options *options)
 
     copy.only_plans_sharding = true;
     copy.ranks = NULL;
-    copy.ranks = NULL;
     return copy;
 }
 
