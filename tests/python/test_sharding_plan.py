@@ -293,6 +293,13 @@ def test_what_is_ignored_is_told(model, shard, message):
         assert len(plan(model, shard)["ignored"]) == 1
 
 
+def test_an_annotation_reduces_a_sum_before_it_meets_infinity():
+    weights = {"w": np.ones((2, 1), np.float32), "big": np.float32(np.inf)}
+    model = graph("sum = MatMul(x, w) y = Mul(sum, big)", x="1,2", **weights)
+    feeds = {"x": np.float32([[2, -1]])}
+    assert run_sharded(model, feeds, {"tp": 2}, {"w": "tp,-", "sum": "-,-"}) == [np.inf]
+
+
 @pytest.fixture(scope="module")
 def mlp_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("plan") / "mlp.onnx"
