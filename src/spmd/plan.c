@@ -189,6 +189,12 @@ static dg_status run_stages(dg_planner *planner, const dg_graph *original,
     dg_propagate_seeds(planner);
     if (request->is_automatic)
         dg_shard_automatically(planner);
+    else if (planner->seeds.count == 0 && planner->plan->notes.count == 0 &&
+             dg_mesh_count_ranks(planner->mesh) > 1)
+        dg_planner_note(planner, DG_NOTE_IGNORED, NULL,
+                        "nothing is annotated and automatic sharding is off, so every rank of %s "
+                        "computes the whole model",
+                        dg_mesh_text(planner->mesh).text);
     dg_settle_nodes(planner);
     dg_keep_rows_with_their_experts(planner);
     dg_defer_reductions(planner);

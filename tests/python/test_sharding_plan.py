@@ -286,6 +286,7 @@ def test_strict(model, shard, message):
     [
         (MLP, {"?1": "-,tp"}, "b1: .* whose rank is not 2"),
         (graph("dead = Neg(x) gone = Abs(dead) y = Relu(x)"), {"dead": "dp,-"}, "a pass removed"),
+        (graph("y = Relu(x)"), None, "every rank of dp=4,tp=2 computes the whole model"),
     ],
 )
 def test_what_is_ignored_is_told(model, shard, message):
