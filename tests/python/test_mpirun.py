@@ -136,6 +136,14 @@ def test_the_c_example():
     assert done.stdout == "1 1 2 3 4 5 6 9\n"
 
 
+@needs_mpi
+@pytest.mark.full_size
+def test_a_message_of_more_than_2_gib(monkeypatch):
+    """It needs 6 GiB of memory."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILD))
+    mpirun(2, BUILD / "tests" / "c" / "ranks" / "test_reshard", "huge")
+
+
 def test_without_the_plug_in_only_a_mesh_is_refused(tmp_path):
     shutil.copy(BUILD / "libdougong.so.0", tmp_path)
     words = [PROGRAM, "run", *SORTER]
