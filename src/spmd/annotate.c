@@ -176,8 +176,8 @@ static dg_status apply_glob(annotator *work, const dg_shard_glob *glob, dg_seed 
             seed.sharding.rank, misfit->name,
             dg_type_text(work->planner->plan->graph->model->symbols, &misfit->type).text);
     dg_planner_note(work->planner, DG_NOTE_IGNORED, misfit->name,
-                    "%s leaves out the matches whose rank is not %d: this and %d more", seed.origin,
-                    seed.sharding.rank, n_misfits - 1);
+                    "%s leaves out the matches whose rank is not %d, %d in all", seed.origin,
+                    seed.sharding.rank, n_misfits);
     return DG_OK;
 }
 
