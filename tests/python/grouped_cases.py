@@ -192,13 +192,6 @@ def _assert_quantised_alike(outputs, expected, dequant_dtype):
     assert steps.sum() <= 1 + y.size // 200
 
 
-def assert_identical(actual, expected):
-    for got, wanted in zip(actual, expected, strict=True):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        codes = f"u{got.itemsize}"
-        np.testing.assert_array_equal(got.view(codes), np.asarray(wanted).view(codes))
-
-
 # ---- Sizes and operands ----
 
 

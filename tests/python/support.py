@@ -165,6 +165,14 @@ def assert_same(actual, expected, *, rtol=None, atol=None):
         )
 
 
+def assert_identical(actual, expected):
+    """Compares two lists of arrays bit for bit."""
+    for got, wanted in zip(actual, expected, strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        codes = f"u{got.itemsize}"
+        np.testing.assert_array_equal(got.view(codes), np.asarray(wanted).view(codes))
+
+
 def check(model, feeds, *, oracle=run_reference, rtol=None, atol=None, **keywords):
     """Asserts that Dougong agrees with the oracle and leaves the feeds alone; returns the session.
 

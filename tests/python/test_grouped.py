@@ -19,11 +19,10 @@ from grouped_cases import (
     SWIGLU,
     Case,
     Sizes,
-    assert_identical,
     make_case,
 )
 from quant_reference import E2M1, E4M3, E8M0
-from support import open_session, ops_after, run_dougong
+from support import assert_identical, open_session, ops_after, run_dougong
 
 both_kernels = pytest.mark.parametrize("kernels", ["tuned", "reference"])
 every_form = pytest.mark.parametrize("form", FORMS)

@@ -21,7 +21,16 @@ from quant_reference import (
     row_quant,
     widen,
 )
-from support import assert_same, decisions, node_model, open_session, parse, randn, run_dougong
+from support import (
+    assert_identical,
+    assert_same,
+    decisions,
+    node_model,
+    open_session,
+    parse,
+    randn,
+    run_dougong,
+)
 
 FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16]
 ROW_TYPES = [INT8, E4M3, E5M2, HIF8]
@@ -33,15 +42,10 @@ def run(op, inputs, outputs=1, **attributes):
     """Runs the tuned kernels, and the reference path by folding; they must give the same bytes."""
     node = {"outputs": outputs, "domain": "dougong", **attributes}
     tuned = run_dougong(*node_model(op, inputs, **node), threads=3)
-    assert_bits(run_dougong(*node_model(op, inputs, constants=range(len(inputs)), **node)), tuned)
+    assert_identical(
+        run_dougong(*node_model(op, inputs, constants=range(len(inputs)), **node)), tuned
+    )
     return tuned
-
-
-def assert_bits(actual, expected):
-    for got, wanted in zip(actual, expected, strict=True):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        codes = f"u{got.itemsize}"
-        np.testing.assert_array_equal(got.view(codes), np.asarray(wanted).view(codes))
 
 
 def hard_values(dtype):
@@ -84,7 +88,7 @@ def test_cast_of_every_code(dtype):
 def test_cast_rounds_and_saturates(dtype):
     beyond = LIMIT[dtype] * np.float32([1.03, 1.04, 1.07, 1.08, -3, np.inf, -np.inf])
     x = np.concatenate([hard_values(dtype), beyond, np.float32([464, 61440, 1e-40])])
-    assert_bits([cast(x, dtype)], [np.clip(x, -LIMIT[dtype], LIMIT[dtype]).astype(dtype)])
+    assert_identical([cast(x, dtype)], [np.clip(x, -LIMIT[dtype], LIMIT[dtype]).astype(dtype)])
     assert_same(cast(x, dtype, saturate=0), x.astype(dtype))
 
 
@@ -131,7 +135,7 @@ def test_dynamic_quant(dtype, source):
     for shape in SHAPES:
         x = randn(*shape, dtype=source)
         x[1:2] = 0
-        assert_bits(dynamic_quant(x, dtype=dtype), row_quant(x, dtype))
+        assert_identical(dynamic_quant(x, dtype=dtype), row_quant(x, dtype))
 
 
 @pytest.mark.parametrize("dtype", ROW_TYPES, ids=str)
@@ -140,7 +144,7 @@ def test_every_code_and_tie(dtype):
     x = x[np.abs(x) <= LIMIT[dtype]]
     y, scale = dynamic_quant(x, dtype=dtype)
     assert scale == 1
-    assert_bits([y], row_quant(x, dtype)[:1])
+    assert_identical([y], row_quant(x, dtype)[:1])
 
 
 def test_a_row_with_nan_or_infinity_shows_in_its_scale():
@@ -153,11 +157,13 @@ def test_a_row_with_nan_or_infinity_shows_in_its_scale():
 def test_smoothing(source):
     x, factors = randn(2, 200, 70, dtype=source), randn(4, 70, dtype=source)
     wide = x.astype(np.float32)
-    assert_bits(dynamic_quant(x, factors[0]), row_quant(wide * factors[0].astype(np.float32), INT8))
+    assert_identical(
+        dynamic_quant(x, factors[0]), row_quant(wide * factors[0].astype(np.float32), INT8)
+    )
 
     by_row = np.zeros((400, 70), np.float32)  # the rows past the last group give zeros
     by_row[:390] = np.repeat(factors, [3, 0, 300, 87], axis=0)
-    assert_bits(
+    assert_identical(
         dynamic_quant(x, factors, np.int32([3, 3, 303, 390])),
         row_quant(wide * by_row.reshape(x.shape), INT8),
     )
@@ -167,7 +173,7 @@ def test_smoothing(source):
 
 
 def assert_mx_quant(x, dtype):
-    assert_bits(run("DynamicMxQuant", [x], 2, dst_type=CANN_CODE[dtype]), mx_quant(x, dtype))
+    assert_identical(run("DynamicMxQuant", [x], 2, dst_type=CANN_CODE[dtype]), mx_quant(x, dtype))
 
 
 @pytest.mark.parametrize("source", FLOATS)
@@ -222,7 +228,7 @@ def test_routing(tokens, width, k, n_experts, quant_mode, source):
 
     modes = {"quant_mode": quant_mode, "row_idx_type": 1, "expert_tokens_num_type": 1}
     actual = run("MoeInitRoutingV3", [x, experts], 4, expert_num=n_experts, **modes)
-    assert_bits(actual, [rows, order, sizes, scales])
+    assert_identical(actual, [rows, order, sizes, scales])
 
 
 # ---- Bitcast and TransposeD ----
@@ -243,7 +249,7 @@ NIBBLES = np.stack([BYTES & 15, BYTES >> 4], axis=-1)
     ],
 )
 def test_bitcast(x, code, y):
-    assert_bits(run("Bitcast", [x], type=code), [y])
+    assert_identical(run("Bitcast", [x], type=code), [y])
 
 
 @pytest.mark.parametrize(
@@ -267,8 +273,7 @@ def test_tokens_are_quantised_before_they_are_copied(dst_type, also, guards):
     session = open_session(model)
     assert [one["guard"] for one in decisions(session, "quantize-in-routing")] == guards
     expected = run_dougong(model, feeds, optimize=False)
-    for actual, wanted in zip(session.run(None, feeds), expected, strict=True):
-        assert_bits(actual, wanted)
+    assert_identical(session.run(None, feeds), expected)
 
 
 def test_bitcast_refuses_to_misalign():
@@ -279,7 +284,7 @@ def test_bitcast_refuses_to_misalign():
 
 @pytest.mark.parametrize("x", [BYTES, (BYTES & 15).view(E2M1), randn(3, 40, 50)])
 def test_transpose_d(x):
-    assert_bits(run("TransposeD", [x], perm=[2, 0, 1]), [x.transpose(2, 0, 1)])
+    assert_identical(run("TransposeD", [x], perm=[2, 0, 1]), [x.transpose(2, 0, 1)])
 
 
 # ---- Inference and refusals ----

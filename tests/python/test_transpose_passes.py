@@ -7,9 +7,9 @@ import pytest
 from onnx import helper
 
 import dougong
-from grouped_cases import BF16, INPLACE_ADD, INT4, Sizes, assert_identical, make_case
+from grouped_cases import BF16, INPLACE_ADD, INT4, Sizes, make_case
 from quant_reference import CANN_CODE, E2M1, E8M0
-from support import applied, decisions, mark_nz, open_session, ops_after, to_nz
+from support import applied, assert_identical, decisions, mark_nz, open_session, ops_after, to_nz
 
 PASSES = {
     "routing": "GroupedMatmulFinalizeRoutingTransposeFusionPass",
