@@ -15,6 +15,11 @@ static double relu(double x)
     return x < 0 ? 0 : x;
 }
 
+static double relu6(double x)
+{
+    return x > 6 ? 6 : relu(x);
+}
+
 static double sigmoid(double x)
 {
     return 1 / (1 + exp(-x));
@@ -46,6 +51,7 @@ static const struct {
     [DG_ACTIVATION_SILU] = {"silu", silu},
     [DG_ACTIVATION_TANH] = {"tanh", tanh},
     [DG_ACTIVATION_SIGMOID] = {"sigmoid", sigmoid},
+    [DG_ACTIVATION_RELU6] = {"relu6", relu6},
 };
 
 const char *dg_activation_name(dg_activation activation)

@@ -12,10 +12,11 @@ typedef enum dg_activation {
     DG_ACTIVATION_SILU,
     DG_ACTIVATION_TANH,
     DG_ACTIVATION_SIGMOID,
+    DG_ACTIVATION_RELU6,
     DG_ACTIVATION_COUNT,
 } dg_activation;
 
-/* "none", "relu", "gelu", "gelu_tanh", "silu", "tanh" or "sigmoid" */
+/* "none", "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid" or "relu6" */
 const char *dg_activation_name(dg_activation activation);
 dg_status dg_activation_find(const char *name, dg_activation *activation, dg_error *err);
 

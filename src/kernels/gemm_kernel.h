@@ -22,6 +22,7 @@ typedef struct dg_epilogue {
     dg_activation activation;
     const float *residual; /* with c's shape, in other memory; or NULL */
     int64_t residual_stride;
+    bool activates_residual; /* c = activation(alpha * c + bias + residual) instead */
 } dg_epilogue;
 
 /* Memory to bring into the cache during a product, usually the next block of b. Zeroed for none. */

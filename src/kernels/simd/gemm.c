@@ -163,10 +163,14 @@ DG_INLINE void finish_with(const struct tile *tile, dg_activation activation)
         for (int64_t row = tile->first_row; row < end_row; row++) {
             float *c = block.c + row * block.c_stride + column;
             dg_vec y = dg_vec_fma(dg_vec_load_upto(c, left, 0), alpha, bias);
-            y = dg_vec_activate(activation, y);
             if (epilogue.residual) {
                 const float *residual = epilogue.residual + row * epilogue.residual_stride + column;
-                y = dg_vec_add(y, dg_vec_load_upto(residual, left, 0));
+                dg_vec addend = dg_vec_load_upto(residual, left, 0);
+                y = epilogue.activates_residual
+                        ? dg_vec_activate(activation, dg_vec_add(y, addend))
+                        : dg_vec_add(dg_vec_activate(activation, y), addend);
+            } else {
+                y = dg_vec_activate(activation, y);
             }
             dg_vec_store_upto(c, y, left);
         }
@@ -180,6 +184,8 @@ static void finish_tile(const struct tile *tile)
 
     if (activation == DG_ACTIVATION_NONE)
         finish_with(tile, DG_ACTIVATION_NONE);
+    else if (activation == DG_ACTIVATION_RELU)
+        finish_with(tile, DG_ACTIVATION_RELU);
     else if (activation == DG_ACTIVATION_GELU)
         finish_with(tile, DG_ACTIVATION_GELU);
     else

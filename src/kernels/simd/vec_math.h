@@ -138,6 +138,8 @@ DG_INLINE dg_vec dg_vec_activate(dg_activation activation, dg_vec x)
         return dg_vec_tanh(x);
     case DG_ACTIVATION_SIGMOID:
         return dg_vec_sigmoid(x);
+    case DG_ACTIVATION_RELU6:
+        return dg_vec_min(dg_vec_broadcast(6.0F), dg_vec_relu(x));
     default:
         return x;
     }
