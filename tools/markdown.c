@@ -136,6 +136,8 @@ static void write_inputs(const dg_port *ports, FILE *out)
             continue;
         }
         fputs(": ", out);
+        if (!ports[i].dtypes)
+            fputs("not supported", out);
         write_dtypes(ports[i].dtypes, 0, out);
         fputs(i + 1 < count ? "<br>" : "", out);
     }

@@ -63,12 +63,11 @@ dg_status dg_session_save_description(const dg_session *session, dg_description 
     return err->status;
 }
 
-static dg_status find_op(const char *name, const dg_op_def **found, dg_error *err)
+static dg_status check_op_name(const char *name, dg_error *err)
 {
     dg_suggestion suggestion = {.typed = name};
 
     for (const dg_op_def *const *op = dg_ops; *op; op++) {
-        *found = *op;
         if (strcasecmp((*op)->name, name) == 0)
             return DG_OK;
         dg_suggestion_offer(&suggestion, (*op)->name);
@@ -76,17 +75,30 @@ static dg_status find_op(const char *name, const dg_op_def **found, dg_error *er
     return dg_suggestion_fail(&suggestion, "operator", err);
 }
 
+/* In every domain that has the name. */
+static void print_ops_named(const char *name, FILE *out)
+{
+    const char *separator = "";
+
+    for (const dg_op_def *op = dg_next_op_by_name(NULL); op; op = dg_next_op_by_name(op)) {
+        if (strcasecmp(op->name, name) == 0) {
+            fputs(separator, out);
+            dg_print_op(op, out);
+            separator = "\n";
+        }
+    }
+}
+
 dg_status dg_describe_ops(const char *name, char **text, dg_error *err)
 {
-    const dg_op_def *op = NULL;
     dg_page page;
 
-    if (name && find_op(name, &op, err) != DG_OK)
+    if (name && check_op_name(name, err) != DG_OK)
         return err->status;
     if (!dg_page_open(&page))
         return dg_out_of_memory(err);
-    if (op)
-        dg_print_op(op, page.out);
+    if (name)
+        print_ops_named(name, page.out);
     else
         dg_print_op_list(page.out);
     return dg_page_close(&page, true, text, err);

@@ -15,13 +15,19 @@ const char *dg_op_domain_name(const dg_op_def *op)
     return dg_op_domain(op)[0] ? dg_op_domain(op) : "ai.onnx";
 }
 
+/* Two domains may have operators of one name. */
+static bool comes_before(const dg_op_def *a, const dg_op_def *b)
+{
+    int order = strcmp(a->name, b->name);
+    return (order ? order : strcmp(dg_op_domain(a), dg_op_domain(b))) < 0;
+}
+
 const dg_op_def *dg_next_op_by_name(const dg_op_def *previous)
 {
     const dg_op_def *next = NULL;
 
     for (const dg_op_def *const *op = dg_ops; *op; op++) {
-        if ((!previous || strcmp((*op)->name, previous->name) > 0) &&
-            (!next || strcmp((*op)->name, next->name) < 0))
+        if ((!previous || comes_before(previous, *op)) && (!next || comes_before(*op, next)))
             next = *op;
     }
     return next;
@@ -30,13 +36,18 @@ const dg_op_def *dg_next_op_by_name(const dg_op_def *previous)
 void dg_print_op_list(FILE *out)
 {
     for (const dg_op_def *op = dg_next_op_by_name(NULL); op; op = dg_next_op_by_name(op))
-        fprintf(out, "%-30s %-12s %s\n", op->name, dg_op_domain_name(op), op->summary);
+        fprintf(out, "%-32s %-13s %s\n", op->name, dg_op_domain_name(op), op->summary);
 }
 
 static void print_ports(const char *heading, const dg_port *ports, FILE *out)
 {
     fprintf(out, "\n%s\n", heading);
     for (const dg_port *port = ports; port < ports + dg_count_ports(ports); port++) {
+        if (!port->dtypes) {
+            fprintf(out, "  %s: not supported\n", port->name);
+            continue;
+        }
+
         const dg_port *first = ports;
         while (first < port && (!port->same || first->same != port->same))
             first++;
@@ -87,5 +98,8 @@ void dg_print_op(const dg_op_def *op, FILE *out)
     print_ports("Inputs", op->inputs, out);
     print_ports("Outputs", op->outputs, out);
     print_attrs(op->attrs, out);
-    print_sharding(op, out);
+    if (op->expand)
+        fputs("\nIt is replaced by other operators as the model is read.\n", out);
+    else
+        print_sharding(op, out);
 }

@@ -24,7 +24,7 @@ static void check_output_dtype(dg_edit *edit, const dg_node *node, int index, dg
 {
     const dg_port *port = dg_port_at(node->op->outputs, index);
 
-    if (edit->status == DG_OK && !dg_dtype_in(dtype, port->dtypes))
+    if (edit->status == DG_OK && port->dtypes && !dg_dtype_in(dtype, port->dtypes))
         edit->status = dg_node_fail(edit->err, DG_ERR_DTYPE, node,
                                     "output %s would be %s; Dougong supports %s here", port->name,
                                     dg_dtype_name(dtype), dg_dtype_set_text(port->dtypes).text);
@@ -34,7 +34,7 @@ void dg_edit_infer(dg_edit *edit, dg_node *node)
 {
     if (edit->status == DG_OK)
         edit->status = dg_check_node(node, edit->err);
-    if (edit->status != DG_OK)
+    if (edit->status != DG_OK || !node->op->infer)
         return;
 
     dg_scratch_reset(&edit->scratch);
@@ -95,6 +95,20 @@ static void upgrade(dg_edit *edit, dg_node *node)
     dg_edit_prune(edit, node);
 }
 
+static void expand(dg_edit *edit, dg_node *node)
+{
+    dg_edit_infer(edit, node);
+    if (edit->status != DG_OK)
+        return;
+
+    dg_value *result = node->op->expand(edit, node);
+    if (edit->status != DG_OK)
+        return;
+    dg_edit_move_control_edges(edit, node, result->producer);
+    dg_edit_replace(edit, node->outputs[0], result);
+    dg_edit_prune(edit, node);
+}
+
 dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
 {
     dg_edit edit = dg_edit_begin(graph, err);
@@ -103,6 +117,8 @@ dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
         int opset = node->opset;
         edit.cursor = node;
         upgrade(&edit, node);
+        if (node->op->expand && !node->removed)
+            expand(&edit, node);
         if (opset != 0 && node->op->on_load && !node->removed)
             node->op->on_load(&edit, node);
         for (int i = 0; edit.status == DG_OK && i < node->n_attrs; i++) {

@@ -7,7 +7,8 @@
 
 #define DG_DOMAIN_ONNX ""
 #define DG_DOMAIN_DOUGONG "dougong"
-#define DG_DOMAIN_CPU "dougong.cpu" /* made by lowering; never read or saved */
+#define DG_DOMAIN_MICROSOFT "com.microsoft" /* ONNX Runtime's */
+#define DG_DOMAIN_CPU "dougong.cpu"         /* made by lowering; never read or saved */
 
 enum { DG_MAX_PORTS = 12, DG_MAX_ATTRS = 16 };
 
@@ -30,6 +31,12 @@ typedef struct dg_port {
     char same; /* inputs with the same letter must have the same dtype; 0 for none */
     unsigned flags;
 } dg_port;
+
+/* A port that the operator has elsewhere, but that Dougong does not implement: it takes no dtype. A
+ * node that gives such an input, or whose output there is read, is refused. */
+// clang-format off
+#define DG_REFUSED_PORT(name) {(name), .flags = DG_OPTIONAL}
+// clang-format on
 
 typedef enum dg_attr_presence {
     DG_HAS_DEFAULT,
@@ -114,6 +121,11 @@ struct dg_op_def {
     /* Optional: marks the inputs of a node from a file, once, while its neighbours are still as the
      * file has them. As for `upgrade`, it has not been checked. */
     void (*on_load)(struct dg_edit *edit, dg_node *node);
+    /* For an operator that is only a short way to write others: adds those as the model is read,
+     * and gives the new node's output that replaces output 0. It replaces any further outputs
+     * itself. The node has been checked, and inferred if there is an `infer`. It is never executed
+     * or saved. */
+    dg_value *(*expand)(struct dg_edit *edit, const dg_node *node);
     dg_status (*infer)(const dg_infer *infer);
     /* The plain implementation that `tuned` is tested against. It never sees a packed weight. */
     dg_status (*reference)(const dg_run *run);

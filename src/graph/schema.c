@@ -146,6 +146,9 @@ static dg_status check_input(const dg_node *node, int index, dg_error *err)
         return dg_fail(err, DG_ERR_MODEL, "input %d (%s) is missing", index, port->name);
     if (!value)
         return DG_OK;
+    if (!port->dtypes)
+        return dg_fail(err, DG_ERR_UNSUPPORTED, "input %d (%s) is not supported", index,
+                       port->name);
     if (!dg_dtype_in(value->type.dtype, port->dtypes))
         return dg_fail(err, DG_ERR_DTYPE, "input %s (\"%s\") is %s; Dougong supports %s here",
                        port->name, value->name, dg_dtype_name(value->type.dtype),
@@ -171,6 +174,12 @@ static dg_status check_outputs(const dg_node *node, dg_error *err)
     if (node->n_outputs > 0 && !dg_port_at(ports, node->n_outputs - 1))
         return dg_fail(err, DG_ERR_MODEL, "it has %d outputs, but gives at most %d",
                        node->n_outputs, dg_count_ports(ports));
+    for (int i = 0; i < node->n_outputs; i++) {
+        const dg_port *port = dg_port_at(ports, i);
+        if (!port->dtypes && node->outputs[i]->uses)
+            return dg_fail(err, DG_ERR_UNSUPPORTED, "output %d (%s) is not supported", i,
+                           port->name);
+    }
     for (int i = node->n_outputs; i < dg_count_ports(ports); i++) {
         if (i == 0 || !(ports[i].flags & DG_OPTIONAL))
             return dg_fail(err, DG_ERR_MODEL, "output %d (%s) is missing", i, ports[i].name);

@@ -40,8 +40,10 @@ dg_status dg_read_opsets(dg_reader *reader, dg_span model)
             status =
                 read_opset(reader, import.span, "ai.onnx", ONNX_NEWEST_OPSET, &reader->onnx_opset);
         else if (dg_span_is(domain, DG_DOMAIN_DOUGONG))
-            status = read_opset(reader, import.span, DG_DOMAIN_DOUGONG, DOUGONG_OPSET,
-                                &reader->dougong_opset);
+            status = read_opset(reader, import.span, DG_DOMAIN_DOUGONG, DOUGONG_OPSET, &(int){0});
+        else if (dg_span_is(domain, DG_DOMAIN_MICROSOFT))
+            status =
+                read_opset(reader, import.span, DG_DOMAIN_MICROSOFT, MICROSOFT_OPSET, &(int){0});
     }
     return status;
 }
@@ -91,14 +93,22 @@ static dg_status fail_without_import(const dg_reader *reader, const char *domain
                    domain[0] ? domain : "ai.onnx");
 }
 
-static dg_status resolve_alias(const dg_reader *reader, const dg_op_alias *alias, dg_node *node)
+/* 0 if the model does not import the domain. */
+static int64_t imported_opset(const dg_reader *reader, const char *domain)
 {
-    int64_t opset = alias->domain[0] ? 0 : reader->onnx_opset;
+    int64_t opset = domain[0] ? 0 : reader->onnx_opset;
 
     for (dg_repeated import = reader->imports; dg_wire_next(&import);) {
-        if (dg_span_is(dg_wire_span(import.span, OPSET_DOMAIN), alias->domain))
+        if (dg_span_is(dg_wire_span(import.span, OPSET_DOMAIN), domain))
             opset = dg_max(opset, dg_wire_int(import.span, OPSET_VERSION));
     }
+    return opset;
+}
+
+static dg_status resolve_alias(const dg_reader *reader, const dg_op_alias *alias, dg_node *node)
+{
+    int64_t opset = imported_opset(reader, alias->domain);
+
     if (!opset)
         return fail_without_import(reader, alias->domain);
     if (opset < alias->oldest_opset || opset > alias->newest_opset)
@@ -120,7 +130,7 @@ dg_status dg_resolve_opset(const dg_reader *reader, dg_span message, dg_node *no
 
     if (alias)
         return resolve_alias(reader, alias, node);
-    node->opset = name.domain[0] ? reader->dougong_opset : reader->onnx_opset;
+    node->opset = (int)imported_opset(reader, name.domain);
     if (!node->opset)
         return fail_without_import(reader, name.domain);
     if (node->opset < oldest)

@@ -15,7 +15,7 @@ typedef struct dg_reader {
     dg_error *err;
     const char *path; /* NULL when reading from memory */
     int64_t ir_version;
-    int onnx_opset, dougong_opset; /* 0 if the model does not import it */
+    int onnx_opset; /* 0 if the model does not import it */
     dg_repeated imports;
     dg_map data_files; /* a location to its dg_mapping */
     dg_arena temporary;

@@ -7,6 +7,7 @@
 enum {
     ONNX_NEWEST_OPSET = 29,
     DOUGONG_OPSET = 1,
+    MICROSOFT_OPSET = 1,
     ONNX_MAX_FILE_BYTES = INT32_MAX, /* protobuf's own limit; so every count fits an int */
 };
 

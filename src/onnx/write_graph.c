@@ -99,8 +99,9 @@ static void write_operator(dg_writer *writer, const dg_op_def *op)
         writer->opset = (int)dg_max(writer->opset, op->since_opset);
         return;
     }
-    assert(strcmp(op->domain, DG_DOMAIN_DOUGONG) == 0);
-    writer->uses_dougong_domain = true;
+    assert(strcmp(op->domain, DG_DOMAIN_CPU) != 0);
+    writer->uses_dougong_domain |= strcmp(op->domain, DG_DOMAIN_DOUGONG) == 0;
+    writer->uses_microsoft_domain |= strcmp(op->domain, DG_DOMAIN_MICROSOFT) == 0;
     dg_encode_text(&writer->encoder, NODE_DOMAIN, op->domain);
 }
 

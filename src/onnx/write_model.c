@@ -56,6 +56,8 @@ static dg_status write_model(dg_writer *writer, FILE *file, dg_error *err)
     /* These come last, so a file that is cut short anywhere is refused. */
     if (writer->uses_dougong_domain)
         write_opset(encoder, DG_DOMAIN_DOUGONG, DOUGONG_OPSET);
+    if (writer->uses_microsoft_domain)
+        write_opset(encoder, DG_DOMAIN_MICROSOFT, MICROSOFT_OPSET);
     write_opset(encoder, DG_DOMAIN_ONNX, writer->opset);
 
     dg_map_free(&writer->value_names);

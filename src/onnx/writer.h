@@ -18,7 +18,7 @@ typedef struct dg_writer {
 
     /* What the graph needs, as far as it has been seen. */
     int opset;
-    bool uses_dougong_domain;
+    bool uses_dougong_domain, uses_microsoft_domain;
 
     const char *data_location; /* NULL while the weights go into the model's own file */
     FILE *data_file;

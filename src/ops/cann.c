@@ -44,14 +44,6 @@ dg_status dg_require_default(const dg_infer *infer, const char *name)
                          def->fallback.i);
 }
 
-dg_status dg_require_absent(const dg_infer *infer, int input)
-{
-    if (infer->in[input].type)
-        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "input %d (%s) is not supported", input,
-                             infer->node->op->inputs[input].name);
-    return DG_OK;
-}
-
 dg_status dg_require_shape(const dg_infer *infer, int input, int rank, const dg_dim *dims)
 {
     const dg_type *given = infer->in[input].type;

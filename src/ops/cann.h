@@ -12,8 +12,6 @@ dg_status dg_read_cann_dtype(const dg_infer *infer, const char *name, dg_dtype_s
 dg_status dg_refuse_attr(const dg_infer *infer, const char *name, const char *choices);
 /* Fails unless the attribute, an int or a string, has its default value. */
 dg_status dg_require_default(const dg_infer *infer, const char *name);
-/* Fails if the input is given. */
-dg_status dg_require_absent(const dg_infer *infer, int input);
 /* Fails unless the input is left out or might have this shape. */
 dg_status dg_require_shape(const dg_infer *infer, int input, int rank, const dg_dim *dims);
 

@@ -28,10 +28,6 @@ static dg_status check_supported(const dg_infer *infer, const dg_grouped_variant
 {
     int64_t list_type = dg_attr_int(infer->node, "group_list_type");
 
-    for (int port = 0; port < infer->node->n_inputs; port++) {
-        if (variant->roles[port] == DG_ROLE_REFUSED && dg_require_absent(infer, port) != DG_OK)
-            return infer->err->status;
-    }
     for (int i = 0; i < DG_MAX_FIXED_ATTRS && variant->fixed[i]; i++) {
         if (dg_require_default(infer, variant->fixed[i]) != DG_OK)
             return infer->err->status;

@@ -147,5 +147,15 @@ DG_OP(quant_grouped_matmul_inplace_add)
 DG_OP(fused_grouped_swiglu)
 DG_OP(fused_grouped_sum)
 
+/* ONNX Runtime's short ways to write other operators */
+DG_OP(simplified_layer_normalization)
+DG_OP(skip_layer_normalization)
+DG_OP(skip_simplified_layer_normalization)
+DG_OP(microsoft_gelu)
+DG_OP(bias_gelu)
+DG_OP(fast_gelu)
+DG_OP(quick_gelu)
+DG_OP(microsoft_fused_matmul)
+
 /* Control flow */
 DG_OP(if)

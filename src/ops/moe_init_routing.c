@@ -45,8 +45,7 @@ static dg_status check_modes(const dg_infer *infer)
 {
     dg_dtype dtype = infer->in[X].type->dtype;
 
-    if (dg_require_absent(infer, SCALE) != DG_OK || dg_require_absent(infer, OFFSET) != DG_OK ||
-        dg_require_default(infer, "drop_pad_mode") != DG_OK ||
+    if (dg_require_default(infer, "drop_pad_mode") != DG_OK ||
         require_either(infer, "expert_tokens_num_type", 0, 1) != DG_OK ||
         require_either(infer, "row_idx_type", 0, 1) != DG_OK ||
         require_either(infer, "quant_mode", NOT_QUANTISED, QUANTISED_BY_ROW) != DG_OK)
@@ -267,8 +266,8 @@ const dg_op_def dg_op_moe_init_routing_v3 = {
     .since_opset = 1,
     .inputs = {{"x", DG_TYPES_BYTES},
                {"expert_idx", DG_TYPE(DG_INT32)},
-               {"scale", DG_TYPES_ALL, .flags = DG_OPTIONAL},
-               {"offset", DG_TYPES_ALL, .flags = DG_OPTIONAL}},
+               DG_REFUSED_PORT("scale"),
+               DG_REFUSED_PORT("offset")},
     .outputs = {{"expanded_x", DG_TYPES_BYTES},
                 {"expanded_row_idx", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL},
                 {"expert_tokens_count_or_cumsum", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},

@@ -11,7 +11,7 @@
 /* Ends with NULL. */
 extern const dg_op_def *const dg_ops[];
 
-/* NULL if there is none. A NULL domain stands for any. */
+/* NULL if there is none. Without a domain: the first of that name that can stay in a graph. */
 const dg_op_def *dg_find_op(const char *domain, const char *name);
 
 /* Another name under which files hold an operator. */

@@ -3,6 +3,7 @@
 Extents are small, so that blocks are often uneven and sometimes empty.
 """
 
+import re
 import zlib
 
 import numpy as np
@@ -96,4 +97,5 @@ def test_every_rule_is_tested():
         return call_for_text(lib.dg_describe_ops, name)
 
     names = [line.split()[0] for line in describe(None).splitlines()]
-    assert {name for name in names if "No rule" not in describe(name.encode())} == set(MAKERS)
+    has_rule = re.compile(r"\nSharding\n(?!  No rule)").search
+    assert {name for name in names if has_rule(describe(name.encode()))} == set(MAKERS)
