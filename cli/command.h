@@ -21,6 +21,8 @@ typedef enum flag_id {
     FLAG_TO,
     FLAG_ADDITIONAL_DTYPE,
     FLAG_VERIFY,
+    FLAG_PROFILE,
+    FLAG_TRACE,
     FLAG_RUNS,
     FLAG_GRAPH,
     FLAG_DOT,
@@ -73,7 +75,7 @@ typedef struct request {
     char **inputs;
     size_t n_inputs;
     const char *output;
-    const char *dot;
+    const char *dot, *trace;
     int64_t seed;
     int64_t runs;
     layout_request layout;

@@ -50,6 +50,12 @@ static bool set_dot(request *parsed, char *value)
     return true;
 }
 
+static bool set_trace(request *parsed, char *value)
+{
+    parsed->trace = value;
+    return true;
+}
+
 static bool set_switch_file(request *parsed, char *value)
 {
     parsed->switch_file = value;
@@ -245,6 +251,8 @@ static const struct flag {
                                "the other matmul operand's, which can change C0", "DTYPE",
                                set_additional_dtype},
     [FLAG_VERIFY] = {"verify", 0, "compare with a run that has no passes and no tuned kernels"},
+    [FLAG_PROFILE] = {"profile", 0, "show the time, GFLOP/s and GB/s by operator and by node"},
+    [FLAG_TRACE] = {"trace", 0, "write each step's time to FILE, for Perfetto", "FILE", set_trace},
     [FLAG_RUNS] = {"runs", 0, "time N runs (default: about a second's worth)", "N", set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
     [FLAG_DOT] = {"dot", 0, "draw the graph that runs, for Graphviz; - prints only that", "FILE",

@@ -98,11 +98,29 @@ static bool verify(const job *work, const request *parsed)
     return true;
 }
 
+static bool profile(const job *work, const request *parsed)
+{
+    char *tables;
+    dg_error err;
+
+    if (!(parsed->given & (FLAG(PROFILE) | FLAG(TRACE))))
+        return true;
+    dg_status status = dg_session_profile(work->session, work->inputs.at, work->inputs.count,
+                                          ranks_is_first() ? parsed->trace : NULL, &tables, &err);
+    if (!succeeded(status, &err))
+        return false;
+    if (ranks_is_first() && parsed->given & FLAG(PROFILE))
+        fputs(tables, stdout);
+    dg_free(tables);
+    return true;
+}
+
 static bool run(const request *parsed)
 {
     job work = {0};
     bool ok = job_open(&work, parsed) && job_prepare(&work, parsed) && job_run(&work) &&
-              verify(&work, parsed) && deliver(&work.outputs, parsed->output);
+              verify(&work, parsed) && deliver(&work.outputs, parsed->output) &&
+              profile(&work, parsed);
 
     job_free(&work);
     return ok;
@@ -117,8 +135,10 @@ const command run_command = {
         "If --verify finds a difference, it names the first pass or kernel that causes it.\n"
         "With --mesh, start one process for each rank with mpirun; rank 0 gives the outputs.",
     .examples = {"model.onnx -i ids=ids.npy -i mask=mask.npy -o outputs.npz",
-                 "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4 --verify"},
-    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(VERIFY) | SESSION_FLAGS | SHARDING_FLAGS,
+                 "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4 --verify",
+                 "model.onnx --random --profile --trace trace.json"},
+    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(VERIFY) | FLAG(PROFILE) | FLAG(TRACE) |
+                SESSION_FLAGS | SHARDING_FLAGS,
     .runs_on_ranks = true,
     .execute = run,
 };

@@ -113,6 +113,12 @@ DG_API const dg_tensor_info *dg_session_output(const dg_session *session, size_t
 DG_API dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
                                 dg_array *outputs, size_t n_outputs, dg_error *err);
 
+/* Runs the model a few times, and tells where the fastest run spent its time. `tables` gets a text
+ * for people, which the caller releases with dg_free. Unless `trace_path` is NULL, each step is
+ * written to that file, for Perfetto. */
+DG_API dg_status dg_session_profile(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                                    const char *trace_path, char **tables, dg_error *err);
+
 /* Writes the rewritten graph as ONNX. `path` is replaced whole, or not at all. */
 DG_API dg_status dg_session_save(const dg_session *session, const char *path, dg_error *err);
 

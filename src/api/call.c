@@ -201,15 +201,16 @@ static dg_status conclude_on_ranks(dg_ranks *ranks, const struct call *call,
     return shared;
 }
 
-dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
-                         dg_array *outputs, size_t n_outputs, dg_error *err)
+dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer,
+                                  const dg_array *inputs, size_t n_inputs, dg_array *outputs,
+                                  size_t n_outputs, dg_error *err)
 {
     struct call call;
     dg_status status = prepare_call(&call, session, inputs, n_inputs, outputs, n_outputs, err);
 
     if (status == DG_OK) {
         dg_team team = dg_team_acquire(session->threads);
-        status = dg_program_run(session->program, &team, call.inputs, call.outputs, err);
+        status = dg_program_run(session->program, &team, observer, call.inputs, call.outputs, err);
         dg_team_release(&team);
     }
     if (session->model->ranks)
@@ -218,4 +219,10 @@ dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_i
         outputs[i] = dg_array_of_tensor(outputs[i].name, &call.wanted[i]);
     free_call(&call);
     return status;
+}
+
+dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                         dg_array *outputs, size_t n_outputs, dg_error *err)
+{
+    return dg_session_run_observed(session, NULL, inputs, n_inputs, outputs, n_outputs, err);
 }

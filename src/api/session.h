@@ -27,6 +27,11 @@ struct dg_session {
 /* Fills in `inputs` and `outputs` from the model's graph. */
 dg_status dg_describe_boundaries(dg_session *session, dg_error *err);
 
+/* dg_session_run, with an observer or NULL. */
+dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer,
+                                  const dg_array *inputs, size_t n_inputs, dg_array *outputs,
+                                  size_t n_outputs, dg_error *err);
+
 dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor);
 
 /* Fills in `sharding`, for the model's graph, which it first prepares for that. `original` is a

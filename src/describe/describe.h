@@ -4,6 +4,7 @@
 
 #include "graph/model.h"
 #include "passes/pipeline.h"
+#include "runtime/profile.h"
 #include "spmd/plan.h"
 
 #include <stdio.h>
@@ -15,6 +16,8 @@ bool dg_print_model_json(const dg_model *model, FILE *out);
 bool dg_print_rule_json(const dg_sharding_rule *rule, const dg_sharding *operands, FILE *out);
 bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out);
 bool dg_print_sharding_json(const dg_sharding_plan *plan, FILE *out);
+bool dg_print_profile(const dg_profile *profile, FILE *out);
+bool dg_print_trace(const dg_profile *profile, FILE *out);
 bool dg_draw_graph(const dg_graph *graph, FILE *out); /* as DOT */
 
 /* In the order of the alphabet. NULL gives the first, and follows the last. */

@@ -183,3 +183,31 @@ dg_status dg_evaluate(const dg_run *run, bool use_reference)
     }
     return is_computed ? DG_OK : dg_execute(run, use_reference);
 }
+
+static bool has_subgraph(const dg_node *node)
+{
+    for (int i = 0; i < node->n_attrs; i++) {
+        if (node->attrs[i].kind == DG_ATTR_GRAPH)
+            return true;
+    }
+    return false;
+}
+
+dg_work dg_count_work(const dg_run *run)
+{
+    const dg_node *node = run->node;
+    dg_work work = {0};
+
+    /* A view moves nothing, and subgraphs have steps of their own. */
+    if (node->op->flags & DG_OP_VIEW || has_subgraph(node))
+        return work;
+    for (int i = 0; i < node->n_outputs; i++)
+        work.bytes += run->out[i] ? (double)dg_type_bytes(&run->out[i]->type) : 0;
+    if (work.bytes == 0)
+        return work;
+    for (int i = 0; i < node->n_inputs; i++)
+        work.bytes += run->in[i] ? (double)dg_type_bytes(&run->in[i]->type) : 0;
+    if (node->op->count_work)
+        node->op->count_work(run, &work);
+    return work;
+}

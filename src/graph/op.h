@@ -90,6 +90,12 @@ typedef struct dg_run {
     void *runner; /* for `run_subgraph` */
 } dg_run;
 
+/* What a step had to do, for profiles. */
+typedef struct dg_work {
+    double operations; /* of its products, two for each multiply-add */
+    double bytes;      /* read and written, if each is touched once */
+} dg_work;
+
 typedef enum dg_op_flags {
     DG_OP_VIEW = 1 << 0,        /* output 0 is input 0's bytes, so there is nothing to execute */
     DG_OP_COMMUTATIVE = 1 << 1, /* in its first two inputs */
@@ -133,6 +139,9 @@ struct dg_op_def {
     /* Optional: true if `tuned` wants this input, which is a constant, packed in `layout`. */
     bool (*weight_layout)(const dg_node *node, int input, const dg_kernels *kernels,
                           dg_layout *layout);
+    /* Optional: corrects the work of a step that has run. It arrives with no operations, and with
+     * the bytes of all operands. */
+    void (*count_work)(const dg_run *run, dg_work *work);
 };
 
 const char *dg_op_domain(const dg_op_def *op);
@@ -178,5 +187,7 @@ dg_status dg_execute(const dg_run *run, bool use_reference);
 /* The same for a node whose shapes are not settled: infers from the inputs' data first, and
  * allocates the outputs that have no memory. The caller frees those, even after a failure. */
 dg_status dg_evaluate(const dg_run *run, bool use_reference);
+/* After either has succeeded. */
+dg_work dg_count_work(const dg_run *run);
 
 #endif

@@ -92,6 +92,14 @@ dg_status dg_infer_like_input(const dg_infer *infer)
     return DG_OK;
 }
 
+void dg_count_selection(const dg_run *run, dg_work *work)
+{
+    const dg_type *source = &run->in[0]->type;
+    size_t selected = dg_dtype_bytes(source->dtype, dg_type_count(&run->out[0]->type));
+
+    work->bytes += (double)selected - (double)dg_type_bytes(source);
+}
+
 void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index)
 {
     const dg_attr *attr = dg_find_attr(node, name);

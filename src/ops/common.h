@@ -32,6 +32,9 @@ dg_status dg_check_broadcasts_to(const dg_infer *infer, const char *operand_name
 /* Inference for an operator whose output has the type of input 0. */
 dg_status dg_infer_like_input(const dg_infer *infer);
 
+/* `count_work` for an operator that reads only as much of input 0 as it gives out. */
+void dg_count_selection(const dg_run *run, dg_work *work);
+
 /* Upgrade: if the node has this attribute, a list of ints, it becomes a constant input. */
 void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index);
 

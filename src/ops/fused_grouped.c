@@ -38,6 +38,7 @@ const dg_op_def dg_op_fused_grouped_swiglu = {
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
+    .count_work = dg_count_grouped,
     .weight_layout = dg_grouped_weight_layout,
 };
 
@@ -69,5 +70,6 @@ const dg_op_def dg_op_fused_grouped_sum = {
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
+    .count_work = dg_count_grouped,
     .weight_layout = dg_grouped_weight_layout,
 };

@@ -83,4 +83,5 @@ const dg_op_def dg_op_fused_matmul = {
     .reference = dg_product_reference,
     .tuned = dg_product_tuned,
     .weight_layout = dg_product_weight_layout,
+    .count_work = dg_count_product,
 };

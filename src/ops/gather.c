@@ -207,6 +207,7 @@ const dg_op_def dg_op_gather = {
     .sharding = &gather_sharding,
     .infer = gather_infer,
     .reference = gather_reference,
+    .count_work = dg_count_selection,
 };
 
 const dg_op_def dg_op_gather_elements = {
@@ -219,6 +220,7 @@ const dg_op_def dg_op_gather_elements = {
     .sharding = &gather_elements_sharding,
     .infer = gather_elements_infer,
     .reference = gather_elements_reference,
+    .count_work = dg_count_selection,
 };
 
 const dg_op_def dg_op_gather_nd = {
@@ -232,4 +234,5 @@ const dg_op_def dg_op_gather_nd = {
     .sharding = &gather_nd_sharding,
     .infer = gather_nd_infer,
     .reference = gather_nd_reference,
+    .count_work = dg_count_selection,
 };

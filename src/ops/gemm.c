@@ -64,4 +64,5 @@ const dg_op_def dg_op_gemm = {
     .reference = dg_product_reference,
     .tuned = dg_product_tuned,
     .weight_layout = dg_product_weight_layout,
+    .count_work = dg_count_product,
 };

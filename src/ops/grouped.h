@@ -104,6 +104,7 @@ dg_status dg_grouped_read_groups(const dg_run *run, const dg_tensor *list, dg_gr
                                  dg_grouped *product);
 dg_status dg_grouped_op_reference(const dg_run *run);
 dg_status dg_grouped_op_tuned(const dg_run *run);
+void dg_count_grouped(const dg_run *run, dg_work *work);
 bool dg_grouped_weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
                               dg_layout *layout);
 

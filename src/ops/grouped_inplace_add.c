@@ -203,4 +203,5 @@ const dg_op_def dg_op_quant_grouped_matmul_inplace_add = {
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
+    .count_work = dg_count_grouped,
 };

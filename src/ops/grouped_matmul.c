@@ -116,6 +116,7 @@ const dg_op_def dg_op_grouped_matmul = {
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
+    .count_work = dg_count_grouped,
     .weight_layout = dg_grouped_weight_layout,
 };
 
@@ -257,6 +258,7 @@ const dg_op_def dg_op_grouped_matmul_finalize_routing = {
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
+    .count_work = dg_count_grouped,
     .weight_layout = dg_grouped_weight_layout,
 };
 
@@ -375,5 +377,6 @@ const dg_op_def dg_op_grouped_matmul_swiglu_quant_v2 = {
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,
     .tuned = dg_grouped_op_tuned,
+    .count_work = dg_count_grouped,
     .weight_layout = dg_grouped_weight_layout,
 };

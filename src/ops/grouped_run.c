@@ -158,6 +158,25 @@ dg_status dg_grouped_op_tuned(const dg_run *run)
     return execute(run, dg_grouped_run);
 }
 
+void dg_count_grouped(const dg_run *run, dg_work *work)
+{
+    dg_grouped product;
+
+    if (prepare(run, &product) != DG_OK || product.experts == 0)
+        return;
+
+    double per_row =
+        2 * (double)product.n * (double)(splits_depth(&product) ? product.m : product.k);
+    for (int64_t i = 0; i < product.n_groups; i++)
+        work->operations += per_row * (double)product.groups[i].rows;
+    if (splits_depth(&product))
+        return;
+
+    int64_t idle_experts = dg_max(product.experts - product.n_groups, 0);
+    double weight_bytes = (double)dg_type_bytes(&tensor_of(run, DG_ROLE_WEIGHT)->type);
+    work->bytes -= weight_bytes * (double)idle_experts / (double)product.experts;
+}
+
 bool dg_grouped_weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
                               dg_layout *layout)
 {

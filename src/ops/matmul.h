@@ -26,6 +26,7 @@ typedef struct dg_product_form {
 
 /* Infers a @ b, as numpy's matmul does. The operator checks its other inputs. */
 dg_status dg_product_infer(const dg_infer *infer);
+void dg_count_product(const dg_run *run, dg_work *work);
 void dg_build_product_rule(dg_sharding_rule *rule);
 dg_status dg_product_reference(const dg_run *run);
 dg_status dg_product_tuned(const dg_run *run);

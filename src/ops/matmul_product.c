@@ -102,6 +102,12 @@ dg_status dg_product_infer(const dg_infer *infer)
     return DG_OK;
 }
 
+void dg_count_product(const dg_run *run, dg_work *work)
+{
+    dg_dim k = factor_of(&run->in[DG_PRODUCT_A]->type, !describe(run->node).transpose_a).inner;
+    work->operations = 2 * (double)dg_type_count(&run->out[0]->type) * (double)k;
+}
+
 /* ---- Execution ---- */
 
 struct problem {

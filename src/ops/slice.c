@@ -224,4 +224,5 @@ const dg_op_def dg_op_slice = {
     .sharding = &sharding,
     .infer = slice_infer,
     .reference = slice_reference,
+    .count_work = dg_count_selection,
 };

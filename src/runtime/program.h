@@ -38,10 +38,17 @@ dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_
 /* Frees what runs have left behind. NULL is allowed. */
 void dg_program_release(dg_program *program);
 
+/* Is told of each step of a run, those of subgraphs too. */
+typedef struct dg_observer {
+    dg_status (*before_step)(void *context, const dg_run *run); /* a failure ends the run */
+    void (*after_step)(void *context, const dg_run *run);       /* unless it failed */
+    void *context;
+} dg_observer;
+
 /* `inputs` and `outputs` follow the graph's order, and an output that is not wanted is NULL. One
  * that has data must have the result's type. The others get data for the caller to free, but only
- * if the run succeeds. */
-dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_tensor *const *inputs,
-                         dg_tensor *const *outputs, dg_error *err);
+ * if the run succeeds. `observer` may be NULL. */
+dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_observer *observer,
+                         const dg_tensor *const *inputs, dg_tensor *const *outputs, dg_error *err);
 
 #endif

@@ -10,6 +10,7 @@ struct runner {
     const dg_plan *plan;
     dg_workspace *workspace;
     dg_machine machine;
+    const dg_observer *observer;
     dg_error *err;
     const dg_instruction *instruction; /* of the step that is running */
 };
@@ -45,7 +46,8 @@ static dg_status run_subgraph(const dg_run *run, const dg_graph *subgraph,
     const struct runner *runner = run->runner;
     dg_program *child = dg_program_child(runner->instruction, subgraph);
 
-    if (dg_program_run(child, &run->machine->team, inputs, outputs, run->err) != DG_OK)
+    if (dg_program_run(child, &run->machine->team, runner->observer, inputs, outputs, run->err) !=
+        DG_OK)
         return dg_node_blame(run->err, run->node);
     return DG_OK;
 }
@@ -85,17 +87,30 @@ static void own_new_buffers(const struct runner *runner, const dg_run *run)
     }
 }
 
-static dg_status run_step(struct runner *runner, const dg_step *step)
+static dg_status compute(const struct runner *runner, const dg_step *step, const dg_run *run)
 {
-    dg_run run = make_context(runner, step->instruction);
     bool use_reference = step->instruction->use_reference;
 
     if (!step->infers_again)
-        return dg_execute(&run, use_reference);
+        return dg_execute(run, use_reference);
 
-    dg_status status = dg_evaluate(&run, use_reference);
-    own_new_buffers(runner, &run);
+    dg_status status = dg_evaluate(run, use_reference);
+    own_new_buffers(runner, run);
     return status;
+}
+
+static dg_status run_step(struct runner *runner, const dg_step *step)
+{
+    const dg_observer *observer = runner->observer;
+    dg_run run = make_context(runner, step->instruction);
+
+    if (!observer)
+        return compute(runner, step, &run);
+    if (observer->before_step(observer->context, &run) != DG_OK ||
+        compute(runner, step, &run) != DG_OK)
+        return run.err->status;
+    observer->after_step(observer->context, &run);
+    return DG_OK;
 }
 
 static dg_status run_steps(struct runner *runner)
@@ -232,8 +247,8 @@ static dg_status run_plan(struct runner *runner, const dg_tensor *const *inputs,
     return status;
 }
 
-dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_tensor *const *inputs,
-                         dg_tensor *const *outputs, dg_error *err)
+dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_observer *observer,
+                         const dg_tensor *const *inputs, dg_tensor *const *outputs, dg_error *err)
 {
     dg_workspace *workspace = dg_workspace_borrow(program);
     if (!workspace)
@@ -242,7 +257,7 @@ dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_tens
     dg_status status = dg_workspace_prepare(workspace, program, inputs, err);
     if (status == DG_OK) {
         dg_machine machine = {program->kernels, *team, &workspace->scratch};
-        struct runner runner = {program, workspace->plans[0], workspace, machine, err};
+        struct runner runner = {program, workspace->plans[0], workspace, machine, observer, err};
         status = run_plan(&runner, inputs, outputs);
     }
     dg_workspace_return(workspace);

@@ -141,8 +141,8 @@ static dg_tensor reshard(const struct test *test, const dg_tensor *block)
     dg_graph_set_output(graph, 0, "y", add_steps(&edit, test, value, &test->to, &last));
     require(dg_edit_commit(&edit) == DG_OK && dg_program_schedule(graph, &program, &err) == DG_OK &&
                 dg_program_pack(program, &machine, INT64_MAX, &err) == DG_OK &&
-                dg_program_run(program, &machine.team, &block, &(dg_tensor *){&result}, &err) ==
-                    DG_OK,
+                dg_program_run(program, &machine.team, NULL, &block, &(dg_tensor *){&result},
+                               &err) == DG_OK,
             err.message);
     dg_program_release(program);
     dg_model_free(model);

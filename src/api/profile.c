@@ -1,0 +1,65 @@
+#include "runtime/profile.h"
+
+#include "api/session.h"
+#include "base/file.h"
+#include "base/page.h"
+#include "describe/describe.h"
+
+/* The count is fixed, since all ranks must run equally often. The first run also binds. */
+enum { N_RUNS = 6 };
+
+/* Leaves the fastest run in `best`: it is the one that other work has disturbed least. */
+static dg_status time_runs(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                           dg_profile *best, dg_error *err)
+{
+    dg_profile latest = {0};
+    dg_status status = DG_OK;
+
+    for (int i = 0; status == DG_OK && i < N_RUNS; i++) {
+        dg_observer observer = dg_profile_start(&latest);
+        status = dg_session_run_observed(session, &observer, inputs, n_inputs, NULL, 0, err);
+        dg_profile_stop(&latest);
+        if (i == 0 || latest.seconds < best->seconds) {
+            dg_profile slower = *best;
+            *best = latest;
+            latest = slower;
+        }
+    }
+    dg_profile_free(&latest);
+    return status;
+}
+
+static dg_status save_trace(const dg_profile *profile, const char *path, dg_error *err)
+{
+    dg_new_file file;
+
+    if (dg_new_file_open(&file, path, err) != DG_OK)
+        return err->status;
+    if (dg_print_trace(profile, file.stream))
+        return dg_new_file_commit(&file, err);
+    dg_new_file_discard(&file);
+    return dg_out_of_memory(err);
+}
+
+static dg_status make_tables(const dg_profile *profile, char **tables, dg_error *err)
+{
+    dg_page page;
+
+    if (!dg_page_open(&page))
+        return dg_out_of_memory(err);
+    return dg_page_close(&page, dg_print_profile(profile, page.out), tables, err);
+}
+
+dg_status dg_session_profile(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                             const char *trace_path, char **tables, dg_error *err)
+{
+    dg_profile profile = {0};
+    dg_status status = time_runs(session, inputs, n_inputs, &profile, err);
+
+    if (status == DG_OK && trace_path)
+        status = save_trace(&profile, trace_path, err);
+    if (status == DG_OK)
+        status = make_tables(&profile, tables, err);
+    dg_profile_free(&profile);
+    return status;
+}
