@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from bench.engines import VERSIONS
+from bench.engines import versions
 from bench.race import DOUGONG, DisagreementError, check_agreement, median_milliseconds
 from bench.suites import SUITES
 
@@ -59,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     print(f"{processor()}; threads: {arguments.threads}")
-    print(", ".join(f"{name} {version}" for name, version in VERSIONS.items()))
+    print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print("Median milliseconds. The speed-up is the best peer's time over Dougong's.")
     for suite, races in SUITES.items():
         results, remarks = {}, []

@@ -1,33 +1,39 @@
-"""Dougong and its peers, each set up at its best to run an ONNX file in float32."""
+"""Dougong and its peers, each set up at its best to run an ONNX file.
 
+A run reads its feeds anew, so the caller may replace them between runs. Each peer is imported
+only when it is used, so that a process which measures its memory holds no other.
+"""
+
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 import dougong
+from bench.architectures import Workload
 from bench.race import DOUGONG, Run
-from bench.workloads import Workload
 
 # Both peers send telemetry as they are imported. Without its module for that, OpenVINO uses a stub.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import onnxruntime
-import openvino
-
 Feeds = Mapping[str, np.ndarray]
+Engine = Callable[[Path, Feeds, int], Run]
 
-VERSIONS = {
-    DOUGONG: dougong.__version__,
-    "ONNX Runtime": onnxruntime.__version__,
-    "OpenVINO": openvino.__version__.partition("-")[0],
-}
+ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
+PACKAGES = {DOUGONG: "dougong", ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino"}
+
+
+def versions() -> dict[str, str]:
+    peers = {name: version(PACKAGES[name]) for name in (ONNX_RUNTIME, OPENVINO)}
+    return {DOUGONG: dougong.__version__, **peers}
 
 
 def with_dougong(model: Path, feeds: Feeds, threads: int) -> Run:
@@ -35,20 +41,29 @@ def with_dougong(model: Path, feeds: Feeds, threads: int) -> Run:
     return lambda: session.run(None, feeds)
 
 
-def with_onnxruntime(model: Path, feeds: Feeds, threads: int) -> Run:
+def with_onnxruntime(model: Path, feeds: Feeds, threads: int, *, exact: bool = False) -> Run:
+    """Without VNNI, its default int8 kernel saturates. `exact` chooses a slower one."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     # Otherwise its threads spin on after a run, and take the cores from the next contestant.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, feeds)
 
 
-def with_openvino(model: Path, feeds: Feeds, threads: int) -> Run:
+def with_openvino(
+    model: Path, feeds: Feeds, threads: int, *, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Run:
+    """It is faster at a fixed shape: that of the feeds, or `shapes`, in which -1 stays open."""
+    import openvino
+
     core = openvino.Core()
     graph = core.read_model(model)
-    graph.reshape({name: list(feed.shape) for name, feed in feeds.items()})  # it is faster so
+    graph.reshape(shapes or {name: list(feed.shape) for name, feed in feeds.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
@@ -56,19 +71,21 @@ def with_openvino(model: Path, feeds: Feeds, threads: int) -> Run:
         # By default it takes one thread per physical core, which may be fewer than were asked for.
         "ENABLE_HYPER_THREADING": True,
     }
-    request = core.compile_model(graph, "CPU", settings).create_infer_request()
-    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
+    compiled = core.compile_model(graph, "CPU", settings)
+    # A request owns its outputs, so two take turns: one run's outputs may then feed the next.
+    requests = itertools.cycle([compiled.create_infer_request() for _ in range(2)])
+    return lambda: next(requests).infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
 
 
 def with_pytorch(workload: Workload, feeds: Feeds, threads: int) -> Run:
     """The model that was exported, in eager mode and with a loop over the chosen experts."""
     import torch  # slow to load, and few races need it
 
-    from bench.export import build
+    from bench.networks import build
 
     torch.set_num_threads(threads)
     model = torch.inference_mode()(build(workload, experts="eager"))
-    return lambda: [model(*map(torch.from_numpy, feeds.values())).numpy()]
+    return lambda: [output.numpy() for output in model(*map(torch.from_numpy, feeds.values()))]
 
 
 def peak_memory(model: Path, feeds: Feeds, threads: int) -> str:
@@ -82,9 +99,12 @@ def peak_memory(model: Path, feeds: Feeds, threads: int) -> str:
     return f"{DOUGONG}'s peak memory is {peak:.0f} MiB, {ratio:.2f} times the file's size."
 
 
+ENGINES: Mapping[str, Engine] = {
+    DOUGONG: with_dougong,
+    ONNX_RUNTIME: with_onnxruntime,
+    OPENVINO: with_openvino,
+}
+
+
 def contestants(model: Path, feeds: Feeds, threads: int) -> dict[str, Run]:
-    return {
-        DOUGONG: with_dougong(model, feeds, threads),
-        "ONNX Runtime": with_onnxruntime(model, feeds, threads),
-        "OpenVINO": with_openvino(model, feeds, threads),
-    }
+    return {name: engine(model, feeds, threads) for name, engine in ENGINES.items()}

@@ -31,13 +31,17 @@ class Race:
     remark: str = ""  # printed below the table
     # For a contestant in other processes: gives the seconds of a block of runs, as they timed it.
     own_clocks: Mapping[str, Callable[[], list[float]]] = field(default_factory=dict)
+    # What Dougong must agree with, if not with the peers as they are timed.
+    oracles: Mapping[str, Run] = field(default_factory=dict)
+    # For a job that changes from run to run, so that no contestant gets ahead in it.
+    runs_per_block: int | None = None
 
 
 def check_agreement(race: Race) -> None:
     """Runs each contestant once, so those whose inputs change from run to run stay in step."""
     ours = race.contestants[DOUGONG]()
     peers = {name: run for name, run in race.contestants.items() if name != DOUGONG}
-    for peer, run in peers.items():
+    for peer, run in (race.oracles or peers).items():
         for actual, expected in zip(ours, run(), strict=True):
             try:
                 np.testing.assert_allclose(
@@ -47,13 +51,14 @@ def check_agreement(race: Race) -> None:
                 raise DisagreementError(f"{DOUGONG} and {peer} disagree: {error}") from None
 
 
-def time_block(run: Run) -> list[float]:
-    """The seconds that each of a block of runs took."""
+def time_block(run: Run, runs: int | None) -> list[float]:
+    """The seconds that each of a block of runs took: so many, or as many as fit."""
     time.sleep(PAUSE_SECONDS)
     run()  # wakes the threads and refills the caches
     times: list[float] = []
     end = time.perf_counter() + BLOCK_SECONDS
-    while (start := time.perf_counter()) < end:
+    while len(times) < runs if runs else time.perf_counter() < end:
+        start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
     return times
@@ -66,6 +71,7 @@ def median_milliseconds(race: Race, seconds: float) -> dict[str, float]:
     blocks = 0
     while blocks < MIN_BLOCKS or time.perf_counter() < end:
         for name, run in race.contestants.items():
-            times[name] += race.own_clocks[name]() if name in race.own_clocks else time_block(run)
+            own_clock = race.own_clocks.get(name)
+            times[name] += own_clock() if own_clock else time_block(run, race.runs_per_block)
         blocks += 1
     return {name: 1000 * statistics.median(samples) for name, samples in times.items()}

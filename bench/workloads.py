@@ -1,64 +1,25 @@
-"""The models that Dougong is measured and tested on, and inputs for them."""
+"""The models that Dougong is measured and tested on."""
 
-import os
-import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
+from bench.architectures import (
+    CausalDecoder,
+    Encoder,
+    ImageClassifier,
+    LanguageModel,
+    SourceEncoder,
+    TargetDecoder,
+    Workload,
+)
 
-
-@dataclass(frozen=True)
-class Workload:
-    """A transformer with seeded random weights, and how PyTorch exports it."""
-
-    name: str
-    config: Mapping[str, int]  # arguments of its configuration in `transformers`
-    family: str = "bert"  # an encoder; any other is a decoder that gives logits
-    dynamo: bool = True  # otherwise the TorchScript exporter
-    attention: str = "sdpa"  # or "eager"
-    opset: int | None = None  # None: the exporter's default
-
-    @property
-    def layers(self) -> int:
-        return self.config["num_hidden_layers"]
-
-    @property
-    def is_encoder(self) -> bool:
-        return self.family == "bert"
-
-    @property
-    def has_experts(self) -> bool:
-        return "num_experts_per_tok" in self.config
-
-    def feeds(self, batch: int, length: int) -> dict[str, np.ndarray]:
-        """Seeded random tokens. The first row is full; the others end in padding."""
-        rng = np.random.default_rng([batch, length])
-        lengths = rng.integers(1, length, size=batch, endpoint=True)
-        lengths[0] = length
-        tokens = rng.integers(self.config["vocab_size"], size=(batch, length))
-        mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
-        feeds = {"input_ids": tokens, "attention_mask": mask}
-        if self.is_encoder:
-            feeds["token_type_ids"] = rng.integers(2, size=(batch, length))
-        return feeds
-
-    def cached_export(self) -> Path:
-        """The ONNX file, exported on first use into $DOUGONG_MODELS or else build/models."""
-        default = Path(__file__).parents[1] / "build" / "models"
-        path = Path(os.environ.get("DOUGONG_MODELS", default)) / f"{self.name}.onnx"
-        if not path.exists():
-            from bench.export import export  # PyTorch is slow to load, and needed only here
-
-            print(f"Exporting {path}", file=sys.stderr)
-            export(self, path)
-        return path
+Config = dict[str, Any]
 
 
 def sizes(
     *, layers: int, hidden: int, heads: int, ffn: int, vocabulary: int = 30522, positions: int = 512
-) -> dict[str, int]:
+) -> Config:
     return {
         "num_hidden_layers": layers,
         "hidden_size": hidden,
@@ -69,44 +30,138 @@ def sizes(
     }
 
 
-def with_experts(config: Mapping[str, int], top: int, **others: int) -> dict[str, int]:
+def with_experts(config: Mapping[str, int], top: int, **others: int) -> Config:
     """Each token goes to `top` experts. The families' names for their other sizes differ."""
     return {**config, "num_key_value_heads": 2, "num_experts_per_tok": top, **others}
 
 
-_MINILM = sizes(layers=6, hidden=384, heads=12, ffn=1536)
-_BERT_BASE = sizes(layers=12, hidden=768, heads=12, ffn=3072)
-_TINY = sizes(layers=2, hidden=24, heads=2, ffn=40, vocabulary=50, positions=80)
+def as_t5(config: Config) -> Config:
+    """Adds the names by which T5 knows the sizes."""
+    return {
+        **config,
+        "num_decoder_layers": config["num_hidden_layers"],
+        "d_kv": config["hidden_size"] // config["num_attention_heads"],
+        "d_ff": config["intermediate_size"],
+    }
 
+
+def as_whisper(config: Config, *, mel_bins: int, frames: int) -> Config:
+    """Likewise for Whisper, whose convolutions halve the number of frames."""
+    return {
+        **config,
+        "decoder_layers": config["num_hidden_layers"],
+        "decoder_attention_heads": config["num_attention_heads"],
+        "encoder_ffn_dim": config["intermediate_size"],
+        "decoder_ffn_dim": config["intermediate_size"],
+        "max_target_positions": config["max_position_embeddings"],
+        "num_mel_bins": mel_bins,
+        "max_source_positions": frames // 2,
+        "pad_token_id": 0,
+    }
+
+
+def halves(name: str, family: str, config: Config, **how: Any) -> tuple[Workload, Workload]:
+    return (
+        SourceEncoder(f"{name}-encoder", family, config, **how),
+        TargetDecoder(f"{name}-decoder", family, config, **how),
+    )
+
+
+# ---- Full size, with seeded random weights: what `make bench` races ----
+
+_MINILM = sizes(layers=6, hidden=384, heads=12, ffn=1536)
+_BASE = sizes(layers=12, hidden=768, heads=12, ffn=3072)
+_GPT2 = {**_BASE, "vocab_size": 50257, "max_position_embeddings": 1024}
+_SMOLLM2 = {
+    **sizes(layers=30, hidden=576, heads=9, ffn=1536, vocabulary=49152, positions=8192),
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+}
 _MIXTRAL = with_experts(
     sizes(layers=4, hidden=512, heads=8, ffn=1024, vocabulary=32000), top=2, num_local_experts=8
 )
+_IMAGENET = {"image_size": 224, "num_labels": 1000}
+
+MINILM = Encoder("minilm-dynamo", "bert", _MINILM)
+MINILM_TORCHSCRIPT = Encoder("minilm-torchscript", "bert", _MINILM, dynamo=False)
+MINILM_INT8 = replace(MINILM, name="minilm-int8", quantized_from=MINILM)
+BERT_BASE = Encoder("bert-base-dynamo", "bert", _BASE)
+BERT_BASE_TORCHSCRIPT = Encoder("bert-base-torchscript", "bert", _BASE, dynamo=False)
+BERT_BASE_INT8 = replace(BERT_BASE, name="bert-base-int8", quantized_from=BERT_BASE)
+GPT2 = CausalDecoder("gpt2", "gpt2", _GPT2)
+LLAMA = CausalDecoder("llama", "llama", _SMOLLM2)
+MIXTRAL = LanguageModel("mixtral-dynamo", "mixtral", _MIXTRAL)
+VIT_BASE = ImageClassifier("vit-base", "vit", {**_BASE, **_IMAGENET})
+RESNET50 = ImageClassifier("resnet50", "resnet", _IMAGENET, dynamo=False, attention="eager")
+
+FULL_SIZE = (MINILM, MINILM_TORCHSCRIPT, BERT_BASE, BERT_BASE_TORCHSCRIPT, MIXTRAL)
+
+# ---- With their published weights, from Hugging Face ----
+
+_T5_SMALL = as_t5(sizes(layers=6, hidden=512, heads=8, ffn=2048, vocabulary=32128))
+_WHISPER_TINY = as_whisper(
+    sizes(layers=4, hidden=384, heads=6, ffn=1536, vocabulary=51865, positions=448),
+    mel_bins=80,
+    frames=3000,
+)
+
+REAL_GPT2 = replace(GPT2, name="real-gpt2", pretrained="openai-community/gpt2")
+REAL_SMOLLM2 = replace(LLAMA, name="real-smollm2", pretrained="HuggingFaceTB/SmolLM2-135M-Instruct")
+REAL_VIT = replace(VIT_BASE, name="real-vit-base", pretrained="google/vit-base-patch16-224")
+REAL_RESNET50 = replace(RESNET50, name="real-resnet50", pretrained="microsoft/resnet-50")
+REAL_T5 = halves("real-t5-small", "t5", _T5_SMALL, pretrained="google-t5/t5-small")
+REAL_WHISPER = halves(
+    "real-whisper-tiny", "whisper", _WHISPER_TINY, pretrained="openai/whisper-tiny"
+)
+
+# ---- Small enough to be kept in tests/fixtures ----
+
+_TINY = sizes(layers=2, hidden=24, heads=2, ffn=40, vocabulary=50, positions=80)
 _TINY_DECODER = sizes(layers=2, hidden=16, heads=4, ffn=20, vocabulary=50, positions=80)
 _TINY_MIXTRAL = with_experts(_TINY_DECODER, top=2, num_local_experts=4)
 _TINY_SWITCH = with_experts(_TINY_DECODER, top=1, num_local_experts=3)
 _TINY_QWEN = with_experts(_TINY_DECODER, top=3, num_experts=7, moe_intermediate_size=6)
 _TINY_QWEN2 = {**_TINY_QWEN, "shared_expert_intermediate_size": 20}
+_TINY_GPT2 = {**_TINY_DECODER, "n_inner": 20, "bos_token_id": 0, "eos_token_id": 0}
+_TINY_LLAMA = {
+    **_TINY_DECODER,
+    "hidden_size": 32,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": True,
+}
+_TINY_IMAGES = {"image_size": 32, "num_labels": 10}
+_TINY_RESNET = {**_TINY_IMAGES, "embedding_size": 8, "hidden_sizes": [16, 40], "depths": [2, 2]}
 
-MINILM = Workload("minilm-dynamo", _MINILM)
-MINILM_TORCHSCRIPT = Workload("minilm-torchscript", _MINILM, dynamo=False)
-BERT_BASE = Workload("bert-base-dynamo", _BERT_BASE)
-BERT_BASE_TORCHSCRIPT = Workload("bert-base-torchscript", _BERT_BASE, dynamo=False)
-MIXTRAL = Workload("mixtral-dynamo", _MIXTRAL, "mixtral")
-
-FULL_SIZE = (MINILM, MINILM_TORCHSCRIPT, BERT_BASE, BERT_BASE_TORCHSCRIPT, MIXTRAL)
-
-# Small enough to be kept in tests/fixtures. Each spells attention in its own way.
+# Each spells attention in its own way.
 FIXTURES = (
-    Workload("bert-dynamo-sdpa", _TINY),
-    Workload("bert-dynamo-eager", _TINY, attention="eager"),
-    Workload("bert-torchscript-sdpa", _TINY, dynamo=False),
-    Workload("bert-torchscript-eager", _TINY, dynamo=False, attention="eager"),
+    Encoder("bert-dynamo-sdpa", "bert", _TINY),
+    Encoder("bert-dynamo-eager", "bert", _TINY, attention="eager"),
+    Encoder("bert-torchscript-sdpa", "bert", _TINY, dynamo=False),
+    Encoder("bert-torchscript-eager", "bert", _TINY, dynamo=False, attention="eager"),
     # Opset 14 has neither LayerNormalization nor Gelu, so both are spelled out.
-    Workload("bert-torchscript-opset14", _TINY, dynamo=False, opset=14),
-    Workload("mixtral-dynamo-top2", _TINY_MIXTRAL, "mixtral"),
-    Workload("mixtral-torchscript-top2", _TINY_MIXTRAL, "mixtral", dynamo=False),
-    Workload("mixtral-dynamo-top1", _TINY_SWITCH, "mixtral", attention="eager"),
-    Workload("qwen2-moe-dynamo", _TINY_QWEN2, "qwen2_moe"),
-    Workload("qwen2-moe-torchscript", _TINY_QWEN2, "qwen2_moe", dynamo=False, attention="eager"),
-    Workload("qwen3-moe-dynamo", _TINY_QWEN, "qwen3_moe"),
+    Encoder("bert-torchscript-opset14", "bert", _TINY, dynamo=False, opset=14),
+    LanguageModel("mixtral-dynamo-top2", "mixtral", _TINY_MIXTRAL),
+    LanguageModel("mixtral-torchscript-top2", "mixtral", _TINY_MIXTRAL, dynamo=False),
+    LanguageModel("mixtral-dynamo-top1", "mixtral", _TINY_SWITCH, attention="eager"),
+    LanguageModel("qwen2-moe-dynamo", "qwen2_moe", _TINY_QWEN2),
+    LanguageModel(
+        "qwen2-moe-torchscript", "qwen2_moe", _TINY_QWEN2, dynamo=False, attention="eager"
+    ),
+    LanguageModel("qwen3-moe-dynamo", "qwen3_moe", _TINY_QWEN),
+)
+
+ARCHITECTURE_FIXTURES = (
+    CausalDecoder("llama-dynamo", "llama", _TINY_LLAMA),
+    CausalDecoder("llama-torchscript", "llama", _TINY_LLAMA, dynamo=False),
+    # Opset 23 has an operator for attention.
+    CausalDecoder("llama-opset23", "llama", _TINY_LLAMA, opset=23),
+    CausalDecoder("llama-float16", "llama", _TINY_LLAMA, dtype="float16"),
+    CausalDecoder("gpt2-dynamo", "gpt2", _TINY_GPT2),
+    CausalDecoder("gpt2-torchscript", "gpt2", _TINY_GPT2, dynamo=False, attention="eager"),
+    CausalDecoder("gpt2-opset23", "gpt2", _TINY_GPT2, opset=23),
+    ImageClassifier("vit-dynamo", "vit", {**_TINY, **_TINY_IMAGES, "patch_size": 8}),
+    ImageClassifier("resnet-dynamo", "resnet", _TINY_RESNET, attention="eager"),
+    ImageClassifier("resnet-torchscript", "resnet", _TINY_RESNET, dynamo=False, attention="eager"),
+    *halves("t5", "t5", as_t5(_TINY_DECODER)),
+    *halves("whisper", "whisper", as_whisper(_TINY_DECODER, mel_bins=10, frames=38)),
 )

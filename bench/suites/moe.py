@@ -147,7 +147,7 @@ def per_expert_layer(tokens: int) -> onnx.ModelProto:
 
 
 def rerouted(
-    engine: Callable[[Path, engines.Feeds, int], Run],
+    engine: engines.Engine,
     model: onnx.ModelProto,
     tokens: int,
     threads: int,

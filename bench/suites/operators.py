@@ -1,7 +1,6 @@
 """Single operators, each against the peer that a user would otherwise reach for."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,6 @@ import onnx.parser
 from bench import engines
 from bench.race import DOUGONG, Race, Run
 
-Engine = Callable[[Path, engines.Feeds, int], Run]
-
 HEADER = '<ir_version: 10, opset_import: ["": 21, "dougong": 1, "com.microsoft": 1]>'
 
 
@@ -20,7 +17,7 @@ def random_floats(*shape: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def load(engine: Engine, graph: str, feeds: engines.Feeds, threads: int) -> Run:
+def load(engine: engines.Engine, graph: str, feeds: engines.Feeds, threads: int) -> Run:
     """`graph` is in ONNX's text syntax."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")

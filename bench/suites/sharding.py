@@ -11,6 +11,7 @@ import numpy as np
 
 import dougong
 from bench import workloads
+from bench.architectures import Workload
 from bench.race import DOUGONG, Race
 
 PROGRAM = Path(dougong.__file__).parents[2] / "dougong"
@@ -47,7 +48,7 @@ class Launch:
         return [self.figure("median_ms") / 1000]
 
 
-def set_up(workload: workloads.Workload, _threads: int) -> Race:
+def set_up(workload: Workload, _threads: int) -> Race:
     model, feeds = workload.cached_export(), workload.feeds(1, 128)
     launches = {
         DOUGONG: Launch(MPIRUN, [model, "--mesh=tp=2", "--auto"], feeds),
