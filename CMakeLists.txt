@@ -48,6 +48,7 @@ endif()
 
 add_subdirectory(tests/c)
 if(NOT DOUGONG_KERNELS_ONLY)
+  add_subdirectory(bench/probes)
   add_subdirectory(examples)
   add_subdirectory(tools)
   include(cmake/install.cmake)

@@ -10,7 +10,7 @@ JOBS := $(shell nproc)
 INSTALL := scripts/install-packages.sh
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DDOUGONG_WERROR=$(WERROR)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
-C_FILES = $(shell find cli examples include python src tests tools -name '*.[ch]')
+C_FILES = $(shell find bench cli examples include python src tests tools -name '*.[ch]')
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 export ORT_DISABLE_TELEMETRY := 1

@@ -23,6 +23,7 @@ function(add_instruction_set name)
   target_compile_options(dougong_${name} PRIVATE ${set_UNPARSED_ARGUMENTS} -fopenmp-simd
                                                  $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
   target_sources(dougong_kernels PRIVATE $<TARGET_OBJECTS:dougong_${name}>)
+  set_property(GLOBAL APPEND PROPERTY DOUGONG_INSTRUCTION_SETS ${name})
 endfunction()
 
 add_instruction_set(scalar)

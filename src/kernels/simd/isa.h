@@ -19,10 +19,13 @@
 /* The integer product and the table are compiled once more for a set's dot product instructions. */
 #if !defined(DG_SIMD_DOT)
 #define DG_PER_DOT(name) DG_PER_ISA(name)
+#define DG_THIS_DOT_NAME ""
 #elif defined(DG_SIMD_AVX512)
 #define DG_PER_DOT(name) name##_avx512_vnni
+#define DG_THIS_DOT_NAME "_vnni"
 #else
 #define DG_PER_DOT(name) name##_neon_dot
+#define DG_THIS_DOT_NAME "_dot"
 #endif
 
 #endif

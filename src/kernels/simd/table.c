@@ -22,7 +22,7 @@ extern const dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
 const dg_kernels DG_PER_DOT(dg_kernels) = {
-    .name = DG_THIS_ISA_NAME,
+    .name = DG_THIS_ISA_NAME DG_THIS_DOT_NAME,
     .convert = &DG_PER_ISA(dg_convert_kernels),
     .elementwise = &DG_PER_ISA(dg_elementwise_kernels),
     .quantize = &DG_PER_ISA(dg_quantize_kernels),

@@ -1,0 +1,100 @@
+"""The least time in which this machine could do a job: its products at peak, or reading its weights.
+
+The rates are measured anew between a race's turns, so they drift as the contestants' times do.
+"""
+
+import ctypes
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import dougong
+
+BUILD = Path(dougong.__file__).parents[2]
+# Tens of milliseconds on each thread, against which starting it does not count.
+PROBED_OPERATIONS = 3 * 10**9
+PROBED_BYTES = 2**28
+
+
+@cache
+def probes() -> ctypes.CDLL:
+    """The loops of bench/probes."""
+    library = ctypes.CDLL(BUILD / "libprobes.so")
+    library.chosen_isa.restype = ctypes.c_char_p
+    return library
+
+
+def instruction_set() -> str:
+    name: bytes | None = probes().chosen_isa()
+    if not name:
+        raise SystemExit("DOUGONG_ISA names no instruction set")
+    return name.decode()
+
+
+def seconds_on(threads: int, task: Callable[[int], object]) -> float:
+    """`task` gets each thread's number. ctypes releases the interpreter's lock during a call."""
+    with ThreadPoolExecutor(threads) as pool:
+        start = time.perf_counter()
+        list(pool.map(task, range(threads)))
+        return time.perf_counter() - start
+
+
+def operations_per_second(threads: int, *, int8: bool = False) -> float:
+    multiply = probes()[f"multiply_{'int8' if int8 else 'floats'}_{instruction_set()}"]
+    seconds = seconds_on(threads, lambda _: multiply(ctypes.c_int64(PROBED_OPERATIONS)))
+    return threads * PROBED_OPERATIONS / seconds
+
+
+def bytes_per_second(threads: int, memory: np.ndarray) -> float:
+    """Each thread reads its part of `memory` again and again, from whichever cache holds it."""
+    read = probes()[f"read_floats_{instruction_set()}"]
+    parts = np.array_split(memory, threads)
+    passes = max(1, threads * PROBED_BYTES // memory.nbytes)
+
+    def read_part(thread: int) -> None:
+        part = parts[thread]
+        read(ctypes.c_void_p(part.ctypes.data), ctypes.c_int64(part.size), ctypes.c_int64(passes))
+
+    return passes * memory.nbytes / seconds_on(threads, read_part)
+
+
+def floats_of(size: float) -> np.ndarray:
+    """`size` bytes that are resident."""
+    return np.ones(int(size) // 4, np.float32)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a job cannot do without."""
+
+    operations: float  # two for each multiply-add of its products
+    weight_bytes: float
+    int8: bool = False
+
+    def clock(self, threads: int) -> Callable[[], float]:
+        """Each call measures the limit again, in seconds."""
+        weights = floats_of(self.weight_bytes)
+        return lambda: max(
+            self.operations / operations_per_second(threads, int8=self.int8),
+            self.weight_bytes / bytes_per_second(threads, weights),
+        )
+
+
+def summary(threads: int) -> str:
+    """The best of a few measurements of each rate."""
+    memory = floats_of(2 * threads * PROBED_BYTES)
+    samples = [
+        (
+            operations_per_second(threads),
+            operations_per_second(threads, int8=True),
+            bytes_per_second(threads, memory),
+        )
+        for _ in range(5)
+    ]
+    floats, int8, bandwidth = np.max(samples, axis=0) / 1e9
+    return f"float32 {floats:.0f} GFLOP/s, int8 {int8:.0f} GOP/s, memory {bandwidth:.1f} GB/s"
