@@ -4,11 +4,11 @@ import argparse
 import platform
 import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
+from bench import limits, report
 from bench.engines import versions
-from bench.race import DOUGONG, DisagreementError, check_agreement, median_milliseconds
+from bench.race import DisagreementError, check_agreement, median_milliseconds
 from bench.suites import SUITES
 
 
@@ -16,21 +16,6 @@ def processor() -> str:
     """Arm's kernels give no model name."""
     name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return name[1] if name else platform.machine()
-
-
-def table(results: Mapping[str, Mapping[str, float]]) -> str:
-    """Markdown, with a row per race and a column per contestant."""
-    contestants = list(dict.fromkeys(name for times in results.values() for name in times))
-    rows = [["Race", *contestants, "Speed-up"]]
-    for race, times in results.items():
-        best_peer = min(time for name, time in times.items() if name != DOUGONG)
-        cells = [f"{times[name]:#.4g}" if name in times else "" for name in contestants]
-        rows.append([race, *cells, f"{best_peer / times[DOUGONG]:.2f}x"])
-
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    rows.insert(1, ["-" * first, *(":".rjust(width, "-") for width in widths)])
-    padded = ([label.ljust(first), *map(str.rjust, cells, widths)] for label, *cells in rows)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,10 +28,14 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("races", nargs="*", help="any part of the names to run (default: all)")
-    parser.add_argument("--threads", type=int, default=2, help="for each contestant (default: 2)")
+    parser.add_argument(
+        "--threads", type=int, action="append", help="for each contestant (default: 1, then 2)"
+    )
+    parser.add_argument("--chart", type=Path, help="draw the models' last races in this SVG file")
     parser.add_argument("--seconds", type=float, default=10, help="for each race (default: 10)")
     arguments = parser.parse_args()
-    if arguments.threads < 1:
+    arguments.threads = arguments.threads or [1, 2]
+    if min(arguments.threads) < 1:
         parser.error("--threads must be at least 1")
     for part in arguments.races:
         if not any(part in name for name in names):
@@ -56,24 +45,34 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def run_suite(suite: str, threads: int, arguments: argparse.Namespace) -> report.Results:
+    results, remarks = {}, []
+    for name, set_up in SUITES[suite].items():
+        if f"{suite}/{name}" not in arguments.races:
+            continue
+        print(f"Racing {suite}/{name}", file=sys.stderr)
+        if race := set_up(threads):
+            check_agreement(race)
+            results[name] = median_milliseconds(race, threads, arguments.seconds)
+            remarks += [f"{name}: {race.remark}"] if race.remark else []
+        del race  # its models, before the next ones load
+    if results:
+        print(f"\n{report.table(results)}", *remarks, sep="\n\n", flush=True)
+    return results
+
+
 def main() -> None:
     arguments = parse_arguments()
-    print(f"{processor()}; threads: {arguments.threads}")
+    print(f"{processor()}, with {limits.instruction_set()}")
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print("Median milliseconds. The speed-up is the best peer's time over Dougong's.")
-    for suite, races in SUITES.items():
-        results, remarks = {}, []
-        for name, set_up in races.items():
-            if f"{suite}/{name}" not in arguments.races:
-                continue
-            print(f"Racing {suite}/{name}", file=sys.stderr)
-            race = set_up(arguments.threads)
-            check_agreement(race)
-            results[name] = median_milliseconds(race, arguments.seconds)
-            if race.remark:
-                remarks.append(f"{name}: {race.remark}")
-        if results:
-            print(f"\n{table(results)}", *remarks, sep="\n\n")
+    print("The share is the limit over Dougong's time.")
+    for threads in arguments.threads:
+        print(f"\nThreads: {threads}. Peaks: {limits.summary(threads)}.")
+        results = {suite: run_suite(suite, threads, arguments) for suite in SUITES}
+    if arguments.chart:
+        title = f"Speed as a share of the machine's limit. Threads: {threads}. Longer is faster."
+        arguments.chart.write_text(report.chart(results["models"], title))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import numpy as np
 
 import dougong
 from bench.architectures import Workload
+from bench.limits import BUILD, Work
 from bench.race import DOUGONG, Run
 
 # Both peers send telemetry as they are imported. Without its module for that, OpenVINO uses a stub.
@@ -27,6 +28,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 Feeds = Mapping[str, np.ndarray]
 Engine = Callable[[Path, Feeds, int], Run]
 
+PROGRAM = BUILD / "dougong"
 ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
 PACKAGES = {DOUGONG: "dougong", ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino"}
 
@@ -88,15 +90,29 @@ def with_pytorch(workload: Workload, feeds: Feeds, threads: int) -> Run:
     return lambda: [output.numpy() for output in model(*map(torch.from_numpy, feeds.values()))]
 
 
-def peak_memory(model: Path, feeds: Feeds, threads: int) -> str:
-    """What the command line needs to load and run the model, in a process of its own."""
-    program = Path(dougong.__file__).parents[2] / "dougong"
+def command_line(command: str, model: Path, feeds: Feeds, *flags: str) -> bytes:
     with tempfile.NamedTemporaryFile(suffix=".npz") as inputs:
         np.savez(inputs.name, allow_pickle=False, **feeds)
-        words = [program, "bench", model, "-i", inputs.name, f"--threads={threads}", "--json"]
-        peak = json.loads(subprocess.check_output(list(map(str, words))))["peak_rss_mib"]
+        return subprocess.check_output([PROGRAM, command, model, "-i", inputs.name, *flags])
+
+
+def peak_memory(model: Path, feeds: Feeds, threads: int) -> str:
+    """What the command line needs to load and run the model, in a process of its own."""
+    figures = json.loads(command_line("bench", model, feeds, f"--threads={threads}", "--json"))
+    peak = figures["peak_rss_mib"]
     ratio = peak * 2**20 / model.stat().st_size
     return f"{DOUGONG}'s peak memory is {peak:.0f} MiB, {ratio:.2f} times the file's size."
+
+
+def work_of(model: Path, feeds: Feeds, *, int8: bool = False) -> Work:
+    """The products of a run, as Dougong's trace counts them."""
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder, "trace.json")
+        command_line("run", model, feeds, f"--trace={trace}")
+        steps = [event["args"] for event in json.loads(trace.read_text())["traceEvents"]]
+    products = [step for step in steps if step["operations"]]
+    operations = sum(step["operations"] for step in products)
+    return Work(operations, sum(step["weight bytes"] for step in products), int8)
 
 
 ENGINES: Mapping[str, Engine] = {

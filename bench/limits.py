@@ -1,4 +1,4 @@
-"""The least time in which this machine could do a job: its products at peak, or reading its weights.
+"""The least time that a job could take here: its products at peak, or reading its weights.
 
 The rates are measured anew between a race's turns, so they drift as the contestants' times do.
 """
@@ -19,6 +19,8 @@ BUILD = Path(dougong.__file__).parents[2]
 # Tens of milliseconds on each thread, against which starting it does not count.
 PROBED_OPERATIONS = 3 * 10**9
 PROBED_BYTES = 2**28
+# Long enough for the last contestant's threads to stop spinning.
+PAUSE_SECONDS = 0.02
 
 
 @cache
@@ -76,13 +78,16 @@ class Work:
     weight_bytes: float
     int8: bool = False
 
-    def clock(self, threads: int) -> Callable[[], float]:
+    def clock(self, threads: int) -> Callable[[], list[float]]:
         """Each call measures the limit again, in seconds."""
         weights = floats_of(self.weight_bytes)
-        return lambda: max(
-            self.operations / operations_per_second(threads, int8=self.int8),
-            self.weight_bytes / bytes_per_second(threads, weights),
-        )
+
+        def measure() -> list[float]:
+            time.sleep(PAUSE_SECONDS)
+            multiplying = self.operations / operations_per_second(threads, int8=self.int8)
+            return [max(multiplying, self.weight_bytes / bytes_per_second(threads, weights))]
+
+        return measure
 
 
 def summary(threads: int) -> str:

@@ -4,16 +4,17 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-DOUGONG = "Dougong"
+from bench.limits import PAUSE_SECONDS, Work
+
+DOUGONG, LIMIT = "Dougong", "Limit"
 
 # A block is short, so that a drift in the machine's speed falls on all contestants alike.
 BLOCK_SECONDS = 0.1
 MIN_BLOCKS = 3
-# Long enough for the last contestant's threads to stop spinning.
-PAUSE_SECONDS = 0.02
 
 Run = Callable[[], Sequence[np.ndarray]]
 
@@ -35,6 +36,7 @@ class Race:
     oracles: Mapping[str, Run] = field(default_factory=dict)
     # For a job that changes from run to run, so that no contestant gets ahead in it.
     runs_per_block: int | None = None
+    work: Work | None = None  # from which the limit follows
 
 
 def check_agreement(race: Race) -> None:
@@ -64,14 +66,21 @@ def time_block(run: Run, runs: int | None) -> list[float]:
     return times
 
 
-def median_milliseconds(race: Race, seconds: float) -> dict[str, float]:
+def median_milliseconds(race: Race, threads: int, seconds: float) -> dict[str, float]:
     """Lets the contestants take turns for about `seconds` in all."""
-    times: dict[str, list[float]] = {name: [] for name in race.contestants}
+    clocks: dict[str, Callable[[], list[float]]] = {
+        name: partial(time_block, run, race.runs_per_block)
+        for name, run in race.contestants.items()
+    }
+    clocks.update(race.own_clocks)
+    if race.work:
+        clocks[LIMIT] = race.work.clock(threads)
+
+    times: dict[str, list[float]] = {name: [] for name in clocks}
     end = time.perf_counter() + seconds
     blocks = 0
     while blocks < MIN_BLOCKS or time.perf_counter() < end:
-        for name, run in race.contestants.items():
-            own_clock = race.own_clocks.get(name)
-            times[name] += own_clock() if own_clock else time_block(run, race.runs_per_block)
+        for name, clock in clocks.items():
+            times[name] += clock()
         blocks += 1
     return {name: 1000 * statistics.median(samples) for name, samples in times.items()}

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from bench.race import Race
 from bench.suites import layouts, models, moe, operators, sharding
 
-# A race is set up only if it was chosen, for a given number of threads.
-SUITES: Mapping[str, Mapping[str, Callable[[int], Race]]] = {
+# A race is set up only if it was chosen, for a given number of threads. None skips it.
+SUITES: Mapping[str, Mapping[str, Callable[[int], Race | None]]] = {
     "models": models.RACES,
     "moe": moe.RACES,
     "operators": operators.RACES,

@@ -20,15 +20,16 @@ def one_shape(workload: Workload, batch: int, length: int, threads: int) -> Race
     """A decoder's cache is empty."""
     model, feeds = workload.cached_export(), workload.feeds(batch, length)
     contestants = engines.contestants(model, feeds, threads)
+    work = engines.work_of(model, feeds, int8=bool(workload.quantized_from))
     if workload.quantized_from:
         exact = engines.with_onnxruntime(model, feeds, threads, exact=True)()
         tolerance = QUANTIZED_TOLERANCE * np.abs(exact[0]).max()
-        return Race(contestants, tolerance, oracles={ONNX_RUNTIME: lambda: exact})
+        return Race(contestants, tolerance, oracles={ONNX_RUNTIME: lambda: exact}, work=work)
     if workload.has_experts:
         # The other peers copy a matrix for each token, so PyTorch is the one to beat.
         contestants["PyTorch"] = engines.with_pytorch(workload, feeds, threads)
-        return Race(contestants, remark=engines.peak_memory(model, feeds, threads))
-    return Race(contestants)
+        return Race(contestants, remark=engines.peak_memory(model, feeds, threads), work=work)
+    return Race(contestants, work=work)
 
 
 def decoding(workload: Decoder, engine: engines.Engine, feeds: Feeds, threads: int) -> Run:
@@ -55,7 +56,8 @@ def one_token(workload: Decoder, threads: int) -> Race:
     contestants = {
         name: decoding(workload, engine, dict(feeds), threads) for name, engine in steppers.items()
     }
-    return Race(contestants, runs_per_block=STEPS_PER_BLOCK)
+    work = engines.work_of(workload.cached_export(), feeds)
+    return Race(contestants, runs_per_block=STEPS_PER_BLOCK, work=work)
 
 
 def first_result(workload: Workload, threads: int) -> Race:

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-import dougong
 from bench import workloads
 from bench.architectures import Workload
+from bench.engines import PROGRAM
 from bench.race import DOUGONG, Race
 
-PROGRAM = Path(dougong.__file__).parents[2] / "dougong"
 MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2")
 ALONE = "One rank"
 RUNS_PER_BLOCK = 10
@@ -48,7 +47,9 @@ class Launch:
         return [self.figure("median_ms") / 1000]
 
 
-def set_up(workload: Workload, _threads: int) -> Race:
+def set_up(workload: Workload, threads: int) -> Race | None:
+    if threads != 2:
+        return None
     model, feeds = workload.cached_export(), workload.feeds(1, 128)
     launches = {
         DOUGONG: Launch(MPIRUN, [model, "--mesh=tp=2", "--auto"], feeds),

@@ -125,16 +125,29 @@ bool dg_print_profile(const dg_profile *profile, FILE *out)
     return true;
 }
 
+static double count_weight_bytes(const dg_node *node)
+{
+    double bytes = 0;
+
+    for (int i = 0; i < node->n_inputs; i++) {
+        const dg_value *input = dg_input(node, i);
+        if (input && input->constant)
+            bytes += (double)dg_type_bytes(&input->type);
+    }
+    return bytes;
+}
+
 /* A "complete" event of the Trace Event Format, whose times are in microseconds. */
 static json_t *event_json(const dg_timed_step *step)
 {
-    double giga_seconds = step->own_seconds > 0 ? 1e-9 / step->own_seconds : 0;
+    json_t *args =
+        json_pack("{ss ss sf sf sf}", "node", step->node->name, "result",
+                  dg_type_text(NULL, &step->result).text, "operations", step->work.operations,
+                  "bytes", step->work.bytes, "weight bytes", count_weight_bytes(step->node));
 
-    return json_pack("{ss ss si si sf sf s{ss ss sf sf}}", "name", step->node->op->name, "ph", "X",
-                     "pid", 1, "tid", 1, "ts", step->start * 1e6, "dur",
-                     (step->end - step->start) * 1e6, "args", "node", step->node->name, "result",
-                     dg_type_text(NULL, &step->result).text, "GFLOP/s",
-                     step->work.operations * giga_seconds, "GB/s", step->work.bytes * giga_seconds);
+    return json_pack("{ss ss si si sf sf so}", "name", step->node->op->name, "ph", "X", "pid", 1,
+                     "tid", 1, "ts", step->start * 1e6, "dur", (step->end - step->start) * 1e6,
+                     "args", args);
 }
 
 bool dg_print_trace(const dg_profile *profile, FILE *out)

@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
@@ -53,12 +52,12 @@ def test_tables_count_calls_and_share_out_the_whole_run(run):
         ("g (int64[2] x) => (float[2,32] y) { y = Gather(w, x) }", 0, 16 + 2 * 4 * 64),
     ],
 )
-def test_rates_are_the_work_over_the_time(run, tmp_path, graph, operations, moved):
+def test_trace_counts_the_work(run, tmp_path, graph, operations, moved):
     run(graph, "--trace", tmp_path / "trace.json")
     (event,) = events_in(tmp_path / "trace.json")
-    rates = np.array([event["args"]["GFLOP/s"], event["args"]["GB/s"]])
+    counts = [event["args"][key] for key in ("operations", "bytes", "weight bytes")]
 
-    np.testing.assert_allclose(rates * event["dur"] * 1e3, [operations, moved], rtol=1e-6)
+    assert counts == [operations, moved, 4 * 16 * 32]
 
 
 def test_trace_nests_a_branch_in_its_node_and_keeps_names_as_text(run, tmp_path):
