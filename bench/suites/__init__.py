@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from bench.race import Race
-from bench.suites import layouts, models, moe, operators, sharding
+from bench.suites import layouts, models, moe, operators, scale, sharding
 
 # A race is set up only if it was chosen, for a given number of threads. None skips it.
 SUITES: Mapping[str, Mapping[str, Callable[[int], Race | None]]] = {
@@ -12,4 +12,5 @@ SUITES: Mapping[str, Mapping[str, Callable[[int], Race | None]]] = {
     "operators": operators.RACES,
     "layouts": layouts.RACES,
     "sharding": sharding.RACES,
+    "scale": scale.RACES,
 }
