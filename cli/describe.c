@@ -3,6 +3,7 @@
 #include "dougong/spmd.h"
 #include "job.h"
 
+#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -40,6 +41,23 @@ static bool save_dot(const dg_session *session, const request *parsed)
                      &err);
 }
 
+static bool check_support(const dg_session *session)
+{
+    char *text;
+    dg_error err;
+
+    if (!succeeded(dg_session_describe(session, DG_DESCRIBE_REPORT_JSON, &text, &err), &err))
+        return false;
+    json_t *report = json_loads(text, 0, NULL);
+    dg_free(text);
+    if (!allocated(report))
+        return false;
+
+    size_t count = json_array_size(json_object_get(report, "unsupported"));
+    json_decref(report);
+    return count == 0 || fail("the target does not support %zu of the model's nodes", count);
+}
+
 static bool explain(const request *parsed)
 {
     job work = {0};
@@ -49,10 +67,8 @@ static bool explain(const request *parsed)
     bool ok = succeeded(dg_options_set(parsed->options, "unsupported", "report", &err), &err) &&
               job_open(&work, parsed) && save_dot(work.session, parsed) &&
               succeeded(dg_session_describe(work.session, what, &text, &err), &err) &&
-              print_text(text);
+              print_text(text) && check_support(work.session);
 
-    if (ok && work.n_unsupported)
-        ok = fail("the target does not support %zu of the model's nodes", work.n_unsupported);
     job_free(&work);
     return ok;
 }

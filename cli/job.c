@@ -3,37 +3,19 @@
 #include "inputs.h"
 #include "ranks.h"
 
-#include <jansson.h>
 #include <string.h>
-
-static bool read_report(job *work)
-{
-    char *text;
-    dg_error err;
-
-    if (!succeeded(dg_session_describe(work->session, DG_DESCRIBE_REPORT_JSON, &text, &err), &err))
-        return false;
-    json_t *report = json_loads(text, 0, NULL);
-    dg_free(text);
-    if (!allocated(report))
-        return false;
-
-    const json_t *warnings = json_object_get(report, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        tell("warning: %s", json_string_value(json_array_get(warnings, i)));
-    work->n_unsupported = json_array_size(json_object_get(report, "unsupported"));
-    json_decref(report);
-    return true;
-}
 
 bool job_open(job *work, const request *parsed)
 {
+    const char *warning;
     dg_error err;
 
     ranks_set_in(parsed->options);
-    dg_status status = dg_session_open(parsed->operand, parsed->options, &work->session, &err);
-
-    return succeeded(status, &err) && read_report(work);
+    if (!succeeded(dg_session_open(parsed->operand, parsed->options, &work->session, &err), &err))
+        return false;
+    for (size_t i = 0; (warning = dg_session_warning(work->session, i)); i++)
+        tell("warning: %s", warning);
+    return true;
 }
 
 bool job_prepare(job *work, const request *parsed)

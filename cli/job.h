@@ -8,7 +8,6 @@
 /* Start with a zeroed job, and free it whether or not its steps succeed. */
 typedef struct job {
     dg_session *session;
-    size_t n_unsupported; /* nodes, which only the option unsupported=report lets through */
     array_list inputs;
     array_list outputs;
 } job;

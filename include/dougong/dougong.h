@@ -105,6 +105,9 @@ typedef struct dg_tensor_info {
 DG_API const dg_tensor_info *dg_session_input(const dg_session *session, size_t index);
 DG_API const dg_tensor_info *dg_session_output(const dg_session *session, size_t index);
 
+/* Likewise: what compiling found worth telling the user. It lives as long as its session. */
+DG_API const char *dg_session_warning(const dg_session *session, size_t index);
+
 /* Runs the model on `inputs`, which are matched by name and never written.
  *
  * Each of `outputs` names an output to return. If its `data` is NULL, the call fills in the rest

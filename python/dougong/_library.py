@@ -122,6 +122,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_session_free": (None, c_void_p),
     "dg_session_input": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_output": (POINTER(TensorInfo), c_void_p, c_size_t),
+    "dg_session_warning": (c_char_p, c_void_p, c_size_t),
     "dg_session_run": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, _ERR),
     "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
     "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),

@@ -168,7 +168,8 @@ class InferenceSession:
         self._outputs = _Ports("output", self._infos(lib.dg_session_output))
         self._output_names = [output.name for output in self.get_outputs()]
 
-        for message in _provider_warnings(providers or ()) + self.report()["warnings"]:
+        own_warnings = [text.decode() for text in self._listed(lib.dg_session_warning)]
+        for message in _provider_warnings(providers or ()) + own_warnings:
             warnings.warn(message, Warning, stacklevel=2)
         if ort.optimized_model_filepath:
             self.save(ort.optimized_model_filepath)
@@ -279,9 +280,13 @@ class InferenceSession:
             for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
         ]
 
+    def _listed(self, item_at: Callable[..., Any]) -> list[Any]:
+        """What a function of the library gives for each index, until it gives NULL."""
+        items = (item_at(self._handle, index) for index in itertools.count())
+        return list(itertools.takewhile(bool, items))
+
     def _infos(self, info_at: Callable[..., Any]) -> list[TensorInfo]:
-        pointers = (info_at(self._handle, index) for index in itertools.count())
-        return [pointer.contents for pointer in itertools.takewhile(bool, pointers)]
+        return [pointer.contents for pointer in self._listed(info_at)]
 
     def _describe(self, what: Description) -> dict[str, Any]:
         text = call_for_text(lib.dg_session_describe, self._handle, what)

@@ -37,6 +37,11 @@ static dg_status print_description(const dg_session *session, dg_description wha
     return printed ? DG_OK : dg_out_of_memory(err);
 }
 
+const char *dg_session_warning(const dg_session *session, size_t index)
+{
+    return index < session->report.warnings.count ? session->report.warnings.at[index] : NULL;
+}
+
 dg_status dg_session_describe(const dg_session *session, dg_description what, char **text,
                               dg_error *err)
 {

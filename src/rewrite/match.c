@@ -143,6 +143,15 @@ static bool matches_number(const struct goal *goal)
 
 /* ---- The search ---- */
 
+static bool names_op(const dg_statement *statement, const dg_op_def *op)
+{
+    for (int i = 0; i < statement->n_ops; i++) {
+        if (statement->ops[i] == op)
+            return true;
+    }
+    return false;
+}
+
 static bool statement_fits(const dg_statement *statement, const dg_value *value)
 {
     const dg_node *node = value->producer;
@@ -153,11 +162,7 @@ static bool statement_fits(const dg_statement *statement, const dg_value *value)
         if (dg_input(node, i))
             return false;
     }
-    for (int i = 0; i < statement->n_ops; i++) {
-        if (statement->ops[i] == node->op)
-            return true;
-    }
-    return false;
+    return names_op(statement, node->op);
 }
 
 static bool solve_inputs(dg_match *match, const dg_statement *statement, const dg_node *node,
@@ -246,10 +251,24 @@ static bool solve(dg_match *match, const struct goal *goal)
     return binding->value && binding->value->constant ? false : miss(match, goal);
 }
 
+/* Most nodes fail this, and are dismissed without a look at their values. */
+static bool might_be_root(const dg_pattern *pattern, const dg_node *node)
+{
+    for (int i = 0; i < pattern->n_statements; i++) {
+        const dg_statement *statement = &pattern->statements[i];
+        if (statement->name == pattern->root &&
+            (!statement->n_ops || names_op(statement, node->op)))
+            return true;
+    }
+    return false;
+}
+
 bool dg_match_at(dg_match *match, dg_node *root)
 {
     dg_pattern_term term = {DG_TERM_NAME, match->pattern->root};
 
+    if (!might_be_root(match->pattern, root))
+        return false;
     match->n_nodes = 0;
     match->matched_whole = false;
     for (int i = 0; i < match->pattern->n_names; i++)
