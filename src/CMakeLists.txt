@@ -11,7 +11,8 @@ file(GLOB simd_sources CONFIGURE_DEPENDS kernels/simd/*.c)
 function(add_instruction_set name)
   cmake_parse_arguments(PARSE_ARGV 1 set "" "ADDS_DOT_TO" "")
   if(set_ADDS_DOT_TO) # only the integer product differs from that set's
-    add_library(dougong_${name} OBJECT kernels/simd/gemm_int.c kernels/simd/table.c)
+    add_library(dougong_${name} OBJECT kernels/simd/gemm_int.c kernels/simd/gemm_int_rows.c
+                                       kernels/simd/table.c)
     string(TOUPPER "DG_SIMD_${set_ADDS_DOT_TO};DG_SIMD_DOT" definitions)
   else()
     add_library(dougong_${name} OBJECT ${simd_sources})

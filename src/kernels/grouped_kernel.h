@@ -3,10 +3,7 @@
 #ifndef DG_KERNELS_GROUPED_KERNEL_H
 #define DG_KERNELS_GROUPED_KERNEL_H
 
-#include "kernels/gemm_kernel.h"
-#include "tensor/dtype.h"
-
-enum { DG_MAX_PANEL_WIDTH = 64, DG_MAX_STREAMED_ROWS = 4 };
+#include "kernels/gemm_int_kernel.h"
 
 /* Rows of a panel of float16, bfloat16, fp8 or HiFloat8 weights. */
 typedef struct dg_narrow_rows {

@@ -185,15 +185,6 @@ static float scale_of_row(const dg_grouped *product, int64_t expert, int64_t row
     return ((const float *)scale->data)[index];
 }
 
-static float total_of_row(const dg_prepared_rows *rows, int64_t row)
-{
-    int64_t total = 0;
-
-    for (int64_t run = 0; run < rows->shape.n_runs; run++)
-        total += (int32_t)dg_int_row_at(rows, row)->runs[run].total;
-    return (float)total;
-}
-
 static void add_int_bias(const struct pass *pass, const dg_column_terms *terms)
 {
     for (int64_t row = 0; row < pass->band->rows; row++) {
@@ -212,7 +203,8 @@ static void rescale(const struct pass *pass, const dg_column_terms *terms)
     for (int64_t i = 0; i < band->rows; i++) {
         int64_t row = band->first_row + i;
         float *sums = pass->c + i * pass->c_stride;
-        float total = product->offset.dtype ? total_of_row(pass->worker->rows, row) : 0;
+        float total =
+            product->offset.dtype ? (float)dg_int_row_at(pass->worker->rows, row)->total : 0;
 
         if (product->scaling == DG_SCALE_SLICES) /* the row of 8s came last */
             kernels->add_scaled(pass->c + band->rows * pass->c_stride, pass->width, -1, sums);

@@ -77,7 +77,8 @@ static void prepare_integers(void *context, int64_t begin, int64_t end, int work
         int64_t line = dg_line_of_x(product, row);
         dg_int_row *prepared = dg_int_row_at(job->rows, row);
 
-        job->kernels->gemm_int->prepare(shape, start_of_line(&product->x, line), prepared);
+        job->kernels->gemm_int->prepare(shape, product->x.dtype, start_of_line(&product->x, line),
+                                        0, prepared);
         for (int64_t run = 0; product->scaling == DG_SCALE_MX && run < shape->n_runs; run++)
             prepared->runs[run].scale *= mx_scale(product, run, line);
     }
@@ -91,7 +92,8 @@ static bool prepare_offset_row(const dg_machine *machine, const dg_prepared_rows
     if (!elements)
         return false;
     memset(elements, DG_INT4_X_OFFSET, (size_t)rows->shape.depth);
-    machine->kernels->gemm_int->prepare(&rows->shape, elements, dg_int_row_at(rows, rows->count));
+    machine->kernels->gemm_int->prepare(&rows->shape, DG_INT8, elements, 0,
+                                        dg_int_row_at(rows, rows->count));
     return true;
 }
 

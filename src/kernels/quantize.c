@@ -1,5 +1,7 @@
 #include "kernels/quantize.h"
 
+#include "tensor/element.h"
+
 #include <math.h>
 
 static void smooth(float *row, const float *factors, int64_t count)
@@ -67,8 +69,38 @@ void dg_mx_quant_reference(dg_dtype dtype, const float *row, int64_t count, void
     }
 }
 
+static dg_range range_of(const float *row, int64_t count)
+{
+    dg_range range = {0, 0};
+
+    for (int64_t i = 0; i < count; i++) {
+        if (row[i] < range.low)
+            range.low = row[i];
+        if (row[i] > range.high || isnan(row[i]))
+            range.high = row[i];
+    }
+    return range;
+}
+
+static void encode(dg_linear_code code, const float *row, int64_t count, void *out)
+{
+    for (int64_t i = 0; i < count; i++) {
+        float whole = rintf(row[i] / code.scale) + (float)code.zero_point;
+        dg_store_double(code.dtype, out, i, isnan(whole) ? -INFINITY : whole);
+    }
+}
+
+static void decode(dg_linear_code code, const void *row, int64_t count, float *out)
+{
+    for (int64_t i = 0; i < count; i++)
+        out[i] = (float)(dg_load_int(code.dtype, row, i) - code.zero_point) * code.scale;
+}
+
 const dg_quantize_kernels dg_quantize_reference = {
     .smooth = smooth,
     .row = dg_row_quant_reference,
     .mx = dg_mx_quant_reference,
+    .range = range_of,
+    .encode = encode,
+    .decode = decode,
 };

@@ -1,5 +1,5 @@
-/* Quantising one row of floats: with one scale for the row, or in the microscaling (MX) formats,
- * with a power of two for each run of 32. */
+/* Quantising one row of floats: with one scale for the row, with a given scale and zero point, or
+ * in the microscaling (MX) formats, with a power of two for each run of 32. */
 #ifndef DG_KERNELS_QUANTIZE_H
 #define DG_KERNELS_QUANTIZE_H
 
@@ -31,6 +31,22 @@ typedef float dg_row_quant_fn(dg_dtype dtype, const float *row, int64_t count, v
 typedef void dg_mx_quant_fn(dg_dtype dtype, const float *row, int64_t count, void *out,
                             int64_t first, uint8_t *scales);
 
+/* An int8 or uint8 code stands for (code - zero_point) * scale. */
+typedef struct dg_linear_code {
+    dg_dtype dtype;
+    int32_t zero_point;
+    float scale;
+} dg_linear_code;
+
+static inline int32_t dg_lowest_byte(dg_dtype dtype)
+{
+    return dtype == DG_INT8 ? INT8_MIN : 0;
+}
+
+typedef struct dg_range {
+    float low, high;
+} dg_range;
+
 dg_row_quant_fn dg_row_quant_reference;
 dg_mx_quant_fn dg_mx_quant_reference;
 
@@ -39,6 +55,11 @@ typedef struct dg_quantize_kernels {
     void (*smooth)(float *row, const float *factors, int64_t count); /* multiplies */
     dg_row_quant_fn *row;
     dg_mx_quant_fn *mx;
+    /* The least that holds 0 and the row. A NaN in the row makes `high` NaN. */
+    dg_range (*range)(const float *row, int64_t count);
+    /* Rounds to nearest, ties to even, and saturates. NaN gives the lowest code. */
+    void (*encode)(dg_linear_code code, const float *row, int64_t count, void *out);
+    void (*decode)(dg_linear_code code, const void *row, int64_t count, float *out);
 } dg_quantize_kernels;
 
 extern const dg_quantize_kernels dg_quantize_reference;

@@ -2,7 +2,7 @@
 #include "kernels/quantize.h"
 
 #include "kernels/simd/loop.h"
-#include "kernels/simd/vec.h"
+#include "kernels/simd/vec_int.h"
 
 #include <math.h>
 
@@ -149,8 +149,63 @@ static void quantise_mx(dg_dtype dtype, const float *row, int64_t count, void *o
         dg_mx_quant_reference(dtype, row, count, out, first, scales);
 }
 
+/* ---- With a scale and a zero point ---- */
+
+/* A comparison takes four cycles, so several vectors are under way at once. */
+static dg_range range_of(const float *row, int64_t count)
+{
+    enum { AT_ONCE = 4 };
+    dg_vec low = dg_vec_zero(), high = dg_vec_zero(), nans = dg_vec_zero();
+
+    for (int64_t i = 0; i < count; i += (int64_t)AT_ONCE * DG_LANES) {
+        dg_vec least = dg_vec_zero(), most = dg_vec_zero(), odd = dg_vec_zero();
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < AT_ONCE; v++) {
+            int64_t start = dg_min(i + v * DG_LANES, count);
+            dg_vec x = dg_vec_load_upto(row + start, count - start, 0);
+            least = dg_vec_min(x, least);
+            most = dg_vec_max(x, most);
+            odd = dg_vec_select(dg_vec_eq(x, x), odd, x);
+        }
+        low = dg_vec_min(least, low);
+        high = dg_vec_max(most, high);
+        nans = dg_vec_add(nans, odd);
+    }
+    return (dg_range){0 - dg_vec_reduce_max(dg_vec_neg(low)),
+                      dg_vec_reduce_add(nans) == 0 ? dg_vec_reduce_max(high) : NAN};
+}
+
+static void encode(dg_linear_code code, const float *row, int64_t count, void *out)
+{
+    const float lowest = (float)(dg_lowest_byte(code.dtype) - code.zero_point);
+    const dg_vec low = dg_vec_broadcast(lowest), high = dg_vec_broadcast(lowest + UINT8_MAX);
+    /* Adding it rounds to a whole number, which is left in the last bits. */
+    const dg_vec rounder = dg_vec_broadcast(0x1.8p23F);
+
+    for (int64_t i = 0; i < count; i += DG_LANES) {
+        dg_vec x =
+            dg_vec_div(dg_vec_load_upto(row + i, count - i, 0), dg_vec_broadcast(code.scale));
+        dg_vec rounded = dg_vec_add(dg_vec_min(dg_vec_max(x, low), high), rounder);
+        dg_ivec codes = dg_ivec_load(&rounded) + (uint32_t)code.zero_point;
+        dg_ivec_store_bytes((uint8_t *)out + i, codes, count - i);
+    }
+}
+
+static void decode(dg_linear_code code, const void *row, int64_t count, float *out)
+{
+    const uint8_t *bytes = row;
+    const int32_t flip = -dg_lowest_byte(code.dtype), zero = code.zero_point + flip;
+
+    DG_VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        out[i] = (float)((bytes[i] ^ flip) - zero) * code.scale;
+}
+
 const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels) = {
     .smooth = smooth,
     .row = quantise_row,
     .mx = quantise_mx,
+    .range = range_of,
+    .encode = encode,
+    .decode = decode,
 };

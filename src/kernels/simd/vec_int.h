@@ -3,6 +3,7 @@
  *   dot(sums, weights, quad)   adds to each sum the four products of its weights with the quad's
  *                              int8. Weights are unsigned if DG_DOT_IS_UNSIGNED, and int8 otherwise
  *   saturating(quads)          a bit for each quad for which `dot` might not be exact
+ *   nonzero(x)                 a bit for each lane that is not 0
  *   look_up(table, indices)    replaces each byte, which is below 16, by an entry of the table */
 #ifndef DG_KERNELS_SIMD_VEC_INT_H
 #define DG_KERNELS_SIMD_VEC_INT_H
@@ -23,6 +24,22 @@ DG_INLINE dg_ivec dg_ivec_load(const void *from)
 DG_INLINE void dg_ivec_store(void *to, dg_ivec x)
 {
     memcpy(to, &x, sizeof x);
+}
+
+/* The lowest byte of as many lanes as there are `left` elements, if not all. */
+DG_INLINE void dg_ivec_store_bytes(uint8_t *to, dg_ivec x, int64_t left)
+{
+    typedef uint8_t byte_lanes __attribute__((vector_size(DG_LANES)));
+#if defined(DG_SIMD_AVX512) /* GCC would convert each half apart */
+    byte_lanes bytes = (byte_lanes)_mm512_cvtepi32_epi8((__m512i)x);
+#else
+    byte_lanes bytes = __builtin_convertvector(x, byte_lanes);
+#endif
+
+    if (left >= DG_LANES)
+        memcpy(to, &bytes, sizeof bytes);
+    else
+        memcpy(to, &bytes, (size_t)left);
 }
 
 DG_INLINE dg_ivec dg_ivec_broadcast(uint32_t value)
@@ -60,11 +77,15 @@ DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
 #endif
 }
 
+DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
+{
+    return _mm512_test_epi32_mask((__m512i)x, (__m512i)x);
+}
+
 DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
 {
     __m512i pairs = _mm512_abs_epi16(_mm512_maddubs_epi16(_mm512_set1_epi8(1), (__m512i)quads));
-    __m512i excess = _mm512_subs_epu16(pairs, _mm512_set1_epi16(DG_MAX_PAIR));
-    return _mm512_test_epi32_mask(excess, excess);
+    return dg_ivec_nonzero((dg_ivec)_mm512_subs_epu16(pairs, _mm512_set1_epi16(DG_MAX_PAIR)));
 }
 
 DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
@@ -83,12 +104,15 @@ DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
     return sums + (dg_ivec)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 
+DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
+{
+    return (unsigned)_mm256_movemask_ps((__m256)(x != 0));
+}
+
 DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
 {
     __m256i pairs = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)quads));
-    __m256i excess = _mm256_subs_epu16(pairs, _mm256_set1_epi16(DG_MAX_PAIR));
-    __m256i has_excess = _mm256_cmpgt_epi32(excess, _mm256_setzero_si256());
-    return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(has_excess));
+    return dg_ivec_nonzero((dg_ivec)_mm256_subs_epu16(pairs, _mm256_set1_epi16(DG_MAX_PAIR)));
 }
 
 DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
@@ -113,6 +137,11 @@ DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
 #endif
 }
 
+DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
+{
+    return vaddvq_u32((uint32x4_t)((dg_ivec)(x != 0) & (dg_ivec){1, 2, 4, 8}));
+}
+
 DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
 {
     (void)quads;
@@ -135,6 +164,11 @@ DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
     for (int shift = 0; shift < 32; shift += 8)
         sum += (int8_t)(weights[0] >> shift) * (int8_t)(quad[0] >> shift);
     return sums + (uint32_t)sum;
+}
+
+DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
+{
+    return x[0] != 0;
 }
 
 DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
