@@ -23,6 +23,8 @@ typedef struct dg_epilogue {
     const float *residual; /* with c's shape, in other memory; or NULL */
     int64_t residual_stride;
     bool activates_residual; /* c = activation(alpha * c + bias + residual) instead */
+    const float *gate;       /* like the residual, but the result is multiplied by it, last */
+    int64_t gate_stride;
 } dg_epilogue;
 
 /* Memory to bring into the cache during a product, usually the next block of b. Zeroed for none. */
@@ -64,6 +66,8 @@ typedef struct dg_matrix {
 typedef struct dg_gemm_kernels {
     int lanes, tile_rows, panel_width;
     void (*multiply)(const dg_gemm_block *block);
+    /* The same for a whole panel of a float16 or bfloat16 `b`, in place of the block's own. */
+    void (*multiply_narrow)(const dg_gemm_block *block, const dg_matrix *b);
     /* Copies as row-major float32, and pads each row with zeros to a multiple of `lanes`. */
     void (*widen)(const dg_matrix *from, int64_t rows, int64_t columns, float *to,
                   int64_t to_stride);

@@ -1,25 +1,34 @@
 /* A product with the elementwise steps that follow it, as lowering gathers them. */
 #include "ops/matmul.h"
 
-static dg_status find_activation(const dg_node *node, dg_activation *activation, dg_error *err)
+dg_status dg_product_check_activation(const dg_infer *infer)
 {
-    if (dg_activation_find(dg_attr_string(node, "activation"), activation, err) != DG_OK)
-        return dg_node_blame(err, node);
+    const char *name = dg_attr_string(infer->node, "activation");
+    dg_activation activation;
+
+    if (dg_activation_find(name, &activation, infer->err) != DG_OK)
+        return dg_node_blame(infer->err, infer->node);
     return DG_OK;
+}
+
+dg_activation dg_product_activation(const dg_node *node)
+{
+    dg_activation activation = DG_ACTIVATION_NONE;
+    dg_error unused; /* inference checks the name */
+
+    dg_activation_find(dg_attr_string(node, "activation"), &activation, &unused);
+    return activation;
 }
 
 static dg_product describe_fused_matmul(const dg_node *node)
 {
-    dg_product product = {
+    return (dg_product){
         .transpose_a = dg_attr_int(node, "transpose_a") != 0,
         .transpose_b = dg_attr_int(node, "transpose_b") != 0,
         .alpha = dg_attr_float(node, "alpha"),
-        .beta = 1,
+        .beta = dg_attr_float(node, "beta"),
+        .activation = dg_product_activation(node),
     };
-    dg_error unused; /* inference has checked the name */
-
-    find_activation(node, &product.activation, &unused);
-    return product;
 }
 
 /* A value for each column of the product, and no axis that the product lacks. */
@@ -47,15 +56,13 @@ static dg_status refuse_shape(const dg_infer *infer, int input)
                          dg_shape_text(infer->symbols, &infer->out[0].type).text);
 }
 
-static dg_status fused_matmul_infer(const dg_infer *infer)
+dg_status dg_fused_product_infer(const dg_infer *infer)
 {
     const dg_type *bias = infer->in[DG_PRODUCT_C].type;
     const dg_type *residual = infer->in[DG_PRODUCT_RESIDUAL].type;
     const dg_type *y = &infer->out[0].type;
-    dg_activation activation;
 
-    if (find_activation(infer->node, &activation, infer->err) != DG_OK ||
-        dg_product_infer(infer) != DG_OK)
+    if (dg_product_infer(infer) != DG_OK)
         return infer->err->status;
     if (bias && !bias_might_fit(infer, bias, y))
         return refuse_shape(infer, DG_PRODUCT_C);
@@ -64,19 +71,27 @@ static dg_status fused_matmul_infer(const dg_infer *infer)
     return DG_OK;
 }
 
+static dg_status fused_matmul_infer(const dg_infer *infer)
+{
+    if (dg_product_check_activation(infer) != DG_OK)
+        return infer->err->status;
+    return dg_fused_product_infer(infer);
+}
+
 const dg_op_def dg_op_fused_matmul = {
     .name = "FusedMatMul",
     .domain = DG_DOMAIN_CPU,
-    .summary = "activation(alpha * a @ b + bias) + residual, in one pass",
+    .summary = "activation(alpha * a @ b + beta * bias) + residual, in one pass",
     .since_opset = 1,
     .inputs = {{"a", DG_TYPE(DG_FLOAT32)},
-               {"b", DG_TYPE(DG_FLOAT32)},
+               {"b", DG_TYPES_TUNED_PRODUCT},
                {"bias", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                {"residual", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
     .attrs = {{DG_INT("transpose_a", 0)},
               {DG_INT("transpose_b", 0)},
               {DG_FLOAT("alpha", 1)},
+              {DG_FLOAT("beta", 1)},
               {DG_STRING("activation", "none")}},
     .variant = &(const dg_product_form){describe_fused_matmul},
     .infer = fused_matmul_infer,

@@ -86,6 +86,11 @@ static dg_status gather_reference(const dg_run *run)
     return gather_slices(run, axis, 1, false);
 }
 
+static dg_status gather_tuned(const dg_run *run)
+{
+    return run->in[DG_DATA]->packed ? dg_gather_tied_rows(run) : gather_reference(run);
+}
+
 /* ---- GatherElements ---- */
 
 static dg_status gather_elements_infer(const dg_infer *infer)
@@ -208,6 +213,8 @@ const dg_op_def dg_op_gather = {
     .infer = gather_infer,
     .reference = gather_reference,
     .count_work = dg_count_selection,
+    .tuned = gather_tuned,
+    .weight_layout = dg_tied_table_layout,
 };
 
 const dg_op_def dg_op_gather_elements = {

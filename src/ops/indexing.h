@@ -16,6 +16,11 @@ dg_status dg_infer_indexed_slices(const dg_infer *infer, int64_t n_batch, dg_typ
 dg_status dg_infer_gathered_type(const dg_infer *infer);
 void dg_localise_gather(dg_local_node *local);
 
+/* Gather's `weight_layout`, and how it runs if that has given its data one. */
+bool dg_tied_table_layout(const dg_node *gather, int input, const dg_kernels *kernels,
+                          dg_layout *layout);
+dg_status dg_gather_tied_rows(const dg_run *run);
+
 void dg_append_dims(dg_type *type, const dg_type *from, int begin, int end);
 
 /* For a sharding rule: the data and the indices share the letters of their equal axes, but for the

@@ -1,10 +1,7 @@
 /* Inference and execution for the family that ops/matmul.h describes. */
 #include "ops/matmul.h"
 
-#include "kernels/gemm.h"
 #include "tensor/element.h"
-
-#define TUNED_TYPES (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
 
 static dg_product describe(const dg_node *node)
 {
@@ -144,6 +141,7 @@ static struct problem problem_of(const dg_run *run)
         .a_is_transposed = product.transpose_a,
         .b_is_transposed = product.transpose_b,
         .b_is_packed = b->packed != NULL,
+        .narrow_b = b->type.dtype != a->type.dtype ? b->type.dtype : DG_UNDEFINED,
     };
     dg_walk_set_dense(&gemm.batch, DG_GEMM_A, &left.batch);
     dg_walk_set_dense(&gemm.batch, DG_GEMM_B, &right.batch);
@@ -202,11 +200,12 @@ static struct element element_at(const dg_gemm *gemm, int64_t index)
 static void compute_in_double(const struct problem *problem, struct element at)
 {
     const dg_gemm *gemm = &problem->gemm;
+    dg_dtype b_dtype = dg_gemm_b_dtype(gemm);
     double y = 0;
 
     for (int64_t k = 0; k < gemm->k; k++)
         y += dg_load_double(gemm->dtype, gemm->a, at.a_start + k * at.a_step) *
-             dg_load_double(gemm->dtype, gemm->b, at.b_start + k * at.b_step);
+             dg_load_double(b_dtype, gemm->b, at.b_start + k * at.b_step);
     y *= problem->product.alpha;
     if (problem->c)
         y += scaled_c(problem, at.index);
@@ -270,13 +269,12 @@ static const float *spread_c(const dg_run *run, const struct problem *problem, i
     return spread;
 }
 
-dg_status dg_product_tuned(const dg_run *run)
+dg_status dg_product_prepare(const dg_run *run, dg_gemm *gemm)
 {
-    if (!dg_dtype_in(run->out[0]->type.dtype, TUNED_TYPES))
-        return dg_product_reference(run);
-
     struct problem problem = problem_of(run);
-    dg_epilogue *epilogue = &problem.gemm.epilogue;
+    dg_epilogue *epilogue = &gemm->epilogue;
+
+    *gemm = problem.gemm;
     *epilogue = (dg_epilogue){
         .alpha = problem.product.alpha,
         .activation = problem.product.activation,
@@ -295,7 +293,18 @@ dg_status dg_product_tuned(const dg_run *run)
         else /* only in Gemm, which has neither an activation nor a residual */
             epilogue->residual = addend;
     }
-    if (!dg_gemm_run(run->machine, &problem.gemm))
+    return DG_OK;
+}
+
+dg_status dg_product_tuned(const dg_run *run)
+{
+    dg_gemm gemm;
+
+    if (!dg_dtype_in(run->out[0]->type.dtype, DG_TYPES_TUNED_PRODUCT))
+        return dg_product_reference(run);
+    if (dg_product_prepare(run, &gemm) != DG_OK)
+        return run->err->status;
+    if (!dg_gemm_run(run->machine, &gemm))
         return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
     return DG_OK;
 }
@@ -307,6 +316,6 @@ bool dg_product_weight_layout(const dg_node *node, int input, const dg_kernels *
         return false;
 
     const dg_type *b = &dg_input(node, input)->type;
-    return dg_dtype_in(b->dtype, TUNED_TYPES) && b->rank >= 2 &&
+    return dg_dtype_in(b->dtype, DG_TYPES_TUNED_PRODUCT) && b->rank >= 2 &&
            dg_gemm_weight_layout(kernels, b, describe(node).transpose_b, layout);
 }

@@ -25,10 +25,15 @@ dg_node_spec dg_fused_matmul_spec(const dg_match *match)
     return spec;
 }
 
-const dg_attr *dg_fused_matmul_attr(const dg_match *match, const char *name)
+const dg_attr *dg_product_attr(const dg_node *product, const char *name)
 {
-    dg_node as_fused = *dg_bound_node(match, "product");
+    dg_node as_fused = *product;
 
     as_fused.op = &dg_op_fused_matmul;
     return dg_get_attr(&as_fused, name);
+}
+
+const dg_attr *dg_fused_matmul_attr(const dg_match *match, const char *name)
+{
+    return dg_product_attr(dg_bound_node(match, "product"), name);
 }

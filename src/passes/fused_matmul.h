@@ -3,6 +3,7 @@
 #ifndef DG_PASSES_FUSED_MATMUL_H
 #define DG_PASSES_FUSED_MATMUL_H
 
+#include "ops/matmul.h"
 #include "passes/common.h"
 
 /* Both operands of the product have a known rank of at least 2. */
@@ -10,7 +11,9 @@ extern const dg_guard dg_guard_matrices;
 
 /* The product's MatMul or FusedMatMul, as a FusedMatMul to change and add. */
 dg_node_spec dg_fused_matmul_spec(const dg_match *match);
-/* One of its attributes. A MatMul has FusedMatMul's defaults. */
+/* An attribute of a MatMul or FusedMatMul. The former has the latter's defaults. */
+const dg_attr *dg_product_attr(const dg_node *product, const char *name);
+/* The same of the matched one. */
 const dg_attr *dg_fused_matmul_attr(const dg_match *match, const char *name);
 
 #endif

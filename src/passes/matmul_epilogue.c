@@ -1,10 +1,11 @@
 /* FusedMatMul is activation(alpha * a@b + bias) + residual. Each rule absorbs one step. */
+#include "graph/transaction.h"
 #include "passes/fused_matmul.h"
 #include "passes/passes.h"
 
 #include <string.h>
 
-enum { IN_BIAS = 2, IN_RESIDUAL = 3 };
+enum { IN_BIAS = DG_PRODUCT_C, IN_RESIDUAL = DG_PRODUCT_RESIDUAL };
 
 /* In the order in which they apply. */
 typedef enum step { STEP_SCALE, STEP_BIAS, STEP_ACTIVATION, STEP_RESIDUAL } step;
@@ -56,33 +57,39 @@ static bool gemm_addend_fits(dg_match *match)
     return !dg_bound(match, "c") || require_row_or_whole(match, "c", "y");
 }
 
-static bool gemm_beta_is_one(dg_match *match)
+static bool gemm_adds_row(const dg_match *match)
+{
+    return dg_bound(match, "c") && is_row_of(dg_bound_type(match, "c"), dg_bound_type(match, "y"));
+}
+
+static bool gemm_residual_is_unscaled(dg_match *match)
 {
     float beta = dg_attr_float(dg_match_root(match), "beta");
 
-    if (dg_bound(match, "c") && beta != 1)
-        return dg_refuse(match, "beta is %g, not 1", beta);
+    if (dg_bound(match, "c") && !gemm_adds_row(match) && beta != 1)
+        return dg_refuse(match, "c is a whole matrix, and beta is %g, not 1", beta);
     return true;
 }
 
 static const dg_guard gemm_addend = {"addend-shape", gemm_addend_fits,
                                      "c is absent, one row of the product, or has its shape."};
-static const dg_guard unit_beta = {"unit-beta", gemm_beta_is_one, "c is absent, or beta is 1."};
+static const dg_guard unit_beta = {"unit-beta", gemm_residual_is_unscaled,
+                                   "c is absent or one row, or else beta is 1."};
 
 static void lower_gemm(dg_edit *edit, const dg_match *match)
 {
     const dg_node *gemm = dg_match_root(match);
-    dg_value *c = dg_bound(match, "c");
+    bool has_bias = gemm_adds_row(match);
     dg_node_spec spec = {
         .op = &dg_op_fused_matmul,
         .in = {dg_bound(match, "a"), dg_bound(match, "b")},
         .attrs = {DG_INT("transpose_a", dg_attr_int(gemm, "transA") != 0),
                   DG_INT("transpose_b", dg_attr_int(gemm, "transB") != 0),
-                  DG_FLOAT("alpha", dg_attr_float(gemm, "alpha"))},
+                  DG_FLOAT("alpha", dg_attr_float(gemm, "alpha")),
+                  DG_FLOAT("beta", has_bias ? dg_attr_float(gemm, "beta") : 1)},
     };
 
-    if (c)
-        spec.in[is_row_of(&c->type, dg_bound_type(match, "y")) ? IN_BIAS : IN_RESIDUAL] = c;
+    spec.in[has_bias ? IN_BIAS : IN_RESIDUAL] = dg_bound(match, "c");
     dg_replace_root(edit, match, &spec);
 }
 
@@ -205,6 +212,68 @@ static void absorb_gelu(dg_edit *edit, const dg_match *match)
     absorb_activation(edit, match, by_tanh ? "gelu_tanh" : "gelu");
 }
 
+static bool swish_is_silu(dg_match *match)
+{
+    float alpha = dg_attr_float(dg_match_root(match), "alpha");
+    return alpha == 1 || dg_refuse(match, "alpha is %g, not 1", alpha);
+}
+
+static const dg_guard unit_alpha = {"unit-alpha", swish_is_silu, "Swish's alpha is 1."};
+
+static void absorb_swish(dg_edit *edit, const dg_match *match)
+{
+    absorb_activation(edit, match, "silu");
+}
+
+/* ---- A Reshape in the way, as exporters put one after a Gemm ---- */
+
+static bool view_regroups_rows(dg_match *match)
+{
+    const dg_type *a = dg_bound_type(match, "a"), *product = dg_bound_type(match, "product");
+    const dg_type *view = dg_bound_type(match, "view");
+
+    if (a->rank != 2 || product->rank != 2 || view->rank < 2 || last_step(match) > STEP_BIAS ||
+        dg_fused_matmul_attr(match, "transpose_a")->i)
+        return false;
+
+    dg_dim k = a->dims[1], n = product->dims[1];
+    return dg_dim_is_number(k) && dg_dim_is_number(n) && k > 0 && n > 0 &&
+           view->dims[view->rank - 1] == n && dg_bound_type(match, "shape")->rank == 1;
+}
+
+static bool only_view_reads_product(dg_match *match)
+{
+    return dg_require_private(match, dg_bound(match, "product"));
+}
+
+static const dg_guard regroups_rows = {
+    NULL, view_regroups_rows,
+    "The product is of two matrices with fixed numbers of columns, and has at most a bias. a is "
+    "not transposed, and the Reshape keeps the last axis."};
+static const dg_guard private_product = {"private", only_view_reads_product,
+                                         "Only the Reshape reads the product."};
+
+static void reshape_first(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec product = dg_fused_matmul_spec(match);
+    dg_node_spec reshape = dg_spec_of(dg_bound_node(match, "view"));
+    dg_value *a = dg_bound(match, "a");
+
+    edit->cursor = dg_bound_node(match, "view");
+    dg_value *rows = dg_edit_add(
+        edit, &(dg_node_spec){.op = &dg_op_slice,
+                              .in = {reshape.in[1], dg_edit_int64s(edit, &(int64_t){0}, 1),
+                                     dg_edit_int64s(edit, &(int64_t){-1}, 1)}});
+    dg_value *columns = dg_edit_int64s(edit, &a->type.dims[1], 1);
+
+    reshape.in[0] = a;
+    reshape.in[1] =
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_concat, {rows, columns}, {DG_INT("axis", 0)}});
+    product.in[DG_PRODUCT_A] = dg_edit_add(edit, &reshape);
+    dg_edit_replace(edit, dg_bound(match, "view"), dg_edit_add(edit, &product));
+    dg_edit_touch(edit, dg_match_root(match)); /* for the other rules to try */
+}
+
 #define PRODUCT "product = MatMul|FusedMatMul(a, b, ...);"
 #define FUSED "y = FusedMatMul(a, b, ...)"
 #define ACTIVATION_GUARDS                                                        \
@@ -271,13 +340,30 @@ static const dg_rule rules[] = {
         .guards = {ACTIVATION_GUARDS},
         .rewrite = absorb_named_activation,
     },
+    {
+        .name = "swish",
+        .pattern = PRODUCT "y = Swish(product)",
+        .result = FUSED,
+        .guards = {&unit_alpha, ACTIVATION_GUARDS},
+        .rewrite = absorb_swish,
+    },
+    {
+        .name = "view",
+        .pattern = PRODUCT "view = Reshape(product, shape);"
+                           "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, _)",
+        .result = "rows = Reshape(a, _); view = FusedMatMul(rows, b, ...);"
+                  "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, ...)",
+        .guards = {&regroups_rows, &dg_guard_float32, &private_product, &dg_guard_no_control_edges},
+        .rewrite = reshape_first,
+    },
 };
 
 const dg_pass dg_pass_matmul_epilogue = {
     .name = "matmul-epilogue",
     .summary = "Moves a scale, a bias, an activation and a residual into the matrix product",
-    .changed = "FusedMatMul computes `activation(alpha * a@b + bias) + residual` on each tile "
-               "before storing it. Any of the steps may be missing.",
+    .changed =
+        "FusedMatMul computes `activation(alpha * a@b + beta * bias) + residual` on each tile "
+        "before storing it. Any of the steps may be missing.",
     .kept =
         "The order of the steps. One that comes too late for that formula stays a node of its own.",
     .never = "A product that is read elsewhere, a product with a vector, an addend that broadcasts "

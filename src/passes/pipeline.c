@@ -45,8 +45,14 @@ const dg_stage dg_pipeline[] = {
      DG_LOWERING,
      {
          &dg_pass_attention, /* first, while its products are still plain MatMuls */
-         &dg_pass_quantize_in_routing, &dg_pass_grouped_epilogue, &dg_pass_matmul_epilogue,
-         &dg_pass_matmul_transpose, /* last, when each Gemm has become a FusedMatMul */
+         &dg_pass_quantize_in_routing,
+         &dg_pass_grouped_epilogue,
+         &dg_pass_matmul_epilogue,
+         &dg_pass_narrow_weights, /* from here on, each Gemm has become a FusedMatMul */
+         &dg_pass_matmul_transpose,
+         &dg_pass_narrow_weights, /* a Cast that was behind a Transpose */
+         &dg_pass_matmul_gate,
+         &dg_pass_matmul_merge,
      }},
     {NULL},
 };

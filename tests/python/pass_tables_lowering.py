@@ -98,6 +98,9 @@ BIASED = "p = MatMul(a, b); s = Add(bias, p);"
 MATRICES = "float[4,3] a, float[6,4] b"
 GEMM = "Gemm<transA=1, transB=1, alpha=0.5>"
 PRODUCT = "FusedMatMul"
+FLAT = "float[6,4] a, float[4,6] b, float[6] c"
+VIEWED = "p = Gemm(a, b, c); v = Reshape(p, [2,3,-1]);"
+REGROUPED = f"Slice Concat Reshape {PRODUCT}"
 ACTIVATIONS = ["Relu", "Gelu", 'Gelu<approximate="tanh">', "Tanh", "Sigmoid"]
 
 MATMUL_EPILOGUE = [
@@ -142,6 +145,49 @@ MATMUL_EPILOGUE = [
     Case(
         "gemm with beta",
         f"{MATRICES}, float[6] c",
+        f"p = {GEMM.replace('alpha', 'beta')}(a, b, c); y = Relu(p)",
+        PRODUCT,
+    ),
+    Case(
+        "beta without c, and a bias later",
+        f"{MATRICES}, float[6] c",
+        f"p = {GEMM.replace('alpha', 'beta')}(a, b); y = Add(p, c)",
+        PRODUCT,
+    ),
+    Case("swish", OPERANDS, f"{BIASED} y = Swish(s)", PRODUCT, opset=24),
+    Case(
+        "swish with a slope",
+        OPERANDS,
+        "p = MatMul(a, b); y = Swish<alpha=2.0>(p)",
+        refused="unit-alpha",
+        opset=24,
+    ),
+    Case("gelu behind a view", FLAT, f"{VIEWED} y = Gelu(v)", REGROUPED),
+    Case("silu behind a view", FLAT, f"{VIEWED} g = Sigmoid(v); y = Mul(v, g)", REGROUPED),
+    Case("residual behind a view", f"{FLAT}, float[2,3,6] r", f"{VIEWED} y = Add(r, v)", REGROUPED),
+    Case(
+        "a view that copies a dim",
+        FLAT,
+        f"{VIEWED.replace('2,3,-1', '0,1,6')} y = Relu(v)",
+        REGROUPED,
+    ),
+    Case(
+        "a view that cuts the columns",
+        FLAT,
+        f"{VIEWED.replace('2,3,-1', '6,2,3')} y = Relu(v)",
+        f"{PRODUCT} Reshape Relu",
+    ),
+    Case(
+        "a viewed product that is an output",
+        FLAT,
+        f"{VIEWED} y = Relu(v)",
+        f"{PRODUCT} Reshape Relu",
+        refused="private",
+        outputs="y, p",
+    ),
+    Case(
+        "gemm with beta and a whole c",
+        f"{MATRICES}, float[3,6] c",
         f"y = {GEMM.replace('alpha', 'beta')}(a, b, c)",
         refused="unit-beta",
     ),

@@ -22,13 +22,13 @@ def permutation(rng, rank):
     return rng.sample(range(rank), rank)
 
 
-def graph(body, inputs, weights=None, **keywords):
+def graph(body, inputs, weights=None, opset=23, **keywords):
     """`inputs` and `weights` give the shapes of float32 tensors."""
     declared = ", ".join(f"float{shape or ''} {name}" for name, shape in inputs.items())
     arrays = {
         name: randn(*shape, seed=10 + i) for i, (name, shape) in enumerate((weights or {}).items())
     }
-    return Case("random", declared, body, weights=arrays, opset=23, **keywords)
+    return Case("random", declared, body, weights=arrays, opset=opset, **keywords)
 
 
 # ---- Nodes that cancel or merge ----
@@ -216,6 +216,34 @@ def transposed_product(rng):
     if rng.random() < 0.5:
         return graph(f"{swap}(a); y = MatMul(t, b)", {"a": [*batch, k, m], "b": [k, n]})
     return graph(f"{swap}(b); y = MatMul(a, t)", {"a": [m, k], "b": [*batch, n, k]})
+
+
+def viewed_epilogue(rng):
+    batch, m, k, n = sizes(rng, 4)
+    step = rng.choice(["Swish(v)", "Swish(v)", "Swish(p)", "Relu(v)", "Add(r, v)"])
+    body = f"p = Gemm(a, b, bias); v = Reshape(p, {[batch, rng.choice([m, -1]), n]}); y = {step}"
+    inputs = {"a": [batch * m, k], "r": [batch, m, n]}
+    return graph(body, inputs, {"b": [k, n], "bias": [n]}, opset=24)
+
+
+def narrow_weight(rng):
+    m, k, n = sizes(rng, 3)
+    reader = rng.choice(["MatMul(a, wide)", f"Gather(wide, [0, {k - 1}])"])
+    body = f"wide = Cast<to=1>(w); p = {reader}; y = Neg(p)"
+    return Case("random", f"float[{m},{k}] a, float16[{k},{n}] w", body)
+
+
+def gated_product(rng):
+    *rows, k, n = sizes(rng, rng.randint(3, 4))
+    gate = rng.choice(["g = Tanh(s)", "g = Identity(s)", "t = Sigmoid(s); g = Mul(s, t)"])
+    body = f"p = MatMul(a, u); s = Add(p, bias); {gate}; q = MatMul(a, v); y = Mul(q, g)"
+    return graph(body, {"a": [*rows, k]}, {"u": [k, n], "v": [k, n], "bias": [n]})
+
+
+def sibling_products(rng):
+    *rows, k, n = sizes(rng, rng.randint(3, 4))
+    body = "p = MatMul(a, u); q = MatMul(a, v); s = Add(q, bias); y = Sub(p, s)"
+    return graph(body, {"a": [*rows, k]}, {"u": [k, n], "v": [k, n], "bias": [n]})
 
 
 def half_product(rng):

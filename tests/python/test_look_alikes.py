@@ -48,6 +48,10 @@ GENERATORS = {
         "attention": "core transposed-operand scaled-operand transposed-result"
     },
     random_graphs.epilogue: {"matmul-epilogue": "gemm scale add relu gelu tanh sigmoid silu"},
+    random_graphs.viewed_epilogue: {"matmul-epilogue": "view swish"},
+    random_graphs.narrow_weight: {"narrow-weights": "product table"},
+    random_graphs.gated_product: {"matmul-gate": "gate"},
+    random_graphs.sibling_products: {"matmul-merge": "merge"},
     random_graphs.transposed_product: {"matmul-transpose": "left right"},
     random_graphs.half_product: {"nz-weights": "constant-weight"},
     random_graphs.expert_layer: {

@@ -5,7 +5,17 @@ import numpy as np
 import pytest
 
 import dougong
-from support import assert_same, check, node_model, randn, run_dougong, run_reference
+from support import (
+    assert_identical,
+    assert_same,
+    check,
+    node_model,
+    ops_after,
+    parse,
+    randn,
+    run_dougong,
+    run_reference,
+)
 
 FLOATS = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 INTEGERS = [np.int32, np.int64, np.uint32, np.uint64]
@@ -84,6 +94,40 @@ def test_gemm_of_opset_6():
     inputs = [randn(2, 3), randn(3, 4), randn(4)]
     old = run_dougong(*node_model("Gemm", inputs, opset=6, broadcast=1))
     assert_same(old, run_reference(*node_model("Gemm", inputs)))
+
+
+DECODER = """g (int64[B,S] tokens) => (y, k, v) {
+    table = Cast<to=1>(embedding)    x = Gather(table, tokens)
+    wq = Cast<to=1>(q_weight)        q = MatMul(x, wq)
+    wk = Cast<to=1>(k_weight)        k = MatMul(x, wk)
+    wv = Cast<to=1>(v_weight)        unbiased = MatMul(x, wv)    v = Add(unbiased, v_bias)
+    wg = Cast<to=1>(gate_weight)     g = MatMul(q, wg)    s = Sigmoid(g)    gate = Mul(g, s)
+    wu = Cast<to=1>(up_weight)       up = MatMul(q, wu)   h = Mul(gate, up)
+    head = Transpose(table)          y = MatMul(h, head)
+}"""
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("length", [1, 13, 60])
+def test_the_products_of_a_decoder(dtype, length, tmp_path):
+    """Merged, gated and tied, with weights that are too large to be folded or kept plain."""
+    shapes = {"embedding": (333, 200), "q_weight": (200, 200), "k_weight": (200, 170)}
+    shapes |= {"v_weight": (200, 170), "gate_weight": (200, 200), "up_weight": (200, 200)}
+    weights = {
+        name: (randn(*shape, seed=seed) / 8).astype(dtype)
+        for seed, (name, shape) in enumerate(shapes.items())
+    }
+    model = parse(DECODER, weights, v_bias=randn(170))
+    feeds = {"tokens": np.random.default_rng(0).integers(-333, 333, (2, length))}
+
+    session = check(model, feeds, threads=3, options={"fold_budget": 0})
+    assert {"MergedMatMul", "GatedMatMul"} <= set(ops_after(session))
+    assert ops_after(session).get("Cast", 0) == (dtype != np.float32)  # of the gathered rows
+    session.save(tmp_path / "saved.onnx")
+    saved = dougong.InferenceSession(tmp_path / "saved.onnx", threads=1, options={"fold_budget": 0})
+    assert_identical(saved.run(None, feeds), session.run(None, feeds))
+    with pytest.raises(dougong.Error, match="index 333 is out of range"):
+        session.run(None, {"tokens": np.array([[333]])})
 
 
 def test_threads_and_packing_change_no_bit():

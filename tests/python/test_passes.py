@@ -8,6 +8,7 @@ import pass_tables_cleanup as cleanup
 import pass_tables_experts as experts
 import pass_tables_fusion as fusion
 import pass_tables_lowering as lowering
+import pass_tables_products as products
 from pass_cases import Case, check_case, check_with_control_edges, check_with_each_value_exposed
 from support import assert_same, decisions, open_session, parse, randn, run_dougong
 
@@ -25,6 +26,9 @@ TABLES = {
     "attention": lowering.ATTENTION,
     "matmul-epilogue": lowering.MATMUL_EPILOGUE,
     "matmul-transpose": lowering.MATMUL_TRANSPOSE,
+    "narrow-weights": products.NARROW_WEIGHTS,
+    "matmul-gate": products.MATMUL_GATE,
+    "matmul-merge": products.MATMUL_MERGE,
 }
 ROWS = [
     pytest.param(name, case, id=f"{name}/{case.name}")

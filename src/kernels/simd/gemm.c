@@ -2,14 +2,15 @@
 #include "kernels/simd/gemm.h"
 
 #include "kernels/simd/prefetch.h"
+#include "kernels/simd/vec_dtype.h"
 #include "kernels/simd/vec_math.h"
 
 enum { STEPS_AHEAD = 4 };
 
 /* From the second cache into the first. */
-DG_INLINE void prefetch_row_ahead(const float *b)
+DG_INLINE void prefetch_row_ahead(const void *b)
 {
-    const uintptr_t row_bytes = DG_PANEL_WIDTH * sizeof *b;
+    const uintptr_t row_bytes = DG_PANEL_WIDTH * sizeof(float);
 
 #pragma GCC unroll 4
     for (uintptr_t offset = 0; offset < row_bytes; offset += DG_CACHE_LINE)
@@ -20,10 +21,18 @@ DG_INLINE void prefetch_row_ahead(const float *b)
 
 struct tile {
     const dg_gemm_block *block;
+    dg_matrix b;
     int64_t first_row;
     int rows;
     const float *a[DG_TILE_ROWS]; /* the start of each row */
     dg_prefetcher prefetcher;
+};
+
+/* What a tile's code is specialised for, besides its rows. */
+struct form {
+    int vectors;
+    dg_dtype dtype; /* of b */
+    bool looks_ahead;
 };
 
 typedef dg_vec tile_sums[DG_TILE_ROWS][DG_TILE_VECTORS];
@@ -49,14 +58,14 @@ DG_INLINE void start_sums(const dg_gemm_block *block, const float *c, tile_sums 
     }
 }
 
-DG_INLINE void add_products(const float *const *a, int64_t k, const float *b, tile_sums sums,
-                            int rows, int vectors)
+DG_INLINE void add_products(const float *const *a, int64_t k, const void *b, tile_sums sums,
+                            int rows, int vectors, dg_dtype dtype)
 {
     dg_vec b_row[DG_TILE_VECTORS];
 
 #pragma GCC unroll 4
     for (int64_t v = 0; v < vectors; v++)
-        b_row[v] = dg_vec_load(b + v * DG_LANES);
+        b_row[v] = dg_vec_load_as(dtype, b, v * DG_LANES, DG_LANES, 0);
 #pragma GCC unroll 8
     for (int64_t row = 0; row < rows; row++) {
         dg_vec factor = dg_vec_broadcast(a[row][k]);
@@ -81,12 +90,13 @@ DG_INLINE void store_sums(const dg_gemm_block *block, float *c, tile_sums sums, 
     }
 }
 
-DG_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool looks_ahead)
+DG_INLINE void multiply_tile(struct tile *tile, int rows, struct form form)
 {
     const dg_gemm_block *block = tile->block;
     const float *a[DG_TILE_ROWS];
-    const float *b = block->b;
-    int64_t b_stride = block->b_stride;
+    const char *b = tile->b.data;
+    int64_t b_pitch = tile->b.row_stride * (form.dtype == DG_FLOAT32 ? 4 : 2);
+    int vectors = form.vectors;
     int64_t depth = block->depth;
     float *c = block->c + tile->first_row * block->c_stride;
     int64_t countdown = tile->prefetcher.countdown;
@@ -97,36 +107,36 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool look
         a[row] = tile->a[row];
     start_sums(block, c, sums, rows, vectors);
 
-    for (int64_t k = 0; k < depth; k++, b += b_stride) {
+    for (int64_t k = 0; k < depth; k++, b += b_pitch) {
         dg_prefetch_step(&tile->prefetcher, &countdown);
-        if (looks_ahead)
+        if (form.looks_ahead)
             prefetch_row_ahead(b);
-        add_products(a, k, b, sums, rows, vectors);
+        add_products(a, k, b, sums, rows, vectors, form.dtype);
     }
     store_sums(block, c, sums, rows, vectors);
     tile->prefetcher.countdown = countdown;
 }
 
-DG_INLINE void multiply_tile_of_width(struct tile *tile, int vectors, bool looks_ahead)
+DG_INLINE void multiply_tile_of_form(struct tile *tile, struct form form)
 {
     switch (tile->rows) {
     case 1:
-        multiply_tile(tile, 1, vectors, looks_ahead);
+        multiply_tile(tile, 1, form);
         break;
     case 2:
-        multiply_tile(tile, 2, vectors, looks_ahead);
+        multiply_tile(tile, 2, form);
         break;
     case 3:
-        multiply_tile(tile, 3, vectors, looks_ahead);
+        multiply_tile(tile, 3, form);
         break;
     case 4:
-        multiply_tile(tile, 4, vectors, looks_ahead);
+        multiply_tile(tile, 4, form);
         break;
     case 5:
-        multiply_tile(tile, 5, vectors, looks_ahead);
+        multiply_tile(tile, 5, form);
         break;
     default:
-        multiply_tile(tile, DG_TILE_ROWS, vectors, looks_ahead);
+        multiply_tile(tile, DG_TILE_ROWS, form);
     }
 }
 
@@ -134,16 +144,20 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
 {
     int64_t vectors = dg_ceil_div(tile->block->columns, DG_LANES);
 
-    if (vectors == DG_TILE_VECTORS && tile->block->looks_ahead)
-        multiply_tile_of_width(tile, DG_TILE_VECTORS, true);
+    if (tile->b.dtype == DG_FLOAT16)
+        multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT16});
+    else if (tile->b.dtype == DG_BFLOAT16)
+        multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_BFLOAT16});
+    else if (vectors == DG_TILE_VECTORS && tile->block->looks_ahead)
+        multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT32, true});
     else if (vectors == DG_TILE_VECTORS)
-        multiply_tile_of_width(tile, DG_TILE_VECTORS, false);
+        multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT32});
     else if (DG_TILE_VECTORS > 3 && vectors == 3)
-        multiply_tile_of_width(tile, 3, false);
+        multiply_tile_of_form(tile, (struct form){3, DG_FLOAT32});
     else if (DG_TILE_VECTORS > 2 && vectors == 2)
-        multiply_tile_of_width(tile, 2, false);
+        multiply_tile_of_form(tile, (struct form){2, DG_FLOAT32});
     else
-        multiply_tile_of_width(tile, 1, false);
+        multiply_tile_of_form(tile, (struct form){1, DG_FLOAT32});
 }
 
 /* ---- The epilogue ---- */
@@ -172,6 +186,10 @@ DG_INLINE void finish_with(const struct tile *tile, dg_activation activation)
             } else {
                 y = dg_vec_activate(activation, y);
             }
+            if (epilogue.gate) {
+                const float *gate = epilogue.gate + row * epilogue.gate_stride + column;
+                y = dg_vec_mul(y, dg_vec_load_upto(gate, left, 0));
+            }
             dg_vec_store_upto(c, y, left);
         }
     }
@@ -188,12 +206,16 @@ static void finish_tile(const struct tile *tile)
         finish_with(tile, DG_ACTIVATION_RELU);
     else if (activation == DG_ACTIVATION_GELU)
         finish_with(tile, DG_ACTIVATION_GELU);
+    else if (activation == DG_ACTIVATION_GELU_TANH)
+        finish_with(tile, DG_ACTIVATION_GELU_TANH);
+    else if (activation == DG_ACTIVATION_SILU)
+        finish_with(tile, DG_ACTIVATION_SILU);
     else
         finish_with(tile, activation);
 }
 
 /* Rows are shared out evenly, 16 as 6 + 5 + 5, because a short tile makes poor use of b. */
-void DG_PER_ISA(dg_gemm_multiply)(const dg_gemm_block *block)
+static void multiply_by(const dg_gemm_block *block, const dg_matrix *b)
 {
     int64_t n_tiles = dg_ceil_div(block->rows, DG_TILE_ROWS);
     if (n_tiles == 0)
@@ -203,6 +225,7 @@ void DG_PER_ISA(dg_gemm_multiply)(const dg_gemm_block *block)
     int64_t n_taller = block->rows % n_tiles;
     struct tile tile = {
         .block = block,
+        .b = *b,
         .prefetcher = dg_plan_prefetch(block->upcoming, block->rows, n_tiles * block->depth),
     };
 
@@ -217,11 +240,17 @@ void DG_PER_ISA(dg_gemm_multiply)(const dg_gemm_block *block)
     }
 }
 
+void DG_PER_ISA(dg_gemm_multiply)(const dg_gemm_block *block)
+{
+    multiply_by(block, &(dg_matrix){block->b, DG_FLOAT32, block->b_stride, 1});
+}
+
 const dg_gemm_kernels DG_PER_ISA(dg_gemm_kernels) = {
     .lanes = DG_LANES,
     .tile_rows = DG_TILE_ROWS,
     .panel_width = DG_PANEL_WIDTH,
     .multiply = DG_PER_ISA(dg_gemm_multiply),
+    .multiply_narrow = multiply_by,
     .widen = DG_PER_ISA(dg_gemm_widen),
     .narrow = DG_PER_ISA(dg_gemm_narrow),
 };

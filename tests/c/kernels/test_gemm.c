@@ -71,6 +71,15 @@ static struct example make_example(uint64_t *seed, dg_dtype dtype, struct shape 
     return example;
 }
 
+static void free_example(const struct example *example)
+{
+    free(example->a.data);
+    free(example->b.data);
+    free(example->c.data);
+    free(example->bias.data);
+    free(example->residual.data);
+}
+
 static double expected_at(const struct example *example, int64_t index)
 {
     struct shape shape = example->shape;
@@ -147,12 +156,7 @@ static void check(const dg_machine *machine, uint64_t *seed, dg_dtype dtype, str
     for (int64_t i = 0; i < dg_type_count(&example.c.type); i++)
         assert_close(element(&example.c, i), expected_at(&example, i), tolerance);
     check_other_storage(machine, &example);
-
-    free(example.a.data);
-    free(example.b.data);
-    free(example.c.data);
-    free(example.bias.data);
-    free(example.residual.data);
+    free_example(&example);
 }
 
 static void test_every_shape_of_tile(const dg_machine *machine)
@@ -188,6 +192,99 @@ static void test_bands_blocks_and_batches(const dg_machine *machine)
     }
 }
 
+static dg_tensor widened(const dg_tensor *x)
+{
+    uint64_t seed = 0;
+    dg_tensor y = random_matrices(&seed, DG_FLOAT32, 1, x->type.dims[1], x->type.dims[2]);
+
+    for (int64_t i = 0; i < dg_type_count(&x->type); i++)
+        dg_store_double(DG_FLOAT32, y.data, i, element(x, i));
+    return y;
+}
+
+static void test_narrow_b_gives_the_bits_of_its_widened_copy(const dg_machine *machine)
+{
+    static const int64_t rows[] = {1, 2, 3, 4, 5, 6, 16, 50};
+    uint64_t seed = 3;
+
+    for (size_t i = 0; i < 2 * DG_COUNT(rows); i++) {
+        dg_dtype dtype = i % 2 ? DG_FLOAT16 : DG_BFLOAT16;
+        struct shape shape = {1, 1, rows[i / 2], 135, 210};
+        struct example example = make_example(&seed, DG_FLOAT32, shape);
+        dg_tensor narrow = random_matrices(&seed, dtype, 1, shape.k, shape.n);
+        dg_tensor wide = widened(&narrow);
+        dg_gemm gemm = example.gemm;
+
+        gemm.b = wide.data;
+        assert_true(dg_gemm_run(machine, &gemm));
+        gemm.b = narrow.data;
+        gemm.narrow_b = dtype;
+        assert_same_bits(machine, gemm, &example.c);
+        assert_same_bits_packed(machine, gemm, &narrow, &example.c);
+        free(narrow.data);
+        free(wide.data);
+        free_example(&example);
+    }
+}
+
+/* Products of one a, each computed alone into its own c. `gemms` write to `results` instead. */
+struct siblings {
+    struct example examples[DG_MAX_MERGED_PRODUCTS];
+    dg_gemm gemms[DG_MAX_MERGED_PRODUCTS];
+    dg_tensor results[DG_MAX_MERGED_PRODUCTS];
+};
+
+static void make_siblings(const dg_machine *machine, int64_t m, const int64_t *widths,
+                          struct siblings *siblings)
+{
+    uint64_t seed = (uint64_t)m;
+
+    for (int i = 0; i < DG_MAX_MERGED_PRODUCTS; i++) {
+        struct example *example = &siblings->examples[i];
+        *example = make_example(&seed, DG_FLOAT32, (struct shape){2, 1, m, widths[i], 150});
+        example->gemm.a = siblings->examples[0].a.data;
+        assert_true(dg_gemm_run(machine, &example->gemm));
+        siblings->results[i] = random_tensor(&seed, example->c.type, 0, 1);
+        siblings->gemms[i] = example->gemm;
+        siblings->gemms[i].c = siblings->results[i].data;
+    }
+}
+
+static void free_siblings(struct siblings *siblings)
+{
+    for (int i = 0; i < DG_MAX_MERGED_PRODUCTS; i++) {
+        free_example(&siblings->examples[i]);
+        free(siblings->results[i].data);
+    }
+}
+
+static void test_merged_products_give_the_bits_of_each_alone(const dg_machine *machine)
+{
+    for (int64_t m = 1; m < 100; m += 30) {
+        struct siblings siblings;
+        make_siblings(machine, m, (int64_t[]){7, 130, 64}, &siblings);
+        assert_true(dg_gemm_run_merged(machine, siblings.gemms, DG_MAX_MERGED_PRODUCTS));
+        for (int i = 0; i < DG_MAX_MERGED_PRODUCTS; i++)
+            assert_memory_equal(siblings.results[i].data, siblings.examples[i].c.data,
+                                dg_type_bytes(&siblings.results[i].type));
+        free_siblings(&siblings);
+    }
+}
+
+static void test_gated_product_gives_the_bits_of_a_multiplication(const dg_machine *machine)
+{
+    for (int64_t m = 1; m < 100; m += 30) {
+        struct siblings siblings;
+        make_siblings(machine, m, (int64_t[]){135, 135, 1}, &siblings);
+        assert_true(dg_gemm_run_gated(machine, siblings.gemms));
+
+        const float *gate = siblings.examples[0].c.data, *up = siblings.examples[1].c.data;
+        for (int64_t i = 0; i < dg_type_count(&siblings.results[1].type); i++)
+            assert_close(element(&siblings.results[1], i), (float)(gate[i] * up[i]), 0);
+        free_siblings(&siblings);
+    }
+}
+
 /* An infinity times the zeros that pad a panel is NaN, which must not reach the result. */
 static void test_infinity_stays_in_its_row(const dg_machine *machine)
 {
@@ -208,6 +305,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_every_shape_of_tile),
         MACHINE_TEST(test_bands_blocks_and_batches),
+        MACHINE_TEST(test_narrow_b_gives_the_bits_of_its_widened_copy),
+        MACHINE_TEST(test_merged_products_give_the_bits_of_each_alone),
+        MACHINE_TEST(test_gated_product_gives_the_bits_of_a_multiplication),
         MACHINE_TEST(test_infinity_stays_in_its_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

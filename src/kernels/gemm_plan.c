@@ -1,0 +1,188 @@
+#include "kernels/gemm_plan.h"
+
+enum {
+    MAX_BAND_ROWS = 384,
+    STRIPS_PER_THREAD = 3,
+    MIN_PRODUCTS_PER_TASK = 1 << 16,
+};
+
+/* ---- Layout ---- */
+
+static int64_t panel_width(const dg_gemm_kernels *kernels, int64_t n)
+{
+    return dg_min(kernels->panel_width, dg_round_up(n, kernels->lanes));
+}
+
+bool dg_gemm_weight_layout(const dg_kernels *kernels, const dg_type *b, bool is_transposed,
+                           dg_layout *layout)
+{
+    int k_axis = b->rank - (is_transposed ? 1 : 2);
+    int n_axis = b->rank - (is_transposed ? 2 : 1);
+    if (dg_type_count(b) == 0 || 2 * b->dims[n_axis] < kernels->gemm->lanes)
+        return false;
+
+    int64_t width = panel_width(kernels->gemm, b->dims[n_axis]);
+    *layout = dg_layout_begin(b);
+    for (int axis = 0; axis < b->rank - 2; axis++)
+        dg_layout_add_blocks(layout, axis, 1);
+    dg_layout_add_blocks(layout, n_axis, width);
+    dg_layout_add_blocks(layout, k_axis, 1);
+    dg_layout_add_inner(layout, n_axis, 1, width);
+    return true;
+}
+
+/* ---- Finding a strip ---- */
+
+static dg_matrix dense_matrix(const void *data, dg_dtype dtype, int64_t rows, int64_t columns,
+                              bool is_transposed)
+{
+    return is_transposed ? (dg_matrix){data, dtype, 1, rows} : (dg_matrix){data, dtype, columns, 1};
+}
+
+static dg_matrix panel_of_b(const dg_gemm_part *part, int64_t matrix, int64_t panel)
+{
+    const dg_gemm *gemm = part->gemm;
+    int64_t width = part->panel_width;
+
+    if (gemm->b_is_packed) {
+        dg_matrix panels = dense_matrix(gemm->b, part->b_dtype, gemm->k, width, false);
+        return dg_matrix_skip(panels, (matrix * part->n_panels + panel) * gemm->k * width);
+    }
+    dg_matrix b = dense_matrix(gemm->b, part->b_dtype, gemm->k, gemm->n, gemm->b_is_transposed);
+    return dg_matrix_skip(b, matrix * gemm->k * gemm->n + panel * width * b.column_stride);
+}
+
+/* Turns a number among all panels into one among its part's. */
+static const dg_gemm_part *part_with_panel(const dg_gemm_plan *plan, int64_t *panel)
+{
+    const dg_gemm_part *part = plan->parts;
+
+    if (plan->is_gated) {
+        part += *panel % 2;
+        *panel /= 2;
+        return part;
+    }
+    for (; *panel >= part->n_panels; part++)
+        *panel -= part->n_panels;
+    return part;
+}
+
+dg_gemm_strip dg_gemm_strip_at(const dg_gemm_plan *plan, int64_t index)
+{
+    if (index >= plan->n_strips)
+        return (dg_gemm_strip){0};
+
+    const dg_gemm *left = &plan->left;
+    int64_t panel = index % plan->n_panels;
+    int64_t band = index / plan->n_panels;
+    int64_t matrix = band / plan->n_bands;
+    int64_t row = band % plan->n_bands * plan->band_rows;
+    const dg_gemm_part *part = part_with_panel(plan, &panel);
+    int64_t column = panel * part->panel_width;
+    int64_t sources[DG_WALK_OPERANDS];
+
+    dg_walk_offsets(&left->batch, matrix, sources);
+    dg_matrix a = dense_matrix(left->a, left->dtype, left->m, left->k, left->a_is_transposed);
+    return (dg_gemm_strip){
+        .part = part,
+        .rows = dg_min(plan->band_rows, left->m - row),
+        .columns = dg_min(part->panel_width, part->gemm->n - column),
+        .c_row = matrix * left->m + row,
+        .c_column = column,
+        .a = dg_matrix_skip(a, sources[DG_GEMM_A] * left->m * left->k + row * a.row_stride),
+        .b = panel_of_b(part, sources[DG_GEMM_B], panel),
+    };
+}
+
+/* ---- Planning ---- */
+
+/* Consecutive matrices of a that meet the same matrix of b are one taller matrix. */
+static void merge_batch_into_rows(dg_gemm *gemm)
+{
+    dg_walk_simplify(&gemm->batch);
+
+    dg_walk_axis *inner = &gemm->batch.axes[gemm->batch.rank - 1];
+    if (gemm->a_is_transposed || inner->strides[DG_GEMM_A] != 1 || inner->strides[DG_GEMM_B] != 0)
+        return;
+    gemm->m *= inner->extent;
+    gemm->batch.rank--;
+    for (int axis = 0; axis < gemm->batch.rank; axis++)
+        gemm->batch.axes[axis].strides[DG_GEMM_A] /= inner->extent;
+}
+
+static void add_part(dg_gemm_plan *plan, const dg_gemm *gemm)
+{
+    int64_t width = panel_width(plan->kernels, gemm->n);
+    dg_gemm_part part = {
+        .gemm = gemm,
+        .b_dtype = dg_gemm_b_dtype(gemm),
+        .panel_width = width,
+        .n_panels = dg_ceil_div(gemm->n, width),
+    };
+
+    plan->parts[plan->n_parts++] = part;
+    plan->panel_width = dg_max(plan->panel_width, width);
+    plan->n_panels += part.n_panels;
+}
+
+static int64_t count_bands(const dg_gemm_plan *plan, int threads)
+{
+    const dg_gemm *gemm = &plan->left;
+    int64_t n_matrices = dg_walk_count(&gemm->batch);
+    int64_t rows_in_cache =
+        dg_cpu_cache_bytes(2) / 2 / (dg_max(gemm->k, 1) * (int64_t)sizeof(float));
+    /* Each band copies a plain b anew, so there they are as tall as they may be. */
+    int64_t max_rows =
+        gemm->b_is_packed ? dg_max(rows_in_cache, DG_GEMM_AMPLE_ROWS) : MAX_BAND_ROWS;
+    int64_t n_bands = dg_ceil_div(gemm->m, dg_min(max_rows, MAX_BAND_ROWS));
+
+    /* A thread with rows of its own finds them in its cache again in the next operator. */
+    if (gemm->b_is_packed && n_matrices == 1 && gemm->m >= (int64_t)threads * DG_GEMM_AMPLE_ROWS)
+        n_bands = dg_round_up(n_bands, threads);
+    if (threads == 1)
+        return n_bands;
+
+    int64_t to_fill_team =
+        dg_ceil_div((int64_t)threads * STRIPS_PER_THREAD, n_matrices * plan->n_panels);
+    int64_t most = dg_ceil_div(gemm->m, (int64_t)2 * plan->kernels->tile_rows);
+    return dg_max(n_bands, dg_min(to_fill_team, most));
+}
+
+/* Deep blocks save reloading c. With few rows, shallow ones keep the prefetching close by; but
+ * they would cut the rows of a transposed b, which is not prefetched, into short pieces. */
+static int64_t choose_block_depth(const dg_gemm_plan *plan)
+{
+    bool b_is_prefetched = plan->left.b_is_packed || !plan->left.b_is_transposed;
+    bool is_shallow = plan->band_rows < DG_GEMM_AMPLE_ROWS && b_is_prefetched;
+    int64_t block_bytes = is_shallow ? dg_cpu_cache_bytes(1) * 3 / 4 : dg_cpu_cache_bytes(2) / 8;
+    int64_t row_bytes = plan->panel_width * (int64_t)sizeof(float);
+    int64_t k = dg_max(plan->left.k, 1);
+    int64_t n_blocks = dg_ceil_div(k * row_bytes, block_bytes);
+
+    return dg_ceil_div(k, n_blocks);
+}
+
+static int64_t choose_strips_per_task(const dg_gemm_plan *plan)
+{
+    /* A short strip takes as long as a whole tile would, waiting for b. */
+    int64_t rows = dg_max(plan->band_rows, plan->kernels->tile_rows);
+    int64_t products = rows * plan->panel_width * plan->block_depth;
+
+    return dg_round_up(dg_ceil_div(MIN_PRODUCTS_PER_TASK, products), plan->is_gated ? 2 : 1);
+}
+
+void dg_gemm_make_plan(dg_gemm_plan *plan, const dg_machine *machine, const dg_gemm *gemms,
+                       int count, bool is_gated)
+{
+    *plan = (dg_gemm_plan){machine->kernels->gemm, gemms[0], .is_gated = is_gated};
+    merge_batch_into_rows(&plan->left);
+    for (int i = 0; i < count; i++)
+        add_part(plan, &gemms[i]);
+
+    plan->band_rows = dg_ceil_div(plan->left.m, count_bands(plan, machine->team.size));
+    plan->n_bands = dg_ceil_div(plan->left.m, plan->band_rows);
+    plan->block_depth = choose_block_depth(plan);
+    plan->looks_ahead = dg_gemm_looks_ahead(plan->band_rows, dg_cpu_cache_bytes(1));
+    plan->n_strips = dg_walk_count(&plan->left.batch) * plan->n_bands * plan->n_panels;
+    plan->strips_per_task = choose_strips_per_task(plan);
+}
