@@ -2,6 +2,7 @@
 #include "api/session.h"
 
 #include "base/suggest.h"
+#include "graph/subgraphs.h"
 #include "onnx/onnx.h"
 #include "passes/untile.h"
 #include "rewrite/survey.h"
@@ -49,7 +50,9 @@ static dg_status infer_model(dg_model *model, const dg_options *options, dg_erro
         if (fix_dim(model->graph, &options->dims.at[i], err) != DG_OK)
             return err->status;
     }
-    return dg_graph_infer(model->graph, err);
+    if (dg_graph_infer(model->graph, err) != DG_OK)
+        return err->status;
+    return dg_trim_captures(model->graph, err);
 }
 
 static dg_status take_census(const dg_program *program, dg_census *census, dg_error *err)

@@ -87,11 +87,14 @@ static bool clone_edges(struct cloner *cloner, const dg_node *node)
 
 static bool clone_boundary(struct cloner *cloner, const dg_graph *graph)
 {
+    cloner->graph->is_subgraph = graph->is_subgraph;
+    cloner->graph->ignores_outer_shapes = graph->ignores_outer_shapes;
     for (int i = 0; i < graph->n_inputs; i++) {
         dg_value *value = clone_value(cloner, graph->inputs[i].value);
         if (!value)
             return false;
-        cloner->graph->inputs[i] = (dg_graph_input){value, graph->inputs[i].fallback};
+        cloner->graph->inputs[i] = graph->inputs[i];
+        cloner->graph->inputs[i].value = value;
     }
     for (int i = 0; i < graph->n_outputs; i++) {
         dg_value *value = clone_value(cloner, graph->outputs[i].use.value);

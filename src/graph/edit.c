@@ -251,11 +251,10 @@ static dg_node *create_node(dg_edit *edit, const dg_node_spec *spec)
     return node;
 }
 
-dg_node *dg_edit_add_node(dg_edit *edit, const dg_node_spec *spec)
+static bool insert_at_cursor(dg_edit *edit, dg_node *node)
 {
-    dg_node *node = edit->status == DG_OK ? create_node(edit, spec) : NULL;
-    if (!node || !dg_edit_step(edit))
-        return NULL;
+    if (!dg_edit_step(edit))
+        return false;
 
     /* The cursor may have been pruned; then the new node takes its place. */
     dg_node *next = edit->cursor;
@@ -263,6 +262,14 @@ dg_node *dg_edit_add_node(dg_edit *edit, const dg_node_spec *spec)
         next = next->next;
     remember_links(edit, next ? next->previous : edit->graph->last, next);
     dg_node_insert(node, next);
+    return true;
+}
+
+dg_node *dg_edit_add_node(dg_edit *edit, const dg_node_spec *spec)
+{
+    dg_node *node = edit->status == DG_OK ? create_node(edit, spec) : NULL;
+    if (!node || !insert_at_cursor(edit, node))
+        return NULL;
 
     for (int i = 0; i < node->n_inputs; i++)
         move_use(edit, &node->inputs[i], spec->in[i]);
@@ -274,6 +281,27 @@ dg_node *dg_edit_add_node(dg_edit *edit, const dg_node_spec *spec)
 dg_value *dg_edit_add(dg_edit *edit, const dg_node_spec *spec)
 {
     return dg_output(dg_edit_add_node(edit, spec), 0);
+}
+
+dg_node *dg_edit_add_copy(dg_edit *edit, const dg_node *original)
+{
+    dg_node *node = dg_node_create(edit->graph, original->op, original->name, original->n_inputs,
+                                   original->n_outputs);
+    if (!dg_edit_require_memory(edit, node) || !insert_at_cursor(edit, node))
+        return NULL;
+
+    node->made_by = original->made_by;
+    node->n_captured = original->n_captured;
+    node->attrs = original->attrs; /* an edit replaces the array, and never writes to it */
+    node->n_attrs = original->n_attrs;
+    for (int i = 0; i < node->n_inputs; i++)
+        node->inputs[i].mark = original->inputs[i].mark;
+    for (int i = 0; i < node->n_outputs; i++) {
+        node->outputs[i]->name = original->outputs[i]->name;
+        node->outputs[i]->declared = original->outputs[i]->declared;
+    }
+    dg_edit_touch(edit, node);
+    return node;
 }
 
 /* The node keeps its own links, so a walk that stands on it can go on. */

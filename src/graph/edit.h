@@ -54,6 +54,9 @@ typedef struct dg_node_spec {
 dg_node *dg_edit_add_node(dg_edit *edit, const dg_node_spec *spec);
 /* The same, giving its first output. */
 dg_value *dg_edit_add(dg_edit *edit, const dg_node_spec *spec);
+/* Adds a node like one of another graph, with its names and attributes. The caller sets every
+ * input; it is inferred when the transaction settles. */
+dg_node *dg_edit_add_copy(dg_edit *edit, const dg_node *original);
 
 /* `index` may be past the last input, and `value` may be NULL to leave the input out. */
 void dg_edit_set_input(dg_edit *edit, dg_node *node, int index, dg_value *value);

@@ -77,6 +77,7 @@ struct dg_node {
 typedef struct dg_graph_input {
     dg_value *value;
     dg_constant *fallback; /* used when the input is not fed; or NULL */
+    unsigned varying_axes; /* of a value that a loop carries: a bit for each that may change */
 } dg_graph_input;
 
 typedef struct dg_graph_output {
@@ -94,6 +95,9 @@ struct dg_graph {
     int n_outputs;
     dg_node *first, *last;
     int n_values;
+    bool is_subgraph;
+    /* It does not suit the shapes around it, so its checks wait until it runs, if it ever does. */
+    bool ignores_outer_shapes;
 };
 
 /* ---- Looking ---- */

@@ -54,30 +54,33 @@ void dg_edit_infer(dg_edit *edit, dg_node *node)
     }
 }
 
-static void pass_captured_types(const dg_node *node, dg_graph *subgraph, bool with_shapes)
+static dg_status try_subgraph(const dg_node *node, dg_graph *subgraph, dg_error *err)
 {
     for (int back = 1; back <= node->n_captured; back++) {
         const dg_value *outer = node->inputs[node->n_inputs - back].value;
         dg_value *inner = subgraph->inputs[subgraph->n_inputs - back].value;
         inner->type = outer->type;
-        inner->ints = with_shapes ? outer->ints : (dg_ints){0};
-        if (!with_shapes)
+        inner->ints = subgraph->ignores_outer_shapes ? (dg_ints){0} : outer->ints;
+        if (subgraph->ignores_outer_shapes)
             inner->type.rank = DG_RANK_UNKNOWN;
     }
+    return node->op->infer_subgraph ? node->op->infer_subgraph(node, err)
+                                    : dg_graph_infer(subgraph, err);
 }
 
-/* A branch may suit only the shapes for which it is taken. If these are others, its checks wait
- * until it runs. */
+/* A branch may suit only the shapes for which it is taken. Each gets a second attempt only once, or
+ * nesting would make the time exponential. */
 static dg_status infer_subgraph(const dg_node *node, dg_graph *subgraph, dg_error *err)
 {
     dg_error first_attempt;
 
-    pass_captured_types(node, subgraph, true);
-    if (dg_graph_infer(subgraph, &first_attempt) == DG_OK)
+    if (dg_check_node(node, err) != DG_OK)
+        return err->status;
+    if (try_subgraph(node, subgraph, &first_attempt) == DG_OK)
         return DG_OK;
-    if (first_attempt.status == DG_ERR_SHAPE) {
-        pass_captured_types(node, subgraph, false);
-        if (dg_graph_infer(subgraph, &(dg_error){0}) == DG_OK)
+    if (first_attempt.status == DG_ERR_SHAPE && !subgraph->ignores_outer_shapes) {
+        subgraph->ignores_outer_shapes = true;
+        if (try_subgraph(node, subgraph, &(dg_error){0}) == DG_OK)
             return DG_OK;
     }
     *err = first_attempt;

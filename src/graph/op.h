@@ -132,6 +132,9 @@ struct dg_op_def {
      * itself. The node has been checked, and inferred if there is an `infer`. It is never executed
      * or saved. */
     dg_value *(*expand)(struct dg_edit *edit, const dg_node *node);
+    /* For an operator whose subgraph has inputs of its own: at load, gives them their types and
+     * infers it. The node has been checked, and the captured inputs have their types. */
+    dg_status (*infer_subgraph)(const dg_node *node, dg_error *err);
     dg_status (*infer)(const dg_infer *infer);
     /* The plain implementation that `tuned` is tested against. It never sees a packed weight. */
     dg_status (*reference)(const dg_run *run);

@@ -120,8 +120,10 @@ static dg_status read_input(graph_scope *scope, dg_span value_info)
 
     dg_graph_input *input = &scope->graph->inputs[scope->graph->n_inputs++];
     *input = (dg_graph_input){dg_value_create(scope->graph, ""), fallback};
+    /* A subgraph's inputs get their types from its node. */
+    bool has_type = !scope->captures || dg_wire_span(value_info, VALUE_TYPE).size > 0;
     if (define(scope, name, input->value) ||
-        dg_read_input_type(reader, value_info, &input->value->type))
+        (has_type && dg_read_input_type(reader, value_info, &input->value->type)))
         return reader->err->status;
     return fallback ? check_fallback(input, reader) : DG_OK;
 }
@@ -207,6 +209,7 @@ static dg_status close_subgraph(graph_scope *scope)
     if (!inputs)
         return dg_out_of_memory(scope->reader->err);
 
+    graph->is_subgraph = true;
     memcpy(inputs, graph->inputs, (size_t)graph->n_inputs * sizeof *inputs);
     graph->inputs = inputs;
     for (size_t i = 0; i < n_captured; i++) {
@@ -251,19 +254,28 @@ static int count_names(dg_span node, uint32_t list)
     return count;
 }
 
+/* The ports before a variadic one all count, so that no captured value takes their place. */
+static int count_inputs(dg_span node, const dg_op_def *op)
+{
+    int last_port = dg_count_ports(op->inputs) - 1;
+    int count = count_names(node, NODE_INPUT);
+    return count < last_port && (op->inputs[last_port].flags & DG_VARIADIC) ? last_port : count;
+}
+
 static dg_status create_node(graph_scope *scope, dg_read_node *read, const attr_list *attrs)
 {
     dg_reader *reader = scope->reader;
     dg_arena *arena = &reader->model->arena;
     size_t n_captured = attrs->captures.names.count;
+    const dg_op_def *op = dg_node_operator(read->message);
     const char *name = dg_span_text(dg_node_name(read->message), arena);
     dg_attr *copies = dg_arena_copy(arena, attrs->at, (size_t)attrs->count, sizeof *copies);
 
     read->captured = dg_arena_copy(&reader->temporary, attrs->captures.names.at, n_captured,
                                    sizeof *read->captured);
     if (name && copies && read->captured)
-        read->node = dg_node_create(scope->graph, dg_node_operator(read->message), name,
-                                    count_names(read->message, NODE_INPUT) + (int)n_captured,
+        read->node = dg_node_create(scope->graph, op, name,
+                                    count_inputs(read->message, op) + (int)n_captured,
                                     count_names(read->message, NODE_OUTPUT));
     if (!read->node)
         return dg_out_of_memory(reader->err);

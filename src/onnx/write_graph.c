@@ -214,6 +214,10 @@ static void write_graph(dg_writer *writer, uint32_t field, const dg_graph *graph
         const dg_value *value = names.constants[i];
         dg_write_tensor(writer, GRAPH_INITIALIZER, names.values[value->id], value->constant);
     }
+    for (size_t i = 0; names.is_main && i < writer->inner_weights.count; i++) {
+        const dg_value *value = writer->inner_weights.at[i];
+        dg_write_tensor(writer, GRAPH_INITIALIZER, dg_weight_name(writer, value), value->constant);
+    }
     dg_encode_end(encoder, message);
 }
 

@@ -62,6 +62,8 @@ static dg_status write_model(dg_writer *writer, FILE *file, dg_error *err)
 
     dg_map_free(&writer->value_names);
     dg_map_free(&writer->node_names);
+    dg_map_free(&writer->weight_names);
+    writer->inner_weights.count = 0;
     dg_arena_free(&writer->arena);
     return encoder->out_of_memory ? dg_out_of_memory(err) : DG_OK;
 }
@@ -118,6 +120,7 @@ dg_status dg_onnx_write_file(const dg_model *model, const dg_sharding_plan *shar
     dg_new_file_discard(&file);
     dg_new_file_discard(&data);
     dg_encoder_free(&writer.encoder);
+    free(writer.inner_weights.at);
     free(data_path);
     return failed ? err->status : DG_OK;
 }

@@ -41,14 +41,13 @@ static bool name_inputs(dg_writer *writer, const dg_graph *graph, const dg_node 
 }
 
 /* An output gives its name to the node's result that feeds it. Any other value is copied. */
-static bool name_output(dg_writer *writer, const dg_graph_output *output, bool is_main,
-                        dg_graph_names *names)
+static bool name_output(dg_writer *writer, const dg_graph_output *output, dg_graph_names *names)
 {
     const dg_value *value = output->use.value;
     const char **name = &names->outputs[output->use.index];
 
     /* The main graph is named first, so the model itself lists this name as an input or twice. */
-    if (is_main && dg_map_get_name(&writer->value_names, output->name)) {
+    if (names->is_main && dg_map_get_name(&writer->value_names, output->name)) {
         *name = output->name;
         return true;
     }
@@ -62,12 +61,31 @@ static bool name_output(dg_writer *writer, const dg_graph_output *output, bool i
     return true;
 }
 
+const char *dg_weight_name(const dg_writer *writer, const dg_value *value)
+{
+    return dg_map_get(&writer->weight_names, &value->constant, sizeof(dg_constant *));
+}
+
+/* A large one belongs to the main graph, where every subgraph can read it. */
 static bool name_constant(dg_writer *writer, const dg_value *value, dg_graph_names *names)
 {
     if (!value || !value->constant || names->values[value->id])
         return true;
+
+    const char **name = &names->values[value->id];
+    bool is_large = dg_type_bytes(&value->type) > DG_SMALL_CONSTANT_BYTES;
+    *name = dg_weight_name(writer, value);
+    if (*name)
+        return true;
+    if (!name_value(writer, value, names))
+        return false;
+    if (is_large &&
+        !dg_map_put(&writer->weight_names, &value->constant, sizeof(dg_constant *), (void *)*name))
+        return false;
+    if (is_large && !names->is_main)
+        return DG_LIST_PUSH(&writer->inner_weights, value);
     names->constants[names->n_constants++] = value;
-    return name_value(writer, value, names);
+    return true;
 }
 
 static bool name_node(dg_writer *writer, const dg_node *node, dg_graph_names *names)
@@ -94,6 +112,7 @@ bool dg_name_graph(dg_writer *writer, const dg_graph *graph, const dg_node *owne
 {
     dg_arena *arena = &writer->arena;
     *names = (dg_graph_names){
+        .is_main = !owner,
         .values = dg_arena_alloc(arena, (size_t)graph->n_values, sizeof(char *)),
         .nodes = dg_arena_alloc(arena, (size_t)graph->n_values, sizeof(char *)),
         .outputs = dg_arena_alloc(arena, (size_t)graph->n_outputs, sizeof(char *)),
@@ -104,7 +123,7 @@ bool dg_name_graph(dg_writer *writer, const dg_graph *graph, const dg_node *owne
                  names->constants && name_inputs(writer, graph, owner, outer, names);
 
     for (int i = 0; named && i < graph->n_outputs; i++)
-        named = name_output(writer, &graph->outputs[i], !owner, names);
+        named = name_output(writer, &graph->outputs[i], names);
     for (const dg_node *node = graph->first; named && node; node = node->next)
         named = name_node(writer, node, names);
     for (int i = 0; named && i < graph->n_outputs; i++)

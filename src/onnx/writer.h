@@ -26,17 +26,20 @@ typedef struct dg_writer {
 
     /* For one pass. */
     dg_map value_names, node_names;
+    dg_map weight_names; /* by the address of a large constant, which is written once */
+    DG_LIST(const dg_value *) inner_weights; /* those that only subgraphs read */
     dg_arena arena;
 } dg_writer;
 
 /* ---- write_names.c: labels become names that are unique in the whole model ---- */
 
 typedef struct dg_graph_names {
+    bool is_main;
     const char **values; /* by id */
     const char **nodes;  /* by the id of the first output */
     const char **outputs;
     const char **copiers; /* for each output: the name of the Identity that it needs, or NULL */
-    const dg_value **constants; /* those that are read */
+    const dg_value **constants; /* those that the graph itself must hold */
     int n_constants;
 } dg_graph_names;
 
@@ -44,6 +47,9 @@ typedef struct dg_graph_names {
  * False if memory is short. */
 bool dg_name_graph(dg_writer *writer, const dg_graph *graph, const dg_node *owner,
                    const dg_graph_names *outer, dg_graph_names *names);
+
+/* The name of a large constant that has been given one; else NULL. */
+const char *dg_weight_name(const dg_writer *writer, const dg_value *value);
 
 /* ---- write_tensor.c ---- */
 

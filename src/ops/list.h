@@ -161,3 +161,5 @@ DG_OP(microsoft_fused_matmul)
 
 /* Control flow */
 DG_OP(if)
+DG_OP(loop)
+DG_OP(scan)

@@ -13,6 +13,7 @@ extern const dg_pass dg_pass_constant_folding;
 extern const dg_pass dg_pass_dead_code;
 extern const dg_pass dg_pass_finalize_routing_transpose;
 extern const dg_pass dg_pass_gelu;
+extern const dg_pass dg_pass_inline_branches;
 extern const dg_pass dg_pass_inplace_add_layer_norm;
 extern const dg_pass dg_pass_group_experts;
 extern const dg_pass dg_pass_grouped_epilogue;

@@ -13,6 +13,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_swiglu_quant_transpose,
          &dg_pass_inplace_add_transpose,
          &dg_pass_constant_folding, /* lets inference follow more sizes */
+         &dg_pass_inline_branches,
          &dg_pass_shape_arithmetic,
          &dg_pass_constant_folding, /* what was computed from sizes, such as attention's scale */
          &dg_pass_simplify,

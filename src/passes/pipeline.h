@@ -37,8 +37,8 @@ typedef struct dg_compilation {
     int64_t rewrites_left;
 } dg_compilation;
 
-/* Runs the stages of one phase. A pass that fails for any reason but memory is rolled back and
- * becomes a warning, since the graph is still right without it. */
+/* Runs the stages of one phase, in subgraphs too. A pass that fails for any reason but memory is
+ * rolled back and becomes a warning, since the graph is still right without it. */
 dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err);
 
 /* Whether the pass is lossy, and the settings ask for it. */

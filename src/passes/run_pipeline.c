@@ -1,5 +1,6 @@
 #include "base/suggest.h"
 #include "graph/model.h"
+#include "graph/subgraphs.h"
 #include "passes/pipeline.h"
 
 #include <strings.h>
@@ -20,22 +21,20 @@ static bool is_allowed(const dg_pass_filter *filter, const dg_pass *pass)
     return !filter->only_selected || is_listed(pass, filter->selected.at, filter->selected.count);
 }
 
-/* Control edges are left out of the sorting: a cycle among them is for scheduling to report. */
-static dg_status refresh(dg_graph *graph, dg_error *err)
-{
-    if (dg_graph_verify(graph, err) != DG_OK || dg_graph_sort(graph, DG_DATA_EDGES, err) != DG_OK)
-        return err->status;
-    dg_model_sweep(graph->model, graph);
-    return dg_graph_infer(graph, err);
-}
+/* One pass on its way through a graph and its subgraphs. */
+struct visit {
+    dg_compilation *compilation;
+    const dg_pass *pass;
+    bool has_run, has_changed;
+};
 
-static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
-                          dg_error *err)
+static dg_status apply_to_graph(struct visit *visit, dg_graph *graph, dg_error *err)
 {
+    dg_compilation *compilation = visit->compilation;
     dg_error failure;
     dg_edit edit = dg_edit_begin(graph, &failure);
     dg_pass_run run = {
-        .pass = pass,
+        .pass = visit->pass,
         .edit = &edit,
         .settings = compilation->settings,
         .machine = compilation->machine,
@@ -45,15 +44,51 @@ static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_g
     bool changed;
 
     dg_status status = dg_apply_pass(&run, &changed);
-    if (status == DG_OK && !DG_LIST_PUSH(&compilation->report->passes_run, pass->name))
-        return dg_out_of_memory(err);
-    if (status == DG_OK)
-        return changed ? refresh(graph, err) : DG_OK;
-    if (status == DG_ERR_MEMORY ||
-        !dg_report_warn(compilation->report, graph->model, "pass %s failed and was undone: %s",
-                        pass->name, failure.message))
-        return dg_out_of_memory(err);
+    if (status != DG_OK) {
+        bool warned = status != DG_ERR_MEMORY && dg_report_warn(compilation->report, graph->model,
+                                                                "pass %s failed and was undone: %s",
+                                                                visit->pass->name, failure.message);
+        return warned ? DG_OK : dg_out_of_memory(err);
+    }
+    visit->has_run = true;
+    visit->has_changed |= changed;
+    /* Control edges are left out of the sorting: a cycle among them is for scheduling to report. */
+    if (changed &&
+        (dg_graph_verify(graph, err) != DG_OK || dg_graph_sort(graph, DG_DATA_EDGES, err) != DG_OK))
+        return err->status;
     return DG_OK;
+}
+
+static dg_status apply_at_every_depth(struct visit *visit, dg_graph *graph, dg_error *err)
+{
+    dg_status status = apply_to_graph(visit, graph, err);
+    dg_graph *subgraph;
+
+    for (const dg_node *node = graph->first; status == DG_OK && node; node = node->next) {
+        for (int i = 0; status == DG_OK && (subgraph = dg_subgraph(node, i)); i++)
+            status = apply_at_every_depth(visit, subgraph, err);
+    }
+    return status;
+}
+
+static dg_status refresh(dg_graph *graph, dg_error *err)
+{
+    if (dg_share_equal_constants(graph, err) != DG_OK)
+        return err->status;
+    dg_model_sweep(graph->model, graph);
+    return dg_graph_infer(graph, err) != DG_OK ? err->status : dg_trim_captures(graph, err);
+}
+
+static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
+                          dg_error *err)
+{
+    struct visit visit = {compilation, pass};
+
+    if (apply_at_every_depth(&visit, graph, err) != DG_OK)
+        return err->status;
+    if (visit.has_run && !DG_LIST_PUSH(&compilation->report->passes_run, pass->name))
+        return dg_out_of_memory(err);
+    return visit.has_changed ? refresh(graph, err) : DG_OK;
 }
 
 bool dg_is_requested_loss(const dg_pass *pass, const dg_settings *settings)

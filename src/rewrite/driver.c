@@ -194,14 +194,15 @@ static bool preconditions_hold(dg_pass_run *run)
     dg_match match = begin_match(run);
     const dg_guard *const *refusing = dg_first_refusal(&match, run->pass->preconditions);
 
-    if (refusing && (*refusing)->name)
+    if (refusing && (*refusing)->name && !run->edit->graph->is_subgraph)
         record_refusal(run, NULL, (dg_decision){.guard = (*refusing)->name}, match.reason.text);
     return !refusing;
 }
 
 dg_status dg_apply_pass(dg_pass_run *run, bool *changed)
 {
-    dg_report_forget_refusals(run->report, run->pass->name);
+    if (!run->edit->graph->is_subgraph)
+        dg_report_forget_refusals(run->report, run->pass->name);
     size_t n_decisions = run->report->decisions.count;
     int64_t rewrites_left = *run->rewrites_left;
 

@@ -2,6 +2,7 @@
 
 #include "graph/model.h"
 #include "graph/op.h"
+#include "graph/subgraphs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +62,10 @@ bool dg_count_ops(const dg_graph *graph, dg_op_counts *counts)
     for (const dg_node *node = graph->first; node; node = node->next) {
         if (!count_op(counts, node->op->name))
             return false;
+        for (int i = 0; dg_subgraph(node, i); i++) {
+            if (!dg_count_ops(dg_subgraph(node, i), counts))
+                return false;
+        }
     }
     return true;
 }

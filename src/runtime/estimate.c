@@ -30,7 +30,7 @@ static bool make_inputs(const dg_graph *graph, dg_tensor *tensors, const dg_tens
     return true;
 }
 
-dg_status dg_planned_bytes(const dg_program *program, int64_t *bytes, dg_error *err)
+static dg_status own_bytes(const dg_program *program, int64_t *bytes, dg_error *err)
 {
     size_t count = (size_t)program->graph->n_inputs + 1;
     dg_tensor *tensors = calloc(count, sizeof *tensors);
@@ -47,4 +47,20 @@ dg_status dg_planned_bytes(const dg_program *program, int64_t *bytes, dg_error *
     free(inputs);
     free(tensors);
     return status == DG_ERR_MEMORY ? dg_out_of_memory(err) : DG_OK;
+}
+
+dg_status dg_planned_bytes(const dg_program *program, int64_t *bytes, dg_error *err)
+{
+    dg_status status = own_bytes(program, bytes, err);
+
+    /* Each subgraph has an arena of its own. */
+    for (int i = 0; i < program->n_instructions; i++) {
+        const dg_program *child = program->instructions[i].first_child;
+        for (; child && status == DG_OK && *bytes >= 0; child = child->next_sibling) {
+            int64_t more;
+            status = dg_planned_bytes(child, &more, err);
+            *bytes = more < 0 || more > INT64_MAX - *bytes ? -1 : *bytes + more;
+        }
+    }
+    return status;
 }

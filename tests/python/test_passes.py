@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import pass_tables_cleanup as cleanup
+import pass_tables_control as control
 import pass_tables_experts as experts
 import pass_tables_fusion as fusion
 import pass_tables_lowering as lowering
@@ -15,6 +16,7 @@ from support import assert_same, decisions, open_session, parse, randn, run_doug
 TABLES = {
     "dead-code": cleanup.DEAD_CODE,
     "common-subexpressions": cleanup.COMMON_SUBEXPRESSIONS,
+    "inline-branches": control.INLINE_BRANCHES,
     "shape-arithmetic": cleanup.SHAPE_ARITHMETIC,
     "simplify": cleanup.SIMPLIFY,
     "layer-norm": fusion.LAYER_NORM,

@@ -1,0 +1,113 @@
+#include "graph/transaction.h"
+#include "ops/ops.h"
+#include "passes/passes.h"
+
+#include <stdlib.h>
+
+static bool orders_a_node(const dg_graph *graph)
+{
+    for (const dg_node *node = graph->first; node; node = node->next) {
+        if (dg_has_control_edges(node))
+            return true;
+    }
+    return false;
+}
+
+/* NULL unless the node is an If that can be replaced. */
+static const dg_graph *branch_taken(const dg_node *node)
+{
+    if (node->op != &dg_op_if || dg_has_control_edges(node) || dg_node_is_dead(node))
+        return NULL;
+
+    const dg_ints *condition = &dg_input(node, 0)->ints;
+    if (!dg_ints_are_numbers(condition))
+        return NULL;
+    const dg_graph *branch =
+        dg_get_attr(node, condition->at[0] ? "then_branch" : "else_branch")->graph;
+    return orders_a_node(branch) ? NULL : branch;
+}
+
+/* `copies` holds the outer value for each of the branch's, by id. */
+static dg_value *outer_value(dg_edit *edit, dg_value **copies, const dg_value *inner)
+{
+    if (!inner)
+        return NULL;
+
+    dg_value **copy = &copies[inner->id];
+    if (!*copy && inner->constant) {
+        *copy = dg_edit_constant(edit, inner->constant);
+        if (*copy)
+            (*copy)->name = inner->name;
+    }
+    return *copy;
+}
+
+static void copy_node(dg_edit *edit, dg_value **copies, const dg_node *node)
+{
+    dg_node *copy = dg_edit_add_copy(edit, node);
+
+    for (int i = 0; copy && i < node->n_inputs; i++)
+        dg_edit_set_input(edit, copy, i, outer_value(edit, copies, dg_input(node, i)));
+    for (int i = 0; copy && i < node->n_outputs; i++)
+        copies[node->outputs[i]->id] = copy->outputs[i];
+}
+
+static void replace_by_branch(dg_edit *edit, dg_node *node, const dg_graph *branch)
+{
+    dg_value **copies = calloc((size_t)branch->n_values + 1, sizeof(dg_value *));
+    if (!dg_edit_require_memory(edit, copies))
+        return;
+
+    for (int i = 0; i < branch->n_inputs; i++)
+        copies[branch->inputs[i].value->id] = dg_input(node, 1 + i);
+    for (const dg_node *inner = branch->first; inner; inner = inner->next)
+        copy_node(edit, copies, inner);
+    dg_edit_settle(edit);
+    for (int i = 0; i < node->n_outputs; i++)
+        dg_edit_replace(edit, node->outputs[i],
+                        outer_value(edit, copies, branch->outputs[i].use.value));
+    free(copies);
+}
+
+/* Nothing is pruned on the way, so the walk can go on at the first node of an inlined branch. */
+static bool inline_all(dg_pass_run *run)
+{
+    dg_edit *edit = run->edit;
+    bool has_inlined = false;
+
+    for (dg_node *node = edit->graph->first; node && edit->status == DG_OK;) {
+        if (has_inlined) /* a rank that is known now may decide the next condition */
+            dg_edit_infer(edit, node);
+
+        const dg_graph *branch = branch_taken(node);
+        dg_node *before = node;
+        if (branch && dg_pass_begin_rewrite(run, node, "known-condition")) {
+            before = node->previous;
+            replace_by_branch(edit, node, branch);
+            has_inlined = true;
+        }
+        node = before ? before->next : edit->graph->first;
+    }
+    return has_inlined;
+}
+
+static void inline_branches(dg_pass_run *run)
+{
+    if (!inline_all(run))
+        return;
+    for (dg_node *node = run->edit->graph->first; node; node = node->next)
+        dg_edit_prune(run->edit, node);
+}
+
+const dg_pass dg_pass_inline_branches = {
+    .name = "inline-branches",
+    .summary = "Replaces an If whose condition is known with the branch that it takes",
+    .details = "The condition is a constant, or inference has proved it from shapes. TorchScript "
+               "writes such an If for a squeeze, and behind it no rank is known.",
+    .changed = "The branch's nodes join the graph around it. The other branch goes, with the "
+               "weights that only it read.",
+    .kept = "The names of the branch's nodes.",
+    .never = "An If that a control edge orders, or whose branch has one. A condition that is an "
+             "input with a default, since a feed may override it.",
+    .run = inline_branches,
+};
