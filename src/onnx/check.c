@@ -47,8 +47,16 @@ static const nested_field graph_fields[] = {
     {GRAPH_OUTPUT, value_fields}, {GRAPH_VALUE_INFO, value_fields},   {0},
 };
 
+static const nested_field function_fields[] = {
+    {FUNCTION_NODE, node_fields},
+    {FUNCTION_OPSET_IMPORT, flat},
+    {FUNCTION_DEFAULT, attribute_fields},
+    {0},
+};
+
 static const nested_field model_fields[] = {
     {MODEL_GRAPH, graph_fields},
+    {MODEL_FUNCTION, function_fields},
     {MODEL_OPSET_IMPORT, flat},
     {MODEL_METADATA, flat},
     {0},

@@ -69,7 +69,23 @@ static dg_status check_value_matches_type(dg_span attribute, int64_t holds, dg_e
     return DG_OK;
 }
 
-static dg_status read_value(dg_reader *reader, dg_span attribute, dg_attr *attr)
+/* Every call of a function shares the one constant. */
+static dg_status read_function_tensor(dg_reader *reader, dg_span tensor, dg_constant **constant)
+{
+    *constant = dg_map_get(&reader->function_tensors, &tensor.bytes, sizeof tensor.bytes);
+    if (*constant)
+        return DG_OK;
+    if (dg_read_tensor(reader, tensor, constant))
+        return reader->err->status;
+
+    const void *key = dg_arena_copy(&reader->temporary, &tensor.bytes, 1, sizeof tensor.bytes);
+    if (!key || !dg_map_put(&reader->function_tensors, key, sizeof tensor.bytes, *constant))
+        return dg_out_of_memory(reader->err);
+    return DG_OK;
+}
+
+static dg_status read_value(dg_reader *reader, const dg_call *call, dg_span attribute,
+                            dg_attr *attr)
 {
     dg_arena *arena = &reader->model->arena;
     int64_t holds = dg_wire_int(attribute, ATTRIBUTE_TYPE);
@@ -97,20 +113,30 @@ static dg_status read_value(dg_reader *reader, dg_span attribute, dg_attr *attr)
         return read_floats(arena, attribute, attr) ? DG_OK : dg_out_of_memory(reader->err);
     case HOLDS_TENSOR:
         attr->kind = DG_ATTR_TENSOR;
-        return dg_read_tensor(reader, dg_wire_span(attribute, ATTRIBUTE_TENSOR), &attr->tensor);
+        return (call ? read_function_tensor : dg_read_tensor)(
+            reader, dg_wire_span(attribute, ATTRIBUTE_TENSOR), &attr->tensor);
     default:
         attr->kind = DG_ATTR_GRAPH;
         return DG_OK;
     }
 }
 
-dg_status dg_read_attr(dg_reader *reader, dg_span attribute, dg_attr *attr)
+dg_status dg_read_attr(dg_reader *reader, const dg_call *call, dg_span attribute, dg_attr *attr)
 {
+    dg_span value = dg_follow_reference(call, attribute);
+
     *attr = (dg_attr){dg_span_text(dg_wire_span(attribute, ATTRIBUTE_NAME), &reader->model->arena)};
     if (!attr->name)
         return dg_out_of_memory(reader->err);
-    if (read_value(reader, attribute, attr))
+    if (!value.bytes)
+        return dg_fail(reader->err, DG_ERR_MODEL, "the call gives no attribute \"%s\"",
+                       dg_reader_label(reader, dg_wire_span(attribute, ATTRIBUTE_REFERENCE)));
+    if (read_value(reader, call, value, attr))
         return dg_fail_within(reader->err, "attribute \"%s\"", attr->name);
+    if (attr->kind == DG_ATTR_GRAPH && value.bytes != attribute.bytes)
+        return dg_fail(reader->err, DG_ERR_UNSUPPORTED,
+                       "attribute \"%s\": passing a graph to a function is not supported",
+                       attr->name);
     return DG_OK;
 }
 
@@ -128,7 +154,8 @@ static dg_constant *constant_of_numbers(dg_model *model, const dg_attr *attr)
     return constant;
 }
 
-dg_status dg_read_constant_node(dg_reader *reader, dg_span node, dg_constant **constant)
+dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span node,
+                                dg_constant **constant)
 {
     static const char *const names[] = {
         [DG_ATTR_INT] = "value_int",
@@ -145,7 +172,7 @@ dg_status dg_read_constant_node(dg_reader *reader, dg_span node, dg_constant **c
     if (dg_wire_has(node, NODE_INPUT) || dg_wire_count(dg_wire_spans(node, NODE_OUTPUT)) != 1 ||
         dg_wire_count(dg_wire_spans(node, NODE_ATTRIBUTE)) != 1)
         return dg_fail(err, DG_ERR_MODEL, "it must have no input, one output and one attribute");
-    if (dg_read_attr(reader, dg_wire_span(node, NODE_ATTRIBUTE), &attr))
+    if (dg_read_attr(reader, call, dg_wire_span(node, NODE_ATTRIBUTE), &attr))
         return err->status;
     if (!names[attr.kind] || strcmp(attr.name, names[attr.kind]) != 0)
         return dg_fail(err, DG_ERR_MODEL, "attribute \"%s\" cannot be %s", attr.name,

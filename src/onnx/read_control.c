@@ -39,6 +39,9 @@ static dg_status add_edge(const node_index *index, const char *name, dg_node *no
                        before ? "several nodes have" : "no node of this graph has");
     if (before->node == node)
         return dg_fail(err, DG_ERR_MODEL, DG_KEY_AFTER " names the node itself, which is a cycle");
+    if (before->call)
+        return dg_fail(err, DG_ERR_UNSUPPORTED, DG_KEY_AFTER " names \"%s\", a call of a function",
+                       name);
     /* A Constant is ready before anything runs. */
     if (before->node && !dg_node_add_control_edge(before->node, node))
         return dg_out_of_memory(err);
@@ -48,7 +51,8 @@ static dg_status add_edge(const node_index *index, const char *name, dg_node *no
 static dg_status add_edges(const node_index *index, dg_span list, dg_node *node, dg_error *err)
 {
     if (!node)
-        return dg_fail(err, DG_ERR_UNSUPPORTED, "a Constant cannot wait for other nodes");
+        return dg_fail(err, DG_ERR_UNSUPPORTED,
+                       "a Constant or a call of a function cannot wait for other nodes");
 
     json_error_t error;
     json_t *names = json_loadb((const char *)list.bytes, list.size, 0, &error);

@@ -44,13 +44,17 @@ static bool read_info(dg_arena *arena, dg_span model, dg_model_info *info)
 
 static dg_status read_model(dg_reader *reader, dg_span model)
 {
-    if (dg_onnx_check_model(model, reader->err) || dg_read_opsets(reader, model) ||
-        dg_survey_operators(reader, model) || dg_read_device_specs(reader, model))
+    if (dg_onnx_check_model(model, reader->err))
+        return reader->err->status;
+    if (!dg_wire_has(model, MODEL_OPSET_IMPORT))
+        return dg_fail(reader->err, DG_ERR_MODEL, "it imports no opset; it may be truncated");
+    if (dg_read_opsets(reader, dg_wire_spans(model, MODEL_OPSET_IMPORT), &reader->opsets) ||
+        dg_list_functions(reader, model) || dg_survey_operators(reader, model) ||
+        dg_read_device_specs(reader, model))
         return reader->err->status;
     if (!read_info(&reader->model->arena, model, &reader->model->info))
         return dg_out_of_memory(reader->err);
 
-    reader->model->info.opset = reader->onnx_opset;
     reader->ir_version = dg_wire_int(model, MODEL_IR_VERSION);
     return dg_read_main_graph(reader, dg_wire_span(model, MODEL_GRAPH));
 }
@@ -87,6 +91,8 @@ static dg_status read_new_model(const char *path, dg_span bytes, content_fn *rea
 
     dg_status status = path ? read_file(&reader, read_content) : read_content(&reader, bytes);
     dg_map_free(&reader.data_files);
+    dg_map_free(&reader.functions);
+    dg_map_free(&reader.function_tensors);
     dg_arena_free(&reader.temporary);
     if (status)
         dg_model_free(reader.model);

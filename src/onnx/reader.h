@@ -8,16 +8,40 @@
 #include "onnx/schema.h"
 #include "onnx/wire.h"
 
-enum { DG_MAX_NESTING = 30 }; /* of subgraphs; protobuf itself gives up soon after */
+/* What a model or a function imports. */
+typedef struct dg_opsets {
+    int onnx; /* 0 if it does not */
+    dg_repeated imports;
+} dg_opsets;
+
+typedef struct dg_local_function {
+    dg_span message;
+    /* The survey fills in the rest, if the function is called. */
+    enum { DG_NOT_SURVEYED, DG_BEING_SURVEYED, DG_SURVEYED } state;
+    dg_opsets opsets;
+    int64_t n_nodes; /* that a call of it stands for */
+} dg_local_function;
+
+/* One call of a local function. */
+typedef struct dg_call {
+    const dg_local_function *function;
+    dg_span node;
+    const char *caller;          /* that node's name, after those of the outer calls */
+    const struct dg_call *outer; /* NULL unless the node is itself in a function */
+    struct dg_scope *body;
+    int depth;
+    dg_map omitted; /* the names of the inputs that it leaves out */
+} dg_call;
 
 typedef struct dg_reader {
     dg_model *model;
     dg_error *err;
     const char *path; /* NULL when reading from memory */
     int64_t ir_version;
-    int onnx_opset; /* 0 if the model does not import it */
-    dg_repeated imports;
-    dg_map data_files; /* a location to its dg_mapping */
+    dg_opsets opsets;
+    dg_map functions;        /* by domain, name and overload */
+    dg_map function_tensors; /* the address of a tensor in a function to its one constant */
+    dg_map data_files;       /* a location to its dg_mapping */
     dg_arena temporary;
 } dg_reader;
 
@@ -41,18 +65,33 @@ dg_status dg_read_format(dg_reader *reader, dg_span owner, uint32_t metadata, dg
 
 /* ---- read_ops.c: operators and opsets ---- */
 
-dg_status dg_read_opsets(dg_reader *reader, dg_span model);
-/* Checks the subgraphs and their nesting, and lists every operator that Dougong lacks. */
-dg_status dg_survey_operators(dg_reader *reader, dg_span model);
+bool dg_is_default_domain(dg_span domain);
+dg_status dg_read_opsets(dg_reader *reader, dg_repeated imports, dg_opsets *opsets);
 bool dg_is_constant_node(dg_span node);
 /* NULL if Dougong has no such operator. */
 const dg_op_def *dg_node_operator(dg_span node);
 /* Gives the node the opset of its domain. Fails if Dougong lacks that opset's form of it. */
-dg_status dg_resolve_opset(const dg_reader *reader, dg_span message, dg_node *node);
+dg_status dg_resolve_opset(const dg_reader *reader, const dg_call *call, dg_span message,
+                           dg_node *node);
 /* The node's name, or else that of its first output. */
 dg_span dg_node_name(dg_span node);
 /* Puts the node's name and operator in front of the recorded failure. */
 dg_status dg_reader_blame_node(dg_reader *reader, dg_span node);
+
+/* ---- read_functions.c. Wherever a `call` is taken, it is NULL outside functions. ---- */
+
+dg_status dg_list_functions(dg_reader *reader, dg_span model);
+/* The function that the node calls, or NULL. Dougong's own operators come first. */
+dg_status dg_find_function(dg_reader *reader, dg_span node, dg_local_function **function);
+/* The attribute that has this one's value: itself, the calling node's or the function's default.
+ * It is absent if there is none. */
+dg_span dg_follow_reference(const dg_call *call, dg_span attribute);
+
+/* ---- survey.c ---- */
+
+/* Checks the subgraphs and the calls, and lists every operator that Dougong lacks. */
+dg_status dg_survey_operators(dg_reader *reader, dg_span model);
+dg_status dg_check_nesting(int subgraph_depth, int call_depth, dg_error *err);
 
 /* ---- read_devices.c ---- */
 
@@ -75,15 +114,17 @@ dg_status dg_read_external_data(dg_reader *reader, dg_span tensor, size_t expect
 /* ---- read_attr.c ---- */
 
 /* Of a graph, it reads only the name and kind. */
-dg_status dg_read_attr(dg_reader *reader, dg_span attribute, dg_attr *attr);
-dg_status dg_read_constant_node(dg_reader *reader, dg_span node, dg_constant **constant);
+dg_status dg_read_attr(dg_reader *reader, const dg_call *call, dg_span attribute, dg_attr *attr);
+dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span node,
+                                dg_constant **constant);
 
 /* ---- read_graph.c, read_control.c and read_marks.c ---- */
 
 /* A node, and the message that it came from. */
 typedef struct dg_read_node {
     dg_span message;
-    dg_node *node;           /* NULL for a Constant */
+    dg_node *node; /* NULL for a Constant and for a call */
+    dg_call *call;
     const dg_span *captured; /* the names of its last `n_captured` inputs */
 } dg_read_node;
 

@@ -32,6 +32,7 @@ ORDINARY_TYPES = {
 # Features that are refused on purpose: how the cases' names start, and a word of the refusal.
 UNSUPPORTED_FEATURES = {
     "test_training_dropout": "training",
+    "test_scan_sum": "opset 8",  # whose Scan has a batch axis and sequence lengths
 }
 
 # These cases spell out log(sum(exp(x))) and expect the logarithm of a sum that rounds to 1 in the
