@@ -436,6 +436,7 @@ bool request_load(request *parsed)
 {
     dg_error err;
 
+    dg_options_set_progress(parsed->options, show_progress, NULL);
     dg_options_set_auto_sharding(parsed->options, has(parsed->given, FLAG_AUTO));
     dg_options_set_strict_sharding(parsed->options, has(parsed->given, FLAG_STRICT));
     if (parsed->mesh && !succeeded(dg_options_set_mesh(parsed->options, parsed->mesh, &err), &err))

@@ -35,8 +35,9 @@ bool job_run(job *work)
     dg_error err;
 
     array_list_drop_data(&work->outputs);
-    dg_status status = dg_session_run(work->session, work->inputs.at, work->inputs.count,
-                                      work->outputs.at, work->outputs.count, &err);
+    dg_status status = dg_session_run_with_progress(work->session, work->inputs.at,
+                                                    work->inputs.count, work->outputs.at,
+                                                    work->outputs.count, show_progress, NULL, &err);
     return succeeded(status, &err);
 }
 

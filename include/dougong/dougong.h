@@ -45,6 +45,9 @@ DG_API dg_status dg_options_set_dim(dg_options *options, const char *name, int64
 DG_API dg_status dg_options_set(dg_options *options, const char *key, const char *value,
                                 dg_error *err);
 
+/* For opening a session and for dg_verify; a session does not keep it. `report` may be NULL. */
+DG_API void dg_options_set_progress(dg_options *options, dg_progress_fn *report, void *context);
+
 /* ---- Sharding, as docs/sharding.md describes it ---- */
 
 /* Named axes with their sizes, such as "dp=2,tp=4". Ranks fill the mesh row-major. */
@@ -115,6 +118,11 @@ DG_API const char *dg_session_warning(const dg_session *session, size_t index);
  * and the result is written there. A call that fails leaves nothing to release. */
 DG_API dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
                                 dg_array *outputs, size_t n_outputs, dg_error *err);
+
+/* The same, with a function that is told how the run is getting on, and may stop it; or NULL. */
+DG_API dg_status dg_session_run_with_progress(dg_session *session, const dg_array *inputs,
+                                              size_t n_inputs, dg_array *outputs, size_t n_outputs,
+                                              dg_progress_fn *report, void *context, dg_error *err);
 
 /* Runs the model a few times, and tells where the fastest run spent its time. `tables` gets a text
  * for people, which the caller releases with dg_free. Unless `trace_path` is NULL, each step is

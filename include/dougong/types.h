@@ -27,6 +27,7 @@ typedef enum dg_status {
     DG_ERR_MEMORY,
     DG_ERR_MISMATCH, /* a check ran and found a difference */
     DG_ERR_INTERNAL,
+    DG_ERR_STOPPED, /* a dg_progress_fn asked for that */
 } dg_status;
 
 /* Filled in by the call that fails, and untouched otherwise. */
@@ -34,6 +35,16 @@ typedef struct dg_error {
     dg_status status;
     char message[2044];
 } dg_error;
+
+typedef struct dg_progress {
+    void *context;        /* the caller's own */
+    const char *activity; /* such as "packing weights" */
+    int64_t done, total;  /* of that activity's parts */
+} dg_progress;
+
+/* Called from the calling thread during long work: after 0.1 s, and then at most that often. It
+ * returns false to stop the work, which then fails with DG_ERR_STOPPED. */
+typedef bool dg_progress_fn(const dg_progress *progress);
 
 /* Numbered as in ONNX, where ONNX has the type. 4-bit types hold two elements a byte, the earlier
  * one in the low nibble. */

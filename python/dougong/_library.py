@@ -83,6 +83,8 @@ class _CError(ctypes.Structure):
     _fields_ = (("status", c_int), ("message", ctypes.c_char * 2044))
 
 
+ProgressFunction = ctypes.CFUNCTYPE(c_bool, c_void_p)  # dg_progress_fn
+
 _ERR = POINTER(_CError)
 _OUT = POINTER(c_void_p)
 _INTS = POINTER(c_int64)
@@ -117,13 +119,24 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_options_disable_pass": (c_int, c_void_p, c_char_p, _ERR),
     "dg_options_set_dim": (c_int, c_void_p, c_char_p, c_int64, _ERR),
     "dg_options_set": (c_int, c_void_p, c_char_p, c_char_p, _ERR),
+    "dg_options_set_progress": (None, c_void_p, ProgressFunction, c_void_p),
     "dg_session_open": (c_int, c_char_p, c_void_p, _OUT, _ERR),
     "dg_session_open_bytes": (c_int, c_char_p, c_size_t, c_void_p, _OUT, _ERR),
     "dg_session_free": (None, c_void_p),
     "dg_session_input": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_output": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_warning": (c_char_p, c_void_p, c_size_t),
-    "dg_session_run": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, _ERR),
+    "dg_session_run_with_progress": (
+        c_int,
+        c_void_p,
+        c_void_p,
+        c_size_t,
+        c_void_p,
+        c_size_t,
+        ProgressFunction,
+        c_void_p,
+        _ERR,
+    ),
     "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
     "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),
     "dg_infer_sharding": (c_int, c_void_p, _OUT, _ERR),

@@ -6,6 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from . import _arrays
@@ -35,6 +36,7 @@ from ._onnxruntime import (
     SessionOptions,
     get_available_providers,
 )
+from ._signals import interruptibly
 
 Path = str | os.PathLike[str]
 Model = Path | bytes | bytearray | memoryview
@@ -232,16 +234,23 @@ class InferenceSession:
 
     def _open(self, model: Model, options: Handle) -> Handle:
         pointer = ctypes.c_void_p()
+        handle = Handle(pointer, lib.dg_session_free)
         if isinstance(model, bytes | bytearray | memoryview):
             content = bytes(model)
-            call(lib.dg_session_open_bytes, content, len(content), options, pointer)
+            opening = partial(call, lib.dg_session_open_bytes, content, len(content))
         elif isinstance(model, str | os.PathLike):
-            call(lib.dg_session_open, encode_path(model), options, pointer)
+            opening = partial(call, lib.dg_session_open, encode_path(model))
         else:
             raise Error(
                 f"a model must be a path or its serialized bytes, not {type(model).__name__}"
             )
-        return Handle(pointer, lib.dg_session_free)
+
+        def open_with(report: Any) -> None:
+            lib.dg_options_set_progress(options, report, None)
+            opening(options, pointer)
+
+        interruptibly(open_with)
+        return handle
 
     def _run(
         self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]
@@ -273,8 +282,9 @@ class InferenceSession:
             in_use.append(into.stored)
 
         outputs = bytearray().join(requests)
-        filled = _arrays.pointer_to(outputs)
-        call(lib.dg_session_run, self._handle, b"".join(inputs), len(inputs), filled, len(names))
+        arrays = b"".join(inputs), len(inputs), _arrays.pointer_to(outputs), len(names)
+        run = lib.dg_session_run_with_progress
+        interruptibly(lambda report: call(run, self._handle, *arrays, report, None))
         return [
             destinations[index].finish() if index in destinations else _arrays.adopt(fields)
             for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))

@@ -201,7 +201,7 @@ static dg_status conclude_on_ranks(dg_ranks *ranks, const struct call *call,
     return shared;
 }
 
-dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer,
+dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer, dg_watch *watch,
                                   const dg_array *inputs, size_t n_inputs, dg_array *outputs,
                                   size_t n_outputs, dg_error *err)
 {
@@ -210,6 +210,7 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
 
     if (status == DG_OK) {
         dg_team team = dg_team_acquire(session->threads);
+        team.watch = watch;
         status = dg_program_run(session->program, &team, observer, call.inputs, call.outputs, err);
         dg_team_release(&team);
     }
@@ -224,5 +225,14 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
 dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
                          dg_array *outputs, size_t n_outputs, dg_error *err)
 {
-    return dg_session_run_observed(session, NULL, inputs, n_inputs, outputs, n_outputs, err);
+    return dg_session_run_observed(session, NULL, NULL, inputs, n_inputs, outputs, n_outputs, err);
+}
+
+dg_status dg_session_run_with_progress(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                                       dg_array *outputs, size_t n_outputs, dg_progress_fn *report,
+                                       void *context, dg_error *err)
+{
+    dg_watch watch;
+    return dg_session_run_observed(session, NULL, dg_watch_start(&watch, report, context), inputs,
+                                   n_inputs, outputs, n_outputs, err);
 }

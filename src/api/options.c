@@ -51,6 +51,12 @@ dg_status dg_options_set_threads(dg_options *options, int threads, dg_error *err
     return DG_OK;
 }
 
+void dg_options_set_progress(dg_options *options, dg_progress_fn *report, void *context)
+{
+    options->report_progress = report;
+    options->progress_context = context;
+}
+
 /* A common row may be about an aclnn interface, which is no operator. */
 static dg_status check_row(const dg_target *target, size_t index, dg_error *err)
 {

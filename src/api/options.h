@@ -22,6 +22,8 @@ struct dg_options {
     double verify_tolerance;        /* 0 means by dtype */
     dg_sharding_request sharding;
     dg_ranks *ranks; /* borrowed; NULL for a session of one process */
+    dg_progress_fn *report_progress;
+    void *progress_context;
 
     const dg_stage *pipeline;
     bool only_plans_sharding; /* the session stops there, and can't run */

@@ -17,7 +17,7 @@ static dg_status time_runs(dg_session *session, const dg_array *inputs, size_t n
 
     for (int i = 0; status == DG_OK && i < N_RUNS; i++) {
         dg_observer observer = dg_profile_start(&latest);
-        status = dg_session_run_observed(session, &observer, inputs, n_inputs, NULL, 0, err);
+        status = dg_session_run_observed(session, &observer, NULL, inputs, n_inputs, NULL, 0, err);
         dg_profile_stop(&latest);
         if (i == 0 || latest.seconds < best->seconds) {
             dg_profile slower = *best;

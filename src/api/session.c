@@ -2,6 +2,7 @@
 #include "api/session.h"
 
 #include "base/suggest.h"
+#include "base/watch.h"
 #include "graph/subgraphs.h"
 #include "onnx/onnx.h"
 #include "passes/untile.h"
@@ -179,6 +180,9 @@ static dg_status compile_with_threads(dg_session *session, const dg_options *opt
 
     dg_scratch scratch = {0};
     dg_machine machine = {dg_kernels_select(isas), dg_team_acquire(session->threads), &scratch};
+    dg_watch watch;
+    machine.team.watch =
+        dg_watch_start(&watch, options->report_progress, options->progress_context);
     dg_status status = compile(session, options, &machine, err);
     dg_team_release(&machine.team);
     dg_scratch_free(&scratch);

@@ -3,6 +3,7 @@
 
 #include "api/options.h"
 #include "base/map.h"
+#include "base/watch.h"
 #include "graph/model.h"
 #include "kernels/communicator.h"
 #include "runtime/program.h"
@@ -27,8 +28,8 @@ struct dg_session {
 /* Fills in `inputs` and `outputs` from the model's graph. */
 dg_status dg_describe_boundaries(dg_session *session, dg_error *err);
 
-/* dg_session_run, with an observer or NULL. */
-dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer,
+/* dg_session_run, with an observer and a watch. Either may be NULL. */
+dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer, dg_watch *watch,
                                   const dg_array *inputs, size_t n_inputs, dg_array *outputs,
                                   size_t n_outputs, dg_error *err);
 

@@ -54,8 +54,9 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
         if (dg_map_get_name(&outputs->by_name, outputs->infos[i].name) == &outputs->infos[i])
             trial->outputs[trial->n_outputs++].name = outputs->infos[i].name;
     }
-    return dg_session_run(trial->session, verifier->inputs, verifier->n_inputs, trial->outputs,
-                          trial->n_outputs, err);
+    return dg_session_run_with_progress(trial->session, verifier->inputs, verifier->n_inputs,
+                                        trial->outputs, trial->n_outputs, options->report_progress,
+                                        options->progress_context, err);
 }
 
 /* ---- Comparing ---- */
@@ -119,7 +120,7 @@ static dg_status judge(const struct verifier *verifier, const dg_options *option
 
     if (status == DG_OK)
         return compare(verifier, trial);
-    if (status == DG_ERR_MEMORY || status == DG_ERR_IO)
+    if (status == DG_ERR_MEMORY || status == DG_ERR_IO || status == DG_ERR_STOPPED)
         return status;
     verifier->err->status = DG_ERR_MISMATCH;
     return dg_fail_within(verifier->err, "the model fails where the reference does not");

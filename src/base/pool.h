@@ -10,6 +10,7 @@ enum { DG_MAX_THREADS = 256 };
 /* The calling thread and the workers that it has borrowed. {.size = 1} works alone. */
 typedef struct dg_team {
     int size;
+    struct dg_watch *watch; /* of the calling thread's work; or NULL */
 } dg_team;
 
 /* Never fails: if another caller holds the pool, or threads can't start, the team is smaller. */

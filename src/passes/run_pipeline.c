@@ -1,4 +1,5 @@
 #include "base/suggest.h"
+#include "base/watch.h"
 #include "graph/model.h"
 #include "graph/subgraphs.h"
 #include "passes/pipeline.h"
@@ -123,11 +124,24 @@ static dg_status run_if_wanted(dg_compilation *compilation, const dg_pass *pass,
     return is_allowed(compilation->filter, pass) ? run_pass(compilation, pass, graph, err) : DG_OK;
 }
 
+static dg_status note_progress(const dg_compilation *compilation, dg_error *err)
+{
+    int64_t n_listed = 0;
+
+    for (const dg_stage *stage = compilation->pipeline; stage->name; stage++) {
+        for (const dg_pass *const *pass = stage->passes; *pass; pass++)
+            n_listed++;
+    }
+    return dg_watch_note(compilation->machine->team.watch, "compiling",
+                         (int64_t)compilation->report->passes_run.count, n_listed, err);
+}
+
 dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err)
 {
     for (const dg_stage *stage = compilation->pipeline; stage->name; stage++) {
         for (const dg_pass *const *pass = stage->passes; stage->phase == phase && *pass; pass++) {
-            if (run_if_wanted(compilation, *pass, graph, err) != DG_OK)
+            if (note_progress(compilation, err) != DG_OK ||
+                run_if_wanted(compilation, *pass, graph, err) != DG_OK)
                 return err->status;
         }
     }

@@ -1,5 +1,6 @@
 #include "runtime/program.h"
 
+#include "base/watch.h"
 #include "graph/model.h"
 #include "runtime/weights.h"
 #include "runtime/workspace.h"
@@ -85,7 +86,10 @@ static dg_status pack(dg_program *program, const dg_machine *machine, int64_t n_
         dg_instruction *instruction = &program->instructions[i];
         const dg_node *node = instruction->node;
         instruction->use_reference = i >= n_tuned;
-        status = choose_weights(instruction, machine, err);
+        status =
+            dg_watch_note(machine->team.watch, "packing weights", i, program->n_instructions, err);
+        if (status == DG_OK)
+            status = choose_weights(instruction, machine, err);
         for (int j = 0; status == DG_OK && j < node->n_attrs; j++) {
             if (node->attrs[j].kind == DG_ATTR_GRAPH)
                 status = pack(dg_program_child(instruction, node->attrs[j].graph), machine,

@@ -1,4 +1,5 @@
 /* Walking a plan's steps. */
+#include "base/watch.h"
 #include "runtime/workspace.h"
 #include "tensor/format.h"
 
@@ -113,19 +114,29 @@ static dg_status run_step(struct runner *runner, const dg_step *step)
     return DG_OK;
 }
 
+static dg_status note_progress(const struct runner *runner, int64_t steps_done)
+{
+    return dg_watch_note(runner->machine.team.watch, "running", steps_done, runner->plan->n_steps,
+                         runner->err);
+}
+
+/* Progress is noted even without steps, which a Loop's body may have, and after the last one, which
+ * may have been cut short. */
 static dg_status run_steps(struct runner *runner)
 {
     const dg_plan *plan = runner->plan;
 
     for (const dg_step *step = plan->steps; step < plan->steps + plan->n_steps; step++) {
-        dg_status status = run_step(runner, step);
+        dg_status status = note_progress(runner, step - plan->steps);
+        if (status == DG_OK)
+            status = run_step(runner, step);
         dg_scratch_reset(runner->machine.scratch);
         if (status != DG_OK)
             return status;
         for (int i = step->first_released; i != DG_NO_BUFFER; i = plan->buffers[i].next_released)
             release(&runner->workspace->placements[i]);
     }
-    return DG_OK;
+    return note_progress(runner, plan->n_steps);
 }
 
 /* ---- The graph's outputs ---- */

@@ -1,0 +1,68 @@
+#include "base/watch.h"
+
+#include <time.h>
+
+enum { INTERVAL_MS = 100 };
+
+/* The coarse clock costs a few nanoseconds, so every step may read it. */
+static int64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+dg_watch *dg_watch_start(dg_watch *watch, dg_progress_fn *report, void *context)
+{
+    if (!report)
+        return NULL;
+    *watch = (dg_watch){report, {.context = context, .activity = ""}, now_ms() + INTERVAL_MS};
+    return watch;
+}
+
+static void report_if_due(dg_watch *watch)
+{
+    if (now_ms() < watch->due_ms || atomic_load(&watch->is_stopped))
+        return;
+    if (!watch->report(&watch->progress))
+        atomic_store(&watch->is_stopped, true);
+    watch->due_ms = now_ms() + INTERVAL_MS;
+}
+
+dg_status dg_watch_note(dg_watch *watch, const char *activity, int64_t done, int64_t total,
+                        dg_error *err)
+{
+    if (!watch)
+        return DG_OK;
+    watch->progress = (dg_progress){watch->progress.context, activity, done, total};
+    report_if_due(watch);
+    if (atomic_load(&watch->is_stopped))
+        return dg_fail(err, DG_ERR_STOPPED, "stopped on request, while %s", activity);
+    return DG_OK;
+}
+
+struct watched_tasks {
+    dg_watch *watch;
+    dg_task_fn *fn;
+    void *context;
+};
+
+static void do_unless_stopped(void *context, int64_t task, int worker)
+{
+    const struct watched_tasks *tasks = context;
+
+    if (worker == 0) /* the caller's own thread */
+        report_if_due(tasks->watch);
+    if (!atomic_load(&tasks->watch->is_stopped))
+        tasks->fn(tasks->context, task, worker);
+}
+
+void dg_parallel_until_stopped(const dg_team *team, int64_t count, dg_task_fn *fn, void *context)
+{
+    if (team->watch)
+        dg_parallel_for(team, count, do_unless_stopped,
+                        &(struct watched_tasks){team->watch, fn, context});
+    else
+        dg_parallel_for(team, count, fn, context);
+}

@@ -1,0 +1,29 @@
+/* Tells the caller of the API how long work is getting on, and lets it stop that work. Every
+ * function takes NULL for work that nobody watches. */
+#ifndef DG_BASE_WATCH_H
+#define DG_BASE_WATCH_H
+
+#include "base/pool.h"
+#include "base/status.h"
+
+#include <stdatomic.h>
+
+typedef struct dg_watch {
+    dg_progress_fn *report;
+    dg_progress progress;
+    int64_t due_ms; /* of the next report */
+    atomic_bool is_stopped;
+} dg_watch;
+
+/* Returns `watch`, or NULL if `report` is. */
+dg_watch *dg_watch_start(dg_watch *watch, dg_progress_fn *report, void *context);
+
+/* Reports, if that is due. Fails with DG_ERR_STOPPED once the caller has asked to stop. */
+dg_status dg_watch_note(dg_watch *watch, const char *activity, int64_t done, int64_t total,
+                        dg_error *err);
+
+/* As dg_parallel_for, but the remaining tasks are dropped if the team's watcher asks to stop. So
+ * it suits only long work whose results nothing examines before the next dg_watch_note. */
+void dg_parallel_until_stopped(const dg_team *team, int64_t count, dg_task_fn *fn, void *context);
+
+#endif
