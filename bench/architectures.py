@@ -85,7 +85,7 @@ class Workload(ABC):
 
     def _cache(self, rng: np.random.Generator, batch: int, length: int, part: str = "") -> Feeds:
         heads = self.config["num_attention_heads"]
-        width = self.config["hidden_size"] // heads
+        width = self.config.get("head_dim") or self.config["hidden_size"] // heads
         shape = (batch, self.config.get("num_key_value_heads", heads), length, width)
         names = self._cache_names(PAST, part)
         return {name: rng.standard_normal(shape).astype(self.dtype) for name in names}

@@ -27,12 +27,17 @@ class Network(torch.nn.Module):
         if workload.has_experts:
             options["experts_implementation"] = experts
         if workload.pretrained:
-            self.model = loader.from_pretrained(workload.pretrained, **options)
+            model = loader.from_pretrained(workload.pretrained, **options)
         else:
             config = transformers.AutoConfig.for_model(workload.family, **workload.config)
-            self.model = loader.from_config(config, **options)
-            randomize(self.model)
+            model = loader.from_config(config, **options)
+            randomize(model)
+        self.add_module(workload.family, model)  # the names in the file start with this
         self.to(getattr(torch, workload.dtype)).eval()
+
+    @property
+    def model(self) -> torch.nn.Module:
+        return next(self.children())
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self.compute(dict(zip(self.inputs, tensors, strict=True))))

@@ -60,6 +60,13 @@ def as_whisper(config: Config, *, mel_bins: int, frames: int) -> Config:
     }
 
 
+def published(workload: Workload, source: str) -> Workload:
+    """With the weights of a repository on Hugging Face or of a folder, and named after it."""
+    name = source.replace("/", "--")
+    # The dynamo exporter needs minutes for a deep model.
+    return replace(workload, name=name, pretrained=source, dynamo=False)
+
+
 def halves(name: str, family: str, config: Config, **how: Any) -> tuple[Workload, Workload]:
     return (
         SourceEncoder(f"{name}-encoder", family, config, **how),
@@ -95,6 +102,7 @@ VIT_BASE = ImageClassifier("vit-base", "vit", {**_BASE, **_IMAGENET})
 RESNET50 = ImageClassifier("resnet50", "resnet", _IMAGENET, dynamo=False, attention="eager")
 
 FULL_SIZE = (MINILM, MINILM_TORCHSCRIPT, BERT_BASE, BERT_BASE_TORCHSCRIPT, MIXTRAL)
+FULL_SIZE_ARCHITECTURES = (GPT2, LLAMA, VIT_BASE, RESNET50, MINILM_INT8, BERT_BASE_INT8)
 
 # ---- With their published weights, from Hugging Face ----
 
@@ -105,13 +113,13 @@ _WHISPER_TINY = as_whisper(
     frames=3000,
 )
 
-REAL_GPT2 = replace(GPT2, name="real-gpt2", pretrained="openai-community/gpt2")
-REAL_SMOLLM2 = replace(LLAMA, name="real-smollm2", pretrained="HuggingFaceTB/SmolLM2-135M-Instruct")
-REAL_VIT = replace(VIT_BASE, name="real-vit-base", pretrained="google/vit-base-patch16-224")
-REAL_RESNET50 = replace(RESNET50, name="real-resnet50", pretrained="microsoft/resnet-50")
-REAL_T5 = halves("real-t5-small", "t5", _T5_SMALL, pretrained="google-t5/t5-small")
+REAL_GPT2 = published(GPT2, "openai-community/gpt2")
+REAL_SMOLLM2 = published(LLAMA, "HuggingFaceTB/SmolLM2-135M-Instruct")
+REAL_VIT = published(VIT_BASE, "google/vit-base-patch16-224")
+REAL_RESNET50 = published(RESNET50, "microsoft/resnet-50")
+REAL_T5 = halves("t5-small", "t5", _T5_SMALL, pretrained="google-t5/t5-small", dynamo=False)
 REAL_WHISPER = halves(
-    "real-whisper-tiny", "whisper", _WHISPER_TINY, pretrained="openai/whisper-tiny"
+    "whisper-tiny", "whisper", _WHISPER_TINY, pretrained="openai/whisper-tiny", dynamo=False
 )
 
 # ---- Small enough to be kept in tests/fixtures ----
@@ -162,6 +170,7 @@ ARCHITECTURE_FIXTURES = (
     ImageClassifier("vit-dynamo", "vit", {**_TINY, **_TINY_IMAGES, "patch_size": 8}),
     ImageClassifier("resnet-dynamo", "resnet", _TINY_RESNET, attention="eager"),
     ImageClassifier("resnet-torchscript", "resnet", _TINY_RESNET, dynamo=False, attention="eager"),
-    *halves("t5", "t5", as_t5(_TINY_DECODER)),
+    # The dynamo exporter fails on T5 with sdpa.
+    *halves("t5", "t5", as_t5(_TINY_DECODER), attention="eager"),
     *halves("whisper", "whisper", as_whisper(_TINY_DECODER, mel_bins=10, frames=38)),
 )

@@ -117,15 +117,21 @@ def run_reference(model, feeds):
         return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, feeds)]
 
 
-def run_onnxruntime(model, feeds):
-    """Runs ONNX Runtime on the graph as it is written."""
+def open_onnxruntime(path_or_bytes):
+    """A session of ONNX Runtime that runs the graph as it is written."""
     import onnxruntime  # slow to import, and not every test needs it
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    # Without VNNI, its default int8 kernel saturates.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(path_or_bytes, options)
+
+
+def run_onnxruntime(model, feeds):
+    return open_onnxruntime(model.SerializeToString()).run(None, feeds)
 
 
 def command(*arguments, status=0):
