@@ -136,6 +136,19 @@ DG_OP(add_rms_norm)
 DG_OP(inplace_add_rms_norm)
 DG_OP(fused_attention)
 
+/* Convolution and pooling */
+DG_OP(conv)
+DG_OP(conv_transpose)
+DG_OP(fused_conv)
+DG_OP(max_pool)
+DG_OP(average_pool)
+DG_OP(lp_pool)
+DG_OP(global_max_pool)
+DG_OP(global_average_pool)
+DG_OP(global_lp_pool)
+DG_OP(channels_last_max_pool)
+DG_OP(channels_last_average_pool)
+
 /* Quantisation and routing */
 DG_OP(dynamic_quant)
 DG_OP(dynamic_mx_quant)

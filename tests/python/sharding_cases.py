@@ -277,6 +277,22 @@ def grouped_product(op, draw):
     return case.model()
 
 
+def convolution(op, draw):
+    groups, inputs, outputs = draw.one_of([1, 1, 2]), draw.integer(1, 3), draw.one_of(EXTENTS)
+    pixels = [draw.integer(3, 5) for _ in range(draw.integer(1, 2))]
+    x = draw.array([draw.one_of(EXTENTS), groups * inputs, *pixels])
+    channels = [groups * outputs, inputs] if op == "Conv" else [groups * inputs, outputs]
+    w = draw.array(channels + [2] * len(pixels))
+    return node(op, x, w, *[draw.array([groups * outputs])][: draw.flag()], group=groups)
+
+
+def pool(op, draw):
+    x = draw.array([*draw.shape(2, 2), 4, 5])
+    if op.startswith("Global"):
+        return node(op, x)
+    return node(op, x, kernel_shape=[2, 3], outputs=1 + (op == "MaxPool" and draw.flag()))
+
+
 F32, I32, U32 = np.float32, np.int32, np.uint32
 
 _UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
@@ -330,6 +346,8 @@ _OTHERS = {
     "ConstantOfShape": lambda op, draw: node(op, draw.shape()),
     "MatMul": matmul,
     "Gemm": gemm,
+    "Conv ConvTranspose": convolution,
+    "MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool GlobalLpPool": pool,
     "LayerNormalization RMSNormalization": norm,
     "AddLayerNorm InplaceAddLayerNorm AddRmsNorm InplaceAddRmsNorm": add_norm,
     "DynamicQuant": dynamic_quant,

@@ -32,6 +32,7 @@ ORDINARY_TYPES = {
 # Features that are refused on purpose: how the cases' names start, and a word of the refusal.
 UNSUPPORTED_FEATURES = {
     "test_training_dropout": "training",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ceil_mode",
     "test_scan_sum": "opset 8",  # whose Scan has a batch axis and sequence lengths
 }
 

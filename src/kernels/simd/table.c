@@ -1,4 +1,5 @@
 #include "kernels/attention.h"
+#include "kernels/channelwise.h"
 #include "kernels/convert.h"
 #include "kernels/elementwise.h"
 #include "kernels/fold.h"
@@ -18,6 +19,7 @@ extern const dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
 extern const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
 extern const dg_gemm_int_kernels DG_PER_DOT(dg_gemm_int_kernels);
 extern const dg_grouped_kernels DG_PER_ISA(dg_grouped_kernels);
+extern const dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
 extern const dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
@@ -30,6 +32,7 @@ const dg_kernels DG_PER_DOT(dg_kernels) = {
     .gemm = &DG_PER_ISA(dg_gemm_kernels),
     .gemm_int = &DG_PER_DOT(dg_gemm_int_kernels),
     .grouped = &DG_PER_ISA(dg_grouped_kernels),
+    .channelwise = &DG_PER_ISA(dg_channelwise_kernels),
     .softmax = &DG_PER_ISA(dg_softmax_kernels),
     .norm = &DG_PER_ISA(dg_norm_kernels),
     .attention = &DG_PER_ISA(dg_attention_kernels),

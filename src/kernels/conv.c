@@ -1,0 +1,375 @@
+/* A convolution is a matrix product, with a row for each place and a column for each output
+ * channel. The rows are read where they lie: in a channels-last image, the pixels under a row of
+ * the window are one *run* of the product's depth. Only short runs are gathered into patches.
+ *
+ * The work is cut into strips, each a band of rows by one panel of a group's columns. */
+#include "kernels/conv.h"
+
+#include "kernels/channelwise.h"
+
+#include <stdalign.h>
+#include <string.h>
+
+enum {
+    MIN_RUN_DEPTH = 48,
+    MAX_BAND_ROWS = 192,
+    STRIPS_PER_THREAD = 2,
+    MIN_PRODUCTS_PER_TASK = 1 << 16,
+    MIN_FLOATS_PER_TASK = 1 << 13,
+};
+
+/* What a worker has prepared for its band. */
+struct workspace {
+    alignas(DG_CACHE_LINE) int64_t first_row;
+    int64_t group;
+    int64_t *origins; /* the pixel under each row's first tap */
+    float *patches;   /* or else the rows themselves */
+};
+
+struct plan {
+    dg_conv conv;
+    const dg_gemm_kernels *kernels;
+    int64_t rows, depth;
+    int64_t x_channels, y_channels;
+    bool gathers;
+    int64_t run_taps, block_depth;
+    int64_t panel_width, n_panels; /* of one group */
+    int64_t band_rows, n_strips, strips_per_task;
+    struct workspace *workspaces;
+};
+
+/* ---- Layout ---- */
+
+static bool is_depthwise(const dg_filters *filters)
+{
+    return filters->inputs == 1 && filters->outputs == 1;
+}
+
+static int64_t panel_width(const dg_gemm_kernels *kernels, const dg_filters *filters)
+{
+    return dg_min(kernels->panel_width, dg_round_up(filters->outputs, kernels->lanes));
+}
+
+dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
+                                const dg_filters *filters)
+{
+    enum { GROUPS, OUTPUTS, INPUTS, TAPS };
+    dg_type type = {dtype, 4, {filters->groups, filters->outputs, filters->inputs, filters->taps}};
+    dg_layout layout = dg_layout_begin(&type);
+
+    if (is_depthwise(filters)) {
+        dg_layout_add_blocks(&layout, TAPS, 1);
+        dg_layout_add_blocks(&layout, GROUPS, 1);
+        return layout;
+    }
+    int64_t width = panel_width(kernels->gemm, filters);
+    dg_layout_add_blocks(&layout, GROUPS, 1);
+    dg_layout_add_blocks(&layout, OUTPUTS, width);
+    dg_layout_add_blocks(&layout, TAPS, 1);
+    dg_layout_add_blocks(&layout, INPUTS, 1);
+    dg_layout_add_inner(&layout, OUTPUTS, 1, width);
+    return layout;
+}
+
+/* ---- Padding ---- */
+
+/* The same window, over images that contain their padding. */
+static dg_window with_padding_inside(dg_window window)
+{
+    for (int i = 0; i < DG_WINDOW_RANK; i++) {
+        dg_window_axis *axis = &window.axes[i];
+        axis->pixels += axis->pad_begin + axis->pad_end;
+        axis->pad_begin = axis->pad_end = 0;
+    }
+    return window;
+}
+
+struct padding {
+    const dg_conv *conv;
+    dg_window padded;
+    float *x;
+};
+
+static void pad_lines(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct padding *padding = context;
+    const dg_conv *conv = padding->conv;
+    const dg_window_axis *from = conv->window.axes, *to = padding->padded.axes;
+    int64_t channels = conv->filters.groups * conv->filters.inputs;
+    size_t pixel_bytes = (size_t)channels * sizeof(float);
+
+    (void)worker;
+    for (int64_t line = begin; line < end; line++) {
+        int64_t row = line % to[1].pixels - from[1].pad_begin;
+        int64_t plane = line / to[1].pixels % to[0].pixels - from[0].pad_begin;
+        int64_t image = line / to[1].pixels / to[0].pixels;
+        float *out = padding->x + line * to[2].pixels * channels;
+        if (row < 0 || row >= from[1].pixels || plane < 0 || plane >= from[0].pixels) {
+            memset(out, 0, (size_t)to[2].pixels * pixel_bytes);
+            continue;
+        }
+
+        int64_t source = (image * from[0].pixels + plane) * from[1].pixels + row;
+        memset(out, 0, (size_t)from[2].pad_begin * pixel_bytes);
+        out += from[2].pad_begin * channels;
+        memcpy(out, conv->x + source * from[2].pixels * channels,
+               (size_t)from[2].pixels * pixel_bytes);
+        memset(out + from[2].pixels * channels, 0, (size_t)from[2].pad_end * pixel_bytes);
+    }
+}
+
+/* If the window has padding, makes the convolution read a copy of x that contains it. */
+static bool pad_input(const dg_machine *machine, struct plan *plan)
+{
+    dg_conv *conv = &plan->conv;
+    struct padding padding = {conv, with_padding_inside(conv->window)};
+    const dg_window_axis *axes = padding.padded.axes;
+    if (dg_window_pixels(&padding.padded) == dg_window_pixels(&conv->window))
+        return true;
+
+    int64_t n_lines = conv->window.images * axes[0].pixels * axes[1].pixels;
+    int64_t line_floats = axes[2].pixels * plan->x_channels;
+    padding.x = dg_scratch_take(machine->scratch, (size_t)(n_lines * line_floats) * sizeof(float));
+    if (!padding.x)
+        return false;
+
+    dg_parallel_ranges(&machine->team, n_lines, MIN_FLOATS_PER_TASK / line_floats, pad_lines,
+                       &padding);
+    conv->x = padding.x;
+    conv->window = padding.padded;
+    return true;
+}
+
+/* ---- One strip ---- */
+
+static void list_origins(const dg_window *window, int64_t first_row, int64_t rows, int64_t *origins)
+{
+    dg_place place = dg_place_at(window, first_row);
+
+    for (int64_t row = 0; row < rows; row++, dg_place_next(window, &place)) {
+        int64_t pixel = place.image;
+        for (int i = 0; i < DG_WINDOW_RANK; i++)
+            pixel = pixel * window->axes[i].pixels + place.at[i] * window->axes[i].stride;
+        origins[row] = pixel;
+    }
+}
+
+/* Makes the block's `a` the band's rows, at the first tap. */
+static void provide_rows(const struct plan *plan, int64_t first_row, int64_t group,
+                         struct workspace *space, dg_gemm_block *block)
+{
+    const dg_conv *conv = &plan->conv;
+    const float *x = conv->x + group * conv->filters.inputs;
+
+    if (plan->gathers && (space->first_row != first_row || space->group != group)) {
+        dg_patch_source source = {x, plan->x_channels * (int64_t)sizeof *x,
+                                  conv->filters.inputs * (int64_t)sizeof *x};
+        dg_gather_patches(&conv->window, &source, first_row, block->rows, space->patches);
+    } else if (space->first_row != first_row) {
+        list_origins(&conv->window, first_row, block->rows, space->origins);
+    }
+    space->first_row = first_row;
+    space->group = group;
+
+    block->a = plan->gathers ? space->patches : x;
+    block->a_rows = space->origins;
+    block->a_stride = plan->gathers ? plan->depth : plan->x_channels;
+}
+
+/* From the first tap's pixel to this one's. */
+static int64_t pixels_to_tap(const dg_window *window, int64_t tap)
+{
+    int64_t pixels = 0, unit = 1;
+
+    for (int i = DG_WINDOW_LAST; i >= 0 && tap > 0; i--) {
+        const dg_window_axis *axis = &window->axes[i];
+        pixels += tap % axis->taps * axis->dilation * unit;
+        tap /= axis->taps;
+        unit *= axis->pixels;
+    }
+    return pixels;
+}
+
+static dg_epilogue epilogue_at(dg_epilogue epilogue, int64_t row, int64_t channel)
+{
+    if (epilogue.bias)
+        epilogue.bias += channel;
+    if (epilogue.residual)
+        epilogue.residual += row * epilogue.residual_stride + channel;
+    return epilogue;
+}
+
+/* Goes through the depth, a block of a run at a time. `block` is at the start of it. */
+static void multiply_runs(const struct plan *plan, dg_gemm_block *block,
+                          const dg_epilogue *epilogue, const float *next_panel)
+{
+    const dg_filters *filters = &plan->conv.filters;
+    const float *first_tap = block->a;
+    int64_t run_depth = plan->run_taps * filters->inputs;
+    int64_t row_bytes = plan->panel_width * (int64_t)sizeof(float);
+
+    for (int64_t tap = 0; tap < filters->taps; tap += plan->run_taps) {
+        const float *run = first_tap + pixels_to_tap(&plan->conv.window, tap) * plan->x_channels;
+        for (int64_t step = 0; step < run_depth; step += block->depth) {
+            block->a = run + step;
+            block->depth = dg_min(plan->block_depth, run_depth - step);
+
+            bool is_last = tap * filters->inputs + step + block->depth == plan->depth;
+            const float *next = is_last ? next_panel : block->b + block->depth * plan->panel_width;
+            block->upcoming = (dg_upcoming){next, next ? block->depth : 0, row_bytes};
+            block->epilogue = is_last ? epilogue : NULL;
+            plan->kernels->multiply(block);
+            block->b = next;
+            block->accumulate = true;
+        }
+    }
+}
+
+static void compute_strip(const struct plan *plan, int64_t index, struct workspace *space)
+{
+    const dg_conv *conv = &plan->conv;
+    int64_t all_panels = conv->filters.groups * plan->n_panels;
+    int64_t panel_floats = plan->depth * plan->panel_width;
+    int64_t first_row = index / all_panels * plan->band_rows;
+    int64_t panel = index % all_panels;
+    int64_t group = panel / plan->n_panels;
+    int64_t column = panel % plan->n_panels * plan->panel_width;
+    int64_t channel = group * conv->filters.outputs + column;
+    dg_epilogue epilogue = epilogue_at(conv->epilogue, first_row, channel);
+    dg_gemm_block block = {
+        .rows = dg_min(plan->band_rows, plan->rows - first_row),
+        .columns = dg_min(plan->panel_width, conv->filters.outputs - column),
+        .b = conv->w + panel * panel_floats,
+        .b_stride = plan->panel_width,
+        .c = conv->y + first_row * plan->y_channels + channel,
+        .c_stride = plan->y_channels,
+        .looks_ahead = dg_gemm_looks_ahead(plan->band_rows, dg_cpu_cache_bytes(1)),
+    };
+
+    provide_rows(plan, first_row, group, space, &block);
+    multiply_runs(plan, &block, &epilogue, panel + 1 < all_panels ? block.b + panel_floats : NULL);
+}
+
+static void run_task(void *context, int64_t task, int worker)
+{
+    const struct plan *plan = context;
+    int64_t end = dg_min((task + 1) * plan->strips_per_task, plan->n_strips);
+
+    for (int64_t index = task * plan->strips_per_task; index < end; index++)
+        compute_strip(plan, index, &plan->workspaces[worker]);
+}
+
+/* ---- Planning ---- */
+
+/* Whether a padded copy would be larger than x and all its patches, as when strides skip pads. */
+static bool is_mostly_padding(const dg_window *window)
+{
+    dg_window padded = with_padding_inside(*window);
+    double pixels = 1;
+
+    for (int i = 0; i < DG_WINDOW_RANK; i++)
+        pixels *= (double)padded.axes[i].pixels;
+    return pixels > (double)dg_window_pixels(window) +
+                        (double)dg_window_places(window) * (double)dg_window_taps(window);
+}
+
+static void cut_into_runs(struct plan *plan)
+{
+    const dg_filters *filters = &plan->conv.filters;
+    const dg_window_axis *last = &plan->conv.window.axes[DG_WINDOW_LAST];
+    int64_t adjoining = filters->groups == 1 && last->dilation == 1 ? last->taps : 1;
+    bool runs_are_short = adjoining < filters->taps && adjoining * filters->inputs < MIN_RUN_DEPTH;
+
+    plan->gathers = runs_are_short || is_mostly_padding(&plan->conv.window);
+    plan->run_taps = plan->gathers ? filters->taps : adjoining;
+
+    int64_t run_depth = plan->run_taps * filters->inputs;
+    int64_t most = dg_cpu_cache_bytes(2) / 8 / (plan->panel_width * (int64_t)sizeof(float));
+    plan->block_depth = dg_ceil_div(run_depth, dg_ceil_div(run_depth, most));
+}
+
+static int64_t count_bands(const struct plan *plan, int threads)
+{
+    int64_t row_floats = plan->gathers ? plan->depth : plan->x_channels;
+    int64_t rows_in_cache = dg_cpu_cache_bytes(2) / 2 / (row_floats * (int64_t)sizeof(float));
+    int64_t max_rows = dg_min(dg_max(rows_in_cache, 2 * DG_GEMM_AMPLE_ROWS), MAX_BAND_ROWS);
+    int64_t n_bands = dg_ceil_div(plan->rows, max_rows);
+
+    /* A thread with rows of its own finds them in its cache again in the next operator. */
+    if (plan->rows >= (int64_t)threads * DG_GEMM_AMPLE_ROWS)
+        return dg_round_up(n_bands, threads);
+
+    int64_t all_panels = plan->conv.filters.groups * plan->n_panels;
+    int64_t to_fill_team = dg_ceil_div((int64_t)(threads - 1) * STRIPS_PER_THREAD, all_panels);
+    return dg_max(n_bands, dg_min(to_fill_team, plan->rows / plan->kernels->tile_rows));
+}
+
+static void cut_into_strips(struct plan *plan, int threads)
+{
+    plan->band_rows = dg_ceil_div(plan->rows, count_bands(plan, threads));
+    plan->n_strips =
+        dg_ceil_div(plan->rows, plan->band_rows) * plan->conv.filters.groups * plan->n_panels;
+    plan->strips_per_task =
+        dg_ceil_div(MIN_PRODUCTS_PER_TASK, plan->band_rows * plan->panel_width * plan->depth);
+}
+
+static bool take_workspaces(struct plan *plan, dg_scratch *scratch, int64_t count)
+{
+    size_t row_bytes = plan->gathers ? (size_t)plan->depth * sizeof(float) : sizeof(int64_t);
+
+    plan->workspaces = dg_scratch_take(scratch, (size_t)count * sizeof *plan->workspaces);
+    for (int64_t i = 0; plan->workspaces && i < count; i++) {
+        void *buffer = dg_scratch_take(scratch, (size_t)plan->band_rows * row_bytes);
+        if (!buffer)
+            return false;
+        plan->workspaces[i] = (struct workspace){
+            .first_row = -1,
+            .origins = plan->gathers ? NULL : buffer,
+            .patches = plan->gathers ? buffer : NULL,
+        };
+    }
+    return plan->workspaces != NULL;
+}
+
+static bool run_depthwise(const dg_machine *machine, const dg_conv *conv)
+{
+    dg_channelwise job = {
+        .kind = DG_CHANNELWISE_WEIGHTED_SUM,
+        .window = conv->window,
+        .channels = conv->filters.groups,
+        .x = conv->x,
+        .y = conv->y,
+        .weights = conv->w,
+        .epilogue = conv->epilogue,
+    };
+
+    return dg_channelwise_run(machine, &job);
+}
+
+bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
+{
+    const dg_filters *filters = &conv->filters;
+    if (is_depthwise(filters))
+        return run_depthwise(machine, conv);
+
+    struct plan plan = {
+        .conv = *conv,
+        .kernels = machine->kernels->gemm,
+        .rows = conv->window.images * dg_window_places(&conv->window),
+        .depth = filters->taps * filters->inputs,
+        .x_channels = filters->groups * filters->inputs,
+        .y_channels = filters->groups * filters->outputs,
+        .panel_width = panel_width(machine->kernels->gemm, filters),
+    };
+    plan.n_panels = dg_ceil_div(filters->outputs, plan.panel_width);
+    cut_into_runs(&plan);
+    cut_into_strips(&plan, machine->team.size);
+
+    int64_t n_tasks = dg_ceil_div(plan.n_strips, plan.strips_per_task);
+    if (!take_workspaces(&plan, machine->scratch, dg_min(machine->team.size, n_tasks)))
+        return false;
+    if (!plan.gathers && !pad_input(machine, &plan))
+        return false;
+    dg_parallel_for(&machine->team, n_tasks, run_task, &plan);
+    return true;
+}
