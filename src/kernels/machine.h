@@ -20,6 +20,7 @@ typedef struct dg_kernels {
     const struct dg_softmax_kernels *softmax;
     const struct dg_norm_kernels *norm;
     const struct dg_attention_kernels *attention;
+    const struct dg_rotary_kernels *rotary;
 } dg_kernels;
 
 /* The best that `allowed` permits. The caller passes the set, so tests can reach every kernel. */

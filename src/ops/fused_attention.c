@@ -3,18 +3,22 @@
  *     Q = Transpose(q, q_perm)     [..., S, D]
  *     KT = Transpose(k, k_perm)    [..., D, T]
  *     V = Transpose(v, v_perm)     [..., T, Dv]
- *     P = Softmax(scale * Q @ KT + mask), with 0 for NaN if zero_nan_rows
- *     y = Transpose(P @ V, out_perm) */
-#include "kernels/attention.h"
+ *     scores = scale * Q @ KT, or fill where the selector equals fills_on
+ *     P = Softmax(scores + bias + mask), with 0 for NaN if zero_nan_rows
+ *     y = Transpose(P @ V, out_perm)
+ *
+ * Along the last batch axis, each matrix of KT counts k_repeats times, and each of V v_repeats. */
+#include "ops/heads.h"
 #include "ops/movement.h"
 
-#include <math.h>
+#include <string.h>
 
-enum { Q, K, V, MASK };
+enum { Q, K, V, MASK, BIAS, SELECTOR };
 
 #define FLOAT32 DG_TYPE(DG_FLOAT32)
 
 static const char *const perm_names[] = {[Q] = "q_perm", [K] = "k_perm", [V] = "v_perm"};
+static const char *const repeats_names[] = {[K] = "k_repeats", [V] = "v_repeats"};
 
 /* The axis that a transpose puts in this place. Without the attribute, nothing moves. */
 static int source_axis(const dg_attr *perm, int axis)
@@ -80,11 +84,18 @@ static dg_status attention_infer(const dg_infer *infer)
         if (transpose_type(infer, perm_names[i], in[i].type, &operands[i]) != DG_OK)
             return infer->err->status;
     }
+    for (int i = K; i <= V && rank > 2; i++) {
+        dg_dim *heads = &operands[i].dims[rank - 3];
+        *heads = dg_dim_mul(infer->symbols, *heads, dg_attr_int(infer->node, repeats_names[i]));
+    }
     if (product_type(infer, &operands[Q], &operands[K], &scores) != DG_OK ||
         product_type(infer, &scores, &operands[V], &result) != DG_OK)
         return infer->err->status;
-    if (in[MASK].type && dg_check_broadcasts_to(infer, "mask", in[MASK].type, &scores) != DG_OK)
-        return infer->err->status;
+    for (int i = MASK; i <= SELECTOR; i++) {
+        const char *name = infer->node->op->inputs[i].name;
+        if (in[i].type && dg_check_broadcasts_to(infer, name, in[i].type, &scores) != DG_OK)
+            return infer->err->status;
+    }
     return transpose_type(infer, "out_perm", &result, &infer->out[0].type);
 }
 
@@ -114,108 +125,90 @@ static dg_walk view_output(const dg_tensor *output, const dg_attr *perm)
     return view;
 }
 
-static dg_strided_matrix last_two_axes(const dg_tensor *tensor, const dg_walk *view)
+static void set_operand(dg_attention *attention, int operand, const dg_tensor *tensor,
+                        const dg_walk *view)
 {
-    const dg_walk_axis *axes = &view->axes[view->rank - 2];
-    return (dg_strided_matrix){tensor ? tensor->data : NULL, axes[0].strides[0],
-                               axes[1].strides[0]};
+    const dg_walk_axis *matrix = &view->axes[view->rank - 2];
+
+    for (int axis = 0; axis < view->rank - 2; axis++)
+        attention->axes[axis].strides[operand] = view->axes[axis].strides[0];
+    attention->first.operands[operand] =
+        (dg_strided_matrix){tensor->data, matrix[0].strides[0], matrix[1].strides[0]};
 }
 
-static dg_attention describe(const dg_run *run)
+static dg_walk view_keys(const dg_run *run)
 {
+    return view_input(run->in[K], run->in[K]->type.rank, dg_find_attr(run->node, perm_names[K]));
+}
+
+/* `in` are the inputs, all in float32. */
+static dg_attention describe(const dg_run *run, const dg_tensor *const *in)
+{
+    static const int operands[] = {
+        [Q] = DG_ATTENTION_Q,       [K] = DG_ATTENTION_KT,      [V] = DG_ATTENTION_V,
+        [MASK] = DG_ATTENTION_MASK, [BIAS] = DG_ATTENTION_BIAS, [SELECTOR] = DG_ATTENTION_SELECTOR};
     const dg_node *node = run->node;
     int rank = run->out[0]->type.rank;
     dg_walk y = view_output(run->out[0], dg_find_attr(node, "out_perm"));
-    dg_walk views[MASK + 1];
-
-    for (int i = Q; i <= V; i++)
-        views[i] = view_input(run->in[i], rank, dg_find_attr(node, perm_names[i]));
-    views[MASK] = run->in[MASK] ? view_input(run->in[MASK], rank, NULL) : (dg_walk){.rank = rank};
-
-    dg_attention attention = {.inputs.rank = rank - 2, .output = y};
-    attention.output.rank = rank - 2;
-    for (int axis = 0; axis < rank - 2; axis++) {
-        dg_walk_axis *batch = &attention.inputs.axes[axis];
-        batch->extent = y.axes[axis].extent;
-        batch->strides[DG_ATTENTION_Q] = views[Q].axes[axis].strides[0];
-        batch->strides[DG_ATTENTION_KT] = views[K].axes[axis].strides[0];
-        batch->strides[DG_ATTENTION_V] = views[V].axes[axis].strides[0];
-        batch->strides[DG_ATTENTION_MASK] = views[MASK].axes[axis].strides[0];
-    }
-    attention.first = (dg_attention_head){
-        .queries = y.axes[rank - 2].extent,
-        .keys = views[K].axes[rank - 1].extent,
-        .depth = views[K].axes[rank - 2].extent,
-        .value_depth = y.axes[rank - 1].extent,
-        .scale = dg_attr_float(node, "scale"),
-        .zero_nan_rows = dg_attr_int(node, "zero_nan_rows") != 0,
-        .q = last_two_axes(run->in[Q], &views[Q]),
-        .kt = last_two_axes(run->in[K], &views[K]),
-        .mask = last_two_axes(run->in[MASK], &views[MASK]),
-        .v = last_two_axes(run->in[V], &views[V]),
-        .y = last_two_axes(run->out[0], &y),
+    dg_walk kt = view_keys(run);
+    dg_attention attention = {
+        .first = {.queries = y.axes[rank - 2].extent,
+                  .keys = kt.axes[rank - 1].extent,
+                  .depth = kt.axes[rank - 2].extent,
+                  .value_depth = y.axes[rank - 1].extent,
+                  .scale = dg_attr_float(node, "scale"),
+                  .fill = dg_attr_float(node, "fill"),
+                  .fills_on = dg_attr_int(node, "fills_on") ? 1 : 0,
+                  .zeroed_rows =
+                      dg_attr_int(node, "zero_nan_rows") ? DG_ZERO_NAN_ROWS : DG_ZERO_NO_ROWS},
+        .rank = (int)dg_max(rank - 2, 1),
+        .axes = {{1}},
+        .key_repeats = dg_attr_int(node, repeats_names[K]),
+        .value_repeats = dg_attr_int(node, repeats_names[V]),
     };
+
+    for (int axis = 0; axis < rank - 2; axis++)
+        attention.axes[axis].extent = y.axes[axis].extent;
+    set_operand(&attention, DG_ATTENTION_Y, run->out[0], &y);
+    for (int i = Q; i <= SELECTOR; i++) {
+        if (!in[i])
+            continue;
+        dg_walk view = view_input(in[i], rank, i <= V ? dg_find_attr(node, perm_names[i]) : NULL);
+        set_operand(&attention, operands[i], in[i], &view);
+    }
     return attention;
 }
 
-/* Rounded to float32 as in the unfused graph, where a huge mask swallows the product. */
-static float reference_score(const dg_attention_head *head, int64_t query, int64_t key)
+static dg_status compute(const dg_run *run, bool tuned)
 {
-    double product = 0;
+    const dg_tensor *in[SELECTOR + 1];
+    dg_tensor selector;
 
-    for (int64_t d = 0; d < head->depth; d++)
-        product += (double)*dg_strided_at(&head->q, query, d) * *dg_strided_at(&head->kt, d, key);
-
-    float score = head->scale * (float)product;
-    return head->mask.data ? score + *dg_strided_at(&head->mask, query, key) : score;
-}
-
-static void reference_query(const dg_attention_head *head, int64_t query, double *weights)
-{
-    double largest = -INFINITY;
-    double total = 0;
-
-    for (int64_t key = 0; key < head->keys; key++) {
-        weights[key] = reference_score(head, query, key);
-        largest = fmax(largest, weights[key]);
+    memcpy(in, run->in, sizeof in);
+    if (in[SELECTOR]) {
+        if (dg_copy_as_float32(run, in[SELECTOR], &selector) != DG_OK)
+            return run->err->status;
+        in[SELECTOR] = &selector;
     }
-    for (int64_t key = 0; key < head->keys; key++) {
-        weights[key] = exp(weights[key] - largest);
-        total += weights[key];
-    }
-    for (int64_t key = 0; key < head->keys; key++)
-        weights[key] = head->zero_nan_rows && isnan(total) ? 0 : weights[key] / total;
 
-    for (int64_t d = 0; d < head->value_depth; d++) {
-        double sum = 0;
-        for (int64_t key = 0; key < head->keys; key++)
-            sum += weights[key] * *dg_strided_at(&head->v, key, d);
-        *dg_strided_at(&head->y, query, d) = (float)sum;
-    }
+    dg_attention attention = describe(run, in);
+    return dg_attend(run, &attention, tuned);
 }
 
 static dg_status attention_reference(const dg_run *run)
 {
-    dg_attention attention = describe(run);
-    double *weights = dg_run_scratch(run, (size_t)attention.first.keys * sizeof *weights);
-
-    if (!weights)
-        return run->err->status;
-    for (int64_t index = 0; index < dg_walk_count(&attention.output); index++) {
-        dg_attention_head head = dg_attention_head_at(&attention, index);
-        for (int64_t query = 0; query < head.queries; query++)
-            reference_query(&head, query, weights);
-    }
-    return DG_OK;
+    return compute(run, false);
 }
 
 static dg_status attention_tuned(const dg_run *run)
 {
-    dg_attention attention = describe(run);
+    return compute(run, true);
+}
 
-    if (!dg_attention_run(run->machine, &attention))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
-    return DG_OK;
+static void count_work(const dg_run *run, dg_work *work)
+{
+    dg_walk kt = view_keys(run);
+    dg_count_attention(run, dg_type_count(&run->in[Q]->type), kt.axes[kt.rank - 1].extent, work);
 }
 
 const dg_op_def dg_op_fused_attention = {
@@ -226,15 +219,22 @@ const dg_op_def dg_op_fused_attention = {
     .inputs = {{"q", FLOAT32},
                {"k", FLOAT32},
                {"v", FLOAT32},
-               {"mask", FLOAT32, .flags = DG_OPTIONAL}},
+               {"mask", FLOAT32, .flags = DG_OPTIONAL},
+               {"bias", FLOAT32, .flags = DG_OPTIONAL},
+               {"selector", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},
     .outputs = {{"y", FLOAT32}},
     .attrs = {{{"q_perm", DG_ATTR_INTS}, DG_NO_DEFAULT},
               {{"k_perm", DG_ATTR_INTS}, DG_NO_DEFAULT},
               {{"v_perm", DG_ATTR_INTS}, DG_NO_DEFAULT},
               {{"out_perm", DG_ATTR_INTS}, DG_NO_DEFAULT},
+              {DG_INT("k_repeats", 1)},
+              {DG_INT("v_repeats", 1)},
               {DG_FLOAT("scale", 1)},
+              {DG_FLOAT("fill", 0)},
+              {DG_INT("fills_on", 0)},
               {DG_INT("zero_nan_rows", 0)}},
     .infer = attention_infer,
     .reference = attention_reference,
     .tuned = attention_tuned,
+    .count_work = count_work,
 };

@@ -134,7 +134,12 @@ DG_OP(add_layer_norm)
 DG_OP(inplace_add_layer_norm)
 DG_OP(add_rms_norm)
 DG_OP(inplace_add_rms_norm)
+DG_OP(attention)
+DG_OP(group_query_attention)
 DG_OP(fused_attention)
+DG_OP(rotary_embedding)
+DG_OP(microsoft_rotary_embedding)
+DG_OP(tensor_scatter)
 
 /* Convolution and pooling */
 DG_OP(conv)

@@ -293,6 +293,66 @@ def pool(op, draw):
     return node(op, x, kernel_shape=[2, 3], outputs=1 + (op == "MaxPool" and draw.flag()))
 
 
+def flat_heads(x):
+    """[batch, heads, length, depth] as [batch, length, heads * depth]."""
+    return np.concatenate(list(x.swapaxes(0, 1)), axis=-1)
+
+
+def attention(op, draw):
+    batch, key_heads, group, queries, keys = (draw.one_of([1, 2, 4, 6]) for _ in range(5))
+    heads = key_heads * group
+    q = draw.array([batch, heads, queries, 3])
+    k, v, past_key, past_value = (draw.array([batch, key_heads, keys, 3]) for _ in range(4))
+    mask = draw.array([*draw.broadcasting_to([batch, heads, queries]), keys])
+    rest = draw.one_of([[], [mask, past_key, past_value], [mask, None, None, np.full(batch, keys)]])
+    if draw.flag():
+        return node(op, q, k, v, *rest, outputs=4, is_causal=draw.flag())
+    return node(op, *map(flat_heads, (q, k, v)), *rest, q_num_heads=heads, kv_num_heads=key_heads)
+
+
+def group_query_attention(op, draw):
+    batch, key_heads, group = (draw.one_of([1, 2, 4, 6]) for _ in range(3))
+    heads = key_heads * group
+    new = [draw.array([batch, 1, count * 4]) for count in (heads, key_heads, key_heads)]
+    past = [draw.array([batch, key_heads, 7, 4]) for _ in range(2)]
+    return node(
+        op,
+        *draw.one_of([new, [np.concatenate(new, axis=-1), None, None]]),
+        *past,
+        draw.array([batch], np.int32),
+        np.int32(8),
+        *(draw.array([8, 2]) for _ in range(2)),
+        draw.one_of([None, draw.array([batch, 1], np.int64)]),
+        draw.array([*draw.broadcasting_to([batch, heads, 1]), 8]),
+        domain="com.microsoft",
+        outputs=3,
+        num_heads=heads,
+        kv_num_heads=key_heads,
+        do_rotary=1,
+    )
+
+
+def rotary_embedding(op, draw):
+    batch, heads, length = draw.shape(3, 3)
+    x = draw.array([batch, heads, length, 4])
+    x = draw.one_of([x, flat_heads(x)])
+    if draw.flag():
+        return node(op, x, *(draw.array([batch, length, 2]) for _ in range(2)), num_heads=heads)
+    tables = [draw.array([8, 2]) for _ in range(2)]
+    positions = draw.array([batch, length], np.int64)
+    if draw.flag():
+        return node(op, x, *tables, positions, num_heads=heads)
+    return node(op, x, positions, *tables, domain="com.microsoft", num_heads=heads * draw.flag())
+
+
+def tensor_scatter(op, draw):
+    shape = draw.shape(2)
+    axis = draw.integer(1, len(shape) - 1)
+    update = draw.array([*shape[:axis], draw.integer(1, shape[axis]), *shape[axis + 1 :]])
+    starts = draw.array(shape[:1], np.int64)
+    return node(op, draw.array(shape), update, starts, axis=axis, mode="circular")
+
+
 F32, I32, U32 = np.float32, np.int32, np.uint32
 
 _UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
@@ -344,6 +404,10 @@ _OTHERS = {
     "Diag": lambda op, draw: cann(op, draw.array(draw.shape(1, 2))),
     "Range": lambda op, draw: node(op, [0], [draw.one_of(EXTENTS)], [1]),
     "ConstantOfShape": lambda op, draw: node(op, draw.shape()),
+    "Attention": attention,
+    "GroupQueryAttention": group_query_attention,
+    "RotaryEmbedding": rotary_embedding,
+    "TensorScatter": tensor_scatter,
     "MatMul": matmul,
     "Gemm": gemm,
     "Conv ConvTranspose": convolution,

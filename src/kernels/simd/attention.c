@@ -3,10 +3,8 @@
  * The keys are taken a block at a time. Each query keeps its largest score so far, the total of its
  * weights exp(score - largest) and the sum of the weighted values, and scales both down when it
  * meets a larger score. The scores exist only for a strip of queries and a block of keys. */
-#include "kernels/attention.h"
-
+#include "kernels/simd/attention_scores.h"
 #include "kernels/simd/gemm.h"
-#include "kernels/simd/vec_math.h"
 
 #include <float.h>
 
@@ -25,18 +23,26 @@ struct rows {
 struct workspace {
     const dg_attention_head *head;
     int64_t q_stride, value_stride;
-    float *q_copy;  /* [queries, q_stride], unless q is read in place */
-    float *kt;      /* a block, in panels of [depth, DG_PANEL_WIDTH] */
-    float *v_copy;  /* [KEY_BLOCK, value_stride] */
-    float *scores;  /* [STRIP, KEY_BLOCK]; they turn into the weights */
-    float *largest; /* [queries] */
-    float *totals;  /* [queries, DG_LANES], still to be added across the lanes */
-    float *sums;    /* [queries, value_stride] */
+    float *q_copy;          /* [queries, q_stride], unless q is read in place */
+    float *kt;              /* a block, in panels of [depth, DG_PANEL_WIDTH] */
+    float *v_copy;          /* [KEY_BLOCK, value_stride] */
+    float *scores;          /* [STRIP, KEY_BLOCK]; they turn into the weights */
+    float *totals;          /* [queries, DG_LANES], still to be added across the lanes */
+    float *sums;            /* [queries, value_stride] */
+    dg_weighing *weighings; /* [queries] */
 };
 
 struct key_block {
     int64_t first, count;
     struct rows v;
+};
+
+/* A strip of queries, and those keys of a block that matter to it. */
+struct tile {
+    const struct key_block *block;
+    int64_t first_query, n_queries;
+    int64_t begin, end; /* within the block; `begin` is at a whole vector */
+    bool is_first;      /* of its strip */
 };
 
 /* ---- Memory ---- */
@@ -61,7 +67,6 @@ static int64_t lay_out(struct workspace *work, const dg_attention_head *head, fl
     work->kt = carve(scratch, &used, head->depth * KEY_BLOCK);
     work->v_copy = carve(scratch, &used, KEY_BLOCK * work->value_stride);
     work->scores = carve(scratch, &used, (int64_t)STRIP * KEY_BLOCK);
-    work->largest = carve(scratch, &used, head->queries);
     work->totals = carve(scratch, &used, head->queries * DG_LANES);
     work->sums = carve(scratch, &used, head->queries * work->value_stride);
     return used;
@@ -100,10 +105,10 @@ static struct rows prepare_queries(const struct workspace *work)
     return copy_rows(head->q, head->queries, head->depth, work->q_copy, work->q_stride);
 }
 
-static struct key_block prepare_keys(const struct workspace *work, int64_t first)
+static struct key_block prepare_keys(const struct workspace *work, int64_t first, int64_t end)
 {
     const dg_attention_head *head = work->head;
-    struct key_block block = {first, dg_min(KEY_BLOCK, head->keys - first)};
+    struct key_block block = {first, dg_min(KEY_BLOCK, end - first)};
     dg_strided_matrix kt = head->kt;
     dg_strided_matrix v = head->v;
 
@@ -124,37 +129,61 @@ static struct key_block prepare_keys(const struct workspace *work, int64_t first
 
 /* ---- From scores to weights ---- */
 
-/* Scales and masks a query's scores, pads them with -infinity, and gives the largest. */
-DG_INLINE float finish_scores(float *scores, int64_t count, float scale, const float *mask,
-                              bool mask_repeats)
+/* Each of these two turns a query's products with keys `begin` to `end - 1` into scores, and gives
+ * the largest in each lane so far. This one takes whole vectors that need only scale and mask. */
+DG_INLINE dg_vec finish_plainly(const dg_attention_head *head, int64_t query, int64_t begin,
+                                int64_t end, float *scores, dg_vec largest)
 {
-    dg_vec largest = dg_vec_broadcast(-INFINITY);
+    dg_vec scale = dg_vec_broadcast(head->scale);
+    const float *mask = head->mask.data ? dg_strided_at(&head->mask, query, begin) : NULL;
 
-    for (int64_t i = 0; i < count; i += DG_LANES) {
-        int64_t left = count - i;
-        dg_vec bias = mask_repeats ? dg_vec_broadcast(*mask) : dg_vec_load_upto(mask + i, left, 0);
-        dg_vec score =
-            dg_vec_fma(dg_vec_load_upto(scores + i, left, 0), dg_vec_broadcast(scale), bias);
-        if (left < DG_LANES) {
-            dg_vec_store(scores + i, score);
-            score = dg_vec_load_part(scores + i, left, -INFINITY);
-        }
+    for (int64_t i = 0; i < end - begin; i += DG_LANES) {
+        dg_vec score = dg_vec_fma(dg_vec_load(scores + i), scale,
+                                  mask ? dg_vec_load(mask + i) : dg_vec_zero());
         dg_vec_store(scores + i, score);
         largest = dg_vec_max(score, largest);
     }
-    return dg_vec_reduce_max(largest);
+    return largest;
 }
 
-static float finish_query_scores(const dg_attention_head *head, const struct key_block *block,
-                                 int64_t query, float *scores)
+DG_INLINE dg_vec finish_generally(const dg_attention_head *head, int64_t query, int64_t begin,
+                                  int64_t end, float *scores, dg_vec largest)
 {
-    static const float no_mask = 0;
-    const float *mask =
-        head->mask.data ? dg_strided_at(&head->mask, query, block->first) : &no_mask;
+    for (int64_t i = 0; i < end - begin; i += DG_LANES) {
+        dg_vec product = dg_vec_load_upto(scores + i, end - begin - i, 0);
+        dg_vec score =
+            dg_adjust_scores(head, query, dg_keys_in_window(head, query, query), begin + i,
+                             dg_vec_mul(product, dg_vec_broadcast(head->scale)));
+        dg_vec_store(scores + i, score);
+        largest = dg_vec_max(score, largest);
+    }
+    return largest;
+}
 
-    if (head->mask.data && head->mask.column_stride == 1)
-        return finish_scores(scores, block->count, head->scale, mask, false);
-    return finish_scores(scores, block->count, head->scale, mask, true);
+static bool has_plain_scores(const dg_attention_head *head)
+{
+    return head->softcap == 0 && !head->selector.data && !head->bias.data &&
+           (!head->mask.data || head->mask.column_stride == 1);
+}
+
+/* Pads the scores with -infinity, and gives the largest. */
+DG_INLINE float finish_scores(const dg_attention_head *head, const struct tile *tile, int64_t query,
+                              bool is_plain, float *scores)
+{
+    int64_t first = tile->block->first;
+    int64_t begin = first + tile->begin, end = first + tile->end;
+    dg_key_range shown = dg_keys_in_window(head, query, query);
+    int64_t plain_begin = dg_min(dg_max(dg_round_up(shown.begin, DG_LANES), begin), end);
+    int64_t plain_end = dg_max(dg_min(shown.end, end) / DG_LANES * DG_LANES, plain_begin);
+    dg_vec largest = dg_vec_broadcast(-INFINITY);
+
+    if (!is_plain)
+        plain_end = plain_begin;
+    largest = finish_generally(head, query, begin, plain_begin, scores + tile->begin, largest);
+    largest = finish_plainly(head, query, plain_begin, plain_end, scores + (plain_begin - first),
+                             largest);
+    largest = finish_generally(head, query, plain_end, end, scores + (plain_end - first), largest);
+    return dg_vec_reduce_max(largest);
 }
 
 static void scale_vectors(float *x, int64_t count, float factor)
@@ -163,17 +192,19 @@ static void scale_vectors(float *x, int64_t count, float factor)
         dg_vec_store(x + i, dg_vec_mul(dg_vec_load(x + i), dg_vec_broadcast(factor)));
 }
 
-static void raise_largest(const struct workspace *work, const struct key_block *block,
-                          int64_t query, float score)
+static void raise_largest(const struct workspace *work, const struct tile *tile, int64_t query,
+                          float score)
 {
+    float *largest = &work->weighings[query].largest;
+
     /* It stays finite, so that a block that is all -infinity weighs 0 and not NaN. */
-    if (block->first == 0) {
-        work->largest[query] = score > -FLT_MAX ? score : -FLT_MAX;
-    } else if (score > work->largest[query]) {
-        float factor = expf(work->largest[query] - score);
+    if (tile->is_first) {
+        *largest = score > -FLT_MAX ? score : -FLT_MAX;
+    } else if (score > *largest) {
+        float factor = expf(*largest - score);
         scale_vectors(work->totals + query * DG_LANES, DG_LANES, factor);
         scale_vectors(work->sums + query * work->value_stride, work->value_stride, factor);
-        work->largest[query] = score;
+        *largest = score;
     }
 }
 
@@ -188,105 +219,116 @@ DG_INLINE dg_vec weight_of(dg_vec x)
     return dg_vec_select(dg_vec_eq(power, least), dg_vec_zero(), weight);
 }
 
-static void weigh(const struct workspace *work, const struct key_block *block, int64_t query,
+static void weigh(const struct workspace *work, const struct tile *tile, int64_t query,
                   float *scores)
 {
     float *totals = work->totals + query * DG_LANES;
-    dg_vec largest = dg_vec_broadcast(work->largest[query]);
+    dg_vec largest = dg_vec_broadcast(work->weighings[query].largest);
     dg_vec total = dg_vec_zero();
-    int64_t count = block->count;
+    int64_t end = tile->end;
 
-    for (int64_t i = 0; i < count; i += DG_LANES) {
+    for (int64_t i = tile->begin; i < end; i += DG_LANES) {
         dg_vec weight = weight_of(dg_vec_sub(dg_vec_load(scores + i), largest));
         dg_vec_store(scores + i, weight);
         total = dg_vec_add(total, weight);
     }
-    dg_vec_store(totals, block->first == 0 ? total : dg_vec_add(total, dg_vec_load(totals)));
+    dg_vec_store(totals, tile->is_first ? total : dg_vec_add(total, dg_vec_load(totals)));
 }
 
-/* ---- A strip of queries against a block of keys ---- */
+/* ---- A tile ---- */
 
-static void score_strip(const struct workspace *work, const struct key_block *block, struct rows q,
-                        int64_t first_query, int64_t count)
+static void multiply_keys(const struct workspace *work, const struct tile *tile, struct rows q)
 {
     dg_gemm_block product = {
-        .rows = count,
+        .rows = tile->n_queries,
         .depth = work->head->depth,
-        .a = q.data + first_query * q.stride,
+        .a = q.data + tile->first_query * q.stride,
         .a_stride = q.stride,
         .b_stride = DG_PANEL_WIDTH,
         .c_stride = KEY_BLOCK,
     };
 
-    for (int64_t key = 0; key < block->count; key += DG_PANEL_WIDTH) {
-        product.columns = dg_min(DG_PANEL_WIDTH, block->count - key);
-        product.b = work->kt + key * product.depth;
+    for (int64_t key = tile->begin; key < tile->end; key += product.columns) {
+        int64_t column = key % DG_PANEL_WIDTH;
+        product.columns = dg_min(DG_PANEL_WIDTH - column, tile->end - key);
+        product.b = work->kt + (key - column) * product.depth + column;
         product.c = work->scores + key;
         DG_PER_ISA(dg_gemm_multiply)(&product);
     }
 }
 
 /* Two loops, so that no query's exponentials wait for its maximum. */
-static void weigh_strip(const struct workspace *work, const struct key_block *block,
-                        int64_t first_query, int64_t count)
+static void weigh_tile(const struct workspace *work, const struct tile *tile)
 {
-    for (int64_t row = 0; row < count; row++) {
-        float *scores = work->scores + row * KEY_BLOCK;
-        float largest = finish_query_scores(work->head, block, first_query + row, scores);
-        raise_largest(work, block, first_query + row, largest);
+    const dg_attention_head head = *work->head; /* a copy, which no store can be taken to change */
+    bool is_plain = has_plain_scores(&head);
+
+    for (int64_t row = 0; row < tile->n_queries; row++) {
+        int64_t query = tile->first_query + row;
+        float largest = finish_scores(&head, tile, query, is_plain, work->scores + row * KEY_BLOCK);
+        raise_largest(work, tile, query, largest);
     }
-    for (int64_t row = 0; row < count; row++)
-        weigh(work, block, first_query + row, work->scores + row * KEY_BLOCK);
+    for (int64_t row = 0; row < tile->n_queries; row++)
+        weigh(work, tile, tile->first_query + row, work->scores + row * KEY_BLOCK);
 }
 
-static void add_weighted_values(const struct workspace *work, const struct key_block *block,
-                                int64_t first_query, int64_t count)
+static void add_weighted_values(const struct workspace *work, const struct tile *tile)
 {
+    struct rows v = tile->block->v;
     dg_gemm_block product = {
-        .rows = count,
-        .depth = block->count,
-        .a = work->scores,
+        .rows = tile->n_queries,
+        .depth = tile->end - tile->begin,
+        .a = work->scores + tile->begin,
         .a_stride = KEY_BLOCK,
-        .b_stride = block->v.stride,
+        .b_stride = v.stride,
         .c_stride = work->value_stride,
-        .accumulate = block->first > 0,
+        .accumulate = !tile->is_first,
     };
 
     for (int64_t column = 0; column < work->value_stride; column += DG_PANEL_WIDTH) {
         product.columns = dg_min(DG_PANEL_WIDTH, work->value_stride - column);
-        product.b = block->v.data + column;
-        product.c = work->sums + first_query * work->value_stride + column;
+        product.b = v.data + tile->begin * v.stride + column;
+        product.c = work->sums + tile->first_query * work->value_stride + column;
         DG_PER_ISA(dg_gemm_multiply)(&product);
     }
 }
 
-/* ---- Results ---- */
+/* ---- A head ---- */
 
-/* What weights that are all 0 give: 0, unless a value is not finite. */
-static void write_unweighted(const dg_attention_head *head, int64_t query)
+/* `ranges` has the keys that matter to each strip. */
+static void attend_to_block(const struct workspace *work, const struct key_block *block,
+                            struct rows q, const dg_key_range *ranges)
 {
-    for (int64_t column = 0; column < head->value_depth; column++) {
-        float sum = 0;
-        for (int64_t key = 0; key < head->keys; key++)
-            sum += 0 * *dg_strided_at(&head->v, key, column);
-        *dg_strided_at(&head->y, query, column) = sum;
+    int64_t queries = work->head->queries;
+
+    for (int64_t query = 0; query < queries; query += STRIP) {
+        dg_key_range range = ranges[query / STRIP];
+        struct tile tile = {
+            .block = block,
+            .first_query = query,
+            .n_queries = dg_min(STRIP, queries - query),
+            .begin = dg_max(range.begin - block->first, 0),
+            .end = dg_min(range.end - block->first, block->count),
+            .is_first = range.begin >= block->first,
+        };
+        if (tile.begin >= tile.end)
+            continue;
+        multiply_keys(work, &tile, q);
+        weigh_tile(work, &tile);
+        add_weighted_values(work, &tile);
     }
 }
 
-static void write_result(const struct workspace *work, int64_t query)
+static void write_result(const struct workspace *work, int64_t query, bool divides)
 {
     const dg_attention_head *head = work->head;
     const float *sums = work->sums + query * work->value_stride;
     float total = dg_vec_reduce_add(dg_vec_load(work->totals + query * DG_LANES));
+    float share = divides ? 1 / total : 1;
     float *y = dg_strided_at(&head->y, query, 0);
     int64_t count = head->value_depth;
 
-    if (head->zero_nan_rows && isnan(total)) {
-        write_unweighted(head, query);
-        return;
-    }
-    /* A fully masked query has a total of 0 and sums of 0, which gives NaN unless it is kept. */
-    float share = head->zero_nan_rows && total == 0 ? 1 : 1 / total;
+    work->weighings[query].total = total;
     if (head->y.column_stride == 1) {
         for (int64_t i = 0; i < count; i += DG_LANES)
             dg_vec_store_upto(y + i, dg_vec_mul(dg_vec_load(sums + i), dg_vec_broadcast(share)),
@@ -297,27 +339,25 @@ static void write_result(const struct workspace *work, int64_t query)
     }
 }
 
-static void attend(const dg_attention_head *head, float *scratch)
+static void attend(const dg_attention_head *head, bool divides, dg_weighing *weighings,
+                   float *scratch)
 {
-    struct workspace work;
+    struct workspace work = {.weighings = weighings};
+    dg_key_range ranges[DG_MAX_TASK_QUERIES / STRIP + 1];
+    dg_key_range all = {head->keys, 0};
 
     lay_out(&work, head, scratch);
+    DG_PER_ISA(dg_find_weighty_keys)(head, STRIP, ranges);
+    for (int64_t i = 0; i < dg_ceil_div(head->queries, STRIP); i++)
+        all = (dg_key_range){dg_min(all.begin, ranges[i].begin), dg_max(all.end, ranges[i].end)};
+
     struct rows q = prepare_queries(&work);
-    for (int64_t key = 0; key < head->keys; key += KEY_BLOCK) {
-        struct key_block block = prepare_keys(&work, key);
-        for (int64_t query = 0; query < head->queries; query += STRIP) {
-            int64_t count = dg_min(STRIP, head->queries - query);
-            score_strip(&work, &block, q, query, count);
-            weigh_strip(&work, &block, query, count);
-            add_weighted_values(&work, &block, query, count);
-        }
+    for (int64_t key = all.begin / KEY_BLOCK * KEY_BLOCK; key < all.end; key += KEY_BLOCK) {
+        struct key_block block = prepare_keys(&work, key, all.end);
+        attend_to_block(&work, &block, q, ranges);
     }
-    for (int64_t query = 0; query < head->queries; query++) {
-        if (head->keys == 0)
-            write_unweighted(head, query);
-        else
-            write_result(&work, query);
-    }
+    for (int64_t query = 0; query < head->queries; query++)
+        write_result(&work, query, divides);
 }
 
 const dg_attention_kernels DG_PER_ISA(dg_attention_kernels) = {scratch_floats, attend};

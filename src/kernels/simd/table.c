@@ -8,6 +8,7 @@
 #include "kernels/machine.h"
 #include "kernels/norm.h"
 #include "kernels/quantize.h"
+#include "kernels/rotary.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/isa.h"
 #include "kernels/softmax.h"
@@ -15,6 +16,7 @@
 extern const dg_softmax_kernels DG_PER_ISA(dg_softmax_kernels);
 extern const dg_norm_kernels DG_PER_ISA(dg_norm_kernels);
 extern const dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
+extern const dg_rotary_kernels DG_PER_ISA(dg_rotary_kernels);
 extern const dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
 extern const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
 extern const dg_gemm_int_kernels DG_PER_DOT(dg_gemm_int_kernels);
@@ -36,4 +38,5 @@ const dg_kernels DG_PER_DOT(dg_kernels) = {
     .softmax = &DG_PER_ISA(dg_softmax_kernels),
     .norm = &DG_PER_ISA(dg_norm_kernels),
     .attention = &DG_PER_ISA(dg_attention_kernels),
+    .rotary = &DG_PER_ISA(dg_rotary_kernels),
 };

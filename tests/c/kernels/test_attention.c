@@ -1,8 +1,9 @@
-/* The attention kernels, against the unfused arithmetic in double precision. */
+/* The attention kernels, against the reference. */
 #include "machines.h"
 #include "tensors.h"
 
 #include "kernels/attention.h"
+#include "tensor/half.h"
 
 #include <float.h>
 
@@ -35,17 +36,18 @@ static dg_attention random_attention(uint64_t *seed, struct sizes n, enum order 
 {
     dg_attention attention = {
         .first = {n.queries, n.keys, n.depth, n.value_depth, .scale = -0.25F},
-        .inputs = {1, {{HEADS}}},
-        .output = {1, {{HEADS}}},
+        .rank = 1,
+        .axes = {{HEADS}},
+        .key_repeats = 1,
+        .value_repeats = 1,
     };
     dg_attention_head *head = &attention.first;
-    int64_t *strides = attention.inputs.axes[0].strides;
+    int64_t *strides = attention.axes[0].strides;
 
     head->q = random_matrices(seed, n.queries, n.depth, order, &strides[DG_ATTENTION_Q]);
     head->kt = random_matrices(seed, n.depth, n.keys, order, &strides[DG_ATTENTION_KT]);
     head->v = random_matrices(seed, n.keys, n.value_depth, order, &strides[DG_ATTENTION_V]);
-    head->y =
-        random_matrices(seed, n.queries, n.value_depth, order, attention.output.axes[0].strides);
+    head->y = random_matrices(seed, n.queries, n.value_depth, order, &strides[DG_ATTENTION_Y]);
     if (mask != NO_MASK)
         head->mask = random_matrices(seed, n.queries, n.keys, BY_ROW, &strides[DG_ATTENTION_MASK]);
     if (mask == MASK_PER_KEY)
@@ -55,66 +57,50 @@ static dg_attention random_attention(uint64_t *seed, struct sizes n, enum order 
     return attention;
 }
 
-static void check_query(const dg_attention_head *head, int64_t query)
+static int64_t count_results(const dg_attention *attention)
 {
-    double scores[MAX_KEYS];
-    double largest = -INFINITY;
-    double total = 0;
+    return HEADS * attention->first.queries * attention->first.value_depth;
+}
 
-    for (int64_t key = 0; key < head->keys; key++) {
-        double score = 0;
-        for (int64_t d = 0; d < head->depth; d++)
-            score += (double)*dg_strided_at(&head->q, query, d) * *dg_strided_at(&head->kt, d, key);
-        double mask = head->mask.data ? *dg_strided_at(&head->mask, query, key) : 0;
-        scores[key] = head->scale * score + mask;
-        largest = fmax(largest, scores[key]);
-    }
-    for (int64_t key = 0; key < head->keys; key++)
-        total += exp(scores[key] - largest);
-    for (int64_t key = 0; key < head->keys; key++) {
-        double probability = exp(scores[key] - largest) / total;
-        scores[key] = head->zero_nan_rows && isnan(probability) ? 0 : probability;
-    }
-    for (int64_t d = 0; d < head->value_depth; d++) {
-        double expected = 0;
-        for (int64_t key = 0; key < head->keys; key++)
-            expected += scores[key] * *dg_strided_at(&head->v, key, d);
-        assert_close(*dg_strided_at(&head->y, query, d), expected, 1e-5);
-    }
+static float *results_of(const dg_machine *machine, dg_attention attention,
+                         bool (*attend)(const dg_machine *, const dg_attention *))
+{
+    attention.first.y.data = malloc((size_t)count_results(&attention) * sizeof(float));
+    assert_non_null(attention.first.y.data);
+    assert_true(attend(machine, &attention));
+    dg_scratch_reset(machine->scratch);
+    return attention.first.y.data;
+}
+
+static void free_operands(const dg_attention *attention)
+{
+    for (int i = 0; i < DG_ATTENTION_OPERANDS; i++)
+        free(attention->first.operands[i].data);
 }
 
 /* It must give the same bits on one thread. Frees the operands. */
-static void check(const dg_machine *machine, dg_attention *attention)
+static void check(const dg_machine *machine, const dg_attention *attention)
 {
-    dg_attention_head *first = &attention->first;
-    size_t bytes = (size_t)(HEADS * first->queries * first->value_depth) * sizeof(float);
-    dg_machine alone = with_one_thread(machine);
-    float *threaded = first->y.data;
+    dg_machine one_thread = with_one_thread(machine);
+    float *expected = results_of(machine, *attention, dg_attention_reference);
+    float *threaded = results_of(machine, *attention, dg_attention_run);
+    float *alone = results_of(&one_thread, *attention, dg_attention_run);
 
-    assert_true(dg_attention_run(machine, attention));
-    for (int64_t index = 0; index < HEADS; index++) {
-        dg_attention_head head = dg_attention_head_at(attention, index);
-        for (int64_t query = 0; query < head.queries; query++)
-            check_query(&head, query);
+    for (int64_t i = 0; i < count_results(attention); i++) {
+        assert_close(threaded[i], expected[i], 1e-5);
+        assert_true(isnan(alone[i]) || dg_float_bits(alone[i]) == dg_float_bits(threaded[i]));
     }
-
-    first->y.data = malloc(bytes);
-    assert_non_null(first->y.data);
-    assert_true(dg_attention_run(&alone, attention));
-    assert_memory_equal(first->y.data, threaded, bytes);
-
-    float *buffers[] = {first->q.data,    first->kt.data, first->v.data,
-                        first->mask.data, first->y.data,  threaded};
-    for (size_t i = 0; i < DG_COUNT(buffers); i++)
-        free(buffers[i]);
-    dg_scratch_reset(machine->scratch);
+    free(expected);
+    free(threaded);
+    free(alone);
+    free_operands(attention);
 }
 
 static void test_sizes_orders_and_masks(const dg_machine *machine)
 {
     static const struct sizes sizes[] = {
-        {1, 1, 1, 1},   {1, 300, 32, 16}, {5, 17, 3, 70}, {50, 129, 17, 9},
-        {260, 5, 4, 3}, {7, 64, 80, 32},  {3, 0, 4, 5},   {3, 9, 0, 5},
+        {1, 1, 1, 1},    {1, 300, 32, 16}, {5, 17, 3, 70}, {50, 129, 17, 9}, {260, 5, 4, 3},
+        {7, 64, 80, 32}, {3, 0, 4, 5},     {3, 9, 0, 5},   {3, 700, 5, 20},
     };
     uint64_t seed = 1;
 
@@ -147,17 +133,76 @@ static void test_extreme_masks(const dg_machine *machine)
     };
     uint64_t seed = 2;
 
-    for (int variant = 0; variant < 4; variant++) {
-        struct sizes sizes = {DG_COUNT(rows), MAX_KEYS, 8, 5};
+    /* With only the first of them, the keys are cut into parts. */
+    for (int variant = 0; variant < 12; variant++) {
+        struct sizes sizes = {variant & 1 ? DG_COUNT(rows) : 8, MAX_KEYS, 8, 5};
         dg_attention attention = random_attention(&seed, sizes, BY_ROW, FULL_MASK);
         dg_attention_head *head = &attention.first;
 
-        head->zero_nan_rows = variant & 1;
+        head->zeroed_rows = variant / 4;
         if (variant & 2)
             *dg_strided_at(&head->v, 7, 1) = NAN;
         for (int64_t query = 0; query < sizes.queries; query++) {
             for (int64_t key = rows[query].begin; key < rows[query].end; key++)
                 *dg_strided_at(&head->mask, query, key) = rows[query].value;
+        }
+        check(machine, &attention);
+    }
+}
+
+static void test_windows_and_shared_keys(const dg_machine *machine)
+{
+    static const struct sizes sizes[] = {
+        {1, 40, 8, 16}, {1, 600, 8, 5}, {5, 600, 4, 4}, {70, 200, 8, 5}};
+    static const dg_key_window windows[][HEADS] = {
+        {{-DG_OPEN_WINDOW, 0, 1000}, {-DG_OPEN_WINDOW, 130, 150}},
+        {{20, 37, 1000}, {125, 590, 1000}},
+        {{-40, -30, 1000}, {0, 0, 0}},
+    };
+    uint64_t seed = 4;
+
+    for (size_t i = 0; i < DG_COUNT(sizes) * DG_COUNT(windows) * 4; i++) {
+        dg_attention attention = random_attention(&seed, sizes[i / 4 % DG_COUNT(sizes)], BY_ROW,
+                                                  i & 1 ? FULL_MASK : NO_MASK);
+        attention.windows = windows[i / 4 / DG_COUNT(sizes)];
+        attention.first.zeroed_rows = DG_ZERO_HIDDEN_ROWS;
+        attention.first.softcap = i % 3 ? 0 : 2;
+        if (i & 2) {
+            attention.axes[1] = attention.axes[0];
+            attention.axes[0].extent = 1;
+            attention.rank = 2;
+            attention.key_repeats = attention.value_repeats = HEADS;
+        }
+        check(machine, &attention);
+    }
+}
+
+/* A key that a causal mask hides still counts if something in it is extreme. */
+static void test_hidden_keys(const dg_machine *machine)
+{
+    static const float masks[] = {-INFINITY, -FLT_MAX, -1e9F, -5};
+    static const struct {
+        int operand;
+        float value;
+    } extremes[] = {
+        {DG_ATTENTION_KT, 1},  {DG_ATTENTION_KT, NAN},     {DG_ATTENTION_KT, 1e20F},
+        {DG_ATTENTION_V, NAN}, {DG_ATTENTION_V, INFINITY},
+    };
+    const struct sizes sizes = {60, 140, 1, 3};
+    uint64_t seed = 5;
+
+    for (size_t i = 0; i < DG_COUNT(masks) * DG_COUNT(extremes); i++) {
+        dg_attention attention = random_attention(&seed, sizes, BY_ROW, FULL_MASK);
+        dg_attention_head *head = &attention.first;
+        int operand = extremes[i / DG_COUNT(masks)].operand;
+        int64_t last = operand == DG_ATTENTION_V ? sizes.keys * sizes.value_depth : sizes.keys;
+
+        head->operands[operand].data[last - 1] = extremes[i / DG_COUNT(masks)].value;
+        for (int64_t query = 0; query < sizes.queries; query++) {
+            for (int64_t key = 0; key < sizes.keys; key++) {
+                if (key < 20 || key > query + 40 || query == 50)
+                    *dg_strided_at(&head->mask, query, key) = masks[i % DG_COUNT(masks)];
+            }
         }
         check(machine, &attention);
     }
@@ -171,17 +216,14 @@ static void test_scratch_is_bounded(const dg_machine *machine)
 
     assert_true(dg_attention_run(machine, &attention));
     assert_in_range(machine->scratch->taken, 1, (size_t)machine->team.size * 100000);
-    free(attention.first.q.data);
-    free(attention.first.kt.data);
-    free(attention.first.v.data);
-    free(attention.first.y.data);
+    free_operands(&attention);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        MACHINE_TEST(test_sizes_orders_and_masks),
-        MACHINE_TEST(test_extreme_masks),
+        MACHINE_TEST(test_sizes_orders_and_masks),  MACHINE_TEST(test_extreme_masks),
+        MACHINE_TEST(test_windows_and_shared_keys), MACHINE_TEST(test_hidden_keys),
         MACHINE_TEST(test_scratch_is_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
