@@ -19,7 +19,9 @@ typedef enum dg_function {
     DG_FN_RECIPROCAL,
     DG_FN_CUBE,
     DG_FN_EXP,
+    DG_FN_EXPM1,
     DG_FN_LOG,
+    DG_FN_LOG1P,
     DG_FN_ERF,
     DG_FN_SIN,
     DG_FN_COS,
@@ -77,7 +79,8 @@ typedef enum dg_function {
 
     /* Of x, y and z */
     DG_FN_CLIP,
-    DG_FN_SELECT, /* x ? y : z */
+    DG_FN_MUL_ADD, /* x * y + z */
+    DG_FN_SELECT,  /* x ? y : z */
 
     DG_N_FUNCTIONS
 } dg_function;

@@ -189,6 +189,11 @@ static double clip(const dg_reals *v)
     return clamp(v->x, v->y, v->z);
 }
 
+static double multiply_add(const dg_reals *v)
+{
+    return v->x * v->y + v->z;
+}
+
 static double choose(const dg_reals *v)
 {
     return v->x != 0 ? v->y : v->z;
@@ -210,7 +215,9 @@ static const struct form {
     [DG_FN_RECIPROCAL] = {reciprocal},
     [DG_FN_CUBE] = {cube},
     [DG_FN_EXP] = {.of_x = exp},
+    [DG_FN_EXPM1] = {.of_x = expm1},
     [DG_FN_LOG] = {.of_x = log},
+    [DG_FN_LOG1P] = {.of_x = log1p},
     [DG_FN_ERF] = {.of_x = erf},
     [DG_FN_SIN] = {.of_x = sin},
     [DG_FN_COS] = {.of_x = cos},
@@ -257,6 +264,7 @@ static const struct form {
     [DG_FN_LESS] = {less},
     [DG_FN_LESS_OR_EQUAL] = {less_or_equal},
     [DG_FN_CLIP] = {clip},
+    [DG_FN_MUL_ADD] = {multiply_add},
     [DG_FN_SELECT] = {choose},
 };
 

@@ -26,14 +26,35 @@ static int64_t row_width(const dg_norm *norm)
     return dg_type_count_axes(&norm->x1->type, norm->axis, norm->x1->type.rank);
 }
 
-static bool has_whole_rows(const dg_norm *norm, const dg_tensor *parameter)
+static int64_t count_per_row(const dg_norm *norm, const dg_tensor *parameter)
 {
-    if (!parameter)
-        return true;
-
     int rank = parameter->type.rank;
     int first = (int)dg_max(rank - (norm->x1->type.rank - norm->axis), 0);
-    return dg_type_count_axes(&parameter->type, first, rank) == row_width(norm);
+    return dg_type_count_axes(&parameter->type, first, rank);
+}
+
+static bool has_whole_rows(const dg_norm *norm, const dg_tensor *parameter)
+{
+    return !parameter || count_per_row(norm, parameter) == row_width(norm);
+}
+
+static int64_t last_extent(const dg_tensor *tensor)
+{
+    return tensor->type.rank > 0 ? tensor->type.dims[tensor->type.rank - 1] : 1;
+}
+
+static bool repeats_along_last_axis(const dg_norm *norm, const dg_tensor *parameter)
+{
+    return parameter && last_extent(parameter) < last_extent(norm->x1) &&
+           count_per_row(norm, parameter) * last_extent(norm->x1) == row_width(norm);
+}
+
+/* See dg_norm_row. */
+static int64_t parameter_span(const dg_norm *norm)
+{
+    bool repeat =
+        repeats_along_last_axis(norm, norm->gamma) && repeats_along_last_axis(norm, norm->beta);
+    return repeat ? last_extent(norm->x1) : 0;
 }
 
 bool dg_norm_is_supported(const dg_norm *norm)
@@ -46,14 +67,15 @@ bool dg_norm_is_supported(const dg_norm *norm)
             return false;
     }
     return row_width(norm) > 0 && has_whole_rows(norm, norm->bias) &&
-           has_whole_rows(norm, norm->gamma) && has_whole_rows(norm, norm->beta);
+           (parameter_span(norm) ||
+            (has_whole_rows(norm, norm->gamma) && has_whole_rows(norm, norm->beta)));
 }
 
 struct job {
     const dg_norm *norm;
     const dg_norm_kernels *kernels;
     dg_walk rows;
-    int64_t n_rows, width;
+    int64_t n_rows, width, span;
     float *buffers; /* one for each worker */
     int64_t buffer_floats;
 };
@@ -75,6 +97,7 @@ static void normalise_row(const struct job *job, int64_t index, const int64_t *o
         .centred = norm->centred,
         .epsilon = norm->epsilon,
         .width = job->width,
+        .span = job->span,
         .ahead = index + 1 < job->n_rows ? job->width : 0,
         .x1 = operand_at(norm->x1, offsets[DG_NORM_X]),
         .x2 = operand_at(norm->x2, offsets[DG_NORM_X]),
@@ -111,6 +134,7 @@ bool dg_norm_run(const dg_machine *machine, const dg_norm *norm)
 {
     struct job job = {norm, machine->kernels->norm, dg_norm_walk(norm), .width = row_width(norm)};
 
+    job.span = parameter_span(norm);
     job.rows.rank = norm->axis;
     dg_walk_simplify(&job.rows);
     job.n_rows = dg_walk_count(&job.rows);

@@ -28,7 +28,8 @@ enum { DG_NORM_X, DG_NORM_BIAS, DG_NORM_GAMMA, DG_NORM_BETA };
 /* Walks the elements of x1, with the parameters broadcast against them. */
 dg_walk dg_norm_walk(const dg_norm *norm);
 
-/* False for float64, for empty rows, and for a parameter that is broadcast within a row. */
+/* False for float64, for empty rows, and for a parameter that is broadcast within a row, unless
+ * gamma and beta both are, along the last axis alone. */
 bool dg_norm_is_supported(const dg_norm *norm);
 
 /* Computes in float32 and rounds each output once. False if scratch memory is short. */
@@ -44,6 +45,7 @@ typedef struct dg_norm_row {
     bool centred;
     float epsilon;
     int64_t width;
+    int64_t span;  /* if not 0, each element of gamma and beta serves this many of the row */
     int64_t ahead; /* elements from here to the row to prefetch */
     dg_norm_operand x1, x2, bias, gamma, beta, y, sum;
     float *buffer; /* room for `width` floats, rounded up to whole cache lines */

@@ -134,7 +134,7 @@ static void adapt_gelu(const dg_node *node, dg_call *call)
 
 static dg_status infer_gelu(const dg_infer *infer)
 {
-    if (dg_check_attr_choice(infer, "approximate", "none", "tanh") != DG_OK)
+    if (dg_check_choice(infer, "approximate", (const char *[]){"none", "tanh", NULL}) != DG_OK)
         return infer->err->status;
     return dg_elementwise_infer(infer);
 }

@@ -1,4 +1,5 @@
-/* Bitcast. The elements that make up a wider one lie along a last axis of their own. */
+/* CANN's Bitcast, in which the elements that make up a wider one lie along a last axis of their
+ * own, and ONNX's BitCast, which keeps their width. */
 #include "ops/cann.h"
 #include "ops/sharding.h"
 
@@ -67,4 +68,30 @@ const dg_op_def dg_op_bitcast = {
     .flags = DG_OP_VIEW,
     .sharding = &sharding,
     .infer = bitcast_infer,
+};
+
+static dg_status same_width_infer(const dg_infer *infer)
+{
+    const dg_type *x = infer->in[0].type;
+    dg_dtype dtype;
+
+    if (dg_read_dtype(infer, "to", TARGET_TYPES, &dtype) != DG_OK)
+        return infer->err->status;
+    if (dg_dtype_bits(dtype) != dg_dtype_bits(x->dtype))
+        return dg_infer_fail(infer, DG_ERR_DTYPE, "%s and %s are not equally wide",
+                             dg_dtype_name(x->dtype), dg_dtype_name(dtype));
+    infer->out[0].type = dg_type_make(dtype, x->rank, x->dims);
+    return DG_OK;
+}
+
+const dg_op_def dg_op_bit_cast = {
+    .name = "BitCast",
+    .summary = "The same bits as another dtype of the same width",
+    .since_opset = 26,
+    .inputs = {{"input", DG_TYPES_ALL}},
+    .outputs = {{"output", TARGET_TYPES}},
+    .attrs = {{DG_INT("to", 0), DG_REQUIRED}},
+    .flags = DG_OP_VIEW,
+    .sharding = &dg_elementwise_sharding,
+    .infer = same_width_infer,
 };

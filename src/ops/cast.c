@@ -43,15 +43,11 @@ static dg_status infer_cast_to(const dg_infer *infer, dg_dtype dtype)
 
 static dg_status infer_cast(const dg_infer *infer)
 {
-    int64_t to = dg_attr_int(infer->node, "to");
-    bool exists = (uint64_t)to < DG_DTYPE_LIMIT && dg_dtype_in((dg_dtype)to, DG_TYPES_ALL);
-    const char *name = exists ? dg_dtype_name((dg_dtype)to) : dg_foreign_dtype_name(to);
+    dg_dtype to;
 
-    if (!name)
-        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "dtype number %" PRId64 " is unknown", to);
-    if (!dg_dtype_in((dg_dtype)to, CAST_TYPES))
-        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "casting to %s is not supported", name);
-    return infer_cast_to(infer, (dg_dtype)to);
+    if (dg_read_dtype(infer, "to", CAST_TYPES, &to) != DG_OK)
+        return infer->err->status;
+    return infer_cast_to(infer, to);
 }
 
 static dg_status infer_cast_like(const dg_infer *infer)

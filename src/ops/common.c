@@ -1,5 +1,7 @@
 #include "ops/common.h"
 
+#include <string.h>
+
 dg_status dg_resolve_axis(const dg_infer *infer, int64_t axis, int rank, int *resolved)
 {
     *resolved = 0;
@@ -86,6 +88,17 @@ dg_status dg_check_broadcasts_to(const dg_infer *infer, const char *operand_name
     return DG_OK;
 }
 
+dg_status dg_check_least_rank(const dg_infer *infer, int least)
+{
+    const dg_type *x = infer->in[0].type;
+
+    if (x->rank != DG_RANK_UNKNOWN && x->rank < least)
+        return dg_infer_fail(infer, DG_ERR_SHAPE,
+                             "needs rank %d or more, but the input has shape %s", least,
+                             dg_shape_text(infer->symbols, x).text);
+    return DG_OK;
+}
+
 dg_status dg_infer_like_input(const dg_infer *infer)
 {
     infer->out[0].type = *infer->in[0].type;
@@ -100,6 +113,58 @@ void dg_count_selection(const dg_run *run, dg_work *work)
     work->bytes += (double)selected - (double)dg_type_bytes(source);
 }
 
+dg_status dg_infer_along_axis(const dg_infer *infer)
+{
+    int rank = infer->in[0].type->rank;
+    int axis;
+
+    if (rank != DG_RANK_UNKNOWN &&
+        dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), rank, &axis) != DG_OK)
+        return infer->err->status;
+    return dg_infer_like_input(infer);
+}
+
+int dg_attr_choice(const dg_node *node, const char *name, const char *const *choices)
+{
+    const char *given = dg_attr_string(node, name);
+
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(given, choices[i]) == 0)
+            return i;
+    }
+    return -1;
+}
+
+dg_status dg_check_choice(const dg_infer *infer, const char *name, const char *const *choices)
+{
+    dg_text list = {0};
+
+    if (dg_attr_choice(infer->node, name, choices) >= 0)
+        return DG_OK;
+    for (int i = 0; choices[i]; i++) {
+        const char *separator = choices[i + 1] ? ", " : " or ";
+        dg_text_append(&list, "%s\"%s\"", i > 0 ? separator : "", choices[i]);
+    }
+    return dg_infer_fail(infer, DG_ERR_MODEL, "%s is \"%s\", but must be %s", name,
+                         dg_attr_string(infer->node, name), list.text);
+}
+
+dg_status dg_read_dtype(const dg_infer *infer, const char *name, dg_dtype_set allowed,
+                        dg_dtype *dtype)
+{
+    int64_t code = dg_attr_int(infer->node, name);
+    bool exists = (uint64_t)code < DG_DTYPE_LIMIT && dg_dtype_in((dg_dtype)code, DG_TYPES_ALL);
+    const char *known = exists ? dg_dtype_name((dg_dtype)code) : dg_foreign_dtype_name(code);
+
+    *dtype = exists ? (dg_dtype)code : DG_UNDEFINED;
+    if (!known)
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "dtype number %" PRId64 " is unknown",
+                             code);
+    if (!dg_dtype_in(*dtype, allowed))
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "casting to %s is not supported", known);
+    return DG_OK;
+}
+
 void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index)
 {
     const dg_attr *attr = dg_find_attr(node, name);
@@ -111,11 +176,34 @@ void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, in
     }
 }
 
+dg_value *dg_edit_int64(dg_edit *edit, int64_t number)
+{
+    return dg_edit_int64s(edit, &number, 1);
+}
+
+dg_value *dg_edit_size(dg_edit *edit, dg_value *value, int axis)
+{
+    if (value && axis < value->type.rank && dg_dim_is_number(value->type.dims[axis]))
+        return dg_edit_int64(edit, value->type.dims[axis]);
+    return dg_edit_add(
+        edit,
+        &(dg_node_spec){&dg_op_shape, {value}, {DG_INT("start", axis), DG_INT("end", axis + 1)}});
+}
+
 dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype)
 {
     if (!value || value->type.dtype == dtype)
         return value;
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_cast, {value}, {DG_INT("to", dtype)}});
+}
+
+dg_infer dg_run_inference(const dg_run *run, dg_operand in[DG_MAX_PORTS])
+{
+    for (int i = 0; i < DG_MAX_PORTS; i++) {
+        const dg_tensor *tensor = i < run->node->n_inputs ? run->in[i] : NULL;
+        in[i] = (dg_operand){tensor ? &tensor->type : NULL, .tensor = tensor};
+    }
+    return (dg_infer){run->node, .in = in, .err = run->err};
 }
 
 void *dg_run_scratch(const dg_run *run, size_t bytes)

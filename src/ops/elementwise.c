@@ -25,17 +25,6 @@ dg_call dg_call_of(const dg_node *node)
     return call;
 }
 
-dg_status dg_check_attr_choice(const dg_infer *infer, const char *name, const char *first,
-                               const char *second)
-{
-    const char *value = dg_attr_string(infer->node, name);
-
-    if (strcmp(value, first) != 0 && strcmp(value, second) != 0)
-        return dg_infer_fail(infer, DG_ERR_MODEL, "%s is \"%s\", but must be \"%s\" or \"%s\"",
-                             name, value, first, second);
-    return DG_OK;
-}
-
 static dg_dtype output_dtype(const dg_infer *infer)
 {
     const dg_op_def *op = infer->node->op;

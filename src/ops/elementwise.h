@@ -29,10 +29,6 @@ dg_status dg_elementwise_run_reference(const dg_run *run);
 dg_status dg_elementwise_run_tuned(const dg_run *run);
 dg_elementwise dg_elementwise_job(const dg_run *run, const dg_call *call);
 
-/* For an `infer`: fails unless a string attribute has one of two values. */
-dg_status dg_check_attr_choice(const dg_infer *infer, const char *name, const char *first,
-                               const char *second);
-
 /* What can be proved of a call's elements, for an output of this type. */
 dg_ints dg_follow_ints(dg_symbols *symbols, const dg_call *call, const dg_operand *in,
                        const dg_type *out);

@@ -81,7 +81,7 @@ static void adapt_bit_shift(const dg_node *node, dg_call *call)
 
 static dg_status infer_bit_shift(const dg_infer *infer)
 {
-    if (dg_check_attr_choice(infer, "direction", "LEFT", "RIGHT") != DG_OK)
+    if (dg_check_choice(infer, "direction", (const char *[]){"LEFT", "RIGHT", NULL}) != DG_OK)
         return infer->err->status;
     return dg_elementwise_infer(infer);
 }

@@ -88,28 +88,36 @@ static void reference_rows(void *context, int64_t begin, int64_t end, int worker
         reference_row(context, row);
 }
 
+static void compute_plainly(const dg_team *team, const dg_norm *norm)
+{
+    const dg_type *x = &norm->x1->type;
+    struct reference_job job = {*norm, dg_norm_walk(norm),
+                                dg_type_count_axes(x, norm->axis, x->rank)};
+
+    dg_walk_simplify(&job.walk);
+    dg_parallel_ranges(team, dg_type_count_axes(x, 0, norm->axis), ROWS_PER_TASK, reference_rows,
+                       &job);
+}
+
+dg_status dg_compute_norm(const dg_run *run, const dg_norm *norm, bool use_reference)
+{
+    if (use_reference || !dg_norm_is_supported(norm))
+        compute_plainly(&run->machine->team, norm);
+    else if (!dg_norm_run(run->machine, norm))
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+    return DG_OK;
+}
+
 dg_status dg_norm_reference(const dg_run *run)
 {
-    struct reference_job job = {.norm = describe(run)};
-    const dg_type *x = &job.norm.x1->type;
-
-    job.walk = dg_norm_walk(&job.norm);
-    dg_walk_simplify(&job.walk);
-    job.width = dg_type_count_axes(x, job.norm.axis, x->rank);
-    dg_parallel_ranges(&run->machine->team, dg_type_count_axes(x, 0, job.norm.axis), ROWS_PER_TASK,
-                       reference_rows, &job);
-    return DG_OK;
+    dg_norm norm = describe(run);
+    return dg_compute_norm(run, &norm, true);
 }
 
 dg_status dg_norm_tuned(const dg_run *run)
 {
     dg_norm norm = describe(run);
-
-    if (!dg_norm_is_supported(&norm))
-        return dg_norm_reference(run);
-    if (!dg_norm_run(run->machine, &norm))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
-    return DG_OK;
+    return dg_compute_norm(run, &norm, false);
 }
 
 /* ---- ONNX's operators ---- */

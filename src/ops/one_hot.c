@@ -73,6 +73,22 @@ static dg_status one_hot_reference(const dg_run *run)
     return DG_OK;
 }
 
+/* Before opset 11, a negative index was out of range. */
+static void one_hot_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
+    (void)opset;
+    if (dg_check_node(node, &(dg_error){0}) != DG_OK)
+        return; /* it stays as it is, to be refused */
+
+    dg_value *indices = dg_edit_as_dtype(edit, dg_input(node, INDICES), DG_INT64);
+    dg_value *zero = dg_edit_scalar(edit, DG_INT64, 0);
+    dg_value *too_large = dg_edit_scalar(edit, DG_INT64, (double)DG_MAX_ELEMENTS);
+    dg_value *is_negative = dg_edit_add(edit, &(dg_node_spec){&dg_op_less, {indices, zero}});
+    dg_edit_set_input(
+        edit, node, INDICES,
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_where, {is_negative, too_large, indices}}));
+}
+
 static void build_rule(dg_sharding_rule *rule)
 {
     int axis = dg_wrap_axis(dg_attr_int(rule->node, "axis"), rule->out->rank);
@@ -94,11 +110,13 @@ const dg_op_def dg_op_one_hot = {
     .name = "OneHot",
     .summary = "Adds an axis that holds one value at each index and another elsewhere",
     .since_opset = 11,
+    .oldest_opset = 9,
     .inputs = {{"indices", DG_TYPES_NUMBER},
                {"depth", DG_TYPES_NUMBER},
                {"values", DG_TYPES_BYTES}},
     .outputs = {{"output", DG_TYPES_BYTES}},
     .attrs = {{DG_INT("axis", -1)}},
+    .upgrade = one_hot_upgrade,
     .sharding = &sharding,
     .infer = one_hot_infer,
     .reference = one_hot_reference,

@@ -1,5 +1,5 @@
-/* ScatterElements and ScatterND. Updates are applied in order, so the last one of an element wins
- * and sums do not depend on threads. */
+/* ScatterElements, its old name Scatter, and ScatterND. Updates are applied in order, so the last
+ * one of an element wins and sums do not depend on threads. */
 #include "kernels/convert.h"
 #include "kernels/function.h"
 #include "ops/indexing.h"
@@ -169,14 +169,36 @@ static dg_status scatter_nd_infer(const dg_infer *infer)
 
 /* ---- Execution ---- */
 
+/* For single float32 elements, which would otherwise cost two calls each. */
+DG_INLINE void update_floats(const struct scatter *scatter, const int64_t *offsets, int64_t count,
+                             bool adds)
+{
+    float *output = scatter->output;
+    const float *updates = (const float *)scatter->updates + offsets[UPDATES];
+
+    for (int64_t i = 0; i < count; i++) {
+        float *target = output + dg_slice_start(&scatter->indexing, offsets, i);
+        if (adds)
+            *target += updates[i];
+        else
+            *target = updates[i];
+    }
+}
+
 static void update_slices(void *context, const int64_t *offsets, int64_t count, int worker)
 {
     const struct scatter *scatter = context;
+    update_fn *update = scatter->reduction->update;
+    int64_t length = scatter->indexing.slice_length;
 
     (void)worker;
+    if (length == 1 && scatter->dtype == DG_FLOAT32 && (update == replace || update == add)) {
+        update_floats(scatter, offsets, count, update == add);
+        return;
+    }
     for (int64_t i = 0; i < count; i++)
-        scatter->reduction->update(scatter, dg_slice_start(&scatter->indexing, offsets, i),
-                                   (offsets[UPDATES] + i) * scatter->indexing.slice_length);
+        update(scatter, dg_slice_start(&scatter->indexing, offsets, i),
+               (offsets[UPDATES] + i) * length);
 }
 
 static dg_status apply_updates(const dg_run *run, const dg_indexing *indexing)
@@ -253,6 +275,26 @@ const dg_op_def dg_op_scatter_elements = {
     .sharding = &elements_sharding,
     .infer = scatter_elements_infer,
     .reference = scatter_elements_reference,
+};
+
+static dg_value *expand_scatter(dg_edit *edit, const dg_node *node)
+{
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_scatter_elements,
+                                             {dg_input(node, DG_DATA), dg_input(node, DG_INDICES),
+                                              dg_input(node, UPDATES)},
+                                             {*dg_get_attr(node, "axis")}});
+}
+
+const dg_op_def dg_op_scatter = {
+    .name = "Scatter",
+    .summary = "The old name of ScatterElements",
+    .since_opset = 9,
+    .inputs = {{"data", DG_TYPES_BYTES, 'T'},
+               {"indices", DG_TYPES_INDEX},
+               {"updates", DG_TYPES_BYTES, 'T'}},
+    .outputs = {{"output", DG_TYPES_BYTES}},
+    .attrs = {{DG_INT("axis", 0)}},
+    .expand = expand_scatter,
 };
 
 static void build_nd_rule(dg_sharding_rule *rule)

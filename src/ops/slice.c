@@ -127,15 +127,12 @@ static dg_status slice_infer(const dg_infer *infer)
 static dg_status slice_reference(const dg_run *run)
 {
     const dg_tensor *x = run->in[DATA];
-    dg_operand operands[N_INPUTS] = {0};
+    dg_operand operands[DG_MAX_PORTS];
+    dg_infer infer = dg_run_inference(run, operands);
     struct cut cuts[DG_MAX_RANK];
     int64_t strides[DG_MAX_RANK];
 
-    for (int i = 0; i < N_INPUTS; i++) {
-        if (run->in[i])
-            operands[i] = (dg_operand){&run->in[i]->type, .tensor = run->in[i]};
-    }
-    if (find_cuts(&(dg_infer){run->node, .in = operands, .err = run->err}, cuts) != DG_OK)
+    if (find_cuts(&infer, cuts) != DG_OK)
         return run->err->status;
 
     dg_copy copy = dg_copy_filling(run->out[0], x->data);

@@ -1,5 +1,6 @@
-/* Softmax and LogSoftmax. */
+/* Softmax, LogSoftmax and Hardmax. */
 #include "kernels/softmax.h"
+#include "ops/lines.h"
 #include "ops/sharding.h"
 #include "tensor/element.h"
 
@@ -33,17 +34,6 @@ static void softmax_upgrade(dg_edit *edit, dg_node *node, int opset)
         dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape, {rows, shape}, {DG_INT("allowzero", 1)}});
     dg_edit_replace(edit, dg_output(node, 0), y);
     dg_edit_move_control_edges(edit, node, rows ? rows->producer : NULL);
-}
-
-static dg_status softmax_infer(const dg_infer *infer)
-{
-    int rank = infer->in[0].type->rank;
-    int axis;
-
-    if (rank != DG_RANK_UNKNOWN &&
-        dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), rank, &axis) != DG_OK)
-        return infer->err->status;
-    return dg_infer_like_input(infer);
 }
 
 static dg_softmax describe(const dg_run *run)
@@ -135,7 +125,7 @@ const dg_op_def dg_op_softmax = {
     .attrs = {{DG_INT("axis", -1)}},
     .upgrade = softmax_upgrade,
     .sharding = &sharding,
-    .infer = softmax_infer,
+    .infer = dg_infer_along_axis,
     .reference = softmax_reference,
     .tuned = softmax_tuned,
 };
@@ -150,7 +140,40 @@ const dg_op_def dg_op_log_softmax = {
     .attrs = {{DG_INT("axis", -1)}},
     .upgrade = softmax_upgrade,
     .sharding = &sharding,
-    .infer = softmax_infer,
+    .infer = dg_infer_along_axis,
     .reference = softmax_reference,
     .tuned = softmax_tuned,
+};
+
+/* The first of the largest elements wins, and a NaN is larger than any number. */
+static void mark_largest(const dg_node *node, const double *x, double *y, int64_t length)
+{
+    int64_t best = 0;
+
+    (void)node;
+    for (int64_t i = 0; i < length; i++) {
+        y[i] = 0;
+        if (!isnan(x[best]) && !(x[i] <= x[best]))
+            best = i;
+    }
+    y[best] = 1;
+}
+
+static dg_status hardmax_reference(const dg_run *run)
+{
+    return dg_map_lines(run, dg_attr_int(run->node, "axis"), mark_largest);
+}
+
+const dg_op_def dg_op_hardmax = {
+    .name = "Hardmax",
+    .summary = "1 at the first largest element along an axis, and 0 elsewhere",
+    .since_opset = 13,
+    .oldest_opset = 1,
+    .inputs = {{"input", DG_TYPES_FLOAT}},
+    .outputs = {{"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}},
+    .attrs = {{DG_INT("axis", -1)}},
+    .upgrade = softmax_upgrade,
+    .sharding = &sharding,
+    .infer = dg_infer_along_axis,
+    .reference = hardmax_reference,
 };

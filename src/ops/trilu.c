@@ -14,13 +14,7 @@ struct triangle {
 
 static dg_status trilu_infer(const dg_infer *infer)
 {
-    const dg_type *x = infer->in[0].type;
-
-    if (x->rank != DG_RANK_UNKNOWN && x->rank < 2)
-        return dg_infer_fail(infer, DG_ERR_SHAPE,
-                             "needs rank 2 or more, but the input has shape %s",
-                             dg_shape_text(infer->symbols, x).text);
-    if (dg_check_one_element(infer, 1) != DG_OK)
+    if (dg_check_least_rank(infer, 2) != DG_OK || dg_check_one_element(infer, 1) != DG_OK)
         return infer->err->status;
     return dg_infer_like_input(infer);
 }

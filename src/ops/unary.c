@@ -73,6 +73,22 @@ const dg_op_def dg_op_exp = {
     DG_ELEMENTWISE(DG_FN_EXP),
 };
 
+const dg_op_def dg_op_expm1 = {
+    .name = "Expm1",
+    .summary = "exp(x) - 1, accurate near 0",
+    .since_opset = 29,
+    DG_UNARY_PORTS(DG_TYPES_FLOAT),
+    DG_ELEMENTWISE(DG_FN_EXPM1),
+};
+
+const dg_op_def dg_op_log1p = {
+    .name = "Log1p",
+    .summary = "log(1 + x), accurate near 0",
+    .since_opset = 29,
+    DG_UNARY_PORTS(DG_TYPES_FLOAT),
+    DG_ELEMENTWISE(DG_FN_LOG1P),
+};
+
 const dg_op_def dg_op_log = {
     .name = "Log",
     .summary = "The natural logarithm",

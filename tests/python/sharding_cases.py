@@ -116,7 +116,32 @@ def top_k(op, draw):
 
 def cum_sum(op, draw):
     x = draw.array(draw.shape())
-    return node(op, x, [draw.axis(x.ndim)])
+    return node(op, x, [draw.axis(x.ndim)], opset=26)
+
+
+def pad(op, draw):
+    x = draw.array(draw.shape())
+    pads = [draw.one_of([0, 0, 0, 1]) for _ in range(2 * x.ndim)]
+    return node(op, x, pads, mode=draw.one_of(["constant", "edge", "wrap"]))
+
+
+def resize(op, draw):
+    x = draw.array(draw.shape())
+    axes, mode = draw.axes(x.ndim), draw.one_of(["nearest", "linear"])
+    if draw.flag():
+        return node(op, x, None, None, [draw.one_of(EXTENTS) for _ in axes], axes=axes, mode=mode)
+    scales = np.float32([draw.one_of([1, 1, 1.1, 2]) for _ in x.shape])
+    return node_model(op, [x, None, scales], constants=[2], mode=mode)
+
+
+def depth_and_space(op, draw):
+    return node(op, draw.array([draw.one_of(EXTENTS), 4, 2, 4]), blocksize=2)
+
+
+def reverse_sequence(op, draw):
+    x, time = draw.array(draw.shape(2)), draw.flag()
+    lengths = draw.rng.integers(0, x.shape[time] + 1, x.shape[1 - time])
+    return node(op, x, lengths, time_axis=time, batch_axis=1 - time)
 
 
 def slice_(op, draw):
@@ -236,6 +261,13 @@ def norm(op, draw):
     is_layer = op == "LayerNormalization"
     parameters = [draw.array(draw.broadcasting_to(x.shape)) for _ in range(1 + is_layer)]
     return node(op, x, *parameters, axis=draw.axis(x.ndim), outputs=3 if is_layer else 1)
+
+
+def channel_norm(op, draw):
+    x = draw.array(draw.shape(3))
+    parameters = [abs(draw.array(x.shape[1:2])) for _ in range(4 if "Batch" in op else 2)]
+    groups = {"num_groups": draw.one_of([1, x.shape[1]])} if "Group" in op else {}
+    return node(op, x, *parameters, **groups)
 
 
 def add_norm(op, draw):
@@ -361,6 +393,7 @@ _UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Ta
 
 _ELEMENTWISE = {
     _UNARY: elementwise(F32),
+    "Expm1 Log1p": elementwise(F32, opset=29),
     "Identity Shape Size": elementwise(F32),
     "Add Sub Mul Div Pow Equal Less LessOrEqual Greater GreaterOrEqual": elementwise(F32, F32),
     "Min Max Sum Mean": elementwise(F32, F32, F32),
@@ -371,6 +404,7 @@ _ELEMENTWISE = {
     "Not": elementwise(bool),
     "Where": elementwise(bool, F32, F32),
     "Cast": elementwise(F32, to=6),
+    "BitCast": elementwise(F32, to=6, opset=26),
     "CastLike": elementwise(F32, I32),
     "Dropout": elementwise(F32, outputs=2),
 }
@@ -382,9 +416,14 @@ _OTHERS = {
     ReduceLogSum ReduceLogSumExp""": reduction,
     "ArgMax ArgMin": arg,
     "ArgMaxWithValue ArgMinWithValue": arg_with_value,
-    "Softmax LogSoftmax Flatten": along_axis,
+    "Softmax LogSoftmax Hardmax LpNormalization Flatten": along_axis,
     "TopK": top_k,
-    "CumSum": cum_sum,
+    "CumSum CumProd": cum_sum,
+    "LogCumSumExp": lambda op, draw: node(op, draw.array(draw.shape(2)), axis=1, opset=29),
+    "Pad": pad,
+    "Resize": resize,
+    "DepthToSpace SpaceToDepth": depth_and_space,
+    "ReverseSequence": reverse_sequence,
     "Slice": slice_,
     "Reshape": reshape,
     "Squeeze": squeeze,
@@ -414,6 +453,8 @@ _OTHERS = {
     "MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool GlobalLpPool": pool,
     "LayerNormalization RMSNormalization": norm,
     "AddLayerNorm InplaceAddLayerNorm AddRmsNorm InplaceAddRmsNorm": add_norm,
+    "BatchNormalization InstanceNormalization GroupNormalization": channel_norm,
+    "LRN": lambda op, draw: node(op, draw.array(draw.shape(2)), size=3, alpha=1.0),
     "DynamicQuant": dynamic_quant,
     "DynamicMxQuant": dynamic_mx_quant,
     "MoeInitRoutingV3": routing,

@@ -30,7 +30,7 @@ DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
 
 UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh
     Cosh Tanh Asinh Acosh Atanh Not BitwiseNot IsNaN IsInf Relu LeakyRelu Elu Selu Celu Sigmoid
-    HardSigmoid HardSwish Softplus Softsign Mish Gelu Swish ThresholdedRelu"""
+    HardSigmoid HardSwish Softplus Softsign Mish Gelu Swish ThresholdedRelu Expm1 Log1p"""
 BINARY = """Add Sub Mul Div Mod Min Max PRelu And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Less
     LessOrEqual Greater GreaterOrEqual"""
 CASES = [

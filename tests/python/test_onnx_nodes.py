@@ -31,6 +31,7 @@ ORDINARY_TYPES = {
 
 # Features that are refused on purpose: how the cases' names start, and a word of the refusal.
 UNSUPPORTED_FEATURES = {
+    "test_batchnorm_*_training_mode": "running_mean",
     "test_training_dropout": "training",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ceil_mode",
     "test_scan_sum": "opset 8",  # whose Scan has a batch axis and sequence lengths
@@ -114,7 +115,9 @@ def is_implemented(op):
 
 def excuses(name, uses):
     missing_ops = [op for op in uses["ops"] if not is_implemented(op)]
-    features = [word for start, word in UNSUPPORTED_FEATURES.items() if name.startswith(start)]
+    features = [
+        word for start, word in UNSUPPORTED_FEATURES.items() if fnmatch.fnmatch(name, f"{start}*")
+    ]
     return missing_ops + uses["types"] + features
 
 

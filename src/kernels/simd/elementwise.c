@@ -148,12 +148,17 @@ FLOAT_KERNEL(exp_f32, 1)
     return dg_vec_exp(v.x);
 }
 
-/* x is split into a power of 2 and a factor from 3/4 to 3/2, so nothing cancels near 1. */
-FLOAT_KERNEL(log_f32, 1)
+FLOAT_KERNEL(expm1_f32, 1)
 {
-    dg_mask is_tiny = dg_vec_lt(v.x, dg_vec_broadcast(0x1p-100F));
+    return exp_minus_one(v.x);
+}
+
+/* It is split into a power of 2 and a factor from 3/4 to 3/2, so nothing cancels near 1. */
+DG_INLINE dg_vec logarithm(dg_vec argument)
+{
+    dg_mask is_tiny = dg_vec_lt(argument, dg_vec_broadcast(0x1p-100F));
     dg_vec boost = dg_vec_select(is_tiny, dg_vec_broadcast(32), dg_vec_zero());
-    dg_vec x = dg_vec_ldexp(dg_vec_abs(v.x), boost);
+    dg_vec x = dg_vec_ldexp(dg_vec_abs(argument), boost);
     dg_vec one = dg_vec_broadcast(1);
     dg_vec power = dg_vec_add(dg_vec_exponent(dg_vec_mul(x, dg_vec_broadcast(2.0F / 3))), one);
     dg_vec rest = log_one_plus(dg_vec_sub(dg_vec_ldexp(x, dg_vec_neg(power)), one));
@@ -162,7 +167,72 @@ FLOAT_KERNEL(log_f32, 1)
     dg_vec infinity = dg_vec_broadcast(INFINITY);
     result = dg_vec_select(dg_vec_lt(x, infinity), result, x);
     result = dg_vec_select(dg_vec_eq(x, dg_vec_zero()), dg_vec_neg(infinity), result);
-    return dg_vec_select(dg_vec_lt(v.x, dg_vec_zero()), dg_vec_broadcast(NAN), result);
+    return dg_vec_select(dg_vec_lt(argument, dg_vec_zero()), dg_vec_broadcast(NAN), result);
+}
+
+FLOAT_KERNEL(log_f32, 1)
+{
+    return logarithm(v.x);
+}
+
+FLOAT_KERNEL(log1p_f32, 1)
+{
+    dg_mask is_small = dg_vec_lt(dg_vec_abs(v.x), dg_vec_broadcast(0.5F));
+    dg_vec far = logarithm(dg_vec_add(v.x, dg_vec_broadcast(1)));
+    /* The series halves its argument on the way, which would round a subnormal one. */
+    dg_mask is_tiny = dg_vec_lt(dg_vec_abs(v.x), dg_vec_broadcast(0x1p-25F));
+    return dg_vec_select(is_tiny, v.x, dg_vec_select(is_small, log_one_plus(v.x), far));
+}
+
+/* Up to here, the half turns in x times the first part of pi make an exact double. */
+#define LARGEST_ANGLE 0x1p25F
+
+/* sin(x + phase * pi), for a phase of 0 or 1/2. Whole half turns are taken off in double precision,
+ * so the angles of a long rotary table lose nothing. */
+DG_INLINE float sine(float x, double phase)
+{
+    static const double terms[] = {1.0,          -1.0 / 6,        1.0 / 120,       -1.0 / 5040,
+                                   1.0 / 362880, -1.0 / 39916800, 1.0 / 6227020800};
+    const double no_fraction = 0x1.8p52;
+    double whole = (x * M_1_PI + phase + no_fraction) - no_fraction;
+    double odd = whole - 2 * ((whole * 0.5 + no_fraction) - no_fraction);
+    double rest = (x - (whole - phase) * 0x1.921fb54p1) - (whole - phase) * 0x1.10b4611a62633p-29;
+    double sum = 0;
+
+#pragma GCC unroll 8
+    for (int i = DG_COUNT(terms) - 1; i >= 0; i--)
+        sum = sum * (rest * rest) + terms[i];
+    return (float)(rest * (1 - 2 * fabs(odd)) * sum);
+}
+
+DG_INLINE void map_sines(const dg_block *block, double phase, double (*exact)(double))
+{
+    const float *x = block->in[0];
+    float *out = block->out;
+    int64_t count = block->count;
+    int n_large = 0;
+
+#pragma omp simd reduction(+ : n_large)
+    for (int64_t i = 0; i < count; i++)
+        n_large += fabsf(x[i]) > LARGEST_ANGLE;
+    if (n_large > 0) {
+        for (int64_t i = 0; i < count; i++)
+            out[i] = fabsf(x[i]) > LARGEST_ANGLE ? (float)exact(x[i]) : sine(x[i], phase);
+        return;
+    }
+    DG_VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        out[i] = sine(x[i], phase);
+}
+
+static void sin_f32(const dg_block *block)
+{
+    map_sines(block, 0, sin);
+}
+
+static void cos_f32(const dg_block *block)
+{
+    map_sines(block, 0.5, cos);
 }
 
 FLOAT_KERNEL(erf_f32, 1)
@@ -294,6 +364,11 @@ FLOAT_KERNEL(prelu_f32, 2)
     return dg_vec_select(dg_vec_lt(dg_vec_zero(), v.x), v.x, dg_vec_mul(v.x, v.y));
 }
 
+FLOAT_KERNEL(mul_add_f32, 3)
+{
+    return dg_vec_fma(v.x, v.y, v.z);
+}
+
 FLOAT_KERNEL(clip_f32, 3)
 {
     return smaller(larger(v.x, v.y), v.z);
@@ -403,7 +478,11 @@ const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels) = {
             [DG_FN_RECIPROCAL] = reciprocal_f32,
             [DG_FN_CUBE] = cube_f32,
             [DG_FN_EXP] = exp_f32,
+            [DG_FN_EXPM1] = expm1_f32,
             [DG_FN_LOG] = log_f32,
+            [DG_FN_LOG1P] = log1p_f32,
+            [DG_FN_SIN] = sin_f32,
+            [DG_FN_COS] = cos_f32,
             [DG_FN_ERF] = erf_f32,
             [DG_FN_TANH] = tanh_f32,
             [DG_FN_RELU] = relu_f32,
@@ -434,6 +513,7 @@ const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels) = {
             [DG_FN_EQUAL] = equal_f32,
             [DG_FN_LESS] = less_f32,
             [DG_FN_LESS_OR_EQUAL] = less_or_equal_f32,
+            [DG_FN_MUL_ADD] = mul_add_f32,
             [DG_FN_SELECT] = select_f32,
         },
     .float64 =

@@ -3,6 +3,7 @@
 #include "kernels/norm.h"
 
 #include "kernels/simd/vec_dtype.h"
+#include "tensor/element.h"
 
 #include <math.h>
 
@@ -120,12 +121,16 @@ DG_INLINE void gather_vector(const dg_norm_row *row, int64_t i, int64_t left, dg
     prefetch(row->y, i, common);
 }
 
+DG_INLINE dg_vec standardise(dg_vec x, struct standardiser by)
+{
+    dg_vec deviation = dg_vec_sub(x, dg_vec_broadcast(by.origin));
+    return dg_vec_mul(dg_vec_sub(deviation, dg_vec_broadcast(by.rest)), dg_vec_broadcast(by.rstd));
+}
+
 DG_INLINE void finish_vector(const dg_norm_row *row, struct standardiser by, int64_t i,
                              int64_t left, dg_dtype common)
 {
-    dg_vec deviation = dg_vec_sub(dg_vec_load(row->buffer + i), dg_vec_broadcast(by.origin));
-    dg_vec standard =
-        dg_vec_mul(dg_vec_sub(deviation, dg_vec_broadcast(by.rest)), dg_vec_broadcast(by.rstd));
+    dg_vec standard = standardise(dg_vec_load(row->buffer + i), by);
     dg_vec gamma = load(row->gamma, i, left, common);
     dg_vec y = row->beta.data ? dg_vec_fma(standard, gamma, load(row->beta, i, left, common))
                               : dg_vec_mul(standard, gamma);
@@ -134,6 +139,19 @@ DG_INLINE void finish_vector(const dg_norm_row *row, struct standardiser by, int
     prefetch(row->x1, i + row->ahead, common);
     prefetch(row->x2, i + row->ahead, common);
     prefetch(row->sum, i + row->ahead, common);
+}
+
+DG_INLINE void finish_span(const dg_norm_row *row, struct standardiser by, int64_t span,
+                           dg_dtype common)
+{
+    dg_vec gamma = dg_vec_broadcast((float)dg_load_double(row->gamma.dtype, row->gamma.data, span));
+    dg_vec beta = dg_vec_broadcast((float)dg_load_double(row->beta.dtype, row->beta.data, span));
+    int64_t end = (span + 1) * row->span;
+
+    for (int64_t i = span * row->span; i < end; i += DG_LANES) {
+        dg_vec standard = standardise(dg_vec_load_upto(row->buffer + i, end - i, 0), by);
+        store(row->y, i, dg_vec_fma(standard, gamma, beta), end - i, common);
+    }
 }
 
 DG_INLINE dg_norm_statistics normalise(const dg_norm_row *shared, dg_dtype common)
@@ -148,10 +166,15 @@ DG_INLINE dg_norm_statistics normalise(const dg_norm_row *shared, dg_dtype commo
         gather_vector(&row, whole, tail, common);
 
     struct standardiser by = measure(shared);
-    for (int64_t i = 0; i < whole; i += DG_LANES)
-        finish_vector(&row, by, i, DG_LANES, common);
-    if (tail > 0)
-        finish_vector(&row, by, whole, tail, common);
+    if (row.span) {
+        for (int64_t span = 0; span < row.width / row.span; span++)
+            finish_span(&row, by, span, common);
+    } else {
+        for (int64_t i = 0; i < whole; i += DG_LANES)
+            finish_vector(&row, by, i, DG_LANES, common);
+        if (tail > 0)
+            finish_vector(&row, by, whole, tail, common);
+    }
     return (dg_norm_statistics){isinf(by.origin) ? by.origin : by.origin + by.rest, by.rstd};
 }
 

@@ -130,6 +130,8 @@ static void check_function(const dg_machine *machine, dg_function function, dg_d
         in[i] = awkward_tensor(&seed, shape, function == DG_FN_SELECT && i == 0 ? DG_BOOL : dtype);
     if (function == DG_FN_ADD_DIVIDE) /* so that a sum overflows on both paths or neither */
         job.formula.alpha = 1;
+    for (int64_t i = 0; function == DG_FN_MUL_ADD && i < shape.dims[0]; i++)
+        dg_store_double(dtype, in[1].data, i, i % 2 ? 0.5 : -1); /* not every set has an FMA */
     check_job(machine, job, shape, error_floor(function, dtype));
     for (int i = 0; i < DG_MAX_ARGUMENTS; i++)
         free(in[i].data);

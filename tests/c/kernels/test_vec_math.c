@@ -34,6 +34,10 @@ static const struct accuracy {
     double tail_start, tail_error; /* below this x, an absolute error is allowed too */
 } accuracies[] = {
     {"exp", DG_FN_EXP, exp, 2},
+    {"expm1", DG_FN_EXPM1, expm1, 4},
+    {"log1p", DG_FN_LOG1P, log1p, 3},
+    {"sin", DG_FN_SIN, sin, 1},
+    {"cos", DG_FN_COS, cos, 1},
     {"erf", DG_FN_ERF, erf, 3},
     {"tanh", DG_FN_TANH, tanh, 2},
     {"sigmoid", DG_FN_SIGMOID, sigmoid, 3},
@@ -92,6 +96,16 @@ static void test_where_the_functions_bend(const dg_machine *machine)
     check_values(machine, x, SAMPLES);
 }
 
+/* The floats next to the zeros of sin and cos, where most of the angle cancels. */
+static void test_long_angles(const dg_machine *machine)
+{
+    static float x[SAMPLES];
+
+    for (int i = 0; i < SAMPLES; i++)
+        x[i] = (float)((i < SAMPLES / 2 ? i : 501 * i) * M_PI_2);
+    check_values(machine, x, SAMPLES);
+}
+
 static void test_edges(const dg_machine *machine)
 {
     float x[] = {0,        -0.0F,   NAN,          INFINITY, -INFINITY, FLT_MAX,
@@ -106,6 +120,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_every_magnitude),
         MACHINE_TEST(test_where_the_functions_bend),
+        MACHINE_TEST(test_long_angles),
         MACHINE_TEST(test_edges),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
