@@ -23,9 +23,12 @@ static bool reads_only_constants(const dg_node *node)
 static bool is_left_for_packing(const dg_node *node)
 {
     const dg_value *weight = dg_input(node, 0);
+    bool is_widened = dg_target_follows(node->graph->model->target, dg_pass_widen_arithmetic.name);
+    dg_dtype_set packed = DG_TYPE(DG_FLOAT32) | (is_widened ? DG_TYPES_HALF : 0);
 
     if (node->op != &dg_op_transpose || weight->type.rank != 2 ||
-        weight->type.dtype != DG_FLOAT32 || dg_type_bytes(&weight->type) <= DG_SMALL_CONSTANT_BYTES)
+        !dg_dtype_in(weight->type.dtype, packed) ||
+        dg_type_bytes(&weight->type) <= DG_SMALL_CONSTANT_BYTES)
         return false;
     for (const dg_use *use = node->outputs[0]->uses; use; use = use->next) {
         if (!use->node || use->node->op != &dg_op_matmul || use->index != 1 ||

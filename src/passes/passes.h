@@ -33,5 +33,6 @@ extern const dg_pass dg_pass_quantize_experts;
 extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;
 extern const dg_pass dg_pass_swiglu_quant_transpose;
+extern const dg_pass dg_pass_widen_arithmetic;
 
 #endif

@@ -45,11 +45,12 @@ const dg_stage dg_pipeline[] = {
     {"Lowering",
      DG_LOWERING,
      {
+         &dg_pass_quantize_in_routing,
+         &dg_pass_grouped_epilogue,
+         &dg_pass_widen_arithmetic, /* the fusions below are for float32 */
          &dg_pass_channels_last,
          &dg_pass_conv_epilogue,
          &dg_pass_attention, /* while its products are still plain MatMuls */
-         &dg_pass_quantize_in_routing,
-         &dg_pass_grouped_epilogue,
          &dg_pass_matmul_epilogue,
          &dg_pass_narrow_weights, /* from here on, each Gemm has become a FusedMatMul */
          &dg_pass_matmul_transpose,
