@@ -1,5 +1,6 @@
-/* Concat and Split: a whole and its parts along one axis. */
-#include "ops/movement.h"
+/* Concat and Split: a whole and its parts along one axis. Lowering also makes FusedConcat, which is
+ * Concat(past, Transpose(x, perm)). */
+#include "ops/transposed.h"
 
 /* Copies the part that starts at `position` into the whole, or out of it. `whole_side` is
  * DG_COPY_TO or DG_COPY_FROM. Gives the position of the next part. */
@@ -86,6 +87,35 @@ static dg_status concat_reference(const dg_run *run)
 
     for (int i = 0; i < run->node->n_inputs; i++)
         position = copy_part(run, run->out[0], DG_COPY_TO, run->in[i], position);
+    return DG_OK;
+}
+
+static dg_status fused_concat_infer(const dg_infer *infer)
+{
+    dg_type transposed;
+    dg_operand parts[] = {infer->in[0], {&transposed}};
+    dg_infer plain = *infer;
+
+    plain.in = parts;
+    if (dg_infer_transposed(infer, "perm", infer->in[1].type, &transposed) != DG_OK)
+        return infer->err->status;
+    return concat_infer(&plain);
+}
+
+static dg_status fused_concat_reference(const dg_run *run)
+{
+    const dg_type *whole = &run->out[0]->type;
+    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), whole->rank);
+    dg_walk view = dg_view_transposed(run->in[1], whole->rank, dg_find_attr(run->node, "perm"));
+    dg_copy copy = dg_copy_filling(run->out[0], run->in[1]->data);
+
+    for (int i = 0; i < whole->rank; i++) {
+        copy.walk.axes[i].extent = view.axes[i].extent;
+        copy.walk.axes[i].strides[DG_COPY_FROM] = view.axes[i].strides[0];
+    }
+    copy.to_offset = copy_part(run, run->out[0], DG_COPY_TO, run->in[0], 0) *
+                     copy.walk.axes[axis].strides[DG_COPY_TO];
+    dg_copy_strided(&run->machine->team, &copy);
     return DG_OK;
 }
 
@@ -202,6 +232,18 @@ const dg_op_def dg_op_concat = {
     .sharding = &concat_sharding,
     .infer = concat_infer,
     .reference = concat_reference,
+};
+
+const dg_op_def dg_op_fused_concat = {
+    .name = "FusedConcat",
+    .domain = DG_DOMAIN_CPU,
+    .summary = "Concat(past, Transpose(x))",
+    .since_opset = 1,
+    .inputs = {{"past", DG_TYPE(DG_FLOAT32)}, {"x", DG_TYPE(DG_FLOAT32)}},
+    .outputs = {{"present", DG_TYPE(DG_FLOAT32)}},
+    .attrs = {{DG_INT("axis", 0), DG_REQUIRED}, {{"perm", DG_ATTR_INTS}, DG_REQUIRED}},
+    .infer = fused_concat_infer,
+    .reference = fused_concat_reference,
 };
 
 static const dg_sharding_def split_sharding = {

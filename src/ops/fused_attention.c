@@ -9,7 +9,7 @@
  *
  * Along the last batch axis, each matrix of KT counts k_repeats times, and each of V v_repeats. */
 #include "ops/heads.h"
-#include "ops/movement.h"
+#include "ops/transposed.h"
 
 #include <string.h>
 
@@ -20,27 +20,7 @@ enum { Q, K, V, MASK, BIAS, SELECTOR };
 static const char *const perm_names[] = {[Q] = "q_perm", [K] = "k_perm", [V] = "v_perm"};
 static const char *const repeats_names[] = {[K] = "k_repeats", [V] = "v_repeats"};
 
-/* The axis that a transpose puts in this place. Without the attribute, nothing moves. */
-static int source_axis(const dg_attr *perm, int axis)
-{
-    return perm ? (int)perm->ints[axis] : axis;
-}
-
 /* ---- Inference ---- */
-
-static dg_status transpose_type(const dg_infer *infer, const char *perm_name, const dg_type *type,
-                                dg_type *transposed)
-{
-    const dg_attr *perm = dg_find_attr(infer->node, perm_name);
-
-    *transposed = *type;
-    if (perm && !dg_is_permutation(perm, type->rank))
-        return dg_infer_fail(infer, DG_ERR_SHAPE, "%s is not a permutation of %d axes", perm_name,
-                             type->rank);
-    for (int axis = 0; axis < type->rank; axis++)
-        transposed->dims[axis] = type->dims[source_axis(perm, axis)];
-    return DG_OK;
-}
 
 /* The type of a @ b, for operands of one rank. */
 static dg_status product_type(const dg_infer *infer, const dg_type *a, const dg_type *b,
@@ -64,6 +44,20 @@ static dg_status product_type(const dg_infer *infer, const dg_type *a, const dg_
     return DG_OK;
 }
 
+/* As in the unfused graph, a mask may enlarge an axis of extent 1. */
+static dg_status broadcast_masks(const dg_infer *infer, dg_type *scores)
+{
+    for (int i = MASK; i <= SELECTOR; i++) {
+        const dg_type *mask = infer->in[i].type;
+        if (mask && (mask->rank == DG_RANK_UNKNOWN || mask->rank > scores->rank))
+            return dg_infer_fail(infer, DG_ERR_SHAPE, "a mask must have a rank of at most %d",
+                                 scores->rank);
+        if (mask && dg_broadcast_into(infer, scores, mask) != DG_OK)
+            return infer->err->status;
+    }
+    return DG_OK;
+}
+
 static dg_status attention_infer(const dg_infer *infer)
 {
     const dg_operand *in = infer->in;
@@ -81,7 +75,7 @@ static dg_status attention_infer(const dg_infer *infer)
                              "q, k and v have ranks %d, %d and %d, but must share one of 2 or more",
                              rank, in[K].type->rank, in[V].type->rank);
     for (int i = Q; i <= V; i++) {
-        if (transpose_type(infer, perm_names[i], in[i].type, &operands[i]) != DG_OK)
+        if (dg_infer_transposed(infer, perm_names[i], in[i].type, &operands[i]) != DG_OK)
             return infer->err->status;
     }
     for (int i = K; i <= V && rank > 2; i++) {
@@ -89,39 +83,22 @@ static dg_status attention_infer(const dg_infer *infer)
         *heads = dg_dim_mul(infer->symbols, *heads, dg_attr_int(infer->node, repeats_names[i]));
     }
     if (product_type(infer, &operands[Q], &operands[K], &scores) != DG_OK ||
+        broadcast_masks(infer, &scores) != DG_OK ||
         product_type(infer, &scores, &operands[V], &result) != DG_OK)
         return infer->err->status;
-    for (int i = MASK; i <= SELECTOR; i++) {
-        const char *name = infer->node->op->inputs[i].name;
-        if (in[i].type && dg_check_broadcasts_to(infer, name, in[i].type, &scores) != DG_OK)
-            return infer->err->status;
-    }
-    return transpose_type(infer, "out_perm", &result, &infer->out[0].type);
+    return dg_infer_transposed(infer, "out_perm", &result, &infer->out[0].type);
 }
 
 /* ---- Execution ---- */
 
-/* An input's extents and strides (as operand 0), aligned to `rank` axes and then transposed. */
-static dg_walk view_input(const dg_tensor *input, int rank, const dg_attr *perm)
-{
-    dg_walk plain = dg_walk_over(&input->type);
-    dg_walk view = plain;
-
-    plain.rank = view.rank = rank;
-    dg_walk_set_dense(&plain, 0, &input->type);
-    for (int axis = 0; axis < rank; axis++)
-        view.axes[axis] = plain.axes[source_axis(perm, axis)];
-    return view;
-}
-
-/* The same for the output, as it is before its transpose. */
+/* The extents and strides of the output, as it is before its transpose. */
 static dg_walk view_output(const dg_tensor *output, const dg_attr *perm)
 {
-    dg_walk plain = view_input(output, output->type.rank, NULL);
+    dg_walk plain = dg_view_transposed(output, output->type.rank, NULL);
     dg_walk view = plain;
 
     for (int axis = 0; axis < view.rank; axis++)
-        view.axes[source_axis(perm, axis)] = plain.axes[axis];
+        view.axes[dg_source_axis(perm, axis)] = plain.axes[axis];
     return view;
 }
 
@@ -136,9 +113,11 @@ static void set_operand(dg_attention *attention, int operand, const dg_tensor *t
         (dg_strided_matrix){tensor->data, matrix[0].strides[0], matrix[1].strides[0]};
 }
 
-static dg_walk view_keys(const dg_run *run)
+/* Of V, the number of keys; of KT, the depth. */
+static int64_t count_rows(const dg_run *run, int input)
 {
-    return view_input(run->in[K], run->in[K]->type.rank, dg_find_attr(run->node, perm_names[K]));
+    const dg_type *type = &run->in[input]->type;
+    return type->dims[dg_source_axis(dg_find_attr(run->node, perm_names[input]), type->rank - 2)];
 }
 
 /* `in` are the inputs, all in float32. */
@@ -150,11 +129,10 @@ static dg_attention describe(const dg_run *run, const dg_tensor *const *in)
     const dg_node *node = run->node;
     int rank = run->out[0]->type.rank;
     dg_walk y = view_output(run->out[0], dg_find_attr(node, "out_perm"));
-    dg_walk kt = view_keys(run);
     dg_attention attention = {
         .first = {.queries = y.axes[rank - 2].extent,
-                  .keys = kt.axes[rank - 1].extent,
-                  .depth = kt.axes[rank - 2].extent,
+                  .keys = count_rows(run, V),
+                  .depth = count_rows(run, K),
                   .value_depth = y.axes[rank - 1].extent,
                   .scale = dg_attr_float(node, "scale"),
                   .fill = dg_attr_float(node, "fill"),
@@ -173,7 +151,8 @@ static dg_attention describe(const dg_run *run, const dg_tensor *const *in)
     for (int i = Q; i <= SELECTOR; i++) {
         if (!in[i])
             continue;
-        dg_walk view = view_input(in[i], rank, i <= V ? dg_find_attr(node, perm_names[i]) : NULL);
+        dg_walk view =
+            dg_view_transposed(in[i], rank, i <= V ? dg_find_attr(node, perm_names[i]) : NULL);
         set_operand(&attention, operands[i], in[i], &view);
     }
     return attention;
@@ -207,8 +186,7 @@ static dg_status attention_tuned(const dg_run *run)
 
 static void count_work(const dg_run *run, dg_work *work)
 {
-    dg_walk kt = view_keys(run);
-    dg_count_attention(run, dg_type_count(&run->in[Q]->type), kt.axes[kt.rank - 1].extent, work);
+    dg_count_attention(run, dg_type_count(&run->in[Q]->type), count_rows(run, V), work);
 }
 
 const dg_op_def dg_op_fused_attention = {

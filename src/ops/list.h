@@ -166,7 +166,9 @@ DG_OP(group_query_attention)
 DG_OP(fused_attention)
 DG_OP(rotary_embedding)
 DG_OP(microsoft_rotary_embedding)
+DG_OP(fused_rotary)
 DG_OP(tensor_scatter)
+DG_OP(fused_concat)
 
 /* Convolution and pooling */
 DG_OP(conv)
@@ -203,6 +205,7 @@ DG_OP(bias_gelu)
 DG_OP(fast_gelu)
 DG_OP(quick_gelu)
 DG_OP(microsoft_fused_matmul)
+DG_OP(multi_head_attention)
 
 /* Control flow */
 DG_OP(if)

@@ -7,6 +7,7 @@ enum { N_OPERANDS = 3 };
 
 static const char *const operands[N_OPERANDS] = {"q", "k", "v"};
 static const char *const perm_attrs[N_OPERANDS] = {"q_perm", "k_perm", "v_perm"};
+static const char *const repeats_attrs[N_OPERANDS] = {NULL, "k_repeats", "v_repeats"};
 
 /* ---- The core ---- */
 
@@ -33,23 +34,19 @@ static bool softmax_is_over_keys(dg_match *match)
     return true;
 }
 
-static bool mask_fits_scores(dg_match *match)
+static bool masks_keep_rank(dg_match *match)
 {
-    if (!dg_bound(match, "mask"))
-        return true;
+    static const char *const masks[] = {"mask", "bias", "kept", "hidden"};
+    int rank = dg_bound_type(match, "scores")->rank;
 
-    const dg_type *mask = dg_bound_type(match, "mask"), *scores = dg_bound_type(match, "scores");
-    bool fits = mask->rank != DG_RANK_UNKNOWN && mask->rank <= scores->rank;
-    for (int axis = 0; fits && axis < mask->rank; axis++) {
-        dg_dim size = scores->dims[scores->rank - mask->rank + axis];
-        dg_dim sum = dg_dim_broadcast(dg_match_symbols(match), size, mask->dims[axis]);
-        fits = mask->dims[axis] == 1 || dg_dims_provably_equal(size, sum);
+    for (size_t i = 0; i < DG_COUNT(masks); i++) {
+        const dg_value *mask = dg_bound(match, masks[i]);
+        if (mask && (mask->type.rank == DG_RANK_UNKNOWN || mask->type.rank > rank))
+            return dg_refuse(match, "a mask has shape %s, which may add axes to the scores' %s",
+                             dg_bound_shape_text(match, masks[i]).text,
+                             dg_bound_shape_text(match, "scores").text);
     }
-    if (!fits)
-        return dg_refuse(match, "the mask has shape %s, which may enlarge the scores' %s",
-                         dg_bound_shape_text(match, "mask").text,
-                         dg_bound_shape_text(match, "scores").text);
-    return true;
+    return !dg_bound(match, "fill") || dg_require_scalar(match, "fill", "scores");
 }
 
 static double core_scale(const dg_match *match)
@@ -68,21 +65,30 @@ static const dg_guard one_rank = {"one-rank", operands_have_one_rank,
                                   "q, k and v have one known rank, of at least 2."};
 static const dg_guard last_axis = {"last-axis", softmax_is_over_keys,
                                    "Softmax is over the last axis."};
-static const dg_guard mask_shape = {"mask-shape", mask_fits_scores,
-                                    "The mask broadcasts to the scores without enlarging them."};
+static const dg_guard mask_shape = {
+    "mask-shape", masks_keep_rank,
+    "No mask has more axes than the scores, and a fill is one number."};
 static const dg_guard scalar_scale = {"scalar-scale", core_scale_is_scalar,
                                       "The scale is one finite number other than 0."};
 
 static void fuse_core(dg_edit *edit, const dg_match *match)
 {
-    dg_replace_root(edit, match,
-                    &(dg_node_spec){
-                        .op = &dg_op_fused_attention,
-                        .in = {dg_bound(match, "q"), dg_bound(match, "k"), dg_bound(match, "v"),
-                               dg_bound(match, "mask")},
-                        .attrs = {DG_FLOAT("scale", (float)core_scale(match)),
-                                  DG_INT("zero_nan_rows", dg_bound_node(match, "safe") != NULL)},
-                    });
+    dg_value *hidden = dg_bound(match, "hidden");
+    dg_node_spec spec = {
+        .op = &dg_op_fused_attention,
+        .in = {dg_bound(match, "q"), dg_bound(match, "k"), dg_bound(match, "v"),
+               dg_bound(match, "mask"), dg_bound(match, "bias"),
+               hidden ? hidden : dg_bound(match, "kept")},
+        .attrs = {DG_FLOAT("scale", (float)core_scale(match)),
+                  DG_INT("zero_nan_rows", dg_bound_node(match, "safe") != NULL)},
+    };
+    double fill;
+
+    if (dg_bound(match, "fill") && dg_value_scalar(dg_bound(match, "fill"), &fill)) {
+        dg_spec_set_attr(&spec, (dg_attr)DG_FLOAT("fill", (float)fill));
+        dg_spec_set_attr(&spec, (dg_attr)DG_INT("fills_on", hidden != NULL));
+    }
+    dg_replace_root(edit, match, &spec);
 }
 
 /* ---- What surrounds it ---- */
@@ -96,43 +102,16 @@ static int operand_index(const dg_match *match)
     return index;
 }
 
-static dg_perm perm_attr(const dg_node *attention, const char *name)
-{
-    const dg_attr *attr = dg_find_attr(attention, name);
-    dg_perm perm = dg_perm_identity(dg_output(attention, 0)->type.rank);
-
-    for (int axis = 0; attr && axis < perm.rank; axis++)
-        perm.at[axis] = attr->ints[axis];
-    return perm;
-}
-
-/* A Transpose knows its rank from its perm, where FusedAttention needs its operands'. */
-static bool source_rank_is_known(dg_match *match)
-{
-    const dg_value *x = dg_bound(match, "x");
-
-    return x->type.rank != DG_RANK_UNKNOWN ||
-           dg_refuse(match, "the rank of \"%s\" is not known", x->name);
-}
-
-static const dg_guard known_rank = {"known-rank", source_rank_is_known, "x's rank is known."};
-
 static void absorb_operand_transpose(dg_edit *edit, const dg_match *match)
 {
-    dg_node *attention = dg_match_root(match);
     int index = operand_index(match);
-    dg_perm first = dg_perm_of_transpose(dg_bound_node(match, "operand"));
-    dg_perm second = perm_attr(attention, perm_attrs[index]);
-    dg_perm both = dg_perm_compose(&first, &second);
-
-    dg_edit_set_input(edit, attention, index, dg_bound(match, "x"));
-    dg_edit_set_attr(edit, attention, (dg_attr)DG_INTS(perm_attrs[index], both.at, both.rank));
+    dg_absorb_transpose(edit, dg_match_root(match), index, perm_attrs[index]);
 }
 
 static void absorb_result_transpose(dg_edit *edit, const dg_match *match)
 {
     const dg_node *attention = dg_bound_node(match, "result");
-    dg_perm first = perm_attr(attention, "out_perm");
+    dg_perm first = dg_perm_of_attr(attention, "out_perm");
     dg_perm second = dg_perm_of_transpose(dg_match_root(match));
     dg_perm both = dg_perm_compose(&first, &second);
     dg_node_spec spec = dg_spec_of(attention);
@@ -143,8 +122,10 @@ static void absorb_result_transpose(dg_edit *edit, const dg_match *match)
 
 static double combined_scale(const dg_match *match)
 {
+    const dg_node *scaling = dg_bound_node(match, "scaled");
+
     return dg_attr_float(dg_match_root(match), "scale") *
-           dg_scale_factor(dg_bound_node(match, "operand"), dg_bound(match, "scale"));
+           dg_scale_factor(scaling, dg_bound(match, "scale"));
 }
 
 static bool operand_scale_is_scalar(dg_match *match)
@@ -160,10 +141,81 @@ static const dg_guard scalar_operand_scale = {
 static void absorb_operand_scale(dg_edit *edit, const dg_match *match)
 {
     dg_node *attention = dg_match_root(match);
+    dg_value *unscaled = dg_bound(match, "x");
     float scale = (float)combined_scale(match);
 
-    dg_edit_set_input(edit, attention, operand_index(match), dg_bound(match, "x"));
+    if (dg_bound_node(match, "operand")) {
+        dg_node_spec view = dg_spec_of(dg_bound_node(match, "operand"));
+        view.in[0] = unscaled;
+        unscaled = dg_edit_add(edit, &view);
+    }
+    dg_edit_set_input(edit, attention, operand_index(match), unscaled);
     dg_edit_set_attr(edit, attention, (dg_attr)DG_FLOAT("scale", scale));
+}
+
+/* ---- Heads that share keys and values ---- */
+
+/* The axis of the operand that FusedAttention takes as its last batch axis. */
+static int head_axis(const dg_match *match)
+{
+    dg_perm perm = dg_perm_of_attr(dg_match_root(match), perm_attrs[operand_index(match)]);
+    return perm.rank > 2 ? (int)perm.at[perm.rank - 3] : -1;
+}
+
+/* The type with one more axis, after `axis`. */
+static dg_type with_axis_after(const dg_type *type, int axis, dg_dim extent)
+{
+    dg_type longer = *type;
+
+    longer.rank++;
+    for (int i = axis + 1; i < longer.rank; i++)
+        longer.dims[i] = i == axis + 1 ? extent : type->dims[i - 1];
+    return longer;
+}
+
+static bool repeats_each_head(const dg_match *match)
+{
+    const dg_type *x = dg_bound_type(match, "x"), *copies = dg_bound_type(match, "copies");
+    int axis = head_axis(match);
+
+    if (operand_index(match) == 0 || axis < 0 || x->rank != dg_bound_type(match, "operand")->rank ||
+        copies->rank != x->rank + 1)
+        return false;
+
+    dg_dim repeats = copies->dims[axis + 1];
+    dg_type spread = with_axis_after(x, axis, 1), repeated = with_axis_after(x, axis, repeats);
+    dg_type merged = *x;
+    merged.dims[axis] = dg_dim_mul(dg_match_symbols(match), x->dims[axis], repeats);
+    return dg_dim_is_number(repeats) && repeats > 0 &&
+           dg_shapes_provably_equal(dg_bound_type(match, "spread"), &spread) &&
+           dg_shapes_provably_equal(copies, &repeated) &&
+           dg_shapes_provably_equal(dg_bound_type(match, "operand"), &merged);
+}
+
+static bool heads_are_repeated(dg_match *match)
+{
+    return repeats_each_head(match) ||
+           dg_refuse(match, "going from %s through %s to %s may do more than repeat each head",
+                     dg_bound_shape_text(match, "x").text,
+                     dg_bound_shape_text(match, "copies").text,
+                     dg_bound_shape_text(match, "operand").text);
+}
+
+static const dg_guard repeated_heads = {
+    "repeated-heads", heads_are_repeated,
+    "The three nodes repeat each matrix along the last batch axis a fixed number of times."};
+
+static void absorb_repetition(dg_edit *edit, const dg_match *match)
+{
+    dg_node *attention = dg_match_root(match);
+    int index = operand_index(match);
+    const char *name = repeats_attrs[index];
+    int64_t repeats = dg_bound_type(match, "copies")->dims[head_axis(match) + 1];
+
+    dg_edit_set_input(edit, attention, index, dg_bound(match, "x"));
+    dg_edit_set_attr(
+        edit, attention,
+        (dg_attr)DG_INT(name, dg_dim_mul(NULL, repeats, dg_attr_int(attention, name))));
 }
 
 static const dg_rule rules[] = {
@@ -171,12 +223,15 @@ static const dg_rule rules[] = {
         .name = "core",
         .pattern = "scores = MatMul(q, k);"
                    "scaled = Mul|Div(scores, #scale); scaled = scores;"
-                   "masked = Add(scaled, mask); masked = scaled;"
+                   "filled = Where(kept, scaled, #fill); filled = Where(hidden, #fill, scaled);"
+                   "filled = scaled;"
+                   "biased = Add(filled, bias);"
+                   "masked = Add(filled, mask); masked = Add(biased, mask); masked = filled;"
                    "weights = Softmax(masked);"
                    "undefined = IsNaN(weights);"
                    "safe = Where(undefined, 0, weights); safe = weights;"
                    "y = MatMul(safe, v)",
-        .result = "y = FusedAttention(q, k, v, mask?)",
+        .result = "y = FusedAttention(q, k, v, ...)",
         .guards = {&dg_guard_float32, &one_rank, &scalar_scale, &mask_shape, &last_axis,
                    &dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = fuse_core,
@@ -189,12 +244,13 @@ static const dg_rule rules[] = {
                    "y = FusedAttention(_, operand, ...);"
                    "y = FusedAttention(_, _, operand, ...)",
         .result = "y = FusedAttention(x, ...)",
-        .guards = {&known_rank, &dg_guard_no_control_edges},
+        .guards = {&dg_guard_known_rank, &dg_guard_no_control_edges},
         .rewrite = absorb_operand_transpose,
     },
     {
         .name = "scaled-operand",
-        .pattern = "operand = Mul|Div(x, #scale);"
+        .pattern = "scaled = Mul|Div(x, #scale);"
+                   "operand = Reshape(scaled, _); operand = scaled;"
                    "y = FusedAttention(operand, ...);"
                    "y = FusedAttention(_, operand, ...)",
         .result = "y = FusedAttention(x, ...)",
@@ -202,9 +258,19 @@ static const dg_rule rules[] = {
         .rewrite = absorb_operand_scale,
     },
     {
+        .name = "grouped-heads",
+        .pattern = "spread = Unsqueeze|Reshape(x, _); copies = Expand(spread, _);"
+                   "operand = Reshape(copies, _);"
+                   "y = FusedAttention(_, operand, ...);"
+                   "y = FusedAttention(_, _, operand, ...)",
+        .result = "y = FusedAttention(_, x, ...)",
+        .guards = {&repeated_heads, &dg_guard_no_control_edges},
+        .rewrite = absorb_repetition,
+    },
+    {
         .name = "transposed-result",
-        .pattern = "result = FusedAttention(q, k, v, mask?); y = Transpose(result)",
-        .result = "y = FusedAttention(q, k, v, mask?)",
+        .pattern = "result = FusedAttention(q, k, v, ...); y = Transpose(result)",
+        .result = "y = FusedAttention(q, k, v, ...)",
         .guards = {&dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = absorb_result_transpose,
     },
@@ -212,11 +278,16 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_attention = {
     .name = "attention",
-    .summary = "Fuses MatMul, Softmax and MatMul, with their scales, mask and Transposes",
-    .changed = "The scores are never stored whole, and the Transposes of q, k, v and the result "
-               "become strides. Scales on q, on k and on the scores are multiplied into one.",
-    .kept = "A row that is masked with -inf throughout still gives NaN, or zeros if IsNaN and "
-            "Where followed the Softmax.",
+    .summary = "Fuses MatMul, Softmax and MatMul, with their scales, masks and Transposes",
+    .changed =
+        "The scores are never stored whole, and the Transposes of q, k, v and the result "
+        "become strides. Scales on q, on k and on the scores are multiplied into one. "
+        "Heads that share keys and values read them in place, and with a single query, together. "
+        "Keys that the masks hide from a strip of queries are left out.",
+    .kept =
+        "A row that is masked with -inf throughout still gives NaN, or zeros if IsNaN and "
+        "Where followed the Softmax. Hidden keys are left out only if the data shows that their "
+        "weights are exactly 0, so a NaN among them still spreads.",
     .never = "Attention whose scores or weights are read elsewhere, and any dtype but float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),

@@ -52,6 +52,16 @@ const dg_guard dg_guard_sole_reader = {
     "sole-reader", root_is_sole_reader,
     "The last node reads the result of the one before it once, and nothing else reads it."};
 
+static bool source_rank_is_known(dg_match *match)
+{
+    const dg_value *x = dg_bound(match, "x");
+
+    return x->type.rank != DG_RANK_UNKNOWN ||
+           dg_refuse(match, "the rank of \"%s\" is not known", x->name);
+}
+
+const dg_guard dg_guard_known_rank = {"known-rank", source_rank_is_known, "x's rank is known."};
+
 bool dg_require_scalar(dg_match *match, const char *name, const char *other)
 {
     int rank = dg_bound_type(match, name)->rank;
@@ -116,6 +126,16 @@ dg_perm dg_perm_of_transpose(const dg_node *transpose)
     return perm;
 }
 
+dg_perm dg_perm_of_attr(const dg_node *node, const char *name)
+{
+    const dg_attr *attr = dg_find_attr(node, name);
+    dg_perm perm = dg_perm_identity(attr ? attr->count : dg_output(node, 0)->type.rank);
+
+    for (int axis = 0; attr && axis < perm.rank; axis++)
+        perm.at[axis] = attr->ints[axis];
+    return perm;
+}
+
 dg_perm dg_perm_compose(const dg_perm *first, const dg_perm *second)
 {
     dg_perm both = {.rank = second->rank};
@@ -171,6 +191,19 @@ void dg_spec_set_attr(dg_node_spec *spec, dg_attr attr)
 void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec)
 {
     dg_edit_replace(edit, dg_output(dg_match_root(match), 0), dg_edit_add(edit, spec));
+}
+
+void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *perm_name)
+{
+    const dg_node *transpose = dg_input(node, input)->producer;
+    dg_perm perm = dg_perm_of_transpose(transpose);
+
+    if (dg_find_attr(node, perm_name)) {
+        dg_perm second = dg_perm_of_attr(node, perm_name);
+        perm = dg_perm_compose(&perm, &second);
+    }
+    dg_edit_set_input(edit, node, input, dg_input(transpose, 0));
+    dg_edit_set_attr(edit, node, (dg_attr)DG_INTS(perm_name, perm.at, perm.rank));
 }
 
 void dg_bypass(dg_edit *edit, const dg_match *match)

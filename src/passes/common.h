@@ -13,6 +13,10 @@ extern const dg_guard dg_guard_float32;
  * nothing else reads any. */
 extern const dg_guard dg_guard_sole_reader;
 
+/* The rank of x is known. A Transpose has its own from its perm, which is lost if it is absorbed.
+ */
+extern const dg_guard dg_guard_known_rank;
+
 /* The type of what a name of the pattern matched. */
 const dg_type *dg_bound_type(const dg_match *match, const char *name);
 /* Its shape, for a refusal. */
@@ -44,6 +48,8 @@ typedef struct dg_perm {
 dg_perm dg_perm_identity(int rank);
 /* What a Transpose does. Its rank is DG_RANK_UNKNOWN if the result's is. */
 dg_perm dg_perm_of_transpose(const dg_node *transpose);
+/* What an attribute of a fused node holds, if it has it. The rank is that of its result. */
+dg_perm dg_perm_of_attr(const dg_node *node, const char *name);
 /* The one permutation that does `first` and then `second`. */
 dg_perm dg_perm_compose(const dg_perm *first, const dg_perm *second);
 bool dg_perms_equal(const dg_perm *a, const dg_perm *b);
@@ -56,6 +62,10 @@ bool dg_require_swap_of_last_axes(dg_match *match, const char *name);
 dg_node_spec dg_spec_of(const dg_node *node);
 /* Adds the attribute, or replaces the one of its name. */
 void dg_spec_set_attr(dg_node_spec *spec, dg_attr attr);
+
+/* The input, which a Transpose makes, is read from its source, through the perm in this attribute.
+ */
+void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *perm_name);
 
 /* The rewrite for the result "y = x". */
 void dg_bypass(dg_edit *edit, const dg_match *match);

@@ -7,6 +7,7 @@
 extern const dg_pass dg_pass_add_layer_norm;
 extern const dg_pass dg_pass_add_rms_norm;
 extern const dg_pass dg_pass_attention;
+extern const dg_pass dg_pass_cache_append;
 extern const dg_pass dg_pass_cancel_trans_data;
 extern const dg_pass dg_pass_channels_last;
 extern const dg_pass dg_pass_common_subexpressions;
@@ -30,6 +31,7 @@ extern const dg_pass dg_pass_nz_weights;
 extern const dg_pass dg_pass_quantize_in_routing;
 extern const dg_pass dg_pass_rms_norm;
 extern const dg_pass dg_pass_quantize_experts;
+extern const dg_pass dg_pass_rotary;
 extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;
 extern const dg_pass dg_pass_swiglu_quant_transpose;

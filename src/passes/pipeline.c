@@ -51,6 +51,8 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_channels_last,
          &dg_pass_conv_epilogue,
          &dg_pass_attention, /* while its products are still plain MatMuls */
+         &dg_pass_rotary,
+         &dg_pass_cache_append,
          &dg_pass_matmul_epilogue,
          &dg_pass_narrow_weights, /* from here on, each Gemm has become a FusedMatMul */
          &dg_pass_matmul_transpose,

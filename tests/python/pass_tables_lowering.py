@@ -79,7 +79,7 @@ ATTENTION = [
     Case("another axis", QKV, CORE.replace("Softmax", "Softmax<axis=2>"), refused="last-axis"),
     Case("keys of lower rank", QKV.replace("B,4,8,T", "8,T"), CORE, refused="one-rank"),
     Case("a vector of values", "float[S,8] q, float[8,T] k, float[T] v", CORE, refused="one-rank"),
-    Case("a larger mask", MASKED.replace("B,4,", "1,4,"), WITH_MASK, refused="mask-shape"),
+    Case("a larger mask", MASKED.replace("B,4,", "1,4,"), WITH_MASK, FUSED),
     Case("a mask of higher rank", f"{QKV}, float[2,1,1,1,T] mask", WITH_MASK, refused="mask-shape"),
     Case("float64", QKV.replace("float", "double"), CORE, refused="float32"),
     Case("the weights are an output", QKV, CORE, refused="private", outputs="y, p"),

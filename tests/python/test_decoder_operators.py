@@ -114,6 +114,30 @@ def test_group_query_attention_in_halves(dtype):
     assert_same(run_dougong(*narrow), [y.astype(dtype) for y in expected])
 
 
+# ---- MultiHeadAttention ----
+
+TOKENS = np.int32([[1, 1, 1, 0, 1], [1, 1, 0, 0, 0]])
+MULTI_HEAD = {  # the inputs after the query, and the attributes
+    "bias": ([randn(2, 5, 16), randn(2, 5, 24), randn(56)], {"scale": 0.2}),
+    "masks": ([randn(2, 5, 16), randn(2, 5, 24), None, TOKENS, randn(1, 2, 3, 5)], {}),
+    "cached keys": ([randn(2, 2, 5, 8), randn(2, 2, 5, 8, seed=1), randn(48), TOKENS], {}),
+    "decoder": (
+        [*randn(2, 2, 3, 16), None, TOKENS, None, *randn(2, 2, 2, 2, 8)],
+        {"unidirectional": 1, "outputs": 3},
+    ),
+}
+
+
+def multi_head(inputs, attributes):
+    inputs = [randn(2, 3, 16), *inputs]
+    return node_model("MultiHeadAttention", inputs, domain=MICROSOFT, num_heads=2, **attributes)
+
+
+@pytest.mark.parametrize("form", MULTI_HEAD)
+def test_multi_head_attention(form):
+    check(*multi_head(*MULTI_HEAD[form]), oracle=run_onnxruntime)
+
+
 # ---- ONNX Runtime's RotaryEmbedding ----
 
 
@@ -166,6 +190,7 @@ REFUSALS = {
     "head_sink": group_query(1, 4, [5], 5, extra=[None, None, randn(6)]),
     "smooth_softmax 1": group_query(1, 4, [5], 5, smooth_softmax=1),
     "k_quant_type": group_query(1, 4, [5], 5, k_quant_type="PER_TENSOR"),
+    "key_padding_mask": multi_head([*randn(2, 2, 5, 16), None, np.int32([5, 2])], {}),
     "position 9 is out of range": rotary((1, 3, 8), [7], 4),
     "position -1 is out of range": rotary((1, 1, 8), [[-1]], 4),
     "heads of depth 6": rotary((1, 3, 8), [0], 3),

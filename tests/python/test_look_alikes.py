@@ -13,6 +13,7 @@ import onnx.printer
 import pytest
 
 import dougong
+import pass_tables_decoder as decoder
 import random_graphs
 from mutations import FLOATS, MUTATIONS, Graph
 from support import ROOT, TOLERANCES, assert_same, open_session, run_dougong, run_reference
@@ -47,6 +48,9 @@ GENERATORS = {
     random_graphs.attention: {
         "attention": "core transposed-operand scaled-operand transposed-result"
     },
+    decoder.grouped_attention: {"attention": "grouped-heads"},
+    decoder.rotation: {"rotary": "rotate-half transposed-operand"},
+    decoder.appended_transpose: {"cache-append": "transposed-part"},
     random_graphs.epilogue: {"matmul-epilogue": "gemm scale add relu gelu tanh sigmoid silu"},
     random_graphs.viewed_epilogue: {"matmul-epilogue": "view swish"},
     random_graphs.narrow_weight: {"narrow-weights": "product table"},

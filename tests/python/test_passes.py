@@ -6,6 +6,7 @@ import pytest
 
 import pass_tables_cleanup as cleanup
 import pass_tables_control as control
+import pass_tables_decoder as decoder
 import pass_tables_experts as experts
 import pass_tables_fusion as fusion
 import pass_tables_lowering as lowering
@@ -25,7 +26,9 @@ TABLES = {
     "group-experts": experts.GROUP_EXPERTS,
     "add-layer-norm": fusion.ADD_LAYER_NORM,
     "add-rms-norm": fusion.ADD_RMS_NORM,
-    "attention": lowering.ATTENTION,
+    "attention": lowering.ATTENTION + decoder.ATTENTION,
+    "rotary": decoder.ROTARY,
+    "cache-append": decoder.CACHE_APPEND,
     "matmul-epilogue": lowering.MATMUL_EPILOGUE,
     "matmul-transpose": lowering.MATMUL_TRANSPOSE,
     "narrow-weights": products.NARROW_WEIGHTS,

@@ -57,6 +57,10 @@ EXPERTS = [(8, 4), (4, 4, 6), *[None] * 5, indices(4)]
 W = -1  # whole
 
 # fmt: off
+GROUPED = node("Attention", (4, 8, 5, 6), (4, 2, 7, 6), (4, 2, 7, 6))
+GROUPED_RULE = "b(hg)11,bh11,bh11 -> b(hg)11"
+QKVY = ["x0", "x1", "x2", "y0"]
+
 CASES = [
     case(MUL, "ab,ab -> ab", {"x0": [W, 1], "x1": [0, W]}, x0=[0, 1], x1=[0, 1], y0=[0, 1]),
     case(MUL, "ab,ab -> ab", {"x0": [W, 1], "x1": [1, W]}, x0=[W, 1], x1=[W, 1], y0=[W, 1]),
@@ -104,6 +108,8 @@ CASES = [
     case(node("ReduceSum", (8, 6), noop_with_empty_axes=1), "ab -> ab", {"x0": [1, 0]}, y0=[1, 0]),
     case(node("ReduceL2", (8, 6), [1]), "ab -> a1", {"x0": [1, 0]}, x0=[1, W], y0=[1, W]),
     case(node("ArgMax", (8, 6), axis=1, keepdims=0), "ab -> a", {"x0": [0, 1]}, x0=[0, W], y0=[0]),
+    case(GROUPED, GROUPED_RULE, {"x0": [0, 1, W, W]}, **{name: [0, 1, W, W] for name in QKVY}),
+    case(GROUPED, GROUPED_RULE, {"x0": [W, 0, W, W]}, **{name: [W, W, W, W] for name in QKVY}),
     case(node("Softmax", (8, 6)), "ab -> a1", {"x0": [0, 1]}, x0=[0, W], y0=[0, W]),
     case(node("LayerNormalization", (2, 8, 4, 6), (4, 6), (4, 6), axis=2, outputs=3),
          "abcd,11,11 -> ab11,ab11,ab11",
