@@ -1,5 +1,6 @@
 #include "dougong/array.h"
 
+#include "api/descriptor.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "tensor/element.h"
@@ -7,19 +8,10 @@
 
 dg_status dg_array_allocate(dg_array *array, dg_error *err)
 {
-    if (!dg_dtype_in(array->dtype, DG_TYPES_ALL))
-        return dg_fail(err, DG_ERR_DTYPE, "%d is not a dtype", (int)array->dtype);
-    if (array->rank < 0 || array->rank > DG_MAX_RANK)
-        return dg_fail(err, DG_ERR_SHAPE, "rank %d is not from 0 to %d", array->rank, DG_MAX_RANK);
-    for (int axis = 0; axis < array->rank; axis++) {
-        if (array->dims[axis] < 0)
-            return dg_fail(err, DG_ERR_SHAPE, "dim %d is %" PRId64, axis, array->dims[axis]);
-    }
+    dg_type type;
 
-    dg_type type = dg_type_make(array->dtype, array->rank, array->dims);
-    dg_status status = dg_type_check_size(&type, err);
-    if (status)
-        return status;
+    if (dg_checked_type(array->dtype, array->rank, array->dims, &type, err) != DG_OK)
+        return err->status;
     array->data = dg_buffer_alloc(dg_type_bytes(&type));
     return array->data ? DG_OK : dg_out_of_memory(err);
 }

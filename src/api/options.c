@@ -1,6 +1,7 @@
 #include "api/options.h"
 
 #include "base/suggest.h"
+#include "dougong/operator.h"
 #include "graph/support.h"
 #include "ops/ops.h"
 
@@ -57,6 +58,11 @@ void dg_options_set_progress(dg_options *options, dg_progress_fn *report, void *
     options->progress_context = context;
 }
 
+int dg_options_threads(const dg_options *options)
+{
+    return options && options->threads ? options->threads : dg_cpu_cores();
+}
+
 /* A common row may be about an aclnn interface, which is no operator. */
 static dg_status check_row(const dg_target *target, size_t index, dg_error *err)
 {
@@ -97,6 +103,27 @@ dg_status dg_options_set_target(dg_options *options, const char *target, dg_erro
         return err->status;
     dg_target_release(options->target);
     options->target = opened;
+    return DG_OK;
+}
+
+dg_status dg_options_target(const dg_options *options, dg_target **target, dg_error *err)
+{
+    *target = options ? dg_target_share(options->target) : NULL;
+    return *target ? DG_OK : dg_target_open(NULL, target, err);
+}
+
+const char *dg_options_chip(const dg_options *options)
+{
+    return dg_target_chip(options ? options->target : NULL);
+}
+
+dg_status dg_options_require(const dg_options *options, const char *name, dg_error *err)
+{
+    const dg_target *target = options ? options->target : NULL;
+    const dg_support_row *row = dg_target_row(target, name);
+
+    if (row && row->support == DG_SUPPORT_NO)
+        return dg_fail(err, DG_ERR_TARGET, "%s does not have %s", target->name, name);
     return DG_OK;
 }
 

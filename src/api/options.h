@@ -33,6 +33,10 @@ struct dg_options {
 
 dg_options dg_default_options(void);
 
+/* Both take NULL, for the defaults. The caller releases the target. */
+int dg_options_threads(const dg_options *options);
+dg_status dg_options_target(const dg_options *options, dg_target **target, dg_error *err);
+
 /* Opens a target, and checks its support table against the operators' definitions. */
 dg_status dg_open_checked_target(const char *name, dg_target **target, dg_error *err);
 /* Disables the passes that the file switches off. */

@@ -93,8 +93,7 @@ static dg_status choose_target(dg_session *session, const dg_options *options,
 {
     dg_model *model = session->model;
 
-    model->target = dg_target_share(options->target);
-    if (!model->target && dg_target_open(NULL, &model->target, err) != DG_OK)
+    if (dg_options_target(options, &model->target, err) != DG_OK)
         return err->status;
 
     session->report.target = model->target->name;

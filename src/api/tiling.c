@@ -1,29 +1,15 @@
 /* Resolves tilings by a target's rules, and looks up places in them. */
 #include "api/tiling.h"
 
+#include "api/descriptor.h"
 #include "api/options.h"
 #include "target/layout_rules.h"
 
 #include <string.h>
 
-static dg_status checked_type(dg_dtype dtype, int rank, const int64_t *dims, dg_type *type,
-                              dg_error *err)
-{
-    if (!dg_dtype_in(dtype, DG_TYPES_ALL))
-        return dg_fail(err, DG_ERR_DTYPE, "%d is not a dtype", (int)dtype);
-    if (rank < 0 || rank > DG_MAX_RANK)
-        return dg_fail(err, DG_ERR_SHAPE, "rank %d is not from 0 to %d", rank, DG_MAX_RANK);
-    for (int axis = 0; axis < rank; axis++) {
-        if (dims[axis] < 0)
-            return dg_fail(err, DG_ERR_SHAPE, "dim %d is %" PRId64, axis, dims[axis]);
-    }
-    *type = dg_type_make(dtype, rank, dims);
-    return dg_type_check_size(type, err);
-}
-
 static dg_status plain_type(const dg_tiling *tiling, dg_type *plain, dg_error *err)
 {
-    if (checked_type(tiling->dtype, tiling->rank, tiling->dims, plain, err))
+    if (dg_checked_type(tiling->dtype, tiling->rank, tiling->dims, plain, err))
         return err->status;
     plain->format = tiling->plain_format;
     if (plain->format == DG_FORMAT_UNDEFINED)
@@ -42,12 +28,6 @@ dg_status dg_tiling_type(const dg_tiling *tiling, dg_type *tiled, dg_error *err)
         return err->status;
     *tiled = dg_type_tiled(&plain, tiling->format, tiling->c0);
     return dg_type_check_format(tiled, err);
-}
-
-static dg_status open_target(const dg_options *options, dg_target **target, dg_error *err)
-{
-    *target = options ? dg_target_share(options->target) : NULL;
-    return *target ? DG_OK : dg_target_open(NULL, target, err);
 }
 
 static void fill_in(dg_tiling *tiling, const dg_type *plain, const dg_type *tiled)
@@ -86,7 +66,7 @@ static dg_status resolve(dg_tiling *tiling, const struct question *question,
     dg_type plain, tiled;
     dg_target *target;
 
-    if (plain_type(tiling, &plain, err) || open_target(options, &target, err))
+    if (plain_type(tiling, &plain, err) || dg_options_target(options, &target, err))
         return err->status;
     dg_status status = ask(target, question, &plain, tiling->format, &tiled, err);
     if (status == DG_OK) {
@@ -107,8 +87,8 @@ dg_status dg_tiling_resolve_stored(dg_tiling *tiling, const dg_options *options,
 {
     struct question question = {TO_PLAIN};
 
-    if (checked_type(tiling->dtype, tiling->storage_rank, tiling->storage_dims, &question.storage,
-                     err))
+    if (dg_checked_type(tiling->dtype, tiling->storage_rank, tiling->storage_dims,
+                        &question.storage, err))
         return dg_fail_within(err, "the storage");
     return resolve(tiling, &question, options, err);
 }
@@ -124,7 +104,7 @@ dg_status dg_matmul_weight_size(dg_dtype dtype, int rank, const int64_t *dims,
     dg_tiling weight = {dtype == DG_UNDEFINED ? DG_FLOAT16 : dtype, rank};
     dg_type plain, tiled;
 
-    if (checked_type(weight.dtype, rank, dims, &plain, err))
+    if (dg_checked_type(weight.dtype, rank, dims, &plain, err))
         return err->status;
     memcpy(weight.dims, plain.dims, sizeof plain.dims);
     if (dtype == DG_UNDEFINED) {

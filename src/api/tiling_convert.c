@@ -1,4 +1,5 @@
 /* Converts the caller's memory to and from a tiling. */
+#include "api/descriptor.h"
 #include "api/options.h"
 #include "api/tiling.h"
 #include "base/memory.h"
@@ -11,55 +12,28 @@ struct conversion {
     dg_layout layout;
     bool packing;
     const void *from;
-    int64_t strides[DG_MAX_RANK]; /* of a plain source */
-    int64_t first, last;          /* the source's lowest and highest element, from `from` */
+    dg_strides strides; /* of the source; if that is tiled, only `last` is set */
     void *to;
     size_t bytes; /* of the destination */
 };
 
-static dg_status set_strides(struct conversion *job, const int64_t *strides, dg_error *err)
-{
-    const dg_type *logical = &job->layout.logical;
-
-    dg_type_strides(logical, job->strides);
-    for (int axis = 0; axis < logical->rank; axis++) {
-        int64_t reach;
-        if (strides && logical->dims[axis] > 1) /* the stride of a dim of 1 may be anything */
-            job->strides[axis] = strides[axis];
-        if (__builtin_mul_overflow(job->strides[axis], logical->dims[axis] - 1, &reach) ||
-            reach > DG_MAX_ELEMENTS || reach < -DG_MAX_ELEMENTS)
-            return dg_fail(err, DG_ERR_SHAPE, "stride %" PRId64 " of axis %d reaches beyond 2^48",
-                           job->strides[axis], axis);
-        job->first += dg_min(reach, 0);
-        job->last += dg_max(reach, 0);
-    }
-    return DG_OK;
-}
-
 static bool sides_overlap(const struct conversion *job)
 {
     dg_dtype dtype = job->layout.logical.dtype;
-    uintptr_t begin = (uintptr_t)job->from - dg_dtype_bytes(dtype, -job->first);
-    uintptr_t end = (uintptr_t)job->from + dg_dtype_bytes(dtype, job->last + 1);
+    uintptr_t begin = (uintptr_t)job->from - dg_dtype_bytes(dtype, -job->strides.first);
+    uintptr_t end = (uintptr_t)job->from + dg_dtype_bytes(dtype, job->strides.last + 1);
 
     return begin < (uintptr_t)job->to + job->bytes && (uintptr_t)job->to < end;
 }
 
-static int thread_count(const struct conversion *job, const dg_options *options)
-{
-    enum { WORTH_WAKING_BYTES = 512 << 10 };
-
-    if (job->bytes < WORTH_WAKING_BYTES)
-        return 1;
-    return options && options->threads ? options->threads : dg_cpu_cores();
-}
-
 static void move(const struct conversion *job, void *to, const dg_options *options)
 {
-    dg_machine machine = {.team = dg_team_acquire(thread_count(job, options))};
+    enum { WORTH_WAKING_BYTES = 512 << 10 };
+    int threads = job->bytes < WORTH_WAKING_BYTES ? 1 : dg_options_threads(options);
+    dg_machine machine = {.team = dg_team_acquire(threads)};
 
     if (job->packing)
-        dg_layout_pack(&machine, &job->layout, job->from, job->strides, to);
+        dg_layout_pack(&machine, &job->layout, job->from, job->strides.at, to);
     else
         dg_layout_unpack(&machine, &job->layout, job->from, to);
     dg_team_release(&machine.team);
@@ -98,7 +72,7 @@ dg_status dg_tiling_pack(const dg_tiling *tiling, const void *plain, const int64
 
     struct conversion job = {dg_type_layout(&tiled), .packing = true, .from = plain, .to = stored};
     job.bytes = dg_layout_bytes(&job.layout);
-    if (set_strides(&job, strides, err))
+    if (dg_checked_strides(&job.layout.logical, strides, &job.strides, err))
         return err->status;
     return convert(&job, capacity, options, err);
 }
@@ -112,6 +86,6 @@ dg_status dg_tiling_unpack(const dg_tiling *tiling, const void *stored, void *pl
 
     struct conversion job = {dg_type_layout(&tiled), .packing = false, .from = stored, .to = plain};
     job.bytes = dg_type_bytes(&job.layout.logical);
-    job.last = dg_layout_count(&job.layout) - 1;
+    job.strides.last = dg_layout_count(&job.layout) - 1;
     return convert(&job, capacity, options, err);
 }

@@ -113,6 +113,8 @@ void dg_ints_store(const dg_ints *ints, dg_dtype dtype, void *data)
 
 dg_status dg_node_blame(dg_error *err, const dg_node *node)
 {
+    if (!node->name[0]) /* it runs alone, outside any model */
+        return dg_fail_within(err, "%s", node->op->name);
     return dg_fail_within(err, "node \"%s\" (%s)", node->name, node->op->name);
 }
 

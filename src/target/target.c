@@ -210,6 +210,8 @@ static dg_status describe(dg_target *target, const json_t *catalogue, json_t *en
         return dg_out_of_memory(err);
     if (inherit(catalogue, entry, description, err) != DG_OK)
         return err->status;
+    if (!copy_key(description, entry, "default_chip"))
+        return dg_out_of_memory(err);
     json_object_foreach(json_object_get(description, "rules"), rule, holds) {
         if (check_own_rule(target, rule, holds, err) != DG_OK)
             return dg_fail_within(err, "rules");
@@ -311,6 +313,12 @@ void dg_target_release(dg_target *target)
 const char *dg_target_name(const dg_target *target)
 {
     return target ? target->name : host_name;
+}
+
+const char *dg_target_chip(const dg_target *target)
+{
+    const char *chip = target ? text_at(target->description, "default_chip") : NULL;
+    return chip ? chip : dg_target_name(target);
 }
 
 bool dg_target_is_host(const dg_target *target)

@@ -46,6 +46,8 @@ dg_status dg_builtin_targets(struct json_t **targets, dg_error *err);
 /* ---- Questions. A NULL target, as in a bare model, is a host on which no rule holds. ---- */
 
 const char *dg_target_name(const dg_target *target);
+/* Its name, or that of the default chip that it stands for. */
+const char *dg_target_chip(const dg_target *target);
 bool dg_target_is_host(const dg_target *target);
 
 /* `rule` is a key of rules.json: "indice_dtype", or the name of a pass. */
