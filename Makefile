@@ -10,7 +10,9 @@ JOBS := $(shell nproc)
 INSTALL := scripts/install-packages.sh
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DDOUGONG_WERROR=$(WERROR)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
-C_FILES = $(shell find bench cli examples include python src tests tools -name '*.[ch]')
+C_FILES = $(shell find acl bench cli examples include python src tests tools -name '*.[ch]')
+# These are built against the installed package, so the build folder does not list them.
+CXX_FILES = $(shell find examples tests -name '*.cpp')
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 export ORT_DISABLE_TELEMETRY := 1
@@ -82,16 +84,18 @@ fixtures: packages-bench ## Export the tests' and the demo's models again
 
 lint: configure-all packages-lint ## Check format, clang-tidy, ruff and mypy
 	@$(INSTALL) lint
-	@clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES) $(CXX_FILES)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) >$(BUILD)/clang-tidy.log 2>&1 || \
 	    { grep -A2 'error: ' $(BUILD)/clang-tidy.log; false; }
+	@printf '%s\n' $(CXX_FILES) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- -Iacl/include \
+	    2>>$(BUILD)/clang-tidy.log
 
 format: packages-lint ## Format the C and Python sources
 	@$(INSTALL) lint
-	@clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES) $(CXX_FILES)
 	$(PYTHON) -m ruff format
 
 clean: ## Remove the build folder

@@ -7,7 +7,7 @@ packages_of() {
     case $1 in
     build) echo gcc libc6-dev make cmake ninja-build pkg-config libnanopb-dev libjansson-dev libzip-dev ;;
     python) echo python3-dev python3-venv ;;
-    test) echo libcmocka-dev libopenmpi-dev openmpi-bin ;;
+    test) echo g++ libcmocka-dev libopenmpi-dev openmpi-bin ;;
     pictures) echo graphviz fonts-liberation2 ;;
     lint) echo clang-format clang-tidy ;;
     cross) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;

@@ -56,3 +56,20 @@ def test_cmake_package(prefix, tmp_path):
     output_of("cmake", "-S", tmp_path, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", build)
     assert output_of(build / "example", MODEL) == SORTED
+
+
+def test_the_acl_headers_shadow_no_others(prefix):
+    assert {path.name for path in (prefix / "include").iterdir()} == {"dougong", "dougong-acl"}
+
+
+def test_an_aclnn_program_dumps_what_the_layout_check_expects(prefix, tmp_path, monkeypatch):
+    folder = next(prefix.glob("**/pkgconfig"))
+    query = ("pkg-config", "--cflags", "--libs", "dougong-acl")
+    flags = output_of(*query, PKG_CONFIG_PATH=str(folder)).split()
+    monkeypatch.chdir(tmp_path)
+    output_of("c++", ROOT / "examples" / "dump_nz.cpp", *flags, "-o", "dump_nz")
+    dumped = output_of("./dump_nz", LD_LIBRARY_PATH=str(folder.parent))
+    assert dumped == "nd.bin: 578 bytes\nnz.bin: 2048 bytes\n"
+
+    check = ("layout", "check", "nd.bin", "nz.bin", "--shape", "17,17", "--dtype", "float16")
+    assert output_of(prefix / "bin" / "dougong", *check).startswith("match")

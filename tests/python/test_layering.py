@@ -1,4 +1,4 @@
-"""A folder includes only those below it, and the library exports only its public interface."""
+"""A folder includes only those below it, and a library exports only its public interface."""
 
 import re
 import subprocess
@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import dougong
-
-ROOT = Path(__file__).parents[2]
+from support import BUILD, ROOT
 
 # The folders of src/, lowest first. All of them may include the public types.
 LAYERS = [
@@ -28,7 +27,7 @@ LAYERS = [
     "api",
 ]
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"
-FRONT_ENDS = ["cli", "examples", "include"]
+FRONT_ENDS = ["acl", "cli", "examples", "include"]
 
 
 def includes(folder):
@@ -68,9 +67,15 @@ def test_a_front_end_includes_only_the_public_headers(name):
     assert forbidden_includes(ROOT / name, [ROOT / name, ROOT / "include"]) == []
 
 
-def test_the_library_exports_exactly_the_public_functions():
-    headers = "".join(path.read_text() for path in (ROOT / "include").rglob("*.h"))
-    declared = set(re.findall(r"^DG_API [^(;]*\b(dg_\w+)\(", headers, re.MULTILINE))
-    library = Path(dougong.__file__).with_name("libdougong.so")
+@pytest.mark.parametrize(
+    ("library", "folder", "prefix"),
+    [
+        (Path(dougong.__file__).with_name("libdougong.so"), "include", "dg_"),
+        (BUILD / "libdougong_acl.so", "acl/include", "acl"),
+    ],
+)
+def test_a_library_exports_exactly_its_public_functions(library, folder, prefix):
+    headers = "".join(path.read_text() for path in (ROOT / folder).rglob("*.h"))
+    declared = set(re.findall(rf"^\w+_API\s[^(;]*\b({prefix}\w+)\(", headers, re.MULTILINE))
     symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", library], text=True)
     assert {line.split()[-1] for line in symbols.splitlines()} == declared

@@ -1,0 +1,128 @@
+/* From the handles that a first phase is given to operands that have been checked. */
+#include "plan.h"
+
+#include "registry.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <string.h>
+
+/* False if the argument is absent, or the plan has failed. */
+static bool look_up(struct plan *plan, enum kind kind, const char *name, const void *handle,
+                    unsigned flags, void *contents)
+{
+    if (!(flags & OPTIONAL))
+        plan_require_pointer(plan, name, handle);
+    if (!handle || !plan_is_ok(plan))
+        return false;
+    if (!registry_read(kind, handle, contents))
+        plan->status = fail_on_handle(plan->function, ACLNN_ERR_PARAM_INVALID, name);
+    return plan_is_ok(plan);
+}
+
+void check_tensor(struct plan *plan, const char *name, const struct tensor *tensor, unsigned flags)
+{
+    const dg_descriptor *descriptor = &tensor->descriptor;
+    struct executor *executor = &plan->executor;
+    struct span span = {name, tensor->data};
+    dg_error err;
+
+    plan_require(plan, descriptor->dtype != DG_UNDEFINED, "%s has dtype %d, which is not supported",
+                 name, tensor->dtype_code);
+    plan_require(plan, descriptor->format != DG_FORMAT_UNDEFINED,
+                 "%s has format %d, which is not supported", name, tensor->format_code);
+    plan_require(plan, !(flags & MUST_BE_NZ) || is_nz(descriptor->format),
+                 "%s is %s, but must be FRACTAL_NZ", name, dg_format_name(descriptor->format));
+
+    /* The view of a convolution format means nothing until a plain format names its axes. */
+    struct tensor known = is_nz(descriptor->format) ? *tensor : as_storage(*tensor);
+    if (dg_descriptor_bytes(&known.descriptor, &span.bytes, &err) != DG_OK)
+        plan_blame(plan, name, &err);
+    if (!plan_is_ok(plan) || (flags & WITHOUT_DATA))
+        return;
+
+    assert(executor->n_spans < COUNT(executor->spans));
+    executor->spans[executor->n_spans++] = span;
+    plan->status = check_span(plan->function, &span);
+}
+
+/* The descriptor has been checked, so none of the numbers that count can overflow. */
+static void see_as_int4(struct plan *plan, const char *name, dg_descriptor *weight)
+{
+    enum { PER_INT32 = 8 };
+    int last = weight->rank - 1;
+    bool is_tiled = dg_format_is_tiled(weight->format);
+
+    plan_require(plan,
+                 is_tiled || !weight->has_strides || weight->dims[last] <= 1 ||
+                     weight->strides[last] == 1,
+                 "%s holds int4 packed in int32, so its last stride must be 1", name);
+    for (int axis = 0; axis < last && !is_tiled; axis++)
+        weight->strides[axis] = weight->dims[axis] > 1 ? weight->strides[axis] * PER_INT32 : 0;
+    if (is_tiled)
+        weight->storage_dims[weight->storage_rank - 1] *= PER_INT32;
+    weight->dtype = DG_INT4;
+    weight->dims[last] *= PER_INT32;
+    weight->strides[last] = 1;
+    weight->offset *= PER_INT32;
+}
+
+struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,
+                          unsigned flags)
+{
+    struct tensor tensor = {name};
+    dg_descriptor *descriptor = &tensor.descriptor;
+
+    if (look_up(plan, KIND_TENSOR, name, handle, flags, &tensor))
+        check_tensor(plan, name, &tensor, flags);
+    if (!plan_is_ok(plan))
+        return (struct tensor){name};
+
+    tensor.name = name;
+    if ((flags & MAY_PACK_INT4) && descriptor->dtype == DG_INT32 && descriptor->rank > 0)
+        see_as_int4(plan, name, descriptor);
+    return tensor;
+}
+
+struct tensor read_list(struct plan *plan, const char *name, const aclTensorList *handle,
+                        unsigned flags)
+{
+    struct tensor_list list = {0};
+
+    if (!look_up(plan, KIND_TENSOR_LIST, name, handle, flags, &list))
+        return (struct tensor){name};
+    if (list.count > 1 || (list.count == 0 && !(flags & OPTIONAL))) {
+        plan_fail(plan, ACLNN_ERR_PARAM_INVALID, "%s has %" PRIu64 " tensors, but must have one",
+                  name, list.count);
+        return (struct tensor){name};
+    }
+    return read_tensor(plan, name, list.first, flags);
+}
+
+struct tensor read_scalar(struct plan *plan, const char *name, const aclScalar *handle)
+{
+    struct scalar scalar;
+
+    if (!look_up(plan, KIND_SCALAR, name, handle, REQUIRED, &scalar))
+        return (struct tensor){name};
+
+    void *copy = plan_allocate(plan, sizeof scalar.bytes);
+    if (copy)
+        memcpy(copy, scalar.bytes, sizeof scalar.bytes);
+    return (struct tensor){name, {.dtype = scalar.dtype}, .data = copy};
+}
+
+struct int_array read_int_array(struct plan *plan, const char *name, const aclIntArray *handle,
+                                unsigned flags)
+{
+    struct int_array array = {0};
+
+    look_up(plan, KIND_INT_ARRAY, name, handle, flags, &array);
+    return array;
+}
+
+void refuse_tensor(struct plan *plan, struct tensor tensor)
+{
+    plan_require(plan, tensor.descriptor.dtype == DG_UNDEFINED,
+                 "%s is not supported, so it must be null", tensor.name);
+}

@@ -1,0 +1,39 @@
+/* What the registry holds for each kind of descriptor. */
+#ifndef ACL_DESCRIPTORS_H
+#define ACL_DESCRIPTORS_H
+
+#include "aclnn/aclnn_base.h"
+#include "dougong/operator.h"
+
+/* Also an operand of a plan, which may be a temporary. An absent one has no dtype. */
+struct tensor {
+    const char *name;            /* in a plan: the argument that it is, or comes from */
+    dg_descriptor descriptor;    /* its dtype or format is undefined if Dougong lacks that */
+    int dtype_code, format_code; /* as the caller gave them */
+    bool is_contiguous;
+    void *data;
+};
+
+struct scalar {
+    dg_dtype dtype;
+    char bytes[16];
+};
+
+struct int_array {
+    uint64_t count;
+    int64_t values[DG_MAX_RANK]; /* the first ones: no call reads more than a shape */
+};
+
+struct tensor_list {
+    uint64_t count;
+    const aclTensor *first;    /* NULL if it is empty */
+    const aclTensor **members; /* only for whoever removes it from the registry */
+};
+
+/* FRACTAL_NZ, or one of its variants. */
+bool is_nz(dg_format format);
+bool is_empty(const dg_descriptor *descriptor);
+/* A tiled tensor as the plain array that stores it; any other as it is. */
+struct tensor as_storage(struct tensor tensor);
+
+#endif

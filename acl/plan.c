@@ -1,0 +1,211 @@
+#include "plan.h"
+
+#include "registry.h"
+#include "target.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+void plan_begin(struct plan *plan, const char *function)
+{
+    *plan = (struct plan){function, .shape_status = ACLNN_ERR_PARAM_INVALID};
+    plan->options = open_target(function);
+    if (!plan->options)
+        plan->status = ACLNN_ERR_RUNTIME_ERROR;
+}
+
+aclnnStatus plan_end_query(struct plan *plan)
+{
+    dg_options_free(plan->options);
+    return plan->status;
+}
+
+aclnnStatus plan_end(struct plan *plan, uint64_t *workspaceSize, aclOpExecutor **executor)
+{
+    aclOpExecutor *handle = NULL;
+
+    plan_require_pointer(plan, "workspaceSize", workspaceSize);
+    plan_require_pointer(plan, "executor", executor);
+    if (plan_is_ok(plan))
+        handle = registry_add(KIND_EXECUTOR, &plan->executor, sizeof plan->executor);
+    if (!handle) {
+        plan_fail(plan, ACLNN_ERR_INNER, "out of memory");
+        executor_release(&plan->executor);
+    }
+    if (workspaceSize)
+        *workspaceSize = 0;
+    if (executor)
+        *executor = handle;
+    return plan_end_query(plan);
+}
+
+/* ---- Failures ---- */
+
+bool plan_is_ok(const struct plan *plan)
+{
+    return plan->status == ACLNN_SUCCESS;
+}
+
+void plan_fail(struct plan *plan, aclnnStatus status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    if (plan_is_ok(plan))
+        plan->status = vfail(plan->function, status, format, args);
+    va_end(args);
+}
+
+void plan_require(struct plan *plan, bool condition, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    if (plan_is_ok(plan) && !condition)
+        plan->status = vfail(plan->function, ACLNN_ERR_PARAM_INVALID, format, args);
+    va_end(args);
+}
+
+void plan_blame(struct plan *plan, const char *name, const dg_error *err)
+{
+    plan_fail(plan, status_of(err), "%s: %s", name, err->message);
+}
+
+void plan_require_pointer(struct plan *plan, const char *name, const void *pointer)
+{
+    if (!pointer && plan->status != ACLNN_ERR_PARAM_NULLPTR)
+        plan->status = fail_on_null(plan->function, ACLNN_ERR_PARAM_NULLPTR, name);
+}
+
+/* ---- Steps ---- */
+
+void *plan_allocate(struct plan *plan, size_t bytes)
+{
+    struct executor *executor = &plan->executor;
+    void *memory = plan_is_ok(plan) ? malloc(bytes + 1) : NULL;
+
+    if (!memory) {
+        plan_fail(plan, ACLNN_ERR_INNER, "out of memory for a temporary of %zu bytes", bytes);
+        return NULL;
+    }
+    assert(executor->n_temporaries < COUNT(executor->temporaries));
+    return executor->temporaries[executor->n_temporaries++] = memory;
+}
+
+static void add_name(struct wording *wording, const char *dougong, const char *aclnn)
+{
+    if (aclnn)
+        wording->names[wording->count++] = (struct name){dougong, aclnn};
+}
+
+static struct wording wording_of(const struct step *step)
+{
+    static_assert(MAX_INPUTS + MAX_ATTRIBUTES + MAX_OUTPUTS <= MAX_NAMES, "every name fits");
+    struct wording wording = {0};
+
+    for (size_t i = 0; i < MAX_INPUTS; i++)
+        add_name(&wording, step->inputs[i].port, step->inputs[i].tensor.name);
+    for (size_t i = 0; i < MAX_ATTRIBUTES; i++)
+        add_name(&wording, step->attributes[i].value.name, step->attributes[i].argument);
+    for (size_t i = 0; i < MAX_OUTPUTS; i++)
+        add_name(&wording, step->outputs[i].port, step->outputs[i].tensor.name);
+    return wording;
+}
+
+static dg_descriptor descriptor_at(const struct binding *binding)
+{
+    dg_descriptor descriptor = binding->tensor.descriptor;
+
+    descriptor.port = binding->port;
+    return descriptor;
+}
+
+static dg_status prepare(const struct step *step, const dg_options *options, struct stage *stage,
+                         dg_descriptor *outputs, dg_error *err)
+{
+    dg_attribute attributes[MAX_ATTRIBUTES];
+    dg_descriptor inputs[MAX_INPUTS];
+    dg_operator_call call = {step->op, attributes, .inputs = inputs, .outputs = outputs};
+
+    for (size_t i = 0; i < MAX_ATTRIBUTES && step->attributes[i].value.name; i++)
+        attributes[call.n_attributes++] = step->attributes[i].value;
+    for (size_t i = 0; i < MAX_INPUTS; i++) {
+        const struct tensor *tensor = &step->inputs[i].tensor;
+        if (tensor->descriptor.dtype == DG_UNDEFINED)
+            continue;
+        stage->inputs[call.n_inputs] = tensor->data;
+        inputs[call.n_inputs++] = descriptor_at(&step->inputs[i]);
+    }
+    for (size_t i = 0; i < MAX_OUTPUTS && step->outputs[i].port; i++)
+        outputs[call.n_outputs++] = descriptor_at(&step->outputs[i]);
+    return dg_operator_prepare(&call, options, &stage->prepared, err);
+}
+
+static void make_temporary(struct plan *plan, struct tensor *tensor, const dg_descriptor *result)
+{
+    size_t bytes = 0;
+    dg_error err;
+
+    if (dg_descriptor_bytes(result, &bytes, &err) != DG_OK)
+        plan_blame(plan, result->port, &err);
+    tensor->descriptor = *result;
+    tensor->data = plan_allocate(plan, bytes);
+}
+
+struct tensor plan_add(struct plan *plan, struct step *step)
+{
+    struct executor *executor = &plan->executor;
+    dg_descriptor results[MAX_OUTPUTS];
+    dg_error err;
+
+    if (!plan_is_ok(plan))
+        return (struct tensor){0};
+
+    assert(executor->n_stages < COUNT(executor->stages));
+    struct stage *stage = &executor->stages[executor->n_stages++];
+    stage->wording = wording_of(step);
+    if (prepare(step, plan->options, stage, results, &err) != DG_OK) {
+        reword(&err, &stage->wording);
+        plan_fail(plan, err.status == DG_ERR_SHAPE ? plan->shape_status : status_of(&err), "%s",
+                  err.message);
+        return (struct tensor){0};
+    }
+    for (size_t i = 0; i < MAX_OUTPUTS && step->outputs[i].port; i++) {
+        struct tensor *tensor = &step->outputs[i].tensor;
+        if (tensor->descriptor.dtype == DG_UNDEFINED)
+            make_temporary(plan, tensor, &results[i]);
+        stage->outputs[i] = tensor->data;
+    }
+    return step->outputs[0].tensor;
+}
+
+static struct tensor add_cast(struct plan *plan, struct tensor from, dg_dtype dtype,
+                              struct tensor to)
+{
+    struct step step = {"Cast", {{"input", from}}, {{"output", to}}, {{NULL, {"to", .i = dtype}}}};
+    return plan_add(plan, &step);
+}
+
+struct tensor plan_cast(struct plan *plan, struct tensor tensor, dg_dtype dtype)
+{
+    if (tensor.descriptor.dtype == dtype)
+        return tensor;
+    return add_cast(plan, tensor, dtype, (struct tensor){tensor.name});
+}
+
+void plan_store(struct plan *plan, struct tensor tensor, struct tensor out)
+{
+    add_cast(plan, tensor, out.descriptor.dtype, out);
+}
+
+struct tensor plan_convert(struct plan *plan, struct tensor from, dg_format from_format,
+                           struct tensor to, dg_format to_format)
+{
+    struct step step = {
+        "TransData",
+        .inputs = {{"src", from}},
+        .outputs = {{"dst", to}},
+        .attributes = {{NULL,
+                        {"src_format", DG_ATTRIBUTE_STRING, .s = dg_format_name(from_format)}},
+                       {NULL, {"dst_format", DG_ATTRIBUTE_STRING, .s = dg_format_name(to_format)}}},
+    };
+    return plan_add(plan, &step);
+}

@@ -1,0 +1,100 @@
+/* An operator's first phase: reading its arguments, and saying which of Dougong's operators do it.
+ *
+ * The first failure sticks: later calls do nothing and give absent operands, and plan_end returns
+ * the status. So a first phase is written straight through. */
+#ifndef ACL_PLAN_H
+#define ACL_PLAN_H
+
+#include "descriptors.h"
+#include "executor.h"
+
+struct plan {
+    const char *function;
+    aclnnStatus status;
+    aclnnStatus shape_status; /* for shapes that one of Dougong's operators refuses */
+    dg_options *options;
+    struct executor executor;
+};
+
+void plan_begin(struct plan *plan, const char *function);
+/* Hands out the executor, or releases it after a failure. */
+aclnnStatus plan_end(struct plan *plan, uint64_t *workspaceSize, aclOpExecutor **executor);
+/* For a call that has no second phase. */
+aclnnStatus plan_end_query(struct plan *plan);
+
+bool plan_is_ok(const struct plan *plan);
+void plan_fail(struct plan *plan, aclnnStatus status, const char *format, ...) PRINTF(3, 4);
+/* Passes on what Dougong said of an argument. */
+void plan_blame(struct plan *plan, const char *name, const dg_error *err);
+/* Fails with ACLNN_ERR_PARAM_INVALID unless the condition holds. */
+void plan_require(struct plan *plan, bool condition, const char *format, ...) PRINTF(3, 4);
+/* As on a device, a null pointer is reported in preference to any other mistake. */
+void plan_require_pointer(struct plan *plan, const char *name, const void *pointer);
+
+/* ---- Arguments ---- */
+
+enum argument_flags {
+    REQUIRED = 0,
+    OPTIONAL = 1 << 0,
+    WITHOUT_DATA = 1 << 1,
+    MUST_BE_NZ = 1 << 2,
+    MAY_PACK_INT4 = 1 << 3, /* an int32 element holds eight int4 ones, along the last axis */
+};
+
+struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,
+                          unsigned flags);
+/* The one tensor of a list. */
+struct tensor read_list(struct plan *plan, const char *name, const aclTensorList *handle,
+                        unsigned flags);
+struct tensor read_scalar(struct plan *plan, const char *name, const aclScalar *handle);
+struct int_array read_int_array(struct plan *plan, const char *name, const aclIntArray *handle,
+                                unsigned flags);
+/* What read_tensor checks: the descriptor, and that it lies within its allocation. */
+void check_tensor(struct plan *plan, const char *name, const struct tensor *tensor, unsigned flags);
+/* For an optional argument that Dougong does not implement. */
+void refuse_tensor(struct plan *plan, struct tensor tensor);
+
+/* These name an argument as the function's parameter is named. */
+#define TENSOR(plan, argument, flags) read_tensor(plan, #argument, argument, flags)
+#define LIST(plan, argument, flags) read_list(plan, #argument, argument, flags)
+#define INT_ARRAY(plan, argument, flags) read_int_array(plan, #argument, argument, flags)
+// clang-format off
+#define INT_ATTRIBUTE(name, argument) {#argument, {(name), DG_ATTRIBUTE_INT, .i = (argument)}}
+#define FLOAT_ATTRIBUTE(name, argument) \
+    {#argument, {(name), DG_ATTRIBUTE_FLOAT, .f = (float)(argument)}}
+// clang-format on
+
+/* ---- Steps ---- */
+
+enum { MAX_ATTRIBUTES = 8 };
+
+struct binding {
+    const char *port;
+    struct tensor tensor;
+};
+
+/* One of Dougong's operators. An absent input is left out, and an absent output is a temporary. */
+struct step {
+    const char *op;
+    struct binding inputs[MAX_INPUTS];
+    struct binding outputs[MAX_OUTPUTS];
+    struct attribute {
+        const char *argument; /* NULL if the caller did not give it */
+        dg_attribute value;
+    } attributes[MAX_ATTRIBUTES];
+};
+
+/* Fills in the step's temporaries, and gives its first output. */
+struct tensor plan_add(struct plan *plan, struct step *step);
+/* The tensor itself if it has this dtype, else a temporary. */
+struct tensor plan_cast(struct plan *plan, struct tensor tensor, dg_dtype dtype);
+/* Copies to `out`, in its dtype. */
+void plan_store(struct plan *plan, struct tensor tensor, struct tensor out);
+/* Between a plain format and a tiled one, whose side may be described as its storage array. */
+struct tensor plan_convert(struct plan *plan, struct tensor from, dg_format from_format,
+                           struct tensor to, dg_format to_format);
+
+/* Memory that lives as long as the executor. NULL after a failure. */
+void *plan_allocate(struct plan *plan, size_t bytes);
+
+#endif

@@ -1,0 +1,113 @@
+#include "status.h"
+
+#include <string.h>
+
+static _Thread_local char last_error[sizeof(dg_error) + 256];
+
+const char *aclGetRecentErrMsg(void)
+{
+    return last_error;
+}
+
+int vfail(const char *function, int status, const char *format, va_list args)
+{
+    size_t length = (size_t)snprintf(last_error, sizeof last_error, "%s: ", function);
+
+    vsnprintf(last_error + length, sizeof last_error - length, format, args);
+    return status;
+}
+
+int fail(const char *function, int status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vfail(function, status, format, args);
+    va_end(args);
+    return status;
+}
+
+int fail_on_null(const char *function, int status, const char *argument)
+{
+    return fail(function, status, "%s is null", argument);
+}
+
+int fail_on_handle(const char *function, int status, const char *argument)
+{
+    return fail(function, status, "%s was never created, or has been destroyed", argument);
+}
+
+aclnnStatus status_of(const dg_error *err)
+{
+    switch (err->status) {
+    case DG_ERR_MODEL: /* these dtypes need an input that others do not */
+        return ACLNN_ERR_PARAM_NULLPTR;
+    case DG_ERR_TARGET:
+        return ACLNN_ERR_RUNTIME_ERROR;
+    case DG_ERR_MEMORY:
+    case DG_ERR_INTERNAL:
+        return ACLNN_ERR_INNER;
+    default:
+        return ACLNN_ERR_PARAM_INVALID;
+    }
+}
+
+/* ---- Rewording ---- */
+
+static void append(dg_error *err, const char *text, size_t length)
+{
+    size_t used = strlen(err->message);
+    snprintf(err->message + used, sizeof err->message - used, "%.*s", (int)length, text);
+}
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+    return strlen(word) == length && strncmp(text, word, length) == 0;
+}
+
+/* NULL if the word names no argument. */
+static const char *aclnn_name(const struct wording *wording, const char *word, size_t length)
+{
+    /* Ports of these two names are meant only where they are quoted. */
+    if (word[length] != '"' && (is_word(word, length, "input") || is_word(word, length, "output")))
+        return NULL;
+    for (size_t i = 0; i < wording->count; i++) {
+        if (is_word(word, length, wording->names[i].dougong))
+            return wording->names[i].aclnn;
+    }
+    return NULL;
+}
+
+/* Whether it met any name. */
+static bool translate(const char *text, const struct wording *wording, dg_error *translation)
+{
+    static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+    bool has_name = false;
+
+    while (*text) {
+        size_t length = strspn(text, letters);
+        const char *name = aclnn_name(wording, text, length);
+        append(translation, name ? name : text, name ? strlen(name) : length);
+        has_name |= name != NULL;
+
+        size_t gap = strcspn(text + length, letters);
+        append(translation, text + length, gap);
+        text += length + gap;
+    }
+    return has_name;
+}
+
+void reword(dg_error *err, const struct wording *wording)
+{
+    const char *after_operator = strstr(err->message, ": ");
+    dg_error reason = {0};
+    bool has_name = translate(after_operator ? after_operator + 2 : err->message, wording, &reason);
+    bool blames_arguments = err->status != DG_ERR_TARGET && err->status != DG_ERR_MEMORY;
+
+    err->message[0] = '\0';
+    for (size_t i = 0; blames_arguments && !has_name && i < wording->count; i++) {
+        const char *name = wording->names[i].aclnn;
+        append(err, name, strlen(name));
+        append(err, i + 1 < wording->count ? ", " : ": ", 2);
+    }
+    append(err, reason.message, strlen(reason.message));
+}

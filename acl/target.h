@@ -1,0 +1,10 @@
+#ifndef ACL_TARGET_H
+#define ACL_TARGET_H
+
+#include "dougong/dougong.h"
+
+/* Options with the target that DOUGONG_TARGET names now, for the caller to free. NULL after a
+ * failure, which is recorded as one of `function`. */
+dg_options *open_target(const char *function);
+
+#endif
