@@ -49,7 +49,7 @@ static dg_status read_pads(const dg_infer *infer, struct margin *margins)
 {
     dg_ints listed = {.known = true, .count = infer->in[DATA].type->rank};
     bool has_axes = infer->in[AXES].type;
-    int axes[DG_MAX_RANK];
+    int axes[DG_MAX_RANK] = {0};
 
     if (has_axes && dg_read_list(infer, AXES, &listed) != DG_OK)
         return infer->err->status;
@@ -69,7 +69,7 @@ static dg_status read_centred_margins(const dg_infer *infer, struct margin *marg
     const dg_type *x = infer->in[DATA].type;
     const dg_attr *listed = dg_find_attr(infer->node, "axes");
     int count = listed ? listed->count : x->rank;
-    int axes[DG_MAX_RANK];
+    int axes[DG_MAX_RANK] = {0};
 
     if (check_count(infer, SHAPE, count, count) != DG_OK ||
         list_axes(infer, listed ? listed->ints : NULL, count, axes, margins) != DG_OK)

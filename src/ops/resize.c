@@ -166,7 +166,7 @@ dg_status dg_read_resized_axes(const dg_infer *infer, dg_resized_axis *axes)
 static dg_status resize_infer(const dg_infer *infer)
 {
     const dg_type *x = infer->in[DG_RESIZE_X].type;
-    dg_resized_axis axes[DG_MAX_RANK];
+    dg_resized_axis axes[DG_MAX_RANK] = {0};
 
     if (dg_check_resize_modes(infer) != DG_OK ||
         dg_check_choice(infer, "keep_aspect_ratio_policy", policies) != DG_OK)
@@ -252,7 +252,7 @@ static void build_rule(dg_sharding_rule *rule)
     dg_operand in[DG_MAX_PORTS];
     dg_error err;
     dg_infer infer = dg_rule_inference(rule, in, &err);
-    dg_resized_axis axes[DG_MAX_RANK];
+    dg_resized_axis axes[DG_MAX_RANK] = {0};
     unsigned resized = 0;
 
     if (dg_resize_crops(rule->node) || dg_read_resized_axes(&infer, axes) != DG_OK)

@@ -165,7 +165,7 @@ static dg_status resize(const dg_run *run, dg_dtype computed)
     };
     dg_operand in[DG_MAX_PORTS];
     dg_infer infer = dg_run_inference(run, in);
-    dg_resized_axis axes[DG_MAX_RANK];
+    dg_resized_axis axes[DG_MAX_RANK] = {0};
 
     if (dg_read_resized_axes(&infer, axes) != DG_OK)
         return run->err->status;
