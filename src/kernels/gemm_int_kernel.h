@@ -76,6 +76,22 @@ typedef struct dg_int_sums {
     int64_t c_stride;
 } dg_int_sums;
 
+/* A panel of codes that stand for (code - zero point) * scale, with 32 / `bits` in a step. */
+typedef struct dg_nbits_panel {
+    const void *codes;
+    int bits;
+    bool is_signed;
+    int64_t block_depth;               /* whole steps */
+    const float *scales, *zero_points; /* [blocks][panel_width] */
+} dg_nbits_panel;
+
+/* Up to DG_MAX_STREAMED_ROWS float rows, in the form that meets such a panel. */
+typedef struct dg_streamed_rows {
+    int64_t count, depth; /* whole steps */
+    float *factors;       /* [count][depth] */
+    float *totals;        /* [blocks][count] */
+} dg_streamed_rows;
+
 /* Panels are as wide as those of dg_gemm_kernels. */
 typedef struct dg_gemm_int_kernels {
     /* What a prepared row takes: a dg_int_row, and then what that points to. */
@@ -90,6 +106,16 @@ typedef struct dg_gemm_int_kernels {
                             bool is_transposed);
     void (*multiply)(const dg_int_block *block);
     void (*finish)(const dg_int_sums *sums);
+
+    /* For float32 rows of a. To [n_blocks][panel_width], from bytes that serve 8 / `bits` blocks.
+     */
+    void (*unpack_terms)(const void *packed, int bits, int64_t n_blocks, float *to);
+    /* The whole steps that hold these depths, as float32 rows. */
+    void (*widen)(const dg_nbits_panel *b, int64_t first, int64_t depth, float *to);
+    void (*prepare_stream)(const float *a, int64_t k, int bits, int64_t block_depth,
+                           const dg_streamed_rows *rows);
+    /* c[count][panel_width] = a * b */
+    void (*stream)(const dg_streamed_rows *a, const dg_nbits_panel *b, float *c);
 } dg_gemm_int_kernels;
 
 #endif

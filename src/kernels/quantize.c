@@ -69,6 +69,13 @@ void dg_mx_quant_reference(dg_dtype dtype, const float *row, int64_t count, void
     }
 }
 
+static void quantise_in_blocks(const float *row, int64_t count, int64_t block, int8_t *out,
+                               float *scales)
+{
+    for (int64_t i = 0; i < count; i += block)
+        *scales++ = dg_row_quant_reference(DG_INT8, row + i, dg_min(block, count - i), out + i);
+}
+
 static dg_range range_of(const float *row, int64_t count)
 {
     dg_range range = {0, 0};
@@ -100,6 +107,7 @@ const dg_quantize_kernels dg_quantize_reference = {
     .smooth = smooth,
     .row = dg_row_quant_reference,
     .mx = dg_mx_quant_reference,
+    .blocks = quantise_in_blocks,
     .range = range_of,
     .encode = encode,
     .decode = decode,

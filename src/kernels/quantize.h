@@ -55,6 +55,8 @@ typedef struct dg_quantize_kernels {
     void (*smooth)(float *row, const float *factors, int64_t count); /* multiplies */
     dg_row_quant_fn *row;
     dg_mx_quant_fn *mx;
+    /* To int8, with a scale for each block as `row` has it. */
+    void (*blocks)(const float *row, int64_t count, int64_t block, int8_t *out, float *scales);
     /* The least that holds 0 and the row. A NaN in the row makes `high` NaN. */
     dg_range (*range)(const float *row, int64_t count);
     /* Rounds to nearest, ties to even, and saturates. NaN gives the lowest code. */

@@ -95,16 +95,20 @@ dg_epilogue dg_epilogue_of_strip(const dg_epilogue *epilogue, const dg_strips *s
         part.bias += strip->column;
     if (part.residual)
         part.residual += row * part.residual_stride + strip->column;
+    if (part.gate)
+        part.gate += row * part.gate_stride + strip->column;
     return part;
 }
 
 double dg_apply_epilogue(const dg_epilogue *epilogue, double sum, int64_t row, int64_t column)
 {
     double y = epilogue->alpha * sum + (epilogue->bias ? epilogue->bias[column] : 0);
+    double residual =
+        epilogue->residual ? epilogue->residual[row * epilogue->residual_stride + column] : 0;
 
-    y = dg_activate(epilogue->activation, y);
-    return epilogue->residual ? y + epilogue->residual[row * epilogue->residual_stride + column]
-                              : y;
+    y = epilogue->activates_residual ? dg_activate(epilogue->activation, y + residual)
+                                     : dg_activate(epilogue->activation, y) + residual;
+    return epilogue->gate ? y * epilogue->gate[row * epilogue->gate_stride + column] : y;
 }
 
 dg_int_band *dg_take_int_bands(const dg_machine *machine, const dg_strips *strips,

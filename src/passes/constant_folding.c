@@ -2,6 +2,7 @@
 #include "graph/transaction.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
+#include "passes/quantized_matmul.h"
 
 #include <stdlib.h>
 
@@ -143,7 +144,8 @@ static void fold_constants(dg_pass_run *run)
     int n_old_values = edit->graph->n_values;
 
     for (dg_node *node = edit->graph->first; node && edit->status == DG_OK; node = node->next) {
-        if (!reads_only_constants(node) || is_left_for_packing(node))
+        if (!reads_only_constants(node) || is_left_for_packing(node) ||
+            dg_is_dequantised_late(node))
             continue;
         /* Its inputs may have become constants just now, which makes its size known. */
         dg_edit_infer(edit, node);
@@ -169,6 +171,7 @@ const dg_pass dg_pass_constant_folding = {
     .never = "A node whose result would be larger than its inputs by more than the option "
              "`fold_budget`, one that a control edge orders, and one with a subgraph. A node that "
              "reads an input's default, since a feed may override it. The Transpose of a large "
-             "MatMul weight, which packing absorbs without a copy.",
+             "MatMul weight, which packing absorbs without a copy. The DequantizeLinear of a "
+             "weight that dequantize-late keeps narrow.",
     .run = fold_constants,
 };

@@ -21,7 +21,8 @@ dg_node_spec dg_fused_matmul_spec(const dg_match *match)
 {
     dg_node_spec spec = dg_spec_of(dg_bound_node(match, "product"));
 
-    spec.op = &dg_op_fused_matmul;
+    if (spec.op == &dg_op_matmul)
+        spec.op = &dg_op_fused_matmul;
     return spec;
 }
 

@@ -9,7 +9,7 @@
 /* Both operands of the product have a known rank of at least 2. */
 extern const dg_guard dg_guard_matrices;
 
-/* The product's MatMul or FusedMatMul, as a FusedMatMul to change and add. */
+/* The product, to change and add. A MatMul has become a FusedMatMul. */
 dg_node_spec dg_fused_matmul_spec(const dg_match *match);
 /* An attribute of a MatMul or FusedMatMul. The former has the latter's defaults. */
 const dg_attr *dg_product_attr(const dg_node *product, const char *name);

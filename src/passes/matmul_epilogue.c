@@ -274,7 +274,7 @@ static void reshape_first(dg_edit *edit, const dg_match *match)
     dg_edit_touch(edit, dg_match_root(match)); /* for the other rules to try */
 }
 
-#define PRODUCT "product = MatMul|FusedMatMul(a, b, ...);"
+#define PRODUCT "product = MatMul|FusedMatMul|FusedMatMulInteger|FusedMatMulNBits(a, b, ...);"
 #define FUSED "y = FusedMatMul(a, b, ...)"
 #define ACTIVATION_GUARDS                                                        \
     &dg_guard_float32, &dg_guard_matrices, &activation_order, &dg_guard_private, \
@@ -349,8 +349,8 @@ static const dg_rule rules[] = {
     },
     {
         .name = "view",
-        .pattern = PRODUCT "view = Reshape(product, shape);"
-                           "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, _)",
+        .pattern = "product = MatMul|FusedMatMul(a, b, ...); view = Reshape(product, shape);"
+                   "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, _)",
         .result = "rows = Reshape(a, _); view = FusedMatMul(rows, b, ...);"
                   "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, ...)",
         .guards = {&regroups_rows, &dg_guard_float32, &private_product, &dg_guard_no_control_edges},
@@ -363,7 +363,8 @@ const dg_pass dg_pass_matmul_epilogue = {
     .summary = "Moves a scale, a bias, an activation and a residual into the matrix product",
     .changed =
         "FusedMatMul computes `activation(alpha * a@b + beta * bias) + residual` on each tile "
-        "before storing it. Any of the steps may be missing.",
+        "before storing it. Any of the steps may be missing. A quantised product stays "
+        "FusedMatMulInteger or FusedMatMulNBits, which have the same epilogue.",
     .kept =
         "The order of the steps. One that comes too late for that formula stays a node of its own.",
     .never = "A product that is read elsewhere, a product with a vector, an addend that broadcasts "

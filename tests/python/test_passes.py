@@ -1,5 +1,7 @@
 """Every pass's table: each rule fires, and each guard refuses a look-alike."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -11,6 +13,7 @@ import pass_tables_experts as experts
 import pass_tables_fusion as fusion
 import pass_tables_lowering as lowering
 import pass_tables_products as products
+import pass_tables_quantised as quantised
 from pass_cases import Case, check_case, check_with_control_edges, check_with_each_value_exposed
 from support import assert_same, decisions, open_session, parse, randn, run_dougong
 
@@ -34,6 +37,8 @@ TABLES = {
     "narrow-weights": products.NARROW_WEIGHTS,
     "matmul-gate": products.MATMUL_GATE,
     "matmul-merge": products.MATMUL_MERGE,
+    "quantized-matmul": quantised.QUANTIZED_MATMUL,
+    "dequantize-late": quantised.DEQUANTIZE_LATE,
 }
 ROWS = [
     pytest.param(name, case, id=f"{name}/{case.name}")
@@ -61,6 +66,12 @@ def test_an_intermediate_that_is_also_an_output(name, case):
 @pytest.mark.parametrize(("name", "case"), REWRITTEN)
 def test_control_edges_keep_nodes(name, case):
     check_with_control_edges(case, [name])
+
+
+@pytest.mark.parametrize("case", quantised.WITH_EPILOGUES, ids=lambda case: case.name)
+def test_quantised_weights_stay_narrow_and_get_an_epilogue(case):
+    session = case.run(case.model(), passes=None)
+    assert session.report()["ops_after"] == Counter(case.left.split())
 
 
 @pytest.mark.parametrize("case", cleanup.SHAPE_ARITHMETIC, ids=lambda case: case.name)

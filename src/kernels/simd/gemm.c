@@ -1,9 +1,9 @@
 /* The register-blocked kernel of a float32 matrix product. */
 #include "kernels/simd/gemm.h"
 
+#include "kernels/simd/epilogue.h"
 #include "kernels/simd/prefetch.h"
 #include "kernels/simd/vec_dtype.h"
-#include "kernels/simd/vec_math.h"
 
 enum { STEPS_AHEAD = 4 };
 
@@ -166,30 +166,16 @@ DG_INLINE void finish_with(const struct tile *tile, dg_activation activation)
 {
     const dg_gemm_block block = *tile->block;
     const dg_epilogue epilogue = *block.epilogue;
-    dg_vec alpha = dg_vec_broadcast(epilogue.alpha);
     int64_t end_row = tile->first_row + tile->rows;
 
     for (int64_t column = 0; column < block.columns; column += DG_LANES) {
         int64_t left = block.columns - column;
-        dg_vec bias =
-            epilogue.bias ? dg_vec_load_upto(epilogue.bias + column, left, 0) : dg_vec_zero();
+        dg_vec bias = dg_load_bias(&epilogue, column, left);
 
         for (int64_t row = tile->first_row; row < end_row; row++) {
             float *c = block.c + row * block.c_stride + column;
-            dg_vec y = dg_vec_fma(dg_vec_load_upto(c, left, 0), alpha, bias);
-            if (epilogue.residual) {
-                const float *residual = epilogue.residual + row * epilogue.residual_stride + column;
-                dg_vec addend = dg_vec_load_upto(residual, left, 0);
-                y = epilogue.activates_residual
-                        ? dg_vec_activate(activation, dg_vec_add(y, addend))
-                        : dg_vec_add(dg_vec_activate(activation, y), addend);
-            } else {
-                y = dg_vec_activate(activation, y);
-            }
-            if (epilogue.gate) {
-                const float *gate = epilogue.gate + row * epilogue.gate_stride + column;
-                y = dg_vec_mul(y, dg_vec_load_upto(gate, left, 0));
-            }
+            dg_vec sums = dg_vec_load_upto(c, left, 0);
+            dg_vec y = dg_vec_epilogue(&epilogue, activation, sums, bias, row, column, left);
             dg_vec_store_upto(c, y, left);
         }
     }

@@ -240,4 +240,8 @@ const dg_gemm_int_kernels DG_PER_DOT(dg_gemm_int_kernels) = {
     .weight_bound = DG_PER_DOT(dg_int_weight_bound),
     .multiply = multiply,
     .finish = DG_PER_ISA(dg_finish_sums),
+    .unpack_terms = DG_PER_ISA(dg_unpack_terms),
+    .widen = DG_PER_ISA(dg_widen_codes),
+    .prepare_stream = DG_PER_ISA(dg_prepare_stream),
+    .stream = DG_PER_ISA(dg_stream_codes),
 };

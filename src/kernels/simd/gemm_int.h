@@ -50,6 +50,11 @@ void DG_PER_DOT(dg_prepare_int_row)(const dg_int_shape *shape, dg_dtype dtype, c
 int64_t DG_PER_DOT(dg_int_weight_bound)(dg_dtype dtype, const void *b, int64_t k, int64_t n,
                                         bool is_transposed);
 void DG_PER_ISA(dg_finish_sums)(const dg_int_sums *sums);
+void DG_PER_ISA(dg_unpack_terms)(const void *packed, int bits, int64_t n_blocks, float *to);
+void DG_PER_ISA(dg_widen_codes)(const dg_nbits_panel *b, int64_t first, int64_t depth, float *to);
+void DG_PER_ISA(dg_prepare_stream)(const float *a, int64_t k, int bits, int64_t block_depth,
+                                   const dg_streamed_rows *rows);
+void DG_PER_ISA(dg_stream_codes)(const dg_streamed_rows *a, const dg_nbits_panel *b, float *c);
 
 void DG_PER_DOT(dg_add_spills)(const dg_int_block *block, int64_t row, int64_t run);
 

@@ -1,7 +1,7 @@
 /* Turns the sums of a quantised product into its results. */
 #include "kernels/simd/gemm_int.h"
 
-#include "kernels/simd/vec_math.h"
+#include "kernels/simd/epilogue.h"
 
 /* The terms of one vector of columns. */
 struct columns {
@@ -51,16 +51,8 @@ DG_INLINE void store_scaled(const dg_int_sums *given, dg_activation activation)
     for (int64_t row = 0; row < sums.rows; row++) {
         for (int64_t column = 0; column < sums.columns; column += DG_LANES) {
             int64_t left = sums.columns - column;
-            dg_vec bias =
-                epilogue.bias ? dg_vec_load_upto(epilogue.bias + column, left, 0) : dg_vec_zero();
-            dg_vec y =
-                dg_vec_fma(scaled_sums(&sums, row, column), dg_vec_broadcast(epilogue.alpha), bias);
-
-            y = dg_vec_activate(activation, y);
-            if (epilogue.residual) {
-                const float *residual = epilogue.residual + row * epilogue.residual_stride + column;
-                y = dg_vec_add(y, dg_vec_load_upto(residual, left, 0));
-            }
+            dg_vec y = dg_vec_epilogue(&epilogue, activation, scaled_sums(&sums, row, column),
+                                       dg_load_bias(&epilogue, column, left), row, column, left);
             dg_vec_store_upto((float *)sums.c + row * sums.c_stride + column, y, left);
         }
     }

@@ -175,7 +175,7 @@ static dg_range range_of(const float *row, int64_t count)
                       dg_vec_reduce_add(nans) == 0 ? dg_vec_reduce_max(high) : NAN};
 }
 
-static void encode(dg_linear_code code, const float *row, int64_t count, void *out)
+DG_INLINE void encode(dg_linear_code code, const float *row, int64_t count, void *out)
 {
     const float lowest = (float)(dg_lowest_byte(code.dtype) - code.zero_point);
     const dg_vec low = dg_vec_broadcast(lowest), high = dg_vec_broadcast(lowest + UINT8_MAX);
@@ -188,6 +188,21 @@ static void encode(dg_linear_code code, const float *row, int64_t count, void *o
         dg_vec rounded = dg_vec_add(dg_vec_min(dg_vec_max(x, low), high), rounder);
         dg_ivec codes = dg_ivec_load(&rounded) + (uint32_t)code.zero_point;
         dg_ivec_store_bytes((uint8_t *)out + i, codes, count - i);
+    }
+}
+
+/* All scales come first, so that no division waits for one. */
+static void quantise_in_blocks(const float *row, int64_t count, int64_t block, int8_t *out,
+                               float *scales)
+{
+    for (int64_t i = 0, index = 0; i < count; i += block, index++)
+        scales[index] = largest_magnitude(row + i, dg_min(block, count - i)) / INT8_MAX;
+    for (int64_t i = 0, index = 0; i < count; i += block, index++) {
+        int64_t length = dg_min(block, count - i);
+        if (isnormal(scales[index]))
+            encode((dg_linear_code){DG_INT8, 0, scales[index]}, row + i, length, out + i);
+        else
+            dg_row_quant_reference(DG_INT8, row + i, length, out + i);
     }
 }
 
@@ -205,6 +220,7 @@ const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels) = {
     .smooth = smooth,
     .row = quantise_row,
     .mx = quantise_mx,
+    .blocks = quantise_in_blocks,
     .range = range_of,
     .encode = encode,
     .decode = decode,
