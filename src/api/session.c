@@ -51,6 +51,7 @@ static dg_status infer_model(dg_model *model, const dg_options *options, dg_erro
         if (fix_dim(model->graph, &options->dims.at[i], err) != DG_OK)
             return err->status;
     }
+    dg_allow_dummy_inputs(model->graph);
     if (dg_graph_infer(model->graph, err) != DG_OK)
         return err->status;
     return dg_trim_captures(model->graph, err);

@@ -78,6 +78,7 @@ typedef struct dg_graph_input {
     dg_value *value;
     dg_constant *fallback; /* used when the input is not fed; or NULL */
     unsigned varying_axes; /* of a value that a loop carries: a bit for each that may change */
+    bool may_be_dummy;     /* so nothing holds it to the names of its dims; see graph/subgraphs.h */
 } dg_graph_input;
 
 typedef struct dg_graph_output {

@@ -54,16 +54,26 @@ void dg_edit_infer(dg_edit *edit, dg_node *node)
     }
 }
 
+static void pass_type(const dg_value *outer, const dg_graph_input *input, bool with_shape)
+{
+    dg_value *inner = input->value;
+
+    inner->type = outer->type;
+    inner->ints = with_shape ? outer->ints : (dg_ints){0};
+    if (!with_shape)
+        inner->type.rank = DG_RANK_UNKNOWN;
+    /* No pass must read a size from a dummy. */
+    for (int axis = 0; input->may_be_dummy && axis < inner->type.rank; axis++) {
+        if (!dg_dim_is_number(inner->type.dims[axis]))
+            inner->type.dims[axis] = DG_DIM_UNKNOWN;
+    }
+}
+
 static dg_status try_subgraph(const dg_node *node, dg_graph *subgraph, dg_error *err)
 {
-    for (int back = 1; back <= node->n_captured; back++) {
-        const dg_value *outer = node->inputs[node->n_inputs - back].value;
-        dg_value *inner = subgraph->inputs[subgraph->n_inputs - back].value;
-        inner->type = outer->type;
-        inner->ints = subgraph->ignores_outer_shapes ? (dg_ints){0} : outer->ints;
-        if (subgraph->ignores_outer_shapes)
-            inner->type.rank = DG_RANK_UNKNOWN;
-    }
+    for (int back = 1; back <= node->n_captured; back++)
+        pass_type(dg_input(node, node->n_inputs - back),
+                  &subgraph->inputs[subgraph->n_inputs - back], !subgraph->ignores_outer_shapes);
     return node->op->infer_subgraph ? node->op->infer_subgraph(node, err)
                                     : dg_graph_infer(subgraph, err);
 }

@@ -21,10 +21,33 @@ static dg_graph_input *captured_inputs(const dg_node *node, const dg_graph *subg
     return subgraph->inputs + subgraph->n_inputs - node->n_captured;
 }
 
+static bool is_input(const dg_value *value)
+{
+    return value && !value->producer && !value->constant;
+}
+
+void dg_allow_dummy_inputs(dg_graph *graph)
+{
+    const dg_node *node = graph->first;
+    const dg_graph *subgraph;
+
+    if (!node || node->next || !dg_subgraph(node, 1) || !is_input(dg_input(node, 0)))
+        return;
+    for (int i = 0; i < graph->n_inputs; i++)
+        graph->inputs[i].may_be_dummy = true;
+    for (int i = 0; (subgraph = dg_subgraph(node, i)); i++) {
+        dg_graph_input *inputs = captured_inputs(node, subgraph);
+        for (int index = 0; index < node->n_captured; index++)
+            inputs[index].may_be_dummy = !inputs[index].value->uses;
+    }
+}
+
 static bool must_stay_captured(const dg_node *node, int index, const dg_value *outer)
 {
     const dg_graph *subgraph;
 
+    if (is_input(outer) && !node->graph->is_subgraph) /* a subgraph may be the one to check it */
+        return true;
     for (int i = 0; (subgraph = dg_subgraph(node, i)); i++) {
         if (captured_inputs(node, subgraph)[index].value->uses &&
             (!outer->constant || subgraph->ignores_outer_shapes))

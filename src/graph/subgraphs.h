@@ -7,8 +7,14 @@
 /* The node's subgraphs, in the order of its attributes; NULL past the last. */
 dg_graph *dg_subgraph(const dg_node *node, int index);
 
+/* A merged model is one node that picks a subgraph by an input, and callers feed dummies for what
+ * only the other subgraphs read. In such a graph, this leaves it to each subgraph to check the
+ * named dims of the inputs that it reads. It comes before inference and the passes. */
+void dg_allow_dummy_inputs(dg_graph *graph);
+
 /* At every depth, a captured constant becomes a constant of the subgraphs, with the same data, and
- * a value that no subgraph reads any more is no longer captured. The graph has been inferred. */
+ * a node's result that no subgraph reads any more is no longer captured. The graph has been
+ * inferred. */
 dg_status dg_trim_captures(dg_graph *graph, dg_error *err);
 
 /* Passes work on one graph at a time, so two branches each make their own copy of what they derive

@@ -41,9 +41,10 @@ static dg_status check_named_dim(named_sizes *seen, struct named_size dim, const
     return DG_LIST_PUSH(seen, dim) ? DG_OK : dg_out_of_memory(err);
 }
 
-static dg_status check_input(const dg_symbols *symbols, const dg_value *input, const dg_type *fed,
-                             named_sizes *seen, dg_error *err)
+static dg_status check_input(const dg_symbols *symbols, const dg_graph_input *declared,
+                             const dg_type *fed, named_sizes *seen, dg_error *err)
 {
+    const dg_value *input = declared->value;
     const dg_type *wanted = &input->type;
 
     if (fed->dtype != wanted->dtype)
@@ -54,7 +55,7 @@ static dg_status check_input(const dg_symbols *symbols, const dg_value *input, c
                        input->name, dg_shape_text(NULL, fed).text,
                        dg_shape_text(symbols, wanted).text);
 
-    for (int axis = 0; axis < wanted->rank; axis++) {
+    for (int axis = 0; !declared->may_be_dummy && axis < wanted->rank; axis++) {
         const char *name = dg_dim_name(symbols, wanted->dims[axis]);
         struct named_size dim = {wanted->dims[axis], fed->dims[axis], input->name};
         if (name && check_named_dim(seen, dim, name, err) != DG_OK)
@@ -71,7 +72,8 @@ static dg_status bind_inputs(dg_plan *plan, const dg_graph *graph, const dg_tens
 
     for (int i = 0; status == DG_OK && i < graph->n_inputs; i++) {
         const dg_value *input = graph->inputs[i].value;
-        status = check_input(graph->model->symbols, input, &inputs[i]->type, &seen, err);
+        status =
+            check_input(graph->model->symbols, &graph->inputs[i], &inputs[i]->type, &seen, err);
         plan->slots[input->id].tensor.type = inputs[i]->type;
     }
     free(seen.at);
