@@ -165,16 +165,17 @@ static dg_status build_graph(dg_operator *prepared, const dg_op_def *op,
     struct side out = {"output", op->outputs, call->outputs, (int)call->n_outputs,
                        .n_slots = count_required(op->outputs)};
 
-    if (assign_slots(&in, &model->arena, err) || assign_slots(&out, &model->arena, err))
-        return err->status;
     prepared->inputs = dg_arena_alloc(&model->arena, call->n_inputs, sizeof(dg_view));
     prepared->outputs = dg_arena_alloc(&model->arena, call->n_outputs, sizeof(dg_view));
     model->graph = dg_graph_create(model, op->name, in.count, out.count);
-    dg_node *node =
-        model->graph ? dg_node_create(model->graph, op, "", in.n_slots, out.n_slots) : NULL;
-    if (!prepared->inputs || !prepared->outputs || !node)
+    if (!prepared->inputs || !prepared->outputs || !model->graph)
         return dg_out_of_memory(err);
+    if (assign_slots(&in, &model->arena, err) || assign_slots(&out, &model->arena, err))
+        return err->status;
 
+    dg_node *node = dg_node_create(model->graph, op, "", in.n_slots, out.n_slots);
+    if (!node)
+        return dg_out_of_memory(err);
     node->opset = op->since_opset;
     dg_node_append(node);
     if (add_attributes(node, call, err) || add_inputs(node, &in, prepared->inputs, err))
