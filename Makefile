@@ -66,7 +66,7 @@ test-neon: ## Run the kernels' tests on NEON, under QEMU if this is not an Arm m
 	$(CTEST) $(BUILD)/neon
 endif
 
-test-models: build-all packages-bench ## Check full-size models against ONNX Runtime (downloads one)
+test-models: build-all packages-bench ## Check full-size models against ONNX Runtime (downloads 1.7 GB)
 	$(PYTHON) examples/embed_sentences.py --check
 	$(PYTHON) -m pytest -q -m full_size
 

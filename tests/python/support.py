@@ -117,16 +117,21 @@ def run_reference(model, feeds):
         return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, feeds)]
 
 
-def open_onnxruntime(path_or_bytes):
-    """A session of ONNX Runtime that runs the graph as it is written."""
+def open_onnxruntime(path_or_bytes, *, exact_int8=False):
+    """A session of ONNX Runtime that runs the graph as it is written.
+
+    Without VNNI its MatMulInteger saturates. The cure, `exact_int8`, is a rewrite of the weights
+    that it makes only among its other optimisations.
+    """
     import onnxruntime  # slow to import, and not every test needs it
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    # Without VNNI, its default int8 kernel saturates.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if exact_int8:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(path_or_bytes, options)
 
 
