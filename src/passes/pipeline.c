@@ -26,6 +26,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_layer_norm,
          &dg_pass_rms_norm, /* second, since a layer norm contains one */
          &dg_pass_gelu,
+         &dg_pass_conv_constants,
          &dg_pass_group_experts,
          &dg_pass_quantize_experts,
          &dg_pass_add_layer_norm,

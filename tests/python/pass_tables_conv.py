@@ -87,3 +87,41 @@ CONV_EPILOGUE = [
     row("doubled", f"{CONV}; y = Add(c, c)", refused="sole-reader"),
     row("read elsewhere", f"{CONV}; y = Relu(c)", refused="private", outputs="y, c"),
 ]
+
+NORM = "y = BatchNormalization<epsilon=0.25>(c, scale, shift, mean, variance)"
+STATISTICS = WEIGHTS | {
+    name: randn(4, seed=seed) ** 2
+    for seed, name in enumerate(["scale", "shift", "mean", "variance"])
+}
+
+CONV_CONSTANTS = [
+    row("batch norm", f"{CONV}; {NORM}", "Conv", weights=STATISTICS),
+    row(
+        "batch norm without a bias", f"c = Conv<group=4>(x, v); {NORM}", "Conv", weights=STATISTICS
+    ),
+    row("a chain", f"{CONV}; m = Mul(channels, c); d = Div(m, 3); y = Add(d, channels)", "Conv"),
+    row("dividing a constant", f"{CONV}; y = Div(channels, c)", tolerance=1e-2),
+    row("a value for each column", f"{CONV}; y = Mul(c, columns)", refused="per-channel"),
+    row(
+        "as many columns as channels",
+        f"{CONV}; y = Add(c, b)",
+        refused="per-channel",
+        inputs="float[B,4,S,4] x",
+    ),
+    row(
+        "an operand that adds an axis",
+        f"{CONV}; y = Mul(c, deep)",
+        refused="per-channel",
+        weights=WEIGHTS | {"deep": randn(1, 1, 4, 1, 1)},
+    ),
+    row("division by zero", f"{CONV}; y = Div(c, 0)", refused="finite"),
+    row("a shared weight", f"{CONV}; m = Mul(c, 2); y = Conv(m, w)", refused="own-weight"),
+    row("an offset on a shared weight", f"{CONV}; m = Add(c, 2); y = Conv(m, w)", "Conv Conv"),
+    row(
+        "a bias that is fed",
+        "c = Conv(x, w, fed); y = Mul(c, 2)",
+        refused="constant-bias",
+        inputs=f"{X}, float[4] fed",
+    ),
+    row("read elsewhere", f"{CONV}; y = Mul(c, 2)", refused="private", outputs="y, c"),
+]

@@ -6,6 +6,7 @@ import pass_tables_conv as tables
 from pass_cases import check_case, check_with_control_edges, check_with_each_value_exposed
 
 TABLES = {
+    ("conv-constants",): tables.CONV_CONSTANTS,
     ("channels-last",): tables.CHANNELS_LAST,
     ("channels-last", "conv-epilogue"): tables.CONV_EPILOGUE,
 }
