@@ -6,21 +6,17 @@
 #include "kernels/conv.h"
 
 #include "kernels/channelwise.h"
+#include "kernels/strips.h"
+#include "kernels/winograd.h"
 
 #include <stdalign.h>
 #include <string.h>
 
-enum {
-    MIN_RUN_DEPTH = 48,
-    MAX_BAND_ROWS = 192,
-    STRIPS_PER_THREAD = 2,
-    MIN_PRODUCTS_PER_TASK = 1 << 16,
-    MIN_FLOATS_PER_TASK = 1 << 13,
-};
+enum { MIN_RUN_DEPTH = 48, MIN_FLOATS_PER_TASK = 1 << 13 };
 
 /* What a worker has prepared for its band. */
 struct workspace {
-    alignas(DG_CACHE_LINE) int64_t first_row;
+    alignas(DG_CACHE_LINE) int64_t band;
     int64_t group;
     int64_t *origins; /* the pixel under each row's first tap */
     float *patches;   /* or else the rows themselves */
@@ -29,12 +25,12 @@ struct workspace {
 struct plan {
     dg_conv conv;
     const dg_gemm_kernels *kernels;
-    int64_t rows, depth;
+    int64_t depth;
     int64_t x_channels, y_channels;
     bool gathers;
     int64_t run_taps, block_depth;
     int64_t panel_width, n_panels; /* of one group */
-    int64_t band_rows, n_strips, strips_per_task;
+    dg_strips strips;              /* whose panels go on through the groups */
     struct workspace *workspaces;
 };
 
@@ -50,24 +46,36 @@ static int64_t panel_width(const dg_gemm_kernels *kernels, const dg_filters *fil
     return dg_min(kernels->panel_width, dg_round_up(filters->outputs, kernels->lanes));
 }
 
+static dg_layout begin_layout(dg_dtype dtype, const dg_filters *filters)
+{
+    dg_type type = {dtype, 4, {filters->groups, filters->outputs, filters->inputs, filters->taps}};
+    return dg_layout_begin(&type);
+}
+
+dg_layout dg_begin_filter_panels(dg_dtype dtype, const dg_filters *filters, int64_t panel_width)
+{
+    dg_layout layout = begin_layout(dtype, filters);
+
+    dg_layout_add_blocks(&layout, DG_FILTER_GROUPS, 1);
+    dg_layout_add_blocks(&layout, DG_FILTER_OUTPUTS, panel_width);
+    dg_layout_add_blocks(&layout, DG_FILTER_TAPS, 1);
+    return layout;
+}
+
 dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
                                 const dg_filters *filters)
 {
-    enum { GROUPS, OUTPUTS, INPUTS, TAPS };
-    dg_type type = {dtype, 4, {filters->groups, filters->outputs, filters->inputs, filters->taps}};
-    dg_layout layout = dg_layout_begin(&type);
-
     if (is_depthwise(filters)) {
-        dg_layout_add_blocks(&layout, TAPS, 1);
-        dg_layout_add_blocks(&layout, GROUPS, 1);
+        dg_layout layout = begin_layout(dtype, filters);
+        dg_layout_add_blocks(&layout, DG_FILTER_TAPS, 1);
+        dg_layout_add_blocks(&layout, DG_FILTER_GROUPS, 1);
         return layout;
     }
+
     int64_t width = panel_width(kernels->gemm, filters);
-    dg_layout_add_blocks(&layout, GROUPS, 1);
-    dg_layout_add_blocks(&layout, OUTPUTS, width);
-    dg_layout_add_blocks(&layout, TAPS, 1);
-    dg_layout_add_blocks(&layout, INPUTS, 1);
-    dg_layout_add_inner(&layout, OUTPUTS, 1, width);
+    dg_layout layout = dg_begin_filter_panels(dtype, filters, width);
+    dg_layout_add_blocks(&layout, DG_FILTER_INPUTS, 1);
+    dg_layout_add_inner(&layout, DG_FILTER_OUTPUTS, 1, width);
     return layout;
 }
 
@@ -155,20 +163,20 @@ static void list_origins(const dg_window *window, int64_t first_row, int64_t row
 }
 
 /* Makes the block's `a` the band's rows, at the first tap. */
-static void provide_rows(const struct plan *plan, int64_t first_row, int64_t group,
+static void provide_rows(const struct plan *plan, const dg_strip *strip, int64_t group,
                          struct workspace *space, dg_gemm_block *block)
 {
     const dg_conv *conv = &plan->conv;
     const float *x = conv->x + group * conv->filters.inputs;
 
-    if (plan->gathers && (space->first_row != first_row || space->group != group)) {
-        dg_patch_source source = {x, plan->x_channels * (int64_t)sizeof *x,
-                                  conv->filters.inputs * (int64_t)sizeof *x};
-        dg_gather_patches(&conv->window, &source, first_row, block->rows, space->patches);
-    } else if (space->first_row != first_row) {
-        list_origins(&conv->window, first_row, block->rows, space->origins);
+    if (plan->gathers && (space->band != strip->band || space->group != group)) {
+        int64_t group_bytes = conv->filters.inputs * (int64_t)sizeof *x;
+        dg_patch_source source = {x, conv->filters.groups * group_bytes, group_bytes, group_bytes};
+        dg_gather_patches(&conv->window, &source, strip->row, strip->rows, space->patches);
+    } else if (space->band != strip->band) {
+        list_origins(&conv->window, strip->row, strip->rows, space->origins);
     }
-    space->first_row = first_row;
+    space->band = strip->band;
     space->group = group;
 
     block->a = plan->gathers ? space->patches : x;
@@ -190,73 +198,123 @@ static int64_t pixels_to_tap(const dg_window *window, int64_t tap)
     return pixels;
 }
 
-static dg_epilogue epilogue_at(dg_epilogue epilogue, int64_t row, int64_t channel)
+/* What a thread will need for its next strip: the start of its weights, its y and its residual. */
+struct next_strip {
+    dg_upcoming parts[3];
+    int count;
+};
+
+/* The kernel fetches one thing ahead, so each part gets a share of the rows to be fetched under. */
+static void multiply_last_block(const struct plan *plan, dg_gemm_block block, dg_epilogue epilogue,
+                                const struct next_strip *next)
 {
-    if (epilogue.bias)
-        epilogue.bias += channel;
-    if (epilogue.residual)
-        epilogue.residual += row * epilogue.residual_stride + channel;
-    return epilogue;
+    int64_t tile_rows = plan->kernels->tile_rows, rows_left = block.rows, lines_left = 0;
+
+    for (int i = 0; i < next->count; i++)
+        lines_left += next->parts[i].rows;
+    block.epilogue = &epilogue;
+    for (int i = 0; rows_left > 0; i++) {
+        block.upcoming = next->parts[i];
+        block.rows = rows_left;
+        if (i < next->count - 1) {
+            int64_t share = rows_left * block.upcoming.rows / lines_left;
+            block.rows = dg_min(dg_max(share / tile_rows, 1) * tile_rows, rows_left);
+        }
+        plan->kernels->multiply(&block);
+
+        rows_left -= block.rows;
+        lines_left -= block.upcoming.rows;
+        block.c += block.rows * block.c_stride;
+        if (block.a_rows)
+            block.a_rows += block.rows;
+        else
+            block.a += block.rows * block.a_stride;
+        epilogue = dg_epilogue_of_strip(&epilogue, &plan->strips, &(dg_strip){.row = block.rows});
+    }
+}
+
+static dg_upcoming block_of_weight(const struct plan *plan, const float *first_row)
+{
+    return (dg_upcoming){first_row, plan->block_depth, plan->panel_width * (int64_t)sizeof(float)};
 }
 
 /* Goes through the depth, a block of a run at a time. `block` is at the start of it. */
-static void multiply_runs(const struct plan *plan, dg_gemm_block *block,
-                          const dg_epilogue *epilogue, const float *next_panel)
+static void multiply_runs(const struct plan *plan, dg_gemm_block block, const dg_epilogue *epilogue,
+                          const struct next_strip *next)
 {
     const dg_filters *filters = &plan->conv.filters;
-    const float *first_tap = block->a;
+    const float *first_tap = block.a;
     int64_t run_depth = plan->run_taps * filters->inputs;
-    int64_t row_bytes = plan->panel_width * (int64_t)sizeof(float);
 
     for (int64_t tap = 0; tap < filters->taps; tap += plan->run_taps) {
         const float *run = first_tap + pixels_to_tap(&plan->conv.window, tap) * plan->x_channels;
-        for (int64_t step = 0; step < run_depth; step += block->depth) {
-            block->a = run + step;
-            block->depth = dg_min(plan->block_depth, run_depth - step);
-
-            bool is_last = tap * filters->inputs + step + block->depth == plan->depth;
-            const float *next = is_last ? next_panel : block->b + block->depth * plan->panel_width;
-            block->upcoming = (dg_upcoming){next, next ? block->depth : 0, row_bytes};
-            block->epilogue = is_last ? epilogue : NULL;
-            plan->kernels->multiply(block);
-            block->b = next;
-            block->accumulate = true;
+        for (int64_t step = 0; step < run_depth; step += block.depth) {
+            block.a = run + step;
+            block.depth = dg_min(plan->block_depth, run_depth - step);
+            block.upcoming = block_of_weight(plan, block.b + block.depth * plan->panel_width);
+            if (tap * filters->inputs + step + block.depth < plan->depth)
+                plan->kernels->multiply(&block);
+            else
+                multiply_last_block(plan, block, *epilogue, next);
+            block.b = block.upcoming.data;
+            block.accumulate = true;
         }
     }
 }
 
-static void compute_strip(const struct plan *plan, int64_t index, struct workspace *space)
+static const float *weight_of_panel(const struct plan *plan, int64_t panel)
 {
-    const dg_conv *conv = &plan->conv;
-    int64_t all_panels = conv->filters.groups * plan->n_panels;
-    int64_t panel_floats = plan->depth * plan->panel_width;
-    int64_t first_row = index / all_panels * plan->band_rows;
-    int64_t panel = index % all_panels;
-    int64_t group = panel / plan->n_panels;
-    int64_t column = panel % plan->n_panels * plan->panel_width;
-    int64_t channel = group * conv->filters.outputs + column;
-    dg_epilogue epilogue = epilogue_at(conv->epilogue, first_row, channel);
-    dg_gemm_block block = {
-        .rows = dg_min(plan->band_rows, plan->rows - first_row),
-        .columns = dg_min(plan->panel_width, conv->filters.outputs - column),
-        .b = conv->w + panel * panel_floats,
-        .b_stride = plan->panel_width,
-        .c = conv->y + first_row * plan->y_channels + channel,
-        .c_stride = plan->y_channels,
-        .looks_ahead = dg_gemm_looks_ahead(plan->band_rows, dg_cpu_cache_bytes(1)),
-    };
-
-    provide_rows(plan, first_row, group, space, &block);
-    multiply_runs(plan, &block, &epilogue, panel + 1 < all_panels ? block.b + panel_floats : NULL);
+    return plan->conv.w + panel * plan->depth * plan->panel_width;
 }
 
-static void run_task(void *context, int64_t task, int worker)
+static int64_t first_channel(const struct plan *plan, int64_t panel)
+{
+    return panel / plan->n_panels * plan->conv.filters.outputs +
+           panel % plan->n_panels * plan->panel_width;
+}
+
+static struct next_strip strip_after(const struct plan *plan, const dg_strip *strip)
+{
+    const dg_conv *conv = &plan->conv;
+    int64_t panel = (strip->panel + 1) % plan->strips.n_panels;
+    int64_t row = panel == 0 ? strip->row + strip->rows : strip->row;
+    int64_t rows = dg_min(plan->strips.band_rows, plan->strips.m - row);
+    if (rows == 0)
+        return (struct next_strip){0};
+
+    struct next_strip next = {{block_of_weight(plan, weight_of_panel(plan, panel))}, 1};
+    int64_t channel = first_channel(plan, panel);
+    int64_t row_bytes = plan->panel_width * (int64_t)sizeof(float);
+    int64_t pitch = plan->y_channels * (int64_t)sizeof(float);
+    int64_t offset = row * plan->y_channels + channel;
+
+    next.parts[next.count++] = (dg_upcoming){conv->y + offset, rows, row_bytes, pitch};
+    if (conv->epilogue.residual)
+        next.parts[next.count++] =
+            (dg_upcoming){conv->epilogue.residual + offset, rows, row_bytes, pitch};
+    return next;
+}
+
+static void compute_strip(void *context, const dg_strip *strip, int worker)
 {
     const struct plan *plan = context;
-    int64_t end = dg_min((task + 1) * plan->strips_per_task, plan->n_strips);
+    const dg_conv *conv = &plan->conv;
+    int64_t group = strip->panel / plan->n_panels;
+    dg_strip of_y = {.row = strip->row, .column = first_channel(plan, strip->panel)};
+    dg_epilogue epilogue = dg_epilogue_of_strip(&conv->epilogue, &plan->strips, &of_y);
+    dg_gemm_block block = {
+        .rows = strip->rows,
+        .columns = dg_min(plan->panel_width, (group + 1) * conv->filters.outputs - of_y.column),
+        .b = weight_of_panel(plan, strip->panel),
+        .b_stride = plan->panel_width,
+        .c = conv->y + of_y.row * plan->y_channels + of_y.column,
+        .c_stride = plan->y_channels,
+        .looks_ahead = dg_gemm_looks_ahead(strip->rows, dg_cpu_cache_bytes(1)),
+    };
+    struct next_strip next = strip_after(plan, strip);
 
-    for (int64_t index = task * plan->strips_per_task; index < end; index++)
-        compute_strip(plan, index, &plan->workspaces[worker]);
+    provide_rows(plan, strip, group, &plan->workspaces[worker], &block);
+    multiply_runs(plan, block, &epilogue, &next);
 }
 
 /* ---- Planning ---- */
@@ -288,42 +346,17 @@ static void cut_into_runs(struct plan *plan)
     plan->block_depth = dg_ceil_div(run_depth, dg_ceil_div(run_depth, most));
 }
 
-static int64_t count_bands(const struct plan *plan, int threads)
-{
-    int64_t row_floats = plan->gathers ? plan->depth : plan->x_channels;
-    int64_t rows_in_cache = dg_cpu_cache_bytes(2) / 2 / (row_floats * (int64_t)sizeof(float));
-    int64_t max_rows = dg_min(dg_max(rows_in_cache, 2 * DG_GEMM_AMPLE_ROWS), MAX_BAND_ROWS);
-    int64_t n_bands = dg_ceil_div(plan->rows, max_rows);
-
-    /* A thread with rows of its own finds them in its cache again in the next operator. */
-    if (plan->rows >= (int64_t)threads * DG_GEMM_AMPLE_ROWS)
-        return dg_round_up(n_bands, threads);
-
-    int64_t all_panels = plan->conv.filters.groups * plan->n_panels;
-    int64_t to_fill_team = dg_ceil_div((int64_t)(threads - 1) * STRIPS_PER_THREAD, all_panels);
-    return dg_max(n_bands, dg_min(to_fill_team, plan->rows / plan->kernels->tile_rows));
-}
-
-static void cut_into_strips(struct plan *plan, int threads)
-{
-    plan->band_rows = dg_ceil_div(plan->rows, count_bands(plan, threads));
-    plan->n_strips =
-        dg_ceil_div(plan->rows, plan->band_rows) * plan->conv.filters.groups * plan->n_panels;
-    plan->strips_per_task =
-        dg_ceil_div(MIN_PRODUCTS_PER_TASK, plan->band_rows * plan->panel_width * plan->depth);
-}
-
 static bool take_workspaces(struct plan *plan, dg_scratch *scratch, int64_t count)
 {
     size_t row_bytes = plan->gathers ? (size_t)plan->depth * sizeof(float) : sizeof(int64_t);
 
     plan->workspaces = dg_scratch_take(scratch, (size_t)count * sizeof *plan->workspaces);
     for (int64_t i = 0; plan->workspaces && i < count; i++) {
-        void *buffer = dg_scratch_take(scratch, (size_t)plan->band_rows * row_bytes);
+        void *buffer = dg_scratch_take(scratch, (size_t)plan->strips.band_rows * row_bytes);
         if (!buffer)
             return false;
         plan->workspaces[i] = (struct workspace){
-            .first_row = -1,
+            .band = -1,
             .origins = plan->gathers ? NULL : buffer,
             .patches = plan->gathers ? buffer : NULL,
         };
@@ -351,11 +384,12 @@ bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
     const dg_filters *filters = &conv->filters;
     if (is_depthwise(filters))
         return run_depthwise(machine, conv);
+    if (dg_winograd_pays(conv))
+        return dg_winograd_run(machine, conv, panel_width(machine->kernels->gemm, filters));
 
     struct plan plan = {
         .conv = *conv,
         .kernels = machine->kernels->gemm,
-        .rows = conv->window.images * dg_window_places(&conv->window),
         .depth = filters->taps * filters->inputs,
         .x_channels = filters->groups * filters->inputs,
         .y_channels = filters->groups * filters->outputs,
@@ -363,13 +397,15 @@ bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
     };
     plan.n_panels = dg_ceil_div(filters->outputs, plan.panel_width);
     cut_into_runs(&plan);
-    cut_into_strips(&plan, machine->team.size);
 
-    int64_t n_tasks = dg_ceil_div(plan.n_strips, plan.strips_per_task);
-    if (!take_workspaces(&plan, machine->scratch, dg_min(machine->team.size, n_tasks)))
+    int64_t rows = conv->window.images * dg_window_places(&conv->window);
+    int64_t all_panels = filters->groups * plan.n_panels;
+    plan.strips =
+        dg_cut_into_strips(machine, 1, rows, all_panels * plan.kernels->panel_width, plan.depth);
+    if (!take_workspaces(&plan, machine->scratch, machine->team.size))
         return false;
     if (!plan.gathers && !pad_input(machine, &plan))
         return false;
-    dg_parallel_for(&machine->team, n_tasks, run_task, &plan);
+    dg_for_each_strip(machine, &plan.strips, compute_strip, &plan);
     return true;
 }

@@ -24,6 +24,10 @@ typedef struct dg_conv {
     dg_epilogue epilogue; /* a row is a place, and a column is a channel */
 } dg_conv;
 
+enum { DG_FILTER_GROUPS, DG_FILTER_OUTPUTS, DG_FILTER_INPUTS, DG_FILTER_TAPS };
+
+/* A layout of a weight with those axes, as far as [groups][panels of outputs][taps]. */
+dg_layout dg_begin_filter_panels(dg_dtype dtype, const dg_filters *filters, int64_t panel_width);
 dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
                                 const dg_filters *filters);
 

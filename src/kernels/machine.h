@@ -17,6 +17,7 @@ typedef struct dg_kernels {
     const struct dg_gemm_int_kernels *gemm_int;
     const struct dg_grouped_kernels *grouped;
     const struct dg_channelwise_kernels *channelwise;
+    const struct dg_winograd_kernels *winograd;
     const struct dg_softmax_kernels *softmax;
     const struct dg_norm_kernels *norm;
     const struct dg_attention_kernels *attention;

@@ -1,5 +1,5 @@
-/* What the drivers of the quantised products share: b in panels, and c cut into strips. A strip is
- * a band of c's rows by one panel of its columns. */
+/* What the drivers of convolutions and quantised products share: b in panels, and c cut into
+ * strips. A strip is a band of c's rows by one panel of its columns. */
 #ifndef DG_KERNELS_STRIPS_H
 #define DG_KERNELS_STRIPS_H
 

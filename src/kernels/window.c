@@ -90,18 +90,19 @@ void dg_gather_patches(const dg_window *window, const dg_patch_source *source, i
 {
     int64_t n_taps = dg_window_taps(window);
     int64_t image_bytes = dg_window_pixels(window) * source->pixel_bytes;
-    int64_t tap_bytes = source->wanted_bytes;
-    bool taps_adjoin =
-        tap_bytes == source->pixel_bytes && window->axes[DG_WINDOW_LAST].dilation == 1;
+    int64_t tap_bytes = source->tap_bytes;
+    bool fills_taps = source->wanted_bytes == tap_bytes;
+    bool taps_adjoin = fills_taps && tap_bytes == source->pixel_bytes &&
+                       window->axes[DG_WINDOW_LAST].dilation == 1;
     dg_place place = dg_place_at(window, first_place);
 
     for (int64_t i = 0; i < count; i++, dg_place_next(window, &place)) {
         char *row = (char *)rows + i * n_taps * tap_bytes;
         dg_taps taps = dg_taps_inside(window, &place);
-        if (taps.left < n_taps)
+        if (taps.left < n_taps || !fills_taps)
             memset(row, source->padding, (size_t)(n_taps * tap_bytes));
 
-        int64_t run_bytes = tap_bytes * (taps_adjoin ? take_rows_whole(&taps) : 1);
+        int64_t run_bytes = source->wanted_bytes * (taps_adjoin ? take_rows_whole(&taps) : 1);
         for (; taps.left > 0; dg_taps_next(&taps)) {
             int64_t from = place.image * image_bytes + taps.tap.pixel * source->pixel_bytes;
             memcpy(row + taps.tap.index * tap_bytes, (const char *)source->data + from,

@@ -90,10 +90,11 @@ typedef struct dg_patch_source {
     const void *data;     /* the first of those channels, in the first pixel */
     int64_t pixel_bytes;  /* of all channels */
     int64_t wanted_bytes; /* of each pixel */
+    int64_t tap_bytes;    /* in a patch: those, and then any padding */
     uint8_t padding;      /* every byte of it */
 } dg_patch_source;
 
-/* Writes a row of [taps][wanted_bytes] for each of `count` places. */
+/* Writes a row of [taps][tap_bytes] for each of `count` places. */
 void dg_gather_patches(const dg_window *window, const dg_patch_source *source, int64_t first_place,
                        int64_t count, void *rows);
 

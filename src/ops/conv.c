@@ -2,6 +2,7 @@
 #include "ops/conv.h"
 
 #include "kernels/relayout.h"
+#include "kernels/strips.h"
 #include "tensor/element.h"
 
 enum { PLACES_PER_TASK = 4 };
@@ -133,15 +134,6 @@ static double sum_of_products(const struct problem *problem, const dg_place *pla
     return sum;
 }
 
-static double finish(const dg_epilogue *epilogue, double sum, int64_t index)
-{
-    if (!epilogue->residual)
-        return dg_activate(epilogue->activation, sum);
-    if (epilogue->activates_residual)
-        return dg_activate(epilogue->activation, sum + epilogue->residual[index]);
-    return dg_activate(epilogue->activation, sum) + epilogue->residual[index];
-}
-
 static void reference_places(void *context, int64_t begin, int64_t end, int worker)
 {
     const struct problem *problem = context;
@@ -158,7 +150,8 @@ static void reference_places(void *context, int64_t begin, int64_t end, int work
             double sum = sum_of_products(problem, &place, channel);
             if (bias)
                 sum += dg_load_double(y->type.dtype, bias->data, channel);
-            dg_store_double(y->type.dtype, y->data, index, finish(&conv->epilogue, sum, index));
+            dg_store_double(y->type.dtype, y->data, index,
+                            dg_apply_epilogue(&conv->epilogue, sum, row, channel));
         }
     }
 }
@@ -230,12 +223,15 @@ static dg_status conv_tuned(const dg_run *run)
     return dg_deliver_images(run, &images);
 }
 
+double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight)
+{
+    return 2 * (double)dg_type_count(&images->type) *
+           (double)dg_type_count_axes(&weight->type, 1, weight->type.rank);
+}
+
 static void count_products(const dg_run *run, dg_work *work)
 {
-    const dg_type *w = &run->in[DG_CONV_W]->type;
-
-    work->operations =
-        2 * (double)dg_type_count(&run->out[0]->type) * (double)dg_type_count_axes(w, 1, w->rank);
+    work->operations = dg_conv_operations(run->out[0], run->in[DG_CONV_W]);
 }
 
 /* ---- Sharding ---- */

@@ -23,5 +23,7 @@ dg_status dg_infer_conv(const dg_infer *infer, const dg_type *weight, const dg_t
 
 /* The weight's type is static. */
 dg_filters dg_filters_of(const dg_node *node, const dg_type *weight);
+/* For profiles. The channels of `images` are the weight's first axis. */
+double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
 
 #endif

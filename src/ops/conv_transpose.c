@@ -169,7 +169,7 @@ static dg_status conv_transpose_tuned(const dg_run *run)
     const float *x = input_as_float32(run, DG_CONV_X);
     gemm.a = input_as_float32(run, DG_CONV_W);
     problem.terms = gemm.c =
-        dg_run_scratch(run, (size_t)(problem.groups * gemm.m * gemm.n) * sizeof(float));
+        dg_run_scratch_matrix(run, problem.groups * gemm.m, (size_t)gemm.n * sizeof(float));
     if (!x || !gemm.a || !gemm.c)
         return run->err->status;
 
@@ -184,10 +184,7 @@ static dg_status conv_transpose_tuned(const dg_run *run)
 
 static void count_products(const dg_run *run, dg_work *work)
 {
-    const dg_type *w = &run->in[DG_CONV_W]->type;
-
-    work->operations = 2 * (double)dg_type_count(&run->in[DG_CONV_X]->type) *
-                       (double)dg_type_count_axes(w, 1, w->rank);
+    work->operations = dg_conv_operations(run->in[DG_CONV_X], run->in[DG_CONV_W]);
 }
 
 static void build_rule(dg_sharding_rule *rule)

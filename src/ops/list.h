@@ -173,6 +173,8 @@ DG_OP(fused_concat)
 /* Convolution and pooling */
 DG_OP(conv)
 DG_OP(conv_transpose)
+DG_OP(conv_integer)
+DG_OP(qlinear_conv)
 DG_OP(fused_conv)
 DG_OP(max_pool)
 DG_OP(average_pool)

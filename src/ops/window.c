@@ -8,17 +8,13 @@
 /* Keeps the arithmetic on a window's sizes within int64. */
 #define MAX_SETTING INT32_MAX
 
-typedef enum auto_pad { NOTSET, VALID, SAME_UPPER, SAME_LOWER, UNKNOWN_AUTO_PAD } auto_pad;
+typedef enum auto_pad { NOTSET, VALID, SAME_UPPER, SAME_LOWER } auto_pad;
+
+static const char *const auto_pad_names[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", NULL};
 
 static auto_pad auto_pad_of(const dg_node *node)
 {
-    static const char *const names[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"};
-    const char *name = dg_attr_string(node, "auto_pad");
-    auto_pad mode = NOTSET;
-
-    while (mode < UNKNOWN_AUTO_PAD && name[0] && strcmp(names[mode], name) != 0)
-        mode++;
-    return mode;
+    return (auto_pad)dg_attr_choice(node, "auto_pad", auto_pad_names);
 }
 
 static bool pads_to_same(const dg_node *node)
@@ -105,13 +101,10 @@ static dg_status check_auto_pad(const dg_infer *infer)
 {
     const char *name = dg_attr_string(infer->node, "auto_pad");
     const dg_attr *pads = dg_find_attr(infer->node, "pads");
-    auto_pad mode = auto_pad_of(infer->node);
 
-    if (mode == UNKNOWN_AUTO_PAD)
-        return dg_infer_fail(infer, DG_ERR_MODEL,
-                             "auto_pad is \"%s\", not NOTSET, VALID, SAME_UPPER or SAME_LOWER",
-                             name);
-    for (int i = 0; mode != NOTSET && pads && i < pads->count; i++) {
+    if (dg_check_choice(infer, "auto_pad", auto_pad_names) != DG_OK)
+        return infer->err->status;
+    for (int i = 0; auto_pad_of(infer->node) != NOTSET && pads && i < pads->count; i++) {
         if (pads->ints[i] != 0)
             return dg_infer_fail(infer, DG_ERR_MODEL, "pads %s can't be used with auto_pad %s",
                                  dg_dims_text(NULL, pads->ints, pads->count).text, name);
@@ -295,6 +288,17 @@ dg_image_strides dg_image_strides_of(const dg_node *node, const dg_type *images)
     return (dg_image_strides){image, 1, dg_type_count_axes(images, 2, images->rank)};
 }
 
+void *dg_run_scratch_matrix(const dg_run *run, int64_t rows, size_t row_bytes)
+{
+    size_t bytes;
+
+    if (!__builtin_mul_overflow((size_t)rows, row_bytes, &bytes) && bytes <= PTRDIFF_MAX)
+        return dg_run_scratch(run, bytes);
+    dg_run_fail(run, DG_ERR_MEMORY, "out of memory for %" PRId64 " rows of %zu bytes", rows,
+                row_bytes);
+    return NULL;
+}
+
 const float *dg_as_float32(const dg_run *run, dg_dtype dtype, const void *data, int64_t count)
 {
     if (dtype == DG_FLOAT32)
@@ -314,9 +318,8 @@ static dg_type staged_type(const dg_tensor *images)
     return type;
 }
 
-/* Copies images of this channels-first type from one order of axes to the other. `last` is the
- * channels-last side of the copy. */
-static void reorder(const dg_run *run, const dg_type *type, int last, void *to, const void *from)
+void dg_reorder_channels(const dg_run *run, const dg_type *type, int last, void *to,
+                         const void *from)
 {
     int64_t channels = type->dims[1], pixels = dg_type_count_axes(type, 2, type->rank);
     dg_type shape = {type->dtype, 3, {type->dims[0], channels, pixels}};
@@ -346,7 +349,7 @@ bool dg_stage_images(const dg_run *run, dg_staged_images *staged)
     if (!wide || !staged->x || !staged->y)
         return false;
 
-    reorder(run, &x_type, DG_COPY_TO, reordered, wide);
+    dg_reorder_channels(run, &x_type, DG_COPY_TO, reordered, wide);
     return true;
 }
 
@@ -361,7 +364,7 @@ dg_status dg_deliver_images(const dg_run *run, const dg_staged_images *staged)
     if (!wide)
         return run->err->status;
 
-    reorder(run, &type, DG_COPY_FROM, wide, staged->y);
+    dg_reorder_channels(run, &type, DG_COPY_FROM, wide, staged->y);
     if (wide != y->data)
         dg_convert_parallel(run->machine, type.dtype, wide, y->type.dtype, y->data,
                             dg_type_count(&type));

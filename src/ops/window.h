@@ -47,6 +47,14 @@ static inline int64_t dg_image_offset(const dg_image_strides *strides, int64_t i
     return image * strides->image + pixel * strides->pixel + channel * strides->channel;
 }
 
+/* Copies images of this channels-first type from one order of axes to the other. `last` is the
+ * channels-last side: DG_COPY_TO or DG_COPY_FROM. */
+void dg_reorder_channels(const dg_run *run, const dg_type *type, int last, void *to,
+                         const void *from);
+
+/* As dg_run_scratch, for a size that no tensor bounds. */
+void *dg_run_scratch_matrix(const dg_run *run, int64_t rows, size_t row_bytes);
+
 /* These use scratch memory unless the data is already as wanted. NULL or false means that there is
  * none, and then `run->err` says so. */
 

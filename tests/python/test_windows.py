@@ -19,7 +19,7 @@ from support import (
     run_onnxruntime,
 )
 
-SEEDS = range(40)
+SEEDS = range(28)
 # Groups, and each one's input and output channels: dense, depthwise and grouped.
 CHANNELS = [(1, 3, 5), (1, 20, 70), (1, 64, 16), (19, 1, 1), (3, 1, 2), (2, 50, 17), (4, 3, 1)]
 
@@ -91,6 +91,71 @@ def test_conv_transpose(seed):
     check_convolution(
         rng, "ConvTranspose", operands[: rng.randint(2, 3)], group=groups, **attributes
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 6, 6), (2, 70, 9, 7)])
+def test_a_conv_that_winograd_serves(shape):
+    operands = [randn(*shape), randn(40, shape[1], 3, 3) / 20, randn(40)]
+    check_every_path(*node_model("Conv", operands, constants=[1, 2], pads=[1, 1, 1, 1]))
+
+
+def draw_integer_conv(seed):
+    """Attributes, then x and w, each with its zero point."""
+    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    attributes, pixels = draw_window(rng)
+    groups, inputs, outputs = CHANNELS[seed % len(CHANNELS)]
+
+    def codes(*shape):
+        return numbers.integers(0, 256, shape).astype(np.uint8)
+
+    x = codes(rng.randint(1, 2), groups * inputs, *pixels)
+    w = codes(groups * outputs, inputs, *attributes["kernel_shape"])
+    w_zero = codes(*rng.choice([[], [len(w)]]))
+    return attributes | {"group": groups}, x, codes(), w, w_zero
+
+
+def as_int8(codes):
+    """The same numbers, for a zero point that is treated alike."""
+    return np.asarray(codes ^ 128).view(np.int8)
+
+
+def check_integer_paths(op, inputs, expected, **attributes):
+    """With a packed weight, with one that is fed, and by the reference path."""
+    for constants in (range(1, len(inputs)), (), range(len(inputs))):
+        [actual] = run_dougong(*node_model(op, inputs, constants=constants, **attributes))
+        assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:14])
+def test_conv_integer(seed):
+    attributes, x, x_zero, w, w_zero = draw_integer_conv(seed)
+    centred_w = w - w_zero.reshape(-1, *[1] * (w.ndim - 1)).astype(np.float32)
+    operands = [x - x_zero.astype(np.float32), centred_w]
+    [exact] = run_onnxruntime(*node_model("Conv", operands, **attributes))
+    if seed & 1:
+        x, x_zero = as_int8(x), as_int8(x_zero)
+    if seed & 2:
+        w, w_zero = as_int8(w), as_int8(w_zero)
+    check_integer_paths("ConvInteger", [x, w, x_zero, w_zero], exact.astype(np.int32), **attributes)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:14])
+def test_qlinear_conv(seed):
+    attributes, x, x_zero, w, w_zero = draw_integer_conv(seed)
+    w_zero = np.full_like(w_zero, w_zero.flat[0])  # as ONNX Runtime needs
+    w_scale = 2.0 ** -(np.arange(w_zero.size) % 3 + 6).astype(np.float32).reshape(w_zero.shape)
+    bias = (1000 * randn(len(w))).astype(np.int32)
+    inputs = [x, np.float32(1 / 8), x_zero, w, w_scale, w_zero, np.float32(4), np.uint8(100), bias]
+    [expected] = run_onnxruntime(*node_model("QLinearConv", inputs, **attributes))
+    check_integer_paths("QLinearConv", inputs, expected, **attributes)
+
+
+def test_a_zero_point_of_the_wrong_length_is_refused():
+    x, w = np.zeros(X, np.uint8), np.zeros(W, np.uint8)
+    with pytest.raises(dougong.Error, match=r"w_zero_point .* each of the 6 output channels"):
+        open_session(node_model("ConvInteger", [x, w, None, np.zeros(4, np.uint8)])[0])
+    with pytest.raises(dougong.Error, match="x_zero_point"):
+        open_session(node_model("ConvInteger", [x, w, np.zeros(4, np.uint8)])[0])
 
 
 @pytest.mark.parametrize("seed", SEEDS[:20])

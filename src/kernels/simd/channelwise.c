@@ -1,7 +1,7 @@
 /* Pooling and depthwise convolution, on a few places by one vector of channels at a time. */
 #include "kernels/channelwise.h"
 
-#include "kernels/simd/vec_math.h"
+#include "kernels/simd/epilogue.h"
 
 #include <math.h>
 
@@ -14,26 +14,12 @@ DG_INLINE dg_vec add_term(dg_channelwise_kind kind, dg_vec total, dg_vec x, dg_v
     return kind == DG_CHANNELWISE_AVERAGE ? dg_vec_add(total, x) : dg_vec_fma(x, weight, total);
 }
 
-DG_INLINE dg_vec apply_epilogue(const dg_epilogue *epilogue, dg_vec y, int64_t place,
-                                int64_t channel, int64_t lanes)
-{
-    if (epilogue->bias)
-        y = dg_vec_add(y, dg_vec_load_upto(epilogue->bias + channel, lanes, 0));
-    if (!epilogue->residual)
-        return dg_vec_activate(epilogue->activation, y);
-
-    const float *residual = epilogue->residual + place * epilogue->residual_stride + channel;
-    dg_vec addend = dg_vec_load_upto(residual, lanes, 0);
-    return epilogue->activates_residual
-               ? dg_vec_activate(epilogue->activation, dg_vec_add(y, addend))
-               : dg_vec_add(dg_vec_activate(epilogue->activation, y), addend);
-}
-
 /* `kind` and `n_places` are constants, so that the totals stay in registers. */
 DG_INLINE void compute_tile(const dg_stretch *stretch, dg_channelwise_kind kind, int64_t first,
                             int n_places, int64_t channel, int64_t lanes)
 {
     const dg_channelwise *job = stretch->job;
+    const dg_epilogue *epilogue = &job->epilogue;
     int64_t channels = job->channels;
     int64_t stride = job->window.axes[DG_WINDOW_LAST].stride;
     dg_vec totals[TILE_PLACES];
@@ -61,7 +47,8 @@ DG_INLINE void compute_tile(const dg_stretch *stretch, dg_channelwise_kind kind,
         if (kind == DG_CHANNELWISE_AVERAGE)
             y = dg_vec_div(y, dg_vec_broadcast(stretch->divisor));
         if (kind == DG_CHANNELWISE_WEIGHTED_SUM)
-            y = apply_epilogue(&job->epilogue, y, place, channel, lanes);
+            y = dg_vec_epilogue(epilogue, epilogue->activation, y,
+                                dg_load_bias(epilogue, channel, lanes), place, channel, lanes);
         dg_vec_store_upto(job->y + place * channels + channel, y, lanes);
     }
 }

@@ -12,6 +12,7 @@
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/isa.h"
 #include "kernels/softmax.h"
+#include "kernels/winograd.h"
 
 extern const dg_softmax_kernels DG_PER_ISA(dg_softmax_kernels);
 extern const dg_norm_kernels DG_PER_ISA(dg_norm_kernels);
@@ -22,6 +23,7 @@ extern const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
 extern const dg_gemm_int_kernels DG_PER_DOT(dg_gemm_int_kernels);
 extern const dg_grouped_kernels DG_PER_ISA(dg_grouped_kernels);
 extern const dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
+extern const dg_winograd_kernels DG_PER_ISA(dg_winograd_kernels);
 extern const dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
@@ -35,6 +37,7 @@ const dg_kernels DG_PER_DOT(dg_kernels) = {
     .gemm_int = &DG_PER_DOT(dg_gemm_int_kernels),
     .grouped = &DG_PER_ISA(dg_grouped_kernels),
     .channelwise = &DG_PER_ISA(dg_channelwise_kernels),
+    .winograd = &DG_PER_ISA(dg_winograd_kernels),
     .softmax = &DG_PER_ISA(dg_softmax_kernels),
     .norm = &DG_PER_ISA(dg_norm_kernels),
     .attention = &DG_PER_ISA(dg_attention_kernels),

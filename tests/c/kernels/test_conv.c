@@ -1,0 +1,218 @@
+/* Convolution and pooling against loops that test each tap's position by the definition. */
+#include "machines.h"
+#include "tensors.h"
+
+#include "kernels/channelwise.h"
+#include "kernels/relayout.h"
+#include "kernels/strips.h"
+#include "kernels/winograd.h"
+
+static dg_window_axis make_axis(int64_t pixels, int64_t taps, int64_t stride, int64_t dilation,
+                                int64_t pad_begin, int64_t pad_end)
+{
+    int64_t places = (pixels + pad_begin + pad_end - (taps - 1) * dilation - 1) / stride + 1;
+    return (dg_window_axis){pixels, places, taps, stride, dilation, pad_begin, pad_end};
+}
+
+static dg_window random_window(uint64_t *seed)
+{
+    dg_window window = {random_int(seed, 1, 2), {DG_UNIT_AXIS, DG_UNIT_AXIS, DG_UNIT_AXIS}};
+    int64_t rank = random_int(seed, 1, DG_WINDOW_RANK);
+
+    for (int64_t i = DG_WINDOW_RANK - rank; i < DG_WINDOW_RANK; i++) {
+        int64_t pixels = random_int(seed, 5, rank == 1 ? 150 : 11 - 2 * rank);
+        int64_t taps = random_int(seed, 1, 3), stride = random_int(seed, 1, 3);
+        int64_t dilation = random_int(seed, 1, 2), pad_begin = random_int(seed, 0, 2);
+        window.axes[i] =
+            make_axis(pixels, taps, stride, dilation, pad_begin, random_int(seed, 0, 2));
+    }
+    return window;
+}
+
+/* Counted through the batch; -1 in the padding. */
+static int64_t pixel_under(const dg_window *window, int64_t place, int64_t tap)
+{
+    int64_t pixel = 0, unit = 1;
+
+    for (int i = DG_WINDOW_LAST; i >= 0; i--) {
+        const dg_window_axis *axis = &window->axes[i];
+        int64_t at = place % axis->places * axis->stride + tap % axis->taps * axis->dilation -
+                     axis->pad_begin;
+        if (at < 0 || at >= axis->pixels)
+            return -1;
+        pixel += at * unit;
+        unit *= axis->pixels;
+        place /= axis->places;
+        tap /= axis->taps;
+    }
+    return place * unit + pixel;
+}
+
+static float *random_floats(uint64_t *seed, int64_t count, double spread)
+{
+    return random_tensor(seed, (dg_type){DG_FLOAT32, 1, {count}}, 0, spread).data;
+}
+
+static double expected_sum(const dg_conv *conv, const float *w, int64_t place, int64_t channel)
+{
+    const dg_filters *filters = &conv->filters;
+    double sum = 0;
+
+    for (int64_t tap = 0; tap < filters->taps; tap++) {
+        int64_t pixel = pixel_under(&conv->window, place, tap);
+        int64_t first = (pixel * filters->groups + channel / filters->outputs) * filters->inputs;
+        for (int64_t i = 0; pixel >= 0 && i < filters->inputs; i++)
+            sum += (double)conv->x[first + i] *
+                   w[(channel * filters->inputs + i) * filters->taps + tap];
+    }
+    return sum;
+}
+
+static void check_run(const dg_machine *machine, dg_conv conv, const float *w)
+{
+    int64_t channels = conv.filters.groups * conv.filters.outputs;
+    int64_t count = conv.window.images * dg_window_places(&conv.window) * channels;
+    dg_machine alone = with_one_thread(machine);
+    float *y = random_floats(&(uint64_t){0}, count, 1), *y_alone = malloc(count * sizeof *y);
+
+    conv.y = y;
+    assert_true(dg_conv_run(machine, &conv));
+    conv.y = y_alone;
+    assert_true(dg_conv_run(&alone, &conv));
+    dg_scratch_reset(machine->scratch);
+
+    assert_memory_equal(y, y_alone, count * sizeof *y);
+    for (int64_t i = 0; i < count; i++) {
+        double sum = expected_sum(&conv, w, i / channels, i % channels);
+        assert_close(y[i], dg_apply_epilogue(&conv.epilogue, sum, i / channels, i % channels),
+                     4e-6);
+    }
+    free(y_alone);
+    free(y);
+}
+
+/* With random operands and a random epilogue. If there is a NaN, it is in the middle of x. */
+static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, bool has_nan)
+{
+    const dg_window *window = &conv.window;
+    int64_t channels = conv.filters.groups * conv.filters.outputs;
+    int64_t depth = conv.filters.inputs * conv.filters.taps;
+    int64_t x_count =
+        window->images * dg_window_pixels(window) * conv.filters.groups * conv.filters.inputs;
+    dg_layout layout = dg_conv_weight_layout(machine->kernels, DG_FLOAT32, &conv.filters);
+    float *x = random_floats(seed, x_count, 1);
+    float *w = random_floats(seed, channels * depth, 1 / sqrt((double)depth));
+    float *packed = random_floats(seed, dg_layout_count(&layout), 1);
+    float *bias = random_floats(seed, channels, 1);
+    float *residual = random_floats(seed, window->images * dg_window_places(window) * channels, 1);
+    uint64_t features = random_bits(seed);
+
+    if (has_nan)
+        x[x_count / 2] = NAN;
+    dg_layout_pack(machine, &layout, w, NULL, packed);
+    conv.x = x;
+    conv.w = packed;
+    conv.epilogue = (dg_epilogue){
+        .alpha = 1,
+        .bias = features & 1 ? bias : NULL,
+        .activation = features & 2 ? DG_ACTIVATION_RELU : DG_ACTIVATION_NONE,
+        .residual = features & 4 ? residual : NULL,
+        .residual_stride = channels,
+        .activates_residual = features & 8,
+    };
+    check_run(machine, conv, w);
+    free(residual);
+    free(bias);
+    free(packed);
+    free(w);
+    free(x);
+}
+
+static void test_random_windows(const dg_machine *machine)
+{
+    static const dg_filters channels[] = {
+        {1, 5, 3}, {1, 70, 20}, {1, 3, 600}, {35, 1, 1}, {3, 2, 1}, {2, 17, 50}, {4, 1, 3},
+    };
+    uint64_t seed = 1;
+
+    for (size_t i = 0; i < 6 * DG_COUNT(channels); i++) {
+        dg_conv conv = {random_window(&seed), channels[i % DG_COUNT(channels)]};
+        conv.filters.taps = dg_window_taps(&conv.window);
+        check_conv(machine, &seed, conv, i % 4 == 0);
+    }
+}
+
+static void test_winograd(const dg_machine *machine)
+{
+    static const struct winograd_case {
+        int64_t images, planes, height, width, pad_begin, pad_end, inputs, outputs;
+    } cases[] = {
+        {1, 1, 6, 6, 1, 1, 32, 32},  {2, 1, 7, 7, 1, 1, 130, 70}, {1, 1, 25, 27, 0, 0, 33, 40},
+        {1, 2, 4, 9, 3, 0, 64, 130}, {1, 1, 1, 20, 0, 4, 70, 32},
+    };
+    uint64_t seed = 2;
+
+    for (size_t i = 0; i < 2 * DG_COUNT(cases); i++) {
+        const struct winograd_case *row = &cases[i / 2];
+        dg_conv conv = {
+            .window = {row->images,
+                       {make_axis(row->planes, 1, 1, 1, 0, 0),
+                        make_axis(row->height, 3, 1, 1, row->pad_begin, row->pad_end),
+                        make_axis(row->width, 3, 1, 1, row->pad_end, row->pad_begin)}},
+            .filters = {1, row->outputs, row->inputs, DG_WINOGRAD_TAPS},
+        };
+        assert_true(dg_winograd_pays(&conv));
+        check_conv(machine, &seed, conv, i % 2);
+    }
+}
+
+static double expected_pool(const dg_channelwise *job, int64_t place, int64_t channel)
+{
+    int64_t n_taps = dg_window_taps(&job->window), n_inside = 0;
+    double largest = -INFINITY, sum = 0;
+
+    for (int64_t tap = 0; tap < n_taps; tap++) {
+        int64_t pixel = pixel_under(&job->window, place, tap);
+        if (pixel < 0)
+            continue;
+        largest = fmax(largest, job->x[pixel * job->channels + channel]);
+        sum += job->x[pixel * job->channels + channel];
+        n_inside++;
+    }
+    if (job->kind == DG_CHANNELWISE_MAX)
+        return isnan(sum) ? NAN : largest;
+    return sum / (double)(job->counts_padding ? n_taps : n_inside);
+}
+
+static void test_pools(const dg_machine *machine)
+{
+    uint64_t seed = 3;
+
+    for (int i = 0; i < 60; i++) {
+        dg_channelwise job = {i % 3 == 0 ? DG_CHANNELWISE_MAX : DG_CHANNELWISE_AVERAGE,
+                              random_window(&seed), .counts_padding = i % 3 == 1};
+        job.channels = random_int(&seed, 1, 40);
+        int64_t x_count = job.window.images * dg_window_pixels(&job.window) * job.channels;
+        int64_t y_count = job.window.images * dg_window_places(&job.window) * job.channels;
+        float *x = random_floats(&seed, x_count, 1);
+
+        x[x_count / 2] = NAN;
+        job.x = x;
+        job.y = random_floats(&seed, y_count, 1);
+        assert_true(dg_channelwise_run(machine, &job));
+        for (int64_t j = 0; j < y_count; j++)
+            assert_close(job.y[j], expected_pool(&job, j / job.channels, j % job.channels), 1e-6);
+        free(job.y);
+        free(x);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        MACHINE_TEST(test_random_windows),
+        MACHINE_TEST(test_winograd),
+        MACHINE_TEST(test_pools),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
