@@ -88,6 +88,8 @@ typedef struct dg_run {
     dg_status (*run_subgraph)(const struct dg_run *run, const dg_graph *subgraph,
                               const dg_tensor *const *inputs, dg_tensor *const *outputs);
     void *runner; /* for `run_subgraph` */
+    /* The first packed weight that a later step reads, for prefetching; or NULL. */
+    const dg_tensor *next_weight;
 } dg_run;
 
 /* What a step had to do, for profiles. */

@@ -309,7 +309,6 @@ static void compute_strip(void *context, const dg_strip *strip, int worker)
         .b_stride = plan->panel_width,
         .c = conv->y + of_y.row * plan->y_channels + of_y.column,
         .c_stride = plan->y_channels,
-        .looks_ahead = dg_gemm_looks_ahead(strip->rows, dg_cpu_cache_bytes(1)),
     };
     struct next_strip next = strip_after(plan, strip);
 

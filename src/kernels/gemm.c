@@ -14,6 +14,7 @@ struct workspace {
 struct job {
     dg_gemm_plan plan;
     int64_t widened_a_stride;
+    int64_t n_tasks, n_workers;
     struct workspace *workspaces;
 };
 
@@ -43,7 +44,7 @@ static bool reads_b_in_place(const dg_gemm_plan *plan, const dg_gemm_strip *stri
     if (strip->part->gemm->b_is_packed)
         return true;
     return strip->b.column_stride == 1 && strip->columns % plan->kernels->lanes == 0 &&
-           (strip->rows <= plan->kernels->tile_rows || strip->part->n_panels == 1);
+           (strip->rows <= plan->kernels->tile_rows || strip->part->n_strips == 1);
 }
 
 /* Each tile widens b anew, which costs less than a copy while the tiles are few. */
@@ -67,9 +68,9 @@ static void multiply_block(const dg_gemm_plan *plan, const dg_gemm_strip *strip,
         block->b = b.data;
         block->b_stride = b.row_stride;
     } else {
-        plan->kernels->widen(&b, block->depth, strip->columns, space->b, plan->panel_width);
+        plan->kernels->widen(&b, block->depth, strip->columns, space->b, plan->strip_width);
         block->b = space->b;
-        block->b_stride = plan->panel_width;
+        block->b_stride = plan->strip_width;
     }
     plan->kernels->multiply(block);
 }
@@ -81,11 +82,11 @@ static dg_upcoming block_of_b(const dg_gemm_plan *plan, const dg_gemm_strip *str
     if (!strip->part || strip->b.column_stride != 1)
         return (dg_upcoming){0};
 
-    int64_t element_bytes = dg_matrix_element_bytes(&strip->b);
+    int64_t element_bytes = dg_element_bytes(strip->b.dtype);
     return (dg_upcoming){
         .data = dg_matrix_skip(strip->b, first_step * strip->b.row_stride).data,
         .rows = dg_min(plan->block_depth, plan->left.k - first_step),
-        .row_bytes = strip->part->panel_width * element_bytes,
+        .row_bytes = strip->part->strip_width * element_bytes,
         .pitch = strip->b.row_stride * element_bytes,
     };
 }
@@ -103,15 +104,15 @@ static bool epilogue_of(const dg_gemm_plan *plan, const dg_gemm_strip *strip,
         epilogue->residual += strip->c_row * epilogue->residual_stride + strip->c_column;
     if (plan->is_gated && strip->part != plan->parts) {
         epilogue->gate = space->c;
-        epilogue->gate_stride = plan->panel_width;
+        epilogue->gate_stride = plan->strip_width;
     }
     return epilogue->alpha != 1 || epilogue->bias || epilogue->residual || epilogue->gate ||
            epilogue->activation != DG_ACTIVATION_NONE;
 }
 
-/* `next` is the strip that this thread is likely to compute afterwards. */
-static void compute_strip(const struct job *job, const dg_gemm_strip *strip,
-                          const dg_gemm_strip *next, struct workspace *space)
+/* `afterwards` is what this thread is likely to read next. */
+static void compute_strip(const struct job *job, const dg_gemm_strip *strip, dg_upcoming afterwards,
+                          struct workspace *space)
 {
     const dg_gemm_plan *plan = &job->plan;
     const dg_gemm *gemm = strip->part->gemm;
@@ -123,9 +124,8 @@ static void compute_strip(const struct job *job, const dg_gemm_strip *strip,
     dg_gemm_block block = {
         .rows = strip->rows,
         .columns = strip->columns,
-        .looks_ahead = plan->looks_ahead,
         .c = is_kept ? space->c : (float *)gemm->c + c_offset,
-        .c_stride = is_kept ? plan->panel_width : gemm->n,
+        .c_stride = is_kept ? plan->strip_width : gemm->n,
     };
 
     provide_a(job, strip, space, &block);
@@ -133,7 +133,7 @@ static void compute_strip(const struct job *job, const dg_gemm_strip *strip,
     do { /* once even if k is 0, to write the zeros */
         int64_t end = dg_min(step + plan->block_depth, gemm->k);
         block.depth = end - step;
-        block.upcoming = end < gemm->k ? block_of_b(plan, strip, end) : block_of_b(plan, next, 0);
+        block.upcoming = end < gemm->k ? block_of_b(plan, strip, end) : afterwards;
         block.epilogue = has_epilogue && end == gemm->k ? &epilogue : NULL;
         multiply_block(plan, strip, step, space, &block);
         block.a += block.depth;
@@ -146,6 +146,29 @@ static void compute_strip(const struct job *job, const dg_gemm_strip *strip,
                               (uint16_t *)gemm->c + c_offset + row * gemm->n);
 }
 
+/* Where a worker's own run starts, when the pool shares out `count` tasks. */
+static int64_t first_share(const struct job *job, int64_t count, int worker)
+{
+    return count * worker / job->n_workers;
+}
+
+/* Where this worker will start in the next product's weight, if that is shared out like this one:
+ * at its first panel if each worker has rows of its own, and else as far in as it started here. */
+static dg_upcoming block_of_next_weight(const struct job *job, int worker)
+{
+    const dg_gemm_plan *plan = &job->plan;
+    const dg_tensor *weight = plan->left.next_weight;
+    if (!weight)
+        return (dg_upcoming){0};
+
+    int64_t n_panels = weight->packed->axes[0].extent;
+    int64_t panel_bytes = (int64_t)dg_layout_bytes(weight->packed) / n_panels;
+    int64_t panel = first_share(job, n_panels * plan->n_bands, worker) % n_panels;
+    int64_t block_bytes = plan->block_depth * plan->strip_width * (int64_t)sizeof(float);
+    return (dg_upcoming){(const char *)weight->data + panel * panel_bytes, 1,
+                         dg_min(block_bytes, panel_bytes)};
+}
+
 static void run_task(void *context, int64_t task, int worker)
 {
     const struct job *job = context;
@@ -153,10 +176,13 @@ static void run_task(void *context, int64_t task, int worker)
     int64_t index = task * plan->strips_per_task;
     int64_t end = dg_min(index + plan->strips_per_task, plan->n_strips);
     dg_gemm_strip strip = dg_gemm_strip_at(plan, index);
+    bool ends_own_run = task + 1 == first_share(job, job->n_tasks, worker + 1);
 
     while (index++ < end) {
         dg_gemm_strip next = dg_gemm_strip_at(plan, index);
-        compute_strip(job, &strip, &next, &job->workspaces[worker]);
+        dg_upcoming afterwards = ends_own_run && index == end ? block_of_next_weight(job, worker)
+                                                              : block_of_b(plan, &next, 0);
+        compute_strip(job, &strip, afterwards, &job->workspaces[worker]);
         strip = next;
     }
 }
@@ -183,9 +209,9 @@ static bool take_workspace(const struct job *job, dg_scratch *scratch, struct wo
     *space = (struct workspace){0};
     if (copies_a && !take_floats(scratch, plan->band_rows * job->widened_a_stride, &space->a))
         return false;
-    if (copies_b && !take_floats(scratch, plan->block_depth * plan->panel_width, &space->b))
+    if (copies_b && !take_floats(scratch, plan->block_depth * plan->strip_width, &space->b))
         return false;
-    return !keeps_c || take_floats(scratch, plan->band_rows * plan->panel_width, &space->c);
+    return !keeps_c || take_floats(scratch, plan->band_rows * plan->strip_width, &space->c);
 }
 
 static bool run_job(const dg_machine *machine, const dg_gemm *gemms, int count, bool is_gated)
@@ -194,16 +220,17 @@ static bool run_job(const dg_machine *machine, const dg_gemm *gemms, int count, 
     dg_gemm_make_plan(&job.plan, machine, gemms, count, is_gated);
     job.widened_a_stride = dg_round_up(gemms->k, job.plan.kernels->lanes);
 
-    int64_t n_tasks = dg_ceil_div(job.plan.n_strips, job.plan.strips_per_task);
-    int64_t n_workers = dg_min(machine->team.size, n_tasks);
-    job.workspaces = dg_scratch_take(machine->scratch, (size_t)n_workers * sizeof *job.workspaces);
+    job.n_tasks = dg_ceil_div(job.plan.n_strips, job.plan.strips_per_task);
+    job.n_workers = dg_min(machine->team.size, job.n_tasks);
+    job.workspaces =
+        dg_scratch_take(machine->scratch, (size_t)job.n_workers * sizeof *job.workspaces);
     if (!job.workspaces)
         return false;
-    for (int64_t i = 0; i < n_workers; i++) {
+    for (int64_t i = 0; i < job.n_workers; i++) {
         if (!take_workspace(&job, machine->scratch, &job.workspaces[i]))
             return false;
     }
-    dg_parallel_for(&machine->team, n_tasks, run_task, &job);
+    dg_parallel_for(&machine->team, job.n_tasks, run_task, &job);
     return true;
 }
 

@@ -21,9 +21,10 @@ typedef struct dg_gemm {
     const void *b; /* [k][n], or [n][k] */
     void *c;       /* [m][n] */
     bool a_is_transposed, b_is_transposed;
-    bool b_is_packed;     /* as dg_gemm_weight_layout describes */
-    dg_epilogue epilogue; /* the residual's rows go on through the batch */
-    dg_dtype narrow_b;    /* if it is set: b's dtype, though a and c are float32 */
+    bool b_is_packed;             /* as dg_gemm_weight_layout describes */
+    dg_epilogue epilogue;         /* the residual's rows go on through the batch */
+    dg_dtype narrow_b;            /* if it is set: b's dtype, though a and c are float32 */
+    const dg_tensor *next_weight; /* packed, not empty, and worth prefetching; or NULL */
 } dg_gemm;
 
 static inline dg_dtype dg_gemm_b_dtype(const dg_gemm *gemm)

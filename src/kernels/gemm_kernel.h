@@ -8,13 +8,6 @@
 /* With fewer rows than this, b is used faster than memory delivers it. */
 enum { DG_GEMM_AMPLE_ROWS = 48 };
 
-/* Whether a block should look ahead. Cores with a larger first cache are newer, and stream b from
- * the second better unaided. */
-static inline bool dg_gemm_looks_ahead(int64_t rows, int64_t first_cache_bytes)
-{
-    return rows >= DG_GEMM_AMPLE_ROWS && first_cache_bytes <= 32 << 10;
-}
-
 /* c = activation(alpha * c + bias) + residual, applied to each tile while it is in the cache. */
 typedef struct dg_epilogue {
     float alpha;
@@ -47,7 +40,6 @@ typedef struct dg_gemm_block {
     int64_t a_stride, b_stride, c_stride;
     bool accumulate;             /* the chains go on from what c holds */
     const dg_epilogue *epilogue; /* or NULL */
-    bool looks_ahead;            /* each row of b is prefetched a few steps before it is used */
     dg_upcoming upcoming;
 } dg_gemm_block;
 
@@ -62,6 +54,11 @@ typedef struct dg_matrix {
     dg_dtype dtype;
     int64_t row_stride, column_stride;
 } dg_matrix;
+
+static inline int64_t dg_element_bytes(dg_dtype dtype)
+{
+    return dtype == DG_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+}
 
 typedef struct dg_gemm_kernels {
     int lanes, tile_rows, panel_width;

@@ -2,6 +2,7 @@
 
 enum {
     MAX_BAND_ROWS = 384,
+    TALL_BAND_ROWS = 128, /* may outgrow the cache: reading b again would cost more */
     STRIPS_PER_THREAD = 3,
     MIN_PRODUCTS_PER_TASK = 1 << 16,
 };
@@ -39,31 +40,32 @@ static dg_matrix dense_matrix(const void *data, dg_dtype dtype, int64_t rows, in
     return is_transposed ? (dg_matrix){data, dtype, 1, rows} : (dg_matrix){data, dtype, columns, 1};
 }
 
-static dg_matrix panel_of_b(const dg_gemm_part *part, int64_t matrix, int64_t panel)
+static dg_matrix columns_of_b(const dg_gemm_part *part, int64_t matrix, int64_t column)
 {
     const dg_gemm *gemm = part->gemm;
     int64_t width = part->panel_width;
 
     if (gemm->b_is_packed) {
         dg_matrix panels = dense_matrix(gemm->b, part->b_dtype, gemm->k, width, false);
-        return dg_matrix_skip(panels, (matrix * part->n_panels + panel) * gemm->k * width);
+        int64_t panel = matrix * dg_ceil_div(gemm->n, width) + column / width;
+        return dg_matrix_skip(panels, panel * gemm->k * width + column % width);
     }
     dg_matrix b = dense_matrix(gemm->b, part->b_dtype, gemm->k, gemm->n, gemm->b_is_transposed);
-    return dg_matrix_skip(b, matrix * gemm->k * gemm->n + panel * width * b.column_stride);
+    return dg_matrix_skip(b, matrix * gemm->k * gemm->n + column * b.column_stride);
 }
 
-/* Turns a number among all panels into one among its part's. */
-static const dg_gemm_part *part_with_panel(const dg_gemm_plan *plan, int64_t *panel)
+/* Turns a number among a band's strips into one among its part's. */
+static const dg_gemm_part *part_with_strip(const dg_gemm_plan *plan, int64_t *strip)
 {
     const dg_gemm_part *part = plan->parts;
 
     if (plan->is_gated) {
-        part += *panel % 2;
-        *panel /= 2;
+        part += *strip % 2;
+        *strip /= 2;
         return part;
     }
-    for (; *panel >= part->n_panels; part++)
-        *panel -= part->n_panels;
+    for (; *strip >= part->n_strips; part++)
+        *strip -= part->n_strips;
     return part;
 }
 
@@ -73,12 +75,12 @@ dg_gemm_strip dg_gemm_strip_at(const dg_gemm_plan *plan, int64_t index)
         return (dg_gemm_strip){0};
 
     const dg_gemm *left = &plan->left;
-    int64_t panel = index % plan->n_panels;
-    int64_t band = index / plan->n_panels;
+    int64_t across = index % plan->strips_per_band;
+    int64_t band = index / plan->strips_per_band;
     int64_t matrix = band / plan->n_bands;
     int64_t row = band % plan->n_bands * plan->band_rows;
-    const dg_gemm_part *part = part_with_panel(plan, &panel);
-    int64_t column = panel * part->panel_width;
+    const dg_gemm_part *part = part_with_strip(plan, &across);
+    int64_t column = across * part->strip_width;
     int64_t sources[DG_WALK_OPERANDS];
 
     dg_walk_offsets(&left->batch, matrix, sources);
@@ -86,11 +88,11 @@ dg_gemm_strip dg_gemm_strip_at(const dg_gemm_plan *plan, int64_t index)
     return (dg_gemm_strip){
         .part = part,
         .rows = dg_min(plan->band_rows, left->m - row),
-        .columns = dg_min(part->panel_width, part->gemm->n - column),
+        .columns = dg_min(part->strip_width, part->gemm->n - column),
         .c_row = matrix * left->m + row,
         .c_column = column,
         .a = dg_matrix_skip(a, sources[DG_GEMM_A] * left->m * left->k + row * a.row_stride),
-        .b = panel_of_b(part, sources[DG_GEMM_B], panel),
+        .b = columns_of_b(part, sources[DG_GEMM_B], column),
     };
 }
 
@@ -110,19 +112,22 @@ static void merge_batch_into_rows(dg_gemm *gemm)
         gemm->batch.axes[axis].strides[DG_GEMM_A] /= inner->extent;
 }
 
-static void add_part(dg_gemm_plan *plan, const dg_gemm *gemm)
+/* `most` is the kernels' panel width, divided by a power of two. A product that is narrower than
+ * such a panel has only one panel, so no strip lies in two. */
+static void cut_columns(dg_gemm_plan *plan, int64_t most)
 {
-    int64_t width = panel_width(plan->kernels, gemm->n);
-    dg_gemm_part part = {
-        .gemm = gemm,
-        .b_dtype = dg_gemm_b_dtype(gemm),
-        .panel_width = width,
-        .n_panels = dg_ceil_div(gemm->n, width),
-    };
+    plan->strip_width = plan->strips_per_band = 0;
+    for (dg_gemm_part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
+        part->strip_width = dg_min(part->panel_width, most);
+        part->n_strips = dg_ceil_div(part->gemm->n, part->strip_width);
+        plan->strip_width = dg_max(plan->strip_width, part->strip_width);
+        plan->strips_per_band += part->n_strips;
+    }
+}
 
-    plan->parts[plan->n_parts++] = part;
-    plan->panel_width = dg_max(plan->panel_width, width);
-    plan->n_panels += part.n_panels;
+static int64_t strips_together(const dg_gemm_plan *plan)
+{
+    return plan->is_gated ? 2 : 1;
 }
 
 static int64_t count_bands(const dg_gemm_plan *plan, int threads)
@@ -132,8 +137,7 @@ static int64_t count_bands(const dg_gemm_plan *plan, int threads)
     int64_t rows_in_cache =
         dg_cpu_cache_bytes(2) / 2 / (dg_max(gemm->k, 1) * (int64_t)sizeof(float));
     /* Each band copies a plain b anew, so there they are as tall as they may be. */
-    int64_t max_rows =
-        gemm->b_is_packed ? dg_max(rows_in_cache, DG_GEMM_AMPLE_ROWS) : MAX_BAND_ROWS;
+    int64_t max_rows = gemm->b_is_packed ? dg_max(rows_in_cache, TALL_BAND_ROWS) : MAX_BAND_ROWS;
     int64_t n_bands = dg_ceil_div(gemm->m, dg_min(max_rows, MAX_BAND_ROWS));
 
     /* A thread with rows of its own finds them in its cache again in the next operator. */
@@ -142,10 +146,37 @@ static int64_t count_bands(const dg_gemm_plan *plan, int threads)
     if (threads == 1)
         return n_bands;
 
-    int64_t to_fill_team =
-        dg_ceil_div((int64_t)threads * STRIPS_PER_THREAD, n_matrices * plan->n_panels);
+    int64_t to_fill_team = dg_ceil_div((int64_t)threads * STRIPS_PER_THREAD,
+                                       n_matrices * plan->strips_per_band / strips_together(plan));
     int64_t most = dg_ceil_div(gemm->m, (int64_t)2 * plan->kernels->tile_rows);
     return dg_max(n_bands, dg_min(to_fill_team, most));
+}
+
+static int64_t count_strips(const dg_gemm_plan *plan)
+{
+    return dg_walk_count(&plan->left.batch) * plan->n_bands * plan->strips_per_band;
+}
+
+/* A short strip takes as long as a whole tile would, waiting for b. */
+static int64_t products_per_strip(const dg_gemm_plan *plan)
+{
+    int64_t rows = dg_max(plan->band_rows, plan->kernels->tile_rows);
+    return rows * plan->strip_width * dg_max(plan->left.k, 1);
+}
+
+/* With few rows and many threads, whole panels would leave some idle. A strip still reads whole
+ * cache lines of b. */
+static void narrow_strips(dg_gemm_plan *plan, int threads)
+{
+    int64_t least =
+        dg_max(plan->kernels->lanes, DG_CACHE_LINE / dg_element_bytes(plan->parts[0].b_dtype));
+
+    for (int64_t width = plan->kernels->panel_width / 2; width >= least; width /= 2) {
+        if (count_strips(plan) / strips_together(plan) >= threads ||
+            products_per_strip(plan) / 2 < MIN_PRODUCTS_PER_TASK)
+            return;
+        cut_columns(plan, width);
+    }
 }
 
 /* Deep blocks save reloading c. With few rows, shallow ones keep the prefetching close by; but
@@ -154,35 +185,30 @@ static int64_t choose_block_depth(const dg_gemm_plan *plan)
 {
     bool b_is_prefetched = plan->left.b_is_packed || !plan->left.b_is_transposed;
     bool is_shallow = plan->band_rows < DG_GEMM_AMPLE_ROWS && b_is_prefetched;
-    int64_t block_bytes = is_shallow ? dg_cpu_cache_bytes(1) * 3 / 4 : dg_cpu_cache_bytes(2) / 8;
-    int64_t row_bytes = plan->panel_width * (int64_t)sizeof(float);
+    int64_t block_bytes = is_shallow ? dg_cpu_cache_bytes(1) * 3 / 4 : dg_cpu_cache_bytes(2) / 5;
+    int64_t row_bytes = plan->strip_width * (int64_t)sizeof(float);
     int64_t k = dg_max(plan->left.k, 1);
     int64_t n_blocks = dg_ceil_div(k * row_bytes, block_bytes);
 
     return dg_ceil_div(k, n_blocks);
 }
 
-static int64_t choose_strips_per_task(const dg_gemm_plan *plan)
-{
-    /* A short strip takes as long as a whole tile would, waiting for b. */
-    int64_t rows = dg_max(plan->band_rows, plan->kernels->tile_rows);
-    int64_t products = rows * plan->panel_width * plan->block_depth;
-
-    return dg_round_up(dg_ceil_div(MIN_PRODUCTS_PER_TASK, products), plan->is_gated ? 2 : 1);
-}
-
 void dg_gemm_make_plan(dg_gemm_plan *plan, const dg_machine *machine, const dg_gemm *gemms,
                        int count, bool is_gated)
 {
-    *plan = (dg_gemm_plan){machine->kernels->gemm, gemms[0], .is_gated = is_gated};
+    *plan =
+        (dg_gemm_plan){machine->kernels->gemm, gemms[0], .n_parts = count, .is_gated = is_gated};
     merge_batch_into_rows(&plan->left);
     for (int i = 0; i < count; i++)
-        add_part(plan, &gemms[i]);
+        plan->parts[i] = (dg_gemm_part){&gemms[i], dg_gemm_b_dtype(&gemms[i]),
+                                        panel_width(plan->kernels, gemms[i].n)};
+    cut_columns(plan, plan->kernels->panel_width);
 
     plan->band_rows = dg_ceil_div(plan->left.m, count_bands(plan, machine->team.size));
     plan->n_bands = dg_ceil_div(plan->left.m, plan->band_rows);
+    narrow_strips(plan, machine->team.size);
+    plan->n_strips = count_strips(plan);
     plan->block_depth = choose_block_depth(plan);
-    plan->looks_ahead = dg_gemm_looks_ahead(plan->band_rows, dg_cpu_cache_bytes(1));
-    plan->n_strips = dg_walk_count(&plan->left.batch) * plan->n_bands * plan->n_panels;
-    plan->strips_per_task = choose_strips_per_task(plan);
+    plan->strips_per_task = dg_round_up(
+        dg_ceil_div(MIN_PRODUCTS_PER_TASK, products_per_strip(plan)), strips_together(plan));
 }

@@ -1,6 +1,6 @@
-/* How products of one left operand are cut into strips, each a band of rows by one panel of a
- * product's columns. Strips are numbered along the band first, so a thread's rows of a stay in its
- * cache while b streams past. */
+/* How products of one left operand are cut into strips, each a band of rows by a panel of a
+ * product's columns, or part of one. Strips are numbered along the band first, so a thread's rows
+ * of a stay in its cache while b streams past. */
 #ifndef DG_KERNELS_GEMM_PLAN_H
 #define DG_KERNELS_GEMM_PLAN_H
 
@@ -9,7 +9,8 @@
 typedef struct dg_gemm_part {
     const dg_gemm *gemm;
     dg_dtype b_dtype;
-    int64_t panel_width, n_panels;
+    int64_t panel_width;           /* as b is packed */
+    int64_t strip_width, n_strips; /* in a band */
 } dg_gemm_part;
 
 typedef struct dg_gemm_plan {
@@ -17,12 +18,11 @@ typedef struct dg_gemm_plan {
     dg_gemm left; /* for a, k and the batch, some of which may have become rows */
     dg_gemm_part parts[DG_MAX_MERGED_PRODUCTS];
     int n_parts;
-    bool is_gated; /* then the two parts' panels alternate, and a task takes whole pairs */
+    bool is_gated; /* then the two parts' strips alternate, and a task takes whole pairs */
 
-    int64_t panel_width, n_panels; /* the widest, and those of all parts */
+    int64_t strip_width, strips_per_band; /* the widest, and those of all parts */
     int64_t band_rows, n_bands;
     int64_t block_depth;
-    bool looks_ahead;
     int64_t n_strips, strips_per_task;
 } dg_gemm_plan;
 
@@ -37,14 +37,9 @@ void dg_gemm_make_plan(dg_gemm_plan *plan, const dg_machine *machine, const dg_g
                        int count, bool is_gated);
 dg_gemm_strip dg_gemm_strip_at(const dg_gemm_plan *plan, int64_t index);
 
-static inline int64_t dg_matrix_element_bytes(const dg_matrix *matrix)
-{
-    return matrix->dtype == DG_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
-}
-
 static inline dg_matrix dg_matrix_skip(dg_matrix matrix, int64_t elements)
 {
-    matrix.data = (const char *)matrix.data + elements * dg_matrix_element_bytes(&matrix);
+    matrix.data = (const char *)matrix.data + elements * dg_element_bytes(matrix.dtype);
     return matrix;
 }
 

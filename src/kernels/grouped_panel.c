@@ -119,7 +119,6 @@ static void sum_floats(const struct pass *pass)
         .a_stride = rows->stride,
         .b_stride = pass->width,
         .c_stride = pass->c_stride,
-        .looks_ahead = dg_gemm_looks_ahead(band->rows, worker->first_cache_bytes),
     };
 
     int64_t step = 0;

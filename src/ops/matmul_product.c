@@ -141,6 +141,7 @@ static struct problem problem_of(const dg_run *run)
         .a_is_transposed = product.transpose_a,
         .b_is_transposed = product.transpose_b,
         .b_is_packed = b->packed != NULL,
+        .next_weight = run->next_weight,
         .narrow_b = b->type.dtype != a->type.dtype ? b->type.dtype : DG_UNDEFINED,
     };
     dg_walk_set_dense(&gemm.batch, DG_GEMM_A, &left.batch);

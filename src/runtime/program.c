@@ -76,6 +76,21 @@ static dg_status choose_weights(dg_instruction *instruction, const dg_machine *m
     return DG_OK;
 }
 
+static void link_weights(dg_program *program)
+{
+    const dg_tensor *next = NULL;
+
+    for (int i = program->n_instructions - 1; i >= 0; i--) {
+        dg_instruction *instruction = &program->instructions[i];
+        instruction->next_weight = next;
+        for (int input = instruction->n_in - 1; input >= 0; input--) {
+            const dg_tensor *weight = instruction->weights[input];
+            if (weight && weight->packed && dg_layout_count(weight->packed) > 0)
+                next = weight;
+        }
+    }
+}
+
 static dg_status pack(dg_program *program, const dg_machine *machine, int64_t n_tuned,
                       dg_error *err)
 {
@@ -96,6 +111,8 @@ static dg_status pack(dg_program *program, const dg_machine *machine, int64_t n_
                               instruction->use_reference ? 0 : INT64_MAX, err);
         }
     }
+    if (status == DG_OK)
+        link_weights(program);
     for (int i = 0; i < program->graph->n_outputs; i++) {
         dg_constant *constant = program->graph->outputs[i].use.value->constant;
         if (constant)

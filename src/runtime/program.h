@@ -13,6 +13,7 @@ typedef struct dg_instruction {
     int n_in, n_out; /* the entries that its context needs */
     /* For each entry of `in`: a constant in the form that the node reads, or NULL. */
     const dg_tensor **weights;
+    const dg_tensor *next_weight; /* as in dg_run */
     bool use_reference;
     dg_program *first_child; /* the programs of its subgraphs */
 } dg_instruction;

@@ -75,7 +75,7 @@ static dg_run make_context(struct runner *runner, const dg_instruction *instruct
                                          placement ? placement->data : NULL};
     }
     return (dg_run){node,        workspace->in, workspace->out, &runner->machine,
-                    runner->err, run_subgraph,  runner};
+                    runner->err, run_subgraph,  runner,         instruction->next_weight};
 }
 
 /* What a step allocated is the run's to free, even if the step then failed. */

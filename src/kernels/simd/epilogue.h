@@ -16,15 +16,13 @@ DG_INLINE dg_vec dg_vec_epilogue(const dg_epilogue *epilogue, dg_activation acti
                                  dg_vec bias, int64_t row, int64_t column, int64_t left)
 {
     dg_vec y = dg_vec_fma(sums, dg_vec_broadcast(epilogue->alpha), bias);
+    int64_t in_residual = row * epilogue->residual_stride + column;
 
-    if (epilogue->residual) {
-        const float *residual = epilogue->residual + row * epilogue->residual_stride + column;
-        dg_vec addend = dg_vec_load_upto(residual, left, 0);
-        y = epilogue->activates_residual ? dg_vec_activate(activation, dg_vec_add(y, addend))
-                                         : dg_vec_add(dg_vec_activate(activation, y), addend);
-    } else {
-        y = dg_vec_activate(activation, y);
-    }
+    if (epilogue->residual && epilogue->activates_residual)
+        y = dg_vec_add(y, dg_vec_load_upto(epilogue->residual + in_residual, left, 0));
+    y = dg_vec_activate(activation, y);
+    if (epilogue->residual && !epilogue->activates_residual)
+        y = dg_vec_add(y, dg_vec_load_upto(epilogue->residual + in_residual, left, 0));
     if (epilogue->gate) {
         const float *gate = epilogue->gate + row * epilogue->gate_stride + column;
         y = dg_vec_mul(y, dg_vec_load_upto(gate, left, 0));

@@ -5,17 +5,14 @@
 #include "kernels/simd/prefetch.h"
 #include "kernels/simd/vec_dtype.h"
 
-enum { STEPS_AHEAD = 4 };
-
-/* From the second cache into the first. */
-DG_INLINE void prefetch_row_ahead(const void *b)
-{
-    const uintptr_t row_bytes = DG_PANEL_WIDTH * sizeof(float);
-
-#pragma GCC unroll 4
-    for (uintptr_t offset = 0; offset < row_bytes; offset += DG_CACHE_LINE)
-        __builtin_prefetch(dg_address((uintptr_t)b + STEPS_AHEAD * row_bytes + offset));
-}
+/* The inner loop is kept short in instructions, since a core may share its decoder with another
+ * thread: it takes several steps of depth in a round, and prefetches only what L2 lacks. */
+enum {
+    ROUND = 4,
+    DENSE_PITCH = DG_PANEL_WIDTH * sizeof(float),
+    /* Enough for the tiles of ample rows to fetch a block like their own. */
+    LINES_PER_ROUND = DENSE_PITCH > 2 * DG_CACHE_LINE ? 2 : 1,
+};
 
 /* ---- One tile. `rows` and `vectors` are constants, so that the sums stay in registers. ---- */
 
@@ -26,13 +23,15 @@ struct tile {
     int rows;
     const float *a[DG_TILE_ROWS]; /* the start of each row */
     dg_prefetcher prefetcher;
+    bool is_paced;
+    dg_pacer pacer;
 };
 
 /* What a tile's code is specialised for, besides its rows. */
 struct form {
     int vectors;
     dg_dtype dtype; /* of b */
-    bool looks_ahead;
+    bool is_paced;  /* b is dense, and each round prefetches without a branch */
 };
 
 typedef dg_vec tile_sums[DG_TILE_ROWS][DG_TILE_VECTORS];
@@ -59,13 +58,14 @@ DG_INLINE void start_sums(const dg_gemm_block *block, const float *c, tile_sums 
 }
 
 DG_INLINE void add_products(const float *const *a, int64_t k, const void *b, tile_sums sums,
-                            int rows, int vectors, dg_dtype dtype)
+                            int rows, struct form form)
 {
+    int vectors = form.vectors;
     dg_vec b_row[DG_TILE_VECTORS];
 
 #pragma GCC unroll 4
     for (int64_t v = 0; v < vectors; v++)
-        b_row[v] = dg_vec_load_as(dtype, b, v * DG_LANES, DG_LANES, 0);
+        b_row[v] = dg_vec_load_as(form.dtype, b, v * DG_LANES, DG_LANES, 0);
 #pragma GCC unroll 8
     for (int64_t row = 0; row < rows; row++) {
         dg_vec factor = dg_vec_broadcast(a[row][k]);
@@ -95,26 +95,37 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, struct form form)
     const dg_gemm_block *block = tile->block;
     const float *a[DG_TILE_ROWS];
     const char *b = tile->b.data;
-    int64_t b_pitch = tile->b.row_stride * (form.dtype == DG_FLOAT32 ? 4 : 2);
-    int vectors = form.vectors;
+    int64_t pitch = form.is_paced ? DENSE_PITCH : tile->b.row_stride * dg_element_bytes(form.dtype);
     int64_t depth = block->depth;
     float *c = block->c + tile->first_row * block->c_stride;
     int64_t countdown = tile->prefetcher.countdown;
+    dg_pacer pacer = tile->pacer;
     tile_sums sums;
 
 #pragma GCC unroll 8
     for (int row = 0; row < rows; row++)
         a[row] = tile->a[row];
-    start_sums(block, c, sums, rows, vectors);
+    start_sums(block, c, sums, rows, form.vectors);
 
-    for (int64_t k = 0; k < depth; k++, b += b_pitch) {
-        dg_prefetch_step(&tile->prefetcher, &countdown);
-        if (form.looks_ahead)
-            prefetch_row_ahead(b);
-        add_products(a, k, b, sums, rows, vectors, form.dtype);
+    int64_t k = 0;
+    for (; form.vectors == DG_TILE_VECTORS && k + ROUND <= depth; k += ROUND) {
+#pragma GCC unroll 4
+        for (int step = 0; step < ROUND; step++, b += pitch) {
+            if (!form.is_paced)
+                dg_prefetch_step(&tile->prefetcher, &countdown);
+            else if (step % (ROUND / LINES_PER_ROUND) == 0)
+                dg_pacer_step(&pacer);
+            add_products(a, k + step, b, sums, rows, form);
+        }
     }
-    store_sums(block, c, sums, rows, vectors);
+    for (; k < depth; k++, b += pitch) {
+        if (!form.is_paced)
+            dg_prefetch_step(&tile->prefetcher, &countdown);
+        add_products(a, k, b, sums, rows, form);
+    }
+    store_sums(block, c, sums, rows, form.vectors);
     tile->prefetcher.countdown = countdown;
+    tile->pacer = pacer;
 }
 
 DG_INLINE void multiply_tile_of_form(struct tile *tile, struct form form)
@@ -148,7 +159,7 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
         multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT16});
     else if (tile->b.dtype == DG_BFLOAT16)
         multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_BFLOAT16});
-    else if (vectors == DG_TILE_VECTORS && tile->block->looks_ahead)
+    else if (tile->is_paced)
         multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT32, true});
     else if (vectors == DG_TILE_VECTORS)
         multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT32});
@@ -162,23 +173,41 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
 
 /* ---- The epilogue ---- */
 
-DG_INLINE void finish_with(const struct tile *tile, dg_activation activation)
+/* Some vectors from `first` on, in each of the tile's rows. Each has `left` columns, or more. */
+DG_INLINE void finish_columns(const struct tile *tile, dg_activation activation, int64_t first,
+                              int vectors, int64_t left)
 {
-    const dg_gemm_block block = *tile->block;
+    const dg_gemm_block block = *tile->block; /* copies, which no store can change */
     const dg_epilogue epilogue = *block.epilogue;
     int64_t end_row = tile->first_row + tile->rows;
+    dg_vec bias[DG_TILE_VECTORS];
 
-    for (int64_t column = 0; column < block.columns; column += DG_LANES) {
-        int64_t left = block.columns - column;
-        dg_vec bias = dg_load_bias(&epilogue, column, left);
-
-        for (int64_t row = tile->first_row; row < end_row; row++) {
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < vectors; v++)
+        bias[v] = dg_load_bias(&epilogue, first + v * DG_LANES, left);
+    for (int64_t row = tile->first_row; row < end_row; row++) {
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; v++) {
+            int64_t column = first + v * DG_LANES;
             float *c = block.c + row * block.c_stride + column;
             dg_vec sums = dg_vec_load_upto(c, left, 0);
-            dg_vec y = dg_vec_epilogue(&epilogue, activation, sums, bias, row, column, left);
+            dg_vec y = dg_vec_epilogue(&epilogue, activation, sums, bias[v], row, column, left);
             dg_vec_store_upto(c, y, left);
         }
     }
+}
+
+DG_INLINE void finish_with(const struct tile *tile, dg_activation activation)
+{
+    finish_columns(tile, activation, 0, DG_TILE_VECTORS, DG_LANES);
+}
+
+static void finish_by_vectors(const struct tile *tile, dg_activation activation)
+{
+    int64_t columns = tile->block->columns;
+
+    for (int64_t column = 0; column < columns; column += DG_LANES)
+        finish_columns(tile, activation, column, 1, columns - column);
 }
 
 /* The common cases get loops of their own, which keep their constants in registers. */
@@ -186,7 +215,9 @@ static void finish_tile(const struct tile *tile)
 {
     dg_activation activation = tile->block->epilogue->activation;
 
-    if (activation == DG_ACTIVATION_NONE)
+    if (tile->block->columns < DG_PANEL_WIDTH)
+        finish_by_vectors(tile, activation);
+    else if (activation == DG_ACTIVATION_NONE)
         finish_with(tile, DG_ACTIVATION_NONE);
     else if (activation == DG_ACTIVATION_RELU)
         finish_with(tile, DG_ACTIVATION_RELU);
@@ -197,7 +228,34 @@ static void finish_tile(const struct tile *tile)
     else if (activation == DG_ACTIVATION_SILU)
         finish_with(tile, DG_ACTIVATION_SILU);
     else
-        finish_with(tile, activation);
+        finish_by_vectors(tile, activation);
+}
+
+static void plan_prefetching(struct tile *tile, int64_t n_tiles)
+{
+    const dg_gemm_block *block = tile->block;
+    dg_upcoming upcoming = block->upcoming;
+    bool is_dense = tile->b.dtype == DG_FLOAT32 && tile->b.row_stride == DG_PANEL_WIDTH &&
+                    block->columns > DG_PANEL_WIDTH - DG_LANES;
+    bool is_one_stream = block->rows >= DG_GEMM_AMPLE_ROWS && upcoming.pitch <= upcoming.row_bytes;
+
+    tile->is_paced = is_dense && (is_one_stream || upcoming.rows == 0);
+    if (tile->is_paced)
+        tile->pacer = dg_plan_pace(upcoming, tile->b.data,
+                                   n_tiles * (block->depth / ROUND) * LINES_PER_ROUND);
+    else
+        tile->prefetcher = dg_plan_prefetch(upcoming, block->rows, n_tiles * block->depth);
+}
+
+/* The rows of a wide result lie far apart, and the stores would wait for each line. */
+static void prefetch_result(const struct tile *tile)
+{
+    const dg_gemm_block *block = tile->block;
+
+    for (int64_t row = tile->first_row; row < tile->first_row + tile->rows; row++) {
+        for (int64_t column = 0; column < block->columns; column += DG_CACHE_LINE / sizeof(float))
+            __builtin_prefetch(block->c + row * block->c_stride + column, 1);
+    }
 }
 
 /* Rows are shared out evenly, 16 as 6 + 5 + 5, because a short tile makes poor use of b. */
@@ -209,16 +267,15 @@ static void multiply_by(const dg_gemm_block *block, const dg_matrix *b)
 
     int64_t least_rows = block->rows / n_tiles;
     int64_t n_taller = block->rows % n_tiles;
-    struct tile tile = {
-        .block = block,
-        .b = *b,
-        .prefetcher = dg_plan_prefetch(block->upcoming, block->rows, n_tiles * block->depth),
-    };
+    struct tile tile = {.block = block, .b = *b};
 
+    plan_prefetching(&tile, n_tiles);
     for (int64_t i = 0; i < n_tiles; i++) {
         tile.rows = (int)least_rows + (i < n_taller);
         for (int row = 0; row < tile.rows; row++)
             tile.a[row] = dg_gemm_row_of_a(block, tile.first_row + row);
+        if (tile.is_paced && tile.pacer.advance != 0 && !block->accumulate)
+            prefetch_result(&tile);
         multiply_any_tile(&tile);
         if (block->epilogue)
             finish_tile(&tile);

@@ -59,4 +59,26 @@ DG_INLINE void dg_prefetch_step(dg_prefetcher *prefetcher, int64_t *countdown)
     *countdown = prefetcher->gap;
 }
 
+/* The cheaper way, for contiguous memory and many steps: one address at a time, which moves on by
+ * a line or less. */
+typedef struct dg_pacer {
+    uintptr_t next;
+    int64_t advance;
+} dg_pacer;
+
+/* If nothing is upcoming, it stays at `cached`. */
+static inline dg_pacer dg_plan_pace(dg_upcoming upcoming, const void *cached, int64_t n_steps)
+{
+    int64_t bytes = upcoming.rows * upcoming.row_bytes;
+    if (bytes == 0 || n_steps == 0)
+        return (dg_pacer){(uintptr_t)cached, 0};
+    return (dg_pacer){(uintptr_t)upcoming.data, dg_min(dg_ceil_div(bytes, n_steps), DG_CACHE_LINE)};
+}
+
+DG_INLINE void dg_pacer_step(dg_pacer *pacer)
+{
+    __builtin_prefetch(dg_address(pacer->next), 0, 2);
+    pacer->next += pacer->advance;
+}
+
 #endif

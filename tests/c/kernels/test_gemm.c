@@ -178,6 +178,7 @@ static void test_bands_blocks_and_batches(const dg_machine *machine)
         {1, 1, 1, 200, 300}, /* one row */
         {1, 1, 70, 1, 130},  /* one column */
         {1, 1, 2, 21, 9000}, /* several blocks of depth, on every instruction set */
+        {1, 1, 1, 100, 999}, /* fewer panels than threads */
         {1, 1, 49, 67, 600}, /* ample rows */
         {1, 1, 800, 17, 5},  /* several bands */
         {4, 1, 13, 80, 33},  /* a batch that becomes rows */
