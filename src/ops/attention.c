@@ -170,18 +170,12 @@ static dg_status extend_cache(const dg_run *run, int input, const dg_tensor *pas
 
 static dg_status set_mask(const dg_run *run, dg_attention *attention)
 {
+    dg_tensor mask;
+
     if (!run->in[MASK])
         return DG_OK;
-
-    dg_tensor mask = *run->in[MASK];
-    if (mask.type.dtype != DG_FLOAT32 && dg_copy_as_float32(run, run->in[MASK], &mask) != DG_OK)
+    if (dg_additive_mask(run, run->in[MASK], &mask) != DG_OK)
         return run->err->status;
-    if (run->in[MASK]->type.dtype == DG_BOOL) {
-        static const float addends[] = {-INFINITY, 0};
-        float *elements = mask.data;
-        for (int64_t i = dg_type_count(&mask.type) - 1; i >= 0; i--)
-            elements[i] = addends[elements[i] != 0];
-    }
     dg_attention_set_per_score(attention, DG_ATTENTION_MASK, &mask);
     return DG_OK;
 }

@@ -4,7 +4,7 @@
  *     KT = Transpose(k, k_perm)    [..., D, T]
  *     V = Transpose(v, v_perm)     [..., T, Dv]
  *     scores = scale * Q @ KT, or fill where the selector equals fills_on
- *     P = Softmax(scores + bias + mask), with 0 for NaN if zero_nan_rows
+ *     P = Softmax(scores + bias + mask), with 0 for NaN in the dg_zeroed_rows
  *     y = Transpose(P @ V, out_perm)
  *
  * Along the last batch axis, each matrix of KT counts k_repeats times, and each of V v_repeats. */
@@ -137,8 +137,7 @@ static dg_attention describe(const dg_run *run, const dg_tensor *const *in)
                   .scale = dg_attr_float(node, "scale"),
                   .fill = dg_attr_float(node, "fill"),
                   .fills_on = dg_attr_int(node, "fills_on") ? 1 : 0,
-                  .zeroed_rows =
-                      dg_attr_int(node, "zero_nan_rows") ? DG_ZERO_NAN_ROWS : DG_ZERO_NO_ROWS},
+                  .zeroed_rows = (dg_zeroed_rows)dg_attr_int(node, "zeroed_rows")},
         .rank = (int)dg_max(rank - 2, 1),
         .axes = {{1}},
         .key_repeats = dg_attr_int(node, repeats_names[K]),
@@ -161,9 +160,14 @@ static dg_attention describe(const dg_run *run, const dg_tensor *const *in)
 static dg_status compute(const dg_run *run, bool tuned)
 {
     const dg_tensor *in[SELECTOR + 1];
-    dg_tensor selector;
+    dg_tensor mask, selector;
 
     memcpy(in, run->in, sizeof in);
+    if (in[MASK]) {
+        if (dg_additive_mask(run, in[MASK], &mask) != DG_OK)
+            return run->err->status;
+        in[MASK] = &mask;
+    }
     if (in[SELECTOR]) {
         if (dg_copy_as_float32(run, in[SELECTOR], &selector) != DG_OK)
             return run->err->status;
@@ -197,7 +201,7 @@ const dg_op_def dg_op_fused_attention = {
     .inputs = {{"q", FLOAT32},
                {"k", FLOAT32},
                {"v", FLOAT32},
-               {"mask", FLOAT32, .flags = DG_OPTIONAL},
+               {"mask", FLOAT32 | DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL},
                {"bias", FLOAT32, .flags = DG_OPTIONAL},
                {"selector", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},
     .outputs = {{"y", FLOAT32}},
@@ -210,7 +214,7 @@ const dg_op_def dg_op_fused_attention = {
               {DG_FLOAT("scale", 1)},
               {DG_FLOAT("fill", 0)},
               {DG_INT("fills_on", 0)},
-              {DG_INT("zero_nan_rows", 0)}},
+              {DG_INT("zeroed_rows", DG_ZERO_NO_ROWS)}},
     .infer = attention_infer,
     .reference = attention_reference,
     .tuned = attention_tuned,

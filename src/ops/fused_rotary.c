@@ -1,7 +1,9 @@
 /* FusedRotary, which lowering makes from a rotary embedding that is spelled out:
  *
  *     X = Transpose(x, perm), which leaves the last axis in its place
- *     y = X * cos + Concat(-second half of X, first half of X) * sin */
+ *     y = X * cos + Concat(-second half of X, first half of X) * sin
+ *
+ * If cos and sin are half as wide as X, both halves share them. */
 #include "kernels/rotary.h"
 #include "ops/transposed.h"
 
@@ -9,22 +11,31 @@ enum { X, COS, SIN };
 
 #define FLOAT32 DG_TYPE(DG_FLOAT32)
 
+/* The pass has made sure of the last dims. */
 static dg_status rotary_infer(const dg_infer *infer)
 {
     dg_type *y = &infer->out[0].type;
 
-    if (dg_infer_transposed(infer, "perm", infer->in[X].type, y) != DG_OK ||
-        dg_broadcast_into(infer, y, infer->in[COS].type) != DG_OK)
+    if (dg_infer_transposed(infer, "perm", infer->in[X].type, y) != DG_OK)
         return infer->err->status;
-    return dg_broadcast_into(infer, y, infer->in[SIN].type);
+    for (int i = COS; i <= SIN; i++) {
+        dg_type rows = *infer->in[i].type;
+        if (rows.rank > 0)
+            rows.dims[rows.rank - 1] = 1;
+        if (dg_broadcast_into(infer, y, &rows) != DG_OK)
+            return infer->err->status;
+    }
+    return DG_OK;
 }
 
 static dg_rotary describe(const dg_run *run)
 {
     const dg_type *x = &run->in[X]->type, *y = &run->out[0]->type;
+    const dg_type *cos = &run->in[COS]->type;
     dg_walk view = dg_view_transposed(run->in[X], x->rank, dg_find_attr(run->node, "perm"));
     dg_rotary rotary = {
-        .pairing = DG_PAIR_WIDE_HALVES,
+        .pairing =
+            cos->dims[cos->rank - 1] < y->dims[y->rank - 1] ? DG_PAIR_HALVES : DG_PAIR_WIDE_HALVES,
         .width = y->dims[y->rank - 1],
         .pairs = y->dims[y->rank - 1] / 2,
         .x = run->in[X]->data,
@@ -37,7 +48,7 @@ static dg_rotary describe(const dg_run *run)
     for (int axis = 0; axis < x->rank; axis++)
         rotary.rows.axes[y->rank - x->rank + axis].strides[DG_ROTARY_X] =
             view.axes[axis].strides[0];
-    dg_walk_set_dense(&rotary.rows, DG_ROTARY_COS, &run->in[COS]->type);
+    dg_walk_set_dense(&rotary.rows, DG_ROTARY_COS, cos);
     dg_walk_set_dense(&rotary.rows, DG_ROTARY_SIN, &run->in[SIN]->type);
     dg_walk_set_dense(&rotary.rows, DG_ROTARY_Y, y);
     rotary.rows.rank--;

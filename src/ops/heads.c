@@ -94,6 +94,21 @@ dg_status dg_copy_as_float32(const dg_run *run, const dg_tensor *tensor, dg_tens
     return DG_OK;
 }
 
+dg_status dg_additive_mask(const dg_run *run, const dg_tensor *mask, dg_tensor *addends)
+{
+    static const float meanings[] = {-INFINITY, 0};
+
+    *addends = *mask;
+    if (mask->type.dtype != DG_FLOAT32 && dg_copy_as_float32(run, mask, addends) != DG_OK)
+        return run->err->status;
+
+    float *elements = addends->data;
+    int64_t count = mask->type.dtype == DG_BOOL ? dg_type_count(&mask->type) : 0;
+    for (int64_t i = 0; i < count; i++)
+        elements[i] = meanings[elements[i] != 0];
+    return DG_OK;
+}
+
 static bool is_half(const dg_tensor *tensor)
 {
     return tensor && dg_dtype_in(tensor->type.dtype, DG_TYPES_HALF);

@@ -37,6 +37,8 @@ typedef dg_status dg_float32_fn(const dg_run *run, bool tuned);
 dg_status dg_run_in_float32(const dg_run *run, unsigned spared, dg_float32_fn *compute, bool tuned);
 /* The tensor in scratch memory, with its data converted if it has any. */
 dg_status dg_copy_as_float32(const dg_run *run, const dg_tensor *tensor, dg_tensor *copy);
+/* A mask as the float32 that is added to the scores: false is -infinity, and true is 0. */
+dg_status dg_additive_mask(const dg_run *run, const dg_tensor *mask, dg_tensor *addends);
 
 typedef struct dg_heads {
     float *data;

@@ -1,7 +1,10 @@
 /* Exporters spell attention in many ways, but all share one core: MatMul, Softmax, MatMul. That is
  * fused first. Further rules then absorb what surrounds it, a node at a time and in any order. */
+#include "kernels/attention.h"
 #include "passes/common.h"
 #include "passes/passes.h"
+
+#include <math.h>
 
 enum { N_OPERANDS = 3 };
 
@@ -80,7 +83,8 @@ static void fuse_core(dg_edit *edit, const dg_match *match)
                dg_bound(match, "mask"), dg_bound(match, "bias"),
                hidden ? hidden : dg_bound(match, "kept")},
         .attrs = {DG_FLOAT("scale", (float)core_scale(match)),
-                  DG_INT("zero_nan_rows", dg_bound_node(match, "safe") != NULL)},
+                  DG_INT("zeroed_rows",
+                         dg_bound_node(match, "safe") ? DG_ZERO_NAN_ROWS : DG_ZERO_NO_ROWS)},
     };
     double fill;
 
@@ -89,6 +93,70 @@ static void fuse_core(dg_edit *edit, const dg_match *match)
         dg_spec_set_attr(&spec, (dg_attr)DG_INT("fills_on", hidden != NULL));
     }
     dg_replace_root(edit, match, &spec);
+}
+
+/* ---- ONNX's Attention, where it does no more than the core ---- */
+
+enum { HEAD_RANK = 4 };
+
+static bool has_fixed_heads(const dg_type *type)
+{
+    return type->rank == HEAD_RANK && type->dtype == DG_FLOAT32 &&
+           dg_dim_is_number(type->dims[1]) && type->dims[1] > 0 &&
+           dg_dim_is_number(type->dims[3]) && type->dims[3] > 0;
+}
+
+static bool has_no_options(const dg_node *node)
+{
+    for (int i = 1; i < node->n_outputs; i++) {
+        if (node->outputs[i]->uses)
+            return false;
+    }
+    return !dg_attr_int(node, "is_causal") && dg_attr_int(node, "left_window_size") < 0 &&
+           dg_attr_int(node, "right_window_size") < 0 && dg_attr_float(node, "softcap") == 0 &&
+           dg_attr_int(node, "softmax_precision") != DG_FLOAT64;
+}
+
+static bool is_like_core(dg_match *match)
+{
+    const dg_value *mask = dg_bound(match, "mask");
+
+    for (int i = 0; i < N_OPERANDS; i++) {
+        if (!has_fixed_heads(dg_bound_type(match, operands[i])))
+            return false;
+    }
+    /* The operator would pad a shorter mask. */
+    if (mask &&
+        (mask->type.rank < 1 || (mask->type.dtype != DG_FLOAT32 && mask->type.dtype != DG_BOOL) ||
+         !dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1],
+                                 dg_bound_type(match, "k")->dims[2])))
+        return false;
+    return has_no_options(dg_match_root(match));
+}
+
+static const dg_guard like_core = {
+    NULL, is_like_core,
+    "q, k and v are float32 of rank 4, with fixed heads and depth. The mask spans the keys. The "
+    "node "
+    "is not causal, has no window or softcap, and only its first output is read."};
+
+static void lower_operator(dg_edit *edit, const dg_match *match)
+{
+    static const int64_t k_perm[HEAD_RANK] = {0, 1, 3, 2};
+    const dg_attr *scale = dg_find_attr(dg_match_root(match), "scale");
+    const dg_dim *q = dg_bound_type(match, "q")->dims;
+    int64_t repeats = q[1] / dg_bound_type(match, "k")->dims[1];
+
+    dg_replace_root(edit, match,
+                    &(dg_node_spec){
+                        .op = &dg_op_fused_attention,
+                        .in = {dg_bound(match, "q"), dg_bound(match, "k"), dg_bound(match, "v"),
+                               dg_bound(match, "mask")},
+                        .attrs = {DG_FLOAT("scale", scale ? scale->f : 1 / sqrtf((float)q[3])),
+                                  DG_INT("zeroed_rows", DG_ZERO_HIDDEN_ROWS),
+                                  DG_INTS("k_perm", k_perm, HEAD_RANK),
+                                  DG_INT("k_repeats", repeats), DG_INT("v_repeats", repeats)},
+                    });
 }
 
 /* ---- What surrounds it ---- */
@@ -236,6 +304,13 @@ static const dg_rule rules[] = {
                    &dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = fuse_core,
         .near_miss = "weights",
+    },
+    {
+        .name = "operator",
+        .pattern = "y = Attention(q, k, v, mask?)",
+        .result = "y = FusedAttention(q, k, v, mask?)",
+        .guards = {&like_core, &dg_guard_no_control_edges},
+        .rewrite = lower_operator,
     },
     {
         .name = "transposed-operand",

@@ -90,6 +90,37 @@ static void fuse(dg_edit *edit, const dg_match *match)
                         {dg_bound(match, "x"), dg_bound(match, "cos"), dg_bound(match, "sin")}});
 }
 
+static bool turns_whole_heads(dg_match *match)
+{
+    const dg_node *node = dg_match_root(match);
+    const dg_type *x = dg_bound_type(match, "x");
+    int64_t turned = dg_attr_int(node, "rotary_embedding_dim");
+    dg_dim width = width_of(match, "x");
+
+    return x->dtype == DG_FLOAT32 && x->rank == 4 && dg_dim_is_number(width) &&
+           (turned == 0 || turned == width) && !dg_attr_int(node, "interleaved") &&
+           width_of(match, "cos") == width / 2 && width_of(match, "sin") == width / 2;
+}
+
+static const dg_guard whole_heads = {
+    NULL, turns_whole_heads, "x is float32 of rank 4, and the halves of its heads are the pairs."};
+
+static dg_value *for_all_heads(dg_edit *edit, dg_value *angles)
+{
+    static const int64_t axis = 1;
+    return dg_edit_add(edit,
+                       &(dg_node_spec){&dg_op_unsqueeze, {angles, dg_edit_int64s(edit, &axis, 1)}});
+}
+
+static void lower_operator(dg_edit *edit, const dg_match *match)
+{
+    dg_value *cos = for_all_heads(edit, dg_bound(match, "cos"));
+    dg_value *sin = for_all_heads(edit, dg_bound(match, "sin"));
+
+    dg_replace_root(edit, match,
+                    &(dg_node_spec){&dg_op_fused_rotary, {dg_bound(match, "x"), cos, sin}});
+}
+
 static void absorb_transpose(dg_edit *edit, const dg_match *match)
 {
     dg_absorb_transpose(edit, dg_match_root(match), 0, "perm");
@@ -108,6 +139,14 @@ static const dg_rule rules[] = {
                    &dg_guard_no_control_edges},
         .rewrite = fuse,
         .near_miss = "negated",
+    },
+    {
+        .name = "operator",
+        .pattern = "y = RotaryEmbedding(x, cos, sin)",
+        .result = "cosines = Unsqueeze(cos, #axes); sines = Unsqueeze(sin, #axes);"
+                  "y = FusedRotary(x, cosines, sines)",
+        .guards = {&whole_heads, &dg_guard_no_control_edges},
+        .rewrite = lower_operator,
     },
     {
         .name = "transposed-operand",

@@ -15,6 +15,9 @@ REPEATED = REPEAT.format("a", "t") + REPEAT.format("b", "v")
 REPEATED += f"k = Transpose<perm=[0,1,3,2]>(t); {CORE}"
 COPIES = "Unsqueeze Expand Reshape"
 
+OPERANDS = "float[B,6,S,8] q, float[B,2,T,8] k, float[B,2,T,4] v"
+OPERATOR = "y = Attention(q, k, v, seen)"
+
 SELECTED = f"{MASKED}, bool[S,T] seen"
 CAUSAL = {"seen": np.tri(5, 3, -1, dtype=bool)}
 
@@ -39,6 +42,9 @@ ATTENTION = [
         REPEATED.replace(REPEAT.format("b", "v"), ""),
         FUSED,
     ),
+    Case("the operator", f"{OPERANDS}, bool[S,T] seen", OPERATOR, FUSED, feeds=CAUSAL, opset=23),
+    Case("the operator with a short mask", f"{OPERANDS}, float[S,1] seen", OPERATOR, opset=23),
+    Case("the causal operator", OPERANDS, "y = Attention<is_causal=1>(q, k, v)", opset=23),
     Case("two masks", f"{MASKED}, float[4,S,T] bias", before_mask("u = Add(t, bias)"), FUSED),
     Case("kept scores", SELECTED, before_mask("u = Where(seen, t, -3e38)"), FUSED, feeds=CAUSAL),
     Case("filled scores", SELECTED, before_mask("u = Where(seen, 2, t)"), FUSED, feeds=CAUSAL),
@@ -72,9 +78,13 @@ HALVES = "a = Slice(x, [0], [3], [3]); b = Slice(x, [3], [99], [-1], [1]);"
 TURN = """n = Neg(b); r = Concat<axis=-1>(n, a); p = Mul(x, cos); q = Mul(sin, r);
     y = Add(p, q)"""
 ROTATE = HALVES + TURN
+HALF_ANGLES = "float[B,4,S,6] x, float[B,S,3] cos, float[B,S,3] sin"
+EMBED = "y = RotaryEmbedding(x, cos, sin)"
 ROTATED = "FusedRotary"
 
 ROTARY = [
+    Case("the operator", HALF_ANGLES, EMBED, f"Unsqueeze Unsqueeze {ROTATED}", opset=23),
+    Case("neighbours", HALF_ANGLES, EMBED.replace("(", "<interleaved=1>("), opset=23),
     Case("slices", HEADS, ROTATE, ROTATED),
     Case("a split", HEADS, f"a, b = Split<axis=3, num_outputs=2>(x); {TURN}", ROTATED),
     Case(
@@ -160,6 +170,14 @@ def rotation(rng):
     body = f"""x = Transpose<perm={perm}>(h); a = Slice(x, [0], [{half}], [-1], [1]);
         b = Slice(x, [{half}], [{2 * half}], [-1], [1]); {TURN}"""
     return graph(body, {"h": [*rows, 2 * half], "cos": angles, "sin": angles})
+
+
+def decoder_operators(rng):
+    batch, heads, length, half = sizes(rng, 4)
+    x, angles = [batch, heads, length, 2 * half], [batch, length, half]
+    body = """q = RotaryEmbedding<interleaved=0>(x, cos, sin);
+        y = Attention<is_causal=0>(q, k, v, mask)"""
+    return graph(body, {"x": x, "k": x, "v": x, "cos": angles, "sin": angles, "mask": [length] * 2})
 
 
 def appended_transpose(rng):

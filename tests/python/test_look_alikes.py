@@ -50,6 +50,7 @@ GENERATORS = {
     },
     decoder.grouped_attention: {"attention": "grouped-heads"},
     decoder.rotation: {"rotary": "rotate-half transposed-operand"},
+    decoder.decoder_operators: {"attention": "operator", "rotary": "operator"},
     decoder.appended_transpose: {"cache-append": "transposed-part"},
     random_graphs.epilogue: {"matmul-epilogue": "gemm scale add relu gelu tanh sigmoid silu"},
     random_graphs.viewed_epilogue: {"matmul-epilogue": "view swish"},

@@ -9,7 +9,7 @@
 #include <float.h>
 
 enum {
-    KEY_BLOCK = 128,
+    KEY_BLOCK = DG_LANES < 16 ? 128 : 256, /* a narrow panel of V reaches few cache sets */
     STRIP = 4 * DG_TILE_ROWS,
     LINE_FLOATS = DG_CACHE_LINE / sizeof(float),
 };
@@ -129,61 +129,91 @@ static struct key_block prepare_keys(const struct workspace *work, int64_t first
 
 /* ---- From scores to weights ---- */
 
-/* Each of these two turns a query's products with keys `begin` to `end - 1` into scores, and gives
- * the largest in each lane so far. This one takes whole vectors that need only scale and mask. */
-DG_INLINE dg_vec finish_plainly(const dg_attention_head *head, int64_t query, int64_t begin,
-                                int64_t end, float *scores, dg_vec largest)
+/* Both of these turn a query's products into scores, pad them with -infinity, and give the largest
+ * in each lane. This one only scales them, and adds `mask` unless that is NULL. */
+DG_INLINE dg_vec finish_plainly(float *scores, int64_t count, dg_vec scale, const float *mask)
 {
-    dg_vec scale = dg_vec_broadcast(head->scale);
-    const float *mask = head->mask.data ? dg_strided_at(&head->mask, query, begin) : NULL;
+    dg_vec hidden = dg_vec_broadcast(-INFINITY);
+    dg_vec largest = hidden;
+    int64_t i = 0;
 
-    for (int64_t i = 0; i < end - begin; i += DG_LANES) {
-        dg_vec score = dg_vec_fma(dg_vec_load(scores + i), scale,
-                                  mask ? dg_vec_load(mask + i) : dg_vec_zero());
+#pragma GCC unroll 4
+    for (; i + DG_LANES <= count; i += DG_LANES) {
+        dg_vec addend = mask ? dg_vec_load(mask + i) : dg_vec_zero();
+        dg_vec score = dg_vec_fma(dg_vec_load(scores + i), scale, addend);
         dg_vec_store(scores + i, score);
         largest = dg_vec_max(score, largest);
     }
-    return largest;
+    if (i == count)
+        return largest;
+
+    dg_vec addend = mask ? dg_vec_load_part(mask + i, count - i, -INFINITY)
+                         : dg_select_lanes(0, count - i, dg_vec_zero(), hidden);
+    dg_vec score = dg_vec_fma(dg_vec_load_part(scores + i, count - i, 0), scale, addend);
+    dg_vec_store(scores + i, score);
+    return dg_vec_max(score, largest);
 }
 
-DG_INLINE dg_vec finish_generally(const dg_attention_head *head, int64_t query, int64_t begin,
-                                  int64_t end, float *scores, dg_vec largest)
+static dg_vec finish_generally(float *scores, const dg_attention_head *head, int64_t query,
+                               dg_key_range keys)
 {
-    for (int64_t i = 0; i < end - begin; i += DG_LANES) {
-        dg_vec product = dg_vec_load_upto(scores + i, end - begin - i, 0);
-        dg_vec score =
-            dg_adjust_scores(head, query, dg_keys_in_window(head, query, query), begin + i,
-                             dg_vec_mul(product, dg_vec_broadcast(head->scale)));
-        dg_vec_store(scores + i, score);
-        largest = dg_vec_max(score, largest);
-    }
-    return largest;
-}
-
-static bool has_plain_scores(const dg_attention_head *head)
-{
-    return head->softcap == 0 && !head->selector.data && !head->bias.data &&
-           (!head->mask.data || head->mask.column_stride == 1);
-}
-
-/* Pads the scores with -infinity, and gives the largest. */
-DG_INLINE float finish_scores(const dg_attention_head *head, const struct tile *tile, int64_t query,
-                              bool is_plain, float *scores)
-{
-    int64_t first = tile->block->first;
-    int64_t begin = first + tile->begin, end = first + tile->end;
     dg_key_range shown = dg_keys_in_window(head, query, query);
-    int64_t plain_begin = dg_min(dg_max(dg_round_up(shown.begin, DG_LANES), begin), end);
-    int64_t plain_end = dg_max(dg_min(shown.end, end) / DG_LANES * DG_LANES, plain_begin);
+    dg_vec scale = dg_vec_broadcast(head->scale);
     dg_vec largest = dg_vec_broadcast(-INFINITY);
 
-    if (!is_plain)
-        plain_end = plain_begin;
-    largest = finish_generally(head, query, begin, plain_begin, scores + tile->begin, largest);
-    largest = finish_plainly(head, query, plain_begin, plain_end, scores + (plain_begin - first),
-                             largest);
-    largest = finish_generally(head, query, plain_end, end, scores + (plain_end - first), largest);
-    return dg_vec_reduce_max(largest);
+    for (int64_t key = keys.begin; key < keys.end; key += DG_LANES, scores += DG_LANES) {
+        dg_vec product = dg_vec_load_upto(scores, keys.end - key, 0);
+        dg_vec score = dg_adjust_scores(head, query, shown, key, dg_vec_mul(product, scale));
+        dg_vec_store(scores, score);
+        largest = dg_vec_max(score, largest);
+    }
+    return largest;
+}
+
+/* Adds -infinity to the scores outside a query's window, and gives the largest anew. */
+static dg_vec apply_window(float *scores, dg_key_range keys, dg_key_range shown)
+{
+    dg_vec hidden = dg_vec_broadcast(-INFINITY);
+    dg_vec largest = hidden;
+
+    for (int64_t key = keys.begin; key < keys.end; key += DG_LANES, scores += DG_LANES) {
+        dg_vec score = dg_vec_load(scores);
+        if (key < shown.begin || key + DG_LANES > shown.end) {
+            score = dg_select_lanes(shown.begin - key, shown.end - key, score,
+                                    dg_vec_add(score, hidden));
+            dg_vec_store(scores, score);
+        }
+        largest = dg_vec_max(score, largest);
+    }
+    return largest;
+}
+
+/* Gives each query's largest score. */
+static void finish_scores(const struct workspace *work, const struct tile *tile, float *largest)
+{
+    const dg_attention_head *head = work->head;
+    const dg_strided_matrix mask = head->mask;
+    dg_key_range keys = {tile->block->first + tile->begin, tile->block->first + tile->end};
+    int64_t first = tile->first_query, last = first + tile->n_queries - 1;
+    bool is_plain = dg_has_plain_scores(head);
+    bool is_in_window = dg_keys_in_window(head, last, last).begin <= keys.begin &&
+                        dg_keys_in_window(head, first, first).end >= keys.end;
+    dg_vec scale = dg_vec_broadcast(head->scale);
+    float *scores = work->scores + tile->begin;
+
+    for (int64_t query = first; query <= last; query++, scores += KEY_BLOCK) {
+        dg_vec lanes;
+        if (!is_plain)
+            lanes = finish_generally(scores, head, query, keys);
+        else if (mask.data)
+            lanes = finish_plainly(scores, keys.end - keys.begin, scale,
+                                   dg_strided_at(&mask, query, keys.begin));
+        else
+            lanes = finish_plainly(scores, keys.end - keys.begin, scale, NULL);
+        if (is_plain && !is_in_window)
+            lanes = apply_window(scores, keys, dg_keys_in_window(head, query, query));
+        largest[query - first] = dg_vec_reduce_max(lanes);
+    }
 }
 
 static void scale_vectors(float *x, int64_t count, float factor)
@@ -227,6 +257,7 @@ static void weigh(const struct workspace *work, const struct tile *tile, int64_t
     dg_vec total = dg_vec_zero();
     int64_t end = tile->end;
 
+#pragma GCC unroll 2
     for (int64_t i = tile->begin; i < end; i += DG_LANES) {
         dg_vec weight = weight_of(dg_vec_sub(dg_vec_load(scores + i), largest));
         dg_vec_store(scores + i, weight);
@@ -257,19 +288,33 @@ static void multiply_keys(const struct workspace *work, const struct tile *tile,
     }
 }
 
-/* Two loops, so that no query's exponentials wait for its maximum. */
+DG_INLINE void prefetch_row(const dg_strided_matrix *matrix, int64_t row, int64_t columns)
+{
+    for (int64_t i = 0; matrix->column_stride == 1 && i < columns; i += LINE_FLOATS)
+        __builtin_prefetch(dg_strided_at(matrix, row, i), 0, 2);
+}
+
+/* A head's rows lie too far apart for the processor to foresee them. */
+DG_INLINE void prefetch_rows(const dg_attention_head *head, int64_t query)
+{
+    if (query + STRIP < head->queries)
+        prefetch_row(&head->q, query + STRIP, head->depth);
+    prefetch_row(&head->y, query, head->value_depth);
+}
+
+/* A step at a time, so that no query's exponentials wait for its maximum. */
 static void weigh_tile(const struct workspace *work, const struct tile *tile)
 {
-    const dg_attention_head head = *work->head; /* a copy, which no store can be taken to change */
-    bool is_plain = has_plain_scores(&head);
+    float largest[STRIP];
 
-    for (int64_t row = 0; row < tile->n_queries; row++) {
-        int64_t query = tile->first_query + row;
-        float largest = finish_scores(&head, tile, query, is_plain, work->scores + row * KEY_BLOCK);
-        raise_largest(work, tile, query, largest);
-    }
+    finish_scores(work, tile, largest);
     for (int64_t row = 0; row < tile->n_queries; row++)
+        raise_largest(work, tile, tile->first_query + row, largest[row]);
+    for (int64_t row = 0; row < tile->n_queries; row++) {
+        if (tile->is_first)
+            prefetch_rows(work->head, tile->first_query + row);
         weigh(work, tile, tile->first_query + row, work->scores + row * KEY_BLOCK);
+    }
 }
 
 static void add_weighted_values(const struct workspace *work, const struct tile *tile)

@@ -6,6 +6,14 @@
 #include "kernels/attention.h"
 #include "kernels/simd/vec_math.h"
 
+/* Whether the window apart, they need only the scale and perhaps a mask with a value for each key.
+ */
+static inline bool dg_has_plain_scores(const dg_attention_head *head)
+{
+    return head->softcap == 0 && !head->selector.data && !head->bias.data &&
+           (!head->mask.data || head->mask.column_stride == 1);
+}
+
 /* Gives `inside` in lanes `begin` to `end - 1`. */
 DG_INLINE dg_vec dg_select_lanes(int64_t begin, int64_t end, dg_vec inside, dg_vec outside)
 {

@@ -62,12 +62,29 @@ struct strip {
     int64_t first, last;
 };
 
+/* The usual case, which is quicker to see: the mask does it alone. */
+static bool mask_hides_vector(const struct strip *strip, int64_t key)
+{
+    const dg_strided_matrix *mask = &strip->head->mask;
+    int64_t left = strip->head->keys - key;
+    dg_vec limit = dg_vec_broadcast(hidden_below - largest_product);
+    dg_vec any = dg_vec_zero();
+
+    for (int64_t query = strip->first; query < strip->last; query++) {
+        dg_vec addends = dg_vec_load_upto(dg_strided_at(mask, query, key), left, -INFINITY);
+        any = dg_vec_select(dg_vec_lt(addends, limit), any, dg_vec_broadcast(1));
+    }
+    return dg_vec_reduce_max(any) == 0;
+}
+
 static bool hides_vector(const struct strip *strip, int64_t key)
 {
     dg_vec any = doubts(strip->head, strip->last, key);
 
     if (dg_vec_reduce_max(any) > 0)
         return false;
+    if (dg_has_plain_scores(strip->head) && mask_hides_vector(strip, key))
+        return true;
     for (int64_t query = strip->first; query < strip->last; query++)
         any = dg_vec_max(any, doubts(strip->head, query, key));
     return dg_vec_reduce_max(any) == 0;
