@@ -178,7 +178,7 @@ dg_status dg_heads_to_write(const dg_run *run, const dg_tensor *output, const in
     dg_tensor tensor = {dg_type_make(DG_FLOAT32, DG_HEAD_RANK, dims)};
 
     tensor.data = output ? output->data : dg_run_scratch(run, dg_type_bytes(&tensor.type));
-    *heads = dg_heads_of(&tensor, 0);
+    *heads = dg_heads_of(&tensor, dims[DG_HEADS]);
     return output || tensor.data ? DG_OK : run->err->status;
 }
 

@@ -165,7 +165,8 @@ static void lower_operator(dg_edit *edit, const dg_match *match)
 static int operand_index(const dg_match *match)
 {
     int index = 0;
-    while (dg_input(dg_match_root(match), index) != dg_bound(match, "operand"))
+    while (index < N_OPERANDS - 1 &&
+           dg_input(dg_match_root(match), index) != dg_bound(match, "operand"))
         index++;
     return index;
 }

@@ -305,7 +305,7 @@ DG_INLINE void prefetch_rows(const dg_attention_head *head, int64_t query)
 /* A step at a time, so that no query's exponentials wait for its maximum. */
 static void weigh_tile(const struct workspace *work, const struct tile *tile)
 {
-    float largest[STRIP];
+    float largest[STRIP] = {0};
 
     finish_scores(work, tile, largest);
     for (int64_t row = 0; row < tile->n_queries; row++)

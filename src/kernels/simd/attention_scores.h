@@ -6,7 +6,8 @@
 #include "kernels/attention.h"
 #include "kernels/simd/vec_math.h"
 
-/* Whether the window apart, they need only the scale and perhaps a mask with a value for each key.
+/* Whether, but for the window, they need only the scale and perhaps a mask with a value for each
+ * key.
  */
 static inline bool dg_has_plain_scores(const dg_attention_head *head)
 {
