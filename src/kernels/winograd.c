@@ -6,7 +6,6 @@
 #include "kernels/strips.h"
 
 #include <stdalign.h>
-#include <string.h>
 
 enum {
     BLOCK_DEPTH = 64,
@@ -18,11 +17,12 @@ enum {
     COLUMNS = DG_WINDOW_LAST,
 };
 
+static const float zeros[BLOCK_DEPTH]; /* a pixel of the padding */
+
 struct workspace {
-    alignas(DG_CACHE_LINE) dg_planes pixels; /* [blocks][band_rows][BLOCK_DEPTH] */
+    alignas(DG_CACHE_LINE) dg_planes pixels; /* [band_rows][BLOCK_DEPTH] */
     dg_planes weights;                       /* [BLOCK_DEPTH][panel_width] */
     dg_planes products;                      /* [band_rows][panel_width] */
-    int64_t band;                            /* that `pixels` holds */
     const float *taps;                       /* that `weights` came from */
 };
 
@@ -32,7 +32,6 @@ struct plan {
     dg_window tiles; /* with a place for each tile */
     dg_strips strips;
     int64_t panel_width;
-    const float *zeros; /* a pixel of the padding */
     struct workspace *workspaces;
 };
 
@@ -71,33 +70,25 @@ static dg_planes planes_from(dg_planes planes, int64_t offset)
 
 /* ---- One strip ---- */
 
-static void transform_square(const struct plan *plan, const dg_place *tile, dg_planes points)
+/* A block of the channels, from `first` on, of each square of the band. */
+static void transform_band(const struct plan *plan, const dg_strip *strip, int64_t first,
+                           dg_planes points)
 {
     int64_t channels = plan->conv->filters.inputs;
-    const float *image = plan->conv->x + tile->image * dg_window_pixels(&plan->tiles) * channels;
-    const float *square[DG_WINOGRAD_POINTS];
-
-    for (int i = 0; i < DG_WINOGRAD_POINTS; i++)
-        square[i] = plan->zeros;
-    for (dg_taps taps = dg_taps_inside(&plan->tiles, tile); taps.left > 0; dg_taps_next(&taps))
-        square[taps.tap.index] = image + taps.tap.pixel * channels;
-
-    for (int64_t first = 0; first < channels; first += BLOCK_DEPTH) {
-        int64_t depth = dg_min(BLOCK_DEPTH, channels - first);
-        plan->kernels->winograd->transform_pixels(
-            square, depth, planes_from(points, first * plan->strips.band_rows));
-        for (int i = 0; i < DG_WINOGRAD_POINTS; i++)
-            square[i] += depth;
-    }
-}
-
-static void transform_band(const struct plan *plan, const dg_strip *strip, struct workspace *space)
-{
+    int64_t image_floats = dg_window_pixels(&plan->tiles) * channels;
     dg_place tile = dg_place_at(&plan->tiles, strip->row);
 
-    for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile))
-        transform_square(plan, &tile, planes_from(space->pixels, row * BLOCK_DEPTH));
-    space->band = strip->band;
+    for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile)) {
+        const float *image = plan->conv->x + tile.image * image_floats + first;
+        const float *square[DG_WINOGRAD_POINTS];
+
+        for (int i = 0; i < DG_WINOGRAD_POINTS; i++)
+            square[i] = zeros;
+        for (dg_taps taps = dg_taps_inside(&plan->tiles, &tile); taps.left > 0; dg_taps_next(&taps))
+            square[taps.tap.index] = image + taps.tap.pixel * channels;
+        plan->kernels->winograd->transform_pixels(square, dg_min(BLOCK_DEPTH, channels - first),
+                                                  planes_from(points, row * BLOCK_DEPTH));
+    }
 }
 
 /* The first tap of a block of the weight. Past a panel's last block comes the next panel's first,
@@ -135,8 +126,7 @@ static void multiply_block(const struct plan *plan, const dg_strip *strip, int64
     space->taps = taps;
 
     for (int64_t point = 0; point < DG_WINOGRAD_POINTS; point++) {
-        block.a =
-            space->pixels.data + point * space->pixels.stride + first * plan->strips.band_rows;
+        block.a = space->pixels.data + point * space->pixels.stride;
         block.b = space->weights.data + point * space->weights.stride;
         block.c = space->products.data + point * space->products.stride;
         block.upcoming = (dg_upcoming){0};
@@ -180,10 +170,10 @@ static void compute_strip(void *context, const dg_strip *strip, int worker)
     const struct plan *plan = context;
     struct workspace *space = &plan->workspaces[worker];
 
-    if (space->band != strip->band)
-        transform_band(plan, strip, space);
-    for (int64_t first = 0; first < plan->conv->filters.inputs; first += BLOCK_DEPTH)
+    for (int64_t first = 0; first < plan->conv->filters.inputs; first += BLOCK_DEPTH) {
+        transform_band(plan, strip, first, space->pixels);
         multiply_block(plan, strip, first, space);
+    }
     finish_strip(plan, strip, space->products);
 }
 
@@ -225,29 +215,25 @@ static bool take_workspace(const struct plan *plan, dg_scratch *scratch, struct 
 {
     int64_t rows = plan->strips.band_rows;
 
-    *space = (struct workspace){.band = -1};
-    return take_planes(scratch, rows * dg_round_up(plan->strips.k, BLOCK_DEPTH), &space->pixels) &&
+    *space = (struct workspace){0};
+    return take_planes(scratch, rows * BLOCK_DEPTH, &space->pixels) &&
            take_planes(scratch, BLOCK_DEPTH * plan->panel_width, &space->weights) &&
            take_planes(scratch, rows * plan->panel_width, &space->products);
 }
 
 bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv, int64_t panel_width)
 {
-    size_t pixel_bytes = (size_t)conv->filters.inputs * sizeof(float);
-    float *zeros = dg_scratch_take(machine->scratch, pixel_bytes);
     struct plan plan = {
         .conv = conv,
         .kernels = machine->kernels,
         .tiles = window_of_tiles(conv->window),
         .panel_width = panel_width,
-        .zeros = zeros,
         .workspaces =
             dg_scratch_take(machine->scratch, (size_t)machine->team.size * sizeof *plan.workspaces),
     };
-    if (!zeros || !plan.workspaces)
+    if (!plan.workspaces)
         return false;
 
-    memset(zeros, 0, pixel_bytes);
     plan.strips = cut_into_strips(machine, &plan);
     int64_t n_workers = dg_min(machine->team.size, plan.strips.n_bands * plan.strips.n_panels);
     for (int64_t i = 0; i < n_workers; i++) {
