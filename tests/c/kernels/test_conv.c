@@ -131,7 +131,7 @@ static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, 
 static void test_random_windows(const dg_machine *machine)
 {
     static const dg_filters channels[] = {
-        {1, 5, 3}, {1, 70, 20}, {1, 3, 600}, {35, 1, 1}, {3, 2, 1}, {2, 17, 50}, {4, 1, 3},
+        {1, 5, 3}, {1, 70, 20}, {1, 3, 600}, {83, 1, 1}, {3, 2, 1}, {2, 17, 50}, {4, 1, 3},
     };
     uint64_t seed = 1;
 
@@ -191,7 +191,7 @@ static void test_pools(const dg_machine *machine)
     for (int i = 0; i < 60; i++) {
         dg_channelwise job = {i % 3 == 0 ? DG_CHANNELWISE_MAX : DG_CHANNELWISE_AVERAGE,
                               random_window(&seed), .counts_padding = i % 3 == 1};
-        job.channels = random_int(&seed, 1, 40);
+        job.channels = random_int(&seed, 1, 90);
         int64_t x_count = job.window.images * dg_window_pixels(&job.window) * job.channels;
         int64_t y_count = job.window.images * dg_window_places(&job.window) * job.channels;
         float *x = random_floats(&seed, x_count, 1);
