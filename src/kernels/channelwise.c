@@ -9,19 +9,6 @@ struct plan {
     int64_t taps_per_worker;
 };
 
-/* How many places of its row, from this one on, have the same taps inside the image. */
-static int64_t count_alike(const dg_window *window, const dg_place *place)
-{
-    const dg_window_axis *axis = &window->axes[DG_WINDOW_LAST];
-    int64_t at = place->at[DG_WINDOW_LAST];
-    int64_t origin = at * axis->stride - axis->pad_begin;
-    int64_t room = axis->pixels - 1 - (origin + (axis->taps - 1) * axis->dilation);
-
-    if (origin < 0 || room < 0)
-        return 1;
-    return dg_min(room / axis->stride + 1, axis->places - at);
-}
-
 static int64_t list_taps(const dg_window *window, const dg_place *place, dg_tap *list)
 {
     int64_t first_pixel = place->image * dg_window_pixels(window);
@@ -41,15 +28,14 @@ static void compute_places(void *context, int64_t begin, int64_t end, int worker
     dg_place place = dg_place_at(window, begin);
 
     while (stretch.first_place < end) {
-        stretch.n_places = dg_min(count_alike(window, &place), end - stretch.first_place);
+        stretch.n_places = dg_min(dg_count_alike_places(window, &place), end - stretch.first_place);
         stretch.n_taps = list_taps(window, &place, taps);
         stretch.divisor = (float)(plan->job->counts_padding ? dg_taps_within_padding(window, &place)
                                                             : stretch.n_taps);
         plan->kernels->compute(&stretch);
 
         stretch.first_place += stretch.n_places;
-        place.at[DG_WINDOW_LAST] += stretch.n_places - 1;
-        dg_place_next(window, &place);
+        dg_place_skip(window, &place, stretch.n_places);
     }
 }
 

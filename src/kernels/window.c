@@ -63,6 +63,18 @@ dg_taps dg_taps_inside(const dg_window *window, const dg_place *place)
     return taps;
 }
 
+int64_t dg_count_alike_places(const dg_window *window, const dg_place *place)
+{
+    const dg_window_axis *axis = &window->axes[DG_WINDOW_LAST];
+    int64_t at = place->at[DG_WINDOW_LAST];
+    int64_t origin = at * axis->stride - axis->pad_begin;
+    int64_t room = axis->pixels - 1 - (origin + (axis->taps - 1) * axis->dilation);
+
+    if (origin < 0 || room < 0)
+        return 1;
+    return dg_min(room / axis->stride + 1, axis->places - at);
+}
+
 int64_t dg_taps_within_padding(const dg_window *window, const dg_place *place)
 {
     int64_t count = 1;
@@ -85,28 +97,42 @@ static int64_t take_rows_whole(dg_taps *taps)
     return length;
 }
 
+/* For places that are alike, so that one walk over the taps serves them all. */
+static void gather_alike(const dg_window *window, const dg_patch_source *source,
+                         const dg_place *first, int64_t count, char *rows)
+{
+    const dg_window_axis *last = &window->axes[DG_WINDOW_LAST];
+    int64_t n_taps = dg_window_taps(window), row_bytes = n_taps * source->tap_bytes;
+    int64_t first_pixel = first->image * dg_window_pixels(window);
+    bool fills_taps = source->wanted_bytes == source->tap_bytes;
+    bool taps_adjoin =
+        fills_taps && source->wanted_bytes == source->pixel_bytes && last->dilation == 1;
+    dg_taps taps = dg_taps_inside(window, first);
+
+    if (taps.left < n_taps || !fills_taps)
+        memset(rows, source->padding, (size_t)(count * row_bytes));
+
+    int64_t run_bytes = source->wanted_bytes * (taps_adjoin ? take_rows_whole(&taps) : 1);
+    for (; taps.left > 0; dg_taps_next(&taps)) {
+        const char *from =
+            (const char *)source->data + (first_pixel + taps.tap.pixel) * source->pixel_bytes;
+        char *to = rows + taps.tap.index * source->tap_bytes;
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * row_bytes, from + i * last->stride * source->pixel_bytes,
+                   (size_t)run_bytes);
+    }
+}
+
 void dg_gather_patches(const dg_window *window, const dg_patch_source *source, int64_t first_place,
                        int64_t count, void *rows)
 {
-    int64_t n_taps = dg_window_taps(window);
-    int64_t image_bytes = dg_window_pixels(window) * source->pixel_bytes;
-    int64_t tap_bytes = source->tap_bytes;
-    bool fills_taps = source->wanted_bytes == tap_bytes;
-    bool taps_adjoin = fills_taps && tap_bytes == source->pixel_bytes &&
-                       window->axes[DG_WINDOW_LAST].dilation == 1;
+    enum { MOST_AT_ONCE = 16 }; /* their rows stay in the first cache */
+    int64_t row_bytes = dg_window_taps(window) * source->tap_bytes;
     dg_place place = dg_place_at(window, first_place);
 
-    for (int64_t i = 0; i < count; i++, dg_place_next(window, &place)) {
-        char *row = (char *)rows + i * n_taps * tap_bytes;
-        dg_taps taps = dg_taps_inside(window, &place);
-        if (taps.left < n_taps || !fills_taps)
-            memset(row, source->padding, (size_t)(n_taps * tap_bytes));
-
-        int64_t run_bytes = source->wanted_bytes * (taps_adjoin ? take_rows_whole(&taps) : 1);
-        for (; taps.left > 0; dg_taps_next(&taps)) {
-            int64_t from = place.image * image_bytes + taps.tap.pixel * source->pixel_bytes;
-            memcpy(row + taps.tap.index * tap_bytes, (const char *)source->data + from,
-                   (size_t)run_bytes);
-        }
+    for (int64_t row = 0, alike; row < count; row += alike) {
+        alike = dg_min(dg_count_alike_places(window, &place), dg_min(count - row, MOST_AT_ONCE));
+        gather_alike(window, source, &place, alike, (char *)rows + row * row_bytes);
+        dg_place_skip(window, &place, alike);
     }
 }

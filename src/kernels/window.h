@@ -48,6 +48,13 @@ static inline void dg_place_next(const dg_window *window, dg_place *place)
     place->image++;
 }
 
+/* Goes past `count` places, which lie in one row. */
+static inline void dg_place_skip(const dg_window *window, dg_place *place, int64_t count)
+{
+    place->at[DG_WINDOW_LAST] += count - 1;
+    dg_place_next(window, place);
+}
+
 /* ---- The taps that lie inside the image ---- */
 
 typedef struct dg_tap {
@@ -79,6 +86,9 @@ static inline void dg_taps_next(dg_taps *taps)
         taps->at[axis] = 0;
     }
 }
+
+/* How many places of its row, from this one on, have the same taps inside the image. */
+int64_t dg_count_alike_places(const dg_window *window, const dg_place *place);
 
 /* The taps that lie in the image or its padding. A last place may reach beyond both. */
 int64_t dg_taps_within_padding(const dg_window *window, const dg_place *place);
