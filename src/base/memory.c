@@ -6,17 +6,27 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, ARENA_BLOCK = 64 << 10 };
+enum { HUGE_PAGE = 2 << 20, FEW_HUGE_PAGES = 6, ARENA_BLOCK = 64 << 10 };
 
+/* Whole huge pages only, so that the edges cost no memory. It is mere advice. */
+static void advise_huge_pages(char *buffer, size_t bytes)
+{
+    size_t lead = -(uintptr_t)buffer % HUGE_PAGE;
+    madvise(buffer + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+/* A buffer of a few huge pages is aligned to them. A larger one has little to gain by that, and
+ * glibc would map it afresh each time, where it reuses the pages of an unaligned one. That matters
+ * for a large result, which each run allocates. */
 void *dg_buffer_alloc(size_t bytes)
 {
-    bool huge = bytes >= HUGE_PAGE;
+    bool is_aligned = bytes >= HUGE_PAGE && bytes < (size_t)FEW_HUGE_PAGES * HUGE_PAGE;
     void *buffer = NULL;
 
-    if (posix_memalign(&buffer, huge ? HUGE_PAGE : DG_CACHE_LINE, bytes ? bytes : 1) != 0)
+    if (posix_memalign(&buffer, is_aligned ? HUGE_PAGE : DG_CACHE_LINE, bytes ? bytes : 1) != 0)
         return NULL;
-    if (huge) /* Whole huge pages only, so that the tail costs no memory. It is mere advice. */
-        madvise(buffer, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
+    if (bytes >= HUGE_PAGE)
+        advise_huge_pages(buffer, bytes);
     return buffer;
 }
 
