@@ -31,7 +31,7 @@ struct tile {
 struct form {
     int vectors;
     dg_dtype dtype; /* of b */
-    bool is_paced;  /* b is dense, and each round prefetches without a branch */
+    bool is_paced;  /* b is dense, and taken in rounds that prefetch without a branch */
 };
 
 typedef dg_vec tile_sums[DG_TILE_ROWS][DG_TILE_VECTORS];
@@ -57,6 +57,18 @@ DG_INLINE void start_sums(const dg_gemm_block *block, const float *c, tile_sums 
     }
 }
 
+/* x86 can also put the result in a factor's register. Given that choice in an unrolled loop, GCC
+ * moves the sums around and spills some. */
+DG_INLINE dg_vec fma_in_place(dg_vec a, dg_vec b, dg_vec sum)
+{
+#if defined(DG_SIMD_AVX512) || defined(DG_SIMD_AVX2)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return dg_vec_fma(a, b, sum);
+#endif
+}
+
 DG_INLINE void add_products(const float *const *a, int64_t k, const void *b, tile_sums sums,
                             int rows, struct form form)
 {
@@ -71,7 +83,7 @@ DG_INLINE void add_products(const float *const *a, int64_t k, const void *b, til
         dg_vec factor = dg_vec_broadcast(a[row][k]);
 #pragma GCC unroll 4
         for (int64_t v = 0; v < vectors; v++)
-            sums[row][v] = dg_vec_fma(factor, b_row[v], sums[row][v]);
+            sums[row][v] = fma_in_place(factor, b_row[v], sums[row][v]);
     }
 }
 
@@ -108,12 +120,10 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, struct form form)
     start_sums(block, c, sums, rows, form.vectors);
 
     int64_t k = 0;
-    for (; form.vectors == DG_TILE_VECTORS && k + ROUND <= depth; k += ROUND) {
+    for (; form.is_paced && k + ROUND <= depth; k += ROUND) {
 #pragma GCC unroll 4
         for (int step = 0; step < ROUND; step++, b += pitch) {
-            if (!form.is_paced)
-                dg_prefetch_step(&tile->prefetcher, &countdown);
-            else if (step % (ROUND / LINES_PER_ROUND) == 0)
+            if (step % (ROUND / LINES_PER_ROUND) == 0)
                 dg_pacer_step(&pacer);
             add_products(a, k + step, b, sums, rows, form);
         }
@@ -124,8 +134,10 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, struct form form)
         add_products(a, k, b, sums, rows, form);
     }
     store_sums(block, c, sums, rows, form.vectors);
-    tile->prefetcher.countdown = countdown;
-    tile->pacer = pacer;
+    if (form.is_paced)
+        tile->pacer.next = pacer.next;
+    else
+        tile->prefetcher.countdown = countdown;
 }
 
 DG_INLINE void multiply_tile_of_form(struct tile *tile, struct form form)
