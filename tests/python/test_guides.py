@@ -84,6 +84,7 @@ def boxes_of(rule):
         (
             "attention/core",
             "scores goes; scaled goes dashed; masked goes dashed; weights goes;"
+            " filled goes dashed; biased goes dashed;"
             " undefined goes dashed; safe goes dashed; y goes; y new",
         ),
     ],
