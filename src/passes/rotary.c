@@ -78,7 +78,7 @@ static bool rows_stay_whole(dg_match *match)
 static const dg_guard halves = {
     "halves", halves_are_swapped,
     "x's last axis has a fixed even size, is cut into its halves, and is the one that is joined."};
-static const dg_guard angles = {"angles", angles_span_rows, "cos and sin have x's last dim."};
+static const dg_guard angle_shape = {"angles", angles_span_rows, "cos and sin have x's last dim."};
 static const dg_guard whole_rows = {"whole-rows", rows_stay_whole,
                                     "The Transpose leaves the last axis in its place."};
 
@@ -135,7 +135,7 @@ static const dg_rule rules[] = {
                    "straight = Mul(x, cos); crossed = Mul(swapped, sin);"
                    "y = Add(crossed, straight)",
         .result = "y = FusedRotary(x, cos, sin)",
-        .guards = {&dg_guard_float32, &halves, &angles, &dg_guard_private,
+        .guards = {&dg_guard_float32, &halves, &angle_shape, &dg_guard_private,
                    &dg_guard_no_control_edges},
         .rewrite = fuse,
         .near_miss = "negated",
