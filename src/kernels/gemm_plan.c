@@ -1,5 +1,7 @@
 #include "kernels/gemm_plan.h"
 
+#include <assert.h>
+
 enum {
     MAX_BAND_ROWS = 384,
     TALL_BAND_ROWS = 128, /* may outgrow the cache: reading b again would cost more */
@@ -196,6 +198,7 @@ static int64_t choose_block_depth(const dg_gemm_plan *plan)
 void dg_gemm_make_plan(dg_gemm_plan *plan, const dg_machine *machine, const dg_gemm *gemms,
                        int count, bool is_gated)
 {
+    assert(count >= 1 && count <= DG_MAX_MERGED_PRODUCTS);
     *plan =
         (dg_gemm_plan){machine->kernels->gemm, gemms[0], .n_parts = count, .is_gated = is_gated};
     merge_batch_into_rows(&plan->left);
