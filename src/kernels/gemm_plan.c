@@ -125,6 +125,7 @@ static void cut_columns(dg_gemm_plan *plan, int64_t most)
         plan->strip_width = dg_max(plan->strip_width, part->strip_width);
         plan->strips_per_band += part->n_strips;
     }
+    assert(plan->strips_per_band > 0);
 }
 
 static int64_t strips_together(const dg_gemm_plan *plan)
@@ -198,7 +199,6 @@ static int64_t choose_block_depth(const dg_gemm_plan *plan)
 void dg_gemm_make_plan(dg_gemm_plan *plan, const dg_machine *machine, const dg_gemm *gemms,
                        int count, bool is_gated)
 {
-    assert(count >= 1 && count <= DG_MAX_MERGED_PRODUCTS);
     *plan =
         (dg_gemm_plan){machine->kernels->gemm, gemms[0], .n_parts = count, .is_gated = is_gated};
     merge_batch_into_rows(&plan->left);
