@@ -227,9 +227,11 @@ static void finish_tile(const struct tile *tile)
 {
     dg_activation activation = tile->block->epilogue->activation;
 
-    if (tile->block->columns < DG_PANEL_WIDTH)
+    if (tile->block->columns < DG_PANEL_WIDTH) {
         finish_by_vectors(tile, activation);
-    else if (activation == DG_ACTIVATION_NONE)
+        return;
+    }
+    if (activation == DG_ACTIVATION_NONE)
         finish_with(tile, DG_ACTIVATION_NONE);
     else if (activation == DG_ACTIVATION_RELU)
         finish_with(tile, DG_ACTIVATION_RELU);
