@@ -2,6 +2,7 @@
  *
  * A compilation can be stopped after any number of rewrites, and a program given tuned kernels for
  * any number of its nodes. So the culprit is found by bisecting those two numbers. */
+#include "api/roundings.h"
 #include "api/session.h"
 #include "base/page.h"
 #include "graph/print.h"
@@ -10,11 +11,14 @@
 
 #include <stdlib.h>
 
+static const double quantised_tolerance = 5e-2;
+
 /* One compilation of the model, and its results. */
 struct trial {
     dg_session *session;
     dg_array *outputs;
     size_t n_outputs;
+    double tolerance; /* that it is held to */
 };
 
 struct verifier {
@@ -22,7 +26,9 @@ struct verifier {
     const dg_array *inputs;
     size_t n_inputs;
     struct trial reference;
+    dg_roundings *roundings;
     double tolerance;
+    double unfollowed_tolerance; /* for a trial that could not follow the reference's roundings */
     dg_error *err;
 };
 
@@ -54,9 +60,18 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
         if (dg_map_get_name(&outputs->by_name, outputs->infos[i].name) == &outputs->infos[i])
             trial->outputs[trial->n_outputs++].name = outputs->infos[i].name;
     }
-    return dg_session_run_with_progress(trial->session, verifier->inputs, verifier->n_inputs,
-                                        trial->outputs, trial->n_outputs, options->report_progress,
-                                        options->progress_context, err);
+
+    dg_observer observer = trial == &verifier->reference
+                               ? dg_record_roundings(verifier->roundings)
+                               : dg_follow_roundings(verifier->roundings, verifier->tolerance);
+    dg_watch watch;
+    dg_status status = dg_session_run_observed(
+        trial->session, &observer,
+        dg_watch_start(&watch, options->report_progress, options->progress_context),
+        verifier->inputs, verifier->n_inputs, trial->outputs, trial->n_outputs, err);
+    trial->tolerance = dg_met_all_roundings(verifier->roundings) ? verifier->tolerance
+                                                                 : verifier->unfollowed_tolerance;
+    return status;
 }
 
 /* ---- Comparing ---- */
@@ -82,7 +97,7 @@ static double tolerance_for(const dg_graph *graph)
         is_quantised |= quantises(node);
     }
     if (is_quantised || used & DG_TYPE(DG_BFLOAT16))
-        return 5e-2;
+        return quantised_tolerance;
     return used & DG_TYPE(DG_FLOAT16) ? 1e-2 : 1e-4;
 }
 
@@ -103,10 +118,10 @@ static dg_status compare(const struct verifier *verifier, const struct trial *tr
     for (size_t i = 0; i < trial->n_outputs; i++) {
         dg_tensor actual = result_of(trial, i), expected = result_of(&verifier->reference, i);
         dg_difference difference = dg_compare_tensors(&actual, &expected);
-        if (difference.error > verifier->tolerance)
+        if (difference.error > trial->tolerance)
             return dg_fail(verifier->err, DG_ERR_MISMATCH,
                            "output \"%s\" differs from the reference by more than %g: %s",
-                           trial->outputs[i].name, verifier->tolerance,
+                           trial->outputs[i].name, trial->tolerance,
                            dg_difference_text(&actual, &expected, difference).text);
     }
     return DG_OK;
@@ -245,7 +260,7 @@ static dg_status summarize(const struct verifier *verifier, const dg_options *op
         fputs("verified ", page.out);
         dg_print_name(trial->outputs[i].name, page.out);
         fprintf(page.out, ": relative error %.2g, within %g\n", error_of(verifier, trial, i),
-                verifier->tolerance);
+                trial->tolerance);
     }
     if (print_losses(verifier, options, trial, page.out) != DG_OK) {
         dg_page_discard(&page);
@@ -269,6 +284,8 @@ static dg_status verify(struct verifier *verifier, const dg_options *options, ch
     verifier->tolerance = options->verify_tolerance > 0
                               ? options->verify_tolerance
                               : tolerance_for(verifier->reference.session->model->graph);
+    verifier->unfollowed_tolerance =
+        options->verify_tolerance > 0 ? options->verify_tolerance : quantised_tolerance;
 
     struct trial compiled = {0};
     dg_status status = judge(verifier, &exact, &compiled);
@@ -285,9 +302,11 @@ dg_status dg_verify(const char *path, const dg_options *options, const dg_array 
                     size_t n_inputs, char **summary, dg_error *err)
 {
     dg_options defaults = dg_default_options();
-    struct verifier verifier = {.path = path, .inputs = inputs, .n_inputs = n_inputs, .err = err};
+    dg_roundings roundings = {0};
+    struct verifier verifier = {path, inputs, n_inputs, .roundings = &roundings, .err = err};
     dg_status status = verify(&verifier, options ? options : &defaults, summary);
 
     end_trial(&verifier.reference);
+    dg_roundings_free(&roundings);
     return status;
 }

@@ -1,5 +1,8 @@
 """The fixtures as each of ONNX Runtime's quantisers rewrites them, against ONNX Runtime."""
 
+import re
+
+import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
@@ -7,7 +10,8 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import dougong
 from bench.workloads import ARCHITECTURE_FIXTURES, FIXTURES
-from support import open_onnxruntime
+from pass_tables_quantised import DYNAMIC, codes
+from support import command, open_onnxruntime, ops_after, parse, randn
 from whole_models import FLOAT32, QUANTIZED, assert_agrees, fixture_path
 
 WORKLOADS = {workload.name: workload for workload in (*FIXTURES, *ARCHITECTURE_FIXTURES)}
@@ -67,3 +71,33 @@ def test_a_quantized_model_agrees(quantize, name, op, tolerance, tmp_path):
         session = dougong.InferenceSession(path, optimize=optimize)
         for shape in [(1, 1), (3, 7), (2, 40)]:
             assert_agrees(session, oracle, workload, workload.feeds(*shape), tolerance)
+
+
+@pytest.mark.parametrize(
+    ("quantize", "product"),
+    [(dynamic, "FusedMatMulInteger"), (qdq, "FusedMatMulInteger"), (int4, "FusedMatMulNBits")],
+)
+def test_a_quantized_bert_is_fused_and_verified(quantize, product, tmp_path):
+    workload, path = WORKLOADS["bert-torchscript-opset14"], tmp_path / "quantized.onnx"
+    quantize(workload, path)
+    left = ops_after(dougong.InferenceSession(path))
+    assert left[product] >= 12
+    assert not {"MatMulInteger", "MatMul", "FusedMatMul", "ReduceMean", "Erf"} & set(left)
+    assert quantize is qdq or left["FusedAttention"] == 2  # QDQ rounds inside the attention
+
+    np.savez(tmp_path / "feeds.npz", **workload.feeds(3, 40))
+    assert "within 0.0001" in command("run", path, "-i", tmp_path / "feeds.npz", "--verify").stderr
+
+
+def test_verification_survives_flipped_roundings_but_not_a_larger_difference(tmp_path):
+    """A float product comes first, whose last bits the tuned kernel changes."""
+    body = f"x = MatMul(given, first); {DYNAMIC}".replace(";", "\n")
+    weights = {"w": codes(512, 8, dtype=np.int8), "ws": np.float32(1), "wz": np.int8(0)}
+    model = parse(f"g (float[1024,64] given) => (y) {{ {body} }}", weights, first=randn(64, 512))
+    onnx.save(model, tmp_path / "model.onnx")
+    verify = ["run", tmp_path / "model.onnx", "--random", "--verify"]
+    assert "relative error 0, within 0.0001" in command(*verify).stderr
+
+    said = command(*verify, "--option", "verify_tolerance=1e-9", status=1).stderr
+    assert float(re.search(r"relative error ([^)]+)", said)[1]) > 1e-4
+    assert "MatMul's" in said
