@@ -9,7 +9,7 @@
 #include "tensor/dtype.h"
 
 enum { DG_MAX_PANEL_WIDTH = 64, DG_MAX_STREAMED_ROWS = 4 };
-enum { DG_INT8_RUN_MULTIPLE = 64, DG_MAX_BOUNDED_RUN = 256 };
+enum { DG_INT8_RUN_MULTIPLE = 64, DG_MAX_BOUNDED_RUN = 384 };
 
 typedef struct dg_int_shape {
     dg_dtype b_dtype; /* int8, int4, uint4, float4_e2m1, or uint8, which counts as 128 less */

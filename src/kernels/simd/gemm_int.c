@@ -6,13 +6,18 @@
 
 #include "kernels/simd/prefetch.h"
 
-/* What the weights are raised by. */
-DG_INLINE uint32_t lift_of(bool is_4bit)
+/* What the weights are raised by: no more than they need, so that 4-bit sums stay small. */
+DG_INLINE uint32_t lift_of(dg_dtype dtype)
 {
-    if (!DG_DOT_IS_UNSIGNED)
+    if (!DG_DOT_IS_UNSIGNED || dtype == DG_UINT4)
         return 0;
-    return is_4bit ? 16 : 128;
+    if (dtype == DG_FLOAT4_E2M1)
+        return 12;
+    return dtype == DG_INT4 ? 8 : 128;
 }
+
+/* Up to this depth, the halves of a sum hold products of int8 with raised 4-bit weights. */
+enum { MAX_DEPTH_IN_HALVES = 32 };
 
 /* ---- One tile. `rows` is a constant, so that the sums stay in registers. ---- */
 
@@ -109,7 +114,7 @@ DG_INLINE void multiply_bytes(struct tile *tile, int64_t run, int rows)
 #pragma GCC unroll 8
     for (int row = 0; row < rows; row++)
         quads[row] = a[row]->quads;
-    start_sums(a, run, lift_of(false), sums, rows);
+    start_sums(a, run, lift_of(DG_INT8), sums, rows);
     for (int64_t step = run * shape->run_depth / DG_QUAD; step < end; step++) {
         dg_prefetch_step(&tile->prefetcher, &countdown);
         load_bytes(b + step * DG_PANEL_WIDTH, flip, weights);
@@ -122,30 +127,61 @@ DG_INLINE void multiply_bytes(struct tile *tile, int64_t run, int rows)
     dg_add_any_spills(block, tile->first_row, rows, run);
 }
 
+/* A vector of columns at a time, for which b's terms are loaded once. */
 DG_INLINE void add_scaled_run(const struct tile *tile, int64_t run, dg_row_sums *sums, int rows)
 {
     const dg_int_block block = *tile->block;
+    float *c = (float *)block.c + tile->first_row * block.c_stride;
+    float a_scales[DG_INT_TILE_ROWS], minus_totals[DG_INT_TILE_ROWS];
 
 #pragma GCC unroll 8
     for (int row = 0; row < rows; row++) {
-        float *c = (float *)block.c + (tile->first_row + row) * block.c_stride;
         const dg_int_run *of_a = &block.a[tile->first_row + row]->runs[run];
-        dg_vec a_scale = dg_vec_broadcast(of_a->scale);
-        dg_vec minus_total = dg_vec_broadcast(-(float)(int32_t)of_a->total);
+        a_scales[row] = of_a->scale;
+        minus_totals[row] = -(float)(int32_t)of_a->total;
+    }
 #pragma GCC unroll 4
-        for (int64_t v = 0; v < DG_TILE_VECTORS; v++) {
-            int64_t index = run * DG_PANEL_WIDTH + v * DG_LANES;
-            dg_vec sum = dg_ivec_to_float(sums[row][v]);
-            if (block.b_zero_points)
-                sum = dg_vec_fma(dg_vec_load(block.b_zero_points + index), minus_total, sum);
-            sum = dg_vec_fma(dg_vec_mul(sum, a_scale), dg_vec_load(block.b_scales + index),
-                             dg_vec_load(c + v * DG_LANES));
-            dg_vec_store(c + v * DG_LANES, sum);
+    for (int64_t v = 0; v < DG_TILE_VECTORS; v++) {
+        int64_t index = run * DG_PANEL_WIDTH + v * DG_LANES;
+        dg_vec b_scales = dg_vec_load(block.b_scales + index);
+        dg_vec zero_points =
+            block.b_zero_points ? dg_vec_load(block.b_zero_points + index) : dg_vec_zero();
+#pragma GCC unroll 8
+        for (int64_t row = 0; row < rows; row++) {
+            float *to = c + row * block.c_stride + v * DG_LANES;
+            dg_vec sum = dg_vec_fma(zero_points, dg_vec_broadcast(minus_totals[row]),
+                                    dg_ivec_to_float(sums[row][v]));
+            sum = dg_vec_mul(sum, dg_vec_broadcast(a_scales[row]));
+            dg_vec_store(to, dg_vec_fma(sum, b_scales, dg_vec_load(to)));
         }
     }
 }
 
-DG_INLINE void multiply_nibbles(struct tile *tile, int rows)
+typedef dg_halves row_halves[DG_TILE_VECTORS];
+
+DG_INLINE void add_to_halves(const uint32_t *const *quads, int64_t index, const dg_ivec *weights,
+                             row_halves *halves, int rows)
+{
+#pragma GCC unroll 8
+    for (int row = 0; row < rows; row++) {
+        dg_ivec quad = dg_ivec_broadcast(quads[row][index]);
+#pragma GCC unroll 4
+        for (int v = 0; v < DG_TILE_VECTORS; v++)
+            halves[row][v] = dg_halves_dot(halves[row][v], weights[v], quad);
+    }
+}
+
+DG_INLINE void join_halves(row_halves *halves, dg_row_sums *sums, int rows)
+{
+#pragma GCC unroll 8
+    for (int row = 0; row < rows; row++) {
+#pragma GCC unroll 4
+        for (int v = 0; v < DG_TILE_VECTORS; v++)
+            sums[row][v] += dg_join_halves(halves[row][v]);
+    }
+}
+
+DG_INLINE void multiply_nibbles(struct tile *tile, int rows, bool in_halves)
 {
     const dg_int_block *block = tile->block;
     const dg_int_shape shape = *block->shape;
@@ -163,14 +199,24 @@ DG_INLINE void multiply_nibbles(struct tile *tile, int rows)
     for (int64_t run = block->first_run; run < block->end_run; run++) {
         int64_t end = dg_min((run + 1) * shape.run_depth, shape.depth);
         int64_t index = run * quads_per_run;
+        row_halves halves[DG_INT_TILE_ROWS] = {0};
 
-        start_sums(a, run, lift_of(true), sums, rows);
+        if (!in_halves)
+            start_sums(a, run, lift_of(shape.b_dtype), sums, rows);
         for (int64_t step = run * shape.run_depth / DG_OCTET; step * DG_OCTET < end; step++) {
             dg_prefetch_step(&tile->prefetcher, &countdown);
-            load_nibbles(b + step * DG_PANEL_WIDTH, 0, tile->nibbles, weights);
-            add_products(quads, index++, weights, sums, rows);
-            load_nibbles(b + step * DG_PANEL_WIDTH, 4, tile->nibbles, weights);
-            add_products(quads, index++, weights, sums, rows);
+#pragma GCC unroll 2
+            for (int shift = 0; shift < 8; shift += 4) {
+                load_nibbles(b + step * DG_PANEL_WIDTH, shift, tile->nibbles, weights);
+                if (in_halves)
+                    add_to_halves(quads, index++, weights, halves, rows);
+                else
+                    add_products(quads, index++, weights, sums, rows);
+            }
+        }
+        if (in_halves) {
+            start_sums(a, run, lift_of(shape.b_dtype), sums, rows);
+            join_halves(halves, sums, rows);
         }
         add_scaled_run(tile, run, sums, rows);
     }
@@ -184,12 +230,15 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows)
     for (int row = 0; block->first_run == 0 && row < rows; row++) /* zero in either dtype */
         memset((float *)block->c + (tile->first_row + row) * block->c_stride, 0,
                DG_PANEL_WIDTH * sizeof(float));
-    if (!dg_has_byte_weights(block->shape)) {
-        multiply_nibbles(tile, rows);
-        return;
+    if (dg_has_byte_weights(block->shape)) {
+        for (int64_t run = block->first_run; run < block->end_run; run++)
+            multiply_bytes(tile, run, rows);
+    } else if (DG_DOT_MAY_SATURATE && block->shape->run_depth <= MAX_DEPTH_IN_HALVES &&
+               block->shape->run_depth % DG_OCTET == 0) {
+        multiply_nibbles(tile, rows, true);
+    } else {
+        multiply_nibbles(tile, rows, false);
     }
-    for (int64_t run = block->first_run; run < block->end_run; run++)
-        multiply_bytes(tile, run, rows);
 }
 
 static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
@@ -212,7 +261,7 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
 static void multiply(const dg_int_block *block)
 {
     const dg_int_shape *shape = block->shape;
-    if (dg_sums_in_halves(shape) && block->rows > DG_INT_TILE_ROWS) {
+    if (DG_DOT_MAY_SATURATE && shape->b_bound > 0 && block->rows > DG_INT_TILE_ROWS) {
         DG_PER_ISA(dg_multiply_in_halves)(block);
         return;
     }
@@ -226,7 +275,8 @@ static void multiply(const dg_int_block *block)
     };
 
     for (uint32_t code = 0; !dg_has_byte_weights(shape) && code < sizeof tile.nibbles; code++)
-        tile.nibbles[code] = (uint8_t)(dg_whole_value(shape->b_dtype, code) + (int)lift_of(true));
+        tile.nibbles[code] =
+            (uint8_t)(dg_whole_value(shape->b_dtype, code) + (int)lift_of(shape->b_dtype));
     for (int64_t i = 0; i < n_tiles; i++) {
         tile.rows = (int)(block->rows / n_tiles) + (i < block->rows % n_tiles);
         multiply_any_tile(&tile);

@@ -77,12 +77,8 @@ typedef struct dg_int_group {
     uint32_t halves, whole;
 } dg_int_group;
 
-DG_INLINE bool dg_sums_in_halves(const dg_int_shape *shape)
-{
-    return DG_DOT_MAY_SATURATE && shape->b_bound > 0;
-}
-
-/* Fills in the row's `groups`, and its runs' `loud_groups`. */
+/* These exist only if DG_DOT_MAY_SATURATE, and need a bound on b. The first fills in the row's
+ * `groups`, and its runs' `loud_groups`. */
 void DG_PER_ISA(dg_measure_groups)(const dg_int_shape *shape, dg_int_row *row);
 void DG_PER_ISA(dg_multiply_in_halves)(const dg_int_block *block);
 

@@ -14,7 +14,7 @@ static int64_t count_quads(const dg_int_shape *shape)
 
 static int64_t count_groups(const dg_int_shape *shape)
 {
-    return dg_sums_in_halves(shape) ? count_quads(shape) / DG_GROUP_STEPS : 0;
+    return DG_DOT_MAY_SATURATE && shape->b_bound > 0 ? count_quads(shape) / DG_GROUP_STEPS : 0;
 }
 
 int64_t DG_PER_DOT(dg_int_row_bytes)(const dg_int_shape *shape)
@@ -122,7 +122,7 @@ static void prepare_for_bytes(const dg_int_shape *shape, const struct source *so
         prepare_run(source, i * run_steps, dg_min((i + 1) * run_steps, n_quads), row, run);
         n_spills = run->end_spill;
     }
-    if (dg_sums_in_halves(shape))
+    if (DG_DOT_MAY_SATURATE && shape->b_bound > 0)
         DG_PER_ISA(dg_measure_groups)(shape, row);
 }
 

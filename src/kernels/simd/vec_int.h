@@ -188,6 +188,46 @@ DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
 
 #endif
 
+/* Without VNNI, `dot` ends by joining each lane's two *halves* of 16 bits. A sum whose halves can't
+ * overflow may put that off until it is complete. */
+#if (defined(DG_SIMD_AVX512) || defined(DG_SIMD_AVX2)) && !defined(DG_SIMD_DOT)
+
+typedef uint16_t dg_halves __attribute__((vector_size(sizeof(dg_ivec))));
+
+#if defined(DG_SIMD_AVX512)
+#define DG_X86(name) _mm512_##name
+typedef __m512i dg_x86_ivec;
+#else
+#define DG_X86(name) _mm256_##name
+typedef __m256i dg_x86_ivec;
+#endif
+
+DG_INLINE dg_halves dg_halves_dot(dg_halves sums, dg_ivec weights, dg_ivec quad)
+{
+    return sums + (dg_halves)DG_X86(maddubs_epi16)((dg_x86_ivec)weights, (dg_x86_ivec)quad);
+}
+
+DG_INLINE dg_ivec dg_join_halves(dg_halves sums)
+{
+    return (dg_ivec)DG_X86(madd_epi16)((dg_x86_ivec)sums, DG_X86(set1_epi16)(1));
+}
+
+#else
+
+typedef dg_ivec dg_halves;
+
+DG_INLINE dg_halves dg_halves_dot(dg_halves sums, dg_ivec weights, dg_ivec quad)
+{
+    return dg_ivec_dot(sums, weights, quad);
+}
+
+DG_INLINE dg_ivec dg_join_halves(dg_halves sums)
+{
+    return sums;
+}
+
+#endif
+
 /* With a dot product instruction, no quad need be asked about. */
 #if defined(DG_SIMD_DOT)
 enum { DG_DOT_MAY_SATURATE = false };

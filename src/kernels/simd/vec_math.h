@@ -47,17 +47,22 @@ DG_INLINE dg_vec dg_vec_exp(dg_vec x)
     return dg_vec_select(vanishes, dg_vec_zero(), dg_vec_exp2_parts(whole, fraction));
 }
 
-/* The chance that a standard normal variable exceeds t >= 0, within 6e-8. It is 0 past 6. */
-DG_INLINE dg_vec dg_vec_normal_tail(dg_vec t)
+/* The chance that a standard normal variable exceeds t >= 0 takes two long chains of steps. A
+ * caller with several vectors does well to take the first for all of them, and then the second. */
+DG_INLINE dg_vec dg_vec_log2_normal_tail(dg_vec t)
 {
-    static const float log2_terms[] = {-1.0F,           -1.1511092e+00F, -4.5916697e-01F,
-                                       -5.263362e-02F,  7.2734896e-03F,  -3.0352589e-04F,
-                                       -1.1560954e-04F, 2.429725e-05F,   -1.5630611e-06F};
-    dg_vec limit = dg_vec_broadcast(6.0F);
-    dg_vec power = dg_vec_polynomial(dg_vec_min(limit, t), log2_terms, DG_COUNT(log2_terms));
-    dg_vec whole = dg_vec_round_product(power, 1.0F);
-    dg_vec tail = dg_vec_exp2_parts(whole, dg_vec_sub(power, whole));
-    return dg_vec_select(dg_vec_lt(limit, t), dg_vec_zero(), tail);
+    static const float terms[] = {-1.0F,           -1.1511092e+00F, -4.5916697e-01F,
+                                  -5.263362e-02F,  7.2734896e-03F,  -3.0352589e-04F,
+                                  -1.1560954e-04F, 2.429725e-05F,   -1.5630611e-06F};
+    return dg_vec_polynomial(dg_vec_min(dg_vec_broadcast(6.0F), t), terms, DG_COUNT(terms));
+}
+
+/* Within 6e-8. It is 0 past 6. */
+DG_INLINE dg_vec dg_vec_normal_tail(dg_vec t, dg_vec log2_tail)
+{
+    dg_vec whole = dg_vec_round_product(log2_tail, 1.0F);
+    dg_vec tail = dg_vec_exp2_parts(whole, dg_vec_sub(log2_tail, whole));
+    return dg_vec_select(dg_vec_lt(dg_vec_broadcast(6.0F), t), dg_vec_zero(), tail);
 }
 
 DG_INLINE dg_vec dg_vec_erf(dg_vec x)
@@ -68,7 +73,8 @@ DG_INLINE dg_vec dg_vec_erf(dg_vec x)
     dg_vec one = dg_vec_broadcast(1.0F);
     dg_vec t = dg_vec_abs(x);
     dg_vec small = dg_vec_fma(t, dg_vec_polynomial(dg_vec_mul(t, t), terms, DG_COUNT(terms)), t);
-    dg_vec tail = dg_vec_normal_tail(dg_vec_mul(t, dg_vec_broadcast((float)M_SQRT2)));
+    dg_vec deviations = dg_vec_mul(t, dg_vec_broadcast((float)M_SQRT2));
+    dg_vec tail = dg_vec_normal_tail(deviations, dg_vec_log2_normal_tail(deviations));
     dg_vec large = dg_vec_fma(tail, dg_vec_broadcast(-2.0F), one);
     return dg_vec_copysign(dg_vec_select(dg_vec_lt(t, one), small, large), x);
 }
@@ -106,11 +112,16 @@ DG_INLINE dg_vec dg_vec_relu(dg_vec x)
 }
 
 /* Below -1, where the result fades to 0, the error of both forms of GELU is absolute. */
-DG_INLINE dg_vec dg_vec_gelu(dg_vec x)
+DG_INLINE dg_vec dg_vec_finish_gelu(dg_vec x, dg_vec log2_tail)
 {
-    dg_vec tail = dg_vec_normal_tail(dg_vec_abs(x));
+    dg_vec tail = dg_vec_normal_tail(dg_vec_abs(x), log2_tail);
     dg_vec rest = dg_vec_sub(dg_vec_broadcast(1.0F), tail);
     return dg_vec_mul(x, dg_vec_select(dg_vec_lt(x, dg_vec_zero()), tail, rest));
+}
+
+DG_INLINE dg_vec dg_vec_gelu(dg_vec x)
+{
+    return dg_vec_finish_gelu(x, dg_vec_log2_normal_tail(dg_vec_abs(x)));
 }
 
 DG_INLINE dg_vec dg_vec_gelu_tanh(dg_vec x)
