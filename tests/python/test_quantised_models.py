@@ -86,7 +86,7 @@ def test_a_quantized_bert_is_fused_and_verified(quantize, product, tmp_path):
     assert quantize is qdq or left["FusedAttention"] == 2  # QDQ rounds inside the attention
 
     np.savez(tmp_path / "feeds.npz", **workload.feeds(3, 40))
-    assert "within 0.0001" in command("run", path, "-i", tmp_path / "feeds.npz", "--verify").stderr
+    assert "within 0.0001" in command("run", path, "-i", tmp_path / "feeds.npz", "--verify").stdout
 
 
 def test_verification_survives_flipped_roundings_but_not_a_larger_difference(tmp_path):
@@ -96,7 +96,7 @@ def test_verification_survives_flipped_roundings_but_not_a_larger_difference(tmp
     model = parse(f"g (float[1024,64] given) => (y) {{ {body} }}", weights, first=randn(64, 512))
     onnx.save(model, tmp_path / "model.onnx")
     verify = ["run", tmp_path / "model.onnx", "--random", "--verify"]
-    assert "relative error 0, within 0.0001" in command(*verify).stderr
+    assert "relative error 0, within 0.0001" in command(*verify).stdout
 
     said = command(*verify, "--option", "verify_tolerance=1e-9", status=1).stderr
     assert float(re.search(r"relative error ([^)]+)", said)[1]) > 1e-4
