@@ -84,15 +84,18 @@ void DG_PER_DOT(dg_add_spills)(const dg_int_block *block, int64_t row, int64_t r
     const dg_int_row *a = block->a[row];
     uint32_t flip = dg_sign_flip(block->shape->b_dtype, true);
     dg_ivec weights[DG_TILE_VECTORS];
-    dg_row_sums sums[1] = {0};
+    dg_row_sums sums[1];
 
+#pragma GCC unroll 4
+    for (int v = 0; v < DG_TILE_VECTORS; v++)
+        sums[0][v] = dg_ivec_broadcast(128 * (a->runs[run].total_of_quads - a->runs[run].total));
     for (int64_t i = a->runs[run].first_spill; i < a->runs[run].end_spill; i++) {
         uint64_t depth = (uint64_t)(run * block->shape->run_depth) + a->spills[i].place;
         load_bytes((const uint32_t *)block->b + depth / DG_QUAD * DG_PANEL_WIDTH, flip, weights);
 #pragma GCC unroll 4
         for (int v = 0; v < DG_TILE_VECTORS; v++) {
             dg_ivec raised = weights[v] >> (uint32_t)(depth % DG_QUAD * 8) & 0xff;
-            sums[0][v] += (raised - 128) * (uint32_t)a->spills[i].value;
+            sums[0][v] += raised * (uint32_t)a->spills[i].value;
         }
     }
     add_to_c(sums, 1, (uint32_t *)block->c + row * block->c_stride, 0);

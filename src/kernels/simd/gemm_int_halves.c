@@ -141,15 +141,18 @@ DG_INLINE void add_loud_group(const struct rows *at, const uint32_t *b, int64_t 
         for (int v = 0; v < TILE_VECTORS; v++)
             sums[row][v] += at->groups[row][group].whole;
     }
-#pragma GCC unroll 1
-    for (int64_t step = group * DG_GROUP_STEPS; step < (group + 1) * DG_GROUP_STEPS; step++) {
 #pragma GCC unroll 8
-        for (int row = 0; row < rows; row++) {
-            dg_ivec quad = dg_ivec_broadcast(at->quads[row][step]);
+    for (int64_t i = 0; i < DG_GROUP_STEPS; i++) {
+        int64_t step = group * DG_GROUP_STEPS + i;
 #pragma GCC unroll 4
-            for (int64_t v = 0; v < TILE_VECTORS; v++) {
-                dg_ivec weights = dg_ivec_load(b + step * TILE_WIDTH + v * DG_LANES);
-                sums[row][v] = dg_ivec_dot(sums[row][v], weights, quad);
+        for (int64_t v = 0; v < TILE_VECTORS; v++) {
+            dg_halves weights =
+                pinned((dg_halves)dg_ivec_load(b + step * TILE_WIDTH + v * DG_LANES));
+#pragma GCC unroll 8
+            for (int row = 0; row < rows; row++) {
+                dg_ivec quad = dg_ivec_broadcast(at->quads[row][step]);
+                sums[row][v] =
+                    (dg_ivec)pinned((dg_halves)dg_ivec_dot(sums[row][v], (dg_ivec)weights, quad));
             }
         }
     }
@@ -181,7 +184,7 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows)
         for (uintptr_t i = 0; i < LINES_PER_GROUP; i++)
             __builtin_prefetch(dg_address(tile->upcoming + i * DG_CACHE_LINE), 0, 2);
         tile->upcoming += tile->advance;
-        if (__builtin_expect(loud >> group & 1, 0))
+        if (loud >> group & 1)
             add_loud_group(&at, tile->b, group, sums, rows);
         else
             add_quiet_group(&at, tile->b, group, sums, rows);
