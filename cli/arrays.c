@@ -3,25 +3,37 @@
 #include <stdlib.h>
 #include <string.h>
 
-dg_array *array_list_add(array_list *list, const char *name, size_t name_length)
+static bool make_room(array_list *list)
 {
-    dg_array *grown = reallocarray(list->at, list->count + 1, sizeof *grown);
-    if (!allocated(grown))
-        return NULL;
-    list->at = grown;
+    if (list->count < list->capacity)
+        return true;
 
-    dg_array *added = &list->at[list->count++];
-    *added = (dg_array){.name = strndup(name, name_length)};
-    return allocated(added->name) ? added : NULL;
+    size_t capacity = 2 * list->capacity + 1;
+    dg_array *grown = reallocarray(list->at, capacity, sizeof *grown);
+    if (!allocated(grown))
+        return false;
+    list->at = grown;
+    list->capacity = capacity;
+    return true;
 }
 
-const dg_array *array_list_find(const array_list *list, const char *name)
+dg_array *array_list_add(array_list *list, const char *name, size_t name_length)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        if (strcmp(list->at[i].name, name) == 0)
-            return &list->at[i];
-    }
-    return NULL;
+    if (!make_room(list))
+        return NULL;
+
+    int64_t index = (int64_t)list->count++;
+    dg_array *added = &list->at[index];
+    *added = (dg_array){.name = strndup(name, name_length)};
+    if (!allocated(added->name) || !name_table_add(&list->indices, added->name, index))
+        return NULL;
+    return added;
+}
+
+dg_array *array_list_find(const array_list *list, const char *name)
+{
+    int64_t index = name_table_get(&list->indices, name);
+    return index < 0 ? NULL : &list->at[index];
 }
 
 void array_list_drop_data(array_list *list)
@@ -38,4 +50,5 @@ void array_list_free(array_list *list)
     for (size_t i = 0; i < list->count; i++)
         free((char *)list->at[i].name);
     free(list->at);
+    name_table_free(&list->indices);
 }

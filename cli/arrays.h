@@ -2,18 +2,19 @@
 #ifndef DG_CLI_ARRAYS_H
 #define DG_CLI_ARRAYS_H
 
-#include "message.h"
+#include "names.h"
 
 /* It owns its arrays' names and data. A zeroed list is empty. */
 typedef struct array_list {
     dg_array *at;
-    size_t count;
+    size_t count, capacity;
+    name_table indices;
 } array_list;
 
 /* Appends an array that has only a name. The pointer lasts until the next call; NULL on failure. */
 dg_array *array_list_add(array_list *list, const char *name, size_t name_length);
 /* NULL if there is none. */
-const dg_array *array_list_find(const array_list *list, const char *name);
+dg_array *array_list_find(const array_list *list, const char *name);
 /* Leaves only the names. */
 void array_list_drop_data(array_list *list);
 void array_list_free(array_list *list);

@@ -11,18 +11,6 @@
 /* The sizes that --random gives a dim that nothing fixes. A leading dim is usually a batch. */
 enum { DEFAULT_LEADING_SIZE = 1, DEFAULT_SIZE = 16 };
 
-/* NULL if the model has no such input. */
-static const dg_tensor_info *find_input(const dg_session *session, const char *name)
-{
-    const dg_tensor_info *input;
-
-    for (size_t i = 0; (input = dg_session_input(session, i)); i++) {
-        if (strcmp(input->name, name) == 0)
-            break;
-    }
-    return input;
-}
-
 /* ---- Files ---- */
 
 static bool read_input(array_list *inputs, const char *argument)
@@ -44,30 +32,37 @@ static bool read_input(array_list *inputs, const char *argument)
     return npy_read(path, array);
 }
 
-/* ---- Random inputs ---- */
-
-/* The size that an earlier input gave to a named dim; -1 if none did. */
-static int64_t known_size(const array_list *inputs, const dg_session *session, const char *dim_name)
+static void reinterpret_inputs(array_list *inputs, const dg_session *session)
 {
-    for (size_t i = 0; i < inputs->count; i++) {
-        const dg_array *array = &inputs->at[i];
-        const dg_tensor_info *info = find_input(session, array->name);
-        for (int axis = 0; info && axis < info->rank && axis < array->rank; axis++) {
-            if (info->dim_names[axis] && strcmp(info->dim_names[axis], dim_name) == 0)
-                return array->dims[axis];
-        }
+    const dg_tensor_info *declared;
+
+    for (size_t i = 0; (declared = dg_session_input(session, i)); i++) {
+        dg_array *array = array_list_find(inputs, declared->name);
+        if (array)
+            npy_reinterpret(array, declared->dtype);
     }
-    return -1;
 }
 
-static int64_t choose_size(const array_list *inputs, const dg_session *session,
-                           const dg_tensor_info *input, int axis)
+/* ---- Random inputs ---- */
+
+/* Notes the sizes that an array gives to its input's named dims. */
+static bool note_sizes(name_table *sizes, const dg_tensor_info *input, const dg_array *array)
+{
+    for (int axis = 0; axis < input->rank && axis < array->rank; axis++) {
+        const char *dim_name = input->dim_names[axis];
+        if (dim_name && !name_table_add(sizes, dim_name, array->dims[axis]))
+            return false;
+    }
+    return true;
+}
+
+static int64_t choose_size(const name_table *sizes, const dg_tensor_info *input, int axis)
 {
     const char *dim_name = input->dim_names[axis];
     int64_t size = input->dims[axis];
 
     if (size < 0 && dim_name)
-        size = known_size(inputs, session, dim_name);
+        size = name_table_get(sizes, dim_name);
     if (size >= 0)
         return size;
 
@@ -102,8 +97,8 @@ static bool fill_randomly(dg_array *array, unsigned short state[3])
     return true;
 }
 
-static bool add_random_input(array_list *inputs, const dg_session *session,
-                             const dg_tensor_info *input, unsigned short state[3])
+static bool add_random_input(array_list *inputs, name_table *sizes, const dg_tensor_info *input,
+                             unsigned short state[3])
 {
     if (input->rank < 0)
         return fail("--random needs the rank of input \"%s\"; give it with -i", input->name);
@@ -112,8 +107,12 @@ static bool add_random_input(array_list *inputs, const dg_session *session,
         return false;
 
     /* The rank grows with each dim, so that a dim that repeats finds its earlier size. */
-    for (array->dtype = input->dtype; array->rank < input->rank; array->rank++)
-        array->dims[array->rank] = choose_size(inputs, session, input, array->rank);
+    for (array->dtype = input->dtype; array->rank < input->rank;) {
+        array->dims[array->rank] = choose_size(sizes, input, array->rank);
+        array->rank++;
+        if (!note_sizes(sizes, input, array))
+            return false;
+    }
     dg_error err;
     if (dg_array_allocate(array, &err))
         return fail("input \"%s\": %s", input->name, err.message);
@@ -124,14 +123,20 @@ static bool add_random_inputs(array_list *inputs, const dg_session *session, int
 {
     unsigned short state[3] = {0, (uint16_t)seed, (uint16_t)(seed >> 16)};
     const dg_tensor_info *input;
+    name_table sizes = {0};
+    bool ok = true;
 
-    erand48(state); /* the first value after a small seed is always near 0 */
-    for (size_t i = 0; (input = dg_session_input(session, i)); i++) {
-        bool is_needed = !input->has_default && !array_list_find(inputs, input->name);
-        if (is_needed && !add_random_input(inputs, session, input, state))
-            return false;
+    for (size_t i = 0; ok && (input = dg_session_input(session, i)); i++) {
+        const dg_array *given = array_list_find(inputs, input->name);
+        ok = !given || note_sizes(&sizes, input, given);
     }
-    return true;
+    erand48(state); /* the first value after a small seed is always near 0 */
+    for (size_t i = 0; ok && (input = dg_session_input(session, i)); i++) {
+        if (!input->has_default && !array_list_find(inputs, input->name))
+            ok = add_random_input(inputs, &sizes, input, state);
+    }
+    name_table_free(&sizes);
+    return ok;
 }
 
 /* ---- Together ---- */
@@ -142,11 +147,7 @@ bool gather_inputs(array_list *inputs, const dg_session *session, const request 
         if (!read_input(inputs, parsed->inputs[i]))
             return false;
     }
-    for (size_t i = 0; i < inputs->count; i++) {
-        const dg_tensor_info *declared = find_input(session, inputs->at[i].name);
-        if (declared)
-            npy_reinterpret(&inputs->at[i], declared->dtype);
-    }
+    reinterpret_inputs(inputs, session);
     if (parsed->given & FLAG(RANDOM))
         return add_random_inputs(inputs, session, parsed->seed);
     if (inputs->count == 0 && dg_session_input(session, 0) &&

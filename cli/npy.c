@@ -171,6 +171,16 @@ static void swap_byte_order(dg_array *array)
     }
 }
 
+/* In floating point, since nothing has checked the dims yet. */
+static double claimed_bytes(const dg_array *array)
+{
+    double bytes = (double)item_size(array->dtype);
+
+    for (int axis = 0; axis < array->rank; axis++)
+        bytes *= (double)array->dims[axis];
+    return bytes;
+}
+
 bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_array *array)
 {
     size_t start;
@@ -185,13 +195,13 @@ bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_array 
     if (!is_parsed)
         return false;
 
+    size_t available = size - start - length;
+    if ((double)available < claimed_bytes(array))
+        return fail("%s: the shape needs %.0f bytes of data, but the file has %zu", origin,
+                    claimed_bytes(array), available);
     dg_error err;
     if (dg_array_allocate(array, &err))
         return fail("%s: %s", origin, err.message);
-    size_t available = size - start - length;
-    if (available < dg_array_bytes(array))
-        return fail("%s: the shape needs %zu bytes of data, but the file has %zu", origin,
-                    dg_array_bytes(array), available);
 
     if (stored.is_column_major)
         copy_from_column_major(array, bytes + start + length);

@@ -156,18 +156,29 @@ def allocate(dtype: DType, shape: Shape) -> Array:
 class Destination:
     """An array of the caller's that is to receive an output."""
 
-    def __init__(
-        self, array: object, declared: DType | None, what: str, in_use: Iterable[Array]
-    ) -> None:
+    def __init__(self, array: object, declared: DType | None, what: str) -> None:
         if not isinstance(array, np.ndarray) or not array.flags.writeable:
             raise Error(f"{what} must be a writable numpy array")
         self.array = array
         self.dtype = dtype_of(array, declared, what)
-        # The run must not write over what it still reads, so an overlap goes through a copy.
-        overlaps = any(np.may_share_memory(array, other) for other in in_use)
-        self.stored = to_c_layout(array.copy() if overlaps else array, self.dtype)
+        self.stored = to_c_layout(array, self.dtype)
 
     def finish(self) -> Array:
         if self.stored is not self.array:
             self.array[...] = from_c_layout(self.stored, self.dtype, self.array.shape)
         return self.array
+
+
+def separate(destinations: Iterable[Destination], inputs: Iterable[Array]) -> None:
+    """The run must not write over what it still reads, so an overlap goes through a copy."""
+    arrays = [*((into.stored, into) for into in destinations), *((x, None) for x in inputs)]
+    extents = [(_address(array), array.nbytes, into) for array, into in arrays if array.size]
+    overlapping = set()
+    furthest, end = None, 0
+    for begin, size, into in sorted(extents, key=lambda extent: extent[0]):
+        if begin < end:
+            overlapping |= {into, furthest}
+        if begin + size > end:
+            furthest, end = into, begin + size
+    for into in filter(None, overlapping):
+        into.stored = into.stored.copy()

@@ -196,7 +196,10 @@ class InferenceSession:
         wanted = list(output_names or self._output_names)
         names = list(dict.fromkeys(wanted))
         results = self._run(names, input_feed, out or {})
-        return results if names == wanted else [results[names.index(name)] for name in wanted]
+        if names == wanted:
+            return results
+        by_name = dict(zip(names, results, strict=True))
+        return [by_name[name] for name in wanted]
 
     def report(self) -> dict[str, Any]:
         """What each pass did and why, as `dougong explain --json` gives it."""
@@ -268,18 +271,11 @@ class InferenceSession:
             ports.append(port)
             in_use.append(stored)
 
-        destinations = {}
-        for name, array in out.items():
-            if name not in names:
-                raise Error(f'out has "{name}", which is not among the requested outputs {names}')
-            index = names.index(name)
-            port = ports[index]
-            into = _arrays.Destination(array, port.dtype, f'out["{name}"]', in_use)
+        destinations = self._destinations(names, out, in_use) if out else {}
+        for index, into in destinations.items():
             requests[index] = _arrays.record(
-                port.name_address, into.dtype, array.shape, into.stored
+                ports[index].name_address, into.dtype, into.array.shape, into.stored
             )
-            destinations[index] = into
-            in_use.append(into.stored)
 
         outputs = bytearray().join(requests)
         arrays = b"".join(inputs), len(inputs), _arrays.pointer_to(outputs), len(names)
@@ -289,6 +285,20 @@ class InferenceSession:
             destinations[index].finish() if index in destinations else _arrays.adopt(fields)
             for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
         ]
+
+    def _destinations(
+        self, names: list[str], out: Mapping[str, Array], inputs: list[Array]
+    ) -> dict[int, _arrays.Destination]:
+        """By their places among `names`."""
+        places = {name: index for index, name in enumerate(names)}
+        found = {}
+        for name, array in out.items():
+            if name not in places:
+                raise Error(f'out has "{name}", which is not among the requested outputs {names}')
+            declared = self._outputs[name].dtype
+            found[places[name]] = _arrays.Destination(array, declared, f'out["{name}"]')
+        _arrays.separate(found.values(), inputs)
+        return found
 
     def _listed(self, item_at: Callable[..., Any]) -> list[Any]:
         """What a function of the library gives for each index, until it gives NULL."""

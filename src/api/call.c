@@ -119,20 +119,6 @@ static dg_status add_defaults(struct call *call, const dg_graph *graph, dg_error
     return DG_OK;
 }
 
-static bool overlaps_any(const dg_tensor *tensor, const dg_tensor *others, size_t count)
-{
-    uintptr_t begin = (uintptr_t)tensor->data;
-    uintptr_t end = begin + dg_type_bytes(&tensor->type);
-
-    for (size_t i = 0; i < count && begin < end; i++) {
-        uintptr_t other = (uintptr_t)others[i].data;
-        size_t bytes = other ? dg_type_bytes(&others[i].type) : 0;
-        if (bytes > 0 && begin < other + bytes && other < end)
-            return true;
-    }
-    return false;
-}
-
 static dg_status add_output(struct call *call, const dg_session *session, const dg_array *array,
                             dg_error *err)
 {
@@ -145,13 +131,64 @@ static dg_status add_output(struct call *call, const dg_session *session, const 
         return dg_fail(err, DG_ERR_ARGUMENT, "output \"%s\" is asked for twice", array->name);
     if (array->data && tensor_of_array(array, tensor, err) != DG_OK)
         return dg_fail_within(err, "output \"%s\"", array->name);
-    if (array->data && (overlaps_any(tensor, call->fed, call->n_fed) ||
-                        overlaps_any(tensor, call->wanted, call->n_wanted)))
-        return dg_fail(err, DG_ERR_ARGUMENT,
-                       "the array for output \"%s\" overlaps an input or another output",
-                       array->name);
     call->outputs[index] = tensor;
     call->n_wanted++;
+    return DG_OK;
+}
+
+/* The memory of one of the caller's arrays. */
+struct extent {
+    uintptr_t begin, end;
+    const char *output; /* NULL for an input */
+};
+
+static int compare_extents(const void *a, const void *b)
+{
+    const struct extent *first = a, *second = b;
+    return (first->begin > second->begin) - (first->begin < second->begin);
+}
+
+/* Gives the number of extents that it has added: none for an array without memory. */
+static size_t add_extent(struct extent *extent, const dg_tensor *tensor, const char *output)
+{
+    uintptr_t begin = (uintptr_t)tensor->data;
+
+    *extent = (struct extent){begin, begin ? begin + dg_type_bytes(&tensor->type) : 0, output};
+    return extent->begin < extent->end;
+}
+
+/* An output that shares memory with another array, or NULL. Inputs may overlap each other. */
+static const char *find_overlap(struct extent *extents, size_t count)
+{
+    const struct extent *furthest = extents; /* of those so far, the one that ends last */
+
+    qsort(extents, count, sizeof *extents, compare_extents);
+    for (const struct extent *next = extents + 1; next < extents + count; next++) {
+        if (next->begin < furthest->end && (next->output || furthest->output))
+            return next->output ? next->output : furthest->output;
+        if (next->end > furthest->end)
+            furthest = next;
+    }
+    return NULL;
+}
+
+static dg_status check_overlaps(const struct call *call, const dg_array *outputs, dg_error *err)
+{
+    struct extent *extents = calloc(call->n_fed + call->n_wanted + 1, sizeof *extents);
+    size_t count = 0;
+    if (!extents)
+        return dg_out_of_memory(err);
+
+    for (size_t i = 0; i < call->n_wanted; i++)
+        count += add_extent(&extents[count], &call->wanted[i], outputs[i].name);
+    for (size_t i = 0; count > 0 && i < call->n_fed; i++)
+        count += add_extent(&extents[count], &call->fed[i], NULL);
+    const char *overlapping = find_overlap(extents, count);
+    free(extents);
+    if (overlapping)
+        return dg_fail(err, DG_ERR_ARGUMENT,
+                       "the array for output \"%s\" overlaps an input or another output",
+                       overlapping);
     return DG_OK;
 }
 
@@ -177,6 +214,8 @@ static dg_status prepare_call(struct call *call, const dg_session *session, cons
         if (add_output(call, session, &outputs[i], err) != DG_OK)
             return err->status;
     }
+    if (check_overlaps(call, outputs, err) != DG_OK)
+        return err->status;
     return add_defaults(call, session->model->graph, err);
 }
 

@@ -118,27 +118,37 @@ static void chain_releases(dg_plan *plan)
     }
 }
 
-/* Buffers are numbered in the order of their first steps. */
-static bool assign_offsets(dg_plan *plan)
+/* Buffers are numbered in the order of their first steps. An arena that no machine could hold is
+ * not planned to the end: a run refuses it. */
+static void lay_out(dg_plan *plan, dg_offsets *offsets, dg_range **ranges)
 {
-    dg_offsets offsets = {0};
-    bool ok = true;
-
-    for (int step = 0, next = 0; ok && step < plan->n_steps; step++) {
+    for (int step = 0, next = 0; step < plan->n_steps; step++) {
         for (; next < plan->n_buffers && plan->buffers[next].first_step == step; next++) {
             dg_buffer *buffer = &plan->buffers[next];
-            if (buffer->kind == DG_IN_ARENA)
-                ok = ok && dg_offsets_take(&offsets, buffer->bytes, &buffer->offset);
+            if (buffer->kind != DG_IN_ARENA || buffer->bytes == 0 || offsets->end > INT64_MAX / 4)
+                continue;
+            ranges[next] = dg_offsets_take(offsets, buffer->bytes);
+            buffer->offset = ranges[next]->offset;
         }
-        for (int i = plan->steps[step].first_released; ok && i != DG_NO_BUFFER;
+        for (int i = plan->steps[step].first_released; i != DG_NO_BUFFER;
              i = plan->buffers[i].next_released) {
-            if (plan->buffers[i].kind == DG_IN_ARENA)
-                ok =
-                    dg_offsets_give_back(&offsets, plan->buffers[i].offset, plan->buffers[i].bytes);
+            if (ranges[i])
+                dg_offsets_give_back(offsets, ranges[i]);
         }
     }
-    plan->arena_bytes = offsets.end;
+    plan->arena_bytes = offsets->end;
+}
+
+static bool assign_offsets(dg_plan *plan)
+{
+    dg_offsets offsets;
+    dg_range **ranges = calloc((size_t)plan->n_buffers + 1, sizeof(dg_range *));
+    bool ok = dg_offsets_create(&offsets, (size_t)plan->n_buffers) && ranges;
+
+    if (ok)
+        lay_out(plan, &offsets, ranges);
     dg_offsets_free(&offsets);
+    free(ranges);
     return ok;
 }
 

@@ -1,79 +1,114 @@
 #include "runtime/offsets.h"
 
+#include "base/util.h"
+
 #include <stdlib.h>
-#include <string.h>
 
-struct dg_gap {
-    size_t begin, end;
-};
+/* How many gaps of a class are compared. Only a very wide graph has more. */
+enum { MOST_CANDIDATES = 32 };
 
-static size_t padded(size_t bytes)
+bool dg_offsets_create(dg_offsets *offsets, size_t n_takes)
 {
-    return (size_t)dg_round_up((int64_t)bytes, DG_CACHE_LINE);
-}
-
-static size_t size_of(const struct dg_gap *gap)
-{
-    return gap->end - gap->begin;
-}
-
-static void remove_gap(dg_offsets *offsets, struct dg_gap *gap)
-{
-    const struct dg_gap *last = &offsets->gaps.at[--offsets->gaps.count];
-    memmove(gap, gap + 1, (size_t)(last - gap) * sizeof *gap);
-}
-
-bool dg_offsets_take(dg_offsets *offsets, size_t bytes, size_t *offset)
-{
-    struct dg_gap *best = NULL;
-    size_t count = offsets->gaps.count;
-
-    bytes = padded(bytes);
-    for (size_t i = 0; i < count; i++) {
-        struct dg_gap *gap = &offsets->gaps.at[i];
-        if (size_of(gap) >= bytes && (!best || size_of(gap) < size_of(best)))
-            best = gap;
-    }
-    /* A gap at the very end can be stretched to fit. */
-    if (!best && count > 0 && offsets->gaps.at[count - 1].end == offsets->end)
-        best = &offsets->gaps.at[count - 1];
-
-    *offset = best ? best->begin : offsets->end;
-    if (best) {
-        best->begin += bytes;
-        if (best->begin >= best->end)
-            remove_gap(offsets, best);
-    }
-    if (offsets->end < *offset + bytes)
-        offsets->end = *offset + bytes;
-    return offsets->end < INT64_MAX / 2;
-}
-
-bool dg_offsets_give_back(dg_offsets *offsets, size_t offset, size_t bytes)
-{
-    if (bytes == 0)
-        return true;
-    if (!DG_LIST_RESERVE(&offsets->gaps, 1))
-        return false;
-
-    struct dg_gap *gaps = offsets->gaps.at;
-    size_t i = offsets->gaps.count++;
-    for (; i > 0 && gaps[i - 1].begin > offset; i--)
-        gaps[i] = gaps[i - 1];
-    gaps[i] = (struct dg_gap){offset, offset + padded(bytes)};
-
-    if (i + 1 < offsets->gaps.count && gaps[i].end == gaps[i + 1].begin) {
-        gaps[i].end = gaps[i + 1].end;
-        remove_gap(offsets, &gaps[i + 1]);
-    }
-    if (i > 0 && gaps[i - 1].end == gaps[i].begin) {
-        gaps[i - 1].end = gaps[i].end;
-        remove_gap(offsets, &gaps[i]);
-    }
-    return true;
+    *offsets = (dg_offsets){calloc(n_takes + 1, sizeof *offsets->ranges)};
+    return offsets->ranges;
 }
 
 void dg_offsets_free(dg_offsets *offsets)
 {
-    free(offsets->gaps.at);
+    free(offsets->ranges);
+}
+
+static int class_of(size_t bytes)
+{
+    return DG_SIZE_CLASSES - 1 - __builtin_clzll(bytes);
+}
+
+static void list_gap(dg_offsets *offsets, dg_range *range)
+{
+    range->is_gap = true;
+    LIST_INSERT_HEAD(&offsets->gaps[class_of(range->bytes)], range, in_class);
+}
+
+static void unlist_gap(dg_range *range)
+{
+    range->is_gap = false;
+    LIST_REMOVE(range, in_class);
+}
+
+static bool fits_better(const dg_range *gap, const dg_range *best)
+{
+    return !best || gap->bytes < best->bytes ||
+           (gap->bytes == best->bytes && gap->offset < best->offset);
+}
+
+/* NULL if none fits. */
+static dg_range *find_gap(const dg_offsets *offsets, size_t bytes)
+{
+    dg_range *best = NULL;
+
+    for (int bit = class_of(bytes); !best && (offsets->end >> bit) > 0; bit++) {
+        dg_range *gap = LIST_FIRST(&offsets->gaps[bit]);
+        for (int i = 0; gap && i < MOST_CANDIDATES; i++, gap = LIST_NEXT(gap, in_class)) {
+            if (gap->bytes >= bytes && fits_better(gap, best))
+                best = gap;
+        }
+    }
+    return best;
+}
+
+/* `below` is NULL only for the first range. */
+static dg_range *add_above(dg_offsets *offsets, dg_range *below, size_t bytes)
+{
+    dg_range *range = &offsets->ranges[offsets->n_ranges++];
+
+    *range = (dg_range){.bytes = bytes, .below = below};
+    if (below) {
+        range->offset = below->offset + below->bytes;
+        range->above = below->above;
+        below->above = range;
+    }
+    *(range->above ? &range->above->below : &offsets->top) = range;
+    return range;
+}
+
+dg_range *dg_offsets_take(dg_offsets *offsets, size_t bytes)
+{
+    bytes = (size_t)dg_round_up((int64_t)bytes, DG_CACHE_LINE);
+
+    dg_range *range = find_gap(offsets, bytes);
+    if (!range && offsets->top && offsets->top->is_gap) /* it can be stretched to fit */
+        range = offsets->top;
+    if (range)
+        unlist_gap(range);
+    else
+        range = add_above(offsets, offsets->top, bytes);
+
+    size_t available = range->bytes;
+    range->bytes = bytes;
+    if (available > bytes)
+        list_gap(offsets, add_above(offsets, range, available - bytes));
+    if (offsets->end < range->offset + bytes)
+        offsets->end = range->offset + bytes;
+    return range;
+}
+
+static void absorb_above(dg_offsets *offsets, dg_range *range)
+{
+    range->bytes += range->above->bytes;
+    range->above = range->above->above;
+    *(range->above ? &range->above->below : &offsets->top) = range;
+}
+
+void dg_offsets_give_back(dg_offsets *offsets, dg_range *range)
+{
+    if (range->above && range->above->is_gap) {
+        unlist_gap(range->above);
+        absorb_above(offsets, range);
+    }
+    if (range->below && range->below->is_gap) {
+        range = range->below;
+        unlist_gap(range);
+        absorb_above(offsets, range);
+    }
+    list_gap(offsets, range);
 }

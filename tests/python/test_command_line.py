@@ -170,7 +170,8 @@ BAD_NPY = {
     "no shape": npy_with_shape("3"),
     "shape is malformed": npy_with_shape("(2, -3)"),
     "rank is above": npy_with_shape((1,) * 13),
-    "elements": npy_with_shape((2**40, 2**80)),
+    "needs 4398046511104 bytes of data, but the file has 0": npy_with_shape((2**40,)),
+    "elements": npy_with_shape((2**40, 2**80, 0)),
 }
 
 

@@ -91,18 +91,22 @@ static void test_shape_arithmetic_is_no_step(void **state)
 static void test_live_ranges_never_overlap(void **state)
 {
     (void)state;
-    enum { N_RANGES = 12, MOST_BYTES = 1000 };
+    enum { N_RANGES = 12, MOST_BYTES = 1000, N_ROUNDS = 5000 };
     struct {
+        dg_range *range;
         size_t offset, bytes;
     } live[N_RANGES] = {0};
-    dg_offsets offsets = {0};
+    dg_offsets offsets;
     uint64_t seed = 1;
 
-    for (int round = 0; round < 5000; round++) {
+    assert_true(dg_offsets_create(&offsets, N_ROUNDS));
+    for (int round = 0; round < N_ROUNDS; round++) {
         int64_t i = random_int(&seed, 0, N_RANGES - 1);
-        assert_true(dg_offsets_give_back(&offsets, live[i].offset, live[i].bytes));
+        if (live[i].range)
+            dg_offsets_give_back(&offsets, live[i].range);
         live[i].bytes = (size_t)random_int(&seed, 1, MOST_BYTES);
-        assert_true(dg_offsets_take(&offsets, live[i].bytes, &live[i].offset));
+        live[i].range = dg_offsets_take(&offsets, live[i].bytes);
+        live[i].offset = live[i].range->offset;
 
         assert_int_equal(live[i].offset % DG_CACHE_LINE, 0);
         assert_true(live[i].offset + live[i].bytes <= offsets.end);
