@@ -110,6 +110,13 @@ def test_wrong_hints_are_ignored():
     assert_same(run_dougong(model, {"x": X}), [-(X + W)])
 
 
+def test_names_need_not_be_ascii():
+    model = simple()
+    model.graph.input[0].name = model.graph.node[0].input[0] = "输入"
+    model.graph.output[0].name = model.graph.node[1].output[0] = "résultat 🙂"
+    assert_same(open_session(model).run(["résultat 🙂"], {"输入": X}), [-(X + W)])
+
+
 def test_names_that_are_not_utf8_are_escaped():
     model = simple()
     model.graph.input[0].name = model.graph.node[0].input[0] = "输入@@"
@@ -203,11 +210,14 @@ EDITS = {
     r"but its initializer is float32\[3\]": lambda m: m.graph.input.append(
         helper.make_tensor_value_info("w", TensorProto.FLOAT, [4])
     ),
-    r"cycle": lambda m: replace(m.graph.node[0].input, ["x", "y"]),
+    r'a cycle: node "sum" -> "y" -> "sum"': lambda m: replace(m.graph.node[0].input, ["x", "y"]),
     r"opset 99 of ai.onnx is newer": lambda m: setattr(m.opset_import[0], "version", 99),
     r"opset 2 of dougong is newer": lambda m: m.opset_import.add(domain="dougong", version=2),
     r"imports no opset of ai.onnx": lambda m: setattr(m.opset_import[0], "domain", "other"),
     r'attribute "a": lists of strings are not': add_attribute("a", ["b"]),
+    r'node "y" \(Softmax\): attribute "axis" must be .*int': lambda m: m.graph.node[1].CopyFrom(
+        helper.make_node("Softmax", ["sum"], ["y"], name="y", axis=1.5)
+    ),
     r'attribute "a": its value is not of the type': add_attribute("a", 1.5, type=2),
     r'dougong.after names "z", but no node': lambda m: set_after(m.graph.node[1], ["z"]),
     r"dougong.after must be a JSON list": lambda m: set_after(m.graph.node[1], "sum"),
@@ -287,11 +297,12 @@ def assert_runs(path):
 
 
 def test_external_data_at_an_odd_offset_in_a_subfolder(tmp_path, monkeypatch):
-    path = save_external(tmp_path, "权重/w..bin", offset=3)
-    (tmp_path / "权重").mkdir()
-    (tmp_path / "权重/w..bin").write_bytes(b"abc" + W.tobytes() + b"more")
+    folder = tmp_path / "模型 é"
+    path = save_external(folder, "权重/w..bin", offset=3)
+    (folder / "权重").mkdir()
+    (folder / "权重/w..bin").write_bytes(b"abc" + W.tobytes() + b"more")
     assert_runs(path)
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(folder)
     assert_runs("model.onnx")
 
 
@@ -303,6 +314,36 @@ def test_hugging_face_cache(tmp_path):
     (snapshot / "model.onnx").symlink_to("../../blobs/1f")
     (snapshot / "w.bin").symlink_to("../../blobs/2e")
     assert_runs(snapshot / "model.onnx")
+
+
+def test_a_model_above_2_gib(tmp_path):
+    """The file is sparse, and only its last weight is needed."""
+    size = 2**32 + 1
+    model = onnx.load(save_external(tmp_path, offset=size), load_external_data=False)
+    filler = model.graph.initializer.add(name="filler", data_type=TensorProto.UINT8, dims=[size])
+    filler.data_location = TensorProto.EXTERNAL
+    filler.external_data.add(key="location", value="w.bin")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with open(tmp_path / "w.bin", "wb") as data:
+        data.seek(size)
+        data.write(W.tobytes())
+    assert_runs(tmp_path / "model.onnx")
+
+
+def test_a_single_file_above_2_gib_is_refused(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(simple().SerializeToString())
+    os.truncate(path, 2**31 + 1)
+    assert "above protobuf's limit of 2 GiB" in refusal(path)
+
+
+def test_a_linked_model_gives_no_access_to_other_folders(tmp_path):
+    save_external(tmp_path / "blobs").rename(tmp_path / "blobs/1f")
+    (tmp_path / "secret").write_bytes(W.tobytes())
+    (tmp_path / "snapshot").mkdir()
+    (tmp_path / "snapshot/model.onnx").symlink_to("../blobs/1f")
+    (tmp_path / "snapshot/w.bin").symlink_to("../secret")
+    assert "a link leaves the model's folder" in refusal(tmp_path / "snapshot/model.onnx")
 
 
 @pytest.mark.parametrize("location", ["../model2/w.bin", "{outside}", "link", "linked/w.bin"])
