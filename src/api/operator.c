@@ -276,6 +276,7 @@ static dg_status prepare(dg_operator *prepared, const dg_operator_call *call,
     if (!model)
         return dg_out_of_memory(err);
     prepared->threads = dg_options_threads(options);
+    model->budget.limit = dg_options_memory_limit(options);
     if (dg_options_target(options, &model->target, err) != DG_OK)
         return err->status;
 

@@ -63,6 +63,11 @@ int dg_options_threads(const dg_options *options)
     return options && options->threads ? options->threads : dg_cpu_cores();
 }
 
+int64_t dg_options_memory_limit(const dg_options *options)
+{
+    return options && options->memory_limit ? options->memory_limit : dg_cpu_memory_bytes();
+}
+
 /* A common row may be about an aclnn interface, which is no operator. */
 static dg_status check_row(const dg_target *target, size_t index, dg_error *err)
 {
@@ -219,6 +224,11 @@ static bool set_l2_size(dg_options *options, const char *value)
     return parse_bytes(value, &options->settings.l2_bytes);
 }
 
+static bool set_memory_limit(dg_options *options, const char *value)
+{
+    return parse_bytes(value, &options->memory_limit);
+}
+
 static bool set_run_mode(dg_options *options, const char *value)
 {
     int64_t mode;
@@ -283,6 +293,7 @@ static const struct {
     {"ge.graphRunMode", "any value", set_run_mode},
     {"kernels", "tuned or reference", set_kernels},
     {"l2_size", "a number of bytes", set_l2_size},
+    {"memory_limit", "a number of bytes", set_memory_limit},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
     {"unsupported", "error or report", set_unsupported},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},

@@ -13,6 +13,7 @@ typedef struct dg_fixed_dim {
 struct dg_options {
     dg_arena texts;
     int threads;
+    int64_t memory_limit; /* 0 means the machine's */
     dg_pass_filter passes;
     dg_target *target;    /* NULL means host */
     dg_settings settings; /* without a target, and with -1 for the target's own L2 */
@@ -33,8 +34,9 @@ struct dg_options {
 
 dg_options dg_default_options(void);
 
-/* Both take NULL, for the defaults. The caller releases the target. */
+/* These take NULL, for the defaults. The caller releases the target. */
 int dg_options_threads(const dg_options *options);
+int64_t dg_options_memory_limit(const dg_options *options);
 dg_status dg_options_target(const dg_options *options, dg_target **target, dg_error *err);
 
 /* Opens a target, and checks its support table against the operators' definitions. */

@@ -186,7 +186,7 @@ static dg_status compile_with_threads(dg_session *session, const dg_options *opt
     dg_status status = compile(session, options, &machine, err);
     dg_team_release(&machine.team);
     dg_scratch_free(&scratch);
-    return status;
+    return dg_budget_explain(&session->model->budget, status, err);
 }
 
 /* Takes over the model. */
@@ -228,7 +228,7 @@ dg_status dg_session_open(const char *path, const dg_options *options, dg_sessio
     dg_model *model;
 
     *session = NULL;
-    dg_status status = dg_onnx_read_file(path, &model, err);
+    dg_status status = dg_onnx_read_file(path, dg_options_memory_limit(options), &model, err);
     if (status == DG_OK)
         status = open_model(model, options, session, err);
     return conclude_opening(status, options, session, err);
@@ -240,7 +240,8 @@ dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_options
     dg_model *model;
 
     *session = NULL;
-    dg_status status = dg_onnx_read_bytes(bytes, size, &model, err);
+    dg_status status =
+        dg_onnx_read_bytes(bytes, size, dg_options_memory_limit(options), &model, err);
     if (status == DG_OK)
         status = open_model(model, options, session, err);
     return conclude_opening(status, options, session, err);

@@ -92,6 +92,17 @@ int dg_cpu_cores(void)
     return (int)dg_max(1, quota ? dg_min(cores, quota) : cores);
 }
 
+int64_t dg_cpu_memory_bytes(void)
+{
+    int64_t physical = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    int64_t limit, unused;
+
+    read_two_numbers("/sys/fs/cgroup/memory.max", &limit, &unused);
+    if (limit <= 0)
+        read_two_numbers("/sys/fs/cgroup/memory/memory.limit_in_bytes", &limit, &unused);
+    return limit > 0 ? dg_min(physical, limit) : physical;
+}
+
 int64_t dg_cpu_cache_bytes(int level)
 {
     /* Many Arm systems report nothing. */

@@ -21,6 +21,8 @@ dg_status dg_allowed_isas(dg_isa_set *allowed, dg_error *err);
 
 /* The cores that this process may use, by its affinity and its cgroup's quota. */
 int dg_cpu_cores(void);
+/* The machine's physical memory, or its cgroup's limit if that is less. */
+int64_t dg_cpu_memory_bytes(void);
 
 /* One core's data cache at level 1 or 2. */
 int64_t dg_cpu_cache_bytes(int level);

@@ -1,5 +1,7 @@
 #include "base/memory.h"
 
+#include "base/budget.h"
+
 #include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,9 +43,14 @@ static struct dg_arena_block *add_block(dg_arena *arena, size_t bytes)
     /* A large request gets a block of its own, behind the one that is being filled. */
     bool large = bytes > ARENA_BLOCK / 4;
     size_t size = large ? bytes : ARENA_BLOCK;
-    struct dg_arena_block *block = calloc(1, sizeof *block + size);
-    if (!block)
+    if (!dg_budget_take(arena->budget, size))
         return NULL;
+
+    struct dg_arena_block *block = calloc(1, sizeof *block + size);
+    if (!block) {
+        dg_budget_give_back(arena->budget, size);
+        return NULL;
+    }
 
     struct dg_arena_block **link = large && arena->blocks ? &arena->blocks->next : &arena->blocks;
     block->size = size;
@@ -105,6 +112,7 @@ void dg_arena_free(dg_arena *arena)
 {
     while (arena->blocks) {
         struct dg_arena_block *next = arena->blocks->next;
+        dg_budget_give_back(arena->budget, arena->blocks->size);
         free(arena->blocks);
         arena->blocks = next;
     }

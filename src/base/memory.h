@@ -14,6 +14,7 @@ void *dg_buffer_alloc(size_t bytes);
 /* Memory that is released all at once. A zeroed arena is empty and ready. */
 typedef struct dg_arena {
     struct dg_arena_block *blocks;
+    struct dg_budget *budget; /* that counts them; or NULL */
 } dg_arena;
 
 /* Zeroed. */

@@ -1,5 +1,6 @@
 #include "base/scratch.h"
 
+#include "base/budget.h"
 #include "base/memory.h"
 
 #include <stdalign.h>
@@ -12,7 +13,7 @@ struct dg_scratch_overflow {
 
 void *dg_scratch_take(dg_scratch *scratch, size_t bytes)
 {
-    if (bytes > INT64_MAX / 2)
+    if (bytes > INT64_MAX / 2 || !dg_budget_take(scratch->budget, bytes))
         return NULL;
 
     size_t start = scratch->taken;
@@ -36,6 +37,7 @@ void dg_scratch_reset(dg_scratch *scratch)
     size_t needed = scratch->taken;
 
     scratch->taken = 0;
+    scratch->budget = NULL;
     if (!scratch->extras)
         return;
     dg_scratch_free(scratch);

@@ -11,6 +11,8 @@ typedef struct dg_scratch {
     size_t capacity;
     size_t taken;                       /* since the last reset, overflow included */
     struct dg_scratch_overflow *extras; /* what did not fit */
+    /* Until the next reset: counts all that the step allocates, here or elsewhere. Or NULL. */
+    struct dg_budget *budget;
 } dg_scratch;
 
 /* Uninitialised, aligned to a cache line, and valid until the next reset. NULL if it can't. */

@@ -1,7 +1,6 @@
 #include "graph/constant.h"
 
 #include "base/file.h"
-#include "base/memory.h"
 #include "kernels/copy.h"
 
 #include <assert.h>
@@ -79,7 +78,7 @@ dg_status dg_constant_load(dg_constant *constant, dg_error *err)
         return DG_OK;
 
     size_t bytes = dg_type_bytes(&constant->tensor.type);
-    char *data = dg_buffer_alloc(bytes);
+    char *data = dg_budget_alloc(constant->budget, bytes);
     if (!data)
         return dg_out_of_memory(err);
 
@@ -95,6 +94,8 @@ dg_status dg_constant_load(dg_constant *constant, dg_error *err)
 
 void dg_constant_drop_plain(dg_constant *constant)
 {
+    if (constant->tensor.data)
+        dg_budget_give_back(constant->budget, dg_type_bytes(&constant->tensor.type));
     free(constant->tensor.data);
     constant->tensor.data = NULL;
     constant->source = NULL;
@@ -103,7 +104,9 @@ void dg_constant_drop_plain(dg_constant *constant)
 void dg_constant_release(dg_constant *constant)
 {
     dg_constant_drop_plain(constant);
-    for (dg_packing *packing = constant->packings; packing; packing = packing->next)
+    for (dg_packing *packing = constant->packings; packing; packing = packing->next) {
+        dg_budget_give_back(constant->budget, dg_layout_bytes(&packing->layout));
         free(packing->tensor.data);
+    }
     constant->packings = NULL;
 }

@@ -2,6 +2,7 @@
 #ifndef DG_GRAPH_CONSTANT_H
 #define DG_GRAPH_CONSTANT_H
 
+#include "base/budget.h"
 #include "tensor/layout.h"
 
 /* A constant up to this size is always loaded, so inference and guards can read it. */
@@ -27,6 +28,7 @@ typedef struct dg_constant {
     dg_packing *packings;
     bool is_read_plain; /* by some node that runs */
 
+    dg_budget *budget;        /* the model's, which counts its data and packings */
     struct dg_constant *next; /* in the model */
     bool reached;             /* for dg_model_sweep */
 } dg_constant;

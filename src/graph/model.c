@@ -9,6 +9,8 @@ dg_model *dg_model_create(void)
     if (!model)
         return NULL;
 
+    model->budget.limit = INT64_MAX;
+    model->arena.budget = &model->budget;
     model->symbols = dg_symbols_create();
     if (!model->symbols) {
         free(model);
@@ -52,6 +54,7 @@ static dg_constant *add_constant(dg_model *model, const dg_type *type)
     dg_constant *constant = dg_arena_alloc(&model->arena, 1, sizeof *constant);
     if (constant) {
         constant->tensor.type = *type;
+        constant->budget = &model->budget;
         constant->next = model->constants;
         model->constants = constant;
     }
@@ -61,17 +64,21 @@ static dg_constant *add_constant(dg_model *model, const dg_type *type)
 dg_constant *dg_constant_adopt(dg_model *model, const dg_tensor *tensor)
 {
     dg_constant *constant = add_constant(model, &tensor->type);
-    if (constant)
-        constant->tensor.data = tensor->data;
-    else
+    if (!constant) {
         free(tensor->data);
+        return NULL;
+    }
+    constant->tensor.data = tensor->data;
+    dg_budget_add(&model->budget, dg_type_bytes(&tensor->type));
     return constant;
 }
 
 dg_constant *dg_constant_create(dg_model *model, const dg_type *type)
 {
-    dg_tensor tensor = {*type, dg_buffer_alloc(dg_type_bytes(type))};
-    return tensor.data ? dg_constant_adopt(model, &tensor) : NULL;
+    dg_constant *constant = add_constant(model, type);
+    if (constant)
+        constant->tensor.data = dg_budget_alloc(&model->budget, dg_type_bytes(type));
+    return constant && constant->tensor.data ? constant : NULL;
 }
 
 dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const void *source,

@@ -22,6 +22,7 @@ typedef struct dg_model_info {
 
 struct dg_model {
     dg_arena arena;
+    dg_budget budget; /* counts the arena and the constants; each run starts from a copy */
     dg_symbols *symbols;
     dg_graph *graph;
     dg_target *target;      /* released with the model; NULL until a session gives it one */
@@ -32,7 +33,7 @@ struct dg_model {
     DG_LIST(dg_mapping) files;
 };
 
-/* NULL if memory is short. */
+/* Its budget has no limit yet. NULL if memory is short. */
 dg_model *dg_model_create(void);
 void dg_model_free(dg_model *model);
 

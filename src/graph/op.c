@@ -84,15 +84,15 @@ bool dg_inference_computed(const dg_node *node, const dg_inferred *out)
     return true;
 }
 
-dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err)
+dg_status dg_allocate_output(const dg_run *run, dg_tensor *output)
 {
-    if (dg_type_check_size(&output->type, err) != DG_OK)
-        return dg_node_blame(err, node);
+    if (dg_type_check_size(&output->type, run->err) != DG_OK)
+        return dg_node_blame(run->err, run->node);
 
-    output->data = dg_buffer_alloc(dg_type_bytes(&output->type));
+    output->data = dg_budget_alloc(run->machine->scratch->budget, dg_type_bytes(&output->type));
     if (!output->data)
-        return dg_node_fail(err, DG_ERR_MEMORY, node, "out of memory for its result, %s",
-                            dg_type_text(NULL, &output->type).text);
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for its result, %s",
+                           dg_type_text(NULL, &output->type).text);
     return DG_OK;
 }
 
@@ -144,7 +144,7 @@ static dg_status infer_from_data(const dg_run *run, dg_inferred *out)
     dg_operand *in = dg_scratch_take(run->machine->scratch, n_in * sizeof *in);
     dg_ints *ints = dg_scratch_take(run->machine->scratch, n_in * sizeof *ints);
     if (!in || !ints)
-        return dg_out_of_memory(run->err);
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory");
 
     for (size_t i = 0; i < n_in; i++) {
         const dg_tensor *tensor = run->in[i];
@@ -164,7 +164,7 @@ dg_status dg_evaluate(const dg_run *run, bool use_reference)
     dg_inferred *out =
         dg_scratch_take(run->machine->scratch, (size_t)dg_output_slots(node) * sizeof *out);
     if (!out)
-        return dg_out_of_memory(run->err);
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory");
     if (infer_from_data(run, out) != DG_OK)
         return run->err->status;
 
@@ -176,7 +176,7 @@ dg_status dg_evaluate(const dg_run *run, bool use_reference)
             continue;
         output->type = out[i].type;
         bool needs_memory = !is_view && !output->data && dg_type_is_static(&output->type);
-        if (needs_memory && dg_allocate_output(output, node, run->err) != DG_OK)
+        if (needs_memory && dg_allocate_output(run, output) != DG_OK)
             return run->err->status;
         if (is_computed)
             dg_ints_store(&out[i].ints, output->type.dtype, output->data);

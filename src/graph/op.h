@@ -184,7 +184,7 @@ dg_status dg_apply_inference(const dg_infer *infer);
 /* Whether inference has given every output's elements, which leaves nothing to execute. */
 bool dg_inference_computed(const dg_node *node, const dg_inferred *out);
 /* Gives an output of the node, whose type is set, memory that is released with free(). */
-dg_status dg_allocate_output(dg_tensor *output, const dg_node *node, dg_error *err);
+dg_status dg_allocate_output(const dg_run *run, dg_tensor *output);
 /* False for an optional output that nothing reads, and for one that the node does not have. */
 bool dg_output_is_needed(const dg_node *node, int index);
 /* Calls the operator, unless every output is empty. A view gets its input's data. */

@@ -14,8 +14,8 @@ void dg_edit_remember(dg_edit *edit, void *address, size_t size);
 /* Gives `ok` back, having failed the transaction for lack of memory if it is false. */
 static inline bool dg_edit_require_memory(dg_edit *edit, bool ok)
 {
-    if (!ok && edit->status == DG_OK)
-        edit->status = dg_out_of_memory(edit->err);
+    if (!ok)
+        dg_edit_fail(edit, DG_ERR_MEMORY, "out of memory");
     return ok;
 }
 

@@ -82,14 +82,16 @@ static dg_status read_file(dg_reader *reader, content_fn *read_content)
 
 /* Reads the file at `path`, or `bytes` if that is NULL, into a new model. */
 static dg_status read_new_model(const char *path, dg_span bytes, content_fn *read_content,
-                                dg_model **model, dg_error *err)
+                                int64_t memory_limit, dg_model **model, dg_error *err)
 {
     dg_reader reader = {dg_model_create(), err, path};
     *model = NULL;
     if (!reader.model)
         return dg_out_of_memory(err);
 
+    reader.model->budget.limit = memory_limit;
     dg_status status = path ? read_file(&reader, read_content) : read_content(&reader, bytes);
+    dg_budget_explain(&reader.model->budget, status, err);
     dg_map_free(&reader.data_files);
     dg_map_free(&reader.functions);
     dg_map_free(&reader.function_tensors);
@@ -101,20 +103,22 @@ static dg_status read_new_model(const char *path, dg_span bytes, content_fn *rea
     return status;
 }
 
-dg_status dg_onnx_read_file(const char *path, dg_model **model, dg_error *err)
+dg_status dg_onnx_read_file(const char *path, int64_t memory_limit, dg_model **model, dg_error *err)
 {
-    return read_new_model(path, (dg_span){0}, read_model, model, err);
+    return read_new_model(path, (dg_span){0}, read_model, memory_limit, model, err);
 }
 
-dg_status dg_onnx_read_bytes(const void *bytes, size_t size, dg_model **model, dg_error *err)
+dg_status dg_onnx_read_bytes(const void *bytes, size_t size, int64_t memory_limit, dg_model **model,
+                             dg_error *err)
 {
-    return read_new_model(NULL, (dg_span){bytes, size}, read_model, model, err);
+    return read_new_model(NULL, (dg_span){bytes, size}, read_model, memory_limit, model, err);
 }
 
 dg_status dg_onnx_read_tensor_file(const char *path, dg_tensor *tensor, dg_error *err)
 {
     dg_model *model;
-    dg_status status = read_new_model(path, (dg_span){0}, read_lone_tensor, &model, err);
+    dg_status status =
+        read_new_model(path, (dg_span){0}, read_lone_tensor, dg_cpu_memory_bytes(), &model, err);
     if (!model)
         return status;
 

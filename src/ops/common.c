@@ -222,5 +222,5 @@ dg_status dg_run_size_output(const dg_run *run, int index, const dg_type *type)
     if (output->data) /* inference knew the shape after all */
         return DG_OK;
     output->type = *type;
-    return dg_allocate_output(output, run->node, run->err);
+    return dg_allocate_output(run, output);
 }

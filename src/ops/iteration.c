@@ -189,6 +189,11 @@ dg_status dg_iteration_begin(dg_iteration *iteration, const dg_run *run, const d
     return DG_OK;
 }
 
+static dg_budget *budget_of(const dg_iteration *iteration)
+{
+    return iteration->run->machine->scratch->budget;
+}
+
 static dg_status push_result(dg_iteration *iteration, int index)
 {
     const dg_tensor *result = &iteration->results[iteration->body.first_output + index];
@@ -205,8 +210,10 @@ static dg_status push_result(dg_iteration *iteration, int index)
             iteration->count, dg_shape_text(NULL, &stack->type).text);
     if (size == 0)
         return DG_OK;
-    if (!DG_LIST_RESERVE(&stack->bytes, size))
-        return dg_out_of_memory(iteration->run->err);
+    if (!dg_budget_take(budget_of(iteration), size) || !DG_LIST_RESERVE(&stack->bytes, size))
+        return dg_run_fail(iteration->run, DG_ERR_MEMORY,
+                           "out of memory for scan output \"%s\" in iteration %" PRId64,
+                           body_output(&iteration->body, index)->name, iteration->count);
     memcpy(stack->bytes.at + stack->bytes.count, result->data, size);
     stack->bytes.count += size;
     return DG_OK;
@@ -221,6 +228,9 @@ dg_status dg_iterate(dg_iteration *iteration)
         return dg_fail_append(run->err, " (in iteration %" PRId64 ")", iteration->count);
 
     for (int i = 0; i < body->graph->n_outputs; i++) {
+        if (iteration->count > 0)
+            dg_budget_give_back(budget_of(iteration), dg_type_bytes(&iteration->results[i].type));
+        dg_budget_add(budget_of(iteration), dg_type_bytes(&iteration->spare[i].type));
         free(iteration->results[i].data);
         iteration->results[i] = iteration->spare[i];
         iteration->spare[i].data = NULL;

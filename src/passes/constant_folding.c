@@ -74,14 +74,18 @@ static dg_status evaluate(const dg_node *node, const dg_machine *machine, dg_ten
     for (int i = 0; i < n_in; i++) {
         const dg_value *value = dg_input(node, i);
         if (value && dg_constant_load(value->constant, err) != DG_OK)
-            return err->status;
+            return dg_node_blame(err, node);
         in[i] = dg_value_tensor(value);
     }
     for (int i = 0; i < n_out; i++)
         out[i] = dg_output_is_needed(node, i) ? &results[i] : NULL;
 
+    dg_budget budget = node->graph->model->budget;
+    machine->scratch->budget = &budget;
     /* The reference path makes a saved model the same on every processor. */
-    return dg_evaluate(&(dg_run){node, in, out, machine, err}, true);
+    dg_status status = dg_evaluate(&(dg_run){node, in, out, machine, err}, true);
+    machine->scratch->budget = NULL;
+    return dg_budget_explain(&budget, status, err);
 }
 
 static void fold_view(dg_edit *edit, dg_node *node)
@@ -119,7 +123,9 @@ static void fold_computation(dg_pass_run *run, dg_node *node)
     dg_scratch_reset(run->machine->scratch);
     if (status == DG_OK && dg_pass_begin_rewrite(run, node, "fold"))
         replace_outputs(run->edit, node, results);
-    else if (status != DG_OK && dg_edit_require_memory(run->edit, status != DG_ERR_MEMORY))
+    else if (status == DG_ERR_MEMORY)
+        run->edit->status = dg_fail(run->edit->err, status, "%s", failure.message);
+    else if (status != DG_OK)
         dg_pass_refuse(run, node, "computes", "%s", failure.message);
 
     for (int i = 0; i < node->n_outputs; i++)

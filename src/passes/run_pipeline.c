@@ -45,10 +45,14 @@ static dg_status apply_to_graph(struct visit *visit, dg_graph *graph, dg_error *
     bool changed;
 
     dg_status status = dg_apply_pass(&run, &changed);
+    if (status == DG_ERR_MEMORY) {
+        *err = failure;
+        return status;
+    }
     if (status != DG_OK) {
-        bool warned = status != DG_ERR_MEMORY && dg_report_warn(compilation->report, graph->model,
-                                                                "pass %s failed and was undone: %s",
-                                                                visit->pass->name, failure.message);
+        bool warned =
+            dg_report_warn(compilation->report, graph->model, "pass %s failed and was undone: %s",
+                           visit->pass->name, failure.message);
         return warned ? DG_OK : dg_out_of_memory(err);
     }
     visit->has_run = true;

@@ -124,12 +124,11 @@ static dg_status pack(dg_program *program, const dg_machine *machine, int64_t n_
 dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_t n_tuned,
                           dg_error *err)
 {
-    dg_model *model = program->graph->model;
-
-    dg_model_sweep(model, program->graph);
-    if (pack(program, machine, n_tuned, err) != DG_OK)
+    dg_model_sweep(program->graph->model, program->graph);
+    if (dg_check_weights_fit(program->graph, err) != DG_OK ||
+        pack(program, machine, n_tuned, err) != DG_OK)
         return err->status;
-    return dg_finish_weights(model, err);
+    return dg_finish_weights(program->graph, err);
 }
 
 void dg_program_release(dg_program *program)

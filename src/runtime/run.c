@@ -1,5 +1,6 @@
 /* Walking a plan's steps. */
 #include "base/watch.h"
+#include "graph/model.h"
 #include "runtime/workspace.h"
 #include "tensor/format.h"
 
@@ -14,7 +15,14 @@ struct runner {
     const dg_observer *observer;
     dg_error *err;
     const dg_instruction *instruction; /* of the step that is running */
+
+    dg_budget budget;    /* with what is held between steps; a step allocates from a copy */
+    size_t kept;         /* by the workspaces of this run and its subgraphs, for later runs */
+    size_t kept_by_step; /* the running step's share, which is not yet in `kept` */
 };
+
+static dg_status run_program(struct runner *runner, const dg_tensor *const *inputs,
+                             dg_tensor *const *outputs);
 
 static const dg_tensor *tensor_of(const struct runner *runner, const dg_value *value)
 {
@@ -32,10 +40,12 @@ static dg_placement *placement_of(const struct runner *runner, const dg_value *v
     return buffer == DG_NO_BUFFER ? NULL : &runner->workspace->placements[buffer];
 }
 
-static void release(dg_placement *placement)
+static void release(struct runner *runner, dg_placement *placement)
 {
-    if (placement->is_owned)
+    if (placement->is_owned) {
+        dg_budget_give_back(&runner->budget, placement->bytes);
         free(placement->data);
+    }
     *placement = (dg_placement){0};
 }
 
@@ -44,12 +54,18 @@ static void release(dg_placement *placement)
 static dg_status run_subgraph(const dg_run *run, const dg_graph *subgraph,
                               const dg_tensor *const *inputs, dg_tensor *const *outputs)
 {
-    const struct runner *runner = run->runner;
-    dg_program *child = dg_program_child(runner->instruction, subgraph);
+    struct runner *runner = run->runner;
+    struct runner child = {
+        .program = dg_program_child(runner->instruction, subgraph),
+        .machine.team = run->machine->team,
+        .observer = runner->observer,
+        .err = run->err,
+        .budget = *run->machine->scratch->budget,
+    };
 
-    if (dg_program_run(child, &run->machine->team, runner->observer, inputs, outputs, run->err) !=
-        DG_OK)
+    if (run_program(&child, inputs, outputs) != DG_OK)
         return dg_node_blame(run->err, run->node);
+    runner->kept_by_step = child.kept;
     return DG_OK;
 }
 
@@ -79,16 +95,18 @@ static dg_run make_context(struct runner *runner, const dg_instruction *instruct
 }
 
 /* What a step allocated is the run's to free, even if the step then failed. */
-static void own_new_buffers(const struct runner *runner, const dg_run *run)
+static void own_new_buffers(struct runner *runner, const dg_run *run)
 {
     for (int i = 0; i < run->node->n_outputs; i++) {
         dg_placement *placement = placement_of(runner, run->node->outputs[i]);
-        if (placement && !placement->data)
-            *placement = (dg_placement){run->out[i]->data, true};
+        if (!placement || placement->data || !run->out[i]->data)
+            continue;
+        *placement = (dg_placement){run->out[i]->data, true, dg_type_bytes(&run->out[i]->type)};
+        dg_budget_add(&runner->budget, placement->bytes);
     }
 }
 
-static dg_status compute(const struct runner *runner, const dg_step *step, const dg_run *run)
+static dg_status compute(struct runner *runner, const dg_step *step, const dg_run *run)
 {
     bool use_reference = step->instruction->use_reference;
 
@@ -100,7 +118,7 @@ static dg_status compute(const struct runner *runner, const dg_step *step, const
     return status;
 }
 
-static dg_status run_step(struct runner *runner, const dg_step *step)
+static dg_status observe_step(struct runner *runner, const dg_step *step)
 {
     const dg_observer *observer = runner->observer;
     dg_run run = make_context(runner, step->instruction);
@@ -112,6 +130,20 @@ static dg_status run_step(struct runner *runner, const dg_step *step)
         return run.err->status;
     observer->after_step(observer->context, &run);
     return DG_OK;
+}
+
+static dg_status run_step(struct runner *runner, const dg_step *step)
+{
+    dg_budget budget = runner->budget;
+
+    runner->machine.scratch->budget = &budget;
+    dg_status status = observe_step(runner, step);
+    dg_scratch_reset(runner->machine.scratch);
+
+    dg_budget_add(&runner->budget, runner->kept_by_step);
+    runner->kept += runner->kept_by_step;
+    runner->kept_by_step = 0;
+    return dg_budget_explain(&budget, status, runner->err);
 }
 
 static dg_status note_progress(const struct runner *runner, int64_t steps_done)
@@ -130,11 +162,10 @@ static dg_status run_steps(struct runner *runner)
         dg_status status = note_progress(runner, step - plan->steps);
         if (status == DG_OK)
             status = run_step(runner, step);
-        dg_scratch_reset(runner->machine.scratch);
         if (status != DG_OK)
             return status;
         for (int i = step->first_released; i != DG_NO_BUFFER; i = plan->buffers[i].next_released)
-            release(&runner->workspace->placements[i]);
+            release(runner, &runner->workspace->placements[i]);
     }
     return note_progress(runner, plan->n_steps);
 }
@@ -154,18 +185,22 @@ static dg_status check_destination(const dg_graph_output *output, const dg_type 
                    dg_type_text(NULL, &storage).text, dg_type_text(NULL, destination).text);
 }
 
-static dg_status allocate_for(const dg_graph_output *output, size_t bytes, dg_placement *placement,
-                              dg_error *err)
+static dg_status allocate_for(struct runner *runner, const dg_graph_output *output, size_t bytes,
+                              dg_placement *placement)
 {
-    *placement = (dg_placement){dg_buffer_alloc(bytes), true};
-    if (!placement->data)
-        return dg_fail(err, DG_ERR_MEMORY, "out of memory for output \"%s\" (%.1f MiB)",
-                       output->name, dg_mib((double)bytes));
-    return DG_OK;
+    const dg_node *producer = output->use.value->producer;
+    void *data = dg_budget_alloc(&runner->budget, bytes);
+
+    if (data) {
+        *placement = (dg_placement){data, true, bytes};
+        return DG_OK;
+    }
+    dg_fail(runner->err, DG_ERR_MEMORY, "out of memory for output \"%s\" (%s)", output->name,
+            dg_bytes_text((double)bytes).text);
+    return producer ? dg_node_blame(runner->err, producer) : DG_ERR_MEMORY;
 }
 
-static dg_status place_output_buffer(const struct runner *runner, int index,
-                                     dg_tensor *const *outputs)
+static dg_status place_output_buffer(struct runner *runner, int index, dg_tensor *const *outputs)
 {
     const dg_buffer *buffer = &runner->plan->buffers[index];
     const dg_graph_output *output = &runner->program->graph->outputs[buffer->output];
@@ -173,13 +208,13 @@ static dg_status place_output_buffer(const struct runner *runner, int index,
     dg_placement *placement = &runner->workspace->placements[index];
 
     if (!destination || !destination->data)
-        return allocate_for(output, buffer->bytes, placement, runner->err);
+        return allocate_for(runner, output, buffer->bytes, placement);
     placement->data = destination->data;
     return check_destination(output, &runner->plan->slots[output->use.value->id].tensor.type,
                              &destination->type, runner->err);
 }
 
-static dg_status place_buffers(const struct runner *runner, dg_tensor *const *outputs)
+static dg_status place_buffers(struct runner *runner, dg_tensor *const *outputs)
 {
     for (int i = 0; i < runner->plan->n_buffers; i++) {
         const dg_buffer *buffer = &runner->plan->buffers[i];
@@ -192,7 +227,7 @@ static dg_status place_buffers(const struct runner *runner, dg_tensor *const *ou
 }
 
 /* Finds the memory that the caller gets: its own, the result's if the run owns that, or a copy. */
-static dg_status deliver(const struct runner *runner, const dg_graph_output *output,
+static dg_status deliver(struct runner *runner, const dg_graph_output *output,
                          const dg_tensor *destination, dg_placement *delivery)
 {
     const dg_tensor *result = tensor_of(runner, output->use.value);
@@ -207,14 +242,14 @@ static dg_status deliver(const struct runner *runner, const dg_graph_output *out
         *delivery = *placement;
         placement->is_owned = false;
     } else {
-        status = allocate_for(output, bytes, delivery, runner->err);
+        status = allocate_for(runner, output, bytes, delivery);
     }
     if (status == DG_OK && bytes > 0 && delivery->data != result->data)
         memcpy(delivery->data, result->data, bytes);
     return status;
 }
 
-static dg_status deliver_outputs(const struct runner *runner, dg_tensor *const *outputs)
+static dg_status deliver_outputs(struct runner *runner, dg_tensor *const *outputs)
 {
     const dg_graph *graph = runner->program->graph;
     size_t bytes = (size_t)graph->n_outputs * sizeof(dg_placement);
@@ -230,7 +265,7 @@ static dg_status deliver_outputs(const struct runner *runner, dg_tensor *const *
     }
     for (int i = 0; i < graph->n_outputs; i++) {
         if (status != DG_OK)
-            release(&deliveries[i]);
+            release(runner, &deliveries[i]);
         else if (outputs[i])
             *outputs[i] = (dg_tensor){tensor_of(runner, graph->outputs[i].use.value)->type,
                                       deliveries[i].data};
@@ -254,23 +289,43 @@ static dg_status run_plan(struct runner *runner, const dg_tensor *const *inputs,
     if (status == DG_OK)
         status = deliver_outputs(runner, outputs);
     for (int i = 0; i < runner->plan->n_buffers; i++)
-        release(&runner->workspace->placements[i]);
+        release(runner, &runner->workspace->placements[i]);
     return status;
+}
+
+/* The runner comes without a workspace, a plan and kernels. */
+static dg_status run_program(struct runner *runner, const dg_tensor *const *inputs,
+                             dg_tensor *const *outputs)
+{
+    dg_program *program = runner->program;
+    dg_workspace *workspace = dg_workspace_borrow(program);
+    if (!workspace)
+        return dg_out_of_memory(runner->err);
+
+    dg_status status =
+        dg_workspace_prepare(workspace, program, inputs, &runner->budget, runner->err);
+    if (status == DG_OK) {
+        runner->workspace = workspace;
+        runner->plan = workspace->plans[0];
+        runner->machine.kernels = program->kernels;
+        runner->machine.scratch = &workspace->scratch;
+        status = run_plan(runner, inputs, outputs);
+        runner->kept += runner->plan->arena_bytes + workspace->scratch.capacity;
+    }
+    dg_workspace_return(workspace);
+    return dg_budget_explain(&runner->budget, status, runner->err);
 }
 
 dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_observer *observer,
                          const dg_tensor *const *inputs, dg_tensor *const *outputs, dg_error *err)
 {
-    dg_workspace *workspace = dg_workspace_borrow(program);
-    if (!workspace)
-        return dg_out_of_memory(err);
-
-    dg_status status = dg_workspace_prepare(workspace, program, inputs, err);
-    if (status == DG_OK) {
-        dg_machine machine = {program->kernels, *team, &workspace->scratch};
-        struct runner runner = {program, workspace->plans[0], workspace, machine, observer, err};
-        status = run_plan(&runner, inputs, outputs);
-    }
-    dg_workspace_return(workspace);
-    return status;
+    const dg_budget *loaded = &program->graph->model->budget;
+    struct runner runner = {
+        .program = program,
+        .machine.team = *team,
+        .observer = observer,
+        .err = err,
+        .budget = {loaded->limit, loaded->used},
+    };
+    return run_program(&runner, inputs, outputs);
 }

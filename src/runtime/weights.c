@@ -1,6 +1,7 @@
 #include "runtime/weights.h"
 
 #include "graph/model.h"
+#include "graph/subgraphs.h"
 #include "kernels/relayout.h"
 
 const dg_tensor *dg_plain_weight(dg_constant *constant)
@@ -13,7 +14,7 @@ static dg_packing *pack(dg_model *model, dg_constant *constant, const dg_layout 
                         const dg_machine *machine)
 {
     dg_packing *packing = dg_arena_alloc(&model->arena, 1, sizeof *packing);
-    void *data = packing ? dg_buffer_alloc(dg_layout_bytes(layout)) : NULL;
+    void *data = packing ? dg_budget_alloc(&model->budget, dg_layout_bytes(layout)) : NULL;
     if (!data)
         return NULL;
 
@@ -45,14 +46,66 @@ const dg_tensor *dg_weight_for(const dg_node *node, int input, const dg_machine 
     return packing ? &packing->tensor : NULL;
 }
 
-dg_status dg_finish_weights(dg_model *model, dg_error *err)
+/* NULL if no node reads the constant. */
+static const dg_use *find_reader(const dg_graph *graph, const dg_constant *constant)
 {
+    const dg_graph *subgraph;
+    const dg_use *found = NULL;
+
+    for (const dg_node *node = graph->first; node && !found; node = node->next) {
+        for (const dg_use *use = node->inputs; use < node->inputs + node->n_inputs; use++) {
+            if (use->value && use->value->constant == constant)
+                return use;
+        }
+        for (int i = 0; !found && (subgraph = dg_subgraph(node, i)); i++)
+            found = find_reader(subgraph, constant);
+    }
+    return found;
+}
+
+static dg_status refuse_weight(const dg_graph *graph, const dg_constant *constant,
+                               const char *words, dg_error *err)
+{
+    const dg_use *use = find_reader(graph, constant);
+    dg_text type = dg_type_text(NULL, &constant->tensor.type);
+
+    if (!use)
+        return dg_fail(err, DG_ERR_MEMORY, "%s a constant, %s", words, type.text);
+    return dg_node_fail(err, DG_ERR_MEMORY, use->node, "%s \"%s\", %s", words, use->value->name,
+                        type.text);
+}
+
+dg_status dg_check_weights_fit(const dg_graph *graph, dg_error *err)
+{
+    dg_model *model = graph->model;
+    const dg_constant *largest = NULL;
+    size_t total = 0;
+
+    for (const dg_constant *constant = model->constants; constant; constant = constant->next) {
+        size_t bytes = dg_type_bytes(&constant->tensor.type);
+        if (!constant->source)
+            continue;
+        if (!largest || bytes > dg_type_bytes(&largest->tensor.type))
+            largest = constant;
+        if (total < INT64_MAX) /* many may share one part of a file */
+            total += bytes;
+    }
+    if (largest && !dg_budget_take(&model->budget, total))
+        return refuse_weight(graph, largest, "out of memory for the weights; the largest is", err);
+    dg_budget_give_back(&model->budget, total);
+    return DG_OK;
+}
+
+dg_status dg_finish_weights(const dg_graph *graph, dg_error *err)
+{
+    dg_model *model = graph->model;
+
     for (dg_constant *constant = model->constants; constant; constant = constant->next) {
         bool is_small = dg_type_bytes(&constant->tensor.type) <= DG_SMALL_CONSTANT_BYTES;
         if (constant->packings && !constant->is_read_plain && !is_small)
             dg_constant_drop_plain(constant);
         else if (dg_constant_load(constant, err) != DG_OK)
-            return err->status;
+            return refuse_weight(graph, constant, "out of memory for", err);
     }
     dg_model_close_files(model);
     return DG_OK;

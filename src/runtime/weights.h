@@ -11,8 +11,11 @@ const dg_tensor *dg_plain_weight(dg_constant *constant);
  * same layout share one copy. NULL if memory is short. */
 const dg_tensor *dg_weight_for(const dg_node *node, int input, const dg_machine *machine);
 
-/* Keeps one form of each constant that is only read packed, loads the rest, and closes the files.
- */
-dg_status dg_finish_weights(dg_model *model, dg_error *err);
+/* Refuses at once if the constants that are still in files could not all be loaded. */
+dg_status dg_check_weights_fit(const dg_graph *graph, dg_error *err);
+
+/* Keeps one form of each of the model's constants that is only read packed, loads the rest, and
+ * closes the files. `graph` is the one that runs. */
+dg_status dg_finish_weights(const dg_graph *graph, dg_error *err);
 
 #endif

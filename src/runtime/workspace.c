@@ -84,13 +84,33 @@ static dg_status choose_plan(dg_plan **plans, const dg_program *program,
     return DG_OK;
 }
 
+/* Names the node that makes the largest buffer. */
+static dg_status refuse_arena(const dg_plan *plan, dg_error *err)
+{
+    const dg_buffer *largest = NULL;
+
+    for (const dg_buffer *next = plan->buffers; next < plan->buffers + plan->n_buffers; next++) {
+        if (next->kind == DG_IN_ARENA && (!largest || next->bytes > largest->bytes))
+            largest = next;
+    }
+    if (!largest)
+        return dg_out_of_memory(err);
+    return dg_node_fail(err, DG_ERR_MEMORY, plan->steps[largest->first_step].instruction->node,
+                        "out of memory for %s of intermediate results, of which its own is the "
+                        "largest (%s)",
+                        dg_bytes_text((double)plan->arena_bytes).text,
+                        dg_bytes_text((double)largest->bytes).text);
+}
+
 dg_status dg_workspace_prepare(dg_workspace *workspace, const dg_program *program,
-                               const dg_tensor *const *inputs, dg_error *err)
+                               const dg_tensor *const *inputs, dg_budget *budget, dg_error *err)
 {
     if (choose_plan(workspace->plans, program, inputs, err) != DG_OK)
         return err->status;
 
     size_t needed = workspace->plans[0]->arena_bytes;
+    if (!dg_budget_take(budget, needed))
+        return refuse_arena(workspace->plans[0], err);
     if (workspace->arena && needed <= workspace->arena_bytes)
         return DG_OK;
 
@@ -98,8 +118,5 @@ dg_status dg_workspace_prepare(dg_workspace *workspace, const dg_program *progra
     free(workspace->arena);
     workspace->arena_bytes = needed + needed / 8;
     workspace->arena = dg_buffer_alloc(workspace->arena_bytes);
-    if (!workspace->arena)
-        return dg_fail(err, DG_ERR_MEMORY, "out of memory for %.1f MiB of intermediate results",
-                       dg_mib((double)needed));
-    return DG_OK;
+    return workspace->arena ? DG_OK : refuse_arena(workspace->plans[0], err);
 }

@@ -11,6 +11,7 @@ enum { DG_CACHED_PLANS = 16 };
 typedef struct dg_placement {
     void *data;
     bool is_owned; /* the run allocated it, and has not yet freed it or handed it over */
+    size_t bytes;  /* if it is owned */
 } dg_placement;
 
 typedef struct dg_workspace {
@@ -33,8 +34,9 @@ dg_workspace *dg_workspace_borrow(dg_program *program);
 void dg_workspace_return(dg_workspace *workspace);
 void dg_workspaces_free(dg_program *program);
 
-/* Makes `plans[0]` the plan for these inputs, and the arena large enough for it. */
+/* Makes `plans[0]` the plan for these inputs, and the arena large enough for it. What the plan
+ * needs of the arena is taken from the budget. */
 dg_status dg_workspace_prepare(dg_workspace *workspace, const dg_program *program,
-                               const dg_tensor *const *inputs, dg_error *err);
+                               const dg_tensor *const *inputs, dg_budget *budget, dg_error *err);
 
 #endif
