@@ -4,6 +4,8 @@ BUILD ?= build
 WERROR ?= OFF
 # Name an environment that already has the packages of requirements/, and none is made or changed.
 VENV ?= .venv
+FUZZERS ?= onnx npy target sharding
+FUZZ_SECONDS ?= 600
 
 PYTHON := $(abspath $(VENV))/bin/python
 JOBS := $(shell nproc)
@@ -21,7 +23,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # The steps share build folders and apt's lock. Ninja and CTest use every core themselves.
 .NOTPARALLEL:
 .PHONY: all demo test test-c test-sanitized test-python test-neon test-models lint format bench \
-        docs fixtures clean help configure-all build-all
+        fuzz docs fixtures clean help configure-all build-all
 
 all: ## Build the library and the command line
 	@$(INSTALL) build
@@ -69,6 +71,18 @@ endif
 test-models: build-all packages-bench ## Check full-size models against ONNX Runtime (downloads 1.7 GB)
 	$(PYTHON) examples/embed_sentences.py --check
 	$(PYTHON) -m pytest -q -m full_size
+
+FUZZ := $(abspath $(BUILD))/fuzz
+fuzz: build-all packages-test ## Fuzz each reader in FUZZERS for FUZZ_SECONDS
+	@$(INSTALL) fuzz
+	$(CONFIGURE) -B $(FUZZ) -DCMAKE_C_COMPILER=clang \
+	    -DDOUGONG_SANITIZE=address,undefined,fuzzer-no-link
+	cmake --build $(FUZZ) --target $(FUZZERS:%=fuzz_%)
+	PYTHONPATH=$(PYTHONPATH):tests/python $(PYTHON) tests/fuzz/seeds.py $(FUZZ)/corpus
+	cd $(FUZZ)/corpus && for name in $(FUZZERS); do \
+	    ../tests/fuzz/fuzz_$$name $$name -max_total_time=$(FUZZ_SECONDS) -timeout=60 \
+	        -artifact_prefix=$$name- -print_final_stats=1 || exit; \
+	done
 
 bench: build-all packages-bench ## Race ONNX Runtime and OpenVINO; ARGS=--help shows the choices
 	$(PYTHON) -m bench $(ARGS)

@@ -10,6 +10,7 @@ packages_of() {
     test) echo g++ libcmocka-dev libopenmpi-dev openmpi-bin ;;
     pictures) echo graphviz fonts-liberation2 ;;
     lint) echo clang-format clang-tidy ;;
+    fuzz) echo clang libclang-rt-dev ;;
     cross) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     *) echo "$0: there is no group '$1'" >&2 && return 2 ;;
     esac

@@ -1,0 +1,16 @@
+# Every build compiles the harnesses. Only that of `make fuzz` links them, with libFuzzer.
+function(add_fuzzer name)
+  if(DOUGONG_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_${name} fuzz_${name}.c ${ARGN})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT fuzz_${name}.c ${ARGN})
+  endif()
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(fuzz_${name} PRIVATE dougong_internal)
+endfunction()
+
+add_fuzzer(onnx protobuf_mutator.c)
+add_fuzzer(npy ../../cli/npy.c ../../cli/files.c ../../cli/message.c)
+add_fuzzer(target)
+add_fuzzer(sharding)

@@ -1,0 +1,126 @@
+"""Writes the fuzzers' first inputs into a folder for each. Usage: seeds.py FOLDER"""
+
+import io
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from sharding_cases import MAKERS, Draw
+from support import ROOT, command, parse, randn
+from test_passes import TABLES
+
+LARGEST_SEED = 8192
+
+
+def small_model():
+    """A feed-forward block, which has something for the targets' rules and for sharding."""
+    return parse(
+        """g (float[batch,4,8] x) => (float[batch,4,8] y) {
+            up = MatMul(x, w_up)
+            active = Relu(up)
+            down = MatMul(active, w_down)
+            sum = Add(x, down)
+            normal = LayerNormalization(sum, gain, bias)
+            y = Softmax(normal)
+        }""",
+        w_up=randn(8, 16),
+        w_down=randn(16, 8),
+        gain=randn(8),
+        bias=randn(8, seed=1),
+    )
+
+
+def with_constant_operands(model, arrays):
+    """All inputs but the first go into the file, where mutations reach their axes and sizes."""
+    graph = model.graph
+    for value, array in list(zip(graph.input, arrays, strict=False))[1:]:
+        if isinstance(array, np.ndarray | np.generic):
+            graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
+            graph.input.remove(value)
+    return model
+
+
+def models(folder):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    for case in cases:
+        if "_expanded" not in case.name:
+            yield with_constant_operands(case.model, case.data_sets[0][0])
+    for table in TABLES.values():
+        yield from (case.model() for case in table if case.left is not None)
+    for make in MAKERS.values():
+        model, feeds = make(Draw(0))
+        yield with_constant_operands(model, [feeds[value.name] for value in model.graph.input])
+
+    sharded = folder / "sharded.onnx"
+    command("compile", folder / "model.onnx", "--mesh", "dp=2,tp=2", "--auto", "-o", sharded)
+    yield onnx.load(sharded)
+
+    calling = parse("g (float[3] x) => (float[3] y) { y = local.Leak <alpha = 0.5> (x) }")
+    function = """<domain: "local", opset_import: ["": 21]>
+        Leak <alpha> (a) => (b) { b = LeakyRelu <alpha: float = @alpha> (a) }"""
+    calling.functions.append(onnx.parser.parse_function(function))
+    yield calling
+
+
+def arrays():
+    for dtype in ("?", "u1", "<i8", ">f2", "<f4", ">c8", "V2"):
+        for shape, order, version in [((), "C", 1), ((0, 3), "C", 2), ((2, 3, 2), "F", 3)]:
+            file = io.BytesIO()
+            np.lib.format.write_array(file, np.zeros(shape, dtype, order), (version, 0))
+            yield file.getvalue()
+
+
+def targets():
+    catalogue = json.loads((ROOT / "src/target/targets.json").read_text())
+    yield from catalogue["targets"]
+    yield {"name": "Common", **catalogue["common"]}
+    tests = {
+        "dtypes": ["float16"],
+        "not_dtypes": ["int4"],
+        "dtype_of": "B",
+        "formats": ["ND"],
+        "min_last_axis_bytes": 64,
+    }
+    for name, value in tests.items():
+        limit = {"when": {"B": {"dtypes": ["float32"]}}, "needs": {"A": {name: value}}}
+        row = {"support": "yes", "limits": [{**limit, "warning": True, "note": "why"}]}
+        yield {"name": "Board", "base": "Ascend950", "l2_mib": 0.5, "operators": {"MatMul": row}}
+    yield {"name": "Board", "architecture": "dav_3510", "rules": {"indice_dtype": True}}
+    yield {"Switch": {"GraphFusion": {"ALL": "off", "add-layer-norm": "on"}}}
+
+
+REQUESTS = [
+    "tp=2\nauto",
+    "dp=2,tp=4\nauto\nstrict",
+    "dp=2,tp=3\nx=dp,-,-\nw_up=-,tp\nw_down=tp,-",
+    "a=2,b=2,c=2\nx=a,b,c\nw_*=?,a\ny=c,?,b",
+    "tp=8\n[dn]o*=-,tp,?\ngain=tp\nstrict",
+]
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(small_model(), folder / "model.onnx")
+    seeds = {
+        "onnx": (model.SerializeToString() for model in models(folder)),
+        "npy": arrays(),
+        "target": (json.dumps(target).encode() for target in targets()),
+        "sharding": (request.encode() for request in REQUESTS),
+    }
+    for fuzzer, contents in seeds.items():
+        (folder / fuzzer).mkdir(exist_ok=True)
+        for index, content in enumerate(contents):
+            if len(content) <= LARGEST_SEED:
+                (folder / fuzzer / f"seed-{index}").write_bytes(content)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
