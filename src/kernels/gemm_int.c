@@ -6,7 +6,13 @@
 
 #include <string.h>
 
-enum { DEPTHS_PER_STEP = 4 };
+enum {
+    DEPTHS_PER_STEP = 4,
+    /* An offset is worth its further row only from here on. */
+    MIN_OFFSET = 12,
+    MIN_ROWS_FOR_OFFSET = 16,
+    MAX_OFFSET = 64,
+};
 
 /* Divides only if it must: this is asked for every line of every strip. */
 static int64_t entry_of_line(int64_t line, int64_t count)
@@ -50,6 +56,7 @@ struct plan {
     dg_strips strips;
     dg_int_shape shape;
     dg_int_band *bands;
+    const int8_t *zeros; /* [k] */
 };
 
 /* The first lines of a strip's operands. */
@@ -57,18 +64,40 @@ struct lines {
     int64_t a, b;
 };
 
-static void prepare_band(const struct plan *plan, const dg_strip *strip, int64_t first_line,
-                         dg_int_band *band)
+static void prepare_line(const struct plan *plan, int64_t line, int32_t offset, dg_int_row *row)
 {
     const dg_int_operand *a = &plan->gemm.a;
 
-    for (int64_t row = 0; row < strip->rows; row++) {
-        int64_t line = first_line + row;
-        plan->kernels->gemm_int->prepare(&plan->shape, a->dtype,
-                                         (const char *)a->data + line * plan->gemm.k,
-                                         zero_point_of_line(a, line), band->rows[row]);
-    }
+    plan->kernels->gemm_int->prepare(&plan->shape, a->dtype,
+                                     (const char *)a->data + line * plan->gemm.k,
+                                     zero_point_of_line(a, line) + offset, row);
+}
+
+/* What comes out of ReLU or GELU lies above its zero point, with a long tail. Far fewer elements
+ * spill if somewhat more than the mean is taken off. `sample` has been prepared without that. */
+static int32_t choose_offset(const struct plan *plan, const dg_int_row *sample)
+{
+    const dg_int_operand *a = &plan->gemm.a;
+    int64_t room = dg_lowest_byte(a->dtype) + UINT8_MAX - zero_point_of_line(a, 0);
+    int64_t offset = dg_min(3 * sample->total / (2 * plan->gemm.k), dg_min(room, MAX_OFFSET));
+
+    return offset >= MIN_OFFSET ? (int32_t)offset : 0;
+}
+
+static void prepare_band(const struct plan *plan, const dg_strip *strip, int64_t first_line,
+                         dg_int_band *band)
+{
     band->band = strip->band;
+    band->offset = 0;
+    if (strip->rows >= MIN_ROWS_FOR_OFFSET && plan->gemm.a.n_zero_points <= 1 && plan->gemm.k > 0) {
+        prepare_line(plan, first_line + strip->rows / 2, 0, band->rows[0]);
+        band->offset = choose_offset(plan, band->rows[0]);
+    }
+    for (int64_t row = 0; row < strip->rows; row++)
+        prepare_line(plan, first_line + row, band->offset, band->rows[row]);
+    if (band->offset != 0)
+        plan->kernels->gemm_int->prepare(&plan->shape, DG_INT8, plan->zeros, -band->offset,
+                                         band->rows[strip->rows]);
 }
 
 /* A run at a time, while the next one's part of b is fetched. */
@@ -83,7 +112,7 @@ static void sum_strip(const struct plan *plan, const dg_strip *strip, int64_t b_
     bool is_last_panel = strip->panel == plan->strips.n_panels - 1;
     dg_int_block block = {
         .shape = shape,
-        .rows = strip->rows,
+        .rows = strip->rows + (band->offset != 0),
         .a = (const dg_int_row *const *)band->rows,
         .b = panel,
         .c = band->sums,
@@ -112,6 +141,17 @@ static void load_column_terms(const dg_gemm_int *gemm, int64_t first_line, dg_in
     }
 }
 
+/* The product of the further row, which every row lacks. */
+static void restore_offset(const dg_int_band *band, int64_t width, dg_int_sums *sums)
+{
+    const uint32_t *lacking = (const uint32_t *)band->sums + sums->rows * width;
+    uint32_t total = (uint32_t)band->rows[sums->rows]->total;
+
+    for (int64_t i = 0; i < sums->columns; i++)
+        sums->bias[i] = (int32_t)((uint32_t)sums->bias[i] + lacking[i] -
+                                  (uint32_t)sums->b_zero_points[i] * total);
+}
+
 static void finish_strip(const struct plan *plan, const dg_strip *strip, struct lines first,
                          const dg_int_band *band)
 {
@@ -134,6 +174,8 @@ static void finish_strip(const struct plan *plan, const dg_strip *strip, struct 
     for (int64_t row = 0; row < strip->rows; row++)
         a_scales[row] = scale_of_line(&gemm->a, first.a + row);
     load_column_terms(gemm, first.b, &sums);
+    if (band->offset != 0)
+        restore_offset(band, width, &sums);
     plan->kernels->gemm_int->finish(&sums);
     for (int64_t row = 0; is_quantised && row < strip->rows; row++)
         plan->kernels->quantize->encode(gemm->c_code, (const float *)band->sums + row * width,
@@ -211,9 +253,13 @@ bool dg_gemm_int_run(const dg_machine *machine, const dg_gemm_int *gemm)
         dg_cut_into_strips(machine, dg_walk_count(&plan.gemm.batch), plan.gemm.m, gemm->n, gemm->k);
     plan.shape = shape_of(gemm, &plan.strips);
     plan.bands = dg_take_int_bands(machine, &plan.strips, &plan.shape);
-    if (plan.bands)
-        dg_for_each_strip(machine, &plan.strips, compute_strip, &plan);
-    return plan.bands != NULL;
+
+    int8_t *zeros = dg_scratch_take(machine->scratch, (size_t)gemm->k);
+    if (!plan.bands || !zeros)
+        return false;
+    plan.zeros = memset(zeros, 0, (size_t)gemm->k);
+    dg_for_each_strip(machine, &plan.strips, compute_strip, &plan);
+    return true;
 }
 
 /* ---- The reference ---- */

@@ -117,18 +117,19 @@ dg_int_band *dg_take_int_bands(const dg_machine *machine, const dg_strips *strip
     /* An odd number of lines apart, the rows do not evict each other. */
     int64_t row_bytes = shape ? machine->kernels->gemm_int->row_bytes(shape) : 0;
     int64_t pitch = (dg_ceil_div(row_bytes, DG_CACHE_LINE) | 1) * DG_CACHE_LINE;
-    int64_t sums_bytes = strips->band_rows * strips->panel_width * (int64_t)sizeof(float);
+    int64_t n_rows = strips->band_rows + 1;
+    int64_t sums_bytes = n_rows * strips->panel_width * (int64_t)sizeof(float);
     dg_int_band *bands =
         dg_scratch_take(machine->scratch, (size_t)machine->team.size * sizeof *bands);
 
     for (int worker = 0; bands && worker < machine->team.size; worker++) {
-        char *rows = dg_scratch_take(machine->scratch, (size_t)(strips->band_rows * pitch));
+        char *rows = dg_scratch_take(machine->scratch, (size_t)(n_rows * pitch));
 
         bands[worker].band = -1;
         bands[worker].sums = dg_scratch_take(machine->scratch, (size_t)sums_bytes);
         if (!rows || !bands[worker].sums)
             return NULL;
-        for (int64_t row = 0; row < strips->band_rows; row++)
+        for (int64_t row = 0; row < n_rows; row++)
             bands[worker].rows[row] = (void *)(rows + row * pitch);
     }
     return bands;

@@ -45,8 +45,10 @@ double dg_apply_epilogue(const dg_epilogue *epilogue, double sum, int64_t row, i
 /* A worker's band of prepared rows, and the sums of its strip. */
 typedef struct dg_int_band {
     _Alignas(DG_CACHE_LINE) int64_t band; /* which one it holds; -1 for none */
-    dg_int_row *rows[DG_MAX_STRIP_ROWS];
-    void *sums; /* [band_rows][panel_width] of 32 bits */
+    /* If not 0, it has been taken off every element, and a further row is full of it. */
+    int32_t offset;
+    dg_int_row *rows[DG_MAX_STRIP_ROWS + 1];
+    void *sums; /* [band_rows + 1][panel_width] of 32 bits */
 } dg_int_band;
 
 /* One for each of the machine's threads; without a shape they have no rows. NULL if there is no

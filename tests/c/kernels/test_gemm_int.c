@@ -27,6 +27,10 @@ static const struct product_case {
     {13, 17, 128, DG_UINT8, DG_INT8, 0, HIGHEST, LOWEST},
     {13, 17, 128, DG_UINT8, DG_UINT8, 255, LOWEST, HIGHEST},
     {13, 17, 128, DG_INT8, DG_INT8, 0, LOWEST, LOWEST},
+    /* Enough rows, far enough above their zero point, to be given an offset. */
+    {128, 70, 100, DG_UINT8, DG_INT8, 3, ANYWHERE, NEAR},
+    {100, 20, 400, DG_INT8, DG_UINT8, -128, ANYWHERE, ANYWHERE},
+    {20, 9, 33, DG_UINT8, DG_INT8, 240, HIGHEST, ANYWHERE},
     /* Sixteen products of 45 by 45 fit in 16 bits, and of 45 by 46 they do not. */
     {40, 17, 64, DG_INT8, DG_INT8, 0, AT_THE_BOUND, AT_THE_BOUND},
 };
