@@ -24,7 +24,7 @@ static int64_t find_source_row(const struct nearest *job, int64_t row)
     int64_t start = 0;
 
     for (int axis = job->axis - 1; axis >= 0; row /= dims[axis--]) {
-        const dg_taps *taps = &job->resampling->axes[axis];
+        const dg_resample_taps *taps = &job->resampling->axes[axis];
         int64_t source = taps->n_taps ? taps->sources[row % dims[axis]] : row % dims[axis];
         if (source == DG_OUTSIDE)
             return DG_OUTSIDE;
@@ -98,7 +98,7 @@ void dg_resample_nearest(const dg_team *team, const dg_resampling *resampling)
 /* ---- Weighted: one axis, from [outer, n_sources, inner] to [outer, n_positions, inner] ---- */
 
 struct pass {
-    const dg_taps *taps;
+    const dg_resample_taps *taps;
     float *weights; /* those of the taps, for float32 */
     double outside;
     const void *from;

@@ -8,17 +8,17 @@
 enum { DG_OUTSIDE = -1 }; /* as a position's first source: it gets the resampling's `outside` */
 
 /* `n_taps` sources for each position of the output's axis, or 0 if the axis stays as it is. */
-typedef struct dg_taps {
+typedef struct dg_resample_taps {
     int64_t n_taps;
     int64_t *sources;
     double *weights; /* one for each source */
-} dg_taps;
+} dg_resample_taps;
 
 /* x and y have one ordinary dtype and one rank, and both have elements. */
 typedef struct dg_resampling {
     const dg_tensor *x;
     dg_tensor *y;
-    dg_taps axes[DG_MAX_RANK];
+    dg_resample_taps axes[DG_MAX_RANK];
     double outside;
 } dg_resampling;
 

@@ -1,5 +1,4 @@
 /* ONNX's Attention. */
-#include "ops/cann.h"
 #include "ops/heads.h"
 
 #include <math.h>
@@ -303,17 +302,17 @@ const dg_op_def dg_op_attention = {
     .summary = "Softmax(scale * Q @ K' + mask) @ V, with grouped heads, windows and a cache",
     .since_opset = 25,
     .oldest_opset = 23,
-    .inputs = {{"Q", DG_TYPES_HEADS, 'K'},
-               {"K", DG_TYPES_HEADS, 'K'},
-               {"V", DG_TYPES_HEADS, 'V'},
+    .inputs = {{"Q", DG_TYPES_AS_FLOAT32, 'K'},
+               {"K", DG_TYPES_AS_FLOAT32, 'K'},
+               {"V", DG_TYPES_AS_FLOAT32, 'V'},
                {"attn_mask", DG_TYPES_ORDINARY, .flags = DG_OPTIONAL},
-               {"past_key", DG_TYPES_HEADS, 'K', DG_OPTIONAL},
-               {"past_value", DG_TYPES_HEADS, 'V', DG_OPTIONAL},
+               {"past_key", DG_TYPES_AS_FLOAT32, 'K', DG_OPTIONAL},
+               {"past_value", DG_TYPES_AS_FLOAT32, 'V', DG_OPTIONAL},
                {"nonpad_kv_seqlen", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
-    .outputs = {{"Y", DG_TYPES_HEADS},
-                {"present_key", DG_TYPES_HEADS, .flags = DG_OPTIONAL},
-                {"present_value", DG_TYPES_HEADS, .flags = DG_OPTIONAL},
-                {"qk_matmul_output", DG_TYPES_HEADS, .flags = DG_OPTIONAL}},
+    .outputs = {{"Y", DG_TYPES_AS_FLOAT32},
+                {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                {"qk_matmul_output", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
     .attrs = {{DG_INT("is_causal", 0)},
               {DG_INT("q_num_heads", 0)},
               {DG_INT("kv_num_heads", 0)},

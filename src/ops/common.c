@@ -99,18 +99,23 @@ dg_status dg_check_least_rank(const dg_infer *infer, int least)
     return DG_OK;
 }
 
+dg_status dg_require_shape(const dg_infer *infer, int input, int rank, const dg_dim *dims)
+{
+    const dg_type *given = infer->in[input].type;
+    dg_type wanted = dg_type_make(DG_UNDEFINED, rank, dims);
+
+    if (given && dg_shapes_provably_differ(given, &wanted))
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "%s has shape %s, but must have shape %s",
+                             infer->node->op->inputs[input].name,
+                             dg_shape_text(infer->symbols, given).text,
+                             dg_shape_text(infer->symbols, &wanted).text);
+    return DG_OK;
+}
+
 dg_status dg_infer_like_input(const dg_infer *infer)
 {
     infer->out[0].type = *infer->in[0].type;
     return DG_OK;
-}
-
-void dg_count_selection(const dg_run *run, dg_work *work)
-{
-    const dg_type *source = &run->in[0]->type;
-    size_t selected = dg_dtype_bytes(source->dtype, dg_type_count(&run->out[0]->type));
-
-    work->bytes += (double)selected - (double)dg_type_bytes(source);
 }
 
 dg_status dg_infer_along_axis(const dg_infer *infer)
@@ -122,6 +127,33 @@ dg_status dg_infer_along_axis(const dg_infer *infer)
         dg_resolve_axis(infer, dg_attr_int(infer->node, "axis"), rank, &axis) != DG_OK)
         return infer->err->status;
     return dg_infer_like_input(infer);
+}
+
+/* ---- Attributes ---- */
+
+dg_status dg_refuse_attr(const dg_infer *infer, const char *name, const char *choices)
+{
+    return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
+                         "%s %" PRId64 " is not supported; it must be %s", name,
+                         dg_attr_int(infer->node, name), choices);
+}
+
+dg_status dg_require_default(const dg_infer *infer, const char *name)
+{
+    const dg_attr *given = dg_get_attr(infer->node, name);
+    const dg_attr_def *def = infer->node->op->attrs;
+
+    while (strcmp(def->fallback.name, name) != 0)
+        def++;
+    if (dg_attrs_equal(given, &def->fallback))
+        return DG_OK;
+    if (given->kind == DG_ATTR_STRING)
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
+                             "%s \"%s\" is not supported; it must be \"%s\"", name, given->s,
+                             def->fallback.s);
+    return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
+                         "%s %" PRId64 " is not supported; it must be %" PRId64, name, given->i,
+                         def->fallback.i);
 }
 
 int dg_attr_choice(const dg_node *node, const char *name, const char *const *choices)
@@ -165,54 +197,23 @@ dg_status dg_read_dtype(const dg_infer *infer, const char *name, dg_dtype_set al
     return DG_OK;
 }
 
-void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index)
+dg_status dg_check_activation(const dg_infer *infer)
 {
-    const dg_attr *attr = dg_find_attr(node, name);
+    const char *name = dg_attr_string(infer->node, "activation");
+    dg_activation activation;
 
-    /* One of another kind stays, for the check of the node to refuse. */
-    if (attr && attr->kind == DG_ATTR_INTS) {
-        dg_edit_set_input(edit, node, index, dg_edit_int64s(edit, attr->ints, attr->count));
-        dg_edit_remove_attr(edit, node, name);
-    }
+    if (dg_activation_find(name, &activation, infer->err) != DG_OK)
+        return dg_node_blame(infer->err, infer->node);
+    return DG_OK;
 }
 
-dg_value *dg_edit_int64(dg_edit *edit, int64_t number)
+dg_activation dg_activation_of(const dg_node *node)
 {
-    return dg_edit_int64s(edit, &number, 1);
-}
+    dg_activation activation = DG_ACTIVATION_NONE;
+    dg_error unused; /* inference checks the name */
 
-dg_value *dg_edit_size(dg_edit *edit, dg_value *value, int axis)
-{
-    if (value && axis < value->type.rank && dg_dim_is_number(value->type.dims[axis]))
-        return dg_edit_int64(edit, value->type.dims[axis]);
-    return dg_edit_add(
-        edit,
-        &(dg_node_spec){&dg_op_shape, {value}, {DG_INT("start", axis), DG_INT("end", axis + 1)}});
-}
-
-dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype)
-{
-    if (!value || value->type.dtype == dtype)
-        return value;
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_cast, {value}, {DG_INT("to", dtype)}});
-}
-
-dg_infer dg_run_inference(const dg_run *run, dg_operand in[DG_MAX_PORTS])
-{
-    for (int i = 0; i < DG_MAX_PORTS; i++) {
-        const dg_tensor *tensor = i < run->node->n_inputs ? run->in[i] : NULL;
-        in[i] = (dg_operand){tensor ? &tensor->type : NULL, .tensor = tensor};
-    }
-    return (dg_infer){run->node, .in = in, .err = run->err};
-}
-
-void *dg_run_scratch(const dg_run *run, size_t bytes)
-{
-    void *memory = dg_scratch_take(run->machine->scratch, bytes);
-    if (!memory)
-        dg_run_fail(run, DG_ERR_MEMORY, "out of memory for %.1f MiB of scratch",
-                    dg_mib((double)bytes));
-    return memory;
+    dg_activation_find(dg_attr_string(node, "activation"), &activation, &unused);
+    return activation;
 }
 
 dg_status dg_run_size_output(const dg_run *run, int index, const dg_type *type)

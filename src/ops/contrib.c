@@ -214,8 +214,7 @@ static dg_value *transposed_operand(dg_edit *edit, const dg_node *node, int inpu
         perm[axis] = axis + of_batch;
     perm[rank - 2] = of_matrix ? rank - 1 : rows;
     perm[rank - 1] = of_matrix ? rows : rank - 1;
-    return dg_edit_add(edit,
-                       &(dg_node_spec){&dg_op_transpose, {operand}, {DG_INTS("perm", perm, rank)}});
+    return dg_edit_transpose(edit, operand, perm, rank);
 }
 
 static dg_value *expand_fused_matmul(dg_edit *edit, const dg_node *node)

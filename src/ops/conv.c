@@ -1,7 +1,6 @@
 /* Conv, and FusedConv: its channels-last form, with the elementwise steps that follow it. */
 #include "ops/conv.h"
 
-#include "kernels/relayout.h"
 #include "kernels/strips.h"
 #include "tensor/element.h"
 
@@ -64,12 +63,8 @@ static dg_status conv_infer(const dg_infer *infer)
 static dg_status fused_conv_infer(const dg_infer *infer)
 {
     const dg_type *residual = infer->in[DG_CONV_RESIDUAL].type, *y = &infer->out[0].type;
-    dg_activation activation;
 
-    if (dg_activation_find(dg_attr_string(infer->node, "activation"), &activation, infer->err) !=
-        DG_OK)
-        return dg_node_blame(infer->err, infer->node);
-    if (conv_infer(infer) != DG_OK)
+    if (dg_check_activation(infer) != DG_OK || conv_infer(infer) != DG_OK)
         return infer->err->status;
     if (residual && dg_shapes_provably_differ(residual, y))
         return dg_infer_fail(
@@ -102,7 +97,7 @@ static dg_conv describe(const dg_run *run)
         return conv;
 
     const dg_tensor *residual = run->in[DG_CONV_RESIDUAL];
-    dg_activation_find(dg_attr_string(node, "activation"), &conv.epilogue.activation, run->err);
+    conv.epilogue.activation = dg_activation_of(node);
     conv.epilogue.residual = residual ? residual->data : NULL;
     conv.epilogue.activates_residual = dg_attr_int(node, "activates_residual") != 0;
     return conv;
@@ -188,18 +183,14 @@ static bool conv_weight_layout(const dg_node *node, int input, const dg_kernels 
     return true;
 }
 
-/* The weight as the kernel takes it. One that is no constant is packed in every run. */
+/* The weight as the kernel takes it. */
 static const float *packed_weight(const dg_run *run, const dg_filters *filters)
 {
     const dg_tensor *w = run->in[DG_CONV_W];
     dg_layout layout = dg_conv_weight_layout(run->machine->kernels, w->type.dtype, filters);
-    void *packed = w->packed ? w->data : dg_run_scratch(run, dg_layout_bytes(&layout));
-    if (!packed)
-        return NULL;
+    const void *packed = dg_as_packed(run, w, &layout, NULL);
 
-    if (!w->packed)
-        dg_layout_pack(run->machine, &layout, w->data, NULL, packed);
-    return dg_as_float32(run, w->type.dtype, packed, dg_layout_count(&layout));
+    return packed ? dg_as_float32(run, w->type.dtype, packed, dg_layout_count(&layout)) : NULL;
 }
 
 static dg_status conv_tuned(const dg_run *run)
@@ -207,19 +198,17 @@ static dg_status conv_tuned(const dg_run *run)
     if (!is_tuned_for(&run->in[DG_CONV_W]->type))
         return conv_reference(run);
 
-    const dg_tensor *bias = run->in[DG_CONV_BIAS];
     dg_conv conv = describe(run);
     dg_staged_images images;
     conv.w = packed_weight(run, &conv.filters);
-    if (bias)
-        conv.epilogue.bias = dg_as_float32(run, bias->type.dtype, bias->data, bias->type.dims[0]);
-    if (!conv.w || (bias && !conv.epilogue.bias) || !dg_stage_images(run, &images))
+    if (!conv.w || dg_input_as_float32(run, DG_CONV_BIAS, &conv.epilogue.bias) != DG_OK ||
+        !dg_stage_images(run, &images))
         return run->err->status;
 
     conv.x = images.x;
     conv.y = images.y;
     if (!dg_conv_run(run->machine, &conv))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return dg_deliver_images(run, &images);
 }
 

@@ -1,18 +1,14 @@
 /* ConvInteger and QLinearConv: for each image and group, the product of patches and filters. */
 #include "kernels/copy.h"
-#include "kernels/gemm_int.h"
-#include "kernels/relayout.h"
 #include "ops/conv.h"
+#include "ops/int_operand.h"
 #include "ops/movement.h"
-#include "tensor/element.h"
 
 enum { DEPTHS_PER_STEP = sizeof(uint32_t), MIN_BYTES_PER_TASK = 1 << 14 };
 
 /* An operator's `variant`: which input is what. The images are input 0, so 0 stands for none. */
 struct ports {
-    int x_zero_point, x_scale;
-    int w, w_zero_point, w_scale;
-    int y_zero_point, y_scale;
+    dg_int_ports x, w, y;
     int bias;
 };
 
@@ -41,21 +37,21 @@ static dg_status check_per_channel(const dg_infer *infer, int input, dg_dim chan
 static dg_status conv_infer(const dg_infer *infer)
 {
     const struct ports *ports = ports_of(infer->node);
-    const int scalars[] = {ports->x_zero_point, ports->x_scale, ports->y_zero_point,
-                           ports->y_scale};
+    const int scalars[] = {ports->x.zero_point, ports->x.scale, ports->y.zero_point,
+                           ports->y.scale};
     dg_type *y = &infer->out[0].type;
 
-    y->dtype = ports->y_zero_point ? infer->in[ports->y_zero_point].type->dtype : DG_INT32;
-    if (dg_infer_conv(infer, infer->in[ports->w].type,
+    y->dtype = ports->y.zero_point ? infer->in[ports->y.zero_point].type->dtype : DG_INT32;
+    if (dg_infer_conv(infer, infer->in[ports->w.data].type,
                       ports->bias ? infer->in[ports->bias].type : NULL) != DG_OK)
         return infer->err->status;
     for (size_t i = 0; i < DG_COUNT(scalars); i++) {
         if (scalars[i] > 0 && dg_check_one_element(infer, scalars[i]) != DG_OK)
             return infer->err->status;
     }
-    if (check_per_channel(infer, ports->w_zero_point, dg_image_channels(infer->node, y)) != DG_OK)
+    if (check_per_channel(infer, ports->w.zero_point, dg_image_channels(infer->node, y)) != DG_OK)
         return infer->err->status;
-    return check_per_channel(infer, ports->w_scale, dg_image_channels(infer->node, y));
+    return check_per_channel(infer, ports->w.scale, dg_image_channels(infer->node, y));
 }
 
 /* ---- The weight. Its depth is [taps][input channels], and each tap fills whole steps. ---- */
@@ -76,25 +72,12 @@ static bool weight_layout(const dg_node *node, int input, const dg_kernels *kern
                           dg_layout *layout)
 {
     const dg_type *w = &dg_input(node, input)->type;
-    if (input != ports_of(node)->w || dg_type_count(w) == 0)
+    if (input != ports_of(node)->w.data || dg_type_count(w) == 0)
         return false;
 
     dg_filters filters = dg_filters_of(node, w);
     *layout = layout_of(kernels, w->dtype, &filters);
     return true;
-}
-
-/* NULL if memory is short. */
-static const void *arranged_weight(const dg_run *run, const dg_tensor *w, const dg_filters *filters)
-{
-    if (w->packed)
-        return w->data;
-
-    dg_layout layout = layout_of(NULL, w->type.dtype, filters);
-    void *rows = dg_run_scratch(run, dg_layout_bytes(&layout));
-    if (rows)
-        dg_layout_pack(run->machine, &layout, w->data, NULL, rows);
-    return rows;
 }
 
 /* ---- Execution ---- */
@@ -107,22 +90,7 @@ struct problem {
     char *patches;
 };
 
-static dg_int_operand operand_of(const dg_run *run, int data, int zero_point, int scale)
-{
-    dg_int_operand operand = {run->in[data]->type.dtype};
-
-    if (run->in[zero_point]) {
-        operand.zero_points = run->in[zero_point]->data;
-        operand.n_zero_points = dg_type_count(&run->in[zero_point]->type);
-    }
-    if (scale > 0) {
-        operand.scales = run->in[scale]->data;
-        operand.n_scales = dg_type_count(&run->in[scale]->type);
-    }
-    return operand;
-}
-
-/* Without the data of its matrices. */
+/* Without its operands. */
 static dg_gemm_int describe_product(const dg_run *run, const struct problem *problem)
 {
     const struct ports *ports = ports_of(run->node);
@@ -132,34 +100,33 @@ static dg_gemm_int describe_product(const dg_run *run, const struct problem *pro
         .n = problem->filters.outputs,
         .k = problem->filters.taps * dg_round_up(problem->filters.inputs, DEPTHS_PER_STEP),
         .batch = dg_walk_over(&groups),
-        .a = operand_of(run, DG_CONV_X, ports->x_zero_point, ports->x_scale),
-        .b = operand_of(run, ports->w, ports->w_zero_point, ports->w_scale),
         .b_is_transposed = true,
-        .b_is_packed = run->in[ports->w]->packed != NULL,
+        .b_is_packed = run->in[ports->w.data]->packed != NULL,
         .bias = ports->bias && run->in[ports->bias] ? run->in[ports->bias]->data : NULL,
         .epilogue = {.alpha = 1},
-        .c_code = {run->out[0]->type.dtype},
+        .c_code = dg_code_of_result(run, ports->y),
     };
 
     dg_walk_set_dense(&gemm.batch, DG_GEMM_A, &groups);
     dg_walk_set_dense(&gemm.batch, DG_GEMM_B, &groups);
-    if (ports->y_scale) {
-        const void *zero_point = run->in[ports->y_zero_point]->data;
-        gemm.c_code.zero_point = (int32_t)dg_load_int(gemm.c_code.dtype, zero_point, 0);
-        gemm.c_code.scale = *(const float *)run->in[ports->y_scale]->data;
-    }
     return gemm;
 }
 
 static bool describe(const dg_run *run, struct problem *problem)
 {
-    const dg_tensor *w = run->in[ports_of(run->node)->w];
+    const struct ports *ports = ports_of(run->node);
+    const dg_tensor *w = run->in[ports->w.data];
     const dg_filters *filters = &problem->filters;
     dg_gemm_int *gemm = &problem->gemm;
 
     problem->window = dg_window_of(run->node, &run->in[0]->type, &w->type, &run->out[0]->type);
     problem->filters = dg_filters_of(run->node, &w->type);
     *gemm = describe_product(run, problem);
+    if (dg_load_int_operand(run, ports->x, &gemm->a) != DG_OK ||
+        dg_load_int_operand(run, ports->w, &gemm->b) != DG_OK)
+        return false;
+
+    dg_layout rows = layout_of(NULL, w->type.dtype, filters);
     problem->source = (dg_patch_source){
         .pixel_bytes = filters->groups * filters->inputs,
         .wanted_bytes = filters->inputs,
@@ -168,7 +135,7 @@ static bool describe(const dg_run *run, struct problem *problem)
     };
     gemm->a.data = problem->patches =
         dg_run_scratch_matrix(run, filters->groups * gemm->m, (size_t)gemm->k);
-    gemm->b.data = arranged_weight(run, w, filters);
+    gemm->b.data = dg_as_packed(run, w, &rows, NULL);
     return gemm->a.data && gemm->b.data;
 }
 
@@ -218,7 +185,7 @@ static dg_status convolve(const dg_run *run, bool is_tuned)
         if (!is_tuned)
             dg_gemm_int_reference(team, gemm);
         else if (!dg_gemm_int_run(run->machine, gemm))
-            return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+            return dg_run_lacks_scratch(run);
     }
     deliver(run, &problem, images.y);
     return DG_OK;
@@ -236,7 +203,7 @@ static dg_status conv_tuned(const dg_run *run)
 
 static void count_products(const dg_run *run, dg_work *work)
 {
-    work->operations = dg_conv_operations(run->out[0], run->in[ports_of(run->node)->w]);
+    work->operations = dg_conv_operations(run->out[0], run->in[ports_of(run->node)->w.data]);
 }
 
 const dg_op_def dg_op_conv_integer = {
@@ -249,7 +216,7 @@ const dg_op_def dg_op_conv_integer = {
                {"w_zero_point", DG_TYPES_8BIT_INT, 'W', DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPE(DG_INT32)}},
     .attrs = {DG_CONV_ATTRS},
-    .variant = &(const struct ports){.w = 1, .x_zero_point = 2, .w_zero_point = 3},
+    .variant = &(const struct ports){.x = {0, .zero_point = 2}, .w = {1, .zero_point = 3}},
     .infer = conv_infer,
     .reference = conv_reference,
     .tuned = conv_tuned,
@@ -272,13 +239,9 @@ const dg_op_def dg_op_qlinear_conv = {
                {"B", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPES_8BIT_INT}},
     .attrs = {DG_CONV_ATTRS},
-    .variant = &(const struct ports){.x_scale = 1,
-                                     .x_zero_point = 2,
-                                     .w = 3,
-                                     .w_scale = 4,
-                                     .w_zero_point = 5,
-                                     .y_scale = 6,
-                                     .y_zero_point = 7,
+    .variant = &(const struct ports){.x = {0, .zero_point = 2, .scale = 1},
+                                     .w = {3, .zero_point = 5, .scale = 4},
+                                     .y = {.zero_point = 7, .scale = 6},
                                      .bias = 8},
     .infer = conv_infer,
     .reference = conv_reference,

@@ -131,12 +131,6 @@ static dg_status conv_transpose_reference(const dg_run *run)
     return DG_OK;
 }
 
-static const float *input_as_float32(const dg_run *run, int input)
-{
-    const dg_tensor *tensor = run->in[input];
-    return dg_as_float32(run, tensor->type.dtype, tensor->data, dg_type_count(&tensor->type));
-}
-
 /* The terms are a matrix product for each group: its transposed weight by its input. */
 static dg_gemm product_of_terms(const struct problem *problem)
 {
@@ -166,17 +160,20 @@ static dg_status conv_transpose_tuned(const dg_run *run)
         return run->err->status;
 
     dg_gemm gemm = product_of_terms(&problem);
-    const float *x = input_as_float32(run, DG_CONV_X);
-    gemm.a = input_as_float32(run, DG_CONV_W);
+    const float *x, *w;
+    if (dg_input_as_float32(run, DG_CONV_X, &x) != DG_OK ||
+        dg_input_as_float32(run, DG_CONV_W, &w) != DG_OK)
+        return run->err->status;
+    gemm.a = w;
     problem.terms = gemm.c =
         dg_run_scratch_matrix(run, problem.groups * gemm.m, (size_t)gemm.n * sizeof(float));
-    if (!x || !gemm.a || !gemm.c)
+    if (!gemm.c)
         return run->err->status;
 
     for (; problem.image < problem.window.images; problem.image++) {
         gemm.b = x + problem.image * problem.groups * gemm.k * gemm.n;
         if (!dg_gemm_run(run->machine, &gemm))
-            return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+            return dg_run_lacks_scratch(run);
         compute_image(&problem);
     }
     return DG_OK;

@@ -118,13 +118,12 @@ static dg_status cumulative_reference(const dg_run *run)
 {
     const dg_type *type = &run->in[X]->type;
     int64_t given = dg_load_int(run->in[AXIS]->type.dtype, run->in[AXIS]->data, 0);
+    int axis;
 
     /* The output's shape does not depend on the axis, so inference may not have seen it. */
-    if (given < -type->rank || given >= type->rank)
-        return dg_run_fail(run, DG_ERR_SHAPE, "axis %" PRId64 " is out of range for rank %d", given,
-                           type->rank);
+    if (dg_run_resolve_axis(run, given, type->rank, &axis) != DG_OK)
+        return run->err->status;
 
-    int axis = dg_wrap_axis(given, type->rank);
     struct scan scan = {
         .dtype = type->dtype,
         .x = run->in[X]->data,

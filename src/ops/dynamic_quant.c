@@ -147,31 +147,13 @@ static dg_status read_groups(const dg_run *run, dg_quantisation *q)
     return DG_OK;
 }
 
-static dg_status read_smoothing(const dg_run *run, dg_quantisation *q)
-{
-    const dg_tensor *factors = run->in[SMOOTH_SCALES];
-    int64_t count = dg_type_count(&factors->type);
-
-    q->smoothing = factors->data;
-    if (factors->type.dtype == DG_FLOAT32)
-        return DG_OK;
-
-    float *widened = dg_run_scratch(run, dg_dtype_bytes(DG_FLOAT32, count));
-    if (!widened)
-        return run->err->status;
-    dg_convert_parallel(run->machine, factors->type.dtype, factors->data, DG_FLOAT32, widened,
-                        count);
-    q->smoothing = widened;
-    return DG_OK;
-}
-
 static dg_status dynamic_quant(const dg_run *run, const dg_quantize_kernels *kernels)
 {
     dg_quantisation quantisation = describe(run, kernels);
 
     if (run->in[GROUP_INDEX] && read_groups(run, &quantisation) != DG_OK)
         return run->err->status;
-    if (run->in[SMOOTH_SCALES] && read_smoothing(run, &quantisation) != DG_OK)
+    if (dg_input_as_float32(run, SMOOTH_SCALES, &quantisation.smoothing) != DG_OK)
         return run->err->status;
     return dg_quantise_rows(run, &quantisation);
 }
@@ -243,8 +225,8 @@ const dg_op_def dg_op_dynamic_quant = {
     .domain = DG_DOMAIN_DOUGONG,
     .summary = "Quantises each row with a scale of its own",
     .since_opset = 1,
-    .inputs = {{"x", DG_TYPES_QUANTISABLE},
-               {"smooth_scales", DG_TYPES_QUANTISABLE, .flags = DG_OPTIONAL},
+    .inputs = {{"x", DG_TYPES_AS_FLOAT32},
+               {"smooth_scales", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                {"group_index", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPES_ROW_QUANT}, {"scale", DG_TYPE(DG_FLOAT32)}},
     .attrs = {{DG_INT("dst_type", 2)}},
@@ -259,7 +241,7 @@ const dg_op_def dg_op_dynamic_mx_quant = {
     .domain = DG_DOMAIN_DOUGONG,
     .summary = "Quantises each run of 32 elements with a power of two",
     .since_opset = 1,
-    .inputs = {{"x", DG_TYPES_QUANTISABLE}},
+    .inputs = {{"x", DG_TYPES_AS_FLOAT32}},
     .outputs = {{"y", DG_TYPES_MX}, {"mxscale", DG_TYPE(DG_FLOAT8_E8M0)}},
     .attrs = {{DG_INT("axis", -1)},
               {DG_STRING("round_mode", "rint")},

@@ -5,8 +5,6 @@
 #include "kernels/quantize.h"
 #include "ops/common.h"
 
-#define DG_TYPES_QUANTISABLE (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
-
 typedef struct dg_quantisation {
     const dg_quantize_kernels *kernels;
     const dg_tensor *x; /* its rows lie along the last axis */

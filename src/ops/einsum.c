@@ -109,9 +109,7 @@ static void permute(dg_edit *edit, struct operand *x, const int64_t *perm)
         moves |= perm[axis] != axis;
     }
     if (moves)
-        x->value = dg_edit_add(
-            edit,
-            &(dg_node_spec){&dg_op_transpose, {x->value}, {DG_INTS("perm", perm, before.rank)}});
+        x->value = dg_edit_transpose(edit, x->value, perm, before.rank);
 }
 
 static void arrange(dg_edit *edit, struct operand *x, term order)

@@ -1,25 +1,6 @@
 /* A product with the elementwise steps that follow it, as lowering gathers them. */
 #include "ops/matmul.h"
 
-dg_status dg_product_check_activation(const dg_infer *infer)
-{
-    const char *name = dg_attr_string(infer->node, "activation");
-    dg_activation activation;
-
-    if (dg_activation_find(name, &activation, infer->err) != DG_OK)
-        return dg_node_blame(infer->err, infer->node);
-    return DG_OK;
-}
-
-dg_activation dg_product_activation(const dg_node *node)
-{
-    dg_activation activation = DG_ACTIVATION_NONE;
-    dg_error unused; /* inference checks the name */
-
-    dg_activation_find(dg_attr_string(node, "activation"), &activation, &unused);
-    return activation;
-}
-
 static dg_product describe_fused_matmul(const dg_node *node)
 {
     return (dg_product){
@@ -27,7 +8,7 @@ static dg_product describe_fused_matmul(const dg_node *node)
         .transpose_b = dg_attr_int(node, "transpose_b") != 0,
         .alpha = dg_attr_float(node, "alpha"),
         .beta = dg_attr_float(node, "beta"),
-        .activation = dg_product_activation(node),
+        .activation = dg_activation_of(node),
     };
 }
 
@@ -73,7 +54,7 @@ dg_status dg_fused_product_infer(const dg_infer *infer)
 
 static dg_status fused_matmul_infer(const dg_infer *infer)
 {
-    if (dg_product_check_activation(infer) != DG_OK)
+    if (dg_check_activation(infer) != DG_OK)
         return infer->err->status;
     return dg_fused_product_infer(infer);
 }
@@ -84,7 +65,7 @@ const dg_op_def dg_op_fused_matmul = {
     .summary = "activation(alpha * a @ b + beta * bias) + residual, in one pass",
     .since_opset = 1,
     .inputs = {{"a", DG_TYPE(DG_FLOAT32)},
-               {"b", DG_TYPES_TUNED_PRODUCT},
+               {"b", DG_TYPES_AS_FLOAT32},
                {"bias", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                {"residual", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},

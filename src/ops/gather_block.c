@@ -22,7 +22,7 @@ static dg_status gather_block_reference(const dg_run *run)
             if (dg_check_index(run, index, axis, extents[0]) != DG_OK)
                 return run->err->status;
 
-            int64_t own = (index < 0 ? index + extents[0] : index) - first;
+            int64_t own = dg_wrap_index(index, extents[0]) - first;
             if (own >= 0 && own < type->dims[axis])
                 memcpy(slice, (char *)data->data + (outer * type->dims[axis] + own) * bytes, bytes);
             else

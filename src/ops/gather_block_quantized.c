@@ -6,7 +6,6 @@
 #include "tensor/narrow.h"
 
 #define CODE_TYPES (DG_TYPES_NIBBLE_INT | DG_TYPE(DG_UINT8))
-#define REAL_TYPES (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
 
 enum { IN_SCALES = 2, IN_ZERO_POINTS, GRAIN_ELEMENTS = 2048 };
 
@@ -54,18 +53,6 @@ static dg_status describe(const dg_infer *infer, struct table *table)
     return DG_OK;
 }
 
-static dg_status check_shape(const dg_infer *infer, int input, const dg_type *needed)
-{
-    const dg_type *given = infer->in[input].type;
-
-    if (!given || !dg_shapes_provably_differ(given, needed))
-        return DG_OK;
-    return dg_infer_fail(infer, DG_ERR_SHAPE, "%s has shape %s, but the data needs %s",
-                         infer->node->op->inputs[input].name,
-                         dg_shape_text(infer->symbols, given).text,
-                         dg_shape_text(infer->symbols, needed).text);
-}
-
 static dg_status infer_gather(const dg_infer *infer)
 {
     const dg_type *indices = infer->in[DG_INDICES].type;
@@ -75,8 +62,10 @@ static dg_status infer_gather(const dg_infer *infer)
     y->dtype = infer->in[IN_SCALES].type->dtype;
     if (infer->in[DG_DATA].type->rank == DG_RANK_UNKNOWN || indices->rank == DG_RANK_UNKNOWN)
         return DG_OK;
-    if (describe(infer, &table) != DG_OK || check_shape(infer, IN_SCALES, &table.scales) != DG_OK ||
-        check_shape(infer, IN_ZERO_POINTS, &table.zero_points) != DG_OK ||
+    if (describe(infer, &table) != DG_OK ||
+        dg_require_shape(infer, IN_SCALES, table.scales.rank, table.scales.dims) != DG_OK ||
+        dg_require_shape(infer, IN_ZERO_POINTS, table.zero_points.rank, table.zero_points.dims) !=
+            DG_OK ||
         dg_check_rank_limit(infer, table.codes.rank - 1 + indices->rank) != DG_OK)
         return infer->err->status;
     y->rank = 0;
@@ -100,7 +89,7 @@ static int64_t source_of(const struct job *job, int axis, int64_t position)
         return position;
 
     int64_t index = dg_index_at(job->run->in[DG_INDICES], position);
-    return index < 0 ? index + job->table.codes.dims[axis] : index;
+    return dg_wrap_index(index, job->table.codes.dims[axis]);
 }
 
 static float load_code(const struct table *table, const dg_tensor *tensor, int64_t index)
@@ -185,9 +174,9 @@ const dg_op_def dg_op_gather_block_quantized = {
     .since_opset = 1,
     .inputs = {{"data", CODE_TYPES, 'T'},
                {"indices", DG_TYPES_INDEX},
-               {"scales", REAL_TYPES},
+               {"scales", DG_TYPES_AS_FLOAT32},
                {"zero_points", CODE_TYPES, 'T', DG_OPTIONAL}},
-    .outputs = {{"output", REAL_TYPES}},
+    .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("gather_axis", 0)},
               {DG_INT("quantize_axis", 1)},
               {DG_INT("block_size", 128)},

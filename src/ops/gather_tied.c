@@ -44,7 +44,7 @@ static void copy_rows(void *context, int64_t begin, int64_t end, int worker)
         int64_t row = dg_index_at(run->in[DG_INDICES], i);
         copy.to_offset = i * width;
         copy.from_offset =
-            dg_layout_offset(table->packed, (int64_t[]){row < 0 ? row + n_rows : row, 0});
+            dg_layout_offset(table->packed, (int64_t[]){dg_wrap_index(row, n_rows), 0});
         dg_copy_strided(&(dg_team){1}, &copy);
     }
 }

@@ -3,7 +3,6 @@
  * seqlens_k + 1 says how many tokens each sequence has after this step. The present cache is as
  * long as total_sequence_length, or as the past one if that has room to spare. If the new tokens
  * are the total, they are a first prompt, which may be padded on the right. */
-#include "ops/cann.h"
 #include "ops/movement.h"
 #include "ops/rotary.h"
 
@@ -334,21 +333,21 @@ const dg_op_def dg_op_group_query_attention = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "A decoder's attention, with rotary embedding and a growing or preallocated cache",
     .since_opset = 1,
-    .inputs = {{"query", DG_TYPES_HEADS, 'T'},
-               {"key", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
-               {"value", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
-               {"past_key", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
-               {"past_value", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
+    .inputs = {{"query", DG_TYPES_AS_FLOAT32, 'T'},
+               {"key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"value", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"past_key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"past_value", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"seqlens_k", DG_TYPE(DG_INT32)},
                {"total_sequence_length", DG_TYPE(DG_INT32)},
-               {"cos_cache", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
-               {"sin_cache", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
+               {"cos_cache", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"sin_cache", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"position_ids", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
-               {"attention_bias", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
+               {"attention_bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                DG_REFUSED_PORT("head_sink")},
-    .outputs = {{"output", DG_TYPES_HEADS},
-                {"present_key", DG_TYPES_HEADS, .flags = DG_OPTIONAL},
-                {"present_value", DG_TYPES_HEADS, .flags = DG_OPTIONAL},
+    .outputs = {{"output", DG_TYPES_AS_FLOAT32},
+                {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                 DG_REFUSED_PORT("output_qk")},
     .attrs = {{DG_INT("num_heads", 0), DG_REQUIRED},
               {DG_INT("kv_num_heads", 0), DG_REQUIRED},

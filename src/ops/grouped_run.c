@@ -144,7 +144,7 @@ static dg_status execute(const dg_run *run, bool (*driver)(const dg_machine *, c
     if (product.n_groups == 0)
         dg_grouped_start_output(&product);
     else if (!driver(run->machine, &product))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 

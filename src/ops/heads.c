@@ -245,7 +245,7 @@ dg_status dg_attend(const dg_run *run, const dg_attention *attention, bool tuned
                        ? dg_attention_run(run->machine, attention)
                        : dg_attention_reference(run->machine, attention);
 
-    return is_done ? DG_OK : dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+    return is_done ? DG_OK : dg_run_lacks_scratch(run);
 }
 
 void dg_count_attention(const dg_run *run, int64_t query_elements, int64_t keys, dg_work *work)

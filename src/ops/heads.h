@@ -6,8 +6,6 @@
 #include "kernels/attention.h"
 #include "ops/sharding.h"
 
-#define DG_TYPES_HEADS (DG_TYPES_HALF | DG_TYPE(DG_FLOAT32))
-
 enum { DG_BATCH, DG_HEADS, DG_LENGTH, DG_DEPTH, DG_HEAD_RANK };
 
 /* ---- Inference ---- */

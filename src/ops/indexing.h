@@ -44,6 +44,12 @@ static inline dg_status dg_check_index(const dg_run *run, int64_t index, int axi
                        axis, size);
 }
 
+/* A negative index counts from the end. */
+static inline int64_t dg_wrap_index(int64_t index, int64_t size)
+{
+    return index < 0 ? index + size : index;
+}
+
 /* These two fail on an index that is out of range. */
 
 /* Each index stands for one element, along the node's `axis`. */
@@ -69,7 +75,7 @@ DG_INLINE int64_t dg_slice_start(const dg_indexing *indexing, const int64_t *off
 
     for (int k = 0; k < indexing->tuple_length; k++) {
         int64_t index = dg_index_at(indexing->indices, tuple + k);
-        start += (index < 0 ? index + sizes[k] : index) * strides[k];
+        start += dg_wrap_index(index, sizes[k]) * strides[k];
     }
     return start;
 }

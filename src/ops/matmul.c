@@ -1,6 +1,6 @@
 #include "ops/matmul.h"
 
-static dg_product describe_matmul(const dg_node *node)
+dg_product dg_describe_plain_product(const dg_node *node)
 {
     (void)node;
     return (dg_product){.alpha = 1};
@@ -17,7 +17,7 @@ const dg_op_def dg_op_matmul = {
     .since_opset = 1,
     .inputs = {{"A", DG_TYPES_PRODUCT, 'T'}, {"B", DG_TYPES_PRODUCT, 'T', DG_TAKES_NZ}},
     .outputs = {{"Y", DG_TYPES_PRODUCT}},
-    .variant = &(const dg_product_form){describe_matmul},
+    .variant = &(const dg_product_form){dg_describe_plain_product},
     .sharding = &sharding,
     .infer = dg_product_infer,
     .reference = dg_product_reference,

@@ -12,7 +12,6 @@
 enum { DG_PRODUCT_A, DG_PRODUCT_B, DG_PRODUCT_C, DG_PRODUCT_RESIDUAL, DG_PRODUCT_INPUTS };
 
 #define DG_TYPES_PRODUCT (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_UINT32) | DG_TYPE(DG_UINT64))
-#define DG_TYPES_TUNED_PRODUCT (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
 
 typedef struct dg_product {
     bool transpose_a, transpose_b; /* swap the last two axes */
@@ -24,6 +23,9 @@ typedef struct dg_product {
 typedef struct dg_product_form {
     dg_product (*describe)(const dg_node *node);
 } dg_product_form;
+
+/* a @ b, and nothing else. */
+dg_product dg_describe_plain_product(const dg_node *node);
 
 /* Infers a @ b, as numpy's matmul does. The operator checks its other inputs. */
 dg_status dg_product_infer(const dg_infer *infer);
@@ -40,7 +42,5 @@ bool dg_product_weight_layout(const dg_node *node, int input, const dg_kernels *
 
 /* dg_product_infer, and then checks c as a bias, and the residual. */
 dg_status dg_fused_product_infer(const dg_infer *infer);
-dg_status dg_product_check_activation(const dg_infer *infer);
-dg_activation dg_product_activation(const dg_node *node);
 
 #endif

@@ -1,22 +1,11 @@
 /* The products of two 8-bit operands: MatMulInteger, QLinearMatMul and what lowering makes. They
  * differ in where their inputs are, and in the dtype of the result. */
+#include "ops/int_operand.h"
 #include "ops/matmul_quantized.h"
-
-#include "kernels/convert.h"
-#include "kernels/gemm_int.h"
-#include "ops/quantize_linear.h"
-#include "tensor/element.h"
-
-#define SCALE_TYPES (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
-
-/* The inputs that make one operand. A scale of 0 means that there is none. */
-struct ports {
-    int data, zero_point, scale;
-};
 
 struct form {
     dg_product_form product;
-    struct ports a, b, y;
+    dg_int_ports a, b, y;
     dg_dtype y_dtype; /* DG_UNDEFINED: that of y's zero point */
 };
 
@@ -57,7 +46,7 @@ static bool might_serve_lines(const dg_type *terms, const dg_type *operand, bool
            !dg_dims_provably_differ(terms->dims[terms->rank - 1], each.dims[each.rank - 1]);
 }
 
-static dg_status check_terms(const dg_infer *infer, struct ports ports, bool k_is_last)
+static dg_status check_terms(const dg_infer *infer, dg_int_ports ports, bool k_is_last)
 {
     const dg_port *inputs = infer->node->op->inputs;
     const dg_type *operand = infer->in[ports.data].type;
@@ -95,7 +84,7 @@ static dg_status infer_product(const dg_infer *infer)
     dg_infer of_factors = *infer;
 
     of_factors.in = factors;
-    if (is_fused(infer->node) && dg_product_check_activation(infer) != DG_OK)
+    if (is_fused(infer->node) && dg_check_activation(infer) != DG_OK)
         return infer->err->status;
     if ((is_fused(infer->node) ? dg_fused_product_infer(infer) : dg_product_infer(&of_factors)) !=
             DG_OK ||
@@ -110,44 +99,6 @@ static dg_status infer_product(const dg_infer *infer)
 }
 
 /* ---- Execution ---- */
-
-static dg_status load_operand(const dg_run *run, struct ports ports, dg_int_operand *operand)
-{
-    const dg_tensor *data = run->in[ports.data], *zero_points = run->in[ports.zero_point];
-    const dg_tensor *scales = ports.scale > 0 ? run->in[ports.scale] : NULL;
-
-    *operand = (dg_int_operand){data->type.dtype, data->data};
-    if (zero_points) {
-        operand->zero_points = zero_points->data;
-        operand->n_zero_points = dg_type_count(&zero_points->type);
-    }
-    if (!scales)
-        return DG_OK;
-    operand->scales = scales->data;
-    operand->n_scales = dg_type_count(&scales->type);
-    if (scales->type.dtype == DG_FLOAT32)
-        return DG_OK;
-
-    float *widened = dg_run_scratch(run, (size_t)operand->n_scales * sizeof *widened);
-    if (!widened)
-        return run->err->status;
-    dg_convert(run->machine->kernels, scales->type.dtype, scales->data, DG_FLOAT32, widened,
-               operand->n_scales);
-    operand->scales = widened;
-    return DG_OK;
-}
-
-static dg_linear_code code_of_y(const dg_run *run, struct ports ports)
-{
-    dg_linear_code code = {run->out[0]->type.dtype};
-
-    if (ports.scale > 0) {
-        const dg_tensor *scale = run->in[ports.scale];
-        code.zero_point = (int32_t)dg_load_int(code.dtype, run->in[ports.zero_point]->data, 0);
-        code.scale = (float)dg_load_double(scale->type.dtype, scale->data, 0);
-    }
-    return code;
-}
 
 static dg_status describe_run(const dg_run *run, dg_gemm_int *gemm)
 {
@@ -168,12 +119,12 @@ static dg_status describe_run(const dg_run *run, dg_gemm_int *gemm)
         .b_is_packed = product.b_is_packed,
         .b_bound = is_fused(run->node) ? dg_attr_int(run->node, "weight_bound") : 0,
         .epilogue = product.epilogue,
-        .c_code = code_of_y(run, form->y),
+        .c_code = dg_code_of_result(run, form->y),
         .c = product.c,
     };
-    if (load_operand(run, form->a, &gemm->a) != DG_OK)
+    if (dg_load_int_operand(run, form->a, &gemm->a) != DG_OK)
         return run->err->status;
-    return load_operand(run, form->b, &gemm->b);
+    return dg_load_int_operand(run, form->b, &gemm->b);
 }
 
 static dg_status product_reference(const dg_run *run)
@@ -193,7 +144,7 @@ static dg_status product_tuned(const dg_run *run)
     if (describe_run(run, &gemm) != DG_OK)
         return run->err->status;
     if (!dg_gemm_int_run(run->machine, &gemm))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 
@@ -208,19 +159,13 @@ static bool weight_layout(const dg_node *node, int input, const dg_kernels *kern
     return true;
 }
 
-static dg_product describe_plain(const dg_node *node)
-{
-    (void)node;
-    return (dg_product){.alpha = 1};
-}
-
 static dg_product describe_fused(const dg_node *node)
 {
     return (dg_product){
         .transpose_b = dg_attr_int(node, "transpose_b") != 0,
         .alpha = dg_attr_float(node, "alpha"),
         .beta = 1,
-        .activation = dg_product_activation(node),
+        .activation = dg_activation_of(node),
     };
 }
 
@@ -233,7 +178,8 @@ const dg_op_def dg_op_matmul_integer = {
                {"a_zero_point", DG_TYPES_8BIT_INT, 'A', DG_OPTIONAL},
                {"b_zero_point", DG_TYPES_8BIT_INT, 'B', DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPE(DG_INT32)}},
-    .variant = &(const struct form){{describe_plain}, {0, 2}, {1, 3}, .y_dtype = DG_INT32},
+    .variant =
+        &(const struct form){{dg_describe_plain_product}, {0, 2}, {1, 3}, .y_dtype = DG_INT32},
     .infer = infer_product,
     .reference = product_reference,
     .tuned = product_tuned,
@@ -246,15 +192,15 @@ const dg_op_def dg_op_qlinear_matmul = {
     .summary = "The product of quantised matrices, quantised",
     .since_opset = 10,
     .inputs = {{"a", DG_TYPES_8BIT_INT, 'A'},
-               {"a_scale", SCALE_TYPES, 'S'},
+               {"a_scale", DG_TYPES_AS_FLOAT32, 'S'},
                {"a_zero_point", DG_TYPES_8BIT_INT, 'A'},
                {"b", DG_TYPES_8BIT_INT, 'B'},
-               {"b_scale", SCALE_TYPES, 'S'},
+               {"b_scale", DG_TYPES_AS_FLOAT32, 'S'},
                {"b_zero_point", DG_TYPES_8BIT_INT, 'B'},
-               {"y_scale", SCALE_TYPES, 'S'},
+               {"y_scale", DG_TYPES_AS_FLOAT32, 'S'},
                {"y_zero_point", DG_TYPES_8BIT_INT}},
     .outputs = {{"y", DG_TYPES_8BIT_INT}},
-    .variant = &(const struct form){{describe_plain}, {0, 2, 1}, {3, 5, 4}, {0, 7, 6}},
+    .variant = &(const struct form){{dg_describe_plain_product}, {0, 2, 1}, {3, 5, 4}, {0, 7, 6}},
     .infer = infer_product,
     .reference = product_reference,
     .tuned = product_tuned,
@@ -273,8 +219,8 @@ const dg_op_def dg_op_fused_matmul_integer = {
                {"residual", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                {"a_zero_point", DG_TYPES_8BIT_INT, 'A', DG_OPTIONAL},
                {"b_zero_point", DG_TYPES_8BIT_INT, 'B', DG_OPTIONAL},
-               {"a_scale", SCALE_TYPES, .flags = DG_OPTIONAL},
-               {"b_scale", SCALE_TYPES, .flags = DG_OPTIONAL}},
+               {"a_scale", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+               {"b_scale", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
     .attrs = {{DG_INT("transpose_b", 0)},
               {DG_FLOAT("alpha", 1)},
@@ -338,12 +284,12 @@ const dg_op_def dg_op_matmul_integer_to_float = {
     .since_opset = 1,
     .inputs = {{"A", DG_TYPES_8BIT_INT, 'A'},
                {"B", DG_TYPES_8BIT_INT, 'B'},
-               {"a_scale", SCALE_TYPES, 'S'},
-               {"b_scale", SCALE_TYPES, 'S'},
+               {"a_scale", DG_TYPES_AS_FLOAT32, 'S'},
+               {"b_scale", DG_TYPES_AS_FLOAT32, 'S'},
                {"a_zero_point", DG_TYPES_8BIT_INT, 'A', DG_OPTIONAL},
                {"b_zero_point", DG_TYPES_8BIT_INT, 'B', DG_OPTIONAL},
-               {"bias", SCALE_TYPES, 'S', DG_OPTIONAL}},
-    .outputs = {{"Y", SCALE_TYPES}},
+               {"bias", DG_TYPES_AS_FLOAT32, 'S', DG_OPTIONAL}},
+    .outputs = {{"Y", DG_TYPES_AS_FLOAT32}},
     .expand = expand_integer_to_float,
 };
 

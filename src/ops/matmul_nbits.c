@@ -5,11 +5,8 @@
 #include "kernels/convert.h"
 #include "kernels/gemm_int.h"
 #include "kernels/gemm_nbits.h"
-#include "kernels/relayout.h"
-#include "ops/quantize_linear.h"
 #include "tensor/element.h"
 
-#define REAL_TYPES (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
 #define CODE_TYPES (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT)
 
 enum { MIN_BLOCK_SIZE = 16, INT8_ACCURACY = 4 };
@@ -129,7 +126,7 @@ static dg_status infer_product(const dg_infer *infer)
 {
     const struct form *form = form_of(infer->node);
 
-    if ((form->is_fused ? dg_product_check_activation(infer) : check_attributes(infer)) != DG_OK)
+    if ((form->is_fused ? dg_check_activation(infer) : check_attributes(infer)) != DG_OK)
         return infer->err->status;
 
     const struct weight weight = weight_of(infer->node);
@@ -148,24 +145,6 @@ static dg_status infer_product(const dg_infer *infer)
 }
 
 /* ---- What both ways of executing share ---- */
-
-/* An input as float32, or NULL if it is left out. */
-static dg_status as_floats(const dg_run *run, int input, const float **floats)
-{
-    const dg_tensor *tensor = run->in[input];
-
-    *floats = tensor ? tensor->data : NULL;
-    if (!tensor || tensor->type.dtype == DG_FLOAT32)
-        return DG_OK;
-
-    int64_t count = dg_type_count(&tensor->type);
-    float *widened = dg_run_scratch(run, (size_t)count * sizeof *widened);
-    if (!widened)
-        return run->err->status;
-    dg_convert_parallel(run->machine, tensor->type.dtype, tensor->data, DG_FLOAT32, widened, count);
-    *floats = widened;
-    return DG_OK;
-}
 
 /* All but the weight's data. */
 static dg_status describe_run(const dg_run *run, const struct weight *weight, dg_gemm_nbits *gemm)
@@ -193,9 +172,9 @@ static dg_status describe_run(const dg_run *run, const struct weight *weight, dg
                  ? y->data
                  : dg_run_scratch(run, (size_t)dg_type_count(&y->type) * sizeof(float)),
     };
-    if (!gemm->c || as_floats(run, DG_PRODUCT_A, &gemm->a) != DG_OK)
+    if (!gemm->c || dg_input_as_float32(run, DG_PRODUCT_A, &gemm->a) != DG_OK)
         return run->err->status;
-    return as_floats(run, form->bias, &gemm->epilogue.bias);
+    return dg_input_as_float32(run, form->bias, &gemm->epilogue.bias);
 }
 
 static dg_status store_result(const dg_run *run, const float *c)
@@ -351,19 +330,6 @@ static bool weight_layout(const dg_node *node, int input, const dg_kernels *kern
     return input == DG_PRODUCT_B;
 }
 
-/* What is not a constant is packed for this run. NULL if memory is short. */
-static const void *packed_data(const dg_run *run, const dg_tensor *tensor, const dg_layout *layout,
-                               const int64_t *strides)
-{
-    if (tensor->packed)
-        return tensor->data;
-
-    void *data = dg_run_scratch(run, dg_layout_bytes(layout));
-    if (data)
-        dg_layout_pack(run->machine, layout, tensor->data, strides, data);
-    return data;
-}
-
 static dg_status provide_terms(const dg_run *run, const struct weight *weight, int input,
                                dg_block_terms *provided)
 {
@@ -378,8 +344,8 @@ static dg_status provide_terms(const dg_run *run, const struct weight *weight, i
     dg_layout layout = dg_layout_begin(&type);
 
     dg_layout_add_panels(&layout, run->machine->kernels, 0, 1, 1);
-    *provided =
-        (dg_block_terms){type.dtype, packed_data(run, tensor, &layout, strides), terms.packed_bits};
+    *provided = (dg_block_terms){type.dtype, dg_as_packed(run, tensor, &layout, strides),
+                                 terms.packed_bits};
     return provided->data ? DG_OK : run->err->status;
 }
 
@@ -395,22 +361,16 @@ static dg_status product_tuned(const dg_run *run)
         provide_terms(run, &weight, form->scales, &gemm.scales) != DG_OK ||
         provide_terms(run, &weight, form->zero_points, &gemm.zero_points) != DG_OK)
         return run->err->status;
-    gemm.codes = packed_data(run, b, &layout, NULL);
+    gemm.codes = dg_as_packed(run, b, &layout, NULL);
     if (!gemm.codes || !dg_gemm_nbits_run(run->machine, &gemm))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return store_result(run, gemm.c);
-}
-
-static dg_product describe_plain(const dg_node *node)
-{
-    (void)node;
-    return (dg_product){.alpha = 1};
 }
 
 static dg_product describe_fused(const dg_node *node)
 {
     return (dg_product){.alpha = dg_attr_float(node, "alpha"),
-                        .activation = dg_product_activation(node)};
+                        .activation = dg_activation_of(node)};
 }
 
 const dg_op_def dg_op_matmul_nbits = {
@@ -418,20 +378,21 @@ const dg_op_def dg_op_matmul_nbits = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "Product with a weight of 2, 4 or 8 bits, quantised in blocks",
     .since_opset = 1,
-    .inputs = {{"A", REAL_TYPES, 'T'},
+    .inputs = {{"A", DG_TYPES_AS_FLOAT32, 'T'},
                {"B", DG_TYPE(DG_UINT8)},
-               {"scales", REAL_TYPES},
-               {"zero_points", REAL_TYPES | DG_TYPE(DG_UINT8), .flags = DG_OPTIONAL},
+               {"scales", DG_TYPES_AS_FLOAT32},
+               {"zero_points", DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_UINT8), .flags = DG_OPTIONAL},
                DG_REFUSED_PORT("g_idx"),
-               {"bias", REAL_TYPES, .flags = DG_OPTIONAL}},
-    .outputs = {{"Y", REAL_TYPES}},
+               {"bias", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
+    .outputs = {{"Y", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("K", 0), DG_REQUIRED},
               {DG_INT("N", 0), DG_REQUIRED},
               {DG_INT("bits", 4)},
               {DG_INT("block_size", 0), DG_REQUIRED},
               {DG_INT("accuracy_level", 0)},
               {DG_INT("weight_prepacked", 0)}},
-    .variant = &(const struct form){{describe_plain}, .scales = 2, .zero_points = 3, .bias = 5},
+    .variant =
+        &(const struct form){{dg_describe_plain_product}, .scales = 2, .zero_points = 3, .bias = 5},
     .infer = infer_product,
     .reference = product_reference,
     .tuned = product_tuned,
@@ -444,13 +405,13 @@ const dg_op_def dg_op_fused_matmul_nbits = {
     .domain = DG_DOMAIN_CPU,
     .summary = "FusedMatMul with a weight that is dequantised on the way",
     .since_opset = 1,
-    .inputs = {{"a", REAL_TYPES},
+    .inputs = {{"a", DG_TYPES_AS_FLOAT32},
                {"b", CODE_TYPES},
-               {"bias", REAL_TYPES, .flags = DG_OPTIONAL},
+               {"bias", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                {"residual", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
-               {"scales", REAL_TYPES},
-               {"zero_points", REAL_TYPES | CODE_TYPES, .flags = DG_OPTIONAL}},
-    .outputs = {{"y", REAL_TYPES}},
+               {"scales", DG_TYPES_AS_FLOAT32},
+               {"zero_points", DG_TYPES_AS_FLOAT32 | CODE_TYPES, .flags = DG_OPTIONAL}},
+    .outputs = {{"y", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("K", 0), DG_REQUIRED},
               {DG_INT("N", 0), DG_REQUIRED},
               {DG_INT("bits", 4)},

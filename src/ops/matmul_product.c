@@ -301,12 +301,12 @@ dg_status dg_product_tuned(const dg_run *run)
 {
     dg_gemm gemm;
 
-    if (!dg_dtype_in(run->out[0]->type.dtype, DG_TYPES_TUNED_PRODUCT))
+    if (!dg_dtype_in(run->out[0]->type.dtype, DG_TYPES_AS_FLOAT32))
         return dg_product_reference(run);
     if (dg_product_prepare(run, &gemm) != DG_OK)
         return run->err->status;
     if (!dg_gemm_run(run->machine, &gemm))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 
@@ -317,6 +317,6 @@ bool dg_product_weight_layout(const dg_node *node, int input, const dg_kernels *
         return false;
 
     const dg_type *b = &dg_input(node, input)->type;
-    return dg_dtype_in(b->dtype, DG_TYPES_TUNED_PRODUCT) && b->rank >= 2 &&
+    return dg_dtype_in(b->dtype, DG_TYPES_AS_FLOAT32) && b->rank >= 2 &&
            dg_gemm_weight_layout(kernels, b, describe(node).transpose_b, layout);
 }

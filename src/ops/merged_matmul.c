@@ -98,7 +98,7 @@ static dg_status merged_tuned(const dg_run *run)
             return run->err->status;
     }
     if (!dg_gemm_run_merged(run->machine, gemms, count))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 
@@ -118,7 +118,7 @@ static dg_status gated_infer(const dg_infer *infer)
     dg_inferred gate = infer->out[0];
     const dg_type *y = &infer->out[0].type;
 
-    if (dg_product_check_activation(infer) != DG_OK || infer_part(infer, GATE, &gate) != DG_OK ||
+    if (dg_check_activation(infer) != DG_OK || infer_part(infer, GATE, &gate) != DG_OK ||
         infer_part(infer, UP, infer->out) != DG_OK)
         return infer->err->status;
     if (dg_shapes_provably_differ(&gate.type, y))
@@ -132,7 +132,7 @@ static dg_status gated_reference(const dg_run *run)
 {
     dg_tensor *y = run->out[0];
     dg_tensor gate = {y->type, dg_run_scratch(run, dg_type_bytes(&y->type))};
-    dg_activation activation = dg_product_activation(run->node);
+    dg_activation activation = dg_activation_of(run->node);
 
     if (!gate.data || compute_part_plainly(run, GATE, &gate) != DG_OK ||
         compute_part_plainly(run, UP, y) != DG_OK)
@@ -149,9 +149,9 @@ static dg_status gated_tuned(const dg_run *run)
     if (prepare_part(run, GATE, run->out[0], &pair[GATE]) != DG_OK ||
         prepare_part(run, UP, run->out[0], &pair[UP]) != DG_OK)
         return run->err->status;
-    pair[GATE].epilogue.activation = dg_product_activation(run->node);
+    pair[GATE].epilogue.activation = dg_activation_of(run->node);
     if (!dg_gemm_run_gated(run->machine, pair))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 
@@ -166,11 +166,11 @@ const dg_op_def dg_op_merged_matmul = {
     .summary = "a @ b + bias for two or three weights, as one job",
     .since_opset = 1,
     .inputs = {{"a", DG_TYPE(DG_FLOAT32)},
-               {"b0", DG_TYPES_TUNED_PRODUCT},
+               {"b0", DG_TYPES_AS_FLOAT32},
                {"bias0", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
-               {"b1", DG_TYPES_TUNED_PRODUCT},
+               {"b1", DG_TYPES_AS_FLOAT32},
                {"bias1", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
-               {"b2", DG_TYPES_TUNED_PRODUCT, .flags = DG_OPTIONAL},
+               {"b2", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                {"bias2", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
     .outputs = {{"y0", DG_TYPE(DG_FLOAT32)},
                 {"y1", DG_TYPE(DG_FLOAT32)},
@@ -190,9 +190,9 @@ const dg_op_def dg_op_gated_matmul = {
     .summary = "activation(a @ b_gate + bias_gate) * (a @ b_up + bias_up), in one pass",
     .since_opset = 1,
     .inputs = {{"a", DG_TYPE(DG_FLOAT32)},
-               {"b_gate", DG_TYPES_TUNED_PRODUCT},
+               {"b_gate", DG_TYPES_AS_FLOAT32},
                {"bias_gate", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
-               {"b_up", DG_TYPES_TUNED_PRODUCT},
+               {"b_up", DG_TYPES_AS_FLOAT32},
                {"bias_up", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
     .attrs = {{DG_INT("transpose_b", 0)}, {DG_STRING("activation", "none")}},

@@ -3,7 +3,6 @@
  * A position is an index into the flattened expert_idx: token * k + choice. Rows are positions in
  * the order of a stable sort by expert. */
 #include "kernels/copy.h"
-#include "ops/cann.h"
 #include "ops/dynamic_quant.h"
 #include "ops/sharding.h"
 
@@ -51,9 +50,9 @@ static dg_status check_modes(const dg_infer *infer)
         require_either(infer, "quant_mode", NOT_QUANTISED, QUANTISED_BY_ROW) != DG_OK)
         return infer->err->status;
     if (dg_attr_int(infer->node, "quant_mode") == QUANTISED_BY_ROW &&
-        !dg_dtype_in(dtype, DG_TYPES_QUANTISABLE))
+        !dg_dtype_in(dtype, DG_TYPES_AS_FLOAT32))
         return dg_infer_fail(infer, DG_ERR_DTYPE, "x is %s, but quant_mode 1 takes %s",
-                             dg_dtype_name(dtype), dg_dtype_set_text(DG_TYPES_QUANTISABLE).text);
+                             dg_dtype_name(dtype), dg_dtype_set_text(DG_TYPES_AS_FLOAT32).text);
     return DG_OK;
 }
 

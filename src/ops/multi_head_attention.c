@@ -42,8 +42,7 @@ static dg_value *with_list(dg_edit *edit, const dg_op_def *op, dg_value *x, cons
 static dg_value *swap_heads_and_tokens(dg_edit *edit, dg_value *x)
 {
     static const int64_t perm[] = {0, 2, 1, 3};
-    return dg_edit_add(
-        edit, &(dg_node_spec){&dg_op_transpose, {x}, {DG_INTS("perm", perm, DG_HEAD_RANK)}});
+    return dg_edit_transpose(edit, x, perm, DG_HEAD_RANK);
 }
 
 static dg_value *biased(dg_edit *edit, const dg_node *node, int input)
@@ -57,8 +56,8 @@ static dg_value *biased(dg_edit *edit, const dg_node *node, int input)
     int64_t begin = input * width, end = input == V ? INT64_MAX : begin + width;
     dg_value *part =
         dg_edit_add(edit, &(dg_node_spec){&dg_op_slice,
-                                          {dg_input(node, BIAS), dg_edit_int64s(edit, &begin, 1),
-                                           dg_edit_int64s(edit, &end, 1)}});
+                                          {dg_input(node, BIAS), dg_edit_int64(edit, begin),
+                                           dg_edit_int64(edit, end)}});
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_add, {x, part}});
 }
 
@@ -123,19 +122,19 @@ const dg_op_def dg_op_multi_head_attention = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "Attention, with the projections' bias and a mask of padding",
     .since_opset = 1,
-    .inputs = {{"query", DG_TYPES_HEADS, 'T'},
-               {"key", DG_TYPES_HEADS, 'T'},
-               {"value", DG_TYPES_HEADS, 'T'},
-               {"bias", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
+    .inputs = {{"query", DG_TYPES_AS_FLOAT32, 'T'},
+               {"key", DG_TYPES_AS_FLOAT32, 'T'},
+               {"value", DG_TYPES_AS_FLOAT32, 'T'},
+               {"bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"key_padding_mask", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL},
-               {"attention_bias", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
-               {"past_key", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
-               {"past_value", DG_TYPES_HEADS, 'T', DG_OPTIONAL},
+               {"attention_bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"past_key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"past_value", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                DG_REFUSED_PORT("past_sequence_length"),
                DG_REFUSED_PORT("cache_indirection")},
-    .outputs = {{"output", DG_TYPES_HEADS},
-                {"present_key", DG_TYPES_HEADS, .flags = DG_OPTIONAL},
-                {"present_value", DG_TYPES_HEADS, .flags = DG_OPTIONAL},
+    .outputs = {{"output", DG_TYPES_AS_FLOAT32},
+                {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                 DG_REFUSED_PORT("qk")},
     .attrs = {{DG_INT("num_heads", 0), DG_REQUIRED},
               {DG_INT("unidirectional", 0)},

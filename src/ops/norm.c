@@ -104,7 +104,7 @@ dg_status dg_compute_norm(const dg_run *run, const dg_norm *norm, bool use_refer
     if (use_reference || !dg_norm_is_supported(norm))
         compute_plainly(&run->machine->team, norm);
     else if (!dg_norm_run(run->machine, norm))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 

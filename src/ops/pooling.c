@@ -254,7 +254,7 @@ static dg_status pool_tuned(const dg_run *run)
         .counts_padding = problem.counts_padding,
     };
     if (!dg_channelwise_run(run->machine, &job))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return dg_deliver_images(run, &images);
 }
 
@@ -268,7 +268,7 @@ static dg_status global_pool_tuned(const dg_run *run)
     };
 
     if (!dg_reduce(run->machine, &reduction))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 

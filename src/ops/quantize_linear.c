@@ -6,8 +6,7 @@
 
 #include <math.h>
 
-#define REAL_TYPES (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
-#define SCALE_TYPES (REAL_TYPES | DG_TYPE(DG_FLOAT8_E8M0))
+#define SCALE_TYPES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0))
 #define INTEGER_CODES \
     (DG_TYPES_8BIT_INT | DG_TYPE(DG_INT16) | DG_TYPE(DG_UINT16) | DG_TYPES_NIBBLE_INT)
 #define CODE_TYPES (INTEGER_CODES | DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
@@ -101,7 +100,7 @@ static dg_status dequantize_infer(const dg_infer *infer)
 {
     dg_dtype dtype = infer->in[DG_LINEAR_SCALE].type->dtype;
 
-    if (read_dtype(infer, "output_dtype", REAL_TYPES, &dtype) != DG_OK)
+    if (read_dtype(infer, "output_dtype", DG_TYPES_AS_FLOAT32, &dtype) != DG_OK)
         return infer->err->status;
     if (dtype == DG_FLOAT8_E8M0)
         return dg_infer_fail(infer, DG_ERR_VALUE, "a scale of %s needs an output_dtype",
@@ -278,7 +277,7 @@ const dg_op_def dg_op_quantize_linear = {
     .name = "QuantizeLinear",
     .summary = "saturate(round(x / scale) + zero_point), per tensor, axis or block",
     .since_opset = 10,
-    .inputs = {{"x", REAL_TYPES | DG_TYPE(DG_INT32)},
+    .inputs = {{"x", DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_INT32)},
                {"y_scale", SCALE_TYPES | DG_TYPE(DG_INT32)},
                {"y_zero_point", CODE_TYPES, .flags = DG_OPTIONAL}},
     .outputs = {{"y", CODE_TYPES}},
@@ -299,7 +298,7 @@ const dg_op_def dg_op_dequantize_linear = {
     .inputs = {{"x", CODE_TYPES | DG_TYPE(DG_INT32), 'T'},
                {"x_scale", SCALE_TYPES},
                {"x_zero_point", CODE_TYPES | DG_TYPE(DG_INT32), 'T', DG_OPTIONAL}},
-    .outputs = {{"y", REAL_TYPES}},
+    .outputs = {{"y", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("axis", 1)}, {DG_INT("block_size", 0)}, {DG_INT("output_dtype", 0)}},
     .infer = dequantize_infer,
     .reference = linear_reference,

@@ -427,7 +427,7 @@ static const dg_sharding_def with_value_sharding = {
     .depends_on = {"dimension", "keep_dims"},
 };
 
-#define SEARCHED (DG_TYPES_HALF | DG_TYPE(DG_FLOAT32) | DG_TYPES_INDEX)
+#define SEARCHED (DG_TYPES_AS_FLOAT32 | DG_TYPES_INDEX)
 
 // clang-format off
 #define WITH_VALUE(op_name, text, kind)                                                         \

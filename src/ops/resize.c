@@ -291,7 +291,7 @@ const dg_op_def dg_op_resize = {
               {DG_STRING("coordinate_transformation_mode", "half_pixel")},
               {DG_STRING("nearest_mode", "round_prefer_floor")},
               {DG_STRING("keep_aspect_ratio_policy", "stretch")},
-              {DG_INTS("axes", NULL, 0), DG_NO_DEFAULT},
+              DG_LIST_ATTR("axes"),
               {DG_INT("antialias", 0)},
               {DG_INT("exclude_outside", 0)},
               {DG_FLOAT("cubic_coeff_a", -0.75F)},

@@ -105,7 +105,7 @@ static int64_t clamp_source(int64_t source, int64_t size)
 
 /* The taps around `x`, for a filter that is `stretch` times its usual width. */
 static void weigh_neighbours(const struct filter *filter, double x, double stretch, int64_t size,
-                             dg_taps taps)
+                             dg_resample_taps taps)
 {
     int64_t first = (int64_t)floor(x) - taps.n_taps / 2 + 1;
     double total = 0;
@@ -122,7 +122,7 @@ static void weigh_neighbours(const struct filter *filter, double x, double stret
 }
 
 static dg_status find_taps(const dg_run *run, const struct filter *filter,
-                           const dg_resized_axis *axis, int64_t size, dg_taps *taps)
+                           const dg_resized_axis *axis, int64_t size, dg_resample_taps *taps)
 {
     double stretch = filter->antialiases ? fmax(axis->old_length / axis->new_length, 1) : 1;
     double radius = (filter->mode == CUBIC ? 2 : 1) * stretch;
@@ -134,8 +134,8 @@ static dg_status find_taps(const dg_run *run, const struct filter *filter,
         return run->err->status;
 
     for (int64_t position = 0; position < axis->size; position++) {
-        dg_taps own = {taps->n_taps, taps->sources + position * taps->n_taps,
-                       taps->weights + position * taps->n_taps};
+        dg_resample_taps own = {taps->n_taps, taps->sources + position * taps->n_taps,
+                                taps->weights + position * taps->n_taps};
         double x = locate(filter->mapping, axis, size, position);
         bool is_outside = filter->mapping == CROP && !(x >= 0 && x <= (double)(size - 1));
 
@@ -180,7 +180,7 @@ static dg_status resize(const dg_run *run, dg_dtype computed)
     if (filter.mode == NEAREST)
         dg_resample_nearest(&run->machine->team, &resampling);
     else if (!dg_resample_weighted(run->machine, &resampling, computed))
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory for scratch");
+        return dg_run_lacks_scratch(run);
     return DG_OK;
 }
 
@@ -191,6 +191,6 @@ dg_status dg_resize_reference(const dg_run *run)
 
 dg_status dg_resize_tuned(const dg_run *run)
 {
-    bool is_narrow = dg_dtype_in(run->out[0]->type.dtype, DG_TYPES_HALF | DG_TYPE(DG_FLOAT32));
+    bool is_narrow = dg_dtype_in(run->out[0]->type.dtype, DG_TYPES_AS_FLOAT32);
     return resize(run, is_narrow ? DG_FLOAT32 : DG_FLOAT64);
 }

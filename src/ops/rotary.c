@@ -2,7 +2,6 @@
 #include "ops/rotary.h"
 
 #include "kernels/convert.h"
-#include "ops/cann.h"
 #include "ops/movement.h"
 
 enum { X };
@@ -279,11 +278,11 @@ const dg_op_def dg_op_rotary_embedding = {
     .name = "RotaryEmbedding",
     .summary = "Rotates pairs of each head's elements by the angles of its position",
     .since_opset = 23,
-    .inputs = {{"X", DG_TYPES_HEADS, 'T'},
-               {"cos_cache", DG_TYPES_HEADS, 'T'},
-               {"sin_cache", DG_TYPES_HEADS, 'T'},
+    .inputs = {{"X", DG_TYPES_AS_FLOAT32, 'T'},
+               {"cos_cache", DG_TYPES_AS_FLOAT32, 'T'},
+               {"sin_cache", DG_TYPES_AS_FLOAT32, 'T'},
                {"position_ids", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
-    .outputs = {{"Y", DG_TYPES_HEADS}},
+    .outputs = {{"Y", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("interleaved", 0)},
               {DG_INT("num_heads", 0)},
               {DG_INT("rotary_embedding_dim", 0)}},
@@ -299,11 +298,11 @@ const dg_op_def dg_op_microsoft_rotary_embedding = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "ONNX's RotaryEmbedding, with the positions before the tables",
     .since_opset = 1,
-    .inputs = {{"input", DG_TYPES_HEADS, 'T'},
+    .inputs = {{"input", DG_TYPES_AS_FLOAT32, 'T'},
                {"position_ids", DG_TYPE(DG_INT64)},
-               {"cos_cache", DG_TYPES_HEADS, 'T'},
-               {"sin_cache", DG_TYPES_HEADS, 'T'}},
-    .outputs = {{"output", DG_TYPES_HEADS}},
+               {"cos_cache", DG_TYPES_AS_FLOAT32, 'T'},
+               {"sin_cache", DG_TYPES_AS_FLOAT32, 'T'}},
+    .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("interleaved", 0)},
               {DG_INT("num_heads", 0)},
               {DG_INT("rotary_embedding_dim", 0)},

@@ -190,18 +190,18 @@ static dg_status arrange_output(const dg_run *run, int index)
     dg_tensor *output = run->out[index];
     int64_t axis = listed(run->node, "scan_output_axes", index);
     bool is_reversed = listed(run->node, "scan_output_directions", index);
+    int resolved;
 
     if (axis == 0 && !is_reversed)
         return DG_OK;
-    if (axis < -output->type.rank || axis >= output->type.rank)
-        return dg_run_fail(run, DG_ERR_SHAPE, "axis %" PRId64 " is out of range for rank %d", axis,
-                           output->type.rank);
+    if (dg_run_resolve_axis(run, axis, output->type.rank, &resolved) != DG_OK)
+        return run->err->status;
     char *stacked = dg_run_scratch(run, dg_type_bytes(&output->type));
     if (!stacked)
         return run->err->status;
 
     memcpy(stacked, output->data, dg_type_bytes(&output->type));
-    move_first_axis(&output->type, dg_wrap_axis(axis, output->type.rank));
+    move_first_axis(&output->type, resolved);
     struct slices slices = slices_of(&output->type, axis, is_reversed);
     for (int64_t step = 0; step < slices.n_steps; step++) {
         for (int64_t row = 0; row < slices.n_rows; row++, stacked += slices.run_bytes)
@@ -237,10 +237,10 @@ const dg_op_def dg_op_scan = {
     .outputs = {{"final_state_and_scan_outputs", DG_TYPES_BYTES, .flags = DG_VARIADIC}},
     .attrs = {{{"body", DG_ATTR_GRAPH}, DG_REQUIRED},
               {DG_INT("num_scan_inputs", 0), DG_REQUIRED},
-              {{"scan_input_axes", DG_ATTR_INTS}, DG_NO_DEFAULT},
-              {{"scan_input_directions", DG_ATTR_INTS}, DG_NO_DEFAULT},
-              {{"scan_output_axes", DG_ATTR_INTS}, DG_NO_DEFAULT},
-              {{"scan_output_directions", DG_ATTR_INTS}, DG_NO_DEFAULT}},
+              DG_LIST_ATTR("scan_input_axes"),
+              DG_LIST_ATTR("scan_input_directions"),
+              DG_LIST_ATTR("scan_output_axes"),
+              DG_LIST_ATTR("scan_output_directions")},
     .infer_subgraph = scan_infer_subgraph,
     .infer = scan_infer,
     .reference = scan_reference,

@@ -1,5 +1,4 @@
 /* TensorScatter: writes new tokens into a cache of fixed length. */
-#include "ops/cann.h"
 #include "ops/movement.h"
 
 #include <string.h>

@@ -21,7 +21,7 @@ static void top_k_upgrade(dg_edit *edit, dg_node *node, int opset)
     const dg_attr *k = dg_find_attr(node, "k");
 
     if (opset < 10 && k && k->kind == DG_ATTR_INT) {
-        dg_edit_set_input(edit, node, K, dg_edit_int64s(edit, &k->i, 1));
+        dg_edit_set_input(edit, node, K, dg_edit_int64(edit, k->i));
         dg_edit_remove_attr(edit, node, "k");
     }
 }
@@ -258,8 +258,8 @@ static dg_status top_k_reference(const dg_run *run)
 static dg_status top_k_tuned(const dg_run *run)
 {
     struct top_k top = describe(run);
-    bool fits_a_word = dg_dtype_in(top.x->type.dtype, DG_TYPES_HALF | DG_TYPE(DG_FLOAT32)) &&
-                       top.length < INDEX_MASK;
+    bool fits_a_word =
+        dg_dtype_in(top.x->type.dtype, DG_TYPES_AS_FLOAT32) && top.length < INDEX_MASK;
 
     if (fits_a_word && top.length <= HEAP_RATIO * top.k)
         return select_all(run, &top, select_by_tournament, top.k + top.length);

@@ -72,7 +72,7 @@ const dg_op_def dg_op_transpose = {
     .since_opset = 1,
     .inputs = {{"data", DG_TYPES_ALL, .flags = DG_TAKES_NZ}},
     .outputs = {{"transposed", DG_TYPES_ALL}},
-    .attrs = {{{"perm", DG_ATTR_INTS}, DG_NO_DEFAULT}},
+    .attrs = {DG_LIST_ATTR("perm")},
     .flags = DG_OP_LINEAR,
     .sharding = &sharding,
     .infer = transpose_infer,

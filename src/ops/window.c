@@ -288,28 +288,6 @@ dg_image_strides dg_image_strides_of(const dg_node *node, const dg_type *images)
     return (dg_image_strides){image, 1, dg_type_count_axes(images, 2, images->rank)};
 }
 
-void *dg_run_scratch_matrix(const dg_run *run, int64_t rows, size_t row_bytes)
-{
-    size_t bytes;
-
-    if (!__builtin_mul_overflow((size_t)rows, row_bytes, &bytes) && bytes <= PTRDIFF_MAX)
-        return dg_run_scratch(run, bytes);
-    dg_run_fail(run, DG_ERR_MEMORY, "out of memory for %" PRId64 " rows of %zu bytes", rows,
-                row_bytes);
-    return NULL;
-}
-
-const float *dg_as_float32(const dg_run *run, dg_dtype dtype, const void *data, int64_t count)
-{
-    if (dtype == DG_FLOAT32)
-        return data;
-
-    float *wide = dg_run_scratch(run, (size_t)count * sizeof *wide);
-    if (wide)
-        dg_convert_parallel(run->machine, dtype, data, DG_FLOAT32, wide, count);
-    return wide;
-}
-
 static dg_type staged_type(const dg_tensor *images)
 {
     dg_type type = images->type;

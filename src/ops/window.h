@@ -6,14 +6,11 @@
 #include "kernels/window.h"
 #include "ops/sharding.h"
 
-/* Parts of a dg_op_def's `attrs`. */
+/* Part of a dg_op_def's `attrs`. */
 // clang-format off
-#define DG_LIST_ATTR(name) {{name, DG_ATTR_INTS}, DG_NO_DEFAULT}
 #define DG_WINDOW_ATTRS {DG_STRING("auto_pad", "NOTSET")}, \
     DG_LIST_ATTR("dilations"), DG_LIST_ATTR("pads"), DG_LIST_ATTR("strides")
 // clang-format on
-
-#define DG_TYPES_AS_FLOAT32 (DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)
 
 /* ---- Inference. The images are input 0. ---- */
 
@@ -52,20 +49,13 @@ static inline int64_t dg_image_offset(const dg_image_strides *strides, int64_t i
 void dg_reorder_channels(const dg_run *run, const dg_type *type, int last, void *to,
                          const void *from);
 
-/* As dg_run_scratch, for a size that no tensor bounds. */
-void *dg_run_scratch_matrix(const dg_run *run, int64_t rows, size_t row_bytes);
-
-/* These use scratch memory unless the data is already as wanted. NULL or false means that there is
- * none, and then `run->err` says so. */
-
-const float *dg_as_float32(const dg_run *run, dg_dtype dtype, const void *data, int64_t count);
-
 /* Input 0 and output 0 as a kernel takes them: channels-last, and float32 if they are halves. */
 typedef struct dg_staged_images {
     const void *x;
     void *y;
 } dg_staged_images;
 
+/* False if scratch memory is short, and then `run->err` says so. */
 bool dg_stage_images(const dg_run *run, dg_staged_images *staged);
 /* Gives output 0 what the kernel has written. */
 dg_status dg_deliver_images(const dg_run *run, const dg_staged_images *staged);

@@ -14,7 +14,7 @@ static bool dtypes_are_allowed(dg_match *match)
     if (stash_type != DG_FLOAT32)
         return dg_refuse(match, "stash_type is %" PRId64 ", not float32's %d", stash_type,
                          DG_FLOAT32);
-    return dg_require_dtype(match, "sum", DG_TYPES_HALF | DG_TYPE(DG_FLOAT32)) &&
+    return dg_require_dtype(match, "sum", DG_TYPES_AS_FLOAT32) &&
            dg_require_dtype(match, "gamma", DG_TYPE(dg_bound_type(match, "sum")->dtype));
 }
 

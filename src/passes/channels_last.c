@@ -35,8 +35,7 @@ static dg_value *transposed(dg_edit *edit, dg_value *value, dg_perm perm)
     dg_perm identity = dg_perm_identity(perm.rank);
     if (dg_perms_equal(&perm, &identity))
         return value;
-    return dg_edit_add(
-        edit, &(dg_node_spec){&dg_op_transpose, {value}, {DG_INTS("perm", perm.at, perm.rank)}});
+    return dg_edit_transpose(edit, value, perm.at, perm.rank);
 }
 
 static dg_value *channels_last(dg_edit *edit, dg_value *images)

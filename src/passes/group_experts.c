@@ -41,7 +41,7 @@ static bool weights_can_be_grouped(dg_match *match)
 {
     const dg_type *weights = dg_bound_type(match, "weights");
 
-    if (!dg_require_dtype(match, "weights", DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF))
+    if (!dg_require_dtype(match, "weights", DG_TYPES_AS_FLOAT32))
         return false;
     if (!dg_type_is_static(weights) || dg_type_count(weights) == 0)
         return dg_refuse(match, "the weights have shape %s, which is empty or not fixed",

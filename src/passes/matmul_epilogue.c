@@ -260,11 +260,10 @@ static void reshape_first(dg_edit *edit, const dg_match *match)
     dg_value *a = dg_bound(match, "a");
 
     edit->cursor = dg_bound_node(match, "view");
-    dg_value *rows = dg_edit_add(
-        edit, &(dg_node_spec){.op = &dg_op_slice,
-                              .in = {reshape.in[1], dg_edit_int64s(edit, &(int64_t){0}, 1),
-                                     dg_edit_int64s(edit, &(int64_t){-1}, 1)}});
-    dg_value *columns = dg_edit_int64s(edit, &a->type.dims[1], 1);
+    dg_value *rows = dg_edit_add(edit, &(dg_node_spec){.op = &dg_op_slice,
+                                                       .in = {reshape.in[1], dg_edit_int64(edit, 0),
+                                                              dg_edit_int64(edit, -1)}});
+    dg_value *columns = dg_edit_int64(edit, a->type.dims[1]);
 
     reshape.in[0] = a;
     reshape.in[1] =

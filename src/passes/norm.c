@@ -92,7 +92,7 @@ static bool row_size_is_fixed(dg_match *match)
 
 static bool fits_float32(dg_match *match)
 {
-    return dg_require_dtype(match, "x", DG_TYPES_HALF | DG_TYPE(DG_FLOAT32));
+    return dg_require_dtype(match, "x", DG_TYPES_AS_FLOAT32);
 }
 
 static bool epsilon_is_scalar(dg_match *match)

@@ -107,9 +107,7 @@ static const dg_guard whole_heads = {
 
 static dg_value *for_all_heads(dg_edit *edit, dg_value *angles)
 {
-    static const int64_t axis = 1;
-    return dg_edit_add(edit,
-                       &(dg_node_spec){&dg_op_unsqueeze, {angles, dg_edit_int64s(edit, &axis, 1)}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_unsqueeze, {angles, dg_edit_int64(edit, 1)}});
 }
 
 static void lower_operator(dg_edit *edit, const dg_match *match)

@@ -161,7 +161,7 @@ static dg_value *build_term(dg_edit *edit, const struct survey *survey, const dg
             accumulate(edit, &dg_op_mul, product, build_symbol(edit, survey, term->factors[i]));
     if (product && term->coefficient == 1)
         return product;
-    return accumulate(edit, &dg_op_mul, product, dg_edit_int64s(edit, &term->coefficient, 1));
+    return accumulate(edit, &dg_op_mul, product, dg_edit_int64(edit, term->coefficient));
 }
 
 static dg_value *build_dim(dg_edit *edit, const struct survey *survey, dg_dim dim)
@@ -170,7 +170,7 @@ static dg_value *build_dim(dg_edit *edit, const struct survey *survey, dg_dim di
     dg_value *sum = NULL;
 
     if (dg_dim_is_number(dim))
-        return dg_edit_int64s(edit, &dim, 1);
+        return dg_edit_int64(edit, dim);
     dg_dim_expand(survey->symbols, dim, &polynomial);
     for (int i = 0; i < polynomial.n_terms; i++)
         sum = accumulate(edit, &dg_op_add, sum, build_term(edit, survey, &polynomial.terms[i]));

@@ -227,10 +227,10 @@ static dg_value *piece_of_bias(dg_edit *edit, dg_value *bias, const range *piece
 static dg_value *piece_of_shape(dg_edit *edit, const dg_node *reshape, int axis, int64_t n_columns)
 {
     dg_type type = reshape->outputs[0]->type;
-    dg_value *rows = dg_edit_add(
-        edit, &(dg_node_spec){.op = &dg_op_slice,
-                              .in = {dg_input(reshape, 1), dg_edit_int64s(edit, &(int64_t){0}, 1),
-                                     dg_edit_int64s(edit, &(int64_t){axis}, 1)}});
+    dg_value *rows =
+        dg_edit_add(edit, &(dg_node_spec){.op = &dg_op_slice,
+                                          .in = {dg_input(reshape, 1), dg_edit_int64(edit, 0),
+                                                 dg_edit_int64(edit, axis)}});
 
     type.dims[axis] = n_columns;
     for (int inner = axis + 1; inner < type.rank; inner++)
@@ -271,7 +271,7 @@ static dg_value *compute_piece(dg_edit *edit, const chain *found, const dg_node 
         result = repeat_node(edit, found, i, result, &columns);
     if (reader->op != &dg_op_gather)
         return result;
-    dg_value *axes = dg_edit_int64s(edit, &(int64_t){axis_of(found)}, 1);
+    dg_value *axes = dg_edit_int64(edit, axis_of(found));
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {result, axes}});
 }
 
