@@ -89,7 +89,7 @@ bool dg_spans_last_axes(const dg_type *type, const dg_type *like, int axis)
     return true;
 }
 
-/* ---- Multiplying by a constant ---- */
+/* ---- Steps that a fused operator absorbs ---- */
 
 double dg_scale_factor(const dg_node *scaling, const dg_value *constant)
 {
@@ -104,6 +104,15 @@ bool dg_require_normal_scale(dg_match *match, double scale)
     if (!isnormal((float)scale))
         return dg_refuse(match, "the scale would be %g, which is not a normal float32", scale);
     return true;
+}
+
+const char *dg_matched_activation(const dg_match *match)
+{
+    const dg_node *root = dg_match_root(match);
+
+    if (root->op == &dg_op_gelu && strcmp(dg_attr_string(root, "approximate"), "tanh") == 0)
+        return "gelu_tanh";
+    return root->op == &dg_op_swish ? "silu" : dg_match_rule(match)->name;
 }
 
 /* ---- Permutations ---- */

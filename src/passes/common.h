@@ -30,12 +30,16 @@ bool dg_require_scalar(dg_match *match, const char *name, const char *other);
 /* Whether `type` ends with the dims of `like` from `axis` on, and has only ones before them. */
 bool dg_spans_last_axes(const dg_type *type, const dg_type *like, int axis);
 
-/* ---- Multiplying by a constant ---- */
+/* ---- Steps that a fused operator absorbs ---- */
 
 /* What a Mul or Div does, as a factor. `constant` is its operand of one element. */
 double dg_scale_factor(const dg_node *scaling, const dg_value *constant);
 /* Refuses a scale that a float attribute can't stand for: zero, tiny, infinite or NaN. */
 bool dg_require_normal_scale(dg_match *match, double scale);
+
+/* The activation that the root applies, as a fused operator names it. That is the rule's name, but
+ * for Gelu's approximation and for Swish. */
+const char *dg_matched_activation(const dg_match *match);
 
 /* ---- Permutations ---- */
 

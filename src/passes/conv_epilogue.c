@@ -55,26 +55,14 @@ static bool has_no_activation(dg_match *match)
 static const dg_guard one_activation = {"one-activation", has_no_activation,
                                         "The convolution has no activation yet."};
 
-static void absorb_activation(dg_edit *edit, const dg_match *match, const char *activation)
+static void absorb_activation(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec spec = dg_spec_of(conv_of(match));
 
-    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("activation", activation));
+    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("activation", dg_matched_activation(match)));
     dg_spec_set_attr(&spec,
                      (dg_attr)DG_INT("activates_residual", spec.in[DG_CONV_RESIDUAL] != NULL));
     dg_replace_root(edit, match, &spec);
-}
-
-/* Each such rule is named after its activation. */
-static void absorb_named_activation(dg_edit *edit, const dg_match *match)
-{
-    absorb_activation(edit, match, dg_match_rule(match)->name);
-}
-
-static void absorb_gelu(dg_edit *edit, const dg_match *match)
-{
-    bool by_tanh = strcmp(dg_attr_string(dg_match_root(match), "approximate"), "tanh") == 0;
-    absorb_activation(edit, match, by_tanh ? "gelu_tanh" : "gelu");
 }
 
 #define CONV "conv = FusedConv(x, w, ...);"
@@ -94,28 +82,28 @@ static const dg_rule rules[] = {
         .pattern = CONV "y = Relu(conv)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_named_activation,
+        .rewrite = absorb_activation,
     },
     {
         .name = "relu6",
         .pattern = CONV "y = Clip(conv, 0, 6)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_named_activation,
+        .rewrite = absorb_activation,
     },
     {
         .name = "gelu",
         .pattern = CONV "y = Gelu(conv)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_gelu,
+        .rewrite = absorb_activation,
     },
     {
         .name = "silu",
         .pattern = CONV "gate = Sigmoid(conv); y = Mul(conv, gate)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_named_activation,
+        .rewrite = absorb_activation,
     },
 };
 

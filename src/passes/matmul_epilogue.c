@@ -192,24 +192,12 @@ static const dg_guard activation_order = {"order", has_room_for_activation,
                                           "The product has no activation or residual yet."};
 static const dg_guard not_gate = {NULL, is_not_gate, "The Sigmoid is not part of a SiLU."};
 
-static void absorb_activation(dg_edit *edit, const dg_match *match, const char *activation)
+static void absorb_activation(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec spec = dg_fused_matmul_spec(match);
 
-    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("activation", activation));
+    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("activation", dg_matched_activation(match)));
     dg_replace_root(edit, match, &spec);
-}
-
-/* Each such rule is named after its activation. */
-static void absorb_named_activation(dg_edit *edit, const dg_match *match)
-{
-    absorb_activation(edit, match, dg_match_rule(match)->name);
-}
-
-static void absorb_gelu(dg_edit *edit, const dg_match *match)
-{
-    bool by_tanh = strcmp(dg_attr_string(dg_match_root(match), "approximate"), "tanh") == 0;
-    absorb_activation(edit, match, by_tanh ? "gelu_tanh" : "gelu");
 }
 
 static bool swish_is_silu(dg_match *match)
@@ -219,11 +207,6 @@ static bool swish_is_silu(dg_match *match)
 }
 
 static const dg_guard unit_alpha = {"unit-alpha", swish_is_silu, "Swish's alpha is 1."};
-
-static void absorb_swish(dg_edit *edit, const dg_match *match)
-{
-    absorb_activation(edit, match, "silu");
-}
 
 /* ---- A Reshape in the way, as exporters put one after a Gemm ---- */
 
@@ -309,42 +292,42 @@ static const dg_rule rules[] = {
         .pattern = PRODUCT "y = Relu(product)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_named_activation,
+        .rewrite = absorb_activation,
     },
     {
         .name = "gelu",
         .pattern = PRODUCT "y = Gelu(product)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_gelu,
+        .rewrite = absorb_activation,
     },
     {
         .name = "tanh",
         .pattern = PRODUCT "y = Tanh(product)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_named_activation,
+        .rewrite = absorb_activation,
     },
     {
         .name = "sigmoid",
         .pattern = PRODUCT "y = Sigmoid(product)",
         .result = FUSED,
         .guards = {&not_gate, ACTIVATION_GUARDS},
-        .rewrite = absorb_named_activation,
+        .rewrite = absorb_activation,
     },
     {
         .name = "silu",
         .pattern = PRODUCT "gate = Sigmoid(product); y = Mul(product, gate)",
         .result = FUSED,
         .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_named_activation,
+        .rewrite = absorb_activation,
     },
     {
         .name = "swish",
         .pattern = PRODUCT "y = Swish(product)",
         .result = FUSED,
         .guards = {&unit_alpha, ACTIVATION_GUARDS},
-        .rewrite = absorb_swish,
+        .rewrite = absorb_activation,
     },
     {
         .name = "view",
