@@ -1,5 +1,4 @@
-/* What the passes that build FusedMatMul share. Their patterns call the MatMul's result `product`.
- */
+/* What the passes that build FusedMatMul share. Their patterns call a MatMul's result `product`. */
 #ifndef DG_PASSES_FUSED_MATMUL_H
 #define DG_PASSES_FUSED_MATMUL_H
 
@@ -15,5 +14,14 @@ dg_node_spec dg_fused_matmul_spec(const dg_match *match);
 const dg_attr *dg_product_attr(const dg_node *product, const char *name);
 /* The same of the matched one. */
 const dg_attr *dg_fused_matmul_attr(const dg_match *match, const char *name);
+
+/* ---- For joining products of one input ---- */
+
+/* Whether it is a @ b + bias in float32, with a constant matrix and bias, and perhaps activated. */
+bool dg_is_linear_layer(const dg_node *node);
+bool dg_product_transposes_weight(const dg_node *product);
+bool dg_product_has_activation(const dg_node *product);
+/* A MergedMatMul or GatedMatMul of these linear layers. */
+dg_node_spec dg_spec_of_products(const dg_op_def *op, dg_node *const *products, int count);
 
 #endif

@@ -1,8 +1,11 @@
-/* What constant folding must know, lest it widen a weight that lowering can keep narrow. */
+/* What the passes on quantised products share, with each other and with constant folding. */
 #ifndef DG_PASSES_QUANTIZED_MATMUL_H
 #define DG_PASSES_QUANTIZED_MATMUL_H
 
-#include "graph/graph.h"
+#include "rewrite/pass.h"
+
+/* The attribute weight_bound. It is 0, which promises nothing, unless b is a whole constant. */
+dg_attr dg_weight_bound(const dg_match *match, const dg_value *b, bool is_transposed);
 
 /* Whether it is a DequantizeLinear that dequantize-late moves into or behind each of its readers.
  */

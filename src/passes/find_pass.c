@@ -1,0 +1,49 @@
+/* Looking passes up in the pipeline, where one may be listed several times. */
+#include "base/suggest.h"
+#include "passes/pipeline.h"
+
+#include <strings.h>
+
+static const dg_pass *const *first_listing(const dg_pass *pass, const dg_stage **stage)
+{
+    for (*stage = dg_pipeline; (*stage)->name; ++*stage) {
+        for (const dg_pass *const *listed = (*stage)->passes; *listed; listed++) {
+            if (*listed == pass)
+                return listed;
+        }
+    }
+    return NULL;
+}
+
+const dg_stage *dg_stage_of(const dg_pass *pass)
+{
+    const dg_stage *stage;
+    return first_listing(pass, &stage) ? stage : NULL;
+}
+
+const dg_pass *dg_next_pass(const dg_pass *pass)
+{
+    bool is_past = !pass;
+
+    for (const dg_stage *stage = dg_pipeline; stage->name; stage++) {
+        for (const dg_pass *const *listed = stage->passes; *listed; listed++) {
+            const dg_stage *unused;
+            if (is_past && first_listing(*listed, &unused) == listed)
+                return *listed;
+            is_past = is_past || *listed == pass;
+        }
+    }
+    return NULL;
+}
+
+dg_status dg_find_pass(const char *name, const dg_pass **pass, dg_error *err)
+{
+    dg_suggestion suggestion = {.typed = name};
+
+    for (*pass = dg_next_pass(NULL); *pass; *pass = dg_next_pass(*pass)) {
+        if (strcasecmp((*pass)->name, name) == 0)
+            return DG_OK;
+        dg_suggestion_offer(&suggestion, (*pass)->name);
+    }
+    return dg_suggestion_fail(&suggestion, "pass", err);
+}
