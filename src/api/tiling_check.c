@@ -2,8 +2,6 @@
  * again under each of the usual mistakes, until one reading makes every element right. */
 #include "api/tiling.h"
 
-#include <string.h>
-
 struct evidence {
     dg_type tiled; /* what was expected */
     const uint8_t *plain, *stored;

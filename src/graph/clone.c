@@ -1,3 +1,4 @@
+/* Copying a graph, with its subgraphs. */
 #include "graph/model.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Putting the nodes in an order in which they can run. */
 #include "graph/graph.h"
 
 #include <stdlib.h>

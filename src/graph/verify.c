@@ -1,3 +1,4 @@
+/* Checks a graph's structure, after a pass has changed it. */
 #include "graph/op.h"
 
 /* Each of these gives what is wrong, or NULL. */

@@ -1,3 +1,4 @@
+/* The functions of kernels/function.h on real numbers, in double precision. */
 #include "kernels/function.h"
 
 #include <math.h>

@@ -5,8 +5,6 @@
 #include "kernels/quantize.h"
 #include "kernels/relayout.h"
 
-#include <string.h>
-
 enum { SCALES_PER_STEP = 2 };
 
 static int64_t depths_per_step(dg_dtype dtype)

@@ -1,3 +1,4 @@
+/* Reductions as they are defined, an element at a time. */
 #include "kernels/reduce_plan.h"
 #include "tensor/element.h"
 

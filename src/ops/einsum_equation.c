@@ -1,3 +1,4 @@
+/* Parses an Einsum's equation. */
 #include "ops/einsum.h"
 
 #include <string.h>

@@ -1,7 +1,5 @@
 #include "ops/elementwise.h"
 
-#include <string.h>
-
 static float parameter(const dg_node *node, int index)
 {
     const dg_attr *declared = &node->op->attrs[index].fallback;

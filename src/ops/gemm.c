@@ -1,3 +1,4 @@
+/* Gemm: alpha * A @ B + beta * C, where either matrix may be transposed. */
 #include "ops/matmul.h"
 
 static dg_product describe_gemm(const dg_node *node)

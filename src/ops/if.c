@@ -1,3 +1,4 @@
+/* If: runs one of two subgraphs. */
 #include "ops/common.h"
 #include "tensor/element.h"
 

@@ -1,3 +1,4 @@
+/* Loop: an iteration with a trip count and a condition. */
 #include "ops/iteration.h"
 #include "tensor/element.h"
 

@@ -1,3 +1,4 @@
+/* A TransData that undoes the one before it. */
 #include "passes/common.h"
 #include "passes/passes.h"
 

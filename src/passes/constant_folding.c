@@ -1,3 +1,4 @@
+/* Computes once, on the reference path, what depends only on constants. */
 #include "graph/model.h"
 #include "graph/transaction.h"
 #include "ops/ops.h"

@@ -1,3 +1,4 @@
+/* Removes the nodes whose results nothing reads. */
 #include "passes/passes.h"
 
 static void remove_dead_code(dg_pass_run *run)

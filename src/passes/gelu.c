@@ -1,3 +1,4 @@
+/* Gelu, in the ways that exporters spell it out. */
 #include "passes/common.h"
 #include "passes/passes.h"
 

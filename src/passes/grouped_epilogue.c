@@ -1,3 +1,4 @@
+/* Moves the step that follows a grouped product of floats into it. */
 #include "passes/experts.h"
 #include "passes/passes.h"
 

@@ -1,3 +1,4 @@
+/* An If whose condition is known. */
 #include "graph/transaction.h"
 #include "ops/ops.h"
 #include "passes/passes.h"

@@ -1,3 +1,4 @@
+/* CANN's pass for the transposes before a QuantGroupedMatmulInplaceAdd. See passes/swap.h. */
 #include "passes/passes.h"
 #include "passes/swap.h"
 

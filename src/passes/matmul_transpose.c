@@ -1,3 +1,4 @@
+/* A Transpose of the last two axes, before a matrix product. */
 #include "passes/fused_matmul.h"
 #include "passes/passes.h"
 

@@ -1,3 +1,4 @@
+/* Gives constant weights the FRACTAL_NZ format. */
 #include "passes/common.h"
 #include "passes/passes.h"
 #include "target/layout_rules.h"

@@ -1,3 +1,4 @@
+/* Quantises the experts of a mixture, on request. */
 #include "graph/model.h"
 #include "graph/transaction.h"
 #include "kernels/quantize_weight.h"

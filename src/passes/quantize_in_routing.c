@@ -1,3 +1,4 @@
+/* Moves the quantisation of routed rows into the routing. */
 #include "passes/common.h"
 #include "passes/passes.h"
 

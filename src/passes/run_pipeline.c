@@ -1,3 +1,4 @@
+/* Runs the passes of a phase, each on a graph and its subgraphs. */
 #include "base/watch.h"
 #include "graph/model.h"
 #include "graph/subgraphs.h"

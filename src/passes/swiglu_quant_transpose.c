@@ -1,3 +1,4 @@
+/* CANN's pass for the transposed weight of a GroupedMatmulSwigluQuantV2. See passes/swap.h. */
 #include "passes/passes.h"
 #include "passes/swap.h"
 

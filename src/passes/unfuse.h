@@ -1,3 +1,4 @@
+/* Taking fused weights apart, for sharding. */
 #ifndef DG_PASSES_UNFUSE_H
 #define DG_PASSES_UNFUSE_H
 

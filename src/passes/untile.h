@@ -1,3 +1,4 @@
+/* Taking operands out of their device formats, for the kernels. */
 #ifndef DG_PASSES_UNTILE_H
 #define DG_PASSES_UNTILE_H
 
