@@ -249,7 +249,12 @@ TABLE = {"domain": MICROSOFT, "block_size": 16, "bits": 8}
         ("MatMulNBits", [*NBITS[:3], codes(4, 2)], NBITS_ATTRIBUTES, "zero_points has shape"),
         ("MatMulNBits", [*NBITS[:4], np.zeros(32, np.int32)], NBITS_ATTRIBUTES, "g_idx"),
         ("MatMulNBits", [*NBITS[:5], randn(3)], NBITS_ATTRIBUTES, "bias has shape"),
-        ("GatherBlockQuantized", [codes(3, 32), [0], scales(3, 1)], TABLE, r"needs \[3, 2\]"),
+        (
+            "GatherBlockQuantized",
+            [codes(3, 32), [0], scales(3, 1)],
+            TABLE,
+            r"must have shape \[3, 2\]",
+        ),
         ("GatherBlockQuantized", [codes(3, 32), [3], scales(3, 2)], TABLE, "index 3"),
     ],
 )
