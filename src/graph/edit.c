@@ -316,6 +316,18 @@ static void unlink_node(dg_edit *edit, dg_node *node)
     node->removed = true;
 }
 
+/* Looks outwards from this output, which keeps a Split with thousands from taking quadratic time to
+ * lose its readers one by one. */
+static bool any_output_is_read(const dg_node *node, int port)
+{
+    for (int below = port, above = port; below >= 0 || above < node->n_outputs; below--, above++) {
+        if ((below >= 0 && node->outputs[below]->uses) ||
+            (above < node->n_outputs && node->outputs[above]->uses))
+            return true;
+    }
+    return false;
+}
+
 void dg_edit_prune(dg_edit *edit, dg_node *node)
 {
     DG_LIST(dg_node *) suspects = {0};
@@ -326,7 +338,7 @@ void dg_edit_prune(dg_edit *edit, dg_node *node)
             for (int i = 0; i < node->n_inputs; i++) {
                 const dg_value *value = node->inputs[i].value;
                 move_use(edit, &node->inputs[i], NULL);
-                if (value && value->producer && !value->uses)
+                if (value && value->producer && !any_output_is_read(value->producer, value->port))
                     dg_edit_require_memory(edit, DG_LIST_PUSH(&suspects, value->producer));
             }
         }
