@@ -122,6 +122,12 @@ static bool is_answer_to_query(const dg_options *options, const dg_descriptor *s
     return false;
 }
 
+/* The variants that a query for FRACTAL_NZ may give, on a target that has them. */
+static bool may_answer_query(dg_format format)
+{
+    return format == DG_FORMAT_FRACTAL_NZ_C0_16 || format == DG_FORMAT_FRACTAL_NZ_C0_32;
+}
+
 /* Any other C0 will do if the target can convert it back. */
 static void check_tiled_destination(struct plan *plan, const dg_descriptor *src,
                                     const dg_descriptor *dst)
@@ -131,8 +137,21 @@ static void check_tiled_destination(struct plan *plan, const dg_descriptor *src,
 
     if (is_answer_to_query(plan->options, src, dst))
         return;
+
+    dg_status back_status = dg_tiling_resolve_stored(&back, plan->options, &err);
+    if (may_answer_query(dst->format) && back_status != DG_ERR_TARGET) {
+        /* The target has this format, so only src's own format can rule out the pair. */
+        dg_tiling there = tiling_of(src, src->format, dst->format);
+        dg_error refusal;
+        if (dg_tiling_resolve(&there, DG_UNDEFINED, plan->options, &refusal) != DG_OK) {
+            resolve_cast(plan, src, DG_FORMAT_FRACTAL_NZ, DG_UNDEFINED);
+            plan_fail(plan, ACLNN_ERR_PARAM_INVALID,
+                      "dst is %s, but no additional dtype gives that storage for this %s src",
+                      dg_format_name(dst->format), dg_dtype_name(src->dtype));
+        }
+    }
     resolve_cast(plan, src, dst->format, DG_UNDEFINED);
-    if (dg_tiling_resolve_stored(&back, plan->options, &err) != DG_OK)
+    if (back_status != DG_OK)
         plan_blame(plan, "dst", &err);
 }
 

@@ -57,6 +57,21 @@ static void followsEachTargetsRules()
     CHECK_REFUSED(PREPARE(aclnnNpuFormatCast, src, narrow), 361001, "does not have");
 }
 
+static void blamesTheDtypeWhereTheTargetHasTheFormat()
+{
+    Tensor half({17, 17}, ACL_FLOAT16), bytes({17, 17}, ACL_INT8);
+    Tensor half16({17, 17}, ACL_FLOAT16, ACL_FORMAT_FRACTAL_NZ_C0_16, {2, 2, 16, 16});
+    Tensor bytes32({17, 17}, ACL_INT8, ACL_FORMAT_FRACTAL_NZ_C0_32, {1, 2, 16, 32});
+
+    useTarget("Ascend950");
+    CHECK_REFUSED(PREPARE(aclnnNpuFormatCast, half, half16), 161002, "no additional dtype");
+    CHECK_REFUSED(PREPARE(aclnnNpuFormatCast, bytes, bytes32), 161002, "no additional dtype");
+    useTarget("Ascend910B");
+    CHECK_REFUSED(PREPARE(aclnnNpuFormatCast, half, half16), 361001, "no conversion");
+    useTarget("host");
+    CHECK_OK(RUN(aclnnNpuFormatCast, half, half16));
+}
+
 static void tilesChannels()
 {
     Dims shape = {2, 3, 1, 20}, storage = {2, 2, 3, 1, 16};
@@ -95,4 +110,5 @@ void test()
     tilesChannels();
     refusesWhatDoesNotMatch();
     followsEachTargetsRules();
+    blamesTheDtypeWhereTheTargetHasTheFormat();
 }
