@@ -92,21 +92,11 @@ dg_status dg_constant_load(dg_constant *constant, dg_error *err)
     return DG_OK;
 }
 
-void dg_constant_drop_plain(dg_constant *constant)
+void dg_constant_release(dg_constant *constant)
 {
     if (constant->tensor.data)
         dg_budget_give_back(constant->budget, dg_type_bytes(&constant->tensor.type));
     free(constant->tensor.data);
     constant->tensor.data = NULL;
     constant->source = NULL;
-}
-
-void dg_constant_release(dg_constant *constant)
-{
-    dg_constant_drop_plain(constant);
-    for (dg_packing *packing = constant->packings; packing; packing = packing->next) {
-        dg_budget_give_back(constant->budget, dg_layout_bytes(&packing->layout));
-        free(packing->tensor.data);
-    }
-    constant->packings = NULL;
 }

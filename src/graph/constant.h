@@ -44,8 +44,6 @@ dg_status dg_constant_load(dg_constant *constant, dg_error *err);
 void dg_constant_drop_pages(const dg_constant *constant);
 
 /* Frees the loaded data and forgets the source, which leaves only the packings. */
-void dg_constant_drop_plain(dg_constant *constant);
-/* Frees every form of the data. */
 void dg_constant_release(dg_constant *constant);
 
 #endif

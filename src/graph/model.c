@@ -27,6 +27,7 @@ void dg_model_free(dg_model *model)
         dg_constant_release(constant);
     dg_model_close_files(model);
     free(model->files.at);
+    dg_slabs_free(&model->packed_weights);
     dg_symbols_free(model->symbols);
     dg_target_release(model->target);
     dg_arena_free(&model->arena);

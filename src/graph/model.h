@@ -3,6 +3,7 @@
 #define DG_GRAPH_MODEL_H
 
 #include "base/file.h"
+#include "base/slabs.h"
 #include "graph/device_spec.h"
 #include "graph/graph.h"
 #include "target/target.h"
@@ -30,6 +31,7 @@ struct dg_model {
     dg_model_info info;
     dg_device_specs device_specs;
     dg_constant *constants;
+    dg_slabs packed_weights; /* the data of their packings */
     DG_LIST(dg_mapping) files;
 };
 

@@ -1,6 +1,8 @@
 /* Computes the strips of a plan, each in blocks of depth. */
 #include "kernels/gemm_plan.h"
 
+#include "base/watch.h"
+
 #include <stdalign.h>
 
 /* A worker's buffers, for the operands that the kernel can't use in place. */
@@ -230,7 +232,7 @@ static bool run_job(const dg_machine *machine, const dg_gemm *gemms, int count, 
         if (!take_workspace(&job, machine->scratch, &job.workspaces[i]))
             return false;
     }
-    dg_parallel_for(&machine->team, job.n_tasks, run_task, &job);
+    dg_parallel_until_stopped(&machine->team, job.n_tasks, run_task, &job);
     return true;
 }
 

@@ -14,7 +14,11 @@ static dg_packing *pack(dg_model *model, dg_constant *constant, const dg_layout 
                         const dg_machine *machine)
 {
     dg_packing *packing = dg_arena_alloc(&model->arena, 1, sizeof *packing);
-    void *data = packing ? dg_budget_alloc(&model->budget, dg_layout_bytes(layout)) : NULL;
+    size_t bytes = dg_layout_bytes(layout);
+    if (!packing || !dg_budget_take(&model->budget, bytes))
+        return NULL;
+
+    void *data = dg_slabs_take(&model->packed_weights, bytes);
     if (!data)
         return NULL;
 
@@ -103,7 +107,7 @@ dg_status dg_finish_weights(const dg_graph *graph, dg_error *err)
     for (dg_constant *constant = model->constants; constant; constant = constant->next) {
         bool is_small = dg_type_bytes(&constant->tensor.type) <= DG_SMALL_CONSTANT_BYTES;
         if (constant->packings && !constant->is_read_plain && !is_small)
-            dg_constant_drop_plain(constant);
+            dg_constant_release(constant);
         else if (dg_constant_load(constant, err) != DG_OK)
             return refuse_weight(graph, constant, "out of memory for", err);
     }

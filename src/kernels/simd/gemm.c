@@ -12,6 +12,8 @@ enum {
     DENSE_PITCH = DG_PANEL_WIDTH * sizeof(float),
     /* Enough for the tiles of ample rows to fetch a block like their own. */
     LINES_PER_ROUND = DENSE_PITCH > 2 * DG_CACHE_LINE ? 2 : 1,
+    /* Fewer tiles must each fetch more, and memory gives more to several streams. */
+    STREAMS_FOR_FEW_ROWS = 3,
 };
 
 /* ---- One tile. `rows` and `vectors` are constants, so that the sums stay in registers. ---- */
@@ -23,7 +25,7 @@ struct tile {
     int rows;
     const float *a[DG_TILE_ROWS]; /* the start of each row */
     dg_prefetcher prefetcher;
-    bool is_paced;
+    int streams; /* of the pacer; 0 if the prefetcher is used instead */
     dg_pacer pacer;
 };
 
@@ -31,7 +33,7 @@ struct tile {
 struct form {
     int vectors;
     dg_dtype dtype; /* of b */
-    bool is_paced;  /* b is dense, and taken in rounds that prefetch without a branch */
+    int streams;    /* unless 0, b is dense, and taken in rounds that prefetch without a branch */
 };
 
 typedef dg_vec tile_sums[DG_TILE_ROWS][DG_TILE_VECTORS];
@@ -107,7 +109,7 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, struct form form)
     const dg_gemm_block *block = tile->block;
     const float *a[DG_TILE_ROWS];
     const char *b = tile->b.data;
-    int64_t pitch = form.is_paced ? DENSE_PITCH : tile->b.row_stride * dg_element_bytes(form.dtype);
+    int64_t pitch = form.streams ? DENSE_PITCH : tile->b.row_stride * dg_element_bytes(form.dtype);
     int64_t depth = block->depth;
     float *c = block->c + tile->first_row * block->c_stride;
     int64_t countdown = tile->prefetcher.countdown;
@@ -120,21 +122,21 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, struct form form)
     start_sums(block, c, sums, rows, form.vectors);
 
     int64_t k = 0;
-    for (; form.is_paced && k + ROUND <= depth; k += ROUND) {
+    for (; form.streams && k + ROUND <= depth; k += ROUND) {
 #pragma GCC unroll 4
         for (int step = 0; step < ROUND; step++, b += pitch) {
             if (step % (ROUND / LINES_PER_ROUND) == 0)
-                dg_pacer_step(&pacer);
+                dg_pacer_step(&pacer, form.streams);
             add_products(a, k + step, b, sums, rows, form);
         }
     }
     for (; k < depth; k++, b += pitch) {
-        if (!form.is_paced)
+        if (!form.streams)
             dg_prefetch_step(&tile->prefetcher, &countdown);
         add_products(a, k, b, sums, rows, form);
     }
     store_sums(block, c, sums, rows, form.vectors);
-    if (form.is_paced)
+    if (form.streams)
         tile->pacer.next = pacer.next;
     else
         tile->prefetcher.countdown = countdown;
@@ -171,8 +173,11 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile)
         multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT16});
     else if (tile->b.dtype == DG_BFLOAT16)
         multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_BFLOAT16});
-    else if (tile->is_paced)
-        multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT32, true});
+    else if (tile->streams == 1)
+        multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT32, 1});
+    else if (tile->streams == STREAMS_FOR_FEW_ROWS)
+        multiply_tile_of_form(tile,
+                              (struct form){DG_TILE_VECTORS, DG_FLOAT32, STREAMS_FOR_FEW_ROWS});
     else if (vectors == DG_TILE_VECTORS)
         multiply_tile_of_form(tile, (struct form){DG_TILE_VECTORS, DG_FLOAT32});
     else if (DG_TILE_VECTORS > 3 && vectors == 3)
@@ -251,12 +256,16 @@ static void plan_prefetching(struct tile *tile, int64_t n_tiles)
     dg_upcoming upcoming = block->upcoming;
     bool is_dense = tile->b.dtype == DG_FLOAT32 && tile->b.row_stride == DG_PANEL_WIDTH &&
                     block->columns > DG_PANEL_WIDTH - DG_LANES;
-    bool is_one_stream = block->rows >= DG_GEMM_AMPLE_ROWS && upcoming.pitch <= upcoming.row_bytes;
+    bool is_contiguous = upcoming.pitch <= upcoming.row_bytes;
 
-    tile->is_paced = is_dense && (is_one_stream || upcoming.rows == 0);
-    if (tile->is_paced)
-        tile->pacer = dg_plan_pace(upcoming, tile->b.data,
-                                   n_tiles * (block->depth / ROUND) * LINES_PER_ROUND);
+    if (is_dense && (upcoming.rows == 0 || (is_contiguous && block->rows >= DG_GEMM_AMPLE_ROWS)))
+        tile->streams = 1;
+    else if (is_dense && is_contiguous && n_tiles >= STREAMS_FOR_FEW_ROWS)
+        tile->streams = STREAMS_FOR_FEW_ROWS;
+    if (tile->streams)
+        tile->pacer =
+            dg_plan_pace(upcoming, tile->b.data, n_tiles * (block->depth / ROUND) * LINES_PER_ROUND,
+                         tile->streams);
     else
         tile->prefetcher = dg_plan_prefetch(upcoming, block->rows, n_tiles * block->depth);
 }
@@ -288,7 +297,7 @@ static void multiply_by(const dg_gemm_block *block, const dg_matrix *b)
         tile.rows = (int)least_rows + (i < n_taller);
         for (int row = 0; row < tile.rows; row++)
             tile.a[row] = dg_gemm_row_of_a(block, tile.first_row + row);
-        if (tile.is_paced && tile.pacer.advance != 0 && !block->accumulate)
+        if (tile.streams == 1 && tile.pacer.advance != 0 && !block->accumulate)
             prefetch_result(&tile);
         multiply_any_tile(&tile);
         if (block->epilogue)

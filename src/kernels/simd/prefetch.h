@@ -59,25 +59,29 @@ DG_INLINE void dg_prefetch_step(dg_prefetcher *prefetcher, int64_t *countdown)
     *countdown = prefetcher->gap;
 }
 
-/* The cheaper way, for contiguous memory and many steps: one address at a time, which moves on by
- * a line or less. */
+/* The cheaper way, for contiguous memory and many steps: an address in each of some equal parts of
+ * it, which moves on by a line or less at every step. */
 typedef struct dg_pacer {
     uintptr_t next;
-    int64_t advance;
+    int64_t spacing, advance;
 } dg_pacer;
 
 /* If nothing is upcoming, it stays at `cached`. */
-static inline dg_pacer dg_plan_pace(dg_upcoming upcoming, const void *cached, int64_t n_steps)
+static inline dg_pacer dg_plan_pace(dg_upcoming upcoming, const void *cached, int64_t n_steps,
+                                    int streams)
 {
-    int64_t bytes = upcoming.rows * upcoming.row_bytes;
+    int64_t bytes = upcoming.rows * upcoming.row_bytes / streams;
     if (bytes == 0 || n_steps == 0)
-        return (dg_pacer){(uintptr_t)cached, 0};
-    return (dg_pacer){(uintptr_t)upcoming.data, dg_min(dg_ceil_div(bytes, n_steps), DG_CACHE_LINE)};
+        return (dg_pacer){(uintptr_t)cached, 0, 0};
+    return (dg_pacer){(uintptr_t)upcoming.data, bytes,
+                      dg_min(dg_ceil_div(bytes, n_steps), DG_CACHE_LINE)};
 }
 
-DG_INLINE void dg_pacer_step(dg_pacer *pacer)
+DG_INLINE void dg_pacer_step(dg_pacer *pacer, int streams)
 {
-    __builtin_prefetch(dg_address(pacer->next), 0, 2);
+#pragma GCC unroll 4
+    for (int i = 0; i < streams; i++)
+        __builtin_prefetch(dg_address(pacer->next + i * pacer->spacing), 0, 2);
     pacer->next += pacer->advance;
 }
 
