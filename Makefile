@@ -72,6 +72,7 @@ test-models: build-all packages-bench ## Check full-size models against ONNX Run
 	$(PYTHON) examples/embed_sentences.py --check
 	$(PYTHON) -m pytest -q -m full_size
 
+# With so many features, the entropic schedule would take nine tenths of the time.
 FUZZ := $(abspath $(BUILD))/fuzz
 fuzz: build-all packages-test ## Fuzz each reader in FUZZERS for FUZZ_SECONDS
 	@$(INSTALL) fuzz
@@ -81,7 +82,7 @@ fuzz: build-all packages-test ## Fuzz each reader in FUZZERS for FUZZ_SECONDS
 	PYTHONPATH=$(PYTHONPATH):tests/python $(PYTHON) tests/fuzz/seeds.py $(FUZZ)/corpus
 	cd $(FUZZ)/corpus && for name in $(FUZZERS); do \
 	    ../tests/fuzz/fuzz_$$name $$name -max_total_time=$(FUZZ_SECONDS) -timeout=60 \
-	        -artifact_prefix=$$name- -print_final_stats=1 || exit; \
+	        -entropic=0 -artifact_prefix=$$name- -print_final_stats=1 || exit; \
 	done
 
 bench: build-all packages-bench ## Race ONNX Runtime and OpenVINO; ARGS=--help shows the choices
