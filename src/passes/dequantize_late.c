@@ -147,6 +147,22 @@ static const dg_guard byte_operands = {
     "a and b are int8 or uint8, and the result is float32. a has one scale, and b one, or one for "
     "each column."};
 
+/* The graph sums in float32, so the integer sums must not wrap around. */
+static bool sums_fit_int32(dg_match *match)
+{
+    enum { MAX_DEPTH = INT32_MAX / (UINT8_MAX * UINT8_MAX) };
+    const dg_type *b = dg_bound_type(match, "b");
+    dg_dim k = b->dims[b->rank - (b_is_transposed(match) ? 1 : 2)];
+
+    if (!dg_dim_is_number(k) || k > MAX_DEPTH)
+        return dg_refuse(match, "k is %s, and a sum of more than %d products may overflow int32",
+                         dg_dim_text(dg_match_symbols(match), k).text, MAX_DEPTH);
+    return true;
+}
+
+static const dg_guard exact_sums = {"exact-sums", sums_fit_int32,
+                                    "k is fixed and at most 33025, so that no sum overflows."};
+
 static void multiply_codes(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec spec = with_epilogue_of_root(match, &dg_op_fused_matmul_integer);
@@ -231,7 +247,7 @@ static const dg_rule rules[] = {
                    "right = DequantizeLinear(b, b_scale, b_zero?);"
                    "y = MatMul|FusedMatMul(left, right, ...)",
         .result = "y = FusedMatMulInteger(a, b, _, _, a_zero?, b_zero?, a_scale, b_scale)",
-        .guards = {&byte_operands, &plain_product, &dg_guard_no_control_edges},
+        .guards = {&byte_operands, &exact_sums, &plain_product, &dg_guard_no_control_edges},
         .rewrite = multiply_codes,
     },
     {

@@ -81,10 +81,26 @@ DEQUANTIZE_LATE = [
     ),
     Case(
         "two activations",
-        "float[B,S,S] x",
+        "float[B,5,5] x",
         f"{ROUNDED} y = MatMul(a, a)",
         "QuantizeLinear FusedMatMulInteger",
         weights=OF_X,
+    ),
+    Case(
+        "sums of any length",
+        "float[B,S,S] x",
+        f"{ROUNDED} y = MatMul(a, a)",
+        refused="exact-sums",
+        weights=OF_X,
+    ),
+    Case(
+        "sums beyond int32",
+        "uint8[1,33026] x",
+        "a = DequantizeLinear(x, 0.5); b = DequantizeLinear(w, 0.5); y = MatMul(a, b)",
+        f"DequantizeLinear {NBITS}",
+        weights={"w": np.full((33026, 1), 255, np.uint8)},
+        feeds={"x": np.full((1, 33026), 255, np.uint8)},
+        tolerance=1e-3,
     ),
     Case(
         "both, but b in blocks",
