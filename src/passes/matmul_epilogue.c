@@ -210,6 +210,17 @@ static const dg_guard unit_alpha = {"unit-alpha", swish_is_silu, "Swish's alpha 
 
 /* ---- A Reshape in the way, as exporters put one after a Gemm ---- */
 
+/* A 0 in the target's second place copies the number of columns, and a has another. */
+static bool may_copy_columns(const dg_match *match)
+{
+    const dg_ints *target = &dg_bound(match, "shape")->ints;
+
+    if (dg_bound_type(match, "view")->rank == 2 ||
+        dg_attr_int(dg_bound_node(match, "view"), "allowzero"))
+        return false;
+    return !target->known || target->at[1] == 0 || target->at[1] == DG_DIM_UNKNOWN;
+}
+
 static bool view_regroups_rows(dg_match *match)
 {
     const dg_type *a = dg_bound_type(match, "a"), *product = dg_bound_type(match, "product");
@@ -221,7 +232,8 @@ static bool view_regroups_rows(dg_match *match)
 
     dg_dim k = a->dims[1], n = product->dims[1];
     return dg_dim_is_number(k) && dg_dim_is_number(n) && k > 0 && n > 0 &&
-           view->dims[view->rank - 1] == n && dg_bound_type(match, "shape")->rank == 1;
+           view->dims[view->rank - 1] == n && dg_bound_type(match, "shape")->rank == 1 &&
+           !may_copy_columns(match);
 }
 
 static bool only_view_reads_product(dg_match *match)
@@ -232,7 +244,7 @@ static bool only_view_reads_product(dg_match *match)
 static const dg_guard regroups_rows = {
     NULL, view_regroups_rows,
     "The product is of two matrices with fixed numbers of columns, and has at most a bias. a is "
-    "not transposed, and the Reshape keeps the last axis."};
+    "not transposed, and the Reshape keeps the last axis and copies it nowhere else."};
 static const dg_guard private_product = {"private", only_view_reads_product,
                                          "Only the Reshape reads the product."};
 

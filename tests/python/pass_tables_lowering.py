@@ -172,6 +172,12 @@ MATMUL_EPILOGUE = [
         REGROUPED,
     ),
     Case(
+        "a view that copies the number of columns",
+        FLAT,
+        f"{VIEWED.replace('2,3,-1', '-1,0,6')} y = Relu(v)",
+        f"{PRODUCT} Reshape Relu",
+    ),
+    Case(
         "a view that cuts the columns",
         FLAT,
         f"{VIEWED.replace('2,3,-1', '6,2,3')} y = Relu(v)",
