@@ -59,11 +59,18 @@ static bool may_be_widened(const dg_node *node)
     return true;
 }
 
+/* The least change of its input can move its result by a whole step. */
+static bool is_stepwise(const dg_op_def *op)
+{
+    return op == &dg_op_floor || op == &dg_op_ceil || op == &dg_op_round || op == &dg_op_sign ||
+           op == &dg_op_mod || op == &dg_op_unique;
+}
+
 static enum role role_of(const dg_node *node)
 {
     const dg_op_def *op = node->op;
 
-    if (!may_be_widened(node))
+    if (!may_be_widened(node) || is_stepwise(op))
         return KEEPS_BITS;
     if (op == &dg_op_shape || op == &dg_op_size || op == &dg_op_is_nan || is_widening_cast(node))
         return IGNORES_ROUNDING;
@@ -251,8 +258,8 @@ const dg_pass dg_pass_widen_arithmetic = {
     .kept = "The dtypes of the inputs and outputs, and the saved graph. The large weights of "
             "MatMul and Gemm, and the tables that a Gather reads, stay narrow; other constants, "
             "such as a convolution's weights, get a float32 copy. A cache that is extended and "
-            "given out is not converted on its way through. Comparisons and casts to integers "
-            "read rounded values.",
+            "given out is not converted on its way through. Comparisons, casts to integers, "
+            "Floor, Ceil, Round, Sign, Mod and Unique read rounded values.",
     .never = "A Cast to 16 bits and back, which still rounds. The operators of the domain "
              "`dougong`, and a node that a control edge orders.",
     .preconditions = {&dg_guard_target},

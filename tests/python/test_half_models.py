@@ -69,6 +69,8 @@ THIRDS = "p = MatMul(x, eye); third = Div(p, three)"
         "w = Cast<to=1>(p); t = Div(w, wide_three); n = CastLike(t, p); y = Cast<to=1>(n)",
         "w = Cast<to=1>(x); t = Div(w, wide_three); n = Cast<to=10>(t); y = Sub(n, nearest)",
         "y = Equal(third, nearest)",
+        "near = Mul(p, nearest); whole = Mul(near, three); y = Floor(whole)",
+        "y = Mod<fmod=1>(third, nearest)",
         "big = Mul(p, large); y = IsInf(big)",
         "whole = Mul(nearest_p, three); y = Cast<to=6>(whole); nearest_p = Mul(p, nearest)",
     ],
