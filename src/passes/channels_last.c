@@ -184,6 +184,26 @@ static dg_value *move_concat(dg_edit *edit, const dg_node *node)
     return add_and_transpose_back(edit, &spec, rank_of(node));
 }
 
+/* ---- Pad, which TensorFlow's networks have before each convolution ---- */
+
+enum { PAD_AXES = 3 };
+
+static bool is_pad(const dg_node *node)
+{
+    return node->op == &dg_op_pad && is_image_operand(node, dg_input(node, 0)) &&
+           !dg_input(node, PAD_AXES);
+}
+
+static dg_value *move_pad(dg_edit *edit, const dg_node *node)
+{
+    dg_node_spec spec = dg_spec_of(node);
+    dg_perm axes = to_channels_first(rank_of(node));
+
+    spec.in[0] = channels_last(edit, spec.in[0]);
+    spec.in[PAD_AXES] = dg_edit_int64s(edit, axes.at, axes.rank);
+    return add_and_transpose_back(edit, &spec, axes.rank);
+}
+
 /* ---- Reductions ---- */
 
 static bool is_global_pool(const dg_node *node)
@@ -246,6 +266,7 @@ static const struct move {
     {"window", is_window, move_window}, {"elementwise", is_elementwise, move_elementwise},
     {"concat", is_concat, move_concat}, {"global-pool", is_global_pool, move_global_pool},
     {"mean", is_mean, move_mean},       {"transpose", is_transpose, merge_transpose},
+    {"pad", is_pad, move_pad},
 };
 
 static const struct move *find_move(const dg_node *node)
@@ -282,10 +303,11 @@ const dg_pass dg_pass_channels_last = {
     .details =
         "The kernels of convolutions and pools read a pixel's channels side by side. Without "
         "this pass, each such node transposes its input and its result.",
-    .changed = "A float32 Conv, MaxPool or AveragePool becomes a FusedConv, ChannelsLastMaxPool or "
-               "ChannelsLastAveragePool between two Transposes. The second sinks through "
-               "elementwise operators, Concat, GlobalAveragePool, GlobalMaxPool and a ReduceMean "
-               "that keeps its dims, and merges with the next Transpose.",
+    .changed =
+        "A float32 Conv, MaxPool or AveragePool becomes a FusedConv, ChannelsLastMaxPool or "
+        "ChannelsLastAveragePool between two Transposes. The second sinks through "
+        "elementwise operators, Concat, Pad, GlobalAveragePool, GlobalMaxPool and a ReduceMean "
+        "that keeps its dims, and merges with the next Transpose.",
     .kept = "The order of the axes wherever any other node, or the caller, reads an image.",
     .never = "A MaxPool whose indices are read, and a node that a control edge orders. An "
              "elementwise node or Concat with another operand that has several axes longer than 1.",

@@ -34,6 +34,8 @@ CHANNELS_LAST = [
     between_convs("an operand with two axes", "m = Mul(c, plane)", "Transpose Mul Transpose"),
     between_convs("an operand from outside", "m = Mul(c, x)", "Transpose Mul Transpose"),
     between_convs("concat", "n = Neg(c); m = Concat<axis=-2>(c, n)", "Neg Concat"),
+    between_convs("pad", 'm = Pad<mode="reflect">(c, [0,0,1,2,0,0,0,3])', "Pad"),
+    between_convs("pad with axes", "m = Pad(c, [1,2], 0.5, [2])", "Transpose Pad Transpose"),
     between_convs("gate", "g = GlobalAveragePool(c); m = Mul(c, g)", "ReduceMean Mul"),
     between_convs("maximum", "g = GlobalMaxPool(c); m = Sub(c, g)", "ReduceMax Sub"),
     between_convs("mean", "g = ReduceMean(c, [1,-1]); m = Sub(c, g)", "ReduceMean Sub"),
