@@ -162,7 +162,7 @@ def one_tensor_on_two_ports(rng, graph):
 def read_another_value(rng, graph):
     node = graph.pick_node(rng)
     earlier = [one.outputs[0] for one in graph.nodes[: graph.nodes.index(node)]]
-    node.inputs[rng.randrange(len(node.inputs))] = rng.choice([*earlier, *graph.symbols])
+    node.inputs[rng.choice(range(len(node.inputs)))] = rng.choice([*earlier, *graph.symbols])
 
 
 def swap_operands(rng, graph):

@@ -15,6 +15,7 @@ import pytest
 import dougong
 import pass_tables_decoder as decoder
 import random_graphs
+import random_networks as networks
 from mutations import FLOATS, MUTATIONS, Graph
 from support import ROOT, TOLERANCES, assert_same, open_session, run_dougong, run_reference
 
@@ -58,6 +59,13 @@ GENERATORS = {
     random_graphs.gated_product: {"matmul-gate": "gate"},
     random_graphs.sibling_products: {"matmul-merge": "merge"},
     random_graphs.transposed_product: {"matmul-transpose": "left right"},
+    networks.scaled_conv: {"conv-constants": "batch-norm arithmetic"},
+    networks.activated_conv: {"conv-epilogue": "residual relu relu6 gelu silu"},
+    networks.image_operators: {
+        "channels-last": "window elementwise concat pad global-pool mean transpose"
+    },
+    networks.dynamic_product: {"quantized-matmul": "integer"},
+    networks.dequantised_operand: {"dequantize-late": "both weight table"},
     random_graphs.half_product: {"nz-weights": "constant-weight"},
     random_graphs.expert_layer: {
         "group-experts": "product view row-wise",
@@ -186,7 +194,7 @@ def test_no_rule_of_these_passes_lacks_a_generator():
         )
     }
     assert listed
-    assert listed <= reached
+    assert listed - reached == {("quantized-matmul", "n-bits")}  # the reference lacks its operator
 
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.__name__)
