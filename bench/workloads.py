@@ -1,7 +1,9 @@
 """The models that Dougong is measured and tested on."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from bench.architectures import (
@@ -62,7 +64,11 @@ def as_whisper(config: Config, *, mel_bins: int, frames: int) -> Config:
 
 def published(workload: Workload, source: str) -> Workload:
     """With the weights of a repository on Hugging Face or of a folder, and named after it."""
-    name = source.replace("/", "--")
+    name, folder = source.replace("/", "--"), Path(source)
+    if folder.is_dir():  # another folder may have the same name, and its weights may change
+        files = sorted(filter(Path.is_file, folder.resolve().iterdir()))
+        versions = repr([(file, file.stat().st_mtime_ns) for file in files])
+        name = f"{folder.resolve().name}-{zlib.crc32(versions.encode()):08x}"
     # The dynamo exporter needs minutes for a deep model.
     return replace(workload, name=name, pretrained=source, dynamo=False)
 
