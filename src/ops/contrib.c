@@ -1,6 +1,19 @@
 /* The fused operators that ONNX Runtime's optimiser writes into files. Each is read as the standard
  * operators that it stands for, and the passes then fuse those as suits the target. */
-#include "ops/common.h"
+#include "ops/contrib.h"
+
+dg_node_spec dg_wrapped_spec(const dg_node *wrapper, const dg_op_def *op)
+{
+    dg_node_spec spec = {op};
+    int count = 0;
+
+    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++) {
+        const dg_attr *attr = dg_find_attr(wrapper, op->attrs[i].fallback.name);
+        if (attr)
+            spec.attrs[count++] = *attr;
+    }
+    return spec;
+}
 
 /* `addend` may be NULL. */
 static dg_value *plus(dg_edit *edit, dg_value *x, dg_value *addend)

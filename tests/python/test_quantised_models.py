@@ -11,7 +11,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 import dougong
 from bench.workloads import ARCHITECTURE_FIXTURES, FIXTURES
 from pass_tables_quantised import DYNAMIC, codes
-from support import command, open_onnxruntime, ops_after, parse, randn
+from support import command, open_onnxruntime, ops_after, parse, randn, refused_by
 from whole_models import FLOAT32, QUANTIZED, assert_agrees, fixture_path
 
 WORKLOADS = {workload.name: workload for workload in (*FIXTURES, *ARCHITECTURE_FIXTURES)}
@@ -42,6 +42,17 @@ def qdq(workload, path):
     )
 
 
+def qoperator(workload, path):
+    quantization.quantize_static(
+        onnx.load(fixture_path(workload)),
+        path,
+        Calibration(workload),
+        quant_format=quantization.QuantFormat.QOperator,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QUInt8,  # with int8, ONNX Runtime's sums may saturate
+    )
+
+
 def int4(workload, path):
     quantizer = MatMulNBitsQuantizer(onnx.load(fixture_path(workload)), block_size=16)
     quantizer.process()
@@ -56,6 +67,7 @@ CASES = [
     (dynamic, "llama-torchscript", "MatMulInteger", QUANTIZED),
     (qdq, "bert-torchscript-eager", "QuantizeLinear", QUANTIZED),
     (qdq, "resnet-torchscript", "QuantizeLinear", QUANTIZED),
+    (qoperator, "resnet-torchscript", "QLinearAdd", QUANTIZED),
     (int4, "llama-dynamo", "MatMulNBits", FLOAT32),  # only the weights are rounded
 ]
 
@@ -80,9 +92,12 @@ def test_a_quantized_model_agrees(quantize, name, op, tolerance, tmp_path):
 def test_a_quantized_bert_is_fused_and_verified(quantize, product, tmp_path):
     workload, path = WORKLOADS["bert-torchscript-opset14"], tmp_path / "quantized.onnx"
     quantize(workload, path)
-    left = ops_after(dougong.InferenceSession(path))
+    session = dougong.InferenceSession(path)
+    left = ops_after(session)
     assert left[product] >= 12
-    assert not {"MatMulInteger", "MatMul", "FusedMatMul", "ReduceMean", "Erf"} & set(left)
+    assert not {"MatMulInteger", "FusedMatMul", "ReduceMean", "Erf"} & set(left)
+    # The sums over the keys, of which there may be any number, stay in float32.
+    assert left.get("MatMul", 0) == refused_by(session, "dequantize-late").count("exact-sums")
     assert quantize is qdq or left["FusedAttention"] == 2  # QDQ rounds inside the attention
 
     np.savez(tmp_path / "feeds.npz", **workload.feeds(3, 40))
