@@ -3,6 +3,7 @@
 #include "ranks.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -127,6 +128,8 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    signal(SIGXFSZ, SIG_IGN); /* so that `ulimit -f` fails a write, as a full disk does */
+
     int status = dispatch(argc, argv);
 
     if (fflush(stdout) != 0 || ferror(stdout)) {

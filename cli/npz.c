@@ -9,15 +9,15 @@
 
 static const char suffix[] = ".npy";
 
-static zip_t *open_archive(const char *path, int mode, const char *verb)
+static zip_t *open_archive(const char *path)
 {
     int code;
-    zip_t *archive = zip_open(path, mode, &code);
+    zip_t *archive = zip_open(path, ZIP_RDONLY, &code);
 
     if (!archive) {
         zip_error_t error;
         zip_error_init_with_code(&error, code);
-        tell_error("cannot %s %s: %s", verb, path, zip_error_strerror(&error));
+        tell_error("cannot read %s: %s", path, zip_error_strerror(&error));
         zip_error_fini(&error);
     }
     return archive;
@@ -61,7 +61,7 @@ static bool read_entry(zip_t *archive, const char *path, zip_uint64_t index, arr
 
 bool npz_read(const char *path, array_list *arrays)
 {
-    zip_t *archive = open_archive(path, ZIP_RDONLY, "read");
+    zip_t *archive = open_archive(path);
     if (!archive)
         return false;
 
@@ -104,19 +104,46 @@ static bool add_array(zip_t *archive, const dg_array *array)
     return ok;
 }
 
-bool npz_write(const char *path, const array_list *arrays)
+static bool fill_archive(zip_source_t *memory, const char *path, const array_list *arrays)
 {
-    zip_t *archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE, "write");
-    if (!archive)
+    zip_t *archive = zip_open_from_source(memory, ZIP_TRUNCATE, NULL);
+    if (!allocated(archive))
         return false;
+    zip_source_keep(memory); /* closing the archive would free it */
 
     bool ok = true;
     for (size_t i = 0; ok && i < arrays->count; i++)
         ok = add_array(archive, &arrays->at[i]);
-    /* libzip writes a temporary file here, and renames it into place. */
     if (ok && zip_close(archive) != 0)
         ok = fail("cannot write %s: %s", path, zip_strerror(archive));
     if (!ok)
         zip_discard(archive);
+    return ok;
+}
+
+static bool save_archive(zip_source_t *memory, const char *path)
+{
+    zip_stat_t info;
+    dg_error err;
+
+    if (zip_source_stat(memory, &info) != 0 || zip_source_open(memory) != 0)
+        return fail("cannot write %s: %s", path, zip_error_strerror(zip_source_error(memory)));
+
+    uint8_t *bytes = malloc(info.size);
+    bool is_read = bytes && zip_source_read(memory, bytes, info.size) == (zip_int64_t)info.size;
+    bool ok =
+        is_read ? succeeded(dg_write_file(path, bytes, info.size, &err), &err) : allocated(NULL);
+    free(bytes);
+    zip_source_close(memory);
+    return ok;
+}
+
+/* The archive is made in memory, since libzip would replace a link, a pipe or a device. */
+bool npz_write(const char *path, const array_list *arrays)
+{
+    zip_source_t *memory = zip_source_buffer_create(NULL, 0, false, NULL);
+    bool ok = allocated(memory) && fill_archive(memory, path, arrays) && save_archive(memory, path);
+
+    zip_source_free(memory);
     return ok;
 }

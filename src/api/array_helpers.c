@@ -1,8 +1,8 @@
 #include "dougong/array.h"
 
 #include "api/descriptor.h"
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/new_file.h"
 #include "tensor/element.h"
 #include "tensor/tensor.h"
 

@@ -1,7 +1,7 @@
 #include "describe/describe.h"
 
 #include "api/session.h"
-#include "base/file.h"
+#include "base/new_file.h"
 #include "base/page.h"
 #include "base/suggest.h"
 #include "describe/guide.h"

@@ -1,9 +1,11 @@
 #include "runtime/profile.h"
 
 #include "api/session.h"
-#include "base/file.h"
+#include "base/new_file.h"
 #include "base/page.h"
 #include "describe/describe.h"
+
+#include <stdlib.h>
 
 /* The count is fixed, since all ranks must run equally often. The first run also binds. */
 enum { N_RUNS = 6 };
@@ -50,16 +52,27 @@ static dg_status make_tables(const dg_profile *profile, char **tables, dg_error 
     return dg_page_close(&page, dg_print_profile(profile, page.out), tables, err);
 }
 
+/* The file comes last, so that a call that fails has replaced nothing. */
+static dg_status report(const dg_profile *profile, const char *trace_path, char **tables,
+                        dg_error *err)
+{
+    if (make_tables(profile, tables, err) != DG_OK)
+        return err->status;
+    if (!trace_path || save_trace(profile, trace_path, err) == DG_OK)
+        return DG_OK;
+    free(*tables);
+    *tables = NULL;
+    return err->status;
+}
+
 dg_status dg_session_profile(dg_session *session, const dg_array *inputs, size_t n_inputs,
                              const char *trace_path, char **tables, dg_error *err)
 {
     dg_profile profile = {0};
     dg_status status = time_runs(session, inputs, n_inputs, &profile, err);
 
-    if (status == DG_OK && trace_path)
-        status = save_trace(&profile, trace_path, err);
     if (status == DG_OK)
-        status = make_tables(&profile, tables, err);
+        status = report(&profile, trace_path, tables, err);
     dg_profile_free(&profile);
     return status;
 }

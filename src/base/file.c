@@ -2,13 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static dg_status fail_with_errno(dg_error *err, const char *action, const char *path)
+dg_status dg_fail_on_file(dg_error *err, const char *action, const char *path)
 {
     dg_status status = errno == ENOMEM ? DG_ERR_MEMORY : DG_ERR_IO;
     return dg_fail(err, status, "cannot %s \"%s\": %s", action, path, strerror(errno));
@@ -18,7 +17,7 @@ static dg_status map_descriptor(dg_mapping *mapping, int fd, const char *path, d
 {
     struct stat info;
     if (fstat(fd, &info) != 0)
-        return fail_with_errno(err, "read", path);
+        return dg_fail_on_file(err, "read", path);
     if (!S_ISREG(info.st_mode))
         return dg_fail(err, DG_ERR_IO, "cannot read \"%s\": it is %s", path,
                        S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
@@ -27,7 +26,7 @@ static dg_status map_descriptor(dg_mapping *mapping, int fd, const char *path, d
 
     void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (bytes == MAP_FAILED)
-        return fail_with_errno(err, "map", path);
+        return dg_fail_on_file(err, "map", path);
     *mapping = (dg_mapping){bytes, (size_t)info.st_size};
     return DG_OK;
 }
@@ -38,7 +37,7 @@ dg_status dg_mapping_open(dg_mapping *mapping, const char *path, dg_error *err)
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
-        return fail_with_errno(err, "open", path);
+        return dg_fail_on_file(err, "open", path);
 
     dg_status status = map_descriptor(mapping, fd, path, err);
     close(fd);
@@ -61,47 +60,8 @@ void dg_mapping_drop(const void *start, size_t size)
         madvise((char *)start + head, (size - head) / page * page, MADV_DONTNEED);
 }
 
-dg_status dg_new_file_open(dg_new_file *file, const char *path, dg_error *err)
+size_t dg_folder_length(const char *path)
 {
-    struct stat info;
-
-    *file = (dg_new_file){.path = path};
-    /* Renaming would put a plain file in the place of a pipe or a device. */
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
-        return dg_fail(err, DG_ERR_IO, "cannot write \"%s\": it is %s", path,
-                       S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
-
-    /* The thread's id keeps writers apart; mkstemp would also, but it ignores the umask. */
-    if (asprintf(&file->temporary_path, "%s.%d.tmp", path, (int)gettid()) < 0) {
-        file->temporary_path = NULL;
-        return dg_out_of_memory(err);
-    }
-    file->stream = fopen(file->temporary_path, "wbe");
-    if (file->stream)
-        return DG_OK;
-
-    fail_with_errno(err, "write", path);
-    dg_new_file_discard(file);
-    return err->status;
-}
-
-dg_status dg_new_file_commit(dg_new_file *file, dg_error *err)
-{
-    bool written = fflush(file->stream) == 0 && !ferror(file->stream) &&
-                   fsync(fileno(file->stream)) == 0 &&
-                   rename(file->temporary_path, file->path) == 0;
-    dg_status status = written ? DG_OK : fail_with_errno(err, "write", file->path);
-
-    dg_new_file_discard(file);
-    return status;
-}
-
-void dg_new_file_discard(dg_new_file *file)
-{
-    if (file->stream) {
-        fclose(file->stream);
-        unlink(file->temporary_path);
-    }
-    free(file->temporary_path);
-    *file = (dg_new_file){0};
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash - path) + 1 : 0;
 }

@@ -1,4 +1,4 @@
-/* Reading a file by mapping it, and replacing one atomically. */
+/* Reading a file by mapping it. */
 #ifndef DG_BASE_FILE_H
 #define DG_BASE_FILE_H
 
@@ -16,17 +16,9 @@ void dg_mapping_close(dg_mapping *mapping);
 /* Gives back the pages that lie wholly within part of a mapping. They are read again if touched. */
 void dg_mapping_drop(const void *start, size_t size);
 
-/* A file that appears under its name only once it is complete. */
-typedef struct dg_new_file {
-    FILE *stream;
-    const char *path;
-    char *temporary_path;
-} dg_new_file;
-
-dg_status dg_new_file_open(dg_new_file *file, const char *path, dg_error *err);
-/* Checks that every write succeeded and renames the file into place; else discards it. */
-dg_status dg_new_file_commit(dg_new_file *file, dg_error *err);
-/* Does nothing to a zeroed or committed file. */
-void dg_new_file_discard(dg_new_file *file);
+/* Records that the action failed, for the reason in errno. */
+dg_status dg_fail_on_file(dg_error *err, const char *action, const char *path);
+/* The length of the part up to and including the last slash. */
+size_t dg_folder_length(const char *path);
 
 #endif

@@ -18,8 +18,13 @@ dg_status dg_onnx_read_bytes(const void *bytes, size_t size, int64_t memory_limi
 dg_status dg_onnx_read_tensor_file(const char *path, dg_tensor *tensor, dg_error *err);
 
 /* Writes the model's graph, which has been inferred. A constant that exists only packed is unpacked
- * on `machine`. Weights that one file cannot hold go into "<path>.data". `sharding` may be NULL. */
+ * on `machine`. Weights that one file cannot hold go into "<path>.<16 random digits>.data".
+ * `sharding` may be NULL. */
 dg_status dg_onnx_write_file(const dg_model *model, const dg_sharding_plan *sharding,
                              const char *path, const dg_machine *machine, dg_error *err);
+/* The same, where one file holds fewer than `most_bytes`. */
+dg_status dg_onnx_write_within(const dg_model *model, const dg_sharding_plan *sharding,
+                               const char *path, const dg_machine *machine, size_t most_bytes,
+                               dg_error *err);
 
 #endif

@@ -7,18 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The length of the part up to and including the last slash. */
-static size_t folder_length(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? (size_t)(slash - path) + 1 : 0;
-}
-
 /* The real path of `location`, seen from the model's folder. */
 static dg_status resolve(dg_reader *reader, const char *location, char real[PATH_MAX])
 {
     const char *path = dg_arena_printf(&reader->temporary, "%.*s%s",
-                                       (int)folder_length(reader->path), reader->path, location);
+                                       (int)dg_folder_length(reader->path), reader->path, location);
     if (path && realpath(path, real))
         return DG_OK;
     if (!path || errno == ENOMEM)
@@ -45,7 +38,7 @@ static bool is_below(const char *path, const char *folder)
 
 static bool share_folder(const char *a, const char *b)
 {
-    return folder_length(a) == folder_length(b) && strncmp(a, b, folder_length(a)) == 0;
+    return dg_folder_length(a) == dg_folder_length(b) && strncmp(a, b, dg_folder_length(a)) == 0;
 }
 
 static dg_status resolve_safely(dg_reader *reader, const char *location, char real[PATH_MAX])
@@ -56,7 +49,7 @@ static dg_status resolve_safely(dg_reader *reader, const char *location, char re
     if (climbs_out(location))
         return dg_fail(reader->err, DG_ERR_MODEL, "the path leaves the model's folder");
     if (resolve(reader, location, real) || resolve(reader, ".", folder) ||
-        resolve(reader, reader->path + folder_length(reader->path), model))
+        resolve(reader, reader->path + dg_folder_length(reader->path), model))
         return reader->err->status;
 
     /* In Hugging Face's cache, the model and its data are links into one other folder. */

@@ -1,9 +1,7 @@
-/* The writer's entry point: the model's own fields, and its one or two files. */
-#include "onnx/onnx.h"
+/* One pass over a model, from its own fields down. */
 #include "onnx/writer.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { OLDEST_WRITTEN_OPSET = 21 }; /* it came with metadata on nodes and tensors */
 enum { MULTI_DEVICE_IR_VERSION = 11 };
@@ -39,8 +37,7 @@ static void write_info(dg_encoder *encoder, const dg_model_info *info)
                         info->properties[i].value);
 }
 
-/* One pass over the model, which only measures it if `file` is NULL. */
-static dg_status write_model(dg_writer *writer, FILE *file, dg_error *err)
+dg_status dg_write_model(dg_writer *writer, FILE *file, dg_error *err)
 {
     dg_encoder *encoder = &writer->encoder;
 
@@ -68,59 +65,16 @@ static dg_status write_model(dg_writer *writer, FILE *file, dg_error *err)
     return encoder->out_of_memory ? dg_out_of_memory(err) : DG_OK;
 }
 
-static bool fits_one_file(const dg_writer *writer)
-{
-    return writer->encoder.stream.bytes_written < ONNX_MAX_FILE_BYTES;
-}
-
-static dg_status move_weights_out(dg_writer *writer, const char *data_path, dg_new_file *data,
-                                  dg_error *err)
-{
-    const char *slash = strrchr(data_path, '/');
-
-    writer->data_location = slash ? slash + 1 : data_path;
-    if (write_model(writer, NULL, err))
-        return err->status;
-    if (!fits_one_file(writer))
-        return dg_fail(err, DG_ERR_UNSUPPORTED,
-                       "even without its weights, the graph is above protobuf's limit of 2 GiB");
-    if (dg_new_file_open(data, data_path, err))
-        return err->status;
-    writer->data_file = data->stream;
-    return DG_OK;
-}
-
-/* The data replaces an older file only once the model that goes with it has been written. */
-static dg_status commit(dg_new_file *file, dg_new_file *data, dg_error *err)
-{
-    bool is_written = fflush(file->stream) == 0 && !ferror(file->stream);
-    if (data->stream && is_written && dg_new_file_commit(data, err))
-        return err->status;
-    return dg_new_file_commit(file, err);
-}
-
-dg_status dg_onnx_write_file(const dg_model *model, const dg_sharding_plan *sharding,
-                             const char *path, const dg_machine *machine, dg_error *err)
+dg_writer dg_writer_make(const dg_model *model, const dg_sharding_plan *sharding,
+                         const dg_machine *machine)
 {
     /* A node may use a form that the file's own opset was the first to allow. */
     int opset = (int)dg_max(OLDEST_WRITTEN_OPSET, model->info.opset);
-    dg_writer writer = {model, machine, sharding, .opset = opset};
-    dg_new_file file = {0};
-    dg_new_file data = {0};
-    char *data_path;
+    return (dg_writer){model, machine, sharding, .opset = opset};
+}
 
-    if (asprintf(&data_path, "%s.data", path) < 0)
-        return dg_out_of_memory(err);
-
-    bool failed = write_model(&writer, NULL, err) ||
-                  (!fits_one_file(&writer) && move_weights_out(&writer, data_path, &data, err)) ||
-                  dg_new_file_open(&file, path, err) || write_model(&writer, file.stream, err) ||
-                  commit(&file, &data, err);
-
-    dg_new_file_discard(&file);
-    dg_new_file_discard(&data);
-    dg_encoder_free(&writer.encoder);
-    free(writer.inner_weights.at);
-    free(data_path);
-    return failed ? err->status : DG_OK;
+void dg_writer_free(dg_writer *writer)
+{
+    dg_encoder_free(&writer->encoder);
+    free(writer->inner_weights.at);
 }

@@ -31,6 +31,14 @@ typedef struct dg_writer {
     dg_arena arena;
 } dg_writer;
 
+/* ---- write_model.c ---- */
+
+dg_writer dg_writer_make(const dg_model *model, const dg_sharding_plan *sharding,
+                         const dg_machine *machine);
+void dg_writer_free(dg_writer *writer);
+/* One pass over the model, which only measures it if `file` is NULL. */
+dg_status dg_write_model(dg_writer *writer, FILE *file, dg_error *err);
+
 /* ---- write_names.c: labels become names that are unique in the whole model ---- */
 
 typedef struct dg_graph_names {
