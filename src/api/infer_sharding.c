@@ -103,6 +103,8 @@ dg_status dg_infer_sharding(const dg_rule_query *query, char **json, dg_error *e
         return err->status;
 
     dg_status status = infer_single_node(model, err);
+    if (dg_symbols_lost_a_dim(model->symbols))
+        status = dg_out_of_memory(err);
     if (status == DG_OK)
         status = apply_rule(query, &mesh, model->graph->first, json, err);
     dg_model_free(model);

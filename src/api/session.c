@@ -184,6 +184,8 @@ static dg_status compile_with_threads(dg_session *session, const dg_options *opt
     machine.team.watch =
         dg_watch_start(&watch, options->report_progress, options->progress_context);
     dg_status status = compile(session, options, &machine, err);
+    if (dg_symbols_lost_a_dim(session->model->symbols))
+        status = dg_out_of_memory(err);
     dg_team_release(&machine.team);
     dg_scratch_free(&scratch);
     return dg_budget_explain(&session->model->budget, status, err);

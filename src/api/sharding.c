@@ -90,6 +90,7 @@ static dg_status describe_plan(dg_session *session, bool as_json, char **text, d
     if (dg_page_open(&page)) {
         bool printed =
             (as_json ? dg_print_sharding_json : dg_print_sharding)(&session->sharding, page.out);
+        printed = printed && !dg_symbols_lost_a_dim(session->model->symbols);
         status = dg_page_close(&page, printed, text, err);
     } else {
         status = dg_out_of_memory(err);

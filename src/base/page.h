@@ -2,14 +2,14 @@
 #ifndef DG_BASE_PAGE_H
 #define DG_BASE_PAGE_H
 
+#include "base/memory.h"
 #include "base/status.h"
 
 #include <stdio.h>
 
 typedef struct dg_page {
     FILE *out;
-    char *text;
-    size_t length;
+    DG_LIST(char) text;
 } dg_page;
 
 /* False if memory is short. The page must not move while it is open. */

@@ -1,7 +1,6 @@
 /* Control edges: a node's metadata may list, in JSON, the nodes that must run before it. */
 #include "onnx/reader.h"
-
-#include <jansson.h>
+#include "target/document.h"
 
 static dg_span predecessors_of(const dg_read_node *node)
 {
@@ -54,10 +53,11 @@ static dg_status add_edges(const node_index *index, dg_span list, dg_node *node,
         return dg_fail(err, DG_ERR_UNSUPPORTED,
                        "a Constant or a call of a function cannot wait for other nodes");
 
-    json_error_t error;
-    json_t *names = json_loadb((const char *)list.bytes, list.size, 0, &error);
-    dg_status status = DG_OK;
+    json_t *names;
+    if (dg_json_load(list.bytes, list.size, &names, err) == DG_ERR_MEMORY)
+        return DG_ERR_MEMORY;
 
+    dg_status status = DG_OK;
     if (!json_is_array(names))
         status = add_edge(index, NULL, node, err);
     for (size_t i = 0; !status && i < json_array_size(names); i++)

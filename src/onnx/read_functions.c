@@ -11,7 +11,7 @@ static dg_span key_of(dg_reader *reader, dg_span domain, dg_span name, dg_span o
     const char *key =
         dg_arena_printf(&reader->temporary, "%s%c%s%c%s", parts[0], 0, parts[1], 0, parts[2]);
 
-    return (dg_span){(const uint8_t *)key,
+    return (dg_span){reader->has_lost_label ? NULL : (const uint8_t *)key,
                      strlen(parts[0]) + strlen(parts[1]) + strlen(parts[2]) + 2};
 }
 

@@ -1,7 +1,7 @@
 /* A node's metadata may list, in JSON, the mark of each of its inputs. */
 #include "onnx/reader.h"
+#include "target/document.h"
 
-#include <jansson.h>
 #include <limits.h>
 
 static bool set_marks(const json_t *marks, dg_node *node)
@@ -26,7 +26,10 @@ dg_status dg_read_marks(dg_reader *reader, const dg_read_node *read)
     if (!list.bytes)
         return DG_OK;
 
-    json_t *marks = json_loadb((const char *)list.bytes, list.size, 0, NULL);
+    json_t *marks;
+    if (dg_json_load(list.bytes, list.size, &marks, reader->err) == DG_ERR_MEMORY)
+        return DG_ERR_MEMORY;
+
     bool is_valid = set_marks(marks, read->node);
     json_decref(marks);
     if (!is_valid)

@@ -5,6 +5,7 @@
 const char *dg_reader_label(dg_reader *reader, dg_span text)
 {
     const char *label = dg_span_text(text, &reader->temporary);
+    reader->has_lost_label |= !label;
     return label ? label : "?";
 }
 
@@ -91,6 +92,8 @@ static dg_status read_new_model(const char *path, dg_span bytes, content_fn *rea
 
     reader.model->budget.limit = memory_limit;
     dg_status status = path ? read_file(&reader, read_content) : read_content(&reader, bytes);
+    if (reader.has_lost_label || dg_symbols_lost_a_dim(reader.model->symbols))
+        status = dg_out_of_memory(err);
     dg_budget_explain(&reader.model->budget, status, err);
     dg_map_free(&reader.data_files);
     dg_map_free(&reader.functions);

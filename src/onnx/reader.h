@@ -43,9 +43,11 @@ typedef struct dg_reader {
     dg_map function_tensors; /* the address of a tensor in a function to its one constant */
     dg_map data_files;       /* a location to its dg_mapping */
     dg_arena temporary;
+    bool has_lost_label;
 } dg_reader;
 
-/* A text for a message. It lives as long as the reader, and is never NULL. */
+/* A text that lives as long as the reader. If memory is short it is "?", and the reading fails for
+ * that reason, whatever else comes of it. */
 const char *dg_reader_label(dg_reader *reader, dg_span text);
 
 /* ---- check.c: is it protobuf of the right kind, and if not, what is it? ---- */

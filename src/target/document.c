@@ -3,27 +3,35 @@
 #include "base/file.h"
 #include "base/suggest.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <string.h>
 #include <strings.h>
 
-dg_status dg_json_parse(const void *bytes, size_t size, json_t **object, dg_error *err)
+dg_status dg_json_load(const void *bytes, size_t size, json_t **json, dg_error *err)
 {
     json_error_t error;
 
-    *object = json_loadb(bytes ? bytes : "", size, JSON_REJECT_DUPLICATES, &error);
-    if (json_is_object(*object))
+    errno = 0;
+    *json = json_loadb(bytes ? bytes : "", size, JSON_REJECT_DUPLICATES, &error);
+    if (*json)
         return DG_OK;
-    if (*object) {
-        json_decref(*object);
-        *object = NULL;
-        return dg_fail(err, DG_ERR_ARGUMENT, "it must hold a JSON object, not a list");
-    }
-    /* jansson leaves the text empty when it cannot allocate a value. */
-    if (!error.text[0] || json_error_code(&error) == json_error_out_of_memory)
+    /* jansson reports a string that it could not allocate as a fault in the syntax. */
+    if (errno == ENOMEM)
         return dg_out_of_memory(err);
     return dg_fail(err, DG_ERR_ARGUMENT, "line %d, column %d: %s", error.line, error.column,
                    error.text);
+}
+
+dg_status dg_json_parse(const void *bytes, size_t size, json_t **object, dg_error *err)
+{
+    if (dg_json_load(bytes, size, object, err) != DG_OK)
+        return err->status;
+    if (json_is_object(*object))
+        return DG_OK;
+    json_decref(*object);
+    *object = NULL;
+    return dg_fail(err, DG_ERR_ARGUMENT, "it must hold a JSON object, not a list");
 }
 
 dg_status dg_json_read_file(const char *path, json_t **object, dg_error *err)

@@ -6,7 +6,9 @@
 
 #include <jansson.h>
 
-/* Each gives an object, or fails with the line and column. Only the second names the file. */
+/* Gives an object or a list; or else NULL, and fails with the line and column. */
+dg_status dg_json_load(const void *bytes, size_t size, json_t **json, dg_error *err);
+/* The same for an object alone. Only the second names the file. */
 dg_status dg_json_parse(const void *bytes, size_t size, json_t **object, dg_error *err);
 dg_status dg_json_read_file(const char *path, json_t **object, dg_error *err);
 

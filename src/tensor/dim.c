@@ -27,6 +27,7 @@ struct dg_symbols {
     dg_arena arena;
     DG_LIST(struct entry *) entries;
     dg_map by_definition, by_name;
+    bool has_lost_a_dim;
 };
 
 dg_symbols *dg_symbols_create(void)
@@ -54,6 +55,17 @@ static const struct entry *entry_of(const dg_symbols *symbols, dg_dim dim)
     return index < symbols->entries.count ? symbols->entries.at[index] : NULL;
 }
 
+bool dg_symbols_lost_a_dim(const dg_symbols *symbols)
+{
+    return symbols->has_lost_a_dim;
+}
+
+static dg_dim lose_dim(dg_symbols *symbols)
+{
+    symbols->has_lost_a_dim = true;
+    return DG_DIM_UNKNOWN;
+}
+
 static struct entry *add_entry(dg_symbols *symbols)
 {
     struct entry *entry = dg_arena_alloc(&symbols->arena, 1, sizeof *entry);
@@ -71,10 +83,10 @@ static dg_dim intern(dg_symbols *symbols, const struct definition *definition)
 
     entry = add_entry(symbols);
     if (!entry)
-        return DG_DIM_UNKNOWN;
+        return lose_dim(symbols);
     entry->definition = *definition;
     if (!dg_map_put(&symbols->by_definition, &entry->definition, sizeof *definition, entry))
-        return DG_DIM_UNKNOWN;
+        return lose_dim(symbols);
     return entry->dim;
 }
 
@@ -90,9 +102,9 @@ dg_dim dg_dim_symbol(dg_symbols *symbols, const char *name)
     if (entry && name) {
         entry->name = dg_arena_strndup(&symbols->arena, name, strlen(name));
         if (!entry->name || !dg_map_put_name(&symbols->by_name, entry->name, entry))
-            return DG_DIM_UNKNOWN;
+            return lose_dim(symbols);
     }
-    return entry ? entry->dim : DG_DIM_UNKNOWN;
+    return entry ? entry->dim : lose_dim(symbols);
 }
 
 const char *dg_dim_name(const dg_symbols *symbols, dg_dim dim)

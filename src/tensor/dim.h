@@ -34,6 +34,8 @@ typedef struct dg_symbols dg_symbols;
 
 dg_symbols *dg_symbols_create(void);
 void dg_symbols_free(dg_symbols *symbols);
+/* Whether a short memory has made a dim unknown. What was built on it is then not to be used. */
+bool dg_symbols_lost_a_dim(const dg_symbols *symbols);
 
 /* A size that is at least 0. One name always gives the same dim; a NULL name gives a new one. */
 dg_dim dg_dim_symbol(dg_symbols *symbols, const char *name);
