@@ -5,6 +5,7 @@ include(GNUInstallDirs)
 
 option(DOUGONG_WERROR "Treat compiler warnings as errors" OFF)
 option(DOUGONG_KERNELS_ONLY "Build only the kernels and their tests" OFF)
+option(DOUGONG_SCALAR_ONLY "Leave out the vector kernels, which take longest to compile" OFF)
 set(DOUGONG_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -28,7 +28,9 @@ function(add_instruction_set name)
 endfunction()
 
 add_instruction_set(scalar)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+if(DOUGONG_SCALAR_ONLY)
+  set_source_files_properties(kernels/machine.c PROPERTIES COMPILE_DEFINITIONS DG_SCALAR_ONLY)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   # Skylake's cores don't cache the decoded instructions of a loop whose jump crosses 32 bytes.
   set(align_jumps $<$<C_COMPILER_ID:GNU>:-Wa,>-mbranches-within-32B-boundaries)
   add_instruction_set(avx2 -mavx2 -mfma -mf16c ${align_jumps})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from bench.race import Race
-from bench.suites import layouts, matmul, models, moe, operators, scale, sharding
+from bench.suites import layouts, matmul, models, moe, operators, scale, serving, sharding
 
 # A race is set up only if it was chosen, for a given number of threads. None skips it.
 SUITES: Mapping[str, Mapping[str, Callable[[int], Race | None]]] = {
@@ -14,4 +14,5 @@ SUITES: Mapping[str, Mapping[str, Callable[[int], Race | None]]] = {
     "layouts": layouts.RACES,
     "sharding": sharding.RACES,
     "scale": scale.RACES,
+    "serving": serving.RACES,
 }

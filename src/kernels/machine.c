@@ -9,11 +9,11 @@ const dg_kernels *dg_kernels_select(dg_isa_set allowed)
         dg_isa isa;
         const dg_kernels *kernels;
     } best_first[] = {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(DG_SCALAR_ONLY)
         {DG_ISA_AVX512_VNNI, &dg_kernels_avx512_vnni},
         {DG_ISA_AVX512, &dg_kernels_avx512},
         {DG_ISA_AVX2, &dg_kernels_avx2},
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(DG_SCALAR_ONLY)
         {DG_ISA_NEON_DOT, &dg_kernels_neon_dot},
         {DG_ISA_NEON, &dg_kernels_neon},
 #endif

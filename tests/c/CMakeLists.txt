@@ -20,8 +20,14 @@ endfunction()
 add_test_programs(kernels dougong_kernels)
 if(NOT DOUGONG_KERNELS_ONLY)
   add_test_programs(compiler dougong_internal)
-endif()
-
-if(NOT DOUGONG_KERNELS_ONLY)
   add_subdirectory(ranks)
+
+  # The linker sends the calls of NAME to each __wrap_NAME that these define.
+  target_sources(test_memory PRIVATE compiler/allocator.c)
+  foreach(name malloc calloc reallocarray posix_memalign free mmap munmap fdopen fopencookie
+               json_loadb dg_grow dg_scratch_take dg_map_put dg_map_put_name dg_arena_alloc
+               dg_arena_copy dg_arena_strndup dg_arena_printf dg_arena_vprintf)
+    target_link_options(test_memory PRIVATE LINKER:--wrap=${name})
+  endforeach()
+  target_link_options(test_saving PRIVATE LINKER:--wrap=rename)
 endif()

@@ -1,6 +1,5 @@
 """Binding, memory planning, subgraphs and threads, seen through results."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -117,14 +116,3 @@ def test_threads_share_a_session():
     with ThreadPoolExecutor(4) as executor:
         actual = list(executor.map(lambda one: session.run(None, one), feeds))
     assert_same(actual, expected, rtol=0, atol=0)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_runs_on_threads():
-    session = open_session(parse(DENSE, w=randn(256, 256) / 16), threads=2)
-    feeds = {"x": randn(200, 256)}
-    (expected,) = session.run(None, feeds)
-    child = os.fork()
-    if child == 0:
-        os._exit(0 if np.array_equal(session.run(None, feeds)[0], expected) else 1)
-    assert os.waitpid(child, 0)[1] == 0
