@@ -18,6 +18,7 @@ import dougong
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(dougong.__file__).parents[2]
+FIXTURE_FOLDER = ROOT / "tests" / "fixtures"
 
 OPSET = 21
 IR_VERSION = 10
@@ -37,6 +38,15 @@ TOLERANCES = {
 def randn(*shape, dtype=np.float32, seed=0):
     """Normally distributed values, which depend only on the shape and the seed."""
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def fixture_path(name):
+    """One of the tiny exported models."""
+    return FIXTURE_FOLDER / f"{name}.onnx"
 
 
 def _opsets(opset, nodes):

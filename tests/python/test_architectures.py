@@ -9,8 +9,8 @@ import pytest
 import dougong
 from bench.architectures import Decoder
 from bench.workloads import ARCHITECTURE_FIXTURES, FULL_SIZE_ARCHITECTURES
-from support import assert_identical, open_onnxruntime, ops_after
-from whole_models import FLOAT16, FLOAT32, QUANTIZED, assert_agrees, fixture_path
+from support import assert_identical, fixture_path, open_onnxruntime, ops_after
+from whole_models import FLOAT16, FLOAT32, QUANTIZED, assert_agrees
 
 FULL_SIZE = [pytest.param(one, marks=pytest.mark.full_size) for one in FULL_SIZE_ARCHITECTURES]
 
@@ -27,7 +27,9 @@ def workload(request):
 
 @pytest.fixture(scope="module")
 def path(workload):
-    return fixture_path(workload) if workload in ARCHITECTURE_FIXTURES else workload.cached_export()
+    if workload in ARCHITECTURE_FIXTURES:
+        return fixture_path(workload.name)
+    return workload.cached_export()
 
 
 @pytest.fixture(scope="module")

@@ -26,6 +26,7 @@ from support import (
     assert_same,
     command,
     decisions,
+    fixture_path,
     mark_nz,
     open_session,
     ops_after,
@@ -44,10 +45,6 @@ LOWERING = ["group-experts", "grouped-epilogue"]
 
 def named(thing):
     return thing.name
-
-
-def path_of(workload):
-    return ROOT / "tests" / "fixtures" / f"{workload.name}.onnx"
 
 
 def quantized(model, mode, **keywords):
@@ -105,14 +102,14 @@ def test_no_tokens(mode):
 
 @pytest.mark.parametrize("workload", MODELS, ids=named)
 def test_a_saved_model_has_one_sort_in_each_layer_and_the_same_weights(workload, tmp_path):
-    dougong.InferenceSession(path_of(workload)).save(tmp_path / "saved.onnx")
+    dougong.InferenceSession(fixture_path(workload.name)).save(tmp_path / "saved.onnx")
     saved = onnx.load(tmp_path / "saved.onnx").graph
     ops = Counter(node.op_type for node in saved.node)
     assert (ops["MoeInitRoutingV3"], ops["GroupedMatmul"]) == (workload.layers, 2 * workload.layers)
 
     before, after = (
         {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        for graph in (onnx.load(path_of(workload)).graph, saved)
+        for graph in (onnx.load(fixture_path(workload.name)).graph, saved)
     )
     for name in (node.input[1] for node in saved.node if node.op_type == "GroupedMatmul"):
         assert_same(after[name], before[name], rtol=0, atol=0)
@@ -235,7 +232,7 @@ def test_an_unknown_type_is_refused():
 @pytest.mark.parametrize(("mode", "most_error"), [("int8", 0.02), ("mxfp8", 0.1), ("mxfp4", 0.4)])
 @pytest.mark.parametrize("workload", MODELS, ids=named)
 def test_a_quantized_model_is_close_and_reloads(workload, mode, most_error, tmp_path):
-    model, feeds = onnx.load(path_of(workload)), workload.feeds(3, 21)
+    model, feeds = onnx.load(fixture_path(workload.name)), workload.feeds(3, 21)
     session = quantized(model, mode, threads=2)
     assert ops_after(session)["GroupedMatmulFinalizeRouting"] == workload.layers
 
@@ -257,7 +254,7 @@ def verified(path, feeds, folder, *flags):
 
 
 def test_verify_reports_the_loss_apart_from_its_verdict(tmp_path):
-    path, feeds = path_of(MODELS[0]), MODELS[0].feeds(2, 9)
+    path, feeds = fixture_path(MODELS[0].name), MODELS[0].feeds(2, 9)
     [verdict] = verified(path, feeds, tmp_path)
     [exact] = np.load(tmp_path / "out.npz").values()
     lines = verified(path, feeds, tmp_path, "--quantize-experts", "mxfp4")

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from support import ROOT, command, parse, randn
+from support import ROOT, command, fixture_path, parse, randn
 
 SORTER = ROOT / "examples/sorter.onnx"
 
@@ -44,7 +44,7 @@ def test_repeats_share_a_line_in_the_text_but_not_in_json():
 
 
 def test_a_group_is_named_by_its_first_node_even_if_the_pass_walks_backwards():
-    model = ROOT / "tests/fixtures/bert-torchscript-eager.onnx"
+    model = fixture_path("bert-torchscript-eager")
     decisions = json.loads(command("explain", model, "--json").stdout)["decisions"]
     assert "layer.1" in next(d["node"] for d in decisions if d["pattern"] == "constant-target")
     assert 'constant-target at "/bert/encoder/layer.0/' in command("explain", model).stdout

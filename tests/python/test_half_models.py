@@ -6,12 +6,12 @@ import onnx
 import pytest
 
 from support import (
-    ROOT,
     applied,
     assert_identical,
     assert_same,
     check,
     command,
+    fixture_path,
     open_session,
     ops_after,
     parse,
@@ -129,9 +129,9 @@ def test_an_ascend_target_keeps_its_rounding():
 
 
 def test_a_llama_gets_the_float32_fusions_and_verifies(tmp_path):
-    path = ROOT / "tests/fixtures/llama-float16.onnx"
+    path = fixture_path("llama-float16")
     session = open_session(onnx.load(path))
-    wide = open_session(onnx.load(ROOT / "tests/fixtures/llama-dynamo.onnx"))
+    wide = open_session(onnx.load(fixture_path("llama-dynamo")))
     assert not session.report()["warnings"]
     for name in ("matmul-gate", "matmul-merge"):
         assert len(applied(session, name)) == len(applied(wide, name)) > 0

@@ -9,11 +9,11 @@ import pytest
 import dougong
 from bench.workloads import FIXTURES
 from support import (
-    ROOT,
     applied,
     assert_same,
     check,
     decisions,
+    fixture_path,
     open_session,
     ops_after,
     parse,
@@ -259,7 +259,7 @@ def test_a_pre_norm_transformer_outside_the_band():
 
 def test_the_other_readers_of_berts_residuals_are_named():
     workload = FIXTURES[0]
-    model = onnx.load(ROOT / "tests" / "fixtures" / f"{workload.name}.onnx")
+    model = onnx.load(fixture_path(workload.name))
     session = check_on_ascend(model, workload.feeds(2, 16))
     assert not applied(session, PASS)
 

@@ -11,7 +11,7 @@ import pytest
 
 import dougong
 from bench.workloads import FIXTURES, FULL_SIZE
-from support import assert_same, open_session, ops_after, run_dougong, run_onnxruntime
+from support import assert_same, fixture_path, open_session, ops_after, run_dougong, run_onnxruntime
 
 TESTS = Path(__file__).parents[1]
 EXAMPLES = TESTS.parent / "examples"
@@ -32,7 +32,7 @@ def workload(request):
 @pytest.fixture(scope="module")
 def model(workload):
     if workload in FIXTURES:
-        return onnx.load(TESTS / "fixtures" / f"{workload.name}.onnx")
+        return onnx.load(fixture_path(workload.name))
     return onnx.load(workload.cached_export())
 
 

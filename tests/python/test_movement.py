@@ -12,6 +12,7 @@ from dougong._library import Description, call_for_text, lib
 from support import (
     assert_same,
     check,
+    ints,
     node_model,
     open_session,
     parse,
@@ -23,10 +24,6 @@ from support import (
 DTYPES = [np.bool_, np.int8, np.float16, np.float32, np.int32, np.int64, np.complex128]
 HUGE = np.iinfo(np.int64).max
 AMONG_SYMBOLS = -HUGE + 2**40  # inference gives integers near this one another meaning
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 def random_shape(rng, low_rank=1, high_rank=4):

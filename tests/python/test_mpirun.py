@@ -10,7 +10,7 @@ import pytest
 
 import dougong
 from bench.workloads import FIXTURES
-from support import BUILD, ROOT, assert_same, command, parse, randn
+from support import BUILD, ROOT, assert_same, command, fixture_path, parse, randn
 
 needs_mpi = pytest.mark.skipif(
     not (BUILD / "libdougong_mpi.so").exists(), reason="built without MPI"
@@ -60,7 +60,7 @@ def mpirun(count, *words, transport="vader", status=0):
     ],
 )
 def test_a_model_agrees_with_one_process(workload, count, mesh, transport, tmp_path):
-    model = ROOT / "tests" / "fixtures" / f"{workload.name}.onnx"
+    model = fixture_path(workload.name)
     feeds = workload.feeds(5, 19)
     np.savez(tmp_path / "in.npz", **feeds)
     files = ["-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz"]

@@ -9,7 +9,15 @@ import pytest
 from onnx import TensorProto, helper
 
 import dougong
-from support import ROOT, assert_same, open_session, parse, randn, run_onnxruntime, run_reference
+from support import (
+    assert_same,
+    fixture_path,
+    open_session,
+    parse,
+    randn,
+    run_onnxruntime,
+    run_reference,
+)
 
 
 @pytest.fixture
@@ -177,7 +185,7 @@ def test_a_failed_save_leaves_nothing(tmp_path):
 
 @pytest.mark.parametrize("name", ["bert-torchscript-opset14", "mixtral-dynamo-top2"])
 def test_onnxruntime_runs_a_model_saved_without_the_dougong_domain(save, name):
-    model = onnx.load(ROOT / "tests" / "fixtures" / f"{name}.onnx")
+    model = onnx.load(fixture_path(name))
     feeds = {value.name: np.ones((2, 5), np.int64) for value in model.graph.input}
     saved = save(model, disable="add-layer-norm,add-rms-norm,group-experts")
     assert_same(run_onnxruntime(saved, feeds), run_onnxruntime(model, feeds), atol=1e-4)

@@ -8,6 +8,7 @@ import pytest
 
 import pass_tables_cleanup as cleanup
 import pass_tables_control as control
+import pass_tables_conv as conv
 import pass_tables_decoder as decoder
 import pass_tables_experts as experts
 import pass_tables_fusion as fusion
@@ -17,6 +18,7 @@ import pass_tables_quantised as quantised
 from pass_cases import Case, check_case, check_with_control_edges, check_with_each_value_exposed
 from support import assert_same, decisions, open_session, parse, randn, run_dougong
 
+# The key lists the passes to run, of which the last is under test.
 TABLES = {
     "dead-code": cleanup.DEAD_CODE,
     "common-subexpressions": cleanup.COMMON_SUBEXPRESSIONS,
@@ -26,9 +28,12 @@ TABLES = {
     "layer-norm": fusion.LAYER_NORM,
     "rms-norm": fusion.RMS_NORM,
     "gelu": fusion.GELU,
+    "conv-constants": conv.CONV_CONSTANTS,
     "group-experts": experts.GROUP_EXPERTS,
     "add-layer-norm": fusion.ADD_LAYER_NORM,
     "add-rms-norm": fusion.ADD_RMS_NORM,
+    "channels-last": conv.CHANNELS_LAST,
+    "channels-last conv-epilogue": conv.CONV_EPILOGUE,
     "attention": lowering.ATTENTION + decoder.ATTENTION,
     "rotary": decoder.ROTARY,
     "cache-append": decoder.CACHE_APPEND,
@@ -41,31 +46,31 @@ TABLES = {
     "dequantize-late": quantised.DEQUANTIZE_LATE,
 }
 ROWS = [
-    pytest.param(name, case, id=f"{name}/{case.name}")
-    for name, table in TABLES.items()
+    pytest.param(names.split(), case, id=f"{names.split()[-1]}/{case.name}")
+    for names, table in TABLES.items()
     for case in table
 ]
 REWRITTEN = [row for row in ROWS if row.values[1].left is not None]
 
 
-@pytest.mark.parametrize(("name", "case"), ROWS)
-def test_the_pass_alone(name, case):
-    check_case(case, [name])
+@pytest.mark.parametrize(("passes", "case"), ROWS)
+def test_the_pass_alone(passes, case):
+    check_case(case, passes)
 
 
-@pytest.mark.parametrize(("name", "case"), ROWS)
-def test_the_whole_pipeline(name, case):
+@pytest.mark.parametrize(("passes", "case"), ROWS)
+def test_the_whole_pipeline(passes, case):
     case.run(case.model(), passes=None)
 
 
-@pytest.mark.parametrize(("name", "case"), REWRITTEN)
-def test_an_intermediate_that_is_also_an_output(name, case):
-    check_with_each_value_exposed(case, [name])
+@pytest.mark.parametrize(("passes", "case"), REWRITTEN)
+def test_an_intermediate_that_is_also_an_output(passes, case):
+    check_with_each_value_exposed(case, passes)
 
 
-@pytest.mark.parametrize(("name", "case"), REWRITTEN)
-def test_control_edges_keep_nodes(name, case):
-    check_with_control_edges(case, [name])
+@pytest.mark.parametrize(("passes", "case"), REWRITTEN)
+def test_control_edges_keep_nodes(passes, case):
+    check_with_control_edges(case, passes)
 
 
 @pytest.mark.parametrize("case", quantised.WITH_EPILOGUES, ids=lambda case: case.name)

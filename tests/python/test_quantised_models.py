@@ -11,8 +11,8 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 import dougong
 from bench.workloads import ARCHITECTURE_FIXTURES, FIXTURES
 from pass_tables_quantised import DYNAMIC, codes
-from support import command, open_onnxruntime, ops_after, parse, randn, refused_by
-from whole_models import FLOAT32, QUANTIZED, assert_agrees, fixture_path
+from support import command, fixture_path, open_onnxruntime, ops_after, parse, randn, refused_by
+from whole_models import FLOAT32, QUANTIZED, assert_agrees
 
 WORKLOADS = {workload.name: workload for workload in (*FIXTURES, *ARCHITECTURE_FIXTURES)}
 
@@ -26,16 +26,16 @@ class Calibration(quantization.CalibrationDataReader):
 
 
 def dynamic(workload, path):
-    quantization.quantize_dynamic(fixture_path(workload), path)
+    quantization.quantize_dynamic(fixture_path(workload.name), path)
 
 
 def dynamic_per_channel(workload, path):
-    quantization.quantize_dynamic(fixture_path(workload), path, per_channel=True)
+    quantization.quantize_dynamic(fixture_path(workload.name), path, per_channel=True)
 
 
 def qdq(workload, path):
     quantization.quantize_static(
-        onnx.load(fixture_path(workload)),
+        onnx.load(fixture_path(workload.name)),
         path,
         Calibration(workload),
         op_types_to_quantize=["MatMul", "Gemm", "Conv"],
@@ -44,7 +44,7 @@ def qdq(workload, path):
 
 def qoperator(workload, path):
     quantization.quantize_static(
-        onnx.load(fixture_path(workload)),
+        onnx.load(fixture_path(workload.name)),
         path,
         Calibration(workload),
         quant_format=quantization.QuantFormat.QOperator,
@@ -54,7 +54,7 @@ def qoperator(workload, path):
 
 
 def int4(workload, path):
-    quantizer = MatMulNBitsQuantizer(onnx.load(fixture_path(workload)), block_size=16)
+    quantizer = MatMulNBitsQuantizer(onnx.load(fixture_path(workload.name)), block_size=16)
     quantizer.process()
     onnx.save(quantizer.model.model, path)
 

@@ -4,13 +4,9 @@ import numpy as np
 import pytest
 
 import dougong
-from support import assert_same, check, node_model, randn, run_dougong, run_onnxruntime
+from support import assert_same, check, ints, node_model, randn, run_dougong, run_onnxruntime
 
 X = randn(2, 8, 4, 6)
-
-
-def ints(*values):
-    return np.int64(values)
 
 
 @pytest.mark.parametrize("seed", range(80))

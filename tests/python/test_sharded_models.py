@@ -1,28 +1,22 @@
 """Whole models and single steps on a mesh of threads, against the run in one process."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import dougong
 from bench.workloads import FIXTURES
 from sharded import Mesh, run_sharded
-from support import assert_same, ops_after, parse, randn, run_dougong, run_reference
+from support import assert_same, fixture_path, ops_after, parse, randn, run_dougong, run_reference
 
 MESHES = [{"tp": 3}, {"dp": 3}, {"dp": 2, "tp": 2}]
 SHAPES = [(4, 16), (1, 1), (5, 9), (3, 2)]  # with uneven and empty parts of the batch
 
 
-def path_of(workload):
-    return Path(__file__).parents[1] / "fixtures" / f"{workload.name}.onnx"
-
-
 @pytest.mark.parametrize("axes", MESHES, ids=str)
 @pytest.mark.parametrize("workload", FIXTURES, ids=lambda workload: workload.name)
 def test_the_automatic_plan_agrees_and_keeps_the_fusions(workload, axes):
-    alone = dougong.InferenceSession(path_of(workload), threads=1)
-    with Mesh(path_of(workload), axes, auto=True) as mesh:
+    alone = dougong.InferenceSession(fixture_path(workload.name), threads=1)
+    with Mesh(fixture_path(workload.name), axes, auto=True) as mesh:
         for shape in SHAPES:
             feeds = workload.feeds(*shape)
             assert_same(mesh.run(feeds), alone.run(None, feeds), atol=1e-4)
@@ -39,9 +33,11 @@ MIXTRAL = next(workload for workload in FIXTURES if workload.has_experts)
 
 def test_a_fixed_batch_keeps_the_grouped_fusions():
     feeds = MIXTRAL.feeds(4, 6)
-    with Mesh(path_of(MIXTRAL), {"dp": 2, "tp": 2}, auto=True, dims={"batch": 4}) as mesh:
+    with Mesh(fixture_path(MIXTRAL.name), {"dp": 2, "tp": 2}, auto=True, dims={"batch": 4}) as mesh:
         outputs = mesh.run(feeds)
-    assert_same(outputs, dougong.InferenceSession(path_of(MIXTRAL)).run(None, feeds), atol=1e-4)
+    assert_same(
+        outputs, dougong.InferenceSession(fixture_path(MIXTRAL.name)).run(None, feeds), atol=1e-4
+    )
     assert ops_after(mesh.sessions[0])["FusedGroupedSum"] == MIXTRAL.layers
 
 
@@ -49,8 +45,8 @@ def test_a_fixed_batch_keeps_the_grouped_fusions():
 def test_quantised_experts_are_dealt_out(dtype):
     options = {"quantize_experts": dtype}
     feeds = MIXTRAL.feeds(3, 11)
-    alone = dougong.InferenceSession(path_of(MIXTRAL), options=options)
-    with Mesh(path_of(MIXTRAL), {"ep": 3}, auto=True, options=options) as mesh:
+    alone = dougong.InferenceSession(fixture_path(MIXTRAL.name), options=options)
+    with Mesh(fixture_path(MIXTRAL.name), {"ep": 3}, auto=True, options=options) as mesh:
         assert_same(mesh.run(feeds), alone.run(None, feeds), atol=1e-4)
     ops = ops_after(mesh.sessions[0])
     assert ops["AllReduce"] == ops["GroupedMatmulFinalizeRouting"] == MIXTRAL.layers

@@ -9,11 +9,20 @@ import pytest
 
 import dougong
 from sharded import run_sharded
-from support import ROOT, assert_same, command, parse, randn, run_dougong, run_reference
+from support import (
+    FIXTURE_FOLDER,
+    ROOT,
+    assert_same,
+    command,
+    fixture_path,
+    parse,
+    randn,
+    run_dougong,
+    run_reference,
+)
 
-FIXTURES = ROOT / "tests/fixtures"
-BERTS = sorted(FIXTURES.glob("bert-*.onnx"))
-MIXTURES = sorted({*FIXTURES.glob("mixtral-*.onnx"), *FIXTURES.glob("qwen*.onnx")})
+BERTS = sorted(FIXTURE_FOLDER.glob("bert-*.onnx"))
+MIXTURES = sorted({*FIXTURE_FOLDER.glob("mixtral-*.onnx"), *FIXTURE_FOLDER.glob("qwen*.onnx")})
 LAYERS = 2
 
 
@@ -74,21 +83,21 @@ def test_names_play_no_part():
     ],
 )
 def test_heads_that_do_not_divide_stay_whole(name, ranks, heads):
-    report = auto(FIXTURES / f"{name}.onnx", {"tp": ranks}, strict=True)
+    report = auto(fixture_path(name), {"tp": ranks}, strict=True)
     assert notes(report)[f"attention stays whole: tp={ranks} does not divide its {heads}"] == LAYERS
     assert counts(report) == {"all-reduce tp": LAYERS}
 
 
 @pytest.mark.parametrize("options", [{}, {"quantize_experts": "int8"}])
 def test_experts_go_on_their_own_axis_and_only_the_tokens_are_reduced(options):
-    report = auto(FIXTURES / "mixtral-dynamo-top2.onnx", {"ep": 4, "tp": 2}, options=options)
+    report = auto(fixture_path("mixtral-dynamo-top2"), {"ep": 4, "tp": 2}, options=options)
     assert list(cut_weights(report).values()).count("ep,-,-") == 2 * LAYERS
     assert counts(report) == {"all-reduce tp": LAYERS, "all-reduce ep": LAYERS}
     assert {each["bytes_per_rank"] for each in report["collectives"]} == {64, 96}
 
 
 def test_routing_needs_every_token():
-    report = auto(FIXTURES / "mixtral-dynamo-top2.onnx", {"dp": 2})
+    report = auto(fixture_path("mixtral-dynamo-top2"), {"dp": 2})
     assert counts(report) == {"all-gather dp": LAYERS + 1}
 
 
@@ -225,7 +234,7 @@ def test_an_annotated_fused_weight_stays_fused():
 
 
 def test_the_text_puts_the_summary_first_and_folds_layers():
-    path = FIXTURES / "bert-dynamo-sdpa.onnx"
+    path = fixture_path("bert-dynamo-sdpa")
     lines = command("shard", path, "--mesh", "tp=2", "--auto").stdout.splitlines()
     assert lines[0].startswith("Mesh tp=2: 2 ranks")
     assert lines[3].endswith("in 4 all-reduces, with no all-gather")

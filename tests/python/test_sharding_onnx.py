@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import dougong
-from support import ROOT, command, parse, randn
+from support import command, fixture_path, parse, randn
 
 MESH = {"dp": 4, "tp": 2}
 BY_TP = {-1: [0, 2, 4, 6], -2: [1, 3, 5, 7]}
@@ -98,7 +98,7 @@ def test_a_spec_that_does_not_fit_is_ignored_with_a_warning(spec, change, messag
 @pytest.mark.parametrize("mesh", [{"tp": 2}, {"dp": 2, "tp": 2}], ids=str)
 @pytest.mark.parametrize("name", ["bert-dynamo-sdpa", "mixtral-dynamo-top2"])
 def test_a_saved_plan_loads_again(name, mesh, tmp_path):
-    source, saved = ROOT / f"tests/fixtures/{name}.onnx", tmp_path / "saved.onnx"
+    source, saved = fixture_path(name), tmp_path / "saved.onnx"
     axes = ",".join(f"{axis}={size}" for axis, size in mesh.items())
     command("compile", source, "--mesh", axes, "--auto", "-o", saved)
     onnx.checker.check_model(saved)

@@ -7,7 +7,7 @@ import pytest
 
 import dougong
 from sharded import run_sharded
-from support import assert_same, command, parse, randn, run_reference
+from support import assert_same, command, ints, parse, randn, run_reference
 
 MESH = {"dp": 4, "tp": 2}
 
@@ -33,10 +33,6 @@ def collectives(report):
 def graph(body, x="8,16", outputs="y", **weights):
     results = ", ".join(f"float[?,?] {name}" for name in outputs.split())
     return parse(f"g (float[{x}] x) => ({results}) {{ {body} }}", weights)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 PAIR = {"w1": randn(16, 40), "b1": randn(40), "w2": randn(40, 16)}

@@ -10,12 +10,12 @@ from onnx import TensorProto, helper
 import dougong
 from pass_tables_control import FLAGS, choose
 from support import (
-    ROOT,
     applied,
     assert_identical,
     assert_same,
     check,
     decisions,
+    fixture_path,
     open_session,
     ops_after,
     parse,
@@ -48,7 +48,7 @@ def merge(model):
 
 @pytest.mark.parametrize("name", ["bert-dynamo-sdpa", "bert-torchscript-eager"])
 def test_each_branch_gets_the_fusions_of_the_plain_model(name):
-    model = onnx.load(ROOT / f"tests/fixtures/{name}.onnx")
+    model = onnx.load(fixture_path(name))
     plain, merged = open_session(model), open_session(merge(model))
     for key in ("ops_before", "ops_after"):
         once = Counter(plain.report()[key])

@@ -3,14 +3,9 @@
 import numpy as np
 
 from bench.architectures import Decoder
-from support import ROOT
 
 # Of the relative error. In a quantised model, a last bit can change how an activation is rounded.
 FLOAT32, FLOAT16, QUANTIZED = 1e-4, 1e-2, 5e-2
-
-
-def fixture_path(workload):
-    return ROOT / "tests" / "fixtures" / f"{workload.name}.onnx"
 
 
 def relative_error(actual, expected):
