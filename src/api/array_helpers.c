@@ -1,3 +1,4 @@
+/* The public helpers of dougong/array.h. */
 #include "dougong/array.h"
 
 #include "api/descriptor.h"

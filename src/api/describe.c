@@ -1,3 +1,4 @@
+/* The public calls that give text: about a session, and about operators, passes and targets. */
 #include "describe/describe.h"
 
 #include "api/session.h"

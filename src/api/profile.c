@@ -1,3 +1,4 @@
+/* The public call that profiles a run. */
 #include "runtime/profile.h"
 
 #include "api/session.h"

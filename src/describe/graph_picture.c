@@ -5,6 +5,7 @@
 #include "describe/describe.h"
 #include "describe/dot.h"
 #include "graph/print.h"
+#include "graph/subgraphs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -63,14 +64,9 @@ static bool is_default(const dg_op_def *op, const dg_attr *attr)
     return false;
 }
 
-static int count_own_inputs(const dg_node *node)
-{
-    return node->n_inputs - node->n_captured;
-}
-
 static void draw_constants_and_attrs(struct picture *picture, const dg_node *node)
 {
-    for (int i = 0; i < count_own_inputs(node); i++) {
+    for (int i = 0; i < dg_count_own_inputs(node); i++) {
         const dg_value *value = dg_input(node, i);
         if (value && value->constant) {
             const char *port = dg_port_at(node->op->inputs, i)->name;
@@ -142,7 +138,7 @@ static bool order_matters(const dg_node *node)
 {
     int n_edges = 0;
 
-    for (int i = 0; i < count_own_inputs(node); i++)
+    for (int i = 0; i < dg_count_own_inputs(node); i++)
         n_edges += dg_input(node, i) && !dg_input(node, i)->constant;
     return n_edges > 1 && !(node->op->flags & DG_OP_COMMUTATIVE);
 }
@@ -152,7 +148,7 @@ static void draw_edges_into(const struct picture *picture, int graph_id, const d
     dg_text id = id_text(graph_id, "", node_id(node));
     bool names_ports = order_matters(node);
 
-    for (int i = 0; i < count_own_inputs(node); i++) {
+    for (int i = 0; i < dg_count_own_inputs(node); i++) {
         if (dg_input(node, i))
             draw_edge(picture, graph_id, dg_input(node, i), id.text,
                       names_ports ? dg_port_at(node->op->inputs, i)->name : NULL);

@@ -1,3 +1,4 @@
+/* What `dougong ops` prints. */
 #include "ops/ops.h"
 #include "describe/describe.h"
 #include "graph/print.h"

@@ -1,5 +1,6 @@
 /* Reading an operator's definition, and checking a node against it. */
 #include "graph/op.h"
+#include "graph/subgraphs.h"
 #include "tensor/format.h"
 
 #include <assert.h>
@@ -39,7 +40,7 @@ int dg_output_slots(const dg_node *node)
 bool dg_use_takes_nz(const dg_use *use)
 {
     const dg_node *node = use->node;
-    return node && use->index < node->n_inputs - node->n_captured &&
+    return node && use->index < dg_count_own_inputs(node) &&
            (dg_port_at(node->op->inputs, use->index)->flags & DG_TAKES_NZ);
 }
 
@@ -136,12 +137,11 @@ static bool takes_format(const dg_port *port, dg_format format)
 static dg_status check_input(const dg_node *node, int index, dg_error *err)
 {
     const dg_port *port = dg_port_at(node->op->inputs, index);
-    const dg_value *value =
-        index < node->n_inputs - node->n_captured ? dg_input(node, index) : NULL;
+    const dg_value *value = index < dg_count_own_inputs(node) ? dg_input(node, index) : NULL;
 
     if (!port)
         return dg_fail(err, DG_ERR_MODEL, "it has %d inputs, but takes at most %d",
-                       node->n_inputs - node->n_captured, index);
+                       dg_count_own_inputs(node), index);
     if (!value && !(port->flags & DG_OPTIONAL))
         return dg_fail(err, DG_ERR_MODEL, "input %d (%s) is missing", index, port->name);
     if (!value)
@@ -189,7 +189,7 @@ static dg_status check_outputs(const dg_node *node, dg_error *err)
 
 dg_status dg_check_node(const dg_node *node, dg_error *err)
 {
-    int64_t n_inputs = dg_max(node->n_inputs - node->n_captured, dg_count_ports(node->op->inputs));
+    int64_t n_inputs = dg_max(dg_count_own_inputs(node), dg_count_ports(node->op->inputs));
 
     for (int i = 0; i < n_inputs; i++) {
         if (check_input(node, i, err) != DG_OK)

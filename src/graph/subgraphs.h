@@ -4,6 +4,12 @@
 
 #include "graph/graph.h"
 
+/* Its inputs, without the values that its subgraphs capture. */
+static inline int dg_count_own_inputs(const dg_node *node)
+{
+    return node->n_inputs - node->n_captured;
+}
+
 /* The node's subgraphs, in the order of its attributes; NULL past the last. */
 dg_graph *dg_subgraph(const dg_node *node, int index);
 

@@ -54,11 +54,6 @@ static const struct {
     [DG_ACTIVATION_RELU6] = {"relu6", relu6},
 };
 
-const char *dg_activation_name(dg_activation activation)
-{
-    return activations[activation].name;
-}
-
 dg_status dg_activation_find(const char *name, dg_activation *activation, dg_error *err)
 {
     for (int i = 0; i < DG_ACTIVATION_COUNT; i++) {

@@ -16,8 +16,7 @@ typedef enum dg_activation {
     DG_ACTIVATION_COUNT,
 } dg_activation;
 
-/* "none", "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid" or "relu6" */
-const char *dg_activation_name(dg_activation activation);
+/* The name is "none", "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid" or "relu6". */
 dg_status dg_activation_find(const char *name, dg_activation *activation, dg_error *err);
 
 /* The definition, through libm: what reference paths use. */

@@ -41,11 +41,6 @@ static bool is_depthwise(const dg_filters *filters)
     return filters->inputs == 1 && filters->outputs == 1;
 }
 
-static int64_t panel_width(const dg_gemm_kernels *kernels, const dg_filters *filters)
-{
-    return dg_min(kernels->panel_width, dg_round_up(filters->outputs, kernels->lanes));
-}
-
 static dg_layout begin_layout(dg_dtype dtype, const dg_filters *filters)
 {
     dg_type type = {dtype, 4, {filters->groups, filters->outputs, filters->inputs, filters->taps}};
@@ -72,7 +67,7 @@ dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
         return layout;
     }
 
-    int64_t width = panel_width(kernels->gemm, filters);
+    int64_t width = dg_gemm_panel_width(kernels->gemm, filters->outputs);
     dg_layout layout = dg_begin_filter_panels(dtype, filters, width);
     dg_layout_add_blocks(&layout, DG_FILTER_INPUTS, 1);
     dg_layout_add_inner(&layout, DG_FILTER_OUTPUTS, 1, width);
@@ -229,7 +224,7 @@ static void multiply_last_block(const struct plan *plan, dg_gemm_block block, dg
             block.a_rows += block.rows;
         else
             block.a += block.rows * block.a_stride;
-        epilogue = dg_epilogue_of_strip(&epilogue, &plan->strips, &(dg_strip){.row = block.rows});
+        epilogue = dg_epilogue_from(&epilogue, block.rows, 0);
     }
 }
 
@@ -300,14 +295,14 @@ static void compute_strip(void *context, const dg_strip *strip, int worker)
     const struct plan *plan = context;
     const dg_conv *conv = &plan->conv;
     int64_t group = strip->panel / plan->n_panels;
-    dg_strip of_y = {.row = strip->row, .column = first_channel(plan, strip->panel)};
-    dg_epilogue epilogue = dg_epilogue_of_strip(&conv->epilogue, &plan->strips, &of_y);
+    int64_t channel = first_channel(plan, strip->panel);
+    dg_epilogue epilogue = dg_epilogue_from(&conv->epilogue, strip->row, channel);
     dg_gemm_block block = {
         .rows = strip->rows,
-        .columns = dg_min(plan->panel_width, (group + 1) * conv->filters.outputs - of_y.column),
+        .columns = dg_min(plan->panel_width, (group + 1) * conv->filters.outputs - channel),
         .b = weight_of_panel(plan, strip->panel),
         .b_stride = plan->panel_width,
-        .c = conv->y + of_y.row * plan->y_channels + of_y.column,
+        .c = conv->y + strip->row * plan->y_channels + channel,
         .c_stride = plan->y_channels,
     };
     struct next_strip next = strip_after(plan, strip);
@@ -384,7 +379,8 @@ bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
     if (is_depthwise(filters))
         return run_depthwise(machine, conv);
     if (dg_winograd_pays(conv))
-        return dg_winograd_run(machine, conv, panel_width(machine->kernels->gemm, filters));
+        return dg_winograd_run(machine, conv,
+                               dg_gemm_panel_width(machine->kernels->gemm, filters->outputs));
 
     struct plan plan = {
         .conv = *conv,
@@ -392,7 +388,7 @@ bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
         .depth = filters->taps * filters->inputs,
         .x_channels = filters->groups * filters->inputs,
         .y_channels = filters->groups * filters->outputs,
-        .panel_width = panel_width(machine->kernels->gemm, filters),
+        .panel_width = dg_gemm_panel_width(machine->kernels->gemm, filters->outputs),
     };
     plan.n_panels = dg_ceil_div(filters->outputs, plan.panel_width);
     cut_into_runs(&plan);

@@ -99,11 +99,7 @@ static dg_upcoming block_of_b(const dg_gemm_plan *plan, const dg_gemm_strip *str
 static bool epilogue_of(const dg_gemm_plan *plan, const dg_gemm_strip *strip,
                         const struct workspace *space, dg_epilogue *epilogue)
 {
-    *epilogue = strip->part->gemm->epilogue;
-    if (epilogue->bias)
-        epilogue->bias += strip->c_column;
-    if (epilogue->residual)
-        epilogue->residual += strip->c_row * epilogue->residual_stride + strip->c_column;
+    *epilogue = dg_epilogue_from(&strip->part->gemm->epilogue, strip->c_row, strip->c_column);
     if (plan->is_gated && strip->part != plan->parts) {
         epilogue->gate = space->c;
         epilogue->gate_stride = plan->strip_width;

@@ -157,7 +157,8 @@ static void finish_strip(const struct plan *plan, const dg_strip *strip, struct 
 {
     const dg_gemm_int *gemm = &plan->gemm;
     int64_t width = plan->strips.panel_width;
-    int64_t c_offset = (strip->matrix * gemm->m + strip->row) * gemm->n + strip->column;
+    int64_t c_row = strip->matrix * gemm->m + strip->row;
+    int64_t c_offset = c_row * gemm->n + strip->column;
     bool is_quantised = dg_dtype_in(gemm->c_code.dtype, DG_TYPES_8BIT_INT);
     float a_scales[DG_MAX_STRIP_ROWS];
     dg_int_sums sums = {
@@ -166,7 +167,7 @@ static void finish_strip(const struct plan *plan, const dg_strip *strip, struct 
         .sums = band->sums,
         .a = (const dg_int_row *const *)band->rows,
         .a_scales = gemm->c_code.dtype == DG_INT32 ? NULL : a_scales,
-        .epilogue = dg_epilogue_of_strip(&gemm->epilogue, &plan->strips, strip),
+        .epilogue = dg_epilogue_from(&gemm->epilogue, c_row, strip->column),
         .c = is_quantised ? band->sums : (uint32_t *)gemm->c + c_offset,
         .c_stride = is_quantised ? width : gemm->n,
     };

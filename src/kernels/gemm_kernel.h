@@ -3,22 +3,10 @@
 #ifndef DG_KERNELS_GEMM_KERNEL_H
 #define DG_KERNELS_GEMM_KERNEL_H
 
-#include "kernels/activation.h"
+#include "kernels/epilogue.h"
 
 /* With fewer rows than this, b is used faster than memory delivers it. */
 enum { DG_GEMM_AMPLE_ROWS = 48 };
-
-/* c = activation(alpha * c + bias) + residual, applied to each tile while it is in the cache. */
-typedef struct dg_epilogue {
-    float alpha;
-    const float *bias; /* one for each column; or NULL */
-    dg_activation activation;
-    const float *residual; /* with c's shape, in other memory; or NULL */
-    int64_t residual_stride;
-    bool activates_residual; /* c = activation(alpha * c + bias + residual) instead */
-    const float *gate;       /* like the residual, but the result is multiplied by it, last */
-    int64_t gate_stride;
-} dg_epilogue;
 
 /* Memory to bring into the cache during a product, usually the next block of b. Zeroed for none. */
 typedef struct dg_upcoming {
@@ -71,5 +59,11 @@ typedef struct dg_gemm_kernels {
     /* Rounds to float16 or bfloat16. */
     void (*narrow)(const float *from, int64_t count, dg_dtype dtype, uint16_t *to);
 } dg_gemm_kernels;
+
+/* Of a packed b with `n` columns: a narrow one has a single panel, of whole vectors. */
+static inline int64_t dg_gemm_panel_width(const dg_gemm_kernels *kernels, int64_t n)
+{
+    return dg_min(kernels->panel_width, dg_round_up(n, kernels->lanes));
+}
 
 #endif

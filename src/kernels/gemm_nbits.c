@@ -157,7 +157,7 @@ static void compute_strip(void *context, const dg_strip *strip, int worker)
         .rows = strip->rows,
         .columns = strip->columns,
         .sums = band->sums,
-        .epilogue = dg_epilogue_of_strip(&gemm->epilogue, &plan->strips, strip),
+        .epilogue = dg_epilogue_from(&gemm->epilogue, strip->row, strip->column),
         .c = gemm->c + strip->row * gemm->n + strip->column,
         .c_stride = gemm->n,
     });

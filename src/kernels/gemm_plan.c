@@ -11,11 +11,6 @@ enum {
 
 /* ---- Layout ---- */
 
-static int64_t panel_width(const dg_gemm_kernels *kernels, int64_t n)
-{
-    return dg_min(kernels->panel_width, dg_round_up(n, kernels->lanes));
-}
-
 bool dg_gemm_weight_layout(const dg_kernels *kernels, const dg_type *b, bool is_transposed,
                            dg_layout *layout)
 {
@@ -24,7 +19,7 @@ bool dg_gemm_weight_layout(const dg_kernels *kernels, const dg_type *b, bool is_
     if (dg_type_count(b) == 0 || 2 * b->dims[n_axis] < kernels->gemm->lanes)
         return false;
 
-    int64_t width = panel_width(kernels->gemm, b->dims[n_axis]);
+    int64_t width = dg_gemm_panel_width(kernels->gemm, b->dims[n_axis]);
     *layout = dg_layout_begin(b);
     for (int axis = 0; axis < b->rank - 2; axis++)
         dg_layout_add_blocks(layout, axis, 1);
@@ -204,7 +199,7 @@ void dg_gemm_make_plan(dg_gemm_plan *plan, const dg_machine *machine, const dg_g
     merge_batch_into_rows(&plan->left);
     for (int i = 0; i < count; i++)
         plan->parts[i] = (dg_gemm_part){&gemms[i], dg_gemm_b_dtype(&gemms[i]),
-                                        panel_width(plan->kernels, gemms[i].n)};
+                                        dg_gemm_panel_width(plan->kernels, gemms[i].n)};
     cut_columns(plan, plan->kernels->panel_width);
 
     plan->band_rows = dg_ceil_div(plan->left.m, count_bands(plan, machine->team.size));

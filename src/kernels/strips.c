@@ -85,32 +85,6 @@ void dg_for_each_strip(const dg_machine *machine, const dg_strips *strips, dg_st
     dg_parallel_for(&machine->team, dg_ceil_div(job.count, job.per_task), run_task, &job);
 }
 
-dg_epilogue dg_epilogue_of_strip(const dg_epilogue *epilogue, const dg_strips *strips,
-                                 const dg_strip *strip)
-{
-    dg_epilogue part = *epilogue;
-    int64_t row = strip->matrix * strips->m + strip->row;
-
-    if (part.bias)
-        part.bias += strip->column;
-    if (part.residual)
-        part.residual += row * part.residual_stride + strip->column;
-    if (part.gate)
-        part.gate += row * part.gate_stride + strip->column;
-    return part;
-}
-
-double dg_apply_epilogue(const dg_epilogue *epilogue, double sum, int64_t row, int64_t column)
-{
-    double y = epilogue->alpha * sum + (epilogue->bias ? epilogue->bias[column] : 0);
-    double residual =
-        epilogue->residual ? epilogue->residual[row * epilogue->residual_stride + column] : 0;
-
-    y = epilogue->activates_residual ? dg_activate(epilogue->activation, y + residual)
-                                     : dg_activate(epilogue->activation, y) + residual;
-    return epilogue->gate ? y * epilogue->gate[row * epilogue->gate_stride + column] : y;
-}
-
 dg_int_band *dg_take_int_bands(const dg_machine *machine, const dg_strips *strips,
                                const dg_int_shape *shape)
 {

@@ -35,13 +35,6 @@ typedef void dg_strip_fn(void *context, const dg_strip *strip, int worker);
 void dg_for_each_strip(const dg_machine *machine, const dg_strips *strips, dg_strip_fn *fn,
                        void *context);
 
-/* The strip's part of an epilogue whose residual's rows go on through the matrices. */
-dg_epilogue dg_epilogue_of_strip(const dg_epilogue *epilogue, const dg_strips *strips,
-                                 const dg_strip *strip);
-
-/* For references: the epilogue of one element, in double. */
-double dg_apply_epilogue(const dg_epilogue *epilogue, double sum, int64_t row, int64_t column);
-
 /* A worker's band of prepared rows, and the sums of its strip. */
 typedef struct dg_int_band {
     _Alignas(DG_CACHE_LINE) int64_t band; /* which one it holds; -1 for none */

@@ -152,8 +152,7 @@ static void list_rows(const dg_window *window, const dg_place *tile, int64_t row
 static void finish_strip(const struct plan *plan, const dg_strip *strip, dg_planes products)
 {
     const dg_conv *conv = plan->conv;
-    dg_epilogue epilogue =
-        dg_epilogue_of_strip(&conv->epilogue, &plan->strips, &(dg_strip){.column = strip->column});
+    dg_epilogue epilogue = dg_epilogue_from(&conv->epilogue, 0, strip->column);
     dg_tile_output output = {conv->y + strip->column, conv->filters.outputs, strip->columns,
                              .epilogue = &epilogue};
     dg_place tile = dg_place_at(&plan->tiles, strip->row);

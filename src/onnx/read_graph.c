@@ -1,5 +1,6 @@
 /* A graph, in two steps so that nodes may come in any order: first every name is defined, then
  * every use is connected. */
+#include "graph/subgraphs.h"
 #include "onnx/scope.h"
 
 #include <stdlib.h>
@@ -280,12 +281,11 @@ static dg_status connect_node(dg_scope *scope, dg_read_node *read)
     dg_status status = DG_OK;
     dg_repeated input = dg_wire_spans(read->message, NODE_INPUT);
     while (!status && dg_wire_next(&input)) {
-        if (input.index < node->n_inputs - node->n_captured && !dg_scope_omits(scope, input.span))
+        if (input.index < dg_count_own_inputs(node) && !dg_scope_omits(scope, input.span))
             status = connect_input(scope, node, input.index, input.span);
     }
     for (int i = 0; !status && i < node->n_captured; i++)
-        status =
-            connect_input(scope, node, node->n_inputs - node->n_captured + i, read->captured[i]);
+        status = connect_input(scope, node, dg_count_own_inputs(node) + i, read->captured[i]);
     return status;
 }
 

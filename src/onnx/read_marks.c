@@ -1,4 +1,5 @@
 /* A node's metadata may list, in JSON, the mark of each of its inputs. */
+#include "graph/subgraphs.h"
 #include "onnx/reader.h"
 #include "target/document.h"
 
@@ -6,7 +7,7 @@
 
 static bool set_marks(const json_t *marks, dg_node *node)
 {
-    int n_inputs = node->n_inputs - node->n_captured;
+    int n_inputs = dg_count_own_inputs(node);
 
     if (!json_is_array(marks) || json_array_size(marks) != (size_t)n_inputs)
         return false;

@@ -1,5 +1,6 @@
 /* A sharding plan, as ONNX's multi-device fields. They have no partial results, so a tensor that
  * stays partial gets no spec; nor does one that is simply whole. */
+#include "graph/subgraphs.h"
 #include "onnx/writer.h"
 
 #include <stdlib.h>
@@ -84,7 +85,7 @@ static const dg_sharding *sharding_to_write(const dg_sharding_plan *plan, const 
 {
     const dg_value *value = dg_operand_value(node, operand);
     bool is_input = operand < node->n_inputs;
-    if (!value || !value->uses || (is_input && operand >= node->n_inputs - node->n_captured))
+    if (!value || !value->uses || (is_input && operand >= dg_count_own_inputs(node)))
         return NULL;
 
     const dg_node_plan *placed = dg_plan_of_node(plan, node);

@@ -1,4 +1,5 @@
 /* Graphs, nodes and attributes. */
+#include "graph/subgraphs.h"
 #include "onnx/writer.h"
 
 #include <assert.h>
@@ -87,7 +88,7 @@ static void write_marks(dg_encoder *encoder, const dg_node *node)
     json_t *list = json_array();
     int failed = 0;
 
-    for (int i = 0; i < node->n_inputs - node->n_captured; i++)
+    for (int i = 0; i < dg_count_own_inputs(node); i++)
         failed |= json_array_append_new(list, json_integer(node->inputs[i].mark));
     write_json_entry(encoder, DG_KEY_MARKS, list, failed);
 }
@@ -110,7 +111,7 @@ static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_na
     dg_encoder *encoder = &writer->encoder;
     size_t message = dg_encode_begin(encoder, GRAPH_NODE);
 
-    for (int i = 0; i < node->n_inputs - node->n_captured; i++) {
+    for (int i = 0; i < dg_count_own_inputs(node); i++) {
         const dg_value *input = dg_input(node, i);
         dg_encode_text(encoder, NODE_INPUT, input ? names->values[input->id] : "");
     }

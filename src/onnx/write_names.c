@@ -1,3 +1,4 @@
+/* Gives everything that is written a name of its own. */
 #include "onnx/writer.h"
 
 /* A map of names holds, for each, the last suffix that was tried after it. */

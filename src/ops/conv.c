@@ -1,7 +1,6 @@
 /* Conv, and FusedConv: its channels-last form, with the elementwise steps that follow it. */
 #include "ops/conv.h"
 
-#include "kernels/strips.h"
 #include "tensor/element.h"
 
 enum { PLACES_PER_TASK = 4 };

@@ -99,9 +99,6 @@ void dg_build_grouped_rule(dg_sharding_rule *rule);
 
 /* ---- grouped_run.c ---- */
 
-/* Checks a group list, of the right shape, and gives the product its groups, in scratch memory. */
-dg_status dg_grouped_read_groups(const dg_run *run, const dg_tensor *list, dg_group_list_type type,
-                                 dg_grouped *product);
 dg_status dg_grouped_op_reference(const dg_run *run);
 dg_status dg_grouped_op_tuned(const dg_run *run);
 void dg_count_grouped(const dg_run *run, dg_work *work);

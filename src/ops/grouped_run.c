@@ -37,8 +37,9 @@ static dg_status read_group(const dg_run *run, const dg_grouped *product, dg_gro
     return DG_OK;
 }
 
-dg_status dg_grouped_read_groups(const dg_run *run, const dg_tensor *list, dg_group_list_type type,
-                                 dg_grouped *product)
+/* Checks a group list, of the right shape, and gives the product its groups, in scratch memory. */
+static dg_status read_groups(const dg_run *run, const dg_tensor *list, dg_group_list_type type,
+                             dg_grouped *product)
 {
     int64_t n_listed = dg_count_listed_experts(run->node, product);
     int64_t first_own = dg_first_own_expert(run->node);
@@ -127,8 +128,7 @@ static dg_status prepare(const dg_run *run, dg_grouped *product)
     point_at_data(run, product);
 
     dg_group_list_type list_type = (dg_group_list_type)dg_attr_int(node, "group_list_type");
-    if (dg_grouped_read_groups(run, tensor_of(run, DG_ROLE_GROUP_LIST), list_type, product) !=
-        DG_OK)
+    if (read_groups(run, tensor_of(run, DG_ROLE_GROUP_LIST), list_type, product) != DG_OK)
         return run->err->status;
     return product->epilogue == DG_GROUPED_COMBINE ? read_row_index(run, product) : DG_OK;
 }

@@ -1,4 +1,5 @@
 /* Loop: an iteration with a trip count and a condition. */
+#include "graph/subgraphs.h"
 #include "ops/iteration.h"
 #include "tensor/element.h"
 
@@ -8,7 +9,7 @@ enum { COUNT, CONDITION, FIRST_CARRIED };
 static dg_body body_of(const dg_node *node)
 {
     return (dg_body){dg_get_attr(node, "body")->graph, FIRST_CARRIED, 1,
-                     node->n_inputs - node->n_captured - FIRST_CARRIED};
+                     dg_count_own_inputs(node) - FIRST_CARRIED};
 }
 
 /* The body gets a scalar, unless it declares a list. */

@@ -1,18 +1,14 @@
 /* The inputs are the carried values and then the scanned ones, of which the body gets slices. */
+#include "graph/subgraphs.h"
 #include "ops/iteration.h"
 
 #include <string.h>
-
-static int count_own_inputs(const dg_node *node)
-{
-    return node->n_inputs - node->n_captured;
-}
 
 static dg_body body_of(const dg_node *node)
 {
     return (dg_body){dg_get_attr(node, "body")->graph,
                      .n_carried =
-                         count_own_inputs(node) - (int)dg_attr_int(node, "num_scan_inputs")};
+                         dg_count_own_inputs(node) - (int)dg_attr_int(node, "num_scan_inputs")};
 }
 
 /* The entry for input or output `index`, in a list that leaves the carried values out. */
@@ -42,13 +38,13 @@ static dg_status check_list(const dg_node *node, const char *name, int count, in
 static dg_status check_attributes(const dg_node *node, dg_error *err)
 {
     int64_t n_in = dg_attr_int(node, "num_scan_inputs");
-    if (n_in < 1 || n_in > count_own_inputs(node))
+    if (n_in < 1 || n_in > dg_count_own_inputs(node))
         return dg_fail(err, DG_ERR_MODEL, "num_scan_inputs must be from 1 to %d, not %" PRId64,
-                       count_own_inputs(node), n_in);
+                       dg_count_own_inputs(node), n_in);
 
     dg_body body = body_of(node);
     int n_out = node->n_outputs - body.n_carried;
-    bool failed = dg_check_body(node, &body, count_own_inputs(node), err) ||
+    bool failed = dg_check_body(node, &body, dg_count_own_inputs(node), err) ||
                   check_list(node, "scan_input_axes", (int)n_in, -DG_MAX_RANK, DG_MAX_RANK, err) ||
                   check_list(node, "scan_input_directions", (int)n_in, 0, 1, err) ||
                   check_list(node, "scan_output_axes", n_out, -DG_MAX_RANK, DG_MAX_RANK, err) ||
@@ -82,7 +78,7 @@ static dg_status scan_infer_subgraph(const dg_node *node, dg_error *err)
         return err->status;
 
     dg_body body = body_of(node);
-    for (int i = body.n_carried; i < count_own_inputs(node); i++) {
+    for (int i = body.n_carried; i < dg_count_own_inputs(node); i++) {
         dg_type *slice = &body.graph->inputs[i].value->type;
         *slice = without_axis(&dg_input(node, i)->type, listed(node, "scan_input_axes", i));
         if (body.graph->ignores_outer_shapes)
@@ -95,7 +91,7 @@ static dg_status check_lengths(const dg_infer *infer, const dg_body *body)
 {
     dg_dim length = DG_DIM_UNKNOWN;
 
-    for (int i = body->n_carried, axis; i < count_own_inputs(infer->node); i++) {
+    for (int i = body->n_carried, axis; i < dg_count_own_inputs(infer->node); i++) {
         const dg_type *type = infer->in[i].type;
         if (type->rank == DG_RANK_UNKNOWN)
             continue;
@@ -162,7 +158,7 @@ static dg_status make_slices(const dg_iteration *scan)
 {
     const dg_run *run = scan->run;
 
-    for (int i = scan->body.n_carried; i < count_own_inputs(run->node); i++) {
+    for (int i = scan->body.n_carried; i < dg_count_own_inputs(run->node); i++) {
         dg_type type = without_axis(&run->in[i]->type, listed(run->node, "scan_input_axes", i));
         dg_tensor *slice = dg_run_scratch(run, sizeof *slice);
         void *data = dg_run_scratch(run, dg_type_bytes(&type));
@@ -176,7 +172,7 @@ static dg_status make_slices(const dg_iteration *scan)
 
 static void fill_slices(const dg_iteration *scan)
 {
-    for (int i = scan->body.n_carried; i < count_own_inputs(scan->run->node); i++) {
+    for (int i = scan->body.n_carried; i < dg_count_own_inputs(scan->run->node); i++) {
         struct slices slices = input_slices(scan->run, i);
         for (int64_t row = 0; row < slices.n_rows; row++)
             memcpy((char *)scan->in[i]->data + (size_t)row * slices.run_bytes,

@@ -1,3 +1,4 @@
+/* The memory that a run would need, for the report. */
 #include "runtime/plan.h"
 
 #include <stdlib.h>

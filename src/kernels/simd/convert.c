@@ -1,3 +1,4 @@
+/* Conversions between dtypes, in loops that the compiler vectorises. */
 #include "kernels/convert.h"
 
 #include "kernels/simd/loop.h"

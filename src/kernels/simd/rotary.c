@@ -1,3 +1,4 @@
+/* Turns the two halves of a row. */
 #include "kernels/rotary.h"
 
 #include "kernels/simd/vec.h"

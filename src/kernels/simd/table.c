@@ -1,3 +1,4 @@
+/* This instruction set's kernels, family by family. */
 #include "kernels/attention.h"
 #include "kernels/channelwise.h"
 #include "kernels/convert.h"

@@ -4,7 +4,6 @@
 
 #include "kernels/channelwise.h"
 #include "kernels/relayout.h"
-#include "kernels/strips.h"
 #include "kernels/winograd.h"
 
 static dg_window_axis make_axis(int64_t pixels, int64_t taps, int64_t stride, int64_t dilation,
