@@ -89,6 +89,13 @@ bool dg_spans_last_axes(const dg_type *type, const dg_type *like, int axis)
     return true;
 }
 
+dg_dim dg_only_int(const dg_value *list, dg_dim if_left_out)
+{
+    if (!list)
+        return if_left_out;
+    return list->ints.known && list->ints.count == 1 ? list->ints.at[0] : DG_DIM_UNKNOWN;
+}
+
 /* ---- Steps that a fused operator absorbs ---- */
 
 double dg_scale_factor(const dg_node *scaling, const dg_value *constant)
@@ -218,6 +225,27 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
 void dg_bypass(dg_edit *edit, const dg_match *match)
 {
     dg_edit_replace(edit, dg_bound(match, "y"), dg_bound(match, "x"));
+}
+
+void dg_gather_first(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec gather = dg_spec_of(dg_match_root(match));
+    dg_node_spec conversion = dg_spec_of(gather.in[0]->producer);
+
+    gather.in[0] = conversion.in[0];
+    conversion.in[0] = dg_edit_add(edit, &gather);
+    dg_replace_root(edit, match, &conversion);
+}
+
+dg_value *dg_edit_shape_ending_in(dg_edit *edit, dg_value *shape, int64_t end, const dg_dim *dims,
+                                  int count)
+{
+    dg_value *first = dg_edit_add(
+        edit,
+        &(dg_node_spec){&dg_op_slice, {shape, dg_edit_int64(edit, 0), dg_edit_int64(edit, end)}});
+    dg_value *last = dg_edit_int64s(edit, dims, count);
+
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_concat, {first, last}, {DG_INT("axis", 0)}});
 }
 
 dg_value *dg_edit_to_nz(dg_edit *edit, dg_value *weight)

@@ -30,6 +30,9 @@ bool dg_require_scalar(dg_match *match, const char *name, const char *other);
 /* Whether `type` ends with the dims of `like` from `axis` on, and has only ones before them. */
 bool dg_spans_last_axes(const dg_type *type, const dg_type *like, int axis);
 
+/* The one element of a list, as far as inference knows it. The list may be NULL. */
+dg_dim dg_only_int(const dg_value *list, dg_dim if_left_out);
+
 /* ---- Steps that a fused operator absorbs ---- */
 
 /* What a Mul or Div does, as a factor. `constant` is its operand of one element. */
@@ -73,9 +76,15 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
 
 /* The rewrite for the result "y = x". */
 void dg_bypass(dg_edit *edit, const dg_match *match);
+/* The rewrite for a Gather from a converted table: it gathers first, and converts only that. */
+void dg_gather_first(dg_edit *edit, const dg_match *match);
 
 /* Adds a node whose first output takes the place of the root's. */
 void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec);
+/* A Reshape's target: the elements of `shape` before `end`, as Slice counts, and then these dims.
+ */
+dg_value *dg_edit_shape_ending_in(dg_edit *edit, dg_value *shape, int64_t end, const dg_dim *dims,
+                                  int count);
 /* Adds a TransData from ND to FRACTAL_NZ. */
 dg_value *dg_edit_to_nz(dg_edit *edit, dg_value *weight);
 

@@ -230,16 +230,6 @@ static bool table_has_one_scale(dg_match *match)
 static const dg_guard byte_table = {NULL, table_has_one_scale,
                                     "The codes are int8 or uint8, with one scale."};
 
-static void gather_first(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec gather = dg_spec_of(dg_match_root(match));
-    dg_node_spec dequantise = dg_spec_of(dg_bound_node(match, "table"));
-
-    gather.in[0] = dg_bound(match, "codes");
-    dequantise.in[DG_LINEAR_X] = dg_edit_add(edit, &gather);
-    dg_replace_root(edit, match, &dequantise);
-}
-
 static const dg_rule rules[] = {
     {
         .name = "both",
@@ -263,7 +253,7 @@ static const dg_rule rules[] = {
         .pattern = "table = DequantizeLinear(#codes, scale, zero?); y = Gather(table, indices)",
         .result = "rows = Gather(codes, indices); y = DequantizeLinear(rows, scale, zero?)",
         .guards = {&byte_table, &dg_guard_no_control_edges},
-        .rewrite = gather_first,
+        .rewrite = dg_gather_first,
     },
 };
 

@@ -105,11 +105,6 @@ const dg_guard dg_guard_plain_products = {
 
 /* ---- Gate and up ---- */
 
-static dg_dim only_element(const dg_value *list)
-{
-    return list && list->ints.known && list->ints.count == 1 ? list->ints.at[0] : DG_DIM_UNKNOWN;
-}
-
 static bool is_column_axis(dg_dim axis)
 {
     return axis == 1 || axis == -1;
@@ -119,7 +114,7 @@ bool dg_cuts_columns(const dg_node *node)
 {
     if (node->op == &dg_op_split)
         return is_column_axis(dg_attr_int(node, "axis"));
-    return is_column_axis(only_element(dg_input(node, 3)));
+    return is_column_axis(dg_only_int(dg_input(node, 3), DG_DIM_UNKNOWN));
 }
 
 /* Where a Slice, or one of a Split's first two parts, starts; unknown unless it is a run of
@@ -127,12 +122,11 @@ bool dg_cuts_columns(const dg_node *node)
 static dg_dim first_column(const dg_value *part)
 {
     const dg_node *node = part->producer;
-    const dg_value *steps = dg_input(node, 4);
 
-    if (part->type.rank != 2 || !dg_cuts_columns(node) || (steps && only_element(steps) != 1))
+    if (part->type.rank != 2 || !dg_cuts_columns(node) || dg_only_int(dg_input(node, 4), 1) != 1)
         return DG_DIM_UNKNOWN;
     if (node->op == &dg_op_slice)
-        return only_element(dg_input(node, 1));
+        return dg_only_int(dg_input(node, 1), DG_DIM_UNKNOWN);
     return part->port == 0 ? 0 : node->outputs[0]->type.dims[1];
 }
 
@@ -184,7 +178,7 @@ static bool sums_each_token(dg_match *match)
                          dg_bound_shape_text(match, "factors").text,
                          dg_shape_text(dg_match_symbols(match), &one_per_row).text);
 
-    dg_dim axis = only_element(dg_bound(match, "axes"));
+    dg_dim axis = dg_only_int(dg_bound(match, "axes"), DG_DIM_UNKNOWN);
     if ((axis != 1 && axis != -2) || dg_attr_int(dg_bound_node(match, "y"), "keepdims"))
         return dg_refuse(match, "the sum goes from %s to %s, but should drop axis 1 alone",
                          dg_bound_shape_text(match, "weighted").text,

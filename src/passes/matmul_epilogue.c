@@ -255,14 +255,8 @@ static void reshape_first(dg_edit *edit, const dg_match *match)
     dg_value *a = dg_bound(match, "a");
 
     edit->cursor = dg_bound_node(match, "view");
-    dg_value *rows = dg_edit_add(edit, &(dg_node_spec){.op = &dg_op_slice,
-                                                       .in = {reshape.in[1], dg_edit_int64(edit, 0),
-                                                              dg_edit_int64(edit, -1)}});
-    dg_value *columns = dg_edit_int64(edit, a->type.dims[1]);
-
     reshape.in[0] = a;
-    reshape.in[1] =
-        dg_edit_add(edit, &(dg_node_spec){&dg_op_concat, {rows, columns}, {DG_INT("axis", 0)}});
+    reshape.in[1] = dg_edit_shape_ending_in(edit, reshape.in[1], -1, &a->type.dims[1], 1);
     product.in[DG_PRODUCT_A] = dg_edit_add(edit, &reshape);
     dg_edit_replace(edit, dg_bound(match, "view"), dg_edit_add(edit, &product));
     dg_edit_touch(edit, dg_match_root(match)); /* for the other rules to try */

@@ -11,16 +11,6 @@ static dg_dim width_of(const dg_match *match, const char *name)
     return type->rank > 0 ? type->dims[type->rank - 1] : DG_DIM_UNKNOWN;
 }
 
-/* The only element of one of a Slice's lists, which is `fallback` if it is left out. */
-static dg_dim only_element(const dg_node *slice, int input, dg_dim fallback)
-{
-    const dg_value *list = dg_input(slice, input);
-
-    if (!list)
-        return fallback;
-    return list->ints.known && list->ints.count == 1 ? list->ints.at[0] : DG_DIM_UNKNOWN;
-}
-
 static bool is_last_axis(dg_dim axis, int rank)
 {
     return axis == -1 || axis == rank - 1;
@@ -38,9 +28,10 @@ static bool is_half_of_x(const dg_match *match, const char *name, int half)
     if (cut->op == &dg_op_split)
         return cut->n_outputs == 2 && is_last_axis(dg_attr_int(cut, "axis"), rank);
 
-    dg_dim start = only_element(cut, STARTS, DG_DIM_UNKNOWN);
+    dg_dim start = dg_only_int(dg_input(cut, STARTS), DG_DIM_UNKNOWN);
     return (start == half * width / 2 || start == half * width / 2 - width) &&
-           is_last_axis(only_element(cut, AXES, 0), rank) && only_element(cut, STEPS, 1) == 1;
+           is_last_axis(dg_only_int(dg_input(cut, AXES), 0), rank) &&
+           dg_only_int(dg_input(cut, STEPS), 1) == 1;
 }
 
 static bool halves_are_swapped(dg_match *match)

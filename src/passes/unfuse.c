@@ -121,13 +121,11 @@ static bool find_chain(dg_node *product, chain *found)
 
 static bool read_single_int(const dg_node *node, int input, int64_t *number)
 {
-    const dg_value *list = dg_input(node, input);
+    dg_dim element = dg_only_int(dg_input(node, input), *number);
 
-    if (list && (!dg_ints_are_numbers(&list->ints) || list->ints.count != 1))
-        return false;
-    if (list)
-        *number = list->ints.at[0];
-    return true;
+    if (dg_dim_is_number(element))
+        *number = element;
+    return dg_dim_is_number(element);
 }
 
 /* The axis along which the node takes consecutive positions, from `start` on; else -1. A Split
@@ -227,16 +225,12 @@ static dg_value *piece_of_bias(dg_edit *edit, dg_value *bias, const range *piece
 static dg_value *piece_of_shape(dg_edit *edit, const dg_node *reshape, int axis, int64_t n_columns)
 {
     dg_type type = reshape->outputs[0]->type;
-    dg_value *rows =
-        dg_edit_add(edit, &(dg_node_spec){.op = &dg_op_slice,
-                                          .in = {dg_input(reshape, 1), dg_edit_int64(edit, 0),
-                                                 dg_edit_int64(edit, axis)}});
 
     type.dims[axis] = n_columns;
     for (int inner = axis + 1; inner < type.rank; inner++)
         type.dims[axis] /= type.dims[inner];
-    dg_value *columns = dg_edit_int64s(edit, &type.dims[axis], type.rank - axis);
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_concat, {rows, columns}, {DG_INT("axis", 0)}});
+    return dg_edit_shape_ending_in(edit, dg_input(reshape, 1), axis, &type.dims[axis],
+                                   type.rank - axis);
 }
 
 /* The chain's node number `i`, for only these columns. */

@@ -19,16 +19,6 @@ static void absorb_cast(dg_edit *edit, const dg_match *match)
     dg_replace_root(edit, match, &spec);
 }
 
-static void gather_first(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec gather = dg_spec_of(dg_match_root(match));
-    dg_node_spec cast = dg_spec_of(dg_bound_node(match, "wide"));
-
-    gather.in[0] = dg_bound(match, "narrow");
-    cast.in[0] = dg_edit_add(edit, &gather);
-    dg_replace_root(edit, match, &cast);
-}
-
 static const dg_rule rules[] = {
     {
         .name = "product",
@@ -42,7 +32,7 @@ static const dg_rule rules[] = {
         .pattern = "wide = Cast(narrow); y = Gather(wide, indices)",
         .result = "rows = Gather(narrow, indices); y = Cast(rows)",
         .guards = {&widening, &dg_guard_no_control_edges},
-        .rewrite = gather_first,
+        .rewrite = dg_gather_first,
     },
 };
 
