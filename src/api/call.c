@@ -1,6 +1,7 @@
 /* A run: checking the caller's arrays, and putting them in the graph's order. */
 #include "api/session.h"
 
+#include "api/descriptor.h"
 #include "base/suggest.h"
 #include "tensor/format.h"
 
@@ -35,16 +36,8 @@ static ptrdiff_t find_index(const dg_boundary *boundary, const char *kind, const
 /* Checks all that the caller could have got wrong. The tensor shares the data. */
 static dg_status tensor_of_array(const dg_array *array, dg_tensor *tensor, dg_error *err)
 {
-    if (array->rank < 0 || array->rank > DG_MAX_RANK)
-        return dg_fail(err, DG_ERR_SHAPE, "rank %d is not between 0 and %d", array->rank,
-                       DG_MAX_RANK);
-    if (!dg_dtype_in(array->dtype, DG_TYPES_ALL))
-        return dg_fail(err, DG_ERR_DTYPE, "%d is not a dtype", (int)array->dtype);
-
-    *tensor = (dg_tensor){dg_type_make(array->dtype, array->rank, array->dims), array->data};
-    if (!dg_type_is_static(&tensor->type))
-        return dg_fail(err, DG_ERR_SHAPE, "a dim is negative");
-    if (dg_type_check_size(&tensor->type, err) != DG_OK)
+    *tensor = (dg_tensor){.data = array->data};
+    if (dg_checked_type(array->dtype, array->rank, array->dims, &tensor->type, err) != DG_OK)
         return err->status;
     if (!array->data && dg_type_count(&tensor->type) > 0)
         return dg_fail(err, DG_ERR_ARGUMENT, "its data is NULL");
