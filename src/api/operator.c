@@ -188,7 +188,7 @@ static dg_status build_graph(dg_operator *prepared, const dg_op_def *op,
 static dg_status check_support(const dg_graph *graph, dg_error *err)
 {
     for (const dg_node *node = graph->first; node; node = node->next) {
-        dg_verdict verdict = dg_judge_node(node);
+        dg_support_verdict verdict = dg_judge_node(node);
         if (verdict.is_refused)
             return dg_node_fail(err, DG_ERR_TARGET, node, "%s", verdict.reason.text);
     }

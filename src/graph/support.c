@@ -135,7 +135,7 @@ static void apply_limit(const dg_node *node, const dg_limit *limit, dg_text *ref
     }
 }
 
-dg_verdict dg_judge_node(const dg_node *node)
+dg_support_verdict dg_judge_node(const dg_node *node)
 {
     const dg_target *target = node->graph->model->target;
     const dg_support_row *row = dg_target_row(target, node->op->name);
@@ -143,7 +143,7 @@ dg_verdict dg_judge_node(const dg_node *node)
     dg_text doubts = {""};
 
     if (!row)
-        return (dg_verdict){0};
+        return (dg_support_verdict){0};
     if (row->support == DG_SUPPORT_NO)
         dg_text_append(&refusals, "%s does not have %s", target->name, row->name);
     if (row->support == DG_SUPPORT_UNKNOWN)
@@ -152,7 +152,8 @@ dg_verdict dg_judge_node(const dg_node *node)
         if (applies(node, &row->limits[i]))
             apply_limit(node, &row->limits[i], &refusals, &doubts);
     }
-    return refusals.text[0] ? (dg_verdict){true, refusals} : (dg_verdict){false, doubts};
+    return refusals.text[0] ? (dg_support_verdict){true, refusals}
+                            : (dg_support_verdict){false, doubts};
 }
 
 /* ---- A row against its operator's definition ---- */

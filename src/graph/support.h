@@ -5,14 +5,14 @@
 #include "graph/op.h"
 #include "target/support.h"
 
-typedef struct dg_verdict {
+typedef struct dg_support_verdict {
     bool is_refused;
     /* Why it is refused, or else why it might not work on the device. Empty if all is well. */
     dg_text reason;
-} dg_verdict;
+} dg_support_verdict;
 
 /* For a node that has been inferred. */
-dg_verdict dg_judge_node(const dg_node *node);
+dg_support_verdict dg_judge_node(const dg_node *node);
 
 /* Fails, with the nearest name, if the row's limits name a port, attribute or format that the
  * operator cannot have. */

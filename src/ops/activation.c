@@ -126,7 +126,7 @@ const dg_op_def dg_op_shrink = {
 
 /* ---- Gelu ---- */
 
-static void adapt_gelu(const dg_node *node, dg_call *call)
+static void adapt_gelu(const dg_node *node, dg_elementwise_call *call)
 {
     if (strcmp(dg_attr_string(node, "approximate"), "tanh") == 0)
         call->formula.function = DG_FN_GELU_TANH;
@@ -155,7 +155,7 @@ const dg_op_def dg_op_gelu = {
 static dg_status infer_within_input(const dg_infer *infer)
 {
     const dg_type *x = infer->in[0].type;
-    dg_call call = dg_call_of(infer->node);
+    dg_elementwise_call call = dg_call_of(infer->node);
 
     for (int i = 1; i < infer->node->n_inputs; i++) {
         const dg_type *operand = infer->in[i].type;
@@ -205,15 +205,15 @@ static void upgrade_clip(dg_edit *edit, dg_node *node, int opset)
     }
 }
 
-static void adapt_clip(const dg_node *node, dg_call *call)
+static void adapt_clip(const dg_node *node, dg_elementwise_call *call)
 {
     bool has_min = dg_input(node, CLIP_MIN) != NULL;
     bool has_max = dg_input(node, CLIP_MAX) != NULL;
 
     if (has_max && !has_min)
-        *call = (dg_call){{DG_FN_MIN}, 2, {0, CLIP_MAX}};
+        *call = (dg_elementwise_call){{DG_FN_MIN}, 2, {0, CLIP_MAX}};
     else if (!has_max) /* without either bound, max(x, x) copies */
-        *call = (dg_call){{DG_FN_MAX}, 2, {0, has_min ? CLIP_MIN : 0}};
+        *call = (dg_elementwise_call){{DG_FN_MAX}, 2, {0, has_min ? CLIP_MIN : 0}};
 }
 
 static dg_status infer_clip(const dg_infer *infer)

@@ -73,7 +73,7 @@ const dg_op_def dg_op_div = {
     .tuned = divide_tuned,
 };
 
-static void adapt_mod(const dg_node *node, dg_call *call)
+static void adapt_mod(const dg_node *node, dg_elementwise_call *call)
 {
     if (dg_attr_int(node, "fmod"))
         call->formula.function = DG_FN_REM;
@@ -106,8 +106,8 @@ const dg_op_def dg_op_mod = {
 /* Squares and cubes, as in norms and GELU, are multiplied out. */
 static dg_status pow_tuned(const dg_run *run)
 {
-    static const dg_call square = {{DG_FN_MUL}, 2, {0, 0}};
-    static const dg_call cube = {{DG_FN_CUBE}, 1, {0}};
+    static const dg_elementwise_call square = {{DG_FN_MUL}, 2, {0, 0}};
+    static const dg_elementwise_call cube = {{DG_FN_CUBE}, 1, {0}};
     const dg_tensor *y = run->in[1];
 
     if (!dg_dtype_in(run->in[0]->type.dtype, DG_TYPES_FLOAT) || dg_type_count(&y->type) != 1)

@@ -1,7 +1,7 @@
 /* Comparisons and other tests, and Where, which acts on their results. */
 #include "ops/elementwise.h"
 
-static void swap_arguments(const dg_node *node, dg_call *call)
+static void swap_arguments(const dg_node *node, dg_elementwise_call *call)
 {
     (void)node;
     call->inputs[0] = 1;

@@ -9,10 +9,10 @@ static float parameter(const dg_node *node, int index)
     return declared->kind == DG_ATTR_FLOAT ? dg_attr_float(node, declared->name) : 0;
 }
 
-dg_call dg_call_of(const dg_node *node)
+dg_elementwise_call dg_call_of(const dg_node *node)
 {
     const dg_elementwise_op *member = node->op->variant;
-    dg_call call = {
+    dg_elementwise_call call = {
         .formula = {member->function, parameter(node, 0), parameter(node, 1)},
         .n_arguments = dg_count_ports(node->op->inputs),
         .inputs = {0, 1, 2},
@@ -38,7 +38,7 @@ static dg_dtype output_dtype(const dg_infer *infer)
 dg_status dg_elementwise_infer(const dg_infer *infer)
 {
     dg_inferred *out = &infer->out[0];
-    dg_call call = dg_call_of(infer->node);
+    dg_elementwise_call call = dg_call_of(infer->node);
 
     out->type = *infer->in[0].type;
     out->type.dtype = output_dtype(infer);
@@ -50,7 +50,7 @@ dg_status dg_elementwise_infer(const dg_infer *infer)
     return DG_OK;
 }
 
-dg_elementwise dg_elementwise_job(const dg_run *run, const dg_call *call)
+dg_elementwise dg_elementwise_job(const dg_run *run, const dg_elementwise_call *call)
 {
     dg_elementwise job = {call->formula, call->n_arguments, .out = run->out[0]};
     for (int i = 0; i < call->n_arguments; i++)
@@ -60,7 +60,7 @@ dg_elementwise dg_elementwise_job(const dg_run *run, const dg_call *call)
 
 dg_status dg_elementwise_run_reference(const dg_run *run)
 {
-    dg_call call = dg_call_of(run->node);
+    dg_elementwise_call call = dg_call_of(run->node);
     dg_elementwise job = dg_elementwise_job(run, &call);
     dg_elementwise_reference(&job);
     return DG_OK;
@@ -68,7 +68,7 @@ dg_status dg_elementwise_run_reference(const dg_run *run)
 
 dg_status dg_elementwise_run_tuned(const dg_run *run)
 {
-    dg_call call = dg_call_of(run->node);
+    dg_elementwise_call call = dg_call_of(run->node);
     dg_elementwise job = dg_elementwise_job(run, &call);
     dg_elementwise_tuned(run->machine, &job);
     return DG_OK;

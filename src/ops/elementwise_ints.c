@@ -158,7 +158,8 @@ static dg_dim follow_element(dg_symbols *symbols, const dg_formula *formula, con
     return dg_follow_cast(symbols, rules[function](symbols, v), dtype);
 }
 
-static bool is_worth_following(const dg_call *call, const dg_operand *in, const dg_type *out)
+static bool is_worth_following(const dg_elementwise_call *call, const dg_operand *in,
+                               const dg_type *out)
 {
     bool any_known = false;
 
@@ -174,7 +175,7 @@ static bool is_worth_following(const dg_call *call, const dg_operand *in, const 
     return count > 0 && count <= DG_MAX_INTS;
 }
 
-dg_ints dg_follow_ints(dg_symbols *symbols, const dg_call *call, const dg_operand *in,
+dg_ints dg_follow_ints(dg_symbols *symbols, const dg_elementwise_call *call, const dg_operand *in,
                        const dg_type *out)
 {
     if (!is_worth_following(call, in, out))

@@ -73,7 +73,7 @@ const dg_op_def dg_op_bitwise_xor = {
     DG_ELEMENTWISE(DG_FN_XOR),
 };
 
-static void adapt_bit_shift(const dg_node *node, dg_call *call)
+static void adapt_bit_shift(const dg_node *node, dg_elementwise_call *call)
 {
     if (strcmp(dg_attr_string(node, "direction"), "RIGHT") == 0)
         call->formula.function = DG_FN_SHIFT_RIGHT;

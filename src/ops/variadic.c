@@ -6,7 +6,7 @@
 static dg_status infer_fold(const dg_infer *infer)
 {
     dg_inferred *out = &infer->out[0];
-    dg_call call = dg_call_of(infer->node);
+    dg_elementwise_call call = dg_call_of(infer->node);
 
     call.n_arguments = 2;
     out->type = *infer->in[0].type;

@@ -69,7 +69,7 @@ static dg_text objection_to_new_node(const dg_node *node, int n_old_values)
 
     if (node->removed || node->outputs[0]->id < n_old_values)
         return text;
-    dg_verdict verdict = dg_judge_node(node);
+    dg_support_verdict verdict = dg_judge_node(node);
     if (verdict.reason.text[0])
         dg_text_append(&text, "the result would be %s, and %s", node->op->name,
                        verdict.reason.text);

@@ -17,7 +17,8 @@ typedef struct survey {
 } survey;
 
 /* NULL if memory is short. */
-static dg_objection *find_or_add(survey *found, const dg_op_def *op, const dg_verdict *verdict)
+static dg_objection *find_or_add(survey *found, const dg_op_def *op,
+                                 const dg_support_verdict *verdict)
 {
     const char *key = dg_arena_printf(found->arena, "%s %s", op->name, verdict->reason.text);
     dg_objection *objection = key ? dg_map_get_name(&found->by_key, key) : NULL;
@@ -35,7 +36,7 @@ static dg_objection *find_or_add(survey *found, const dg_op_def *op, const dg_ve
 
 static bool survey_node(survey *found, const dg_node *node)
 {
-    dg_verdict verdict = dg_judge_node(node);
+    dg_support_verdict verdict = dg_judge_node(node);
     if (!verdict.reason.text[0])
         return true;
 

@@ -120,7 +120,7 @@ static void chain_releases(dg_plan *plan)
 
 /* Buffers are numbered in the order of their first steps. An arena that no machine could hold is
  * not planned to the end: a run refuses it. */
-static void lay_out(dg_plan *plan, dg_offsets *offsets, dg_range **ranges)
+static void lay_out(dg_plan *plan, dg_offsets *offsets, dg_arena_range **ranges)
 {
     for (int step = 0, next = 0; step < plan->n_steps; step++) {
         for (; next < plan->n_buffers && plan->buffers[next].first_step == step; next++) {
@@ -142,7 +142,7 @@ static void lay_out(dg_plan *plan, dg_offsets *offsets, dg_range **ranges)
 static bool assign_offsets(dg_plan *plan)
 {
     dg_offsets offsets;
-    dg_range **ranges = calloc((size_t)plan->n_buffers + 1, sizeof(dg_range *));
+    dg_arena_range **ranges = calloc((size_t)plan->n_buffers + 1, sizeof(dg_arena_range *));
     bool ok = dg_offsets_create(&offsets, (size_t)plan->n_buffers) && ranges;
 
     if (ok)

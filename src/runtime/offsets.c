@@ -23,31 +23,31 @@ static int class_of(size_t bytes)
     return DG_SIZE_CLASSES - 1 - __builtin_clzll(bytes);
 }
 
-static void list_gap(dg_offsets *offsets, dg_range *range)
+static void list_gap(dg_offsets *offsets, dg_arena_range *range)
 {
     range->is_gap = true;
     LIST_INSERT_HEAD(&offsets->gaps[class_of(range->bytes)], range, in_class);
 }
 
-static void unlist_gap(dg_range *range)
+static void unlist_gap(dg_arena_range *range)
 {
     range->is_gap = false;
     LIST_REMOVE(range, in_class);
 }
 
-static bool fits_better(const dg_range *gap, const dg_range *best)
+static bool fits_better(const dg_arena_range *gap, const dg_arena_range *best)
 {
     return !best || gap->bytes < best->bytes ||
            (gap->bytes == best->bytes && gap->offset < best->offset);
 }
 
 /* NULL if none fits. */
-static dg_range *find_gap(const dg_offsets *offsets, size_t bytes)
+static dg_arena_range *find_gap(const dg_offsets *offsets, size_t bytes)
 {
-    dg_range *best = NULL;
+    dg_arena_range *best = NULL;
 
     for (int bit = class_of(bytes); !best && (offsets->end >> bit) > 0; bit++) {
-        dg_range *gap = LIST_FIRST(&offsets->gaps[bit]);
+        dg_arena_range *gap = LIST_FIRST(&offsets->gaps[bit]);
         for (int i = 0; gap && i < MOST_CANDIDATES; i++, gap = LIST_NEXT(gap, in_class)) {
             if (gap->bytes >= bytes && fits_better(gap, best))
                 best = gap;
@@ -57,11 +57,11 @@ static dg_range *find_gap(const dg_offsets *offsets, size_t bytes)
 }
 
 /* `below` is NULL only for the first range. */
-static dg_range *add_above(dg_offsets *offsets, dg_range *below, size_t bytes)
+static dg_arena_range *add_above(dg_offsets *offsets, dg_arena_range *below, size_t bytes)
 {
-    dg_range *range = &offsets->ranges[offsets->n_ranges++];
+    dg_arena_range *range = &offsets->ranges[offsets->n_ranges++];
 
-    *range = (dg_range){.bytes = bytes, .below = below};
+    *range = (dg_arena_range){.bytes = bytes, .below = below};
     if (below) {
         range->offset = below->offset + below->bytes;
         range->above = below->above;
@@ -71,11 +71,11 @@ static dg_range *add_above(dg_offsets *offsets, dg_range *below, size_t bytes)
     return range;
 }
 
-dg_range *dg_offsets_take(dg_offsets *offsets, size_t bytes)
+dg_arena_range *dg_offsets_take(dg_offsets *offsets, size_t bytes)
 {
     bytes = (size_t)dg_round_up((int64_t)bytes, DG_CACHE_LINE);
 
-    dg_range *range = find_gap(offsets, bytes);
+    dg_arena_range *range = find_gap(offsets, bytes);
     if (!range && offsets->top && offsets->top->is_gap) /* it can be stretched to fit */
         range = offsets->top;
     if (range)
@@ -92,14 +92,14 @@ dg_range *dg_offsets_take(dg_offsets *offsets, size_t bytes)
     return range;
 }
 
-static void absorb_above(dg_offsets *offsets, dg_range *range)
+static void absorb_above(dg_offsets *offsets, dg_arena_range *range)
 {
     range->bytes += range->above->bytes;
     range->above = range->above->above;
     *(range->above ? &range->above->below : &offsets->top) = range;
 }
 
-void dg_offsets_give_back(dg_offsets *offsets, dg_range *range)
+void dg_offsets_give_back(dg_offsets *offsets, dg_arena_range *range)
 {
     if (range->above && range->above->is_gap) {
         unlist_gap(range->above);

@@ -115,8 +115,8 @@ dg_text dg_sharding_text(const dg_mesh *mesh, const dg_sharding *sharding)
     return text;
 }
 
-dg_block dg_block_of(int64_t extent, int n_parts, int part)
+dg_block_bounds dg_block_of(int64_t extent, int n_parts, int part)
 {
     int64_t length = dg_ceil_div(extent, n_parts);
-    return (dg_block){dg_min(extent, part * length), dg_min(extent, (part + 1) * length)};
+    return (dg_block_bounds){dg_min(extent, part * length), dg_min(extent, (part + 1) * length)};
 }

@@ -44,11 +44,11 @@ int dg_axis_cut_by(const dg_sharding *sharding, int mesh_axis);
 /* "[dp, -, -] sum(tp)" */
 dg_text dg_sharding_text(const dg_mesh *mesh, const dg_sharding *sharding);
 
-typedef struct dg_block {
+typedef struct dg_block_bounds {
     int64_t begin, end;
-} dg_block;
+} dg_block_bounds;
 
 /* Nothing is padded: 5 in 4 parts gives 2, 2, 1 and 0. Part 0 is never smaller than another. */
-dg_block dg_block_of(int64_t extent, int n_parts, int part);
+dg_block_bounds dg_block_of(int64_t extent, int n_parts, int part);
 
 #endif

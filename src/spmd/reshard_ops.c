@@ -28,7 +28,7 @@ static dg_box box_of_rank(const dg_mesh *mesh, int rank, const dg_type *whole,
 
     for (int axis = 0; axis < sharding->rank; axis++) {
         int8_t m = sharding->dims_mapping[axis];
-        dg_block block = {0, whole->dims[axis]};
+        dg_block_bounds block = {0, whole->dims[axis]};
         if (m != DG_UNCUT)
             block = dg_block_of(block.end, mesh->sizes[m], dg_mesh_coordinate(mesh, rank, m));
         box.begin[axis] = block.begin;

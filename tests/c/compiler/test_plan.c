@@ -93,7 +93,7 @@ static void test_live_ranges_never_overlap(void **state)
     (void)state;
     enum { N_RANGES = 12, MOST_BYTES = 1000, N_ROUNDS = 5000 };
     struct {
-        dg_range *range;
+        dg_arena_range *range;
         size_t offset, bytes;
     } live[N_RANGES] = {0};
     dg_offsets offsets;
