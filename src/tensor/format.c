@@ -112,7 +112,8 @@ dg_format dg_format_usual_origin(dg_format tiled)
     return dg_format_is_tiled(tiled) ? formats[tiled].tiling->origins[0] : DG_FORMAT_ND;
 }
 
-int dg_dtype_c0(dg_dtype dtype)
+/* The elements in 32 bytes. */
+static int c0_of_dtype(dg_dtype dtype)
 {
     int bits = dg_dtype_bits(dtype);
     return bits ? 32 * 8 / bits : 0;
@@ -120,7 +121,7 @@ int dg_dtype_c0(dg_dtype dtype)
 
 int dg_format_c0(dg_format format, dg_dtype dtype)
 {
-    return formats[format].c0 ? formats[format].c0 : dg_dtype_c0(dtype);
+    return formats[format].c0 ? formats[format].c0 : c0_of_dtype(dtype);
 }
 
 dg_type dg_type_tiled(const dg_type *plain, dg_format format, int c0)

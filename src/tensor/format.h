@@ -17,9 +17,7 @@ bool dg_format_accepts_origin(dg_format tiled, dg_format origin);
 /* The commonest origin of a tiled format: ND, NCHW or NCDHW. */
 dg_format dg_format_usual_origin(dg_format tiled);
 
-/* The elements in 32 bytes. */
-int dg_dtype_c0(dg_dtype dtype);
-/* The C0 that the format's name fixes, or else the dtype's own. */
+/* The C0 that the format's name fixes, or else the dtype's own: the elements in 32 bytes. */
 int dg_format_c0(dg_format format, dg_dtype dtype);
 
 /* `plain` in a tiled format; its format becomes the origin. Check the result. */
