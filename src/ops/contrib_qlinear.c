@@ -1,7 +1,6 @@
 /* The operators that ONNX Runtime's quantiser writes in its QOperator format. Each is read in the
  * QDQ format: DequantizeLinear of each operand, a float32 operator, and QuantizeLinear. */
 #include "kernels/gemm_int.h"
-#include "ops/cann.h"
 #include "ops/contrib.h"
 #include "ops/window.h"
 
