@@ -230,7 +230,7 @@ void dg_bypass(dg_edit *edit, const dg_match *match)
 void dg_gather_first(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec gather = dg_spec_of(dg_match_root(match));
-    dg_node_spec conversion = dg_spec_of(gather.in[0]->producer);
+    dg_node_spec conversion = dg_spec_of(dg_input(dg_match_root(match), 0)->producer);
 
     gather.in[0] = conversion.in[0];
     conversion.in[0] = dg_edit_add(edit, &gather);
