@@ -22,8 +22,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 # The steps share build folders and apt's lock. Ninja and CTest use every core themselves.
 .NOTPARALLEL:
-.PHONY: all demo test test-c test-sanitized test-python test-neon test-models lint format bench \
-        fuzz docs fixtures clean help configure-all build-all
+.PHONY: all demo test test-c test-sanitized test-python test-neon test-threads test-packages \
+        test-models lint format bench fuzz docs fixtures clean help configure-all build-all
 
 all: ## Build the library and the command line
 	@$(INSTALL) build
@@ -51,6 +51,16 @@ test-sanitized:
 test-python: build-all packages-test
 	@$(INSTALL) pictures
 	$(PYTHON) -m pytest -q
+
+test-threads: ## Run concurrent sessions under ThreadSanitizer
+	@$(INSTALL) build test
+	$(CONFIGURE) -B $(BUILD)/threads -DDOUGONG_SANITIZE=thread -DDOUGONG_SCALAR_ONLY=ON
+	cmake --build $(BUILD)/threads --target test_pool test_threads
+	$(CTEST) $(BUILD)/threads -R '^test_(pool|threads)$$'
+
+test-packages: packages-wheel ## Build a wheel, and try it and a git URL with pip (downloads numpy)
+	@$(INSTALL) build git
+	$(PYTHON) -m pytest -q -m packages tests/python/test_packages.py
 
 ifeq ($(shell uname -m),aarch64)
 test-neon: build-all
@@ -117,7 +127,7 @@ clean: ## Remove the build folder
 	rm -rf $(BUILD)
 
 help: ## List these targets
-	@awk -F':.*## ' 'NF == 2 && /^[a-z]/ { printf "%-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F':.*## ' 'NF == 2 && /^[a-z]/ { printf "%-14s %s\n", $$1, $$2 }' Makefile
 
 # With the packages that make CMake add the tests and the Python package.
 configure-all:

@@ -1,3 +1,12 @@
+if(SKBUILD)
+  # A wheel holds no symbolic links, so its library has just the one name.
+  set_property(TARGET dougong PROPERTY VERSION)
+  set_property(TARGET dougong PROPERTY SOVERSION)
+  install(TARGETS dougong DESTINATION dougong)
+  install(PROGRAMS scripts/dougong DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
 # Stages the package with the library beside it, so that PYTHONPATH=build/python finds it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/dougong)
 file(GLOB sources CONFIGURE_DEPENDS dougong/*.py dougong/py.typed)
@@ -11,7 +20,3 @@ add_custom_command(
   COMMENT "Staging the Python package"
   VERBATIM)
 add_custom_target(python_package ALL DEPENDS ${package}/libdougong.so)
-
-if(SKBUILD)
-  install(FILES ${package}/libdougong.so DESTINATION dougong)
-endif()

@@ -9,6 +9,7 @@ packages_of() {
     python) echo python3-dev python3-venv ;;
     test) echo g++ libcmocka-dev libopenmpi-dev openmpi-bin ;;
     pictures) echo graphviz fonts-liberation2 ;;
+    git) echo git ;;
     lint) echo clang-format clang-tidy ;;
     fuzz) echo clang libclang-rt-dev ;;
     cross) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
