@@ -50,7 +50,7 @@ test-sanitized:
 
 test-python: build-all packages-test
 	@$(INSTALL) pictures
-	$(PYTHON) -m pytest -q
+	$(PYTHON) -m pytest -q --numprocesses logical --maxprocesses 8 --dist worksteal
 
 test-threads: ## Run concurrent sessions under ThreadSanitizer
 	@$(INSTALL) build test

@@ -22,7 +22,7 @@ from dougong import _library
 from support import TOLERANCES, assert_same
 
 # At least this many cases have nothing to excuse a refusal, and so must pass.
-FLOOR = 1140
+FLOOR = 1672
 
 ORDINARY_TYPES = {
     *("UNDEFINED", "BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
