@@ -127,7 +127,7 @@ dg_status dg_options_require(const dg_options *options, const char *name, dg_err
     const dg_target *target = options ? options->target : NULL;
     const dg_support_row *row = dg_target_row(target, name);
 
-    if (row && row->support == DG_SUPPORT_NO)
+    if (target && row && row->support == DG_SUPPORT_NO)
         return dg_fail(err, DG_ERR_TARGET, "%s does not have %s", target->name, name);
     return DG_OK;
 }

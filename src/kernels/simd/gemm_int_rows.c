@@ -229,12 +229,13 @@ DG_INLINE int32_t bound_of_group(const uint8_t *b, uint8_t flip, int64_t depth, 
 int64_t DG_PER_DOT(dg_int_weight_bound)(dg_dtype dtype, const void *b, int64_t k, int64_t n,
                                         bool is_transposed)
 {
+    if (!DG_DOT_MAY_SATURATE)
+        return 0;
+
     const uint8_t *bytes = b;
     uint8_t flip = (uint8_t)dg_sign_flip(dtype, true);
     int32_t largest = 1;
 
-    if (!DG_DOT_MAY_SATURATE)
-        return 0;
     for (int64_t first = 0; first < k; first += DG_GROUP_DEPTH) {
         for (int64_t column = 0; column < n; column += BOUND_COLUMNS) {
             int64_t depth = dg_min(DG_GROUP_DEPTH, k - first);
