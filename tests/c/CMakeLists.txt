@@ -30,4 +30,8 @@ if(NOT DOUGONG_KERNELS_ONLY)
     target_link_options(test_memory PRIVATE LINKER:--wrap=${name})
   endforeach()
   target_link_options(test_saving PRIVATE LINKER:--wrap=rename)
+  if(DOUGONG_SANITIZE) # a large quarantine slows each of its many forks
+    target_compile_definitions(test_memory PRIVATE IS_SANITIZED)
+    set_tests_properties(test_memory PROPERTIES ENVIRONMENT ASAN_OPTIONS=quarantine_size_mb=4)
+  endif()
 endif()

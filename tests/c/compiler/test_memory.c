@@ -233,6 +233,13 @@ static const struct job {
 
 enum { MOST_ALLOCATIONS = 1 << 20, MOST_FRAMES = 64, CALLS_IN_A_PATH = 2, PATH_SLOTS = 1 << 20 };
 
+/* Under a sanitizer a fork costs far more, so each path is tried just once. */
+#ifdef IS_SANITIZED
+enum { FAILURES_ON_A_PATH = 1, CAN_BE_THOROUGH = false };
+#else
+enum { FAILURES_ON_A_PATH = 2, CAN_BE_THOROUGH = true }; /* a second finds a leak in a loop */
+#endif
+
 static struct {
     bool chooses_all;
     bool is_chosen[MOST_ALLOCATIONS];
@@ -240,8 +247,7 @@ static struct {
     uint8_t visits[PATH_SLOTS]; /* by the hash of a path, over all jobs and models */
 } survey;
 
-/* Chooses an allocation if its stack holds a run of calls that has seen fewer than two failures.
- * The second is what finds a leak in a loop. */
+/* Chooses an allocation if its stack holds a run of calls that has seen too few failures. */
 static bool note_allocation(int64_t number)
 {
     void *frames[MOST_FRAMES];
@@ -254,8 +260,8 @@ static bool note_allocation(int64_t number)
         uint64_t hash = 0;
         digest_bytes(&hash, frames + i, CALLS_IN_A_PATH * sizeof *frames);
         uint8_t *visits = &survey.visits[random_bits(&hash) % PATH_SLOTS];
-        survey.is_chosen[number] |= *visits < 2;
-        *visits += *visits < 2;
+        survey.is_chosen[number] |= *visits < FAILURES_ON_A_PATH;
+        *visits += *visits < FAILURES_ON_A_PATH;
     }
     return false;
 }
@@ -397,7 +403,7 @@ static void fork_for_each_choice(struct trial *trial, const struct job *job, str
 static void fail_in_turn(struct trial *trial, const struct job *job, bool must_succeed)
 {
     survey.count = 0;
-    survey.chooses_all = job->is_thorough && trial->subject->is_small;
+    survey.chooses_all = CAN_BE_THOROUGH && job->is_thorough && trial->subject->is_small;
     begin_trial(trial, job);
     struct result usual = attempt(trial, job, note_allocation);
     end_trial(trial);
