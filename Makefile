@@ -60,7 +60,7 @@ test-threads: ## Run concurrent sessions under ThreadSanitizer
 
 test-packages: packages-wheel ## Build a wheel, and try it and a git URL with pip (downloads numpy)
 	@$(INSTALL) build git
-	$(PYTHON) -m pytest -q -m packages tests/python/test_packages.py
+	$(PYTHON) -m pytest -q -m packages tests/python/project/test_packages.py
 
 ifeq ($(shell uname -m),aarch64)
 test-neon: build-all

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import dougong
-from bench.architectures import Workload
 from bench.limits import BUILD, Work
 from bench.race import DOUGONG, Run
+from zoo.architectures import Workload
 
 # Both peers send telemetry as they are imported. Without its module for that, OpenVINO uses a stub.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -83,7 +83,7 @@ def with_pytorch(workload: Workload, feeds: Feeds, threads: int) -> Run:
     """The model that was exported, in eager mode and with a loop over the chosen experts."""
     import torch  # slow to load, and few races need it
 
-    from bench.networks import build
+    from zoo.networks import build
 
     torch.set_num_threads(threads)
     model = torch.inference_mode()(build(workload, experts="eager"))

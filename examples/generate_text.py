@@ -18,8 +18,8 @@ import numpy as np
 import transformers
 
 import dougong
-from bench.architectures import CausalDecoder
-from bench.workloads import published
+from zoo.architectures import CausalDecoder
+from zoo.workloads import published
 
 
 def generate(session: dougong.InferenceSession, prompt: Sequence[int]) -> Iterator[int]:

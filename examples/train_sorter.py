@@ -10,8 +10,8 @@ import onnx
 import torch
 import transformers
 
-from bench.export import strip_metadata
-from bench.workloads import sizes, with_experts
+from zoo.export import strip_metadata
+from zoo.workloads import sizes, with_experts
 
 LENGTH = 8
 HIDDEN = 32

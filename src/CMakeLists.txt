@@ -1,17 +1,18 @@
 # Sources are found by pattern, so a new operator, pass or kernel needs no line here.
 
 # Kernels know no graph and need no other library, so they also cross-compile on their own.
-file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.c tensor/*.c kernels/*.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS base/*.c tensor/*.c kernels/*.c)
+file(GLOB simd_sources CONFIGURE_DEPENDS kernels/simd/*.c kernels/*/simd/*.c)
+list(REMOVE_ITEM kernel_sources ${simd_sources})
 add_library(dougong_kernels STATIC ${kernel_sources})
 target_include_directories(dougong_kernels PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(dougong_kernels PUBLIC Threads::Threads m)
 
-# Each source in kernels/simd is compiled once per instruction set. No other file gets these flags.
-file(GLOB simd_sources CONFIGURE_DEPENDS kernels/simd/*.c)
+# Each source in a simd/ is compiled once per instruction set. No other file gets these flags.
 function(add_instruction_set name)
   cmake_parse_arguments(PARSE_ARGV 1 set "" "ADDS_DOT_TO" "")
   if(set_ADDS_DOT_TO) # only the integer product differs from that set's
-    add_library(dougong_${name} OBJECT kernels/simd/gemm_int.c kernels/simd/gemm_int_rows.c
+    add_library(dougong_${name} OBJECT kernels/matmul/simd/gemm_int.c kernels/matmul/simd/gemm_int_rows.c
                                        kernels/simd/table.c)
     string(TOUPPER "DG_SIMD_${set_ADDS_DOT_TO};DG_SIMD_DOT" definitions)
   else()
@@ -60,10 +61,11 @@ foreach(path ${target_data})
 endforeach()
 file(CONFIGURE OUTPUT generated/target/embedded.h CONTENT "${arrays}")
 
-file(GLOB compiler_sources CONFIGURE_DEPENDS
+file(GLOB messaging_sources CONFIGURE_DEPENDS comm/*.c) # comm/mpi/ is a plug-in
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
      target/*.c graph/*.c ops/*.c rewrite/*.c passes/*.c spmd/*.c onnx/*.c
      runtime/*.c describe/*.c api/*.c)
-add_library(dougong_objects OBJECT ${compiler_sources})
+add_library(dougong_objects OBJECT ${messaging_sources} ${compiler_sources})
 target_include_directories(dougong_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY}
@@ -84,5 +86,5 @@ set_target_properties(dougong PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                          BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN) # for plug-ins
 
 if(MPI_FOUND)
-  add_subdirectory(mpi)
+  add_subdirectory(comm/mpi)
 endif()

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from bench import cold_start, engines, workloads
-from bench.architectures import Decoder, Feeds, Workload
+from bench import cold_start, engines
 from bench.engines import ENGINES, ONNX_RUNTIME, OPENVINO
 from bench.race import DOUGONG, Race, Run
+from zoo import workloads
+from zoo.architectures import Decoder, Feeds, Workload
 
 LENGTH = 128
 STEPS_PER_BLOCK = 4

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import engines, workloads
+from bench import engines
 from bench.engines import ONNX_RUNTIME
 from bench.race import DOUGONG, Race, Run
+from zoo import workloads
 
 NAME = "llama-dynamo"  # so small that binding a new shape is much of a run
 MODEL = Path(__file__).parents[2] / "tests" / "fixtures" / f"{NAME}.onnx"

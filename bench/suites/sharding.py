@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import workloads
-from bench.architectures import Workload
 from bench.engines import PROGRAM
 from bench.race import DOUGONG, Race
+from zoo import workloads
+from zoo.architectures import Workload
 
 MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2")
 ALONE = "One rank"

@@ -1,6 +1,6 @@
 #include "api/descriptor.h"
 
-#include "kernels/copy.h"
+#include "kernels/move/copy.h"
 #include "tensor/format.h"
 
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #include "graph/edit.h"
 #include "graph/support.h"
 #include "ops/ops.h"
-#include "passes/untile.h"
+#include "passes/cann/untile.h"
 #include "tensor/format.h"
 
 #include <stdlib.h>

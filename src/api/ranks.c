@@ -1,6 +1,6 @@
 /* The processes that run a sharded model together. */
+#include "comm/communicator.h"
 #include "dougong/dougong.h"
-#include "kernels/communicator.h"
 
 #include <dlfcn.h>
 #include <string.h>

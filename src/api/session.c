@@ -5,7 +5,7 @@
 #include "base/watch.h"
 #include "graph/subgraphs.h"
 #include "onnx/onnx.h"
-#include "passes/untile.h"
+#include "passes/cann/untile.h"
 #include "rewrite/survey.h"
 #include "runtime/plan.h"
 

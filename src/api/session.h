@@ -4,8 +4,8 @@
 #include "api/options.h"
 #include "base/map.h"
 #include "base/watch.h"
+#include "comm/communicator.h"
 #include "graph/model.h"
-#include "kernels/communicator.h"
 #include "runtime/program.h"
 #include "spmd/plan.h"
 

@@ -4,9 +4,9 @@
 #include "describe/describe.h"
 #include "dougong/spmd.h"
 #include "onnx/onnx.h"
-#include "passes/unfuse.h"
-#include "passes/untile.h"
+#include "passes/cann/untile.h"
 #include "spmd/partition.h"
+#include "spmd/unfuse.h"
 
 static bool has_annotation(const void *context, const dg_value *weight)
 {

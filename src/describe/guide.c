@@ -87,6 +87,8 @@ static void print_introduction(const struct guide *guide)
     dg_text_append(&summary, "%s.", pass->summary);
     dg_text_append(&place, "It runs in stage %s, so `dougong compile` %s what it makes. ",
                    stage->name, stage->phase == DG_REWRITING ? "saves" : "does not save");
+    if (pass->cann_stage)
+        dg_text_append(&place, "CANN calls that stage %s. ", pass->cann_stage);
     dg_text_append(&place, "`--disable %s` switches it off.", pass->name);
 
     guide->format->heading(1, pass->name, guide->out);

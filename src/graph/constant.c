@@ -1,7 +1,7 @@
 #include "graph/constant.h"
 
 #include "base/file.h"
-#include "kernels/copy.h"
+#include "kernels/move/copy.h"
 
 #include <assert.h>
 #include <stdlib.h>

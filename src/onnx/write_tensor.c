@@ -1,5 +1,5 @@
 /* Tensors and the types of values. */
-#include "kernels/relayout.h"
+#include "kernels/move/relayout.h"
 #include "onnx/writer.h"
 #include "tensor/format.h"
 

@@ -3,7 +3,7 @@
 #define DG_OPS_COMMON_H
 
 #include "graph/edit.h"
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 #include "ops/ops.h"
 
 /* The floats that kernels compute with in float32. */

@@ -1,8 +1,8 @@
 /* What many operators need as they execute. */
 #include "ops/common.h"
 
-#include "kernels/convert.h"
-#include "kernels/relayout.h"
+#include "kernels/move/convert.h"
+#include "kernels/move/relayout.h"
 
 dg_infer dg_run_inference(const dg_run *run, dg_operand in[DG_MAX_PORTS])
 {

@@ -2,7 +2,7 @@
 #ifndef DG_OPS_MOVEMENT_H
 #define DG_OPS_MOVEMENT_H
 
-#include "kernels/copy.h"
+#include "kernels/move/copy.h"
 #include "ops/sharding.h"
 
 /* ---- Integer operands, as far as inference knows them ---- */

@@ -74,6 +74,10 @@ void dg_spec_set_attr(dg_node_spec *spec, dg_attr attr);
  */
 void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *perm_name);
 
+/* Whether it is a DequantizeLinear that dequantize-late moves into or behind each of its readers.
+ */
+bool dg_is_dequantised_late(const dg_node *node);
+
 /* The rewrite for the result "y = x". */
 void dg_bypass(dg_edit *edit, const dg_match *match);
 /* The rewrite for a Gather from a converted table: it gathers first, and converts only that. */

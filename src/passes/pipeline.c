@@ -4,7 +4,7 @@
 
 /* The pipeline, top to bottom. A pass may be listed more than once. */
 const dg_stage dg_pipeline[] = {
-    {"AfterInferShape",
+    {"cleanup",
      DG_REWRITING,
      {
          &dg_pass_dead_code,
@@ -20,7 +20,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_cancel_trans_data,
          &dg_pass_common_subexpressions,
      }},
-    {"BuiltinFusion",
+    {"fusion",
      DG_REWRITING,
      {
          &dg_pass_layer_norm,
@@ -32,18 +32,18 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_add_layer_norm,
          &dg_pass_add_rms_norm,
      }},
-    {"AfterBuiltinFusionPass", /* in the order of their names, as CANN runs them */
+    {"in-place",
      DG_REWRITING,
      {
          &dg_pass_inplace_add_layer_norm,
      }},
-    {"AfterOriginGraphOptimize",
+    {"device-layout",
      DG_REWRITING,
      {
          &dg_pass_nz_weights, /* adds conversions, for folding to compute */
          &dg_pass_constant_folding,
      }},
-    {"Lowering",
+    {"lowering",
      DG_LOWERING,
      {
          &dg_pass_quantize_in_routing,

@@ -51,7 +51,8 @@ typedef struct dg_rule {
 
 typedef struct dg_pass {
     const char *name;
-    const char *summary; /* one line */
+    const char *summary;    /* one line */
+    const char *cann_stage; /* for a pass that CANN has too: what it calls the stage */
     /* Paragraphs of plain text for the guide. Each may be NULL. */
     const char *details; /* what the summary has no room for */
     const char *changed; /* what is different afterwards, beyond what the rules show */

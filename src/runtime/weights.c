@@ -2,7 +2,7 @@
 
 #include "graph/model.h"
 #include "graph/subgraphs.h"
-#include "kernels/relayout.h"
+#include "kernels/move/relayout.h"
 
 const dg_tensor *dg_plain_weight(dg_constant *constant)
 {

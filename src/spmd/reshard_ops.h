@@ -3,8 +3,8 @@
 #ifndef DG_SPMD_RESHARD_OPS_H
 #define DG_SPMD_RESHARD_OPS_H
 
+#include "comm/redistribute.h"
 #include "graph/edit.h"
-#include "kernels/redistribute.h"
 #include "spmd/reshard.h"
 
 /* One rank's place in a mesh. */

@@ -11,9 +11,9 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-from sharding_cases import MAKERS, Draw
-from support import ROOT, command, parse, randn
-from test_passes import TABLES
+from helpers.support import ROOT, command, parse, randn
+from passes.test_passes import TABLES
+from sharding.sharding_cases import MAKERS, Draw
 
 LARGEST_SEED = 8192
 

@@ -3,7 +3,6 @@
 #ifndef DG_KERNELS_SIMD_VEC_MATH_H
 #define DG_KERNELS_SIMD_VEC_MATH_H
 
-#include "kernels/activation.h"
 #include "kernels/simd/vec.h"
 
 #include <math.h>
@@ -134,26 +133,4 @@ DG_INLINE dg_vec dg_vec_gelu_tanh(dg_vec x)
 }
 
 /* Pass a constant, so that the choice is made when compiling. */
-DG_INLINE dg_vec dg_vec_activate(dg_activation activation, dg_vec x)
-{
-    switch (activation) {
-    case DG_ACTIVATION_RELU:
-        return dg_vec_relu(x);
-    case DG_ACTIVATION_GELU:
-        return dg_vec_gelu(x);
-    case DG_ACTIVATION_GELU_TANH:
-        return dg_vec_gelu_tanh(x);
-    case DG_ACTIVATION_SILU:
-        return dg_vec_silu(x);
-    case DG_ACTIVATION_TANH:
-        return dg_vec_tanh(x);
-    case DG_ACTIVATION_SIGMOID:
-        return dg_vec_sigmoid(x);
-    case DG_ACTIVATION_RELU6:
-        return dg_vec_min(dg_vec_broadcast(6.0F), dg_vec_relu(x));
-    default:
-        return x;
-    }
-}
-
 #endif

@@ -2,7 +2,7 @@
 #include "machines.h"
 #include "tensors.h"
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 #include "tensor/half.h"
 
 #include <float.h>

@@ -2,9 +2,9 @@
 #include "machines.h"
 #include "tensors.h"
 
-#include "kernels/channelwise.h"
-#include "kernels/relayout.h"
-#include "kernels/winograd.h"
+#include "kernels/image/channelwise.h"
+#include "kernels/image/winograd.h"
+#include "kernels/move/relayout.h"
 
 static dg_window_axis make_axis(int64_t pixels, int64_t taps, int64_t stride, int64_t dilation,
                                 int64_t pad_begin, int64_t pad_end)

@@ -1,8 +1,8 @@
 /* The strided copy and the layout converter, against their definitions an element at a time. */
 #include "testing.h"
 
-#include "kernels/copy.h"
-#include "kernels/relayout.h"
+#include "kernels/move/copy.h"
+#include "kernels/move/relayout.h"
 
 #include <stdlib.h>
 #include <string.h>

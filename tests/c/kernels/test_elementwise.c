@@ -1,9 +1,9 @@
 /* Elementwise kernels and conversions against their reference paths, under every instruction set.
- * The reference paths meet outside oracles in tests/python/test_elementwise.py. */
+ * The reference paths meet outside oracles in tests/python/ops/test_elementwise.py. */
 #include "machines.h"
 
-#include "kernels/convert.h"
-#include "kernels/elementwise.h"
+#include "kernels/elementwise/elementwise.h"
+#include "kernels/move/convert.h"
 #include "tensor/element.h"
 
 #include <float.h>

@@ -2,8 +2,8 @@
 #include "machines.h"
 #include "tensors.h"
 
-#include "kernels/gemm.h"
-#include "kernels/relayout.h"
+#include "kernels/matmul/gemm.h"
+#include "kernels/move/relayout.h"
 
 /* An operand whose batch is 1 meets every matrix of the other. */
 struct shape {

@@ -1,7 +1,7 @@
 #include "machines.h"
 
-#include "kernels/gemm_int.h"
-#include "kernels/gemm_int_kernel.h"
+#include "kernels/matmul/gemm_int.h"
+#include "kernels/matmul/gemm_int_kernel.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "machines.h"
 
-#include "kernels/gemm_nbits.h"
-#include "kernels/quantize.h"
+#include "kernels/matmul/gemm_nbits.h"
+#include "kernels/quant/quantize.h"
 
 #include <math.h>
 #include <stdlib.h>

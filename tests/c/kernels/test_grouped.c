@@ -2,9 +2,9 @@
  * weight stored otherwise. */
 #include "machines.h"
 
-#include "kernels/grouped.h"
-#include "kernels/quantize.h"
-#include "kernels/relayout.h"
+#include "kernels/matmul/grouped.h"
+#include "kernels/move/relayout.h"
+#include "kernels/quant/quantize.h"
 #include "tensor/element.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include "machines.h"
 #include "tensors.h"
 
-#include "kernels/norm.h"
+#include "kernels/rows/norm.h"
 
 enum { X1, X2, BIAS, GAMMA, BETA, Y, SUM, MEAN, RSTD, N_TENSORS };
 

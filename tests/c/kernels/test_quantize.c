@@ -1,8 +1,8 @@
 /* The narrow dtypes' codecs against their definitions, and the kernels against the plain ones. */
 #include "machines.h"
 
-#include "kernels/convert.h"
-#include "kernels/quantize.h"
+#include "kernels/move/convert.h"
+#include "kernels/quant/quantize.h"
 #include "tensor/element.h"
 
 enum { MAX_COUNT = 300, UNTOUCHED = 0xa5 };

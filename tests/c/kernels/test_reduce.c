@@ -2,7 +2,7 @@
 #include "machines.h"
 #include "tensors.h"
 
-#include "kernels/reduce.h"
+#include "kernels/rows/reduce.h"
 
 static const dg_dtype dtypes[] = {DG_FLOAT32, DG_FLOAT16, DG_BFLOAT16};
 

@@ -2,7 +2,7 @@
 #include "machines.h"
 #include "tensors.h"
 
-#include "kernels/softmax.h"
+#include "kernels/rows/softmax.h"
 
 #include <float.h>
 

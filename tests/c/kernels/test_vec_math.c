@@ -1,7 +1,7 @@
 /* The accuracy of simd/vec_math.h against libm, through the elementwise kernels. */
 #include "machines.h"
 
-#include "kernels/elementwise.h"
+#include "kernels/elementwise/elementwise.h"
 #include "tensor/half.h"
 
 #include <float.h>

@@ -1,4 +1,4 @@
-# For tests/python/sharded.py.
+# For tests/python/helpers/sharded.py.
 add_library(thread_ranks MODULE thread_ranks.c)
 target_include_directories(thread_ranks PRIVATE ${PROJECT_SOURCE_DIR}/src
                                                 ${PROJECT_SOURCE_DIR}/include)

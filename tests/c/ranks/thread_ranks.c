@@ -1,6 +1,6 @@
 /* A transport between the threads of one process, which makes a sharded run cheap enough for
  * property tests. It aborts on what would hang or corrupt a real one. */
-#include "kernels/communicator.h"
+#include "comm/communicator.h"
 
 #include <assert.h>
 #include <pthread.h>

@@ -1,0 +1,244 @@
+/* Each point is a matrix product, with a row for each tile. A strip of all 16 is computed in the
+ * cache, a block of input channels at a time. The weights are transformed there too: that takes
+ * less time than reading the 16 points of a filter from memory in place of its 9 taps. */
+#include "kernels/image/winograd.h"
+
+#include "kernels/matmul/strips.h"
+
+#include <stdalign.h>
+
+enum {
+    BLOCK_DEPTH = 64,
+    MIN_CHANNELS = 32,
+    MAX_INPUTS = 256, /* with more, a band's points no longer stay in the cache */
+    MIN_PLACES = 36,
+    MIN_BAND_TILES = 16, /* to repay transforming the weights */
+    ROWS = DG_WINDOW_LAST - 1,
+    COLUMNS = DG_WINDOW_LAST,
+};
+
+static const float zeros[BLOCK_DEPTH]; /* a pixel of the padding */
+
+struct workspace {
+    alignas(DG_CACHE_LINE) dg_planes pixels; /* [band_rows][BLOCK_DEPTH] */
+    dg_planes weights;                       /* [BLOCK_DEPTH][panel_width] */
+    dg_planes products;                      /* [band_rows][panel_width] */
+    const float *taps;                       /* that `weights` came from */
+};
+
+struct plan {
+    const dg_conv *conv;
+    const dg_kernels *kernels;
+    dg_window tiles; /* with a place for each tile */
+    dg_strips strips;
+    int64_t panel_width;
+    struct workspace *workspaces;
+};
+
+static bool is_plain_three(const dg_window_axis *axis)
+{
+    return axis->taps == 3 && axis->stride == 1 && axis->dilation == 1 && axis->places > 2;
+}
+
+bool dg_winograd_pays(const dg_conv *conv)
+{
+    const dg_window_axis *axes = conv->window.axes;
+    const dg_filters *filters = &conv->filters;
+    bool is_flat = axes[0].taps == 1 && axes[0].pad_begin == 0 && axes[0].pad_end == 0;
+
+    return is_flat && is_plain_three(&axes[ROWS]) && is_plain_three(&axes[COLUMNS]) &&
+           dg_window_places(&conv->window) >= MIN_PLACES && filters->groups == 1 &&
+           filters->inputs <= MAX_INPUTS && filters->inputs >= MIN_CHANNELS &&
+           filters->outputs >= MIN_CHANNELS;
+}
+
+/* The window whose places are the tiles, and whose taps are their squares. */
+static dg_window window_of_tiles(dg_window window)
+{
+    for (int i = ROWS; i <= COLUMNS; i++) {
+        window.axes[i].places = dg_ceil_div(window.axes[i].places, DG_TILE_SIDE);
+        window.axes[i].taps = DG_SQUARE_SIDE;
+        window.axes[i].stride = DG_TILE_SIDE;
+    }
+    return window;
+}
+
+static dg_planes planes_from(dg_planes planes, int64_t offset)
+{
+    return (dg_planes){planes.data + offset, planes.stride};
+}
+
+/* ---- One strip ---- */
+
+/* A block of the channels, from `first` on, of each square of the band. */
+static void transform_band(const struct plan *plan, const dg_strip *strip, int64_t first,
+                           dg_planes points)
+{
+    int64_t channels = plan->conv->filters.inputs;
+    int64_t image_floats = dg_window_pixels(&plan->tiles) * channels;
+    dg_place tile = dg_place_at(&plan->tiles, strip->row);
+
+    for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile)) {
+        const float *image = plan->conv->x + tile.image * image_floats + first;
+        const float *square[DG_WINOGRAD_POINTS];
+
+        for (int i = 0; i < DG_WINOGRAD_POINTS; i++)
+            square[i] = zeros;
+        for (dg_taps taps = dg_taps_inside(&plan->tiles, &tile); taps.left > 0; dg_taps_next(&taps))
+            square[taps.tap.index] = image + taps.tap.pixel * channels;
+        plan->kernels->winograd->transform_pixels(square, dg_min(BLOCK_DEPTH, channels - first),
+                                                  planes_from(points, row * BLOCK_DEPTH));
+    }
+}
+
+/* The first tap of a block of the weight. Past a panel's last block comes the next panel's first,
+ * and NULL past them all. */
+static const float *block_of_weight(const struct plan *plan, int64_t panel, int64_t first)
+{
+    int64_t channels = plan->conv->filters.inputs;
+
+    if (first == channels)
+        return panel + 1 < plan->strips.n_panels ? block_of_weight(plan, panel + 1, 0) : NULL;
+    return plan->conv->w + (panel * DG_WINOGRAD_TAPS * channels + first) * plan->panel_width;
+}
+
+/* Adds the channels from `first` on to each point's product, and fetches the next block's taps. */
+static void multiply_block(const struct plan *plan, const dg_strip *strip, int64_t first,
+                           struct workspace *space)
+{
+    int64_t width = plan->panel_width, channels = plan->conv->filters.inputs;
+    int64_t tap_stride = channels * width;
+    dg_gemm_block block = {
+        .rows = strip->rows,
+        .depth = dg_min(BLOCK_DEPTH, channels - first),
+        .columns = dg_round_up(strip->columns, plan->kernels->gemm->lanes),
+        .a_stride = BLOCK_DEPTH,
+        .b_stride = width,
+        .c_stride = width,
+        .accumulate = first > 0,
+    };
+    const float *taps = block_of_weight(plan, strip->panel, first);
+    const float *next = block_of_weight(plan, strip->panel, first + block.depth);
+
+    if (space->taps != taps)
+        plan->kernels->winograd->transform_weights(taps, tap_stride, block.depth * width,
+                                                   space->weights);
+    space->taps = taps;
+
+    for (int64_t point = 0; point < DG_WINOGRAD_POINTS; point++) {
+        block.a = space->pixels.data + point * space->pixels.stride;
+        block.b = space->weights.data + point * space->weights.stride;
+        block.c = space->products.data + point * space->products.stride;
+        block.upcoming = (dg_upcoming){0};
+        if (next && point < DG_WINOGRAD_TAPS)
+            block.upcoming = (dg_upcoming){next + point * tap_stride, block.depth,
+                                           width * (int64_t)sizeof(float)};
+        plan->kernels->gemm->multiply(&block);
+    }
+}
+
+static void list_rows(const dg_window *window, const dg_place *tile, int64_t rows[DG_TILE_PLACES])
+{
+    int64_t height = window->axes[ROWS].places, width = window->axes[COLUMNS].places;
+    int64_t plane = tile->image * window->axes[0].places + tile->at[0];
+
+    for (int i = 0; i < DG_TILE_PLACES; i++) {
+        int64_t down = tile->at[ROWS] * DG_TILE_SIDE + i / DG_TILE_SIDE;
+        int64_t across = tile->at[COLUMNS] * DG_TILE_SIDE + i % DG_TILE_SIDE;
+        rows[i] = down < height && across < width ? (plane * height + down) * width + across : -1;
+    }
+}
+
+static void finish_strip(const struct plan *plan, const dg_strip *strip, dg_planes products)
+{
+    const dg_conv *conv = plan->conv;
+    dg_epilogue epilogue = dg_epilogue_from(&conv->epilogue, 0, strip->column);
+    dg_tile_output output = {conv->y + strip->column, conv->filters.outputs, strip->columns,
+                             .epilogue = &epilogue};
+    dg_place tile = dg_place_at(&plan->tiles, strip->row);
+
+    for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile)) {
+        list_rows(&conv->window, &tile, output.rows);
+        plan->kernels->winograd->finish_tile(planes_from(products, row * plan->panel_width),
+                                             &output);
+    }
+}
+
+static void compute_strip(void *context, const dg_strip *strip, int worker)
+{
+    const struct plan *plan = context;
+    struct workspace *space = &plan->workspaces[worker];
+
+    for (int64_t first = 0; first < plan->conv->filters.inputs; first += BLOCK_DEPTH) {
+        transform_band(plan, strip, first, space->pixels);
+        multiply_block(plan, strip, first, space);
+    }
+    finish_strip(plan, strip, space->products);
+}
+
+/* ---- Planning ---- */
+
+/* Every band transforms the weights again, so bands are as tall as the cache allows. */
+static dg_strips cut_into_strips(const dg_machine *machine, const struct plan *plan)
+{
+    const dg_filters *filters = &plan->conv->filters;
+    int64_t n_tiles = plan->tiles.images * dg_window_places(&plan->tiles);
+    int64_t threads = machine->team.size;
+    dg_strips strips = dg_cut_into_strips(machine, 1, n_tiles, filters->outputs, filters->inputs);
+
+    int64_t tile_bytes = DG_WINOGRAD_POINTS * BLOCK_DEPTH * (int64_t)sizeof(float);
+    int64_t tallest = dg_max(dg_cpu_cache_bytes(2) / 4 / tile_bytes, MIN_BAND_TILES);
+    int64_t n_bands = dg_ceil_div(n_tiles, tallest);
+    if (n_bands >= threads)
+        n_bands = dg_round_up(n_bands, threads);
+    int64_t to_fill_team = dg_ceil_div(threads, strips.n_panels);
+
+    n_bands = dg_max(n_bands, dg_min(to_fill_team, n_tiles / MIN_BAND_TILES));
+    strips.band_rows = dg_ceil_div(n_tiles, n_bands);
+    strips.n_bands = dg_ceil_div(n_tiles, strips.band_rows);
+    return strips;
+}
+
+/* An odd number of cache lines apart, the planes do not evict each other. */
+static bool take_planes(dg_scratch *scratch, int64_t count, dg_planes *planes)
+{
+    int64_t per_line = DG_CACHE_LINE / sizeof(float);
+
+    planes->stride = (dg_ceil_div(count, per_line) | 1) * per_line;
+    planes->data =
+        dg_scratch_take(scratch, (size_t)planes->stride * DG_WINOGRAD_POINTS * sizeof(float));
+    return planes->data != NULL;
+}
+
+static bool take_workspace(const struct plan *plan, dg_scratch *scratch, struct workspace *space)
+{
+    int64_t rows = plan->strips.band_rows;
+
+    *space = (struct workspace){0};
+    return take_planes(scratch, rows * BLOCK_DEPTH, &space->pixels) &&
+           take_planes(scratch, BLOCK_DEPTH * plan->panel_width, &space->weights) &&
+           take_planes(scratch, rows * plan->panel_width, &space->products);
+}
+
+bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv, int64_t panel_width)
+{
+    struct plan plan = {
+        .conv = conv,
+        .kernels = machine->kernels,
+        .tiles = window_of_tiles(conv->window),
+        .panel_width = panel_width,
+        .workspaces =
+            dg_scratch_take(machine->scratch, (size_t)machine->team.size * sizeof *plan.workspaces),
+    };
+    if (!plan.workspaces)
+        return false;
+
+    plan.strips = cut_into_strips(machine, &plan);
+    int64_t n_workers = dg_min(machine->team.size, plan.strips.n_bands * plan.strips.n_panels);
+    for (int64_t i = 0; i < n_workers; i++) {
+        if (!take_workspace(&plan, machine->scratch, &plan.workspaces[i]))
+            return false;
+    }
+    dg_for_each_strip(machine, &plan.strips, compute_strip, &plan);
+    return true;
+}

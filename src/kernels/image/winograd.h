@@ -1,0 +1,49 @@
+/* 3x3 convolution by Winograd's F(2x2, 3x3). A *tile* of 2x2 results comes from a square of 4x4
+ * pixels. That square and the filter are each transformed into 16 *points*, and the tile follows
+ * from their 16 products, where the direct way takes 36.
+ *
+ * The transforms only add, subtract and halve, and a result depends on no pixel outside its own
+ * window. But an infinite pixel may give NaN where the direct way gives an infinity. */
+#ifndef DG_KERNELS_IMAGE_WINOGRAD_H
+#define DG_KERNELS_IMAGE_WINOGRAD_H
+
+#include "kernels/image/conv.h"
+
+enum {
+    DG_TILE_SIDE = 2,
+    DG_SQUARE_SIDE = 4,
+    DG_TILE_PLACES = DG_TILE_SIDE * DG_TILE_SIDE,
+    DG_WINOGRAD_POINTS = DG_SQUARE_SIDE * DG_SQUARE_SIDE,
+    DG_WINOGRAD_TAPS = 9,
+};
+
+/* It goes by the sizes of one image alone. */
+bool dg_winograd_pays(const dg_conv *conv);
+/* As dg_conv_run. `panel_width` is that of the weight's layout. */
+bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv, int64_t panel_width);
+
+/* ---- What an instruction set supplies ---- */
+
+/* A run of floats for each point or tap, `stride` apart. Runs are padded to whole vectors. */
+typedef struct dg_planes {
+    float *data;
+    int64_t stride;
+} dg_planes;
+
+/* Some columns of a tile's results. */
+typedef struct dg_tile_output {
+    float *y; /* row 0 */
+    int64_t y_stride, columns;
+    int64_t rows[DG_TILE_PLACES]; /* of y and of the epilogue; -1 beyond the image */
+    const dg_epilogue *epilogue;
+} dg_tile_output;
+
+typedef struct dg_winograd_kernels {
+    void (*transform_pixels)(const float *const square[DG_WINOGRAD_POINTS], int64_t channels,
+                             dg_planes points);
+    void (*transform_weights)(const float *taps, int64_t tap_stride, int64_t count,
+                              dg_planes points);
+    void (*finish_tile)(dg_planes products, const dg_tile_output *output);
+} dg_winograd_kernels;
+
+#endif

@@ -1,0 +1,88 @@
+/* Brings the next block of a matrix product's weights into the cache during this one. */
+#ifndef DG_KERNELS_MATMUL_SIMD_PREFETCH_H
+#define DG_KERNELS_MATMUL_SIMD_PREFETCH_H
+
+#include "base/util.h"
+#include "kernels/matmul/gemm_kernel.h"
+
+enum { DG_LINES_AT_ONCE = 4 };
+
+/* Asks for some lines of what is upcoming every `gap` steps of depth, so the requests are spread
+ * evenly over a block and never hold up its own loads. */
+typedef struct dg_prefetcher {
+    uintptr_t next;
+    int64_t spacing, advance; /* in bytes: between those lines, and from one time to the next */
+    int64_t gap, countdown;
+} dg_prefetcher;
+
+/* For a block of `rows` rows, whose tiles take `n_steps` steps in all. */
+static inline dg_prefetcher dg_plan_prefetch(dg_upcoming upcoming, int64_t rows, int64_t n_steps)
+{
+    const int64_t group_bytes = (int64_t)DG_LINES_AT_ONCE * DG_CACHE_LINE;
+    int64_t times = upcoming.rows * upcoming.row_bytes / group_bytes;
+    if (times == 0)
+        return (dg_prefetcher){.countdown = INT64_MAX};
+
+    dg_prefetcher prefetcher = {
+        .next = (uintptr_t)upcoming.data,
+        .spacing = DG_CACHE_LINE,
+        .advance = group_bytes,
+        .gap = dg_max(dg_ceil_div(n_steps, times), 1),
+        .countdown = 1,
+    };
+    if (upcoming.pitch > upcoming.row_bytes) { /* a long row at a time, or several short ones */
+        bool is_long = upcoming.row_bytes >= group_bytes;
+        prefetcher.spacing = is_long ? DG_CACHE_LINE : upcoming.pitch;
+        prefetcher.advance = upcoming.pitch * (is_long ? 1 : DG_LINES_AT_ONCE);
+    } else if (rows < DG_GEMM_AMPLE_ROWS) { /* memory gives more to several streams */
+        prefetcher.spacing = times * DG_CACHE_LINE;
+        prefetcher.advance = DG_CACHE_LINE;
+    }
+    return prefetcher;
+}
+
+/* A prefetch may aim past the end of an array, as a pointer may not: so they are numbers. */
+DG_INLINE const void *dg_address(uintptr_t number)
+{
+    return (const void *)number; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Call at every step, with a copy of the prefetcher's countdown that can stay in a register. */
+DG_INLINE void dg_prefetch_step(dg_prefetcher *prefetcher, int64_t *countdown)
+{
+    if (__builtin_expect(--*countdown != 0, 1))
+        return;
+#pragma GCC unroll 4
+    for (int line = 0; line < DG_LINES_AT_ONCE; line++)
+        __builtin_prefetch(dg_address(prefetcher->next + line * prefetcher->spacing), 0, 2);
+    prefetcher->next += prefetcher->advance;
+    *countdown = prefetcher->gap;
+}
+
+/* The cheaper way, for contiguous memory and many steps: an address in each of some equal parts of
+ * it, which moves on by a line or less at every step. */
+typedef struct dg_pacer {
+    uintptr_t next;
+    int64_t spacing, advance;
+} dg_pacer;
+
+/* If nothing is upcoming, it stays at `cached`. */
+static inline dg_pacer dg_plan_pace(dg_upcoming upcoming, const void *cached, int64_t n_steps,
+                                    int streams)
+{
+    int64_t bytes = upcoming.rows * upcoming.row_bytes / streams;
+    if (bytes == 0 || n_steps == 0)
+        return (dg_pacer){(uintptr_t)cached, 0, 0};
+    return (dg_pacer){(uintptr_t)upcoming.data, bytes,
+                      dg_min(dg_ceil_div(bytes, n_steps), DG_CACHE_LINE)};
+}
+
+DG_INLINE void dg_pacer_step(dg_pacer *pacer, int streams)
+{
+#pragma GCC unroll 4
+    for (int i = 0; i < streams; i++)
+        __builtin_prefetch(dg_address(pacer->next + i * pacer->spacing), 0, 2);
+    pacer->next += pacer->advance;
+}
+
+#endif

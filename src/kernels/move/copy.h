@@ -1,0 +1,25 @@
+/* The strided copy under every transpose, slice, broadcast and change of layout. */
+#ifndef DG_KERNELS_MOVE_COPY_H
+#define DG_KERNELS_MOVE_COPY_H
+
+#include "kernels/walk.h"
+
+/* The operands of a copy's walk. The strides of the others stay 0. */
+enum { DG_COPY_TO, DG_COPY_FROM };
+
+/* The least that is worth handing to another thread. */
+enum { DG_COPY_GRAIN_BYTES = 32 << 10 };
+
+typedef struct dg_copy {
+    dg_dtype dtype; /* only its width matters, which may be 4 bits */
+    void *to;       /* neither side need be aligned, and they must not overlap */
+    const void *from;
+    int64_t to_offset, from_offset; /* where the walk starts, in elements */
+    /* Its axes may be in any order. The destination's strides are positive and reach no element
+     * twice; the source's may also be 0 or negative. */
+    dg_walk walk;
+} dg_copy;
+
+void dg_copy_strided(const dg_team *team, const dg_copy *copy);
+
+#endif

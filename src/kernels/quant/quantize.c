@@ -1,0 +1,114 @@
+#include "kernels/quant/quantize.h"
+
+#include "tensor/element.h"
+
+#include <math.h>
+
+static void smooth(float *row, const float *factors, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        row[i] *= factors[i];
+}
+
+/* NaN if there is one. */
+static float largest_magnitude(const float *values, int64_t count)
+{
+    float largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (isnan(values[i]))
+            return NAN;
+        largest = fmaxf(largest, fabsf(values[i]));
+    }
+    return largest;
+}
+
+float dg_row_quant_reference(dg_dtype dtype, const float *row, int64_t count, void *out)
+{
+    float scale = largest_magnitude(row, count) / dg_narrow_limit(dtype);
+
+    for (int64_t i = 0; i < count; i++)
+        ((uint8_t *)out)[i] = scale == 0 ? 0 : dg_narrow(dtype, row[i] / scale);
+    return scale;
+}
+
+static uint8_t mx_scale(dg_dtype dtype, float largest)
+{
+    if (!isfinite(largest))
+        return 255;
+    return largest == 0 ? 0 : (uint8_t)dg_max(ilogbf(largest) - dg_narrow_emax(dtype) + 127, 0);
+}
+
+static uint8_t quantise_run(dg_dtype dtype, const float *run, int64_t count, uint8_t *out,
+                            int64_t first)
+{
+    float rounded[DG_MX_RUN];
+    for (int64_t i = 0; i < count; i++)
+        rounded[i] = dg_bf16_to_float(dg_float_to_bf16(run[i]));
+
+    uint8_t scale = mx_scale(dtype, largest_magnitude(rounded, count));
+    for (int64_t i = 0, at = first; i < count; i++, at++) {
+        bool is_void = scale == 0 || scale == 255;
+        uint8_t code = is_void ? 0 : dg_narrow(dtype, ldexpf(rounded[i], 127 - scale));
+        if (dg_dtype_bits(dtype) == 8)
+            out[at] = code;
+        else if (at % 2 == 0)
+            out[at / 2] = code;
+        else
+            dg_store_nibble(out, at, code);
+    }
+    return scale;
+}
+
+void dg_mx_quant_reference(dg_dtype dtype, const float *row, int64_t count, void *out,
+                           int64_t first, uint8_t *scales)
+{
+    for (int64_t run = 0; run < dg_mx_scale_count(count); run++) {
+        int64_t begin = dg_min(run * DG_MX_RUN, count);
+        int64_t length = dg_min(DG_MX_RUN, count - begin);
+        scales[run] = quantise_run(dtype, row + begin, length, out, first + begin);
+    }
+}
+
+static void quantise_in_blocks(const float *row, int64_t count, int64_t block, int8_t *out,
+                               float *scales)
+{
+    for (int64_t i = 0; i < count; i += block)
+        *scales++ = dg_row_quant_reference(DG_INT8, row + i, dg_min(block, count - i), out + i);
+}
+
+static dg_range range_of(const float *row, int64_t count)
+{
+    dg_range range = {0, 0};
+
+    for (int64_t i = 0; i < count; i++) {
+        if (row[i] < range.low)
+            range.low = row[i];
+        if (row[i] > range.high || isnan(row[i]))
+            range.high = row[i];
+    }
+    return range;
+}
+
+static void encode(dg_linear_code code, const float *row, int64_t count, void *out)
+{
+    for (int64_t i = 0; i < count; i++) {
+        float whole = rintf(row[i] / code.scale) + (float)code.zero_point;
+        dg_store_double(code.dtype, out, i, isnan(whole) ? -INFINITY : whole);
+    }
+}
+
+static void decode(dg_linear_code code, const void *row, int64_t count, float *out)
+{
+    for (int64_t i = 0; i < count; i++)
+        out[i] = (float)(dg_load_int(code.dtype, row, i) - code.zero_point) * code.scale;
+}
+
+const dg_quantize_kernels dg_quantize_reference = {
+    .smooth = smooth,
+    .row = dg_row_quant_reference,
+    .mx = dg_mx_quant_reference,
+    .blocks = quantise_in_blocks,
+    .range = range_of,
+    .encode = encode,
+    .decode = decode,
+};

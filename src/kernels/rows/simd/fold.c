@@ -1,0 +1,271 @@
+/* Every fold turns each element into a term, and then takes the terms' sum or their maximum. A
+ * minimum is the negated maximum of negated terms. */
+#include "kernels/rows/fold.h"
+#include "kernels/simd/loop.h"
+#include "kernels/simd/vec_math.h"
+
+#include <stdbool.h>
+
+enum {
+    CHAINS = 4, /* independent accumulators, to hide the latency of each step */
+    FLOATS_PER_LINE = DG_CACHE_LINE / sizeof(float),
+    PREFETCH_BYTES = 4096, /* the processor's own prefetching stops at the end of a page */
+};
+
+DG_INLINE bool is_sum(dg_fold fold)
+{
+    return fold == DG_FOLD_SUM || fold == DG_FOLD_SUM_ABS || fold == DG_FOLD_SUM_SQUARES ||
+           fold == DG_FOLD_SUM_EXP;
+}
+
+DG_INLINE bool is_search(dg_fold fold)
+{
+    return fold == DG_FOLD_FIND_FIRST || fold == DG_FOLD_FIND_LAST;
+}
+
+DG_INLINE bool is_negated(dg_fold fold)
+{
+    return fold == DG_FOLD_MIN || fold == DG_FOLD_FIND_FIRST;
+}
+
+DG_INLINE bool has_keys(dg_fold fold)
+{
+    return fold == DG_FOLD_SUM_EXP || is_search(fold);
+}
+
+DG_INLINE dg_vec identity(dg_fold fold)
+{
+    return dg_vec_broadcast(is_sum(fold) ? 0.0F : -INFINITY);
+}
+
+DG_INLINE dg_vec term_of(dg_fold fold, dg_vec x, dg_vec key, dg_vec position)
+{
+    if (is_search(fold)) {
+        dg_vec found = is_negated(fold) ? dg_vec_neg(position) : position;
+        dg_vec if_number = dg_vec_select(dg_vec_eq(x, key), found, identity(fold));
+        return dg_vec_select(dg_vec_eq(x, x), if_number, found);
+    }
+    if (fold == DG_FOLD_SUM_ABS)
+        return dg_vec_abs(x);
+    if (fold == DG_FOLD_SUM_SQUARES)
+        return dg_vec_mul(x, x);
+    if (fold == DG_FOLD_SUM_EXP)
+        return dg_vec_exp(dg_vec_sub(x, key));
+    return is_negated(fold) ? dg_vec_neg(x) : x;
+}
+
+DG_INLINE dg_vec join(dg_fold fold, dg_vec so_far, dg_vec term)
+{
+    if (is_sum(fold))
+        return dg_vec_add(so_far, term);
+
+    dg_vec larger = dg_vec_max(term, so_far);
+    return is_search(fold) ? larger : dg_vec_select(dg_vec_eq(term, term), larger, term);
+}
+
+DG_INLINE float join_lanes(dg_fold fold, dg_vec lanes)
+{
+    if (is_sum(fold))
+        return dg_vec_reduce_add(lanes);
+
+    float nans = dg_vec_reduce_add(dg_vec_select(dg_vec_eq(lanes, lanes), dg_vec_zero(), lanes));
+    float largest = isnan(nans) ? nans : dg_vec_reduce_max(lanes);
+    return is_negated(fold) ? -largest : largest;
+}
+
+DG_INLINE float fold_line(dg_fold fold, const float *x, int64_t count, dg_vec key)
+{
+    static const float lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    _Static_assert(DG_COUNT(lane_numbers) >= DG_LANES, "a number for each lane");
+    const int64_t step = (int64_t)CHAINS * DG_LANES;
+    dg_vec position = dg_vec_load(lane_numbers);
+    dg_vec total = identity(fold);
+    int64_t i = 0;
+
+    if (count >= step) {
+        dg_vec chains[CHAINS] = {total, total, total, total};
+        while (i + step <= count) {
+#pragma GCC unroll CHAINS
+            for (int c = 0; c < CHAINS; c++, i += DG_LANES) {
+                if (c * DG_LANES % FLOATS_PER_LINE == 0)
+                    __builtin_prefetch((const void *)((uintptr_t)(x + i) + PREFETCH_BYTES));
+                chains[c] = join(fold, chains[c], term_of(fold, dg_vec_load(x + i), key, position));
+                position = dg_vec_add(position, dg_vec_broadcast(DG_LANES));
+            }
+        }
+        total = join(fold, join(fold, chains[0], chains[1]), join(fold, chains[2], chains[3]));
+    }
+    for (; i < count; i += DG_LANES) {
+        dg_vec term = term_of(fold, dg_vec_load_upto(x + i, count - i, 0), key, position);
+        dg_mask exists = dg_vec_lt(dg_vec_load(lane_numbers), dg_vec_broadcast((float)(count - i)));
+        total = join(fold, total, dg_vec_select(exists, term, identity(fold)));
+        position = dg_vec_add(position, dg_vec_broadcast(DG_LANES));
+    }
+    return join_lanes(fold, total);
+}
+
+DG_INLINE void fold_along(dg_fold fold, dg_fold_tile tile, const float *keys, float *results)
+{
+    for (int64_t i = 0; i < tile.n_results; i++) {
+        dg_vec key = dg_vec_broadcast(has_keys(fold) ? keys[i] : 0);
+        results[i] = fold_line(fold, tile.x + i * tile.stride, tile.n_terms, key);
+    }
+}
+
+/* Joins `n_lines` lines, from number `first` on, into the results. */
+DG_INLINE void join_lines(dg_fold fold, dg_fold_tile tile, int64_t first, int n_lines,
+                          const float *keys, float *results)
+{
+    for (int64_t i = 0; i < tile.n_results; i += DG_LANES) {
+        int64_t left = tile.n_results - i;
+        dg_vec key = has_keys(fold) ? dg_vec_load_upto(keys + i, left, 0) : dg_vec_zero();
+        dg_vec total = dg_vec_load(results + i);
+
+#pragma GCC unroll CHAINS
+        for (int n = 0; n < n_lines; n++) {
+            dg_vec x = dg_vec_load_upto(tile.x + (first + n) * tile.stride + i, left, 0);
+            total = join(fold, total, term_of(fold, x, key, dg_vec_broadcast((float)(first + n))));
+        }
+        dg_vec_store(results + i, total);
+    }
+}
+
+/* Whole lines at a time, which is the order that memory likes. */
+DG_INLINE void fold_across(dg_fold fold, dg_fold_tile tile, const float *keys, float *results)
+{
+    int64_t line = 0;
+
+    for (int64_t i = 0; i < tile.n_results; i += DG_LANES)
+        dg_vec_store(results + i, identity(fold));
+    for (; line + CHAINS <= tile.n_terms; line += CHAINS)
+        join_lines(fold, tile, line, CHAINS, keys, results);
+    for (; line < tile.n_terms; line++)
+        join_lines(fold, tile, line, 1, keys, results);
+    for (int64_t i = 0; is_negated(fold) && i < tile.n_results; i += DG_LANES)
+        dg_vec_store(results + i, dg_vec_neg(dg_vec_load(results + i)));
+}
+
+DG_INLINE void fold_as(dg_fold fold, const dg_fold_tile *tile, const float *keys, float *results)
+{
+    if (tile->along)
+        fold_along(fold, *tile, keys, results);
+    else
+        fold_across(fold, *tile, keys, results);
+}
+
+static void fold_tile(dg_fold fold, const dg_fold_tile *tile, const float *keys, float *results)
+{
+    switch (fold) {
+    case DG_FOLD_SUM:
+        fold_as(DG_FOLD_SUM, tile, keys, results);
+        break;
+    case DG_FOLD_SUM_ABS:
+        fold_as(DG_FOLD_SUM_ABS, tile, keys, results);
+        break;
+    case DG_FOLD_SUM_SQUARES:
+        fold_as(DG_FOLD_SUM_SQUARES, tile, keys, results);
+        break;
+    case DG_FOLD_SUM_EXP:
+        fold_as(DG_FOLD_SUM_EXP, tile, keys, results);
+        break;
+    case DG_FOLD_MAX:
+        fold_as(DG_FOLD_MAX, tile, keys, results);
+        break;
+    case DG_FOLD_MIN:
+        fold_as(DG_FOLD_MIN, tile, keys, results);
+        break;
+    case DG_FOLD_FIND_FIRST:
+        fold_as(DG_FOLD_FIND_FIRST, tile, keys, results);
+        break;
+    case DG_FOLD_FIND_LAST:
+        fold_as(DG_FOLD_FIND_LAST, tile, keys, results);
+        break;
+    }
+}
+
+/* ---- Integers. Flipping every bit reverses their order, so each search is for a maximum. ---- */
+
+enum { SEARCH_BLOCK = 2048 }; /* a second look at the block finds it in the L1 cache */
+
+DG_INLINE int64_t integer_at(bool is_int64, const void *x, int64_t i, int64_t flip)
+{
+    return (is_int64 ? ((const int64_t *)x)[i] : ((const int32_t *)x)[i]) ^ flip;
+}
+
+DG_INLINE int64_t largest_in(bool is_int64, const void *x, int64_t begin, int64_t end, int64_t flip)
+{
+    int64_t largest = INT64_MIN;
+
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = begin; i < end; i++) {
+        int64_t term = integer_at(is_int64, x, i, flip);
+        largest = term > largest ? term : largest;
+    }
+    return largest;
+}
+
+DG_INLINE void search_along(bool is_int64, dg_integer_search search, int64_t flip, int64_t *best,
+                            int64_t *where)
+{
+    for (int64_t i = 0; i < search.n_results; i++) {
+        int64_t start = i * search.result_stride;
+        int64_t end = start + search.n_terms;
+        int64_t at = start;
+
+        for (int64_t block = start; block < end; block += SEARCH_BLOCK) {
+            int64_t largest =
+                largest_in(is_int64, search.x, block, dg_min(block + SEARCH_BLOCK, end), flip);
+            at = largest > best[i] ? block : at;
+            best[i] = dg_max(best[i], largest);
+        }
+        while (integer_at(is_int64, search.x, at, flip) != best[i])
+            at++;
+        where[i] = at - start;
+    }
+}
+
+DG_INLINE void search_across(bool is_int64, dg_integer_search search, int64_t flip, int64_t *best,
+                             int64_t *where)
+{
+    for (int64_t line = 0; line < search.n_terms; line++) {
+        DG_VECTORISE
+        for (int64_t i = 0; i < search.n_results; i++) {
+            int64_t term = integer_at(is_int64, search.x, line * search.term_stride + i, flip);
+            where[i] = term > best[i] ? line : where[i];
+            best[i] = term > best[i] ? term : best[i];
+        }
+    }
+}
+
+DG_INLINE void search_as(bool is_int64, const dg_integer_search *search)
+{
+    int64_t flip = search->finds_smallest ? -1 : 0;
+    int64_t best[DG_FOLD_MAX_RESULTS] = {0};
+    int64_t where[DG_FOLD_MAX_RESULTS] = {0};
+
+    for (int64_t i = 0; i < search->n_results; i++)
+        best[i] = INT64_MIN;
+    if (search->term_stride == 1)
+        search_along(is_int64, *search, flip, best, where);
+    else
+        search_across(is_int64, *search, flip, best, where);
+
+    for (int64_t i = 0; i < search->n_results; i++) {
+        if (search->indices)
+            search->indices[i] = where[i];
+        if (search->values && is_int64)
+            ((int64_t *)search->values)[i] = best[i] ^ flip;
+        else if (search->values)
+            ((int32_t *)search->values)[i] = (int32_t)(best[i] ^ flip);
+    }
+}
+
+static void search_integers(const dg_integer_search *search)
+{
+    if (search->is_int64)
+        search_as(true, search);
+    else
+        search_as(false, search);
+}
+
+const dg_fold_kernels DG_PER_ISA(dg_fold_kernels) = {fold_tile, search_integers};

@@ -1,0 +1,370 @@
+/* ONNX Runtime's GroupQueryAttention, as its CPU kernel has it.
+ *
+ * seqlens_k + 1 says how many tokens each sequence has after this step. The present cache is as
+ * long as total_sequence_length, or as the past one if that has room to spare. If the new tokens
+ * are the total, they are a first prompt, which may be padded on the right. */
+#include "ops/attention/rotary.h"
+#include "ops/movement.h"
+
+#include <math.h>
+
+enum { Q, K, V, PAST_KEY, PAST_VALUE, LAST_KEYS, TOTAL, COS, SIN, POSITIONS, BIAS };
+enum { Y, PRESENT_KEY, PRESENT_VALUE };
+
+/* ---- Inference ---- */
+
+static dg_status check_settings(const dg_infer *infer)
+{
+    static const char *const fixed[] = {"qk_output", "sliding_window_cache", "k_quant_type",
+                                        "v_quant_type"};
+    const dg_node *node = infer->node;
+    const dg_operand *in = infer->in;
+    int64_t window = dg_attr_int(node, "local_window_size");
+
+    for (size_t i = 0; i < DG_COUNT(fixed); i++) {
+        if (dg_require_default(infer, fixed[i]) != DG_OK)
+            return infer->err->status;
+    }
+    if (dg_attr_int(node, "smooth_softmax") == 1)
+        return dg_refuse_attr(infer, "smooth_softmax", "0");
+    if (window != -1 && (window < 1 || !dg_attr_int(node, "causal")))
+        return dg_refuse_attr(infer, "local_window_size", "-1, or positive in a causal node");
+    if (!in[K].type != !in[V].type)
+        return dg_infer_fail(infer, DG_ERR_MODEL, "key and value must come together");
+    if (!in[PAST_KEY].type != !in[PAST_VALUE].type)
+        return dg_infer_fail(infer, DG_ERR_MODEL, "past_key and past_value must come together");
+    if (dg_attr_int(node, "do_rotary") && (!in[COS].type || !in[SIN].type))
+        return dg_infer_fail(infer, DG_ERR_MODEL, "do_rotary needs cos_cache and sin_cache");
+    return dg_check_one_element(infer, TOTAL);
+}
+
+/* `q` is the type of the queries at rank 4. */
+static dg_status infer_caches(const dg_infer *infer, dg_type q, int64_t key_heads)
+{
+    const dg_type *past = infer->in[PAST_KEY].type;
+    dg_dim total = dg_operand_int(infer, TOTAL, 0);
+    dg_dim added[] = {q.dims[DG_BATCH], q.dims[DG_LENGTH],
+                      dg_dim_mul(infer->symbols, key_heads, q.dims[DG_DEPTH])};
+    dg_type cache = q;
+
+    if (dg_dims_provably_differ(total, q.dims[DG_LENGTH]) && total < q.dims[DG_LENGTH])
+        return dg_infer_fail(infer, DG_ERR_VALUE,
+                             "total_sequence_length is %" PRId64 ", but %" PRId64 " tokens are new",
+                             total, q.dims[DG_LENGTH]);
+    cache.dims[DG_HEADS] = key_heads;
+    cache.dims[DG_LENGTH] = 0;
+    if (past)
+        cache.dims[DG_LENGTH] = past->rank == DG_HEAD_RANK ? past->dims[DG_LENGTH] : DG_DIM_UNKNOWN;
+    for (int i = 0; i < 2; i++) {
+        if (dg_require_shape(infer, K + i, DG_COUNT(added), added) != DG_OK ||
+            dg_require_shape(infer, PAST_KEY + i, cache.rank, cache.dims) != DG_OK)
+            return infer->err->status;
+    }
+    cache.dims[DG_LENGTH] = dg_dim_max(infer->symbols, cache.dims[DG_LENGTH], total);
+    infer->out[PRESENT_KEY].type = infer->out[PRESENT_VALUE].type = cache;
+    return DG_OK;
+}
+
+static dg_status check_per_token(const dg_infer *infer, const dg_type *q)
+{
+    const dg_type *bias = infer->in[BIAS].type;
+    dg_dim tokens[] = {q->dims[DG_BATCH], q->dims[DG_LENGTH]};
+    dg_type scores = *q;
+
+    if (dg_dims_provably_differ(dg_operand_count(infer, LAST_KEYS), tokens[0]))
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "seqlens_k has shape %s, for a batch of %" PRId64,
+                             dg_shape_text(infer->symbols, infer->in[LAST_KEYS].type).text,
+                             tokens[0]);
+    scores.dims[DG_HEAD_RANK - 1] = dg_operand_int(infer, TOTAL, 0);
+    if (bias && dg_check_broadcasts_to(infer, "attention_bias", bias, &scores) != DG_OK)
+        return infer->err->status;
+    if (!dg_attr_int(infer->node, "do_rotary"))
+        return DG_OK;
+    if (dg_require_shape(infer, POSITIONS, DG_COUNT(tokens), tokens) != DG_OK)
+        return infer->err->status;
+    return dg_check_angle_tables(infer, COS, q->dims[DG_DEPTH]);
+}
+
+static dg_status attention_infer(const dg_infer *infer)
+{
+    int64_t heads, key_heads;
+    dg_type q;
+
+    if (check_settings(infer) != DG_OK || dg_read_head_count(infer, "num_heads", &heads) != DG_OK ||
+        dg_read_head_count(infer, "kv_num_heads", &key_heads) != DG_OK ||
+        dg_check_head_groups(infer, heads, key_heads) != DG_OK ||
+        dg_infer_split_heads(infer, Q, infer->in[K].type ? heads : heads + 2 * key_heads, &q) !=
+            DG_OK)
+        return infer->err->status;
+
+    q.dims[DG_HEADS] = heads;
+    infer->out[Y].type = (dg_type){
+        q.dtype,
+        3,
+        {q.dims[DG_BATCH], q.dims[DG_LENGTH], dg_dim_mul(infer->symbols, heads, q.dims[DG_DEPTH])}};
+    if (infer_caches(infer, q, key_heads) != DG_OK)
+        return infer->err->status;
+    return check_per_token(infer, &q);
+}
+
+/* ---- Execution ---- */
+
+struct step {
+    const dg_run *run;
+    bool tuned;
+    dg_heads added[V + 1]; /* the new queries, keys and values */
+    int64_t batch, length, total;
+    int64_t past_capacity;
+    const int32_t *last_keys;
+    dg_angles angles; /* without data unless the node rotates */
+};
+
+static struct step describe(const dg_run *run, bool tuned)
+{
+    int64_t heads = dg_attr_int(run->node, "num_heads");
+    int64_t key_heads = dg_attr_int(run->node, "kv_num_heads");
+    struct step step = {
+        .run = run,
+        .tuned = tuned,
+        .batch = run->in[Q]->type.dims[0],
+        .length = run->in[Q]->type.dims[1],
+        .total = *(const int32_t *)run->in[TOTAL]->data,
+        .past_capacity = run->in[PAST_KEY] ? run->in[PAST_KEY]->type.dims[DG_LENGTH] : 0,
+        .last_keys = run->in[LAST_KEYS]->data,
+    };
+
+    for (int i = Q; i <= V; i++) {
+        int64_t count = i == Q ? heads : key_heads;
+        if (run->in[K])
+            step.added[i] = dg_heads_of(run->in[i], count);
+        else
+            step.added[i] = dg_slice_heads(dg_heads_of(run->in[Q], heads + 2 * key_heads), DG_HEADS,
+                                           i == Q ? 0 : heads + (i - K) * key_heads, count);
+    }
+    return step;
+}
+
+/* The tokens of a sequence after this step, and those before it. */
+static int64_t count_tokens(const struct step *step, int64_t sequence)
+{
+    return (int64_t)step->last_keys[sequence] + 1;
+}
+
+static int64_t count_past(const struct step *step, int64_t sequence)
+{
+    return step->length == step->total ? 0 : count_tokens(step, sequence) - step->length;
+}
+
+static dg_status check_lengths(const struct step *step)
+{
+    for (int64_t i = 0; i < step->batch; i++) {
+        int64_t tokens = count_tokens(step, i), past = count_past(step, i);
+        if (tokens < 0 || tokens > step->total || past < 0 || past > step->past_capacity)
+            return dg_run_fail(step->run, DG_ERR_VALUE,
+                               "seqlens_k[%" PRId64 "] is %" PRId64 ", which does not fit %" PRId64
+                               " new tokens, a past cache of %" PRId64
+                               " and a total_sequence_length of %" PRId64,
+                               i, tokens - 1, step->length, step->past_capacity, step->total);
+    }
+    return DG_OK;
+}
+
+static dg_status find_angles(struct step *step)
+{
+    const dg_run *run = step->run;
+    const int64_t *given = run->in[POSITIONS] ? run->in[POSITIONS]->data : NULL;
+    int64_t tokens = step->batch * step->length;
+    int64_t *positions = dg_run_scratch(run, (size_t)tokens * sizeof *positions);
+
+    if (!positions)
+        return run->err->status;
+    for (int64_t i = 0; i < tokens; i++) {
+        if (!given)
+            positions[i] = count_past(step, i / step->length) + i % step->length;
+        else if (step->length == step->total) /* a first prompt counts on from the first position */
+            positions[i] = dg_min(given[0], INT64_MAX - step->length) + i % step->length;
+        else
+            positions[i] = given[i];
+    }
+    step->angles.pairing =
+        dg_attr_int(run->node, "rotary_interleaved") ? DG_PAIR_NEIGHBOURS : DG_PAIR_HALVES;
+    return dg_look_up_angles(run, COS, positions, tokens, &step->angles);
+}
+
+static dg_status rotate(struct step *step, int input)
+{
+    dg_heads turned;
+
+    if (dg_heads_to_write(step->run, NULL, step->added[input].dims, &turned) != DG_OK)
+        return step->run->err->status;
+    dg_rotate_heads(step->run, turned, step->added[input], &step->angles, step->tuned);
+    step->added[input] = turned;
+    return DG_OK;
+}
+
+static dg_heads some_tokens(dg_heads heads, int64_t sequence, int64_t first, int64_t count)
+{
+    return dg_slice_heads(dg_slice_heads(heads, DG_BATCH, sequence, 1), DG_LENGTH, first, count);
+}
+
+/* Each sequence gets its past keys or values, then the new ones, then zeros. */
+static dg_status fill_cache(const struct step *step, int input, dg_heads *cache)
+{
+    const dg_run *run = step->run;
+    const dg_tensor *past = run->in[PAST_KEY + input - K];
+    int64_t capacity = dg_max(step->total, step->past_capacity);
+    float zero = 0;
+
+    *cache = step->added[input];
+    cache->dims[DG_LENGTH] = capacity;
+    if (dg_heads_to_write(run, run->out[PRESENT_KEY + input - K], cache->dims, cache) != DG_OK)
+        return run->err->status;
+    for (int64_t i = 0; i < step->batch; i++) {
+        int64_t old = count_past(step, i), used = old + step->length;
+        if (past)
+            dg_copy_heads(run, some_tokens(*cache, i, 0, old),
+                          some_tokens(dg_heads_of(past, 0), i, 0, old));
+        dg_copy_heads(run, some_tokens(*cache, i, old, step->length),
+                      some_tokens(step->added[input], i, 0, step->length));
+        dg_copy_heads(run, some_tokens(*cache, i, used, capacity - used), (dg_heads){&zero});
+    }
+    return DG_OK;
+}
+
+static const dg_key_window *list_windows(const struct step *step)
+{
+    int64_t size = dg_attr_int(step->run->node, "local_window_size");
+    int64_t behind = size < 0 ? DG_OPEN_WINDOW : dg_min(size - 1, DG_OPEN_WINDOW);
+    int64_t ahead = dg_attr_int(step->run->node, "causal") ? 0 : DG_OPEN_WINDOW;
+    dg_key_window *windows = dg_run_scratch(step->run, (size_t)step->batch * sizeof *windows);
+
+    for (int64_t i = 0; windows && i < step->batch; i++) {
+        int64_t past = count_past(step, i);
+        windows[i] = (dg_key_window){past - behind, past + ahead, count_tokens(step, i)};
+    }
+    return windows;
+}
+
+static dg_status compute(const dg_run *run, bool tuned)
+{
+    struct step step = describe(run, tuned);
+    float scale = dg_attr_float(run->node, "scale");
+    dg_heads k, v;
+
+    if (check_lengths(&step) != DG_OK)
+        return run->err->status;
+    if (dg_attr_int(run->node, "do_rotary") &&
+        (find_angles(&step) != DG_OK || rotate(&step, Q) != DG_OK || rotate(&step, K) != DG_OK))
+        return run->err->status;
+    if (fill_cache(&step, K, &k) != DG_OK || fill_cache(&step, V, &v) != DG_OK)
+        return run->err->status;
+
+    dg_heads y = dg_heads_of(run->out[Y], step.added[Q].dims[DG_HEADS]);
+    dg_attention attention = dg_attention_of_heads(step.added[Q], k, v, y);
+    attention.first.keys = step.total;
+    if (scale != 0)
+        attention.first.scale = scale;
+    attention.first.softcap = fmaxf(dg_attr_float(run->node, "softcap"), 0);
+    dg_attention_set_per_score(&attention, DG_ATTENTION_MASK, run->in[BIAS]);
+    attention.windows = list_windows(&step);
+    return attention.windows ? dg_attend(run, &attention, tuned) : run->err->status;
+}
+
+#define TABLES (DG_INPUT_BIT(COS) | DG_INPUT_BIT(SIN))
+
+static dg_status attention_reference(const dg_run *run)
+{
+    return dg_run_in_float32(run, TABLES, compute, false);
+}
+
+static dg_status attention_tuned(const dg_run *run)
+{
+    return dg_run_in_float32(run, TABLES, compute, true);
+}
+
+static void count_work(const dg_run *run, dg_work *work)
+{
+    dg_count_attention(run, dg_type_count(&run->out[Y]->type),
+                       *(const int32_t *)run->in[TOTAL]->data, work);
+    for (int i = COS; i <= SIN; i++) /* of which it reads next to nothing */
+        work->bytes -= run->in[i] ? (double)dg_type_bytes(&run->in[i]->type) : 0;
+}
+
+/* ---- Sharding ---- */
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_node *node = rule->node;
+    int64_t heads = dg_attr_int(node, "num_heads"), key_heads = dg_attr_int(node, "kv_num_heads");
+
+    for (int i = Q; i <= PAST_VALUE; i++)
+        dg_name_heads(&rule->in[i], i == Q && heads > key_heads ? "g" : "");
+    for (int i = Y; i < node->n_outputs; i++)
+        dg_name_heads(&rule->out[i], i == Y && heads > key_heads ? "g" : "");
+    dg_rule_factor(rule, 'h')->must_divide[0] = key_heads;
+    if (!dg_input(node, K))
+        dg_rule_pin(rule, 'h');
+
+    dg_spell_axes(&rule->in[LAST_KEYS], 0, "b");
+    if (dg_input(node, POSITIONS)) /* the whole batch may go by the first of them */
+        dg_rule_pin(rule, 'b');
+    if (dg_input(node, BIAS))
+        dg_name_scores(rule, &rule->in[BIAS], heads);
+}
+
+static void localise(dg_local_node *local)
+{
+    dg_localise_head_count(local, "num_heads");
+    dg_localise_head_count(local, "kv_num_heads");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "b1(hg),b1h,b1h,bh11,bh11,b -> b1(hg),bh11,bh11. h is kv_num_heads, which a mesh "
+               "axis must divide. The heads of a packed query are whole, and so is a batch with "
+               "position_ids.",
+    .build = build_rule,
+    .parameters = DG_INPUT_BIT(TOTAL),
+    .depends_on = {"num_heads", "kv_num_heads"},
+    .localise = localise,
+};
+
+const dg_op_def dg_op_group_query_attention = {
+    .name = "GroupQueryAttention",
+    .domain = DG_DOMAIN_MICROSOFT,
+    .summary = "A decoder's attention, with rotary embedding and a growing or preallocated cache",
+    .since_opset = 1,
+    .inputs = {{"query", DG_TYPES_AS_FLOAT32, 'T'},
+               {"key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"value", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"past_key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"past_value", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"seqlens_k", DG_TYPE(DG_INT32)},
+               {"total_sequence_length", DG_TYPE(DG_INT32)},
+               {"cos_cache", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"sin_cache", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"position_ids", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
+               {"attention_bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               DG_REFUSED_PORT("head_sink")},
+    .outputs = {{"output", DG_TYPES_AS_FLOAT32},
+                {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                DG_REFUSED_PORT("output_qk")},
+    .attrs = {{DG_INT("num_heads", 0), DG_REQUIRED},
+              {DG_INT("kv_num_heads", 0), DG_REQUIRED},
+              {DG_INT("causal", 1)},
+              {DG_INT("local_window_size", -1)},
+              {DG_INT("do_rotary", 0)},
+              {DG_INT("rotary_interleaved", 0)},
+              {DG_FLOAT("scale", 0)},
+              {DG_FLOAT("softcap", 0)},
+              {DG_INT("smooth_softmax", 0)},
+              {DG_INT("qk_output", 0)},
+              {DG_INT("sliding_window_cache", 0)},
+              {DG_STRING("k_quant_type", "NONE")},
+              {DG_STRING("v_quant_type", "NONE")}},
+    .sharding = &sharding,
+    .infer = attention_infer,
+    .reference = attention_reference,
+    .tuned = attention_tuned,
+    .count_work = count_work,
+};

@@ -1,0 +1,259 @@
+/* The operators that ONNX Runtime's quantiser writes in its QOperator format. Each is read in the
+ * QDQ format: DequantizeLinear of each operand, a float32 operator, and QuantizeLinear. */
+#include "kernels/matmul/gemm_int.h"
+#include "ops/contrib/contrib.h"
+#include "ops/image/window.h"
+
+/* An operand is three inputs: the codes, their scale and their zero point. */
+enum { CODES, SCALE, ZERO_POINT, OPERAND_INPUTS };
+
+/* An operator's `variant`. */
+struct form {
+    const dg_op_def *op;
+    int n_operands;
+    int first; /* the input at which they start; the result's scale and zero point follow them */
+};
+
+static const struct form *form_of(const dg_node *node)
+{
+    return node->op->variant;
+}
+
+static dg_value *dequantised(dg_edit *edit, const dg_node *node, int first, int64_t axis)
+{
+    return dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_dequantize_linear,
+                              {dg_input(node, first + CODES), dg_input(node, first + SCALE),
+                               dg_input(node, first + ZERO_POINT)},
+                              {DG_INT("axis", axis)}});
+}
+
+static dg_value *quantised(dg_edit *edit, const dg_node *node, dg_value *y, int scale)
+{
+    dg_value *zero_point = dg_input(node, scale + 1);
+
+    if (!zero_point) /* which only an operator with a form allows */
+        zero_point = dg_edit_scalar(edit, dg_input(node, form_of(node)->first)->type.dtype, 0);
+    return dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_quantize_linear, {y, dg_input(node, scale), zero_point}});
+}
+
+/* ---- A fixed number of operands ---- */
+
+static dg_status infer_codes(const dg_infer *infer)
+{
+    infer->out[0].type.dtype = infer->in[form_of(infer->node)->first].type->dtype;
+    return DG_OK;
+}
+
+static dg_value *expand(dg_edit *edit, const dg_node *node)
+{
+    const struct form *form = form_of(node);
+    dg_node_spec spec = dg_wrapped_spec(node, form->op);
+    int input = form->first;
+
+    for (int i = 0; i < form->first; i++)
+        spec.in[i] = dg_input(node, i);
+    for (int i = 0; i < form->n_operands; i++, input += OPERAND_INPUTS)
+        spec.in[form->first + i] = dequantised(edit, node, input, 1);
+    return quantised(edit, node, dg_edit_add(edit, &spec), input);
+}
+
+static dg_status pool_infer(const dg_infer *infer)
+{
+    return dg_require_default(infer, "channels_last");
+}
+
+/* Before opset 13, a Softmax ran over all the axes from its own on. */
+static dg_status softmax_infer(const dg_infer *infer)
+{
+    int64_t axis = dg_attr_int(infer->node, "axis");
+    int rank = infer->in[CODES].type->rank;
+    bool is_last = axis == -1 || (rank != DG_RANK_UNKNOWN && axis == rank - 1);
+
+    if (dg_attr_int(infer->node, "opset") < 13 && !is_last)
+        return dg_refuse_attr(infer, "axis", "the last axis before opset 13");
+    return DG_OK;
+}
+
+// clang-format off
+#define TERMS(name) {name "_scale", DG_TYPE(DG_FLOAT32)}, \
+    {name "_zero_point", DG_TYPES_8BIT_INT, 'T', DG_OPTIONAL}
+#define OPERAND(name) {name, DG_TYPES_8BIT_INT, 'T'}, TERMS(name)
+#define QUANTISED(...) .domain = DG_DOMAIN_MICROSOFT, .since_opset = 1, \
+    .outputs = {{"Y", DG_TYPES_8BIT_INT}}, .variant = &(const struct form){__VA_ARGS__}, \
+    .expand = expand
+// clang-format on
+
+const dg_op_def dg_op_qlinear_add = {
+    .name = "QLinearAdd",
+    .summary = "Add of quantised tensors, quantised",
+    QUANTISED(&dg_op_add, 2),
+    .inputs = {OPERAND("A"), OPERAND("B"), TERMS("C")},
+};
+
+const dg_op_def dg_op_qlinear_mul = {
+    .name = "QLinearMul",
+    .summary = "Mul of quantised tensors, quantised",
+    QUANTISED(&dg_op_mul, 2),
+    .inputs = {OPERAND("A"), OPERAND("B"), TERMS("C")},
+};
+
+const dg_op_def dg_op_qlinear_where = {
+    .name = "QLinearWhere",
+    .summary = "Where of quantised tensors, quantised",
+    QUANTISED(&dg_op_where, 2, .first = 1),
+    .inputs = {{"condition", DG_TYPE(DG_BOOL)}, OPERAND("X"), OPERAND("Y"), TERMS("Z")},
+    .infer = infer_codes,
+};
+
+const dg_op_def dg_op_qlinear_sigmoid = {
+    .name = "QLinearSigmoid",
+    .summary = "Sigmoid of a quantised tensor, quantised",
+    QUANTISED(&dg_op_sigmoid, 1),
+    .inputs = {OPERAND("X"), TERMS("Y")},
+};
+
+const dg_op_def dg_op_qlinear_leaky_relu = {
+    .name = "QLinearLeakyRelu",
+    .summary = "LeakyRelu of a quantised tensor, quantised",
+    QUANTISED(&dg_op_leaky_relu, 1),
+    .inputs = {OPERAND("X"), TERMS("Y")},
+    .attrs = {{DG_FLOAT("alpha", 0.01F)}},
+};
+
+const dg_op_def dg_op_qlinear_softmax = {
+    .name = "QLinearSoftmax",
+    .summary = "Softmax of a quantised tensor, quantised",
+    QUANTISED(&dg_op_softmax, 1),
+    .inputs = {OPERAND("X"), TERMS("Y")},
+    .attrs = {{DG_INT("axis", -1)}, {DG_INT("opset", 0), DG_REQUIRED}},
+    .infer = softmax_infer,
+};
+
+const dg_op_def dg_op_qlinear_average_pool = {
+    .name = "QLinearAveragePool",
+    .summary = "AveragePool of a quantised tensor, quantised",
+    QUANTISED(&dg_op_average_pool, 1),
+    .inputs = {OPERAND("X"), TERMS("Y")},
+    .attrs = {DG_WINDOW_ATTRS,
+              {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
+              {DG_INT("ceil_mode", 0)},
+              {DG_INT("count_include_pad", 0)},
+              {DG_INT("channels_last", 0)}},
+    .infer = pool_infer,
+};
+
+const dg_op_def dg_op_qlinear_global_average_pool = {
+    .name = "QLinearGlobalAveragePool",
+    .summary = "GlobalAveragePool of a quantised tensor, quantised",
+    QUANTISED(&dg_op_global_average_pool, 1),
+    .inputs = {OPERAND("X"), TERMS("Y")},
+    .attrs = {{DG_INT("channels_last", 0)}},
+    .infer = pool_infer,
+};
+
+/* ---- QLinearConcat ---- */
+
+enum { CONCAT_SCALE, CONCAT_ZERO_POINT, FIRST_PART };
+
+static dg_status concat_infer(const dg_infer *infer)
+{
+    int n_inputs = infer->node->n_inputs - FIRST_PART;
+
+    if (n_inputs % OPERAND_INPUTS != 0)
+        return dg_infer_fail(infer, DG_ERR_MODEL,
+                             "the parts have %d inputs, but each needs codes, a scale and a zero "
+                             "point",
+                             n_inputs);
+    infer->out[0].type.dtype = infer->in[CONCAT_ZERO_POINT].type->dtype;
+    return DG_OK;
+}
+
+static dg_value *expand_concat(dg_edit *edit, const dg_node *node)
+{
+    dg_node_spec spec = dg_wrapped_spec(node, &dg_op_concat);
+    int count = 0;
+
+    for (int input = FIRST_PART; input < node->n_inputs; input += OPERAND_INPUTS) {
+        if (count == DG_MAX_PORTS) { /* the parts so far become one */
+            spec = (dg_node_spec){spec.op, {dg_edit_add(edit, &spec)}, {spec.attrs[0]}};
+            count = 1;
+        }
+        spec.in[count++] = dequantised(edit, node, input, 1);
+    }
+    return quantised(edit, node, dg_edit_add(edit, &spec), CONCAT_SCALE);
+}
+
+const dg_op_def dg_op_qlinear_concat = {
+    .name = "QLinearConcat",
+    .domain = DG_DOMAIN_MICROSOFT,
+    .summary = "Concat of quantised tensors, quantised",
+    .since_opset = 1,
+    .inputs = {{"Y_scale", DG_TYPE(DG_FLOAT32)},
+               {"Y_zero_point", DG_TYPES_8BIT_INT},
+               {"inputs", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32), .flags = DG_VARIADIC}},
+    .outputs = {{"Y", DG_TYPES_8BIT_INT}},
+    .attrs = {{DG_INT("axis", 0), DG_REQUIRED}},
+    .expand = expand_concat,
+    .infer = concat_infer,
+};
+
+/* ---- QGemm ---- */
+
+enum { A, B = OPERAND_INPUTS, C = 2 * OPERAND_INPUTS, Y_SCALE, Y_ZERO_POINT };
+
+static dg_status gemm_infer(const dg_infer *infer)
+{
+    const dg_type *zero_point = infer->in[Y_ZERO_POINT].type;
+
+    if (!infer->in[Y_SCALE].type != !zero_point)
+        return dg_infer_fail(infer, DG_ERR_MODEL, "y_scale and y_zero_point must come together");
+    infer->out[0].type.dtype = zero_point ? zero_point->dtype : DG_FLOAT32;
+    return DG_OK;
+}
+
+/* C is added to the integer sums, so it has their scale. */
+static dg_value *real_bias(dg_edit *edit, const dg_node *node)
+{
+    dg_value *alpha = dg_edit_scalar(edit, DG_FLOAT32, dg_attr_float(node, "alpha"));
+    dg_value *factors[] = {dg_input(node, A + SCALE), dg_input(node, B + SCALE), alpha};
+    dg_value *bias = dg_edit_as_dtype(edit, dg_input(node, C), DG_FLOAT32);
+
+    for (size_t i = 0; i < DG_COUNT(factors); i++)
+        bias = dg_edit_add(edit, &(dg_node_spec){&dg_op_mul, {bias, factors[i]}});
+    return bias;
+}
+
+static dg_value *expand_gemm(dg_edit *edit, const dg_node *node)
+{
+    dg_node_spec spec = dg_wrapped_spec(node, &dg_op_gemm);
+
+    spec.in[0] = dequantised(edit, node, A, 1);
+    spec.in[1] = dequantised(edit, node, B, dg_attr_int(node, "transB") ? 0 : 1);
+    if (dg_input(node, C))
+        spec.in[2] = real_bias(edit, node);
+
+    dg_value *y = dg_edit_add(edit, &spec);
+    return dg_input(node, Y_SCALE) ? quantised(edit, node, y, Y_SCALE) : y;
+}
+
+const dg_op_def dg_op_qgemm = {
+    .name = "QGemm",
+    .domain = DG_DOMAIN_MICROSOFT,
+    .summary = "Gemm of quantised matrices, in float32 or quantised",
+    .since_opset = 1,
+    .inputs = {{"A", DG_TYPES_8BIT_INT, 'A'},
+               {"a_scale", DG_TYPE(DG_FLOAT32)},
+               {"a_zero_point", DG_TYPES_8BIT_INT, 'A'},
+               {"B", DG_TYPES_8BIT_INT, 'B'},
+               {"b_scale", DG_TYPE(DG_FLOAT32)},
+               {"b_zero_point", DG_TYPES_8BIT_INT, 'B'},
+               {"C", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL},
+               {"y_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+               {"y_zero_point", DG_TYPES_8BIT_INT, .flags = DG_OPTIONAL}},
+    .outputs = {{"Y", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32)}},
+    .attrs = {{DG_FLOAT("alpha", 1)}, {DG_INT("transA", 0)}, {DG_INT("transB", 0)}},
+    .expand = expand_gemm,
+    .infer = gemm_infer,
+};

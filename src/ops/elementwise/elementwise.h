@@ -1,0 +1,55 @@
+/* What the elementwise operators share. A member is a function of kernels/elementwise/function.h
+ * and a schema.
+ */
+#ifndef DG_OPS_ELEMENTWISE_ELEMENTWISE_H
+#define DG_OPS_ELEMENTWISE_ELEMENTWISE_H
+
+#include "kernels/elementwise/elementwise.h"
+#include "ops/sharding.h"
+
+/* What a node computes: a formula of some of its inputs. */
+typedef struct dg_elementwise_call {
+    dg_formula formula;
+    int n_arguments;
+    int inputs[DG_MAX_ARGUMENTS]; /* which input each argument is */
+} dg_elementwise_call;
+
+/* An operator's `variant`. By default its inputs are the function's arguments, in order, and its
+ * first two attributes are alpha and beta. */
+typedef struct dg_elementwise_op {
+    dg_function function;
+    void (*adapt)(const dg_node *node,
+                  dg_elementwise_call *call); /* optional: changes that default */
+} dg_elementwise_op;
+
+dg_elementwise_call dg_call_of(const dg_node *node);
+
+/* The output has the broadcast shape. Its dtype is its port's, if that allows only one; else that
+ * of the first input with the same letter. */
+dg_status dg_elementwise_infer(const dg_infer *infer);
+dg_status dg_elementwise_run_reference(const dg_run *run);
+dg_status dg_elementwise_run_tuned(const dg_run *run);
+dg_elementwise dg_elementwise_job(const dg_run *run, const dg_elementwise_call *call);
+
+/* What can be proved of a call's elements, for an output of this type. */
+dg_ints dg_follow_ints(dg_symbols *symbols, const dg_elementwise_call *call, const dg_operand *in,
+                       const dg_type *out);
+/* What an element becomes when it is cast to an integer dtype, or bool. */
+dg_dim dg_follow_cast(const dg_symbols *symbols, dg_dim element, dg_dtype dtype);
+
+/* Parts of a dg_op_def. */
+// clang-format off
+#define DG_TYPES_BOOL DG_TYPE(DG_BOOL)
+#define DG_MAY_REUSE_EITHER (DG_MAY_REUSE_0 | DG_MAY_REUSE_1)
+#define DG_APPLIES(...) .variant = &(const dg_elementwise_op){__VA_ARGS__}
+#define DG_ELEMENTWISE_RUN .sharding = &dg_elementwise_sharding, \
+    .reference = dg_elementwise_run_reference, .tuned = dg_elementwise_run_tuned
+#define DG_ELEMENTWISE(...) DG_APPLIES(__VA_ARGS__), .infer = dg_elementwise_infer, DG_ELEMENTWISE_RUN
+#define DG_UNARY_PORTS(dtypes) \
+    .inputs = {{"X", dtypes, 'T'}}, .outputs = {{"Y", dtypes, 'T', DG_MAY_REUSE_0}}
+#define DG_BINARY_PORTS(dtypes, out_dtypes) \
+    .inputs = {{"A", dtypes, 'T'}, {"B", dtypes, 'T'}}, \
+    .outputs = {{"C", out_dtypes, 'T', DG_MAY_REUSE_EITHER}}
+// clang-format on
+
+#endif

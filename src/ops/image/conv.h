@@ -1,0 +1,29 @@
+/* What the convolutions share, in floats and in integers. */
+#ifndef DG_OPS_IMAGE_CONV_H
+#define DG_OPS_IMAGE_CONV_H
+
+#include "kernels/image/conv.h"
+#include "ops/image/window.h"
+
+#define DG_CONV_ATTRS                              \
+    DG_WINDOW_ATTRS, DG_LIST_ATTR("kernel_shape"), \
+    {                                              \
+        DG_INT("group", 1)                         \
+    }
+
+/* The inputs of the float convolutions. Only FusedConv has a residual. */
+enum { DG_CONV_X, DG_CONV_W, DG_CONV_BIAS, DG_CONV_RESIDUAL };
+
+/* Fails unless `group` is positive and might divide the weight's first axis. */
+dg_status dg_check_groups(const dg_infer *infer, const dg_type *weight);
+/* Fails unless the bias is NULL or might be a list with a value for each channel. */
+dg_status dg_check_bias(const dg_infer *infer, const dg_type *bias, dg_dim channels);
+/* Gives output 0 its shape. The weight is [output channels, input channels of a group, taps...]. */
+dg_status dg_infer_conv(const dg_infer *infer, const dg_type *weight, const dg_type *bias);
+
+/* The weight's type is static. */
+dg_filters dg_filters_of(const dg_node *node, const dg_type *weight);
+/* For profiles. The channels of `images` are the weight's first axis. */
+double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
+
+#endif

@@ -1,0 +1,187 @@
+/* GatherBlockQuantized: Gather from a table of codes, dequantising only what is gathered. */
+#include "ops/index/indexing.h"
+
+#include "kernels/matmul/gemm_nbits.h"
+#include "tensor/element.h"
+#include "tensor/narrow.h"
+
+#define CODE_TYPES (DG_TYPES_NIBBLE_INT | DG_TYPE(DG_UINT8))
+
+enum { IN_SCALES = 2, IN_ZERO_POINTS, GRAIN_ELEMENTS = 2048 };
+
+/* uint8 data holds 8 / bits codes a byte along its last axis, and so do its zero points. */
+struct table {
+    dg_type codes; /* with an element for each code */
+    dg_type scales, zero_points;
+    int gather_axis, block_axis;
+    int64_t block_size, per_byte;
+};
+
+static dg_status describe(const dg_infer *infer, struct table *table)
+{
+    const dg_node *node = infer->node;
+    dg_type *codes = &table->codes;
+    int64_t bits = dg_attr_int(node, "bits");
+
+    *codes = *infer->in[DG_DATA].type;
+    table->block_size = dg_attr_int(node, "block_size");
+    if (bits != 2 && bits != 4 && bits != 8)
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "bits %" PRId64 " is not 2, 4 or 8", bits);
+    if (table->block_size < 1)
+        return dg_infer_fail(infer, DG_ERR_VALUE, "block_size %" PRId64 " is not positive",
+                             table->block_size);
+    if (dg_resolve_axis(infer, dg_attr_int(node, "gather_axis"), codes->rank,
+                        &table->gather_axis) != DG_OK ||
+        dg_resolve_axis(infer, dg_attr_int(node, "quantize_axis"), codes->rank,
+                        &table->block_axis) != DG_OK)
+        return infer->err->status;
+
+    int last = codes->rank - 1;
+    table->per_byte = codes->dtype == DG_UINT8 ? 8 / bits : 1;
+    if (table->per_byte > 1 && table->block_axis != last)
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
+                             "quantize_axis %d is not supported: codes of %" PRId64
+                             " bits in uint8 must be quantised along the last axis",
+                             table->block_axis, bits);
+    codes->dims[last] = dg_dim_mul(infer->symbols, codes->dims[last], table->per_byte);
+    table->scales = *codes;
+    table->scales.dims[table->block_axis] =
+        dg_dim_ceil_div(infer->symbols, codes->dims[table->block_axis], table->block_size);
+    table->zero_points = table->scales;
+    table->zero_points.dims[last] =
+        dg_dim_ceil_div(infer->symbols, table->scales.dims[last], table->per_byte);
+    return DG_OK;
+}
+
+static dg_status infer_gather(const dg_infer *infer)
+{
+    const dg_type *indices = infer->in[DG_INDICES].type;
+    dg_type *y = &infer->out[0].type;
+    struct table table;
+
+    y->dtype = infer->in[IN_SCALES].type->dtype;
+    if (infer->in[DG_DATA].type->rank == DG_RANK_UNKNOWN || indices->rank == DG_RANK_UNKNOWN)
+        return DG_OK;
+    if (describe(infer, &table) != DG_OK ||
+        dg_require_shape(infer, IN_SCALES, table.scales.rank, table.scales.dims) != DG_OK ||
+        dg_require_shape(infer, IN_ZERO_POINTS, table.zero_points.rank, table.zero_points.dims) !=
+            DG_OK ||
+        dg_check_rank_limit(infer, table.codes.rank - 1 + indices->rank) != DG_OK)
+        return infer->err->status;
+    y->rank = 0;
+    dg_append_dims(y, &table.codes, 0, table.gather_axis);
+    dg_append_dims(y, indices, 0, indices->rank);
+    dg_append_dims(y, &table.codes, table.gather_axis + 1, table.codes.rank);
+    return DG_OK;
+}
+
+/* A *line* of the output lies along the table's last axis. */
+struct job {
+    const dg_run *run;
+    struct table table;
+    dg_type gathered; /* the table's shape, with the indices in place of their axis */
+};
+
+/* The table's position along an axis, for the output's. */
+static int64_t source_of(const struct job *job, int axis, int64_t position)
+{
+    if (axis != job->table.gather_axis)
+        return position;
+
+    int64_t index = dg_index_at(job->run->in[DG_INDICES], position);
+    return dg_wrap_index(index, job->table.codes.dims[axis]);
+}
+
+static float load_code(const struct table *table, const dg_tensor *tensor, int64_t index)
+{
+    if (table->per_byte > 1)
+        return (float)dg_load_bits(tensor->data, index, (int)(8 / table->per_byte));
+    return (float)dg_load_int(tensor->type.dtype, tensor->data, index);
+}
+
+static void gather_line(const struct job *job, int64_t line)
+{
+    const struct table *table = &job->table;
+    const dg_tensor *const *in = job->run->in, *y = job->run->out[0];
+    int last = table->codes.rank - 1;
+    int64_t code_line = 0, scale_line = 0, length = job->gathered.dims[last];
+    float zero_point = table->codes.dtype == DG_UINT8 ? (float)(1 << (8 / table->per_byte - 1)) : 0;
+
+    for (int axis = 0; axis < last; axis++) {
+        int64_t inner = dg_type_count_axes(&job->gathered, axis + 1, last);
+        int64_t source = source_of(job, axis, line / inner % job->gathered.dims[axis]);
+        code_line = code_line * table->codes.dims[axis] + source;
+        scale_line = scale_line * table->scales.dims[axis] +
+                     (axis == table->block_axis ? source / table->block_size : source);
+    }
+
+    int64_t block_size = table->block_axis == last ? table->block_size : 1;
+    int64_t first_zero_point = scale_line * table->zero_points.dims[last] * table->per_byte;
+    float scale = 0;
+    for (int64_t i = 0, block = -1; i < length; i++) {
+        int64_t source = source_of(job, last, i);
+        if (block < 0 || source < block * block_size || source - block * block_size >= block_size) {
+            block = source / block_size;
+            scale = (float)dg_load_double(y->type.dtype, in[IN_SCALES]->data,
+                                          scale_line * table->scales.dims[last] + block);
+            if (in[IN_ZERO_POINTS])
+                zero_point = load_code(table, in[IN_ZERO_POINTS], first_zero_point + block);
+        }
+        float code = load_code(table, in[DG_DATA], code_line * table->codes.dims[last] + source);
+        dg_store_double(y->type.dtype, y->data, line * length + i, (code - zero_point) * scale);
+    }
+}
+
+static void gather_lines(void *context, int64_t begin, int64_t end, int worker)
+{
+    (void)worker;
+    for (int64_t line = begin; line < end; line++)
+        gather_line(context, line);
+}
+
+static dg_status gather_reference(const dg_run *run)
+{
+    const dg_operand data = {&run->in[DG_DATA]->type};
+    const dg_tensor *indices = run->in[DG_INDICES];
+    struct job job = {run};
+
+    if (describe(&(dg_infer){run->node, .in = &data, .err = run->err}, &job.table) != DG_OK)
+        return run->err->status;
+
+    int axis = job.table.gather_axis, last = job.table.codes.rank - 1;
+    job.gathered = job.table.codes;
+    job.gathered.dims[axis] = dg_type_count(&indices->type);
+    for (int64_t i = 0; i < job.gathered.dims[axis]; i++) {
+        if (dg_check_index(run, dg_index_at(indices, i), axis, job.table.codes.dims[axis]) != DG_OK)
+            return run->err->status;
+    }
+    dg_parallel_ranges(&run->machine->team, dg_type_count_axes(&job.gathered, 0, last),
+                       dg_ceil_div(GRAIN_ELEMENTS, job.gathered.dims[last]), gather_lines, &job);
+    return DG_OK;
+}
+
+/* Only what is gathered is read. */
+static void count_gathered(const dg_run *run, dg_work *work)
+{
+    work->bytes =
+        (double)dg_type_bytes(&run->out[0]->type) + (double)dg_type_count(&run->out[0]->type);
+}
+
+const dg_op_def dg_op_gather_block_quantized = {
+    .name = "GatherBlockQuantized",
+    .domain = DG_DOMAIN_MICROSOFT,
+    .summary = "Gather from a table that is quantised in blocks",
+    .since_opset = 1,
+    .inputs = {{"data", CODE_TYPES, 'T'},
+               {"indices", DG_TYPES_INDEX},
+               {"scales", DG_TYPES_AS_FLOAT32},
+               {"zero_points", CODE_TYPES, 'T', DG_OPTIONAL}},
+    .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
+    .attrs = {{DG_INT("gather_axis", 0)},
+              {DG_INT("quantize_axis", 1)},
+              {DG_INT("block_size", 128)},
+              {DG_INT("bits", 4)}},
+    .infer = infer_gather,
+    .reference = gather_reference,
+    .count_work = count_gathered,
+};

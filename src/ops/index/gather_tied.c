@@ -1,0 +1,62 @@
+/* Gathering from a table that is also the weight of a product, as a tied embedding is. The rows are
+ * read from the product's packed copy, so the table is stored once. */
+#include "ops/index/indexing.h"
+
+/* Whether the packed elements of a row are evenly spaced: one storage axis walks along it. */
+static bool keeps_rows_regular(const dg_layout *layout)
+{
+    int n_along_row = 0;
+
+    for (int i = 0; i < layout->rank; i++)
+        n_along_row += layout->axes[i].logical_axis == 1;
+    return n_along_row == 1;
+}
+
+bool dg_tied_table_layout(const dg_node *gather, int input, const dg_kernels *kernels,
+                          dg_layout *layout)
+{
+    const dg_value *table = dg_input(gather, input);
+
+    if (input != DG_DATA || table->type.rank != 2 ||
+        dg_wrap_axis(dg_attr_int(gather, "axis"), 2) != 0)
+        return false;
+    for (const dg_use *use = table->uses; use; use = use->next) {
+        const dg_node *reader = use->node;
+        if (reader && reader->op != gather->op && reader->op->weight_layout &&
+            reader->op->weight_layout(reader, use->index, kernels, layout) &&
+            keeps_rows_regular(layout))
+            return true;
+    }
+    return false;
+}
+
+static void copy_rows(void *context, int64_t begin, int64_t end, int worker)
+{
+    const dg_run *run = context;
+    const dg_tensor *table = run->in[DG_DATA];
+    int64_t n_rows = table->type.dims[0], width = table->type.dims[1];
+    int64_t spacing = width > 1 ? dg_layout_offset(table->packed, (int64_t[]){0, 1}) : 0;
+    dg_copy copy = {table->type.dtype, run->out[0]->data, table->data,
+                    .walk = {1, {{width, {[DG_COPY_TO] = 1, [DG_COPY_FROM] = spacing}}}}};
+
+    (void)worker;
+    for (int64_t i = begin; i < end; i++) {
+        int64_t row = dg_index_at(run->in[DG_INDICES], i);
+        copy.to_offset = i * width;
+        copy.from_offset =
+            dg_layout_offset(table->packed, (int64_t[]){dg_wrap_index(row, n_rows), 0});
+        dg_copy_strided(&(dg_team){1}, &copy);
+    }
+}
+
+dg_status dg_gather_tied_rows(const dg_run *run)
+{
+    enum { ROWS_PER_TASK = 4 };
+    dg_indexing checked;
+
+    if (dg_index_slices(run, 0, 1, false, &checked) != DG_OK)
+        return run->err->status;
+    dg_parallel_ranges(&run->machine->team, dg_type_count(&run->in[DG_INDICES]->type),
+                       ROWS_PER_TASK, copy_rows, (void *)run);
+    return DG_OK;
+}

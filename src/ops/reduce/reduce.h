@@ -1,0 +1,13 @@
+/* What the reductions share with the searches along an axis. */
+#ifndef DG_OPS_REDUCE_REDUCE_H
+#define DG_OPS_REDUCE_REDUCE_H
+
+#include "kernels/rows/reduce.h"
+#include "ops/sharding.h"
+
+/* `axes` has a bit for each that is reduced. Those become 1 if they are kept. */
+dg_type dg_reduced_type(const dg_type *x, unsigned axes, bool keep);
+
+dg_status dg_run_reduction(const dg_run *run, dg_reduction reduction, bool use_reference);
+
+#endif

@@ -1,0 +1,68 @@
+/* What the three grouped-matmul transpose passes share: finding a swap of two axes before an
+ * operand, proving that it is one, and removing it.
+ *
+ * Their patterns call the operands `w` and `scale`. For either, `_source` is what is swapped and
+ * `_swapped` the result; a kept Bitcast may follow. */
+#ifndef DG_PASSES_CANN_SWAP_H
+#define DG_PASSES_CANN_SWAP_H
+
+#include "ops/moe/grouped.h"
+#include "passes/common.h"
+
+/* Parts of patterns. */
+// clang-format off
+#define DG_DIRECT(v) v "_swapped = Transpose|TransposeD|Reshape(" v "_source, ...);"
+#define DG_CHAIN(v) v "_flat = Reshape(" v "_source, ...);" \
+                    v "_turned = Transpose|TransposeD(" v "_flat);" \
+                    v "_swapped = Reshape(" v "_turned, ...);"
+#define DG_EITHER_SWAP(v) DG_CHAIN(v) DG_DIRECT(v)
+#define DG_BITCAST(v) v " = Bitcast(" v "_swapped);"
+#define DG_NO_BITCAST(v) v " = " v "_swapped;"
+#define DG_MAYBE_BITCAST(v) DG_BITCAST(v) DG_NO_BITCAST(v)
+
+/* The same operand afterwards. */
+#define DG_FROM_BITCAST(v) v " = Bitcast(" v "_source);"
+#define DG_FROM_SOURCE(v) v " = " v "_source;"
+#define DG_FROM_EITHER(v) DG_FROM_BITCAST(v) DG_FROM_SOURCE(v)
+
+/* The Reshape that ends pattern 6, and its target: a constant, or computed from `of`'s shape. */
+#define DG_TAIL(of) "sizes = Shape(" of "); target = Mul(sizes, #factors); target = sizes;" \
+                    "target = #fixed; w = Reshape(w_typed, target);"
+// clang-format on
+
+/* Parts of the guides. */
+#define DG_SWAP_FORMS_TEXT                                                                         \
+    "A swap exchanges two axes of a source. It is direct: one Transpose or TransposeD, or a "      \
+    "Reshape where one of the two sizes is 1. Or it is a chain: Reshape, Transpose, Reshape, for " \
+    "a single expert. A node is MX when its weight scale is e8m0. Where a pattern has two swaps, " \
+    "both go or neither does."
+#define DG_TAIL_CHANGE_TEXT                                                                        \
+    "In pattern 6 the tail Reshape stays and gives [E, N, K]: a constant target is replaced, and " \
+    "a computed one measures the source."
+#define DG_SWAP_KEPT_TEXT                                                                       \
+    "Every Bitcast stays, now on the source's shape. Types do not change, and results are the " \
+    "same bit for bit."
+#define DG_UNSOUND_SWAPS_TEXT                                                                      \
+    "Nor what CANN accepts although it changes the result: a lone Reshape without a unit axis, a " \
+    "chain whose middle shapes mix experts or rows, and bytes that are packed along N."
+
+/* Which rules a node can meet. */
+extern const dg_guard dg_guard_mx, dg_guard_not_mx;
+/* Tells pattern 4 from pattern 3. */
+extern const dg_guard dg_guard_some_chain;
+
+extern const dg_guard dg_guard_swap_flag;
+extern const dg_guard dg_guard_swap_types;
+extern const dg_guard dg_guard_swap_ranks;
+extern const dg_guard dg_guard_one_consumer;
+extern const dg_guard dg_guard_true_swap;
+extern const dg_guard dg_guard_bitcast_width;
+extern const dg_guard dg_guard_packed_along_k;
+extern const dg_guard dg_guard_tail;
+
+/* Connects each source to what read its swap. */
+void dg_remove_swaps(dg_edit *edit, const dg_match *match);
+/* The same, and sets the operator's transpose flag. */
+void dg_absorb_swaps(dg_edit *edit, const dg_match *match);
+
+#endif

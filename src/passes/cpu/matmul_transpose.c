@@ -1,0 +1,61 @@
+/* A Transpose of the last two axes, before a matrix product. */
+#include "passes/cpu/fused_matmul.h"
+#include "passes/passes.h"
+
+static bool swaps_last_two_axes(dg_match *match)
+{
+    return dg_require_swap_of_last_axes(match, "moved");
+}
+
+static const dg_guard last_two_axes = {"last-two-axes", swaps_last_two_axes,
+                                       "The Transpose swaps the last two axes and moves no other."};
+
+static void absorb(dg_edit *edit, const dg_match *match, int operand, const char *flag)
+{
+    dg_node_spec spec = dg_fused_matmul_spec(match);
+
+    spec.in[operand] = dg_input(dg_bound_node(match, "moved"), 0);
+    dg_spec_set_attr(&spec, (dg_attr)DG_INT(flag, !dg_fused_matmul_attr(match, flag)->i));
+    dg_replace_root(edit, match, &spec);
+}
+
+static void absorb_left(dg_edit *edit, const dg_match *match)
+{
+    absorb(edit, match, 0, "transpose_a");
+}
+
+static void absorb_right(dg_edit *edit, const dg_match *match)
+{
+    absorb(edit, match, 1, "transpose_b");
+}
+
+static const dg_rule rules[] = {
+    {
+        .name = "left",
+        .pattern = "moved = Transpose(a); product = MatMul|FusedMatMul(moved, b, ...)",
+        .result = "product = FusedMatMul(a, b, ...)",
+        .guards = {&dg_guard_float32, &dg_guard_matrices, &last_two_axes,
+                   &dg_guard_no_control_edges},
+        .rewrite = absorb_left,
+    },
+    {
+        .name = "right",
+        .pattern = "moved = Transpose(b); product = MatMul|FusedMatMul(a, moved, ...)",
+        .result = "product = FusedMatMul(a, b, ...)",
+        .guards = {&dg_guard_float32, &dg_guard_matrices, &last_two_axes,
+                   &dg_guard_no_control_edges},
+        .rewrite = absorb_right,
+    },
+};
+
+const dg_pass dg_pass_matmul_transpose = {
+    .name = "matmul-transpose",
+    .summary = "Lets a matrix product read a transposed operand where it lies",
+    .changed = "The Transpose becomes a flag of the product. A transposed weight is packed "
+               "straight from the file.",
+    .kept = "The Transpose itself, if something else reads it.",
+    .never =
+        "A Transpose that moves a batch axis, a product with a vector, and any dtype but float32.",
+    .rules = rules,
+    .n_rules = DG_COUNT(rules),
+};

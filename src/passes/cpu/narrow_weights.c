@@ -1,0 +1,48 @@
+/* A float16 or bfloat16 weight of a float32 computation need never be widened as a whole. */
+#include "passes/cpu/fused_matmul.h"
+#include "passes/passes.h"
+
+static bool cast_widens(dg_match *match)
+{
+    return dg_dtype_in(dg_bound_type(match, "narrow")->dtype, DG_TYPES_HALF) &&
+           dg_bound_type(match, "wide")->dtype == DG_FLOAT32;
+}
+
+static const dg_guard widening = {NULL, cast_widens,
+                                  "The Cast is from float16 or bfloat16 to float32."};
+
+static void absorb_cast(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = dg_fused_matmul_spec(match);
+
+    spec.in[DG_PRODUCT_B] = dg_bound(match, "narrow");
+    dg_replace_root(edit, match, &spec);
+}
+
+static const dg_rule rules[] = {
+    {
+        .name = "product",
+        .pattern = "wide = Cast(narrow); product = MatMul|FusedMatMul(a, wide, ...)",
+        .result = "product = FusedMatMul(a, narrow, ...)",
+        .guards = {&widening, &dg_guard_matrices, &dg_guard_no_control_edges},
+        .rewrite = absorb_cast,
+    },
+    {
+        .name = "table",
+        .pattern = "wide = Cast(narrow); y = Gather(wide, indices)",
+        .result = "rows = Gather(narrow, indices); y = Cast(rows)",
+        .guards = {&widening, &dg_guard_no_control_edges},
+        .rewrite = dg_gather_first,
+    },
+};
+
+const dg_pass dg_pass_narrow_weights = {
+    .name = "narrow-weights",
+    .summary = "Lets a float32 product or Gather read a float16 or bfloat16 weight as it is stored",
+    .changed = "A product widens each block of the weight as it comes to it, and a Gather only the "
+               "rows that it takes. The weight takes half the memory, and half the time to read.",
+    .kept = "The results, bit for bit, and the Cast itself if something else reads it.",
+    .never = "A Cast of the left operand, a product with a vector, and any other pair of dtypes.",
+    .rules = rules,
+    .n_rules = DG_COUNT(rules),
+};

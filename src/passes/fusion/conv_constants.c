@@ -1,0 +1,185 @@
+/* Each rule finds a step after a Conv that is y = conv * factor + offset in each output channel. */
+#include "graph/model.h"
+#include "ops/image/conv.h"
+#include "passes/common.h"
+#include "passes/passes.h"
+#include "tensor/element.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct affine {
+    double factor, offset;
+} affine;
+
+static int64_t count_channels(const dg_match *match)
+{
+    return dg_bound_type(match, "w")->dims[0];
+}
+
+/* Of a constant with one element, or one for each channel. 0 if the name matched nothing. */
+static double value_for(const dg_match *match, const char *name, int64_t channel)
+{
+    const dg_tensor *values = dg_value_tensor(dg_bound(match, name));
+
+    if (!values)
+        return 0;
+    return dg_load_double(values->type.dtype, values->data, channel % dg_type_count(&values->type));
+}
+
+static affine step_for(const dg_match *match, int64_t channel)
+{
+    const dg_node *root = dg_match_root(match);
+
+    if (root->op != &dg_op_batch_normalization) {
+        double operand = value_for(match, "operand", channel);
+        if (root->op == &dg_op_add)
+            return (affine){1, operand};
+        return (affine){root->op == &dg_op_div ? 1 / operand : operand, 0};
+    }
+
+    double variance = value_for(match, "variance", channel) + dg_attr_float(root, "epsilon");
+    double factor = value_for(match, "scale", channel) / sqrt(variance);
+    return (affine){factor, value_for(match, "shift", channel) -
+                                value_for(match, "mean", channel) * factor};
+}
+
+/* ---- Guards ---- */
+
+/* Then every constant with a value for each channel is small enough to be loaded. */
+static bool has_few_channels(dg_match *match)
+{
+    return count_channels(match) <= DG_SMALL_CONSTANT_BYTES / (int64_t)sizeof(double);
+}
+
+static bool bias_is_constant(dg_match *match)
+{
+    const dg_value *bias = dg_bound(match, "bias");
+
+    if (bias && !bias->constant)
+        return dg_refuse(match, "the bias \"%s\" is not a constant", bias->name);
+    return true;
+}
+
+static bool weight_is_private(dg_match *match)
+{
+    return dg_match_root(match)->op == &dg_op_add ||
+           dg_require_private(match, dg_bound(match, "w"));
+}
+
+static bool operand_is_per_channel(dg_match *match)
+{
+    const dg_type *operand = dg_bound_type(match, "operand");
+    int channel_axis = operand->rank - dg_bound_type(match, "w")->rank + 1;
+    int64_t count = dg_type_count(operand);
+    bool lists_channels =
+        channel_axis >= 0 && count == count_channels(match) && operand->dims[channel_axis] == count;
+
+    if (channel_axis > 1 || !(count == 1 || lists_channels))
+        return dg_refuse(match,
+                         "the operand has shape %s, neither one number nor one for each of "
+                         "%" PRId64 " channels",
+                         dg_bound_shape_text(match, "operand").text, count_channels(match));
+    return true;
+}
+
+static bool steps_are_finite(dg_match *match)
+{
+    for (int64_t channel = 0; channel < count_channels(match); channel++) {
+        affine step = step_for(match, channel);
+        if (!isfinite((float)step.factor) || !isfinite((float)step.offset))
+            return dg_refuse(match, "channel %" PRId64 " has the factor %g and the offset %g",
+                             channel, step.factor, step.offset);
+    }
+    return true;
+}
+
+static const dg_guard few_channels = {NULL, has_few_channels,
+                                      "There are at most 8192 output channels."};
+static const dg_guard constant_bias = {"constant-bias", bias_is_constant,
+                                       "The bias is absent or a constant."};
+static const dg_guard own_weight = {"own-weight", weight_is_private,
+                                    "If the weight must change, nothing else reads it."};
+static const dg_guard per_channel = {"per-channel", operand_is_per_channel,
+                                     "The operand is one number, or one for each output channel."};
+static const dg_guard finite_steps = {"finite", steps_are_finite,
+                                      "Every channel's factor and offset is a finite float32."};
+
+/* ---- The rewrite ---- */
+
+static dg_constant *scaled_weight(dg_model *model, const dg_match *match)
+{
+    const dg_constant *old = dg_bound(match, "w")->constant;
+    const dg_type *type = &old->tensor.type;
+    int64_t filter_size = dg_type_count_axes(type, 1, type->rank);
+    dg_constant *scaled = dg_constant_create(model, type);
+    if (!scaled || dg_type_count(type) == 0)
+        return scaled;
+
+    float *weight = memcpy(scaled->tensor.data, dg_constant_bytes(old), dg_type_bytes(type));
+    dg_constant_drop_pages(old);
+    for (int64_t channel = 0; channel < type->dims[0]; channel++) {
+        double factor = step_for(match, channel).factor;
+        for (int64_t i = 0; i < filter_size; i++, weight++)
+            *weight = (float)(*weight * factor);
+    }
+    return scaled;
+}
+
+static dg_constant *shifted_bias(dg_model *model, const dg_match *match)
+{
+    dg_type type = {DG_FLOAT32, 1, {count_channels(match)}};
+    dg_constant *bias = dg_constant_create(model, &type);
+
+    for (int64_t channel = 0; bias && channel < type.dims[0]; channel++) {
+        affine step = step_for(match, channel);
+        dg_store_double(DG_FLOAT32, bias->tensor.data, channel,
+                        value_for(match, "bias", channel) * step.factor + step.offset);
+    }
+    return bias;
+}
+
+static void fold_step(dg_edit *edit, const dg_match *match)
+{
+    dg_model *model = edit->graph->model;
+    dg_node_spec spec = dg_spec_of(dg_bound_node(match, "conv"));
+
+    if (dg_match_root(match)->op != &dg_op_add)
+        spec.in[DG_CONV_W] = dg_edit_constant(edit, scaled_weight(model, match));
+    spec.in[DG_CONV_BIAS] = dg_edit_constant(edit, shifted_bias(model, match));
+    dg_replace_root(edit, match, &spec);
+}
+
+#define CONV "conv = Conv(x, #w, bias?);"
+#define FOLDED "y = Conv(x, #new_w, #new_bias)"
+#define COMMON_GUARDS                                                                 \
+    &dg_guard_float32, &constant_bias, &finite_steps, &own_weight, &dg_guard_private, \
+        &dg_guard_no_control_edges
+
+static const dg_rule rules[] = {
+    {
+        .name = "batch-norm",
+        .pattern = CONV "y = BatchNormalization(conv, #scale, #shift, #mean, #variance)",
+        .result = FOLDED,
+        .guards = {&few_channels, COMMON_GUARDS},
+        .rewrite = fold_step,
+    },
+    {
+        .name = "arithmetic",
+        .pattern = CONV "y = Mul|Div|Add(conv, #operand)",
+        .result = FOLDED,
+        .guards = {&few_channels, &per_channel, COMMON_GUARDS},
+        .rewrite = fold_step,
+    },
+};
+
+const dg_pass dg_pass_conv_constants = {
+    .name = "conv-constants",
+    .summary = "Folds a BatchNormalization, or a constant factor or offset, into a Conv's weights",
+    .changed = "The weight and the bias are computed again, in float64, and rounded once.",
+    .kept = "The Conv's name and attributes.",
+    .never = "An operand that changes along any axis but the channels, a weight that other nodes "
+             "read, and any dtype but float32.",
+    .rules = rules,
+    .n_rules = DG_COUNT(rules),
+};

@@ -1,0 +1,81 @@
+"""Long work can be interrupted from Python, and shows its progress only on a terminal."""
+
+import os
+import pty
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import pytest
+
+from helpers.support import BUILD, assert_same, open_session, parse
+
+COUNTER = """
+g (int64 trips, float x) => (float y) <float one = {1}> {
+    y = Loop(trips, , x) <body = b (int64 i, bool go, float a) => (bool on, float b) {
+        on = Identity(go)
+        b = Add(a, one)
+    }>
+}"""
+FOR_EVER = {"trips": np.array(2**62), "x": np.float32(0)}
+
+
+@contextmanager
+def alarm(handler):
+    previous = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.05, 0.15)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_an_interrupt_ends_a_run_and_leaves_the_session_usable():
+    session = open_session(parse(COUNTER))
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt), alarm(signal.default_int_handler):
+            session.run(None, FOR_EVER)
+    assert_same(session.run(None, {**FOR_EVER, "trips": np.array(3)})[0], np.float32(3))
+
+
+def test_a_run_goes_on_until_a_handler_raises_and_a_handler_may_run_the_session():
+    session = open_session(parse(COUNTER))
+    results = []
+
+    def handler(*_):
+        results.extend(session.run(None, {**FOR_EVER, "trips": np.array(2)}))
+        if len(results) == 3:
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError), alarm(handler):
+        session.run(None, FOR_EVER)
+    assert results == [2, 2, 2]
+
+
+@contextmanager
+def endless_command(folder, stderr):
+    onnx.save(parse(COUNTER), folder / "model.onnx")
+    np.savez(folder / "inputs.npz", **FOR_EVER)
+    words = [BUILD / "dougong", "run", folder / "model.onnx", "-i", folder / "inputs.npz"]
+    with subprocess.Popen(words, stderr=stderr) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_progress_shows_on_a_terminal_and_not_in_a_pipe(tmp_path):
+    reader, terminal = pty.openpty()
+    (tmp_path / "piped").mkdir()
+    with endless_command(tmp_path / "piped", subprocess.PIPE) as piped:
+        with endless_command(tmp_path, terminal):
+            shown = b""
+            while shown.count(b"\r\033[Kdougong: running, ") < 3:
+                shown += os.read(reader, 4096)
+        piped.kill()
+        assert piped.stderr.read() == b""
+    os.close(reader)
+    os.close(terminal)

@@ -1,0 +1,129 @@
+"""Tables for the passes around convolutions."""
+
+from helpers.support import randn
+from passes.pass_cases import Case
+
+X = "float[B,4,S,6] x"
+WEIGHTS = {
+    "w": randn(4, 4, 3, 3) / 6,
+    "v": randn(4, 1, 3, 3) / 3,
+    "b": randn(4),
+    "channels": randn(4, 1, 1),
+    "columns": randn(6),
+    "plane": randn(4, 1, 6),
+}
+CONV = "c = Conv<pads=[1,1,1,1]>(x, w, b)"
+DEPTHWISE = "c = Conv<pads=[1,1,1,1], group=4>(x, v, b)"
+LOWERED = "Transpose FusedConv Transpose"
+
+
+def row(name, body, left=None, refused="", inputs=X, weights=WEIGHTS, **keywords):
+    return Case(name, inputs, body, left, refused, weights=weights, **keywords)
+
+
+def between_convs(name, middle, left):
+    return row(name, f"{CONV}; {middle}; y = Conv(m, w)", f"{LOWERED} FusedConv {left}")
+
+
+CHANNELS_LAST = [
+    row("conv", f"{CONV}; y = Neg(c)", f"{LOWERED} Neg"),
+    between_convs("activation", "m = HardSwish(c)", "HardSwish"),
+    between_convs("scalars", "m = Clip(c, -1, 1)", "Clip"),
+    between_convs("a value for each channel", "m = PRelu(c, channels)", "Reshape PRelu"),
+    between_convs("a value for each column", "m = Sub(columns, c)", "Reshape Sub"),
+    between_convs("an operand with two axes", "m = Mul(c, plane)", "Transpose Mul Transpose"),
+    between_convs("an operand from outside", "m = Mul(c, x)", "Transpose Mul Transpose"),
+    between_convs("concat", "n = Neg(c); m = Concat<axis=-2>(c, n)", "Neg Concat"),
+    between_convs("pad", 'm = Pad<mode="reflect">(c, [0,0,1,2,0,0,0,3])', "Pad"),
+    between_convs("pad with axes", "m = Pad(c, [1,2], 0.5, [2])", "Transpose Pad Transpose"),
+    between_convs("gate", "g = GlobalAveragePool(c); m = Mul(c, g)", "ReduceMean Mul"),
+    between_convs("maximum", "g = GlobalMaxPool(c); m = Sub(c, g)", "ReduceMax Sub"),
+    between_convs("mean", "g = ReduceMean(c, [1,-1]); m = Sub(c, g)", "ReduceMean Sub"),
+    between_convs(
+        "pools",
+        "p = MaxPool<kernel_shape=[2,2]>(c); m = AveragePool<kernel_shape=[2,2]>(p)",
+        "ChannelsLastMaxPool ChannelsLastAveragePool",
+    ),
+    between_convs("softmax", "m = Softmax(c)", "Transpose Softmax Transpose"),
+    row(
+        "a mean that drops axes",
+        f"{CONV}; y = ReduceMean<keepdims=0>(c, [2,3])",
+        f"{LOWERED} ReduceMean",
+    ),
+    row(
+        "sequences that are channels-last already",
+        "t = Transpose<perm=[0,2,1]>(x); c = Conv(t, w); y = Transpose<perm=[0,2,1]>(c)",
+        "FusedConv",
+        inputs="float[B,S,4] x",
+        weights={"w": randn(3, 4, 2)},
+    ),
+    row("indices", "y, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)", outputs="y, i"),
+    row("float64", "y = AveragePool<kernel_shape=[2,2]>(x)", inputs="double[B,4,S,6] x"),
+    row("no convolution", "t = Transpose<perm=[0,3,1,2]>(x); y = Neg(t)"),
+]
+
+OTHER = "r = Conv<pads=[1,1,1,1]>(x, w)"
+TWO = f"{LOWERED} Transpose FusedConv"
+
+CONV_EPILOGUE = [
+    row("relu", f"{CONV}; y = Relu(c)", LOWERED),
+    row("relu6", f"{CONV}; y = Clip(c, 0, 6)", LOWERED, weights=WEIGHTS | {"b": 6 * randn(4)}),
+    row("gelu", f"{CONV}; y = Gelu(c)", LOWERED),
+    row("tanh gelu", f'{CONV}; y = Gelu<approximate="tanh">(c)', LOWERED),
+    row("silu", f"{CONV}; g = Sigmoid(c); y = Mul(g, c)", LOWERED),
+    row("residual first", f"{OTHER}; {CONV}; s = Add(c, r); y = Relu(s)", TWO),
+    row("residual last", f"{OTHER}; {CONV}; a = Relu(c); y = Add(a, r)", TWO),
+    row("depthwise, residual first", f"{OTHER}; {DEPTHWISE}; s = Add(c, r); y = Relu(s)", TWO),
+    row("depthwise, residual last", f"{OTHER}; {DEPTHWISE}; a = Relu(c); y = Add(a, r)", TWO),
+    row("another clip", f"{CONV}; y = Clip(c, 0, 1)"),
+    row(
+        "two activations", f"{CONV}; a = Gelu(c); y = Relu(a)", f"{LOWERED} Relu", "one-activation"
+    ),
+    row(
+        "two residuals",
+        f"{OTHER}; n = Neg(r); {CONV}; s = Add(c, n); y = Add(s, n)",
+        f"{TWO} Neg Add",
+        "one-residual",
+    ),
+    row("an addend that broadcasts", f"{CONV}; y = Add(c, channels)", refused="addend-shape"),
+    row("doubled", f"{CONV}; y = Add(c, c)", refused="sole-reader"),
+    row("read elsewhere", f"{CONV}; y = Relu(c)", refused="private", outputs="y, c"),
+]
+
+NORM = "y = BatchNormalization<epsilon=0.25>(c, scale, shift, mean, variance)"
+STATISTICS = WEIGHTS | {
+    name: randn(4, seed=seed) ** 2
+    for seed, name in enumerate(["scale", "shift", "mean", "variance"])
+}
+
+CONV_CONSTANTS = [
+    row("batch norm", f"{CONV}; {NORM}", "Conv", weights=STATISTICS),
+    row(
+        "batch norm without a bias", f"c = Conv<group=4>(x, v); {NORM}", "Conv", weights=STATISTICS
+    ),
+    row("a chain", f"{CONV}; m = Mul(channels, c); d = Div(m, 3); y = Add(d, channels)", "Conv"),
+    row("dividing a constant", f"{CONV}; y = Div(channels, c)", tolerance=1e-2),
+    row("a value for each column", f"{CONV}; y = Mul(c, columns)", refused="per-channel"),
+    row(
+        "as many columns as channels",
+        f"{CONV}; y = Add(c, b)",
+        refused="per-channel",
+        inputs="float[B,4,S,4] x",
+    ),
+    row(
+        "an operand that adds an axis",
+        f"{CONV}; y = Mul(c, deep)",
+        refused="per-channel",
+        weights=WEIGHTS | {"deep": randn(1, 1, 4, 1, 1)},
+    ),
+    row("division by zero", f"{CONV}; y = Div(c, 0)", refused="finite"),
+    row("a shared weight", f"{CONV}; m = Mul(c, 2); y = Conv(m, w)", refused="own-weight"),
+    row("an offset on a shared weight", f"{CONV}; m = Add(c, 2); y = Conv(m, w)", "Conv Conv"),
+    row(
+        "a bias that is fed",
+        "c = Conv(x, w, fed); y = Mul(c, 2)",
+        refused="constant-bias",
+        inputs=f"{X}, float[4] fed",
+    ),
+    row("read elsewhere", f"{CONV}; y = Mul(c, 2)", refused="private", outputs="y, c"),
+]

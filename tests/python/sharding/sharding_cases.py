@@ -1,0 +1,468 @@
+"""For each operator that has a sharding rule, a maker of random models of one node.
+
+model, feeds = MAKERS["Slice"](Draw(seed))
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from helpers.quant_reference import CANN_CODE, E2M1, E4M3
+from helpers.support import node_model
+from ops.grouped_cases import FORMS, Sizes, make_case
+
+EXTENTS = [1, 2, 3, 4, 5, 6]
+
+
+class Draw:
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def integer(self, low, high):
+        """Both ends are included."""
+        return int(self.rng.integers(low, high + 1))
+
+    def flag(self):
+        return self.integer(0, 1)
+
+    def one_of(self, choices):
+        return choices[self.integer(0, len(choices) - 1)]
+
+    def shape(self, least_rank=1, most_rank=4):
+        return [self.one_of(EXTENTS) for _ in range(self.integer(least_rank, most_rank))]
+
+    def broadcasting_to(self, shape):
+        tail = shape[self.one_of([0, self.integer(0, len(shape))]) :]
+        return [self.one_of([extent, extent, 1]) for extent in tail]
+
+    def axis(self, rank):
+        return self.integer(-rank, rank - 1)
+
+    def axes(self, rank, least=1):
+        chosen = self.rng.permutation(rank)[: self.integer(least, rank)]
+        return [int(axis) - rank * self.flag() for axis in chosen]
+
+    def array(self, shape, dtype=np.float32):
+        if dtype is bool:
+            return self.rng.integers(0, 2, shape).astype(bool)
+        if np.issubdtype(dtype, np.integer):
+            return self.rng.integers(1, 8, shape).astype(dtype)
+        return self.rng.uniform(-2, 2, shape).astype(dtype)
+
+    def indices(self, extent, shape):
+        return self.rng.integers(-extent, extent, shape)
+
+
+def node(op, *inputs, **keywords):
+    """A list among the inputs is a constant of int64."""
+    constants = [i for i, value in enumerate(inputs) if isinstance(value, list)]
+    arrays = [np.int64(value) if isinstance(value, list) else value for value in inputs]
+    return node_model(op, arrays, constants=constants, **{"opset": 24, **keywords})
+
+
+def cann(op, *inputs, **keywords):
+    return node(op, *inputs, domain="dougong", **keywords)
+
+
+# ---- Each maker takes the operator's name and a Draw ----
+
+
+def elementwise(*dtypes, **attributes):
+    def make(op, draw):
+        shape = draw.shape()
+        shapes = [draw.broadcasting_to(shape) if len(dtypes) > 1 else shape for _ in dtypes]
+        operands = map(draw.array, shapes, dtypes)
+        return node(op, *operands, **attributes)
+
+    return make
+
+
+def prelu(op, draw):
+    shape = draw.shape()
+    return node(op, draw.array(shape), draw.array(draw.broadcasting_to(shape)))
+
+
+def clip(op, draw):
+    return node(op, draw.array(draw.shape()), np.float32(-1), np.float32(1))
+
+
+def reduction(op, draw):
+    x = draw.array(draw.shape(), draw.one_of([np.float32, np.float32, np.int32]))
+    flags = {"keepdims": draw.flag(), "noop_with_empty_axes": draw.flag()}
+    return node(op, x, draw.axes(x.ndim, least=0), **flags)
+
+
+def arg(op, draw):
+    x = draw.array(draw.shape())
+    return node(op, x, axis=draw.axis(x.ndim), keepdims=draw.flag())
+
+
+def arg_with_value(op, draw):
+    x = draw.array(draw.shape())
+    return cann(op, x, dimension=draw.axis(x.ndim), keep_dims=draw.flag(), outputs=2)
+
+
+def along_axis(op, draw):
+    x = draw.array(draw.shape())
+    return node(op, x, axis=draw.axis(x.ndim))
+
+
+def top_k(op, draw):
+    x = draw.array(draw.shape())
+    axis = draw.axis(x.ndim)
+    return node(op, x, [draw.integer(1, x.shape[axis])], axis=axis, outputs=2)
+
+
+def cum_sum(op, draw):
+    x = draw.array(draw.shape())
+    return node(op, x, [draw.axis(x.ndim)], opset=26)
+
+
+def pad(op, draw):
+    x = draw.array(draw.shape())
+    pads = [draw.one_of([0, 0, 0, 1]) for _ in range(2 * x.ndim)]
+    return node(op, x, pads, mode=draw.one_of(["constant", "edge", "wrap"]))
+
+
+def resize(op, draw):
+    x = draw.array(draw.shape())
+    axes, mode = draw.axes(x.ndim), draw.one_of(["nearest", "linear"])
+    if draw.flag():
+        return node(op, x, None, None, [draw.one_of(EXTENTS) for _ in axes], axes=axes, mode=mode)
+    scales = np.float32([draw.one_of([1, 1, 1.1, 2]) for _ in x.shape])
+    return node_model(op, [x, None, scales], constants=[2], mode=mode)
+
+
+def depth_and_space(op, draw):
+    return node(op, draw.array([draw.one_of(EXTENTS), 4, 2, 4]), blocksize=2)
+
+
+def reverse_sequence(op, draw):
+    x, time = draw.array(draw.shape(2)), draw.flag()
+    lengths = draw.rng.integers(0, x.shape[time] + 1, x.shape[1 - time])
+    return node(op, x, lengths, time_axis=time, batch_axis=1 - time)
+
+
+def slice_(op, draw):
+    x = draw.array(draw.shape())
+    axes = draw.axes(x.ndim)
+    bounds = [(0, 99, 1), (-99, 6, 1), (1, 4, 1), (0, -1, 1), (0, 99, 2), (-1, -99, -1)]
+    starts, ends, steps = map(list, zip(*(draw.one_of(bounds) for _ in axes), strict=True))
+    return node(op, x, starts, ends, draw.one_of([axes, axes, None]), steps)
+
+
+def reshape(op, draw):
+    factors = [draw.one_of([1, 2, 2, 3, 4, 5]) for _ in range(draw.integer(1, 5))]
+
+    def grouped():
+        cuts = [i for i in range(1, len(factors)) if draw.flag()]
+        return [math.prod(run.tolist()) for run in np.split(np.array(factors), cuts)]
+
+    x, shape = draw.array(grouped()), grouped()
+    if draw.flag():
+        shape[draw.axis(len(shape))] = -1
+    return node(op, x, shape)
+
+
+def squeeze(op, draw):
+    shape = draw.shape()
+    axis = draw.integer(0, len(shape))
+    return node(op, draw.array([*shape[:axis], 1, *shape[axis:]]), draw.one_of([[axis], None]))
+
+
+def unsqueeze(op, draw):
+    x = draw.array(draw.shape())
+    return node(op, x, draw.axes(x.ndim + 2, least=2)[:2])
+
+
+def transpose(op, draw, make=node):
+    x = draw.array(draw.shape())
+    return make(op, x, perm=draw.rng.permutation(x.ndim).tolist())
+
+
+def concat(op, draw):
+    shape = draw.shape()
+    axis = draw.axis(len(shape))
+    parts = [draw.array(shape).repeat(draw.integer(1, 2), axis) for _ in range(draw.integer(1, 3))]
+    return node(op, *parts, axis=axis)
+
+
+def split(op, draw):
+    x = draw.array(draw.shape())
+    axis = draw.axis(x.ndim)
+    first = draw.integer(0, x.shape[axis])
+    return node(op, x, [first, x.shape[axis] - first], axis=axis, outputs=2)
+
+
+def expand(op, draw):
+    shape = draw.shape()
+    return node(op, draw.array(draw.broadcasting_to(shape)), draw.broadcasting_to(shape))
+
+
+def tile(op, draw):
+    x = draw.array(draw.shape())
+    return node(op, x, [draw.integer(1, 2) for _ in x.shape])
+
+
+def gather(op, draw):
+    data = draw.array(draw.shape(), draw.one_of([np.float32, np.int64, bool]))
+    axis = draw.axis(data.ndim)
+    return node(op, data, draw.indices(data.shape[axis], draw.shape(0, 2)), axis=axis)
+
+
+def indexed_elements(op, draw):
+    data = draw.array(draw.shape())
+    axis = draw.axis(data.ndim)
+    shape = [draw.one_of([extent, draw.integer(1, extent)]) for extent in data.shape]
+    updates = [draw.array(shape)] if op == "ScatterElements" else []
+    return node(op, data, draw.indices(data.shape[axis], shape), *updates, axis=axis)
+
+
+def indexed_slices(op, draw):
+    data = draw.array(draw.shape())
+    n_batch = draw.integer(0, data.ndim - 1) if op == "GatherND" else 0
+    end = draw.integer(n_batch + 1, data.ndim)
+    shape = [*data.shape[:n_batch], *draw.shape(0, 2)]
+    tuples = np.stack([draw.indices(extent, shape) for extent in data.shape[n_batch:end]], -1)
+    if op == "GatherND":
+        return node(op, data, tuples, batch_dims=n_batch)
+    return node(op, data, tuples, draw.array([*shape, *data.shape[end:]]))
+
+
+def one_hot(op, draw):
+    x = draw.indices(4, draw.shape(1, 3))
+    return node(op, x, [4], np.float32([0, 1]), axis=draw.axis(x.ndim + 1))
+
+
+def bitcast(op, draw):
+    shape = draw.shape(1, 3)
+    x, code = draw.one_of([(shape, 1), (shape, 0), ([*shape, 2], 9)])  # float16, float32, int64
+    return cann(op, draw.array(x, np.int32), type=code)
+
+
+def matmul(op, draw):
+    batch, (m, k, n) = draw.shape(0, 2), draw.shape(3, 3)
+    a = draw.one_of([[k], *[[*draw.broadcasting_to(batch), m, k]] * 3])
+    b = draw.one_of([[k], *[[*draw.broadcasting_to(batch), k, n]] * 3])
+    return node(op, draw.array(a), draw.array(b))
+
+
+def gemm(op, draw):
+    (m, k, n), flags = draw.shape(3, 3), {"transA": draw.flag(), "transB": draw.flag()}
+    a = draw.array([k, m] if flags["transA"] else [m, k])
+    b = draw.array([n, k] if flags["transB"] else [k, n])
+    c = draw.one_of([None, draw.array(draw.broadcasting_to([m, n]))])
+    return node(op, a, b, c, alpha=0.5, beta=2.0, **flags)
+
+
+def norm(op, draw):
+    x = draw.array(draw.shape())
+    is_layer = op == "LayerNormalization"
+    parameters = [draw.array(draw.broadcasting_to(x.shape)) for _ in range(1 + is_layer)]
+    return node(op, x, *parameters, axis=draw.axis(x.ndim), outputs=3 if is_layer else 1)
+
+
+def channel_norm(op, draw):
+    x = draw.array(draw.shape(3))
+    parameters = [abs(draw.array(x.shape[1:2])) for _ in range(4 if "Batch" in op else 2)]
+    groups = {"num_groups": draw.one_of([1, x.shape[1]])} if "Group" in op else {}
+    return node(op, x, *parameters, **groups)
+
+
+def add_norm(op, draw):
+    shape = draw.shape(2)
+    last = shape[draw.integer(1, len(shape) - 1) :]
+    shapes = [shape, shape, last] + ([last, draw.one_of([last, shape])] if "Layer" in op else [])
+    return cann(op, *map(draw.array, shapes), outputs=4 if "Layer" in op else 3)
+
+
+def dynamic_quant(op, draw):
+    x = draw.array(draw.shape(2))
+    grouped = [draw.array([2, x.shape[-1]]), np.int32([1, x[..., 0].size])]
+    return cann(op, x, *draw.one_of([[], [draw.array(x.shape[-1:])], grouped]), outputs=2)
+
+
+def dynamic_mx_quant(op, draw):
+    x = draw.array([*draw.shape(1, 2), draw.one_of([6, 70])])
+    return cann(op, x, dst_type=CANN_CODE[draw.one_of([E2M1, E4M3])], outputs=2)
+
+
+def routing(op, draw):
+    x = draw.array(draw.shape(2, 2))
+    experts = draw.rng.integers(0, 3, (len(x), 2), np.int32)
+    return cann(op, x, experts, expert_num=3, quant_mode=draw.one_of([-1, -1, 1]), outputs=4)
+
+
+def grouped_product(op, draw):
+    form = draw.one_of([name for name, form in FORMS.items() if form.op.name == op])
+    groups = tuple(draw.integer(0, 3) for _ in range(draw.integer(1, 5)))
+    sizes = Sizes(groups, draw.flag(), draw.one_of([2, 6, 70]), draw.one_of(EXTENTS), slices=2)
+    case = make_case(form, sizes)
+    case = case.with_list_type(draw.one_of(case.op.list_types))
+    if draw.flag():
+        case = case.with_arrays(shared_input=None)
+    if draw.flag() and "int4" not in form:
+        case = case.with_arrays(bias=None)
+    if draw.flag() and "int4" not in form:
+        case = case.transposed()
+    return case.model()
+
+
+def convolution(op, draw):
+    groups, inputs, outputs = draw.one_of([1, 1, 2]), draw.integer(1, 3), draw.one_of(EXTENTS)
+    pixels = [draw.integer(3, 5) for _ in range(draw.integer(1, 2))]
+    x = draw.array([draw.one_of(EXTENTS), groups * inputs, *pixels])
+    channels = [groups * outputs, inputs] if op == "Conv" else [groups * inputs, outputs]
+    w = draw.array(channels + [2] * len(pixels))
+    return node(op, x, w, *[draw.array([groups * outputs])][: draw.flag()], group=groups)
+
+
+def pool(op, draw):
+    x = draw.array([*draw.shape(2, 2), 4, 5])
+    if op.startswith("Global"):
+        return node(op, x)
+    return node(op, x, kernel_shape=[2, 3], outputs=1 + (op == "MaxPool" and draw.flag()))
+
+
+def flat_heads(x):
+    """[batch, heads, length, depth] as [batch, length, heads * depth]."""
+    return np.concatenate(list(x.swapaxes(0, 1)), axis=-1)
+
+
+def attention(op, draw):
+    batch, key_heads, group, queries, keys = (draw.one_of([1, 2, 4, 6]) for _ in range(5))
+    heads = key_heads * group
+    q = draw.array([batch, heads, queries, 3])
+    k, v, past_key, past_value = (draw.array([batch, key_heads, keys, 3]) for _ in range(4))
+    mask = draw.array([*draw.broadcasting_to([batch, heads, queries]), keys])
+    rest = draw.one_of([[], [mask, past_key, past_value], [mask, None, None, np.full(batch, keys)]])
+    if draw.flag():
+        return node(op, q, k, v, *rest, outputs=4, is_causal=draw.flag())
+    return node(op, *map(flat_heads, (q, k, v)), *rest, q_num_heads=heads, kv_num_heads=key_heads)
+
+
+def group_query_attention(op, draw):
+    batch, key_heads, group = (draw.one_of([1, 2, 4, 6]) for _ in range(3))
+    heads = key_heads * group
+    new = [draw.array([batch, 1, count * 4]) for count in (heads, key_heads, key_heads)]
+    past = [draw.array([batch, key_heads, 7, 4]) for _ in range(2)]
+    return node(
+        op,
+        *draw.one_of([new, [np.concatenate(new, axis=-1), None, None]]),
+        *past,
+        draw.array([batch], np.int32),
+        np.int32(8),
+        *(draw.array([8, 2]) for _ in range(2)),
+        draw.one_of([None, draw.array([batch, 1], np.int64)]),
+        draw.array([*draw.broadcasting_to([batch, heads, 1]), 8]),
+        domain="com.microsoft",
+        outputs=3,
+        num_heads=heads,
+        kv_num_heads=key_heads,
+        do_rotary=1,
+    )
+
+
+def rotary_embedding(op, draw):
+    batch, heads, length = draw.shape(3, 3)
+    x = draw.array([batch, heads, length, 4])
+    x = draw.one_of([x, flat_heads(x)])
+    if draw.flag():
+        return node(op, x, *(draw.array([batch, length, 2]) for _ in range(2)), num_heads=heads)
+    tables = [draw.array([8, 2]) for _ in range(2)]
+    positions = draw.array([batch, length], np.int64)
+    if draw.flag():
+        return node(op, x, *tables, positions, num_heads=heads)
+    return node(op, x, positions, *tables, domain="com.microsoft", num_heads=heads * draw.flag())
+
+
+def tensor_scatter(op, draw):
+    shape = draw.shape(2)
+    axis = draw.integer(1, len(shape) - 1)
+    update = draw.array([*shape[:axis], draw.integer(1, shape[axis]), *shape[axis + 1 :]])
+    starts = draw.array(shape[:1], np.int64)
+    return node(op, draw.array(shape), update, starts, axis=axis, mode="circular")
+
+
+F32, I32, U32 = np.float32, np.int32, np.uint32
+
+_UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
+    Sinh Cosh Tanh Asinh Acosh Atanh Relu LeakyRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish
+    Softplus Softsign Mish Swish ThresholdedRelu Shrink Gelu IsNaN IsInf"""
+
+_ELEMENTWISE = {
+    _UNARY: elementwise(F32),
+    "Expm1 Log1p": elementwise(F32, opset=29),
+    "Identity Shape Size": elementwise(F32),
+    "Add Sub Mul Div Pow Equal Less LessOrEqual Greater GreaterOrEqual": elementwise(F32, F32),
+    "Min Max Sum Mean": elementwise(F32, F32, F32),
+    "Mod BitwiseAnd BitwiseOr BitwiseXor": elementwise(I32, I32),
+    "BitwiseNot": elementwise(I32),
+    "BitShift": elementwise(U32, U32, direction="LEFT"),
+    "And Or Xor": elementwise(bool, bool),
+    "Not": elementwise(bool),
+    "Where": elementwise(bool, F32, F32),
+    "Cast": elementwise(F32, to=6),
+    "BitCast": elementwise(F32, to=6, opset=26),
+    "CastLike": elementwise(F32, I32),
+    "Dropout": elementwise(F32, outputs=2),
+}
+
+_OTHERS = {
+    "PRelu": prelu,
+    "Clip": clip,
+    """ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare
+    ReduceLogSum ReduceLogSumExp""": reduction,
+    "ArgMax ArgMin": arg,
+    "ArgMaxWithValue ArgMinWithValue": arg_with_value,
+    "Softmax LogSoftmax Hardmax LpNormalization Flatten": along_axis,
+    "TopK": top_k,
+    "CumSum CumProd": cum_sum,
+    "LogCumSumExp": lambda op, draw: node(op, draw.array(draw.shape(2)), axis=1, opset=29),
+    "Pad": pad,
+    "Resize": resize,
+    "DepthToSpace SpaceToDepth": depth_and_space,
+    "ReverseSequence": reverse_sequence,
+    "Slice": slice_,
+    "Reshape": reshape,
+    "Squeeze": squeeze,
+    "Unsqueeze": unsqueeze,
+    "Transpose": transpose,
+    "TransposeD": partial(transpose, make=cann),
+    "Concat": concat,
+    "Split": split,
+    "Expand": expand,
+    "Tile": tile,
+    "Gather": gather,
+    "GatherElements ScatterElements": indexed_elements,
+    "GatherND ScatterND": indexed_slices,
+    "OneHot": one_hot,
+    "Bitcast": bitcast,
+    "Trilu": lambda op, draw: node(op, draw.array(draw.shape(2)), upper=draw.flag()),
+    "Diag": lambda op, draw: cann(op, draw.array(draw.shape(1, 2))),
+    "Range": lambda op, draw: node(op, [0], [draw.one_of(EXTENTS)], [1]),
+    "ConstantOfShape": lambda op, draw: node(op, draw.shape()),
+    "Attention": attention,
+    "GroupQueryAttention": group_query_attention,
+    "RotaryEmbedding": rotary_embedding,
+    "TensorScatter": tensor_scatter,
+    "MatMul": matmul,
+    "Gemm": gemm,
+    "Conv ConvTranspose": convolution,
+    "MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool GlobalLpPool": pool,
+    "LayerNormalization RMSNormalization": norm,
+    "AddLayerNorm InplaceAddLayerNorm AddRmsNorm InplaceAddRmsNorm": add_norm,
+    "BatchNormalization InstanceNormalization GroupNormalization": channel_norm,
+    "LRN": lambda op, draw: node(op, draw.array(draw.shape(2)), size=3, alpha=1.0),
+    "DynamicQuant": dynamic_quant,
+    "DynamicMxQuant": dynamic_mx_quant,
+    "MoeInitRoutingV3": routing,
+    """GroupedMatmul GroupedMatmulFinalizeRouting GroupedMatmulSwigluQuantV2
+    QuantGroupedMatmulInplaceAdd""": grouped_product,
+}
+
+ELEMENTWISE = " ".join(_ELEMENTWISE).split()
+MAKERS = {
+    op: partial(make, op) for ops, make in (_ELEMENTWISE | _OTHERS).items() for op in ops.split()
+}

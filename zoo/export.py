@@ -1,0 +1,65 @@
+"""Exports a workload as ONNX, with dynamic axes."""
+
+import tempfile
+from pathlib import Path
+
+import onnx
+
+from zoo.architectures import Workload
+
+
+def strip_metadata(graph: onnx.GraphProto) -> None:
+    """Drops the exporters' notes, which hold stack traces and local paths."""
+    for part in (
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        part.ClearField("doc_string")
+        part.ClearField("metadata_props")
+
+
+def run_exporter(workload: Workload, path: Path) -> None:
+    import torch  # slow to load, and the quantiser does without it
+
+    from zoo.networks import build
+
+    feeds = workload.example()
+    axes = {name: workload.dynamic_axes(name) for name in (*feeds, *workload.outputs)}
+    torch.onnx.export(
+        build(workload),
+        tuple(map(torch.from_numpy, feeds.values())),
+        path,
+        input_names=list(feeds),
+        output_names=workload.outputs,
+        opset_version=workload.opset,
+        dynamo=workload.dynamo,
+        dynamic_shapes=(tuple(axes[name] for name in feeds),) if workload.dynamo else None,
+        dynamic_axes=None if workload.dynamo else axes,
+        external_data=False,
+        verbose=False,
+    )
+
+
+def run_quantizer(source: Workload, path: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(source.cached_export(), path)
+
+
+def export(workload: Workload, path: Path) -> None:
+    """Writes `path` whole or not at all, so that an interrupted export is never cached."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        if workload.quantized_from:
+            run_quantizer(workload.quantized_from, draft)
+        else:
+            run_exporter(workload, draft)
+        model = onnx.load(draft)
+        strip_metadata(model.graph)
+        onnx.save(model, draft)
+        draft.replace(path)
