@@ -38,6 +38,12 @@ def instruction_set() -> str:
     return name.decode()
 
 
+def probe(name: str) -> Callable[..., object]:
+    """The first extension in the set's name is the one with the best dot product, if any has."""
+    base, *extensions = instruction_set().split("+")
+    return probes()[f"{name}_{extensions[0] if extensions else base}"]
+
+
 def seconds_on(threads: int, task: Callable[[int], object]) -> float:
     """`task` gets each thread's number. ctypes releases the interpreter's lock during a call."""
     with ThreadPoolExecutor(threads) as pool:
@@ -47,14 +53,14 @@ def seconds_on(threads: int, task: Callable[[int], object]) -> float:
 
 
 def operations_per_second(threads: int, *, int8: bool = False) -> float:
-    multiply = probes()[f"multiply_{'int8' if int8 else 'floats'}_{instruction_set()}"]
+    multiply = probe("multiply_int8" if int8 else "multiply_floats")
     seconds = seconds_on(threads, lambda _: multiply(ctypes.c_int64(PROBED_OPERATIONS)))
     return threads * PROBED_OPERATIONS / seconds
 
 
 def bytes_per_second(threads: int, memory: np.ndarray) -> float:
     """Each thread reads its part of `memory` again and again, from whichever cache holds it."""
-    read = probes()[f"read_floats_{instruction_set()}"]
+    read = probe("read_floats")
     parts = np.array_split(memory, threads)
     passes = max(1, threads * PROBED_BYTES // memory.nbytes)
 

@@ -9,38 +9,48 @@ target_include_directories(dougong_kernels PUBLIC . ${PROJECT_SOURCE_DIR}/includ
 target_link_libraries(dougong_kernels PUBLIC Threads::Threads m)
 
 # Each source in a simd/ is compiled once per instruction set. No other file gets these flags.
+# An extension compiles only the matmul kernels that it changes, and the table of their formats.
 function(add_instruction_set name)
-  cmake_parse_arguments(PARSE_ARGV 1 set "" "ADDS_DOT_TO" "")
-  if(set_ADDS_DOT_TO) # only the integer product differs from that set's
-    add_library(dougong_${name} OBJECT kernels/matmul/simd/gemm_int.c kernels/matmul/simd/gemm_int_rows.c
-                                       kernels/simd/table.c)
-    string(TOUPPER "DG_SIMD_${set_ADDS_DOT_TO};DG_SIMD_DOT" definitions)
+  cmake_parse_arguments(PARSE_ARGV 1 set "" "EXTENDS" "FLAGS;DEFINES;KERNELS")
+  if(set_EXTENDS)
+    set(sources formats.c ${set_KERNELS})
+    list(TRANSFORM sources PREPEND kernels/matmul/simd/)
+    set(base ${set_EXTENDS})
+    list(APPEND set_DEFINES DG_EXTENSION=${name})
   else()
-    add_library(dougong_${name} OBJECT ${simd_sources})
-    string(TOUPPER DG_SIMD_${name} definitions)
+    set(sources ${simd_sources})
+    set(base ${name})
   endif()
+  string(TOUPPER DG_SIMD_${base} base_macro)
+  add_library(dougong_${name} OBJECT ${sources})
   target_include_directories(dougong_${name} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
-  target_compile_definitions(dougong_${name} PRIVATE ${definitions})
+  target_compile_definitions(dougong_${name} PRIVATE DG_BASE=${base} ${base_macro} ${set_DEFINES})
   # -fopenmp-simd serves simd/loop.h and links no runtime. Clang warns of loops it leaves scalar.
-  target_compile_options(dougong_${name} PRIVATE ${set_UNPARSED_ARGUMENTS} -fopenmp-simd
+  target_compile_options(dougong_${name} PRIVATE ${set_FLAGS} -fopenmp-simd
                                                  $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
   target_sources(dougong_kernels PRIVATE $<TARGET_OBJECTS:dougong_${name}>)
   set_property(GLOBAL APPEND PROPERTY DOUGONG_INSTRUCTION_SETS ${name})
 endfunction()
 
+set(dot DEFINES DG_SIMD_DOT KERNELS int8.c int8_rows.c int4.c)
 add_instruction_set(scalar)
 if(DOUGONG_SCALAR_ONLY)
   set_source_files_properties(kernels/machine.c PROPERTIES COMPILE_DEFINITIONS DG_SCALAR_ONLY)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   # Skylake's cores don't cache the decoded instructions of a loop whose jump crosses 32 bytes.
-  set(align_jumps $<$<C_COMPILER_ID:GNU>:-Wa,>-mbranches-within-32B-boundaries)
-  add_instruction_set(avx2 -mavx2 -mfma -mf16c ${align_jumps})
-  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c ${align_jumps})
-  add_instruction_set(avx512 ${avx512})
-  add_instruction_set(avx512_vnni ADDS_DOT_TO avx512 ${avx512} -mavx512vnni)
+  set(avx2 -mavx2 -mfma -mf16c $<$<C_COMPILER_ID:GNU>:-Wa,>-mbranches-within-32B-boundaries)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx2 FLAGS ${avx2})
+  add_instruction_set(avx_vnni EXTENDS avx2 FLAGS ${avx2} -mavxvnni ${dot})
+  add_instruction_set(avx512 FLAGS ${avx512})
+  add_instruction_set(avx512_vnni EXTENDS avx512 FLAGS ${avx512} -mavx512vnni ${dot})
+  add_instruction_set(avx512_bf16 EXTENDS avx512 FLAGS ${avx512} -mavx512bf16
+                      DEFINES DG_SIMD_BF16 KERNELS floats.c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   add_instruction_set(neon)
-  add_instruction_set(neon_dot ADDS_DOT_TO neon -march=armv8.2-a+dotprod)
+  add_instruction_set(neon_dot EXTENDS neon FLAGS -march=armv8.2-a+dotprod ${dot})
+  add_instruction_set(neon_i8mm EXTENDS neon FLAGS -march=armv8.2-a+i8mm
+                      DEFINES DG_SIMD_I8MM KERNELS int8.c int8_rows.c)
 endif()
 
 if(DOUGONG_KERNELS_ONLY)

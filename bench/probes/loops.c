@@ -7,11 +7,11 @@
  */
 enum { CHAINS = 12, STREAMS = 4 };
 
-DG_API float DG_PER_DOT(multiply_floats)(int64_t operations);
-DG_API float DG_PER_DOT(multiply_int8)(int64_t operations);
-DG_API float DG_PER_DOT(read_floats)(const float *data, int64_t count, int64_t passes);
+DG_API float DG_PER_EXTENSION(multiply_floats)(int64_t operations);
+DG_API float DG_PER_EXTENSION(multiply_int8)(int64_t operations);
+DG_API float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes);
 
-float DG_PER_DOT(multiply_floats)(int64_t operations)
+float DG_PER_EXTENSION(multiply_floats)(int64_t operations)
 {
     dg_vec factor = dg_vec_broadcast(1.0F / (float)operations);
     dg_vec sums[CHAINS];
@@ -29,7 +29,7 @@ float DG_PER_DOT(multiply_floats)(int64_t operations)
 }
 
 /* Each sum is multiplied by the weights in turn, so no product can leave the loop. */
-float DG_PER_DOT(multiply_int8)(int64_t operations)
+float DG_PER_EXTENSION(multiply_int8)(int64_t operations)
 {
     dg_ivec weights = dg_ivec_broadcast((uint32_t)operations);
     dg_ivec sums[CHAINS];
@@ -47,7 +47,7 @@ float DG_PER_DOT(multiply_int8)(int64_t operations)
 }
 
 /* Several streams keep more cache lines in flight than one. */
-float DG_PER_DOT(read_floats)(const float *data, int64_t count, int64_t passes)
+float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes)
 {
     const int64_t line = DG_CACHE_LINE / sizeof *data;
     int64_t length = count / STREAMS / line * line;

@@ -42,27 +42,11 @@ dg_status dg_watch_note(dg_watch *watch, const char *activity, int64_t done, int
     return DG_OK;
 }
 
-struct watched_tasks {
-    dg_watch *watch;
-    dg_task_fn *fn;
-    void *context;
-};
-
-static void do_unless_stopped(void *context, int64_t task, int worker)
+bool dg_watch_has_stopped(dg_watch *watch, int worker)
 {
-    const struct watched_tasks *tasks = context;
-
+    if (!watch)
+        return false;
     if (worker == 0) /* the caller's own thread */
-        report_if_due(tasks->watch);
-    if (!atomic_load(&tasks->watch->is_stopped))
-        tasks->fn(tasks->context, task, worker);
-}
-
-void dg_parallel_until_stopped(const dg_team *team, int64_t count, dg_task_fn *fn, void *context)
-{
-    if (team->watch)
-        dg_parallel_for(team, count, do_unless_stopped,
-                        &(struct watched_tasks){team->watch, fn, context});
-    else
-        dg_parallel_for(team, count, fn, context);
+        report_if_due(watch);
+    return atomic_load_explicit(&watch->is_stopped, memory_order_relaxed);
 }

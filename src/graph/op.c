@@ -127,7 +127,7 @@ static dg_status make_view(const dg_run *run)
     return DG_OK;
 }
 
-dg_status dg_execute(const dg_run *run, bool use_reference)
+dg_status dg_execute(const dg_run *run, dg_path path)
 {
     const dg_op_def *op = run->node->op;
 
@@ -135,7 +135,9 @@ dg_status dg_execute(const dg_run *run, bool use_reference)
         return make_view(run);
     if (!has_work(run) && !(op->flags & DG_OP_COLLECTIVE))
         return DG_OK;
-    return op->tuned && !use_reference ? op->tuned(run) : op->reference(run);
+    if (path == DG_TUNED_PATH && op->tuned)
+        return op->tuned(run);
+    return path == DG_FOLDING_PATH && op->fold ? op->fold(run) : op->reference(run);
 }
 
 static dg_status infer_from_data(const dg_run *run, dg_inferred *out)
@@ -158,7 +160,7 @@ static dg_status infer_from_data(const dg_run *run, dg_inferred *out)
     return dg_apply_inference(&(dg_infer){run->node, NULL, in, out, run->err});
 }
 
-dg_status dg_evaluate(const dg_run *run, bool use_reference)
+dg_status dg_evaluate(const dg_run *run, dg_path path)
 {
     const dg_node *node = run->node;
     dg_inferred *out =
@@ -181,7 +183,7 @@ dg_status dg_evaluate(const dg_run *run, bool use_reference)
         if (is_computed)
             dg_ints_store(&out[i].ints, output->type.dtype, output->data);
     }
-    return is_computed ? DG_OK : dg_execute(run, use_reference);
+    return is_computed ? DG_OK : dg_execute(run, path);
 }
 
 static bool has_subgraph(const dg_node *node)

@@ -10,10 +10,10 @@
 #define DG_DOMAIN_MICROSOFT "com.microsoft" /* ONNX Runtime's */
 #define DG_DOMAIN_CPU "dougong.cpu"         /* made by lowering; never read or saved */
 
-enum { DG_MAX_PORTS = 12, DG_MAX_ATTRS = 16 };
+enum { DG_MAX_PORTS = 16, DG_MAX_ATTRS = 16 };
 
 /* Of an output: if it is as large as this input, it may be given that input's buffer. */
-#define DG_MAY_REUSE(input) (1 << (16 + (input)))
+#define DG_MAY_REUSE(input) (1U << (16 + (input)))
 
 typedef enum dg_port_flags {
     DG_OPTIONAL = 1 << 0,
@@ -141,6 +141,9 @@ struct dg_op_def {
     /* The plain implementation that `tuned` is tested against. It never sees a packed weight. */
     dg_status (*reference)(const dg_run *run);
     dg_status (*tuned)(const dg_run *run); /* optional */
+    /* Optional, for constant folding: faster than `reference`, and as independent of the processor.
+     */
+    dg_status (*fold)(const dg_run *run);
     /* Optional: true if `tuned` wants this input, which is a constant, packed in `layout`. */
     bool (*weight_layout)(const dg_node *node, int input, const dg_kernels *kernels,
                           dg_layout *layout);
@@ -187,11 +190,13 @@ bool dg_inference_computed(const dg_node *node, const dg_inferred *out);
 dg_status dg_allocate_output(const dg_run *run, dg_tensor *output);
 /* False for an optional output that nothing reads, and for one that the node does not have. */
 bool dg_output_is_needed(const dg_node *node, int index);
+/* An operator that lacks the path takes its reference. */
+typedef enum dg_path { DG_TUNED_PATH, DG_REFERENCE_PATH, DG_FOLDING_PATH } dg_path;
 /* Calls the operator, unless every output is empty. A view gets its input's data. */
-dg_status dg_execute(const dg_run *run, bool use_reference);
+dg_status dg_execute(const dg_run *run, dg_path path);
 /* The same for a node whose shapes are not settled: infers from the inputs' data first, and
  * allocates the outputs that have no memory. The caller frees those, even after a failure. */
-dg_status dg_evaluate(const dg_run *run, bool use_reference);
+dg_status dg_evaluate(const dg_run *run, dg_path path);
 /* After either has succeeded. */
 dg_work dg_count_work(const dg_run *run);
 

@@ -6,16 +6,19 @@
 #include "base/pool.h"
 #include "base/scratch.h"
 
-/* One instruction set's kernels. Each family is one source in simd/, compiled once for each set. */
+enum { DG_MAX_EXTENSIONS = 2 }; /* of one base */
+
+/* The kernels of a base instruction set and some of its extensions. Each family has its sources in
+ * a simd/, which are compiled once for each base. */
 typedef struct dg_kernels {
     const char *name;
     const struct dg_convert_kernels *convert;
     const struct dg_elementwise_kernels *elementwise;
     const struct dg_quantize_kernels *quantize;
     const struct dg_fold_kernels *fold;
-    const struct dg_gemm_kernels *gemm;
-    const struct dg_gemm_int_kernels *gemm_int;
-    const struct dg_grouped_kernels *grouped;
+    const struct dg_matmul_kernels *matmul;
+    /* The extensions' tables, and then the base's. The first that has a format serves it. */
+    const struct dg_weight_formats *weight_formats[DG_MAX_EXTENSIONS + 2];
     const struct dg_channelwise_kernels *channelwise;
     const struct dg_winograd_kernels *winograd;
     const struct dg_softmax_kernels *softmax;

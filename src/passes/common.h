@@ -76,7 +76,7 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
 
 /* Whether it is a DequantizeLinear that dequantize-late moves into or behind each of its readers.
  */
-bool dg_is_dequantised_late(const dg_node *node);
+bool dg_is_dequantised_late(const dg_node *node, const dg_settings *settings);
 
 /* The rewrite for the result "y = x". */
 void dg_bypass(dg_edit *edit, const dg_match *match);

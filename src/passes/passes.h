@@ -27,6 +27,7 @@ extern const dg_pass dg_pass_layer_norm;
 extern const dg_pass dg_pass_matmul_epilogue;
 extern const dg_pass dg_pass_matmul_gate;
 extern const dg_pass dg_pass_matmul_merge;
+extern const dg_pass dg_pass_matmul_quantize;
 extern const dg_pass dg_pass_matmul_transpose;
 extern const dg_pass dg_pass_narrow_weights;
 extern const dg_pass dg_pass_nz_weights;

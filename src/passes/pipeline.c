@@ -56,12 +56,13 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_cache_append,
          &dg_pass_quantized_matmul,
          &dg_pass_matmul_epilogue,
-         &dg_pass_narrow_weights, /* from here on, each Gemm has become a FusedMatMul */
+         &dg_pass_narrow_weights, /* from here on, each Gemm has become a Linear */
          &dg_pass_matmul_transpose,
          &dg_pass_narrow_weights, /* a Cast that was behind a Transpose */
          &dg_pass_dequantize_late,
          &dg_pass_matmul_gate,
          &dg_pass_matmul_merge,
+         &dg_pass_matmul_quantize,
      }},
     {NULL},
 };

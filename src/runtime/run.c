@@ -108,12 +108,12 @@ static void own_new_buffers(struct runner *runner, const dg_run *run)
 
 static dg_status compute(struct runner *runner, const dg_step *step, const dg_run *run)
 {
-    bool use_reference = step->instruction->use_reference;
+    dg_path path = step->instruction->use_reference ? DG_REFERENCE_PATH : DG_TUNED_PATH;
 
     if (!step->infers_again)
-        return dg_execute(run, use_reference);
+        return dg_execute(run, path);
 
-    dg_status status = dg_evaluate(run, use_reference);
+    dg_status status = dg_evaluate(run, path);
     own_new_buffers(runner, run);
     return status;
 }

@@ -3,6 +3,8 @@
  * Storage is a dense row-major array. Each of its axes walks one logical axis in steps, so the
  * logical index along an axis is the sum of `position * step` over the storage axes that walk it.
  * Positions whose index is past the logical size are padding, and hold zero bits.
+ * Where blocks overhang the block outside them, so is the overhang; dg_layout_offset and
+ * dg_layout_index do not serve such a layout.
  *
  * A [K, N] matrix in panels of 64 columns is {1, 64, ceil(N/64)}, {0, 1, K}, {1, 1, 64}. */
 #ifndef DG_TENSOR_LAYOUT_H

@@ -18,6 +18,9 @@ function(add_test_programs folder library)
 endfunction()
 
 add_test_programs(kernels dougong_kernels)
+add_executable(print_isas print_isas.c)
+target_link_libraries(print_isas PRIVATE dougong_kernels)
+add_custom_target(covered_isas print_isas) # through the emulator, if there is one
 if(NOT DOUGONG_KERNELS_ONLY)
   add_test_programs(compiler dougong_internal)
   add_subdirectory(ranks)

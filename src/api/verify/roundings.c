@@ -1,6 +1,6 @@
 #include "api/verify/roundings.h"
 
-#include "ops/matmul/matmul_quantized.h"
+#include "ops/matmul/product.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -17,10 +17,10 @@ struct dg_rounded {
 static bool rounds_its_input(const dg_run *run)
 {
     const dg_node *node = run->node;
-    bool is_nbits = node->op == &dg_op_matmul_nbits || node->op == &dg_op_fused_matmul_nbits;
+    bool is_product = node->op == &dg_op_matmul_nbits || node->op == &dg_op_linear;
     bool rounds = node->op == &dg_op_quantize_linear ||
                   node->op == &dg_op_dynamic_quantize_linear ||
-                  (is_nbits && dg_nbits_quantises_a(node));
+                  (is_product && dg_describe_product(node).quantisation != DG_ROWS_STAY);
 
     return rounds && dg_input(node, 0)->producer && dg_type_count(&run->in[0]->type) > 0;
 }

@@ -5,7 +5,7 @@
 
 #include "kernels/image/window.h"
 #include "kernels/machine.h"
-#include "kernels/matmul/gemm_kernel.h"
+#include "kernels/matmul/epilogue.h"
 
 typedef enum dg_channelwise_kind {
     DG_CHANNELWISE_MAX, /* a NaN is the largest */

@@ -5,7 +5,7 @@
 
 #include "kernels/image/window.h"
 #include "kernels/machine.h"
-#include "kernels/matmul/gemm_kernel.h"
+#include "kernels/matmul/formats.h"
 #include "tensor/layout.h"
 
 /* The sizes of a weight: [groups][outputs][inputs][taps]. */
@@ -18,16 +18,21 @@ typedef struct dg_filters {
 typedef struct dg_conv {
     dg_window window;
     dg_filters filters;
-    const float *x;       /* [images][pixels][groups][inputs] */
-    const float *w;       /* as dg_conv_weight_layout describes */
-    float *y;             /* [images][places][groups][outputs] */
-    dg_epilogue epilogue; /* a row is a place, and a column is a channel */
+    const float *x;               /* [images][pixels][groups][inputs] */
+    const float *w;               /* as dg_conv_weight_layout describes */
+    float *y;                     /* [images][places][groups][outputs] */
+    dg_epilogue epilogue;         /* a row is a place, and a column is a channel */
+    const dg_tensor *next_weight; /* as in dg_matmul */
 } dg_conv;
 
 enum { DG_FILTER_GROUPS, DG_FILTER_OUTPUTS, DG_FILTER_INPUTS, DG_FILTER_TAPS };
 
-/* A layout of a weight with those axes, as far as [groups][panels of outputs][taps]. */
-dg_layout dg_begin_filter_panels(dg_dtype dtype, const dg_filters *filters, int64_t panel_width);
+/* The format in which the driver multiplies filters of this dtype. */
+const dg_weight_format *dg_filter_format(const dg_kernels *kernels, dg_dtype dtype);
+/* [groups][panels of outputs][taps][inputs], where each tap fills whole steps. */
+dg_layout dg_filter_panels(const dg_weight_format *format, dg_dtype dtype,
+                           const dg_filters *filters);
+/* The same for floats, but for a depthwise weight, which is [taps][groups]. */
 dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
                                 const dg_filters *filters);
 

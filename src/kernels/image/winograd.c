@@ -3,7 +3,8 @@
  * less time than reading the 16 points of a filter from memory in place of its 9 taps. */
 #include "kernels/image/winograd.h"
 
-#include "kernels/matmul/strips.h"
+#include "base/watch.h"
+#include "kernels/matmul/blocking.h"
 
 #include <stdalign.h>
 
@@ -30,9 +31,16 @@ struct plan {
     const dg_conv *conv;
     const dg_kernels *kernels;
     dg_window tiles; /* with a place for each tile */
-    dg_strips strips;
-    int64_t panel_width;
+    const dg_weight_format *format;
+    int64_t n_tiles, band_rows, panel_width, n_panels;
+    dg_watch *watch;
     struct workspace *workspaces;
+};
+
+/* A band of tiles, by a panel of the outputs. */
+struct strip {
+    int64_t row, rows;
+    int64_t panel, column, columns;
 };
 
 static bool is_plain_three(const dg_window_axis *axis)
@@ -71,7 +79,7 @@ static dg_planes planes_from(dg_planes planes, int64_t offset)
 /* ---- One strip ---- */
 
 /* A block of the channels, from `first` on, of each square of the band. */
-static void transform_band(const struct plan *plan, const dg_strip *strip, int64_t first,
+static void transform_band(const struct plan *plan, const struct strip *strip, int64_t first,
                            dg_planes points)
 {
     int64_t channels = plan->conv->filters.inputs;
@@ -98,23 +106,23 @@ static const float *block_of_weight(const struct plan *plan, int64_t panel, int6
     int64_t channels = plan->conv->filters.inputs;
 
     if (first == channels)
-        return panel + 1 < plan->strips.n_panels ? block_of_weight(plan, panel + 1, 0) : NULL;
+        return panel + 1 < plan->n_panels ? block_of_weight(plan, panel + 1, 0) : NULL;
     return plan->conv->w + (panel * DG_WINOGRAD_TAPS * channels + first) * plan->panel_width;
 }
 
 /* Adds the channels from `first` on to each point's product, and fetches the next block's taps. */
-static void multiply_block(const struct plan *plan, const dg_strip *strip, int64_t first,
+static void multiply_block(const struct plan *plan, const struct strip *strip, int64_t first,
                            struct workspace *space)
 {
     int64_t width = plan->panel_width, channels = plan->conv->filters.inputs;
     int64_t tap_stride = channels * width;
-    dg_gemm_block block = {
+    dg_matmul_block block = {
         .rows = strip->rows,
         .depth = dg_min(BLOCK_DEPTH, channels - first),
-        .columns = dg_round_up(strip->columns, plan->kernels->gemm->lanes),
+        .columns = dg_round_up(strip->columns, plan->format->column_multiple),
         .a_stride = BLOCK_DEPTH,
-        .b_stride = width,
-        .c_stride = width,
+        .b = {NULL, DG_FLOAT32, width, 1},
+        .sums_stride = width,
         .accumulate = first > 0,
     };
     const float *taps = block_of_weight(plan, strip->panel, first);
@@ -127,13 +135,13 @@ static void multiply_block(const struct plan *plan, const dg_strip *strip, int64
 
     for (int64_t point = 0; point < DG_WINOGRAD_POINTS; point++) {
         block.a = space->pixels.data + point * space->pixels.stride;
-        block.b = space->weights.data + point * space->weights.stride;
-        block.c = space->products.data + point * space->products.stride;
+        block.b.data = space->weights.data + point * space->weights.stride;
+        block.sums = space->products.data + point * space->products.stride;
         block.upcoming = (dg_upcoming){0};
         if (next && point < DG_WINOGRAD_TAPS)
             block.upcoming = (dg_upcoming){next + point * tap_stride, block.depth,
                                            width * (int64_t)sizeof(float)};
-        plan->kernels->gemm->multiply(&block);
+        plan->format->multiply(&block);
     }
 }
 
@@ -149,7 +157,7 @@ static void list_rows(const dg_window *window, const dg_place *tile, int64_t row
     }
 }
 
-static void finish_strip(const struct plan *plan, const dg_strip *strip, dg_planes products)
+static void finish_strip(const struct plan *plan, const struct strip *strip, dg_planes products)
 {
     const dg_conv *conv = plan->conv;
     dg_epilogue epilogue = dg_epilogue_from(&conv->epilogue, 0, strip->column);
@@ -164,39 +172,42 @@ static void finish_strip(const struct plan *plan, const dg_strip *strip, dg_plan
     }
 }
 
-static void compute_strip(void *context, const dg_strip *strip, int worker)
+/* Strips go along each band first. */
+static void compute_strip(void *context, int64_t index, int worker)
 {
     const struct plan *plan = context;
     struct workspace *space = &plan->workspaces[worker];
+    struct strip strip = {index / plan->n_panels * plan->band_rows,
+                          .panel = index % plan->n_panels};
 
+    if (dg_watch_has_stopped(plan->watch, worker))
+        return;
+    strip.rows = dg_min(plan->band_rows, plan->n_tiles - strip.row);
+    strip.column = strip.panel * plan->panel_width;
+    strip.columns = dg_min(plan->panel_width, plan->conv->filters.outputs - strip.column);
     for (int64_t first = 0; first < plan->conv->filters.inputs; first += BLOCK_DEPTH) {
-        transform_band(plan, strip, first, space->pixels);
-        multiply_block(plan, strip, first, space);
+        transform_band(plan, &strip, first, space->pixels);
+        multiply_block(plan, &strip, first, space);
     }
-    finish_strip(plan, strip, space->products);
+    finish_strip(plan, &strip, space->products);
 }
 
 /* ---- Planning ---- */
 
 /* Every band transforms the weights again, so bands are as tall as the cache allows. */
-static dg_strips cut_into_strips(const dg_machine *machine, const struct plan *plan)
+static int64_t choose_band_rows(const struct plan *plan, int threads)
 {
-    const dg_filters *filters = &plan->conv->filters;
-    int64_t n_tiles = plan->tiles.images * dg_window_places(&plan->tiles);
-    int64_t threads = machine->team.size;
-    dg_strips strips = dg_cut_into_strips(machine, 1, n_tiles, filters->outputs, filters->inputs);
-
     int64_t tile_bytes = DG_WINOGRAD_POINTS * BLOCK_DEPTH * (int64_t)sizeof(float);
-    int64_t tallest = dg_max(dg_cpu_cache_bytes(2) / 4 / tile_bytes, MIN_BAND_TILES);
-    int64_t n_bands = dg_ceil_div(n_tiles, tallest);
-    if (n_bands >= threads)
-        n_bands = dg_round_up(n_bands, threads);
-    int64_t to_fill_team = dg_ceil_div(threads, strips.n_panels);
+    dg_band_request request = {
+        .rows = plan->n_tiles,
+        .n_parts = 1,
+        .n_strips = plan->n_panels,
+        .most_rows = dg_max(dg_cpu_cache_bytes(2) / 4 / tile_bytes, MIN_BAND_TILES),
+        .least_rows = MIN_BAND_TILES,
+        .b_is_packed = true,
+    };
 
-    n_bands = dg_max(n_bands, dg_min(to_fill_team, n_tiles / MIN_BAND_TILES));
-    strips.band_rows = dg_ceil_div(n_tiles, n_bands);
-    strips.n_bands = dg_ceil_div(n_tiles, strips.band_rows);
-    return strips;
+    return dg_choose_band_rows(&request, threads);
 }
 
 /* An odd number of cache lines apart, the planes do not evict each other. */
@@ -212,7 +223,7 @@ static bool take_planes(dg_scratch *scratch, int64_t count, dg_planes *planes)
 
 static bool take_workspace(const struct plan *plan, dg_scratch *scratch, struct workspace *space)
 {
-    int64_t rows = plan->strips.band_rows;
+    int64_t rows = plan->band_rows;
 
     *space = (struct workspace){0};
     return take_planes(scratch, rows * BLOCK_DEPTH, &space->pixels) &&
@@ -220,25 +231,30 @@ static bool take_workspace(const struct plan *plan, dg_scratch *scratch, struct 
            take_planes(scratch, rows * plan->panel_width, &space->products);
 }
 
-bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv, int64_t panel_width)
+bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv)
 {
     struct plan plan = {
         .conv = conv,
         .kernels = machine->kernels,
         .tiles = window_of_tiles(conv->window),
-        .panel_width = panel_width,
+        .format = dg_filter_format(machine->kernels, DG_FLOAT32),
+        .watch = machine->team.watch,
         .workspaces =
             dg_scratch_take(machine->scratch, (size_t)machine->team.size * sizeof *plan.workspaces),
     };
     if (!plan.workspaces)
         return false;
 
-    plan.strips = cut_into_strips(machine, &plan);
-    int64_t n_workers = dg_min(machine->team.size, plan.strips.n_bands * plan.strips.n_panels);
-    for (int64_t i = 0; i < n_workers; i++) {
+    plan.n_tiles = plan.tiles.images * dg_window_places(&plan.tiles);
+    plan.panel_width = dg_panel_width(plan.format, conv->filters.outputs);
+    plan.n_panels = dg_ceil_div(conv->filters.outputs, plan.panel_width);
+    plan.band_rows = choose_band_rows(&plan, machine->team.size);
+
+    int64_t n_strips = dg_ceil_div(plan.n_tiles, plan.band_rows) * plan.n_panels;
+    for (int64_t i = 0; i < dg_min(machine->team.size, n_strips); i++) {
         if (!take_workspace(&plan, machine->scratch, &plan.workspaces[i]))
             return false;
     }
-    dg_for_each_strip(machine, &plan.strips, compute_strip, &plan);
+    dg_parallel_for(&machine->team, n_strips, compute_strip, &plan);
     return true;
 }

@@ -19,8 +19,8 @@ enum {
 
 /* It goes by the sizes of one image alone. */
 bool dg_winograd_pays(const dg_conv *conv);
-/* As dg_conv_run. `panel_width` is that of the weight's layout. */
-bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv, int64_t panel_width);
+/* As dg_conv_run. */
+bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv);
 
 /* ---- What an instruction set supplies ---- */
 

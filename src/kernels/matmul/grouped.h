@@ -4,9 +4,7 @@
 #ifndef DG_KERNELS_MATMUL_GROUPED_H
 #define DG_KERNELS_MATMUL_GROUPED_H
 
-#include "kernels/quant/quantize.h"
-#include "tensor/half.h"
-#include "tensor/layout.h"
+#include "kernels/matmul/matmul.h"
 
 /* The author of an int4 model expects this to be taken from x, and cancels it with the bias. */
 enum { DG_INT4_X_OFFSET = 8 };
@@ -16,29 +14,6 @@ enum { DG_INT4_X_OFFSET = 8 };
 typedef struct dg_group {
     int64_t expert, first_row, rows;
 } dg_group;
-
-/* An array indexed by expert, depth and line. The line is a row of x or a column of the weight.
- * Strides count elements, and are 0 along an index that the array does not vary with.
- *
- * The depth of x and of the weight is k; that of int4 scales is the slice. MX scales, and a weight
- * in the order DG_WEIGHT_K_PAIRED, keep two depths side by side: see dg_grouped_index. */
-typedef struct dg_grouped_array {
-    const void *data;
-    dg_dtype dtype; /* 0 if there is no such array */
-    int64_t expert_stride, depth_stride, line_stride;
-    bool is_paired;
-    /* Or NULL. `data` is in the layout that dg_grouped_layout gave, and the strides lead into the
-     * layout's logical array instead. */
-    const dg_layout *packed;
-} dg_grouped_array;
-
-static inline int64_t dg_grouped_index(const dg_grouped_array *array, int64_t expert, int64_t depth,
-                                       int64_t line)
-{
-    int64_t along_depth = array->is_paired ? depth / 2 * array->depth_stride + depth % 2
-                                           : depth * array->depth_stride;
-    return expert * array->expert_stride + along_depth + line * array->line_stride;
-}
 
 typedef enum dg_weight_order {
     DG_WEIGHT_KN,       /* [E][K][N], with MX scales [E][K/64][N][2] */
@@ -62,6 +37,9 @@ typedef enum dg_grouped_scaling {
     /* int8 x, int4 weight: C = (the sum over slices of (acc of (x - 8) * weight_scale) + bias +
      * offset * the sum of x) * x_scale. Read weight_scale with dg_int4_scale. */
     DG_SCALE_SLICES,
+    /* float32 x, and a weight that stands for (code - offset) * weight_scale, with one of each for
+     * every `block_depth` of k. */
+    DG_SCALE_BLOCKS,
 } dg_grouped_scaling;
 
 typedef enum dg_grouped_epilogue {
@@ -94,12 +72,13 @@ typedef struct dg_grouped {
     dg_dtype y_dtype;
 
     int64_t experts, m, n, k; /* k may be 0 */
-    int64_t slices;           /* DG_SCALE_SLICES: equal parts of k, at least 1 */
+    int64_t slices;           /* DG_SCALE_SLICES: equal parts of k, at least 1. Else blocks */
+    int64_t block_depth;      /* DG_SCALE_BLOCKS; else 0 */
     const dg_group *groups;
     int64_t n_groups;
 
-    /* The depth stride of x is 1, unless the groups split k. Bias and offset are [experts][n]. */
-    dg_grouped_array x, x_scale, weight, weight_scale, bias, offset;
+    /* The matrix is the expert. The depth stride of x is 1, unless the groups split k. */
+    dg_matrices x, x_scale, weight, weight_scale, bias, offset;
     const int64_t *x_rows; /* [m]: the line of x and x_scale that each row reads; NULL: its own */
 
     void *y; /* dense. Rows in no group, and their scales, become zero bytes */
@@ -128,12 +107,6 @@ static inline int64_t dg_grouped_rows(const dg_grouped *product)
     return last ? last->first_row + last->rows : 0;
 }
 
-/* The float32 in the low half of a 64-bit scale, without its lowest 13 bits. */
-static inline float dg_int4_scale(const void *scales, int64_t index)
-{
-    return dg_float_from_bits((uint32_t)((const uint64_t *)scales)[index] >> 13 << 13);
-}
-
 /* Where the groups split k: the depth, in both MX scales, of the group's first run. */
 static inline int64_t dg_group_first_run(const dg_group *group)
 {
@@ -148,12 +121,14 @@ void dg_grouped_start_output(const dg_grouped *product);
 bool dg_grouped_reference(const dg_machine *machine, const dg_grouped *product);
 bool dg_grouped_run(const dg_machine *machine, const dg_grouped *product);
 
-typedef enum dg_grouped_constant { DG_GROUPED_WEIGHT, DG_GROUPED_WEIGHT_SCALE } dg_grouped_constant;
+typedef enum dg_grouped_constant { DG_GROUPED_WEIGHT, DG_GROUPED_BLOCK_TERMS } dg_grouped_constant;
 
 /* The layout in which dg_grouped_run reads a constant of this type fastest; false to leave it as it
  * is. Of `product`, only the form, the dtypes, `experts`, `n`, `k` and `slices` are known yet.
- * Either constant may be packed while the other is not. */
+ * Any constant may be packed while the others are not. */
 bool dg_grouped_layout(const dg_kernels *kernels, const dg_grouped *product,
                        dg_grouped_constant which, const dg_type *type, dg_layout *layout);
+/* For an array whose data is in that layout. */
+void dg_grouped_set_packed(dg_matrices *array, const dg_layout *layout);
 
 #endif

@@ -82,21 +82,18 @@ struct row {
     double *c;          /* float32 or int32 values */
 };
 
-static double element(const dg_grouped_array *array, int64_t expert, int64_t depth, int64_t line)
-{
-    return dg_load_double(array->dtype, array->data, dg_grouped_index(array, expert, depth, line));
-}
-
 static float x_scale(const struct row *row, int64_t depth)
 {
-    const dg_grouped_array *scale = &row->product->x_scale;
-    return scale->dtype == DG_UNDEFINED ? 1 : (float)element(scale, row->expert, depth, row->line);
+    const dg_matrices *scale = &row->product->x_scale;
+    return scale->dtype == DG_UNDEFINED
+               ? 1
+               : (float)dg_matrices_at(scale, row->expert, depth, row->line);
 }
 
 /* Of the bias or the offset. */
-static double column_term(const struct row *row, const dg_grouped_array *array, int64_t column)
+static double column_term(const struct row *row, const dg_matrices *array, int64_t column)
 {
-    return array->dtype == DG_UNDEFINED ? 0 : element(array, row->expert, 0, column);
+    return array->dtype == DG_UNDEFINED ? 0 : dg_matrices_at(array, row->expert, 0, column);
 }
 
 /* Exact for integers. */
@@ -105,7 +102,8 @@ static double dot(const struct row *row, int64_t column, int64_t begin, int64_t 
     double sum = 0;
 
     for (int64_t k = begin; k < end; k++)
-        sum += (row->x[k] - x_offset) * element(&row->product->weight, row->expert, k, column);
+        sum +=
+            (row->x[k] - x_offset) * dg_matrices_at(&row->product->weight, row->expert, k, column);
     return sum;
 }
 
@@ -128,7 +126,7 @@ static float scaled_by_channel(const struct row *row, int64_t column)
     bool bias_joins_acc = product->bias.dtype == DG_INT32;
     double bias = column_term(row, &product->bias, column);
     double acc = dot(row, column, row->begin, row->end, 0);
-    float weight_scale = (float)element(&product->weight_scale, row->expert, 0, column);
+    float weight_scale = (float)dg_matrices_at(&product->weight_scale, row->expert, 0, column);
 
     if (product->x.dtype == DG_INT8)
         acc = wrap_to_int32(bias_joins_acc ? acc + bias : acc);
@@ -145,7 +143,7 @@ static float scaled_by_run(const struct row *row, int64_t column)
 
     for (int64_t k = row->begin; k < row->end; k += DG_MX_RUN, run++)
         sum += dot(row, column, k, dg_min(k + DG_MX_RUN, row->end), 0) * x_scale(row, run) *
-               element(&product->weight_scale, row->expert, run, column);
+               dg_matrices_at(&product->weight_scale, row->expert, run, column);
     return (float)sum + (float)column_term(row, &product->bias, column);
 }
 
@@ -160,16 +158,32 @@ static double sum_of_x(const struct row *row)
 static float scaled_by_slice(const struct row *row, int64_t column)
 {
     const dg_grouped *product = row->product;
-    const dg_grouped_array *scales = &product->weight_scale;
+    const dg_matrices *scales = &product->weight_scale;
     int64_t length = product->k / product->slices;
     double sum = column_term(row, &product->bias, column);
 
     for (int64_t slice = 0; slice < product->slices; slice++)
         sum += dot(row, column, slice * length, (slice + 1) * length, DG_INT4_X_OFFSET) *
-               dg_int4_scale(scales->data, dg_grouped_index(scales, row->expert, slice, column));
+               dg_int4_scale(scales->data, dg_matrices_index(scales, row->expert, slice, column));
     if (product->offset.dtype != DG_UNDEFINED)
         sum += column_term(row, &product->offset, column) * sum_of_x(row);
     return (float)sum * x_scale(row, 0);
+}
+
+static float scaled_by_block(const struct row *row, int64_t column)
+{
+    const dg_grouped *product = row->product;
+    double sum = 0;
+
+    for (int64_t k = 0; k < product->k; k++) {
+        int64_t block = k / product->block_depth;
+        double zero_point = product->offset.dtype
+                                ? dg_matrices_at(&product->offset, row->expert, block, column)
+                                : 0;
+        sum += row->x[k] * (dg_matrices_at(&product->weight, row->expert, k, column) - zero_point) *
+               dg_matrices_at(&product->weight_scale, row->expert, block, column);
+    }
+    return (float)sum;
 }
 
 static double c_at(const struct row *row, int64_t column)
@@ -181,6 +195,8 @@ static double c_at(const struct row *row, int64_t column)
         return scaled_by_run(row, column);
     case DG_SCALE_SLICES:
         return scaled_by_slice(row, column);
+    case DG_SCALE_BLOCKS:
+        return scaled_by_block(row, column);
     default:
         return unscaled(row, column);
     }
@@ -281,7 +297,7 @@ static void compute_group(const dg_team *team, struct row row, const dg_group *g
     for (int64_t index = begin; index < end; index++) {
         row.line = product->x_rows ? product->x_rows[index] : index;
         for (int64_t k = row.begin; k < row.end; k++)
-            row.x[k] = element(&product->x, row.expert, k, row.line);
+            row.x[k] = dg_matrices_at(&product->x, row.expert, k, row.line);
         dg_parallel_ranges(team, product->n, GRAIN, compute_columns, &row);
         finish_row(&row, index);
     }

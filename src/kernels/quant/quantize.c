@@ -112,3 +112,41 @@ const dg_quantize_kernels dg_quantize_reference = {
     .encode = encode,
     .decode = decode,
 };
+
+/* ---- A whole tensor's range ---- */
+
+struct measurement {
+    const dg_quantize_kernels *kernels;
+    const float *x;
+    dg_range ranges[DG_MAX_THREADS]; /* of what each worker has seen */
+};
+
+static dg_range joined(dg_range a, dg_range b)
+{
+    return (dg_range){a.low < b.low ? a.low : b.low,
+                      a.high > b.high || isnan(a.high) ? a.high : b.high};
+}
+
+static void measure_part(void *context, int64_t begin, int64_t end, int worker)
+{
+    struct measurement *job = context;
+    job->ranges[worker] =
+        joined(job->ranges[worker], job->kernels->range(job->x + begin, end - begin));
+}
+
+dg_linear_code dg_dynamic_code(const dg_team *team, const dg_quantize_kernels *kernels,
+                               const float *values, int64_t count)
+{
+    enum { GRAIN = 8192 };
+    struct measurement job = {kernels, values};
+    dg_range range = {0, 0};
+    uint8_t zero_point;
+
+    dg_parallel_ranges(team, count, GRAIN, measure_part, &job);
+    for (int worker = 0; worker < team->size; worker++)
+        range = joined(range, job.ranges[worker]);
+
+    float scale = range.high == range.low ? 1 : (range.high - range.low) / UINT8_MAX;
+    dg_store_double(DG_UINT8, &zero_point, 0, rintf(-range.low / scale));
+    return (dg_linear_code){DG_UINT8, zero_point, scale};
+}

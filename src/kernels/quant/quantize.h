@@ -66,4 +66,8 @@ typedef struct dg_quantize_kernels {
 
 extern const dg_quantize_kernels dg_quantize_reference;
 
+/* The uint8 code that covers the range of these values, as DynamicQuantizeLinear chooses it. */
+dg_linear_code dg_dynamic_code(const dg_team *team, const dg_quantize_kernels *kernels,
+                               const float *values, int64_t count);
+
 #endif

@@ -8,23 +8,20 @@ extern const struct dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
 extern const struct dg_rotary_kernels DG_PER_ISA(dg_rotary_kernels);
 extern const struct dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
 extern const struct dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
-extern const struct dg_gemm_kernels DG_PER_ISA(dg_gemm_kernels);
-extern const struct dg_gemm_int_kernels DG_PER_DOT(dg_gemm_int_kernels);
-extern const struct dg_grouped_kernels DG_PER_ISA(dg_grouped_kernels);
+extern const struct dg_matmul_kernels DG_PER_ISA(dg_matmul_kernels);
+extern const struct dg_weight_formats DG_PER_ISA(dg_weight_formats);
 extern const struct dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
 extern const struct dg_winograd_kernels DG_PER_ISA(dg_winograd_kernels);
 extern const struct dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const struct dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 
-const dg_kernels DG_PER_DOT(dg_kernels) = {
-    .name = DG_THIS_ISA_NAME DG_THIS_DOT_NAME,
+const dg_kernels DG_PER_ISA(dg_kernels) = {
     .convert = &DG_PER_ISA(dg_convert_kernels),
     .elementwise = &DG_PER_ISA(dg_elementwise_kernels),
     .quantize = &DG_PER_ISA(dg_quantize_kernels),
     .fold = &DG_PER_ISA(dg_fold_kernels),
-    .gemm = &DG_PER_ISA(dg_gemm_kernels),
-    .gemm_int = &DG_PER_DOT(dg_gemm_int_kernels),
-    .grouped = &DG_PER_ISA(dg_grouped_kernels),
+    .matmul = &DG_PER_ISA(dg_matmul_kernels),
+    .weight_formats = {&DG_PER_ISA(dg_weight_formats)},
     .channelwise = &DG_PER_ISA(dg_channelwise_kernels),
     .winograd = &DG_PER_ISA(dg_winograd_kernels),
     .softmax = &DG_PER_ISA(dg_softmax_kernels),

@@ -30,6 +30,13 @@
 #include "kernels/simd/vec_scalar.h"
 #endif
 
+/* An unrolled loop over up to four vectors. A step that is taken for them all gives the processor
+ * several chains to work on. */
+#define DG_EACH_VECTOR(v, vectors) \
+    _Pragma("GCC unroll 4") for (int64_t v = 0; (v) < (vectors); (v)++)
+#define DG_EACH_ROW(row, rows) \
+    _Pragma("GCC unroll 8") for (int64_t row = 0; (row) < (rows); (row)++)
+
 DG_INLINE dg_vec dg_vec_zero(void)
 {
     return dg_vec_broadcast(0.0F);

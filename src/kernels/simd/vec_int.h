@@ -1,8 +1,8 @@
-/* dg_ivec: DG_LANES quads of bytes, or as many 32-bit sums. C's operators work on it and wrap.
+/* dg_ivec: DG_LANES words of four bytes, or as many 32-bit sums. C's operators work on it and wrap.
  *
- *   dot(sums, weights, quad)   adds to each sum the four products of its weights with the quad's
+ *   dot(sums, weights, word)   adds to each sum the four products of its weights with the word's
  *                              int8. Weights are unsigned if DG_DOT_IS_UNSIGNED, and int8 otherwise
- *   saturating(quads)          a bit for each quad for which `dot` might not be exact
+ *   saturating(words)          a bit for each word for which `dot` might not be exact
  *   nonzero(x)                 a bit for each lane that is not 0
  *   look_up(table, indices)    replaces each byte, which is below 16, by an entry of the table */
 #ifndef DG_KERNELS_SIMD_VEC_INT_H
@@ -67,12 +67,13 @@ enum { DG_MAX_PAIR = 128 };
 
 enum { DG_DOT_IS_UNSIGNED = true };
 
-DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec word)
 {
 #if defined(DG_SIMD_DOT)
-    return (dg_ivec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)quad);
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(word)); /* GCC would copy sums */
+    return sums;
 #else
-    __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)quad);
+    __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)word);
     return sums + (dg_ivec)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
 #endif
 }
@@ -82,9 +83,9 @@ DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
     return _mm512_test_epi32_mask((__m512i)x, (__m512i)x);
 }
 
-DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec words)
 {
-    __m512i pairs = _mm512_abs_epi16(_mm512_maddubs_epi16(_mm512_set1_epi8(1), (__m512i)quads));
+    __m512i pairs = _mm512_abs_epi16(_mm512_maddubs_epi16(_mm512_set1_epi8(1), (__m512i)words));
     return dg_ivec_nonzero((dg_ivec)_mm512_subs_epu16(pairs, _mm512_set1_epi16(DG_MAX_PAIR)));
 }
 
@@ -98,10 +99,15 @@ DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
 
 enum { DG_DOT_IS_UNSIGNED = true };
 
-DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec word)
 {
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)quad);
+#if defined(DG_SIMD_DOT)
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(word));
+    return sums;
+#else
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)word);
     return sums + (dg_ivec)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+#endif
 }
 
 DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
@@ -109,9 +115,9 @@ DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
     return (unsigned)_mm256_movemask_ps((__m256)(x != 0));
 }
 
-DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec words)
 {
-    __m256i pairs = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)quads));
+    __m256i pairs = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)words));
     return dg_ivec_nonzero((dg_ivec)_mm256_subs_epu16(pairs, _mm256_set1_epi16(DG_MAX_PAIR)));
 }
 
@@ -125,9 +131,9 @@ DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
 
 enum { DG_DOT_IS_UNSIGNED = false };
 
-DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec word)
 {
-    int8x16_t a = (int8x16_t)quad;
+    int8x16_t a = (int8x16_t)word;
     int8x16_t b = (int8x16_t)weights;
 #if defined(DG_SIMD_DOT)
     return (dg_ivec)vdotq_s32((int32x4_t)sums, a, b);
@@ -142,9 +148,9 @@ DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
     return vaddvq_u32((uint32x4_t)((dg_ivec)(x != 0) & (dg_ivec){1, 2, 4, 8}));
 }
 
-DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec words)
 {
-    (void)quads;
+    (void)words;
     return 0;
 }
 
@@ -157,12 +163,12 @@ DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
 
 enum { DG_DOT_IS_UNSIGNED = false };
 
-DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec quad)
+DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec word)
 {
     int32_t sum = 0;
 #pragma GCC unroll 4
     for (int shift = 0; shift < 32; shift += 8)
-        sum += (int8_t)(weights[0] >> shift) * (int8_t)(quad[0] >> shift);
+        sum += (int8_t)(weights[0] >> shift) * (int8_t)(word[0] >> shift);
     return sums + (uint32_t)sum;
 }
 
@@ -171,9 +177,9 @@ DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
     return x[0] != 0;
 }
 
-DG_INLINE unsigned dg_ivec_saturating(dg_ivec quads)
+DG_INLINE unsigned dg_ivec_saturating(dg_ivec words)
 {
-    (void)quads;
+    (void)words;
     return 0;
 }
 
@@ -188,11 +194,11 @@ DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
 
 #endif
 
-/* Without VNNI, `dot` ends by joining each lane's two *halves* of 16 bits. A sum whose halves can't
- * overflow may put that off until it is complete. */
+/* Without VNNI, `dot` ends by adding each lane's two int16. A sum in which those can't overflow
+ * may stay a dg_svec of them until it is complete. */
 #if (defined(DG_SIMD_AVX512) || defined(DG_SIMD_AVX2)) && !defined(DG_SIMD_DOT)
 
-typedef uint16_t dg_halves __attribute__((vector_size(sizeof(dg_ivec))));
+typedef uint16_t dg_svec __attribute__((vector_size(sizeof(dg_ivec))));
 
 #if defined(DG_SIMD_AVX512)
 #define DG_X86(name) _mm512_##name
@@ -202,33 +208,33 @@ typedef __m512i dg_x86_ivec;
 typedef __m256i dg_x86_ivec;
 #endif
 
-DG_INLINE dg_halves dg_halves_dot(dg_halves sums, dg_ivec weights, dg_ivec quad)
+DG_INLINE dg_svec dg_svec_dot(dg_svec sums, dg_ivec weights, dg_ivec word)
 {
-    return sums + (dg_halves)DG_X86(maddubs_epi16)((dg_x86_ivec)weights, (dg_x86_ivec)quad);
+    return sums + (dg_svec)DG_X86(maddubs_epi16)((dg_x86_ivec)weights, (dg_x86_ivec)word);
 }
 
-DG_INLINE dg_ivec dg_join_halves(dg_halves sums)
+DG_INLINE dg_ivec dg_svec_widen(dg_svec sums)
 {
     return (dg_ivec)DG_X86(madd_epi16)((dg_x86_ivec)sums, DG_X86(set1_epi16)(1));
 }
 
 #else
 
-typedef dg_ivec dg_halves;
+typedef dg_ivec dg_svec;
 
-DG_INLINE dg_halves dg_halves_dot(dg_halves sums, dg_ivec weights, dg_ivec quad)
+DG_INLINE dg_svec dg_svec_dot(dg_svec sums, dg_ivec weights, dg_ivec word)
 {
-    return dg_ivec_dot(sums, weights, quad);
+    return dg_ivec_dot(sums, weights, word);
 }
 
-DG_INLINE dg_ivec dg_join_halves(dg_halves sums)
+DG_INLINE dg_ivec dg_svec_widen(dg_svec sums)
 {
     return sums;
 }
 
 #endif
 
-/* With a dot product instruction, no quad need be asked about. */
+/* With a dot product instruction, no word need be asked about. */
 #if defined(DG_SIMD_DOT)
 enum { DG_DOT_MAY_SATURATE = false };
 #else

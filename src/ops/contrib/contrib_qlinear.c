@@ -1,6 +1,5 @@
 /* The operators that ONNX Runtime's quantiser writes in its QOperator format. Each is read in the
  * QDQ format: DequantizeLinear of each operand, a float32 operator, and QuantizeLinear. */
-#include "kernels/matmul/gemm_int.h"
 #include "ops/contrib/contrib.h"
 #include "ops/image/window.h"
 

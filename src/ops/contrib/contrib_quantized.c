@@ -1,6 +1,5 @@
 /* ONNX Runtime's short ways to write what its dynamic quantiser does. Each is read as the standard
  * operators that it stands for. */
-#include "kernels/matmul/gemm_int.h"
 #include "ops/common.h"
 
 /* `integers` are MatMulInteger's inputs. */

@@ -204,6 +204,7 @@ static dg_status conv_tuned(const dg_run *run)
         !dg_stage_images(run, &images))
         return run->err->status;
 
+    conv.next_weight = run->next_weight;
     conv.x = images.x;
     conv.y = images.y;
     if (!dg_conv_run(run->machine, &conv))

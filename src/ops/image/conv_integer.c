@@ -1,14 +1,16 @@
 /* ConvInteger and QLinearConv: for each image and group, the product of patches and filters. */
 #include "kernels/move/copy.h"
 #include "ops/image/conv.h"
+#include "ops/matmul/product.h"
 #include "ops/movement.h"
-#include "ops/quant/int_operand.h"
 
-enum { DEPTHS_PER_STEP = sizeof(uint32_t), MIN_BYTES_PER_TASK = 1 << 14 };
+enum { MIN_BYTES_PER_TASK = 1 << 14 };
 
 /* An operator's `variant`: which input is what. The images are input 0, so 0 stands for none. */
 struct ports {
-    dg_int_ports x, w, y;
+    struct {
+        int data, zero_point, scale;
+    } x, w, y;
     int bias;
 };
 
@@ -56,18 +58,9 @@ static dg_status conv_infer(const dg_infer *infer)
 
 /* ---- The weight. Its depth is [taps][input channels], and each tap fills whole steps. ---- */
 
-/* In the panels of kernels/matmul/gemm_int.h if there are `kernels`; else as a row for each filter.
- */
-static dg_layout layout_of(const dg_kernels *kernels, dg_dtype dtype, const dg_filters *filters)
-{
-    int64_t width = kernels ? kernels->gemm->panel_width : 1;
-    dg_layout layout = dg_begin_filter_panels(dtype, filters, width);
-
-    dg_layout_add_blocks(&layout, DG_FILTER_INPUTS, DEPTHS_PER_STEP);
-    dg_layout_add_inner(&layout, DG_FILTER_OUTPUTS, 1, width);
-    dg_layout_add_inner(&layout, DG_FILTER_INPUTS, 1, DEPTHS_PER_STEP);
-    return layout;
-}
+/* The reference reads a row for each filter. */
+static const dg_weight_format rows_of_filters = {
+    .bits = 8, .panel_width = 1, .step_depth = 1, .column_multiple = 1};
 
 static bool weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
                           dg_layout *layout)
@@ -77,7 +70,7 @@ static bool weight_layout(const dg_node *node, int input, const dg_kernels *kern
         return false;
 
     dg_filters filters = dg_filters_of(node, w);
-    *layout = layout_of(kernels, w->dtype, &filters);
+    *layout = dg_filter_panels(dg_filter_format(kernels, w->dtype), w->dtype, &filters);
     return true;
 }
 
@@ -86,65 +79,76 @@ static bool weight_layout(const dg_node *node, int input, const dg_kernels *kern
 struct problem {
     dg_window window;
     dg_filters filters;
-    dg_gemm_int gemm;       /* of one image, with a matrix for each group */
+    int64_t m, k;
+    dg_matmul job;          /* of one image, with a matrix for each group */
     dg_patch_source source; /* that image's first group */
     char *patches;
 };
 
-/* Without its operands. */
-static dg_gemm_int describe_product(const dg_run *run, const struct problem *problem)
+static dg_matrices terms_of(const dg_run *run, int input, int64_t lines)
 {
-    const struct ports *ports = ports_of(run->node);
-    dg_type groups = {DG_INT8, 1, {problem->filters.groups}};
-    dg_gemm_int gemm = {
-        .m = dg_window_places(&problem->window),
-        .n = problem->filters.outputs,
-        .k = problem->filters.taps * dg_round_up(problem->filters.inputs, DEPTHS_PER_STEP),
-        .batch = dg_walk_over(&groups),
-        .b_is_transposed = true,
-        .b_is_packed = run->in[ports->w.data]->packed != NULL,
-        .bias = ports->bias && run->in[ports->bias] ? run->in[ports->bias]->data : NULL,
-        .epilogue = {.alpha = 1},
-        .c_code = dg_code_of_result(run, ports->y),
-    };
-
-    dg_walk_set_dense(&gemm.batch, DG_GEMM_A, &groups);
-    dg_walk_set_dense(&gemm.batch, DG_GEMM_B, &groups);
-    return gemm;
+    return dg_terms_of_lines(input > 0 ? run->in[input] : NULL, lines);
 }
 
-static bool describe(const dg_run *run, struct problem *problem)
+static bool describe_product(const dg_run *run, const dg_weight_format *format,
+                             struct problem *problem)
 {
     const struct ports *ports = ports_of(run->node);
     const dg_tensor *w = run->in[ports->w.data];
-    const dg_filters *filters = &problem->filters;
-    dg_gemm_int *gemm = &problem->gemm;
+    const dg_layout layout = dg_filter_panels(format, w->type.dtype, &problem->filters);
+    int64_t n = problem->filters.outputs;
+    dg_product *product = problem->job.products;
 
-    problem->window = dg_window_of(run->node, &run->in[0]->type, &w->type, &run->out[0]->type);
-    problem->filters = dg_filters_of(run->node, &w->type);
-    *gemm = describe_product(run, problem);
-    if (dg_load_int_operand(run, ports->x, &gemm->a) != DG_OK ||
-        dg_load_int_operand(run, ports->w, &gemm->b) != DG_OK)
-        return false;
-
-    dg_layout rows = layout_of(NULL, w->type.dtype, filters);
-    problem->source = (dg_patch_source){
-        .pixel_bytes = filters->groups * filters->inputs,
-        .wanted_bytes = filters->inputs,
-        .tap_bytes = gemm->k / filters->taps,
-        .padding = gemm->a.zero_points ? *(const uint8_t *)gemm->a.zero_points : 0,
+    *product = (dg_product){
+        .weight = {dg_dense_matrices(dg_as_packed(run, w, &layout, NULL), w->type.dtype, n,
+                                     problem->k, true),
+                   terms_of(run, ports->w.scale, n), terms_of(run, ports->w.zero_point, n), n},
+        .sum_bias = terms_of(run, ports->bias, n),
+        .epilogue = {.alpha = 1},
+        .c_code = dg_code_of_result(run, ports->y.scale, ports->y.zero_point),
+        .c_stride = n,
     };
-    gemm->a.data = problem->patches =
-        dg_run_scratch_matrix(run, filters->groups * gemm->m, (size_t)gemm->k);
-    gemm->b.data = dg_as_packed(run, w, &rows, NULL);
-    return gemm->a.data && gemm->b.data;
+    if (format != &rows_of_filters && problem->k > 0)
+        dg_matrices_set_packed(&product->weight.codes, &layout, 1);
+    return product->weight.codes.data != NULL;
+}
+
+static bool describe(const dg_run *run, bool is_tuned, struct problem *problem)
+{
+    const struct ports *ports = ports_of(run->node);
+    const dg_type *x = &run->in[0]->type, *w = &run->in[ports->w.data]->type;
+    const dg_weight_format *format =
+        is_tuned ? dg_filter_format(run->machine->kernels, w->dtype) : &rows_of_filters;
+    const dg_filters filters = dg_filters_of(run->node, w);
+    const dg_matrices zero_point = terms_of(run, ports->x.zero_point, 1);
+
+    problem->window = dg_window_of(run->node, x, w, &run->out[0]->type);
+    problem->filters = filters;
+    problem->source = (dg_patch_source){
+        .pixel_bytes = filters.groups * filters.inputs,
+        .wanted_bytes = filters.inputs,
+        .tap_bytes = dg_round_up(filters.inputs, format->step_depth),
+        .padding = zero_point.dtype ? *(const uint8_t *)zero_point.data : 0,
+    };
+    problem->m = dg_window_places(&problem->window);
+    problem->k = filters.taps * problem->source.tap_bytes;
+    problem->patches = dg_run_scratch_matrix(run, filters.groups * problem->m, (size_t)problem->k);
+    problem->job = (dg_matmul){
+        .arithmetic = DG_INT8,
+        .a = {dg_dense_matrices(problem->patches, x->dtype, problem->m, problem->k, true),
+              terms_of(run, ports->x.scale, 1), zero_point},
+        .n_products = 1,
+    };
+    return problem->patches && describe_product(run, format, problem) &&
+           dg_matmul_set_batch(&problem->job, dg_matmul_pairs(filters.groups), problem->m,
+                               problem->k, run->machine->scratch);
 }
 
 /* The rows are counted through the groups. */
 static void gather_rows(void *context, int64_t begin, int64_t end, int worker)
 {
     const struct problem *problem = context;
-    int64_t n_places = problem->gemm.m;
+    int64_t n_places = problem->m;
 
     (void)worker;
     for (int64_t row = begin, count; row < end; row += count) {
@@ -152,17 +156,17 @@ static void gather_rows(void *context, int64_t begin, int64_t end, int worker)
         source.data = (const char *)source.data + row / n_places * source.wanted_bytes;
         count = dg_min(end - row, n_places - row % n_places);
         dg_gather_patches(&problem->window, &source, row % n_places, count,
-                          problem->patches + row * problem->gemm.k);
+                          problem->patches + row * problem->k);
     }
 }
 
 /* The products are [images][groups][places][outputs]. */
 static void deliver(const dg_run *run, const struct problem *problem, const void *products)
 {
-    const dg_gemm_int *gemm = &problem->gemm;
-    dg_type matrices = {gemm->c_code.dtype,
-                        3,
-                        {problem->window.images * problem->filters.groups, gemm->n, gemm->m}};
+    dg_type matrices = {
+        run->out[0]->type.dtype,
+        3,
+        {problem->window.images * problem->filters.groups, problem->filters.outputs, problem->m}};
 
     dg_reorder_channels(run, &matrices, DG_COPY_FROM, run->out[0]->data, products);
 }
@@ -172,20 +176,19 @@ static dg_status convolve(const dg_run *run, bool is_tuned)
     const dg_team *team = &run->machine->team;
     struct problem problem;
     dg_staged_images images;
-    if (!describe(run, &problem) || !dg_stage_images(run, &images))
+    if (!describe(run, is_tuned, &problem))
+        return dg_run_lacks_scratch(run);
+    if (!dg_stage_images(run, &images))
         return run->err->status;
 
-    dg_gemm_int *gemm = &problem.gemm;
     int64_t x_bytes = dg_window_pixels(&problem.window) * problem.source.pixel_bytes;
     int64_t y_bytes = (int64_t)dg_type_bytes(&run->out[0]->type) / problem.window.images;
     for (int64_t image = 0; image < problem.window.images; image++) {
         problem.source.data = (const char *)images.x + image * x_bytes;
-        gemm->c = (char *)images.y + image * y_bytes;
-        dg_parallel_ranges(team, problem.filters.groups * gemm->m,
-                           MIN_BYTES_PER_TASK / dg_max(gemm->k, 1), gather_rows, &problem);
-        if (!is_tuned)
-            dg_gemm_int_reference(team, gemm);
-        else if (!dg_gemm_int_run(run->machine, gemm))
+        problem.job.products->c = (char *)images.y + image * y_bytes;
+        dg_parallel_ranges(team, problem.filters.groups * problem.m,
+                           MIN_BYTES_PER_TASK / dg_max(problem.k, 1), gather_rows, &problem);
+        if (!(is_tuned ? dg_matmul_run : dg_matmul_reference)(run->machine, &problem.job))
             return dg_run_lacks_scratch(run);
     }
     deliver(run, &problem, images.y);

@@ -1,5 +1,4 @@
 /* ConvTranspose: each tap of the kernel adds a spread-out copy of the input to the output. */
-#include "kernels/matmul/gemm.h"
 #include "ops/image/conv.h"
 #include "tensor/element.h"
 
@@ -132,22 +131,25 @@ static dg_status conv_transpose_reference(const dg_run *run)
 }
 
 /* The terms are a matrix product for each group: its transposed weight by its input. */
-static dg_gemm product_of_terms(const struct problem *problem)
+static bool describe_terms(const dg_run *run, const float *w, struct problem *problem,
+                           dg_matmul *job)
 {
-    dg_type groups = {DG_FLOAT32, 1, {problem->groups}};
-    dg_gemm gemm = {
-        .dtype = DG_FLOAT32,
-        .m = problem->outputs * problem->n_taps,
-        .n = problem->x_pixels,
-        .k = problem->inputs,
-        .batch = dg_walk_over(&groups),
-        .a_is_transposed = true,
-        .epilogue = {.alpha = 1},
-    };
+    int64_t m = problem->outputs * problem->n_taps, n = problem->x_pixels, k = problem->inputs;
+    float *terms = dg_run_scratch_matrix(run, problem->groups * m, (size_t)n * sizeof(float));
 
-    dg_walk_set_dense(&gemm.batch, DG_GEMM_A, &groups);
-    dg_walk_set_dense(&gemm.batch, DG_GEMM_B, &groups);
-    return gemm;
+    problem->terms = terms;
+    *job = (dg_matmul){
+        .arithmetic = DG_FLOAT32,
+        .a = {dg_dense_matrices(w, DG_FLOAT32, m, k, false)},
+        .products = {{.weight = {dg_dense_matrices(NULL, DG_FLOAT32, n, k, false), .n = n},
+                      .epilogue = {.alpha = 1},
+                      .c = terms,
+                      .c_code = {DG_FLOAT32},
+                      .c_stride = n}},
+        .n_products = 1,
+    };
+    return terms &&
+           dg_matmul_set_batch(job, dg_matmul_pairs(problem->groups), m, k, run->machine->scratch);
 }
 
 static dg_status conv_transpose_tuned(const dg_run *run)
@@ -159,20 +161,18 @@ static dg_status conv_transpose_tuned(const dg_run *run)
     if (!describe(run, &problem))
         return run->err->status;
 
-    dg_gemm gemm = product_of_terms(&problem);
+    dg_matmul job;
     const float *x, *w;
     if (dg_input_as_float32(run, DG_CONV_X, &x) != DG_OK ||
         dg_input_as_float32(run, DG_CONV_W, &w) != DG_OK)
         return run->err->status;
-    gemm.a = w;
-    problem.terms = gemm.c =
-        dg_run_scratch_matrix(run, problem.groups * gemm.m, (size_t)gemm.n * sizeof(float));
-    if (!gemm.c)
-        return run->err->status;
+    if (!describe_terms(run, w, &problem, &job))
+        return dg_run_lacks_scratch(run);
 
     for (; problem.image < problem.window.images; problem.image++) {
-        gemm.b = x + problem.image * problem.groups * gemm.k * gemm.n;
-        if (!dg_gemm_run(run->machine, &gemm))
+        dg_matrices *image = &job.products->weight.codes;
+        image->data = x + problem.image * problem.groups * image->matrix_stride;
+        if (!dg_matmul_run(run->machine, &job))
             return dg_run_lacks_scratch(run);
         compute_image(&problem);
     }

@@ -1,7 +1,6 @@
 /* GatherBlockQuantized: Gather from a table of codes, dequantising only what is gathered. */
 #include "ops/index/indexing.h"
 
-#include "kernels/matmul/gemm_nbits.h"
 #include "tensor/element.h"
 #include "tensor/narrow.h"
 
@@ -16,6 +15,12 @@ struct table {
     int gather_axis, block_axis;
     int64_t block_size, per_byte;
 };
+
+/* Code number `index` of 2, 4 or 8 bits, the earlier in the lower bits of a byte. */
+static uint32_t load_bits(const void *data, int64_t index, int bits)
+{
+    return ((const uint8_t *)data)[index * bits >> 3] >> (index * bits & 7) & ((1U << bits) - 1);
+}
 
 static dg_status describe(const dg_infer *infer, struct table *table)
 {
@@ -95,7 +100,7 @@ static int64_t source_of(const struct job *job, int axis, int64_t position)
 static float load_code(const struct table *table, const dg_tensor *tensor, int64_t index)
 {
     if (table->per_byte > 1)
-        return (float)dg_load_bits(tensor->data, index, (int)(8 / table->per_byte));
+        return (float)load_bits(tensor->data, index, (int)(8 / table->per_byte));
     return (float)dg_load_int(tensor->type.dtype, tensor->data, index);
 }
 

@@ -3,7 +3,7 @@
  * multiplied from left to right, and an axis is summed as soon as nothing further needs it. */
 #include "ops/matmul/einsum.h"
 
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/product.h"
 
 typedef dg_einsum_term term;
 

@@ -1,13 +1,15 @@
 /* Gemm: alpha * A @ B + beta * C, where either matrix may be transposed. */
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/product.h"
 
-static dg_product describe_gemm(const dg_node *node)
+static dg_product_node describe(const dg_node *node)
 {
-    return (dg_product){
+    return (dg_product_node){
         .transpose_a = dg_attr_int(node, "transA") != 0,
         .transpose_b = dg_attr_int(node, "transB") != 0,
         .alpha = dg_attr_float(node, "alpha"),
         .beta = dg_attr_float(node, "beta"),
+        .n_weights = 1,
+        .weights = {{DG_PRODUCT_B, DG_PRODUCT_C}},
     };
 }
 
@@ -58,12 +60,9 @@ const dg_op_def dg_op_gemm = {
               {DG_FLOAT("beta", 1)},
               {DG_INT("transA", 0)},
               {DG_INT("transB", 0)}},
-    .variant = &(const dg_product_form){describe_gemm},
     .upgrade = gemm_upgrade,
     .sharding = &sharding,
     .infer = gemm_infer,
-    .reference = dg_product_reference,
-    .tuned = dg_product_tuned,
-    .weight_layout = dg_product_weight_layout,
-    .count_work = dg_count_product,
+    .fold = dg_product_fold,
+    DG_PRODUCT_FUNCTIONS(describe),
 };

@@ -1,9 +1,9 @@
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/product.h"
 
-dg_product dg_describe_plain_product(const dg_node *node)
+static dg_product_node describe(const dg_node *node)
 {
     (void)node;
-    return (dg_product){.alpha = 1};
+    return (dg_product_node){.alpha = 1, .beta = 1, .n_weights = 1, .weights = {{DG_PRODUCT_B}}};
 }
 
 static const dg_sharding_def sharding = {
@@ -17,11 +17,8 @@ const dg_op_def dg_op_matmul = {
     .since_opset = 1,
     .inputs = {{"A", DG_TYPES_PRODUCT, 'T'}, {"B", DG_TYPES_PRODUCT, 'T', DG_TAKES_NZ}},
     .outputs = {{"Y", DG_TYPES_PRODUCT}},
-    .variant = &(const dg_product_form){dg_describe_plain_product},
     .sharding = &sharding,
     .infer = dg_product_infer,
-    .reference = dg_product_reference,
-    .tuned = dg_product_tuned,
-    .weight_layout = dg_product_weight_layout,
-    .count_work = dg_count_product,
+    .fold = dg_product_fold,
+    DG_PRODUCT_FUNCTIONS(describe),
 };

@@ -29,6 +29,18 @@ typedef enum dg_grouped_role {
 
 enum { DG_FORM_ROLES = DG_ROLE_OFFSET + 1 };
 
+/* GroupedLinear's inputs, for the passes that build it. */
+enum {
+    DG_GROUPED_X,
+    DG_GROUPED_B,
+    DG_GROUPED_LIST,
+    DG_GROUPED_FACTORS,
+    DG_GROUPED_ROW_INDEX,
+    DG_GROUPED_OUTPUT_ROWS,
+    DG_GROUPED_SCALES,
+    DG_GROUPED_ZERO_POINTS,
+};
+
 typedef enum dg_group_list_type {
     DG_LIST_OF_ENDS,
     DG_LIST_OF_SIZES,
@@ -62,7 +74,7 @@ typedef struct dg_grouped_variant {
 /* The input that plays this part; -1 if the operator has none. */
 int dg_grouped_port(const dg_op_def *op, dg_grouped_role role);
 /* NULL if the role is not one of the product's arrays. */
-dg_grouped_array *dg_grouped_array_of(dg_grouped *product, dg_grouped_role role);
+dg_matrices *dg_grouped_array_of(dg_grouped *product, dg_grouped_role role);
 
 /* Fills in all but the pointers and the groups. Sizes may be symbolic, and an array has strides
  * only if its type is static. It does not touch `infer->out`. */

@@ -12,9 +12,9 @@ int dg_grouped_port(const dg_op_def *op, dg_grouped_role role)
     return -1;
 }
 
-dg_grouped_array *dg_grouped_array_of(dg_grouped *product, dg_grouped_role role)
+dg_matrices *dg_grouped_array_of(dg_grouped *product, dg_grouped_role role)
 {
-    dg_grouped_array *const arrays[DG_FORM_ROLES] = {
+    dg_matrices *const arrays[DG_FORM_ROLES] = {
         [DG_ROLE_X] = &product->x,           [DG_ROLE_X_SCALE] = &product->x_scale,
         [DG_ROLE_WEIGHT] = &product->weight, [DG_ROLE_WEIGHT_SCALE] = &product->weight_scale,
         [DG_ROLE_BIAS] = &product->bias,     [DG_ROLE_OFFSET] = &product->offset,
@@ -116,7 +116,7 @@ static dg_status choose_form(const dg_infer *infer, dg_grouped *product)
     if (choose_scaling(infer, dtypes, product) != DG_OK)
         return infer->err->status;
     if (product->scaling == DG_SCALE_NONE) /* an int32 output ignores its scales */
-        product->x_scale = product->weight_scale = (dg_grouped_array){0};
+        product->x_scale = product->weight_scale = (dg_matrices){0};
     return DG_OK;
 }
 

@@ -100,10 +100,11 @@ static dg_status read_row_index(const dg_run *run, dg_grouped *product)
 static void point_at_data(const dg_run *run, dg_grouped *product)
 {
     for (int role = 0; role < DG_FORM_ROLES; role++) {
-        dg_grouped_array *array = dg_grouped_array_of(product, role);
+        dg_matrices *array = dg_grouped_array_of(product, role);
         if (array && array->dtype != DG_UNDEFINED) {
             array->data = tensor_of(run, role)->data;
-            array->packed = tensor_of(run, role)->packed;
+            if (tensor_of(run, role)->packed)
+                dg_grouped_set_packed(array, tensor_of(run, role)->packed);
         }
     }
     product->y = run->out[0]->data;
@@ -186,7 +187,7 @@ bool dg_grouped_weight_layout(const dg_node *node, int input, const dg_kernels *
     dg_grouped product;
     dg_error err;
 
-    if (role != DG_ROLE_WEIGHT && role != DG_ROLE_WEIGHT_SCALE)
+    if (role != DG_ROLE_WEIGHT && role != DG_ROLE_WEIGHT_SCALE && role != DG_ROLE_OFFSET)
         return false;
     for (int port = 0; port < node->n_inputs; port++)
         in[port] = dg_operand_of(dg_input(node, port));
@@ -195,7 +196,9 @@ bool dg_grouped_weight_layout(const dg_node *node, int input, const dg_kernels *
     if (dg_grouped_describe(&infer, &product) != DG_OK || !dg_dim_is_number(product.n) ||
         !dg_dim_is_number(product.k))
         return false;
+    if (role == DG_ROLE_OFFSET && product.scaling != DG_SCALE_BLOCKS)
+        return false;
     return dg_grouped_layout(kernels, &product,
-                             role == DG_ROLE_WEIGHT ? DG_GROUPED_WEIGHT : DG_GROUPED_WEIGHT_SCALE,
+                             role == DG_ROLE_WEIGHT ? DG_GROUPED_WEIGHT : DG_GROUPED_BLOCK_TERMS,
                              &dg_input(node, input)->type, layout);
 }

@@ -90,14 +90,14 @@ static bool might_fit(const dg_infer *infer, const dg_grouped *product, const dg
     return !dg_shapes_provably_differ(type, &expected);
 }
 
-static void set_strides(dg_grouped_array *array, const dg_type *type, const char *shape)
+static void set_strides(dg_matrices *array, const dg_type *type, const char *shape)
 {
     int64_t strides[DG_MAX_RANK];
 
     dg_type_strides(type, strides);
     for (int i = 0; i < type->rank; i++) {
         if (shape[i] == 'E')
-            array->expert_stride = strides[i];
+            array->matrix_stride = strides[i];
         else if (strchr("KkBRG", shape[i]))
             array->depth_stride = strides[i];
         else if (strchr("MNn", shape[i]))
@@ -130,7 +130,7 @@ dg_status dg_grouped_expect(const dg_infer *infer, dg_grouped *product, dg_group
                             const char *shapes)
 {
     const dg_type *type = dg_grouped_input(infer, role);
-    dg_grouped_array *array = dg_grouped_array_of(product, role);
+    dg_matrices *array = dg_grouped_array_of(product, role);
 
     if (!type)
         return DG_OK;
@@ -176,7 +176,7 @@ static dg_status read_float4_weight(const dg_infer *infer, dg_grouped *product)
 static dg_status read_weight(const dg_infer *infer, dg_grouped *product)
 {
     bool is_transposed = product->weight_order == DG_WEIGHT_NK;
-    bool is_float4 = product->weight.dtype == DG_FLOAT4_E2M1;
+    bool is_float4 = product->x.dtype == DG_FLOAT4_E2M1;
 
     if (is_float4 && dg_dim_is_number(product->k) && product->k % 2 != 0)
         return dg_infer_fail(infer, DG_ERR_SHAPE,
@@ -219,11 +219,24 @@ static dg_status read_weight_scale(const dg_infer *infer, dg_grouped *product)
     return dg_grouped_expect(infer, product, DG_ROLE_WEIGHT_SCALE, shapes);
 }
 
+static dg_status read_blocks(const dg_infer *infer, dg_grouped *product)
+{
+    const char *shape = product->weight_order == DG_WEIGHT_NK ? "ENG" : "EGN";
+
+    product->slices = dg_dim_ceil_div(infer->symbols, product->k, product->block_depth);
+    if (dg_grouped_expect(infer, product, DG_ROLE_WEIGHT_SCALE, shape) != DG_OK)
+        return infer->err->status;
+    return dg_grouped_expect(infer, product, DG_ROLE_OFFSET, shape);
+}
+
 static dg_status read_scales(const dg_infer *infer, dg_grouped *product)
 {
     if (product->scaling == DG_SCALE_NONE)
         return DG_OK;
-    if (read_weight_scale(infer, product) != DG_OK)
+    if (product->scaling == DG_SCALE_BLOCKS)
+        return read_blocks(infer, product);
+    if (read_weight_scale(infer, product) != DG_OK ||
+        dg_grouped_expect(infer, product, DG_ROLE_OFFSET, "E1N") != DG_OK)
         return infer->err->status;
     return dg_grouped_expect(infer, product, DG_ROLE_X_SCALE,
                              product->scaling == DG_SCALE_MX ? "MB2" : "M");
@@ -236,8 +249,7 @@ dg_status dg_grouped_read_row_shapes(const dg_infer *infer, dg_grouped *product)
     product->experts = dg_grouped_dim(infer, DG_ROLE_WEIGHT, 0);
 
     if (dg_grouped_expect(infer, product, DG_ROLE_X, "MK") != DG_OK ||
-        read_weight(infer, product) != DG_OK || read_scales(infer, product) != DG_OK ||
-        dg_grouped_expect(infer, product, DG_ROLE_BIAS, "EN") != DG_OK)
+        read_weight(infer, product) != DG_OK || read_scales(infer, product) != DG_OK)
         return infer->err->status;
-    return dg_grouped_expect(infer, product, DG_ROLE_OFFSET, "E1N");
+    return dg_grouped_expect(infer, product, DG_ROLE_BIAS, "EN");
 }

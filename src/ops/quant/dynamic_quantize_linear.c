@@ -1,9 +1,6 @@
 /* DynamicQuantizeLinear: one pass finds the range, and a second encodes. */
 #include "kernels/quant/quantize.h"
 #include "ops/common.h"
-#include "tensor/element.h"
-
-#include <math.h>
 
 enum { GRAIN = 8192 };
 
@@ -21,21 +18,7 @@ struct dynamic_job {
     const float *x;
     uint8_t *y;
     dg_linear_code code;
-    dg_range ranges[DG_MAX_THREADS]; /* of what each worker has seen */
 };
-
-static dg_range joined(dg_range a, dg_range b)
-{
-    return (dg_range){a.low < b.low ? a.low : b.low,
-                      a.high > b.high || isnan(a.high) ? a.high : b.high};
-}
-
-static void measure_part(void *context, int64_t begin, int64_t end, int worker)
-{
-    struct dynamic_job *job = context;
-    job->ranges[worker] =
-        joined(job->ranges[worker], job->kernels->range(job->x + begin, end - begin));
-}
 
 static void encode_part(void *context, int64_t begin, int64_t end, int worker)
 {
@@ -49,18 +32,11 @@ static dg_status quantise_dynamically(const dg_run *run, const dg_quantize_kerne
 {
     const dg_team *team = &run->machine->team;
     int64_t count = dg_type_count(&run->in[0]->type);
-    struct dynamic_job job = {kernels, run->in[0]->data, run->out[0]->data};
-    dg_range range = {0, 0};
-    uint8_t *zero_point = run->out[2]->data;
+    struct dynamic_job job = {kernels, run->in[0]->data, run->out[0]->data,
+                              dg_dynamic_code(team, kernels, run->in[0]->data, count)};
 
-    dg_parallel_ranges(team, count, GRAIN, measure_part, &job);
-    for (int worker = 0; worker < team->size; worker++)
-        range = joined(range, job.ranges[worker]);
-
-    float scale = range.high == range.low ? 1 : (range.high - range.low) / UINT8_MAX;
-    dg_store_double(DG_UINT8, zero_point, 0, rintf(-range.low / scale));
-    *(float *)run->out[1]->data = scale;
-    job.code = (dg_linear_code){DG_UINT8, *zero_point, scale};
+    *(float *)run->out[1]->data = job.code.scale;
+    *(uint8_t *)run->out[2]->data = (uint8_t)job.code.zero_point;
     dg_parallel_ranges(team, count, GRAIN, encode_part, &job);
     return DG_OK;
 }

@@ -1,7 +1,7 @@
 /* QuantizeLinear and DequantizeLinear. */
 #include "ops/quant/quantize_linear.h"
 
-#include "kernels/matmul/gemm_int.h"
+#include "kernels/quant/quantize.h"
 #include "tensor/element.h"
 
 #include <math.h>

@@ -1,4 +1,5 @@
-/* Computes once, on the reference path, what depends only on constants. */
+/* Computes once what depends only on constants. */
+#include "base/watch.h"
 #include "graph/model.h"
 #include "graph/transaction.h"
 #include "ops/ops.h"
@@ -83,8 +84,10 @@ static dg_status evaluate(const dg_node *node, const dg_machine *machine, dg_ten
 
     dg_budget budget = node->graph->model->budget;
     machine->scratch->budget = &budget;
-    /* The reference path makes a saved model the same on every processor. */
-    dg_status status = dg_evaluate(&(dg_run){node, in, out, machine, err}, true);
+    /* Unlike the tuned path, this makes a saved model the same on every processor. */
+    dg_status status = dg_evaluate(&(dg_run){node, in, out, machine, err}, DG_FOLDING_PATH);
+    if (status == DG_OK) /* the results of work that was stopped are unfinished */
+        status = dg_watch_note(machine->team.watch, "folding constants", 0, 0, err);
     machine->scratch->budget = NULL;
     return dg_budget_explain(&budget, status, err);
 }
@@ -124,7 +127,7 @@ static void fold_computation(dg_pass_run *run, dg_node *node)
     dg_scratch_reset(run->machine->scratch);
     if (status == DG_OK && dg_pass_begin_rewrite(run, node, "fold"))
         replace_outputs(run->edit, node, results);
-    else if (status == DG_ERR_MEMORY)
+    else if (status == DG_ERR_MEMORY || status == DG_ERR_STOPPED)
         run->edit->status = dg_fail(run->edit->err, status, "%s", failure.message);
     else if (status != DG_OK)
         dg_pass_refuse(run, node, "computes", "%s", failure.message);
@@ -152,7 +155,7 @@ static void fold_constants(dg_pass_run *run)
 
     for (dg_node *node = edit->graph->first; node && edit->status == DG_OK; node = node->next) {
         if (!reads_only_constants(node) || is_left_for_packing(node) ||
-            dg_is_dequantised_late(node))
+            dg_is_dequantised_late(node, run->settings))
             continue;
         /* Its inputs may have become constants just now, which makes its size known. */
         dg_edit_infer(edit, node);

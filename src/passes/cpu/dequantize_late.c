@@ -1,12 +1,12 @@
 /* A DequantizeLinear before a product or a Gather, as files in the QDQ format have it. */
-#include "kernels/matmul/gemm_int.h"
-#include "ops/matmul/matmul_quantized.h"
+#include "ops/matmul/product.h"
 #include "ops/quant/quantize_linear.h"
-#include "passes/cpu/fused_matmul.h"
-#include "passes/cpu/quantized_matmul.h"
+#include "passes/cpu/linear.h"
+#include "passes/moe/experts.h"
 #include "passes/passes.h"
 
-#define NARROW_WEIGHTS (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT)
+#define FLOAT_CODES (DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
+#define NARROW_WEIGHTS (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT | FLOAT_CODES)
 
 enum { STEP_BITS = 32 };
 
@@ -31,28 +31,47 @@ static bool has_codes(const dg_node *dequantise, dg_dtype_set dtypes)
            dg_input(dequantise, DG_LINEAR_SCALE)->type.dtype != DG_FLOAT8_E8M0;
 }
 
-static bool is_narrow_matrix(const dg_node *dequantise)
+/* The zero points that a product must take off. Float codes are given some that are all zero. */
+static dg_value *zero_points_of(const dg_node *dequantise)
+{
+    dg_value *given = dg_input(dequantise, DG_LINEAR_ZERO_POINT);
+    if (!given || !dg_dtype_in(given->type.dtype, FLOAT_CODES) || !given->constant ||
+        given->constant->source_strides)
+        return given;
+
+    const uint8_t *bytes = dg_constant_bytes(given->constant);
+    for (size_t i = 0, count = dg_type_bytes(&given->type); i < count; i++) {
+        if (bytes[i] != 0)
+            return given;
+    }
+    return NULL;
+}
+
+/* A matrix, or with rank 3 one for each expert. */
+static bool is_narrow_weight(const dg_node *dequantise, int rank)
 {
     const dg_value *codes = dg_input(dequantise, DG_LINEAR_X);
 
-    return has_codes(dequantise, NARROW_WEIGHTS) && codes->constant && codes->type.rank == 2 &&
-           dg_type_count(&codes->type) > 0 &&
-           dg_type_is_static(&dg_input(dequantise, DG_LINEAR_SCALE)->type);
+    return codes->constant && codes->type.rank == rank && dg_type_count(&codes->type) > 0 &&
+           dg_dtype_in(codes->type.dtype, NARROW_WEIGHTS) &&
+           dg_type_is_static(&dg_input(dequantise, DG_LINEAR_SCALE)->type) &&
+           !(dg_dtype_in(codes->type.dtype, FLOAT_CODES) && zero_points_of(dequantise));
 }
 
-/* The depths of a narrow matrix that share a scale, as whole steps; 0 if there are no such blocks.
+/* The depths of a narrow weight that share a scale, as whole steps; 0 if there are no such blocks.
  */
 static int64_t block_depth_of(const dg_node *dequantise, bool is_transposed)
 {
     const dg_type *codes = &dg_input(dequantise, DG_LINEAR_X)->type;
-    int k_axis = is_transposed ? 1 : 0;
+    int k_axis = codes->rank - (is_transposed ? 1 : 2);
     int64_t per_step = STEP_BITS / dg_dtype_bits(codes->dtype);
     int64_t all = dg_round_up(codes->dims[k_axis], per_step);
     int64_t block_size = dg_min(dg_attr_int(dequantise, "block_size"), all);
 
-    if (has_scales_along(dequantise, 1 - k_axis))
+    if (codes->rank == 2 && has_scales_along(dequantise, 1 - k_axis))
         return all;
-    if (dg_wrap_axis(dg_attr_int(dequantise, "axis"), 2) != k_axis)
+    if (has_one_scale(dequantise) ||
+        dg_wrap_axis(dg_attr_int(dequantise, "axis"), codes->rank) != k_axis)
         return 0;
     if (block_size >= codes->dims[k_axis])
         return all;
@@ -78,7 +97,7 @@ static bool only_products_read(const dg_node *dequantise, const dg_value *weight
             fits = is_direct && is_gathered_late(dequantise);
         else if (reader->op == &dg_op_matmul)
             fits = use->index == DG_PRODUCT_B && block_depth_of(dequantise, is_transposed) > 0;
-        else if (weight->type.dtype != DG_FLOAT32) /* only those become FusedMatMul */
+        else if (weight->type.dtype != DG_FLOAT32) /* only those become Linear */
             fits = false;
         else if (reader->op == &dg_op_gemm)
             fits = use->index == DG_PRODUCT_B && !dg_attr_int(reader, "transA") &&
@@ -93,42 +112,88 @@ static bool only_products_read(const dg_node *dequantise, const dg_value *weight
     return true;
 }
 
-bool dg_is_dequantised_late(const dg_node *node)
+/* Whether a gathered stack of matrices goes to a MatMul, as group-experts wants it. If so, it sets
+ * whether their depths are the last axis. */
+static bool is_multiplied(const dg_value *matrices, bool *is_transposed)
 {
-    return node->op == &dg_op_dequantize_linear && is_narrow_matrix(node) &&
-           only_products_read(node, node->outputs[0], false);
+    const dg_use *use = matrices->uses;
+    if (!dg_has_one_use(matrices) || !use->node)
+        return false;
+
+    if (use->node->op == &dg_op_transpose) {
+        bool is_found = is_multiplied(use->node->outputs[0], is_transposed);
+        *is_transposed = !*is_transposed;
+        return is_found;
+    }
+    *is_transposed = use->index == DG_PRODUCT_A;
+    return use->node->op == &dg_op_matmul;
+}
+
+static bool only_experts_read(const dg_node *dequantise)
+{
+    for (const dg_use *use = dequantise->outputs[0]->uses; use; use = use->next) {
+        const dg_node *reader = use->node;
+        bool is_transposed = false, fits = false;
+
+        if (!reader || dg_has_control_edges(reader))
+            return false;
+        if (reader->op == &dg_op_grouped_matmul) {
+            fits = use->index == DG_GROUPED_B && !dg_input(reader, 2);
+            is_transposed = dg_attr_int(reader, "transpose_weight");
+        } else if (reader->op == &dg_op_gather || reader->op == &dg_op_gather_nd) {
+            fits = is_multiplied(reader->outputs[0], &is_transposed);
+        }
+        if (!fits || block_depth_of(dequantise, is_transposed) == 0)
+            return false;
+    }
+    return dequantise->outputs[0]->type.dtype == DG_FLOAT32;
+}
+
+/* Experts that are to be quantised anew must become floats first. */
+bool dg_is_dequantised_late(const dg_node *node, const dg_settings *settings)
+{
+    if (node->op != &dg_op_dequantize_linear)
+        return false;
+    if (is_narrow_weight(node, 3))
+        return !settings->expert_dtype && only_experts_read(node);
+    return is_narrow_weight(node, 2) && only_products_read(node, node->outputs[0], false);
+}
+
+static bool is_grouped(const dg_node *product)
+{
+    return product->op == &dg_op_grouped_matmul || product->op == &dg_op_grouped_linear;
 }
 
 static bool b_is_transposed(const dg_match *match)
 {
-    return dg_product_attr(dg_match_root(match), "transpose_b")->i != 0;
+    const dg_node *product = dg_match_root(match);
+
+    return is_grouped(product) ? dg_attr_int(product, "transpose_weight") != 0
+                               : dg_describe_product(product).transpose_b;
 }
 
 static bool product_is_plain(dg_match *match)
 {
-    const dg_node *product = dg_match_root(match);
+    const dg_product_node product = dg_describe_product(dg_match_root(match));
 
-    if (dg_product_attr(product, "transpose_a")->i)
+    if (product.transpose_a)
         return dg_refuse(match, "the left operand is transposed");
-    if (dg_product_attr(product, "beta")->f != 1)
-        return dg_refuse(match, "beta is %g, not 1", dg_product_attr(product, "beta")->f);
-    return true;
+    return product.beta == 1 || dg_refuse(match, "beta is %g, not 1", product.beta);
 }
 
 static const dg_guard plain_product = {"plain-product", product_is_plain,
                                        "The left operand is not transposed, and beta is 1."};
 
-/* The root's bias, residual, scale and activation. */
-static dg_node_spec with_epilogue_of_root(const dg_match *match, const dg_op_def *op)
+/* The root, reading the weight's codes. */
+static dg_node_spec with_codes(const dg_match *match)
 {
-    const dg_node *product = dg_match_root(match);
+    dg_node_spec spec = dg_linear_spec(dg_match_root(match));
 
-    return (dg_node_spec){
-        .op = op,
-        .in = {dg_bound(match, "a"), dg_bound(match, "b"), dg_input(product, DG_PRODUCT_C),
-               dg_input(product, DG_PRODUCT_RESIDUAL)},
-        .attrs = {*dg_product_attr(product, "alpha"), *dg_product_attr(product, "activation")},
-    };
+    spec.name = NULL;
+    spec.in[DG_PRODUCT_B] = dg_bound(match, "b");
+    spec.in[DG_PRODUCT_SCALES] = dg_bound(match, "b_scale");
+    spec.in[DG_PRODUCT_ZERO_POINTS] = zero_points_of(dg_bound_node(match, "right"));
+    return spec;
 }
 
 static bool both_are_bytes(dg_match *match)
@@ -165,23 +230,21 @@ static const dg_guard exact_sums = {"exact-sums", sums_fit_int32,
 
 static void multiply_codes(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = with_epilogue_of_root(match, &dg_op_fused_matmul_integer);
+    dg_node_spec spec = with_codes(match);
 
-    spec.in[DG_INTEGER_A_ZERO_POINT] = dg_bound(match, "a_zero");
-    spec.in[DG_INTEGER_B_ZERO_POINT] = dg_bound(match, "b_zero");
-    spec.in[DG_INTEGER_A_SCALE] = dg_bound(match, "a_scale");
-    spec.in[DG_INTEGER_B_SCALE] = dg_bound(match, "b_scale");
-    dg_spec_set_attr(&spec, (dg_attr)DG_INT("transpose_b", b_is_transposed(match)));
-    dg_spec_set_attr(&spec, dg_weight_bound(match, dg_bound(match, "b"), b_is_transposed(match)));
+    spec.in[DG_PRODUCT_A] = dg_bound(match, "a");
+    spec.in[DG_PRODUCT_A_SCALE] = dg_bound(match, "a_scale");
+    spec.in[DG_PRODUCT_A_ZERO_POINT] = dg_bound(match, "a_zero");
     dg_replace_root(edit, match, &spec);
 }
 
 static bool weight_is_narrow(dg_match *match)
 {
-    if (!is_narrow_matrix(dg_bound_node(match, "right")))
-        return dg_refuse(match, "b is %s with scales of %s, not a matrix of 4- or 8-bit integers",
-                         dg_type_text(NULL, dg_bound_type(match, "b")).text,
-                         dg_dtype_name(dg_bound_type(match, "b_scale")->dtype));
+    if (!is_narrow_weight(dg_bound_node(match, "right"), is_grouped(dg_match_root(match)) ? 3 : 2))
+        return dg_refuse(match,
+                         "b is %s, not a matrix of 4- or 8-bit integers, or of float8 or float4 "
+                         "without zero points",
+                         dg_type_text(NULL, dg_bound_type(match, "b")).text);
     return true;
 }
 
@@ -195,31 +258,48 @@ static bool blocks_lie_along_k(dg_match *match)
     return true;
 }
 
-static const dg_guard narrow_weight = {
-    "narrow-weight", weight_is_narrow,
-    "b is a matrix of 4- or 8-bit integers, with float32, float16 or bfloat16 scales."};
+static const dg_guard narrow_weight = {"narrow-weight", weight_is_narrow,
+                                       "b is a matrix, or one for each expert, of 4- or 8-bit "
+                                       "integers, or of float8 or float4 whose zero points are 0."};
 static const dg_guard blocks_along_k = {
     "granularity", blocks_lie_along_k,
-    "b has one scale, one for each column, or blocks along k that fill a multiple of 32 bits."};
+    "b has blocks along k that fill a multiple of 32 bits. A single matrix may also have one "
+    "scale, or one for each column."};
+
+static void replace_root_in_blocks(dg_edit *edit, const dg_match *match, dg_node_spec *spec)
+{
+    int64_t depth = block_depth_of(dg_bound_node(match, "right"), b_is_transposed(match));
+
+    dg_spec_set_attr(spec, (dg_attr)DG_INT("block_size", depth));
+    dg_replace_root(edit, match, spec);
+}
 
 static void dequantise_in_product(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = with_epilogue_of_root(match, &dg_op_fused_matmul_nbits);
-    const dg_type *b = dg_bound_type(match, "b");
-    bool is_transposed = b_is_transposed(match);
-    const dg_attr attrs[] = {
-        DG_INT("K", b->dims[is_transposed ? 1 : 0]),
-        DG_INT("N", b->dims[is_transposed ? 0 : 1]),
-        DG_INT("bits", dg_dtype_bits(b->dtype)),
-        DG_INT("block_size", block_depth_of(dg_bound_node(match, "right"), is_transposed)),
-        DG_INT("storage", is_transposed ? DG_NBITS_NK : DG_NBITS_KN),
-    };
+    dg_node_spec spec = with_codes(match);
 
-    spec.in[DG_NBITS_SCALES] = dg_bound(match, "b_scale");
-    spec.in[DG_NBITS_ZERO_POINTS] = dg_bound(match, "b_zero");
-    for (size_t i = 0; i < DG_COUNT(attrs); i++)
-        dg_spec_set_attr(&spec, attrs[i]);
-    dg_replace_root(edit, match, &spec);
+    replace_root_in_blocks(edit, match, &spec);
+}
+
+static bool experts_are_plain(dg_match *match)
+{
+    const dg_node *product = dg_match_root(match);
+
+    return dg_bound_type(match, "right")->dtype == DG_FLOAT32 &&
+           (product->op == &dg_op_grouped_linear || !dg_input(product, 2));
+}
+
+static const dg_guard plain_experts = {NULL, experts_are_plain,
+                                       "The product is float32, and has no bias."};
+
+static void dequantise_in_experts(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = dg_grouped_linear_spec(dg_match_root(match));
+
+    spec.in[DG_GROUPED_B] = dg_bound(match, "b");
+    spec.in[DG_GROUPED_SCALES] = dg_bound(match, "b_scale");
+    spec.in[DG_GROUPED_ZERO_POINTS] = zero_points_of(dg_bound_node(match, "right"));
+    replace_root_in_blocks(edit, match, &spec);
 }
 
 static bool table_has_one_scale(dg_match *match)
@@ -235,18 +315,26 @@ static const dg_rule rules[] = {
         .name = "both",
         .pattern = "left = DequantizeLinear(a, a_scale, a_zero?);"
                    "right = DequantizeLinear(b, b_scale, b_zero?);"
-                   "y = MatMul|FusedMatMul(left, right, ...)",
-        .result = "y = FusedMatMulInteger(a, b, _, _, a_zero?, b_zero?, a_scale, b_scale)",
+                   "y = MatMul|Linear(left, right, ...)",
+        .result = "y = Linear(a, b, _, _, b_scale, b_zero?, a_scale, a_zero?)",
         .guards = {&byte_operands, &exact_sums, &plain_product, &dg_guard_no_control_edges},
         .rewrite = multiply_codes,
     },
     {
         .name = "weight",
         .pattern = "right = DequantizeLinear(#b, b_scale, b_zero?);"
-                   "y = MatMul|FusedMatMul(a, right, ...)",
-        .result = "y = FusedMatMulNBits(a, b, _, _, b_scale, b_zero?)",
+                   "y = MatMul|Linear(a, right, ...)",
+        .result = "y = Linear(a, b, _, _, b_scale, b_zero?)",
         .guards = {&narrow_weight, &blocks_along_k, &plain_product, &dg_guard_no_control_edges},
         .rewrite = dequantise_in_product,
+    },
+    {
+        .name = "experts",
+        .pattern = "right = DequantizeLinear(#b, b_scale, b_zero?);"
+                   "y = GroupedMatmul|GroupedLinear(a, right, ...)",
+        .result = "y = GroupedLinear(a, b, _, _, _, _, b_scale, b_zero?)",
+        .guards = {&plain_experts, &narrow_weight, &blocks_along_k, &dg_guard_no_control_edges},
+        .rewrite = dequantise_in_experts,
     },
     {
         .name = "table",
@@ -265,7 +353,7 @@ const dg_pass dg_pass_dequantize_late = {
     .changed = "With two 8-bit operands, the product is summed exactly in integers, and then "
                "scaled. With a narrow weight alone, it is computed in float32.",
     .kept = "Every QuantizeLinear, and so every rounding. The product's epilogue.",
-    .never = "Scales that change along k other than in blocks, and float8 or float4 weights.",
+    .never = "Scales that change along k other than in blocks.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

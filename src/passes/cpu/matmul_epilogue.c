@@ -1,9 +1,7 @@
-/* FusedMatMul is activation(alpha * a@b + bias) + residual. Each rule absorbs one step. */
+/* Linear is activation(alpha * a@b + bias) + residual. Each rule absorbs one step. */
 #include "graph/transaction.h"
-#include "passes/cpu/fused_matmul.h"
+#include "passes/cpu/linear.h"
 #include "passes/passes.h"
-
-#include <string.h>
 
 enum { IN_BIAS = DG_PRODUCT_C, IN_RESIDUAL = DG_PRODUCT_RESIDUAL };
 
@@ -18,7 +16,7 @@ static step last_step(const dg_match *match)
 
     if (dg_input(matmul, IN_RESIDUAL))
         return STEP_RESIDUAL;
-    if (strcmp(dg_fused_matmul_attr(match, "activation")->s, "none") != 0)
+    if (dg_matched_product(match).activation != DG_ACTIVATION_NONE)
         return STEP_ACTIVATION;
     return dg_input(matmul, IN_BIAS) ? STEP_BIAS : STEP_SCALE;
 }
@@ -81,7 +79,7 @@ static void lower_gemm(dg_edit *edit, const dg_match *match)
     const dg_node *gemm = dg_match_root(match);
     bool has_bias = gemm_adds_row(match);
     dg_node_spec spec = {
-        .op = &dg_op_fused_matmul,
+        .op = &dg_op_linear,
         .in = {dg_bound(match, "a"), dg_bound(match, "b")},
         .attrs = {DG_INT("transpose_a", dg_attr_int(gemm, "transA") != 0),
                   DG_INT("transpose_b", dg_attr_int(gemm, "transB") != 0),
@@ -104,7 +102,7 @@ static const dg_guard known_ranks = {NULL, gemm_has_matrices, "a and b are known
 
 static double combined_alpha(const dg_match *match)
 {
-    return dg_fused_matmul_attr(match, "alpha")->f *
+    return dg_matched_product(match).alpha *
            dg_scale_factor(dg_match_root(match), dg_bound(match, "scale"));
 }
 
@@ -127,7 +125,7 @@ static const dg_guard scalar_scale = {
 
 static void absorb_scale(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = dg_fused_matmul_spec(match);
+    dg_node_spec spec = dg_linear_spec(dg_bound_node(match, "product"));
 
     dg_spec_set_attr(&spec, (dg_attr)DG_FLOAT("alpha", (float)combined_alpha(match)));
     dg_replace_root(edit, match, &spec);
@@ -165,7 +163,7 @@ static const dg_guard addend_order = {
 
 static void absorb_addend(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = dg_fused_matmul_spec(match);
+    dg_node_spec spec = dg_linear_spec(dg_bound_node(match, "product"));
 
     spec.in[addend_step(match) == STEP_BIAS ? IN_BIAS : IN_RESIDUAL] = dg_bound(match, "addend");
     dg_replace_root(edit, match, &spec);
@@ -194,7 +192,7 @@ static const dg_guard not_gate = {NULL, is_not_gate, "The Sigmoid is not part of
 
 static void absorb_activation(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = dg_fused_matmul_spec(match);
+    dg_node_spec spec = dg_linear_spec(dg_bound_node(match, "product"));
 
     dg_spec_set_attr(&spec, (dg_attr)DG_STRING("activation", dg_matched_activation(match)));
     dg_replace_root(edit, match, &spec);
@@ -227,7 +225,7 @@ static bool view_regroups_rows(dg_match *match)
     const dg_type *view = dg_bound_type(match, "view");
 
     if (a->rank != 2 || product->rank != 2 || view->rank < 2 || last_step(match) > STEP_BIAS ||
-        dg_fused_matmul_attr(match, "transpose_a")->i)
+        dg_matched_product(match).transpose_a || !dg_dtype_in(a->dtype, DG_TYPES_FLOAT))
         return false;
 
     dg_dim k = a->dims[1], n = product->dims[1];
@@ -244,13 +242,14 @@ static bool only_view_reads_product(dg_match *match)
 static const dg_guard regroups_rows = {
     NULL, view_regroups_rows,
     "The product is of two matrices with fixed numbers of columns, and has at most a bias. a is "
-    "not transposed, and the Reshape keeps the last axis and copies it nowhere else."};
+    "neither quantised nor transposed, and the Reshape keeps the last axis and copies it nowhere "
+    "else."};
 static const dg_guard private_product = {"private", only_view_reads_product,
                                          "Only the Reshape reads the product."};
 
 static void reshape_first(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec product = dg_fused_matmul_spec(match);
+    dg_node_spec product = dg_linear_spec(dg_bound_node(match, "product"));
     dg_node_spec reshape = dg_spec_of(dg_bound_node(match, "view"));
     dg_value *a = dg_bound(match, "a");
 
@@ -262,8 +261,8 @@ static void reshape_first(dg_edit *edit, const dg_match *match)
     dg_edit_touch(edit, dg_match_root(match)); /* for the other rules to try */
 }
 
-#define PRODUCT "product = MatMul|FusedMatMul|FusedMatMulInteger|FusedMatMulNBits(a, b, ...);"
-#define FUSED "y = FusedMatMul(a, b, ...)"
+#define PRODUCT "product = MatMul|Linear(a, b, ...);"
+#define FUSED "y = Linear(a, b, ...)"
 #define ACTIVATION_GUARDS                                                        \
     &dg_guard_float32, &dg_guard_matrices, &activation_order, &dg_guard_private, \
         &dg_guard_no_control_edges
@@ -272,7 +271,7 @@ static const dg_rule rules[] = {
     {
         .name = "gemm",
         .pattern = "y = Gemm(a, b, c?)",
-        .result = "y = FusedMatMul(a, b, c?)",
+        .result = "y = Linear(a, b, c?)",
         .guards = {&known_ranks, &dg_guard_float32, &unit_beta, &gemm_addend,
                    &dg_guard_no_control_edges},
         .rewrite = lower_gemm,
@@ -288,7 +287,7 @@ static const dg_rule rules[] = {
     {
         .name = "add",
         .pattern = PRODUCT "y = Add(product, addend)",
-        .result = "y = FusedMatMul(a, b, addend, ...)",
+        .result = "y = Linear(a, b, addend, ...)",
         .guards = {&dg_guard_float32, &dg_guard_matrices, &addend_shape, &addend_order,
                    &dg_guard_sole_reader, &dg_guard_no_control_edges},
         .rewrite = absorb_addend,
@@ -337,9 +336,9 @@ static const dg_rule rules[] = {
     },
     {
         .name = "view",
-        .pattern = "product = MatMul|FusedMatMul(a, b, ...); view = Reshape(product, shape);"
+        .pattern = "product = MatMul|Linear(a, b, ...); view = Reshape(product, shape);"
                    "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, _)",
-        .result = "rows = Reshape(a, _); view = FusedMatMul(rows, b, ...);"
+        .result = "rows = Reshape(a, _); view = Linear(rows, b, ...);"
                   "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, ...)",
         .guards = {&regroups_rows, &dg_guard_float32, &private_product, &dg_guard_no_control_edges},
         .rewrite = reshape_first,
@@ -349,10 +348,9 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_matmul_epilogue = {
     .name = "matmul-epilogue",
     .summary = "Moves a scale, a bias, an activation and a residual into the matrix product",
-    .changed =
-        "FusedMatMul computes `activation(alpha * a@b + beta * bias) + residual` on each tile "
-        "before storing it. Any of the steps may be missing. A quantised product stays "
-        "FusedMatMulInteger or FusedMatMulNBits, which have the same epilogue.",
+    .changed = "Linear computes `activation(alpha * a@b + beta * bias) + residual` on each tile "
+               "before storing it. Any of the steps may be missing. Every format of weight has the "
+               "same epilogue.",
     .kept =
         "The order of the steps. One that comes too late for that formula stays a node of its own.",
     .never = "A product that is read elsewhere, a product with a vector, an addend that broadcasts "

@@ -1,19 +1,20 @@
 /* Two products of one input, of which one gates the other. */
-#include "passes/cpu/fused_matmul.h"
+#include "passes/cpu/linear.h"
 #include "passes/passes.h"
 
 static bool are_gate_and_operand(dg_match *match)
 {
     const dg_node *gate = dg_bound_node(match, "gate"), *up = dg_bound_node(match, "up");
     return gate != up && dg_is_linear_layer(gate) && dg_is_linear_layer(up) &&
-           !dg_product_has_activation(up);
+           dg_describe_product(up).activation == DG_ACTIVATION_NONE;
 }
 
 static bool weights_are_alike(dg_match *match)
 {
-    if (dg_product_transposes_weight(dg_bound_node(match, "gate")) !=
-        dg_product_transposes_weight(dg_bound_node(match, "up")))
-        return dg_refuse(match, "only one of the weights is transposed");
+    if (!dg_layers_are_alike(dg_bound_node(match, "gate"), dg_bound_node(match, "up")))
+        return dg_refuse(match,
+                         "the weights differ in their order or their blocks, or the products "
+                         "quantise their input differently");
     if (!dg_shapes_provably_equal(dg_bound_type(match, "b_gate"), dg_bound_type(match, "b_up")))
         return dg_refuse(match, "the weights have shapes %s and %s",
                          dg_bound_shape_text(match, "b_gate").text,
@@ -21,28 +22,27 @@ static bool weights_are_alike(dg_match *match)
     return true;
 }
 
-static const dg_guard linear_layers = {
-    NULL, are_gate_and_operand,
-    "Both are float32 products with a constant matrix, with no scale or residual and at most a "
-    "constant bias. Only the gate has an activation."};
+static const dg_guard linear_layers = {NULL, are_gate_and_operand,
+                                       "Both give float32 from a constant matrix of any format, "
+                                       "with no scale or residual and at most a "
+                                       "constant bias. Only the gate has an activation."};
 static const dg_guard alike_weights = {
     "alike-weights", weights_are_alike,
-    "The weights have one shape, and both or neither are transposed."};
+    "The weights have one shape and order, and the same blocks. The input is quantised alike."};
 
 static void fuse_gate(dg_edit *edit, const dg_match *match)
 {
     dg_node *pair[] = {dg_bound_node(match, "gate"), dg_bound_node(match, "up")};
-    dg_node_spec spec = dg_spec_of_products(&dg_op_gated_matmul, pair, 2);
+    dg_node_spec spec = dg_spec_of_layers(pair, 2);
 
-    dg_spec_set_attr(&spec, *dg_product_attr(pair[0], "activation"));
     dg_replace_root(edit, match, &spec);
 }
 
 static const dg_rule rules[] = {{
     .name = "gate",
-    .pattern = "gate = MatMul|FusedMatMul(a, b_gate, ...); up = MatMul|FusedMatMul(a, b_up, ...);"
+    .pattern = "gate = MatMul|Linear(a, b_gate, ...); up = MatMul|Linear(a, b_up, ...);"
                "y = Mul(gate, up)",
-    .result = "y = GatedMatMul(a, b_gate, b_up)",
+    .result = "y = Linear(a, b_gate, _, _, _, _, _, _, b_up, ...)",
     .guards = {&linear_layers, &alike_weights, &dg_guard_private, &dg_guard_no_control_edges},
     .rewrite = fuse_gate,
 }};
@@ -50,7 +50,7 @@ static const dg_rule rules[] = {{
 const dg_pass dg_pass_matmul_gate = {
     .name = "matmul-gate",
     .summary = "Computes a gated linear unit, such as SwiGLU or GeGLU, in one pass",
-    .changed = "GatedMatMul computes a panel of the gate, activates it, and multiplies the same "
+    .changed = "Linear computes a panel of the gate, activates it, and multiplies the same "
                "panel of the other product by it. The gate never leaves the cache.",
     .kept = "Each weight as a constant of its own, so none is copied.",
     .never = "Products of different inputs, a product that is read elsewhere, and a Mul that "

@@ -1,14 +1,13 @@
 /* Products of one input with several weights, such as Q, K and V. */
 #include "graph/transaction.h"
-#include "kernels/matmul/gemm.h"
-#include "passes/cpu/fused_matmul.h"
+#include "passes/cpu/linear.h"
 #include "passes/passes.h"
 
 #include <stdlib.h>
 
 /* The products of one value that have been met, and not merged yet. */
 typedef struct group {
-    dg_node *products[DG_MAX_MERGED_PRODUCTS];
+    dg_node *products[DG_MAX_PRODUCTS];
     int count;
 } group;
 
@@ -28,7 +27,7 @@ static void merge_group(dg_pass_run *run, group *found)
     if (count < 2 || !dg_pass_begin_rewrite(run, found->products[0], "merge"))
         return;
 
-    dg_node_spec spec = dg_spec_of_products(&dg_op_merged_matmul, found->products, count);
+    dg_node_spec spec = dg_spec_of_layers(found->products, count);
     spec.n_outputs = count;
     dg_node *merged = dg_edit_add_node(edit, &spec);
     for (int i = 0; i < count; i++) {
@@ -39,15 +38,14 @@ static void merge_group(dg_pass_run *run, group *found)
 
 static bool can_merge(const dg_node *node)
 {
-    return dg_is_linear_layer(node) && !dg_product_has_activation(node) &&
+    return dg_is_linear_layer(node) && dg_describe_product(node).activation == DG_ACTIVATION_NONE &&
            !dg_has_control_edges(node) && !dg_node_is_dead(node);
 }
 
 static void add_to_group(dg_pass_run *run, group *found, dg_node *product)
 {
-    if (found->count == DG_MAX_MERGED_PRODUCTS ||
-        (found->count > 0 &&
-         dg_product_transposes_weight(found->products[0]) != dg_product_transposes_weight(product)))
+    if (found->count == DG_MAX_PRODUCTS ||
+        (found->count > 0 && !dg_layers_are_alike(found->products[0], product)))
         merge_group(run, found);
     found->products[found->count++] = product;
 }
@@ -77,12 +75,13 @@ static void merge_products(dg_pass_run *run)
 const dg_pass dg_pass_matmul_merge = {
     .name = "matmul-merge",
     .summary = "Runs up to three products of one input, such as Q, K and V, as one job",
-    .changed = "MergedMatMul shares out the columns of all the products together. That fills more "
+    .changed = "One Linear shares out the columns of all the products together. That fills more "
                "threads, and they wait for each other once.",
     .kept =
         "Each weight and each result as a tensor of its own, so nothing is copied. The results, "
         "bit for bit.",
     .never = "A product with a scale, an activation or a residual, one whose weight or bias is not "
-             "a constant, and one that a control edge orders.",
+             "a constant, and one that a control edge orders. Weights that differ in their order "
+             "or their blocks.",
     .run = merge_products,
 };

@@ -1,5 +1,5 @@
 /* A Transpose of the last two axes, before a matrix product. */
-#include "passes/cpu/fused_matmul.h"
+#include "passes/cpu/linear.h"
 #include "passes/passes.h"
 
 static bool swaps_last_two_axes(dg_match *match)
@@ -10,39 +10,49 @@ static bool swaps_last_two_axes(dg_match *match)
 static const dg_guard last_two_axes = {"last-two-axes", swaps_last_two_axes,
                                        "The Transpose swaps the last two axes and moves no other."};
 
-static void absorb(dg_edit *edit, const dg_match *match, int operand, const char *flag)
+static bool operands_are_floats(dg_match *match)
 {
-    dg_node_spec spec = dg_fused_matmul_spec(match);
+    const dg_node *product = dg_bound_node(match, "product");
+
+    return !dg_input(product, DG_PRODUCT_SCALES) && !dg_input(product, DG_PRODUCT_A_SCALE);
+}
+
+static const dg_guard unquantised = {NULL, operands_are_floats, "Neither operand is quantised."};
+
+static void absorb(dg_edit *edit, const dg_match *match, int operand, const char *flag,
+                   bool was_set)
+{
+    dg_node_spec spec = dg_linear_spec(dg_bound_node(match, "product"));
 
     spec.in[operand] = dg_input(dg_bound_node(match, "moved"), 0);
-    dg_spec_set_attr(&spec, (dg_attr)DG_INT(flag, !dg_fused_matmul_attr(match, flag)->i));
+    dg_spec_set_attr(&spec, (dg_attr)DG_INT(flag, !was_set));
     dg_replace_root(edit, match, &spec);
 }
 
 static void absorb_left(dg_edit *edit, const dg_match *match)
 {
-    absorb(edit, match, 0, "transpose_a");
+    absorb(edit, match, 0, "transpose_a", dg_matched_product(match).transpose_a);
 }
 
 static void absorb_right(dg_edit *edit, const dg_match *match)
 {
-    absorb(edit, match, 1, "transpose_b");
+    absorb(edit, match, 1, "transpose_b", dg_matched_product(match).transpose_b);
 }
 
 static const dg_rule rules[] = {
     {
         .name = "left",
-        .pattern = "moved = Transpose(a); product = MatMul|FusedMatMul(moved, b, ...)",
-        .result = "product = FusedMatMul(a, b, ...)",
-        .guards = {&dg_guard_float32, &dg_guard_matrices, &last_two_axes,
+        .pattern = "moved = Transpose(a); product = MatMul|Linear(moved, b, ...)",
+        .result = "product = Linear(a, b, ...)",
+        .guards = {&unquantised, &dg_guard_float32, &dg_guard_matrices, &last_two_axes,
                    &dg_guard_no_control_edges},
         .rewrite = absorb_left,
     },
     {
         .name = "right",
-        .pattern = "moved = Transpose(b); product = MatMul|FusedMatMul(a, moved, ...)",
-        .result = "product = FusedMatMul(a, b, ...)",
-        .guards = {&dg_guard_float32, &dg_guard_matrices, &last_two_axes,
+        .pattern = "moved = Transpose(b); product = MatMul|Linear(a, moved, ...)",
+        .result = "product = Linear(a, b, ...)",
+        .guards = {&unquantised, &dg_guard_float32, &dg_guard_matrices, &last_two_axes,
                    &dg_guard_no_control_edges},
         .rewrite = absorb_right,
     },

@@ -1,5 +1,5 @@
 /* A float16 or bfloat16 weight of a float32 computation need never be widened as a whole. */
-#include "passes/cpu/fused_matmul.h"
+#include "passes/cpu/linear.h"
 #include "passes/passes.h"
 
 static bool cast_widens(dg_match *match)
@@ -13,7 +13,7 @@ static const dg_guard widening = {NULL, cast_widens,
 
 static void absorb_cast(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = dg_fused_matmul_spec(match);
+    dg_node_spec spec = dg_linear_spec(dg_bound_node(match, "product"));
 
     spec.in[DG_PRODUCT_B] = dg_bound(match, "narrow");
     dg_replace_root(edit, match, &spec);
@@ -22,8 +22,8 @@ static void absorb_cast(dg_edit *edit, const dg_match *match)
 static const dg_rule rules[] = {
     {
         .name = "product",
-        .pattern = "wide = Cast(narrow); product = MatMul|FusedMatMul(a, wide, ...)",
-        .result = "product = FusedMatMul(a, narrow, ...)",
+        .pattern = "wide = Cast(narrow); product = MatMul|Linear(a, wide, ...)",
+        .result = "product = Linear(a, narrow, ...)",
         .guards = {&widening, &dg_guard_matrices, &dg_guard_no_control_edges},
         .rewrite = absorb_cast,
     },

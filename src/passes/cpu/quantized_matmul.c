@@ -1,23 +1,8 @@
-/* Puts quantised products on the kernels for narrow weights, in forms that have an epilogue. */
-#include "passes/cpu/quantized_matmul.h"
+/* Turns quantised products into Linear. */
 
-#include "kernels/matmul/gemm_int_kernel.h"
-#include "ops/matmul/matmul_quantized.h"
-#include "passes/cpu/fused_matmul.h"
+#include "ops/matmul/product.h"
+#include "passes/cpu/linear.h"
 #include "passes/passes.h"
-
-dg_attr dg_weight_bound(const dg_match *match, const dg_value *b, bool is_transposed)
-{
-    int64_t bound = 0;
-
-    if (b->constant && b->type.rank == 2 && !b->constant->source_strides) {
-        bound = dg_match_machine(match)->kernels->gemm_int->weight_bound(
-            b->type.dtype, dg_constant_bytes(b->constant), b->type.dims[is_transposed ? 1 : 0],
-            b->type.dims[is_transposed ? 0 : 1], is_transposed);
-        dg_constant_drop_pages(b->constant);
-    }
-    return (dg_attr)DG_INT("weight_bound", bound);
-}
 
 static bool cast_gives_float32(dg_match *match)
 {
@@ -40,18 +25,33 @@ static const dg_guard float32_cast = {"float32", cast_gives_float32, "The Cast g
 static const dg_guard column_scale = {"scale-shape", scale_serves_columns,
                                       "The scale is one number, or one for each column."};
 
+/* `quantize_dynamic` multiplies the input's scale by the weight's. Kept apart, all that belongs to
+ * the weight is constant, so the product can join others. */
+static void take_scales_apart(dg_node_spec *spec)
+{
+    const dg_value *scale = spec->in[DG_PRODUCT_SCALES];
+
+    for (int i = 0; i < 2 && dg_produced_by(scale, &dg_op_mul); i++) {
+        dg_value *of_a = dg_input(scale->producer, i), *of_b = dg_input(scale->producer, 1 - i);
+        if (dg_is_one_number(&of_a->type) && of_b->constant) {
+            spec->in[DG_PRODUCT_A_SCALE] = of_a;
+            spec->in[DG_PRODUCT_SCALES] = of_b;
+        }
+    }
+}
+
 static void scale_in_product(dg_edit *edit, const dg_match *match)
 {
-    dg_value *b = dg_bound(match, "b");
     dg_node_spec spec = {
-        .op = &dg_op_fused_matmul_integer,
-        .in = {dg_bound(match, "a"), b, [DG_INTEGER_A_ZERO_POINT] = dg_bound(match, "a_zero"),
-               [DG_INTEGER_B_ZERO_POINT] = dg_bound(match, "b_zero"),
-               [DG_INTEGER_B_SCALE] = dg_bound(match, "scale")},
-        .attrs = {dg_weight_bound(match, b, false)},
+        .op = &dg_op_linear,
+        .in = {dg_bound(match, "a"),
+               dg_bound(match, "b"), [DG_PRODUCT_SCALES] = dg_bound(match, "scale"),
+               [DG_PRODUCT_ZERO_POINTS] = dg_bound(match, "b_zero"),
+               [DG_PRODUCT_A_ZERO_POINT] = dg_bound(match, "a_zero")},
         .name = dg_bound_node(match, "product")->name,
     };
 
+    take_scales_apart(&spec);
     dg_replace_root(edit, match, &spec);
 }
 
@@ -64,16 +64,17 @@ static const dg_guard in_float32 = {NULL, is_float32, "It computes in float32."}
 
 static void make_room_for_epilogue(dg_edit *edit, const dg_match *match)
 {
-    static const char *const kept[] = {"K", "N", "bits", "block_size", "accuracy_level"};
+    const dg_product_node product = dg_describe_product(dg_match_root(match));
     dg_node_spec spec = {
-        .op = &dg_op_fused_matmul_nbits,
+        .op = &dg_op_linear,
         .in = {dg_bound(match, "a"), dg_bound(match, "b"),
-               dg_bound(match, "bias"), [DG_NBITS_SCALES] = dg_bound(match, "scales"),
-               [DG_NBITS_ZERO_POINTS] = dg_bound(match, "zeros")},
+               dg_bound(match, "bias"), [DG_PRODUCT_SCALES] = dg_bound(match, "scales"),
+               [DG_PRODUCT_ZERO_POINTS] = dg_bound(match, "zeros")},
+        .attrs = {DG_INT("quantize_a", product.quantisation),
+                  DG_INT("block_size", product.block_size), DG_INT("bits", product.bits),
+                  DG_INT("K", product.k)},
     };
 
-    for (size_t i = 0; i < DG_COUNT(kept); i++)
-        spec.attrs[i] = *dg_get_attr(dg_match_root(match), kept[i]);
     dg_replace_root(edit, match, &spec);
 }
 
@@ -82,7 +83,7 @@ static const dg_rule rules[] = {
         .name = "integer",
         .pattern = "product = MatMulInteger(a, b, a_zero?, b_zero?); real = Cast(product);"
                    "y = Mul(real, scale)",
-        .result = "y = FusedMatMulInteger(a, b, _, _, a_zero?, b_zero?, _, scale)",
+        .result = "y = Linear(a, b, _, _, scale, b_zero?, _, a_zero?)",
         .guards = {&float32_cast, &dg_guard_matrices, &column_scale, &dg_guard_private,
                    &dg_guard_no_control_edges},
         .rewrite = scale_in_product,
@@ -90,7 +91,7 @@ static const dg_rule rules[] = {
     {
         .name = "n-bits",
         .pattern = "y = MatMulNBits(a, b, scales, zeros?, _, bias?)",
-        .result = "y = FusedMatMulNBits(a, b, bias?, _, scales, zeros?)",
+        .result = "y = Linear(a, b, bias?, _, scales, zeros?)",
         .guards = {&in_float32, &dg_guard_no_control_edges},
         .rewrite = make_room_for_epilogue,
     },
@@ -98,12 +99,11 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_quantized_matmul = {
     .name = "quantized-matmul",
-    .summary = "Gives MatMulInteger and MatMulNBits the forms that have an epilogue",
+    .summary = "Turns MatMulInteger and MatMulNBits into Linear, which the other passes fuse",
     .details = "This is how ONNX Runtime's `quantize_dynamic` and its weight quantiser write a "
                "product. matmul-epilogue then adds the bias, the activation and the residual.",
     .changed = "The int32 sums are scaled while they are in the cache.",
-    .kept = "The sums, which are exact. The DynamicQuantizeLinear stays a node of its own, so "
-            "products with the same input share it.",
+    .kept = "The sums, which are exact.",
     .never = "Sums that are read elsewhere, and a scale that differs from row to row.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),

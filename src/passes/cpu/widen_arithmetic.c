@@ -1,5 +1,6 @@
-/* Each node that is widened gets a float32 twin beside it, which reads the twins of its inputs.
- * Then, from the last node back, whoever still reads an original gets a Cast of its twin. */
+/* Each node that is widened gets a float32 copy beside it, which reads the wide copies of its
+ * inputs. Then, from the last node back, whoever still reads an original gets a Cast of its copy.
+ */
 #include "graph/model.h"
 #include "graph/subgraphs.h"
 #include "graph/transaction.h"
@@ -11,7 +12,7 @@
 #include <string.h>
 
 struct notes {
-    dg_value *twin;
+    dg_value *wide;
     bool is_computed;  /* widened arithmetic gave it, and since then it has only been moved */
     bool follows_wide; /* some widened node lies before it */
 };
@@ -152,25 +153,25 @@ static dg_value *wide_operand(struct widener *widener, const dg_use *use)
     if (value->constant && is_large_matrix_operand(use))
         return dg_edit_as_dtype(edit, value, DG_FLOAT32);
 
-    dg_value **twin = &widener->notes[value->id].twin;
-    if (!*twin && value->constant)
-        *twin = widened_constant(widener->run, value);
-    *twin = dg_edit_as_dtype(edit, *twin ? *twin : value, DG_FLOAT32);
-    return *twin;
+    dg_value **wide = &widener->notes[value->id].wide;
+    if (!*wide && value->constant)
+        *wide = widened_constant(widener->run, value);
+    *wide = dg_edit_as_dtype(edit, *wide ? *wide : value, DG_FLOAT32);
+    return *wide;
 }
 
-static void add_twin(struct widener *widener, dg_node *node)
+static void add_wide_copy(struct widener *widener, dg_node *node)
 {
     dg_edit *edit = widener->run->edit;
-    dg_node *twin = dg_edit_add_copy(edit, node);
-    if (!twin)
+    dg_node *wide = dg_edit_add_copy(edit, node);
+    if (!wide)
         return;
 
-    edit->cursor = twin; /* the Casts of its inputs go before it */
+    edit->cursor = wide; /* the Casts of its inputs go before it */
     for (int i = 0; i < node->n_inputs; i++)
-        dg_edit_set_input(edit, twin, i, wide_operand(widener, &node->inputs[i]));
+        dg_edit_set_input(edit, wide, i, wide_operand(widener, &node->inputs[i]));
     for (int i = 0; i < node->n_outputs; i++)
-        widener->notes[node->outputs[i]->id].twin = twin->outputs[i];
+        widener->notes[node->outputs[i]->id].wide = wide->outputs[i];
 }
 
 static bool widen_node(struct widener *widener, dg_node *node)
@@ -178,9 +179,9 @@ static bool widen_node(struct widener *widener, dg_node *node)
     if (!dg_pass_begin_rewrite(widener->run, node, "widen"))
         return false;
     if (is_widening_cast(node))
-        widener->notes[node->outputs[0]->id].twin = wide_operand(widener, &node->inputs[0]);
+        widener->notes[node->outputs[0]->id].wide = wide_operand(widener, &node->inputs[0]);
     else
-        add_twin(widener, node);
+        add_wide_copy(widener, node);
     return dg_edit_require_memory(widener->run->edit, DG_LIST_PUSH(&widener->originals, node));
 }
 
@@ -206,7 +207,7 @@ static bool visit(struct widener *widener, dg_node *node)
         widener->notes[node->outputs[i]->id] = (struct notes){NULL, is_computed, follows_wide};
 
     if (ends_wide_stretch(widener, node))
-        widener->notes[node->outputs[0]->id].twin = dg_input(node, 0);
+        widener->notes[node->outputs[0]->id].wide = dg_input(node, 0);
     if (!is_computed || (role == MOVES && passes_input_on(node)))
         return true;
     return widen_node(widener, node);
@@ -222,7 +223,7 @@ static void retire(const struct widener *widener, dg_node *original)
         if (output->uses)
             dg_edit_replace(
                 edit, output,
-                dg_edit_as_dtype(edit, widener->notes[output->id].twin, output->type.dtype));
+                dg_edit_as_dtype(edit, widener->notes[output->id].wide, output->type.dtype));
     }
     dg_edit_prune(edit, original);
 }

@@ -72,6 +72,24 @@ dg_dim dg_depth_of_product(const dg_node *product)
     return dg_input(product, 1)->type.dims[dg_attr_int(product, "transpose_weight") ? 2 : 1];
 }
 
+dg_node_spec dg_grouped_linear_spec(const dg_node *product)
+{
+    int list = dg_grouped_port(product->op, DG_ROLE_GROUP_LIST);
+    dg_node_spec spec = {
+        .op = &dg_op_grouped_linear,
+        .in = {dg_input(product, 0), dg_input(product, 1), dg_input(product, list)},
+        .attrs = {*dg_get_attr(product, "transpose_weight"),
+                  *dg_get_attr(product, "group_list_type")},
+        .name = product->name,
+    };
+
+    if (product->op == &dg_op_grouped_linear)
+        spec = dg_spec_of(product);
+    spec.marks[DG_GROUPED_B] = product->inputs[1].mark; /* which experts it has */
+    spec.marks[DG_GROUPED_LIST] = product->inputs[list].mark;
+    return spec;
+}
+
 static bool require_plain(dg_match *match, const dg_node *product)
 {
     const dg_type *weight = &dg_input(product, 1)->type;

@@ -3,6 +3,7 @@
 #ifndef DG_PASSES_MOE_EXPERTS_H
 #define DG_PASSES_MOE_EXPERTS_H
 
+#include "ops/moe/grouped.h"
 #include "passes/common.h"
 
 enum { DG_ROUTED_ROWS, DG_ROUTED_INDEX, DG_ROUTED_COUNTS }; /* MoeInitRoutingV3's outputs */
@@ -65,5 +66,7 @@ extern const dg_guard dg_guard_plain_products;
 
 /* K, by the weight of a GroupedMatmul that has passed that guard. */
 dg_dim dg_depth_of_product(const dg_node *product);
+/* A GroupedMatmul without bias or scales as a GroupedLinear, or a GroupedLinear as it is. */
+dg_node_spec dg_grouped_linear_spec(const dg_node *product);
 
 #endif

@@ -2,34 +2,22 @@
 #include "passes/moe/experts.h"
 #include "passes/passes.h"
 
-/* A lowered product that reads what the name's GroupedMatmul does. */
-static dg_node_spec lowered_spec(const dg_match *match, const char *name, const dg_op_def *op)
-{
-    const dg_node *product = dg_bound_node(match, name);
-
-    return (dg_node_spec){
-        .op = op,
-        .in = {dg_input(product, 0), dg_input(product, 1), dg_bound(match, "counts")},
-        .attrs = {DG_INT("transpose_weight", dg_attr_int(product, "transpose_weight"))},
-        .name = product->name,
-        .marks = {0, product->inputs[1].mark, product->inputs[7].mark}, /* which experts it has */
-    };
-}
-
 static void absorb_swiglu(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = lowered_spec(match, "both", &dg_op_fused_grouped_swiglu);
+    dg_node_spec spec = dg_grouped_linear_spec(dg_bound_node(match, "both"));
+
+    dg_spec_set_attr(&spec, (dg_attr)DG_INT("swiglu", 1));
     dg_replace_root(edit, match, &spec);
 }
 
 static void absorb_sum(dg_edit *edit, const dg_match *match)
 {
-    dg_node_spec spec = lowered_spec(match, "out", &dg_op_fused_grouped_sum);
+    dg_node_spec spec = dg_grouped_linear_spec(dg_bound_node(match, "out"));
     dg_token_sum sum = dg_edit_token_sum(edit, match);
 
-    spec.in[3] = sum.factors;
-    spec.in[4] = sum.row_index;
-    spec.in[5] = dg_edit_token_count(edit, match);
+    spec.in[DG_GROUPED_FACTORS] = sum.factors;
+    spec.in[DG_GROUPED_ROW_INDEX] = sum.row_index;
+    spec.in[DG_GROUPED_OUTPUT_ROWS] = dg_edit_token_count(edit, match);
     dg_replace_root(edit, match, &spec);
 }
 
@@ -59,7 +47,7 @@ static const dg_rule rules[] = {
     {
         .name = "swiglu",
         .pattern = DG_GATED_PRODUCT,
-        .result = "hidden = FusedGroupedSwiglu(sorted, w_in, counts)",
+        .result = "hidden = GroupedLinear(sorted, w_in, counts)",
         .guards = {&dg_guard_float32, &dg_guard_plain_products, &dg_guard_gate_then_up,
                    &dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = absorb_swiglu,
@@ -70,7 +58,7 @@ static const dg_rule rules[] = {
         .result = "order = MoeInitRoutingV3(tokens, choice).1;"
                   "counts = MoeInitRoutingV3(tokens, choice).2;"
                   "by_row = Gather(factors, order); row_index = Div(order, #k);"
-                  "y = FusedGroupedSum(hidden, w_out, counts, by_row, row_index, _)",
+                  "y = GroupedLinear(hidden, w_out, counts, by_row, row_index, _)",
         .guards = {&float32_product, &dg_guard_plain_products, &dg_guard_sum_per_token,
                    &private_rows, &dg_guard_no_control_edges},
         .rewrite = absorb_sum,

@@ -1,4 +1,5 @@
-/* Runs a test under every instruction set that this processor has. */
+/* Runs a test under every base instruction set that this processor has, alone and with each of its
+ * extensions. */
 #ifndef DG_TESTS_MACHINES_H
 #define DG_TESTS_MACHINES_H
 
@@ -6,20 +7,24 @@
 
 #include "kernels/machine.h"
 
+#include <string.h>
+
 /* The machine has three threads. */
 typedef void machine_test(const dg_machine *machine);
 
 static inline void run_on_every_machine(void **state)
 {
-    static const dg_isa isas[] = {DG_ISA_SCALAR,      DG_ISA_AVX2, DG_ISA_AVX512,
-                                  DG_ISA_AVX512_VNNI, DG_ISA_NEON, DG_ISA_NEON_DOT};
     machine_test *const *test = *state;
+    dg_isa_set base = 0;
 
-    for (size_t i = 0; i < DG_COUNT(isas); i++) {
-        if (!(dg_cpu_isas() & isas[i]))
+    for (int i = 0; i < DG_N_ISAS; i++) {
+        const dg_kernels *alone = dg_kernels_select(1U << i);
+        base = strcmp(alone->name, dg_isa_name(1 << i)) == 0 ? 1U << i : base;
+        if (!(dg_cpu_isas() >> i & 1))
             continue;
+
         dg_scratch scratch = {0};
-        dg_machine machine = {dg_kernels_select(isas[i]), dg_team_acquire(3), &scratch};
+        dg_machine machine = {dg_kernels_select(base | 1U << i), dg_team_acquire(3), &scratch};
         print_message("%s\n", machine.kernels->name);
         (*test)(&machine);
         dg_team_release(&machine.team);

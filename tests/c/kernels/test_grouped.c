@@ -28,6 +28,7 @@ static const struct form {
     {DG_SCALE_MX,      DG_FLOAT8_E5M2,   DG_FLOAT8_E4M3FN, DG_FLOAT8_E8M0, DG_FLOAT32,  DG_FLOAT32, DG_FLOAT8_E4M3FN},
     {DG_SCALE_MX,      DG_FLOAT4_E2M1,   DG_FLOAT4_E2M1,   DG_FLOAT8_E8M0, 0,           DG_FLOAT32, DG_FLOAT4_E2M1},
     {DG_SCALE_SLICES,  DG_INT8,          DG_INT4,          DG_UINT64,      DG_FLOAT32,  DG_FLOAT32, DG_INT8},
+    {DG_SCALE_BLOCKS,  DG_FLOAT32,       DG_INT4,          DG_FLOAT16,     0,           DG_FLOAT32},
     // clang-format on
 };
 
@@ -90,18 +91,17 @@ static void *random_elements(struct trial *trial, dg_dtype dtype, int64_t count,
 }
 
 /* [experts][depth][lines] with the lines or the depths innermost; a stride along a 1 is 0. */
-static dg_grouped_array random_array(struct trial *trial, dg_dtype dtype, int64_t experts,
-                                     int64_t depth, int64_t lines, bool is_depth_inner,
-                                     float spread)
+static dg_matrices random_array(struct trial *trial, dg_dtype dtype, int64_t experts, int64_t depth,
+                                int64_t lines, bool is_depth_inner, float spread)
 {
     int64_t side_by_side = dtype == DG_FLOAT8_E8M0 ? 2 : 1;
 
     if (!dtype)
-        return (dg_grouped_array){0};
-    return (dg_grouped_array){
+        return (dg_matrices){0};
+    return (dg_matrices){
         .data = random_elements(trial, dtype, experts * depth * lines, spread),
         .dtype = dtype,
-        .expert_stride = experts > 1 ? depth * lines : 0,
+        .matrix_stride = experts > 1 ? depth * lines : 0,
         .depth_stride = side_by_side * (is_depth_inner ? 1 : lines),
         .line_stride = is_depth_inner ? depth : side_by_side,
         .is_paired = side_by_side == 2,
@@ -134,7 +134,7 @@ static void add_operands(struct trial *trial, const struct form *form)
     dg_grouped *p = &trial->product;
     bool is_mx = form->scaling == DG_SCALE_MX;
     int64_t depth = is_mx ? dg_mx_scale_count(p->k) : 1;
-    dg_dtype x_scale = form->scale ? DG_FLOAT32 : DG_UNDEFINED;
+    dg_dtype x_scale = form->scale && form->x != DG_FLOAT32 ? DG_FLOAT32 : DG_UNDEFINED;
     float spread = form->x == DG_INT8 ? 1e-4F : 1;
 
     p->x = random_array(trial, form->x, 1, p->k, p->m, true, 1);
@@ -145,6 +145,8 @@ static void add_operands(struct trial *trial, const struct form *form)
     p->bias = random_array(trial, form->bias, EXPERTS, 1, p->n, false, 1);
     if (form->scaling == DG_SCALE_SLICES)
         p->offset = random_array(trial, DG_FLOAT32, EXPERTS, 1, p->n, false, spread);
+    if (form->scaling == DG_SCALE_BLOCKS)
+        p->offset = random_array(trial, form->weight, EXPERTS, p->slices, p->n, false, 1);
 }
 
 static void add_epilogue(struct trial *trial, const struct form *form)
@@ -174,19 +176,19 @@ static void add_epilogue(struct trial *trial, const struct form *form)
 /* ---- The same weight, stored otherwise ---- */
 
 /* With the depths innermost, or with pairs of them. */
-static dg_grouped_array reordered(struct trial *trial, const dg_grouped_array *from, int64_t depth,
-                                  dg_weight_order order)
+static dg_matrices reordered(struct trial *trial, const dg_matrices *from, int64_t depth,
+                             dg_weight_order order)
 {
     int64_t n = trial->product.n;
     void *data = allocate(trial, dg_dtype_bytes(from->dtype, EXPERTS * depth * n));
-    dg_grouped_array to = {data, from->dtype, depth * n, 2 * n, 2, .is_paired = true};
+    dg_matrices to = {data, from->dtype, depth * n, 2 * n, 2, .is_paired = true};
 
     if (order == DG_WEIGHT_NK)
-        to = (dg_grouped_array){data,  from->dtype,    depth * n, 1 + from->is_paired,
-                                depth, from->is_paired};
+        to = (dg_matrices){data,  from->dtype,    depth * n, 1 + from->is_paired,
+                           depth, from->is_paired};
     for (int64_t i = 0; i < EXPERTS * depth * n; i++) {
-        int64_t source = dg_grouped_index(from, i / n / depth, i / n % depth, i % n);
-        int64_t target = dg_grouped_index(&to, i / n / depth, i / n % depth, i % n);
+        int64_t source = dg_matrices_index(from, i / n / depth, i / n % depth, i % n);
+        int64_t target = dg_matrices_index(&to, i / n / depth, i / n % depth, i % n);
         size_t size = dg_dtype_bytes(from->dtype, 1);
         if (dg_dtype_in(from->dtype, DG_TYPES_4BIT))
             dg_store_nibble(data, target, dg_load_nibble(from->data, source));
@@ -205,15 +207,20 @@ static dg_grouped in_order(struct trial *trial, dg_weight_order order)
         p.weight = reordered(trial, &p.weight, p.k, order);
     if (order == DG_WEIGHT_NK && p.scaling == DG_SCALE_MX)
         p.weight_scale = reordered(trial, &p.weight_scale, dg_mx_scale_count(p.k), order);
+    if (order == DG_WEIGHT_NK && p.scaling == DG_SCALE_BLOCKS) {
+        p.weight_scale = reordered(trial, &p.weight_scale, p.slices, order);
+        p.offset = reordered(trial, &p.offset, p.slices, order);
+    }
     return p;
 }
 
 static void pack(struct trial *trial, dg_grouped *p, dg_grouped_constant which)
 {
     bool is_weight = which == DG_GROUPED_WEIGHT;
-    dg_grouped_array *array = is_weight ? &p->weight : &p->weight_scale;
+    dg_matrices *array = is_weight ? &p->weight : &p->weight_scale;
     bool is_mx_scale = !is_weight && p->scaling == DG_SCALE_MX;
-    bool is_transposed = p->weight_order == DG_WEIGHT_NK && (is_weight || is_mx_scale);
+    bool is_transposed =
+        p->weight_order == DG_WEIGHT_NK && (is_weight || p->scaling != DG_SCALE_SLICES);
     int64_t n_scales = is_mx_scale ? dg_mx_scale_count(p->k) / 2 : p->slices;
     int64_t depth = is_weight ? p->k : n_scales;
     dg_dim dims[] = {EXPERTS, is_transposed ? p->n : depth, is_transposed ? depth : p->n, 2};
@@ -230,7 +237,7 @@ static void pack(struct trial *trial, dg_grouped *p, dg_grouped_constant which)
     void *stored = allocate(trial, dg_layout_bytes(layout));
     dg_layout_pack(trial->machine, layout, array->data, NULL, stored);
     array->data = stored;
-    array->packed = layout;
+    dg_grouped_set_packed(array, layout);
 }
 
 /* ---- Checks ---- */
@@ -306,7 +313,7 @@ static void check_every_storage(struct trial *trial)
         assert_identical(trial, &fed, &first);
 
         pack(trial, &product, DG_GROUPED_WEIGHT);
-        pack(trial, &product, DG_GROUPED_WEIGHT_SCALE);
+        pack(trial, &product, DG_GROUPED_BLOCK_TERMS);
         dg_grouped packed = computed(trial, product, trial->machine, dg_grouped_run);
         assert_identical(trial, &packed, &first);
     }
@@ -324,6 +331,10 @@ static void set_up(struct trial *trial, const struct form *form, const struct si
         .k = sizes->k + (form->x == DG_FLOAT4_E2M1 ? sizes->k % 2 : 0),
         .slices = form->scaling == DG_SCALE_SLICES ? sizes->slices : 1,
     };
+    if (form->scaling == DG_SCALE_BLOCKS) {
+        trial->product.block_depth = 16;
+        trial->product.slices = dg_ceil_div(sizes->k, 16);
+    }
     trial->product.m = add_groups(trial, sizes->rows) + SPARE_ROWS;
     if (sizes->is_indexed)
         trial->product.x_rows = random_indices(trial, trial->product.m, trial->product.m);

@@ -132,7 +132,7 @@ def test_fused_nodes_are_marked_and_edges_have_types():
     boxes = [lines for lines in labels(picture, "node") if len(lines) > 1]
     assert len(boxes) == 3
     for lines in boxes:
-        assert (lines[0], lines[-1]) == ("FusedMatMul", "made by matmul-epilogue")
+        assert (lines[0], lines[-1]) == ("Linear", "made by matmul-epilogue")
         assert {"b = float32[64, 64]", 'activation = "relu"'} <= set(lines)
     assert labels(picture, "edge") == [["float32[rows, 64]"]] * 4
     assert "made by" not in str(labels(draw(dense_layers(), "-O0"), "node"))
@@ -228,7 +228,7 @@ def test_the_tolerance_follows_the_least_precise_dtype(dtype, tolerance):
 def test_verify_blames_the_first_kernel_that_rounds_differently():
     done = verify(dense_layers(), "-O0", "--option", "verify_tolerance=1e-12", status=1)
     assert 'output "y" differs from the reference by more than 1e-12' in done.stderr
-    assert re.search(r"No pass is at fault: .* MatMul's, for \w+, at node \"p0\"", done.stderr)
+    assert re.search(r"No pass is at fault: .* MatMul's, for [\w+]+, at node \"p0\"", done.stderr)
 
 
 def test_verify_blames_the_first_rewrite_that_rounds_differently():

@@ -40,7 +40,7 @@ def test_a_layer_is_fused_and_rounded_once(name):
         b=b,
     )
     session = open_session(layer)
-    assert ops_after(session) == {"Cast": 2, "FusedMatMul": 1}
+    assert ops_after(session) == {"Cast": 2, "Linear": 1}
     assert applied(session, "narrow-weights")
 
     exact = np.maximum(x.astype(float) @ w.astype(float).T + b.astype(float), 0)

@@ -93,17 +93,14 @@ def test_a_quantized_model_agrees(quantize, name, op, tolerance, tmp_path):
             assert_agrees(session, oracle, workload, workload.feeds(*shape), tolerance)
 
 
-@pytest.mark.parametrize(
-    ("quantize", "product"),
-    [(dynamic, "FusedMatMulInteger"), (qdq, "FusedMatMulInteger"), (int4, "FusedMatMulNBits")],
-)
-def test_a_quantized_bert_is_fused_and_verified(quantize, product, tmp_path):
+@pytest.mark.parametrize(("quantize", "products"), [(dynamic, 8), (qdq, 10), (int4, 8)])
+def test_a_quantized_bert_is_fused_and_verified(quantize, products, tmp_path):
     workload, path = WORKLOADS["bert-torchscript-opset14"], tmp_path / "quantized.onnx"
     quantize(workload, path)
     session = dougong.InferenceSession(path)
     left = ops_after(session)
-    assert left[product] >= 12
-    assert not {"MatMulInteger", "FusedMatMul", "ReduceMean", "Erf"} & set(left)
+    assert left["Linear"] == products
+    assert not {"MatMulInteger", "MatMulNBits", "ReduceMean", "Erf"} & set(left)
     # The sums over the keys, of which there may be any number, stay in float32.
     assert left.get("MatMul", 0) == refused_by(session, "dequantize-late").count("exact-sums")
     assert quantize is qdq or left["FusedAttention"] == 2  # QDQ rounds inside the attention

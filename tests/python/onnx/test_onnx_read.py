@@ -246,14 +246,14 @@ def test_every_unknown_operator_is_listed_before_other_faults():
         b = Frobnicate(a)
         d = Frobnicate(b)
         e = local.Twice(d)
-        f = dougong.cpu.FusedMatMul(e, e)
+        f = dougong.cpu.Linear(e, e)
         y = If(c) <then_branch = t () => (float[3] p) { p = com.acme.Inner(f) },
                    else_branch = e () => (float[3] q) { q = Neg(f) }>
     }""")
     model.functions.add(domain="local", name="Twice").node.add(op_type="Double", name="inner")
     assert refusal(model.SerializeToString()) == (
         '4 unsupported operators: Frobnicate (2 nodes, such as "b"), '
-        'Double (1 node, "inner"), dougong.cpu.FusedMatMul (1 node, "f"), '
+        'Double (1 node, "inner"), dougong.cpu.Linear (1 node, "f"), '
         'com.acme.Inner (1 node, "p")'
     )
 

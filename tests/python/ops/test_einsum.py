@@ -68,7 +68,7 @@ def test_random_equations(seed):
 def test_a_product_is_one_matmul(equation, shapes, constants):
     model, _ = einsum(equation, [randn(*shape) for shape in shapes], constants=constants)
     (op,) = ops_after(open_session(model))
-    assert op.endswith("MatMul")
+    assert op in ("MatMul", "Linear")
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_what_does_not_vary_stays_known_and_is_fused():
     model = loop("more = Identity(c); p = MatMul(v, w); next = Relu(p); s = Identity(v)")
     session = check(model, feeds_for(), oracle=run_onnxruntime)
     assert session.get_outputs()[0].shape == ["N", 3]
-    assert ops_after(session) == {"Loop": 1, "FusedMatMul": 1}
+    assert ops_after(session) == {"Loop": 1, "Linear": 1}
 
 
 def test_many_iterations():

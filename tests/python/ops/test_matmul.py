@@ -121,7 +121,7 @@ def test_the_products_of_a_decoder(dtype, length, tmp_path):
     feeds = {"tokens": np.random.default_rng(0).integers(-333, 333, (2, length))}
 
     session = check(model, feeds, threads=3, options={"fold_budget": 0})
-    assert {"MergedMatMul", "GatedMatMul"} <= set(ops_after(session))
+    assert ops_after(session)["Linear"] == 3
     assert ops_after(session).get("Cast", 0) == (dtype != np.float32)  # of the gathered rows
     session.save(tmp_path / "saved.onnx")
     saved = dougong.InferenceSession(tmp_path / "saved.onnx", threads=1, options={"fold_budget": 0})

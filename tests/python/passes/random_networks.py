@@ -80,3 +80,14 @@ def dequantised_operand(rng):
     )
     inputs = f"float{[*rows, k]} x, float x0"
     return Case("random", inputs, scales + body, weights=weights | {"xz": np.uint8(120)}, opset=23)
+
+
+def dequantised_experts(rng):
+    dtype = rng.choice([np.int8, np.uint8, ml_dtypes.int4])
+    k, n = rng.choice([8, 20]), rng.randint(1, 9)
+    weights = quantised.weight((5, n, k), (5, n, -(-k // 8)), dtype)
+    body = (
+        "all = DequantizeLinear<axis=2, block_size=8>(w, ws, wz);"
+        "chosen = Gather(all, [4, 0, 4]); y = MatMul(chosen, x)"
+    )
+    return Case("random", f"float[3,{k},1] x", body, weights=weights, opset=23)

@@ -64,8 +64,9 @@ GENERATORS = {
     networks.image_operators: {
         "channels-last": "window elementwise concat pad global-pool mean transpose"
     },
-    networks.dynamic_product: {"quantized-matmul": "integer"},
+    networks.dynamic_product: {"quantized-matmul": "integer", "matmul-quantize": "dynamic"},
     networks.dequantised_operand: {"dequantize-late": "both weight table"},
+    networks.dequantised_experts: {"dequantize-late": "experts"},
     random_graphs.half_product: {"nz-weights": "constant-weight"},
     random_graphs.expert_layer: {
         "group-experts": "product view row-wise",

@@ -50,6 +50,7 @@ TABLES = {
     "matmul-gate": products.MATMUL_GATE,
     "matmul-merge": products.MATMUL_MERGE,
     "quantized-matmul": quantised.QUANTIZED_MATMUL,
+    "quantized-matmul matmul-quantize": quantised.MATMUL_QUANTIZE,
     "dequantize-late": quantised.DEQUANTIZE_LATE,
 }
 ROWS = [

@@ -32,8 +32,7 @@ def test_the_automatic_plan_agrees_and_keeps_the_fusions(workload, axes):
     ops = ops_after(mesh.sessions[0])
     assert ops["FusedAttention"] == workload.layers
     assert ops.get("AllReduce" if "tp" in axes else "AllGather", 0) > 0
-    for op in ("FusedGroupedSwiglu", "FusedGroupedSum"):
-        assert ops.get(op, 0) == (workload.layers if workload.has_experts else 0)
+    assert ops.get("GroupedLinear", 0) == (2 * workload.layers if workload.has_experts else 0)
 
 
 MIXTRAL = next(workload for workload in FIXTURES if workload.has_experts)
@@ -46,7 +45,7 @@ def test_a_fixed_batch_keeps_the_grouped_fusions():
     assert_same(
         outputs, dougong.InferenceSession(fixture_path(MIXTRAL.name)).run(None, feeds), atol=1e-4
     )
-    assert ops_after(mesh.sessions[0])["FusedGroupedSum"] == MIXTRAL.layers
+    assert ops_after(mesh.sessions[0])["GroupedLinear"] == 2 * MIXTRAL.layers
 
 
 @pytest.mark.parametrize("dtype", ["int8", "mxfp8", "mxfp4"])

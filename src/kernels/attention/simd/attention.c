@@ -4,7 +4,7 @@
  * weights exp(score - largest) and the sum of the weighted values, and scales both down when it
  * meets a larger score. The scores exist only for a strip of queries and a block of keys. */
 #include "kernels/attention/simd/attention_scores.h"
-#include "kernels/matmul/simd/gemm.h"
+#include "kernels/matmul/simd/tile.h"
 
 #include <float.h>
 
@@ -86,7 +86,7 @@ static struct rows copy_rows(dg_strided_matrix from, int64_t rows, int64_t colum
 {
     if (from.row_stride == 1 || from.column_stride == 1) {
         dg_matrix matrix = {from.data, DG_FLOAT32, from.row_stride, from.column_stride};
-        DG_PER_ISA(dg_gemm_widen)(&matrix, rows, columns, to, to_stride);
+        DG_PER_ISA(dg_copy_floats)(&matrix, rows, columns, to, to_stride);
         return (struct rows){to, to_stride};
     }
     for (int64_t row = 0; row < rows; row++) {
@@ -270,21 +270,21 @@ static void weigh(const struct workspace *work, const struct tile *tile, int64_t
 
 static void multiply_keys(const struct workspace *work, const struct tile *tile, struct rows q)
 {
-    dg_gemm_block product = {
+    dg_matmul_block product = {
         .rows = tile->n_queries,
         .depth = work->head->depth,
         .a = q.data + tile->first_query * q.stride,
         .a_stride = q.stride,
-        .b_stride = DG_PANEL_WIDTH,
-        .c_stride = KEY_BLOCK,
+        .b = {NULL, DG_FLOAT32, DG_PANEL_WIDTH, 1},
+        .sums_stride = KEY_BLOCK,
     };
 
     for (int64_t key = tile->begin; key < tile->end; key += product.columns) {
         int64_t column = key % DG_PANEL_WIDTH;
         product.columns = dg_min(DG_PANEL_WIDTH - column, tile->end - key);
-        product.b = work->kt + (key - column) * product.depth + column;
-        product.c = work->scores + key;
-        DG_PER_ISA(dg_gemm_multiply)(&product);
+        product.b.data = work->kt + (key - column) * product.depth + column;
+        product.sums = work->scores + key;
+        DG_PER_ISA(dg_multiply_floats)(&product);
     }
 }
 
@@ -320,22 +320,19 @@ static void weigh_tile(const struct workspace *work, const struct tile *tile)
 static void add_weighted_values(const struct workspace *work, const struct tile *tile)
 {
     struct rows v = tile->block->v;
-    dg_gemm_block product = {
+    dg_matmul_block product = {
         .rows = tile->n_queries,
         .depth = tile->end - tile->begin,
         .a = work->scores + tile->begin,
         .a_stride = KEY_BLOCK,
-        .b_stride = v.stride,
-        .c_stride = work->value_stride,
+        .columns = work->value_stride,
+        .b = {v.data + tile->begin * v.stride, DG_FLOAT32, v.stride, 1},
+        .sums = work->sums + tile->first_query * work->value_stride,
+        .sums_stride = work->value_stride,
         .accumulate = !tile->is_first,
     };
 
-    for (int64_t column = 0; column < work->value_stride; column += DG_PANEL_WIDTH) {
-        product.columns = dg_min(DG_PANEL_WIDTH, work->value_stride - column);
-        product.b = v.data + tile->begin * v.stride + column;
-        product.c = work->sums + tile->first_query * work->value_stride + column;
-        DG_PER_ISA(dg_gemm_multiply)(&product);
-    }
+    DG_PER_ISA(dg_multiply_floats)(&product);
 }
 
 /* ---- A head ---- */

@@ -105,9 +105,8 @@ DG_INLINE void finish_with(const dg_stretch *stretch, dg_activation activation)
             int64_t left = channels - channel;
             dg_vec sums = dg_vec_load_upto(y + channel, left, 0);
             dg_vec bias = dg_load_bias(&epilogue, channel, left);
-            dg_vec_store_upto(
-                y + channel,
-                dg_vec_epilogue(&epilogue, activation, sums, bias, place, channel, left), left);
+            dg_vec_epilogue(&epilogue, activation, &bias, place, channel, left, &sums, 1);
+            dg_vec_store_upto(y + channel, sums, left);
         }
     }
 }

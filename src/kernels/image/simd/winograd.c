@@ -120,9 +120,9 @@ static void finish_tile(dg_planes products, const dg_tile_output *output)
             int64_t row = output->rows[place];
             if (row < 0)
                 continue;
-            dg_vec y = dg_vec_epilogue(&epilogue, epilogue.activation, results[place], bias, row,
-                                       column, left);
-            dg_vec_store_upto(output->y + row * output->y_stride + column, y, left);
+            dg_vec_epilogue(&epilogue, epilogue.activation, &bias, row, column, left,
+                            &results[place], 1);
+            dg_vec_store_upto(output->y + row * output->y_stride + column, results[place], left);
         }
     }
 }

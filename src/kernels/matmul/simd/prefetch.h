@@ -3,7 +3,7 @@
 #define DG_KERNELS_MATMUL_SIMD_PREFETCH_H
 
 #include "base/util.h"
-#include "kernels/matmul/gemm_kernel.h"
+#include "kernels/matmul/kernel.h"
 
 enum { DG_LINES_AT_ONCE = 4 };
 
@@ -34,7 +34,7 @@ static inline dg_prefetcher dg_plan_prefetch(dg_upcoming upcoming, int64_t rows,
         bool is_long = upcoming.row_bytes >= group_bytes;
         prefetcher.spacing = is_long ? DG_CACHE_LINE : upcoming.pitch;
         prefetcher.advance = upcoming.pitch * (is_long ? 1 : DG_LINES_AT_ONCE);
-    } else if (rows < DG_GEMM_AMPLE_ROWS) { /* memory gives more to several streams */
+    } else if (rows < DG_AMPLE_ROWS) { /* memory gives more to several streams */
         prefetcher.spacing = times * DG_CACHE_LINE;
         prefetcher.advance = DG_CACHE_LINE;
     }
@@ -61,28 +61,37 @@ DG_INLINE void dg_prefetch_step(dg_prefetcher *prefetcher, int64_t *countdown)
 
 /* The cheaper way, for contiguous memory and many steps: an address in each of some equal parts of
  * it, which moves on by a line or less at every step. */
-typedef struct dg_pacer {
+typedef struct dg_streams {
     uintptr_t next;
     int64_t spacing, advance;
-} dg_pacer;
+} dg_streams;
 
 /* If nothing is upcoming, it stays at `cached`. */
-static inline dg_pacer dg_plan_pace(dg_upcoming upcoming, const void *cached, int64_t n_steps,
-                                    int streams)
+static inline dg_streams dg_plan_streams(dg_upcoming upcoming, const void *cached, int64_t n_steps,
+                                         int count)
 {
-    int64_t bytes = upcoming.rows * upcoming.row_bytes / streams;
+    int64_t bytes = upcoming.rows * upcoming.row_bytes / count;
     if (bytes == 0 || n_steps == 0)
-        return (dg_pacer){(uintptr_t)cached, 0, 0};
-    return (dg_pacer){(uintptr_t)upcoming.data, bytes,
-                      dg_min(dg_ceil_div(bytes, n_steps), DG_CACHE_LINE)};
+        return (dg_streams){(uintptr_t)cached, 0, 0};
+    return (dg_streams){(uintptr_t)upcoming.data, bytes,
+                        dg_min(dg_ceil_div(bytes, n_steps), DG_CACHE_LINE)};
 }
 
-DG_INLINE void dg_pacer_step(dg_pacer *pacer, int streams)
+DG_INLINE void dg_streams_step(dg_streams *streams, int count)
 {
 #pragma GCC unroll 4
-    for (int i = 0; i < streams; i++)
-        __builtin_prefetch(dg_address(pacer->next + i * pacer->spacing), 0, 2);
-    pacer->next += pacer->advance;
+    for (int i = 0; i < count; i++)
+        __builtin_prefetch(dg_address(streams->next + i * streams->spacing), 0, 2);
+    streams->next += streams->advance;
+}
+
+DG_INLINE void dg_prefetch_rows(const float *matrix, int64_t stride, int64_t first_row,
+                                int64_t rows, int64_t columns)
+{
+    for (int64_t row = first_row; row < first_row + rows; row++) {
+        for (int64_t column = 0; column < columns; column += DG_CACHE_LINE / sizeof(float))
+            __builtin_prefetch(matrix + row * stride + column);
+    }
 }
 
 #endif

@@ -65,8 +65,8 @@ SHAPE_ARITHMETIC = [
     Case(
         "long list",
         X,
-        "r = Relu(x); a = Shape(r); y = Concat<axis=0>(a, a, a, a, a)",
-        "Shape " * 10 + "Concat Concat",
+        "r = Relu(x); a = Shape(r); y = Concat<axis=0>(a, a, a, a, a, a)",
+        "Shape " * 12 + "Concat Concat",
     ),
     Case(
         "a size that no input has",

@@ -156,10 +156,10 @@ GROUP_EXPERTS = [
 
 # The remaining tables start from what group-experts leaves.
 SWIGLU = "GroupedMatmul Split Sigmoid Mul Mul"
-FUSED_SUM = "FusedGroupedSum Reshape Gather Div Shape Squeeze"
-FUSED = f"{SORT} FusedGroupedSwiglu {FUSED_SUM}"
+FUSED_SUM = "GroupedLinear Reshape Gather Div Shape Squeeze"
+FUSED = f"{SORT} GroupedLinear {FUSED_SUM}"
 ONLY_SUM = f"{SORT} {SWIGLU} {FUSED_SUM}"
-ONLY_SWIGLU = f"{SORT} FusedGroupedSwiglu GroupedMatmul {SUM}"
+ONLY_SWIGLU = f"{SORT} GroupedLinear GroupedMatmul {SUM}"
 
 UP_FIRST = {"gate, up =": "up, gate ="}
 UNLIKE_HALVES = slices("[4], [8], [1]", "[0], [4], [1]")

@@ -10,8 +10,8 @@ HALF = {"w": randn(4, 70, dtype=np.float16)}
 WIDEN = "wide = Cast<to=1>(w);"
 
 NARROW_WEIGHTS = [
-    Case("a weight", X, f"{WIDEN} y = MatMul(x, wide)", "FusedMatMul", weights=HALF),
-    Case("an input", f"{X}, float16[B,4,6] w", f"{WIDEN} y = MatMul(x, wide)", "FusedMatMul"),
+    Case("a weight", X, f"{WIDEN} y = MatMul(x, wide)", "Linear", weights=HALF),
+    Case("an input", f"{X}, float16[B,4,6] w", f"{WIDEN} y = MatMul(x, wide)", "Linear"),
     Case(
         "a table",
         "float[2,70] x",
@@ -42,7 +42,7 @@ def with_weights(name, body, left=None, inputs=X, **others):
 
 
 MATMUL_GATE = [
-    with_weights("bilinear", GATED, "GatedMatMul"),
+    with_weights("bilinear", GATED, "Linear"),
     with_weights("two inputs", GATED.replace("x, v", "z, v"), inputs=f"{X}, float[B,S,4] z"),
     with_weights("a square", "g = MatMul(x, u); y = Mul(g, g)"),
     with_weights("a weight that is fed", GATED.replace("v", "z"), inputs=f"{X}, float[4,70] z"),
@@ -53,19 +53,19 @@ MATMUL_GATE = [
 PAIR = "y = MatMul(x, u); z = MatMul(x, w);"
 
 MATMUL_MERGE = [
-    with_weights("two", PAIR, "MergedMatMul", outputs="y, z"),
-    with_weights("three", f"{PAIR} t = MatMul(x, column)", "MergedMatMul", outputs="y, z, t"),
+    with_weights("two", PAIR, "Linear", outputs="y, z"),
+    with_weights("three", f"{PAIR} t = MatMul(x, column)", "Linear", outputs="y, z, t"),
     with_weights(
         "four",
         f"{PAIR} t = MatMul(x, column); r = MatMul(x, v)",
-        "MergedMatMul MatMul",
+        "Linear MatMul",
         outputs="y, z, t, r",
     ),
     with_weights(
         "products of a merged product",
         "z = MatMul(x, w); s = MatMul(z, other); r = Relu(s); y = MatMul(x, u);"
         "t = MatMul(z, other)",
-        "MergedMatMul MergedMatMul Relu",
+        "Linear Linear Relu",
         outputs="y, r, t",
     ),
     with_weights(

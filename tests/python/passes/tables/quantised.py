@@ -28,7 +28,7 @@ DYNAMIC = (
     "q, qs, qz = DynamicQuantizeLinear(x); s = Mul(qs, ws); p = MatMulInteger(q, w, qz, wz);"
     "r = Cast<to=1>(p); y = Mul(r, s)"
 )
-INTEGER = "DynamicQuantizeLinear Mul FusedMatMulInteger"
+INTEGER = "DynamicQuantizeLinear Linear"
 PER_TENSOR, PER_COLUMN = weight((40, 70), ()), weight((40, 70), (70,))
 
 QUANTIZED_MATMUL = [
@@ -63,11 +63,13 @@ QUANTIZED_MATMUL = [
     Case("sums that are read", X, DYNAMIC, refused="private", outputs="y, p", weights=PER_TENSOR),
 ]
 
+MATMUL_QUANTIZE = [Case("alone", X, DYNAMIC, "Linear", weights=PER_COLUMN)]
+
 ROUNDED = "q = QuantizeLinear(x, xs, xz); a = DequantizeLinear(q, xs, xz);"
 OF_X = {"xs": np.float32(0.03), "xz": np.uint8(120)}
 ALONE = "b = DequantizeLinear(w, ws, wz); y = MatMul(x, b)"
 BOTH = ROUNDED + ALONE.replace("(x, b)", "(a, b)")
-NBITS = "FusedMatMulNBits"
+NBITS = "Linear"
 
 
 def along(body, axis, block_size=0):
@@ -75,15 +77,13 @@ def along(body, axis, block_size=0):
 
 
 DEQUANTIZE_LATE = [
-    Case("both", X, BOTH, "QuantizeLinear FusedMatMulInteger", weights=OF_X | PER_TENSOR),
-    Case(
-        "both, by column", X, BOTH, "QuantizeLinear FusedMatMulInteger", weights=OF_X | PER_COLUMN
-    ),
+    Case("both", X, BOTH, "QuantizeLinear Linear", weights=OF_X | PER_TENSOR),
+    Case("both, by column", X, BOTH, "QuantizeLinear Linear", weights=OF_X | PER_COLUMN),
     Case(
         "two activations",
         "float[B,5,5] x",
         f"{ROUNDED} y = MatMul(a, a)",
-        "QuantizeLinear FusedMatMulInteger",
+        "QuantizeLinear Linear",
         weights=OF_X,
     ),
     Case(
@@ -171,13 +171,13 @@ TAIL = "; u = Add(y, bias); v = Relu(u); z = Add(v, skip)"
 WITH_SKIP = f"{X}, float[B,S,70] skip"
 TRANSPOSED = "b = DequantizeLinear<axis=0>(w, ws, wz);"
 WITH_EPILOGUES = [
-    Case("dynamic", WITH_SKIP, DYNAMIC + TAIL, INTEGER, outputs="z", weights=PER_COLUMN | BIAS),
+    Case("dynamic", WITH_SKIP, DYNAMIC + TAIL, "Linear", outputs="z", weights=PER_COLUMN | BIAS),
     Case("weight", WITH_SKIP, ALONE + TAIL, NBITS, outputs="z", weights=PER_COLUMN | BIAS),
     Case(
         "both",
         WITH_SKIP,
         BOTH + TAIL,
-        "QuantizeLinear FusedMatMulInteger",
+        "QuantizeLinear Linear",
         outputs="z",
         weights=OF_X | PER_COLUMN | BIAS,
     ),
@@ -186,7 +186,7 @@ WITH_EPILOGUES = [
         "float[S,40] x",
         f"{ROUNDED} {TRANSPOSED} c = DequantizeLinear(bias, xs);"
         "y = Gemm<transB=1, alpha=0.5>(a, b, c)",
-        "QuantizeLinear FusedMatMulInteger",
+        "QuantizeLinear Linear",
         weights=OF_X | weight((70, 40), (70,)) | {"bias": np.arange(70, dtype=np.int32)},
     ),
     Case(

@@ -1,0 +1,165 @@
+/* Takes each task through its strips, and each strip through its blocks. */
+#include "kernels/matmul/plan.h"
+
+#include "base/watch.h"
+
+struct run {
+    dg_matmul_plan plan;
+    dg_watch *watch;
+    int64_t n_workers;
+    dg_worker *workers;
+};
+
+/* ---- Prefetching ---- */
+
+/* Some depths of a strip's b, if they can be prefetched. */
+static dg_upcoming depths_of(const dg_strip *strip, const dg_matrix *b, int64_t first,
+                             int64_t depth)
+{
+    if (!b->data || b->column_stride != 1)
+        return (dg_upcoming){0};
+
+    int64_t bits = strip->columns->format->bits;
+    return (dg_upcoming){
+        .data = (const char *)b->data + first * b->row_stride * bits / 8,
+        .rows = dg_min(depth, strip->part->depth - first),
+        .row_bytes = strip->columns->strip_width * bits / 8,
+        .pitch = b->row_stride * bits / 8,
+    };
+}
+
+/* Where a worker's own run starts, when the pool shares out `count` tasks. */
+static int64_t first_share(const struct run *run, int64_t count, int worker)
+{
+    return count * worker / run->n_workers;
+}
+
+/* Where this worker will start in the next job's weight, if that is shared out like this one: at
+ * its first panel if each worker has rows of its own, and else as far in as it started here. */
+static dg_upcoming start_of_next_weight(const struct run *run, int worker, int64_t bytes)
+{
+    const dg_matmul_plan *plan = &run->plan;
+    const dg_tensor *weight = plan->job->next_weight;
+    const dg_layout_axis *outer = weight->packed->axes;
+
+    int64_t n_panels = outer[0].extent > 1 ? outer[0].extent : outer[1].extent;
+    int64_t panel_bytes = (int64_t)dg_layout_bytes(weight->packed) / n_panels;
+    int64_t n_bands = dg_ceil_div(plan->job->parts->rows, plan->band_rows);
+    int64_t panel = first_share(run, n_panels * n_bands, worker) % n_panels;
+    return (dg_upcoming){(const char *)weight->data + panel * panel_bytes, 1,
+                         dg_min(bytes, panel_bytes)};
+}
+
+/* ---- One strip ---- */
+
+static void multiply_block(const dg_worker *worker, const dg_columns *columns,
+                           const dg_matmul_block *block)
+{
+    const dg_weight_format *format = columns->format;
+
+    if (format->multiply && (!format->widen || format->suits(block))) {
+        format->multiply(block);
+        return;
+    }
+
+    dg_matmul_block widened = *block;
+    widened.first = 0;
+    widened.b = (dg_matrix){worker->widened, format->row_dtype, columns->strip_width, 1};
+    format->widen(block, worker->widened, columns->strip_width);
+    dg_find_weight_format(worker->plan->kernels, format->row_dtype,
+                          &(dg_matrices){.dtype = format->row_dtype})
+        ->multiply(&widened);
+}
+
+/* `afterwards` is what this thread is likely to read next. */
+static void compute_strip(dg_worker *worker, const dg_strip *strip, int64_t block_depth,
+                          dg_upcoming afterwards)
+{
+    const int64_t depth = strip->part->depth;
+    const dg_matrix stored = dg_stored_panel(strip);
+    dg_matmul_block block = {.rows = strip->rows, .columns = strip->width};
+
+    dg_provide_rows(worker, strip);
+    dg_provide_panel(worker, strip, &block);
+
+    const dg_finish *finish = dg_begin_strip(worker, strip, &block);
+    do { /* once even if there is no depth, to write the zeros */
+        block.depth = dg_min(block_depth, depth - block.first);
+        dg_point_at_rows(worker, &block);
+
+        int64_t end = block.first + block.depth;
+        block.upcoming = end < depth ? depths_of(strip, &stored, end, block_depth) : afterwards;
+        block.finish = end < depth ? NULL : finish;
+        multiply_block(worker, strip->columns, &block);
+        block.first = end;
+        block.accumulate = true;
+    } while (block.first < depth);
+    dg_end_strip(worker, strip);
+}
+
+static bool are_equal(dg_cursor a, dg_cursor b)
+{
+    return a.part == b.part && a.band == b.band && a.index == b.index;
+}
+
+static void run_task(void *context, int64_t number, int worker)
+{
+    const struct run *run = context;
+    const dg_matmul_plan *plan = &run->plan;
+    const dg_task task = dg_task_at(plan, number);
+    bool ends_own_run = number + 1 == first_share(run, plan->n_tasks, worker + 1);
+    dg_cursor cursor = task.begin;
+    dg_strip strip = dg_strip_at(plan, cursor);
+
+    while (!are_equal(cursor, task.end) && !dg_watch_has_stopped(run->watch, worker)) {
+        dg_advance(plan, &task, &cursor);
+
+        dg_strip next = dg_strip_at(plan, cursor);
+        int64_t block_depth = dg_block_depth_of(plan, &strip);
+        dg_upcoming afterwards = {0};
+        if (ends_own_run && are_equal(cursor, task.end) && plan->job->next_weight) {
+            int64_t bytes = block_depth * plan->strip_width * plan->format->bits / 8;
+            afterwards = start_of_next_weight(run, worker, bytes);
+        } else if (next.part) {
+            const dg_matrix stored = dg_stored_panel(&next);
+            afterwards = depths_of(&next, &stored, 0, block_depth);
+        }
+        compute_strip(&run->workers[worker], &strip, block_depth, afterwards);
+        strip = next;
+    }
+}
+
+/* ---- A job ---- */
+
+static int64_t reserve(dg_worker *worker, const dg_matmul_plan *plan, void *memory)
+{
+    dg_carver carver = {memory};
+
+    worker->plan = plan;
+    worker->band.part = NULL;
+    dg_reserve_rows(worker, &carver);
+    dg_reserve_panels(worker, &carver);
+    dg_reserve_sums(worker, &carver);
+    return carver.used;
+}
+
+bool dg_matmul_run(const dg_machine *machine, const dg_matmul *job)
+{
+    struct run run = {.watch = machine->team.watch};
+
+    if (!dg_plan_matmul(&run.plan, machine, job))
+        return false;
+    run.n_workers = dg_min(machine->team.size, run.plan.n_tasks);
+    run.workers = dg_scratch_take(machine->scratch, (size_t)run.n_workers * sizeof *run.workers);
+    if (!run.workers)
+        return false;
+
+    int64_t bytes = reserve(run.workers, &run.plan, NULL);
+    char *memory = dg_scratch_take(machine->scratch, (size_t)(run.n_workers * bytes));
+    if (!memory)
+        return false;
+    for (int64_t i = 0; i < run.n_workers; i++)
+        reserve(&run.workers[i], &run.plan, memory + i * bytes);
+    dg_parallel_for(&machine->team, run.plan.n_tasks, run_task, &run);
+    return true;
+}

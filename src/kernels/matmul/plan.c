@@ -1,0 +1,206 @@
+/* Cuts a job into strips, and deals them out in tasks of equal cost. */
+#include "kernels/matmul/plan.h"
+
+#include <assert.h>
+
+static int64_t strips_together(const dg_matmul_plan *plan)
+{
+    return plan->job->is_gated ? 2 : 1;
+}
+
+static int64_t bands_in(const dg_matmul_plan *plan, const dg_matmul_part *part)
+{
+    return part->rows <= plan->band_rows ? 1 : dg_ceil_div(part->rows, plan->band_rows);
+}
+
+/* Of the strips that go together. */
+static int64_t cost_in(const dg_matmul_plan *plan, const dg_matmul_part *part)
+{
+    return dg_strip_cost(dg_ceil_div(part->rows, bands_in(plan, part)),
+                         plan->strip_width * strips_together(plan), part->depth);
+}
+
+/* ---- Finding a strip ---- */
+
+dg_strip dg_strip_at(const dg_matmul_plan *plan, dg_cursor cursor)
+{
+    if (cursor.part == plan->job->n_parts)
+        return (dg_strip){0};
+
+    dg_strip strip = {&plan->job->parts[cursor.part], plan->columns};
+    int64_t n_bands = bands_in(plan, strip.part), index = cursor.index;
+
+    if (plan->job->is_gated) {
+        strip.columns += index % 2;
+        index /= 2;
+    }
+    for (; index >= strip.columns->n_strips; strip.columns++)
+        index -= strip.columns->n_strips;
+    strip.row = strip.part->rows * cursor.band / n_bands;
+    strip.rows = strip.part->rows * (cursor.band + 1) / n_bands - strip.row;
+    strip.column = index * strip.columns->strip_width;
+    strip.width =
+        dg_min(strip.columns->strip_width, strip.columns->product->weight.n - strip.column);
+    return strip;
+}
+
+void dg_advance(const dg_matmul_plan *plan, const dg_task *task, dg_cursor *cursor)
+{
+    if (++cursor->index < task->end_index)
+        return;
+    cursor->index = task->first_index;
+    if (++cursor->band < bands_in(plan, &plan->job->parts[cursor->part]))
+        return;
+    cursor->band = 0;
+    cursor->part++;
+}
+
+/* The strip during which so much of the job's cost has been spent. */
+static dg_cursor cursor_at(const dg_matmul_plan *plan, int64_t cost)
+{
+    int64_t low = 0, high = plan->job->n_parts;
+
+    if (cost >= plan->cost_before[high])
+        return (dg_cursor){high};
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(plan->cost_before[middle] <= cost ? &low : &high) = middle;
+    }
+
+    int64_t index = (cost - plan->cost_before[low]) / cost_in(plan, &plan->job->parts[low]) *
+                    strips_together(plan);
+    return (dg_cursor){low, index / plan->n_strips, index % plan->n_strips};
+}
+
+dg_task dg_task_at(const dg_matmul_plan *plan, int64_t number)
+{
+    if (!plan->job->targets)
+        return (dg_task){cursor_at(plan, number * plan->task_cost),
+                         cursor_at(plan, (number + 1) * plan->task_cost), 0, plan->n_strips};
+
+    int64_t first = plan->n_strips * number / plan->n_tasks;
+    return (dg_task){{0, 0, first},
+                     {plan->job->n_parts, 0, first},
+                     first,
+                     plan->n_strips * (number + 1) / plan->n_tasks};
+}
+
+/* Integer kernels scale whole blocks of the weight. A transposed plain b is not prefetched, and
+ * shallow blocks would cut its rows into short pieces. */
+int64_t dg_block_depth_of(const dg_matmul_plan *plan, const dg_strip *strip)
+{
+    const dg_weight_format *format = strip->columns->format;
+    const dg_weight *weight = &strip->columns->product->weight;
+    const dg_patches *patches = plan->job->a.patches;
+    int64_t depth = patches && patches->locate ? patches->segment_depth : strip->part->depth;
+    int bits = format->prepare ? format->bits : dg_dtype_bits(format->row_dtype);
+    int64_t unit = format->reads_plain ? 1 : DG_WHOLE_STEPS;
+    bool is_prefetched = weight->codes.panel_stride || weight->codes.line_stride == 1;
+
+    if (format->prepare && weight->block_depth > 0)
+        unit = weight->block_depth;
+    return dg_choose_block_depth(plan->caches, depth,
+                                 dg_ceil_div(strip->columns->strip_width * bits, 8), unit,
+                                 strip->rows < DG_AMPLE_ROWS && is_prefetched);
+}
+
+/* ---- Planning ---- */
+
+/* Only a kernel that takes any number of columns gets strips of `most`, which is its panel's width
+ * divided by a power of two. */
+static void cut_columns(dg_matmul_plan *plan, int64_t most)
+{
+    plan->strip_width = plan->n_strips = 0;
+    for (dg_columns *cut = plan->columns; cut < plan->columns + plan->job->n_products; cut++) {
+        cut->strip_width = dg_min(cut->panel_width, dg_max(most, cut->format->column_multiple));
+        cut->n_strips = dg_ceil_div(cut->product->weight.n, cut->strip_width);
+        plan->strip_width = dg_max(plan->strip_width, cut->strip_width);
+        plan->n_strips += cut->n_strips;
+    }
+    assert(plan->n_strips > 0);
+}
+
+static void cut_rows(dg_matmul_plan *plan, int threads)
+{
+    const dg_matmul *job = plan->job;
+    dg_band_request request = {
+        .n_parts = job->n_parts,
+        .n_strips = plan->n_strips / strips_together(plan),
+        .least_rows = (int64_t)2 * plan->format->tile_rows,
+        .b_is_packed = job->products->weight.codes.panel_stride != 0,
+    };
+
+    for (const dg_matmul_part *part = job->parts; part < job->parts + job->n_parts; part++) {
+        request.rows = dg_max(request.rows, part->rows);
+        plan->depth = dg_max(plan->depth, part->depth);
+    }
+    request.most_rows =
+        dg_most_band_rows(plan->caches, plan->depth * dg_dtype_bits(plan->format->row_dtype) / 8,
+                          request.b_is_packed);
+    plan->band_rows = dg_choose_band_rows(&request, job->targets ? 1 : threads);
+}
+
+/* With few rows and many threads, whole panels would leave some idle. A strip still reads whole
+ * cache lines of b. */
+static void narrow_strips(dg_matmul_plan *plan, int threads)
+{
+    const dg_matmul_part *part = plan->job->parts;
+    int64_t n_bands = plan->job->n_parts * bands_in(plan, part);
+
+    for (int64_t width = plan->format->panel_width / 2;
+         width * plan->format->bits / 8 >= DG_CACHE_LINE; width /= 2) {
+        if (n_bands * plan->n_strips / strips_together(plan) >= threads ||
+            cost_in(plan, part) / 2 < DG_LEAST_TASK_COST)
+            return;
+        cut_columns(plan, width);
+    }
+}
+
+static void count_tasks(dg_matmul_plan *plan)
+{
+    int64_t total = 0, count = 0;
+
+    for (int64_t i = 0; i < plan->job->n_parts; i++) {
+        const dg_matmul_part *part = &plan->job->parts[i];
+        int64_t in_part = bands_in(plan, part) * (plan->n_strips >> plan->job->is_gated);
+
+        plan->cost_before[i] = total;
+        total += in_part * cost_in(plan, part);
+        count += in_part;
+    }
+    assert(count > 0);
+    plan->cost_before[plan->job->n_parts] = total;
+    plan->task_cost = dg_round_up(DG_LEAST_TASK_COST, total / count);
+    plan->n_tasks = dg_ceil_div(total, plan->task_cost);
+}
+
+bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_matmul *job)
+{
+    int threads = machine->team.size;
+
+    *plan = (dg_matmul_plan){job, machine->kernels, {dg_cpu_cache_bytes(1), dg_cpu_cache_bytes(2)}};
+    for (int i = 0; i < job->n_products; i++) {
+        const dg_weight *weight = &job->products[i].weight;
+        const dg_weight_format *format =
+            dg_find_weight_format(plan->kernels, job->arithmetic, &weight->codes);
+
+        plan->columns[i] =
+            (dg_columns){&job->products[i], format, dg_panel_width(format, weight->n)};
+        plan->rescales |= dg_needs_rescaling(job, &job->products[i]);
+    }
+    plan->format = plan->columns->format;
+    assert(plan->format);
+    cut_columns(plan, DG_MAX_PANEL_WIDTH);
+    cut_rows(plan, threads);
+    if (job->targets) {
+        plan->n_tasks = dg_max(dg_count_sweeps(plan->n_strips, threads), 1);
+        return true;
+    }
+
+    narrow_strips(plan, threads);
+    plan->cost_before =
+        dg_scratch_take(machine->scratch, (size_t)(job->n_parts + 1) * sizeof *plan->cost_before);
+    if (plan->cost_before)
+        count_tasks(plan);
+    return plan->cost_before != NULL;
+}

@@ -1,0 +1,243 @@
+/* The sources of a band's rows: in place, by index, as patches, widened or quantised. Each row
+ * meets many panels, so a worker prepares its band once. */
+#include "kernels/matmul/plan.h"
+
+#include "kernels/move/convert.h"
+
+#include <string.h>
+
+static bool has_mx_scales(const dg_rows *a)
+{
+    return a->scales.dtype == DG_FLOAT8_E8M0;
+}
+
+static int64_t line_of(const dg_rows *a, const dg_strip *band, int64_t row)
+{
+    int64_t in_a = band->part->a_row + band->row + row;
+    return a->lines ? a->lines[in_a] : in_a;
+}
+
+static const void *start_of_line(const dg_matrices *values, const dg_matmul_part *part,
+                                 int64_t line)
+{
+    return dg_element_at(values->dtype, values->data,
+                         dg_matrices_index(values, part->a_matrix, part->first_depth, line));
+}
+
+/* ---- Floats, and integers of 32 or 64 bits ---- */
+
+static bool are_read_in_place(const dg_matmul_plan *plan)
+{
+    const dg_rows *a = &plan->job->a;
+    dg_dtype wanted = plan->format->row_dtype;
+    bool has_bits = a->values.dtype == wanted || dg_dtype_in(wanted, DG_TYPES_INDEX);
+    bool ends_within_pair = wanted == DG_BFLOAT16 && plan->depth % 2 != 0;
+
+    return has_bits && !plan->format->prepare && a->values.depth_stride == 1 && !has_mx_scales(a) &&
+           !ends_within_pair && !(a->patches && a->patches->gather);
+}
+
+static void copy_line(const dg_worker *worker, const dg_matmul_part *part, int64_t line, char *to)
+{
+    const dg_matrices *values = &worker->plan->job->a.values;
+    const char *from = start_of_line(values, part, line);
+    dg_dtype wanted = worker->plan->format->row_dtype;
+    size_t size = dg_dtype_bytes(values->dtype, 1);
+
+    if (values->depth_stride != 1) {
+        for (int64_t i = 0; i < part->depth; i++)
+            memcpy((char *)worker->spare_row + i * size, from + i * values->depth_stride * size,
+                   size);
+        from = worker->spare_row;
+    }
+    dg_convert(worker->plan->kernels, values->dtype, from, wanted, to, part->depth);
+    memset(to + dg_dtype_bytes(wanted, part->depth), 0, sizeof(uint16_t)); /* to end a pair */
+}
+
+static void load_mx_scales(const dg_worker *worker, const dg_matmul_part *part, int64_t line)
+{
+    const dg_matrices *scales = &worker->plan->job->a.scales;
+
+    for (int64_t block = 0; block * DG_MX_RUN < part->depth; block++) {
+        int64_t index = dg_matrices_index(scales, part->a_matrix, part->first_block + block, line);
+        worker->block_scales[block] = dg_e8m0_to_float(((const uint8_t *)scales->data)[index]);
+    }
+}
+
+static void copy_band(const dg_worker *worker, const dg_strip *band)
+{
+    const dg_matmul_plan *plan = worker->plan;
+    const dg_rows *a = &plan->job->a;
+    const dg_matmul_part *part = band->part;
+
+    if (plan->format->row_dtype == DG_FLOAT32 && !a->lines &&
+        dg_dtype_in(a->values.dtype, DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)) {
+        dg_matrix from = {start_of_line(&a->values, part, line_of(a, band, 0)), a->values.dtype,
+                          a->values.line_stride, a->values.depth_stride};
+        plan->kernels->matmul->copy(&from, band->rows, part->depth, worker->row_buffer,
+                                    worker->a_stride);
+        return;
+    }
+    for (int64_t row = 0; row < band->rows; row++) {
+        void *to = (void *)dg_element_at(plan->format->row_dtype, worker->row_buffer,
+                                         row * worker->a_stride);
+
+        copy_line(worker, part, line_of(a, band, row), to);
+        if (!has_mx_scales(a))
+            continue;
+        load_mx_scales(worker, part, line_of(a, band, row));
+        for (int64_t i = 0; i < part->depth; i++)
+            ((float *)to)[i] *= worker->block_scales[i / DG_MX_RUN];
+    }
+}
+
+/* ---- For the integer kernels ---- */
+
+static void quantise(const dg_worker *worker, float scale, dg_int_row *row)
+{
+    const dg_quantize_kernels *kernels = worker->plan->kernels->quantize;
+    dg_dtype given = worker->plan->job->a.zero_points.dtype;
+
+    if (given) {
+        kernels->encode((dg_linear_code){given, row->zero_point, scale}, row->elements, row->depth,
+                        worker->spare_row);
+    } else {
+        kernels->blocks(row->elements, row->depth, row->block_depth, worker->spare_row,
+                        worker->block_scales);
+        row->scales = worker->block_scales;
+    }
+    row->elements = worker->spare_row;
+    row->dtype = given ? given : DG_INT8;
+}
+
+static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t index)
+{
+    const dg_matmul *job = worker->plan->job;
+    const dg_rows *a = &job->a;
+    const dg_matmul_part *part = band->part;
+    int64_t line = line_of(a, band, index);
+    dg_int_row row = {
+        .elements = start_of_line(&a->values, part, line),
+        .dtype = a->values.dtype,
+        .depth = part->depth,
+        .block_depth = job->products->weight.block_depth,
+        .band_rows = band->rows,
+    };
+
+    if (a->zero_points.dtype)
+        row.zero_point = (int32_t)dg_matrices_at(&a->zero_points, part->a_matrix, 0, line);
+    if (row.dtype == DG_FLOAT32)
+        quantise(worker, worker->row_scales[index], &row);
+    if (has_mx_scales(a)) {
+        load_mx_scales(worker, part, line);
+        row.scales = worker->block_scales;
+    }
+
+    uint32_t total = (uint32_t)worker->plan->format->prepare(&row, (char *)worker->row_buffer +
+                                                                       index * worker->a_stride);
+    if (dg_has_exact_sums(job, job->products)) /* b's zero point meets a less its own */
+        total -= (uint32_t)(row.zero_point * row.depth);
+    worker->row_totals[index] = (int32_t)total;
+}
+
+/* ---- Any band ---- */
+
+static void load_row_scales(const dg_worker *worker, const dg_strip *band)
+{
+    const dg_rows *a = &worker->plan->job->a;
+    bool are_given = a->scales.dtype && !has_mx_scales(a);
+
+    for (int64_t row = 0; row < band->rows; row++)
+        worker->row_scales[row] =
+            are_given
+                ? (float)dg_matrices_at(&a->scales, band->part->a_matrix, 0, line_of(a, band, row))
+                : 1;
+}
+
+static void point_at_values(dg_worker *worker, const dg_strip *band)
+{
+    const dg_rows *a = &worker->plan->job->a;
+    int64_t first_row = band->part->a_row + band->row;
+
+    worker->a_rows = a->lines ? a->lines + first_row : NULL;
+    if (a->patches) {
+        a->patches->locate(a->patches->context, first_row, band->rows, worker->lines);
+        worker->a_rows = worker->lines;
+    }
+    worker->a = start_of_line(&a->values, band->part, worker->a_rows ? 0 : first_row);
+}
+
+void dg_provide_rows(dg_worker *worker, const dg_strip *strip)
+{
+    const dg_matmul_plan *plan = worker->plan;
+    const dg_patches *patches = plan->job->a.patches;
+
+    if (worker->band.part == strip->part && worker->band.row == strip->row)
+        return;
+    worker->band = *strip;
+    if (plan->rescales)
+        load_row_scales(worker, strip);
+
+    if (are_read_in_place(plan)) {
+        point_at_values(worker, strip);
+    } else if (patches) {
+        patches->gather(patches->context, strip->part->a_matrix, strip->part->a_row + strip->row,
+                        strip->rows, worker->row_buffer);
+    } else if (plan->format->prepare) {
+        for (int64_t row = 0; row < strip->rows; row++)
+            prepare_row(worker, strip, row);
+    } else {
+        copy_band(worker, strip);
+    }
+}
+
+void dg_point_at_rows(const dg_worker *worker, dg_matmul_block *block)
+{
+    const dg_weight_format *format = worker->plan->format;
+    const dg_patches *patches = worker->plan->job->a.patches;
+    int64_t offset = format->prepare ? 0 : block->first;
+
+    if (patches && patches->locate) {
+        int64_t within = block->first % patches->segment_depth;
+
+        offset = patches->segment_offsets[block->first / patches->segment_depth] + within;
+        block->depth = dg_min(block->depth, patches->segment_depth - within);
+    }
+    block->a = dg_element_at(format->row_dtype, worker->a, offset);
+    block->a_rows = worker->a_rows;
+    block->a_stride = worker->a_stride;
+}
+
+/* An odd number of cache lines apart, copied rows do not evict each other. */
+static int64_t choose_stride(const dg_matmul_plan *plan)
+{
+    const dg_weight_format *format = plan->format;
+    int64_t size = dg_dtype_bits(format->row_dtype) / 8;
+    int64_t bytes =
+        format->prepare
+            ? format->prepared_bytes(plan->depth, plan->job->products->weight.block_depth)
+            : (plan->depth + 1) * size;
+
+    if (plan->job->a.patches)
+        return plan->depth;
+    return (dg_ceil_div(bytes, DG_CACHE_LINE) | 1) * DG_CACHE_LINE / size;
+}
+
+void dg_reserve_rows(dg_worker *worker, dg_carver *carver)
+{
+    const dg_matmul_plan *plan = worker->plan;
+
+    worker->row_scales = dg_carve(carver, plan->band_rows * (int64_t)sizeof(float));
+    if (are_read_in_place(plan)) {
+        worker->a_stride = plan->job->a.values.line_stride;
+        worker->lines = dg_carve(carver, plan->band_rows * (int64_t)sizeof(int64_t));
+        return;
+    }
+    worker->a_rows = NULL;
+    worker->a_stride = choose_stride(plan);
+    worker->a = worker->row_buffer = dg_carve(
+        carver, plan->band_rows * worker->a_stride * dg_dtype_bits(plan->format->row_dtype) / 8);
+    worker->spare_row = dg_carve(carver, plan->depth * (int64_t)sizeof(int64_t));
+    worker->block_scales = dg_carve(carver, plan->depth * (int64_t)sizeof(float));
+    worker->row_totals = dg_carve(carver, plan->band_rows * (int64_t)sizeof(int32_t));
+}

@@ -1,0 +1,155 @@
+/* Brings a row into the form that the kernel for 8-bit weights reads. Quantised activations lie
+ * mostly near their zero point. So with that taken off, few elements are outliers, and the others
+ * take the processor's fastest multiplication. */
+#include "kernels/matmul/simd/int8.h"
+
+typedef uint8_t byte_vector __attribute__((vector_size(sizeof(dg_ivec))));
+
+enum {
+    WHOLE_VECTORS = 16, /* of words, on any instruction set */
+    /* An offset is worth summing b's columns only from here on. */
+    MIN_OFFSET = 12,
+    MIN_ROWS_FOR_OFFSET = 16,
+    MAX_OFFSET = 64,
+};
+
+static int64_t count_words(int64_t depth)
+{
+    return dg_round_up(dg_ceil_div(depth, DG_WORD), WHOLE_VECTORS);
+}
+
+static int64_t count_groups(int64_t depth)
+{
+    return DG_DOT_MAY_SATURATE ? count_words(depth) / DG_GROUP_STEPS + DG_GROUPS_AT_ONCE : 0;
+}
+
+int64_t DG_PER_EXTENSION(dg_int8_row_bytes)(int64_t depth, int64_t block_depth)
+{
+    (void)block_depth;
+    return (int64_t)(dg_round_up(sizeof(dg_prepared_row), DG_CACHE_LINE) +
+                     count_words(depth) * sizeof(uint32_t) +
+                     count_groups(depth) * (sizeof(dg_group_start) + sizeof(uint16_t)) +
+                     depth * sizeof(dg_outlier));
+}
+
+static uint32_t add_lanes(dg_ivec x)
+{
+    uint32_t total = 0;
+
+    for (int lane = 0; lane < DG_LANES; lane++)
+        total += x[lane];
+    return total;
+}
+
+/* A row's elements, read as unsigned. */
+struct source {
+    const uint8_t *bytes;
+    int64_t count;
+    uint8_t flip, zero;
+};
+
+static int32_t element_at(const struct source *source, int64_t index)
+{
+    return index < source->count ? (source->bytes[index] ^ source->flip) - source->zero : 0;
+}
+
+/* Past the end, the zero point. */
+DG_INLINE byte_vector load_elements(const struct source *source, int64_t first)
+{
+    byte_vector bytes = (byte_vector){0} + (uint8_t)(source->zero ^ source->flip);
+
+    if (source->count - first >= (int64_t)sizeof bytes)
+        bytes = (byte_vector)dg_ivec_load(source->bytes + first);
+    else if (first < source->count)
+        memcpy(&bytes, source->bytes + first, (size_t)(source->count - first));
+    return bytes ^ source->flip;
+}
+
+/* What comes out of ReLU or GELU lies above its zero point, with a long tail. It has far fewer
+ * outliers if somewhat more than its mean is taken off. A sample of the row tells that. */
+static int32_t choose_offset(const struct source *source)
+{
+    enum { SAMPLE = 256 };
+    int64_t count = dg_min(source->count, SAMPLE);
+    int32_t total = 0;
+
+#pragma omp simd reduction(+ : total)
+    for (int64_t i = 0; i < count; i++)
+        total += (source->bytes[i] ^ source->flip) - source->zero;
+
+    int64_t offset = dg_min(3 * (int64_t)total / (2 * dg_max(count, 1)),
+                            dg_min(UINT8_MAX - source->zero, MAX_OFFSET));
+    return offset >= MIN_OFFSET ? (int32_t)offset : 0;
+}
+
+/* Takes them out of one word, and returns their total. */
+static __attribute__((noinline)) uint32_t take_outliers(const struct source *source, int64_t index,
+                                                        dg_prepared_row *row)
+{
+    int8_t *word = (int8_t *)&row->words[index];
+    uint32_t total = 0;
+
+    for (int i = 0; i < DG_WORD; i++) {
+        int32_t value = element_at(source, index * DG_WORD + i);
+        bool saturates =
+            DG_DOT_MAY_SATURATE && i % 2 == 1 && __builtin_abs(word[i - 1] + value) > DG_MAX_PAIR;
+
+        if (value >= INT8_MIN && value <= INT8_MAX && !saturates)
+            continue;
+        row->outliers[row->n_outliers++] = (dg_outlier){(uint32_t)(index * DG_WORD + i), value};
+        total += (uint32_t)value;
+        word[i] = 0;
+    }
+    return total;
+}
+
+/* Returns the total of the outliers. */
+static uint32_t fill_words(const struct source *source, dg_prepared_row *row)
+{
+    const struct source from = *source;
+    const uint8_t low = (uint8_t)dg_max(from.zero + INT8_MIN, 0);
+    const uint8_t high = (uint8_t)dg_min(from.zero + INT8_MAX, UINT8_MAX);
+    uint32_t *words = row->words, of_outliers = 0;
+    dg_ivec totals = {0};
+
+    for (int64_t index = 0, end = count_words(from.count); index < end; index += DG_LANES) {
+        byte_vector bytes = load_elements(&from, index * DG_WORD);
+        dg_ivec shifted = (dg_ivec)(bytes - from.zero);
+        unsigned lanes = dg_ivec_nonzero((dg_ivec)((bytes < low) | (bytes > high)));
+
+        if (DG_DOT_MAY_SATURATE)
+            lanes |= dg_ivec_saturating(shifted);
+        dg_ivec_store(words + index, shifted);
+        for (; lanes != 0; lanes &= lanes - 1)
+            of_outliers += take_outliers(source, index + __builtin_ctz(lanes), row);
+        totals +=
+            dg_ivec_dot((dg_ivec){0}, dg_ivec_broadcast(0x01010101), dg_ivec_load(words + index));
+    }
+    row->total = add_lanes(totals);
+    return of_outliers;
+}
+
+int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepared)
+{
+    uint8_t flip = (uint8_t)dg_sign_flip(row->dtype, true);
+    struct source source = {row->elements, row->depth, flip, (uint8_t)(row->zero_point + flip)};
+    dg_prepared_row *to = prepared;
+
+    *to = (dg_prepared_row){
+        .words = (uint32_t *)((char *)prepared + dg_round_up(sizeof *to, DG_CACHE_LINE)),
+        .depth = row->depth,
+    };
+    to->starts = (dg_group_start *)(to->words + count_words(row->depth));
+    to->squares = (uint16_t *)(to->starts + count_groups(row->depth));
+    to->outliers = (dg_outlier *)(to->squares + count_groups(row->depth));
+    /* Only a row that reaches far above its zero point can gain. */
+    if (DG_INT8_STEP == DG_WORD && row->band_rows >= MIN_ROWS_FOR_OFFSET && source.zero < 128)
+        to->offset = choose_offset(&source);
+    source.zero += to->offset;
+
+    uint32_t of_outliers = fill_words(&source, to);
+    if (DG_DOT_MAY_SATURATE)
+        DG_PER_ISA(dg_measure_groups)(to);
+    return (int32_t)(to->total + of_outliers +
+                     (uint32_t)((row->zero_point + to->offset) * row->depth));
+}

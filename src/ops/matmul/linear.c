@@ -1,0 +1,119 @@
+/* Linear: what lowering makes of every kind of product. It has an epilogue, and up to three weights
+ * in any format for one input. Each weight has an output, unless the first gates the second. */
+#include "ops/matmul/product.h"
+
+#define F32 DG_TYPE(DG_FLOAT32)
+#define CODES (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT | DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
+#define WEIGHTS (DG_TYPES_AS_FLOAT32 | CODES)
+#define SCALES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0))
+// clang-format off
+#define OPTIONAL(name, dtypes) {(name), (dtypes), .flags = DG_OPTIONAL}
+// clang-format on
+#define FURTHER_WEIGHT(i)                                                \
+    OPTIONAL("b" #i, WEIGHTS), OPTIONAL("bias" #i, DG_TYPES_AS_FLOAT32), \
+        OPTIONAL("scales" #i, SCALES), OPTIONAL("zero_points" #i, WEIGHTS)
+
+const dg_weight_inputs dg_linear_weights[DG_MAX_PRODUCTS] = {
+    {DG_PRODUCT_B, DG_PRODUCT_C, DG_PRODUCT_SCALES, DG_PRODUCT_ZERO_POINTS},
+    {8, 9, 10, 11},
+    {12, 13, 14, 15},
+};
+
+static dg_product_node describe(const dg_node *node)
+{
+    dg_product_node product = {
+        .transpose_a = dg_attr_int(node, "transpose_a") != 0,
+        .transpose_b = dg_attr_int(node, "transpose_b") != 0,
+        .alpha = dg_attr_float(node, "alpha"),
+        .beta = dg_attr_float(node, "beta"),
+        .activation = dg_activation_of(node),
+        .quantisation = (dg_row_quantisation)dg_attr_int(node, "quantize_a"),
+        .block_size = dg_attr_int(node, "block_size"),
+        .residual = DG_PRODUCT_RESIDUAL,
+        .a_scale = DG_PRODUCT_A_SCALE,
+        .a_zero_point = DG_PRODUCT_A_ZERO_POINT,
+    };
+
+    if (product.block_size > 0) {
+        product.bits = (int)dg_attr_int(node, "bits");
+        product.k = dg_attr_int(node, "K");
+    }
+    for (int i = 0; i < DG_MAX_PRODUCTS && dg_input(node, dg_linear_weights[i].b); i++)
+        product.weights[product.n_weights++] = dg_linear_weights[i];
+    product.is_gated = node->n_outputs < product.n_weights;
+    return product;
+}
+
+/* A value for each column of the product, and no axis that the product lacks. */
+static bool bias_might_fit(const dg_type *bias, const dg_type *b, const dg_type *y)
+{
+    if (bias->rank == DG_RANK_UNKNOWN || y->rank == DG_RANK_UNKNOWN)
+        return true;
+    if (bias->rank > y->rank)
+        return false;
+
+    for (int axis = 0; axis < bias->rank - 1; axis++) {
+        if (dg_dims_provably_differ(bias->dims[axis], 1))
+            return false;
+    }
+
+    dg_dim n = b->rank == 1 ? 1 : y->dims[y->rank - 1];
+    return !dg_dims_provably_differ(bias->rank == 0 ? 1 : bias->dims[bias->rank - 1], n);
+}
+
+static dg_status refuse_shape(const dg_infer *infer, int input, const dg_type *y)
+{
+    return dg_infer_fail(infer, DG_ERR_SHAPE, "the %s has shape %s, but the product has shape %s",
+                         infer->node->op->inputs[input].name,
+                         dg_shape_text(infer->symbols, infer->in[input].type).text,
+                         dg_shape_text(infer->symbols, y).text);
+}
+
+static dg_status linear_infer(const dg_infer *infer)
+{
+    const dg_type *residual = infer->in[DG_PRODUCT_RESIDUAL].type;
+
+    if (dg_check_activation(infer) != DG_OK || dg_product_infer(infer) != DG_OK)
+        return infer->err->status;
+    for (int i = 0; i < DG_MAX_PRODUCTS; i++) {
+        dg_weight_inputs inputs = dg_linear_weights[i];
+        const dg_type *bias = infer->in[inputs.c].type;
+        const dg_type *y = &infer->out[i < infer->node->n_outputs ? i : 0].type;
+
+        if (bias && !bias_might_fit(bias, infer->in[inputs.b].type, y))
+            return refuse_shape(infer, inputs.c, y);
+    }
+    if (residual && dg_shapes_provably_differ(residual, &infer->out[0].type))
+        return refuse_shape(infer, DG_PRODUCT_RESIDUAL, &infer->out[0].type);
+    return DG_OK;
+}
+
+const dg_op_def dg_op_linear = {
+    .name = "Linear",
+    .domain = DG_DOMAIN_CPU,
+    .summary = "activation(alpha * a @ b + beta * bias) + residual, for up to three weights of any "
+               "format; the first may gate the second",
+    .since_opset = 1,
+    .inputs = {{"a", DG_TYPES_AS_FLOAT32 | DG_TYPES_8BIT_INT},
+               {"b", WEIGHTS},
+               OPTIONAL("bias", DG_TYPES_AS_FLOAT32),
+               OPTIONAL("residual", F32),
+               OPTIONAL("scales", SCALES),
+               OPTIONAL("zero_points", WEIGHTS),
+               OPTIONAL("a_scale", DG_TYPES_AS_FLOAT32),
+               OPTIONAL("a_zero_point", DG_TYPES_8BIT_INT),
+               FURTHER_WEIGHT(1),
+               FURTHER_WEIGHT(2)},
+    .outputs = {{"y", DG_TYPES_AS_FLOAT32}, OPTIONAL("y1", F32), OPTIONAL("y2", F32)},
+    .attrs = {{DG_INT("transpose_a", 0)},
+              {DG_INT("transpose_b", 0)},
+              {DG_FLOAT("alpha", 1)},
+              {DG_FLOAT("beta", 1)},
+              {DG_STRING("activation", "none")},
+              {DG_INT("quantize_a", DG_ROWS_STAY)},
+              {DG_INT("block_size", 0)},
+              {DG_INT("bits", 0)},
+              {DG_INT("K", 0)}},
+    .infer = linear_infer,
+    DG_PRODUCT_FUNCTIONS(describe),
+};

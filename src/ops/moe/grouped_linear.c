@@ -1,0 +1,77 @@
+/* GroupedLinear: what lowering makes of a grouped product of float32 rows. Its weight may be codes
+ * in blocks. It may end in SwiGLU, or add each row to its token. */
+#include "ops/moe/grouped.h"
+
+#define F32 DG_TYPE(DG_FLOAT32)
+#define INTEGERS (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT)
+#define CODES (INTEGERS | DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
+#define SCALES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0))
+
+static const dg_grouped_form forms[] = {
+    {DG_SCALE_NONE, {F32, F32, F32, DG_ABSENT, DG_ABSENT, DG_ABSENT, DG_ABSENT}},
+    {DG_SCALE_BLOCKS, {F32, CODES, F32, SCALES, DG_ABSENT, DG_ABSENT, DG_ABSENT | INTEGERS}},
+};
+
+static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
+{
+    if (dg_grouped_input(infer, DG_ROLE_ROW_INDEX))
+        product->epilogue = DG_GROUPED_COMBINE;
+    else if (dg_attr_int(infer->node, "swiglu"))
+        product->epilogue = DG_GROUPED_SWIGLU;
+    product->swiglu.output = DG_SWIGLU_FLOAT;
+    product->weight_order =
+        dg_attr_int(infer->node, "transpose_weight") ? DG_WEIGHT_NK : DG_WEIGHT_KN;
+    product->block_depth = dg_attr_int(infer->node, "block_size");
+    product->y_dtype = DG_FLOAT32;
+    return DG_OK;
+}
+
+static dg_status read_shapes(const dg_infer *infer, dg_grouped *product)
+{
+    return product->epilogue == DG_GROUPED_COMBINE ? dg_grouped_read_routing_shapes(infer, product)
+                                                   : dg_grouped_read_row_shapes(infer, product);
+}
+
+static const dg_grouped_variant variant = {
+    .roles = {[DG_GROUPED_X] = DG_ROLE_X,
+              [DG_GROUPED_B] = DG_ROLE_WEIGHT,
+              [DG_GROUPED_LIST] = DG_ROLE_GROUP_LIST,
+              [DG_GROUPED_FACTORS] = DG_ROLE_FACTORS,
+              [DG_GROUPED_ROW_INDEX] = DG_ROLE_ROW_INDEX,
+              [DG_GROUPED_OUTPUT_ROWS] = DG_ROLE_OUTPUT_ROWS,
+              [DG_GROUPED_SCALES] = DG_ROLE_WEIGHT_SCALE,
+              [DG_GROUPED_ZERO_POINTS] = DG_ROLE_OFFSET},
+    .takes_pairs = true,
+    .forms = forms,
+    .n_forms = DG_COUNT(forms),
+    .read_attrs = read_attrs,
+    .read_shapes = read_shapes,
+};
+
+const dg_op_def dg_op_grouped_linear = {
+    .name = "GroupedLinear",
+    .domain = DG_DOMAIN_CPU,
+    .summary = "A grouped product with a weight of any format, and then SwiGLU or the weighted sum "
+               "over each token's experts",
+    .since_opset = 1,
+    .inputs = {{"x", F32},
+               {"weight", F32 | CODES},
+               {"group_list", DG_TYPE(DG_INT64)},
+               {"factors", F32, .flags = DG_OPTIONAL},
+               {"row_index", DG_TYPES_INDEX, .flags = DG_OPTIONAL},
+               {"output_rows", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
+               {"scales", SCALES, .flags = DG_OPTIONAL},
+               {"zero_points", INTEGERS, .flags = DG_OPTIONAL}},
+    .outputs = {{"y", F32}},
+    .attrs = {{DG_INT("transpose_weight", 0)},
+              {DG_INT("group_list_type", DG_LIST_OF_SIZES)},
+              {DG_INT("swiglu", 0)},
+              {DG_INT("block_size", 0)},
+              {DG_INT("output_bs", 0)}},
+    .variant = &variant,
+    .infer = dg_grouped_infer,
+    .reference = dg_grouped_op_reference,
+    .tuned = dg_grouped_op_tuned,
+    .count_work = dg_count_grouped,
+    .weight_layout = dg_grouped_weight_layout,
+};
