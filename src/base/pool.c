@@ -1,7 +1,12 @@
+/* A team takes a slot at its first shared job, and opens all its jobs there. Whenever callers come
+ * or go, the workers that the cores have room for are dealt out to the slots. */
 #include "base/pool.h"
 
+#include "base/cpu.h"
 #include "base/util.h"
 
+#include <assert.h>
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -13,26 +18,59 @@
 /* The gate packs a job's serial number, whether workers may still join it, and how many are in it.
  * The caller never waits for a worker that has not joined, so a descheduled one delays nobody. */
 enum { GATE_INSIDE = 0x7fff, GATE_OPEN = 0x8000, GATE_SERIAL = 0x10000 };
-enum { SPINS_BEFORE_YIELD = 1024, RANGES_PER_WORKER = 4 };
+enum { SPINS_BEFORE_YIELD = 1024, RANGES_PER_WORKER = 4, NO_OWNER = 0 };
 
-struct run_of_tasks {
+/* A seat's number is the `worker` that tasks see. It comes with a run of tasks. */
+struct seat {
     alignas(DG_CACHE_LINE) atomic_int_fast64_t next;
     int64_t end;
+    atomic_bool is_taken;
+};
+
+struct job {
+    alignas(DG_CACHE_LINE) atomic_uint_fast64_t gate;
+    int n_seats;
+    dg_task_fn *fn;
+    void *context;
+    femode_t float_mode; /* the caller's rounding, and whether it flushes subnormals */
+    struct seat seats[DG_MAX_THREADS];
+};
+
+/* Written under the lock. */
+struct slot {
+    atomic_uint_fast64_t owner; /* a team's id */
+    atomic_int n_dealt;         /* seats 1 to this are kept for the workers that were dealt here */
+    int team_size;
+    cpu_set_t cpus; /* the caller's affinity */
+    struct job job;
+};
+
+/* Where a worker serves. */
+struct post {
+    uint16_t slots; /* a bit for each whose jobs it may join; with none it sleeps */
+    uint8_t home, seat;
+};
+_Static_assert(DG_POOL_SLOTS <= 16 && DG_MAX_THREADS <= 256, "struct post is too narrow");
+
+struct worker {
+    alignas(DG_CACHE_LINE) _Atomic struct post post;
+    pthread_t thread;
+    cpu_set_t cpus;
 };
 
 static struct {
-    atomic_bool taken;
-    int n_workers;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    atomic_int team_size; /* workers numbered below it stay awake */
+    atomic_uint_fast64_t last_id;
+    atomic_int n_callers;
+    atomic_int n_callers_at_deal;
 
-    alignas(DG_CACHE_LINE) atomic_uint_fast64_t gate;
-    int job_size;
-    dg_task_fn *fn;
-    void *context;
-    struct run_of_tasks runs[DG_MAX_THREADS];
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    int n_workers, n_awake;
+    int widest_affinity, quota; /* in cores; the quota is 0 unless it is the narrower */
+    struct worker workers[DG_MAX_THREADS - 1];
+    struct slot slots[DG_POOL_SLOTS];
+} pool;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 
 /* Yields now and then, in case the thread that is awaited shares this core. */
 static void spin(unsigned *spins)
@@ -46,52 +84,92 @@ static void spin(unsigned *spins)
 #endif
 }
 
-static void do_tasks(int worker)
+static void do_tasks(struct job *job, int worker)
 {
-    for (int i = 0; i < pool.job_size; i++) {
-        struct run_of_tasks *run = &pool.runs[(worker + i) % pool.job_size];
-        while (atomic_load_explicit(&run->next, memory_order_relaxed) < run->end) {
-            int64_t task = atomic_fetch_add_explicit(&run->next, 1, memory_order_relaxed);
-            if (task < run->end)
-                pool.fn(pool.context, task, worker);
+    for (int i = 0; i < job->n_seats; i++) {
+        struct seat *seat = &job->seats[(worker + i) % job->n_seats];
+        while (atomic_load_explicit(&seat->next, memory_order_relaxed) < seat->end) {
+            int64_t task = atomic_fetch_add_explicit(&seat->next, 1, memory_order_relaxed);
+            if (task < seat->end)
+                job->fn(job->context, task, worker);
         }
     }
 }
 
-/* Takes part in the open job, unless it is the one that `last_serial` names. */
-static bool join_job(int worker, uint_fast64_t *last_serial)
+/* ---- Workers ---- */
+
+static bool take_seat(struct job *job, int seat)
 {
-    uint_fast64_t gate = atomic_load(&pool.gate);
+    return seat < job->n_seats && !atomic_exchange(&job->seats[seat].is_taken, true);
+}
+
+/* A worker's own seat at home, and elsewhere one that is kept for nobody. 0 if there is none. */
+static int find_seat(struct post post, int index)
+{
+    struct slot *slot = &pool.slots[index];
+
+    if (!(post.slots >> index & 1))
+        return 0;
+    if (index == post.home)
+        return take_seat(&slot->job, post.seat) ? post.seat : 0;
+    for (int seat = atomic_load(&slot->n_dealt) + 1; seat < slot->job.n_seats; seat++) {
+        if (take_seat(&slot->job, seat))
+            return seat;
+    }
+    return 0;
+}
+
+/* Takes part in a slot's open job, unless it is the one that `last_serial` names. */
+static bool join_job(struct worker *self, int index, uint_fast64_t *last_serial)
+{
+    struct job *job = &pool.slots[index].job;
+    uint_fast64_t gate = atomic_load(&job->gate);
     if (!(gate & GATE_OPEN) || gate / GATE_SERIAL == *last_serial)
         return false;
-    if (!atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1))
+    if (!atomic_compare_exchange_weak(&job->gate, &gate, gate + 1))
         return false;
 
     *last_serial = gate / GATE_SERIAL;
-    if (worker < pool.job_size)
-        do_tasks(worker);
-    atomic_fetch_sub(&pool.gate, 1);
+    int seat = find_seat(atomic_load(&self->post), index); /* it may have been dealt for this job */
+    if (seat) {
+        fesetmode(&job->float_mode);
+        do_tasks(job, seat);
+    }
+    atomic_fetch_sub(&job->gate, 1);
     return true;
 }
 
-static void sleep_until_needed(int worker)
+static bool join_any_job(struct worker *self, struct post post, uint_fast64_t *last_serials)
 {
-    pthread_mutex_lock(&pool.lock);
-    while (worker >= atomic_load(&pool.team_size))
-        pthread_cond_wait(&pool.wake, &pool.lock);
-    pthread_mutex_unlock(&pool.lock);
+    if (join_job(self, post.home, &last_serials[post.home]))
+        return true;
+    for (unsigned others = post.slots & ~(1U << post.home); others; others &= others - 1) {
+        int index = __builtin_ctz(others);
+        if (join_job(self, index, &last_serials[index]))
+            return true;
+    }
+    return false;
 }
 
-static void *worker_main(void *own_run)
+static void sleep_until_dealt(struct worker *self)
 {
-    int worker = (int)((struct run_of_tasks *)own_run - pool.runs);
-    uint_fast64_t last_serial = 0;
+    pthread_mutex_lock(&lock);
+    while (!atomic_load(&self->post).slots)
+        pthread_cond_wait(&wake, &lock);
+    pthread_mutex_unlock(&lock);
+}
+
+static void *worker_main(void *context)
+{
+    struct worker *self = context;
+    uint_fast64_t last_serials[DG_POOL_SLOTS] = {0};
     unsigned spins = 0;
 
     for (;;) {
-        if (worker >= atomic_load(&pool.team_size))
-            sleep_until_needed(worker);
-        else if (join_job(worker, &last_serial))
+        struct post post = atomic_load(&self->post);
+        if (!post.slots)
+            sleep_until_dealt(self);
+        else if (join_any_job(self, post, last_serials))
             spins = 0;
         else
             spin(&spins);
@@ -99,33 +177,164 @@ static void *worker_main(void *own_run)
     return NULL;
 }
 
-/* A forked child has none of the workers. */
-static void forget_workers(void)
-{
-    memset(&pool, 0, sizeof pool);
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.wake, NULL);
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_workers);
-}
+/* ---- Dealing, under the lock ---- */
 
 /* Workers block every signal, which leaves signals to the program's own threads. */
 static void start_workers(int wanted)
 {
     sigset_t all, previous;
-    pthread_t thread;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    while (pool.n_workers < wanted &&
-           pthread_create(&thread, NULL, worker_main, &pool.runs[pool.n_workers + 1]) == 0) {
-        pthread_detach(thread);
-        pool.n_workers++;
+    for (; pool.n_workers < wanted; pool.n_workers++) {
+        struct worker *worker = &pool.workers[pool.n_workers];
+        if (pthread_create(&worker->thread, NULL, worker_main, worker) != 0)
+            break;
+        pthread_detach(worker->thread);
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+/* Every caller takes a core. A team that is larger than the cores was asked for, and so stands for
+ * their number. */
+static int count_wanted_workers(int n_callers)
+{
+    cpu_set_t cpus = {0};
+    int64_t n_seats = 0, largest_team = 0;
+
+    for (struct slot *slot = pool.slots; slot < pool.slots + DG_POOL_SLOTS; slot++) {
+        if (atomic_load(&slot->owner) == NO_OWNER)
+            continue;
+        CPU_OR(&cpus, &cpus, &slot->cpus);
+        n_seats += slot->team_size - 1;
+        largest_team = dg_max(largest_team, slot->team_size);
+    }
+    int64_t cores = pool.quota ? dg_min(CPU_COUNT(&cpus), pool.quota) : CPU_COUNT(&cpus);
+    int64_t room = dg_min(dg_max(cores, largest_team), DG_MAX_THREADS) - dg_max(n_callers, 1);
+    return (int)dg_max(dg_min(n_seats, room), 0);
+}
+
+/* A worker helps only callers of one affinity, so that it need not move between jobs. */
+static uint16_t slots_on(const cpu_set_t *cpus)
+{
+    uint16_t slots = 0;
+
+    for (int i = 0; i < DG_POOL_SLOTS; i++) {
+        if (atomic_load(&pool.slots[i].owner) != NO_OWNER && CPU_EQUAL(&pool.slots[i].cpus, cpus))
+            slots |= 1U << i;
+    }
+    return slots;
+}
+
+static void post_worker(struct worker *worker, int index, int seat)
+{
+    struct slot *slot = &pool.slots[index];
+
+    if (!CPU_EQUAL(&worker->cpus, &slot->cpus)) {
+        worker->cpus = slot->cpus;
+        pthread_setaffinity_np(worker->thread, sizeof worker->cpus, &worker->cpus);
+    }
+    atomic_store(&slot->n_dealt, seat);
+    atomic_store(&worker->post, ((struct post){slots_on(&slot->cpus), index, seat}));
+}
+
+/* Seat by seat, so that teams share evenly, and a lone one always finds a worker in the same seat.
+ * Returns whether a sleeping worker got a post. */
+static bool deal_workers(void)
+{
+    int n_callers = atomic_load(&pool.n_callers);
+    int wanted = count_wanted_workers(n_callers), n_were_awake = pool.n_awake;
+
+    if (pool.n_workers < wanted)
+        start_workers(wanted);
+    pool.n_awake = (int)dg_min(wanted, pool.n_workers);
+    for (int i = 0; i < DG_POOL_SLOTS; i++)
+        atomic_store(&pool.slots[i].n_dealt, 0);
+    for (int seat = 1, n_dealt = 0; n_dealt < pool.n_awake; seat++) {
+        for (int i = 0; i < DG_POOL_SLOTS && n_dealt < pool.n_awake; i++) {
+            if (atomic_load(&pool.slots[i].owner) != NO_OWNER && seat < pool.slots[i].team_size)
+                post_worker(&pool.workers[n_dealt++], i, seat);
+        }
+    }
+    for (int i = pool.n_awake; i < n_were_awake; i++)
+        atomic_store(&pool.workers[i].post, (struct post){0});
+    atomic_store(&pool.n_callers_at_deal, n_callers);
+    return pool.n_awake > n_were_awake;
+}
+
+static void deal_and_unlock(void)
+{
+    bool wakes = deal_workers();
+
+    pthread_mutex_unlock(&lock);
+    if (wakes)
+        pthread_cond_broadcast(&wake);
+}
+
+/* The quota comes from files, so it is read only when it may have come to matter. */
+static void note_affinity(struct slot *slot)
+{
+    if (sched_getaffinity(0, sizeof slot->cpus, &slot->cpus) != 0)
+        CPU_ZERO(&slot->cpus); /* which moves no worker */
+    if (CPU_COUNT(&slot->cpus) <= pool.widest_affinity)
+        return;
+
+    int cores = dg_cpu_cores();
+    pool.widest_affinity = CPU_COUNT(&slot->cpus);
+    pool.quota = cores < pool.widest_affinity ? cores : 0;
+}
+
+/* ---- Callers ---- */
+
+static struct slot *find_slot(uint64_t owner)
+{
+    for (int i = 0; i < DG_POOL_SLOTS; i++) {
+        if (atomic_load(&pool.slots[i].owner) == owner)
+            return &pool.slots[i];
+    }
+    return NULL;
+}
+
+static struct slot *take_slot(const dg_team *team)
+{
+    pthread_mutex_lock(&lock);
+    struct slot *slot = find_slot(NO_OWNER);
+    if (slot) {
+        atomic_store(&slot->owner, team->id);
+        slot->team_size = team->size;
+        note_affinity(slot);
+    }
+    deal_and_unlock();
+    return slot;
+}
+
+/* Taking a slot costs system calls, so a team that never has work to share never pays them. NULL
+ * while other teams have every slot. */
+static struct slot *slot_for_job(const dg_team *team)
+{
+    assert(team->id != NO_OWNER);
+    struct slot *slot = find_slot(team->id);
+
+    if (!slot && find_slot(NO_OWNER))
+        return take_slot(team);
+    if (atomic_load(&pool.n_callers) != atomic_load(&pool.n_callers_at_deal)) {
+        pthread_mutex_lock(&lock);
+        deal_and_unlock();
+    }
+    return slot;
+}
+
+/* A forked child has none of the workers, and none of the other callers. */
+static void forget_threads(void)
+{
+    memset(&pool, 0, sizeof pool);
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&wake, NULL);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_threads);
 }
 
 dg_team dg_team_acquire(int threads)
@@ -133,59 +342,63 @@ dg_team dg_team_acquire(int threads)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, watch_forks);
-    if (threads <= 1 || atomic_exchange(&pool.taken, true))
-        return (dg_team){1};
-
-    threads = (int)dg_min(threads, DG_MAX_THREADS);
-    if (pool.n_workers < threads - 1)
-        start_workers(threads - 1);
-    dg_team team = {(int)dg_min(threads, pool.n_workers + 1)};
-    if (team.size == 1)
-        atomic_store(&pool.taken, false);
-    return team;
+    atomic_fetch_add(&pool.n_callers, 1);
+    return (dg_team){.size = (int)dg_min(dg_max(threads, 1), DG_MAX_THREADS),
+                     .id = atomic_fetch_add(&pool.last_id, 1) + 1};
 }
 
+/* The caller still counts in this deal. Its core goes to a worker at another caller's next job,
+ * unless it is back by then. */
 void dg_team_release(dg_team *team)
 {
-    if (team->size > 1) {
-        atomic_store(&pool.team_size, 0);
-        atomic_store(&pool.taken, false);
+    if (team->id == NO_OWNER)
+        return;
+
+    struct slot *slot = find_slot(team->id);
+    if (slot) {
+        pthread_mutex_lock(&lock);
+        atomic_store(&slot->owner, NO_OWNER);
+        deal_and_unlock();
     }
+    atomic_fetch_sub(&pool.n_callers, 1);
     team->size = 1;
+    team->id = NO_OWNER;
 }
 
-/* Waking costs a system call, so a team that never has work to share never pays it. */
-static void wake_workers(const dg_team *team)
+static void run_job(struct job *job, int n_seats, int64_t count, dg_task_fn *fn, void *context)
 {
-    if (atomic_load(&pool.team_size) == team->size)
-        return;
-    pthread_mutex_lock(&pool.lock);
-    atomic_store(&pool.team_size, team->size);
-    pthread_mutex_unlock(&pool.lock);
-    pthread_cond_broadcast(&pool.wake);
+    femode_t float_mode;
+
+    fegetmode(&float_mode);
+    for (int i = 0; i < n_seats; i++) {
+        struct seat *seat = &job->seats[i];
+        atomic_store_explicit(&seat->next, count * i / n_seats, memory_order_relaxed);
+        seat->end = count * (i + 1) / n_seats;
+        atomic_store_explicit(&seat->is_taken, false, memory_order_relaxed);
+    }
+    /* Workers poll the gate's cache line, so it is written in one burst. */
+    job->n_seats = n_seats;
+    job->fn = fn;
+    job->context = context;
+    job->float_mode = float_mode;
+    atomic_fetch_add(&job->gate, GATE_SERIAL + GATE_OPEN);
+
+    do_tasks(job, 0);
+    atomic_fetch_sub(&job->gate, GATE_OPEN);
+    for (unsigned spins = 0; atomic_load(&job->gate) & GATE_INSIDE;)
+        spin(&spins);
 }
 
 void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *context)
 {
-    if (team->size <= 1 || count <= 1) {
-        for (int64_t task = 0; task < count; task++)
-            fn(context, task, 0);
+    struct slot *slot = team->size > 1 && count > 1 ? slot_for_job(team) : NULL;
+
+    if (slot) {
+        run_job(&slot->job, (int)dg_min(team->size, count), count, fn, context);
         return;
     }
-    wake_workers(team);
-    pool.job_size = (int)dg_min(team->size, count);
-    pool.fn = fn;
-    pool.context = context;
-    for (int i = 0; i < pool.job_size; i++) {
-        atomic_store_explicit(&pool.runs[i].next, count * i / pool.job_size, memory_order_relaxed);
-        pool.runs[i].end = count * (i + 1) / pool.job_size;
-    }
-
-    atomic_fetch_add(&pool.gate, GATE_SERIAL + GATE_OPEN);
-    do_tasks(0);
-    atomic_fetch_sub(&pool.gate, GATE_OPEN);
-    for (unsigned spins = 0; atomic_load(&pool.gate) & GATE_INSIDE;)
-        spin(&spins);
+    for (int64_t task = 0; task < count; task++)
+        fn(context, task, 0);
 }
 
 struct ranges {

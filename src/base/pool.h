@@ -1,19 +1,23 @@
-/* The process's thread pool. Workers spin from a team's first shared job until its release, and
- * sleep otherwise. */
+/* The process's thread pool, which all callers share. Workers spin from a team's first shared job
+ * until its release, on the cores that callers leave free, and sleep otherwise. They take the
+ * caller's affinity as it is at that first job, and its floating-point mode at every job. */
 #ifndef DG_BASE_POOL_H
 #define DG_BASE_POOL_H
 
 #include <stdint.h>
 
 enum { DG_MAX_THREADS = 256 };
+/* So many teams can have help at once. A further one works alone until one of them is released. */
+enum { DG_POOL_SLOTS = 8 };
 
-/* The calling thread and the workers that it has borrowed. {.size = 1} works alone. */
+/* The calling thread and the workers that may help it. {.size = 1} works alone. */
 typedef struct dg_team {
-    int size;
+    int size;               /* an upper bound: any job may get fewer threads */
     struct dg_watch *watch; /* of the calling thread's work; or NULL */
+    uint64_t id;            /* the pool's own */
 } dg_team;
 
-/* Never fails: if another caller holds the pool, or threads can't start, the team is smaller. */
+/* Never fails. The caller counts against the cores until the release, even in a team of one. */
 dg_team dg_team_acquire(int threads);
 void dg_team_release(dg_team *team);
 
@@ -22,7 +26,8 @@ typedef void dg_task_fn(void *context, int64_t task, int worker);
 
 /* Runs tasks 0 to count - 1 and returns when all have ended. Each worker starts on its own run of
  * consecutive tasks, so equal calls leave the same data in the same core's cache; it then helps
- * with the others' runs. A task must not call this. */
+ * with the others' runs. Worker 0 is the calling thread. A task must not call this with the same
+ * team, or wait for another task. */
 void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *context);
 
 typedef void dg_range_fn(void *context, int64_t begin, int64_t end, int worker);
