@@ -78,13 +78,14 @@ void dg_rule_pass_other_axes(dg_sharding_rule *rule, unsigned own)
 void dg_rule_broadcast(dg_sharding_rule *rule, dg_rule_operand *operand, int rank,
                        const dg_rule_operand *result, int result_rank)
 {
-    for (int axis = rank - 1, twin = result_rank - 1; axis >= 0 && twin >= 0; axis--, twin--) {
+    for (int axis = rank - 1; axis >= 0 && axis >= rank - result_rank; axis--) {
+        int result_axis = axis + result_rank - rank;
         dg_dim extent = operand->type->dims[axis];
         if (extent == 1)
             continue;
-        operand->letters[axis] = result->letters[twin];
-        if (!dg_dims_provably_equal(extent, result->type->dims[twin]))
-            dg_rule_pin(rule, result->letters[twin]);
+        operand->letters[axis] = result->letters[result_axis];
+        if (!dg_dims_provably_equal(extent, result->type->dims[result_axis]))
+            dg_rule_pin(rule, result->letters[result_axis]);
     }
 }
 

@@ -99,7 +99,7 @@ struct job {
     int64_t floats_per_worker;
 
     /* If the keys are cut: [heads, tasks_per_head, queries], and value_depth sums for each. */
-    dg_weighing *weighings;
+    dg_softmax_state *states;
     float *sums;
 };
 
@@ -148,7 +148,7 @@ static void write_unweighted(const dg_attention_head *head, int64_t query)
 static void attend_queries(void *context, int64_t begin, int64_t end, int worker)
 {
     const struct job *job = context;
-    dg_weighing weighings[DG_MAX_TASK_QUERIES];
+    dg_softmax_state states[DG_MAX_TASK_QUERIES];
 
     for (int64_t task = begin; task < end; task++) {
         dg_attention_head whole = head_at(job, task / job->tasks_per_head);
@@ -157,10 +157,10 @@ static void attend_queries(void *context, int64_t begin, int64_t end, int worker
 
         keep_queries(&head, first, job->queries_per_task);
         if (head.keys > 0)
-            job->kernels->attend(&head, true, weighings,
+            job->kernels->attend(&head, true, states,
                                  job->scratch + worker * job->floats_per_worker);
         for (int64_t query = 0; query < head.queries; query++) {
-            float total = head.keys > 0 ? weighings[query].total : 0;
+            float total = head.keys > 0 ? states[query].total : 0;
             if (!(total > 0) && dg_attention_zeroes_row(&whole, first + query, total))
                 write_unweighted(&head, query);
         }
@@ -179,7 +179,7 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker)
         keep_keys(&head, first_key, first_key + KEYS_PER_PART);
         head.y = (dg_strided_matrix){job->sums + first_row * head.value_depth, head.value_depth, 1};
         if (head.keys > 0)
-            job->kernels->attend(&head, false, job->weighings + first_row,
+            job->kernels->attend(&head, false, job->states + first_row,
                                  job->scratch + worker * job->floats_per_worker);
     }
 }
@@ -195,10 +195,10 @@ static void join_query(const struct job *job, const dg_attention_head *head, int
     float total = 0;
 
     for (int64_t part = row; part < end; part += job->queries)
-        largest = fmaxf(largest, job->weighings[part].largest);
+        largest = fmaxf(largest, job->states[part].largest);
     for (int64_t part = row; part < end; part += job->queries) {
-        float factor = expf(job->weighings[part].largest - largest);
-        total += factor * job->weighings[part].total;
+        float factor = expf(job->states[part].largest - largest);
+        total += factor * job->states[part].total;
         for (int64_t i = 0; i < width; i++)
             sums[i] = (part > row ? sums[i] : 0) + factor * job->sums[part * width + i];
     }
@@ -266,11 +266,10 @@ static bool run_in_parts(const dg_machine *machine, struct job *job, int64_t hea
     job->tasks_per_head = dg_ceil_div(first->keys, KEYS_PER_PART);
 
     size_t rows = (size_t)(heads * job->tasks_per_head * job->queries);
-    job->weighings = dg_scratch_take(machine->scratch, rows * sizeof *job->weighings);
+    job->states = dg_scratch_take(machine->scratch, rows * sizeof *job->states);
     job->sums =
         dg_scratch_take(machine->scratch, rows * (size_t)first->value_depth * sizeof(float));
-    if (!job->weighings || !job->sums ||
-        !run_tasks(machine, job, heads, KEYS_PER_PART, attend_parts))
+    if (!job->states || !job->sums || !run_tasks(machine, job, heads, KEYS_PER_PART, attend_parts))
         return false;
 
     double work = (double)(job->tasks_per_head * job->queries) * (double)first->value_depth;

@@ -123,19 +123,19 @@ bool dg_attention_run(const dg_machine *machine, const dg_attention *attention);
 /* Each task rearranges all of kt, so more are cheaper. */
 enum { DG_MAX_TASK_QUERIES = 256 };
 
-/* Of one query: its largest score, kept finite, and the total of its weights exp(score - largest).
- */
-typedef struct dg_weighing {
+/* One query's running softmax: its largest score, kept finite, and the total of its weights
+ * exp(score - largest). */
+typedef struct dg_softmax_state {
     float largest, total;
-} dg_weighing;
+} dg_softmax_state;
 
 /* Both take a head that has been cut down to some of its queries or keys, with at least one of
  * each. */
 typedef struct dg_attention_kernels {
     int64_t (*scratch_floats)(const dg_attention_head *head);
-    /* Fills `weighings`, and y with the sums of the weighted values: over each query's total if
+    /* Fills `states`, and y with the sums of the weighted values: over each query's total if
      * it `divides`. */
-    void (*attend)(const dg_attention_head *head, bool divides, dg_weighing *weighings,
+    void (*attend)(const dg_attention_head *head, bool divides, dg_softmax_state *states,
                    float *scratch);
 } dg_attention_kernels;
 

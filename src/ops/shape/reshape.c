@@ -76,11 +76,11 @@ static dg_status solve_open_axis(const dg_infer *infer, const dg_ints *request, 
     for (int axis = 0; axis < y->rank; axis++) {
         if (axis == open_axis)
             continue;
-        int twin = 0;
-        while (twin < left.rank && !dg_dims_provably_equal(left.dims[twin], y->dims[axis]))
-            twin++;
-        if (twin < left.rank)
-            left.dims[twin] = 1;
+        int match = 0;
+        while (match < left.rank && !dg_dims_provably_equal(left.dims[match], y->dims[axis]))
+            match++;
+        if (match < left.rank)
+            left.dims[match] = 1;
         else
             divisor = dg_dim_mul(infer->symbols, divisor, y->dims[axis]);
     }

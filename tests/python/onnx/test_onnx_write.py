@@ -130,7 +130,7 @@ def test_control_edges_follow_renamed_nodes(save):
     model = parse("g (float[4] x) => (float[4] a, float[4] b, float[4] c) {"
                   "a = Neg(x)  b = Abs(x)  c = Exp(x) }")  # fmt: skip
     first, second, third = model.graph.node
-    first.name = second.name = "twin"
+    first.name = second.name = "duplicate"
     third.name = 'say "last"'
     first.metadata_props.add(key="dougong.after", value=json.dumps([third.name]))
 

@@ -23,13 +23,13 @@ struct rows {
 struct workspace {
     const dg_attention_head *head;
     int64_t q_stride, value_stride;
-    float *q_copy;          /* [queries, q_stride], unless q is read in place */
-    float *kt;              /* a block, in panels of [depth, DG_PANEL_WIDTH] */
-    float *v_copy;          /* [KEY_BLOCK, value_stride] */
-    float *scores;          /* [STRIP, KEY_BLOCK]; they turn into the weights */
-    float *totals;          /* [queries, DG_LANES], still to be added across the lanes */
-    float *sums;            /* [queries, value_stride] */
-    dg_weighing *weighings; /* [queries] */
+    float *q_copy;            /* [queries, q_stride], unless q is read in place */
+    float *kt;                /* a block, in panels of [depth, DG_PANEL_WIDTH] */
+    float *v_copy;            /* [KEY_BLOCK, value_stride] */
+    float *scores;            /* [STRIP, KEY_BLOCK]; they turn into the weights */
+    float *totals;            /* [queries, DG_LANES], still to be added across the lanes */
+    float *sums;              /* [queries, value_stride] */
+    dg_softmax_state *states; /* [queries] */
 };
 
 struct key_block {
@@ -225,7 +225,7 @@ static void scale_vectors(float *x, int64_t count, float factor)
 static void raise_largest(const struct workspace *work, const struct tile *tile, int64_t query,
                           float score)
 {
-    float *largest = &work->weighings[query].largest;
+    float *largest = &work->states[query].largest;
 
     /* It stays finite, so that a block that is all -infinity weighs 0 and not NaN. */
     if (tile->is_first) {
@@ -253,7 +253,7 @@ static void weigh(const struct workspace *work, const struct tile *tile, int64_t
                   float *scores)
 {
     float *totals = work->totals + query * DG_LANES;
-    dg_vec largest = dg_vec_broadcast(work->weighings[query].largest);
+    dg_vec largest = dg_vec_broadcast(work->states[query].largest);
     dg_vec total = dg_vec_zero();
     int64_t end = tile->end;
 
@@ -370,7 +370,7 @@ static void write_result(const struct workspace *work, int64_t query, bool divid
     float *y = dg_strided_at(&head->y, query, 0);
     int64_t count = head->value_depth;
 
-    work->weighings[query].total = total;
+    work->states[query].total = total;
     if (head->y.column_stride == 1) {
         for (int64_t i = 0; i < count; i += DG_LANES)
             dg_vec_store_upto(y + i, dg_vec_mul(dg_vec_load(sums + i), dg_vec_broadcast(share)),
@@ -381,10 +381,10 @@ static void write_result(const struct workspace *work, int64_t query, bool divid
     }
 }
 
-static void attend(const dg_attention_head *head, bool divides, dg_weighing *weighings,
+static void attend(const dg_attention_head *head, bool divides, dg_softmax_state *states,
                    float *scratch)
 {
-    struct workspace work = {.weighings = weighings};
+    struct workspace work = {.states = states};
     dg_key_range ranges[DG_MAX_TASK_QUERIES / STRIP + 1];
     dg_key_range all = {head->keys, 0};
 
