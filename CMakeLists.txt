@@ -4,6 +4,7 @@ project(dougong VERSION 0.1.0 LANGUAGES C DESCRIPTION "A tensor graph compiler a
 include(GNUInstallDirs)
 
 option(DOUGONG_WERROR "Treat compiler warnings as errors" OFF)
+option(DOUGONG_REQUIRE_ALL "Fail without MPI or cmocka, instead of leaving their tests out" OFF)
 option(DOUGONG_KERNELS_ONLY "Build only the kernels and their tests" OFF)
 option(DOUGONG_SCALAR_ONLY "Leave out the vector kernels, which take longest to compile" OFF)
 set(DOUGONG_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -31,10 +32,13 @@ if(DOUGONG_SANITIZE)
   add_link_options(-fsanitize=${DOUGONG_SANITIZE})
 endif()
 
+if(DOUGONG_REQUIRE_ALL)
+  set(required_for_tests REQUIRED)
+endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 if(NOT DOUGONG_KERNELS_ONLY AND NOT SKBUILD) # a wheel cannot know which MPI will start it
-  find_package(MPI COMPONENTS C)
+  find_package(MPI ${required_for_tests} COMPONENTS C)
 endif()
 
 enable_testing()

@@ -2,6 +2,8 @@
 
 BUILD ?= build
 WERROR ?= OFF
+# ON: a test that lacks MPI or torch fails instead of skipping, and torch is installed.
+REQUIRE_ALL ?= OFF
 # Name an environment that already has the packages of requirements/, and none is made or changed.
 VENV ?= .venv
 FUZZERS ?= onnx npy target sharding
@@ -10,13 +12,21 @@ FUZZ_SECONDS ?= 600
 PYTHON := $(abspath $(VENV))/bin/python
 JOBS := $(shell nproc)
 INSTALL := scripts/install-packages.sh
-CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DDOUGONG_WERROR=$(WERROR)
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DDOUGONG_WERROR=$(WERROR) \
+             -DDOUGONG_REQUIRE_ALL=$(REQUIRE_ALL)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+PYTEST := $(PYTHON) -m pytest -q --numprocesses logical --maxprocesses 8 --dist worksteal
+# Packed layouts differ between instruction sets, so these also run on AVX2 where it is not the best.
+HAS_AVX512 = $(shell grep -ow -m1 avx512vl /proc/cpuinfo)
+PACKING_TESTS := $(addprefix tests/python/,models passes onnx/test_onnx_write.py \
+                   ops/test_matmul.py ops/test_windows.py ops/test_grouped.py \
+                   ops/test_quantised_operators.py)
 C_FILES = $(shell find acl bench cli examples include python src tests tools -name '*.[ch]')
 # These are built against the installed package, so the build folder does not list them.
 CXX_FILES = $(shell find examples tests -name '*.cpp')
 
 export PYTHONPATH := $(abspath $(BUILD))/python
+export DOUGONG_REQUIRE_ALL := $(REQUIRE_ALL)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
@@ -48,9 +58,10 @@ test-sanitized:
 	cmake --build $(BUILD)/sanitized
 	$(CTEST) $(BUILD)/sanitized
 
-test-python: build-all packages-test
+test-python: build-all packages-$(if $(filter ON,$(REQUIRE_ALL)),ci,test)
 	@$(INSTALL) pictures
-	$(PYTHON) -m pytest -q --numprocesses logical --maxprocesses 8 --dist worksteal
+	$(PYTEST)
+	$(if $(HAS_AVX512),DOUGONG_ISA=avx2 $(PYTEST) $(PACKING_TESTS))
 
 test-threads: ## Run concurrent sessions under ThreadSanitizer
 	@$(INSTALL) build test

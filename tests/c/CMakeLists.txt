@@ -1,5 +1,5 @@
 # Each kernels/*.c and compiler/*.c is a test program. Those in kernels/ link the kernels alone.
-pkg_check_modules(cmocka IMPORTED_TARGET cmocka)
+pkg_check_modules(cmocka ${required_for_tests} IMPORTED_TARGET cmocka)
 if(NOT cmocka_FOUND)
   message(STATUS "cmocka was not found, so the C tests are not built")
   return()

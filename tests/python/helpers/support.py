@@ -5,6 +5,7 @@ session = check(model, {"x": randn(3, 4)})
 assert refused_by(session, "some-pass") == ["some-guard"]
 """
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -19,6 +20,8 @@ import dougong
 ROOT = Path(__file__).parents[3]
 BUILD = Path(dougong.__file__).parents[2]
 FIXTURE_FOLDER = ROOT / "tests" / "fixtures"
+# Whether a test may skip for want of MPI or torch. In CI it runs regardless, and fails.
+MAY_SKIP = os.environ.get("DOUGONG_REQUIRE_ALL") != "ON"
 
 OPSET = 21
 IR_VERSION = 10

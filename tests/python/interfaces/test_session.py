@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 
 import dougong
 from helpers.support import (
+    MAY_SKIP,
     assert_same,
     node_model,
     open_session,
@@ -223,9 +225,11 @@ def test_every_dtype_travels_both_ways(dtype):
         assert_same(session.run(None, {"x": x}, out={"x": np.ones_like(x)}), [x])
 
 
+@pytest.mark.skipif(MAY_SKIP and not find_spec("torch"), reason="torch is not installed")
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
 def test_torch_tensors(name):
-    torch = pytest.importorskip("torch")
+    import torch
+
     tensor = torch.from_numpy(X).to(getattr(torch, name)).T
     assert_same(passthrough(name).run(None, {"x": tensor}), [X.T.astype(name)])
 

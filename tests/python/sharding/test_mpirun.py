@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import dougong
-from helpers.support import BUILD, ROOT, assert_same, command, fixture_path, parse, randn
+from helpers.support import BUILD, MAY_SKIP, ROOT, assert_same, command, fixture_path, parse, randn
 from zoo.workloads import FIXTURES
 
 needs_mpi = pytest.mark.skipif(
-    not (BUILD / "libdougong_mpi.so").exists(), reason="built without MPI"
+    MAY_SKIP and not (BUILD / "libdougong_mpi.so").exists(), reason="built without MPI"
 )
 
 PROGRAM = BUILD / "dougong"
