@@ -88,6 +88,15 @@ int64_t dg_cpu_cache_bytes(int level)
     return processor.cache_bytes[level - 1];
 }
 
+bool dg_cpu_wants_streams(void)
+{
+#if defined(__x86_64__)
+    return __builtin_cpu_is("intel");
+#else
+    return false;
+#endif
+}
+
 /* What one word of DOUGONG_ISA leaves; 0 if it is neither a cap nor "-" and an extension. */
 static dg_isa_set allowed_by(const char *word, size_t length)
 {

@@ -33,5 +33,7 @@ int64_t dg_cpu_memory_bytes(void);
 
 /* One core's data cache at level 1 or 2. */
 int64_t dg_cpu_cache_bytes(int level);
+/* Whether a core reads memory faster in several streams than in one, as Intel's do. */
+bool dg_cpu_wants_streams(void);
 
 #endif

@@ -6,11 +6,6 @@
 
 /* ---- Looking ---- */
 
-dg_value *dg_input(const dg_node *node, int index)
-{
-    return node && index < node->n_inputs ? node->inputs[index].value : NULL;
-}
-
 dg_value *dg_output(const dg_node *node, int index)
 {
     return node && index < node->n_outputs ? node->outputs[index] : NULL;

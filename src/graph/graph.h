@@ -104,7 +104,12 @@ struct dg_graph {
 /* ---- Looking ---- */
 
 /* NULL if the node has no such input or output, or is itself NULL. */
-dg_value *dg_input(const dg_node *node, int index);
+static inline dg_value *dg_input(const dg_node *node, int index)
+{
+    return node && index < node->n_inputs ? node->inputs[index].value : NULL;
+}
+
+
 dg_value *dg_output(const dg_node *node, int index);
 
 /* Whether `value` is not NULL and comes from a node of this operator. */

@@ -5,8 +5,15 @@ enum {
     TALL_BAND_ROWS = 128, /* may outgrow the cache: reading b again would cost more */
     STRIPS_PER_THREAD = 3,
     SWEEPS_PER_THREAD = 4,
+    STREAMED_ROWS = 4, /* one tile in every format, so b is read once */
+    LEAD_BYTES = 8 << 10,
     ROWS_PER_FETCH = 12, /* multiplying a panel by so many rows takes as long as fetching it */
 };
+
+dg_caches dg_this_core(void)
+{
+    return (dg_caches){dg_cpu_cache_bytes(1), dg_cpu_cache_bytes(2), dg_cpu_wants_streams()};
+}
 
 /* A band stays in the second cache while b streams past. But each band copies a plain b anew, so
  * there they are as tall as they may be. */
@@ -39,15 +46,20 @@ int64_t dg_most_block_bytes(dg_caches caches)
     return dg_max(caches.second / 5, caches.first);
 }
 
-/* Deep blocks save reloading the sums. Shallow ones keep the prefetching close by. */
-int64_t dg_choose_block_depth(dg_caches caches, int64_t depth, int64_t depth_bytes, int64_t unit,
-                              bool waits_for_b)
+/* Deep blocks save reloading the sums. With few rows of floats, shallow ones stay in the first cache
+ * and keep the prefetching close by; but they would cut the rows of a transposed b, which is not
+ * prefetched, into short pieces. */
+dg_blocking dg_choose_blocking(dg_caches caches, const dg_block_request *request)
 {
-    int64_t block_bytes = waits_for_b ? caches.first * 3 / 4 : dg_most_block_bytes(caches);
-    int64_t n_units = dg_max(dg_ceil_div(depth, unit), 1);
-    int64_t n_blocks = dg_ceil_div(n_units, dg_max(block_bytes / (unit * depth_bytes), 1));
+    bool waits_for_b = request->rows < DG_AMPLE_ROWS;
+    bool leads = request->rows <= STREAMED_ROWS && request->is_packed && !caches.want_streams;
+    bool is_shallow = waits_for_b && !leads && request->is_prefetched && request->has_float_rows;
+    int64_t bytes = is_shallow ? caches.first * 3 / 4 : dg_most_block_bytes(caches);
+    int64_t n_units = dg_max(dg_ceil_div(request->depth, request->unit), 1);
+    int64_t n_blocks = dg_ceil_div(n_units, dg_max(bytes / (request->unit * request->depth_bytes), 1));
 
-    return unit * dg_ceil_div(n_units, n_blocks);
+    return (dg_blocking){request->unit * dg_ceil_div(n_units, n_blocks), leads ? LEAD_BYTES : 0,
+                         waits_for_b && caches.want_streams};
 }
 
 int64_t dg_strip_cost(int64_t rows, int64_t columns, int64_t depth)

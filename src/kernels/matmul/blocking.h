@@ -7,7 +7,10 @@
 
 typedef struct dg_caches {
     int64_t first, second; /* one core's, in bytes */
+    bool want_streams;
 } dg_caches;
+
+dg_caches dg_this_core(void);
 
 /* A job, as far as its bands depend on it. */
 typedef struct dg_band_request {
@@ -22,10 +25,23 @@ int64_t dg_most_band_rows(dg_caches caches, int64_t row_bytes, bool b_is_packed)
 int64_t dg_choose_band_rows(const dg_band_request *request, int threads);
 
 int64_t dg_most_block_bytes(dg_caches caches);
-/* A multiple of `unit`, that cuts `depth` evenly. `depth_bytes` is what one depth of a strip takes
- * as the kernel reads it. */
-int64_t dg_choose_block_depth(dg_caches caches, int64_t depth, int64_t depth_bytes, int64_t unit,
-                              bool waits_for_b);
+
+/* A strip, as far as its blocks depend on it. */
+typedef struct dg_block_request {
+    int64_t rows, depth;
+    int64_t unit;        /* that a block's depth must be a multiple of */
+    int64_t depth_bytes; /* what one depth of b takes as the kernel reads it */
+    bool is_packed, is_prefetched, has_float_rows;
+} dg_block_request;
+
+typedef struct dg_blocking {
+    int64_t depth;
+    /* If not 0, the kernel prefetches so many bytes ahead of its loads, and not the next block. */
+    int64_t lead;
+    bool in_streams;
+} dg_blocking;
+
+dg_blocking dg_choose_blocking(dg_caches caches, const dg_block_request *request);
 
 /* In multiply-adds. */
 int64_t dg_strip_cost(int64_t rows, int64_t columns, int64_t depth);

@@ -8,6 +8,8 @@ struct run {
     dg_watch *watch;
     int64_t n_workers;
     dg_worker *workers;
+    char *memory; /* `bytes` for each worker's buffers */
+    int64_t bytes;
 };
 
 /* ---- Prefetching ---- */
@@ -36,7 +38,7 @@ static int64_t first_share(const struct run *run, int64_t count, int worker)
 
 /* Where this worker will start in the next job's weight, if that is shared out like this one: at
  * its first panel if each worker has rows of its own, and else as far in as it started here. */
-static dg_upcoming start_of_next_weight(const struct run *run, int worker, int64_t bytes)
+static dg_upcoming start_of_next_weight(const struct run *run, int worker)
 {
     const dg_matmul_plan *plan = &run->plan;
     const dg_tensor *weight = plan->job->next_weight;
@@ -44,6 +46,7 @@ static dg_upcoming start_of_next_weight(const struct run *run, int worker, int64
 
     int64_t n_panels = outer[0].extent > 1 ? outer[0].extent : outer[1].extent;
     int64_t panel_bytes = (int64_t)dg_layout_bytes(weight->packed) / n_panels;
+    int64_t bytes = run->workers[worker].blocking.depth * plan->strip_width * plan->format->bits / 8;
     int64_t n_bands = dg_ceil_div(plan->job->parts->rows, plan->band_rows);
     int64_t panel = first_share(run, n_panels * n_bands, worker) % n_panels;
     return (dg_upcoming){(const char *)weight->data + panel * panel_bytes, 1,
@@ -71,24 +74,40 @@ static void multiply_block(const dg_worker *worker, const dg_columns *columns,
         ->multiply(&widened);
 }
 
+static void start_band(dg_worker *worker, const dg_strip *strip)
+{
+    bool is_new = worker->band.part != strip->part || worker->band.row != strip->row;
+
+    if (is_new)
+        dg_provide_rows(worker, strip);
+    if (is_new || worker->band.columns != strip->columns)
+        worker->blocking = dg_blocking_of(worker->plan, strip);
+    worker->band = *strip;
+}
+
 /* `afterwards` is what this thread is likely to read next. */
-static void compute_strip(dg_worker *worker, const dg_strip *strip, int64_t block_depth,
+static void compute_strip(dg_worker *worker, const dg_strip *strip, const dg_matrix *stored,
                           dg_upcoming afterwards)
 {
     const int64_t depth = strip->part->depth;
-    const dg_matrix stored = dg_stored_panel(strip);
-    dg_matmul_block block = {.rows = strip->rows, .columns = strip->width};
+    const dg_blocking blocking = worker->blocking;
+    dg_matmul_block block = {.rows = strip->rows, .columns = strip->width, .b = *stored};
 
-    dg_provide_rows(worker, strip);
     dg_provide_panel(worker, strip, &block);
 
     const dg_finish *finish = dg_begin_strip(worker, strip, &block);
     do { /* once even if there is no depth, to write the zeros */
-        block.depth = dg_min(block_depth, depth - block.first);
+        block.depth = dg_min(blocking.depth, depth - block.first);
         dg_point_at_rows(worker, &block);
 
         int64_t end = block.first + block.depth;
-        block.upcoming = end < depth ? depths_of(strip, &stored, end, block_depth) : afterwards;
+        if (blocking.lead) {
+            block.upcoming = depths_of(strip, stored, block.first, block.depth);
+            block.upcoming.data = (const void *)((uintptr_t)block.upcoming.data + blocking.lead);
+        } else {
+            block.upcoming = end < depth ? depths_of(strip, stored, end, blocking.depth) : afterwards;
+        }
+        block.upcoming.in_streams = blocking.in_streams;
         block.finish = end < depth ? NULL : finish;
         multiply_block(worker, strip->columns, &block);
         block.first = end;
@@ -96,40 +115,6 @@ static void compute_strip(dg_worker *worker, const dg_strip *strip, int64_t bloc
     } while (block.first < depth);
     dg_end_strip(worker, strip);
 }
-
-static bool are_equal(dg_cursor a, dg_cursor b)
-{
-    return a.part == b.part && a.band == b.band && a.index == b.index;
-}
-
-static void run_task(void *context, int64_t number, int worker)
-{
-    const struct run *run = context;
-    const dg_matmul_plan *plan = &run->plan;
-    const dg_task task = dg_task_at(plan, number);
-    bool ends_own_run = number + 1 == first_share(run, plan->n_tasks, worker + 1);
-    dg_cursor cursor = task.begin;
-    dg_strip strip = dg_strip_at(plan, cursor);
-
-    while (!are_equal(cursor, task.end) && !dg_watch_has_stopped(run->watch, worker)) {
-        dg_advance(plan, &task, &cursor);
-
-        dg_strip next = dg_strip_at(plan, cursor);
-        int64_t block_depth = dg_block_depth_of(plan, &strip);
-        dg_upcoming afterwards = {0};
-        if (ends_own_run && are_equal(cursor, task.end) && plan->job->next_weight) {
-            int64_t bytes = block_depth * plan->strip_width * plan->format->bits / 8;
-            afterwards = start_of_next_weight(run, worker, bytes);
-        } else if (next.part) {
-            const dg_matrix stored = dg_stored_panel(&next);
-            afterwards = depths_of(&next, &stored, 0, block_depth);
-        }
-        compute_strip(&run->workers[worker], &strip, block_depth, afterwards);
-        strip = next;
-    }
-}
-
-/* ---- A job ---- */
 
 static int64_t reserve(dg_worker *worker, const dg_matmul_plan *plan, void *memory)
 {
@@ -143,6 +128,53 @@ static int64_t reserve(dg_worker *worker, const dg_matmul_plan *plan, void *memo
     return carver.used;
 }
 
+/* A worker sets itself up, so that its state is in its own cache. It asks for the caller's
+ * description all at once: line by line, each would wait for the other core. */
+static dg_worker *enter(const struct run *run, int worker)
+{
+    dg_worker *own = &run->workers[worker];
+
+    if (own->plan)
+        return own;
+    for (size_t at = 0; worker > 0 && at < sizeof(dg_matmul); at += DG_CACHE_LINE)
+        __builtin_prefetch((const char *)run->plan.job + at);
+    reserve(own, &run->plan, run->memory + worker * run->bytes);
+    return own;
+}
+
+static bool are_equal(dg_cursor a, dg_cursor b)
+{
+    return a.part == b.part && a.band == b.band && a.index == b.index;
+}
+
+static void run_task(void *context, int64_t number, int worker)
+{
+    const struct run *run = context;
+    const dg_matmul_plan *plan = &run->plan;
+    dg_worker *own = enter(run, worker);
+    const dg_task task = dg_task_at(plan, number);
+    bool ends_own_run = number + 1 == first_share(run, plan->n_tasks, worker + 1);
+    dg_cursor cursor = task.begin;
+    dg_strip strip = dg_strip_at(plan, cursor);
+    dg_matrix stored = dg_stored_panel(&strip);
+
+    while (!are_equal(cursor, task.end) && !dg_watch_has_stopped(run->watch, worker)) {
+        dg_advance(plan, &task, &cursor);
+        start_band(own, &strip);
+
+        dg_strip next = dg_strip_at(plan, cursor);
+        dg_matrix next_stored = dg_stored_panel(&next);
+        bool ends_job = ends_own_run && are_equal(cursor, task.end) && plan->job->next_weight;
+        compute_strip(own, &strip, &stored,
+                      ends_job ? start_of_next_weight(run, worker)
+                               : depths_of(&next, &next_stored, 0, own->blocking.depth));
+        strip = next;
+        stored = next_stored;
+    }
+}
+
+/* ---- A job ---- */
+
 bool dg_matmul_run(const dg_machine *machine, const dg_matmul *job)
 {
     struct run run = {.watch = machine->team.watch};
@@ -154,12 +186,12 @@ bool dg_matmul_run(const dg_machine *machine, const dg_matmul *job)
     if (!run.workers)
         return false;
 
-    int64_t bytes = reserve(run.workers, &run.plan, NULL);
-    char *memory = dg_scratch_take(machine->scratch, (size_t)(run.n_workers * bytes));
-    if (!memory)
+    run.bytes = reserve(run.workers, &run.plan, NULL);
+    run.memory = dg_scratch_take(machine->scratch, (size_t)(run.n_workers * run.bytes));
+    if (!run.memory)
         return false;
     for (int64_t i = 0; i < run.n_workers; i++)
-        reserve(&run.workers[i], &run.plan, memory + i * bytes);
+        run.workers[i].plan = NULL;
     dg_parallel_for(&machine->team, run.plan.n_tasks, run_task, &run);
     return true;
 }

@@ -16,6 +16,7 @@ typedef struct dg_upcoming {
     const void *data;
     int64_t rows, row_bytes;
     int64_t pitch; /* bytes from one row to the next */
+    bool in_streams; /* fetch several parts of it at once */
 } dg_upcoming;
 
 /* One of its strides is 1. */
@@ -45,6 +46,11 @@ typedef struct dg_finish {
     const int64_t *targets; /* as in dg_matmul */
     const float *factors;
 } dg_finish;
+
+static inline float *dg_row_of_c(const dg_finish *finish, int64_t row)
+{
+    return finish->c + (finish->targets ? finish->targets[row] : row) * finish->c_stride;
+}
 
 /* ---- One call of a microkernel ---- */
 

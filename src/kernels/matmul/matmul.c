@@ -39,16 +39,16 @@ static int64_t merge_batch_into_rows(const dg_rows *a, dg_walk *batch, int64_t m
     return m * inner->extent;
 }
 
-bool dg_matmul_set_batch(dg_matmul *job, dg_walk batch, int64_t m, int64_t k, dg_scratch *scratch)
+bool dg_matmul_set_batch(dg_matmul *job, dg_walk *batch, int64_t m, int64_t k, dg_scratch *scratch)
 {
-    int64_t rows = merge_batch_into_rows(&job->a, &batch, m);
-    int64_t count = dg_walk_count(&batch);
+    int64_t rows = merge_batch_into_rows(&job->a, batch, m);
+    int64_t count = dg_walk_count(batch);
     dg_matmul_part *parts = dg_scratch_take(scratch, (size_t)count * sizeof *parts);
 
     for (int64_t i = 0; parts && i < count; i++) {
         int64_t matrices[DG_WALK_OPERANDS];
 
-        dg_walk_offsets(&batch, i, matrices);
+        dg_walk_offsets(batch, i, matrices);
         parts[i] = (dg_matmul_part){matrices[DG_BATCH_A], matrices[DG_BATCH_B], .rows = rows,
                                     .c_row = i * rows, .depth = k};
     }

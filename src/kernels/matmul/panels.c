@@ -20,9 +20,11 @@ static const void *packed_panel(const dg_strip *strip, const dg_matrices *array)
 
 dg_matrix dg_stored_panel(const dg_strip *strip)
 {
-    const dg_matrices *codes = &strip->columns->product->weight.codes;
     const dg_matmul_part *part = strip->part;
+    if (!part)
+        return (dg_matrix){0};
 
+    const dg_matrices *codes = &strip->columns->product->weight.codes;
     if (codes->panel_stride)
         return (dg_matrix){packed_panel(strip, codes), codes->dtype, strip->columns->panel_width,
                            1};
@@ -120,7 +122,6 @@ void dg_provide_panel(const dg_worker *worker, const dg_strip *strip, dg_matmul_
 {
     const dg_weight *weight = &strip->columns->product->weight;
 
-    block->b = dg_stored_panel(strip);
     block->bits = strip->columns->format->bits;
     block->is_packed = weight->codes.panel_stride || !strip->columns->format->reads_plain;
     if (block->is_packed && !weight->codes.panel_stride)
@@ -153,7 +154,7 @@ void dg_reserve_panels(dg_worker *worker, dg_carver *carver)
     worker->zero_points = dg_carve(carver, n_blocks * plan->strip_width * (int64_t)sizeof(float));
 
     int64_t whole = dg_round_up(plan->depth, DG_WHOLE_STEPS) * plan->strip_width *
-                    dg_dtype_bits(plan->format->row_dtype) / 8;
+                    plan->element_bytes;
     worker->widened = dg_carve(
         carver, plan->format->prepare ? 0 : dg_min(whole, dg_most_block_bytes(plan->caches)));
 }

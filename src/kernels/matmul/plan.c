@@ -36,8 +36,11 @@ dg_strip dg_strip_at(const dg_matmul_plan *plan, dg_cursor cursor)
     }
     for (; index >= strip.columns->n_strips; strip.columns++)
         index -= strip.columns->n_strips;
-    strip.row = strip.part->rows * cursor.band / n_bands;
-    strip.rows = strip.part->rows * (cursor.band + 1) / n_bands - strip.row;
+    strip.rows = strip.part->rows;
+    if (n_bands > 1) {
+        strip.row = strip.part->rows * cursor.band / n_bands;
+        strip.rows = strip.part->rows * (cursor.band + 1) / n_bands - strip.row;
+    }
     strip.column = index * strip.columns->strip_width;
     strip.width =
         dg_min(strip.columns->strip_width, strip.columns->product->weight.n - strip.column);
@@ -85,23 +88,25 @@ dg_task dg_task_at(const dg_matmul_plan *plan, int64_t number)
                      plan->n_strips * (number + 1) / plan->n_tasks};
 }
 
-/* Integer kernels scale whole blocks of the weight. A transposed plain b is not prefetched, and
- * shallow blocks would cut its rows into short pieces. */
-int64_t dg_block_depth_of(const dg_matmul_plan *plan, const dg_strip *strip)
+dg_blocking dg_blocking_of(const dg_matmul_plan *plan, const dg_strip *strip)
 {
     const dg_weight_format *format = strip->columns->format;
     const dg_weight *weight = &strip->columns->product->weight;
     const dg_patches *patches = plan->job->a.patches;
-    int64_t depth = patches && patches->locate ? patches->segment_depth : strip->part->depth;
-    int bits = format->prepare ? format->bits : dg_dtype_bits(format->row_dtype);
-    int64_t unit = format->reads_plain ? 1 : DG_WHOLE_STEPS;
-    bool is_prefetched = weight->codes.panel_stride || weight->codes.line_stride == 1;
+    int64_t bits = format->prepare ? format->bits : 8 * plan->element_bytes;
+    dg_block_request request = {
+        .rows = strip->rows,
+        .depth = patches && patches->locate ? patches->segment_depth : strip->part->depth,
+        .unit = format->reads_plain ? 1 : DG_WHOLE_STEPS,
+        .depth_bytes = dg_ceil_div(strip->columns->strip_width * bits, 8),
+        .is_packed = weight->codes.panel_stride != 0,
+        .is_prefetched = weight->codes.panel_stride || weight->codes.line_stride == 1,
+        .has_float_rows = !format->prepare,
+    };
 
-    if (format->prepare && weight->block_depth > 0)
-        unit = weight->block_depth;
-    return dg_choose_block_depth(plan->caches, depth,
-                                 dg_ceil_div(strip->columns->strip_width * bits, 8), unit,
-                                 strip->rows < DG_AMPLE_ROWS && is_prefetched);
+    if (format->prepare && weight->block_depth > 0) /* its kernel scales whole blocks */
+        request.unit = weight->block_depth;
+    return dg_choose_blocking(plan->caches, &request);
 }
 
 /* ---- Planning ---- */
@@ -135,7 +140,7 @@ static void cut_rows(dg_matmul_plan *plan, int threads)
         plan->depth = dg_max(plan->depth, part->depth);
     }
     request.most_rows =
-        dg_most_band_rows(plan->caches, plan->depth * dg_dtype_bits(plan->format->row_dtype) / 8,
+        dg_most_band_rows(plan->caches, plan->depth * plan->element_bytes,
                           request.b_is_packed);
     plan->band_rows = dg_choose_band_rows(&request, job->targets ? 1 : threads);
 }
@@ -178,7 +183,7 @@ bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_ma
 {
     int threads = machine->team.size;
 
-    *plan = (dg_matmul_plan){job, machine->kernels, {dg_cpu_cache_bytes(1), dg_cpu_cache_bytes(2)}};
+    *plan = (dg_matmul_plan){job, machine->kernels, dg_this_core()};
     for (int i = 0; i < job->n_products; i++) {
         const dg_weight *weight = &job->products[i].weight;
         const dg_weight_format *format =
@@ -190,6 +195,7 @@ bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_ma
     }
     plan->format = plan->columns->format;
     assert(plan->format);
+    plan->element_bytes = dg_dtype_bits(plan->format->row_dtype) / 8;
     cut_columns(plan, DG_MAX_PANEL_WIDTH);
     cut_rows(plan, threads);
     if (job->targets) {

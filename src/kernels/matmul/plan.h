@@ -24,6 +24,7 @@ typedef struct dg_matmul_plan {
     dg_caches caches;
     dg_columns columns[DG_MAX_PRODUCTS];
     const dg_weight_format *format; /* the first product's; all take their rows alike */
+    int64_t element_bytes; /* of those rows */
     int64_t strip_width, n_strips;  /* the widest, and those of all products */
     int64_t band_rows, depth;       /* the most */
     bool rescales;                  /* whether the sums have scales or terms to meet */
@@ -57,7 +58,7 @@ bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_ma
 dg_task dg_task_at(const dg_matmul_plan *plan, int64_t number);
 void dg_advance(const dg_matmul_plan *plan, const dg_task *task, dg_cursor *cursor);
 dg_strip dg_strip_at(const dg_matmul_plan *plan, dg_cursor cursor);
-int64_t dg_block_depth_of(const dg_matmul_plan *plan, const dg_strip *strip);
+dg_blocking dg_blocking_of(const dg_matmul_plan *plan, const dg_strip *strip);
 
 /* ---- A worker's buffers. Each file reserves its own. ---- */
 
@@ -65,6 +66,7 @@ typedef struct dg_worker {
     _Alignas(DG_CACHE_LINE) const dg_matmul_plan *plan;
 
     dg_strip band; /* whose rows these are */
+    dg_blocking blocking;
     const void *a;
     const int64_t *a_rows;
     int64_t a_stride;
@@ -114,7 +116,7 @@ void dg_point_at_rows(const dg_worker *worker, dg_matmul_block *block);
 void dg_reserve_panels(dg_worker *worker, dg_carver *carver);
 /* Where the strip's columns are stored; without data if the kernel cannot read them there. */
 dg_matrix dg_stored_panel(const dg_strip *strip);
-/* Sets the block's b, with its scales and zero points. */
+/* Gives the block, whose b is the stored panel, one that can be read, and its terms. */
 void dg_provide_panel(const dg_worker *worker, const dg_strip *strip, dg_matmul_block *block);
 /* The strip's entries of an array at one depth, as float32 or int32, padded with zeros. */
 void dg_load_columns(const dg_worker *worker, const dg_strip *strip, const dg_matrices *array,

@@ -172,9 +172,6 @@ void dg_provide_rows(dg_worker *worker, const dg_strip *strip)
     const dg_matmul_plan *plan = worker->plan;
     const dg_patches *patches = plan->job->a.patches;
 
-    if (worker->band.part == strip->part && worker->band.row == strip->row)
-        return;
-    worker->band = *strip;
     if (plan->rescales)
         load_row_scales(worker, strip);
 
@@ -203,7 +200,7 @@ void dg_point_at_rows(const dg_worker *worker, dg_matmul_block *block)
         offset = patches->segment_offsets[block->first / patches->segment_depth] + within;
         block->depth = dg_min(block->depth, patches->segment_depth - within);
     }
-    block->a = dg_element_at(format->row_dtype, worker->a, offset);
+    block->a = (const char *)worker->a + offset * worker->plan->element_bytes;
     block->a_rows = worker->a_rows;
     block->a_stride = worker->a_stride;
 }
@@ -212,7 +209,7 @@ void dg_point_at_rows(const dg_worker *worker, dg_matmul_block *block)
 static int64_t choose_stride(const dg_matmul_plan *plan)
 {
     const dg_weight_format *format = plan->format;
-    int64_t size = dg_dtype_bits(format->row_dtype) / 8;
+    int64_t size = plan->element_bytes;
     int64_t bytes =
         format->prepare
             ? format->prepared_bytes(plan->depth, plan->job->products->weight.block_depth)
@@ -236,7 +233,7 @@ void dg_reserve_rows(dg_worker *worker, dg_carver *carver)
     worker->a_rows = NULL;
     worker->a_stride = choose_stride(plan);
     worker->a = worker->row_buffer = dg_carve(
-        carver, plan->band_rows * worker->a_stride * dg_dtype_bits(plan->format->row_dtype) / 8);
+        carver, plan->band_rows * worker->a_stride * plan->element_bytes);
     worker->spare_row = dg_carve(carver, plan->depth * (int64_t)sizeof(int64_t));
     worker->block_scales = dg_carve(carver, plan->depth * (int64_t)sizeof(float));
     worker->row_totals = dg_carve(carver, plan->band_rows * (int64_t)sizeof(int32_t));

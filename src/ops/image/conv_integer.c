@@ -140,7 +140,7 @@ static bool describe(const dg_run *run, bool is_tuned, struct problem *problem)
         .n_products = 1,
     };
     return problem->patches && describe_product(run, format, problem) &&
-           dg_matmul_set_batch(&problem->job, dg_matmul_pairs(filters.groups), problem->m,
+           dg_matmul_set_batch(&problem->job, DG_MATMUL_PAIRS(filters.groups), problem->m,
                                problem->k, run->machine->scratch);
 }
 

@@ -149,7 +149,7 @@ static bool describe_terms(const dg_run *run, const float *w, struct problem *pr
         .n_products = 1,
     };
     return terms &&
-           dg_matmul_set_batch(job, dg_matmul_pairs(problem->groups), m, k, run->machine->scratch);
+           dg_matmul_set_batch(job, DG_MATMUL_PAIRS(problem->groups), m, k, run->machine->scratch);
 }
 
 static dg_status conv_transpose_tuned(const dg_run *run)

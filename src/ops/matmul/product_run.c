@@ -177,7 +177,7 @@ static dg_status describe(const dg_run *run, dg_dtype arithmetic, struct problem
     job->next_weight = run->next_weight;
     if (!describe_rows(problem, &left) || !add_products(problem))
         return run->err->status;
-    if (!dg_matmul_set_batch(job, walk, left.outer, left.inner, run->machine->scratch))
+    if (!dg_matmul_set_batch(job, &walk, left.outer, left.inner, run->machine->scratch))
         return dg_run_lacks_scratch(run);
     return DG_OK;
 }

@@ -24,7 +24,7 @@ static inline dg_matmul plain_job(dg_dtype arithmetic, dg_matrices a, dg_weight 
 static inline void run_batch(const dg_machine *machine, dg_matmul job, dg_walk batch, int64_t m,
                              int64_t k, bool (*driver)(const dg_machine *, const dg_matmul *))
 {
-    assert_true(dg_matmul_set_batch(&job, batch, m, k, machine->scratch));
+    assert_true(dg_matmul_set_batch(&job, &batch, m, k, machine->scratch));
     assert_true(driver(machine, &job));
     dg_scratch_reset(machine->scratch);
 }

@@ -158,7 +158,7 @@ DG_INLINE void take_steps(const dg_matmul_block *block, struct form form, struct
     const int64_t block_depth = block->block_depth ? block->block_depth : first + depth + 1;
     const uint8_t *step = (const uint8_t *)block->b.data + first / per_step * step_bytes;
     dg_prefetcher prefetcher =
-        dg_plan_prefetch(form.rows ? block->upcoming : (dg_upcoming){0}, 1, depth / per_step);
+        dg_plan_prefetch(form.rows ? block->upcoming : (dg_upcoming){0}, depth / per_step);
     int64_t countdown = prefetcher.countdown;
     struct terms terms = start_terms(block, form);
 

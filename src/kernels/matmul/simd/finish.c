@@ -70,7 +70,7 @@ DG_INLINE void scale(const dg_rescale *rescale, int64_t row, struct span at, dg_
 
 DG_INLINE void store(const dg_finish *finish, int64_t row, struct span at, dg_vec *y)
 {
-    float *c = finish->c + (finish->targets ? finish->targets[row] : row) * finish->c_stride;
+    float *c = dg_row_of_c(finish, row);
 
     if (finish->targets) {
         dg_vec factor = dg_vec_broadcast(finish->factors ? finish->factors[row] : 1);

@@ -175,22 +175,7 @@ static void plan_prefetching(struct tile *tile, int64_t n_tiles)
             dg_plan_streams(upcoming, tile->b, n_tiles * (tile->n_steps / ROUND) * LINES_PER_ROUND,
                             tile->n_streams);
     else
-        tile->prefetcher = dg_plan_prefetch(upcoming, block->rows, n_tiles * tile->n_steps);
-}
-
-/* The rows of a wide result lie far apart, so its stores and its residual would wait for each line.
- */
-static void prefetch_results(const struct tile *tile)
-{
-    const dg_matmul_block *block = tile->block;
-    const dg_epilogue *epilogue = block->finish ? &block->finish->epilogue : NULL;
-
-    if (!block->accumulate)
-        dg_prefetch_rows(block->sums, block->sums_stride, tile->first_row, tile->rows,
-                         block->columns);
-    if (epilogue && epilogue->residual)
-        dg_prefetch_rows(epilogue->residual, epilogue->residual_stride, tile->first_row, tile->rows,
-                         block->columns);
+        tile->prefetcher = dg_plan_prefetch(upcoming, n_tiles * tile->n_steps);
 }
 
 void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block)
@@ -206,7 +191,7 @@ void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block)
     for (int64_t i = 0; i < tiles.count; i++, tile.first_row += tile.rows) {
         tile.rows = tiles.least_rows + (i < tiles.n_taller);
         if (tile.n_streams == 1 && tile.streams.advance != 0)
-            prefetch_results(&tile);
+            dg_prefetch_results(block, tile.first_row, tile.rows);
         for (tile.first_column = 0; tile.first_column < block->columns;
              tile.first_column += DG_PANEL_WIDTH) {
             tile.b = b + tile.first_column * size;

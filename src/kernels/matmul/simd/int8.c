@@ -1,8 +1,6 @@
 /* The register-blocked kernel for 8-bit integers. */
 #include "kernels/matmul/simd/int8.h"
 
-#include "kernels/simd/loop.h"
-
 enum {
     LIFT = DG_DOT_IS_UNSIGNED ? 128 : 0,
     STEP_WORDS = DG_INT8_STEP / DG_WORD * DG_PANEL_WIDTH,
@@ -111,21 +109,33 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile, int r
 
 /* ---- What the words lack, over the panel's whole depth ---- */
 
-static void add_outliers(const dg_matmul_block *block, const dg_prepared_row *a, uint32_t *sums)
+/* The word of each column that holds this depth. */
+DG_INLINE void load_words(const dg_matmul_block *block, uint32_t depth, uint32_t flip, dg_ivec *words)
 {
-    enum { WORDS = DG_INT8_STEP / DG_WORD };
+#if defined(DG_SIMD_I8MM)
+    const uint32_t *step = (const uint32_t *)block->b.data + (size_t)(depth / DG_INT8_STEP) * STEP_WORDS;
+
+    DG_EACH_VECTOR(v, DG_TILE_VECTORS)
+        words[v] = (dg_ivec)vld2q_u32(step + 2 * v * DG_LANES).val[depth / DG_WORD % 2] ^ flip;
+#else
+    load_step(block, depth / DG_WORD, flip, words);
+#endif
+}
+
+static void add_outliers(const dg_matmul_block *block, const dg_prepared_row *a, uint32_t *c)
+{
     const uint32_t flip = dg_sign_flip(block->b.dtype, true);
+    dg_row_sums sums, words;
 
+    DG_EACH_VECTOR(v, DG_TILE_VECTORS)
+        sums[v] = dg_ivec_load(c + v * DG_LANES);
     for (const dg_outlier *at = a->outliers; at < a->outliers + a->n_outliers; at++) {
-        const uint32_t *words = (const uint32_t *)block->b.data +
-                                (size_t)(at->depth / DG_INT8_STEP) * STEP_WORDS +
-                                at->depth / DG_WORD % WORDS;
-        uint32_t shift = at->depth % DG_WORD * 8, value = (uint32_t)at->value;
-
-        DG_VECTORISE
-        for (int64_t i = 0; i < DG_PANEL_WIDTH; i++)
-            sums[i] += (((words[i * WORDS] ^ flip) >> shift & 0xff) - 128) * value;
+        load_words(block, at->depth, flip, words);
+        DG_EACH_VECTOR(v, DG_TILE_VECTORS)
+            sums[v] += ((words[v] >> at->depth % DG_WORD * 8 & 0xff) - 128) * (uint32_t)at->value;
     }
+    DG_EACH_VECTOR(v, DG_TILE_VECTORS)
+        dg_ivec_store(c + v * DG_LANES, sums[v]);
 }
 
 /* Two chains of sums, to hide their latency. */
@@ -151,12 +161,16 @@ static void sum_columns(const dg_matmul_block *block, int64_t depth, dg_row_sums
         totals[v] = sums[0][v] + sums[1][v] - (uint32_t)(LIFT * depth);
 }
 
-static void complete_sums(const dg_matmul_block *block)
-{
-    dg_row_sums totals;
-    bool has_totals = false;
+/* Of b's columns, once some row has needed them. */
+struct totals {
+    bool are_known;
+    dg_row_sums sums;
+};
 
-    for (int64_t row = 0; row < block->rows; row++) {
+static void finish_rows(const dg_matmul_block *block, int64_t first_row, int64_t rows,
+                        struct totals *totals)
+{
+    for (int64_t row = first_row; row < first_row + rows; row++) {
         const dg_prepared_row *a = dg_prepared_row_at(block, row);
         uint32_t *sums = (uint32_t *)block->sums + row * block->sums_stride;
 
@@ -164,39 +178,40 @@ static void complete_sums(const dg_matmul_block *block)
             add_outliers(block, a, sums);
         if (a->offset == 0)
             continue;
-        if (!has_totals)
-            sum_columns(block, a->depth, totals);
-        has_totals = true;
+        if (!totals->are_known)
+            sum_columns(block, a->depth, totals->sums);
+        totals->are_known = true;
         DG_EACH_VECTOR(v, DG_TILE_VECTORS)
-            dg_ivec_store(sums + v * DG_LANES,
-                          dg_ivec_load(sums + v * DG_LANES) + totals[v] * (uint32_t)a->offset);
+            dg_ivec_store(sums + v * DG_LANES, dg_ivec_load(sums + v * DG_LANES) +
+                                                   totals->sums[v] * (uint32_t)a->offset);
     }
-}
-
-static void multiply_in_int32(const dg_matmul_block *block)
-{
-    const dg_tiles tiles = dg_cut_into_tiles(block->rows, DG_INT_TILE_ROWS);
-    struct tile tile = {block, block->first / DG_INT8_STEP,
-                        dg_ceil_div(block->first + block->depth, DG_INT8_STEP)};
-
-    tile.prefetcher = dg_plan_prefetch(block->upcoming, block->rows,
-                                       tiles.count * (tile.end_step - tile.first_step));
-    for (int64_t i = 0; i < tiles.count; i++) {
-        int rows = tiles.least_rows + (i < tiles.n_taller);
-
-        multiply_any_tile(&tile, rows);
-        tile.first_row += rows;
-    }
+    DG_PER_ISA(dg_finish_rows)(block, first_row, rows);
 }
 
 void DG_PER_EXTENSION(dg_multiply_int8)(const dg_matmul_block *block)
 {
-    if (DG_DOT_MAY_SATURATE && block->rows >= MIN_ROWS_IN_INT16 && block->depth > 0)
+    struct totals totals = {0};
+
+    if (DG_DOT_MAY_SATURATE && block->rows >= MIN_ROWS_IN_INT16 && block->depth > 0) {
         DG_PER_ISA(dg_multiply_in_int16)(block);
-    else
-        multiply_in_int32(block);
-    if (block->finish) {
-        complete_sums(block);
-        DG_PER_ISA(dg_finish_rows)(block, 0, block->rows);
+        if (block->finish)
+            finish_rows(block, 0, block->rows, &totals);
+        return;
+    }
+
+    const dg_tiles tiles = dg_cut_into_tiles(block->rows, DG_INT_TILE_ROWS);
+    struct tile tile = {block, block->first / DG_INT8_STEP,
+                        dg_ceil_div(block->first + block->depth, DG_INT8_STEP)};
+
+    tile.prefetcher =
+        dg_plan_prefetch(block->upcoming, tiles.count * (tile.end_step - tile.first_step));
+    for (int64_t i = 0; i < tiles.count; i++) {
+        int rows = tiles.least_rows + (i < tiles.n_taller);
+
+        dg_prefetch_results(block, tile.first_row, rows);
+        multiply_any_tile(&tile, rows);
+        if (block->finish)
+            finish_rows(block, tile.first_row, rows, &totals);
+        tile.first_row += rows;
     }
 }

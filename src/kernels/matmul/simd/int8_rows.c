@@ -36,6 +36,7 @@ static uint32_t add_lanes(dg_ivec x)
 {
     uint32_t total = 0;
 
+#pragma omp simd reduction(+ : total)
     for (int lane = 0; lane < DG_LANES; lane++)
         total += x[lane];
     return total;
@@ -70,16 +71,19 @@ DG_INLINE byte_vector load_elements(const struct source *source, int64_t first)
 static int32_t choose_offset(const struct source *source)
 {
     enum { SAMPLE = 256 };
-    int64_t count = dg_min(source->count, SAMPLE);
-    int32_t total = 0;
+    int64_t count = dg_min(dg_round_up(source->count, sizeof(byte_vector)), SAMPLE);
+    dg_ivec totals = {0};
 
-#pragma omp simd reduction(+ : total)
-    for (int64_t i = 0; i < count; i++)
-        total += (source->bytes[i] ^ source->flip) - source->zero;
+    for (int64_t i = 0; i < count; i += sizeof(byte_vector))
+        totals = dg_ivec_dot(totals, dg_ivec_broadcast(0x01010101),
+                             (dg_ivec)load_elements(source, i) ^ 0x80808080);
 
-    int64_t offset = dg_min(3 * (int64_t)total / (2 * dg_max(count, 1)),
-                            dg_min(UINT8_MAX - source->zero, MAX_OFFSET));
-    return offset >= MIN_OFFSET ? (int32_t)offset : 0;
+    int64_t total = (int32_t)add_lanes(totals) + (128 - source->zero) * count;
+    if (3 * total < 2 * count * MIN_OFFSET)
+        return 0;
+
+    int64_t offset = dg_min(3 * total / (2 * dg_max(count, 1)), MAX_OFFSET);
+    return (int32_t)offset;
 }
 
 /* Takes them out of one word, and returns their total. */
@@ -129,6 +133,21 @@ static uint32_t fill_words(const struct source *source, dg_prepared_row *row)
     return of_outliers;
 }
 
+/* For a row that is whole vectors of words already. */
+static uint32_t copy_words(const void *elements, dg_prepared_row *row)
+{
+    uint32_t *words = row->words;
+    dg_ivec totals = {0};
+
+    for (int64_t index = 0, end = row->depth / DG_WORD; index < end; index += DG_LANES) {
+        dg_ivec x = dg_ivec_load((const char *)elements + index * DG_WORD);
+
+        dg_ivec_store(words + index, x);
+        totals += dg_ivec_dot((dg_ivec){0}, dg_ivec_broadcast(0x01010101), x);
+    }
+    return row->total = add_lanes(totals);
+}
+
 int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepared)
 {
     uint8_t flip = (uint8_t)dg_sign_flip(row->dtype, true);
@@ -142,6 +161,9 @@ int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepa
     to->starts = (dg_group_start *)(to->words + count_words(row->depth));
     to->squares = (uint16_t *)(to->starts + count_groups(row->depth));
     to->outliers = (dg_outlier *)(to->squares + count_groups(row->depth));
+    if (!DG_DOT_MAY_SATURATE && row->dtype == DG_INT8 && row->zero_point == 0 &&
+        row->depth % ((int64_t)WHOLE_VECTORS * DG_WORD) == 0)
+        return (int32_t)copy_words(row->elements, to);
     /* Only a row that reaches far above its zero point can gain. */
     if (DG_INT8_STEP == DG_WORD && row->band_rows >= MIN_ROWS_FOR_OFFSET && source.zero < 128)
         to->offset = choose_offset(&source);

@@ -15,8 +15,8 @@ typedef struct dg_prefetcher {
     int64_t gap, countdown;
 } dg_prefetcher;
 
-/* For a block of `rows` rows, whose tiles take `n_steps` steps in all. */
-static inline dg_prefetcher dg_plan_prefetch(dg_upcoming upcoming, int64_t rows, int64_t n_steps)
+/* For a block whose tiles take `n_steps` steps in all. */
+static inline dg_prefetcher dg_plan_prefetch(dg_upcoming upcoming, int64_t n_steps)
 {
     const int64_t group_bytes = (int64_t)DG_LINES_AT_ONCE * DG_CACHE_LINE;
     int64_t times = upcoming.rows * upcoming.row_bytes / group_bytes;
@@ -34,7 +34,7 @@ static inline dg_prefetcher dg_plan_prefetch(dg_upcoming upcoming, int64_t rows,
         bool is_long = upcoming.row_bytes >= group_bytes;
         prefetcher.spacing = is_long ? DG_CACHE_LINE : upcoming.pitch;
         prefetcher.advance = upcoming.pitch * (is_long ? 1 : DG_LINES_AT_ONCE);
-    } else if (rows < DG_AMPLE_ROWS) { /* memory gives more to several streams */
+    } else if (upcoming.in_streams) {
         prefetcher.spacing = times * DG_CACHE_LINE;
         prefetcher.advance = DG_CACHE_LINE;
     }
@@ -85,12 +85,26 @@ DG_INLINE void dg_streams_step(dg_streams *streams, int count)
     streams->next += streams->advance;
 }
 
-DG_INLINE void dg_prefetch_rows(const float *matrix, int64_t stride, int64_t first_row,
-                                int64_t rows, int64_t columns)
+DG_INLINE void dg_prefetch_row(const float *row, int64_t columns)
 {
+    for (int64_t column = 0; column < columns; column += DG_CACHE_LINE / sizeof *row)
+        __builtin_prefetch(row + column);
+}
+
+/* The rows of a wide result lie far apart, so a tile's stores and its residual would wait for each
+ * line. */
+DG_INLINE void dg_prefetch_results(const dg_matmul_block *block, int64_t first_row, int rows)
+{
+    const dg_finish *finish = block->finish;
+
     for (int64_t row = first_row; row < first_row + rows; row++) {
-        for (int64_t column = 0; column < columns; column += DG_CACHE_LINE / sizeof(float))
-            __builtin_prefetch(matrix + row * stride + column);
+        if (finish && finish->c != block->sums)
+            dg_prefetch_row(dg_row_of_c(finish, row), block->columns);
+        else if (!block->accumulate)
+            dg_prefetch_row((const float *)block->sums + row * block->sums_stride, block->columns);
+        if (finish && finish->epilogue.residual)
+            dg_prefetch_row(finish->epilogue.residual + row * finish->epilogue.residual_stride,
+                            block->columns);
     }
 }
 

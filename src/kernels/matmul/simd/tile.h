@@ -38,7 +38,10 @@ typedef struct dg_tiles {
 
 DG_INLINE dg_tiles dg_cut_into_tiles(int64_t rows, int tile_rows)
 {
-    int64_t count = dg_max(dg_ceil_div(rows, tile_rows), 1);
+    if (rows <= tile_rows)
+        return (dg_tiles){1, 0, (int)rows};
+
+    int64_t count = dg_ceil_div(rows, tile_rows);
     return (dg_tiles){count, rows % count, (int)(rows / count)};
 }
 
