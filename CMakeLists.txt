@@ -24,6 +24,11 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
                     -Wmissing-prototypes -Wno-missing-field-initializers
                     -ffp-contract=off -fno-math-errno)
+# GCC's generic tuning clears a struct with `rep stos`, whose start costs a tiny model a tenth of its
+# time. This one calls memset. It changes no instruction set.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  add_compile_options(-mtune=znver2)
+endif()
 if(DOUGONG_WERROR)
   add_compile_options(-Werror)
 endif()

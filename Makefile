@@ -51,6 +51,7 @@ test: test-c test-sanitized test-python ## Run the C tests, plain and sanitized,
 
 test-c: build-all
 	$(CTEST) $(BUILD)
+	@cmake --build $(BUILD) --target covered_isas -- --quiet
 
 test-sanitized:
 	@$(INSTALL) build test
@@ -87,6 +88,7 @@ test-neon: ## Run the kernels' tests on NEON, under QEMU if this is not an Arm m
 	    -DCMAKE_TOOLCHAIN_FILE=scripts/aarch64-toolchain.cmake
 	cmake --build $(BUILD)/neon
 	$(CTEST) $(BUILD)/neon
+	@cmake --build $(BUILD)/neon --target covered_isas -- --quiet
 endif
 
 test-models: build-all packages-bench ## Check full-size models against ONNX Runtime (downloads 1.7 GB)
