@@ -62,6 +62,11 @@ dg_blocking dg_choose_blocking(dg_caches caches, const dg_block_request *request
                          waits_for_b && caches.want_streams};
 }
 
+bool dg_outgrows_cache(dg_caches caches, int64_t count)
+{
+    return count * (int64_t)sizeof(float) > caches.second / 2;
+}
+
 int64_t dg_strip_cost(int64_t rows, int64_t columns, int64_t depth)
 {
     return dg_max(rows, ROWS_PER_FETCH) * columns * dg_max(depth, 1);

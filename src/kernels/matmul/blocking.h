@@ -43,6 +43,9 @@ typedef struct dg_blocking {
 
 dg_blocking dg_choose_blocking(dg_caches caches, const dg_block_request *request);
 
+/* Whether so many 32-bit results would be gone from a core's cache, beside the operands. */
+bool dg_outgrows_cache(dg_caches caches, int64_t count);
+
 /* In multiply-adds. */
 int64_t dg_strip_cost(int64_t rows, int64_t columns, int64_t depth);
 enum { DG_LEAST_TASK_COST = 1 << 17 };

@@ -91,7 +91,7 @@ static void compute_strip(dg_worker *worker, const dg_strip *strip, const dg_mat
 {
     const int64_t depth = strip->part->depth;
     const dg_blocking blocking = worker->blocking;
-    dg_matmul_block block = {.rows = strip->rows, .columns = strip->width, .b = *stored};
+    dg_matmul_block block = {.rows = strip->rows, .columns = strip->width, .b = *stored, .results_are_far = worker->plan->results_are_far};
 
     dg_provide_panel(worker, strip, &block);
 

@@ -76,6 +76,7 @@ typedef struct dg_matmul_block {
     bool accumulate;         /* the sums go on from what they hold */
     const dg_finish *finish; /* if they are complete after this block, and not the results yet */
     dg_upcoming upcoming;
+    bool results_are_far; /* too large for the cache, so worth prefetching */
 } dg_matmul_block;
 
 /* A row of int8, uint8 or float4_e2m1, to be prepared for an integer kernel. */

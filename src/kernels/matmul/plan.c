@@ -128,6 +128,7 @@ static void cut_columns(dg_matmul_plan *plan, int64_t most)
 static void cut_rows(dg_matmul_plan *plan, int threads)
 {
     const dg_matmul *job = plan->job;
+    int64_t all_rows = 0;
     dg_band_request request = {
         .n_parts = job->n_parts,
         .n_strips = plan->n_strips / strips_together(plan),
@@ -136,9 +137,11 @@ static void cut_rows(dg_matmul_plan *plan, int threads)
     };
 
     for (const dg_matmul_part *part = job->parts; part < job->parts + job->n_parts; part++) {
+        all_rows += part->rows;
         request.rows = dg_max(request.rows, part->rows);
         plan->depth = dg_max(plan->depth, part->depth);
     }
+    plan->results_are_far = dg_outgrows_cache(plan->caches, all_rows * plan->n_strips * plan->strip_width / threads);
     request.most_rows =
         dg_most_band_rows(plan->caches, plan->depth * plan->element_bytes,
                           request.b_is_packed);

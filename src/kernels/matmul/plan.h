@@ -28,6 +28,7 @@ typedef struct dg_matmul_plan {
     int64_t strip_width, n_strips;  /* the widest, and those of all products */
     int64_t band_rows, depth;       /* the most */
     bool rescales;                  /* whether the sums have scales or terms to meet */
+    bool results_are_far;
     int64_t *cost_before;           /* each part, and after the last */
     int64_t n_tasks, task_cost;
 } dg_matmul_plan;

@@ -190,7 +190,6 @@ void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block)
     plan_prefetching(&tile, tiles.count * dg_ceil_div(block->columns, DG_PANEL_WIDTH));
     for (int64_t i = 0; i < tiles.count; i++, tile.first_row += tile.rows) {
         tile.rows = tiles.least_rows + (i < tiles.n_taller);
-        if (tile.n_streams == 1 && tile.streams.advance != 0)
             dg_prefetch_results(block, tile.first_row, tile.rows);
         for (tile.first_column = 0; tile.first_column < block->columns;
              tile.first_column += DG_PANEL_WIDTH) {

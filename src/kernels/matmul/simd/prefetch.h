@@ -91,13 +91,12 @@ DG_INLINE void dg_prefetch_row(const float *row, int64_t columns)
         __builtin_prefetch(row + column);
 }
 
-/* The rows of a wide result lie far apart, so a tile's stores and its residual would wait for each
- * line. */
+/* A tile's stores and its residual would wait for each line that is not in the cache. */
 DG_INLINE void dg_prefetch_results(const dg_matmul_block *block, int64_t first_row, int rows)
 {
     const dg_finish *finish = block->finish;
 
-    for (int64_t row = first_row; row < first_row + rows; row++) {
+    for (int64_t row = first_row; block->results_are_far && row < first_row + rows; row++) {
         if (finish && finish->c != block->sums)
             dg_prefetch_row(dg_row_of_c(finish, row), block->columns);
         else if (!block->accumulate)
