@@ -109,7 +109,6 @@ static inline dg_value *dg_input(const dg_node *node, int index)
     return node && index < node->n_inputs ? node->inputs[index].value : NULL;
 }
 
-
 dg_value *dg_output(const dg_node *node, int index);
 
 /* Whether `value` is not NULL and comes from a node of this operator. */

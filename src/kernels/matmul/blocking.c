@@ -5,7 +5,6 @@ enum {
     TALL_BAND_ROWS = 128, /* may outgrow the cache: reading b again would cost more */
     STRIPS_PER_THREAD = 3,
     SWEEPS_PER_THREAD = 4,
-    STREAMED_ROWS = 4, /* one tile in every format, so b is read once */
     LEAD_BYTES = 8 << 10,
     ROWS_PER_FETCH = 12, /* multiplying a panel by so many rows takes as long as fetching it */
 };
@@ -46,17 +45,18 @@ int64_t dg_most_block_bytes(dg_caches caches)
     return dg_max(caches.second / 5, caches.first);
 }
 
-/* Deep blocks save reloading the sums. With few rows of floats, shallow ones stay in the first cache
- * and keep the prefetching close by; but they would cut the rows of a transposed b, which is not
- * prefetched, into short pieces. */
+/* Deep blocks save reloading the sums. With few rows of floats, shallow ones stay in the first
+ * cache and keep the prefetching close by; but they would cut the rows of a transposed b, which is
+ * not prefetched, into short pieces. */
 dg_blocking dg_choose_blocking(dg_caches caches, const dg_block_request *request)
 {
     bool waits_for_b = request->rows < DG_AMPLE_ROWS;
-    bool leads = request->rows <= STREAMED_ROWS && request->is_packed && !caches.want_streams;
+    bool leads = request->is_streamed && !caches.want_streams;
     bool is_shallow = waits_for_b && !leads && request->is_prefetched && request->has_float_rows;
     int64_t bytes = is_shallow ? caches.first * 3 / 4 : dg_most_block_bytes(caches);
     int64_t n_units = dg_max(dg_ceil_div(request->depth, request->unit), 1);
-    int64_t n_blocks = dg_ceil_div(n_units, dg_max(bytes / (request->unit * request->depth_bytes), 1));
+    int64_t n_blocks =
+        dg_ceil_div(n_units, dg_max(bytes / (request->unit * request->depth_bytes), 1));
 
     return (dg_blocking){request->unit * dg_ceil_div(n_units, n_blocks), leads ? LEAD_BYTES : 0,
                          waits_for_b && caches.want_streams};

@@ -31,7 +31,8 @@ typedef struct dg_block_request {
     int64_t rows, depth;
     int64_t unit;        /* that a block's depth must be a multiple of */
     int64_t depth_bytes; /* what one depth of b takes as the kernel reads it */
-    bool is_packed, is_prefetched, has_float_rows;
+    bool is_streamed;    /* b is packed, and read once */
+    bool is_prefetched, has_float_rows;
 } dg_block_request;
 
 typedef struct dg_blocking {

@@ -46,7 +46,8 @@ static dg_upcoming start_of_next_weight(const struct run *run, int worker)
 
     int64_t n_panels = outer[0].extent > 1 ? outer[0].extent : outer[1].extent;
     int64_t panel_bytes = (int64_t)dg_layout_bytes(weight->packed) / n_panels;
-    int64_t bytes = run->workers[worker].blocking.depth * plan->strip_width * plan->format->bits / 8;
+    int64_t bytes =
+        run->workers[worker].blocking.depth * plan->strip_width * plan->format->bits / 8;
     int64_t n_bands = dg_ceil_div(plan->job->parts->rows, plan->band_rows);
     int64_t panel = first_share(run, n_panels * n_bands, worker) % n_panels;
     return (dg_upcoming){(const char *)weight->data + panel * panel_bytes, 1,
@@ -69,18 +70,17 @@ static void multiply_block(const dg_worker *worker, const dg_columns *columns,
     widened.first = 0;
     widened.b = (dg_matrix){worker->widened, format->row_dtype, columns->strip_width, 1};
     format->widen(block, worker->widened, columns->strip_width);
-    dg_find_weight_format(worker->plan->kernels, format->row_dtype,
-                          &(dg_matrices){.dtype = format->row_dtype})
-        ->multiply(&widened);
+    worker->plan->wide_format->multiply(&widened);
 }
 
 static void start_band(dg_worker *worker, const dg_strip *strip)
 {
-    bool is_new = worker->band.part != strip->part || worker->band.row != strip->row;
+    const dg_strip *last = &worker->band;
 
-    if (is_new)
+    if (last->part != strip->part || last->row != strip->row)
         dg_provide_rows(worker, strip);
-    if (is_new || worker->band.columns != strip->columns)
+    if (!last->part || last->columns != strip->columns || last->rows != strip->rows ||
+        last->part->depth != strip->part->depth)
         worker->blocking = dg_blocking_of(worker->plan, strip);
     worker->band = *strip;
 }
@@ -91,7 +91,10 @@ static void compute_strip(dg_worker *worker, const dg_strip *strip, const dg_mat
 {
     const int64_t depth = strip->part->depth;
     const dg_blocking blocking = worker->blocking;
-    dg_matmul_block block = {.rows = strip->rows, .columns = strip->width, .b = *stored, .results_are_far = worker->plan->results_are_far};
+    dg_matmul_block block = {.rows = strip->rows,
+                             .columns = strip->width,
+                             .b = *stored,
+                             .results_are_far = worker->plan->results_are_far};
 
     dg_provide_panel(worker, strip, &block);
 
@@ -105,7 +108,8 @@ static void compute_strip(dg_worker *worker, const dg_strip *strip, const dg_mat
             block.upcoming = depths_of(strip, stored, block.first, block.depth);
             block.upcoming.data = (const void *)((uintptr_t)block.upcoming.data + blocking.lead);
         } else {
-            block.upcoming = end < depth ? depths_of(strip, stored, end, blocking.depth) : afterwards;
+            block.upcoming =
+                end < depth ? depths_of(strip, stored, end, blocking.depth) : afterwards;
         }
         block.upcoming.in_streams = blocking.in_streams;
         block.finish = end < depth ? NULL : finish;

@@ -15,7 +15,7 @@ enum {
 typedef struct dg_upcoming {
     const void *data;
     int64_t rows, row_bytes;
-    int64_t pitch; /* bytes from one row to the next */
+    int64_t pitch;   /* bytes from one row to the next */
     bool in_streams; /* fetch several parts of it at once */
 } dg_upcoming;
 
@@ -99,7 +99,8 @@ typedef struct dg_weight_format {
     /* It takes any number of columns if this is below `panel_width`, and else writes whole rows of
      * a panel's sums. */
     int column_multiple;
-    bool reads_plain; /* b may be unpacked, with any strides */
+    int streamed_rows; /* up to so many read b once, as it is stored */
+    bool reads_plain;  /* b may be unpacked, with any strides */
 
     /* Writes the block of b as [depth][stride] of `row_dtype`, for that dtype's own format. */
     void (*widen)(const dg_matmul_block *block, void *to, int64_t stride);

@@ -129,8 +129,8 @@ enum { DG_BATCH_A, DG_BATCH_B };
 /* The batch in which each of `count` matrices of a meets its own b. */
 #define DG_MATMUL_PAIRS(count) (&(dg_walk){1, {{(count), {[DG_BATCH_A] = 1, [DG_BATCH_B] = 1}}}})
 
-/* Gives the job, whose `a` is set, a part of m rows and depth k for each matrix of the batch, which it may simplify. All
- * three functions are false if there is no scratch memory. */
+/* Gives the job, whose `a` is set, a part of m rows and depth k for each matrix of the batch, which
+ * it may simplify. All three functions are false if there is no scratch memory. */
 bool dg_matmul_set_batch(dg_matmul *job, dg_walk *batch, int64_t m, int64_t k, dg_scratch *scratch);
 /* If the team's watcher asks to stop, it returns early and leaves c unfinished. */
 bool dg_matmul_run(const dg_machine *machine, const dg_matmul *job);

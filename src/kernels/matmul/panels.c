@@ -153,8 +153,8 @@ void dg_reserve_panels(dg_worker *worker, dg_carver *carver)
     worker->scales = dg_carve(carver, n_blocks * plan->strip_width * (int64_t)sizeof(float));
     worker->zero_points = dg_carve(carver, n_blocks * plan->strip_width * (int64_t)sizeof(float));
 
-    int64_t whole = dg_round_up(plan->depth, DG_WHOLE_STEPS) * plan->strip_width *
-                    plan->element_bytes;
+    int64_t whole =
+        dg_round_up(plan->depth, DG_WHOLE_STEPS) * plan->strip_width * plan->element_bytes;
     worker->widened = dg_carve(
         carver, plan->format->prepare ? 0 : dg_min(whole, dg_most_block_bytes(plan->caches)));
 }

@@ -99,7 +99,7 @@ dg_blocking dg_blocking_of(const dg_matmul_plan *plan, const dg_strip *strip)
         .depth = patches && patches->locate ? patches->segment_depth : strip->part->depth,
         .unit = format->reads_plain ? 1 : DG_WHOLE_STEPS,
         .depth_bytes = dg_ceil_div(strip->columns->strip_width * bits, 8),
-        .is_packed = weight->codes.panel_stride != 0,
+        .is_streamed = weight->codes.panel_stride && strip->rows <= format->streamed_rows,
         .is_prefetched = weight->codes.panel_stride || weight->codes.line_stride == 1,
         .has_float_rows = !format->prepare,
     };
@@ -141,10 +141,11 @@ static void cut_rows(dg_matmul_plan *plan, int threads)
         request.rows = dg_max(request.rows, part->rows);
         plan->depth = dg_max(plan->depth, part->depth);
     }
-    plan->results_are_far = dg_outgrows_cache(plan->caches, all_rows * plan->n_strips * plan->strip_width / threads);
+    plan->results_are_far =
+        request.b_is_packed &&
+        dg_outgrows_cache(plan->caches, all_rows * plan->n_strips * plan->strip_width / threads);
     request.most_rows =
-        dg_most_band_rows(plan->caches, plan->depth * plan->element_bytes,
-                          request.b_is_packed);
+        dg_most_band_rows(plan->caches, plan->depth * plan->element_bytes, request.b_is_packed);
     plan->band_rows = dg_choose_band_rows(&request, job->targets ? 1 : threads);
 }
 
@@ -166,14 +167,17 @@ static void narrow_strips(dg_matmul_plan *plan, int threads)
 
 static void count_tasks(dg_matmul_plan *plan)
 {
-    int64_t total = 0, count = 0;
+    int64_t total = 0, count = 0, in_part = 0, cost = 0;
 
     for (int64_t i = 0; i < plan->job->n_parts; i++) {
         const dg_matmul_part *part = &plan->job->parts[i];
-        int64_t in_part = bands_in(plan, part) * (plan->n_strips >> plan->job->is_gated);
 
+        if (i == 0 || part->rows != part[-1].rows || part->depth != part[-1].depth) {
+            in_part = bands_in(plan, part) * plan->n_strips / strips_together(plan);
+            cost = in_part * cost_in(plan, part);
+        }
         plan->cost_before[i] = total;
-        total += in_part * cost_in(plan, part);
+        total += cost;
         count += in_part;
     }
     assert(count > 0);
@@ -198,6 +202,11 @@ bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_ma
     }
     plan->format = plan->columns->format;
     assert(plan->format);
+    plan->wide_format =
+        plan->format->prepare
+            ? NULL
+            : dg_find_weight_format(plan->kernels, plan->format->row_dtype,
+                                    &(dg_matrices){.dtype = plan->format->row_dtype});
     plan->element_bytes = dg_dtype_bits(plan->format->row_dtype) / 8;
     cut_columns(plan, DG_MAX_PANEL_WIDTH);
     cut_rows(plan, threads);

@@ -23,13 +23,14 @@ typedef struct dg_matmul_plan {
     const dg_kernels *kernels;
     dg_caches caches;
     dg_columns columns[DG_MAX_PRODUCTS];
-    const dg_weight_format *format; /* the first product's; all take their rows alike */
-    int64_t element_bytes; /* of those rows */
-    int64_t strip_width, n_strips;  /* the widest, and those of all products */
-    int64_t band_rows, depth;       /* the most */
-    bool rescales;                  /* whether the sums have scales or terms to meet */
+    const dg_weight_format *format;      /* the first product's; all take their rows alike */
+    const dg_weight_format *wide_format; /* of the rows' own dtype, for what is widened */
+    int64_t element_bytes;               /* of those rows */
+    int64_t strip_width, n_strips;       /* the widest, and those of all products */
+    int64_t band_rows, depth;            /* the most */
+    bool rescales;                       /* whether the sums have scales or terms to meet */
     bool results_are_far;
-    int64_t *cost_before;           /* each part, and after the last */
+    int64_t *cost_before; /* each part, and after the last */
     int64_t n_tasks, task_cost;
 } dg_matmul_plan;
 

@@ -232,8 +232,8 @@ void dg_reserve_rows(dg_worker *worker, dg_carver *carver)
     }
     worker->a_rows = NULL;
     worker->a_stride = choose_stride(plan);
-    worker->a = worker->row_buffer = dg_carve(
-        carver, plan->band_rows * worker->a_stride * plan->element_bytes);
+    worker->a = worker->row_buffer =
+        dg_carve(carver, plan->band_rows * worker->a_stride * plan->element_bytes);
     worker->spare_row = dg_carve(carver, plan->depth * (int64_t)sizeof(int64_t));
     worker->block_scales = dg_carve(carver, plan->depth * (int64_t)sizeof(float));
     worker->row_totals = dg_carve(carver, plan->band_rows * (int64_t)sizeof(int32_t));

@@ -20,7 +20,7 @@ struct form {
 
 /* Those of the block that is being decoded. */
 struct terms {
-    panel_row scales, zero_points;
+    panel_row scales, minus_zero_points;
     uint32_t flip; /* makes signed integers unsigned; their zero points are raised to match */
     dg_vec table;
 };
@@ -65,6 +65,8 @@ DG_INLINE void decode_other_floats(struct form form, const uint8_t *step, int i,
         weights[v] = dg_vec_load(floats + v * DG_LANES);
 }
 
+/* A code is masked where it lies in its half of the word, which saves shifting it down. Dividing by
+ * as much and taking off the zero point are then one exact step. */
 DG_INLINE dg_vec decode_word(struct form form, const struct terms *terms, dg_ivec word, int i,
                              int64_t v)
 {
@@ -72,8 +74,13 @@ DG_INLINE dg_vec decode_word(struct form form, const struct terms *terms, dg_ive
     if (form.looks_up)
         return _mm512_permutexvar_ps((__m512i)(word >> 4 * i), terms->table);
 #endif
-    dg_ivec code = (word ^ terms->flip) >> i * form.bits & ((1U << form.bits) - 1);
-    return dg_vec_sub(dg_ivec_to_float(code), terms->zero_points[v]);
+    int place = i * form.bits % 16;
+    dg_ivec half = (word ^ terms->flip) >> (i * form.bits - place);
+    dg_vec code = dg_ivec_to_float(half & ((1U << form.bits) - 1) << place);
+
+    return place == 0 ? dg_vec_add(code, terms->minus_zero_points[v])
+                      : dg_vec_fma(code, dg_vec_broadcast(1 / (float)(1 << place)),
+                                   terms->minus_zero_points[v]);
 }
 
 /* Depth `i` of a step. */
@@ -115,15 +122,15 @@ DG_INLINE void load_terms(const dg_matmul_block *block, int64_t index, struct fo
     DG_EACH_VECTOR(v, VECTORS) {
         int64_t at = index * WIDTH + v * DG_LANES;
         terms->scales[v] = block->scales ? dg_vec_load(block->scales + at) : dg_vec_broadcast(1);
-        terms->zero_points[v] =
-            block->zero_points ? dg_vec_add(dg_vec_load(block->zero_points + at), raised) : raised;
+        terms->minus_zero_points[v] = dg_vec_neg(
+            block->zero_points ? dg_vec_add(dg_vec_load(block->zero_points + at), raised) : raised);
     }
 }
 
 /* Where the weights go: into the sums of some rows, or else to memory. */
 struct sink {
-    const float *a[DG_MAX_DECODING_ROWS];
-    panel_row sums[DG_MAX_DECODING_ROWS];
+    const float *a[DG_TILE_ROWS];
+    panel_row sums[DG_TILE_ROWS];
     float *widened;
 };
 
@@ -144,7 +151,7 @@ DG_INLINE void take_step(struct form form, const struct terms *terms, const uint
         DG_EACH_ROW(row, form.rows) {
             dg_vec factor = dg_vec_broadcast(sink->a[row][k + i]);
             DG_EACH_VECTOR(v, VECTORS)
-                sink->sums[row][v] = dg_vec_fma(factor, weights[v], sink->sums[row][v]);
+                sink->sums[row][v] = dg_fma_in_place(factor, weights[v], sink->sums[row][v]);
         }
     }
 }
@@ -172,40 +179,39 @@ DG_INLINE void take_steps(const dg_matmul_block *block, struct form form, struct
     }
 }
 
-/* If the block has fewer rows than the form, its last is computed more than once. */
-DG_INLINE void multiply_rows(const dg_matmul_block *block, int64_t first_row, struct form form)
+DG_INLINE void multiply_rows(const dg_matmul_block *block, struct form form)
 {
-    float *c[DG_MAX_DECODING_ROWS];
+    float *c = block->sums;
     struct sink sink;
 
     DG_EACH_ROW(row, form.rows) {
-        int64_t own = dg_min(first_row + row, block->rows - 1);
-        sink.a[row] = dg_row_of_a(block, own, sizeof(float));
-        c[row] = (float *)block->sums + own * block->sums_stride;
+        sink.a[row] = dg_row_of_a(block, row, sizeof(float));
         DG_EACH_VECTOR(v, VECTORS)
-            sink.sums[row][v] =
-                block->accumulate ? dg_vec_load(c[row] + v * DG_LANES) : dg_vec_zero();
+            sink.sums[row][v] = block->accumulate
+                                    ? dg_vec_load(c + row * block->sums_stride + v * DG_LANES)
+                                    : dg_vec_zero();
     }
     take_steps(block, form, &sink);
     DG_EACH_ROW(row, form.rows) {
         DG_EACH_VECTOR(v, VECTORS)
-            dg_vec_store(c[row] + v * DG_LANES, sink.sums[row][v]);
+            dg_vec_store(c + row * block->sums_stride + v * DG_LANES, sink.sums[row][v]);
     }
 }
 
 DG_INLINE void use_codes(const dg_matmul_block *block, float *widened, dg_dtype dtype, int bits,
                          bool looks_up)
 {
-    enum { TILE_ROWS = DG_VEC_REGISTERS / 8 };
-
     if (widened)
         take_steps(block, (struct form){dtype, bits, 0, looks_up},
                    &(struct sink){.widened = widened});
     else if (block->rows == 1)
-        multiply_rows(block, 0, (struct form){dtype, bits, 1, looks_up});
+        multiply_rows(block, (struct form){dtype, bits, 1, looks_up});
+    else if (block->rows == 2 || DG_MAX_DECODING_ROWS == 2)
+        multiply_rows(block, (struct form){dtype, bits, 2, looks_up});
+    else if (block->rows == 3)
+        multiply_rows(block, (struct form){dtype, bits, 3, looks_up});
     else
-        for (int64_t row = 0; row < block->rows; row += TILE_ROWS)
-            multiply_rows(block, row, (struct form){dtype, bits, TILE_ROWS, looks_up});
+        multiply_rows(block, (struct form){dtype, bits, DG_MAX_DECODING_ROWS, looks_up});
 }
 
 static void use_any_codes(const dg_matmul_block *block, float *widened)

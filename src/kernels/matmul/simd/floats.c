@@ -16,10 +16,8 @@ enum {
 
 #if defined(DG_SIMD_BF16)
 enum { DEPTHS_PER_STEP = 2 };
-#define MULTIPLY_ADD "vdpbf16ps %2, %1, %0"
 #else
 enum { DEPTHS_PER_STEP = 1 };
-#define MULTIPLY_ADD "vfmadd231ps %2, %1, %0"
 #endif
 
 /* ---- One tile. `rows` and the form are constants, so that the sums stay in registers. ---- */
@@ -44,18 +42,6 @@ struct form {
 
 typedef dg_vec tile_sums[DG_TILE_ROWS][DG_TILE_VECTORS];
 
-/* x86 can also put the result in a factor's register. Given that choice in an unrolled loop, GCC
- * moves the sums around and spills some. */
-DG_INLINE dg_vec fma_in_place(dg_vec a, dg_vec b, dg_vec sum)
-{
-#if defined(DG_SIMD_AVX512) || defined(DG_SIMD_AVX2)
-    __asm__(MULTIPLY_ADD : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#else
-    return dg_vec_fma(a, b, sum);
-#endif
-}
-
 DG_INLINE void add_products(const char *const *a, int64_t step, const void *b, tile_sums sums,
                             int rows, struct form form)
 {
@@ -69,7 +55,7 @@ DG_INLINE void add_products(const char *const *a, int64_t step, const void *b, t
 
         dg_vec factor = dg_vec_broadcast(element);
         DG_EACH_VECTOR(v, form.vectors)
-            sums[row][v] = fma_in_place(factor, b_row[v], sums[row][v]);
+            sums[row][v] = dg_fma_in_place(factor, b_row[v], sums[row][v]);
     }
 }
 
@@ -190,7 +176,7 @@ void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block)
     plan_prefetching(&tile, tiles.count * dg_ceil_div(block->columns, DG_PANEL_WIDTH));
     for (int64_t i = 0; i < tiles.count; i++, tile.first_row += tile.rows) {
         tile.rows = tiles.least_rows + (i < tiles.n_taller);
-            dg_prefetch_results(block, tile.first_row, tile.rows);
+        dg_prefetch_results(block, tile.first_row, tile.rows);
         for (tile.first_column = 0; tile.first_column < block->columns;
              tile.first_column += DG_PANEL_WIDTH) {
             tile.b = b + tile.first_column * size;

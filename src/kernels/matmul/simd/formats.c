@@ -12,19 +12,20 @@
 /* What the rows of one kernel share: the form of a, the geometry and the functions. */
 #define FLOATS(step, rows)                                                         \
     .row_dtype = (rows), .tile_rows = DG_TILE_ROWS, .panel_width = DG_PANEL_WIDTH, \
-    .step_depth = (step), .multiply = DG_PER_EXTENSION(dg_multiply_floats)
+    .streamed_rows = DG_TILE_ROWS, .step_depth = (step),                           \
+    .multiply = DG_PER_EXTENSION(dg_multiply_floats)
 #define PLAIN_FLOATS \
     FLOATS(1, DG_FLOAT32), .column_multiple = DG_LANES, .reads_plain = true, .widen = copy_block
 #define CODES(step)                                                                         \
     .row_dtype = DG_FLOAT32, .tile_rows = DG_TILE_ROWS, .panel_width = DG_CODE_PANEL_WIDTH, \
     .step_depth = (step), .column_multiple = DG_CODE_PANEL_WIDTH,                           \
     .widen = DG_PER_ISA(dg_widen_codes), .multiply = DG_PER_ISA(dg_multiply_codes),         \
-    .suits = has_few_rows_and_whole_steps
-#define INTEGERS(name, step)                                                            \
-    .row_dtype = DG_INT8, .tile_rows = DG_INT_TILE_ROWS, .panel_width = DG_PANEL_WIDTH, \
-    .step_depth = (step), .column_multiple = DG_PANEL_WIDTH,                            \
-    .multiply = DG_PER_EXTENSION(dg_multiply_##name),                                   \
-    .prepared_bytes = DG_PER_EXTENSION(dg_##name##_row_bytes),                          \
+    .streamed_rows = DG_MAX_DECODING_ROWS, .suits = has_few_rows_and_whole_steps
+#define INTEGERS(name, step)                                                                    \
+    .row_dtype = DG_INT8, .tile_rows = DG_INT_TILE_ROWS, .panel_width = DG_PANEL_WIDTH,         \
+    .step_depth = (step), .column_multiple = DG_PANEL_WIDTH, .streamed_rows = DG_INT_TILE_ROWS, \
+    .multiply = DG_PER_EXTENSION(dg_multiply_##name),                                           \
+    .prepared_bytes = DG_PER_EXTENSION(dg_##name##_row_bytes),                                  \
     .prepare = DG_PER_EXTENSION(dg_prepare_for_##name)
 #define WIDE(rows, bytes)                                          \
     .row_dtype = (rows), .tile_rows = DG_WIDE_TILE_ROWS,           \

@@ -243,8 +243,7 @@ void DG_PER_EXTENSION(dg_multiply_int4)(const dg_matmul_block *block)
     struct tile tile = {
         .block = block,
         .lift = (uint32_t)(raised_by + block->common_zero_point),
-        .prefetcher = dg_plan_prefetch(block->upcoming,
-                                       tiles.count * block->depth / DG_INT4_STEP),
+        .prefetcher = dg_plan_prefetch(block->upcoming, tiles.count * block->depth / DG_INT4_STEP),
     };
 
     for (uint32_t code = 0; code < sizeof tile.nibbles; code++)

@@ -110,10 +110,12 @@ static __attribute__((noinline)) void multiply_any_tile(struct tile *tile, int r
 /* ---- What the words lack, over the panel's whole depth ---- */
 
 /* The word of each column that holds this depth. */
-DG_INLINE void load_words(const dg_matmul_block *block, uint32_t depth, uint32_t flip, dg_ivec *words)
+DG_INLINE void load_words(const dg_matmul_block *block, uint32_t depth, uint32_t flip,
+                          dg_ivec *words)
 {
 #if defined(DG_SIMD_I8MM)
-    const uint32_t *step = (const uint32_t *)block->b.data + (size_t)(depth / DG_INT8_STEP) * STEP_WORDS;
+    const uint32_t *step =
+        (const uint32_t *)block->b.data + (size_t)(depth / DG_INT8_STEP) * STEP_WORDS;
 
     DG_EACH_VECTOR(v, DG_TILE_VECTORS)
         words[v] = (dg_ivec)vld2q_u32(step + 2 * v * DG_LANES).val[depth / DG_WORD % 2] ^ flip;

@@ -7,10 +7,11 @@ typedef uint8_t byte_vector __attribute__((vector_size(sizeof(dg_ivec))));
 
 enum {
     WHOLE_VECTORS = 16, /* of words, on any instruction set */
-    /* An offset is worth summing b's columns only from here on. */
-    MIN_OFFSET = 12,
-    MIN_ROWS_FOR_OFFSET = 16,
-    MAX_OFFSET = 64,
+    /* An offset means summing b's columns, which costs as much as two more rows. It is worth that
+     * from this mean on, if there are many rows; and else from the second. */
+    MANY_ROWS = 16,
+    MIN_MEAN_OF_MANY = 8,
+    MIN_MEAN_OF_FEW = 48,
 };
 
 static int64_t count_words(int64_t depth)
@@ -68,7 +69,7 @@ DG_INLINE byte_vector load_elements(const struct source *source, int64_t first)
 
 /* What comes out of ReLU or GELU lies above its zero point, with a long tail. It has far fewer
  * outliers if somewhat more than its mean is taken off. A sample of the row tells that. */
-static int32_t choose_offset(const struct source *source)
+static int32_t choose_offset(const struct source *source, int64_t band_rows)
 {
     enum { SAMPLE = 256 };
     int64_t count = dg_min(dg_round_up(source->count, sizeof(byte_vector)), SAMPLE);
@@ -78,12 +79,13 @@ static int32_t choose_offset(const struct source *source)
         totals = dg_ivec_dot(totals, dg_ivec_broadcast(0x01010101),
                              (dg_ivec)load_elements(source, i) ^ 0x80808080);
 
-    int64_t total = (int32_t)add_lanes(totals) + (128 - source->zero) * count;
-    if (3 * total < 2 * count * MIN_OFFSET)
+    int32_t to_middle = 128 - source->zero; /* with this offset, every element is an int8 */
+    int32_t mean = (int32_t)add_lanes(totals) / (int32_t)dg_max(count, 1) + to_middle;
+    int32_t towards = to_middle > 0 ? mean : -mean;
+    if (towards < (band_rows >= MANY_ROWS ? MIN_MEAN_OF_MANY : MIN_MEAN_OF_FEW))
         return 0;
-
-    int64_t offset = dg_min(3 * total / (2 * dg_max(count, 1)), MAX_OFFSET);
-    return (int32_t)offset;
+    return DG_DOT_MAY_SATURATE && 3 * towards / 2 < __builtin_abs(to_middle) ? 3 * mean / 2
+                                                                             : to_middle;
 }
 
 /* Takes them out of one word, and returns their total. */
@@ -164,9 +166,8 @@ int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepa
     if (!DG_DOT_MAY_SATURATE && row->dtype == DG_INT8 && row->zero_point == 0 &&
         row->depth % ((int64_t)WHOLE_VECTORS * DG_WORD) == 0)
         return (int32_t)copy_words(row->elements, to);
-    /* Only a row that reaches far above its zero point can gain. */
-    if (DG_INT8_STEP == DG_WORD && row->band_rows >= MIN_ROWS_FOR_OFFSET && source.zero < 128)
-        to->offset = choose_offset(&source);
+    if (DG_INT8_STEP == DG_WORD && source.zero != 128)
+        to->offset = choose_offset(&source, row->band_rows);
     source.zero += to->offset;
 
     uint32_t of_outliers = fill_words(&source, to);

@@ -14,7 +14,7 @@ enum {
     /* One row that meets codes needs four chains of multiply-adds, to hide their latency. */
     DG_CODE_VECTORS = 4,
     DG_CODE_PANEL_WIDTH = DG_CODE_VECTORS * DG_LANES,
-    DG_MAX_DECODING_ROWS = 4,
+    DG_MAX_DECODING_ROWS = DG_VEC_REGISTERS / 8,
 
     /* A vector holds half as many 64-bit elements, but at least one. */
     DG_WIDE_BYTES = DG_LANES > 1 ? DG_LANES * sizeof(float) : sizeof(double),
@@ -23,6 +23,21 @@ enum {
 };
 
 _Static_assert((int)DG_CODE_PANEL_WIDTH <= (int)DG_MAX_PANEL_WIDTH, "dg_rescale holds a panel");
+
+/* x86 can also put the result in a factor's register. Given that choice in an unrolled loop, GCC
+ * moves the sums around and spills some. */
+DG_INLINE dg_vec dg_fma_in_place(dg_vec a, dg_vec b, dg_vec sum)
+{
+#if defined(DG_SIMD_BF16)
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif defined(DG_SIMD_AVX512) || defined(DG_SIMD_AVX2)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return dg_vec_fma(a, b, sum);
+#endif
+}
 
 /* The columns from vector `v` on. Only the last vector can be partial. */
 DG_INLINE int64_t dg_columns_left(int64_t columns, int64_t v, int vectors)
