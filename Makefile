@@ -17,7 +17,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DDOUGONG_WERROR=$(WERROR) 
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 PYTEST := $(PYTHON) -m pytest -q --numprocesses logical --maxprocesses 8 --dist worksteal
 # Packed layouts differ between instruction sets, so these also run on AVX2 where it is not the best.
-HAS_AVX512 = $(shell grep -ow -m1 avx512vl /proc/cpuinfo)
+BEATS_AVX2 = $(shell grep -Eow -m1 'avx512vl|avx_vnni' /proc/cpuinfo)
 PACKING_TESTS := $(addprefix tests/python/,models passes onnx/test_onnx_write.py \
                    ops/test_matmul.py ops/test_windows.py ops/test_grouped.py \
                    ops/test_quantised_operators.py)
@@ -62,7 +62,7 @@ test-sanitized:
 test-python: build-all packages-$(if $(filter ON,$(REQUIRE_ALL)),ci,test)
 	@$(INSTALL) pictures
 	$(PYTEST)
-	$(if $(HAS_AVX512),DOUGONG_ISA=avx2 $(PYTEST) $(PACKING_TESTS))
+	$(if $(BEATS_AVX2),DOUGONG_ISA=avx2 $(PYTEST) $(PACKING_TESTS))
 
 test-threads: ## Run concurrent sessions under ThreadSanitizer
 	@$(INSTALL) build test

@@ -121,7 +121,7 @@ static bool transposes_operand(const dg_node *node)
            use->node && role_of(use->node) == COMPUTES;
 }
 
-/* ---- Twins ---- */
+/* ---- Wide copies ---- */
 
 static dg_value *widened_constant(const dg_pass_run *run, const dg_value *narrow)
 {
@@ -250,7 +250,7 @@ static void widen_arithmetic(dg_pass_run *run)
 const dg_pass dg_pass_widen_arithmetic = {
     .name = "widen-arithmetic",
     .summary = "Runs a float16 or bfloat16 model in float32, with its weights kept narrow",
-    .details = "The processor has no 16-bit arithmetic, and the fusions that follow are for "
+    .details = "Few processors have 16-bit arithmetic, and the fusions that follow are for "
                "float32. The pass works on a graph that has a product or a convolution in 16 bits.",
     .changed = "Intermediate results are not rounded to 16 bits, and do not overflow at 65504. So "
                "outputs are usually nearer to the exact ones than the graph as written gives, and "
