@@ -49,9 +49,7 @@ static dg_matrices random_array(uint64_t *seed, dg_dtype dtype, int code_bits, i
                 i % 5 == 0 ? UINT8_MAX : (uint8_t)random_bits(seed);
     }
 
-    dg_matrices array = dg_dense_matrices(bytes, dtype, N, stored, true);
-    array.code_bits = bits;
-    return array;
+    return (dg_matrices){bytes, dtype, .depth_stride = 1, .line_stride = stored, .code_bits = bits};
 }
 
 static void free_weight(const dg_weight *weight)

@@ -201,9 +201,8 @@ DG_INLINE void multiply_tile(struct tile *tile, bool in_int16, int rows)
 
 static __attribute__((noinline)) void multiply_any_tile(struct tile *tile, int rows)
 {
-    int64_t block_depth = tile->block->block_depth;
-
-    if (DG_DOT_MAY_SATURATE && block_depth <= MAX_DEPTH_IN_INT16 && block_depth % DG_INT4_STEP == 0)
+    if (DG_DOT_MAY_SATURATE && tile->block->block_depth <= MAX_DEPTH_IN_INT16 &&
+        tile->block->block_depth % DG_INT4_STEP == 0)
         DG_WITH_CONSTANT_ROWS(multiply_tile, rows, tile, true);
     else
         DG_WITH_CONSTANT_ROWS(multiply_tile, rows, tile, false);

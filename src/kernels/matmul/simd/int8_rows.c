@@ -166,7 +166,7 @@ int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepa
     if (!DG_DOT_MAY_SATURATE && row->dtype == DG_INT8 && row->zero_point == 0 &&
         row->depth % ((int64_t)WHOLE_VECTORS * DG_WORD) == 0)
         return (int32_t)copy_words(row->elements, to);
-    if (DG_INT8_STEP == DG_WORD && source.zero != 128)
+    if (DG_INT8_STEP == DG_WORD && source.zero != 128 && row->depth > 0)
         to->offset = choose_offset(&source, row->band_rows);
     source.zero += to->offset;
 
