@@ -63,6 +63,10 @@ typedef struct dg_rows {
     const dg_patches *patches;
 } dg_rows;
 
+/* The dtypes of the codes that graphs may hand to a product of float32 rows. */
+#define DG_TYPES_FLOAT_CODES (DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
+#define DG_TYPES_WEIGHT_CODES (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT | DG_TYPES_FLOAT_CODES)
+
 /* The right operand: (code - zero point) * scale. */
 typedef struct dg_weight {
     dg_matrices codes, scales, zero_points;
@@ -111,7 +115,7 @@ typedef struct dg_matmul {
     dg_rows a;
     dg_product products[DG_MAX_PRODUCTS]; /* of the same rows; none is empty */
     int n_products;
-    bool is_gated; /* of two equally wide products, the first is not stored but gates the second */
+    bool is_gated; /* of two alike in width and format, the first only gates the second */
     const dg_matmul_part *parts; /* at least one, and none without rows */
     int64_t n_parts;
 

@@ -123,6 +123,7 @@ static void cut_columns(dg_matmul_plan *plan, int64_t most)
         plan->n_strips += cut->n_strips;
     }
     assert(plan->n_strips > 0);
+    assert(!plan->job->is_gated || plan->columns[0].strip_width == plan->columns[1].strip_width);
 }
 
 static void cut_rows(dg_matmul_plan *plan, int threads)

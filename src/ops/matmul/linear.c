@@ -3,8 +3,7 @@
 #include "ops/matmul/product.h"
 
 #define F32 DG_TYPE(DG_FLOAT32)
-#define CODES (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT | DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
-#define WEIGHTS (DG_TYPES_AS_FLOAT32 | CODES)
+#define WEIGHTS (DG_TYPES_AS_FLOAT32 | DG_TYPES_WEIGHT_CODES)
 #define SCALES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0))
 // clang-format off
 #define OPTIONAL(name, dtypes) {(name), (dtypes), .flags = DG_OPTIONAL}

@@ -4,12 +4,12 @@
 
 #define F32 DG_TYPE(DG_FLOAT32)
 #define INTEGERS (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT)
-#define CODES (INTEGERS | DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
 #define SCALES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0))
 
 static const dg_grouped_form forms[] = {
     {DG_SCALE_NONE, {F32, F32, F32, DG_ABSENT, DG_ABSENT, DG_ABSENT, DG_ABSENT}},
-    {DG_SCALE_BLOCKS, {F32, CODES, F32, SCALES, DG_ABSENT, DG_ABSENT, DG_ABSENT | INTEGERS}},
+    {DG_SCALE_BLOCKS,
+     {F32, DG_TYPES_WEIGHT_CODES, F32, SCALES, DG_ABSENT, DG_ABSENT, DG_ABSENT | INTEGERS}},
 };
 
 static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
@@ -55,7 +55,7 @@ const dg_op_def dg_op_grouped_linear = {
                "over each token's experts",
     .since_opset = 1,
     .inputs = {{"x", F32},
-               {"weight", F32 | CODES},
+               {"weight", F32 | DG_TYPES_WEIGHT_CODES},
                {"group_list", DG_TYPE(DG_INT64)},
                {"factors", F32, .flags = DG_OPTIONAL},
                {"row_index", DG_TYPES_INDEX, .flags = DG_OPTIONAL},

@@ -5,9 +5,6 @@
 #include "passes/moe/experts.h"
 #include "passes/passes.h"
 
-#define FLOAT_CODES (DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
-#define NARROW_WEIGHTS (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT | FLOAT_CODES)
-
 enum { STEP_BITS = 32 };
 
 static bool has_one_scale(const dg_node *dequantise)
@@ -35,7 +32,7 @@ static bool has_codes(const dg_node *dequantise, dg_dtype_set dtypes)
 static dg_value *zero_points_of(const dg_node *dequantise)
 {
     dg_value *given = dg_input(dequantise, DG_LINEAR_ZERO_POINT);
-    if (!given || !dg_dtype_in(given->type.dtype, FLOAT_CODES) || !given->constant ||
+    if (!given || !dg_dtype_in(given->type.dtype, DG_TYPES_FLOAT_CODES) || !given->constant ||
         given->constant->source_strides)
         return given;
 
@@ -53,9 +50,9 @@ static bool is_narrow_weight(const dg_node *dequantise, int rank)
     const dg_value *codes = dg_input(dequantise, DG_LINEAR_X);
 
     return codes->constant && codes->type.rank == rank && dg_type_count(&codes->type) > 0 &&
-           dg_dtype_in(codes->type.dtype, NARROW_WEIGHTS) &&
+           dg_dtype_in(codes->type.dtype, DG_TYPES_WEIGHT_CODES) &&
            dg_type_is_static(&dg_input(dequantise, DG_LINEAR_SCALE)->type) &&
-           !(dg_dtype_in(codes->type.dtype, FLOAT_CODES) && zero_points_of(dequantise));
+           !(dg_dtype_in(codes->type.dtype, DG_TYPES_FLOAT_CODES) && zero_points_of(dequantise));
 }
 
 /* The depths of a narrow weight that share a scale, as whole steps; 0 if there are no such blocks.

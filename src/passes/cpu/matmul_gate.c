@@ -15,10 +15,10 @@ static bool weights_are_alike(dg_match *match)
         return dg_refuse(match,
                          "the weights differ in their order or their blocks, or the products "
                          "quantise their input differently");
-    if (!dg_shapes_provably_equal(dg_bound_type(match, "b_gate"), dg_bound_type(match, "b_up")))
-        return dg_refuse(match, "the weights have shapes %s and %s",
-                         dg_bound_shape_text(match, "b_gate").text,
-                         dg_bound_shape_text(match, "b_up").text);
+    const dg_type *gate = dg_bound_type(match, "b_gate"), *up = dg_bound_type(match, "b_up");
+    if (gate->dtype != up->dtype || !dg_shapes_provably_equal(gate, up))
+        return dg_refuse(match, "the weights are %s and %s", dg_type_text(NULL, gate).text,
+                         dg_type_text(NULL, up).text);
     return true;
 }
 
@@ -26,9 +26,9 @@ static const dg_guard linear_layers = {NULL, are_gate_and_operand,
                                        "Both give float32 from a constant matrix of any format, "
                                        "with no scale or residual and at most a "
                                        "constant bias. Only the gate has an activation."};
-static const dg_guard alike_weights = {
-    "alike-weights", weights_are_alike,
-    "The weights have one shape and order, and the same blocks. The input is quantised alike."};
+static const dg_guard alike_weights = {"alike-weights", weights_are_alike,
+                                       "The weights have one dtype, shape and order, and the same "
+                                       "blocks. The input is quantised alike."};
 
 static void fuse_gate(dg_edit *edit, const dg_match *match)
 {

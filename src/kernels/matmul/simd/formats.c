@@ -105,10 +105,11 @@ static const dg_weight_format rows[] = {
 #endif
 #if defined(DG_SIMD_BF16)
     {BF16, BF16, 16, FLOATS(2, DG_BFLOAT16), .column_multiple = DG_PANEL_WIDTH},
-#else
+#endif
+#if !defined(DG_EXTENSION) || defined(DG_SIMD_DOT) || defined(DG_SIMD_I8MM)
     {INT8, DG_TYPES_8BIT_INT, 8, INTEGERS(int8, DG_INT8_STEP)},
 #endif
-#if !defined(DG_SIMD_BF16) && !defined(DG_SIMD_I8MM)
+#if !defined(DG_EXTENSION) || defined(DG_SIMD_DOT)
     {INT8, NIBBLES, 4, INTEGERS(int4, DG_INT4_STEP)},
 #endif
 };
