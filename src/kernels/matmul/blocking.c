@@ -4,8 +4,8 @@ enum {
     MAX_BAND_ROWS = 384,
     TALL_BAND_ROWS = 128, /* may outgrow the cache: reading b again would cost more */
     STRIPS_PER_THREAD = 3,
-    SWEEPS_PER_THREAD = 4,
-    LEAD_BYTES = 8 << 10,
+    SWEEPS_PER_THREAD = 2,
+    LEAD_BYTES = 4 << 10,
     ROWS_PER_FETCH = 12, /* multiplying a panel by so many rows takes as long as fetching it */
 };
 
