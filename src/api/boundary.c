@@ -45,10 +45,9 @@ static bool index_by_name(dg_boundary *boundary)
     return true;
 }
 
-dg_status dg_describe_boundaries(dg_session *session, dg_error *err)
+dg_status dg_describe_boundaries(dg_session *session, const dg_graph *graph, dg_error *err)
 {
     dg_model *model = session->model;
-    const dg_graph *graph = model->graph;
 
     if (!allocate(&session->inputs, model, graph->n_inputs) ||
         !allocate(&session->outputs, model, graph->n_outputs))

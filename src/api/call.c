@@ -3,6 +3,7 @@
 
 #include "api/descriptor.h"
 #include "base/suggest.h"
+#include "graph/conditions.h"
 #include "tensor/format.h"
 
 #include <stdlib.h>
@@ -233,6 +234,22 @@ static dg_status conclude_on_ranks(dg_ranks *ranks, const struct call *call,
     return shared;
 }
 
+static dg_status run_call(dg_session *session, const struct call *call, const dg_team *team,
+                          const dg_observer *observer, dg_error *err)
+{
+    dg_program *program = session->program;
+    dg_status status = dg_check_conditions(program->graph, call->inputs, err);
+
+    if (status == DG_ERR_SHAPE && session->model->ranks)
+        return dg_fail_within(err, "the plan for the mesh does not hold for these inputs");
+    if (status == DG_ERR_SHAPE)
+        status = dg_general_program(&session->general, session->model, program->kernels, team,
+                                    &program, err);
+    if (status != DG_OK)
+        return status;
+    return dg_program_run(program, team, observer, call->inputs, call->outputs, err);
+}
+
 dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer, dg_watch *watch,
                                   const dg_array *inputs, size_t n_inputs, dg_array *outputs,
                                   size_t n_outputs, dg_error *err)
@@ -243,7 +260,7 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
     if (status == DG_OK) {
         dg_team team = dg_team_acquire(session->threads);
         team.watch = watch;
-        status = dg_program_run(session->program, &team, observer, call.inputs, call.outputs, err);
+        status = run_call(session, &call, &team, observer, err);
         dg_team_release(&team);
     }
     if (session->model->ranks)

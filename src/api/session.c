@@ -1,8 +1,9 @@
-/* Opening a session: read, infer, rewrite, lower, pack. */
+/* Opening a session: read, infer, rewrite, specialise, lower, pack. */
 #include "api/session.h"
 
 #include "base/suggest.h"
 #include "base/watch.h"
+#include "graph/conditions.h"
 #include "graph/subgraphs.h"
 #include "onnx/onnx.h"
 #include "passes/cann/untile.h"
@@ -45,13 +46,22 @@ static dg_status fix_dim(dg_graph *graph, const dg_fixed_dim *dim, dg_error *err
     return found ? DG_OK : dg_suggestion_fail(&suggestion, "dim", err);
 }
 
+static bool is_for_a_mesh(const dg_options *options)
+{
+    return options->only_plans_sharding || options->ranks ||
+           dg_sharding_is_requested(&options->sharding);
+}
+
 static dg_status infer_model(dg_model *model, const dg_options *options, dg_error *err)
 {
     for (size_t i = 0; i < options->dims.count; i++) {
         if (fix_dim(model->graph, &options->dims.at[i], err) != DG_OK)
             return err->status;
     }
-    dg_allow_dummy_inputs(model->graph);
+    if (is_for_a_mesh(options)) /* the cuts are planned once, for sizes that are known to match */
+        dg_graph_specialise(model->graph);
+    else
+        dg_graph_generalise(model->graph, model->symbols);
     if (dg_graph_infer(model->graph, err) != DG_OK)
         return err->status;
     return dg_trim_captures(model->graph, err);
@@ -70,18 +80,45 @@ static dg_status rewrite(dg_session *session, dg_compilation *compilation, dg_er
     dg_program *original;
 
     if (dg_program_schedule(graph, &original, err) != DG_OK ||
-        take_census(original, &session->report.before, err) != DG_OK ||
-        dg_run_phase(compilation, DG_REWRITING, graph, err) != DG_OK)
+        take_census(original, &session->report.before, err) != DG_OK)
         return err->status;
-    return dg_describe_boundaries(session, err);
+    return dg_run_phase(compilation, DG_REWRITING, graph, err);
 }
 
-static dg_status lower(dg_session *session, dg_compilation *compilation, dg_error *err)
+/* The passes give their warnings again, so only the `n_warnings` from before them stay. */
+static dg_status rewrite_again(dg_compilation *compilation, size_t n_warnings, dg_graph *graph, dg_error *err)
 {
-    dg_graph *graph = dg_graph_clone(session->model->graph);
+    compilation->report->warnings.count = n_warnings;
+    compilation->report->passes_run.count = 0;
+    return dg_run_phase(compilation, DG_REWRITING, graph, err);
+}
 
-    if (!graph)
+/* Rewrites a copy of the general graph again, if conditions let inference prove more. */
+static dg_status specialise(dg_session *session, dg_compilation *compilation, size_t n_warnings, dg_graph **graph,
+                            dg_error *err)
+{
+    bool has_conditions;
+
+    *graph = dg_graph_clone(session->model->graph);
+    if (!*graph)
         return dg_out_of_memory(err);
+    dg_graph_specialise(*graph);
+    if (dg_graph_infer(*graph, err) == DG_OK) {
+        if (dg_graph_has_conditions(*graph, &has_conditions, err) != DG_OK)
+            return err->status;
+        return has_conditions ? rewrite_again(compilation, n_warnings, *graph, err) : DG_OK;
+    }
+    if (err->status == DG_ERR_MEMORY)
+        return DG_ERR_MEMORY;
+
+    /* Only feeds that break the conditions can run. */
+    *graph = dg_graph_clone(session->model->graph);
+    return *graph ? DG_OK : dg_out_of_memory(err);
+}
+
+static dg_status lower(dg_session *session, dg_compilation *compilation, dg_graph *graph,
+                       dg_error *err)
+{
     if (dg_untile_operands(graph, compilation->machine, err) != DG_OK ||
         dg_run_phase(compilation, DG_LOWERING, graph, err) != DG_OK ||
         dg_program_schedule(graph, &session->program, err) != DG_OK)
@@ -122,22 +159,40 @@ static dg_status check_support(dg_session *session, const dg_options *options, d
     return options->allows_unsupported ? DG_OK : dg_require_support(report, err);
 }
 
-static dg_status rewrite_and_shard(dg_session *session, const dg_options *options,
-                                   dg_compilation *compilation, dg_error *err)
-{
-    if (!options->only_plans_sharding && !options->ranks &&
-        !dg_sharding_is_requested(&options->sharding))
-        return rewrite(session, compilation, err);
+/* Each of these two gives the graph to lower. */
 
+static dg_status rewrite_for_one_process(dg_session *session, const dg_options *options,
+                                         dg_compilation *compilation, dg_graph **graph,
+                                         dg_error *err)
+{
+    size_t n_warnings = session->report.warnings.count;
+
+    if (rewrite(session, compilation, err) != DG_OK)
+        return err->status;
+    if (!dg_general_init(&session->general, session->model, compilation, options->most_tuned_nodes))
+        return dg_out_of_memory(err);
+    if (specialise(session, compilation, n_warnings, graph, err) != DG_OK)
+        return err->status;
+    return dg_describe_boundaries(session, *graph, err);
+}
+
+static dg_status rewrite_and_shard(dg_session *session, const dg_options *options,
+                                   dg_compilation *compilation, dg_graph **graph, dg_error *err)
+{
     const dg_graph *original = dg_graph_clone(session->model->graph);
     if (!original)
         return dg_out_of_memory(err);
     if (rewrite(session, compilation, err) != DG_OK ||
+        dg_describe_boundaries(session, session->model->graph, err) != DG_OK ||
         dg_session_plan_sharding(session, original, &options->sharding, compilation->machine,
                                  err) != DG_OK)
         return err->status;
-    return options->only_plans_sharding ? DG_OK
-                                        : dg_session_keep_local_graph(session, options->ranks, err);
+    if (options->only_plans_sharding)
+        return DG_OK;
+    if (dg_session_keep_local_graph(session, options->ranks, err) != DG_OK)
+        return err->status;
+    *graph = dg_graph_clone(session->model->graph);
+    return *graph ? DG_OK : dg_out_of_memory(err);
 }
 
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
@@ -152,16 +207,17 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
         .report = &session->report,
         .rewrites_left = options->most_rewrites,
     };
+    dg_graph *graph = NULL;
 
     if (choose_target(session, options, &settings, err) != DG_OK ||
         pass_warnings_on(session, options, err) != DG_OK ||
         infer_model(session->model, options, err) != DG_OK ||
         check_support(session, options, err) != DG_OK ||
-        rewrite_and_shard(session, options, &compilation, err) != DG_OK)
+        (is_for_a_mesh(options) ? rewrite_and_shard : rewrite_for_one_process)(session, options, &compilation, &graph, err) != DG_OK)
         return err->status;
     if (options->only_plans_sharding)
         return DG_OK;
-    if (lower(session, &compilation, err) != DG_OK)
+    if (lower(session, &compilation, graph, err) != DG_OK)
         return err->status;
     return dg_program_pack(session->program, machine, options->most_tuned_nodes, err);
 }
@@ -253,6 +309,7 @@ void dg_session_free(dg_session *session)
 {
     if (!session)
         return;
+    dg_general_free(&session->general);
     dg_program_release(session->program);
     dg_map_free(&session->inputs.by_name);
     dg_map_free(&session->outputs.by_name);

@@ -1,6 +1,7 @@
 #ifndef DG_API_SESSION_H
 #define DG_API_SESSION_H
 
+#include "api/general.h"
 #include "api/options.h"
 #include "base/map.h"
 #include "base/watch.h"
@@ -17,16 +18,17 @@ typedef struct dg_boundary {
 } dg_boundary;
 
 struct dg_session {
-    dg_model *model;     /* its graph is the rewritten one, which is saved */
-    dg_program *program; /* of the lowered graph */
+    dg_model *model;     /* its graph is the rewritten one, which is saved; general but on a mesh */
+    dg_program *program; /* of the specialised and lowered graph */
+    dg_general general;
     int threads;
     dg_report report;
     dg_sharding_plan sharding; /* zeroed unless it was asked for */
     dg_boundary inputs, outputs;
 };
 
-/* Fills in `inputs` and `outputs` from the model's graph. */
-dg_status dg_describe_boundaries(dg_session *session, dg_error *err);
+/* Fills in `inputs` and `outputs` from a graph of the model. */
+dg_status dg_describe_boundaries(dg_session *session, const dg_graph *graph, dg_error *err);
 
 /* dg_session_run, with an observer and a watch. Either may be NULL. */
 dg_status dg_session_run_observed(dg_session *session, const dg_observer *observer, dg_watch *watch,

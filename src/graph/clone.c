@@ -37,7 +37,7 @@ static bool clone_attrs(dg_node *copy, const dg_node *node)
     for (int i = 0; copy->attrs && i < node->n_attrs; i++) {
         if (node->attrs[i].kind != DG_ATTR_GRAPH)
             continue;
-        copy->attrs[i].graph = dg_graph_clone(node->attrs[i].graph);
+        copy->attrs[i].graph = dg_graph_clone_into(copy->graph->model, node->attrs[i].graph);
         if (!copy->attrs[i].graph)
             return false;
     }
@@ -107,10 +107,10 @@ static bool clone_boundary(struct cloner *cloner, const dg_graph *graph)
     return true;
 }
 
-dg_graph *dg_graph_clone(const dg_graph *graph)
+dg_graph *dg_graph_clone_into(dg_model *model, const dg_graph *graph)
 {
     struct cloner cloner = {
-        .graph = dg_graph_create(graph->model, graph->name, graph->n_inputs, graph->n_outputs),
+        .graph = dg_graph_create(model, graph->name, graph->n_inputs, graph->n_outputs),
         .values = calloc((size_t)graph->n_values + 1, sizeof(dg_value *)),
     };
     bool ok = cloner.graph && cloner.values;
@@ -123,4 +123,9 @@ dg_graph *dg_graph_clone(const dg_graph *graph)
 
     free(cloner.values);
     return ok ? cloner.graph : NULL;
+}
+
+dg_graph *dg_graph_clone(const dg_graph *graph)
+{
+    return dg_graph_clone_into(graph->model, graph);
 }

@@ -166,6 +166,8 @@ void dg_use_move(dg_use *use, dg_value *value);
 
 /* A copy that shares the model, and so the constants and symbols. */
 dg_graph *dg_graph_clone(const dg_graph *graph);
+/* A copy in another model's arena. Its names, constants and symbols are still the original's. */
+dg_graph *dg_graph_clone_into(dg_model *model, const dg_graph *graph);
 
 /* ---- Ordering and checking ---- */
 

@@ -38,19 +38,24 @@ static bool fits_dtype(dg_dtype dtype, int64_t number)
     return dg_load_int(dtype, element, 0) == number;
 }
 
-/* Inference computes in 64 bits, so it does not see a narrower type wrap around. A size is taken to
- * fit 32 bits, but no fewer. */
-static void drop_unsound_ints(dg_inferred *out)
+static bool may_follow(dg_symbols *symbols, dg_dtype dtype, dg_dim element)
+{
+    if (dg_dim_is_number(element))
+        return fits_dtype(dtype, element);
+    if (dtype == DG_INT32)
+        return dg_dim_rely_on_range(symbols, element, INT32_MIN, INT32_MAX);
+    return dtype == DG_INT64 && dg_dim_rely_on_range(symbols, element, INT64_MIN, INT64_MAX);
+}
+
+/* Inference does not wrap around as a dtype does, so it keeps only the elements that fit. */
+static void drop_unsound_ints(dg_symbols *symbols, dg_inferred *out)
 {
     dg_ints *ints = &out->ints;
-    dg_dtype dtype = out->type.dtype;
 
     ints->known =
         ints->known && dg_type_holds_ints(&out->type) && ints->count == dg_type_count(&out->type);
     for (int i = 0; ints->known && i < ints->count; i++) {
-        bool sound = dg_dim_is_number(ints->at[i]) ? fits_dtype(dtype, ints->at[i])
-                                                   : dg_dtype_in(dtype, DG_TYPES_INDEX);
-        if (!sound)
+        if (!may_follow(symbols, out->type.dtype, ints->at[i]))
             ints->at[i] = DG_DIM_UNKNOWN;
     }
 }
@@ -70,7 +75,7 @@ dg_status dg_apply_inference(const dg_infer *infer)
     for (int i = 0; i < node->n_outputs; i++) {
         if (dg_type_check_size(&infer->out[i].type, infer->err) != DG_OK)
             return dg_node_blame(infer->err, node);
-        drop_unsound_ints(&infer->out[i]);
+        drop_unsound_ints(infer->symbols, &infer->out[i]);
     }
     return DG_OK;
 }

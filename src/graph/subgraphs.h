@@ -14,8 +14,8 @@ static inline int dg_count_own_inputs(const dg_node *node)
 dg_graph *dg_subgraph(const dg_node *node, int index);
 
 /* A merged model is one node that picks a subgraph by an input, and callers feed dummies for what
- * only the other subgraphs read. In such a graph, this leaves it to each subgraph to check the
- * named dims of the inputs that it reads. It comes before inference and the passes. */
+ * only the other subgraphs read. In such a graph, this marks them, so that no subgraph relies on
+ * the sizes of its dummies. Inference comes next. */
 void dg_allow_dummy_inputs(dg_graph *graph);
 
 /* At every depth, a captured constant becomes a constant of the subgraphs, with the same data, and

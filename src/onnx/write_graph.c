@@ -141,9 +141,11 @@ static void write_copy(dg_encoder *encoder, const char *name, const char *from, 
     dg_encode_end(encoder, node);
 }
 
-/* What inference found; where that cannot be written down, the names that the file declared. */
-static dg_type output_type(const dg_graph_output *output, const dg_symbols *symbols)
+/* What inference found; where that cannot be written down, the names that the file declared. A
+ * subgraph keeps its declared numbers too: they size the results of a Loop that never runs it. */
+static dg_type output_type(const dg_graph *graph, const dg_graph_output *output)
 {
+    const dg_symbols *symbols = graph->model->symbols;
     dg_type type = output->use.value->type;
     const dg_type *declared = output->declared;
 
@@ -152,9 +154,11 @@ static dg_type output_type(const dg_graph_output *output, const dg_symbols *symb
         return type;
     for (int axis = 0; axis < declared->rank; axis++) {
         dg_dim dim = type.rank == DG_RANK_UNKNOWN ? DG_DIM_UNKNOWN : type.dims[axis];
-        if (!dg_dim_is_number(dim) && !dg_dim_name(symbols, dim))
-            type.dims[axis] =
-                dg_dim_is_number(declared->dims[axis]) ? DG_DIM_UNKNOWN : declared->dims[axis];
+        bool is_number = dg_dim_is_number(declared->dims[axis]);
+        if (!dg_dim_is_number(dim) && is_number && graph->is_subgraph)
+            type.dims[axis] = declared->dims[axis];
+        else if (!dg_dim_is_number(dim) && !dg_dim_name(symbols, dim))
+            type.dims[axis] = is_number ? DG_DIM_UNKNOWN : declared->dims[axis];
     }
     type.rank = declared->rank;
     return type;
@@ -176,7 +180,7 @@ static void write_outputs(dg_writer *writer, const dg_graph *graph, const dg_gra
 {
     for (int i = 0; i < graph->n_outputs; i++) {
         const dg_graph_output *output = &graph->outputs[i];
-        dg_type type = output_type(output, writer->model->symbols);
+        dg_type type = output_type(graph, output);
         if (names->copiers[i])
             write_copy(&writer->encoder, names->copiers[i], names->values[output->use.value->id],
                        names->outputs[i]);

@@ -1,6 +1,5 @@
 /* Binding runs each operator's inference again, on numbers. So every check that load time had to
  * leave open is made here, and shape arithmetic is done here and never becomes a step. */
-#include "base/map.h"
 #include "graph/model.h"
 #include "runtime/plan.h"
 
@@ -17,33 +16,9 @@ struct binder {
 
 /* ---- Inputs ---- */
 
-/* Passes rely on dims of one name being equal, so here they must be. `seen` leads from each symbol
- * to the first input that has it. */
-static dg_status check_named_dim(const dg_plan *plan, const dg_value *input, int axis,
-                                 const char *name, dg_map *seen, dg_error *err)
+static dg_status check_input(const dg_plan *plan, const dg_symbols *symbols, const dg_value *input,
+                             dg_error *err)
 {
-    const dg_dim *symbol = &input->type.dims[axis];
-    const dg_value *first = dg_map_get(seen, symbol, sizeof *symbol);
-    if (!first)
-        return dg_map_put(seen, symbol, sizeof *symbol, (void *)input) ? DG_OK
-                                                                       : dg_out_of_memory(err);
-
-    int first_axis = 0;
-    while (first->type.dims[first_axis] != *symbol)
-        first_axis++;
-    int64_t first_size = plan->slots[first->id].tensor.type.dims[first_axis];
-    int64_t size = plan->slots[input->id].tensor.type.dims[axis];
-    if (size == first_size)
-        return DG_OK;
-    return dg_fail(err, DG_ERR_SHAPE,
-                   "dim \"%s\" is %" PRId64 " in input \"%s\", but %" PRId64 " in input \"%s\"",
-                   name, first_size, first->name, size, input->name);
-}
-
-static dg_status check_input(const dg_plan *plan, const dg_symbols *symbols,
-                             const dg_graph_input *declared, dg_map *seen, dg_error *err)
-{
-    const dg_value *input = declared->value;
     const dg_type *wanted = &input->type;
     const dg_type *fed = &plan->slots[input->id].tensor.type;
 
@@ -54,26 +29,18 @@ static dg_status check_input(const dg_plan *plan, const dg_symbols *symbols,
         return dg_fail(err, DG_ERR_SHAPE, "input \"%s\" has shape %s, but the model takes %s",
                        input->name, dg_shape_text(NULL, fed).text,
                        dg_shape_text(symbols, wanted).text);
-
-    for (int axis = 0; !declared->may_be_dummy && axis < wanted->rank; axis++) {
-        const char *name = dg_dim_name(symbols, wanted->dims[axis]);
-        if (name && check_named_dim(plan, input, axis, name, seen, err) != DG_OK)
-            return err->status;
-    }
     return DG_OK;
 }
 
 static dg_status bind_inputs(dg_plan *plan, const dg_graph *graph, const dg_tensor *const *inputs,
                              dg_error *err)
 {
-    dg_map seen = {0};
     dg_status status = DG_OK;
 
     for (int i = 0; status == DG_OK && i < graph->n_inputs; i++) {
         plan->slots[graph->inputs[i].value->id].tensor.type = inputs[i]->type;
-        status = check_input(plan, graph->model->symbols, &graph->inputs[i], &seen, err);
+        status = check_input(plan, graph->model->symbols, graph->inputs[i].value, err);
     }
-    dg_map_free(&seen);
     return status;
 }
 

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,11 +22,15 @@ struct entry {
     struct definition definition; /* the key in `by_definition`, so it has no padding */
     dg_dim dim;
     const char *name;
+    double magnitude;        /* its absolute value is at most this */
+    bool is_checked;         /* all of its symbols are */
+    dg_dim_range *condition; /* or NULL */
 };
 
 struct dg_symbols {
     dg_arena arena;
     DG_LIST(struct entry *) entries;
+    DG_LIST(dg_dim_range *) conditions;
     dg_map by_definition, by_name;
     bool has_lost_a_dim;
 };
@@ -42,12 +47,13 @@ void dg_symbols_free(dg_symbols *symbols)
     dg_map_free(&symbols->by_definition);
     dg_map_free(&symbols->by_name);
     free(symbols->entries.at);
+    free(symbols->conditions.at);
     dg_arena_free(&symbols->arena);
     free(symbols);
 }
 
 /* NULL for a number and for DG_DIM_UNKNOWN. */
-static const struct entry *entry_of(const dg_symbols *symbols, dg_dim dim)
+static struct entry *entry_of(const dg_symbols *symbols, dg_dim dim)
 {
     if (!symbols || dg_dim_is_number(dim) || dim == DG_DIM_UNKNOWN)
         return NULL;
@@ -72,7 +78,40 @@ static struct entry *add_entry(dg_symbols *symbols)
     if (!entry || !DG_LIST_PUSH(&symbols->entries, entry))
         return NULL;
     entry->dim = DG_DIM_UNKNOWN + (int64_t)symbols->entries.count;
+    entry->magnitude = (double)DG_MAX_ELEMENTS;
     return entry;
+}
+
+/* Gives the operand's magnitude. */
+static double take_operand(const dg_symbols *symbols, struct entry *entry, dg_dim operand)
+{
+    const struct entry *inner = entry_of(symbols, operand);
+
+    entry->is_checked &= !inner || inner->is_checked;
+    return inner ? inner->magnitude : fabs((double)operand);
+}
+
+static void measure_terms(const dg_symbols *symbols, struct entry *entry)
+{
+    const dg_polynomial *polynomial = &entry->definition.polynomial;
+
+    entry->magnitude = 0;
+    for (int i = 0; i < polynomial->n_terms; i++) {
+        const dg_term *term = &polynomial->terms[i];
+        double product = fabs((double)term->coefficient);
+        for (int j = 0; j < DG_MAX_FACTORS && term->factors[j]; j++)
+            product *= take_operand(symbols, entry, term->factors[j]);
+        entry->magnitude += product;
+    }
+}
+
+static void measure_atom(const dg_symbols *symbols, struct entry *entry)
+{
+    int64_t kind = entry->definition.kind;
+    double a = take_operand(symbols, entry, entry->definition.a);
+    double b = take_operand(symbols, entry, entry->definition.b);
+
+    entry->magnitude = kind == MINIMUM ? fmin(a, b) : fmax(a, b);
 }
 
 static dg_dim intern(dg_symbols *symbols, const struct definition *definition)
@@ -85,9 +124,20 @@ static dg_dim intern(dg_symbols *symbols, const struct definition *definition)
     if (!entry)
         return lose_dim(symbols);
     entry->definition = *definition;
+    entry->is_checked = true;
+    (definition->kind == POLYNOMIAL ? measure_terms : measure_atom)(symbols, entry);
     if (!dg_map_put(&symbols->by_definition, &entry->definition, sizeof *definition, entry))
         return lose_dim(symbols);
     return entry->dim;
+}
+
+dg_dim dg_dim_namesake(dg_symbols *symbols, const char *name)
+{
+    struct entry *entry = add_entry(symbols);
+
+    if (entry && name)
+        entry->name = dg_arena_strndup(&symbols->arena, name, strlen(name));
+    return entry && (entry->name || !name) ? entry->dim : lose_dim(symbols);
 }
 
 dg_dim dg_dim_symbol(dg_symbols *symbols, const char *name)
@@ -98,13 +148,20 @@ dg_dim dg_dim_symbol(dg_symbols *symbols, const char *name)
     if (entry)
         return entry->dim;
 
-    entry = add_entry(symbols);
-    if (entry && name) {
-        entry->name = dg_arena_strndup(&symbols->arena, name, strlen(name));
-        if (!entry->name || !dg_map_put_name(&symbols->by_name, entry->name, entry))
-            return lose_dim(symbols);
-    }
-    return entry ? entry->dim : lose_dim(symbols);
+    entry = entry_of(symbols, dg_dim_namesake(symbols, name));
+    if (!entry || (name && !dg_map_put_name(&symbols->by_name, entry->name, entry)))
+        return lose_dim(symbols);
+    return entry->dim;
+}
+
+dg_dim dg_dim_checked_symbol(dg_symbols *symbols, const char *name)
+{
+    dg_dim dim = dg_dim_symbol(symbols, name);
+    struct entry *entry = entry_of(symbols, dim);
+
+    if (entry)
+        entry->is_checked = true;
+    return dim;
 }
 
 const char *dg_dim_name(const dg_symbols *symbols, dg_dim dim)
@@ -406,6 +463,42 @@ dg_dim dg_dim_block(dg_symbols *symbols, dg_dim extent, int n_parts, int part)
     if (dg_dim_mul(symbols, quotient, n_parts) == extent)
         return quotient;
     return intern(symbols, &(struct definition){BLOCK, extent, n_parts, part});
+}
+
+/* ---- Conditions ---- */
+
+static bool add_condition(dg_symbols *symbols, struct entry *entry)
+{
+    dg_dim_range always = {entry->dim, INT64_MIN, INT64_MAX};
+    dg_dim_range *condition = dg_arena_copy(&symbols->arena, &always, 1, sizeof always);
+
+    if (condition && DG_LIST_PUSH(&symbols->conditions, condition))
+        entry->condition = condition;
+    else
+        lose_dim(symbols);
+    return entry->condition;
+}
+
+bool dg_dim_rely_on_range(dg_symbols *symbols, dg_dim dim, int64_t least, int64_t most)
+{
+    struct entry *entry = entry_of(symbols, dim);
+    if (!entry)
+        return dg_dim_is_number(dim) && dim >= least && dim <= most;
+
+    double magnitude = entry->magnitude * (1 + 0x1p-20); /* for its roundings */
+    if (magnitude < (double)most &&
+        (-magnitude > (double)least || dg_dim_at_least(symbols, dim, least)))
+        return true;
+    if (!entry->is_checked || (!entry->condition && !add_condition(symbols, entry)))
+        return false;
+    entry->condition->least = dg_max(entry->condition->least, least);
+    entry->condition->most = dg_min(entry->condition->most, most);
+    return true;
+}
+
+const dg_dim_range *dg_symbols_condition(const dg_symbols *symbols, size_t index)
+{
+    return index < symbols->conditions.count ? symbols->conditions.at[index] : NULL;
 }
 
 /* ---- Substitution ---- */

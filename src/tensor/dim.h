@@ -12,6 +12,9 @@ typedef int64_t dg_dim;
 #define DG_DIM_UNKNOWN (INT64_MIN + ((int64_t)1 << 40)) /* equal to nothing, not even itself */
 #define DG_DIM_SYMBOLIC_END (DG_DIM_UNKNOWN + ((int64_t)1 << 32))
 
+/* No product of a tensor's non-zero dims may exceed this, so index arithmetic can't overflow. */
+#define DG_MAX_ELEMENTS ((int64_t)1 << 48)
+
 static inline bool dg_dim_is_number(dg_dim dim)
 {
     return dim < DG_DIM_UNKNOWN || dim >= DG_DIM_SYMBOLIC_END;
@@ -39,7 +42,11 @@ bool dg_symbols_lost_a_dim(const dg_symbols *symbols);
 
 /* A size that is at least 0. One name always gives the same dim; a NULL name gives a new one. */
 dg_dim dg_dim_symbol(dg_symbols *symbols, const char *name);
-/* The name that dg_dim_symbol was given, or NULL. */
+/* A new symbol, which shares only its name with others. The name may be NULL. */
+dg_dim dg_dim_namesake(dg_symbols *symbols, const char *name);
+/* As dg_dim_symbol, for a size of the model's inputs that is checked before each run. */
+dg_dim dg_dim_checked_symbol(dg_symbols *symbols, const char *name);
+/* The name that the symbol was given, or NULL. */
 const char *dg_dim_name(const dg_symbols *symbols, dg_dim dim);
 
 dg_dim dg_dim_add(dg_symbols *symbols, dg_dim a, dg_dim b);
@@ -70,6 +77,18 @@ dg_dim dg_dim_substitute(const dg_substitution *substitution, dg_dim dim);
 
 /* True only if it can be proved. */
 bool dg_dim_at_least(const dg_symbols *symbols, dg_dim dim, int64_t bound);
+
+/* What a program relies on without proof: least <= dim <= most. */
+typedef struct dg_dim_range {
+    dg_dim dim;
+    int64_t least, most;
+} dg_dim_range;
+
+/* Whether the dim may be taken to lie in the range: that is proved, or else the dim is made of
+ * checked symbols alone, and the range has now become a condition. */
+bool dg_dim_rely_on_range(dg_symbols *symbols, dg_dim dim, int64_t least, int64_t most);
+/* NULL past the last. */
+const dg_dim_range *dg_symbols_condition(const dg_symbols *symbols, size_t index);
 
 /* A dim as a sum of terms, each a number times a product of symbols. */
 enum { DG_MAX_TERMS = 6, DG_MAX_FACTORS = 6 };

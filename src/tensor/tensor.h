@@ -7,9 +7,6 @@
 
 enum { DG_RANK_UNKNOWN = -1 };
 
-/* No product of a tensor's non-zero dims may exceed this, so index arithmetic can't overflow. */
-#define DG_MAX_ELEMENTS ((int64_t)1 << 48)
-
 typedef struct dg_type {
     dg_dtype dtype;
     int rank;                 /* or DG_RANK_UNKNOWN */

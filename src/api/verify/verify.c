@@ -199,6 +199,7 @@ static dg_status blame_kernel(const struct verifier *verifier, dg_options option
 static dg_status find_culprit(const struct verifier *verifier, dg_options options,
                               const dg_session *session)
 {
+    const dg_program *general = atomic_load(&session->general.program);
     struct trial trial = {0};
 
     options.most_tuned_nodes = 0;
@@ -206,7 +207,7 @@ static dg_status find_culprit(const struct verifier *verifier, dg_options option
     if (status == DG_ERR_MISMATCH)
         status = blame_rewrite(verifier, options, &session->report, &trial);
     else if (status == DG_OK)
-        status = blame_kernel(verifier, options, session->program, &trial);
+        status = blame_kernel(verifier, options, general ? general : session->program, &trial);
     end_trial(&trial);
 
     if (status == DG_OK)

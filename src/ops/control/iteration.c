@@ -245,17 +245,23 @@ dg_status dg_iterate(dg_iteration *iteration)
     return DG_OK;
 }
 
-/* After no iteration, it is what inference or the file says, as in ONNX Runtime. */
+/* After no iteration, it is what inference or else the file says, as in ONNX Runtime. */
 static dg_type type_of_one_result(const dg_iteration *iteration, int index)
 {
-    const dg_graph_output *output = body_output(&iteration->body, index);
-    dg_type type = iteration->count > 0 ? iteration->stacks[index].type : output->use.value->type;
+    if (iteration->count > 0)
+        return iteration->stacks[index].type;
 
-    if (type.rank != DG_RANK_UNKNOWN)
-        return type;
-    if (output->declared && output->declared->rank != DG_RANK_UNKNOWN)
-        return dg_type_make(type.dtype, output->declared->rank, output->declared->dims);
-    return (dg_type){type.dtype, 0};
+    const dg_graph_output *output = body_output(&iteration->body, index);
+    const dg_type *declared = output->declared;
+    dg_type type = output->use.value->type;
+
+    if (type.rank == DG_RANK_UNKNOWN)
+        type = dg_type_of_rank(type.dtype, declared ? (int)dg_max(declared->rank, 0) : 0);
+    for (int axis = 0; declared && declared->rank == type.rank && axis < type.rank; axis++) {
+        if (!dg_dim_is_number(type.dims[axis]))
+            type.dims[axis] = declared->dims[axis];
+    }
+    return type;
 }
 
 static dg_status give_copy(const dg_run *run, int index, const dg_type *type, const void *data)

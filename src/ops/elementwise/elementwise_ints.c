@@ -131,7 +131,7 @@ dg_dim dg_follow_cast(const dg_symbols *symbols, dg_dim element, dg_dtype dtype)
         return wrap_number(element, dtype);
     if (dtype == DG_BOOL)
         return verdict(dg_dim_at_least(symbols, element, 1), false);
-    /* A model that keeps its sizes in int32 is taken to have sizes that fit. */
+    /* dg_apply_inference drops it if it may wrap around. */
     return dg_dtype_in(dtype, DG_TYPES_INDEX) ? element : DG_DIM_UNKNOWN;
 }
 

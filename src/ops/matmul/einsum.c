@@ -211,8 +211,10 @@ static void match_summed_axes(dg_edit *edit, struct operand *x, const struct ope
 
     for (int i = 0; i < summed->rank; i++) {
         dg_dim own = dim_of(x, summed->labels[i]);
-        if (!dg_dims_provably_equal(own, dim_of(other, summed->labels[i])))
-            may_grow |= own == 1 || summed->rank > 1;
+        dg_dim others = dim_of(other, summed->labels[i]);
+        bool may_be_one = own == 1 || !dg_dim_is_number(own);
+        if (!dg_dims_provably_equal(own, others) && others != 1)
+            may_grow |= may_be_one || summed->rank > 1;
     }
     if (!may_grow)
         return;

@@ -9,28 +9,22 @@ static dg_status refuse(const dg_infer *infer, const dg_ints *request, const cha
                          dg_dims_text(infer->symbols, request->at, request->count).text, reason);
 }
 
-static bool divides(dg_symbols *symbols, dg_dim divisor, dg_dim dim)
+/* Whether a symbolic element of the request is the size itself, and not a -1 or a 0 that copies
+ * another size. */
+static bool is_literal(const dg_infer *infer, dg_dim size, int axis, bool allow_zero)
 {
-    dg_dim quotient = dg_dim_div(symbols, dim, divisor);
-    return dg_dims_provably_equal(dg_dim_mul(symbols, quotient, divisor), dim);
-}
-
-/* Whether a symbolic element of the request is the size itself, and not a 0 or -1 in disguise.
- *
- * A factor of the input's own size is taken at its word, as its exporter meant it. It can be 0 only
- * if there are no elements to misplace, and binding then works the shape out from the numbers. */
-static bool is_literal(const dg_infer *infer, dg_dim size, bool allow_zero)
-{
+    dg_symbols *symbols = infer->symbols;
     const dg_type *x = infer->in[0].type;
+    dg_dim copied = axis < x->rank ? x->dims[axis] : DG_DIM_UNKNOWN;
+    bool may_copy = !allow_zero && (axis < x->rank || x->rank == DG_RANK_UNKNOWN);
 
-    if (dg_dim_at_least(infer->symbols, size, allow_zero ? 0 : 1))
+    if (dg_dims_provably_equal(size, copied) || dg_dim_at_least(symbols, size, may_copy))
         return true;
-    for (int axis = 0; axis < x->rank; axis++) {
-        if (dg_dims_provably_equal(x->dims[axis], size))
-            return true;
-    }
-    return dg_dim_at_least(infer->symbols, size, 0) &&
-           divides(infer->symbols, size, dg_operand_count(infer, 0));
+
+    /* A 0 that copies a 0 is itself, which lets most empty batches through. */
+    dg_dim least = may_copy ? dg_dim_min(symbols, copied, 1) : 0;
+    return dg_dim_rely_on_range(symbols, dg_dim_sub(symbols, size, least), 0, INT64_MAX) ||
+           dg_dim_rely_on_range(symbols, size, 1, INT64_MAX);
 }
 
 /* Sets every dim of the output but the one marked -1, whose axis it gives; -1 if there is none. */
@@ -46,7 +40,7 @@ static dg_status read_request(const dg_infer *infer, const dg_ints *request, int
     for (int axis = 0; axis < y->rank; axis++) {
         dg_dim size = request->at[axis];
         if (!dg_dim_is_number(size)) {
-            y->dims[axis] = is_literal(infer, size, allow_zero) ? size : DG_DIM_UNKNOWN;
+            y->dims[axis] = is_literal(infer, size, axis, allow_zero) ? size : DG_DIM_UNKNOWN;
         } else if (size < -1 || (size == -1 && *open_axis >= 0)) {
             return refuse(infer, request, "the only negative size allowed is a single -1");
         } else if (size == -1) {
@@ -88,7 +82,9 @@ static dg_status solve_open_axis(const dg_infer *infer, const dg_ints *request, 
     dg_dim count = dg_dim_product(infer->symbols, left.dims, left.rank);
     if (divisor == 0)
         return refuse(infer, request, "a dim of 0 leaves the -1 undetermined");
-    y->dims[open_axis] = dg_dim_div(infer->symbols, count, divisor);
+    if (dg_dim_at_least(infer->symbols, divisor, 1) ||
+        dg_dim_rely_on_range(infer->symbols, divisor, 1, INT64_MAX))
+        y->dims[open_axis] = dg_dim_div(infer->symbols, count, divisor);
     return DG_OK;
 }
 
