@@ -52,13 +52,24 @@ static bool is_for_a_mesh(const dg_options *options)
            dg_sharding_is_requested(&options->sharding);
 }
 
+static bool has_free_dims(const dg_graph *graph)
+{
+    for (int i = 0; i < graph->n_inputs; i++) {
+        if (!dg_type_is_static(&graph->inputs[i].value->type))
+            return true;
+    }
+    return false;
+}
+
 static dg_status infer_model(dg_model *model, const dg_options *options, dg_error *err)
 {
     for (size_t i = 0; i < options->dims.count; i++) {
         if (fix_dim(model->graph, &options->dims.at[i], err) != DG_OK)
             return err->status;
     }
-    if (is_for_a_mesh(options)) /* the cuts are planned once, for sizes that are known to match */
+    /* A mesh's cuts are planned once, for sizes that are known to match. */
+    model->is_specialised |= is_for_a_mesh(options) && has_free_dims(model->graph);
+    if (model->is_specialised)
         dg_graph_specialise(model->graph);
     else
         dg_graph_generalise(model->graph, model->symbols);
@@ -85,35 +96,49 @@ static dg_status rewrite(dg_session *session, dg_compilation *compilation, dg_er
     return dg_run_phase(compilation, DG_REWRITING, graph, err);
 }
 
-/* The passes give their warnings again, so only the `n_warnings` from before them stay. */
-static dg_status rewrite_again(dg_compilation *compilation, size_t n_warnings, dg_graph *graph, dg_error *err)
+static dg_status copy_graph(const dg_model *model, dg_graph **copy, dg_error *err)
 {
-    compilation->report->warnings.count = n_warnings;
-    compilation->report->passes_run.count = 0;
-    return dg_run_phase(compilation, DG_REWRITING, graph, err);
+    *copy = dg_graph_clone(model->graph);
+    return *copy ? DG_OK : dg_out_of_memory(err);
 }
 
-/* Rewrites a copy of the general graph again, if conditions let inference prove more. */
-static dg_status specialise(dg_session *session, dg_compilation *compilation, size_t n_warnings, dg_graph **graph,
-                            dg_error *err)
+/* The passes give their warnings again, so only the `n_warnings` from before them stay. */
+static dg_status rewrite_again(dg_compilation *compilation, size_t n_warnings, dg_graph **graph,
+                               dg_error *err)
+{
+    dg_model *model = (*graph)->model;
+    int64_t lossy_rewrites = compilation->lossy_rewrites;
+
+    compilation->report->warnings.count = n_warnings;
+    compilation->report->passes_run.count = 0;
+    if (dg_run_phase(compilation, DG_REWRITING, *graph, err) != DG_OK)
+        return err->status;
+    if (compilation->lossy_rewrites == lossy_rewrites)
+        return DG_OK;
+
+    /* The general graph would keep, and save, the weights that the user asked to have narrowed. */
+    model->graph = *graph;
+    model->is_specialised = true;
+    return copy_graph(model, graph, err);
+}
+
+/* Gives a copy of the model's graph, rewritten again if conditions let inference prove more. */
+static dg_status specialise(dg_model *model, dg_compilation *compilation, size_t n_warnings,
+                            dg_graph **graph, dg_error *err)
 {
     bool has_conditions;
 
-    *graph = dg_graph_clone(session->model->graph);
-    if (!*graph)
-        return dg_out_of_memory(err);
-    dg_graph_specialise(*graph);
-    if (dg_graph_infer(*graph, err) == DG_OK) {
-        if (dg_graph_has_conditions(*graph, &has_conditions, err) != DG_OK)
-            return err->status;
-        return has_conditions ? rewrite_again(compilation, n_warnings, *graph, err) : DG_OK;
-    }
-    if (err->status == DG_ERR_MEMORY)
-        return DG_ERR_MEMORY;
+    if (copy_graph(model, graph, err) != DG_OK)
+        return err->status;
+    if (model->is_specialised || !has_free_dims(*graph))
+        return DG_OK;
 
-    /* Only feeds that break the conditions can run. */
-    *graph = dg_graph_clone(session->model->graph);
-    return *graph ? DG_OK : dg_out_of_memory(err);
+    dg_graph_specialise(*graph);
+    if (dg_graph_infer(*graph, err) != DG_OK) /* then only feeds that break a condition can run */
+        return err->status == DG_ERR_MEMORY ? DG_ERR_MEMORY : copy_graph(model, graph, err);
+    if (dg_graph_has_conditions(*graph, &has_conditions, err) != DG_OK)
+        return err->status;
+    return has_conditions ? rewrite_again(compilation, n_warnings, graph, err) : DG_OK;
 }
 
 static dg_status lower(dg_session *session, dg_compilation *compilation, dg_graph *graph,
@@ -171,7 +196,7 @@ static dg_status rewrite_for_one_process(dg_session *session, const dg_options *
         return err->status;
     if (!dg_general_init(&session->general, session->model, compilation, options->most_tuned_nodes))
         return dg_out_of_memory(err);
-    if (specialise(session, compilation, n_warnings, graph, err) != DG_OK)
+    if (specialise(session->model, compilation, n_warnings, graph, err) != DG_OK)
         return err->status;
     return dg_describe_boundaries(session, *graph, err);
 }
@@ -191,8 +216,7 @@ static dg_status rewrite_and_shard(dg_session *session, const dg_options *option
         return DG_OK;
     if (dg_session_keep_local_graph(session, options->ranks, err) != DG_OK)
         return err->status;
-    *graph = dg_graph_clone(session->model->graph);
-    return *graph ? DG_OK : dg_out_of_memory(err);
+    return copy_graph(session->model, graph, err);
 }
 
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
@@ -213,7 +237,8 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
         pass_warnings_on(session, options, err) != DG_OK ||
         infer_model(session->model, options, err) != DG_OK ||
         check_support(session, options, err) != DG_OK ||
-        (is_for_a_mesh(options) ? rewrite_and_shard : rewrite_for_one_process)(session, options, &compilation, &graph, err) != DG_OK)
+        (is_for_a_mesh(options) ? rewrite_and_shard : rewrite_for_one_process)(
+            session, options, &compilation, &graph, err) != DG_OK)
         return err->status;
     if (options->only_plans_sharding)
         return DG_OK;

@@ -18,7 +18,7 @@ typedef struct dg_boundary {
 } dg_boundary;
 
 struct dg_session {
-    dg_model *model;     /* its graph is the rewritten one, which is saved; general but on a mesh */
+    dg_model *model;     /* its graph is the rewritten one, which is saved */
     dg_program *program; /* of the specialised and lowered graph */
     dg_general general;
     int threads;

@@ -52,6 +52,7 @@ static bool clone_node(struct cloner *cloner, const dg_node *node)
         return false;
 
     copy->made_by = node->made_by;
+    copy->part_of = node->part_of;
     copy->opset = node->opset;
     copy->n_captured = node->n_captured;
     for (int i = 0; i < node->n_outputs; i++) {

@@ -23,6 +23,10 @@ static void renew_symbols(dg_graph *graph, const dg_symbols *names,
 void dg_graph_generalise(dg_graph *graph, const dg_symbols *names)
 {
     renew_symbols(graph, names, dg_dim_namesake);
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const dg_type *type = &graph->inputs[i].value->type;
+        dg_dims_join_tensor(graph->model->symbols, type->dims, type->rank);
+    }
 }
 
 /* A carried size that could not be proved to stay may be now. */

@@ -242,6 +242,7 @@ static dg_node *create_node(dg_edit *edit, const dg_node_spec *spec)
         return NULL;
 
     node->made_by = edit->author;
+    node->part_of = edit->cursor && !spec->name ? edit->cursor->part_of : NULL;
     for (int i = 0; i < n_inputs; i++)
         node->inputs[i].mark = spec->marks[i];
     for (int i = 0; i < DG_MAX_ATTRS; i++) {
@@ -291,6 +292,7 @@ dg_node *dg_edit_add_copy(dg_edit *edit, const dg_node *original)
         return NULL;
 
     node->made_by = original->made_by;
+    node->part_of = original->part_of;
     node->n_captured = original->n_captured;
     node->attrs = original->attrs; /* an edit replaces the array, and never writes to it */
     node->n_attrs = original->n_attrs;

@@ -108,9 +108,11 @@ void dg_ints_store(const dg_ints *ints, dg_dtype dtype, void *data)
 
 dg_status dg_node_blame(dg_error *err, const dg_node *node)
 {
+    const char *op = (node->part_of ? node->part_of : node->op)->name;
+
     if (!node->name[0]) /* it runs alone, outside any model */
-        return dg_fail_within(err, "%s", node->op->name);
-    return dg_fail_within(err, "node \"%s\" (%s)", node->name, node->op->name);
+        return dg_fail_within(err, "%s", op);
+    return dg_fail_within(err, "node \"%s\" (%s)", node->name, op);
 }
 
 dg_status dg_node_fail(dg_error *err, dg_status status, const dg_node *node, const char *format,

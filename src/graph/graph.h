@@ -53,9 +53,10 @@ typedef struct dg_node_list {
 
 struct dg_node {
     const dg_op_def *op;
-    const char *name;    /* the user's; a node that a pass makes inherits it */
-    const char *made_by; /* that pass, or NULL */
-    int opset;           /* the file's, until the node has been upgraded; then 0 */
+    const char *name;         /* the user's; a node that a pass makes inherits it */
+    const char *made_by;      /* that pass, or NULL */
+    const dg_op_def *part_of; /* the user's operator, if errors name that in place of `op` */
+    int opset;                /* the file's, until the node has been upgraded; then 0 */
 
     dg_use *inputs;
     int n_inputs;

@@ -114,6 +114,7 @@ static void expand(dg_edit *edit, dg_node *node)
     if (edit->status != DG_OK)
         return;
 
+    node->part_of = node->op; /* the new nodes inherit it */
     dg_value *result = node->op->expand(edit, node);
     if (edit->status != DG_OK)
         return;

@@ -26,6 +26,7 @@ struct dg_model {
     dg_budget budget; /* counts the arena and the constants; each run starts from a copy */
     dg_symbols *symbols;
     dg_graph *graph;
+    bool is_specialised;    /* `graph` itself has conditions; see graph/conditions.h */
     dg_target *target;      /* released with the model; NULL until a session gives it one */
     struct dg_ranks *ranks; /* borrowed; NULL unless `graph` is one rank's local graph */
     dg_model_info info;

@@ -38,24 +38,46 @@ static bool fits_dtype(dg_dtype dtype, int64_t number)
     return dg_load_int(dtype, element, 0) == number;
 }
 
-static bool may_follow(dg_symbols *symbols, dg_dtype dtype, dg_dim element)
+static bool lists(const dg_dim *dims, int count, dg_dim dim)
+{
+    for (int i = 0; i < count; i++) {
+        if (dims[i] == dim)
+            return true;
+    }
+    return false;
+}
+
+/* Whether an input has it as a dim or as an element, so that it is an int64. */
+static bool is_given(const dg_infer *infer, dg_dim element)
+{
+    for (const dg_operand *in = infer->in; in < infer->in + infer->node->n_inputs; in++) {
+        if ((in->type && lists(in->type->dims, in->type->rank, element)) ||
+            (in->ints && lists(in->ints->at, in->ints->count, element)))
+            return true;
+    }
+    return false;
+}
+
+static bool may_follow(const dg_infer *infer, dg_dtype dtype, dg_dim element)
 {
     if (dg_dim_is_number(element))
         return fits_dtype(dtype, element);
     if (dtype == DG_INT32)
-        return dg_dim_rely_on_range(symbols, element, INT32_MIN, INT32_MAX);
-    return dtype == DG_INT64 && dg_dim_rely_on_range(symbols, element, INT64_MIN, INT64_MAX);
+        return dg_dim_rely_on_range(infer->symbols, element, INT32_MIN, INT32_MAX);
+    return dtype == DG_INT64 &&
+           (is_given(infer, element) ||
+            dg_dim_rely_on_range(infer->symbols, element, INT64_MIN, INT64_MAX));
 }
 
 /* Inference does not wrap around as a dtype does, so it keeps only the elements that fit. */
-static void drop_unsound_ints(dg_symbols *symbols, dg_inferred *out)
+static void drop_unsound_ints(const dg_infer *infer, dg_inferred *out)
 {
     dg_ints *ints = &out->ints;
 
     ints->known =
         ints->known && dg_type_holds_ints(&out->type) && ints->count == dg_type_count(&out->type);
     for (int i = 0; ints->known && i < ints->count; i++) {
-        if (!may_follow(symbols, out->type.dtype, ints->at[i]))
+        if (!may_follow(infer, out->type.dtype, ints->at[i]))
             ints->at[i] = DG_DIM_UNKNOWN;
     }
 }
@@ -75,7 +97,7 @@ dg_status dg_apply_inference(const dg_infer *infer)
     for (int i = 0; i < node->n_outputs; i++) {
         if (dg_type_check_size(&infer->out[i].type, infer->err) != DG_OK)
             return dg_node_blame(infer->err, node);
-        drop_unsound_ints(infer->symbols, &infer->out[i]);
+        drop_unsound_ints(infer, &infer->out[i]);
     }
     return DG_OK;
 }

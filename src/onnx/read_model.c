@@ -24,6 +24,8 @@ static bool read_properties(dg_arena *arena, dg_span model, dg_model_info *info)
 
     info->properties = dg_arena_alloc(arena, count, sizeof *info->properties);
     while (info->properties && dg_wire_next(&entry)) {
+        if (dg_span_is(dg_wire_span(entry.span, ENTRY_KEY), DG_KEY_SPECIALISED))
+            continue;
         dg_property property = {dg_span_text(dg_wire_span(entry.span, ENTRY_KEY), arena),
                                 dg_span_text(dg_wire_span(entry.span, ENTRY_VALUE), arena)};
         if (!property.key || !property.value)
@@ -56,6 +58,7 @@ static dg_status read_model(dg_reader *reader, dg_span model)
     if (!read_info(&reader->model->arena, model, &reader->model->info))
         return dg_out_of_memory(reader->err);
 
+    reader->model->is_specialised = dg_wire_lookup(model, MODEL_METADATA, DG_KEY_SPECIALISED).bytes;
     reader->ir_version = dg_wire_int(model, MODEL_IR_VERSION);
     return dg_read_main_graph(reader, dg_wire_span(model, MODEL_GRAPH));
 }

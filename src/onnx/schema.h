@@ -15,6 +15,7 @@ enum {
 #define DG_KEY_AFTER "dougong.after"
 #define DG_KEY_DTYPE "dougong.dtype"
 #define DG_KEY_FORMAT "dougong.format"
+#define DG_KEY_SPECIALISED "dougong.specialised"
 #define DG_KEY_MARKS "dougong.marks"
 #define DG_KEY_ORIGIN "dougong.origin_format"
 #define DG_KEY_SHAPE "dougong.shape"

@@ -47,6 +47,8 @@ dg_status dg_write_model(dg_writer *writer, FILE *file, dg_error *err)
         encoder, MODEL_IR_VERSION,
         dg_max(ir_version_of(writer->opset), writer->sharding ? MULTI_DEVICE_IR_VERSION : 0));
     write_info(encoder, &writer->model->info);
+    if (writer->model->is_specialised)
+        dg_encode_entry(encoder, MODEL_METADATA, DG_KEY_SPECIALISED, "1");
     if (writer->sharding)
         dg_write_device_configuration(writer);
     dg_write_main_graph(writer);

@@ -35,6 +35,7 @@ typedef struct dg_compilation {
     const dg_machine *machine;
     dg_report *report;
     int64_t rewrites_left;
+    int64_t lossy_rewrites; /* so far */
 } dg_compilation;
 
 /* Runs the stages of one phase, in subgraphs too. A pass that fails for any reason but memory is

@@ -99,26 +99,19 @@ bool dg_is_requested_loss(const dg_pass *pass, const dg_settings *settings)
     return pass->loss_is_requested && pass->loss_is_requested(settings);
 }
 
-static bool has_applied(const dg_report *report, const dg_pass *pass)
-{
-    for (size_t i = 0; i < report->decisions.count; i++) {
-        if (report->decisions.at[i].applied && report->decisions.at[i].pass == pass->name)
-            return true;
-    }
-    return false;
-}
-
 /* The user asked for it by name, so it must not come to nothing in silence. */
 static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
                                 dg_error *err)
 {
+    int64_t rewrites_left = compilation->rewrites_left;
     bool may_run = is_allowed(compilation->filter, pass);
 
     if (compilation->filter->only_exact || !dg_is_requested_loss(pass, compilation->settings))
         return DG_OK;
     if (may_run && run_pass(compilation, pass, graph, err) != DG_OK)
         return err->status;
-    if (!has_applied(compilation->report, pass) &&
+    compilation->lossy_rewrites += rewrites_left - compilation->rewrites_left;
+    if (compilation->lossy_rewrites == 0 &&
         !dg_report_warn(compilation->report, graph->model, "%s was asked for, but %s", pass->name,
                         may_run ? "found nothing that it could take; `explain` gives any refusals"
                                 : "the choice of passes leaves it out"))

@@ -22,8 +22,9 @@ struct entry {
     struct definition definition; /* the key in `by_definition`, so it has no padding */
     dg_dim dim;
     const char *name;
-    double magnitude;        /* its absolute value is at most this */
-    bool is_checked;         /* all of its symbols are */
+    double magnitude; /* its absolute value is at most this */
+    dg_dim tensor;    /* shared by symbols that are dims of one tensor; else the entry's own dim */
+    bool is_checked;  /* all of its symbols are */
     dg_dim_range *condition; /* or NULL */
 };
 
@@ -78,6 +79,7 @@ static struct entry *add_entry(dg_symbols *symbols)
     if (!entry || !DG_LIST_PUSH(&symbols->entries, entry))
         return NULL;
     entry->dim = DG_DIM_UNKNOWN + (int64_t)symbols->entries.count;
+    entry->tensor = entry->dim;
     entry->magnitude = (double)DG_MAX_ELEMENTS;
     return entry;
 }
@@ -91,6 +93,14 @@ static double take_operand(const dg_symbols *symbols, struct entry *entry, dg_di
     return inner ? inner->magnitude : fabs((double)operand);
 }
 
+/* Whether the factor is a further dim of the tensor that the one before belongs to. */
+static bool continues_tensor(const dg_symbols *symbols, const dg_term *term, int index)
+{
+    const dg_dim *factor = &term->factors[index];
+    return index > 0 && factor[-1] != factor[0] &&
+           entry_of(symbols, factor[-1])->tensor == entry_of(symbols, factor[0])->tensor;
+}
+
 static void measure_terms(const dg_symbols *symbols, struct entry *entry)
 {
     const dg_polynomial *polynomial = &entry->definition.polynomial;
@@ -99,8 +109,10 @@ static void measure_terms(const dg_symbols *symbols, struct entry *entry)
     for (int i = 0; i < polynomial->n_terms; i++) {
         const dg_term *term = &polynomial->terms[i];
         double product = fabs((double)term->coefficient);
-        for (int j = 0; j < DG_MAX_FACTORS && term->factors[j]; j++)
-            product *= take_operand(symbols, entry, term->factors[j]);
+        for (int j = 0; j < DG_MAX_FACTORS && term->factors[j]; j++) {
+            double factor = take_operand(symbols, entry, term->factors[j]);
+            product *= continues_tensor(symbols, term, j) ? 1 : factor;
+        }
         entry->magnitude += product;
     }
 }
@@ -162,6 +174,18 @@ dg_dim dg_dim_checked_symbol(dg_symbols *symbols, const char *name)
     if (entry)
         entry->is_checked = true;
     return dim;
+}
+
+void dg_dims_join_tensor(dg_symbols *symbols, const dg_dim *dims, int count)
+{
+    const struct entry *first = NULL;
+
+    for (int i = 0; i < count; i++) {
+        struct entry *entry = entry_of(symbols, dims[i]);
+        first = first ? first : entry;
+        if (entry)
+            entry->tensor = first->dim;
+    }
 }
 
 const char *dg_dim_name(const dg_symbols *symbols, dg_dim dim)

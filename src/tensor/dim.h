@@ -46,6 +46,9 @@ dg_dim dg_dim_symbol(dg_symbols *symbols, const char *name);
 dg_dim dg_dim_namesake(dg_symbols *symbols, const char *name);
 /* As dg_dim_symbol, for a size of the model's inputs that is checked before each run. */
 dg_dim dg_dim_checked_symbol(dg_symbols *symbols, const char *name);
+/* Notes that these numbers and new symbols are the dims of one tensor, which bounds their product.
+ */
+void dg_dims_join_tensor(dg_symbols *symbols, const dg_dim *dims, int count);
 /* The name that the symbol was given, or NULL. */
 const char *dg_dim_name(const dg_symbols *symbols, dg_dim dim);
 

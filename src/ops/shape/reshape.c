@@ -9,6 +9,12 @@ static dg_status refuse(const dg_infer *infer, const dg_ints *request, const cha
                          dg_dims_text(infer->symbols, request->at, request->count).text, reason);
 }
 
+static bool divides(dg_symbols *symbols, dg_dim divisor, dg_dim dim)
+{
+    dg_dim quotient = dg_dim_div(symbols, dim, divisor);
+    return dg_dims_provably_equal(dg_dim_mul(symbols, quotient, divisor), dim);
+}
+
 /* Whether a symbolic element of the request is the size itself, and not a -1 or a 0 that copies
  * another size. */
 static bool is_literal(const dg_infer *infer, dg_dim size, int axis, bool allow_zero)
@@ -22,6 +28,8 @@ static bool is_literal(const dg_infer *infer, dg_dim size, int axis, bool allow_
         return true;
 
     /* A 0 that copies a 0 is itself, which lets most empty batches through. */
+    if (dg_dim_at_least(symbols, size, 0) && divides(symbols, size, copied))
+        return true;
     dg_dim least = may_copy ? dg_dim_min(symbols, copied, 1) : 0;
     return dg_dim_rely_on_range(symbols, dg_dim_sub(symbols, size, least), 0, INT64_MAX) ||
            dg_dim_rely_on_range(symbols, size, 1, INT64_MAX);

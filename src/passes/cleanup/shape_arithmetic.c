@@ -62,7 +62,10 @@ static bool is_roundabout(const struct survey *survey, const dg_node *node)
 {
     if (node->op == &dg_op_shape || node->op == &dg_op_size) {
         const dg_value *measured = dg_input(node, 0);
-        return measured->producer && !survey->notes[measured->id].is_source;
+        /* This pass's own choice of an input may have become a second one, with dims of one name.
+         */
+        bool may_move = measured->producer || node->made_by == dg_pass_shape_arithmetic.name;
+        return may_move && !survey->notes[measured->id].is_source;
     }
     for (int i = 0; i < node->n_inputs; i++) {
         const dg_value *input = dg_input(node, i);

@@ -70,6 +70,16 @@ static inline struct arrays make_inputs(const dg_session *session, int64_t batch
     return inputs;
 }
 
+/* Leaves an input one row for the whole batch, which calls for the general program. NULL is none.
+ */
+static inline void share_one_row(struct arrays *inputs, const char *name)
+{
+    for (size_t i = 0; name && i < inputs->count; i++) {
+        if (strcmp(inputs->at[i].name, name) == 0)
+            inputs->at[i].dims[0] = 1;
+    }
+}
+
 static inline void digest_bytes(uint64_t *digest, const void *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++)

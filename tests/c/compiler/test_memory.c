@@ -19,12 +19,14 @@ struct subject {
     const char *path;
     bool is_small; /* so that every allocation is failed, and not just those on new paths */
     const char *target, *key, *value;
+    const char *input_of_one_row;
 };
 
 static const struct subject subjects[] = {
     {FIXTURE("control"), true},
     {FIXTURE("quantised"), true},
     {FIXTURE("llama-dynamo")},
+    {FIXTURE("bert-torchscript-eager"), .input_of_one_row = "token_type_ids"},
     {FIXTURE("mixtral-dynamo-top2"), false, "Ascend950", "quantize_experts", "int8"},
 };
 
@@ -425,6 +427,7 @@ static void try_every_job(const struct subject *subject, bool must_succeed)
     struct arrays inputs = make_inputs(session, 2, 3);
     struct trial trial = {subject, &folder, .inputs = &inputs};
 
+    share_one_row(&inputs, subject->input_of_one_row);
     print_message("%s\n", subject->path);
     assert_ok(make_options(subject, NULL, &trial.options, &trial.err), &trial.err);
     assert_ok(make_options(subject, "dp=2,tp=2", &trial.sharding, &trial.err), &trial.err);

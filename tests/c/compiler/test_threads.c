@@ -10,10 +10,12 @@ enum { N_CALLERS = 3, POOL_THREADS = 3, N_SHAPES = 4 };
 static const struct subject {
     const char *path;
     int64_t most_batch, most_length;
+    const char *input_of_one_row;
 } subjects[] = {
     {FIXTURE("control"), 1, 4096},
     {FIXTURE("quantised"), 64, 1},
     {FIXTURE("llama-dynamo"), 8, 16},
+    {FIXTURE("bert-torchscript-eager"), 8, 64, "token_type_ids"},
     {FIXTURE("mixtral-dynamo-top2"), 8, 32},
 };
 
@@ -81,6 +83,7 @@ static void share_a_session(const struct subject *subject)
         int divisor = 1 << (N_SHAPES - 1 - i);
         shared.inputs[i] = make_inputs(alone, dg_ceil_div(subject->most_batch, divisor),
                                        dg_ceil_div(subject->most_length, divisor));
+        share_one_row(&shared.inputs[i], subject->input_of_one_row);
         assert_ok(digest_run(&shared.expected[i], alone, &shared.inputs[i], &err), &err);
     }
 

@@ -55,12 +55,6 @@ def test_more_shapes_than_the_cache_holds():
         assert_same(session.run(None, {"x": x}), [np.tanh(x @ weight)])
 
 
-def test_dims_of_one_name_must_agree():
-    session = open_session(parse("g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"))
-    with pytest.raises(dougong.Error, match='dim "N" is 3 in input "a", but 1 in input "b"'):
-        session.run(None, {"a": randn(3), "b": randn(1)})
-
-
 def test_the_shape_of_a_value_that_is_sized_in_the_run():
     model = parse("g (float[6] x, int64[2] s) => (int64[2] y) { r = Reshape(x, s) y = Shape(r) }")
     check(model, {"x": randn(6), "s": np.array([-1, 2])}, optimize=False)

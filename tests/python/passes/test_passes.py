@@ -118,7 +118,7 @@ def test_a_refusal_gives_the_numbers():
 @pytest.mark.parametrize(("outputs", "additional_output"), [("y", 0), ("y, sum", 1)])
 def test_additional_output_says_whether_the_sum_is_read(outputs, additional_output, tmp_path):
     case = Case("sum", fusion.ADDENDS, fusion.ADD_NORM, outputs=outputs, weights=fusion.PARAMETERS)
-    open_session(case.model()).save(tmp_path / "saved.onnx")
+    open_session(case.model(), dims={"B": 2, "S": 5}).save(tmp_path / "saved.onnx")
     [node] = onnx.load(tmp_path / "saved.onnx").graph.node
     attributes = {one.name: onnx.helper.get_attribute_value(one) for one in node.attribute}
     assert (node.domain, node.op_type) == ("dougong", "AddLayerNorm")

@@ -127,15 +127,13 @@ def test_what_only_the_other_branch_reads_may_be_a_dummy():
     body = choose("y", "use_cache", cached, fresh).replace(";", "\n")
     model = parse(f"g (float[S] past, float[S] x, bool use_cache) => (y) {{ {body} }}")
     feeds = {"past": randn(1), "x": randn(3), "use_cache": np.array(False)}
-    session = check(model, feeds)
-    with pytest.raises(dougong.Error, match='dim "S" is 1 in input "past", but 3 in input "x"'):
-        session.run(None, feeds | {"use_cache": np.array(True)})
+    check(model, feeds)
+    check(model, feeds | {"use_cache": np.array(True)})
 
 
-def test_an_input_that_a_pass_made_unread_is_still_checked():
+def test_an_input_that_a_pass_made_unread_still_gives_its_size():
     sized = "p = Neg(a); q = Neg(b); size = Shape(q); r = Expand(p, size)"
     body = choose("y", "c", sized, "s = Neg(a)").replace(";", "\n")
-    session = open_session(parse(f"g (float[S] a, float[S] b, bool c) => (y) {{ {body} }}"))
+    model = parse(f"g (float[S] a, float[S] b, bool c) => (y) {{ {body} }}")
+    session = check(model, {"a": randn(1), "b": randn(3), "c": np.array(True)})
     assert ops_after(session)["Neg"] == 2
-    with pytest.raises(dougong.Error, match='dim "S"'):
-        session.run(None, {"a": randn(1), "b": randn(3), "c": np.array(True)})
