@@ -520,6 +520,11 @@ bool dg_dim_rely_on_range(dg_symbols *symbols, dg_dim dim, int64_t least, int64_
     return true;
 }
 
+bool dg_dim_rely_on_positive(dg_symbols *symbols, dg_dim dim)
+{
+    return dg_dim_at_least(symbols, dim, 1) || dg_dim_rely_on_range(symbols, dim, 1, INT64_MAX);
+}
+
 const dg_dim_range *dg_symbols_condition(const dg_symbols *symbols, size_t index)
 {
     return index < symbols->conditions.count ? symbols->conditions.at[index] : NULL;

@@ -90,6 +90,7 @@ typedef struct dg_dim_range {
 /* Whether the dim may be taken to lie in the range: that is proved, or else the dim is made of
  * checked symbols alone, and the range has now become a condition. */
 bool dg_dim_rely_on_range(dg_symbols *symbols, dg_dim dim, int64_t least, int64_t most);
+bool dg_dim_rely_on_positive(dg_symbols *symbols, dg_dim dim);
 /* NULL past the last. */
 const dg_dim_range *dg_symbols_condition(const dg_symbols *symbols, size_t index);
 

@@ -59,6 +59,49 @@ static dg_status join_part(const dg_infer *infer, int input, int axis)
     return DG_OK;
 }
 
+static bool adds_nothing(const dg_type *part, int rank, int axis)
+{
+    return part->rank == rank && part->dims[axis] == 0;
+}
+
+/* As in ONNX Runtime, a part of length 0 need not fit the others, unless all are so. */
+static dg_status join_parts(const dg_infer *infer, int rank, int axis)
+{
+    bool all_empty = true;
+
+    for (int i = 0; i < infer->node->n_inputs; i++)
+        all_empty &= adds_nothing(infer->in[i].type, rank, axis);
+    for (int i = 0; i < infer->node->n_inputs; i++) {
+        if ((all_empty || !adds_nothing(infer->in[i].type, rank, axis)) &&
+            join_part(infer, i, axis) != DG_OK)
+            return infer->err->status;
+    }
+    return DG_OK;
+}
+
+/* So the whole's dim along `other` is sure only if all parts have it, or one that has a length. */
+static dg_dim confirmed_dim(const dg_infer *infer, int axis, int other)
+{
+    dg_dim joined = infer->out[0].type.dims[other];
+    bool all_agree = true;
+
+    for (int i = 0; i < infer->node->n_inputs; i++) {
+        const dg_type *part = infer->in[i].type;
+        bool agrees = part->rank != DG_RANK_UNKNOWN && part->dims[other] == joined;
+        if (agrees && dg_dim_at_least(infer->symbols, part->dims[axis], 1))
+            return joined;
+        all_agree &= agrees;
+    }
+    /* From the last, since a cache that starts empty comes first. */
+    for (int i = infer->node->n_inputs - 1; !all_agree && i >= 0; i--) {
+        const dg_type *part = infer->in[i].type;
+        if (part->rank != DG_RANK_UNKNOWN &&
+            dg_dim_rely_on_positive(infer->symbols, part->dims[axis]))
+            return part->dims[other];
+    }
+    return all_agree ? joined : DG_DIM_UNKNOWN;
+}
+
 static dg_status concat_infer(const dg_infer *infer)
 {
     dg_type *whole = &infer->out[0].type;
@@ -74,9 +117,11 @@ static dg_status concat_infer(const dg_infer *infer)
 
     *whole = dg_type_of_rank(whole->dtype, rank);
     whole->dims[axis] = 0;
-    for (int i = 0; i < infer->node->n_inputs; i++) {
-        if (join_part(infer, i, axis) != DG_OK)
-            return infer->err->status;
+    if (join_parts(infer, rank, axis) != DG_OK)
+        return infer->err->status;
+    for (int other = 0; other < rank; other++) {
+        if (other != axis)
+            whole->dims[other] = confirmed_dim(infer, axis, other);
     }
     return dg_move_ints(infer);
 }

@@ -32,7 +32,7 @@ static bool is_literal(const dg_infer *infer, dg_dim size, int axis, bool allow_
         return true;
     dg_dim least = may_copy ? dg_dim_min(symbols, copied, 1) : 0;
     return dg_dim_rely_on_range(symbols, dg_dim_sub(symbols, size, least), 0, INT64_MAX) ||
-           dg_dim_rely_on_range(symbols, size, 1, INT64_MAX);
+           dg_dim_rely_on_positive(symbols, size);
 }
 
 /* Sets every dim of the output but the one marked -1, whose axis it gives; -1 if there is none. */
@@ -41,7 +41,6 @@ static dg_status read_request(const dg_infer *infer, const dg_ints *request, int
     const dg_type *x = infer->in[0].type;
     dg_type *y = &infer->out[0].type;
     bool allow_zero = dg_attr_int(infer->node, "allowzero") != 0;
-    bool has_literal_zero = false;
 
     *y = dg_type_of_rank(x->dtype, request->count);
     *open_axis = -1;
@@ -55,44 +54,62 @@ static dg_status read_request(const dg_infer *infer, const dg_ints *request, int
             *open_axis = axis;
         } else if (size > 0 || allow_zero) {
             y->dims[axis] = size;
-            has_literal_zero |= size == 0;
         } else if (x->rank != DG_RANK_UNKNOWN) {
             if (axis >= x->rank)
                 return refuse(infer, request, "a 0 copies a dim that the input does not have");
             y->dims[axis] = x->dims[axis];
         }
     }
-    if (has_literal_zero && *open_axis >= 0)
-        return refuse(infer, request, "with allowzero, a 0 leaves the -1 undetermined");
     return DG_OK;
 }
 
-/* Dims that both shapes have are cancelled first. That divides by sums such as past + sequence,
- * and lets an empty batch through. */
+/* Dims that both shapes have become 1 in each. That divides by sums such as past + sequence, and
+ * lets an empty batch through. */
+static void cancel_shared_dims(dg_type *x, dg_type *y)
+{
+    for (int axis = 0; axis < y->rank; axis++) {
+        int match = 0;
+        while (match < x->rank && !dg_dims_provably_equal(x->dims[match], y->dims[axis]))
+            match++;
+        if (match < x->rank)
+            x->dims[match] = y->dims[axis] = 1;
+    }
+}
+
+/* Whether there was one. */
+static bool ignore_zeros(dg_type *type)
+{
+    bool has_zero = false;
+
+    for (int axis = 0; axis < type->rank; axis++) {
+        has_zero |= type->dims[axis] == 0;
+        type->dims[axis] += type->dims[axis] == 0;
+    }
+    return has_zero;
+}
+
+/* With allowzero, ONNX forbids a 0 beside the -1. ONNX Runtime then ignores every 0. */
 static dg_status solve_open_axis(const dg_infer *infer, const dg_ints *request, int open_axis)
 {
-    dg_type left = *infer->in[0].type;
-    dg_type *y = &infer->out[0].type;
-    dg_dim divisor = 1;
+    dg_symbols *symbols = infer->symbols;
+    dg_type x = *infer->in[0].type, others = infer->out[0].type;
+    bool allow_zero = dg_attr_int(infer->node, "allowzero") != 0;
 
-    for (int axis = 0; axis < y->rank; axis++) {
-        if (axis == open_axis)
-            continue;
-        int match = 0;
-        while (match < left.rank && !dg_dims_provably_equal(left.dims[match], y->dims[axis]))
-            match++;
-        if (match < left.rank)
-            left.dims[match] = 1;
-        else
-            divisor = dg_dim_mul(infer->symbols, divisor, y->dims[axis]);
-    }
+    others.dims[open_axis] = 1;
+    dg_dim rest = dg_dim_product(symbols, others.dims, others.rank);
+    bool may_ignore = allow_zero && !dg_dim_at_least(symbols, rest, 1) &&
+                      !dg_dim_at_least(symbols, dg_operand_count(infer, 0), 1);
+    if (may_ignore && ignore_zeros(&others))
+        ignore_zeros(&x);
+    cancel_shared_dims(&x, &others);
 
-    dg_dim count = dg_dim_product(infer->symbols, left.dims, left.rank);
+    dg_dim count = dg_dim_product(symbols, x.dims, x.rank);
+    dg_dim divisor = dg_dim_product(symbols, others.dims, others.rank);
     if (divisor == 0)
         return refuse(infer, request, "a dim of 0 leaves the -1 undetermined");
-    if (dg_dim_at_least(infer->symbols, divisor, 1) ||
-        dg_dim_rely_on_range(infer->symbols, divisor, 1, INT64_MAX))
-        y->dims[open_axis] = dg_dim_div(infer->symbols, count, divisor);
+    if (dg_dim_rely_on_positive(symbols, divisor) &&
+        (!may_ignore || dg_dim_rely_on_positive(symbols, count)))
+        infer->out[0].type.dims[open_axis] = dg_dim_div(symbols, count, divisor);
     return DG_OK;
 }
 

@@ -223,6 +223,18 @@ static dg_value *build_constant(dg_edit *edit, const dg_value *value)
     return dg_edit_tensor(edit, &value->type, data);
 }
 
+/* With allowzero, a -1 beside an empty axis has a rule of its own, which inference knows of. */
+static bool open_axis_is_plain(const dg_node *reshape)
+{
+    dg_symbols *symbols = reshape->graph->model->symbols;
+    const dg_type *x = &dg_input(reshape, 0)->type, *y = &reshape->outputs[0]->type;
+
+    return !dg_attr_int(reshape, "allowzero") ||
+           (x->rank != DG_RANK_UNKNOWN &&
+            dg_dims_provably_equal(dg_dim_product(symbols, x->dims, x->rank),
+                                   dg_dim_product(symbols, y->dims, y->rank)));
+}
+
 /* Spells a Reshape's computed target with numbers alone: 0 for a dim that the input has in the same
  * place, and -1 for at most one other. */
 static bool spell_target(dg_symbols *symbols, const dg_node *reshape, int64_t *spelled)
@@ -248,7 +260,7 @@ static bool spell_target(dg_symbols *symbols, const dg_node *reshape, int64_t *s
         rest_may_be_empty |= spelled[axis] != -1 && !dg_dim_at_least(symbols, dim, 1);
     }
     if (!added_inferred)
-        return true;
+        return n_inferred == 0 || !rest_may_be_empty || open_axis_is_plain(reshape);
 
     /* A -1 has no value beside an empty axis, and it would hide a target of the wrong size. */
     return n_inferred == 1 && !rest_may_be_empty && input->rank != DG_RANK_UNKNOWN &&

@@ -10,7 +10,7 @@
 static bool is_last_softmax(dg_match *match)
 {
     const dg_node *node = dg_match_root(match)->next;
-    while (node && node->op != &dg_op_softmax)
+    while (node && node->op->name != dg_op_softmax.name) /* the broken one counts too */
         node = node->next;
     return !node && !dg_match_root(match)->made_by;
 }

@@ -111,7 +111,7 @@ def test_a_random_reshape_has_the_shape_that_is_reported(seed, tmp_path):
     rng = np.random.default_rng(seed)
     target = ", ".join(rng.permutation([*rng.choice(["b", "s", "n", "m", "[1]"], 2), "[-1]"]))
     body = f"""n = Mul(b, s); m = Sub(s, [1]); to = Concat<axis=0>({target});
-        y = Reshape(x, to); z = Shape(y)"""
+        y = Reshape<allowzero={seed % 2}>(x, to); z = Shape(y)"""
     model = Case("", "float[B,S,6] x", SIZES + body, outputs="y, z").model()
     all_sessions = sessions(model, tmp_path)
     for feeds in ({"x": randn(b, s, 6)} for b in range(3) for s in range(4)):
@@ -167,6 +167,15 @@ def test_each_input_keeps_its_own_sizes(body, tmp_path):
     for feeds in all_feeds:
         saved = onnx.load(tmp_path / "saved.onnx")
         assert_same(run_onnxruntime(saved, feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("second", ["a", "swapped"])
+def test_an_empty_cache_need_not_have_the_batch(second, tmp_path):
+    body = f"""swapped = Transpose<perm=[0,2,1]>(a); y = Concat<axis=1>(past, {second});
+        z = Shape(y)"""
+    model = Case("", "float[B,P,S] past, float[B,S,S] a", body, outputs="y, z").model()
+    pasts = [randn(3, 2, 4), randn(1, 0, 4)]
+    assert_right(model, [{"past": past, "a": randn(3, 4, 4)} for past in pasts], tmp_path)
 
 
 def test_a_model_that_no_equal_sizes_suit(tmp_path):
