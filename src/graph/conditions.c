@@ -141,9 +141,9 @@ static dg_status check_ranges(struct sizes *sizes, const dg_symbols *symbols, dg
         if (sizes->lacks_one ||
             (dg_dim_is_number(size) && size >= condition->least && size <= condition->most))
             continue;
-        return dg_fail(err, DG_ERR_SHAPE, "%s is %s, but must be from %" PRId64 " to %" PRId64,
-                       dg_dim_text(symbols, condition->dim).text, dg_dim_text(NULL, size).text,
-                       condition->least, condition->most);
+        return dg_fail(err, DG_ERR_SHAPE, "%s was taken not to be %s",
+                       dg_dim_text(symbols, condition->dim).text,
+                       dg_dim_is_number(size) ? dg_dim_text(NULL, size).text : "beyond int64");
     }
     return DG_OK;
 }

@@ -11,7 +11,7 @@
 void dg_graph_generalise(dg_graph *graph, const dg_symbols *names);
 /* Gives the inputs checked symbols, one for each name. Inference comes next. */
 void dg_graph_specialise(dg_graph *graph);
-/* Whether inference has had any condition to rely on. */
+/* Whether the specialised graph, once inferred, has any. */
 dg_status dg_graph_has_conditions(const dg_graph *graph, bool *has_any, dg_error *err);
 
 /* Fails with DG_ERR_SHAPE if the feeds break a condition. Feeds that do not fit the inputs at all

@@ -124,6 +124,7 @@ static void measure_atom(const dg_symbols *symbols, struct entry *entry)
     double b = take_operand(symbols, entry, entry->definition.b);
 
     entry->magnitude = kind == MINIMUM ? fmin(a, b) : fmax(a, b);
+    entry->is_checked &= kind != BLOCK; /* an empty block is usual, and must break no condition */
 }
 
 static dg_dim intern(dg_symbols *symbols, const struct definition *definition)
