@@ -7,7 +7,6 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-import dougong
 from helpers.support import (
     applied,
     assert_identical,
