@@ -120,13 +120,14 @@ static void add_collectives(const dg_sharding_plan *plan, section *list)
         const dg_value *value = each.reshard->value;
         dg_text reason = dg_collective_reason(plan, &each);
         dg_text text = {0}, detail = {0};
+        dg_type sent = value->type;
 
+        sent.dtype = dg_block_dtype(plan, value, &each.step.before);
         dg_text_append(&text, "%s on %s", dg_step_name(each.step.kind),
                        plan->mesh.names[each.step.mesh_axis]);
         if (each.step.kind == DG_STEP_SWAP)
             dg_text_append(&text, " and %s", plan->mesh.names[each.step.other_mesh_axis]);
-        dg_text_append(&text, " of %s, %s a rank",
-                       dg_type_text(symbols_of(plan), &value->type).text,
+        dg_text_append(&text, " of %s, %s a rank", dg_type_text(symbols_of(plan), &sent).text,
                        dg_bytes_text(each.bytes_sent).text);
         if (each.node)
             dg_text_append(&detail, "node \"%s\" (%s): ", each.node->name, each.node->op->name);

@@ -8,6 +8,9 @@
 #include "graph/model.h"
 #include "graph/sharding_rule.h"
 
+/* The `made_by` of the nodes that partitioning adds. */
+#define DG_MADE_BY_SHARDING "sharding"
+
 /* Which of the parts of an axis this rank has. A whole axis is part 0 of 1. */
 typedef struct dg_part {
     int index, count;

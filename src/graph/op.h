@@ -104,6 +104,7 @@ typedef enum dg_op_flags {
     DG_OP_COLLECTIVE = 1 << 2, /* other ranks wait for it, so it runs even if its result is empty */
     DG_OP_LINEAR = 1 << 3,     /* f(a + b, ...) = f(a, ...) + f(b, ...), as holds for any view */
     DG_OP_ADDITIVE = 1 << 4,   /* f(a + b, c + d) = f(a, c) + f(b, d) */
+    DG_OP_SUMMING = 1 << 5,    /* linear or additive, and it adds elements to each other */
 } dg_op_flags;
 
 struct dg_edit;

@@ -20,8 +20,9 @@ typedef enum dg_partial_kind {
 } dg_partial_kind;
 
 typedef struct dg_factor {
-    bool is_pinned;  /* whole, like DG_WHOLE */
-    bool is_reduced; /* cutting it makes the outputs partial */
+    bool is_pinned;   /* whole, like DG_WHOLE */
+    bool is_reduced;  /* cutting it makes the outputs partial */
+    bool is_selected; /* and each of their elements then comes from one rank, and is 0 on others */
     /* A mesh axis may cut it only if its size provably divides both. 0 asks nothing. */
     dg_dim must_divide[2];
 } dg_factor;

@@ -47,6 +47,12 @@ void dg_rule_reduce(dg_sharding_rule *rule, char letter, dg_partial_kind kind)
     rule->reduction = kind;
 }
 
+void dg_rule_select(dg_sharding_rule *rule, char letter)
+{
+    dg_rule_reduce(rule, letter, DG_PARTIAL_SUM);
+    dg_rule_factor(rule, letter)->is_selected = true;
+}
+
 void dg_name_axes(dg_rule_operand *operand, unsigned whole)
 {
     for (int axis = 0; axis < operand->rank; axis++)

@@ -29,6 +29,8 @@ dg_factor *dg_rule_factor(dg_sharding_rule *rule, char letter);
 /* Nothing happens to DG_WHOLE. */
 void dg_rule_pin(dg_sharding_rule *rule, char letter);
 void dg_rule_reduce(dg_sharding_rule *rule, char letter, dg_partial_kind kind);
+/* A sum to which only one position along the letter adds anything, for each element. */
+void dg_rule_select(dg_sharding_rule *rule, char letter);
 
 /* Axis 0 is a, axis 1 is b... but those in `whole` are DG_WHOLE. */
 void dg_name_axes(dg_rule_operand *operand, unsigned whole);

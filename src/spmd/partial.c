@@ -1,5 +1,8 @@
-/* Two ways to send less than a reduction after every node that makes a partial result. */
+/* Partial results: the dtype of their parts, and how late they may be reduced. */
+#include "spmd/bounds.h"
 #include "spmd/planner.h"
+
+#include <math.h>
 
 /* ---- Experts ----
  *
@@ -107,7 +110,56 @@ void dg_keep_rows_with_their_experts(dg_planner *planner)
     }
 }
 
+/* ---- The dtype of the parts ----
+ *
+ * Parts may be far larger than their sum, which cancels them. So they are never rounded to 16 bits,
+ * and a node that could overflow one works in a dtype with more range. */
+
+static dg_dtype wider_of(dg_dtype a, dg_dtype b)
+{
+    return dg_dtype_bits(a) >= dg_dtype_bits(b) ? a : b;
+}
+
+/* One in which sums of the dtype's values cannot overflow; but float64 has none. */
+static dg_dtype dtype_with_headroom(dg_dtype dtype)
+{
+    return dtype == DG_FLOAT16 ? DG_FLOAT32 : DG_FLOAT64;
+}
+
+static bool cuts_only_selections(const dg_site *site)
+{
+    for (int i = 0; i < DG_N_FACTORS; i++) {
+        const dg_factor *factor = &site->plan.rule.factors[i];
+        if (factor->is_reduced && !factor->is_selected &&
+            site->plan.merged.mesh_axes[i] != DG_UNCUT)
+            return false;
+    }
+    return true;
+}
+
+/* For the parts that the node's own cuts make. */
+static void choose_part_dtype(const dg_site *site, dg_value_plan *result)
+{
+    dg_dtype dtype = result->value->type.dtype;
+    dg_partial_kind kind = result->produced.kind;
+
+    result->has_disjoint_parts = cuts_only_selections(site);
+    if (result->has_disjoint_parts || !dg_dtype_in(dtype, DG_TYPES_FLOAT))
+        return;
+    if (kind == DG_PARTIAL_PRODUCT)
+        result->part_dtype = DG_FLOAT64;
+    else if (kind == DG_PARTIAL_SUM && site->node->op->flags & DG_OP_SUMMING)
+        result->part_dtype = dtype_with_headroom(dtype);
+    else if (kind == DG_PARTIAL_SUM)
+        result->part_dtype = wider_of(dtype, DG_FLOAT32);
+}
+
 /* ---- Linear nodes ---- */
+
+static dg_value_plan *plan_of_input(const dg_planner *planner, const dg_node *node, int input)
+{
+    return dg_plan_of_value(planner->plan, dg_input(node, input));
+}
 
 /* The mesh axes along which the input is a partial sum that only this node wants reduced. */
 static unsigned pending_sum(const dg_planner *planner, const dg_site *site, int input)
@@ -127,6 +179,47 @@ static unsigned pending_sum(const dg_planner *planner, const dg_site *site, int 
     return produced->kind == DG_PARTIAL_SUM ? produced->partial : 0;
 }
 
+/* Whether the node's only reader adds its result to another partial sum. */
+static bool meets_another_sum(const dg_planner *planner, const dg_node *node)
+{
+    const dg_use *use = node->outputs[0]->uses;
+
+    return dg_has_one_use(node->outputs[0]) && use->node && use->node->op->flags & DG_OP_ADDITIVE &&
+           pending_sum(planner, dg_site_of(planner, use->node), 1 - use->index);
+}
+
+/* These two give a dtype in which the node can work on each part of an input without overflowing
+ * it, or DG_UNDEFINED if there is none. */
+
+static dg_dtype dtype_for_scaling(const dg_planner *planner, const dg_node *node, int input)
+{
+    const dg_value_plan *sum = plan_of_input(planner, node, input);
+    double factor = dg_magnitude_bound(dg_input(node, 1 - input));
+
+    if (!isfinite(factor))
+        return DG_UNDEFINED;
+    if (factor <= 1 || sum->has_disjoint_parts)
+        return sum->part_dtype;
+    /* Wider parts cost traffic, which only a saved reduction repays. */
+    return sum->part_dtype != DG_FLOAT64 && meets_another_sum(planner, node) ? DG_FLOAT64
+                                                                             : DG_UNDEFINED;
+}
+
+static dg_dtype dtype_for_passing(const dg_planner *planner, const dg_node *node, int input)
+{
+    const dg_value_plan *sum = plan_of_input(planner, node, input);
+    dg_dtype dtype = sum->value->type.dtype;
+    unsigned flags = node->op->flags;
+
+    if (!(flags & DG_OP_SUMMING))
+        return flags & DG_OP_COMMUTATIVE ? dtype_for_scaling(planner, node, input)
+                                         : sum->part_dtype;
+    if (sum->has_disjoint_parts) /* each rank adds some of the true terms, as in a cut product */
+        return wider_of(sum->part_dtype, DG_FLOAT32);
+    return dtype == DG_FLOAT64 ? DG_UNDEFINED
+                               : wider_of(sum->part_dtype, dtype_with_headroom(dtype));
+}
+
 static void add_partial_sum(dg_sharding *sharding, unsigned mesh_axes)
 {
     sharding->partial |= mesh_axes;
@@ -143,35 +236,54 @@ static bool may_grow(const dg_node *node, int input)
     return !dg_dim_at_least(symbols, dg_dim_sub(symbols, before, after), 0);
 }
 
-/* Reduces the node's result instead of inputs `first` to `last`, unless it may be larger. */
+/* Reduces the node's result instead of inputs `first` to `last`, unless it may be larger, or may
+ * then differ by more than rounding. */
 static bool defer(const dg_planner *planner, dg_site *site, int first, int last)
 {
-    dg_value_plan *result = dg_plan_of_value(planner->plan, site->node->outputs[0]);
+    const dg_node *node = site->node;
+    dg_value_plan *result = dg_plan_of_value(planner->plan, node->outputs[0]);
     unsigned mesh_axes = pending_sum(planner, site, first) & pending_sum(planner, site, last);
 
     for (int factor = 0; factor < DG_N_FACTORS; factor++) {
         if (site->plan.merged.mesh_axes[factor] != DG_UNCUT)
             mesh_axes &= ~(1U << site->plan.merged.mesh_axes[factor]);
     }
-    if (!mesh_axes || (may_grow(site->node, first) && may_grow(site->node, last)))
+    if (!mesh_axes || (may_grow(node, first) && may_grow(node, last)))
+        return false;
+
+    dg_dtype for_first = dtype_for_passing(planner, node, first);
+    dg_dtype for_last = dtype_for_passing(planner, node, last);
+    if (for_first == DG_UNDEFINED || for_last == DG_UNDEFINED)
         return false;
 
     for (int i = first; i <= last; i++)
         add_partial_sum(&site->plan.required[i], mesh_axes);
     add_partial_sum(&result->produced, mesh_axes);
+    result->part_dtype = wider_of(result->part_dtype, wider_of(for_first, for_last));
+    result->has_disjoint_parts &= !(node->op->flags & DG_OP_SUMMING) &&
+                                  plan_of_input(planner, node, first)->has_disjoint_parts;
     return true;
 }
 
-void dg_defer_reductions(dg_planner *planner)
+static void defer_if_linear(const dg_planner *planner, dg_site *site)
 {
-    for (dg_site *site = planner->sites; site < planner->sites + planner->n_sites; site++) {
-        unsigned flags = site->node->op->flags;
-        if (site->plan.rule.is_fallback || site->node->n_outputs != 1)
-            continue;
-        if (flags & DG_OP_ADDITIVE)
-            defer(planner, site, 0, 1);
-        else if (flags & (DG_OP_LINEAR | DG_OP_VIEW) && !defer(planner, site, 0, 0) &&
-                 flags & DG_OP_COMMUTATIVE)
-            defer(planner, site, 1, 1);
+    unsigned flags = site->node->op->flags;
+
+    if (site->plan.rule.is_fallback || site->node->n_outputs != 1)
+        return;
+    if (flags & DG_OP_ADDITIVE)
+        defer(planner, site, 0, 1);
+    else if (flags & (DG_OP_LINEAR | DG_OP_VIEW) && !defer(planner, site, 0, 0) &&
+             flags & DG_OP_COMMUTATIVE)
+        defer(planner, site, 1, 1);
+}
+
+void dg_plan_partial_results(dg_planner *planner)
+{
+    for (size_t i = 0; i < planner->n_sites; i++) {
+        const dg_site *site = &planner->sites[i];
+        choose_part_dtype(site, dg_plan_of_value(planner->plan, site->node->outputs[0]));
     }
+    for (size_t i = 0; i < planner->n_sites; i++)
+        defer_if_linear(planner, &planner->sites[i]);
 }

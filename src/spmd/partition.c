@@ -5,6 +5,7 @@
 #include "graph/local_node.h"
 #include "graph/model.h"
 #include "graph/transaction.h"
+#include "ops/common.h"
 #include "spmd/reshard_ops.h"
 #include "spmd/sizes.h"
 
@@ -61,7 +62,9 @@ static dg_value *take_step(struct partitioner *p, const dg_value *whole, dg_valu
         return constant_block(p, whole, &step->after);
 
     dg_value *shape = dg_edit_sizes(&p->edit, &p->sources, whole->type.dims, whole->type.rank);
-    return named_like(dg_edit_reshard_step(&p->edit, &p->seat, step, block, shape), whole);
+    block = named_like(dg_edit_reshard_step(&p->edit, &p->seat, step, block, shape), whole);
+    return named_like(
+        dg_edit_as_dtype(&p->edit, block, dg_block_dtype(p->plan, whole, &step->after)), whole);
 }
 
 /* `reshard` may be NULL. Its result is shared by all who need it. */
@@ -130,6 +133,7 @@ static void call_hook(struct partitioner *p)
     if (!def || !def->localise || local->rule->is_fallback || p->edit.status != DG_OK)
         return;
     local->out = dg_block_type(model_of(p)->symbols, &p->seat, &y->type, produced);
+    local->out.dtype = dg_block_dtype(p->plan, y, produced);
     local->is_partial = produced->partial != 0;
     local->is_first_of_partial = is_first_along(&p->seat, produced->partial);
     def->localise(local);
@@ -145,8 +149,14 @@ static dg_value *block_for(struct partitioner *p, const dg_node *global, int inp
     if (!whole)
         return NULL;
     if (plan->rule.in[input].role == DG_OPERAND_TYPE_ONLY)
-        return as_produced(p, whole);
-    return as_required(p, whole, plan->reshards[input]);
+        return dg_edit_as_dtype(&p->edit, as_produced(p, whole), whole->type.dtype);
+
+    /* A node gives wider parts by reading wider operands. */
+    const dg_value *y = global->outputs[0];
+    dg_value *block = as_required(p, whole, plan->reshards[input]);
+    if (whole->type.dtype != y->type.dtype)
+        return block;
+    return dg_edit_as_dtype(&p->edit, block, dg_plan_of_value(p->plan, y)->part_dtype);
 }
 
 static void localise_node(struct partitioner *p, const dg_node *global, dg_node *node)
@@ -215,6 +225,7 @@ dg_status dg_partition(const dg_sharding_plan *plan, int rank, dg_graph **local,
     p.produced = dg_arena_alloc(&p.arena, (size_t)plan->graph->n_values, sizeof(dg_value *));
     p.resharded = dg_arena_alloc(&p.arena, plan->reshards.count, sizeof(dg_value *));
     p.edit = dg_edit_begin(*local, err);
+    p.edit.author = DG_MADE_BY_SHARDING;
     if (dg_edit_require_memory(&p.edit, *local && p.produced && p.resharded))
         localise_graph(&p);
 

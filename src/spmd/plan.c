@@ -77,6 +77,7 @@ static bool prepare_values(dg_planner *planner)
             .value = values[id],
             .produced = whole,
             .held = whole,
+            .part_dtype = values[id]->type.dtype,
             .is_weight = values[id]->constant != NULL,
             .causes = dg_planner_alloc(planner, (size_t)whole.rank, sizeof(dg_cut_cause)),
         };
@@ -197,7 +198,7 @@ static dg_status run_stages(dg_planner *planner, const dg_graph *original,
                         dg_mesh_text(planner->mesh).text);
     dg_settle_nodes(planner);
     dg_keep_rows_with_their_experts(planner);
-    dg_defer_reductions(planner);
+    dg_plan_partial_results(planner);
     dg_settle_values(planner);
 
     if (planner->out_of_memory)

@@ -41,7 +41,10 @@ typedef struct dg_value_plan {
      * are right. No reader looks at the others, so the value is not partial, and nothing is sent.
      */
     unsigned own_rows_only;
-    dg_cut_cause *causes; /* for each axis */
+    dg_dtype
+        part_dtype; /* in which it is computed, kept and reduced, for as long as it is partial */
+    bool has_disjoint_parts; /* of a partial sum: each element is zero on all ranks but one */
+    dg_cut_cause *causes;    /* for each axis */
 } dg_value_plan;
 
 typedef struct dg_node_plan {
@@ -80,6 +83,13 @@ typedef struct dg_sharding_plan {
 static inline dg_value_plan *dg_plan_of_value(const dg_sharding_plan *plan, const dg_value *value)
 {
     return &plan->values[value->id];
+}
+
+/* Of a rank's block of the value, when it lies like this. */
+static inline dg_dtype dg_block_dtype(const dg_sharding_plan *plan, const dg_value *value,
+                                      const dg_sharding *sharding)
+{
+    return sharding->partial ? dg_plan_of_value(plan, value)->part_dtype : value->type.dtype;
 }
 
 static inline dg_node_plan *dg_plan_of_node(const dg_sharding_plan *plan, const dg_node *node)

@@ -119,8 +119,9 @@ void dg_shard_automatically(dg_planner *planner);
 
 /* Spares the reduction of experts' rows that only the same experts read. */
 void dg_keep_rows_with_their_experts(dg_planner *planner);
-/* Lets partial sums pass through linear nodes, to be reduced later and once. */
-void dg_defer_reductions(dg_planner *planner);
+/* Chooses the dtype of each partial result's parts, and lets partial sums pass through the linear
+ * nodes that are proved to keep their value, to be reduced later and once. */
+void dg_plan_partial_results(dg_planner *planner);
 
 /* ---- settle.c ---- */
 

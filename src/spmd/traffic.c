@@ -41,7 +41,7 @@ static double nominal_size(const dg_symbols *symbols, dg_dim dim)
 double dg_block_bytes(const dg_sharding_plan *plan, const dg_value *value,
                       const dg_sharding *sharding)
 {
-    double bits = dg_dtype_bits(value->type.dtype);
+    double bits = dg_dtype_bits(dg_block_dtype(plan, value, sharding));
 
     for (int axis = 0; axis < sharding->rank; axis++)
         bits *= ceil(nominal_size(plan->graph->model->symbols, value->type.dims[axis]) /

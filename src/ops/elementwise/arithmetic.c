@@ -8,7 +8,7 @@ const dg_op_def dg_op_add = {
     .summary = "A + B",
     .since_opset = 7,
     DG_BINARY_PORTS(DG_TYPES_NUMBER, DG_TYPES_NUMBER),
-    .flags = DG_OP_ADDITIVE | DG_OP_COMMUTATIVE,
+    .flags = DG_OP_ADDITIVE | DG_OP_SUMMING | DG_OP_COMMUTATIVE,
     DG_ELEMENTWISE(DG_FN_ADD),
 };
 
@@ -17,7 +17,7 @@ const dg_op_def dg_op_sub = {
     .summary = "A - B",
     .since_opset = 7,
     DG_BINARY_PORTS(DG_TYPES_NUMBER, DG_TYPES_NUMBER),
-    .flags = DG_OP_ADDITIVE,
+    .flags = DG_OP_ADDITIVE | DG_OP_SUMMING,
     DG_ELEMENTWISE(DG_FN_SUB),
 };
 

@@ -148,7 +148,7 @@ static void build_gather_rule(dg_sharding_rule *rule)
     dg_spell_axes(rule->out, axis + indices->rank, data->letters + axis + 1);
     data->letters[axis] = 'v';
     if (dg_dtype_in(data->type->dtype, DG_TYPES_NUMBER))
-        dg_rule_reduce(rule, 'v', DG_PARTIAL_SUM);
+        dg_rule_select(rule, 'v');
 }
 
 static void build_gather_elements_rule(dg_sharding_rule *rule)

@@ -41,9 +41,10 @@ static void add_c_once(dg_local_node *local)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "mk,kn,n -> mn sum(k). C broadcasts, and only one part of a partial sum holds it.",
+    .summary = "mk,kn,n -> mn sum(k). C broadcasts, and only one part of a partial sum holds it. "
+               "If alpha could overflow or round a part, k is whole.",
     .build = dg_build_product_rule,
-    .depends_on = {"transA", "transB"},
+    .depends_on = {"alpha", "beta", "transA", "transB"},
     .localise = add_c_once,
 };
 

@@ -1,6 +1,8 @@
 /* The shapes of the family that ops/matmul/product.h describes. */
 #include "ops/matmul/product.h"
 
+#include <math.h>
+
 static dg_product_factor factor_of(const dg_type *type, bool inner_is_last)
 {
     dg_product_factor factor = {.batch = *type, .outer = 1, .inner = type->dims[0]};
@@ -206,6 +208,14 @@ static void spell_factor(dg_sharding_rule *rule, dg_rule_operand *operand, const
     dg_rule_broadcast(rule, operand, batch_rank, rule->out, result_batch_rank);
 }
 
+/* Each part of a cut sum would meet alpha, which must neither overflow nor round it. */
+static bool may_scale_parts(const dg_product_node *product, dg_dtype dtype)
+{
+    if (dg_dtype_in(dtype, DG_TYPES_FLOAT))
+        return fabsf(product->alpha) <= 1 && isfinite(product->beta);
+    return product->alpha == 1 && product->beta == 1;
+}
+
 void dg_build_product_rule(dg_sharding_rule *rule)
 {
     dg_product_node product = dg_describe_product(rule->node);
@@ -217,5 +227,6 @@ void dg_build_product_rule(dg_sharding_rule *rule)
     spell_factor(rule, a, product.transpose_a ? "km" : "mk", batch_rank);
     spell_factor(rule, b, product.transpose_b ? "nk" : "kn", batch_rank);
     dg_rule_broadcast_input(rule, DG_PRODUCT_C);
-    dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
+    if (may_scale_parts(&product, y->type->dtype))
+        dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
 }

@@ -81,7 +81,7 @@ static const dg_grouped_variant plain = {
 
 static const dg_sharding_def plain_sharding = {
     .summary = "tk,ekn -> 1n sum(e,k). The rows of another rank's experts give zeros. With a bias "
-               "or with scales along it, k is whole.",
+               "or with scales, k is whole.",
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(7),
     .depends_on = {"transpose_weight"},
@@ -219,8 +219,8 @@ static const dg_grouped_variant routing = {
 };
 
 static const dg_sharding_def routing_sharding = {
-    .summary = "tk,ekn,en -> 1n sum(e,k), as for GroupedMatmul. Only one part of a partial sum "
-               "holds shared_input.",
+    .summary = "tk,ekn,en -> 1n sum(e). The rows of another rank's experts add nothing, and only "
+               "one part of a partial sum holds shared_input.",
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(5) | DG_INPUT_BIT(10),
     .depends_on = {"transpose_w"},

@@ -42,11 +42,12 @@ static void spell_weights(dg_sharding_rule *rule, const dg_grouped *product)
         spell_channel_scale(rule, spell(rule, DG_ROLE_WEIGHT_SCALE, "e"), product->n);
 }
 
-/* Whether the result is the sum of those for the parts of k. */
+/* Whether the result is the sum of those for the parts of k. A scale, or a row's weight, would
+ * meet each part, and might overflow it. */
 static bool is_linear_in_depth(const dg_grouped *product)
 {
-    return (product->scaling == DG_SCALE_NONE || product->scaling == DG_SCALE_CHANNEL) &&
-           !product->bias.dtype && product->epilogue != DG_GROUPED_SWIGLU;
+    return product->scaling == DG_SCALE_NONE && !product->bias.dtype &&
+           product->epilogue == DG_GROUPED_STORE;
 }
 
 static void describe_groups(dg_sharding_rule *rule, const dg_grouped *product)
@@ -73,7 +74,10 @@ static void build_for_groups_of_rows(dg_sharding_rule *rule, const dg_grouped *p
     if (product->epilogue != DG_GROUPED_SWIGLU) /* which pairs columns, and scales whole rows */
         dg_spell_axes(rule->out, 0, "1n");
     spell(rule, DG_ROLE_SHARED, "1n");
-    dg_rule_reduce(rule, 'e', DG_PARTIAL_SUM);
+    if (rule->groups.keeps_rows)
+        dg_rule_select(rule, 'e');
+    else
+        dg_rule_reduce(rule, 'e', DG_PARTIAL_SUM);
     if (is_linear_in_depth(product))
         dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
 }

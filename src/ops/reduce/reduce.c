@@ -167,12 +167,11 @@ static void build_reduce_rule(dg_sharding_rule *rule)
     }
 }
 
-/* Each rank divides its sum by the whole count. Halves are summed in float32. */
+/* Each rank divides its sum by the whole count. */
 static void localise_mean(dg_local_node *local)
 {
     const dg_node *node = local->node;
     const dg_type *x = &dg_input(local->global, 0)->type;
-    dg_dtype wide = x->dtype == DG_FLOAT64 ? DG_FLOAT64 : DG_FLOAT32;
     dg_edit *edit = local->edit;
     dg_dim count = 1;
 
@@ -185,14 +184,14 @@ static void localise_mean(dg_local_node *local)
 
     dg_node_spec sum = {
         .op = &dg_op_reduce_sum,
-        .in = {dg_edit_as_dtype(edit, local->in[0], wide), local->in[1]},
+        .in = {local->in[0], local->in[1]},
         .attrs = {*dg_get_attr(node, "keepdims"), *dg_get_attr(node, "noop_with_empty_axes")},
     };
     dg_value *divisor =
         dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {local->sizes(local, &count, 1)}});
     dg_node_spec mean = {&dg_op_div, {dg_edit_add(edit, &sum)}};
-    mean.in[1] = dg_edit_as_dtype(edit, divisor, wide);
-    local->result = dg_edit_as_dtype(edit, dg_edit_add(edit, &mean), x->dtype);
+    mean.in[1] = dg_edit_as_dtype(edit, divisor, local->out.dtype);
+    local->result = dg_edit_add(edit, &mean);
 }
 
 static const dg_sharding_def reduce_sharding = {
@@ -206,6 +205,7 @@ static const dg_sharding_def reduce_sharding = {
     .localise = localise_mean,
 };
 
+#define SUMS (DG_OP_LINEAR | DG_OP_SUMMING)
 #define SUMMED (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_UINT32) | DG_TYPE(DG_UINT64))
 #define COMPARED (SUMMED | DG_TYPE(DG_INT8) | DG_TYPE(DG_UINT8) | DG_TYPE(DG_BOOL))
 
@@ -230,9 +230,9 @@ static const dg_sharding_def reduce_sharding = {
 // clang-format on
 
 const dg_op_def dg_op_reduce_sum =
-    REDUCE("ReduceSum", 13, SUMMED, DG_OP_LINEAR, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
+    REDUCE("ReduceSum", 13, SUMMED, SUMS, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
 const dg_op_def dg_op_reduce_mean =
-    REDUCE("ReduceMean", 18, SUMMED, DG_OP_LINEAR, "mean(x) over axes", DG_REDUCE_MEAN);
+    REDUCE("ReduceMean", 18, SUMMED, SUMS, "mean(x) over axes", DG_REDUCE_MEAN);
 const dg_op_def dg_op_reduce_max =
     REDUCE("ReduceMax", 20, COMPARED, 0, "max(x) over axes", DG_REDUCE_MAX, dg_dim_max);
 const dg_op_def dg_op_reduce_min =

@@ -1,6 +1,7 @@
 /* Each node that is widened gets a float32 copy beside it, which reads the wide copies of its
  * inputs. Then, from the last node back, whoever still reads an original gets a Cast of its copy.
  */
+#include "graph/local_node.h"
 #include "graph/model.h"
 #include "graph/subgraphs.h"
 #include "graph/transaction.h"
@@ -84,10 +85,17 @@ static enum role role_of(const dg_node *node)
     return KEEPS_BITS;
 }
 
+/* On a mesh, this Cast is all that is left in 16 bits of a product whose sum is cut. */
+static bool rounds_partial_sum(const dg_node *node)
+{
+    return node->op == &dg_op_cast && is_half(node->outputs[0]) && node->made_by &&
+           strcmp(node->made_by, DG_MADE_BY_SHARDING) == 0;
+}
+
 static bool has_half_product(const dg_graph *graph)
 {
     for (const dg_node *node = graph->first; node; node = node->next) {
-        if (node->op->weight_layout && role_of(node) == COMPUTES)
+        if ((node->op->weight_layout && role_of(node) == COMPUTES) || rounds_partial_sum(node))
             return true;
     }
     return false;
@@ -190,7 +198,8 @@ static bool ends_wide_stretch(const struct widener *widener, const dg_node *node
 {
     const dg_value *source = dg_input(node, 0);
     return node->op == &dg_op_cast && is_half(node->outputs[0]) &&
-           source->type.dtype == DG_FLOAT32 && widener->notes[source->id].follows_wide;
+           source->type.dtype == DG_FLOAT32 &&
+           (widener->notes[source->id].follows_wide || rounds_partial_sum(node));
 }
 
 /* False if the pass must stop. */

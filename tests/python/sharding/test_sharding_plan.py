@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import pytest
 
 import dougong
@@ -128,11 +127,11 @@ CASES = {
         {},
         ["all-reduce tp a"],
     ),
-    "and one factor of a product first": (
+    "and before a factor that may be infinite": (
         graph("a = MatMul(x, w) b = MatMul(x, v) y = Mul(a, b)", **SUMS),
         {"w": "tp,-", "v": "tp,-"},
         {},
-        ["all-reduce tp b", "all-reduce tp y"],
+        ["all-reduce tp a", "all-reduce tp b"],
     ),
     "and before they grow": (
         graph("a = ReduceSum(x, one) y = Mul(a, k)", one=ints(1), k=randn(6)),
@@ -288,13 +287,6 @@ def test_strict(model, shard, message):
 def test_what_is_ignored_is_told(model, shard, message):
     with pytest.warns(dougong.Warning, match=message):
         assert len(plan(model, shard)["ignored"]) == 1
-
-
-def test_an_annotation_reduces_a_sum_before_it_meets_infinity():
-    weights = {"w": np.ones((2, 1), np.float32), "big": np.float32(np.inf)}
-    model = graph("sum = MatMul(x, w) y = Mul(sum, big)", x="1,2", **weights)
-    feeds = {"x": np.float32([[2, -1]])}
-    assert run_sharded(model, feeds, {"tp": 2}, {"w": "tp,-", "sum": "-,-"}) == [np.inf]
 
 
 @pytest.fixture(scope="module")

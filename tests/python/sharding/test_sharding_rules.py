@@ -229,7 +229,7 @@ def test_bad_input_is_refused(model, keywords, message):
     ("op", "lines"),
     [
         ("Slice", ["abcd -> abc1", "Without influence: starts, ends, steps"]),
-        ("Gemm", ["mk,kn,n -> mn sum(k)", "Without influence: alpha, beta"]),
+        ("Gemm", ["mk,kn,n -> mn sum(k)", "If alpha could"]),
         ("If", ["No rule"]),
     ],
 )
