@@ -20,6 +20,41 @@ static bool look_up(struct plan *plan, enum kind kind, const char *name, const v
     return plan_is_ok(plan);
 }
 
+/* The descriptor has been checked, so this cannot overflow. */
+static int64_t last_position(const dg_descriptor *view)
+{
+    int64_t position = view->offset, dense_stride = 1;
+
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        int64_t stride = view->has_strides ? view->strides[axis] : dense_stride;
+        position += stride > 0 ? stride * (view->dims[axis] - 1) : 0;
+        dense_stride *= view->dims[axis];
+    }
+    return position;
+}
+
+/* In double, since nothing has checked the storage dims of a plain tensor. */
+static double storage_count(const dg_descriptor *descriptor)
+{
+    double count = 1;
+
+    for (int axis = 0; axis < descriptor->storage_rank; axis++)
+        count *= (double)descriptor->storage_dims[axis];
+    return count;
+}
+
+static void check_view_as_cann_does(struct plan *plan, const char *name, const dg_descriptor *view)
+{
+    plan_require(plan, view->rank <= plan->max_rank, "%s has rank %d, but may have %d", name,
+                 view->rank, plan->max_rank);
+    if (!plan_is_ok(plan) || view->storage_rank == 0 || is_empty(view))
+        return;
+    if ((double)last_position(view) >= storage_count(view))
+        plan_fail(plan, plan->view_status,
+                  "the view of %s reaches element %" PRId64 ", but its storage shape has %.0f",
+                  name, last_position(view), storage_count(view));
+}
+
 void check_tensor(struct plan *plan, const char *name, const struct tensor *tensor, unsigned flags)
 {
     const dg_descriptor *descriptor = &tensor->descriptor;
@@ -44,6 +79,17 @@ void check_tensor(struct plan *plan, const char *name, const struct tensor *tens
     assert(executor->n_spans < COUNT(executor->spans));
     executor->spans[executor->n_spans++] = span;
     plan->status = check_span(plan->function, &span);
+    if (plan->is_ascend && !dg_format_is_tiled(descriptor->format))
+        check_view_as_cann_does(plan, name, descriptor);
+}
+
+static void check_dtype_on_target(struct plan *plan, const char *name, dg_dtype dtype)
+{
+    dg_error err;
+
+    if (dtype != DG_UNDEFINED &&
+        dg_options_require_dtype(plan->options, plan->interface, name, dtype, &err) != DG_OK)
+        plan_fail(plan, status_of(&err), "%s", err.message);
 }
 
 /* The descriptor has been checked, so none of the numbers that count can overflow. */
@@ -73,7 +119,10 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
     struct tensor tensor = {name};
     dg_descriptor *descriptor = &tensor.descriptor;
 
-    if (look_up(plan, KIND_TENSOR, name, handle, flags, &tensor))
+    if (!look_up(plan, KIND_TENSOR, name, handle, flags, &tensor))
+        return (struct tensor){name};
+    check_dtype_on_target(plan, name, descriptor->dtype);
+    if (!(flags & UNCHECKED))
         check_tensor(plan, name, &tensor, flags);
     if (!plan_is_ok(plan))
         return (struct tensor){name};

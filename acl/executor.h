@@ -6,7 +6,7 @@
 #include "status.h"
 
 /* Enough for every aclnn operator here, whatever its arguments. */
-enum { MAX_INPUTS = 10, MAX_OUTPUTS = 4, MAX_STAGES = 8, MAX_SPANS = 16 };
+enum { MAX_INPUTS = 10, MAX_OUTPUTS = 4, MAX_STAGES = 10, MAX_SPANS = 16 };
 
 struct stage {
     dg_operator *prepared;

@@ -1,6 +1,7 @@
 /* Device memory is the host's, in blocks whose bounds the registry knows. */
 #include "registry.h"
 #include "status.h"
+#include "target.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,8 @@ static aclError allocate(const char *function, enum kind kind, const char *name,
 
     if (!block)
         return fail_on_null(function, ACL_ERROR_INVALID_PARAM, name);
+    if (size == 0 && targets_ascend())
+        return fail(function, ACL_ERROR_INVALID_PARAM, "size is 0, but must be positive");
     *block = size <= PTRDIFF_MAX ? calloc(n_pages, PAGE) : NULL;
     if (*block && registry_add_block(kind, *block, n_pages * PAGE))
         return ACL_SUCCESS;
@@ -25,6 +28,8 @@ static aclError allocate(const char *function, enum kind kind, const char *name,
 
 static aclError release(const char *function, enum kind kind, const char *name, void *block)
 {
+    if (!block && targets_ascend())
+        return fail_on_null(function, ACL_ERROR_INVALID_PARAM, name);
     if (block && !registry_remove_block(kind, block))
         return fail(function, ACL_ERROR_INVALID_PARAM, "%s is not from %s, or has been freed", name,
                     kind == KIND_HOST_MEMORY ? "aclrtMallocHost" : "aclrtMalloc");
@@ -84,11 +89,11 @@ aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count, a
     bool to_device = kind == ACL_MEMCPY_HOST_TO_DEVICE || kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
     bool from_device = kind == ACL_MEMCPY_DEVICE_TO_HOST || kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
 
+    if (count == 0)
+        return ACL_SUCCESS;
     if ((unsigned)kind > ACL_MEMCPY_DEFAULT)
         return fail(__func__, ACL_ERROR_INVALID_PARAM, "kind %d is not from 0 to %d", (int)kind,
                     ACL_MEMCPY_DEFAULT);
-    if (count == 0)
-        return ACL_SUCCESS;
     if (check_capacity(__func__, "destMax", destMax, count) ||
         check_range(__func__, "dst", dst, count, to_device) ||
         check_range(__func__, "src", src, count, from_device))

@@ -5,10 +5,23 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 void plan_begin(struct plan *plan, const char *function)
 {
-    *plan = (struct plan){function, .shape_status = ACLNN_ERR_PARAM_INVALID};
+    const char *suffix = strstr(function, "GetWorkspaceSize");
+
+    *plan = (struct plan){
+        function,
+        .is_ascend = targets_ascend(),
+        .max_rank = 8,
+        .shape_status = ACLNN_ERR_PARAM_INVALID,
+        .view_status = ACLNN_ERR_INNER_NULLPTR,
+        .null_status = ACLNN_ERR_PARAM_NULLPTR,
+    };
+    if (suffix)
+        snprintf(plan->interface, sizeof plan->interface, "%.*s", (int)(suffix - function),
+                 function);
     plan->options = open_target(function);
     if (!plan->options)
         plan->status = ACLNN_ERR_RUNTIME_ERROR;
@@ -71,8 +84,8 @@ void plan_blame(struct plan *plan, const char *name, const dg_error *err)
 
 void plan_require_pointer(struct plan *plan, const char *name, const void *pointer)
 {
-    if (!pointer && plan->status != ACLNN_ERR_PARAM_NULLPTR)
-        plan->status = fail_on_null(plan->function, ACLNN_ERR_PARAM_NULLPTR, name);
+    if (!pointer && plan->status != plan->null_status)
+        plan->status = fail_on_null(plan->function, plan->null_status, name);
 }
 
 /* ---- Steps ---- */

@@ -11,7 +11,13 @@
 struct plan {
     const char *function;
     aclnnStatus status;
+    char interface[64]; /* its row in the target's support table */
+    bool is_ascend;     /* then CANN's own limits apply */
+    int max_rank;       /* of an argument, on an Ascend target */
+    /* What CANN returns varies with the operator. */
     aclnnStatus shape_status; /* for shapes that one of Dougong's operators refuses */
+    aclnnStatus view_status;  /* for a view past its storage shape */
+    aclnnStatus null_status;
     dg_options *options;
     struct executor executor;
 };
@@ -39,6 +45,7 @@ enum argument_flags {
     WITHOUT_DATA = 1 << 1,
     MUST_BE_NZ = 1 << 2,
     MAY_PACK_INT4 = 1 << 3, /* an int32 element holds eight int4 ones, along the last axis */
+    UNCHECKED = 1 << 4,     /* but for its dtype: the caller calls check_tensor */
 };
 
 struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,

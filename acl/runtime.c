@@ -52,6 +52,8 @@ static aclError create(const char *function, enum kind kind, const char *name, v
 
 static aclError destroy(const char *function, enum kind kind, const char *name, const void *handle)
 {
+    if (!handle && targets_ascend())
+        return fail_on_null(function, ACL_ERROR_INVALID_PARAM, name);
     if (handle && !registry_remove(kind, handle, NULL))
         return fail_on_handle(function, ACL_ERROR_INVALID_PARAM, name);
     return ACL_SUCCESS;

@@ -1,12 +1,14 @@
 #include "status.h"
 
+#include "target.h"
+
 #include <string.h>
 
 static _Thread_local char last_error[sizeof(dg_error) + 256];
 
 const char *aclGetRecentErrMsg(void)
 {
-    return last_error;
+    return !last_error[0] && targets_ascend() ? NULL : last_error;
 }
 
 int vfail(const char *function, int status, const char *format, va_list args)

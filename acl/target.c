@@ -4,10 +4,21 @@
 #include "status.h"
 
 #include <stdlib.h>
+#include <strings.h>
+
+static const char *target_name(void)
+{
+    const char *name = getenv("DOUGONG_TARGET");
+    return name && *name ? name : "host";
+}
+
+bool targets_ascend(void)
+{
+    return strcasecmp(target_name(), "host") != 0;
+}
 
 dg_options *open_target(const char *function)
 {
-    const char *name = getenv("DOUGONG_TARGET");
     dg_options *options = dg_options_create();
     dg_error err;
 
@@ -15,7 +26,7 @@ dg_options *open_target(const char *function)
         fail(function, ACL_ERROR_BAD_ALLOC, "out of memory");
         return NULL;
     }
-    if (dg_options_set_target(options, name && *name ? name : "host", &err) != DG_OK) {
+    if (dg_options_set_target(options, target_name(), &err) != DG_OK) {
         fail(function, ACL_ERROR_INVALID_PARAM, "DOUGONG_TARGET: %s", err.message);
         dg_options_free(options);
         return NULL;

@@ -6,5 +6,7 @@
 /* Options with the target that DOUGONG_TARGET names now, for the caller to free. NULL after a
  * failure, which is recorded as one of `function`. */
 dg_options *open_target(const char *function);
+/* Whether it names a chip, which refuses what CANN refuses. The host is lenient. */
+bool targets_ascend(void);
 
 #endif

@@ -4,7 +4,9 @@
 #include "aclnnop/aclnn_max_dim.h"
 #include "aclnnop/aclnn_min_dim.h"
 #include "plan.h"
+#include "promotion.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 aclnnStatus aclnnCastGetWorkspaceSize(const aclTensor *self, aclDataType dtype, aclTensor *out,
@@ -25,56 +27,45 @@ SECOND_PHASE(aclnnCast)
 
 /* ---- Add ---- */
 
-/* From the narrowest kind of number to the widest. */
-enum category { NO_NUMBER, INTEGER, SINGLE, DOUBLE };
-
-static enum category category_of(struct plan *plan, const struct tensor *tensor)
+static void check_addable(struct plan *plan, const struct tensor *tensor)
 {
-    dg_dtype dtype = tensor->descriptor.dtype;
-
-    switch (dtype) {
-    case DG_BOOL:
-    case DG_INT8:
-    case DG_UINT8:
-    case DG_INT16:
-    case DG_UINT16:
-    case DG_INT32:
-    case DG_UINT32:
-    case DG_INT64:
-    case DG_UINT64:
-        return INTEGER;
-    case DG_FLOAT16:
-    case DG_BFLOAT16:
-    case DG_FLOAT32:
-        return SINGLE;
-    case DG_FLOAT64:
-        return DOUBLE;
-    default:
-        plan_fail(plan, ACLNN_ERR_PARAM_INVALID,
-                  "%s is %s, but must be bool, an integer of 8 bits or more, or a float of 16 "
-                  "bits or more",
-                  tensor->name, dg_dtype_name(dtype));
-        return NO_NUMBER;
-    }
+    plan_require(plan, category_of(tensor->descriptor.dtype) != CATEGORY_NONE,
+                 "%s is %s, but must be bool, an integer of 8 bits or more, or a float of 16 "
+                 "bits or more",
+                 tensor->name, dg_dtype_name(tensor->descriptor.dtype));
 }
 
-/* Wide enough that only the result is rounded to half precision. */
 static dg_dtype dtype_of_sum(struct plan *plan, const struct tensor *self,
                              const struct tensor *other, const struct tensor *alpha,
                              const struct tensor *out)
 {
-    enum category first = category_of(plan, self), second = category_of(plan, other);
-    enum category sum = first > second ? first : second;
+    dg_dtype sum = promote(self->descriptor.dtype, other->descriptor.dtype);
+    dg_dtype stored = out->descriptor.dtype;
+    bool is_float = category_of(sum) == CATEGORY_FLOAT;
 
-    plan_require(plan, category_of(plan, alpha) == INTEGER || sum != INTEGER,
+    check_addable(plan, self);
+    check_addable(plan, other);
+    check_addable(plan, alpha);
+    check_addable(plan, out);
+    plan_require(plan, is_float || category_of(alpha->descriptor.dtype) != CATEGORY_FLOAT,
                  "alpha is %s, but self and other hold integers",
                  dg_dtype_name(alpha->descriptor.dtype));
-    plan_require(plan, category_of(plan, out) != INTEGER || sum == INTEGER,
-                 "out is %s, which cannot hold a sum of floats",
-                 dg_dtype_name(out->descriptor.dtype));
-    if (sum == INTEGER)
+    plan_require(plan, !is_float || category_of(stored) == CATEGORY_FLOAT,
+                 "out is %s, which cannot hold a sum of floats", dg_dtype_name(stored));
+    plan_require(plan, !plan->is_ascend || stored != DG_BOOL || sum == DG_BOOL,
+                 "out is bool, which cannot hold a sum of integers");
+    return sum;
+}
+
+/* That in which alpha scales `other`, and the two are added. Integers wrap alike at any width. */
+static dg_dtype working_dtype(const struct plan *plan, dg_dtype sum)
+{
+    if (category_of(sum) != CATEGORY_FLOAT)
         return DG_INT64;
-    return sum == DOUBLE ? DG_FLOAT64 : DG_FLOAT32;
+    if (sum == DG_BFLOAT16 &&
+        dg_options_follows(plan->options, "aclnn-add-rounds-bfloat16-product"))
+        return sum;
+    return promote(sum, DG_FLOAT32);
 }
 
 aclnnStatus aclnnAddGetWorkspaceSize(const aclTensor *self, const aclTensor *other,
@@ -88,14 +79,15 @@ aclnnStatus aclnnAddGetWorkspaceSize(const aclTensor *self, const aclTensor *oth
     struct tensor second = TENSOR(&plan, other, REQUIRED);
     struct tensor factor = read_scalar(&plan, "alpha", alpha);
     struct tensor result = TENSOR(&plan, out, REQUIRED);
-    dg_dtype dtype = dtype_of_sum(&plan, &first, &second, &factor, &result);
+    dg_dtype sum = dtype_of_sum(&plan, &first, &second, &factor, &result);
+    dg_dtype working = working_dtype(&plan, sum);
 
-    first = plan_cast(&plan, first, dtype);
-    second = plan_cast(&plan, second, dtype);
-    factor = plan_cast(&plan, factor, dtype);
+    first = plan_cast(&plan, plan_cast(&plan, first, sum), working);
+    second = plan_cast(&plan, plan_cast(&plan, second, sum), working);
+    factor = plan_cast(&plan, sum == DG_BOOL ? plan_cast(&plan, factor, sum) : factor, working);
     struct step scale = {"Mul", {{"A", second}, {"B", factor}}, {{"C", {"other"}}}};
     struct step add = {"Add", {{"A", first}, {"B", plan_add(&plan, &scale)}}, {{"C"}}};
-    plan_store(&plan, plan_add(&plan, &add), result);
+    plan_store(&plan, plan_cast(&plan, plan_add(&plan, &add), sum), result);
     return plan_end(&plan, workspaceSize, executor);
 }
 
@@ -110,6 +102,12 @@ static bool has_one_element(const dg_descriptor *descriptor)
             return false;
     }
     return true;
+}
+
+static bool is_axis_of(int64_t dim, const dg_descriptor *descriptor)
+{
+    int count = descriptor->rank > 0 ? descriptor->rank : 1;
+    return dim >= -count && dim < count;
 }
 
 /* Any shape of one element matches any other. */
@@ -127,22 +125,24 @@ static aclnnStatus search(const char *function, const char *op, const aclTensor 
                           bool keepdim, aclTensor *out, aclTensor *indices, uint64_t *workspaceSize,
                           aclOpExecutor **executor)
 {
-    enum { MAX_RANK = 8 };
     struct plan plan;
 
     plan_begin(&plan, function);
+    plan.view_status = ACLNN_ERR_PARAM_NULLPTR;
     struct tensor x = TENSOR(&plan, self, REQUIRED);
     struct tensor values = TENSOR(&plan, out, REQUIRED);
     struct tensor places = TENSOR(&plan, indices, REQUIRED);
     dg_dtype dtype = x.descriptor.dtype;
 
-    plan_require(&plan, x.descriptor.rank <= MAX_RANK, "self has rank %d, but may have %d",
-                 x.descriptor.rank, MAX_RANK);
+    plan_require(&plan, x.descriptor.rank <= plan.max_rank, "self has rank %d, but may have %d",
+                 x.descriptor.rank, plan.max_rank);
     plan_require(&plan, values.descriptor.dtype == dtype, "out is %s, but self is %s",
                  dg_dtype_name(values.descriptor.dtype), dg_dtype_name(dtype));
     plan_require(&plan, places.dtype_code == ACL_INT32 || places.dtype_code == ACL_INT64,
                  "indices is %s, but must be int32 or int64",
                  dg_dtype_name(places.descriptor.dtype));
+    plan_require(&plan, !plan.is_ascend || is_axis_of(dim, &x.descriptor),
+                 "dim %" PRId64 " is out of range for rank %d", dim, x.descriptor.rank);
     if (is_empty(&x.descriptor))
         return plan_end(&plan, workspaceSize, executor);
 

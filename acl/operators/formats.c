@@ -12,13 +12,15 @@
 /* C++'s operator new[], if the process has it. */
 extern void *new_array(size_t bytes) __asm__("_Znam") __attribute__((weak));
 
-static void begin_interface(struct plan *plan, const char *function, const char *interface)
+static void begin_interface(struct plan *plan, const char *function, const char *interface,
+                            aclnnStatus refusal)
 {
     dg_error err;
 
     plan_begin(plan, function);
+    snprintf(plan->interface, sizeof plan->interface, "%s", interface);
     if (dg_options_require(plan->options, interface, &err) != DG_OK)
-        plan_fail(plan, status_of(&err), "%s", err.message);
+        plan_fail(plan, refusal, "%s", err.message);
 }
 
 /* With the storage shape that the descriptor has. */
@@ -39,6 +41,7 @@ static bool are_equal(int rank, const int64_t *dims, int other_rank, const int64
 
 /* ---- NpuFormatCast ---- */
 
+/* This is judged before the shapes are. */
 static void require_one_tiled_side(struct plan *plan, dg_format from, dg_format to)
 {
     if (to == DG_FORMAT_UNDEFINED || dg_format_is_tiled(from) == dg_format_is_tiled(to))
@@ -82,13 +85,16 @@ aclnnStatus aclnnNpuFormatCastCalculateSizeAndFormat(const aclTensor *src, int d
     dg_dtype additional = dg_dtype_from_code(additionalDtype);
     struct plan plan;
 
-    begin_interface(&plan, __func__, "aclnnNpuFormatCast");
-    struct tensor from = TENSOR(&plan, src, WITHOUT_DATA);
+    begin_interface(&plan, __func__, "aclnnNpuFormatCast", ACLNN_ERR_PARAM_INVALID);
+    if (plan.is_ascend)
+        plan.null_status = ACLNN_ERR_PARAM_INVALID;
+    struct tensor from = TENSOR(&plan, src, UNCHECKED);
     plan_require_pointer(&plan, "dstShape", dstShape);
     plan_require_pointer(&plan, "dstShapeSize", dstShapeSize);
     plan_require_pointer(&plan, "actualFormat", actualFormat);
     require_one_tiled_side(&plan, from.descriptor.format, format);
     dg_tiling tiling = resolve_cast(&plan, &from.descriptor, format, additional);
+    check_tensor(&plan, "src", &from, WITHOUT_DATA);
     plan_require(&plan, additional != DG_UNDEFINED || additionalDtype == ACL_DT_UNDEFINED,
                  "additionalDtype %d is not supported", additionalDtype);
     if (!plan_is_ok(&plan))
@@ -160,12 +166,16 @@ aclnnStatus aclnnNpuFormatCastGetWorkspaceSize(const aclTensor *src, aclTensor *
 {
     struct plan plan;
 
-    begin_interface(&plan, __func__, "aclnnNpuFormatCast");
-    struct tensor source = TENSOR(&plan, src, REQUIRED);
-    struct tensor destination = TENSOR(&plan, dst, REQUIRED);
+    begin_interface(&plan, __func__, "aclnnNpuFormatCast", ACLNN_ERR_RUNTIME_ERROR);
+    if (plan.is_ascend)
+        plan.null_status = ACLNN_ERR_INNER_NULLPTR;
+    struct tensor source = TENSOR(&plan, src, UNCHECKED);
+    struct tensor destination = TENSOR(&plan, dst, UNCHECKED);
     const dg_descriptor *from = &source.descriptor, *to = &destination.descriptor;
 
     require_one_tiled_side(&plan, from->format, to->format);
+    check_tensor(&plan, "src", &source, REQUIRED);
+    check_tensor(&plan, "dst", &destination, REQUIRED);
     plan_require(&plan, source.is_contiguous, "src is not contiguous");
     plan_require(&plan, destination.is_contiguous, "dst is not contiguous");
     plan_require(&plan, from->dtype == to->dtype, "dst is %s, but src is %s",
@@ -244,7 +254,7 @@ aclnnStatus aclnnTransMatmulWeightGetWorkspaceSize(aclTensor *weight, uint64_t *
 {
     struct plan plan;
 
-    begin_interface(&plan, __func__, "aclnnTransMatmulWeight");
+    begin_interface(&plan, __func__, "aclnnTransMatmulWeight", ACLNN_ERR_RUNTIME_ERROR);
     struct tensor plain = TENSOR(&plan, weight, REQUIRED);
     if (is_empty(&plain.descriptor))
         return plan_end(&plan, workspaceSize, executor);

@@ -135,6 +135,17 @@ static void apply_limit(const dg_node *node, const dg_limit *limit, dg_text *ref
     }
 }
 
+static void note_ignored_indice_dtype(const dg_node *node, dg_text *doubts)
+{
+    const dg_target *target = node->graph->model->target;
+    const dg_attr *asked = dg_find_attr(node, "indice_dtype");
+
+    if (asked && asked->i != dg_dtype_cann_code(DG_INT32) &&
+        !dg_target_follows(target, "indice_dtype"))
+        dg_text_append(doubts, "%sindice_dtype is %" PRId64 ", but %s ignores it and gives int32",
+                       separator(doubts), asked->i, target->name);
+}
+
 dg_support_verdict dg_judge_node(const dg_node *node)
 {
     const dg_target *target = node->graph->model->target;
@@ -152,6 +163,7 @@ dg_support_verdict dg_judge_node(const dg_node *node)
         if (applies(node, &row->limits[i]))
             apply_limit(node, &row->limits[i], &refusals, &doubts);
     }
+    note_ignored_indice_dtype(node, &doubts);
     return refusals.text[0] ? (dg_support_verdict){true, refusals}
                             : (dg_support_verdict){false, doubts};
 }

@@ -125,7 +125,8 @@ ACL_API size_t aclDataTypeSize(aclDataType dataType);
 
 /* The chip that DOUGONG_TARGET chooses; NULL if it names no target. */
 ACL_API const char *aclrtGetSocName(void);
-/* What was wrong with this thread's last call that failed; empty if none has. */
+/* What was wrong with this thread's last call that failed. If none has, it is null on an Ascend
+ * target and empty on the host. */
 ACL_API const char *aclGetRecentErrMsg(void);
 
 #ifdef __cplusplus

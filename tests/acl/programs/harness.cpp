@@ -60,11 +60,12 @@ void checkNear(double actual, double expected, double tolerance, const char *fil
 
 void checkStatus(int actual, int expected, const char *words, const char *file, int line)
 {
+    const char *message = aclGetRecentErrMsg() != nullptr ? aclGetRecentErrMsg() : "";
     char what[4096];
 
-    snprintf(what, sizeof what, "got %d \"%s\", expected %d \"%s\"", actual, aclGetRecentErrMsg(),
-             expected, words);
-    check(actual == expected && strstr(aclGetRecentErrMsg(), words) != nullptr, what, file, line);
+    snprintf(what, sizeof what, "got %d \"%s\", expected %d \"%s\"", actual, message, expected,
+             words);
+    check(actual == expected && strstr(message, words) != nullptr, what, file, line);
 }
 
 void checkProduct(const Tensor &a, const Tensor &b, const Tensor &out)

@@ -41,8 +41,51 @@ static void addsIntegersInPlace()
     CHECK_OK(aclDestroyScalar(alpha));
 }
 
+struct Operand {
+    aclDataType dtype;
+    double value;
+};
+
+static double add(Operand a, Operand b, int64_t factor, aclDataType result)
+{
+    Tensor self({1}, a.dtype), other({1}, b.dtype), out({1}, result);
+    aclScalar *alpha = aclCreateScalar(&factor, ACL_INT64);
+
+    self.set({a.value});
+    other.set({b.value});
+    CHECK_OK(RUN(aclnnAdd, self, other, alpha, out));
+    CHECK_OK(aclDestroyScalar(alpha));
+    return out.at(0);
+}
+
+static void addsInThePromotedDtype(const char *target)
+{
+    useTarget(target);
+    CHECK_EQUAL(add({ACL_FLOAT16, 2048}, {ACL_FLOAT16, 1}, 1, ACL_FLOAT), 2048);
+    CHECK_EQUAL(add({ACL_BF16, 256}, {ACL_BF16, 1}, 1, ACL_FLOAT), 256);
+    CHECK_EQUAL(add({ACL_FLOAT16, 2048}, {ACL_BF16, 1}, 1, ACL_FLOAT), 2049);
+    CHECK_EQUAL(add({ACL_INT32, 2049}, {ACL_FLOAT16, -1}, 1, ACL_FLOAT), 2047);
+    CHECK_EQUAL(add({ACL_FLOAT, 16777216}, {ACL_FLOAT, 1}, 1, ACL_DOUBLE), 16777216);
+    CHECK_EQUAL(add({ACL_INT8, 100}, {ACL_INT8, 100}, 1, ACL_INT32), -56);
+    CHECK_EQUAL(add({ACL_UINT8, 200}, {ACL_INT8, 100}, 1, ACL_INT32), 300);
+    CHECK_EQUAL(add({ACL_UINT8, 1}, {ACL_BOOL, 1}, -2, ACL_FLOAT), 255);
+    CHECK_EQUAL(add({ACL_BOOL, 1}, {ACL_BOOL, 1}, -1, ACL_INT32), 1);
+}
+
+static void roundsABfloat16ProductWhereTheChipDoes()
+{
+    useTarget("Ascend910B"); // 3 * 87 = 261 lies between two bfloat16 numbers
+    CHECK_EQUAL(add({ACL_BF16, -256}, {ACL_BF16, 87}, 3, ACL_BF16), 4);
+    useTarget("Ascend950");
+    CHECK_EQUAL(add({ACL_BF16, -256}, {ACL_BF16, 87}, 3, ACL_BF16), 5);
+}
+
 void test()
 {
+    for (const char *target : {"Ascend910B", "Ascend950", "host"})
+        addsInThePromotedDtype(target);
+    roundsABfloat16ProductWhereTheChipDoes();
+    useTarget("host");
     broadcastsBetweenViews();
     addsIntegersInPlace();
 }

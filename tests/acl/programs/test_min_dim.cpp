@@ -16,7 +16,7 @@ static void searchesTheMiddleAxis()
     }
 
     useTarget("Ascend910B");
-    CHECK_REFUSED(PREPARE(aclnnMinDim, self, 1, false, out, indices), 361001, "self is int32");
+    CHECK_REFUSED(PREPARE(aclnnMinDim, self, 1, false, out, indices), 161002, "self is int32");
 }
 
 static void searchesBools()

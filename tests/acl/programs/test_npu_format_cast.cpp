@@ -53,7 +53,7 @@ static void followsEachTargetsRules()
     CHECK_REFUSED(query(src, ACL_FORMAT_NC1HWC0, -1), 361001, "no conversion");
 
     useTarget("Ascend310P");
-    CHECK_REFUSED(query(row, 29, -1), 361001, "Ascend310P does not have aclnnNpuFormatCast");
+    CHECK_REFUSED(query(row, 29, -1), 161002, "Ascend310P does not have aclnnNpuFormatCast");
     CHECK_REFUSED(PREPARE(aclnnNpuFormatCast, src, narrow), 361001, "does not have");
 }
 

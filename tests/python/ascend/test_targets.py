@@ -277,7 +277,10 @@ def test_a_file_gives_its_architecture_or_warns(tmp_path, architecture):
     if architecture in (9201, "3510", "DAV_3510"):
         assert open_session(model, target=path).get_outputs()[0].type == "tensor(int64)"
     else:
-        with pytest.warns(dougong.Warning, match="architecture of Mine is missing or unreadable"):
+        with (
+            pytest.warns(dougong.Warning, match="Mine ignores it and gives int32"),
+            pytest.warns(dougong.Warning, match="architecture of Mine is missing or unreadable"),
+        ):
             assert open_session(model, target=path).get_outputs()[0].type == "tensor(int32)"
 
 

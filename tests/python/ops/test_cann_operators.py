@@ -151,14 +151,16 @@ def test_indice_dtype_goes_by_architecture(op, target, honoured):
     x = randn(3, 20)
     expected = SEARCHES[op](x, 1).astype(np.int32)
     assert_same(indice(indice_dtype=INT32), expected)
-    assert_same(indice(indice_dtype=INT64), expected.astype(np.int64) if honoured else expected)
+    if honoured:
+        assert_same(indice(indice_dtype=INT64), expected.astype(np.int64))
     if honoured and target != "host":
         with pytest.raises(dougong.Error, match=f'"indice_dtype" is missing; {target} needs it'):
             indice()
     else:
         assert_same(indice(), expected)
-    if not honoured:
-        assert_same(indice(indice_dtype=1), expected)
+    for code in () if honoured else (INT64, 1):
+        with pytest.warns(dougong.Warning, match=f"indice_dtype is {code}, but .* gives int32"):
+            assert_same(indice(indice_dtype=code), expected)
 
 
 # ---- torch_npu's names ----
