@@ -93,11 +93,21 @@ static void write_marks(dg_encoder *encoder, const dg_node *node)
     write_json_entry(encoder, DG_KEY_MARKS, list, failed);
 }
 
-static void write_operator(dg_writer *writer, const dg_op_def *op)
+static int least_opset(const dg_node *node)
 {
+    enum { DROPS_EMPTY_WINDOWS = 22 }; /* before it, ONNX infers windows that start in padding */
+    const dg_attr *ceil_mode = dg_find_attr(node, "ceil_mode");
+
+    return ceil_mode && ceil_mode->i != 0 ? DROPS_EMPTY_WINDOWS : node->op->since_opset;
+}
+
+static void write_operator(dg_writer *writer, const dg_node *node)
+{
+    const dg_op_def *op = node->op;
+
     dg_encode_text(&writer->encoder, NODE_OP_TYPE, op->name);
     if (strcmp(dg_op_domain(op), DG_DOMAIN_ONNX) == 0) {
-        writer->opset = (int)dg_max(writer->opset, op->since_opset);
+        writer->opset = (int)dg_max(writer->opset, least_opset(node));
         return;
     }
     assert(strcmp(op->domain, DG_DOMAIN_CPU) != 0);
@@ -118,7 +128,7 @@ static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_na
     for (int i = 0; i < node->n_outputs; i++)
         dg_encode_text(encoder, NODE_OUTPUT, names->values[node->outputs[i]->id]);
     dg_encode_text(encoder, NODE_NAME, node_name(node, names));
-    write_operator(writer, node->op);
+    write_operator(writer, node);
     for (int i = 0; i < node->n_attrs; i++)
         write_attr(writer, node, &node->attrs[i], names);
     if (node->runs_after.count)

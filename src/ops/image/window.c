@@ -166,7 +166,7 @@ static dg_status count_places(const dg_infer *infer, const dg_window_axis *windo
     }
 
     const dg_attr *ceil_mode = dg_find_attr(infer->node, "ceil_mode");
-    bool rounds_up = ceil_mode && ceil_mode->i != 0 && auto_pad_of(infer->node) == NOTSET;
+    bool rounds_up = ceil_mode && ceil_mode->i != 0;
     int64_t padding = window->pad_begin + window->pad_end;
     int64_t overhang = rounds_up ? window->stride - 1 : 0;
     dg_dim room = dg_dim_add(symbols, window->pixels, padding + overhang - span_of(window));

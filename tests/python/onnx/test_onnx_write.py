@@ -189,3 +189,15 @@ def test_onnxruntime_runs_a_model_saved_without_the_dougong_domain(save, name):
     feeds = {value.name: np.ones((2, 5), np.int64) for value in model.graph.input}
     saved = save(model, disable="add-layer-norm,add-rms-norm,group-experts")
     assert_same(run_onnxruntime(saved, feeds), run_onnxruntime(model, feeds), atol=1e-4)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("padding", ["pads=[1,1]", 'auto_pad="VALID"', 'auto_pad="SAME_UPPER"'])
+def test_a_pool_that_rounds_up_has_the_shape_that_onnx_infers(save, op, padding):
+    """With pads, a fourth window would start beyond the input. With VALID, a third overhangs."""
+    attributes = f"kernel_shape=[2], strides=[2], ceil_mode=1, {padding}"
+    model = parse(f"g (float[1,1,5] x) => (y) {{ y = {op}<{attributes}>(x) }}")
+    feeds = {"x": randn(1, 1, 5)}
+    outputs = open_session(model).run(None, feeds)
+    assert outputs[0].shape == (1, 1, 3)
+    assert_same(outputs, run_onnxruntime(save(model), feeds))
