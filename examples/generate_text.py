@@ -19,7 +19,32 @@ import transformers
 
 import dougong
 from zoo.architectures import CausalDecoder
+from zoo.export import ExportError
 from zoo.workloads import published
+
+Cache = dict[str, np.ndarray]
+
+
+def empty_cache(session: dougong.InferenceSession) -> Cache:
+    cache = {}
+    for one in session.get_inputs():
+        if one.name.startswith("past_key_values"):
+            _batch, heads, _past, width = one.shape
+            dtype = np.float16 if one.type == "tensor(float16)" else np.float32
+            cache[one.name] = np.empty((1, heads, 0, width), dtype)
+    return cache
+
+
+def step(session: dougong.InferenceSession, tokens: list[int], cache: Cache) -> tuple[int, Cache]:
+    """The likeliest token after these, and the cache with their keys and values added."""
+    past = next(iter(cache.values())).shape[2]
+    total = past + len(tokens)
+    feeds = {"input_ids": [tokens], "attention_mask": np.ones((1, total), np.int64), **cache}
+    if any(one.name == "position_ids" for one in session.get_inputs()):
+        feeds["position_ids"] = np.arange(past, total)[None]
+    outputs = ["logits", *(name.replace("past_key_values", "present") for name in cache)]
+    logits, *present = session.run(outputs, feeds)
+    return int(logits[0, -1].argmax()), dict(zip(cache, present, strict=True))
 
 
 def generate(session: dougong.InferenceSession, prompt: Sequence[int]) -> Iterator[int]:
@@ -28,25 +53,11 @@ def generate(session: dougong.InferenceSession, prompt: Sequence[int]) -> Iterat
     The first run reads the whole prompt. Each later one reads a single token, and the keys and
     values that the run before it gave for all earlier tokens.
     """
-    inputs = {one.name: one for one in session.get_inputs()}
-    cache = {}
-    for name, one in inputs.items():
-        if name.startswith("past_key_values"):
-            _batch, heads, _past, width = one.shape
-            dtype = np.float16 if one.type == "tensor(float16)" else np.float32
-            cache[name] = np.empty((1, heads, 0, width), dtype)
-    outputs = ["logits", *(name.replace("past_key_values", "present") for name in cache)]
-
-    tokens, past = list(prompt), 0
+    tokens, cache = list(prompt), empty_cache(session)
     while True:
-        total = past + len(tokens)
-        feeds = {"input_ids": [tokens], "attention_mask": np.ones((1, total), np.int64), **cache}
-        if "position_ids" in inputs:
-            feeds["position_ids"] = np.arange(past, total)[None]
-        logits, *present = session.run(outputs, feeds)
-        cache = dict(zip(cache, present, strict=True))
-        tokens, past = [int(logits[0, -1].argmax())], total
-        yield tokens[0]
+        token, cache = step(session, tokens, cache)
+        tokens = [token]
+        yield token
 
 
 def exported(model: str) -> Path:
@@ -55,6 +66,23 @@ def exported(model: str) -> Path:
     # GPT-2 has its own names for the sizes, and maps the usual ones to them.
     sizes = config.to_dict() | {name: getattr(config, name) for name in config.attribute_map}
     return published(CausalDecoder(model, config.model_type, sizes), model).cached_export()
+
+
+def reads_its_cache(session: dougong.InferenceSession) -> bool:
+    """Whether one step makes every cache one token long."""
+    cache = empty_cache(session)
+    return bool(cache) and all(one.shape[2] == 1 for one in step(session, [0], cache)[1].values())
+
+
+def open_model(model: str, onnx: Path | None) -> dougong.InferenceSession:
+    path = onnx or exported(model)
+    session = dougong.InferenceSession(path)
+    if not onnx and not reads_its_cache(session):  # a stale file: export() refuses to write one
+        path.unlink()
+        session = dougong.InferenceSession(exported(model))
+    if not reads_its_cache(session):
+        raise ExportError(f"{path} does not extend past_key_values.* into present.*")
+    return session
 
 
 def encode(tokenizer: transformers.PreTrainedTokenizerBase, text: str) -> list[int]:
@@ -82,7 +110,10 @@ def main() -> None:
         parser.error("--tokens must be at least 1")
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
-    session = dougong.InferenceSession(arguments.onnx or exported(arguments.model))
+    try:
+        session = open_model(arguments.model, arguments.onnx)
+    except ExportError as error:
+        sys.exit(f"error: {error}")
     prompt = encode(tokenizer, arguments.prompt)
 
     # It holds back the bytes of a character that is not yet complete.

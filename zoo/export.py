@@ -5,7 +5,11 @@ from pathlib import Path
 
 import onnx
 
-from zoo.architectures import Workload
+from zoo.architectures import PAST, Workload
+
+
+class ExportError(RuntimeError):
+    """The exporter wrote a file that does not compute the workload."""
 
 
 def strip_metadata(graph: onnx.GraphProto) -> None:
@@ -50,8 +54,27 @@ def run_quantizer(source: Workload, path: Path) -> None:
     quantize_dynamic(source.cached_export(), path)
 
 
+def names_read(node: onnx.NodeProto) -> set[str]:
+    inner = [each for attribute in node.attribute for each in attribute.g.node]
+    return set(node.input).union(*map(names_read, inner))
+
+
+def check_cache_is_read(workload: Workload, graph: onnx.GraphProto) -> None:
+    """A model that is not handed its cache still exports, and then forgets all earlier tokens."""
+    needed = {graph.output[0].name}
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed |= names_read(node)
+    for name in workload.example():
+        if name.startswith(PAST) and name not in needed:
+            raise ExportError(
+                f"the export of {workload.name} ignores its input {name}; "
+                "try the version of transformers in requirements/versions.txt"
+            )
+
+
 def export(workload: Workload, path: Path) -> None:
-    """Writes `path` whole or not at all, so that an interrupted export is never cached."""
+    """Writes `path` whole or not at all, so that an interrupted or bad export is never cached."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / path.name
@@ -60,6 +83,7 @@ def export(workload: Workload, path: Path) -> None:
         else:
             run_exporter(workload, draft)
         model = onnx.load(draft)
+        check_cache_is_read(workload, model.graph)
         strip_metadata(model.graph)
         onnx.save(model, draft)
         draft.replace(path)

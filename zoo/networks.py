@@ -1,5 +1,6 @@
 """Each kind of workload in PyTorch, with plain tensors for arguments and results."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -39,6 +40,12 @@ class Network(torch.nn.Module):
     def model(self) -> torch.nn.Module:
         return next(self.children())
 
+    @property
+    def cache_name(self) -> str:
+        """Older versions of `transformers` have the longer name, and ignore an unknown keyword."""
+        has_new_name = "cache" in inspect.signature(self.model.forward).parameters
+        return "cache" if has_new_name else "past_key_values"
+
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self.compute(dict(zip(self.inputs, tensors, strict=True))))
 
@@ -74,7 +81,7 @@ class CausalDecoder(Network):
     def compute(self, inputs: Tensors) -> Sequence[torch.Tensor]:
         cache = gather_cache(inputs)
         text = {name: tensor for name, tensor in inputs.items() if not name.startswith(PAST)}
-        logits = self.model(**text, cache=cache, use_cache=True).logits
+        logits = self.model(**text, **{self.cache_name: cache}, use_cache=True).logits
         return [logits, *flatten_cache(cache)]
 
 
@@ -86,7 +93,7 @@ class SourceEncoder(Network):
         batch = next(iter(inputs.values())).shape[0]
         token = torch.zeros(batch, 1, dtype=torch.int64)
         result = self.model(**inputs, decoder_input_ids=token, use_cache=True)
-        cache = result.cache.cross_attention_cache
+        cache = result[self.cache_name].cross_attention_cache
         return [result.encoder_last_hidden_state, *flatten_cache(cache)]
 
 
@@ -102,8 +109,8 @@ class TargetDecoder(Network):
             decoder_input_ids=inputs["input_ids"],
             attention_mask=inputs.get("encoder_attention_mask"),
             encoder_outputs=transformers.modeling_outputs.BaseModelOutput(source),
-            cache=transformers.EncoderDecoderCache(own, cross),
             use_cache=True,
+            **{self.cache_name: transformers.EncoderDecoderCache(own, cross)},
         ).logits
         return [logits, *flatten_cache(own)]
 

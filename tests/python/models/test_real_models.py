@@ -8,7 +8,7 @@ import pytest
 
 import dougong
 from helpers.support import ROOT, open_onnxruntime
-from helpers.whole_models import FLOAT32, QUANTIZED, assert_agrees
+from helpers.whole_models import FLOAT32, QUANTIZED, assert_agrees, relative_error
 from zoo import workloads
 from zoo.architectures import PAST, PRESENT
 
@@ -96,6 +96,27 @@ def test_a_published_int8_file_agrees():
     }
     path = hf_hub_download(repository, "onnx/model_quantized.onnx")
     check(workloads.MINILM_INT8, path, feeds, QUANTIZED)
+
+
+def test_int8_on_a_batch_is_as_near_to_onnxruntime_as_that_is_to_itself():
+    from huggingface_hub import hf_hub_download
+
+    from examples.embed_sentences import REPOSITORY, SENTENCES, embed, load_tokenizer
+    from examples.embed_sentences import tokenize as tokenize_batch
+
+    path = hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx")
+    session, plain = dougong.InferenceSession(path), open_onnxruntime(path)
+    oracle, paragraph = open_onnxruntime(path, exact_int8=True), " ".join(SENTENCES)
+    errors = []
+    for batch in (SENTENCES, [paragraph], [*SENTENCES, paragraph], ["", paragraph * 4]):
+        feeds = tokenize_batch(load_tokenizer(), batch)
+        expected = oracle.run(None, feeds)
+        errors.append([relative_error(one.run(None, feeds), expected) for one in (session, plain)])
+        cosine = (embed(session, feeds) * embed(oracle, feeds)).sum(axis=1).min()
+        print(feeds["input_ids"].shape, "errors {:.1e} {:.1e}".format(*errors[-1]), cosine)
+        assert cosine > 0.97
+    ours, its_own = np.max(errors, axis=0)
+    assert ours <= 2 * max(its_own, QUANTIZED)
 
 
 def test_the_example_answers_a_question():
