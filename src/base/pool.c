@@ -4,6 +4,7 @@
 
 #include "base/cpu.h"
 #include "base/util.h"
+#include "base/watch.h"
 
 #include <assert.h>
 #include <fenv.h>
@@ -18,7 +19,7 @@
 /* The gate packs a job's serial number, whether workers may still join it, and how many are in it.
  * The caller never waits for a worker that has not joined, so a descheduled one delays nobody. */
 enum { GATE_INSIDE = 0x7fff, GATE_OPEN = 0x8000, GATE_SERIAL = 0x10000 };
-enum { SPINS_BEFORE_YIELD = 1024, RANGES_PER_WORKER = 4, NO_OWNER = 0 };
+enum { SPINS_BEFORE_YIELD = 1024, RANGES_PER_WORKER = 4, GRAINS_PER_LOOK = 32, NO_OWNER = 0 };
 
 /* A seat's number is the `worker` that tasks see. It comes with a run of tasks. */
 struct seat {
@@ -32,6 +33,7 @@ struct job {
     int n_seats;
     dg_task_fn *fn;
     void *context;
+    dg_watch *watch;
     femode_t float_mode; /* the caller's rounding, and whether it flushes subnormals */
     struct seat seats[DG_MAX_THREADS];
 };
@@ -90,7 +92,7 @@ static void do_tasks(struct job *job, int worker)
         struct seat *seat = &job->seats[(worker + i) % job->n_seats];
         while (atomic_load_explicit(&seat->next, memory_order_relaxed) < seat->end) {
             int64_t task = atomic_fetch_add_explicit(&seat->next, 1, memory_order_relaxed);
-            if (task < seat->end)
+            if (task < seat->end && !dg_watch_has_stopped(job->watch, worker))
                 job->fn(job->context, task, worker);
         }
     }
@@ -365,8 +367,10 @@ void dg_team_release(dg_team *team)
     team->id = NO_OWNER;
 }
 
-static void run_job(struct job *job, int n_seats, int64_t count, dg_task_fn *fn, void *context)
+static void run_job(struct job *job, const dg_team *team, int64_t count, dg_task_fn *fn,
+                    void *context)
 {
+    int n_seats = (int)dg_min(team->size, count);
     femode_t float_mode;
 
     fegetmode(&float_mode);
@@ -380,13 +384,17 @@ static void run_job(struct job *job, int n_seats, int64_t count, dg_task_fn *fn,
     job->n_seats = n_seats;
     job->fn = fn;
     job->context = context;
+    job->watch = team->watch;
     job->float_mode = float_mode;
     atomic_fetch_add(&job->gate, GATE_SERIAL + GATE_OPEN);
 
     do_tasks(job, 0);
     atomic_fetch_sub(&job->gate, GATE_OPEN);
-    for (unsigned spins = 0; atomic_load(&job->gate) & GATE_INSIDE;)
+    for (unsigned spins = 0; atomic_load(&job->gate) & GATE_INSIDE;) {
         spin(&spins);
+        if (spins % SPINS_BEFORE_YIELD == 0) /* only this thread can learn of a request to stop */
+            dg_watch_has_stopped(team->watch, 0);
+    }
 }
 
 void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *context)
@@ -394,15 +402,16 @@ void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *c
     struct slot *slot = team->size > 1 && count > 1 ? slot_for_job(team) : NULL;
 
     if (slot) {
-        run_job(&slot->job, (int)dg_min(team->size, count), count, fn, context);
+        run_job(&slot->job, team, count, fn, context);
         return;
     }
-    for (int64_t task = 0; task < count; task++)
+    for (int64_t task = 0; task < count && !dg_watch_has_stopped(team->watch, 0); task++)
         fn(context, task, 0);
 }
 
 struct ranges {
-    int64_t count, length;
+    int64_t count, length, piece; /* the watch gets a look after each piece */
+    dg_watch *watch;
     dg_range_fn *fn;
     void *context;
 };
@@ -410,9 +419,12 @@ struct ranges {
 static void do_range(void *context, int64_t task, int worker)
 {
     const struct ranges *ranges = context;
-    int64_t begin = task * ranges->length;
+    int64_t begin = task * ranges->length, end = dg_min(begin + ranges->length, ranges->count);
 
-    ranges->fn(ranges->context, begin, dg_min(begin + ranges->length, ranges->count), worker);
+    do {
+        ranges->fn(ranges->context, begin, dg_min(begin + ranges->piece, end), worker);
+        begin += ranges->piece;
+    } while (begin < end && !dg_watch_has_stopped(ranges->watch, worker));
 }
 
 void dg_parallel_ranges(const dg_team *team, int64_t count, int64_t grain, dg_range_fn *fn,
@@ -423,6 +435,8 @@ void dg_parallel_ranges(const dg_team *team, int64_t count, int64_t grain, dg_ra
 
     int64_t n_ranges = team->size > 1 ? (int64_t)team->size * RANGES_PER_WORKER : 1;
     int64_t length = dg_round_up(dg_ceil_div(count, n_ranges), dg_max(grain, 1));
-    struct ranges ranges = {count, length, fn, context};
+    /* With a grain of 1, nothing says that an element is not a great deal of work. */
+    int64_t piece = !team->watch ? length : grain > 1 ? grain * GRAINS_PER_LOOK : 1;
+    struct ranges ranges = {count, length, piece, team->watch, fn, context};
     dg_parallel_for(team, dg_ceil_div(count, length), do_range, &ranges);
 }

@@ -27,7 +27,10 @@ typedef void dg_task_fn(void *context, int64_t task, int worker);
 /* Runs tasks 0 to count - 1 and returns when all have ended. Each worker starts on its own run of
  * consecutive tasks, so equal calls leave the same data in the same core's cache; it then helps
  * with the others' runs. Worker 0 is the calling thread. A task must not call this with the same
- * team, or wait for another task. */
+ * team, or wait for another task.
+ *
+ * Once the team's watch has stopped, no further task starts. So until the next dg_watch_note, what
+ * the tasks wrote may serve as data, but not as an index or a size. */
 void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *context);
 
 typedef void dg_range_fn(void *context, int64_t begin, int64_t end, int worker);

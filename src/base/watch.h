@@ -22,8 +22,8 @@ dg_watch *dg_watch_start(dg_watch *watch, dg_progress_fn *report, void *context)
 dg_status dg_watch_note(dg_watch *watch, const char *activity, int64_t done, int64_t total,
                         dg_error *err);
 
-/* For long tasks to ask, between their pieces: if so, they drop the rest. That suits only work
- * whose results nothing examines before the next dg_watch_note. */
+/* The pool asks between tasks, and long tasks ask between their pieces: if so, they drop the
+ * rest. */
 bool dg_watch_has_stopped(dg_watch *watch, int worker);
 
 #endif

@@ -126,7 +126,9 @@ dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_
 {
     dg_model_sweep(program->graph->model, program->graph);
     if (dg_check_weights_fit(program->graph, err) != DG_OK ||
-        pack(program, machine, n_tuned, err) != DG_OK)
+        pack(program, machine, n_tuned, err) != DG_OK ||
+        dg_watch_note(machine->team.watch, "packing weights", program->n_instructions,
+                      program->n_instructions, err) != DG_OK)
         return err->status;
     return dg_finish_weights(program->graph, err);
 }

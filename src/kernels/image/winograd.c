@@ -3,7 +3,6 @@
  * less time than reading the 16 points of a filter from memory in place of its 9 taps. */
 #include "kernels/image/winograd.h"
 
-#include "base/watch.h"
 #include "kernels/matmul/blocking.h"
 
 #include <stdalign.h>
@@ -18,7 +17,7 @@ enum {
     COLUMNS = DG_WINDOW_LAST,
 };
 
-static const float zeros[BLOCK_DEPTH]; /* a pixel of the padding */
+static const float zeros[MAX_INPUTS]; /* a pixel of the padding */
 
 struct workspace {
     alignas(DG_CACHE_LINE) dg_planes pixels; /* [band_rows][BLOCK_DEPTH] */
@@ -33,7 +32,6 @@ struct plan {
     dg_window tiles; /* with a place for each tile */
     const dg_weight_format *format;
     int64_t n_tiles, band_rows, panel_width, n_panels;
-    dg_watch *watch;
     struct workspace *workspaces;
 };
 
@@ -78,22 +76,31 @@ static dg_planes planes_from(dg_planes planes, int64_t offset)
 
 /* ---- One strip ---- */
 
+/* The channels from `first` on, of each pixel of the tile's square. */
+DG_INLINE void find_square(const struct plan *plan, const dg_place *tile, int64_t first,
+                           const float *square[DG_WINOGRAD_POINTS])
+{
+    int64_t channels = plan->conv->filters.inputs;
+    const float *image =
+        plan->conv->x + tile->image * dg_window_pixels(&plan->tiles) * channels + first;
+
+    for (int i = 0; i < DG_WINOGRAD_POINTS; i++)
+        square[i] = zeros;
+    for (dg_taps taps = dg_taps_inside(&plan->tiles, tile); taps.left > 0; dg_taps_next(&taps))
+        square[taps.tap.index] = image + taps.tap.pixel * channels;
+}
+
 /* A block of the channels, from `first` on, of each square of the band. */
 static void transform_band(const struct plan *plan, const struct strip *strip, int64_t first,
                            dg_planes points)
 {
     int64_t channels = plan->conv->filters.inputs;
-    int64_t image_floats = dg_window_pixels(&plan->tiles) * channels;
     dg_place tile = dg_place_at(&plan->tiles, strip->row);
 
     for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile)) {
-        const float *image = plan->conv->x + tile.image * image_floats + first;
         const float *square[DG_WINOGRAD_POINTS];
 
-        for (int i = 0; i < DG_WINOGRAD_POINTS; i++)
-            square[i] = zeros;
-        for (dg_taps taps = dg_taps_inside(&plan->tiles, &tile); taps.left > 0; dg_taps_next(&taps))
-            square[taps.tap.index] = image + taps.tap.pixel * channels;
+        find_square(plan, &tile, first, square);
         plan->kernels->winograd->transform_pixels(square, dg_min(BLOCK_DEPTH, channels - first),
                                                   planes_from(points, row * BLOCK_DEPTH));
     }
@@ -145,6 +152,35 @@ static void multiply_block(const struct plan *plan, const struct strip *strip, i
     }
 }
 
+struct tile {
+    const struct plan *plan;
+    const struct strip *strip;
+    dg_place place;
+};
+
+static void convolve_directly(const void *context, int place, float *sums)
+{
+    const struct tile *tile = context;
+    const struct plan *plan = tile->plan;
+    const float *square[DG_WINOGRAD_POINTS];
+    dg_matmul_block block = {
+        .rows = 1,
+        .depth = plan->conv->filters.inputs,
+        .columns = dg_round_up(tile->strip->columns, plan->format->column_multiple),
+        .b = {NULL, DG_FLOAT32, plan->panel_width, 1},
+        .sums = sums,
+    };
+
+    find_square(plan, &tile->place, 0, square);
+    for (int tap = 0; tap < DG_WINOGRAD_TAPS; tap++, block.accumulate = true) {
+        block.a = square[(place / DG_TILE_SIDE + tap / 3) * DG_SQUARE_SIDE + place % DG_TILE_SIDE +
+                         tap % 3];
+        block.b.data =
+            block_of_weight(plan, tile->strip->panel, 0) + tap * block.depth * plan->panel_width;
+        plan->format->multiply(&block);
+    }
+}
+
 static void list_rows(const dg_window *window, const dg_place *tile, int64_t rows[DG_TILE_PLACES])
 {
     int64_t height = window->axes[ROWS].places, width = window->axes[COLUMNS].places;
@@ -161,12 +197,12 @@ static void finish_strip(const struct plan *plan, const struct strip *strip, dg_
 {
     const dg_conv *conv = plan->conv;
     dg_epilogue epilogue = dg_epilogue_from(&conv->epilogue, 0, strip->column);
+    struct tile tile = {plan, strip, dg_place_at(&plan->tiles, strip->row)};
     dg_tile_output output = {conv->y + strip->column, conv->filters.outputs, strip->columns,
-                             .epilogue = &epilogue};
-    dg_place tile = dg_place_at(&plan->tiles, strip->row);
+                             .epilogue = &epilogue,   convolve_directly,     &tile};
 
-    for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile)) {
-        list_rows(&conv->window, &tile, output.rows);
+    for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile.place)) {
+        list_rows(&conv->window, &tile.place, output.rows);
         plan->kernels->winograd->finish_tile(planes_from(products, row * plan->panel_width),
                                              &output);
     }
@@ -180,8 +216,6 @@ static void compute_strip(void *context, int64_t index, int worker)
     struct strip strip = {index / plan->n_panels * plan->band_rows,
                           .panel = index % plan->n_panels};
 
-    if (dg_watch_has_stopped(plan->watch, worker))
-        return;
     strip.rows = dg_min(plan->band_rows, plan->n_tiles - strip.row);
     strip.column = strip.panel * plan->panel_width;
     strip.columns = dg_min(plan->panel_width, plan->conv->filters.outputs - strip.column);
@@ -238,7 +272,6 @@ bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv)
         .kernels = machine->kernels,
         .tiles = window_of_tiles(conv->window),
         .format = dg_filter_format(machine->kernels, DG_FLOAT32),
-        .watch = machine->team.watch,
         .workspaces =
             dg_scratch_take(machine->scratch, (size_t)machine->team.size * sizeof *plan.workspaces),
     };

@@ -2,8 +2,8 @@
  * pixels. That square and the filter are each transformed into 16 *points*, and the tile follows
  * from their 16 products, where the direct way takes 36.
  *
- * The transforms only add, subtract and halve, and a result depends on no pixel outside its own
- * window. But an infinite pixel may give NaN where the direct way gives an infinity. */
+ * The transforms add terms that cancel later. A result that is not finite, or that those terms
+ * dwarf, is therefore computed again in the direct way. */
 #ifndef DG_KERNELS_IMAGE_WINOGRAD_H
 #define DG_KERNELS_IMAGE_WINOGRAD_H
 
@@ -36,6 +36,9 @@ typedef struct dg_tile_output {
     int64_t y_stride, columns;
     int64_t rows[DG_TILE_PLACES]; /* of y and of the epilogue; -1 beyond the image */
     const dg_epilogue *epilogue;
+    /* Writes a place's sums for all the columns, in the direct way. */
+    void (*convolve)(const void *context, int place, float *sums);
+    const void *context;
 } dg_tile_output;
 
 typedef struct dg_winograd_kernels {

@@ -91,6 +91,7 @@ static void compute_strip(dg_worker *worker, const dg_strip *strip, const dg_mat
 {
     const int64_t depth = strip->part->depth;
     const dg_blocking blocking = worker->blocking;
+    const bool may_overflow = dg_has_mx_scales(&worker->plan->job->a);
     dg_matmul_block block = {.rows = strip->rows,
                              .columns = strip->width,
                              .b = *stored,
@@ -112,11 +113,17 @@ static void compute_strip(dg_worker *worker, const dg_strip *strip, const dg_mat
                 end < depth ? depths_of(strip, stored, end, blocking.depth) : afterwards;
         }
         block.upcoming.in_streams = blocking.in_streams;
-        block.finish = end < depth ? NULL : finish;
+        block.finish = end < depth || may_overflow ? NULL : finish;
         multiply_block(worker, strip->columns, &block);
         block.first = end;
         block.accumulate = true;
     } while (block.first < depth);
+    if (may_overflow) {
+        dg_mend_overflows(worker, strip, &block);
+        block.finish = finish;
+        if (finish)
+            worker->plan->kernels->matmul->finish_rows(&block, 0, block.rows);
+    }
     dg_end_strip(worker, strip);
 }
 

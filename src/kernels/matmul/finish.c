@@ -19,7 +19,7 @@ bool dg_needs_rescaling(const dg_matmul *job, const dg_product *product)
 {
     return dg_has_exact_sums(job, product) || has_column_scales(&product->weight) ||
            product->sum_bias.dtype || product->offset.dtype ||
-           (job->a.scales.dtype && job->a.scales.dtype != DG_FLOAT8_E8M0);
+           (job->a.scales.dtype && !dg_has_mx_scales(&job->a));
 }
 
 /* Of what the finisher writes, or the kernel if there is no finisher. */

@@ -2,6 +2,7 @@
  * in double; every step after them is a float32 operation. */
 #include "kernels/matmul/grouped.h"
 
+#include "base/watch.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -294,7 +295,7 @@ static void compute_group(const dg_team *team, struct row row, const dg_group *g
         begin = 0;
         end = product->m;
     }
-    for (int64_t index = begin; index < end; index++) {
+    for (int64_t index = begin; index < end && !dg_watch_has_stopped(team->watch, 0); index++) {
         row.line = product->x_rows ? product->x_rows[index] : index;
         for (int64_t k = row.begin; k < row.end; k++)
             row.x[k] = dg_matrices_at(&product->x, row.expert, k, row.line);

@@ -125,6 +125,8 @@ typedef struct dg_matmul_kernels {
     void (*unpack_codes)(const uint8_t *bytes, int bits, int64_t blocks, int64_t width, float *to);
     /* to += row * factor, with the bits that the finisher gives. */
     void (*add_scaled)(const float *row, int64_t count, float factor, float *to);
+    /* Applies the block's `finish`, as its kernel would have. */
+    void (*finish_rows)(const dg_matmul_block *block, int64_t first_row, int64_t rows);
 } dg_matmul_kernels;
 
 #endif

@@ -4,6 +4,7 @@
  *   driver.c   takes each task through its strips, and each strip through its blocks
  *   rows.c     brings a band of a into the form that the kernel reads
  *   panels.c   finds or makes a panel of b, and its scales
+ *   overflow.c takes again the sums that an MX scale took out of range
  *   finish.c   says where a strip's sums go, and how they become results */
 #ifndef DG_KERNELS_MATMUL_PLAN_H
 #define DG_KERNELS_MATMUL_PLAN_H
@@ -105,6 +106,18 @@ static inline const void *dg_element_at(dg_dtype dtype, const void *data, int64_
     return (const char *)data + index * dg_dtype_bits(dtype) / 8;
 }
 
+static inline bool dg_has_mx_scales(const dg_rows *a)
+{
+    return a->scales.dtype == DG_FLOAT8_E8M0;
+}
+
+/* The line of a that a row of a band reads. */
+static inline int64_t dg_line_of(const dg_rows *a, const dg_strip *band, int64_t row)
+{
+    int64_t in_a = band->part->a_row + band->row + row;
+    return a->lines ? a->lines[in_a] : in_a;
+}
+
 /* ---- rows.c ---- */
 
 void dg_reserve_rows(dg_worker *worker, dg_carver *carver);
@@ -123,6 +136,12 @@ void dg_provide_panel(const dg_worker *worker, const dg_strip *strip, dg_matmul_
 /* The strip's entries of an array at one depth, as float32 or int32, padded with zeros. */
 void dg_load_columns(const dg_worker *worker, const dg_strip *strip, const dg_matrices *array,
                      int64_t depth, dg_dtype dtype, void *to);
+
+/* ---- overflow.c ---- */
+
+/* For a strip with MX scales, whose sums are complete. */
+void dg_mend_overflows(const dg_worker *worker, const dg_strip *strip,
+                       const dg_matmul_block *block);
 
 /* ---- finish.c ---- */
 

@@ -1,13 +1,11 @@
 /* A job an element at a time, straight from its definition. */
 #include "kernels/matmul/matmul.h"
 
-#include "base/watch.h"
 #include "tensor/element.h"
 
 struct reference {
     dg_matmul job;
     int product;
-    dg_watch *watch;
 };
 
 /* An element of c. */
@@ -101,7 +99,8 @@ static void compute_elements(void *context, int64_t begin, int64_t end, int work
     const dg_product *product = &job->products[reference->product];
     int64_t n = product->weight.n, rows = job->parts->rows;
 
-    for (int64_t i = begin; i < end && !dg_watch_has_stopped(reference->watch, worker); i++)
+    (void)worker;
+    for (int64_t i = begin; i < end; i++)
         compute_element(job, product,
                         (struct place){&job->parts[i / n / rows], i / n % rows, i % n});
 }
@@ -139,7 +138,7 @@ static bool quantise_rows(dg_matmul *job, dg_scratch *scratch)
 bool dg_matmul_reference(const dg_machine *machine, const dg_matmul *job)
 {
     enum { GRAIN = 64 };
-    struct reference reference = {*job, job->is_gated, machine->team.watch};
+    struct reference reference = {*job, job->is_gated};
 
     if (job->arithmetic == DG_INT8 && job->a.values.dtype == DG_FLOAT32 &&
         !quantise_rows(&reference.job, machine->scratch))

@@ -6,17 +6,6 @@
 
 #include <string.h>
 
-static bool has_mx_scales(const dg_rows *a)
-{
-    return a->scales.dtype == DG_FLOAT8_E8M0;
-}
-
-static int64_t line_of(const dg_rows *a, const dg_strip *band, int64_t row)
-{
-    int64_t in_a = band->part->a_row + band->row + row;
-    return a->lines ? a->lines[in_a] : in_a;
-}
-
 static const void *start_of_line(const dg_matrices *values, const dg_matmul_part *part,
                                  int64_t line)
 {
@@ -33,8 +22,8 @@ static bool are_read_in_place(const dg_matmul_plan *plan)
     bool has_bits = a->values.dtype == wanted || dg_dtype_in(wanted, DG_TYPES_INDEX);
     bool ends_within_pair = wanted == DG_BFLOAT16 && plan->depth % 2 != 0;
 
-    return has_bits && !plan->format->prepare && a->values.depth_stride == 1 && !has_mx_scales(a) &&
-           !ends_within_pair && !(a->patches && a->patches->gather);
+    return has_bits && !plan->format->prepare && a->values.depth_stride == 1 &&
+           !dg_has_mx_scales(a) && !ends_within_pair && !(a->patches && a->patches->gather);
 }
 
 static void copy_line(const dg_worker *worker, const dg_matmul_part *part, int64_t line, char *to)
@@ -72,7 +61,7 @@ static void copy_band(const dg_worker *worker, const dg_strip *band)
 
     if (plan->format->row_dtype == DG_FLOAT32 && !a->lines &&
         dg_dtype_in(a->values.dtype, DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF)) {
-        dg_matrix from = {start_of_line(&a->values, part, line_of(a, band, 0)), a->values.dtype,
+        dg_matrix from = {start_of_line(&a->values, part, dg_line_of(a, band, 0)), a->values.dtype,
                           a->values.line_stride, a->values.depth_stride};
         plan->kernels->matmul->copy(&from, band->rows, part->depth, worker->row_buffer,
                                     worker->a_stride);
@@ -82,10 +71,10 @@ static void copy_band(const dg_worker *worker, const dg_strip *band)
         void *to = (void *)dg_element_at(plan->format->row_dtype, worker->row_buffer,
                                          row * worker->a_stride);
 
-        copy_line(worker, part, line_of(a, band, row), to);
-        if (!has_mx_scales(a))
+        copy_line(worker, part, dg_line_of(a, band, row), to);
+        if (!dg_has_mx_scales(a))
             continue;
-        load_mx_scales(worker, part, line_of(a, band, row));
+        load_mx_scales(worker, part, dg_line_of(a, band, row));
         for (int64_t i = 0; i < part->depth; i++)
             ((float *)to)[i] *= worker->block_scales[i / DG_MX_RUN];
     }
@@ -115,7 +104,7 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
     const dg_matmul *job = worker->plan->job;
     const dg_rows *a = &job->a;
     const dg_matmul_part *part = band->part;
-    int64_t line = line_of(a, band, index);
+    int64_t line = dg_line_of(a, band, index);
     dg_int_row row = {
         .elements = start_of_line(&a->values, part, line),
         .dtype = a->values.dtype,
@@ -128,7 +117,7 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
         row.zero_point = (int32_t)dg_matrices_at(&a->zero_points, part->a_matrix, 0, line);
     if (row.dtype == DG_FLOAT32)
         quantise(worker, worker->row_scales[index], &row);
-    if (has_mx_scales(a)) {
+    if (dg_has_mx_scales(a)) {
         load_mx_scales(worker, part, line);
         row.scales = worker->block_scales;
     }
@@ -145,13 +134,13 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
 static void load_row_scales(const dg_worker *worker, const dg_strip *band)
 {
     const dg_rows *a = &worker->plan->job->a;
-    bool are_given = a->scales.dtype && !has_mx_scales(a);
+    bool are_given = a->scales.dtype && !dg_has_mx_scales(a);
 
     for (int64_t row = 0; row < band->rows; row++)
-        worker->row_scales[row] =
-            are_given
-                ? (float)dg_matrices_at(&a->scales, band->part->a_matrix, 0, line_of(a, band, row))
-                : 1;
+        worker->row_scales[row] = are_given
+                                      ? (float)dg_matrices_at(&a->scales, band->part->a_matrix, 0,
+                                                              dg_line_of(a, band, row))
+                                      : 1;
 }
 
 static void point_at_values(dg_worker *worker, const dg_strip *band)

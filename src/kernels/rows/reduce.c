@@ -320,7 +320,10 @@ static int64_t cut_work(reduce_job *job)
     int64_t n_ranges = dg_ceil_div(plan->n_results, job->task_results);
     int64_t range_size = dg_min(job->task_results, plan->n_results) * plan->n_terms;
     int64_t wanted = dg_min(ENOUGH_TASKS / n_ranges, range_size / DG_TERMS_PER_TASK);
-    job->slice_terms = dg_ceil_div(plan->n_terms, dg_max(wanted, 1));
+    /* Slices leave the tiles where they are, so float32 sums do not depend on how many there are.
+     */
+    job->slice_terms = dg_round_up(dg_ceil_div(plan->n_terms, dg_max(wanted, 1)),
+                                   plan->terms.rank == 1 ? job->tile_terms : terms->extent);
     job->n_slices = dg_ceil_div(plan->n_terms, job->slice_terms);
     return n_ranges * job->n_slices;
 }

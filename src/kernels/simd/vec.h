@@ -9,6 +9,7 @@
  *   fma(a, b, c)             a * b + c, rounded once except in the scalar set
  *   min(a, b), max(a, b)     give `b` if either is NaN
  *   lt, le, eq               give a dg_mask, which is false where either is NaN
+ *   all(mask)                whether it is true in every lane
  *   select(mask, a, b)       `a` where the mask is true
  *   exponent(x)              floor(log2(x)), for a positive normal x
  *   ldexp(x, n)              x * 2^n, for a whole n from -250 to 250

@@ -141,6 +141,11 @@ DG_INLINE dg_mask dg_vec_eq(dg_vec a, dg_vec b)
     return _mm256_cmp_ps(a, b, _CMP_EQ_OQ);
 }
 
+DG_INLINE bool dg_vec_all(dg_mask mask)
+{
+    return _mm256_movemask_ps(mask) == 0xff;
+}
+
 DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
 {
     return _mm256_blendv_ps(b, a, mask);

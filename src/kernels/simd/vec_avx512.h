@@ -131,6 +131,11 @@ DG_INLINE dg_mask dg_vec_eq(dg_vec a, dg_vec b)
     return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ);
 }
 
+DG_INLINE bool dg_vec_all(dg_mask mask)
+{
+    return mask == 0xffff;
+}
+
 DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
 {
     return _mm512_mask_blend_ps(mask, b, a);

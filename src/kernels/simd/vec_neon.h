@@ -136,6 +136,11 @@ DG_INLINE dg_mask dg_vec_eq(dg_vec a, dg_vec b)
     return vceqq_f32(a, b);
 }
 
+DG_INLINE bool dg_vec_all(dg_mask mask)
+{
+    return vminvq_u32(mask) != 0;
+}
+
 DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
 {
     return vbslq_f32(mask, a, b);

@@ -123,6 +123,11 @@ DG_INLINE dg_mask dg_vec_eq(dg_vec a, dg_vec b)
     return a == b;
 }
 
+DG_INLINE bool dg_vec_all(dg_mask mask)
+{
+    return mask;
+}
+
 DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
 {
     return mask ? a : b;

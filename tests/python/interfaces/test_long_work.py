@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers.support import BUILD, assert_same, open_session, parse
+from helpers.support import BUILD, assert_same, node_model, open_session, parse
 
 COUNTER = """
 g (int64 trips, float x) => (float y) <float one = {1}> {
@@ -39,6 +39,40 @@ def test_an_interrupt_ends_a_run_and_leaves_the_session_usable():
         with pytest.raises(KeyboardInterrupt), alarm(signal.default_int_handler):
             session.run(None, FOR_EVER)
     assert_same(session.run(None, {**FOR_EVER, "trips": np.array(3)})[0], np.float32(3))
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+# Each is one step of many minutes, on little data.
+LONG_STEPS = {
+    "attention": lambda: node_model("Attention", [ones(1, 1, 2**19, 2)] * 3, opset=23),
+    "float64-attention": lambda: node_model(
+        "Attention", [ones(1, 1, 2**18, 2, dtype=float)] * 3, opset=23
+    ),
+    "conv": lambda: node_model("Conv", [ones(1, 1, 2**22), ones(1, 1, 2**18)]),
+    "float64-conv": lambda: node_model(
+        "Conv", [ones(1, 1, 2**21, dtype=float), ones(1, 1, 2**14, dtype=float)]
+    ),
+    "pool": lambda: node_model("MaxPool", [ones(1, 1, 2**22)], kernel_shape=[2**16]),
+    "lp-pool": lambda: node_model("LpPool", [ones(1, 1, 2**21)], kernel_shape=[2**12]),
+}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("name", LONG_STEPS)
+def test_an_interrupt_ends_a_long_step(name, threads):
+    model, feeds = LONG_STEPS[name]()
+    session = open_session(model, threads=threads)
+    with pytest.raises(KeyboardInterrupt), alarm(signal.default_int_handler):
+        session.run(None, feeds)
+
+
+def test_an_interrupt_ends_folding():
+    model, _ = node_model("Conv", [ones(1, 1, 2**21), ones(1, 1, 2**14)], constants=[0, 1])
+    with pytest.raises(KeyboardInterrupt), alarm(signal.default_int_handler):
+        open_session(model)
 
 
 def test_a_run_goes_on_until_a_handler_raises_and_a_handler_may_run_the_session():

@@ -238,15 +238,26 @@ def test_a_nan_mx_scale_spoils_only_its_own_row_and_column(kernels):
 
 
 @both_kernels
-@pytest.mark.parametrize("shift", [-100, 100])
-@pytest.mark.parametrize("form", ["routing-mxfp8", "routing-mxfp4"])
-def test_mx_scales_far_apart_cancel(form, shift, kernels):
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("x_is_raised", [False, True])
+@pytest.mark.parametrize(
+    ("form", "x_scale"),
+    [
+        ("routing-mxfp8", "pertoken_scale"),
+        ("routing-mxfp4", "pertoken_scale"),
+        ("matmul-mxfp8", "per_token_scale"),
+    ],
+)
+def test_mx_scales_far_apart_cancel(form, x_scale, x_is_raised, packed, kernels):
     case = make_case(form)
-    shifted = {
-        name: (case.arrays[name].astype(np.float64) * 2.0**by).astype(E8M0)
-        for name, by in [("pertoken_scale", shift), ("scale", -shift)]
-    }
-    case.assert_matches(run(case.with_arrays(**shifted), kernels))
+    names = [x_scale, "scale"] if x_is_raised else ["scale", x_scale]
+    raised, lowered = (case.arrays[name].astype(np.float64) for name in names)
+    factor = min(2.0**127 / np.nanmax(raised), np.nanmin(lowered) / 2.0**-127)
+    shifted = dict(
+        zip(names, [(raised * factor).astype(E8M0), (lowered / factor).astype(E8M0)], strict=True)
+    )
+    constants = [case.op.weight, "scale"] if packed else []
+    case.assert_matches(run(case.with_arrays(**shifted), kernels, constants=constants))
 
 
 @pytest.mark.parametrize("constants", [[], ["output_rows"]])

@@ -89,37 +89,60 @@ static void transform_weights(const float *taps, int64_t tap_stride, int64_t cou
     }
 }
 
-DG_INLINE void collect_square(dg_planes products, int64_t offset, dg_vec results[DG_TILE_PLACES])
+/* Returns the sum of the squares of the products. */
+DG_INLINE dg_vec collect_square(dg_planes products, int64_t offset, dg_vec results[DG_TILE_PLACES])
 {
     dg_vec columns[DG_SQUARE_SIDE][DG_TILE_SIDE];
+    line squares = {0};
     int64_t down = DG_SQUARE_SIDE * products.stride;
 
 #pragma GCC unroll 4
     for (int64_t column = 0; column < DG_SQUARE_SIDE; column++) {
         const float *top = products.data + column * products.stride + offset;
-        collect(dg_vec_load(top), dg_vec_load(top + down), dg_vec_load(top + 2 * down),
-                dg_vec_load(top + 3 * down), columns[column]);
+        line points;
+        DG_EACH_VECTOR(row, DG_SQUARE_SIDE) {
+            points[row] = dg_vec_load(top + row * down);
+            squares[row] = dg_vec_fma(points[row], points[row], squares[row]);
+        }
+        collect(points[0], points[1], points[2], points[3], columns[column]);
     }
 #pragma GCC unroll 2
     for (int64_t row = 0; row < DG_TILE_SIDE; row++)
         collect(columns[0][row], columns[1][row], columns[2][row], columns[3][row],
                 &results[row * DG_TILE_SIDE]);
+    return dg_vec_add(dg_vec_add(squares[0], squares[1]), dg_vec_add(squares[2], squares[3]));
+}
+
+/* Whether no more than 17 bits cancelled. By chance, more do in one result of 30,000. */
+DG_INLINE bool is_sound(dg_vec result, dg_vec squares)
+{
+    dg_vec raised = dg_vec_mul(result, dg_vec_broadcast(0x1p17F));
+
+    return dg_vec_all(dg_vec_le(dg_vec_zero(), dg_vec_fma(raised, raised, dg_vec_neg(squares))));
 }
 
 static void finish_tile(dg_planes products, const dg_tile_output *output)
 {
     const dg_epilogue epilogue = *output->epilogue;
+    float direct[DG_TILE_PLACES][DG_MAX_PANEL_WIDTH];
+    bool has_direct[DG_TILE_PLACES] = {0};
 
     for (int64_t column = 0; column < output->columns; column += DG_LANES) {
         int64_t left = output->columns - column;
         dg_vec bias = dg_load_bias(&epilogue, column, left);
         dg_vec results[DG_TILE_PLACES];
+        dg_vec squares = collect_square(products, column, results);
 
-        collect_square(products, column, results);
         for (int place = 0; place < DG_TILE_PLACES; place++) {
             int64_t row = output->rows[place];
             if (row < 0)
                 continue;
+            if (!is_sound(results[place], squares)) {
+                if (!has_direct[place])
+                    output->convolve(output->context, place, direct[place]);
+                has_direct[place] = true;
+                results[place] = dg_vec_load(direct[place] + column);
+            }
             dg_vec_epilogue(&epilogue, epilogue.activation, &bias, row, column, left,
                             &results[place], 1);
             dg_vec_store_upto(output->y + row * output->y_stride + column, results[place], left);

@@ -5,6 +5,7 @@
 #include "kernels/simd/vec_dtype.h"
 #include "tensor/element.h"
 
+#include <float.h>
 #include <math.h>
 
 enum {
@@ -68,16 +69,52 @@ struct standardiser {
     float origin, rest, rstd;
 };
 
-static struct standardiser measure(const dg_norm_row *row)
+/* Sets all but `rstd`, and returns the variance. */
+DG_INLINE double centre(const dg_norm_row *row, struct standardiser *by)
 {
     float origin = row->centred ? (float)moments_about(row->buffer, row->width, 0).first : 0;
     struct moments moments = moments_about(row->buffer, row->width, origin);
     double rest = row->centred ? moments.first : 0;
     double variance = moments.second - rest * rest;
 
-    if (variance < 0)
-        variance = 0;
-    return (struct standardiser){origin, (float)rest, 1 / sqrtf((float)variance + row->epsilon)};
+    *by = (struct standardiser){origin, (float)rest};
+    return variance < 0 ? 0 : variance;
+}
+
+/* Scales the buffer by the power of two that brings its largest element near 1, and returns that
+ * power. It is 1 if an element is infinite. */
+static double bring_into_range(const dg_norm_row *row)
+{
+    float largest = 0;
+
+    for (int64_t i = 0; i < row->width; i++)
+        largest = fmaxf(largest, fabsf(row->buffer[i]));
+
+    double scale = largest > 0 && isfinite(largest) ? ldexp(1, -ilogbf(largest)) : 1;
+    for (int64_t i = 0; i < row->width; i++)
+        row->buffer[i] = (float)(row->buffer[i] * scale);
+    return scale;
+}
+
+/* For a row whose squares overflow or underflow in float32. */
+static dg_norm_statistics measure_extremes(const dg_norm_row *row, struct standardiser *by)
+{
+    double scale = bring_into_range(row);
+    double rstd = 1 / sqrt(centre(row, by) + row->epsilon * scale * scale);
+    double mean = isinf(by->origin) ? by->origin : (double)by->origin + by->rest;
+
+    by->rstd = isfinite(rstd) && rstd > FLT_MAX ? FLT_MAX : (float)rstd; /* it meets only zeros */
+    return (dg_norm_statistics){(float)(mean / scale), (float)(rstd * scale)};
+}
+
+static dg_norm_statistics measure(const dg_norm_row *row, struct standardiser *by)
+{
+    float spread = (float)centre(row, by) + row->epsilon;
+
+    if (!(spread >= FLT_MIN / FLT_EPSILON && spread <= FLT_MAX))
+        return measure_extremes(row, by);
+    by->rstd = 1 / sqrtf(spread);
+    return (dg_norm_statistics){by->origin + by->rest, by->rstd};
 }
 
 /* ---- Reading and writing ---- */
@@ -165,7 +202,8 @@ DG_INLINE dg_norm_statistics normalise(const dg_norm_row *shared, dg_dtype commo
     if (tail > 0)
         gather_vector(&row, whole, tail, common);
 
-    struct standardiser by = measure(shared);
+    struct standardiser by;
+    dg_norm_statistics statistics = measure(shared, &by);
     if (row.span) {
         for (int64_t span = 0; span < row.width / row.span; span++)
             finish_span(&row, by, span, common);
@@ -175,7 +213,7 @@ DG_INLINE dg_norm_statistics normalise(const dg_norm_row *shared, dg_dtype commo
         if (tail > 0)
             finish_vector(&row, by, whole, tail, common);
     }
-    return (dg_norm_statistics){isinf(by.origin) ? by.origin : by.origin + by.rest, by.rstd};
+    return statistics;
 }
 
 static dg_norm_statistics norm_row(const dg_norm_row *row)
