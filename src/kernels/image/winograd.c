@@ -58,14 +58,11 @@ bool dg_winograd_pays(const dg_conv *conv)
            filters->outputs >= MIN_CHANNELS;
 }
 
-/* The window whose places are the tiles, and whose taps are their squares. */
+/* The window whose places are the tiles. */
 static dg_window window_of_tiles(dg_window window)
 {
-    for (int i = ROWS; i <= COLUMNS; i++) {
+    for (int i = ROWS; i <= COLUMNS; i++)
         window.axes[i].places = dg_ceil_div(window.axes[i].places, DG_TILE_SIDE);
-        window.axes[i].taps = DG_SQUARE_SIDE;
-        window.axes[i].stride = DG_TILE_SIDE;
-    }
     return window;
 }
 
@@ -80,14 +77,20 @@ static dg_planes planes_from(dg_planes planes, int64_t offset)
 DG_INLINE void find_square(const struct plan *plan, const dg_place *tile, int64_t first,
                            const float *square[DG_WINOGRAD_POINTS])
 {
+    const dg_window_axis *axes = plan->tiles.axes;
     int64_t channels = plan->conv->filters.inputs;
-    const float *image =
-        plan->conv->x + tile->image * dg_window_pixels(&plan->tiles) * channels + first;
+    int64_t height = axes[ROWS].pixels, width = axes[COLUMNS].pixels;
+    int64_t plane = tile->image * axes[0].pixels + tile->at[0] * axes[0].stride;
+    int64_t top = tile->at[ROWS] * DG_TILE_SIDE - axes[ROWS].pad_begin;
+    int64_t left = tile->at[COLUMNS] * DG_TILE_SIDE - axes[COLUMNS].pad_begin;
 
-    for (int i = 0; i < DG_WINOGRAD_POINTS; i++)
-        square[i] = zeros;
-    for (dg_taps taps = dg_taps_inside(&plan->tiles, tile); taps.left > 0; dg_taps_next(&taps))
-        square[taps.tap.index] = image + taps.tap.pixel * channels;
+    for (int64_t down = top; down < top + DG_SQUARE_SIDE; down++) {
+        for (int64_t across = left; across < left + DG_SQUARE_SIDE; across++) {
+            bool is_inside = down >= 0 && down < height && across >= 0 && across < width;
+            int64_t pixel = (plane * height + down) * width + across;
+            *square++ = is_inside ? plan->conv->x + pixel * channels + first : zeros;
+        }
+    }
 }
 
 /* A block of the channels, from `first` on, of each square of the band. */
