@@ -86,21 +86,20 @@ struct job {
     double *weights; /* a row for each worker */
 };
 
-static void attend_head(void *context, int64_t index, int worker)
+static void attend_query(void *context, int64_t index, int worker)
 {
     const struct job *job = context;
-    dg_attention_head head = dg_attention_head_at(job->attention, index);
-    dg_key_range seen = dg_keys_in_window(&head, 0, head.queries - 1);
+    int64_t queries = job->attention->first.queries, query = index % queries;
+    dg_attention_head head = dg_attention_head_at(job->attention, index / queries);
+    dg_key_range seen = dg_keys_in_window(&head, 0, queries - 1);
     double *weights = job->weights + worker * head.keys;
 
-    for (int64_t query = 0; query < head.queries; query++) {
-        find_probabilities(&head, query, weights);
-        for (int64_t d = 0; d < head.value_depth; d++) {
-            double sum = 0;
-            for (int64_t key = seen.begin; key < seen.end; key++)
-                sum += weights[key] * *dg_strided_at(&head.v, key, d);
-            *dg_strided_at(&head.y, query, d) = (float)sum;
-        }
+    find_probabilities(&head, query, weights);
+    for (int64_t d = 0; d < head.value_depth; d++) {
+        double sum = 0;
+        for (int64_t key = seen.begin; key < seen.end; key++)
+            sum += weights[key] * *dg_strided_at(&head.v, key, d);
+        *dg_strided_at(&head.y, query, d) = (float)sum;
     }
 }
 
@@ -111,6 +110,7 @@ bool dg_attention_reference(const dg_machine *machine, const dg_attention *atten
 
     if (!job.weights)
         return false;
-    dg_parallel_for(&machine->team, dg_attention_count_heads(attention), attend_head, &job);
+    dg_parallel_for(&machine->team, dg_attention_count_heads(attention) * attention->first.queries,
+                    attend_query, &job);
     return true;
 }

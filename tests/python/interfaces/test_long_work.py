@@ -48,8 +48,8 @@ def ones(*shape, dtype=np.float32):
 # Each is one step of many minutes, on little data.
 LONG_STEPS = {
     "attention": lambda: node_model("Attention", [ones(1, 1, 2**19, 2)] * 3, opset=23),
-    "float64-attention": lambda: node_model(
-        "Attention", [ones(1, 1, 2**18, 2, dtype=float)] * 3, opset=23
+    "exact-attention": lambda: node_model(
+        "Attention", [ones(1, 1, 2**18, 2)] * 3, opset=23, softmax_precision=onnx.TensorProto.DOUBLE
     ),
     "conv": lambda: node_model("Conv", [ones(1, 1, 2**22), ones(1, 1, 2**18)]),
     "float64-conv": lambda: node_model(
