@@ -87,6 +87,8 @@ static dg_status add_input(struct call *call, const dg_session *session, const d
         (dg_format_is_tiled(wanted->format) &&
          read_as_tiled(graph, wanted, &tensor->type, err) != DG_OK))
         return dg_fail_within(err, "input \"%s\"", array->name);
+    if (wanted->rank == 0 && dg_type_count(&tensor->type) == 1) /* as ONNX Runtime allows */
+        tensor->type.rank = 0;
     if (!tensor->data) /* operators may count on a pointer */
         tensor->data = (void *)&no_elements;
     call->inputs[index] = tensor;

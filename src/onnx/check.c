@@ -29,7 +29,15 @@ static const nested_field tensor_fields[] = {
     {0},
 };
 
+static const nested_field sparse_fields[] = {
+    {SPARSE_VALUES, tensor_fields},
+    {SPARSE_INDICES, tensor_fields},
+    {SPARSE_DIMS, .packed = PB_WT_VARINT},
+    {0},
+};
+
 static const nested_field attribute_fields[] = {
+    {ATTRIBUTE_SPARSE_TENSOR, sparse_fields},
     {ATTRIBUTE_TENSOR, tensor_fields},
     {ATTRIBUTE_FLOATS, .packed = PB_WT_32BIT},
     {ATTRIBUTE_INTS, .packed = PB_WT_VARINT},
@@ -44,7 +52,7 @@ static const nested_field node_fields[] = {
 
 static const nested_field graph_fields[] = {
     {GRAPH_NODE, node_fields},    {GRAPH_INITIALIZER, tensor_fields}, {GRAPH_INPUT, value_fields},
-    {GRAPH_OUTPUT, value_fields}, {GRAPH_VALUE_INFO, value_fields},   {0},
+    {GRAPH_OUTPUT, value_fields}, {GRAPH_VALUE_INFO, value_fields}, {GRAPH_SPARSE_INITIALIZER, sparse_fields}, {0},
 };
 
 static const nested_field function_fields[] = {

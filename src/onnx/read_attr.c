@@ -121,6 +121,12 @@ static dg_status read_value(dg_reader *reader, const dg_call *call, dg_span attr
     }
 }
 
+bool dg_is_private_attr(dg_span attribute)
+{
+    dg_span name = dg_wire_span(attribute, ATTRIBUTE_NAME);
+    return name.size >= 2 && memcmp(name.bytes, "__", 2) == 0;
+}
+
 dg_status dg_read_attr(dg_reader *reader, const dg_call *call, dg_span attribute, dg_attr *attr)
 {
     dg_span value = dg_follow_reference(call, attribute);
@@ -154,6 +160,19 @@ static dg_constant *constant_of_numbers(dg_model *model, const dg_attr *attr)
     return constant;
 }
 
+/* Absent unless there is exactly one. */
+static dg_span only_attribute(dg_span node)
+{
+    dg_span found = {0};
+    int count = 0;
+
+    for (dg_repeated attribute = dg_wire_spans(node, NODE_ATTRIBUTE); dg_wire_next(&attribute);) {
+        if (!dg_is_private_attr(attribute.span) && count++ == 0)
+            found = attribute.span;
+    }
+    return count == 1 ? found : (dg_span){0};
+}
+
 dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span node,
                                 dg_constant **constant)
 {
@@ -167,12 +186,16 @@ dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span 
         [DG_ATTR_GRAPH] = NULL,
     };
     dg_error *err = reader->err;
+    dg_span attribute = only_attribute(node);
+    dg_span sparse = dg_wire_span(dg_follow_reference(call, attribute), ATTRIBUTE_SPARSE_TENSOR);
     dg_attr attr;
 
     if (dg_wire_has(node, NODE_INPUT) || dg_wire_count(dg_wire_spans(node, NODE_OUTPUT)) != 1 ||
-        dg_wire_count(dg_wire_spans(node, NODE_ATTRIBUTE)) != 1)
+        !attribute.bytes)
         return dg_fail(err, DG_ERR_MODEL, "it must have no input, one output and one attribute");
-    if (dg_read_attr(reader, call, dg_wire_span(node, NODE_ATTRIBUTE), &attr))
+    if (sparse.bytes)
+        return dg_read_sparse_tensor(reader, sparse, constant);
+    if (dg_read_attr(reader, call, attribute, &attr))
         return err->status;
     if (!names[attr.kind] || strcmp(attr.name, names[attr.kind]) != 0)
         return dg_fail(err, DG_ERR_MODEL, "attribute \"%s\" cannot be %s", attr.name,

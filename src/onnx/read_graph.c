@@ -12,19 +12,24 @@ static dg_status read_graph(dg_scope *scope);
 
 static dg_status read_initializer(dg_scope *scope, dg_span tensor)
 {
-    dg_constant *constant;
-    if (dg_read_tensor(scope->reader, tensor, &constant))
-        return scope->reader->err->status;
-    return dg_scope_define(scope, dg_wire_span(tensor, TENSOR_NAME),
-                           dg_value_of_constant(scope->graph, "", constant));
+    dg_constant *constant = NULL;
+    dg_status status = dg_read_tensor(scope->reader, tensor, &constant);
+    return dg_scope_define_constant(scope, dg_wire_span(tensor, TENSOR_NAME), status, constant);
 }
 
-static dg_status refuse_sparse_initializer(dg_scope *scope, dg_span sparse)
+static dg_status read_sparse_initializers(dg_scope *scope)
 {
-    dg_span name = dg_wire_span(dg_wire_span(sparse, SPARSE_VALUES), TENSOR_NAME);
-    return dg_fail(scope->reader->err, DG_ERR_UNSUPPORTED,
-                   "initializer \"%s\": sparse tensors are not supported",
-                   dg_reader_label(scope->reader, name));
+    dg_repeated sparse = dg_wire_spans(scope->message, GRAPH_SPARSE_INITIALIZER);
+
+    while (dg_wire_next(&sparse)) {
+        dg_span name = dg_wire_span(dg_wire_span(sparse.span, SPARSE_VALUES), TENSOR_NAME);
+        dg_constant *constant = NULL;
+        dg_status status = dg_read_sparse_tensor(scope->reader, sparse.span, &constant);
+        if (dg_scope_define_constant(scope, name, status, constant))
+            return dg_fail_within(scope->reader->err, "initializer \"%s\"",
+                                  dg_reader_label(scope->reader, name));
+    }
+    return DG_OK;
 }
 
 static dg_status check_fallback(const dg_graph_input *input, const dg_reader *reader)
@@ -48,7 +53,7 @@ static dg_status read_input(dg_scope *scope, dg_span value_info)
     dg_constant *fallback = initializer ? initializer->constant : NULL;
 
     /* Before IR version 4, every initializer had to be listed as an input. */
-    if (fallback && reader->ir_version < 4)
+    if ((fallback && reader->ir_version < 4) || (dg_scope_refusal(scope, name) && !scope->captures))
         return DG_OK;
     if (fallback && !dg_map_put(&scope->values, name.bytes, name.size, NULL))
         return dg_out_of_memory(reader->err);
@@ -112,6 +117,8 @@ static dg_status add_attr(const dg_scope *scope, dg_span attribute, attr_list *a
 {
     dg_reader *reader = scope->reader;
 
+    if (dg_is_private_attr(attribute))
+        return DG_OK;
     if (!dg_follow_reference(scope->call, attribute).bytes) /* the operator's default applies */
         return DG_OK;
     if (attrs->count == DG_MAX_ATTRS)
@@ -230,11 +237,9 @@ static dg_status create_node(dg_scope *scope, dg_read_node *read, const attr_lis
 
 static dg_status define_constant(dg_scope *scope, dg_span node)
 {
-    dg_constant *constant;
-    if (dg_read_constant_node(scope->reader, scope->call, node, &constant))
-        return scope->reader->err->status;
-    return dg_scope_define(scope, dg_wire_span(node, NODE_OUTPUT),
-                           dg_value_of_constant(scope->graph, "", constant));
+    dg_constant *constant = NULL;
+    dg_status status = dg_read_constant_node(scope->reader, scope->call, node, &constant);
+    return dg_scope_define_constant(scope, dg_wire_span(node, NODE_OUTPUT), status, constant);
 }
 
 static dg_status define_node(dg_scope *scope, dg_read_node *read)
@@ -335,17 +340,15 @@ static bool create_graph(dg_scope *scope)
 static dg_status read_graph(dg_scope *scope)
 {
     dg_error *err = scope->reader->err;
-    dg_span sparse = dg_wire_span(scope->message, GRAPH_SPARSE_INITIALIZER);
 
     if (dg_check_nesting(scope->depth, 0, err))
         return err->status;
-    if (sparse.bytes)
-        return refuse_sparse_initializer(scope, sparse);
     if (!create_graph(scope))
         return dg_out_of_memory(err);
 
     bool failed =
         read_each(scope, GRAPH_INITIALIZER, "initializer", TENSOR_NAME, read_initializer) ||
+        read_sparse_initializers(scope) ||
         read_each(scope, GRAPH_INPUT, "input", VALUE_NAME, read_input) || dg_define_nodes(scope) ||
         dg_connect_nodes(scope) ||
         read_each(scope, GRAPH_OUTPUT, "output", VALUE_NAME, read_output) ||

@@ -105,7 +105,10 @@ static int64_t imported_opset(const dg_opsets *opsets, const char *domain)
 static int64_t opset_in_force(const dg_reader *reader, const dg_call *call, const char *domain)
 {
     int64_t own = call ? imported_opset(&call->function->opsets, domain) : 0;
-    return own ? own : imported_opset(&reader->opsets, domain);
+    int64_t opset = own ? own : imported_opset(&reader->opsets, domain);
+
+    /* It has only one, and ONNX Runtime asks for no import of it. */
+    return !opset && strcmp(domain, DG_DOMAIN_MICROSOFT) == 0 ? MICROSOFT_OPSET : opset;
 }
 
 static dg_status resolve_alias(const dg_reader *reader, const dg_call *call,

@@ -59,23 +59,29 @@ static dg_status read_whole_format(dg_reader *reader, dg_span owner, uint32_t me
     return dg_type_fill_open_dims(type, &storage, reader->err);
 }
 
+dg_status dg_read_dims(dg_span message, uint32_t field, dg_type *type, dg_error *err)
+{
+    dg_repeated dim = dg_wire_numbers(message, field, PB_WT_VARINT);
+
+    if (read_rank(dim, type, err))
+        return err->status;
+    while (dg_wire_next(&dim)) {
+        int64_t size = (int64_t)dim.bits;
+        if (size < 0)
+            return dg_fail(err, DG_ERR_MODEL, "dim %d is negative: %" PRId64, dim.index, size);
+        type->dims[dim.index] = size;
+    }
+    return DG_OK;
+}
+
 dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type)
 {
-    dg_repeated dim = dg_wire_numbers(tensor, TENSOR_DIMS, PB_WT_VARINT);
     int64_t code = dg_wire_int(tensor, TENSOR_DATA_TYPE);
 
     *type = (dg_type){0};
     if (read_dtype(reader, code, tensor, TENSOR_METADATA, &type->dtype) ||
-        read_rank(dim, type, reader->err))
+        dg_read_dims(tensor, TENSOR_DIMS, type, reader->err))
         return reader->err->status;
-
-    while (dg_wire_next(&dim)) {
-        int64_t size = (int64_t)dim.bits;
-        if (size < 0)
-            return dg_fail(reader->err, DG_ERR_MODEL, "dim %d is negative: %" PRId64, dim.index,
-                           size);
-        type->dims[dim.index] = size;
-    }
     return read_whole_format(reader, tensor, TENSOR_METADATA, type);
 }
 

@@ -101,20 +101,25 @@ dg_status dg_read_device_specs(dg_reader *reader, dg_span model);
 
 /* ---- read_type.c ---- */
 
+/* Sets the rank and the dims, from a field that lists numbers. */
+dg_status dg_read_dims(dg_span message, uint32_t field, dg_type *type, dg_error *err);
 dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type);
 dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *type);
 /* A hint, in the model's arena; NULL if it says nothing that Dougong can use. */
 dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_type **type);
 
-/* ---- read_tensor.c and read_external.c ---- */
+/* ---- read_tensor.c, read_sparse.c and read_external.c ---- */
 
 dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **constant);
+dg_status dg_read_sparse_tensor(dg_reader *reader, dg_span sparse, dg_constant **constant);
 /* Finds the bytes of a tensor that is stored in another file, which stays mapped. */
 dg_status dg_read_external_data(dg_reader *reader, dg_span tensor, size_t expected_size,
                                 dg_span *data);
 
 /* ---- read_attr.c ---- */
 
+/* ONNX leaves names that start with two underscores to tools, for their own notes. */
+bool dg_is_private_attr(dg_span attribute);
 /* Of a graph, it reads only the name and kind. */
 dg_status dg_read_attr(dg_reader *reader, const dg_call *call, dg_span attribute, dg_attr *attr);
 dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span node,

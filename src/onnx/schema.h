@@ -86,6 +86,7 @@ enum {
     ATTRIBUTE_INTS = 8,
     ATTRIBUTE_TYPE = 20,
     ATTRIBUTE_REFERENCE = 21,
+    ATTRIBUTE_SPARSE_TENSOR = 22,
 };
 
 /* The values of ATTRIBUTE_TYPE. */
@@ -123,7 +124,7 @@ enum {
 };
 
 enum { LOCATION_EXTERNAL = 1 }; /* a value of TENSOR_DATA_LOCATION */
-enum { SPARSE_VALUES = 1 };
+enum { SPARSE_VALUES = 1, SPARSE_INDICES = 2, SPARSE_DIMS = 3 };
 enum { VALUE_NAME = 1, VALUE_TYPE = 2, VALUE_METADATA = 4 };
 
 enum {

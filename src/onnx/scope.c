@@ -21,6 +21,7 @@ void dg_scope_end(dg_scope *scope)
         }
     }
     dg_map_free(&scope->values);
+    dg_map_free(&scope->refusals);
 }
 
 const char *dg_scope_label(const dg_scope *scope, dg_span name)
@@ -50,7 +51,7 @@ dg_status dg_scope_bind(dg_scope *scope, dg_span name, dg_value *value)
 
     if (!name.size)
         return dg_fail(reader->err, DG_ERR_MODEL, "it has no name");
-    if (dg_scope_find(scope, name))
+    if (dg_scope_find(scope, name) || dg_scope_refusal(scope, name))
         return dg_fail(reader->err, DG_ERR_MODEL, "\"%s\" is defined twice",
                        dg_reader_label(reader, name));
     if (!dg_map_put(&scope->values, name.bytes, name.size, value))
@@ -67,6 +68,28 @@ dg_status dg_scope_define(dg_scope *scope, dg_span name, dg_value *value)
     return dg_scope_bind(scope, name, value);
 }
 
+dg_status dg_scope_define_constant(dg_scope *scope, dg_span name, dg_status status,
+                                   dg_constant *constant)
+{
+    dg_error *err = scope->reader->err;
+
+    if (status == DG_OK)
+        return dg_scope_define(scope, name, dg_value_of_constant(scope->graph, "", constant));
+    if (status != DG_ERR_UNSUPPORTED || !name.size || dg_scope_find(scope, name))
+        return status;
+
+    dg_error *refusal = dg_arena_copy(&scope->reader->temporary, err, 1, sizeof *err);
+    if (!refusal || !dg_map_put(&scope->refusals, name.bytes, name.size, refusal))
+        return dg_out_of_memory(err);
+    *err = (dg_error){0};
+    return DG_OK;
+}
+
+const dg_error *dg_scope_refusal(const dg_scope *scope, dg_span name)
+{
+    return name.size ? dg_map_get(&scope->refusals, name.bytes, name.size) : NULL;
+}
+
 static bool capture(dg_captures *captures, dg_span name)
 {
     return dg_map_get(&captures->seen, name.bytes, name.size) ||
@@ -79,6 +102,13 @@ dg_status dg_scope_resolve(dg_scope *scope, dg_span name, dg_value **value)
     *value = dg_scope_find(scope, name);
     if (*value)
         return DG_OK;
+
+    const dg_error *refusal = dg_scope_refusal(scope, name);
+    if (refusal) {
+        *scope->reader->err = *refusal;
+        return dg_fail_within(scope->reader->err, "constant \"%s\"",
+                              dg_reader_label(scope->reader, name));
+    }
     if (!scope->captures || !name.size)
         return dg_fail(scope->reader->err, DG_ERR_MODEL,
                        "\"%s\" is not defined by any input, initializer or node",

@@ -17,6 +17,7 @@ typedef struct dg_scope {
     const dg_call *call;   /* the innermost that it lies in; or NULL */
     int depth;             /* of its graph among subgraphs */
     dg_map values;         /* by name */
+    dg_map refusals;       /* a dg_error for each constant that Dougong cannot hold */
     dg_captures *captures; /* NULL but in a subgraph */
     dg_map captured;       /* those of `values` that stand for outer ones */
     dg_read_node *nodes;
@@ -40,6 +41,12 @@ bool dg_scope_omits(const dg_scope *scope, dg_span name);
 dg_status dg_scope_bind(dg_scope *scope, dg_span name, dg_value *value);
 /* The same, and labels the value. That is NULL if memory was short. */
 dg_status dg_scope_define(dg_scope *scope, dg_span name, dg_value *value);
+/* Follows the reading of a constant, which gave `status`. One that Dougong cannot hold, such as a
+ * string, is refused only where it is read. */
+dg_status dg_scope_define_constant(dg_scope *scope, dg_span name, dg_status status,
+                                   dg_constant *constant);
+/* Why the constant of this name cannot be read; or NULL. */
+const dg_error *dg_scope_refusal(const dg_scope *scope, dg_span name);
 /* In a subgraph, a name that it lacks is left for the graph around it to find. */
 dg_status dg_scope_resolve(dg_scope *scope, dg_span name, dg_value **value);
 

@@ -12,6 +12,19 @@ dg_status dg_resolve_axis(const dg_infer *infer, int64_t axis, int rank, int *re
     return DG_OK;
 }
 
+dg_status dg_resolve_axis_set(const dg_infer *infer, const int64_t *axes, int64_t count, int rank,
+                              unsigned *mask)
+{
+    *mask = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int axis;
+        if (dg_resolve_axis(infer, axes[i], rank, &axis) != DG_OK)
+            return infer->err->status;
+        *mask |= 1U << axis;
+    }
+    return DG_OK;
+}
+
 dg_status dg_resolve_axes(const dg_infer *infer, const int64_t *axes, int count, int rank,
                           unsigned *mask)
 {

@@ -24,7 +24,10 @@ static inline int dg_wrap_axis(int64_t axis, int rank)
 
 /* The same for inference: fails unless -rank <= axis < rank. */
 dg_status dg_resolve_axis(const dg_infer *infer, int64_t axis, int rank, int *resolved);
-/* A list of axes as a mask, bit i for axis i. Fails on one that is repeated or out of range. */
+/* A list of axes as a mask, bit i for axis i. Fails on one that is out of range. */
+dg_status dg_resolve_axis_set(const dg_infer *infer, const int64_t *axes, int64_t count, int rank,
+                              unsigned *mask);
+/* The same, but also fails on one that is repeated. */
 dg_status dg_resolve_axes(const dg_infer *infer, const int64_t *axes, int count, int rank,
                           unsigned *mask);
 
@@ -87,6 +90,12 @@ dg_value *dg_edit_size(dg_edit *edit, dg_value *value, int axis);
 
 /* The value, which may be NULL, in this dtype. It adds a Cast only if it must. */
 dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype);
+/* Likewise, a half-precision value in float32. */
+dg_value *dg_edit_widened(dg_edit *edit, dg_value *value);
+/* If the node's output is needed, replaces it by the value, in the output's own dtype. */
+void dg_edit_replace_output(dg_edit *edit, const dg_node *node, int index, dg_value *value);
+/* Applies `op` to the value as a matrix that is cut before `axis`, and restores the shape. */
+dg_value *dg_edit_along_rows(dg_edit *edit, const dg_op_def *op, dg_value *value, int64_t axis);
 dg_value *dg_edit_transpose(dg_edit *edit, dg_value *value, const int64_t *perm, int rank);
 
 /* ---- Execution ---- */

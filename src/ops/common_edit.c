@@ -33,6 +33,28 @@ dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype)
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_cast, {value}, {DG_INT("to", dtype)}});
 }
 
+dg_value *dg_edit_widened(dg_edit *edit, dg_value *value)
+{
+    bool is_half = value && dg_dtype_in(value->type.dtype, DG_TYPES_HALF);
+    return is_half ? dg_edit_as_dtype(edit, value, DG_FLOAT32) : value;
+}
+
+void dg_edit_replace_output(dg_edit *edit, const dg_node *node, int index, dg_value *value)
+{
+    if (dg_output_is_needed(node, index))
+        dg_edit_replace(edit, node->outputs[index],
+                        dg_edit_as_dtype(edit, value, node->outputs[index]->type.dtype));
+}
+
+dg_value *dg_edit_along_rows(dg_edit *edit, const dg_op_def *op, dg_value *value, int64_t axis)
+{
+    dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {value}});
+    dg_value *matrix = dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {value}, {DG_INT("axis", axis)}});
+    dg_value *rows = dg_edit_add(edit, &(dg_node_spec){op, {matrix}});
+
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape, {rows, shape}, {DG_INT("allowzero", 1)}});
+}
+
 dg_value *dg_edit_transpose(dg_edit *edit, dg_value *value, const int64_t *perm, int rank)
 {
     return dg_edit_add(edit,

@@ -226,6 +226,8 @@ DG_OP(qlinear_average_pool)
 DG_OP(qlinear_global_average_pool)
 DG_OP(qlinear_concat)
 DG_OP(qgemm)
+DG_OP(microsoft_qlinear_conv)
+DG_OP(nhwc_max_pool)
 
 /* Control flow */
 DG_OP(if)

@@ -19,8 +19,11 @@ const dg_op_def *dg_find_op(const char *domain, const char *name)
     return NULL;
 }
 
-/* What torch_npu exports. A format cast changes only how the device stores a tensor. */
 static const dg_op_alias aliases[] = {
+    /* ONNX Runtime's quantiser writes these for dtypes that the file's opset lacks. */
+    {DG_DOMAIN_MICROSOFT, "QuantizeLinear", 1, 1, &dg_op_quantize_linear},
+    {DG_DOMAIN_MICROSOFT, "DequantizeLinear", 1, 1, &dg_op_dequantize_linear},
+    /* What torch_npu exports. A format cast changes only how the device stores a tensor. */
     {"npu", "NPUAddRmsNorm", 1, 1, &dg_op_add_rms_norm},
     {"npu", "NPUFormatCast", 1, 1, &dg_op_identity, .ignores_attrs = true},
     {DG_DOMAIN_ONNX, "NPUAddRmsNorm", 11, 18, &dg_op_add_rms_norm},

@@ -55,6 +55,7 @@ enum {
     DG_ATTENTION_BIAS,
     DG_ATTENTION_SELECTOR,
     DG_ATTENTION_SCORES,
+    DG_ATTENTION_SINK,
     DG_ATTENTION_OPERANDS,
 };
 
@@ -74,6 +75,7 @@ typedef struct dg_attention_head {
             dg_strided_matrix y;  /* [queries, value_depth] */
             dg_strided_matrix mask, bias, selector;
             dg_strided_matrix scores; /* a second result */
+            dg_strided_matrix sink; /* one more score for each query, whose value is 0 */
         };
         dg_strided_matrix operands[DG_ATTENTION_OPERANDS];
     };
@@ -114,7 +116,7 @@ static inline dg_key_range dg_keys_in_window(const dg_attention_head *head, int6
 bool dg_attention_zeroes_row(const dg_attention_head *head, int64_t query, double total);
 
 /* Both are false if scratch memory is short. What the tuned one takes does not grow with the
- * product of the lengths, and it can't give `scores`. */
+ * product of the lengths, and it neither gives `scores` nor takes a `sink`. */
 bool dg_attention_reference(const dg_machine *machine, const dg_attention *attention);
 bool dg_attention_run(const dg_machine *machine, const dg_attention *attention);
 

@@ -62,13 +62,15 @@ static float score_of(const dg_attention_head *head, int64_t query, int64_t key)
 
 static void find_probabilities(const dg_attention_head *head, int64_t query, double *weights)
 {
-    double largest = -FLT_MAX;
-    double total = 0;
+    double sink = head->sink.data ? *dg_strided_at(&head->sink, query, 0) : -INFINITY;
+    double largest = fmax(sink, -FLT_MAX);
 
     for (int64_t key = 0; key < head->keys; key++) {
         weights[key] = score_of(head, query, key);
         largest = fmax(largest, weights[key]);
     }
+
+    double total = exp(sink - largest);
     for (int64_t key = 0; key < head->keys; key++) {
         weights[key] = exp(weights[key] - largest);
         total += weights[key];

@@ -9,10 +9,23 @@ enum { Y, PRESENT_KEY, PRESENT_VALUE, SCORES };
 static const char *const head_counts[] = {
     [Q] = "q_num_heads", [K] = "kv_num_heads", [V] = "kv_num_heads"};
 
+/* Until opset 24 a mask was broadcast along the keys too, not padded. */
+static void broadcast_mask(dg_edit *edit, dg_node *node)
+{
+    dg_value *mask = dg_input(node, MASK);
+    dg_value *keys = dg_edit_count_tokens(edit, dg_input(node, K), dg_input(node, PAST_KEY));
+
+    if (!dg_mask_spans(mask, keys))
+        dg_edit_set_input(edit, node, MASK, dg_edit_add(edit, &(dg_node_spec){&dg_op_expand, {mask, keys}}));
+    else
+        dg_edit_prune(edit, keys->producer);
+}
+
 /* Opset 25 forbids the counts of heads where the shapes give them. */
 static void attention_upgrade(dg_edit *edit, dg_node *node, int opset)
 {
-    (void)opset;
+    if (opset < 24 && dg_input(node, K) && dg_input(node, MASK))
+        broadcast_mask(edit, node);
     if (dg_input(node, Q) && dg_input(node, Q)->type.rank == DG_HEAD_RANK) {
         dg_edit_remove_attr(edit, node, head_counts[Q]);
         dg_edit_remove_attr(edit, node, head_counts[K]);

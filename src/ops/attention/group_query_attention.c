@@ -2,33 +2,36 @@
  *
  * seqlens_k + 1 says how many tokens each sequence has after this step. The present cache is as
  * long as total_sequence_length, or as the past one if that has room to spare. If the new tokens
- * are the total, they are a first prompt, which may be padded on the right. */
+ * are the total, they are a first prompt, which may be padded on the right. So may any step's, if
+ * query_seqlens says how many are valid. A layer that shares another's cache brings no new keys. */
 #include "ops/attention/rotary.h"
 #include "ops/movement.h"
 
+#include <float.h>
 #include <math.h>
 
-enum { Q, K, V, PAST_KEY, PAST_VALUE, LAST_KEYS, TOTAL, COS, SIN, POSITIONS, BIAS };
-enum { Y, PRESENT_KEY, PRESENT_VALUE };
+enum { Q, K, V, PAST_KEY, PAST_VALUE, LAST_KEYS, TOTAL, COS, SIN, POSITIONS, BIAS, SINK, VALID_TOKENS = 16 };
+enum { Y, PRESENT_KEY, PRESENT_VALUE, SCORES };
+enum { NO_SCORES, BEFORE_SOFTMAX, AFTER_SOFTMAX }; /* qk_output */
 
 /* ---- Inference ---- */
 
 static dg_status check_settings(const dg_infer *infer)
 {
-    static const char *const fixed[] = {"qk_output", "sliding_window_cache", "k_quant_type",
+    static const char *const fixed[] = {"kv_cache_bit_width", "sliding_window_cache", "k_quant_type",
                                         "v_quant_type"};
     const dg_node *node = infer->node;
     const dg_operand *in = infer->in;
-    int64_t window = dg_attr_int(node, "local_window_size");
+    int64_t stage = dg_attr_int(node, "qk_output");
 
     for (size_t i = 0; i < DG_COUNT(fixed); i++) {
         if (dg_require_default(infer, fixed[i]) != DG_OK)
             return infer->err->status;
     }
-    if (dg_attr_int(node, "smooth_softmax") == 1)
-        return dg_refuse_attr(infer, "smooth_softmax", "0");
-    if (window != -1 && (window < 1 || !dg_attr_int(node, "causal")))
-        return dg_refuse_attr(infer, "local_window_size", "-1, or positive in a causal node");
+    if (stage < NO_SCORES || stage > AFTER_SOFTMAX || (!stage && dg_output_is_needed(node, SCORES)))
+        return dg_refuse_attr(infer, "qk_output", "1 or 2, or 0 if output_qk is not read");
+    if (dg_attr_int(node, "local_window_size") != -1 && !dg_attr_int(node, "causal"))
+        return dg_refuse_attr(infer, "local_window_size", "-1 in a node that is not causal");
     if (!in[K].type != !in[V].type)
         return dg_infer_fail(infer, DG_ERR_MODEL, "key and value must come together");
     if (!in[PAST_KEY].type != !in[PAST_VALUE].type)
@@ -45,8 +48,11 @@ static dg_status infer_caches(const dg_infer *infer, dg_type q, int64_t key_head
     dg_dim total = dg_operand_int(infer, TOTAL, 0);
     dg_dim added[] = {q.dims[DG_BATCH], q.dims[DG_LENGTH],
                       dg_dim_mul(infer->symbols, key_heads, q.dims[DG_DEPTH])};
+    const dg_type *key = infer->in[K].type;
     dg_type cache = q;
 
+    if (past && key && key->rank == 3 && !dg_dims_provably_differ(key->dims[1], 0))
+        added[1] = key->dims[1];
     if (dg_dims_provably_differ(total, q.dims[DG_LENGTH]) && total < q.dims[DG_LENGTH])
         return dg_infer_fail(infer, DG_ERR_VALUE,
                              "total_sequence_length is %" PRId64 ", but %" PRId64 " tokens are new",
@@ -76,7 +82,9 @@ static dg_status check_per_token(const dg_infer *infer, const dg_type *q)
                              dg_shape_text(infer->symbols, infer->in[LAST_KEYS].type).text,
                              tokens[0]);
     scores.dims[DG_HEAD_RANK - 1] = dg_operand_int(infer, TOTAL, 0);
-    if (bias && dg_check_broadcasts_to(infer, "attention_bias", bias, &scores) != DG_OK)
+    infer->out[SCORES].type = scores;
+    if ((bias && dg_check_broadcasts_to(infer, "attention_bias", bias, &scores) != DG_OK) ||
+ dg_require_shape(infer, SINK, 1, &q->dims[DG_HEADS]) != DG_OK || dg_require_shape(infer, VALID_TOKENS, 1, tokens) != DG_OK)
         return infer->err->status;
     if (!dg_attr_int(infer->node, "do_rotary"))
         return DG_OK;
@@ -116,6 +124,7 @@ struct step {
     int64_t batch, length, total;
     int64_t past_capacity;
     const int32_t *last_keys;
+    const int32_t *valid_tokens; /* or NULL */
     dg_angles angles; /* without data unless the node rotates */
 };
 
@@ -131,6 +140,7 @@ static struct step describe(const dg_run *run, bool tuned)
         .total = *(const int32_t *)run->in[TOTAL]->data,
         .past_capacity = run->in[PAST_KEY] ? run->in[PAST_KEY]->type.dims[DG_LENGTH] : 0,
         .last_keys = run->in[LAST_KEYS]->data,
+        .valid_tokens = run->in[VALID_TOKENS] ? run->in[VALID_TOKENS]->data : NULL,
     };
 
     for (int i = Q; i <= V; i++) {
@@ -144,27 +154,52 @@ static struct step describe(const dg_run *run, bool tuned)
     return step;
 }
 
-/* The tokens of a sequence after this step, and those before it. */
+/* The tokens of a sequence after this step. */
 static int64_t count_tokens(const struct step *step, int64_t sequence)
 {
     return (int64_t)step->last_keys[sequence] + 1;
 }
 
+static bool is_first_prompt(const struct step *step)
+{
+    return !step->valid_tokens && step->length == step->total;
+}
+
+static int64_t count_valid(const struct step *step, int64_t sequence)
+{
+    return step->valid_tokens ? step->valid_tokens[sequence] : step->length;
+}
+
+/* The position of its first query. */
 static int64_t count_past(const struct step *step, int64_t sequence)
 {
-    return step->length == step->total ? 0 : count_tokens(step, sequence) - step->length;
+    return is_first_prompt(step) ? 0 : count_tokens(step, sequence) - count_valid(step, sequence);
+}
+
+static bool brings_keys(const struct step *step)
+{
+    return step->added[K].dims[DG_LENGTH] > 0;
+}
+
+/* The keys that come from the past cache. */
+static int64_t count_cached(const struct step *step, int64_t sequence)
+{
+    return brings_keys(step) ? count_past(step, sequence) : count_tokens(step, sequence);
 }
 
 static dg_status check_lengths(const struct step *step)
 {
     for (int64_t i = 0; i < step->batch; i++) {
         int64_t tokens = count_tokens(step, i), past = count_past(step, i);
-        if (tokens < 0 || tokens > step->total || past < 0 || past > step->past_capacity)
+        if (count_valid(step, i) < 0 || count_valid(step, i) > step->length)
+            return dg_run_fail(step->run, DG_ERR_VALUE,
+                               "query_seqlens[%" PRId64 "] is %" PRId64 ", with %" PRId64 " new tokens", i, count_valid(step, i), step->length);
+        if (tokens < 0 || tokens > step->total || past < 0 || count_cached(step, i) > step->past_capacity)
             return dg_run_fail(step->run, DG_ERR_VALUE,
                                "seqlens_k[%" PRId64 "] is %" PRId64 ", which does not fit %" PRId64
                                " new tokens, a past cache of %" PRId64
                                " and a total_sequence_length of %" PRId64,
-                               i, tokens - 1, step->length, step->past_capacity, step->total);
+                               i, tokens - 1, count_valid(step, i), step->past_capacity, step->total);
     }
     return DG_OK;
 }
@@ -179,9 +214,11 @@ static dg_status find_angles(struct step *step)
     if (!positions)
         return run->err->status;
     for (int64_t i = 0; i < tokens; i++) {
-        if (!given)
+        if (i % step->length >= count_valid(step, i / step->length))
+            positions[i] = 0; /* padding may lie beyond the tables */
+        else if (!given)
             positions[i] = count_past(step, i / step->length) + i % step->length;
-        else if (step->length == step->total) /* a first prompt counts on from the first position */
+        else if (is_first_prompt(step)) /* a first prompt counts on from the first position */
             positions[i] = dg_min(given[0], INT64_MAX - step->length) + i % step->length;
         else
             positions[i] = given[i];
@@ -195,6 +232,8 @@ static dg_status rotate(struct step *step, int input)
 {
     dg_heads turned;
 
+    if (input == K && !brings_keys(step))
+        return DG_OK;
     if (dg_heads_to_write(step->run, NULL, step->added[input].dims, &turned) != DG_OK)
         return step->run->err->status;
     dg_rotate_heads(step->run, turned, step->added[input], &step->angles, step->tuned);
@@ -220,12 +259,12 @@ static dg_status fill_cache(const struct step *step, int input, dg_heads *cache)
     if (dg_heads_to_write(run, run->out[PRESENT_KEY + input - K], cache->dims, cache) != DG_OK)
         return run->err->status;
     for (int64_t i = 0; i < step->batch; i++) {
-        int64_t old = count_past(step, i), used = old + step->length;
+        int64_t old = count_cached(step, i), added = brings_keys(step) ? count_valid(step, i) : 0;
+        int64_t used = old + added;
         if (past)
             dg_copy_heads(run, some_tokens(*cache, i, 0, old),
                           some_tokens(dg_heads_of(past, 0), i, 0, old));
-        dg_copy_heads(run, some_tokens(*cache, i, old, step->length),
-                      some_tokens(step->added[input], i, 0, step->length));
+        dg_copy_heads(run, some_tokens(*cache, i, old, added), some_tokens(step->added[input], i, 0, added));
         dg_copy_heads(run, some_tokens(*cache, i, used, capacity - used), (dg_heads){&zero});
     }
     return DG_OK;
@@ -245,10 +284,86 @@ static const dg_key_window *list_windows(const struct step *step)
     return windows;
 }
 
+/* ONNX Runtime has two kernels. To the one that takes these steps, the lowest float hides a key as
+ * -infinity does, so that a query with no other key gives zeros. */
+static bool hides_by_lowest_float(const struct step *step)
+{
+    const dg_node *node = step->run->node;
+
+    return dg_attr_int(node, "causal") && dg_attr_float(node, "softcap") == 0 &&
+           dg_attr_int(node, "qk_output") == NO_SCORES && step->total > 1;
+}
+
+static dg_status set_bias(const struct step *step, dg_attention *attention)
+{
+    const dg_tensor *given = step->run->in[BIAS];
+    dg_tensor bias;
+
+    if (given && hides_by_lowest_float(step)) {
+        if (dg_copy_as_float32(step->run, given, &bias) != DG_OK)
+            return step->run->err->status;
+        float *elements = bias.data;
+        for (int64_t i = 0, count = dg_type_count(&bias.type); i < count; i++)
+            elements[i] = elements[i] == -FLT_MAX ? -INFINITY : elements[i];
+        given = &bias;
+    }
+    dg_attention_set_per_score(attention, DG_ATTENTION_MASK, given);
+    return DG_OK;
+}
+
+/* A smooth softmax has a sink of 0. */
+static void set_sink(const dg_run *run, dg_attention *attention)
+{
+    static const float zero = 0;
+
+    if (run->in[SINK]) {
+        attention->first.sink.data = run->in[SINK]->data;
+        attention->axes[DG_HEADS].strides[DG_ATTENTION_SINK] = 1;
+    } else if (dg_attr_int(run->node, "smooth_softmax") == 1) {
+        attention->first.sink.data = (float *)&zero;
+    }
+}
+
+/* output_qk has 0 outside a query's window, even before the softmax. */
+static void zero_hidden_scores(const dg_attention *attention)
+{
+    for (int64_t index = 0; index < dg_attention_count_heads(attention); index++) {
+        dg_attention_head head = dg_attention_head_at(attention, index);
+        for (int64_t query = 0; query < head.queries; query++) {
+            dg_key_range seen = dg_keys_in_window(&head, query, query);
+            for (int64_t key = 0; key < head.keys; key++) {
+                if (key < seen.begin || key >= seen.end)
+                    *dg_strided_at(&head.scores, query, key) = 0;
+            }
+        }
+    }
+}
+
+static dg_status attend(const struct step *step, dg_heads k, dg_heads v)
+{
+    const dg_run *run = step->run;
+    float scale = dg_attr_float(run->node, "scale");
+    dg_heads y = dg_heads_of(run->out[Y], step->added[Q].dims[DG_HEADS]);
+    dg_attention attention = dg_attention_of_heads(step->added[Q], k, v, y);
+
+    attention.first.keys = step->total;
+    if (scale != 0)
+        attention.first.scale = scale;
+    attention.first.softcap = fmaxf(dg_attr_float(run->node, "softcap"), 0);
+    attention.first.stage = dg_attr_int(run->node, "qk_output") == BEFORE_SOFTMAX ? DG_SCORES_MASKED : DG_SCORES_NORMALISED;
+    dg_attention_set_per_score(&attention, DG_ATTENTION_SCORES, run->out[SCORES]);
+    set_sink(run, &attention);
+    attention.windows = list_windows(step);
+    if (!attention.windows || set_bias(step, &attention) != DG_OK || dg_attend(run, &attention, step->tuned) != DG_OK)
+        return run->err->status;
+    if (run->out[SCORES])
+        zero_hidden_scores(&attention);
+    return DG_OK;
+}
+
 static dg_status compute(const dg_run *run, bool tuned)
 {
     struct step step = describe(run, tuned);
-    float scale = dg_attr_float(run->node, "scale");
     dg_heads k, v;
 
     if (check_lengths(&step) != DG_OK)
@@ -258,16 +373,7 @@ static dg_status compute(const dg_run *run, bool tuned)
         return run->err->status;
     if (fill_cache(&step, K, &k) != DG_OK || fill_cache(&step, V, &v) != DG_OK)
         return run->err->status;
-
-    dg_heads y = dg_heads_of(run->out[Y], step.added[Q].dims[DG_HEADS]);
-    dg_attention attention = dg_attention_of_heads(step.added[Q], k, v, y);
-    attention.first.keys = step.total;
-    if (scale != 0)
-        attention.first.scale = scale;
-    attention.first.softcap = fmaxf(dg_attr_float(run->node, "softcap"), 0);
-    dg_attention_set_per_score(&attention, DG_ATTENTION_MASK, run->in[BIAS]);
-    attention.windows = list_windows(&step);
-    return attention.windows ? dg_attend(run, &attention, tuned) : run->err->status;
+    return attend(&step, k, v);
 }
 
 #define TABLES (DG_INPUT_BIT(COS) | DG_INPUT_BIT(SIN))
@@ -300,12 +406,14 @@ static void build_rule(dg_sharding_rule *rule)
     for (int i = Q; i <= PAST_VALUE; i++)
         dg_name_heads(&rule->in[i], i == Q && heads > key_heads ? "g" : "");
     for (int i = Y; i < node->n_outputs; i++)
-        dg_name_heads(&rule->out[i], i == Y && heads > key_heads ? "g" : "");
+        dg_name_heads(&rule->out[i], (i == Y || i == SCORES) && heads > key_heads ? "g" : "");
     dg_rule_factor(rule, 'h')->must_divide[0] = key_heads;
-    if (!dg_input(node, K))
+    if (!dg_input(node, K) || dg_input(node, SINK))
         dg_rule_pin(rule, 'h');
 
     dg_spell_axes(&rule->in[LAST_KEYS], 0, "b");
+    if (dg_input(node, VALID_TOKENS))
+        dg_spell_axes(&rule->in[VALID_TOKENS], 0, "b");
     if (dg_input(node, POSITIONS)) /* the whole batch may go by the first of them */
         dg_rule_pin(rule, 'b');
     if (dg_input(node, BIAS))
@@ -320,7 +428,7 @@ static void localise(dg_local_node *local)
 
 static const dg_sharding_def sharding = {
     .summary = "b1(hg),b1h,b1h,bh11,bh11,b -> b1(hg),bh11,bh11. h is kv_num_heads, which a mesh "
-               "axis must divide. The heads of a packed query are whole, and so is a batch with "
+               "axis must divide. The heads are whole with a packed query or head_sink, and so is a batch with "
                "position_ids.",
     .build = build_rule,
     .parameters = DG_INPUT_BIT(TOTAL),
@@ -344,11 +452,13 @@ const dg_op_def dg_op_group_query_attention = {
                {"sin_cache", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"position_ids", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                {"attention_bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
-               DG_REFUSED_PORT("head_sink")},
+               {"head_sink", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+DG_REFUSED_PORT("k_scale"), DG_REFUSED_PORT("v_scale"), DG_REFUSED_PORT("q_norm_weight"), DG_REFUSED_PORT("k_norm_weight"),
+{"query_seqlens", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32},
                 {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                 {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
-                DG_REFUSED_PORT("output_qk")},
+                {"output_qk", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
     .attrs = {{DG_INT("num_heads", 0), DG_REQUIRED},
               {DG_INT("kv_num_heads", 0), DG_REQUIRED},
               {DG_INT("causal", 1)},
@@ -361,7 +471,10 @@ const dg_op_def dg_op_group_query_attention = {
               {DG_INT("qk_output", 0)},
               {DG_INT("sliding_window_cache", 0)},
               {DG_STRING("k_quant_type", "NONE")},
-              {DG_STRING("v_quant_type", "NONE")}},
+              {DG_STRING("v_quant_type", "NONE")},
+{DG_INT("kv_cache_bit_width", 0)},
+/* These matter only with q_norm_weight and k_norm_weight. */
+{DG_FLOAT("qk_norm_epsilon", 1e-6F)}, {DG_FLOAT("q_norm_epsilon", 0), DG_NO_DEFAULT}, {DG_FLOAT("k_norm_epsilon", 0), DG_NO_DEFAULT}},
     .sharding = &sharding,
     .infer = attention_infer,
     .reference = attention_reference,

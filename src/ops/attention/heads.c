@@ -47,6 +47,24 @@ dg_status dg_check_head_groups(const dg_infer *infer, dg_dim query_heads, dg_dim
     return DG_OK;
 }
 
+/* ---- Adding nodes ---- */
+
+dg_value *dg_edit_count_tokens(dg_edit *edit, dg_value *input, dg_value *past)
+{
+    dg_value *count = dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_shape, {input}, {DG_INT("start", -2), DG_INT("end", -1)}});
+
+    if (!past)
+        return count;
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_add, {dg_edit_count_tokens(edit, past, NULL), count}});
+}
+
+bool dg_mask_spans(const dg_value *mask, const dg_value *tokens)
+{
+    return mask && tokens && mask->type.rank > 0 && tokens->ints.known && tokens->ints.count == 1 &&
+           dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1], tokens->ints.at[0]);
+}
+
 /* ---- Sharding ---- */
 
 void dg_name_heads(dg_rule_operand *operand, const char *inner)
@@ -241,7 +259,7 @@ void dg_attention_set_per_score(dg_attention *attention, int operand, const dg_t
 
 dg_status dg_attend(const dg_run *run, const dg_attention *attention, bool tuned)
 {
-    bool is_done = tuned && !attention->first.scores.data
+    bool is_done = tuned && !attention->first.scores.data && !attention->first.sink.data
                        ? dg_attention_run(run->machine, attention)
                        : dg_attention_reference(run->machine, attention);
 

@@ -17,6 +17,13 @@ dg_status dg_infer_split_heads(const dg_infer *infer, int input, int64_t count, 
 /* Fails unless the heads of the queries can be shared out among those of the keys. */
 dg_status dg_check_head_groups(const dg_infer *infer, dg_dim query_heads, dg_dim key_heads);
 
+/* ---- Adding nodes ---- */
+
+/* As a list of one int64, the tokens of an input of rank 3 or 4 and of its past, which may be NULL. */
+dg_value *dg_edit_count_tokens(dg_edit *edit, dg_value *input, dg_value *past);
+/* Whether the mask's last axis provably has so many. */
+bool dg_mask_spans(const dg_value *mask, const dg_value *tokens);
+
 /* ---- Sharding: b is the batch, and h the heads of the keys ---- */
 
 /* If the operand is there, gives b to its axis 0, and h to the axis with its heads. */

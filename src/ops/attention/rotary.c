@@ -9,7 +9,8 @@ enum { X };
 /* The `variant`. */
 struct form {
     int cos, positions; /* the inputs; the sines follow the cosines */
-    /* A single position is the first token's, and without num_heads the angles fill a head. */
+    /* A single position is the first token's, and without num_heads the angles fill a head. The
+     * tables may be wide enough for a whole head even if only a part of it turns. */
     bool is_microsoft;
 };
 
@@ -51,7 +52,8 @@ dg_status dg_look_up_angles(const dg_run *run, int cos, const int64_t *positions
     const dg_type *table = &run->in[cos]->type;
     int64_t limit = dg_type_count_axes(table, 0, table->rank - 1);
 
-    angles->pairs = table->dims[table->rank - 1];
+    if (!angles->pairs)
+        angles->pairs = table->dims[table->rank - 1];
     for (int64_t i = 0; i < tokens; i++) {
         if (positions[i] < 0 || positions[i] >= limit)
             return dg_run_fail(run, DG_ERR_VALUE,
@@ -157,12 +159,15 @@ static dg_status check_angles(const dg_infer *infer, const dg_type *x, dg_dim pa
     dg_dim batch = batch_of(positions ? positions : cos, x->dims[DG_BATCH]);
     dg_dim per_token[] = {batch, x->dims[DG_LENGTH], pairs};
     dg_dim table[] = {DG_DIM_UNKNOWN, pairs};
+    dg_dim half_head = dg_dim_div(infer->symbols, x->dims[DG_DEPTH], 2);
 
     if (!positions) {
         if (dg_require_shape(infer, form->cos, 3, per_token) != DG_OK)
             return infer->err->status;
         return dg_require_shape(infer, form->cos + 1, 3, per_token);
     }
+    if (form->is_microsoft && cos->rank == 2 && !dg_dims_provably_differ(cos->dims[1], half_head))
+        table[1] = half_head;
     if (dg_require_shape(infer, form->cos, 2, table) != DG_OK ||
         dg_check_angle_tables(infer, form->cos, x->dims[DG_DEPTH]) != DG_OK)
         return infer->err->status;
@@ -173,15 +178,9 @@ static dg_status check_angles(const dg_infer *infer, const dg_type *x, dg_dim pa
 
 static dg_status rotary_infer(const dg_infer *infer)
 {
-    const struct form *form = infer->node->op->variant;
     dg_type x;
     dg_dim pairs = DG_DIM_UNKNOWN;
 
-    if (form->is_microsoft && dg_require_default(infer, "is_packed_batching") != DG_OK)
-        return infer->err->status;
-    if (form->is_microsoft && dg_attr_float(infer->node, "scale") != 1)
-        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "scale %g is not supported; it must be 1",
-                             dg_attr_float(infer->node, "scale"));
     if (infer->in[X].type->rank == DG_RANK_UNKNOWN)
         return DG_OK;
     if (infer_heads(infer, &x) != DG_OK || infer_pairs(infer, x.dims[DG_DEPTH], &pairs) != DG_OK ||
@@ -215,6 +214,7 @@ static dg_status compute(const dg_run *run, bool tuned)
 {
     const struct form *form = run->node->op->variant;
     dg_angles angles = {
+        .pairs = dg_attr_int(run->node, "rotary_embedding_dim") / 2,
         .pairing = dg_attr_int(run->node, "interleaved") ? DG_PAIR_NEIGHBOURS : DG_PAIR_HALVES,
     };
     int64_t count = dg_attr_int(run->node, "num_heads");
@@ -306,7 +306,8 @@ const dg_op_def dg_op_microsoft_rotary_embedding = {
     .attrs = {{DG_INT("interleaved", 0)},
               {DG_INT("num_heads", 0)},
               {DG_INT("rotary_embedding_dim", 0)},
-              {DG_INT("is_packed_batching", 0)},
+              /* These two change nothing in ONNX Runtime. */
+{DG_INT("is_packed_batching", 0)},
               {DG_FLOAT("scale", 1)}},
     .variant = &(const struct form){.cos = 2, .positions = 1, .is_microsoft = true},
     .sharding = &sharding,

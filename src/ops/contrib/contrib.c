@@ -15,21 +15,68 @@ dg_node_spec dg_wrapped_spec(const dg_node *wrapper, const dg_op_def *op)
     return spec;
 }
 
+dg_node_spec dg_wrapped_node(const dg_node *wrapper, const dg_op_def *op)
+{
+    dg_node_spec spec = dg_wrapped_spec(wrapper, op);
+
+    for (int i = 0; i < dg_count_ports(op->inputs); i++)
+        spec.in[i] = dg_input(wrapper, i);
+    return spec;
+}
+
 /* `addend` may be NULL. */
 static dg_value *plus(dg_edit *edit, dg_value *x, dg_value *addend)
 {
     return addend ? dg_edit_add(edit, &(dg_node_spec){&dg_op_add, {x, addend}}) : x;
 }
 
+/* A shorthand rounds once, so where a step of it could overflow a half, its steps are in float32. */
+static dg_value *wide_input(dg_edit *edit, const dg_node *node, int input)
+{
+    return dg_edit_widened(edit, dg_input(node, input));
+}
+
+static dg_value *rounded(dg_edit *edit, const dg_node *node, dg_value *result)
+{
+    return dg_edit_as_dtype(edit, result, dg_input(node, 0)->type.dtype);
+}
+
 /* ---- Norms ---- */
+
+/* 1 / sqrt(mean(x * x) + epsilon) over the axes from `axis` on, which RMSNormalization keeps to
+ * itself. */
+static dg_value *inverse_rms(dg_edit *edit, const dg_node *node, dg_value *x, int64_t axis)
+{
+    int rank = dg_input(node, 0)->type.rank;
+    int64_t axes[DG_MAX_RANK];
+    int count = 0;
+
+    if (rank == DG_RANK_UNKNOWN && axis != -1)
+        dg_edit_fail(edit, DG_ERR_UNSUPPORTED, "inv_std_var needs an input of known rank");
+    for (axis = axis < 0 ? axis : axis - rank; axis < 0 && count < DG_MAX_RANK; axis++)
+        axes[count++] = axis;
+    x = dg_edit_as_dtype(edit, x, DG_FLOAT32);
+
+    dg_value *squares = dg_edit_add(edit, &(dg_node_spec){&dg_op_mul, {x, x}});
+    dg_value *mean = dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_reduce_mean, {squares, dg_edit_int64s(edit, axes, count)}});
+    dg_value *epsilon = dg_edit_scalar(edit, DG_FLOAT32, dg_attr_float(node, "epsilon"));
+    dg_value *rms = dg_edit_add(edit, &(dg_node_spec){&dg_op_sqrt, {plus(edit, mean, epsilon)}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_reciprocal, {rms}});
+}
 
 static dg_value *expand_simplified_norm(dg_edit *edit, const dg_node *node)
 {
-    return dg_edit_add(edit,
-                       &(dg_node_spec){&dg_op_rms_normalization,
-                                       {dg_input(node, 0), dg_input(node, 1)},
-                                       {*dg_get_attr(node, "axis"), *dg_get_attr(node, "epsilon"),
-                                        *dg_get_attr(node, "stash_type")}});
+    dg_node_spec spec = dg_wrapped_spec(node, &dg_op_rms_normalization);
+
+    spec.in[0] = dg_input(node, 0);
+    spec.in[1] = dg_input(node, 1);
+
+    dg_value *y = dg_edit_add(edit, &spec);
+    if (y && dg_output_is_needed(node, 1))
+        dg_edit_replace(edit, node->outputs[1],
+                        inverse_rms(edit, node, spec.in[0], dg_attr_int(node, "axis")));
+    return y;
 }
 
 const dg_op_def dg_op_simplified_layer_normalization = {
@@ -37,7 +84,7 @@ const dg_op_def dg_op_simplified_layer_normalization = {
     .summary = "ONNX Runtime's name for RMSNormalization",
     .since_opset = 1,
     .inputs = {{"X", DG_TYPES_FLOAT}, {"scale", DG_TYPES_FLOAT}},
-    .outputs = {{"Y", DG_TYPES_FLOAT}, DG_REFUSED_PORT("inv_std_var")},
+    .outputs = {{"Y", DG_TYPES_FLOAT}, {"inv_std_var", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
     .attrs = {{DG_INT("axis", -1)},
               {DG_FLOAT("epsilon", 1e-5F)},
               {DG_INT("stash_type", DG_FLOAT32)}},
@@ -50,11 +97,11 @@ enum { OUTPUT, MEAN, INV_STD_VAR, SUM };
 /* The bias is the last port. It is added first, so that it can join the product before it. */
 static dg_value *add_skip(dg_edit *edit, const dg_node *node)
 {
-    dg_value *bias = dg_input(node, dg_count_ports(node->op->inputs) - 1);
-    dg_value *sum = plus(edit, plus(edit, dg_input(node, INPUT), bias), dg_input(node, SKIP));
+    dg_value *bias = wide_input(edit, node, dg_count_ports(node->op->inputs) - 1);
+    dg_value *biased = plus(edit, wide_input(edit, node, INPUT), bias);
+    dg_value *sum = plus(edit, biased, wide_input(edit, node, SKIP));
 
-    if (dg_output_is_needed(node, SUM))
-        dg_edit_replace(edit, node->outputs[SUM], sum);
+    dg_edit_replace_output(edit, node, SUM, sum);
     return sum;
 }
 
@@ -74,10 +121,11 @@ static dg_status skip_norm_infer(const dg_infer *infer)
 
 static dg_value *expand_skip_norm(dg_edit *edit, const dg_node *node)
 {
-    dg_node_spec spec = {&dg_op_layer_normalization,
-                         {add_skip(edit, node), dg_input(node, GAMMA), dg_input(node, BETA)},
-                         {*dg_get_attr(node, "epsilon")}};
+    dg_node_spec spec = {&dg_op_layer_normalization, .attrs = {*dg_get_attr(node, "epsilon")}};
 
+    spec.in[0] = add_skip(edit, node);
+    spec.in[1] = wide_input(edit, node, GAMMA);
+    spec.in[2] = wide_input(edit, node, BETA);
     for (int i = MEAN; i <= INV_STD_VAR; i++) {
         if (dg_output_is_needed(node, i))
             spec.n_outputs = i + 1;
@@ -85,14 +133,32 @@ static dg_value *expand_skip_norm(dg_edit *edit, const dg_node *node)
     dg_node *norm = dg_edit_add_node(edit, &spec);
     for (int i = MEAN; i < spec.n_outputs; i++)
         dg_edit_replace(edit, node->outputs[i], dg_output(norm, i));
-    return dg_output(norm, OUTPUT);
+    return rounded(edit, node, dg_output(norm, OUTPUT));
+}
+
+/* The mean of an RMS norm is given as 0. */
+static void add_rms_statistics(dg_edit *edit, const dg_node *node, dg_value *sum)
+{
+    dg_value *inverse = inverse_rms(edit, node, sum, -1);
+
+    if (dg_output_is_needed(node, MEAN)) {
+        dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {inverse}});
+        dg_edit_replace(edit, node->outputs[MEAN],
+                        dg_edit_add(edit, &(dg_node_spec){&dg_op_constant_of_shape, {shape}}));
+    }
+    dg_edit_replace_output(edit, node, INV_STD_VAR, inverse);
 }
 
 static dg_value *expand_skip_simplified_norm(dg_edit *edit, const dg_node *node)
 {
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_rms_normalization,
-                                             {add_skip(edit, node), dg_input(node, GAMMA)},
-                                             {*dg_get_attr(node, "epsilon")}});
+    dg_value *sum = add_skip(edit, node);
+    dg_value *y = dg_edit_add(edit, &(dg_node_spec){&dg_op_rms_normalization,
+                                                    {sum, wide_input(edit, node, GAMMA)},
+                                                    {*dg_get_attr(node, "epsilon")}});
+
+    if (dg_output_is_needed(node, MEAN) || dg_output_is_needed(node, INV_STD_VAR))
+        add_rms_statistics(edit, node, sum);
+    return rounded(edit, node, y);
 }
 
 const dg_op_def dg_op_skip_layer_normalization = {
@@ -124,8 +190,8 @@ const dg_op_def dg_op_skip_simplified_layer_normalization = {
                {"gamma", DG_TYPES_FLOAT, 'T'},
                {"bias", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_FLOAT},
-                DG_REFUSED_PORT("mean"),
-                DG_REFUSED_PORT("inv_std_var"),
+                {"mean", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+                {"inv_std_var", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                 {"input_skip_bias_sum", DG_TYPES_FLOAT, .flags = DG_OPTIONAL}},
     .attrs = {{DG_FLOAT("epsilon", 1e-12F)}},
     .expand = expand_skip_simplified_norm,
@@ -137,9 +203,11 @@ const dg_op_def dg_op_skip_simplified_layer_normalization = {
 /* The operator's `variant` is Gelu's attribute "approximate". */
 static dg_value *expand_gelu(dg_edit *edit, const dg_node *node)
 {
-    dg_value *x = plus(edit, dg_input(node, 0), dg_input(node, 1));
-    return dg_edit_add(
-        edit, &(dg_node_spec){&dg_op_gelu, {x}, {DG_STRING("approximate", node->op->variant)}});
+    dg_value *bias = wide_input(edit, node, 1);
+    dg_value *x = bias ? plus(edit, wide_input(edit, node, 0), bias) : dg_input(node, 0);
+    dg_node_spec gelu = {&dg_op_gelu, {x}, {DG_STRING("approximate", node->op->variant)}};
+
+    return rounded(edit, node, dg_edit_add(edit, &gelu));
 }
 
 const dg_op_def dg_op_microsoft_gelu = {
@@ -179,9 +247,9 @@ static dg_value *times_alpha(dg_edit *edit, dg_value *x, const dg_node *node)
 {
     float alpha = dg_attr_float(node, "alpha");
 
-    if (alpha == 1)
+    if (!x || alpha == 1)
         return x;
-    dg_value *factor = dg_edit_scalar(edit, dg_input(node, 0)->type.dtype, alpha);
+    dg_value *factor = dg_edit_scalar(edit, x->type.dtype, alpha);
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_mul, {x, factor}});
 }
 
@@ -234,7 +302,13 @@ static dg_value *expand_fused_matmul(dg_edit *edit, const dg_node *node)
 {
     dg_value *a = transposed_operand(edit, node, 0);
     dg_value *b = transposed_operand(edit, node, 1);
-    return times_alpha(edit, dg_edit_add(edit, &(dg_node_spec){&dg_op_matmul, {a, b}}), node);
+
+    if (dg_attr_float(node, "alpha") != 1) {
+        a = dg_edit_widened(edit, a);
+        b = dg_edit_widened(edit, b);
+    }
+    dg_value *product = dg_edit_add(edit, &(dg_node_spec){&dg_op_matmul, {a, b}});
+    return rounded(edit, node, times_alpha(edit, product, node));
 }
 
 const dg_op_def dg_op_microsoft_fused_matmul = {

@@ -6,5 +6,9 @@
 
 /* A node of `op`, still without inputs, with those of the wrapper's attributes that `op` has. */
 dg_node_spec dg_wrapped_spec(const dg_node *wrapper, const dg_op_def *op);
+/* The same, with the wrapper's first inputs. */
+dg_node_spec dg_wrapped_node(const dg_node *wrapper, const dg_op_def *op);
+/* Adds a node of images, for a wrapper whose input 0 and result have their channels last. */
+dg_value *dg_add_with_channels_last(dg_edit *edit, dg_node_spec spec);
 
 #endif

@@ -2,10 +2,7 @@
 #include "ops/contrib/contrib.h"
 #include "ops/image/conv.h"
 
-enum { MAX_PARAMETERS = 2 };
-
-static const char *const names[] = {"Relu",        "Tanh", "Sigmoid", "LeakyRelu",
-                                    "HardSigmoid", "Clip", NULL};
+static const char *const names[] = {"Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip", "HardSwish", "Elu", "Selu", "Celu", "Softplus", "Softsign", "ThresholdedRelu", NULL};
 
 /* In the order of `names`. */
 static const struct activation {
@@ -18,6 +15,13 @@ static const struct activation {
     {&dg_op_leaky_relu, 1},
     {&dg_op_hard_sigmoid, 2},
     {&dg_op_clip, 2},
+    {&dg_op_hard_swish},
+    {&dg_op_elu, 1},
+    {&dg_op_selu, 2},
+    {&dg_op_celu, 1},
+    {&dg_op_softplus},
+    {&dg_op_softsign},
+    {&dg_op_thresholded_relu, 1},
 };
 
 static dg_status check_activation(const dg_infer *infer)
@@ -25,11 +29,16 @@ static dg_status check_activation(const dg_infer *infer)
     return dg_check_choice(infer, "activation", names);
 }
 
+static const struct activation *activation_of(const dg_node *node)
+{
+    return &activations[dg_attr_choice(node, "activation", names)];
+}
+
 /* The parameters are Clip's further inputs, and any other activation's attributes. */
 static dg_value *activated(dg_edit *edit, const dg_node *node, dg_value *x, const float *parameters,
                            int count)
 {
-    const struct activation *activation = &activations[dg_attr_choice(node, "activation", names)];
+    const struct activation *activation = activation_of(node);
     dg_node_spec spec = {activation->op, {x}};
 
     if (count < activation->n_parameters) {
@@ -46,20 +55,12 @@ static dg_value *activated(dg_edit *edit, const dg_node *node, dg_value *x, cons
     return dg_edit_add(edit, &spec);
 }
 
-static dg_value *add_wrapped(dg_edit *edit, const dg_node *node, const dg_op_def *op)
-{
-    dg_node_spec spec = dg_wrapped_spec(node, op);
-
-    for (int i = 0; i < dg_count_ports(op->inputs); i++)
-        spec.in[i] = dg_input(node, i);
-    return dg_edit_add(edit, &spec);
-}
-
 static dg_value *expand_conv(dg_edit *edit, const dg_node *node)
 {
     const dg_attr *parameters = dg_get_attr(node, "activation_params");
     dg_value *residual = dg_input(node, DG_CONV_RESIDUAL);
-    dg_value *y = add_wrapped(edit, node, &dg_op_conv);
+    dg_node_spec conv = dg_wrapped_node(node, &dg_op_conv);
+    dg_value *y = dg_edit_add(edit, &conv);
 
     if (residual)
         y = dg_edit_add(edit, &(dg_node_spec){&dg_op_add, {y, residual}});
@@ -70,13 +71,15 @@ static dg_value *expand_conv(dg_edit *edit, const dg_node *node)
 
 static dg_value *expand_gemm(dg_edit *edit, const dg_node *node)
 {
-    static const char *const given[MAX_PARAMETERS] = {"activation_alpha", "activation_beta"};
-    float parameters[MAX_PARAMETERS] = {0};
+    const char *second = activation_of(node)->op == &dg_op_selu ? "activation_gamma" : "activation_beta";
+    const char *given[] = {"activation_alpha", second};
+    float parameters[DG_COUNT(given)] = {0};
+    dg_node_spec gemm = dg_wrapped_node(node, &dg_op_gemm);
     int count = 0;
 
-    for (; count < MAX_PARAMETERS && dg_find_attr(node, given[count]); count++)
+    for (; count < (int)DG_COUNT(given) && dg_find_attr(node, given[count]); count++)
         parameters[count] = dg_attr_float(node, given[count]);
-    return activated(edit, node, add_wrapped(edit, node, &dg_op_gemm), parameters, count);
+    return activated(edit, node, dg_edit_add(edit, &gemm), parameters, count);
 }
 
 static dg_status conv_infer(const dg_infer *infer)
@@ -116,7 +119,8 @@ const dg_op_def dg_op_fused_gemm = {
               {DG_INT("transB", 0)},
               {DG_STRING("activation", ""), DG_REQUIRED},
               {DG_FLOAT("activation_alpha", 0), DG_NO_DEFAULT},
-              {DG_FLOAT("activation_beta", 0), DG_NO_DEFAULT}},
+              {DG_FLOAT("activation_beta", 0), DG_NO_DEFAULT},
+{DG_FLOAT("activation_gamma", 0), DG_NO_DEFAULT}},
     .expand = expand_gemm,
     .infer = check_activation,
 };

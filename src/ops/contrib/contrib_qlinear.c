@@ -11,6 +11,8 @@ struct form {
     const dg_op_def *op;
     int n_operands;
     int first; /* the input at which they start; the result's scale and zero point follow them */
+    /* Optional: adds the float32 operator, in place of dg_edit_add. */
+    dg_value *(*add)(dg_edit *edit, const dg_node *node, dg_node_spec spec);
 };
 
 static const struct form *form_of(const dg_node *node)
@@ -55,24 +57,23 @@ static dg_value *expand(dg_edit *edit, const dg_node *node)
         spec.in[i] = dg_input(node, i);
     for (int i = 0; i < form->n_operands; i++, input += OPERAND_INPUTS)
         spec.in[form->first + i] = dequantised(edit, node, input, 1);
-    return quantised(edit, node, dg_edit_add(edit, &spec), input);
+    return quantised(edit, node, form->add ? form->add(edit, node, spec) : dg_edit_add(edit, &spec), input);
 }
 
-static dg_status pool_infer(const dg_infer *infer)
+static dg_value *add_pool(dg_edit *edit, const dg_node *node, dg_node_spec spec)
 {
-    return dg_require_default(infer, "channels_last");
+    return dg_attr_int(node, "channels_last") ? dg_add_with_channels_last(edit, spec)
+                                              : dg_edit_add(edit, &spec);
 }
 
 /* Before opset 13, a Softmax ran over all the axes from its own on. */
-static dg_status softmax_infer(const dg_infer *infer)
+static dg_value *add_softmax(dg_edit *edit, const dg_node *node, dg_node_spec spec)
 {
-    int64_t axis = dg_attr_int(infer->node, "axis");
-    int rank = infer->in[CODES].type->rank;
-    bool is_last = axis == -1 || (rank != DG_RANK_UNKNOWN && axis == rank - 1);
+    const dg_attr *axis = dg_get_attr(node, "axis");
 
-    if (dg_attr_int(infer->node, "opset") < 13 && !is_last)
-        return dg_refuse_attr(infer, "axis", "the last axis before opset 13");
-    return DG_OK;
+    if (dg_attr_int(node, "opset") >= 13 || axis->i == -1)
+        return dg_edit_add(edit, &spec);
+    return dg_edit_along_rows(edit, spec.op, spec.in[0], axis->i);
 }
 
 // clang-format off
@@ -124,32 +125,29 @@ const dg_op_def dg_op_qlinear_leaky_relu = {
 const dg_op_def dg_op_qlinear_softmax = {
     .name = "QLinearSoftmax",
     .summary = "Softmax of a quantised tensor, quantised",
-    QUANTISED(&dg_op_softmax, 1),
+    QUANTISED(&dg_op_softmax, 1, .add = add_softmax),
     .inputs = {OPERAND("X"), TERMS("Y")},
     .attrs = {{DG_INT("axis", -1)}, {DG_INT("opset", 0), DG_REQUIRED}},
-    .infer = softmax_infer,
 };
 
 const dg_op_def dg_op_qlinear_average_pool = {
     .name = "QLinearAveragePool",
     .summary = "AveragePool of a quantised tensor, quantised",
-    QUANTISED(&dg_op_average_pool, 1),
+    QUANTISED(&dg_op_average_pool, 1, .add = add_pool),
     .inputs = {OPERAND("X"), TERMS("Y")},
     .attrs = {DG_WINDOW_ATTRS,
               {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
               {DG_INT("ceil_mode", 0)},
               {DG_INT("count_include_pad", 0)},
               {DG_INT("channels_last", 0)}},
-    .infer = pool_infer,
 };
 
 const dg_op_def dg_op_qlinear_global_average_pool = {
     .name = "QLinearGlobalAveragePool",
     .summary = "GlobalAveragePool of a quantised tensor, quantised",
-    QUANTISED(&dg_op_global_average_pool, 1),
+    QUANTISED(&dg_op_global_average_pool, 1, .add = add_pool),
     .inputs = {OPERAND("X"), TERMS("Y")},
     .attrs = {{DG_INT("channels_last", 0)}},
-    .infer = pool_infer,
 };
 
 /* ---- QLinearConcat ---- */

@@ -11,7 +11,7 @@ static const char *const auto_pad_names[] = {"NOTSET", "VALID", "SAME_UPPER", "S
 
 static auto_pad auto_pad_of(const dg_node *node)
 {
-    return (auto_pad)dg_attr_choice(node, "auto_pad", auto_pad_names);
+    return (auto_pad)dg_max(dg_attr_choice(node, "auto_pad", auto_pad_names), NOTSET);
 }
 
 static bool pads_to_same(const dg_node *node)
@@ -99,7 +99,8 @@ static dg_status check_auto_pad(const dg_infer *infer)
     const char *name = dg_attr_string(infer->node, "auto_pad");
     const dg_attr *pads = dg_find_attr(infer->node, "pads");
 
-    if (dg_check_choice(infer, "auto_pad", auto_pad_names) != DG_OK)
+    /* Some exporters write an empty one for NOTSET. */
+    if (name[0] && dg_check_choice(infer, "auto_pad", auto_pad_names) != DG_OK)
         return infer->err->status;
     for (int i = 0; auto_pad_of(infer->node) != NOTSET && pads && i < pads->count; i++) {
         if (pads->ints[i] != 0)

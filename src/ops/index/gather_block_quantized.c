@@ -4,7 +4,8 @@
 #include "tensor/element.h"
 #include "tensor/narrow.h"
 
-#define CODE_TYPES (DG_TYPES_NIBBLE_INT | DG_TYPE(DG_UINT8))
+#define INTEGER_CODES (DG_TYPES_NIBBLE_INT | DG_TYPE(DG_UINT8))
+#define FLOAT_CODES (DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
 
 enum { IN_SCALES = 2, IN_ZERO_POINTS, GRAIN_ELEMENTS = 2048 };
 
@@ -22,6 +23,22 @@ static uint32_t load_bits(const void *data, int64_t index, int bits)
     return ((const uint8_t *)data)[index * bits >> 3] >> (index * bits & 7) & ((1U << bits) - 1);
 }
 
+/* Float codes may have one block along their axis, and share their scales along any other. */
+static void describe_scales(const dg_infer *infer, struct table *table)
+{
+    const dg_type *given = infer->in[IN_SCALES].type;
+    bool may_share = dg_dtype_in(table->codes.dtype, FLOAT_CODES) && given->rank == table->codes.rank;
+    dg_dim length = table->codes.dims[table->block_axis];
+
+    table->scales = table->codes;
+    for (int axis = 0; may_share && axis < given->rank; axis++) {
+        if (!dg_dims_provably_differ(given->dims[axis], 1))
+            table->scales.dims[axis] = given->dims[axis];
+    }
+    table->scales.dims[table->block_axis] =
+        table->block_size ? dg_dim_ceil_div(infer->symbols, length, table->block_size) : 1;
+}
+
 static dg_status describe(const dg_infer *infer, struct table *table)
 {
     const dg_node *node = infer->node;
@@ -30,9 +47,11 @@ static dg_status describe(const dg_infer *infer, struct table *table)
 
     *codes = *infer->in[DG_DATA].type;
     table->block_size = dg_attr_int(node, "block_size");
-    if (bits != 2 && bits != 4 && bits != 8)
+
+    bool has_floats = dg_dtype_in(codes->dtype, FLOAT_CODES);
+    if (!has_floats && bits != 2 && bits != 4 && bits != 8)
         return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "bits %" PRId64 " is not 2, 4 or 8", bits);
-    if (table->block_size < 1)
+    if (table->block_size < (has_floats ? 0 : 1))
         return dg_infer_fail(infer, DG_ERR_VALUE, "block_size %" PRId64 " is not positive",
                              table->block_size);
     if (dg_resolve_axis(infer, dg_attr_int(node, "gather_axis"), codes->rank,
@@ -49,9 +68,7 @@ static dg_status describe(const dg_infer *infer, struct table *table)
                              " bits in uint8 must be quantised along the last axis",
                              table->block_axis, bits);
     codes->dims[last] = dg_dim_mul(infer->symbols, codes->dims[last], table->per_byte);
-    table->scales = *codes;
-    table->scales.dims[table->block_axis] =
-        dg_dim_ceil_div(infer->symbols, codes->dims[table->block_axis], table->block_size);
+    describe_scales(infer, table);
     table->zero_points = table->scales;
     table->zero_points.dims[last] =
         dg_dim_ceil_div(infer->symbols, table->scales.dims[last], table->per_byte);
@@ -87,44 +104,59 @@ struct job {
     dg_type gathered; /* the table's shape, with the indices in place of their axis */
 };
 
-/* The table's position along an axis, for the output's. */
+/* The table's position along an axis, for the output's; -1 for an index that is out of range. */
 static int64_t source_of(const struct job *job, int axis, int64_t position)
 {
     if (axis != job->table.gather_axis)
         return position;
 
     int64_t index = dg_index_at(job->run->in[DG_INDICES], position);
-    return dg_wrap_index(index, job->table.codes.dims[axis]);
+    int64_t extent = job->table.codes.dims[axis];
+    return index >= -extent && index < extent ? dg_wrap_index(index, extent) : -1;
+}
+
+/* How many neighbours along an axis have one scale. */
+static int64_t block_along(const struct table *table, int axis)
+{
+    if (table->scales.dims[axis] == 1)
+        return table->codes.dims[axis];
+    return axis == table->block_axis ? table->block_size : 1;
 }
 
 static float load_code(const struct table *table, const dg_tensor *tensor, int64_t index)
 {
     if (table->per_byte > 1)
         return (float)load_bits(tensor->data, index, (int)(8 / table->per_byte));
-    return (float)dg_load_int(tensor->type.dtype, tensor->data, index);
+    return (float)dg_load_double(tensor->type.dtype, tensor->data, index);
 }
 
+/* An index that is out of range gives zeros. */
 static void gather_line(const struct job *job, int64_t line)
 {
     const struct table *table = &job->table;
     const dg_tensor *const *in = job->run->in, *y = job->run->out[0];
     int last = table->codes.rank - 1;
     int64_t code_line = 0, scale_line = 0, length = job->gathered.dims[last];
+    bool is_outside = false;
     float zero_point = table->codes.dtype == DG_UINT8 ? (float)(1 << (8 / table->per_byte - 1)) : 0;
 
-    for (int axis = 0; axis < last; axis++) {
+    for (int axis = 0; axis < last && !is_outside; axis++) {
         int64_t inner = dg_type_count_axes(&job->gathered, axis + 1, last);
         int64_t source = source_of(job, axis, line / inner % job->gathered.dims[axis]);
+        is_outside = source < 0;
         code_line = code_line * table->codes.dims[axis] + source;
-        scale_line = scale_line * table->scales.dims[axis] +
-                     (axis == table->block_axis ? source / table->block_size : source);
+        scale_line = scale_line * table->scales.dims[axis] + (is_outside ? 0 : source / block_along(table, axis));
     }
 
-    int64_t block_size = table->block_axis == last ? table->block_size : 1;
+    int64_t block_size = block_along(table, last);
     int64_t first_zero_point = scale_line * table->zero_points.dims[last] * table->per_byte;
     float scale = 0;
     for (int64_t i = 0, block = -1; i < length; i++) {
         int64_t source = source_of(job, last, i);
+        if (is_outside || source < 0) {
+            dg_store_double(y->type.dtype, y->data, line * length + i, 0);
+            continue;
+        }
         if (block < 0 || source < block * block_size || source - block * block_size >= block_size) {
             block = source / block_size;
             scale = (float)dg_load_double(y->type.dtype, in[IN_SCALES]->data,
@@ -146,20 +178,16 @@ static void gather_lines(void *context, int64_t begin, int64_t end, int worker)
 
 static dg_status gather_reference(const dg_run *run)
 {
-    const dg_operand data = {&run->in[DG_DATA]->type};
+    const dg_operand in[] = {[DG_DATA] = {&run->in[DG_DATA]->type}, [IN_SCALES] = {&run->in[IN_SCALES]->type}};
     const dg_tensor *indices = run->in[DG_INDICES];
     struct job job = {run};
 
-    if (describe(&(dg_infer){run->node, .in = &data, .err = run->err}, &job.table) != DG_OK)
+    if (describe(&(dg_infer){run->node, .in = in, .err = run->err}, &job.table) != DG_OK)
         return run->err->status;
 
     int axis = job.table.gather_axis, last = job.table.codes.rank - 1;
     job.gathered = job.table.codes;
     job.gathered.dims[axis] = dg_type_count(&indices->type);
-    for (int64_t i = 0; i < job.gathered.dims[axis]; i++) {
-        if (dg_check_index(run, dg_index_at(indices, i), axis, job.table.codes.dims[axis]) != DG_OK)
-            return run->err->status;
-    }
     dg_parallel_ranges(&run->machine->team, dg_type_count_axes(&job.gathered, 0, last),
                        dg_ceil_div(GRAIN_ELEMENTS, job.gathered.dims[last]), gather_lines, &job);
     return DG_OK;
@@ -177,10 +205,10 @@ const dg_op_def dg_op_gather_block_quantized = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "Gather from a table that is quantised in blocks",
     .since_opset = 1,
-    .inputs = {{"data", CODE_TYPES, 'T'},
+    .inputs = {{"data", INTEGER_CODES | FLOAT_CODES, 'T'},
                {"indices", DG_TYPES_INDEX},
                {"scales", DG_TYPES_AS_FLOAT32},
-               {"zero_points", CODE_TYPES, 'T', DG_OPTIONAL}},
+               {"zero_points", INTEGER_CODES, 'T', DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("gather_axis", 0)},
               {DG_INT("quantize_axis", 1)},

@@ -198,6 +198,35 @@ static dg_norm describe_layer_normalization(const dg_run *run)
     return norm;
 }
 
+static bool is_float(const dg_value *value)
+{
+    return value && dg_dtype_in(value->type.dtype, DG_TYPES_FLOAT);
+}
+
+/* Before opset 17 it was ONNX Runtime's own, where X may have another dtype than the rest. */
+static void layer_normalization_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
+    const dg_value *x = dg_input(node, X), *scale = dg_input(node, SCALE);
+
+    (void)opset;
+    if (!is_float(x) || !is_float(scale) || x->type.dtype == scale->type.dtype || node->n_inputs > B + 1 || node->n_outputs < 1)
+        return;
+
+    dg_dtype result = scale->type.dtype;
+    dg_dtype wide = x->type.dtype == DG_FLOAT64 || result == DG_FLOAT64 ? DG_FLOAT64 : DG_FLOAT32;
+    dg_node_spec spec = {node->op, .n_outputs = node->n_outputs};
+    for (int i = 0; i < node->n_inputs; i++)
+        spec.in[i] = dg_edit_as_dtype(edit, dg_input(node, i), wide);
+    for (int i = 0; i < node->n_attrs; i++)
+        spec.attrs[i] = node->attrs[i];
+
+    dg_node *norm = dg_edit_add_node(edit, &spec);
+    dg_edit_replace(edit, node->outputs[Y], dg_edit_as_dtype(edit, dg_output(norm, Y), result));
+    for (int i = MEAN; i < node->n_outputs; i++)
+        dg_edit_replace(edit, node->outputs[i], dg_output(norm, i));
+    dg_edit_move_control_edges(edit, node, norm);
+}
+
 static void build_rule(dg_sharding_rule *rule)
 {
     int rank = rule->in[X].rank;
@@ -219,6 +248,7 @@ const dg_op_def dg_op_layer_normalization = {
     .name = "LayerNormalization",
     .summary = "Gives the last axes a mean of 0 and a variance of 1, then scales and shifts",
     .since_opset = 17,
+    .oldest_opset = 1,
     .inputs = {{"X", DG_TYPES_FLOAT, 'T'},
                {"Scale", DG_TYPES_FLOAT, 'T'},
                {"B", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}},
@@ -230,6 +260,7 @@ const dg_op_def dg_op_layer_normalization = {
               {DG_INT("stash_type", DG_FLOAT32)}},
     .variant = &(const dg_norm_variant){describe_layer_normalization},
     .sharding = &sharding,
+    .upgrade = layer_normalization_upgrade,
     .infer = layer_normalization_infer,
     .reference = dg_norm_reference,
     .tuned = dg_norm_tuned,

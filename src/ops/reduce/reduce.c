@@ -47,12 +47,11 @@ static dg_dim count_listed(const dg_type *list)
                                          : dg_dim_product(NULL, list->dims, list->rank);
 }
 
-/* What can be said when the axes are known only in a run. */
+/* What can be said when the axes are known only in a run. Several may turn out to be one. */
 static dg_type type_for_unknown_axes(const dg_node *node, const dg_type *x, dg_dim n_listed)
 {
     if (!dg_attr_int(node, "keepdims"))
-        return dg_type_of_rank(x->dtype, dg_dim_is_number(n_listed) ? x->rank - (int)n_listed
-                                                                    : DG_RANK_UNKNOWN);
+        return dg_type_of_rank(x->dtype, n_listed == 1 && x->rank > 0 ? x->rank - 1 : DG_RANK_UNKNOWN);
 
     dg_type type = *x;
     for (int axis = 0; axis < x->rank; axis++)
@@ -84,9 +83,6 @@ static dg_status reduce_infer(const dg_infer *infer)
                              dg_shape_text(infer->symbols, list->type).text);
     if (x->rank == DG_RANK_UNKNOWN)
         return DG_OK;
-    if (dg_dim_is_number(n_listed) && n_listed > x->rank)
-        return dg_infer_fail(infer, DG_ERR_SHAPE, "%" PRId64 " axes are too many for rank %d",
-                             n_listed, x->rank);
 
     unsigned axes = axes_when_none_listed(infer->node, x->rank);
     if (n_listed != 0) {
@@ -95,7 +91,7 @@ static dg_status reduce_infer(const dg_infer *infer)
             return DG_OK;
         }
         const int64_t *listed = list->tensor ? list->tensor->data : list->ints->at;
-        if (dg_resolve_axes(infer, listed, (int)n_listed, x->rank, &axes) != DG_OK)
+        if (dg_resolve_axis_set(infer, listed, n_listed, x->rank, &axes) != DG_OK)
             return infer->err->status;
     }
     infer->out[0].type = dg_reduced_type(x, axes, dg_attr_int(infer->node, "keepdims"));

@@ -27,13 +27,9 @@ static void softmax_upgrade(dg_edit *edit, dg_node *node, int opset)
         return;
     }
 
-    dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {x}});
-    dg_value *matrix = dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {x}, {axis}});
-    dg_value *rows = dg_edit_add(edit, &(dg_node_spec){node->op, {matrix}});
-    dg_value *y =
-        dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape, {rows, shape}, {DG_INT("allowzero", 1)}});
+    dg_value *y = dg_edit_along_rows(edit, node->op, x, axis.i);
     dg_edit_replace(edit, dg_output(node, 0), y);
-    dg_edit_move_control_edges(edit, node, rows ? rows->producer : NULL);
+    dg_edit_move_control_edges(edit, node, y ? dg_input(y->producer, 0)->producer : NULL);
 }
 
 static dg_softmax describe(const dg_run *run)

@@ -57,6 +57,12 @@ static dg_status drop_axes(const dg_infer *infer, unsigned mask)
     return DG_OK;
 }
 
+/* An empty list is as good as none. */
+static bool lists_no_axes(const dg_type *axes)
+{
+    return !axes || (dg_type_is_static(axes) && dg_type_count(axes) == 0);
+}
+
 static dg_status squeeze_infer(const dg_infer *infer)
 {
     const dg_type *x = infer->in[0].type;
@@ -67,18 +73,16 @@ static dg_status squeeze_infer(const dg_infer *infer)
         return infer->err->status;
     if (x->rank == DG_RANK_UNKNOWN)
         return DG_OK;
-    if (!infer->in[1].type)
+    if (lists_no_axes(infer->in[1].type))
         return find_unit_axes(infer, x, &mask) ? drop_axes(infer, mask) : DG_OK;
     if (!axes.known)
         return DG_OK;
-    if (axes.count > x->rank)
-        return dg_infer_fail(infer, DG_ERR_SHAPE, "cannot remove %d axes from shape %s", axes.count,
-                             dg_shape_text(infer->symbols, x).text);
-    if (!dg_ints_are_numbers(&axes)) {
-        infer->out[0].type = dg_type_of_rank(x->dtype, x->rank - axes.count);
+    if (!dg_ints_are_numbers(&axes)) { /* several may turn out to be one */
+        if (axes.count == 1 && x->rank > 0)
+            infer->out[0].type = dg_type_of_rank(x->dtype, x->rank - 1);
         return DG_OK;
     }
-    if (dg_resolve_axes(infer, axes.at, axes.count, x->rank, &mask) != DG_OK)
+    if (dg_resolve_axis_set(infer, axes.at, axes.count, x->rank, &mask) != DG_OK)
         return infer->err->status;
     return drop_axes(infer, mask);
 }
@@ -147,8 +151,8 @@ const dg_op_def dg_op_flatten = {
 static void build_squeeze_rule(dg_sharding_rule *rule)
 {
     dg_rule_operand *x = rule->in;
-    unsigned removed =
-        dg_input(rule->node, 1) ? dg_rule_listed_axes(rule, 1, x->rank) : dg_unit_axes(x->type);
+    unsigned removed = lists_no_axes(dg_operand_of(dg_input(rule->node, 1)).type)
+        ? dg_unit_axes(x->type) : dg_rule_listed_axes(rule, 1, x->rank);
 
     dg_rule_pass_other_axes(rule, removed);
     dg_name_axes(x, removed);

@@ -1,0 +1,65 @@
+/* The quantised operators that ONNX Runtime's optimiser writes for images with their channels last.
+ * Each is read as the standard one, between Transposes. */
+#include "ops/contrib/contrib.h"
+#include "ops/image/conv.h"
+
+dg_value *dg_add_with_channels_last(dg_edit *edit, dg_node_spec spec)
+{
+    int rank = spec.in[0] ? spec.in[0]->type.rank : DG_RANK_UNKNOWN;
+    int64_t to_first[DG_MAX_RANK] = {0}, to_last[DG_MAX_RANK] = {0};
+
+    if (rank < 3) {
+        dg_edit_fail(edit, DG_ERR_UNSUPPORTED,
+                     "an image with its channels last needs a known rank of 3 or more");
+        return NULL;
+    }
+    for (int axis = 1; axis < rank; axis++) {
+        to_first[axis] = axis == 1 ? rank - 1 : axis - 1;
+        to_last[to_first[axis]] = axis;
+    }
+    spec.in[0] = dg_edit_transpose(edit, spec.in[0], to_first, rank);
+    return dg_edit_transpose(edit, dg_edit_add(edit, &spec), to_last, rank);
+}
+
+static dg_value *expand_conv(dg_edit *edit, const dg_node *node)
+{
+    dg_node_spec spec = dg_wrapped_node(node, &dg_op_qlinear_conv);
+
+    return dg_attr_int(node, "channels_last") ? dg_add_with_channels_last(edit, spec)
+                                              : dg_edit_add(edit, &spec);
+}
+
+const dg_op_def dg_op_microsoft_qlinear_conv = {
+    .name = "QLinearConv",
+    .domain = DG_DOMAIN_MICROSOFT,
+    .summary = "ONNX's QLinearConv, whose images may have their channels last",
+    .since_opset = 1,
+    .inputs = {{"x", DG_TYPES_8BIT_INT, 'X'},
+               {"x_scale", DG_TYPE(DG_FLOAT32)},
+               {"x_zero_point", DG_TYPES_8BIT_INT, 'X'},
+               {"w", DG_TYPES_8BIT_INT, 'W'},
+               {"w_scale", DG_TYPE(DG_FLOAT32)},
+               {"w_zero_point", DG_TYPES_8BIT_INT, 'W'},
+               {"y_scale", DG_TYPE(DG_FLOAT32)},
+               {"y_zero_point", DG_TYPES_8BIT_INT},
+               {"B", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
+    .outputs = {{"y", DG_TYPES_8BIT_INT}},
+    .attrs = {DG_CONV_ATTRS, {DG_INT("channels_last", 0)}},
+    .expand = expand_conv,
+};
+
+static dg_value *expand_max_pool(dg_edit *edit, const dg_node *node)
+{
+    return dg_add_with_channels_last(edit, dg_wrapped_node(node, &dg_op_max_pool));
+}
+
+const dg_op_def dg_op_nhwc_max_pool = {
+    .name = "NhwcMaxPool",
+    .domain = DG_DOMAIN_MICROSOFT,
+    .summary = "MaxPool of images with their channels last",
+    .since_opset = 1,
+    .inputs = {{"x", DG_TYPES_8BIT_INT}},
+    .outputs = {{"y", DG_TYPES_8BIT_INT}},
+    .attrs = {DG_WINDOW_ATTRS, {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED}, {DG_INT("ceil_mode", 0)}},
+    .expand = expand_max_pool,
+};
