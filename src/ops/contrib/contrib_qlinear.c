@@ -29,6 +29,19 @@ static dg_value *dequantised(dg_edit *edit, const dg_node *node, int first, int6
                               {DG_INT("axis", axis)}});
 }
 
+/* ONNX Runtime multiplies probabilities by 1 / scale rounded down, which is 254 for the usual scale
+ * of 1 / 255. */
+static dg_value *scale_of_result(dg_edit *edit, const dg_node *node, int input)
+{
+    dg_value *scale = dg_input(node, input);
+
+    if (node->op != &dg_op_qlinear_softmax)
+        return scale;
+    dg_value *steps = dg_edit_add(edit, &(dg_node_spec){&dg_op_reciprocal, {scale}});
+    steps = dg_edit_add(edit, &(dg_node_spec){&dg_op_floor, {steps}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_reciprocal, {steps}});
+}
+
 static dg_value *quantised(dg_edit *edit, const dg_node *node, dg_value *y, int scale)
 {
     dg_value *zero_point = dg_input(node, scale + 1);
@@ -36,7 +49,7 @@ static dg_value *quantised(dg_edit *edit, const dg_node *node, dg_value *y, int 
     if (!zero_point) /* which only an operator with a form allows */
         zero_point = dg_edit_scalar(edit, dg_input(node, form_of(node)->first)->type.dtype, 0);
     return dg_edit_add(
-        edit, &(dg_node_spec){&dg_op_quantize_linear, {y, dg_input(node, scale), zero_point}});
+        edit, &(dg_node_spec){&dg_op_quantize_linear, {y, scale_of_result(edit, node, scale), zero_point}});
 }
 
 /* ---- A fixed number of operands ---- */

@@ -8,6 +8,16 @@ from zoo.architectures import Decoder
 FLOAT32, FLOAT16, QUANTIZED = 1e-4, 1e-2, 5e-2
 
 
+class Calibration:
+    """For ONNX Runtime's static quantiser: one batch of a workload."""
+
+    def __init__(self, workload):
+        self.batches = iter([workload.example()])
+
+    def get_next(self):
+        return next(self.batches, None)
+
+
 def relative_error(actual, expected):
     """In the worst of the outputs, the largest difference over the largest value."""
     errors = []

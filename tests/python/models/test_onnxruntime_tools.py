@@ -1,23 +1,115 @@
 """The fixtures after each of ONNX Runtime's optimiser levels and quantiser modes, against it."""
 
-import os
-from functools import partial
-
 import onnx
 import onnxruntime
 import pytest
-from onnxruntime.quantization import (
-    CalibrationDataReader,
-    QuantFormat,
-    QuantType,
-    quantize_dynamic,
-    quantize_static,
-)
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import dougong
 from helpers.support import fixture_path, open_onnxruntime
-from helpers.whole_models import FLOAT16, FLOAT32, QUANTIZED, assert_agrees
+from helpers.whole_models import FLOAT16, FLOAT32, QUANTIZED, Calibration, assert_agrees
 from zoo.workloads import ARCHITECTURE_FIXTURES, FIXTURES
 
 WORKLOADS = {workload.name: workload for workload in (*FIXTURES, *ARCHITECTURE_FIXTURES)}
+
+
+def optimised(path, level, folder):
+    """The blocked layout of float convolutions, which suits one processor only, is left out."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.optimized_model_filepath = str(folder / f"{level}.onnx")
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    onnxruntime.InferenceSession(path, options, disabled_optimizers=["NchwcTransformer"])
+    return options.optimized_model_filepath
+
+
+def assert_runs_alike(workload, path, tolerance):
+    session = dougong.InferenceSession(path, threads=1)
+    oracle = open_onnxruntime(path)
+    assert_agrees(session, oracle, workload, workload.example(), tolerance, steps=2)
+
+
+@pytest.mark.parametrize(
+    "level", ["ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL"]
+)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_an_optimised_model(name, level, tmp_path):
+    path = optimised(fixture_path(name), level, tmp_path)
+    assert_runs_alike(WORKLOADS[name], path, FLOAT16 if "float16" in name else FLOAT32)
+
+
+def dynamic(weights, **settings):
+    def quantise(model, path, _):
+        quantization.quantize_dynamic(model, path, weight_type=weights, **settings)
+
+    return quantise
+
+
+def static(activations, weights, **settings):
+    def quantise(model, path, workload):
+        types = {"activation_type": activations, "weight_type": weights}
+        quantization.quantize_static(model, path, Calibration(workload), **types, **settings)
+
+    return quantise
+
+
+def weight_only(**settings):
+    def quantise(model, path, _):
+        quantiser = MatMulNBitsQuantizer(model, block_size=16, **settings)
+        quantiser.process()
+        onnx.save(quantiser.model.model, path)
+
+    return quantise
+
+
+INT8, UINT8 = QuantType.QInt8, QuantType.QUInt8
+# Without VNNI, ONNX Runtime's sums saturate unless int8 weights keep to 7 bits.
+NARROW = {"reduce_range": True}
+OPERATORS = {"quant_format": QuantFormat.QOperator}
+MODES = {
+    "dynamic int8": dynamic(INT8, **NARROW),
+    "dynamic uint8 per channel": dynamic(UINT8, per_channel=True),
+    "QDQ int8": static(INT8, INT8, **NARROW),
+    "QDQ uint8 per channel": static(UINT8, INT8, per_channel=True, **NARROW),
+    "QDQ int16": static(QuantType.QUInt16, QuantType.QInt16),
+    "QDQ int4": static(INT8, QuantType.QInt4, per_channel=True),
+    "QDQ contrib": static(UINT8, UINT8, extra_options={"UseQDQContribOps": True}),
+    "QOperator uint8": static(UINT8, UINT8, **OPERATORS),
+    "QOperator int8 per channel": static(INT8, INT8, per_channel=True, **OPERATORS, **NARROW),
+    "weights int4": weight_only(op_types_to_quantize=("MatMul", "Gather")),
+    "weights int8": weight_only(bits=8, is_symmetric=True),
+    "weights int4 QDQ": weight_only(quant_format=QuantFormat.QDQ),
+}
+QUANTISED_MODELS = [  # of opsets 14 to 23
+    "bert-torchscript-opset14",
+    "bert-dynamo-eager",
+    "gpt2-torchscript",
+    "llama-opset23",
+    "mixtral-dynamo-top2",
+    "resnet-torchscript",
+    "t5-decoder",
+    "vit-dynamo",
+    "whisper-encoder",
+]
+BROKEN = {
+    # It takes ONNX's Attention for its own, and then cannot load what it wrote.
+    ("llama-opset23", "dynamic int8"),
+    ("llama-opset23", "dynamic uint8 per channel"),
+    # The mask's range gives the softmax a scale of infinity, so its result is NaN as an integer.
+    ("bert-torchscript-opset14", "QOperator int8 per channel"),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [(name, mode) for name in QUANTISED_MODELS for mode in MODES if (name, mode) not in BROKEN],
+)
+def test_a_quantised_model_before_and_after_the_optimiser(name, mode, tmp_path):
+    workload, path = WORKLOADS[name], tmp_path / "quantised.onnx"
+    MODES[mode](onnx.load(fixture_path(name)), path, workload)
+    assert_runs_alike(workload, path, QUANTIZED)
+    for level in ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"):
+        assert_runs_alike(workload, optimised(path, level, tmp_path), QUANTIZED)

@@ -18,19 +18,11 @@ from helpers.support import (
     randn,
     refused_by,
 )
-from helpers.whole_models import FLOAT32, QUANTIZED, assert_agrees
+from helpers.whole_models import FLOAT32, QUANTIZED, Calibration, assert_agrees
 from passes.tables.quantised import DYNAMIC, codes
 from zoo.workloads import ARCHITECTURE_FIXTURES, FIXTURES
 
 WORKLOADS = {workload.name: workload for workload in (*FIXTURES, *ARCHITECTURE_FIXTURES)}
-
-
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, workload):
-        self.batches = iter([workload.example()])
-
-    def get_next(self):
-        return next(self.batches, None)
 
 
 def dynamic(workload, path):

@@ -30,7 +30,13 @@ CONV = [X, randn(4, 3, 2), randn(4)]
     [
         ("SimplifiedLayerNormalization", [X, GAMMA], {"domain": "", "epsilon": 0.1}),
         ("SimplifiedLayerNormalization", [X, randn(3, 8)], {"domain": "", "axis": 1}),
-        ("SkipLayerNormalization", [X, SKIP, GAMMA], {}),
+        ("SimplifiedLayerNormalization", [X, randn(3, 8)], {"domain": "", "axis": 1, "outputs": 2}),
+        ("SimplifiedLayerNormalization", [X, GAMMA], {"domain": "", "outputs": 2}),
+        ("LayerNormalization", [X, GAMMA, BETA], {"domain": "", "opset": 11, "outputs": 3}),
+        ("LayerNormalization", [X.astype(np.float16), GAMMA], {"domain": "", "opset": 14}),
+        ("LayerNormalization", [X, GAMMA.astype(np.float16)], {"domain": "", "opset": 14}),
+        ("SkipLayerNormalization", [X, SKIP, GAMMA], {"outputs": 4}),
+        ("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA], {"outputs": 4}),
         ("SkipLayerNormalization", [X, SKIP[0], GAMMA, BETA, BIAS], {"epsilon": 0.1}),
         ("SkipSimplifiedLayerNormalization", [X, SKIP[:1], GAMMA, BIAS], {"epsilon": 0.1}),
         ("Gelu", [X], {}),
@@ -48,6 +54,18 @@ CONV = [X, randn(4, 3, 2), randn(4)]
         ("FusedConv", [*CONV, randn(2, 4, 7)], {"activation": "Tanh"}),
         ("FusedConv", CONV, {"activation": "Clip", "activation_params": [-1.0, 2.0]}),
         ("FusedConv", CONV, {"activation": "HardSigmoid", "activation_params": [0.3, 0.4]}),
+        ("FusedConv", CONV, {"activation": "HardSwish"}),
+        *(
+            ("FusedGemm", [X[0], X[1].T], {"activation": name, **parameters})
+            for name, parameters in {
+                "Elu": {"activation_alpha": 0.3},
+                "Celu": {"activation_alpha": 0.3},
+                "Selu": {"activation_alpha": 0.3, "activation_gamma": 0.7},
+                "ThresholdedRelu": {"activation_alpha": 0.6},
+                "Softplus": {},
+                "Softsign": {},
+            }.items()
+        ),
         ("FusedGemm", [X[0], X[1]], {"activation": "Sigmoid", "transB": 1, "alpha": 0.5}),
         (
             "FusedGemm",
@@ -59,6 +77,35 @@ CONV = [X, randn(4, 3, 2), randn(4)]
 def test_agrees_with_onnxruntime(op, inputs, attributes):
     model, feeds = node_model(op, inputs, **{"domain": "com.microsoft", **attributes})
     check(model, feeds, oracle=run_onnxruntime)
+
+
+def halves(*arrays):
+    return [np.asarray(array, np.float16) for array in arrays]
+
+
+LARGE = 4e4 + 5e3 * X
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("SkipLayerNormalization", halves(LARGE, LARGE, GAMMA), {}),
+        ("SkipLayerNormalization", halves(LARGE, SKIP[0], GAMMA, BETA, LARGE[0, 0]), {}),
+        ("SkipSimplifiedLayerNormalization", halves(LARGE, LARGE, GAMMA), {}),
+        ("BiasGelu", halves(-LARGE, -LARGE[0, 0]), {}),
+        ("FusedMatMul", halves(300 * X, 300 * X), {"transB": 1, "alpha": 1 / 64}),
+    ],
+)
+def test_a_step_within_an_operator_does_not_overflow_float16(op, inputs, attributes, optimize):
+    def model_in(dtype):
+        return node_model(
+            op, [x.astype(dtype) for x in inputs], domain="com.microsoft", **attributes
+        )
+
+    expected = halves(*run_onnxruntime(*model_in(np.float32)))
+    assert np.isfinite(expected).all()
+    assert_same(run_dougong(*model_in(np.float16), optimize=optimize), expected)
 
 
 def contrib_model(op, inputs, attributes):
@@ -97,6 +144,20 @@ SUMS = np.int32([9000, -5000, 0, 70])
             {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "count_include_pad": 1},
         ),
         ("QLinearGlobalAveragePool", [*operand(2, 3, 5, 6), *terms(0.01)], {}),
+        ("QLinearSoftmax", [*operand(2, 3, 8), *terms(1 / 256, 0)], {"axis": 1, "opset": 12}),
+        ("QLinearGlobalAveragePool", [*operand(2, 3, 5, 6), *terms(0.01)], {"channels_last": 1}),
+        (
+            "QLinearAveragePool",
+            [*operand(2, 5, 6, 3), *terms(0.01)],
+            {"kernel_shape": [3, 2], "channels_last": 1},
+        ),
+        ("NhwcMaxPool", [codes(2, 5, 6, 3)], {"kernel_shape": [3, 2], "strides": [2, 1]}),
+        ("QLinearConv", [*operand(2, 3, 7), *operand(4, 3, 2), *terms(0.1), SUMS], {}),
+        (
+            "QLinearConv",
+            [*operand(2, 5, 6, 3), *operand(4, 3, 2, 2), *terms(0.1), SUMS],
+            {"channels_last": 1, "pads": [1, 0, 0, 1]},
+        ),
         ("QLinearConcat", [*terms(0.03), *operand(2, 3) * 13, *operand(2, 5)], {"axis": -1}),
         ("QGemm", [*operand(3, 8), *BY_COLUMN, SUMS, *terms(0.1)], {"transB": 1, "alpha": 0.5}),
         ("QGemm", [*operand(8, 3), *operand(8, 4), SUMS], {"transA": 1}),
@@ -110,6 +171,11 @@ def test_a_quantised_operator_is_within_one_step_of_onnxruntime(op, inputs, attr
     assert_same(actual.astype(float), expected.astype(float), rtol=0, atol=step)
 
 
+def test_the_steps_of_a_quantised_softmax_are_rounded_down():
+    inputs = [np.uint8([[0, 255], [7, 7]]), *terms(1), *terms(1 / 255, 0)]
+    check(*contrib_model("QLinearSoftmax", inputs, {"opset": 13}), oracle=run_onnxruntime)
+
+
 def test_a_zero_point_that_is_left_out_is_zero():
     def result(zero_point):
         inputs = [*SIGNED[:2], zero_point, np.float32(0.01), zero_point]
@@ -121,15 +187,9 @@ def test_a_zero_point_that_is_left_out_is_zero():
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "message"),
     [
-        ("FusedConv", CONV, {"activation": "Elu"}, "Elu"),
+        ("FusedConv", CONV, {"activation": "Mish"}, "Mish"),
         ("FusedConv", CONV, {"activation": "Clip"}, "Clip needs 2 parameters, but has 0"),
-        ("QLinearSoftmax", [*operand(3, 8), *terms(1)], {"axis": 0, "opset": 12}, "last axis"),
-        (
-            "QLinearGlobalAveragePool",
-            [*operand(1, 3, 3, 8), *terms(1)],
-            {"channels_last": 1},
-            "channels_last",
-        ),
+        ("NhwcMaxPool", [codes(3, 8)], {"kernel_shape": [2]}, "rank of 3 or more"),
         ("QLinearConcat", [*terms(1), *operand(3)[:2]], {"axis": 0}, "parts have 2 inputs"),
         ("QGemm", [*operand(3, 3) * 2, None, np.float32(1)], {}, "must come together"),
     ],
@@ -162,7 +222,6 @@ def test_skip_norm_gives_its_sum_and_is_one_step(op, fused, tmp_path):
 @pytest.mark.parametrize(
     ("op", "inputs", "outputs", "message"),
     [
-        ("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA], 2, r"output 1 \(mean\) is not supp"),
         ("SkipLayerNormalization", [X[0], SKIP, GAMMA], 1, "skip has shape .* does not broadcast"),
         ("BiasGelu", [X], 1, r"\(BiasGelu\): input 1 \(B\) is missing"),
     ],

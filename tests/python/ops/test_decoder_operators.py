@@ -5,9 +5,27 @@ import numpy as np
 import pytest
 
 import dougong
-from helpers.support import assert_same, check, node_model, randn, run_dougong, run_onnxruntime
+from helpers.support import (
+    assert_same,
+    check,
+    node_model,
+    randn,
+    run_dougong,
+    run_onnxruntime,
+)
 
 MICROSOFT = "com.microsoft"
+LOWEST = np.finfo(np.float32).min
+
+
+def with_free_lengths(model, feeds):
+    """All but the last axis of a float input of rank 3 or less, and every axis of the others."""
+    for value in model.graph.input:
+        dims = value.type.tensor_type.shape.dim
+        is_data = feeds[value.name].dtype.kind == "f" and len(dims) <= 3
+        for axis, dim in enumerate(dims[:-1] if is_data else dims):
+            dim.dim_param = f"{value.name}_{axis}"
+    return model, feeds
 
 
 # ---- Attention ----
@@ -37,6 +55,17 @@ def test_attention(seed):
     check(model, feeds)
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("past", [[], [randn(1, 2, 4, 8)] * 2])
+@pytest.mark.parametrize("mask", [np.zeros((3, 1), np.float32), np.ones((1, 1, 1, 1), bool)])
+def test_a_mask_of_opset_23_is_broadcast_along_the_keys(mask, past, optimize):
+    qkv = [randn(1, 2, 3, 8), randn(1, 2, 5, 8), randn(1, 2, 5, 8, seed=1)]
+    expected = run_dougong(*node_model("Attention", [*qkv, None, *past], opset=23))
+    masked = node_model("Attention", [*qkv, mask, *past], opset=23)
+    assert_same(run_dougong(*masked, optimize=optimize), expected)
+    assert_same(run_dougong(*with_free_lengths(*masked), optimize=optimize), expected)
+
+
 def test_padding_of_a_cache_is_never_read():
     q, k, v = randn(2, 4, 3, 8), randn(2, 2, 50, 8), randn(2, 2, 50, 8, seed=1)
     model, feeds = node_model("Attention", [q, k, v, None, None, None, np.int64([7, 40])], opset=24)
@@ -58,7 +87,8 @@ def group_query(new, capacity, tokens, total, *, packed=False, pairs=0, extra=()
     inputs = [np.concatenate(qkv, axis=-1), None, None] if packed else qkv
     inputs += [*past, np.int32(tokens) - 1, np.int32(total), *tables, *extra]
     attributes = {"num_heads": 6, "kv_num_heads": 2, "do_rotary": int(pairs > 0), **attributes}
-    return node_model("GroupQueryAttention", inputs, outputs=3, domain=MICROSOFT, **attributes)
+    outputs = 4 if "qk_output" in attributes else 3
+    return node_model("GroupQueryAttention", inputs, outputs=outputs, domain=MICROSOFT, **attributes)
 
 
 STEPS = {  # new tokens, past capacity, tokens, total
@@ -77,6 +107,11 @@ OPTIONS = {
     "partly rotary": {"pairs": 8, "rotary_interleaved": 1},
     "window": {"local_window_size": 6, "scale": 0.3, "softcap": 2.0},
     "not causal": {"causal": 0},
+    "smooth": {"smooth_softmax": 1, "local_window_size": 6},
+    "sink": {"extra": [None, None, randn(6)]},
+    "scores": {"qk_output": 1, "softcap": 2.0},
+    "probabilities": {"qk_output": 2, "local_window_size": 6},
+    "idle settings": {"qk_norm_epsilon": 1e-6, "k_norm_epsilon": 0.1, "kv_cache_bit_width": 0},
 }
 
 
@@ -92,6 +127,33 @@ def test_group_query_attention_with_positions_and_bias(step):
     positions = np.random.default_rng(0).integers(0, 100, (len(tokens), new))
     extra = [positions, randn(1, 6, new, total)]
     check(*group_query(*STEPS[step], pairs=16, extra=extra), oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("options", [{}, {"causal": 0}, {"softcap": 2.0}, {"local_window_size": 6}])
+@pytest.mark.parametrize("step", [*STEPS.values(), (1, 0, [1], 1)])
+def test_a_query_whose_keys_all_have_the_lowest_bias(step, options):
+    new, _, _, total = step
+    bias = randn(1, 6, new, total)
+    bias[:, ::2] = bias[..., :3] = LOWEST
+    check(*group_query(*step, extra=[None, bias], **options), oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("new", [1, 3])
+def test_a_layer_that_shares_a_cache_brings_no_keys(new):
+    model, feeds = group_query(new, 9, [9], 9, pairs=16)
+    inputs = [feeds[name] for name in model.graph.node[0].input]
+    inputs[1:3] = [x[:, :0] for x in inputs[1:3]]
+    attributes = {"num_heads": 6, "kv_num_heads": 2, "do_rotary": 1, "domain": MICROSOFT}
+    check(*node_model("GroupQueryAttention", inputs, outputs=3, **attributes), oracle=run_onnxruntime)
+
+
+def test_chunks_that_are_padded_on_the_right():
+    tokens, valid = [9, 2, 7], [4, 2, 0]
+    model, feeds = group_query(4, 16, tokens, 16, pairs=16, extra=[*[None] * 7, np.int32(valid)])
+    actual, expected = run_dougong(model, feeds), run_onnxruntime(model, feeds)
+    for i, lengths in enumerate(zip(valid, tokens, tokens, strict=True)):
+        for got, wanted, length in zip(actual, expected, lengths, strict=True):
+            assert_same(got[i, ..., :length, :], wanted[i, ..., :length, :])
 
 
 def test_prompt_that_is_padded_on_the_right():
@@ -121,6 +183,9 @@ MULTI_HEAD = {  # the inputs after the query, and the attributes
     "bias": ([randn(2, 5, 16), randn(2, 5, 24), randn(56)], {"scale": 0.2}),
     "masks": ([randn(2, 5, 16), randn(2, 5, 24), None, TOKENS, randn(1, 2, 3, 5)], {}),
     "cached keys": ([randn(2, 2, 5, 8), randn(2, 2, 5, 8, seed=1), randn(48), TOKENS], {}),
+    "lengths": ([*randn(2, 2, 5, 16), None, np.int32([5, 2])], {}),
+    "lengths and more": ([*randn(2, 2, 5, 16), None, np.int32([3, 0, 0, 3, 6, 0, 5, 10])], {}),
+    "mask for each query": ([*randn(2, 2, 5, 16), None, np.int32(randn(2, 3, 5) > 0)], {}),
     "decoder": (
         [*randn(2, 2, 3, 16), None, TOKENS, None, *randn(2, 2, 2, 2, 8)],
         {"unidirectional": 1, "outputs": 3},
@@ -136,6 +201,50 @@ def multi_head(inputs, attributes):
 @pytest.mark.parametrize("form", MULTI_HEAD)
 def test_multi_head_attention(form):
     check(*multi_head(*MULTI_HEAD[form]), oracle=run_onnxruntime)
+    check(*with_free_lengths(*multi_head(*MULTI_HEAD[form])), oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("queries", [1, 2, 5, 7])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        [*randn(2, 2, 5, 16)],
+        [*randn(2, 2, 2, 5, 8), None, TOKENS],
+        [*randn(2, 2, 5, 16), None, None, None, *randn(2, 2, 2, 3, 8)],
+    ],
+    ids=["plain", "cached keys", "past"],
+)
+def test_unidirectional_attention_with_any_number_of_queries(rest, queries):
+    attributes = {"num_heads": 2, "unidirectional": 1, "outputs": 3 if len(rest) > 4 else 1}
+    case = node_model("MultiHeadAttention", [randn(2, queries, 16), *rest], domain=MICROSOFT, **attributes)
+    check(*case, oracle=run_onnxruntime)
+    check(*with_free_lengths(*case), oracle=run_onnxruntime)
+
+
+def test_the_scores_of_multi_head_attention():
+    inputs = [*randn(2, 2, 3, 16), None, TOKENS, randn(1, 2, 3, 5), *randn(2, 2, 2, 2, 8)]
+    model, feeds = multi_head(inputs, {"unidirectional": 1, "outputs": 4})
+    model.graph.output[3].type.tensor_type.elem_type = 1  # ONNX Runtime does not infer it
+    check(model, feeds, oracle=run_onnxruntime)
+
+
+def test_multi_head_attention_in_halves():
+    inputs = [x.astype(np.float16) for x in (*randn(3, 2, 5, 16), randn(48))]
+    attributes = {"num_heads": 2, "mask_filter_value": -1e9, "domain": MICROSOFT}
+    model, feeds = node_model("MultiHeadAttention", [*inputs, TOKENS * np.int32([[1], [0]])], **attributes)
+    check(model, feeds, oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(
+    "masks", [[TOKENS[:, :3]], [TOKENS[:, :1]], [None, randn(1, 2, 3, 4)], [None, randn(1, 2, 3, 1)]]
+)
+def test_a_mask_that_is_shorter_than_the_keys_is_refused(masks, optimize):
+    case = multi_head([*randn(2, 2, 5, 16), None, *masks], {})
+    with pytest.raises(dougong.Error, match=r"(key_padding_mask|attention_bias) has shape"):
+        run_dougong(*case, optimize=optimize)
+    with pytest.raises(dougong.Error, match='node "node"'):
+        run_dougong(*with_free_lengths(*case), optimize=optimize)
 
 
 # ---- ONNX Runtime's RotaryEmbedding ----
@@ -154,6 +263,9 @@ def rotary(shape, positions, pairs, **attributes):
         ((2, 3, 120), 20, {}),
         ((2, 4, 3, 40), 20, {}),
         ((2, 3, 120), 4, {"num_heads": 5, "rotary_embedding_dim": 8}),
+        ((2, 3, 120), 12, {"num_heads": 5, "rotary_embedding_dim": 8}),
+        ((2, 4, 3, 40), 20, {"num_heads": 4, "rotary_embedding_dim": 8}),
+        ((2, 3, 120), 20, {"scale": 2.0, "is_packed_batching": 1}),
     ],
 )
 def test_rotary_embedding(shape, pairs, attributes, positions, interleaved):
@@ -178,6 +290,7 @@ REFUSALS = {
     "4 heads of queries do not divide among 3": attention(k=(1, 3, 5, 8)),
     "do not fit": attention(k=(1, 2, 5, 7)),
     "attn_mask": attention(randn(3, 6)),
+    r"\[3, 4\]": node_model("Attention", [randn(1, 1, 3, 8), *randn(2, 1, 1, 5, 8), randn(3, 4)], opset=23),
     "must come together": attention(None, randn(1, 2, 5, 8)),
     r"nonpad_kv_seqlen\[0\] is 6, with 5 keys": attention(None, None, None, np.int64([6])),
     "qk_matmul_output_mode 4": attention(qk_matmul_output_mode=4),
@@ -187,14 +300,15 @@ REFUSALS = {
     "total_sequence_length is 2, but 3": group_query(3, 0, [2], 2),
     "position 400 is out of range": group_query(1, 400, [401], 401, pairs=8),
     "17 angles": group_query(1, 4, [5], 5, pairs=17),
-    "head_sink": group_query(1, 4, [5], 5, extra=[None, None, randn(6)]),
-    "smooth_softmax 1": group_query(1, 4, [5], 5, smooth_softmax=1),
+    "head_sink has shape": group_query(1, 4, [5], 5, extra=[None, None, randn(2)]),
+    "q_norm_weight": group_query(1, 4, [5], 5, extra=[*[None] * 5, randn(32), randn(32)]),
+    r"query_seqlens\[0\] is 2": group_query(1, 4, [5], 5, extra=[*[None] * 7, np.int32([2])]),
+    "qk_output 0": group_query(1, 4, [5], 5, qk_output=0),
     "k_quant_type": group_query(1, 4, [5], 5, k_quant_type="PER_TENSOR"),
-    "key_padding_mask": multi_head([*randn(2, 2, 5, 16), None, np.int32([5, 2])], {}),
+    "key_padding_mask": multi_head([*randn(2, 2, 5, 16), None, np.int32([5, 2, 1])], {}),
     "position 9 is out of range": rotary((1, 3, 8), [7], 4),
     "position -1 is out of range": rotary((1, 1, 8), [[-1]], 4),
     "heads of depth 6": rotary((1, 3, 8), [0], 3),
-    "is_packed_batching": rotary((1, 3, 8), [0], 4, is_packed_batching=1),
     "2 tokens at write index 3": scatter(3),
     "length 5 does not fit": scatter(0, length=5),
     'mode "ring"': scatter(0, mode="ring"),

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx
 import pytest
 
 import dougong
@@ -12,6 +13,7 @@ from helpers.support import (
     check,
     node_model,
     open_session,
+    parse,
     randn,
     run_dougong,
     run_onnxruntime,
@@ -220,6 +222,45 @@ def test_gather_block_quantized(has_zero_points, dtype, bits, gather_axis, quant
     check(model, feeds, oracle=run_onnxruntime)
 
 
+def gather_codes(data, indices, table_scales, **attributes):
+    inputs = [data, np.array(indices), table_scales]
+    return node_model(
+        "GatherBlockQuantized", inputs, constants=[0, 2], domain=MICROSOFT, **attributes
+    )
+
+
+@pytest.mark.parametrize("gather_axis", [0, 1])
+def test_gather_block_quantized_gives_zeros_for_an_index_out_of_range(gather_axis):
+    data, indices = codes(32, 32, dtype=ml_dtypes.int4), [1, 32, -33, -32, 2**62]
+    model, feeds = gather_codes(
+        data, indices, scales(32, 2), block_size=16, gather_axis=gather_axis
+    )
+    check(model, feeds, oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+@pytest.mark.parametrize(
+    ("block_size", "blocks"), [(16, (5, 3)), (16, (1, 3)), (0, (5, 1)), (0, (1, 1))]
+)
+def test_gather_block_quantized_of_float_codes(dtype, block_size, blocks):
+    data = randn(5, 40, dtype=dtype)
+    model, feeds = gather_codes(data, [4, 0, -2], scales(*blocks), block_size=block_size)
+    check(model, feeds, oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, ml_dtypes.int4, ml_dtypes.uint4])
+def test_onnxruntimes_own_quantize_linear_is_saved_as_the_standard_one(dtype, tmp_path):
+    body = """q = com.microsoft.QuantizeLinear<axis=0>(x, s, z)
+              y = com.microsoft.DequantizeLinear<axis=0>(q, s, z)"""
+    weights = {"s": np.float32([0.1, 0.3, 0.5]), "z": np.array([1, 2, 3]).astype(dtype)}
+    model = parse(f"g (float[3,8] x) => (float[3,8] y) {{ {body} }}", weights, opset=13)
+    feeds = {"x": randn(3, 8)}
+    check(model, feeds, oracle=run_onnxruntime).save(tmp_path / "saved.onnx")
+    saved = onnx.load(tmp_path / "saved.onnx")
+    onnx.checker.check_model(saved, full_check=True)
+    check(saved, feeds, oracle=run_onnxruntime)
+
+
 # ---- Refusals ----
 
 X, ONE = randn(3, 8), np.float32(1)
@@ -255,7 +296,6 @@ TABLE = {"domain": MICROSOFT, "block_size": 16, "bits": 8}
             TABLE,
             r"must have shape \[3, 2\]",
         ),
-        ("GatherBlockQuantized", [codes(3, 32), [3], scales(3, 2)], TABLE, "index 3"),
     ],
 )
 def test_refusals(op, inputs, attributes, message):
