@@ -51,8 +51,13 @@ static const nested_field node_fields[] = {
 };
 
 static const nested_field graph_fields[] = {
-    {GRAPH_NODE, node_fields},    {GRAPH_INITIALIZER, tensor_fields}, {GRAPH_INPUT, value_fields},
-    {GRAPH_OUTPUT, value_fields}, {GRAPH_VALUE_INFO, value_fields}, {GRAPH_SPARSE_INITIALIZER, sparse_fields}, {0},
+    {GRAPH_NODE, node_fields},
+    {GRAPH_INITIALIZER, tensor_fields},
+    {GRAPH_INPUT, value_fields},
+    {GRAPH_OUTPUT, value_fields},
+    {GRAPH_VALUE_INFO, value_fields},
+    {GRAPH_SPARSE_INITIALIZER, sparse_fields},
+    {0},
 };
 
 static const nested_field function_fields[] = {

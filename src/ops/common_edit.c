@@ -49,10 +49,12 @@ void dg_edit_replace_output(dg_edit *edit, const dg_node *node, int index, dg_va
 dg_value *dg_edit_along_rows(dg_edit *edit, const dg_op_def *op, dg_value *value, int64_t axis)
 {
     dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {value}});
-    dg_value *matrix = dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {value}, {DG_INT("axis", axis)}});
+    dg_value *matrix =
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {value}, {DG_INT("axis", axis)}});
     dg_value *rows = dg_edit_add(edit, &(dg_node_spec){op, {matrix}});
 
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape, {rows, shape}, {DG_INT("allowzero", 1)}});
+    return dg_edit_add(edit,
+                       &(dg_node_spec){&dg_op_reshape, {rows, shape}, {DG_INT("allowzero", 1)}});
 }
 
 dg_value *dg_edit_transpose(dg_edit *edit, dg_value *value, const int64_t *perm, int rank)

@@ -75,7 +75,7 @@ typedef struct dg_attention_head {
             dg_strided_matrix y;  /* [queries, value_depth] */
             dg_strided_matrix mask, bias, selector;
             dg_strided_matrix scores; /* a second result */
-            dg_strided_matrix sink; /* one more score for each query, whose value is 0 */
+            dg_strided_matrix sink;   /* one more score for each query, whose value is 0 */
         };
         dg_strided_matrix operands[DG_ATTENTION_OPERANDS];
     };

@@ -16,7 +16,8 @@ static void broadcast_mask(dg_edit *edit, dg_node *node)
     dg_value *keys = dg_edit_count_tokens(edit, dg_input(node, K), dg_input(node, PAST_KEY));
 
     if (!dg_mask_spans(mask, keys))
-        dg_edit_set_input(edit, node, MASK, dg_edit_add(edit, &(dg_node_spec){&dg_op_expand, {mask, keys}}));
+        dg_edit_set_input(edit, node, MASK,
+                          dg_edit_add(edit, &(dg_node_spec){&dg_op_expand, {mask, keys}}));
     else
         dg_edit_prune(edit, keys->producer);
 }

@@ -10,7 +10,21 @@
 #include <float.h>
 #include <math.h>
 
-enum { Q, K, V, PAST_KEY, PAST_VALUE, LAST_KEYS, TOTAL, COS, SIN, POSITIONS, BIAS, SINK, VALID_TOKENS = 16 };
+enum {
+    Q,
+    K,
+    V,
+    PAST_KEY,
+    PAST_VALUE,
+    LAST_KEYS,
+    TOTAL,
+    COS,
+    SIN,
+    POSITIONS,
+    BIAS,
+    SINK,
+    VALID_TOKENS = 16
+};
 enum { Y, PRESENT_KEY, PRESENT_VALUE, SCORES };
 enum { NO_SCORES, BEFORE_SOFTMAX, AFTER_SOFTMAX }; /* qk_output */
 
@@ -18,8 +32,8 @@ enum { NO_SCORES, BEFORE_SOFTMAX, AFTER_SOFTMAX }; /* qk_output */
 
 static dg_status check_settings(const dg_infer *infer)
 {
-    static const char *const fixed[] = {"kv_cache_bit_width", "sliding_window_cache", "k_quant_type",
-                                        "v_quant_type"};
+    static const char *const fixed[] = {"kv_cache_bit_width", "sliding_window_cache",
+                                        "k_quant_type", "v_quant_type"};
     const dg_node *node = infer->node;
     const dg_operand *in = infer->in;
     int64_t stage = dg_attr_int(node, "qk_output");
@@ -84,7 +98,8 @@ static dg_status check_per_token(const dg_infer *infer, const dg_type *q)
     scores.dims[DG_HEAD_RANK - 1] = dg_operand_int(infer, TOTAL, 0);
     infer->out[SCORES].type = scores;
     if ((bias && dg_check_broadcasts_to(infer, "attention_bias", bias, &scores) != DG_OK) ||
- dg_require_shape(infer, SINK, 1, &q->dims[DG_HEADS]) != DG_OK || dg_require_shape(infer, VALID_TOKENS, 1, tokens) != DG_OK)
+        dg_require_shape(infer, SINK, 1, &q->dims[DG_HEADS]) != DG_OK ||
+        dg_require_shape(infer, VALID_TOKENS, 1, tokens) != DG_OK)
         return infer->err->status;
     if (!dg_attr_int(infer->node, "do_rotary"))
         return DG_OK;
@@ -125,7 +140,7 @@ struct step {
     int64_t past_capacity;
     const int32_t *last_keys;
     const int32_t *valid_tokens; /* or NULL */
-    dg_angles angles; /* without data unless the node rotates */
+    dg_angles angles;            /* without data unless the node rotates */
 };
 
 static struct step describe(const dg_run *run, bool tuned)
@@ -193,13 +208,16 @@ static dg_status check_lengths(const struct step *step)
         int64_t tokens = count_tokens(step, i), past = count_past(step, i);
         if (count_valid(step, i) < 0 || count_valid(step, i) > step->length)
             return dg_run_fail(step->run, DG_ERR_VALUE,
-                               "query_seqlens[%" PRId64 "] is %" PRId64 ", with %" PRId64 " new tokens", i, count_valid(step, i), step->length);
-        if (tokens < 0 || tokens > step->total || past < 0 || count_cached(step, i) > step->past_capacity)
-            return dg_run_fail(step->run, DG_ERR_VALUE,
-                               "seqlens_k[%" PRId64 "] is %" PRId64 ", which does not fit %" PRId64
-                               " new tokens, a past cache of %" PRId64
-                               " and a total_sequence_length of %" PRId64,
-                               i, tokens - 1, count_valid(step, i), step->past_capacity, step->total);
+                               "query_seqlens[%" PRId64 "] is %" PRId64 ", with %" PRId64
+                               " new tokens",
+                               i, count_valid(step, i), step->length);
+        if (tokens < 0 || tokens > step->total || past < 0 ||
+            count_cached(step, i) > step->past_capacity)
+            return dg_run_fail(
+                step->run, DG_ERR_VALUE,
+                "seqlens_k[%" PRId64 "] is %" PRId64 ", which does not fit %" PRId64
+                " new tokens, a past cache of %" PRId64 " and a total_sequence_length of %" PRId64,
+                i, tokens - 1, count_valid(step, i), step->past_capacity, step->total);
     }
     return DG_OK;
 }
@@ -264,7 +282,8 @@ static dg_status fill_cache(const struct step *step, int input, dg_heads *cache)
         if (past)
             dg_copy_heads(run, some_tokens(*cache, i, 0, old),
                           some_tokens(dg_heads_of(past, 0), i, 0, old));
-        dg_copy_heads(run, some_tokens(*cache, i, old, added), some_tokens(step->added[input], i, 0, added));
+        dg_copy_heads(run, some_tokens(*cache, i, old, added),
+                      some_tokens(step->added[input], i, 0, added));
         dg_copy_heads(run, some_tokens(*cache, i, used, capacity - used), (dg_heads){&zero});
     }
     return DG_OK;
@@ -350,11 +369,14 @@ static dg_status attend(const struct step *step, dg_heads k, dg_heads v)
     if (scale != 0)
         attention.first.scale = scale;
     attention.first.softcap = fmaxf(dg_attr_float(run->node, "softcap"), 0);
-    attention.first.stage = dg_attr_int(run->node, "qk_output") == BEFORE_SOFTMAX ? DG_SCORES_MASKED : DG_SCORES_NORMALISED;
+    attention.first.stage = dg_attr_int(run->node, "qk_output") == BEFORE_SOFTMAX
+                                ? DG_SCORES_MASKED
+                                : DG_SCORES_NORMALISED;
     dg_attention_set_per_score(&attention, DG_ATTENTION_SCORES, run->out[SCORES]);
     set_sink(run, &attention);
     attention.windows = list_windows(step);
-    if (!attention.windows || set_bias(step, &attention) != DG_OK || dg_attend(run, &attention, step->tuned) != DG_OK)
+    if (!attention.windows || set_bias(step, &attention) != DG_OK ||
+        dg_attend(run, &attention, step->tuned) != DG_OK)
         return run->err->status;
     if (run->out[SCORES])
         zero_hidden_scores(&attention);
@@ -428,7 +450,8 @@ static void localise(dg_local_node *local)
 
 static const dg_sharding_def sharding = {
     .summary = "b1(hg),b1h,b1h,bh11,bh11,b -> b1(hg),bh11,bh11. h is kv_num_heads, which a mesh "
-               "axis must divide. The heads are whole with a packed query or head_sink, and so is a batch with "
+               "axis must divide. The heads are whole with a packed query or head_sink, and so is "
+               "a batch with "
                "position_ids.",
     .build = build_rule,
     .parameters = DG_INPUT_BIT(TOTAL),
@@ -453,8 +476,11 @@ const dg_op_def dg_op_group_query_attention = {
                {"position_ids", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                {"attention_bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"head_sink", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
-DG_REFUSED_PORT("k_scale"), DG_REFUSED_PORT("v_scale"), DG_REFUSED_PORT("q_norm_weight"), DG_REFUSED_PORT("k_norm_weight"),
-{"query_seqlens", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
+               DG_REFUSED_PORT("k_scale"),
+               DG_REFUSED_PORT("v_scale"),
+               DG_REFUSED_PORT("q_norm_weight"),
+               DG_REFUSED_PORT("k_norm_weight"),
+               {"query_seqlens", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32},
                 {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                 {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
@@ -472,9 +498,11 @@ DG_REFUSED_PORT("k_scale"), DG_REFUSED_PORT("v_scale"), DG_REFUSED_PORT("q_norm_
               {DG_INT("sliding_window_cache", 0)},
               {DG_STRING("k_quant_type", "NONE")},
               {DG_STRING("v_quant_type", "NONE")},
-{DG_INT("kv_cache_bit_width", 0)},
-/* These matter only with q_norm_weight and k_norm_weight. */
-{DG_FLOAT("qk_norm_epsilon", 1e-6F)}, {DG_FLOAT("q_norm_epsilon", 0), DG_NO_DEFAULT}, {DG_FLOAT("k_norm_epsilon", 0), DG_NO_DEFAULT}},
+              {DG_INT("kv_cache_bit_width", 0)},
+              /* These matter only with q_norm_weight and k_norm_weight. */
+              {DG_FLOAT("qk_norm_epsilon", 1e-6F)},
+              {DG_FLOAT("q_norm_epsilon", 0), DG_NO_DEFAULT},
+              {DG_FLOAT("k_norm_epsilon", 0), DG_NO_DEFAULT}},
     .sharding = &sharding,
     .infer = attention_infer,
     .reference = attention_reference,

@@ -56,7 +56,8 @@ dg_value *dg_edit_count_tokens(dg_edit *edit, dg_value *input, dg_value *past)
 
     if (!past)
         return count;
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_add, {dg_edit_count_tokens(edit, past, NULL), count}});
+    return dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_add, {dg_edit_count_tokens(edit, past, NULL), count}});
 }
 
 bool dg_mask_spans(const dg_value *mask, const dg_value *tokens)

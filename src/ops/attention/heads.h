@@ -19,7 +19,8 @@ dg_status dg_check_head_groups(const dg_infer *infer, dg_dim query_heads, dg_dim
 
 /* ---- Adding nodes ---- */
 
-/* As a list of one int64, the tokens of an input of rank 3 or 4 and of its past, which may be NULL. */
+/* As a list of one int64, the tokens of an input of rank 3 or 4 and of its past, which may be NULL.
+ */
 dg_value *dg_edit_count_tokens(dg_edit *edit, dg_value *input, dg_value *past);
 /* Whether the mask's last axis provably has so many. */
 bool dg_mask_spans(const dg_value *mask, const dg_value *tokens);

@@ -25,7 +25,8 @@ static dg_status check_masks(const dg_infer *infer)
     const dg_operand *in = infer->in;
     const dg_type *padding = in[PADDING].type;
     dg_dim batch = in[Q].type->dims[0], queries = count_tokens(in[Q].type);
-    dg_dim keys = dg_dim_add(infer->symbols, count_tokens(in[K].type), count_tokens(in[PAST_KEY].type));
+    dg_dim keys =
+        dg_dim_add(infer->symbols, count_tokens(in[K].type), count_tokens(in[PAST_KEY].type));
     dg_dim scores[] = {DG_DIM_UNKNOWN, DG_DIM_UNKNOWN, DG_DIM_UNKNOWN, keys};
 
     if (dg_require_shape(infer, SCORE_BIAS, DG_HEAD_RANK, scores) != DG_OK)
@@ -34,7 +35,9 @@ static dg_status check_masks(const dg_infer *infer)
         return DG_OK;
     if (padding->rank == 1) {
         dg_dim longer = dg_dim_add(infer->symbols, dg_dim_mul(infer->symbols, batch, 3), 2);
-        return dg_dims_provably_differ(padding->dims[0], longer) ? dg_require_shape(infer, PADDING, 1, &batch) : DG_OK;
+        return dg_dims_provably_differ(padding->dims[0], longer)
+                   ? dg_require_shape(infer, PADDING, 1, &batch)
+                   : DG_OK;
     }
     if (padding->rank == DG_RANK_UNKNOWN)
         return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "key_padding_mask must have a known rank");
@@ -111,7 +114,9 @@ static dg_value *count_up_to(dg_edit *edit, dg_value *count)
 {
     dg_value *limit = dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {count}});
 
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_range, {dg_edit_scalar(edit, DG_INT64, 0), limit, dg_edit_scalar(edit, DG_INT64, 1)}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_range,
+                                             {dg_edit_scalar(edit, DG_INT64, 0), limit,
+                                              dg_edit_scalar(edit, DG_INT64, 1)}});
 }
 
 /* Attention would pad a mask of rank 4 that is too short. This Reshape refuses it. */
@@ -124,7 +129,8 @@ static dg_value *spanning_keys(dg_edit *edit, const dg_node *node, dg_value *mas
         dg_edit_prune(edit, keys->producer);
         return mask;
     }
-    dg_node_spec shape = {&dg_op_concat, {dg_edit_int64s(edit, kept, DG_COUNT(kept)), keys}, {DG_INT("axis", 0)}};
+    dg_node_spec shape = {
+        &dg_op_concat, {dg_edit_int64s(edit, kept, DG_COUNT(kept)), keys}, {DG_INT("axis", 0)}};
     return binary(edit, &dg_op_reshape, mask, dg_edit_add(edit, &shape));
 }
 
@@ -133,13 +139,16 @@ static dg_value *find_tokens(dg_edit *edit, const dg_node *node)
 {
     static const int64_t new_axes[] = {1, 2, 3};
     dg_value *padding = dg_input(node, PADDING);
-    dg_value *spread = with_list(edit, &dg_op_unsqueeze, padding, new_axes, DG_HEAD_RANK - padding->type.rank);
+    dg_value *spread =
+        with_list(edit, &dg_op_unsqueeze, padding, new_axes, DG_HEAD_RANK - padding->type.rank);
 
     if (padding->type.rank > 1)
-        return binary(edit, &dg_op_greater, spanning_keys(edit, node, spread), dg_edit_scalar(edit, DG_INT32, 0));
+        return binary(edit, &dg_op_greater, spanning_keys(edit, node, spread),
+                      dg_edit_scalar(edit, DG_INT32, 0));
 
     dg_value *batch = dg_edit_size(edit, dg_input(node, Q), 0);
-    dg_value *lengths = dg_edit_add(edit, &(dg_node_spec){&dg_op_slice, {spread, dg_edit_int64(edit, 0), batch}});
+    dg_value *lengths =
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_slice, {spread, dg_edit_int64(edit, 0), batch}});
     dg_value *keys = count_up_to(edit, count_keys(edit, node));
     return binary(edit, &dg_op_less, keys, dg_edit_as_dtype(edit, lengths, DG_INT64));
 }
@@ -149,7 +158,8 @@ static dg_value *find_earlier_keys(dg_edit *edit, const dg_node *node)
 {
     dg_value *past = dg_input(node, PAST_KEY);
     dg_value *n_queries = dg_edit_count_tokens(edit, dg_input(node, Q), NULL);
-    dg_value *queries = with_list(edit, &dg_op_unsqueeze, count_up_to(edit, n_queries), &(int64_t){1}, 1);
+    dg_value *queries =
+        with_list(edit, &dg_op_unsqueeze, count_up_to(edit, n_queries), &(int64_t){1}, 1);
     dg_value *last = binary(edit, &dg_op_sub, n_queries, dg_edit_int64(edit, 1));
     dg_value *is_last = binary(edit, &dg_op_equal, queries, last);
 
@@ -164,7 +174,9 @@ static dg_value *filtered(dg_edit *edit, dg_value *is_seen, dg_value *mask, floa
 {
     if (!mask)
         mask = dg_edit_scalar(edit, DG_FLOAT32, 0);
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_where, {is_seen, mask, dg_edit_scalar(edit, DG_FLOAT32, filter)}});
+    return dg_edit_add(
+        edit,
+        &(dg_node_spec){&dg_op_where, {is_seen, mask, dg_edit_scalar(edit, DG_FLOAT32, filter)}});
 }
 
 static bool is_unidirectional(const dg_node *node)
@@ -176,9 +188,11 @@ static bool is_unidirectional(const dg_node *node)
  * which shows in the scores, and beside a bias or filter that is as low. */
 static bool is_plainly_causal(const dg_node *node)
 {
-    return is_unidirectional(node) && !dg_input(node, SCORE_BIAS) && !dg_output_is_needed(node, SCORES) &&
+    return is_unidirectional(node) && !dg_input(node, SCORE_BIAS) &&
+           !dg_output_is_needed(node, SCORES) &&
            dg_attr_float(node, "mask_filter_value") > -FLT_MAX &&
-           dg_dims_provably_equal(count_tokens(&dg_input(node, Q)->type), count_tokens(&dg_input(node, K)->type));
+           dg_dims_provably_equal(count_tokens(&dg_input(node, Q)->type),
+                                  count_tokens(&dg_input(node, K)->type));
 }
 
 /* NULL for nothing. */
@@ -187,7 +201,8 @@ static dg_value *additive_mask(dg_edit *edit, const dg_node *node)
     dg_value *mask = NULL;
 
     if (dg_input(node, PADDING))
-        mask = filtered(edit, find_tokens(edit, node), NULL, dg_attr_float(node, "mask_filter_value"));
+        mask =
+            filtered(edit, find_tokens(edit, node), NULL, dg_attr_float(node, "mask_filter_value"));
     if (is_unidirectional(node) && !is_plainly_causal(node))
         mask = filtered(edit, find_earlier_keys(edit, node), mask, -FLT_MAX);
     if (!dg_input(node, SCORE_BIAS))

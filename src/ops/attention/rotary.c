@@ -307,7 +307,7 @@ const dg_op_def dg_op_microsoft_rotary_embedding = {
               {DG_INT("num_heads", 0)},
               {DG_INT("rotary_embedding_dim", 0)},
               /* These two change nothing in ONNX Runtime. */
-{DG_INT("is_packed_batching", 0)},
+              {DG_INT("is_packed_batching", 0)},
               {DG_FLOAT("scale", 1)}},
     .variant = &(const struct form){.cos = 2, .positions = 1, .is_microsoft = true},
     .sharding = &sharding,

@@ -15,8 +15,8 @@ typedef struct dg_angles {
     dg_pairing pairing;
 } dg_angles;
 
-/* Fills in the rows of those two inputs at each position. Fails on one that they lack. If `pairs` is
- * already set, they are read as if their rows were that long. */
+/* Fills in the rows of those two inputs at each position. Fails on one that they lack. If `pairs`
+ * is already set, they are read as if their rows were that long. */
 dg_status dg_look_up_angles(const dg_run *run, int cos, const int64_t *positions, int64_t tokens,
                             dg_angles *angles);
 /* There are angles for each token of the batch. */

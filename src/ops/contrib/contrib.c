@@ -30,7 +30,8 @@ static dg_value *plus(dg_edit *edit, dg_value *x, dg_value *addend)
     return addend ? dg_edit_add(edit, &(dg_node_spec){&dg_op_add, {x, addend}}) : x;
 }
 
-/* A shorthand rounds once, so where a step of it could overflow a half, its steps are in float32. */
+/* A shorthand rounds once, so where a step of it could overflow a half, its steps are in float32.
+ */
 static dg_value *wide_input(dg_edit *edit, const dg_node *node, int input)
 {
     return dg_edit_widened(edit, dg_input(node, input));

@@ -2,7 +2,9 @@
 #include "ops/contrib/contrib.h"
 #include "ops/image/conv.h"
 
-static const char *const names[] = {"Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip", "HardSwish", "Elu", "Selu", "Celu", "Softplus", "Softsign", "ThresholdedRelu", NULL};
+static const char *const names[] = {
+    "Relu", "Tanh", "Sigmoid",  "LeakyRelu", "HardSigmoid",     "Clip", "HardSwish", "Elu",
+    "Selu", "Celu", "Softplus", "Softsign",  "ThresholdedRelu", NULL};
 
 /* In the order of `names`. */
 static const struct activation {
@@ -71,7 +73,8 @@ static dg_value *expand_conv(dg_edit *edit, const dg_node *node)
 
 static dg_value *expand_gemm(dg_edit *edit, const dg_node *node)
 {
-    const char *second = activation_of(node)->op == &dg_op_selu ? "activation_gamma" : "activation_beta";
+    const char *second =
+        activation_of(node)->op == &dg_op_selu ? "activation_gamma" : "activation_beta";
     const char *given[] = {"activation_alpha", second};
     float parameters[DG_COUNT(given)] = {0};
     dg_node_spec gemm = dg_wrapped_node(node, &dg_op_gemm);
@@ -120,7 +123,7 @@ const dg_op_def dg_op_fused_gemm = {
               {DG_STRING("activation", ""), DG_REQUIRED},
               {DG_FLOAT("activation_alpha", 0), DG_NO_DEFAULT},
               {DG_FLOAT("activation_beta", 0), DG_NO_DEFAULT},
-{DG_FLOAT("activation_gamma", 0), DG_NO_DEFAULT}},
+              {DG_FLOAT("activation_gamma", 0), DG_NO_DEFAULT}},
     .expand = expand_gemm,
     .infer = check_activation,
 };

@@ -48,8 +48,8 @@ static dg_value *quantised(dg_edit *edit, const dg_node *node, dg_value *y, int 
 
     if (!zero_point) /* which only an operator with a form allows */
         zero_point = dg_edit_scalar(edit, dg_input(node, form_of(node)->first)->type.dtype, 0);
-    return dg_edit_add(
-        edit, &(dg_node_spec){&dg_op_quantize_linear, {y, scale_of_result(edit, node, scale), zero_point}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_quantize_linear,
+                                             {y, scale_of_result(edit, node, scale), zero_point}});
 }
 
 /* ---- A fixed number of operands ---- */
@@ -70,7 +70,8 @@ static dg_value *expand(dg_edit *edit, const dg_node *node)
         spec.in[i] = dg_input(node, i);
     for (int i = 0; i < form->n_operands; i++, input += OPERAND_INPUTS)
         spec.in[form->first + i] = dequantised(edit, node, input, 1);
-    return quantised(edit, node, form->add ? form->add(edit, node, spec) : dg_edit_add(edit, &spec), input);
+    return quantised(edit, node, form->add ? form->add(edit, node, spec) : dg_edit_add(edit, &spec),
+                     input);
 }
 
 static dg_value *add_pool(dg_edit *edit, const dg_node *node, dg_node_spec spec)

@@ -27,7 +27,8 @@ static uint32_t load_bits(const void *data, int64_t index, int bits)
 static void describe_scales(const dg_infer *infer, struct table *table)
 {
     const dg_type *given = infer->in[IN_SCALES].type;
-    bool may_share = dg_dtype_in(table->codes.dtype, FLOAT_CODES) && given->rank == table->codes.rank;
+    bool may_share =
+        dg_dtype_in(table->codes.dtype, FLOAT_CODES) && given->rank == table->codes.rank;
     dg_dim length = table->codes.dims[table->block_axis];
 
     table->scales = table->codes;
@@ -145,7 +146,8 @@ static void gather_line(const struct job *job, int64_t line)
         int64_t source = source_of(job, axis, line / inner % job->gathered.dims[axis]);
         is_outside = source < 0;
         code_line = code_line * table->codes.dims[axis] + source;
-        scale_line = scale_line * table->scales.dims[axis] + (is_outside ? 0 : source / block_along(table, axis));
+        scale_line = scale_line * table->scales.dims[axis] +
+                     (is_outside ? 0 : source / block_along(table, axis));
     }
 
     int64_t block_size = block_along(table, last);
@@ -178,7 +180,8 @@ static void gather_lines(void *context, int64_t begin, int64_t end, int worker)
 
 static dg_status gather_reference(const dg_run *run)
 {
-    const dg_operand in[] = {[DG_DATA] = {&run->in[DG_DATA]->type}, [IN_SCALES] = {&run->in[IN_SCALES]->type}};
+    const dg_operand in[] = {
+        [DG_DATA] = {&run->in[DG_DATA]->type}, [IN_SCALES] = {&run->in[IN_SCALES]->type}};
     const dg_tensor *indices = run->in[DG_INDICES];
     struct job job = {run};
 

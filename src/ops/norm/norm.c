@@ -209,7 +209,8 @@ static void layer_normalization_upgrade(dg_edit *edit, dg_node *node, int opset)
     const dg_value *x = dg_input(node, X), *scale = dg_input(node, SCALE);
 
     (void)opset;
-    if (!is_float(x) || !is_float(scale) || x->type.dtype == scale->type.dtype || node->n_inputs > B + 1 || node->n_outputs < 1)
+    if (!is_float(x) || !is_float(scale) || x->type.dtype == scale->type.dtype ||
+        node->n_inputs > B + 1 || node->n_outputs < 1)
         return;
 
     dg_dtype result = scale->type.dtype;

@@ -51,7 +51,8 @@ static dg_dim count_listed(const dg_type *list)
 static dg_type type_for_unknown_axes(const dg_node *node, const dg_type *x, dg_dim n_listed)
 {
     if (!dg_attr_int(node, "keepdims"))
-        return dg_type_of_rank(x->dtype, n_listed == 1 && x->rank > 0 ? x->rank - 1 : DG_RANK_UNKNOWN);
+        return dg_type_of_rank(x->dtype,
+                               n_listed == 1 && x->rank > 0 ? x->rank - 1 : DG_RANK_UNKNOWN);
 
     dg_type type = *x;
     for (int axis = 0; axis < x->rank; axis++)

@@ -152,7 +152,8 @@ static void build_squeeze_rule(dg_sharding_rule *rule)
 {
     dg_rule_operand *x = rule->in;
     unsigned removed = lists_no_axes(dg_operand_of(dg_input(rule->node, 1)).type)
-        ? dg_unit_axes(x->type) : dg_rule_listed_axes(rule, 1, x->rank);
+                           ? dg_unit_axes(x->type)
+                           : dg_rule_listed_axes(rule, 1, x->rank);
 
     dg_rule_pass_other_axes(rule, removed);
     dg_name_axes(x, removed);

@@ -94,7 +94,10 @@ QUANTISED_MODELS = [  # of opsets 14 to 23
     "vit-dynamo",
     "whisper-encoder",
 ]
-BROKEN = {
+BROKEN = {  # by the quantiser
+    # It raises the opset without converting the nodes.
+    ("bert-torchscript-opset14", "weights int4"),
+    ("bert-torchscript-opset14", "weights int4 QDQ"),
     # It takes ONNX's Attention for its own, and then cannot load what it wrote.
     ("llama-opset23", "dynamic int8"),
     ("llama-opset23", "dynamic uint8 per channel"),
@@ -110,6 +113,6 @@ BROKEN = {
 def test_a_quantised_model_before_and_after_the_optimiser(name, mode, tmp_path):
     workload, path = WORKLOADS[name], tmp_path / "quantised.onnx"
     MODES[mode](onnx.load(fixture_path(name)), path, workload)
-    assert_runs_alike(workload, path, QUANTIZED)
+    assert_runs_alike(workload, path, FLOAT32 if mode.startswith("weights") else QUANTIZED)
     for level in ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"):
         assert_runs_alike(workload, optimised(path, level, tmp_path), QUANTIZED)

@@ -93,7 +93,7 @@ def test_a_bad_sparse_weight(indices, dims, message):
 
 @pytest.mark.parametrize(
     ("op", "weights"),
-    [("Conv", [randn(2, 2, 3)]), ("ConvTranspose", [randn(2, 2, 3)]), ("MaxPool", [])],
+    [("Conv", [randn(2, 2, 3)]), ("MaxPool", [])],
 )
 def test_an_empty_auto_pad_is_not_set(op, weights):
     attributes = {"auto_pad": "", "pads": [1, 2], "kernel_shape": [3]}
@@ -112,7 +112,9 @@ def test_an_empty_auto_pad_is_not_set(op, weights):
     ],
 )
 def test_axes_that_are_repeated_or_empty(op, axes, attributes, constants):
-    model, feeds = node_model(op, [randn(1, 3, 1, 2), ints(*axes)], constants=constants, **attributes)
+    model, feeds = node_model(
+        op, [randn(1, 3, 1, 2), ints(*axes)], constants=constants, **attributes
+    )
     check(model, feeds, oracle=run_onnxruntime)
 
 

@@ -198,7 +198,7 @@ EDITS = {
     r"no dtype that is stored as float32": lambda m: weight(m).metadata_props.add(
         key="dougong.dtype", value="hifloat8"
     ),
-    r"sparse tensors are not": lambda m: m.graph.sparse_initializer.add(dims=[3]),
+    r'initializer "": it has no dtype': lambda m: m.graph.sparse_initializer.add(dims=[3]),
     r'input "x": sequences are not': set_input_type(helper.make_sequence_type_proto(FLOAT3)),
     r'input "x": optionals are not': set_input_type(helper.make_optional_type_proto(FLOAT3)),
     r'input "x": maps are not': set_input_type(helper.make_map_type_proto(7, FLOAT3)),

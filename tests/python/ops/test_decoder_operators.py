@@ -88,7 +88,9 @@ def group_query(new, capacity, tokens, total, *, packed=False, pairs=0, extra=()
     inputs += [*past, np.int32(tokens) - 1, np.int32(total), *tables, *extra]
     attributes = {"num_heads": 6, "kv_num_heads": 2, "do_rotary": int(pairs > 0), **attributes}
     outputs = 4 if "qk_output" in attributes else 3
-    return node_model("GroupQueryAttention", inputs, outputs=outputs, domain=MICROSOFT, **attributes)
+    return node_model(
+        "GroupQueryAttention", inputs, outputs=outputs, domain=MICROSOFT, **attributes
+    )
 
 
 STEPS = {  # new tokens, past capacity, tokens, total
@@ -144,7 +146,9 @@ def test_a_layer_that_shares_a_cache_brings_no_keys(new):
     inputs = [feeds[name] for name in model.graph.node[0].input]
     inputs[1:3] = [x[:, :0] for x in inputs[1:3]]
     attributes = {"num_heads": 6, "kv_num_heads": 2, "do_rotary": 1, "domain": MICROSOFT}
-    check(*node_model("GroupQueryAttention", inputs, outputs=3, **attributes), oracle=run_onnxruntime)
+    check(
+        *node_model("GroupQueryAttention", inputs, outputs=3, **attributes), oracle=run_onnxruntime
+    )
 
 
 def test_chunks_that_are_padded_on_the_right():
@@ -216,7 +220,9 @@ def test_multi_head_attention(form):
 )
 def test_unidirectional_attention_with_any_number_of_queries(rest, queries):
     attributes = {"num_heads": 2, "unidirectional": 1, "outputs": 3 if len(rest) > 4 else 1}
-    case = node_model("MultiHeadAttention", [randn(2, queries, 16), *rest], domain=MICROSOFT, **attributes)
+    case = node_model(
+        "MultiHeadAttention", [randn(2, queries, 16), *rest], domain=MICROSOFT, **attributes
+    )
     check(*case, oracle=run_onnxruntime)
     check(*with_free_lengths(*case), oracle=run_onnxruntime)
 
@@ -231,13 +237,16 @@ def test_the_scores_of_multi_head_attention():
 def test_multi_head_attention_in_halves():
     inputs = [x.astype(np.float16) for x in (*randn(3, 2, 5, 16), randn(48))]
     attributes = {"num_heads": 2, "mask_filter_value": -1e9, "domain": MICROSOFT}
-    model, feeds = node_model("MultiHeadAttention", [*inputs, TOKENS * np.int32([[1], [0]])], **attributes)
+    model, feeds = node_model(
+        "MultiHeadAttention", [*inputs, TOKENS * np.int32([[1], [0]])], **attributes
+    )
     check(model, feeds, oracle=run_onnxruntime)
 
 
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize(
-    "masks", [[TOKENS[:, :3]], [TOKENS[:, :1]], [None, randn(1, 2, 3, 4)], [None, randn(1, 2, 3, 1)]]
+    "masks",
+    [[TOKENS[:, :3]], [TOKENS[:, :1]], [None, randn(1, 2, 3, 4)], [None, randn(1, 2, 3, 1)]],
 )
 def test_a_mask_that_is_shorter_than_the_keys_is_refused(masks, optimize):
     case = multi_head([*randn(2, 2, 5, 16), None, *masks], {})
@@ -290,7 +299,9 @@ REFUSALS = {
     "4 heads of queries do not divide among 3": attention(k=(1, 3, 5, 8)),
     "do not fit": attention(k=(1, 2, 5, 7)),
     "attn_mask": attention(randn(3, 6)),
-    r"\[3, 4\]": node_model("Attention", [randn(1, 1, 3, 8), *randn(2, 1, 1, 5, 8), randn(3, 4)], opset=23),
+    r"\[3, 4\]": node_model(
+        "Attention", [randn(1, 1, 3, 8), *randn(2, 1, 1, 5, 8), randn(3, 4)], opset=23
+    ),
     "must come together": attention(None, randn(1, 2, 5, 8)),
     r"nonpad_kv_seqlen\[0\] is 6, with 5 keys": attention(None, None, None, np.int64([6])),
     "qk_matmul_output_mode 4": attention(qk_matmul_output_mode=4),
