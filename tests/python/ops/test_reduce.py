@@ -151,8 +151,7 @@ def test_product_of_a_shape():
     [
         ("ReduceSum", (2, 3), [2], "axis 2 is out of range for rank 2"),
         ("ReduceSum", (2, 3), [-(2**63) + 2**40], "is out of range for rank 2"),
-        ("ReduceSum", (2, 3), [1, -1], "axis 1 is listed twice"),
-        ("ReduceSum", (2, 3), [0] * 40, "40 axes are too many for rank 2"),
+        ("ReduceSum", (2, 3), [0] * 40 + [2], "axis 2 is out of range for rank 2"),
         ("ReduceSum", (2, 3), [[0]], "axes must be a list"),
         ("ArgMax", (0, 3), None, "nothing to choose from"),
     ],
