@@ -127,7 +127,7 @@ struct dg_op_def {
      * types; it has not been checked or inferred itself. It may be replaced by other nodes. */
     void (*upgrade)(struct dg_edit *edit, dg_node *node, int opset);
     /* Optional: marks the inputs of a node from a file, once, while its neighbours are still as the
-     * file has them. As for `upgrade`, it has not been checked. */
+     * file has them; or replaces a rare form. As for `upgrade`, it has not been checked. */
     void (*on_load)(struct dg_edit *edit, dg_node *node);
     /* For an operator that is only a short way to write others: adds those as the model is read,
      * and gives the new node's output that replaces output 0. It replaces any further outputs

@@ -123,7 +123,7 @@ static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_na
         write_attr(writer, node, &node->attrs[i], names);
     if (node->runs_after.count)
         write_control_edges(encoder, node, names);
-    if (node->op->on_load)
+    if (node->op->on_load && strcmp(dg_op_domain(node->op), DG_DOMAIN_DOUGONG) == 0)
         write_marks(encoder, node);
     if (writer->sharding && writer->sharding->graph == node->graph)
         dg_write_node_sharding(writer, node, names);

@@ -8,7 +8,8 @@
 dg_node_spec dg_wrapped_spec(const dg_node *wrapper, const dg_op_def *op);
 /* The same, with the wrapper's first inputs. */
 dg_node_spec dg_wrapped_node(const dg_node *wrapper, const dg_op_def *op);
-/* Adds a node of images, for a wrapper whose input 0 and result have their channels last. */
-dg_value *dg_add_with_channels_last(dg_edit *edit, dg_node_spec spec);
+/* Moves the channels of images from their last axis to axis 1, and back. */
+dg_value *dg_channels_to_front(dg_edit *edit, dg_value *images);
+dg_value *dg_channels_to_back(dg_edit *edit, dg_value *images);
 
 #endif

@@ -3,29 +3,43 @@
 #include "ops/contrib/contrib.h"
 #include "ops/image/conv.h"
 
-dg_value *dg_add_with_channels_last(dg_edit *edit, dg_node_spec spec)
+static dg_value *move_channels(dg_edit *edit, dg_value *images, bool to_front)
 {
-    int rank = spec.in[0] ? spec.in[0]->type.rank : DG_RANK_UNKNOWN;
-    int64_t to_first[DG_MAX_RANK] = {0}, to_last[DG_MAX_RANK] = {0};
+    int rank = images ? images->type.rank : DG_RANK_UNKNOWN;
+    int64_t perm[DG_MAX_RANK] = {0};
 
     if (rank < 3) {
         dg_edit_fail(edit, DG_ERR_UNSUPPORTED,
                      "an image with its channels last needs a known rank of 3 or more");
         return NULL;
     }
-    for (int axis = 1; axis < rank; axis++) {
-        to_first[axis] = axis == 1 ? rank - 1 : axis - 1;
-        to_last[to_first[axis]] = axis;
-    }
-    spec.in[0] = dg_edit_transpose(edit, spec.in[0], to_first, rank);
-    return dg_edit_transpose(edit, dg_edit_add(edit, &spec), to_last, rank);
+    for (int axis = 1; axis < rank; axis++)
+        perm[axis] = to_front ? axis - 1 : axis + 1;
+    perm[to_front ? 1 : rank - 1] = to_front ? rank - 1 : 1;
+    return dg_edit_transpose(edit, images, perm, rank);
+}
+
+dg_value *dg_channels_to_front(dg_edit *edit, dg_value *images)
+{
+    return move_channels(edit, images, true);
+}
+
+dg_value *dg_channels_to_back(dg_edit *edit, dg_value *images)
+{
+    return move_channels(edit, images, false);
+}
+
+static dg_value *add_with_channels_last(dg_edit *edit, dg_node_spec spec)
+{
+    spec.in[0] = dg_channels_to_front(edit, spec.in[0]);
+    return dg_channels_to_back(edit, dg_edit_add(edit, &spec));
 }
 
 static dg_value *expand_conv(dg_edit *edit, const dg_node *node)
 {
     dg_node_spec spec = dg_wrapped_node(node, &dg_op_qlinear_conv);
 
-    return dg_attr_int(node, "channels_last") ? dg_add_with_channels_last(edit, spec)
+    return dg_attr_int(node, "channels_last") ? add_with_channels_last(edit, spec)
                                               : dg_edit_add(edit, &spec);
 }
 
@@ -50,7 +64,7 @@ const dg_op_def dg_op_microsoft_qlinear_conv = {
 
 static dg_value *expand_max_pool(dg_edit *edit, const dg_node *node)
 {
-    return dg_add_with_channels_last(edit, dg_wrapped_node(node, &dg_op_max_pool));
+    return add_with_channels_last(edit, dg_wrapped_node(node, &dg_op_max_pool));
 }
 
 const dg_op_def dg_op_nhwc_max_pool = {

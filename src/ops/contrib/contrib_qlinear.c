@@ -74,10 +74,51 @@ static dg_value *expand(dg_edit *edit, const dg_node *node)
                      input);
 }
 
+static bool counts_overhang(const dg_node *node)
+{
+    return node->op == &dg_op_qlinear_average_pool && dg_attr_int(node, "ceil_mode") &&
+           dg_attr_int(node, "count_include_pad") && !dg_has_auto_pad(node) &&
+           !dg_find_attr(node, "dilations");
+}
+
+/* AveragePool leaves what ceil_mode overhangs out of the count, but QLinearAveragePool does not. So
+ * the image is padded for any overhang, and the result is cut to the shape of `pool`. */
+static dg_value *with_overhang_counted(dg_edit *edit, dg_value *pool)
+{
+    const dg_node *plain = pool->producer;
+    const dg_attr *given = dg_find_attr(plain, "pads"), *strides = dg_find_attr(plain, "strides");
+    int rank = pool->type.rank, n_axes = rank - 2;
+    int64_t pads[2 * DG_MAX_RANK] = {0}, origin[DG_MAX_RANK] = {0};
+
+    if (!strides || strides->count != n_axes)
+        return pool;
+    for (int i = 0; i < n_axes; i++) {
+        bool has_pads = given && given->count > 0;
+        pads[2 + i] = has_pads ? given->ints[i] : 0;
+        pads[rank + 2 + i] = (has_pads ? given->ints[n_axes + i] : 0) + strides->ints[i] - 1;
+    }
+    dg_value *padded = dg_edit_add(
+        edit,
+        &(dg_node_spec){&dg_op_pad, {dg_input(plain, 0), dg_edit_int64s(edit, pads, 2 * rank)}});
+    dg_value *larger = dg_edit_add(
+        edit,
+        &(dg_node_spec){plain->op, {padded}, {*dg_get_attr(plain, "kernel_shape"), *strides}});
+    dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {pool}});
+    return dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_slice, {larger, dg_edit_int64s(edit, origin, rank), shape}});
+}
+
 static dg_value *add_pool(dg_edit *edit, const dg_node *node, dg_node_spec spec)
 {
-    return dg_attr_int(node, "channels_last") ? dg_add_with_channels_last(edit, spec)
-                                              : dg_edit_add(edit, &spec);
+    bool has_channels_last = dg_attr_int(node, "channels_last");
+
+    if (has_channels_last)
+        spec.in[0] = dg_channels_to_front(edit, spec.in[0]);
+
+    dg_value *y = dg_edit_add(edit, &spec);
+    if (y && counts_overhang(node))
+        y = with_overhang_counted(edit, y);
+    return has_channels_last ? dg_channels_to_back(edit, y) : y;
 }
 
 /* Before opset 13, a Softmax ran over all the axes from its own on. */

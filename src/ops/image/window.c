@@ -14,6 +14,11 @@ static auto_pad auto_pad_of(const dg_node *node)
     return (auto_pad)dg_max(dg_attr_choice(node, "auto_pad", auto_pad_names), NOTSET);
 }
 
+bool dg_has_auto_pad(const dg_node *node)
+{
+    return auto_pad_of(node) != NOTSET;
+}
+
 static bool pads_to_same(const dg_node *node)
 {
     return auto_pad_of(node) >= SAME_UPPER;
@@ -102,7 +107,7 @@ static dg_status check_auto_pad(const dg_infer *infer)
     /* Some exporters write an empty one for NOTSET. */
     if (name[0] && dg_check_choice(infer, "auto_pad", auto_pad_names) != DG_OK)
         return infer->err->status;
-    for (int i = 0; auto_pad_of(infer->node) != NOTSET && pads && i < pads->count; i++) {
+    for (int i = 0; dg_has_auto_pad(infer->node) && pads && i < pads->count; i++) {
         if (pads->ints[i] != 0)
             return dg_infer_fail(infer, DG_ERR_MODEL, "pads %s can't be used with auto_pad %s",
                                  dg_dims_text(NULL, pads->ints, pads->count).text, name);

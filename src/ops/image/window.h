@@ -16,6 +16,8 @@
 
 /* These operators' own domain is the channels-last one. */
 bool dg_is_channels_last(const dg_node *node);
+
+bool dg_has_auto_pad(const dg_node *node);
 dg_dim dg_image_channels(const dg_node *node, const dg_type *images);
 
 /* Checks the window's attributes, and gives output 0 its shape. `weight` is [_, _, taps...], or

@@ -1,7 +1,8 @@
 /* MatMulNBits: the product of floats with a weight of codes in blocks. */
 #include "ops/matmul/product.h"
 
-enum { MIN_BLOCK_SIZE = 16, INT8_ACCURACY = 4, BIAS = 5 };
+enum { MIN_BLOCK_SIZE = 16, INT8_ACCURACY = 4 };
+enum { SCALES = 2, ZERO_POINTS, GROUPS, BIAS };
 
 static dg_product_node describe(const dg_node *node)
 {
@@ -16,7 +17,7 @@ static dg_product_node describe(const dg_node *node)
         .bits = bits,
         .k = dg_attr_int(node, "K"),
         .n_weights = 1,
-        .weights = {{DG_PRODUCT_B, BIAS, .scales = 2, .zero_points = 3}},
+        .weights = {{DG_PRODUCT_B, BIAS, .scales = SCALES, .zero_points = ZERO_POINTS}},
     };
 }
 
@@ -45,11 +46,91 @@ static dg_status nbits_infer(const dg_infer *infer)
     const dg_dim n = dg_attr_int(infer->node, "N");
     const dg_product_node product = describe(infer->node);
 
+    if (infer->in[GROUPS].type)
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "g_idx is supported only in a model file");
     if (check_attributes(infer) != DG_OK ||
         dg_check_blobs(infer, &product, product.weights[0], n) != DG_OK ||
         dg_require_shape(infer, BIAS, 1, &n) != DG_OK)
         return infer->err->status;
     return dg_product_infer(infer);
+}
+
+/* ---- With g_idx, which names each row's block, the weight is dequantised by other operators ----
+ */
+
+static dg_value *binary(dg_edit *edit, const dg_op_def *op, dg_value *a, dg_value *b)
+{
+    return dg_edit_add(edit, &(dg_node_spec){op, {a, b}});
+}
+
+/* An input as [N, any] of float32. Bytes are taken apart into their codes, the lowest bits first.
+ */
+static dg_value *unpacked(dg_edit *edit, const dg_node *node, int input)
+{
+    int bits = (int)dg_attr_int(node, "bits");
+    const uint8_t shifts[] = {0, (uint8_t)bits, (uint8_t)(2 * bits), (uint8_t)(3 * bits)};
+    const int64_t shape[] = {dg_attr_int(node, "N"), -1, 1};
+    dg_value *x = dg_input(node, input);
+
+    if (x->type.dtype == DG_UINT8) {
+        dg_node_spec shift = {&dg_op_bit_shift, .attrs = {DG_STRING("direction", "RIGHT")}};
+        shift.in[0] = binary(edit, &dg_op_reshape, x, dg_edit_int64s(edit, shape, 3));
+        shift.in[1] = dg_edit_tensor(edit, &(dg_type){DG_UINT8, 1, {8 / bits}}, shifts);
+        x = dg_edit_add(edit, &shift);
+        x = binary(edit, &dg_op_bitwise_and, x, dg_edit_scalar(edit, DG_UINT8, (1 << bits) - 1));
+    }
+    x = binary(edit, &dg_op_reshape, x, dg_edit_int64s(edit, shape, 2));
+    return dg_edit_as_dtype(edit, x, DG_FLOAT32);
+}
+
+/* Without what fills up the last block. */
+static dg_value *first_k(dg_edit *edit, const dg_node *node, dg_value *x)
+{
+    dg_value *bounds[] = {dg_edit_int64(edit, 0), dg_edit_int64(edit, dg_attr_int(node, "K"))};
+    return dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_slice, {x, bounds[0], bounds[1], dg_edit_int64(edit, -1)}});
+}
+
+static dg_value *for_each_code(dg_edit *edit, const dg_node *node, int input)
+{
+    dg_value *terms = unpacked(edit, node, input);
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_gather,
+                                             {terms, first_k(edit, node, dg_input(node, GROUPS))},
+                                             {DG_INT("axis", 1)}});
+}
+
+static dg_value *dequantised_weight(dg_edit *edit, const dg_node *node)
+{
+    static const int64_t perm[] = {1, 0};
+    dg_value *codes = first_k(edit, node, unpacked(edit, node, DG_PRODUCT_B));
+    dg_value *zero_points =
+        dg_input(node, ZERO_POINTS)
+            ? for_each_code(edit, node, ZERO_POINTS)
+            : dg_edit_scalar(edit, DG_FLOAT32, 1 << (dg_attr_int(node, "bits") - 1));
+    dg_value *steps = binary(edit, &dg_op_sub, codes, zero_points);
+
+    return dg_edit_transpose(
+        edit, binary(edit, &dg_op_mul, steps, for_each_code(edit, node, SCALES)), perm, 2);
+}
+
+static void spell_out_groups(dg_edit *edit, dg_node *node)
+{
+    if (!dg_input(node, GROUPS) || edit->status != DG_OK)
+        return;
+    if (dg_check_node(node, edit->err) != DG_OK ||
+        check_attributes(&(dg_infer){node, .err = edit->err}) != DG_OK) {
+        edit->status = edit->err->status;
+        return;
+    }
+
+    dg_value *a = dg_input(node, DG_PRODUCT_A), *weight = dequantised_weight(edit, node);
+    dg_value *y = binary(edit, &dg_op_matmul, dg_edit_widened(edit, a), weight);
+    if (dg_input(node, BIAS))
+        y = binary(edit, &dg_op_add, y, dg_edit_widened(edit, dg_input(node, BIAS)));
+    y = dg_edit_as_dtype(edit, y, a->type.dtype);
+    dg_edit_move_control_edges(edit, node, y ? y->producer : NULL);
+    dg_edit_replace(edit, node->outputs[0], y);
+    dg_edit_prune(edit, node);
 }
 
 const dg_op_def dg_op_matmul_nbits = {
@@ -61,7 +142,7 @@ const dg_op_def dg_op_matmul_nbits = {
                {"B", DG_TYPE(DG_UINT8)},
                {"scales", DG_TYPES_AS_FLOAT32},
                {"zero_points", DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_UINT8), .flags = DG_OPTIONAL},
-               DG_REFUSED_PORT("g_idx"),
+               {"g_idx", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL},
                {"bias", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("K", 0), DG_REQUIRED},
@@ -70,6 +151,7 @@ const dg_op_def dg_op_matmul_nbits = {
               {DG_INT("block_size", 0), DG_REQUIRED},
               {DG_INT("accuracy_level", 0)},
               {DG_INT("weight_prepacked", 0)}},
+    .on_load = spell_out_groups,
     .infer = nbits_infer,
     DG_PRODUCT_FUNCTIONS(describe),
 };

@@ -151,6 +151,17 @@ SUMS = np.int32([9000, -5000, 0, 70])
             [*operand(2, 5, 6, 3), *terms(0.01)],
             {"kernel_shape": [3, 2], "channels_last": 1},
         ),
+        (
+            "QLinearAveragePool",
+            [*operand(2, 3, 6, 5), *terms(0.01)],
+            {
+                "kernel_shape": [3, 2],
+                "strides": [2, 3],
+                "pads": [1, 0, 1, 0],
+                "ceil_mode": 1,
+                "count_include_pad": 1,
+            },
+        ),
         ("NhwcMaxPool", [codes(2, 5, 6, 3)], {"kernel_shape": [3, 2], "strides": [2, 1]}),
         ("QLinearConv", [*operand(2, 3, 7), *operand(4, 3, 2), *terms(0.1), SUMS], {}),
         (

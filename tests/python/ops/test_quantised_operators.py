@@ -221,6 +221,22 @@ def test_gather_block_quantized(has_zero_points, dtype, bits, gather_axis, quant
     check(model, feeds, oracle=run_onnxruntime)
 
 
+@pytest.mark.parametrize("form", ["none", "packed", "float"])
+@pytest.mark.parametrize("k", [48, 40])
+def test_matmul_nbits_whose_rows_name_their_blocks(k, form):
+    """Against the schema's formula: with g_idx, ONNX Runtime ignores packed zero points."""
+    groups = np.random.default_rng(0).permutation(k).astype(np.int32) // 16
+    a, weight, bias = randn(2, 3, k), codes(5, 48) >> 4, randn(5)
+    zeros = np.full((5, 3), 8, np.uint8) if form == "none" else codes(5, 3) >> 4
+    given = {"none": None, "packed": pack(zeros, 4), "float": np.float32(zeros)}[form]
+    inputs = [a, pack(weight.reshape(5, 3, 16), 4), scales(5, 3), given, groups, bias]
+    model, feeds = node_model(
+        "MatMulNBits", inputs, constants=range(1, 6), domain=MICROSOFT, K=k, N=5, block_size=16
+    )
+    real = (np.float32(weight[:, :k]) - zeros[:, groups]) * scales(5, 3)[:, groups]
+    check(model, feeds, oracle=lambda *_: [a @ real.T + bias])
+
+
 def gather_codes(data, indices, table_scales, **attributes):
     inputs = [data, np.array(indices), table_scales]
     return node_model(
@@ -287,7 +303,7 @@ TABLE = {"domain": MICROSOFT, "block_size": 16, "bits": 8}
         ("MatMulNBits", NBITS, NBITS_ATTRIBUTES | {"K": 0}, "K 0"),
         ("MatMulNBits", [*NBITS[:2], scales(7)], NBITS_ATTRIBUTES, "scales has shape"),
         ("MatMulNBits", [*NBITS[:3], codes(4, 2)], NBITS_ATTRIBUTES, "zero_points has shape"),
-        ("MatMulNBits", [*NBITS[:4], np.zeros(32, np.int32)], NBITS_ATTRIBUTES, "g_idx"),
+        ("MatMulNBits", [*NBITS[:4], np.full(32, 2, np.int32)], NBITS_ATTRIBUTES, "index 2"),
         ("MatMulNBits", [*NBITS[:5], randn(3)], NBITS_ATTRIBUTES, "bias has shape"),
         (
             "GatherBlockQuantized",
