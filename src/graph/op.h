@@ -10,7 +10,7 @@
 #define DG_DOMAIN_MICROSOFT "com.microsoft" /* ONNX Runtime's */
 #define DG_DOMAIN_CPU "dougong.cpu"         /* made by lowering; never read or saved */
 
-enum { DG_MAX_PORTS = 16, DG_MAX_ATTRS = 16 };
+enum { DG_MAX_PORTS = 17, DG_MAX_ATTRS = 17 };
 
 /* Of an output: if it is as large as this input, it may be given that input's buffer. */
 #define DG_MAY_REUSE(input) (1U << (16 + (input)))
@@ -104,6 +104,7 @@ typedef enum dg_op_flags {
     DG_OP_COLLECTIVE = 1 << 2, /* other ranks wait for it, so it runs even if its result is empty */
     DG_OP_LINEAR = 1 << 3,     /* f(a + b, ...) = f(a, ...) + f(b, ...), as holds for any view */
     DG_OP_ADDITIVE = 1 << 4,   /* f(a + b, c + d) = f(a, c) + f(b, d) */
+    DG_OP_SUMMING = 1 << 5,    /* linear or additive, and it adds elements to each other */
 } dg_op_flags;
 
 struct dg_edit;
@@ -127,7 +128,7 @@ struct dg_op_def {
      * types; it has not been checked or inferred itself. It may be replaced by other nodes. */
     void (*upgrade)(struct dg_edit *edit, dg_node *node, int opset);
     /* Optional: marks the inputs of a node from a file, once, while its neighbours are still as the
-     * file has them. As for `upgrade`, it has not been checked. */
+     * file has them; or replaces a rare form. As for `upgrade`, it has not been checked. */
     void (*on_load)(struct dg_edit *edit, dg_node *node);
     /* For an operator that is only a short way to write others: adds those as the model is read,
      * and gives the new node's output that replaces output 0. It replaces any further outputs

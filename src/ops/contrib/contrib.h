@@ -6,5 +6,10 @@
 
 /* A node of `op`, still without inputs, with those of the wrapper's attributes that `op` has. */
 dg_node_spec dg_wrapped_spec(const dg_node *wrapper, const dg_op_def *op);
+/* The same, with the wrapper's first inputs. */
+dg_node_spec dg_wrapped_node(const dg_node *wrapper, const dg_op_def *op);
+/* Moves the channels of images from their last axis to axis 1, and back. */
+dg_value *dg_channels_to_front(dg_edit *edit, dg_value *images);
+dg_value *dg_channels_to_back(dg_edit *edit, dg_value *images);
 
 #endif

@@ -11,7 +11,12 @@ static const char *const auto_pad_names[] = {"NOTSET", "VALID", "SAME_UPPER", "S
 
 static auto_pad auto_pad_of(const dg_node *node)
 {
-    return (auto_pad)dg_attr_choice(node, "auto_pad", auto_pad_names);
+    return (auto_pad)dg_max(dg_attr_choice(node, "auto_pad", auto_pad_names), NOTSET);
+}
+
+bool dg_has_auto_pad(const dg_node *node)
+{
+    return auto_pad_of(node) != NOTSET;
 }
 
 static bool pads_to_same(const dg_node *node)
@@ -99,9 +104,10 @@ static dg_status check_auto_pad(const dg_infer *infer)
     const char *name = dg_attr_string(infer->node, "auto_pad");
     const dg_attr *pads = dg_find_attr(infer->node, "pads");
 
-    if (dg_check_choice(infer, "auto_pad", auto_pad_names) != DG_OK)
+    /* Some exporters write an empty one for NOTSET. */
+    if (name[0] && dg_check_choice(infer, "auto_pad", auto_pad_names) != DG_OK)
         return infer->err->status;
-    for (int i = 0; auto_pad_of(infer->node) != NOTSET && pads && i < pads->count; i++) {
+    for (int i = 0; dg_has_auto_pad(infer->node) && pads && i < pads->count; i++) {
         if (pads->ints[i] != 0)
             return dg_infer_fail(infer, DG_ERR_MODEL, "pads %s can't be used with auto_pad %s",
                                  dg_dims_text(NULL, pads->ints, pads->count).text, name);
@@ -166,7 +172,7 @@ static dg_status count_places(const dg_infer *infer, const dg_window_axis *windo
     }
 
     const dg_attr *ceil_mode = dg_find_attr(infer->node, "ceil_mode");
-    bool rounds_up = ceil_mode && ceil_mode->i != 0 && auto_pad_of(infer->node) == NOTSET;
+    bool rounds_up = ceil_mode && ceil_mode->i != 0;
     int64_t padding = window->pad_begin + window->pad_end;
     int64_t overhang = rounds_up ? window->stride - 1 : 0;
     dg_dim room = dg_dim_add(symbols, window->pixels, padding + overhang - span_of(window));

@@ -12,6 +12,7 @@ from helpers.support import (
     check,
     node_model,
     open_session,
+    parse,
     randn,
     run_dougong,
     run_onnxruntime,
@@ -220,6 +221,61 @@ def test_gather_block_quantized(has_zero_points, dtype, bits, gather_axis, quant
     check(model, feeds, oracle=run_onnxruntime)
 
 
+@pytest.mark.parametrize("form", ["none", "packed", "float"])
+@pytest.mark.parametrize("k", [48, 40])
+def test_matmul_nbits_whose_rows_name_their_blocks(k, form):
+    """Against the schema's formula: with g_idx, ONNX Runtime ignores packed zero points."""
+    groups = np.random.default_rng(0).permutation(k).astype(np.int32) // 16
+    a, weight, bias = randn(2, 3, k), codes(5, 48) >> 4, randn(5)
+    zeros = np.full((5, 3), 8, np.uint8) if form == "none" else codes(5, 3) >> 4
+    given = {"none": None, "packed": pack(zeros, 4), "float": np.float32(zeros)}[form]
+    inputs = [a, pack(weight.reshape(5, 3, 16), 4), scales(5, 3), given, groups, bias]
+    model, feeds = node_model(
+        "MatMulNBits", inputs, constants=range(1, 6), domain=MICROSOFT, K=k, N=5, block_size=16
+    )
+    real = (np.float32(weight[:, :k]) - zeros[:, groups]) * scales(5, 3)[:, groups]
+    check(model, feeds, oracle=lambda *_: [a @ real.T + bias])
+
+
+def gather_codes(data, indices, table_scales, **attributes):
+    inputs = [data, np.array(indices), table_scales]
+    return node_model(
+        "GatherBlockQuantized", inputs, constants=[0, 2], domain=MICROSOFT, **attributes
+    )
+
+
+@pytest.mark.parametrize("gather_axis", [0, 1])
+def test_gather_block_quantized_gives_zeros_for_an_index_out_of_range(gather_axis):
+    data, indices = codes(32, 32, dtype=ml_dtypes.int4), [1, 32, -33, -32, 2**62]
+    model, feeds = gather_codes(
+        data, indices, scales(32, 2), block_size=16, gather_axis=gather_axis
+    )
+    check(model, feeds, oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+@pytest.mark.parametrize(
+    ("block_size", "blocks"), [(16, (5, 3)), (16, (1, 3)), (0, (5, 1)), (0, (1, 1))]
+)
+def test_gather_block_quantized_of_float_codes(dtype, block_size, blocks):
+    data = randn(5, 40, dtype=dtype)
+    model, feeds = gather_codes(data, [4, 0, -2], scales(*blocks), block_size=block_size)
+    check(model, feeds, oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, ml_dtypes.int4, ml_dtypes.uint4])
+def test_onnxruntimes_own_quantize_linear_is_saved_as_the_standard_one(dtype, tmp_path):
+    body = """q = com.microsoft.QuantizeLinear<axis=0>(x, s, z)
+              y = com.microsoft.DequantizeLinear<axis=0>(q, s, z)"""
+    weights = {"s": np.float32([0.1, 0.3, 0.5]), "z": np.array([1, 2, 3]).astype(dtype)}
+    model = parse(f"g (float[3,8] x) => (float[3,8] y) {{ {body} }}", weights, opset=13)
+    feeds = {"x": randn(3, 8)}
+    check(model, feeds, oracle=run_onnxruntime).save(tmp_path / "saved.onnx")
+    saved = onnx.load(tmp_path / "saved.onnx")
+    onnx.checker.check_model(saved, full_check=True)
+    check(saved, feeds, oracle=run_onnxruntime)
+
+
 # ---- Refusals ----
 
 X, ONE = randn(3, 8), np.float32(1)
@@ -247,7 +303,7 @@ TABLE = {"domain": MICROSOFT, "block_size": 16, "bits": 8}
         ("MatMulNBits", NBITS, NBITS_ATTRIBUTES | {"K": 0}, "K 0"),
         ("MatMulNBits", [*NBITS[:2], scales(7)], NBITS_ATTRIBUTES, "scales has shape"),
         ("MatMulNBits", [*NBITS[:3], codes(4, 2)], NBITS_ATTRIBUTES, "zero_points has shape"),
-        ("MatMulNBits", [*NBITS[:4], np.zeros(32, np.int32)], NBITS_ATTRIBUTES, "g_idx"),
+        ("MatMulNBits", [*NBITS[:4], np.full(32, 2, np.int32)], NBITS_ATTRIBUTES, "index 2"),
         ("MatMulNBits", [*NBITS[:5], randn(3)], NBITS_ATTRIBUTES, "bias has shape"),
         (
             "GatherBlockQuantized",
@@ -255,7 +311,6 @@ TABLE = {"domain": MICROSOFT, "block_size": 16, "bits": 8}
             TABLE,
             r"must have shape \[3, 2\]",
         ),
-        ("GatherBlockQuantized", [codes(3, 32), [3], scales(3, 2)], TABLE, "index 3"),
     ],
 )
 def test_refusals(op, inputs, attributes, message):
