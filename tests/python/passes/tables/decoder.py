@@ -42,7 +42,15 @@ ATTENTION = [
         REPEATED.replace(REPEAT.format("b", "v"), ""),
         FUSED,
     ),
-    Case("the operator", f"{OPERANDS}, bool[S,T] seen", OPERATOR, FUSED, feeds=CAUSAL, opset=23),
+    # Only simplify removes the Expand of a mask that might have one column.
+    Case(
+        "the operator",
+        f"{OPERANDS}, bool[S,T] seen",
+        OPERATOR,
+        f"Shape Expand {FUSED}",
+        feeds=CAUSAL,
+        opset=23,
+    ),
     Case("the operator with a short mask", f"{OPERANDS}, float[S,1] seen", OPERATOR, opset=24),
     Case("the causal operator", OPERANDS, "y = Attention<is_causal=1>(q, k, v)", opset=23),
     Case("two masks", f"{MASKED}, float[4,S,T] bias", before_mask("u = Add(t, bias)"), FUSED),
