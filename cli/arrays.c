@@ -36,6 +36,12 @@ dg_array *array_list_find(const array_list *list, const char *name)
     return index < 0 ? NULL : &list->at[index];
 }
 
+dg_dtype find_dtype(const name_table *dtypes, const char *name)
+{
+    int64_t dtype = name_table_get(dtypes, name);
+    return dtype < 0 ? DG_UNDEFINED : (dg_dtype)dtype;
+}
+
 void array_list_drop_data(array_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {

@@ -15,6 +15,8 @@ typedef struct array_list {
 dg_array *array_list_add(array_list *list, const char *name, size_t name_length);
 /* NULL if there is none. */
 dg_array *array_list_find(const array_list *list, const char *name);
+/* DG_UNDEFINED if the table lacks the name. */
+dg_dtype find_dtype(const name_table *dtypes, const char *name);
 /* Leaves only the names. */
 void array_list_drop_data(array_list *list);
 void array_list_free(array_list *list);

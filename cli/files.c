@@ -1,10 +1,12 @@
 #include "files.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 bool has_suffix(const char *path, const char *suffix)
 {
@@ -12,32 +14,36 @@ bool has_suffix(const char *path, const char *suffix)
     return length >= strlen(suffix) && strcmp(path + length - strlen(suffix), suffix) == 0;
 }
 
-static bool read_stream(const char *path, FILE *stream, uint8_t **bytes, size_t *size)
-{
-    struct stat status;
-    if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode))
-        return fail("cannot read %s: it is not a regular file", path);
-
-    *bytes = malloc((size_t)status.st_size + 1);
-    if (!allocated(*bytes))
-        return false;
-    *size = fread(*bytes, 1, (size_t)status.st_size, stream);
-    return !ferror(stream) || fail("cannot read %s: %s", path, strerror(errno));
-}
-
 uint8_t *read_file(const char *path, size_t *size)
 {
-    FILE *stream = fopen(path, "rb");
-    uint8_t *bytes = NULL;
+    void *bytes;
+    dg_error err;
 
-    if (!stream) {
-        tell_error("cannot read %s: %s", path, strerror(errno));
-        return NULL;
-    }
-    if (!read_stream(path, stream, &bytes, size)) {
-        free(bytes);
-        bytes = NULL;
-    }
-    fclose(stream);
-    return bytes;
+    return succeeded(dg_read_file(path, &bytes, size, &err), &err) ? bytes : NULL;
+}
+
+static bool refuse_to_write(const char *path, const char *reason)
+{
+    return fail("cannot write \"%s\": %s", path, reason);
+}
+
+bool check_writable(const char *path)
+{
+    struct stat info;
+    if (!path)
+        return true;
+
+    bool exists = stat(path, &info) == 0;
+    if (!exists && errno != ENOENT)
+        return refuse_to_write(path, strerror(errno));
+    if (exists && !S_ISREG(info.st_mode))
+        return refuse_to_write(path, S_ISDIR(info.st_mode) ? "it is a folder"
+                                                           : "it is not a regular file");
+
+    /* A file is replaced through its folder, which for a link is that of its target. */
+    char *real = exists ? realpath(path, NULL) : strdup(path);
+    bool ok = (real && faccessat(AT_FDCWD, dirname(real), W_OK | X_OK, AT_EACCESS) == 0) ||
+              refuse_to_write(path, strerror(errno));
+    free(real);
+    return ok;
 }

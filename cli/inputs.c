@@ -3,6 +3,7 @@
 #include "files.h"
 #include "npy.h"
 #include "npz.h"
+#include "random.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,10 +14,10 @@ enum { DEFAULT_LEADING_SIZE = 1, DEFAULT_SIZE = 16 };
 
 /* ---- Files ---- */
 
-static bool read_input(array_list *inputs, const char *argument)
+static bool read_input(array_list *inputs, const name_table *dtypes, const char *argument)
 {
     if (has_suffix(argument, ".npz"))
-        return npz_read(argument, inputs);
+        return npz_read(argument, dtypes, inputs);
 
     const char *equals = strchr(argument, '=');
     if (!equals)
@@ -29,18 +30,21 @@ static bool read_input(array_list *inputs, const char *argument)
     dg_error err;
     if (has_suffix(path, ".pb"))
         return succeeded(dg_array_read_onnx(path, array, &err), &err);
-    return npy_read(path, array);
+    return npy_read(path, find_dtype(dtypes, array->name), array);
 }
 
-static void reinterpret_inputs(array_list *inputs, const dg_session *session)
+static bool read_inputs(array_list *inputs, const dg_session *session, const request *parsed)
 {
     const dg_tensor_info *declared;
+    name_table dtypes = {0};
+    bool ok = true;
 
-    for (size_t i = 0; (declared = dg_session_input(session, i)); i++) {
-        dg_array *array = array_list_find(inputs, declared->name);
-        if (array)
-            npy_reinterpret(array, declared->dtype);
-    }
+    for (size_t i = 0; ok && (declared = dg_session_input(session, i)); i++)
+        ok = name_table_add(&dtypes, declared->name, declared->dtype);
+    for (size_t i = 0; ok && i < parsed->n_inputs; i++)
+        ok = read_input(inputs, &dtypes, parsed->inputs[i]);
+    name_table_free(&dtypes);
+    return ok;
 }
 
 /* ---- Random inputs ---- */
@@ -74,29 +78,6 @@ static int64_t choose_size(const name_table *sizes, const dg_tensor_info *input,
     return size;
 }
 
-static bool is_integer_or_bool(dg_dtype dtype)
-{
-    return dtype == DG_BOOL || strstr(dg_dtype_name(dtype), "int");
-}
-
-/* Floats are uniform in [-1, 1). Integers are 0 or 1, which any table of ids has room for, and each
- * row starts with 1, so that as a mask it hides no whole row. */
-static bool fill_randomly(dg_array *array, unsigned short state[3])
-{
-    int64_t count = dg_array_count(array);
-    int64_t row_length = array->rank ? array->dims[array->rank - 1] : 1;
-    bool is_discrete = is_integer_or_bool(array->dtype);
-
-    for (int64_t i = 0; i < count; i++) {
-        double uniform = erand48(state);
-        double value = is_discrete ? i % row_length == 0 || uniform < 0.75 : 2 * uniform - 1;
-        if (!dg_array_set(array, i, value))
-            return fail("--random cannot make %s values for input \"%s\"; give it with -i",
-                        dg_dtype_name(array->dtype), array->name);
-    }
-    return true;
-}
-
 static bool add_random_input(array_list *inputs, name_table *sizes, const dg_tensor_info *input,
                              unsigned short state[3])
 {
@@ -116,7 +97,8 @@ static bool add_random_input(array_list *inputs, name_table *sizes, const dg_ten
     dg_error err;
     if (dg_array_allocate(array, &err))
         return fail("input \"%s\": %s", input->name, err.message);
-    return fill_randomly(array, state);
+    fill_randomly(array, state);
+    return true;
 }
 
 static bool add_random_inputs(array_list *inputs, const dg_session *session, int64_t seed)
@@ -143,11 +125,8 @@ static bool add_random_inputs(array_list *inputs, const dg_session *session, int
 
 bool gather_inputs(array_list *inputs, const dg_session *session, const request *parsed)
 {
-    for (size_t i = 0; i < parsed->n_inputs; i++) {
-        if (!read_input(inputs, parsed->inputs[i]))
-            return false;
-    }
-    reinterpret_inputs(inputs, session);
+    if (!read_inputs(inputs, session, parsed))
+        return false;
     if (parsed->given & FLAG(RANDOM))
         return add_random_inputs(inputs, session, parsed->seed);
     if (inputs->count == 0 && dg_session_input(session, 0) &&

@@ -78,11 +78,10 @@ static bool is_integer(dg_dtype dtype)
 /* Integers may hold the bits of the dtype that is expected. */
 static bool read_typed(const char *path, dg_tiling *tiling, dg_array *array)
 {
-    if (!npy_read(path, array))
+    if (!npy_read(path, tiling->dtype, array))
         return false;
     if (tiling->dtype == DG_UNDEFINED)
         tiling->dtype = array->dtype;
-    npy_reinterpret(array, tiling->dtype);
     if (is_integer(array->dtype) && dg_dtype_bits(array->dtype) == dg_dtype_bits(tiling->dtype))
         array->dtype = tiling->dtype;
     return array->dtype == tiling->dtype ||
@@ -142,14 +141,9 @@ bool write_array(const dg_array *array, const char *path)
 {
     dg_error err;
 
-    if (!is_npy(path))
-        return succeeded(dg_write_file(path, array->data, dg_array_bytes(array), &err), &err);
-
-    size_t size;
-    uint8_t *bytes = npy_encode(array, &size);
-    bool ok = bytes && succeeded(dg_write_file(path, bytes, size, &err), &err);
-    free(bytes);
-    return ok;
+    if (is_npy(path))
+        return npy_write(path, array);
+    return succeeded(dg_write_file(path, array->data, dg_array_bytes(array), &err), &err);
 }
 
 /* ---- Resolving ---- */

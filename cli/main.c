@@ -1,8 +1,9 @@
 /* The dougong command: finds the subcommand, and turns its outcome into an exit status. */
+#include "files.h"
 #include "flags.h"
 #include "ranks.h"
+#include "standard_output.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -66,6 +67,16 @@ static const command *find_command(const command *const *choices, const char *na
     return NULL;
 }
 
+/* Only the first rank writes. */
+static bool check_destinations(const request *parsed)
+{
+    bool prints_dot = parsed->dot && strcmp(parsed->dot, "-") == 0;
+
+    return ranks_all(!ranks_is_first() ||
+                     (check_writable(parsed->output) && check_writable(parsed->trace) &&
+                      (prints_dot || check_writable(parsed->dot))));
+}
+
 static int execute(const command *cmd, int argc, char **argv)
 {
     request parsed;
@@ -78,7 +89,7 @@ static int execute(const command *cmd, int argc, char **argv)
         status = EXIT_USAGE;
     } else if (parsed.given & FLAG(HELP)) {
         print_command_help(cmd);
-    } else if (!request_load(&parsed) || !cmd->execute(&parsed)) {
+    } else if (!check_destinations(&parsed) || !request_load(&parsed) || !cmd->execute(&parsed)) {
         status = EXIT_BAD_INPUT;
     }
     request_free(&parsed);
@@ -130,11 +141,9 @@ int main(int argc, char **argv)
 {
     signal(SIGXFSZ, SIG_IGN); /* so that `ulimit -f` fails a write, as a full disk does */
 
-    int status = dispatch(argc, argv);
-
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        tell_error("cannot write to standard output: %s", strerror(errno));
+    if (!standard_output_open())
         return EXIT_BAD_INPUT;
-    }
-    return status;
+
+    int status = dispatch(argc, argv);
+    return standard_output_finish() ? status : EXIT_BAD_INPUT;
 }

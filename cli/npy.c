@@ -15,7 +15,7 @@ enum { VERSION_OFFSET = sizeof magic - 1, LENGTH_OFFSET = VERSION_OFFSET + 2 };
 
 /* ---- Dtypes ---- */
 
-/* A dtype is written under its first code. The last three are raw bytes, which are only read. */
+/* A dtype is written under its first code. The last two are raw bytes, which are only read. */
 static const struct {
     const char *code;
     dg_dtype dtype;
@@ -24,7 +24,6 @@ static const struct {
     {"i8", DG_INT64},     {"u1", DG_UINT8},       {"u2", DG_UINT16},  {"u4", DG_UINT32},
     {"u8", DG_UINT64},    {"f2", DG_FLOAT16},     {"f4", DG_FLOAT32}, {"f8", DG_FLOAT64},
     {"c8", DG_COMPLEX64}, {"c16", DG_COMPLEX128}, {"V1", DG_UINT8},   {"V2", DG_UINT16},
-    {"f1", DG_UINT8},
 };
 
 static dg_dtype dtype_of_code(const char *code)
@@ -33,7 +32,7 @@ static dg_dtype dtype_of_code(const char *code)
         if (strcmp(codes[i].code, code) == 0)
             return codes[i].dtype;
     }
-    return DG_UNDEFINED;
+    return strcmp(code, "f1") == 0 ? DG_FLOAT8_E5M2 : DG_UNDEFINED;
 }
 
 static size_t item_size(dg_dtype dtype)
@@ -50,26 +49,13 @@ static const char *code_of_dtype(dg_dtype dtype)
     return item_size(dtype) == 1 ? "V1" : "V2";
 }
 
-void npy_reinterpret(dg_array *array, dg_dtype dtype)
-{
-    const char *code = code_of_dtype(dtype);
-    if (dtype == DG_UNDEFINED || code[0] != 'V' || array->dtype != dtype_of_code(code))
-        return;
-
-    array->dtype = dtype;
-    if (dg_dtype_bits(dtype) == 4) {
-        uint8_t *bytes = array->data;
-        int64_t count = dg_array_count(array);
-        for (int64_t i = 0; i < count; i++)
-            bytes[i / 2] = (uint8_t)(i % 2 ? bytes[i / 2] | bytes[i] << 4 : bytes[i] & 0x0F);
-    }
-}
-
 /* ---- The header: a Python dict with the keys descr, fortran_order and shape ---- */
 
 typedef struct storage {
     bool is_big_endian;
     bool is_column_major;
+    bool is_raw;
+    bool is_ml_dtype; /* np.save gives those a byte order, and other raw bytes none */
 } storage;
 
 static const char *skip_spaces(const char *text)
@@ -115,7 +101,10 @@ static bool parse_header(const char *origin, const char *header, dg_array *array
     char order = *find_value(header, "fortran_order");
     if (order != 'T' && order != 'F')
         return fail("%s: the header has no fortran_order", origin);
-    *stored = (storage){.is_big_endian = byte_order == '>', .is_column_major = order == 'T'};
+    *stored = (storage){.is_big_endian = byte_order == '>',
+                        .is_column_major = order == 'T',
+                        .is_raw = code[0] == 'V',
+                        .is_ml_dtype = code[0] == 'V' && byte_order != '|'};
     return parse_shape(origin, find_value(header, "shape"), array);
 }
 
@@ -171,6 +160,37 @@ static void swap_byte_order(dg_array *array)
     }
 }
 
+/* From a byte each to two in a byte. */
+static bool pack_nibbles(const char *origin, dg_array *array)
+{
+    uint8_t *bytes = array->data;
+    int64_t count = dg_array_count(array);
+
+    for (int64_t i = 0; i < count; i++) {
+        bool is_sign_extended = array->dtype == DG_INT4 && bytes[i] >= 0xF8;
+        if (bytes[i] > 0x0F && !is_sign_extended)
+            return fail("%s does not hold %s: it has the byte 0x%02x, which needs more than 4 bits",
+                        origin, dg_dtype_name(array->dtype), bytes[i]);
+        bytes[i / 2] = (uint8_t)(i % 2 ? bytes[i / 2] | bytes[i] << 4 : bytes[i] & 0x0F);
+    }
+    return true;
+}
+
+static bool reinterpret(const char *origin, storage stored, dg_dtype expected, dg_array *array)
+{
+    if (expected == DG_UNDEFINED)
+        return true;
+
+    const char *code = code_of_dtype(expected);
+    if (code[0] != 'V' || array->dtype != dtype_of_code(code))
+        return !stored.is_raw || fail("%s holds raw %zu-byte elements, not %s", origin,
+                                      item_size(array->dtype), dg_dtype_name(expected));
+    if (stored.is_ml_dtype && expected == DG_FLOAT8_E5M2)
+        return fail("%s holds another of ml_dtypes' types, not float8_e5m2", origin);
+    array->dtype = expected;
+    return dg_dtype_bits(expected) != 4 || pack_nibbles(origin, array);
+}
+
 /* In floating point, since nothing has checked the dims yet. */
 static double claimed_bytes(const dg_array *array)
 {
@@ -181,7 +201,8 @@ static double claimed_bytes(const dg_array *array)
     return bytes;
 }
 
-bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_array *array)
+bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_dtype expected,
+                dg_array *array)
 {
     size_t start;
     size_t length;
@@ -209,14 +230,14 @@ bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_array 
         memcpy(array->data, bytes + start + length, dg_array_bytes(array));
     if (stored.is_big_endian)
         swap_byte_order(array);
-    return true;
+    return reinterpret(origin, stored, expected, array);
 }
 
-bool npy_read(const char *path, dg_array *array)
+bool npy_read(const char *path, dg_dtype expected, dg_array *array)
 {
     size_t size;
     uint8_t *bytes = read_file(path, &size);
-    bool ok = bytes && npy_decode(path, bytes, size, array);
+    bool ok = bytes && npy_decode(path, bytes, size, expected, array);
 
     free(bytes);
     return ok;
@@ -232,11 +253,12 @@ static void write_header(const dg_array *array, uint8_t *bytes)
     enum { START = LENGTH_OFFSET + sizeof(uint16_t), LENGTH = WRITTEN_HEADER_END - START };
     const uint8_t version_and_length[] = {1, 0, LENGTH & 0xFF, LENGTH >> 8};
     char *header = (char *)bytes + START;
+    const char *code = code_of_dtype(array->dtype);
 
     memcpy(bytes, magic, VERSION_OFFSET);
     memcpy(bytes + VERSION_OFFSET, version_and_length, sizeof version_and_length);
-    int used = sprintf(header, "{'descr': '<%s', 'fortran_order': False, 'shape': (",
-                       code_of_dtype(array->dtype));
+    int used = sprintf(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                       code[0] == 'V' ? '|' : '<', code);
     for (int axis = 0; axis < array->rank; axis++)
         used += sprintf(header + used, "%" PRId64 ",", array->dims[axis]);
     used += sprintf(header + used, ")}");
@@ -262,4 +284,15 @@ uint8_t *npy_encode(const dg_array *array, size_t *size)
         memcpy(bytes + WRITTEN_HEADER_END, data, dg_array_bytes(array));
     }
     return bytes;
+}
+
+bool npy_write(const char *path, const dg_array *array)
+{
+    size_t size;
+    dg_error err;
+    uint8_t *bytes = npy_encode(array, &size);
+    bool ok = bytes && succeeded(dg_write_file(path, bytes, size, &err), &err);
+
+    free(bytes);
+    return ok;
 }

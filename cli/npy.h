@@ -1,21 +1,22 @@
 /* NumPy's .npy format, versions 1 to 3.
  *
  * The format cannot name bfloat16 or the 8- and 4-bit types. np.save writes them as raw bytes, an
- * element of 4 bits taking a whole byte. They are written so here too, and read as unsigned
- * integers. */
+ * element of 4 bits taking a whole byte. They are written so here too. Its "f1" is float8_e5m2,
+ * which np.load refuses, so that is only read. */
 #ifndef DG_CLI_NPY_H
 #define DG_CLI_NPY_H
 
 #include "message.h"
 
-/* Each fills in all but the array's name. `origin` names the bytes in messages. */
-bool npy_read(const char *path, dg_array *array);
-bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_array *array);
+/* Each fills in all but the array's name. `origin` names the bytes in messages. If the format
+ * cannot name the `expected` dtype, raw bytes or unsigned integers of its width are its bit
+ * patterns. If that is DG_UNDEFINED, raw bytes are unsigned integers. */
+bool npy_read(const char *path, dg_dtype expected, dg_array *array);
+bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_dtype expected,
+                dg_array *array);
 
-/* Takes an unsigned array for the bit patterns of `dtype`, if the format cannot name that dtype and
- * the widths agree. Else leaves it alone. */
-void npy_reinterpret(dg_array *array, dg_dtype dtype);
-
+/* `path` is replaced whole, or not at all. */
+bool npy_write(const char *path, const dg_array *array);
 /* A whole file, for the caller to free; NULL on failure. */
 uint8_t *npy_encode(const dg_array *array, size_t *size);
 

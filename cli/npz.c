@@ -1,5 +1,6 @@
 #include "npz.h"
 
+#include "files.h"
 #include "npy.h"
 
 #include <stdio.h>
@@ -9,17 +10,19 @@
 
 static const char suffix[] = ".npy";
 
-static zip_t *open_archive(const char *path)
+static zip_t *open_archive(const char *path, const uint8_t *bytes, size_t size)
 {
-    int code;
-    zip_t *archive = zip_open(path, ZIP_RDONLY, &code);
+    zip_error_t error;
 
+    zip_error_init(&error);
+    zip_source_t *source = zip_source_buffer_create(bytes, size, false, &error);
+    /* libzip takes an empty buffer for an archive of nothing. */
+    zip_t *archive = source && size ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
     if (!archive) {
-        zip_error_t error;
-        zip_error_init_with_code(&error, code);
-        tell_error("cannot read %s: %s", path, zip_error_strerror(&error));
-        zip_error_fini(&error);
+        tell_error("cannot read %s: %s", path, size ? zip_error_strerror(&error) : "it is empty");
+        zip_source_free(source);
     }
+    zip_error_fini(&error);
     return archive;
 }
 
@@ -37,7 +40,8 @@ static bool extract(zip_t *archive, const zip_stat_t *entry, const char *origin,
     return is_whole || fail("cannot read %s: the archive is damaged", origin);
 }
 
-static bool read_entry(zip_t *archive, const char *path, zip_uint64_t index, array_list *arrays)
+static bool read_entry(zip_t *archive, const char *path, zip_uint64_t index,
+                       const name_table *dtypes, array_list *arrays)
 {
     zip_stat_t entry;
     if (zip_stat_index(archive, index, 0, &entry) != 0)
@@ -54,21 +58,24 @@ static bool read_entry(zip_t *archive, const char *path, zip_uint64_t index, arr
     snprintf(origin, sizeof origin, "%s (%s)", path, entry.name);
     uint8_t *bytes = malloc(entry.size);
     bool ok = allocated(bytes) && extract(archive, &entry, origin, bytes) &&
-              npy_decode(origin, bytes, entry.size, array);
+              npy_decode(origin, bytes, entry.size, find_dtype(dtypes, array->name), array);
     free(bytes);
     return ok;
 }
 
-bool npz_read(const char *path, array_list *arrays)
+/* From a copy in memory, so that every array is of one version of the file. */
+bool npz_read(const char *path, const name_table *dtypes, array_list *arrays)
 {
-    zip_t *archive = open_archive(path);
-    if (!archive)
-        return false;
+    size_t size;
+    uint8_t *bytes = read_file(path, &size);
+    zip_t *archive = bytes ? open_archive(path, bytes, size) : NULL;
+    bool ok = archive;
 
-    bool ok = true;
     for (zip_int64_t i = 0; ok && i < zip_get_num_entries(archive, 0); i++)
-        ok = read_entry(archive, path, (zip_uint64_t)i, arrays);
-    zip_discard(archive);
+        ok = read_entry(archive, path, (zip_uint64_t)i, dtypes, arrays);
+    if (archive)
+        zip_discard(archive);
+    free(bytes);
     return ok;
 }
 

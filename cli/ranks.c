@@ -42,3 +42,9 @@ bool ranks_maximum(double *value)
     dg_error err;
     return !ranks || succeeded(dg_ranks_maximum(ranks, value, &err), &err);
 }
+
+bool ranks_all(bool holds)
+{
+    double failures = !holds;
+    return ranks_maximum(&failures) && failures == 0;
+}

@@ -1,5 +1,7 @@
 /* dougong run */
+#include "files.h"
 #include "job.h"
+#include "npy.h"
 #include "npz.h"
 #include "ranks.h"
 
@@ -70,12 +72,19 @@ static void print_summary(const dg_array *array)
         print_statistics(array, count);
 }
 
+static bool check_outputs_fit(const array_list *outputs, const char *path)
+{
+    return !path || !has_suffix(path, ".npy") || outputs->count == 1 ||
+           fail("%s can hold one array, but the model has %zu outputs; name a .npz file", path,
+                outputs->count);
+}
+
 static bool deliver(const array_list *outputs, const char *path)
 {
     if (!ranks_is_first())
         return true;
     if (path)
-        return npz_write(path, outputs);
+        return has_suffix(path, ".npy") ? npy_write(path, outputs->at) : npz_write(path, outputs);
     for (size_t i = 0; i < outputs->count; i++)
         print_summary(&outputs->at[i]);
     return true;
@@ -118,7 +127,8 @@ static bool profile(const job *work, const request *parsed)
 static bool run(const request *parsed)
 {
     job work = {0};
-    bool ok = job_open(&work, parsed) && job_prepare(&work, parsed) && job_run(&work) &&
+    bool ok = job_open(&work, parsed) && job_prepare(&work, parsed) &&
+              check_outputs_fit(&work.outputs, parsed->output) && job_run(&work) &&
               verify(&work, parsed) && deliver(&work.outputs, parsed->output) &&
               profile(&work, parsed);
 
@@ -132,6 +142,7 @@ const command run_command = {
     .summary = "Run a model once",
     .details =
         "Prints a summary of each output, or with -o writes them all to a .npz file.\n"
+        "A model's only output may go to a .npy file instead.\n"
         "If --verify finds a difference, it names the first pass or kernel that causes it.\n"
         "With --mesh, start one process for each rank with mpirun; rank 0 gives the outputs.",
     .examples = {"model.onnx -i ids=ids.npy -i mask=mask.npy -o outputs.npz",

@@ -21,6 +21,8 @@ DG_API size_t dg_array_bytes(const dg_array *array);
 DG_API bool dg_array_get(const dg_array *array, int64_t index, double *value);
 DG_API bool dg_array_set(dg_array *array, int64_t index, double value);
 
+/* Reads a whole file, for dg_free. It fails if the file changes meanwhile. */
+DG_API dg_status dg_read_file(const char *path, void **bytes, size_t *size, dg_error *err);
 /* Saves an array's data, or any other bytes. `path` is replaced whole, or not at all. */
 DG_API dg_status dg_write_file(const char *path, const void *bytes, size_t size, dg_error *err);
 

@@ -113,7 +113,8 @@ typedef struct dg_array {
 
 /* "float32", "int4", "float8_e4m3fn"...; "undefined" for any other number. */
 DG_API const char *dg_dtype_name(dg_dtype dtype);
-/* The inverse of dg_dtype_name, in any letter case; DG_UNDEFINED if there is none. */
+/* The inverse of dg_dtype_name, in any letter case, which also takes CANN's names, such as
+ * "ACL_FLOAT16" and "DT_FLOAT"; DG_UNDEFINED if there is none. */
 DG_API dg_dtype dg_dtype_from_name(const char *name);
 DG_API int dg_dtype_bits(dg_dtype dtype);
 

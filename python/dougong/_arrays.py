@@ -27,7 +27,8 @@ pointer_to = (ctypes.c_char * 0).from_buffer
 def _from_python_values(values: object, dtype: np.dtype[Any]) -> Array:
     """Lists and Python numbers have no dtype of their own, so they take the model's."""
     array = np.array(values, dtype)
-    if dtype.kind in "biu" and not np.array_equal(array, np.array(values, object)):
+    is_exact = dtype.kind in "biu" or dtype.name in ("int4", "uint4")
+    if is_exact and not np.array_equal(array.astype(object), np.array(values, object)):
         raise ValueError(f"its values are not all {dtype}")
     return array
 
@@ -68,6 +69,8 @@ def to_c_layout(array: Array, dtype: DType) -> Array:
     dense = np.array(array, dtype.numpy, order="C")
     if not dtype.is_packed:
         return dense
+    if dense.dtype == np.uint8 and dense.max(initial=0) > 0x0F:
+        raise Error(f"{dense.max()} is no bit pattern of {dtype.onnx_name}, which has 4 bits")
     nibbles = dense.reshape(-1).view(np.uint8) & 0x0F
     packed = nibbles[0::2].copy()
     packed[: nibbles.size // 2] |= nibbles[1::2] << 4

@@ -48,11 +48,26 @@ class _Relabelled:
         return capsule
 
 
-def from_dlpack(tensor: Any) -> NDArray[Any]:
-    """Views the tensor's memory without a copy."""
+def _view(tensor: Any) -> NDArray[Any]:
     try:
         return np.from_dlpack(tensor)
     except (BufferError, RuntimeError):
         relabelled = _Relabelled(tensor)
         array = np.from_dlpack(relabelled)
         return array.view(relabelled.true_dtype or array.dtype)
+
+
+def _materialise(tensor: Any) -> Any:
+    """torch keeps a negation, a conjugation or "all zeros" as a flag, which DLPack drops."""
+    if not hasattr(tensor, "resolve_neg"):
+        return tensor
+    if tensor._is_zerotensor():
+        return tensor.clone()
+    if tensor.numel() and not tensor.data_ptr():  # numpy would make up memory for it
+        raise BufferError(f"this {type(tensor).__name__} has no memory of its own")
+    return tensor.resolve_conj().resolve_neg()
+
+
+def from_dlpack(tensor: Any) -> NDArray[Any]:
+    """Views the tensor's memory, without a copy if that holds its values."""
+    return _view(_materialise(tensor))

@@ -5,7 +5,8 @@
 #include "graph/support.h"
 #include "ops/ops.h"
 
-#include <errno.h>
+#include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -203,14 +204,33 @@ void dg_options_set_strict_sharding(dg_options *options, bool is_strict)
 
 /* ---- Options by key. Each setter returns false for a value that it does not take. ---- */
 
+/* As GNU's tools have it: K and KiB are 1024 bytes, and KB is 1000. 0 if it is no unit. */
+static double bytes_in_unit(const char *unit)
+{
+    static const char prefixes[] = "KMGT";
+    if (!*unit || strcasecmp(unit, "B") == 0)
+        return 1;
+
+    const char *prefix = strchr(prefixes, toupper((unsigned char)*unit++));
+    bool is_decimal = strcasecmp(unit, "B") == 0;
+    if (!prefix ||
+        !(is_decimal || !*unit || strcasecmp(unit, "i") == 0 || strcasecmp(unit, "iB") == 0))
+        return 0;
+    return pow(is_decimal ? 1000 : 1024, (double)(prefix - prefixes + 1));
+}
+
+/* "4096", "2G" or "1.5 GiB" */
 static bool parse_bytes(const char *text, int64_t *bytes)
 {
-    char *end;
-    errno = 0;
-    int64_t number = strtoll(text, &end, 10);
-    if (errno || end == text || *end || number < 0)
+    const char *unit;
+    double number = dg_parse_double(text, &unit);
+    double scale = bytes_in_unit(unit + strspn(unit, " "));
+    double size = ceil(number * scale);
+
+    if (unit == text || scale == 0 || (scale == 1 && size != number) ||
+        !(number >= 0 && size <= 0x1p63))
         return false;
-    *bytes = number;
+    *bytes = size < 0x1p63 ? (int64_t)size : INT64_MAX;
     return true;
 }
 
@@ -231,8 +251,8 @@ static bool set_memory_limit(dg_options *options, const char *value)
 
 static bool set_run_mode(dg_options *options, const char *value)
 {
-    int64_t mode;
-    options->settings.is_training = parse_bytes(value, &mode) && mode == 1;
+    char *end;
+    options->settings.is_training = strtoll(value, &end, 10) == 1 && !*end;
     return true;
 }
 
@@ -281,6 +301,8 @@ static bool set_verify_tolerance(dg_options *options, const char *value)
     return true;
 }
 
+static const char takes_bytes[] = "a number of bytes, such as 4096 or 2G";
+
 static const struct {
     const char *key;
     const char *takes;
@@ -288,12 +310,12 @@ static const struct {
     /* Instead, for a value that is a path. */
     dg_status (*read)(dg_options *options, const char *path, dg_error *err);
 } keyed_options[] = {
-    {"fold_budget", "a number of bytes", set_fold_budget},
+    {"fold_budget", takes_bytes, set_fold_budget},
     {"fusion_switch_file", .read = dg_read_switch_file},
     {"ge.graphRunMode", "any value", set_run_mode},
     {"kernels", "tuned or reference", set_kernels},
-    {"l2_size", "a number of bytes", set_l2_size},
-    {"memory_limit", "a number of bytes", set_memory_limit},
+    {"l2_size", takes_bytes, set_l2_size},
+    {"memory_limit", takes_bytes, set_memory_limit},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
     {"unsupported", "error or report", set_unsupported},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},

@@ -188,6 +188,7 @@ static dg_status compile_with_threads(dg_session *session, const dg_options *opt
         status = dg_out_of_memory(err);
     dg_team_release(&machine.team);
     dg_scratch_free(&scratch);
+    status = dg_model_check_files(session->model, status, err);
     return dg_budget_explain(&session->model->budget, status, err);
 }
 

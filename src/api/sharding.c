@@ -123,11 +123,6 @@ dg_status dg_describe_sharding_bytes(const void *bytes, size_t size, const dg_op
 
 static dg_status save_planned(const dg_session *session, const char *path, dg_error *err)
 {
-    /* The pieces of a fused weight are strided views, and the writer takes dense bytes. */
-    for (dg_constant *each = session->model->constants; each; each = each->next) {
-        if (each->source_strides && each->source && dg_constant_load(each, err) != DG_OK)
-            return err->status;
-    }
     /* Nothing has been packed, so the writer needs no machine. */
     return dg_onnx_write_file(session->model, &session->sharding, path, NULL, err);
 }

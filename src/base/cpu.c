@@ -1,10 +1,10 @@
 #include "base/cpu.h"
 
+#include "base/cgroup.h"
 #include "base/text.h"
 
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -147,52 +147,18 @@ dg_status dg_allowed_isas(dg_isa_set *allowed, dg_error *err)
     return DG_OK;
 }
 
-/* The number at the start of a file, and the one after it. "max" and a missing file give 0. */
-static void read_two_numbers(const char *path, int64_t *first, int64_t *second)
-{
-    char line[64] = "";
-    char *rest;
-    FILE *file = fopen(path, "re");
-
-    if (file && !fgets(line, sizeof line, file))
-        line[0] = '\0';
-    if (file)
-        fclose(file);
-    *first = strtoll(line, &rest, 10);
-    *second = strtoll(rest, NULL, 10);
-}
-
-/* 0 if there is no quota. */
-static int64_t cgroup_cores(void)
-{
-    int64_t quota, period, unused;
-
-    read_two_numbers("/sys/fs/cgroup/cpu.max", &quota, &period);
-    if (quota <= 0) {
-        read_two_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &quota, &unused);
-        read_two_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &period, &unused);
-    }
-    return quota > 0 && period > 0 ? dg_ceil_div(quota, period) : 0;
-}
-
 int dg_cpu_cores(void)
 {
     cpu_set_t allowed;
     int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : sysconf(_SC_NPROCESSORS_ONLN);
-    int64_t quota = cgroup_cores();
 
-    return (int)dg_max(1, quota ? dg_min(cores, quota) : cores);
+    return (int)dg_max(1, dg_min(cores, dg_cgroup_cores("")));
 }
 
 int64_t dg_cpu_memory_bytes(void)
 {
     int64_t physical = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    int64_t limit, unused;
-
-    read_two_numbers("/sys/fs/cgroup/memory.max", &limit, &unused);
-    if (limit <= 0)
-        read_two_numbers("/sys/fs/cgroup/memory/memory.limit_in_bytes", &limit, &unused);
-    return limit > 0 ? dg_min(physical, limit) : physical;
+    return dg_min(physical, dg_cgroup_memory_bytes(""));
 }

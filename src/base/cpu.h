@@ -26,9 +26,9 @@ dg_isa_set dg_cpu_isas(void);
 /* dg_cpu_isas, less what the environment variable DOUGONG_ISA rules out. */
 dg_status dg_allowed_isas(dg_isa_set *allowed, dg_error *err);
 
-/* The cores that this process may use, by its affinity and its cgroup's quota. */
+/* The cores that this process may use, by its affinity and its cgroups' quotas. */
 int dg_cpu_cores(void);
-/* The machine's physical memory, or its cgroup's limit if that is less. */
+/* The machine's physical memory, or the least limit of the process's cgroups if that is less. */
 int64_t dg_cpu_memory_bytes(void);
 
 /* One core's data cache at level 1 or 2. */

@@ -1,6 +1,7 @@
 #include "base/new_file.h"
 
 #include "base/file.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -76,6 +77,60 @@ void dg_new_file_imitate(dg_new_file *file, const char *other)
     fchmod(fd, info.st_mode & ACCESSPERMS); /* some file systems have no permissions */
 }
 
+static void hold_signals(dg_new_file *file)
+{
+    static const int endings[] = {SIGHUP, SIGINT, SIGTERM};
+    sigset_t blocked;
+
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    for (size_t i = 0; i < DG_COUNT(endings); i++) {
+        if (!sigismember(&blocked, endings[i]))
+            sigaddset(&file->held, endings[i]);
+    }
+    pthread_sigmask(SIG_BLOCK, &file->held, NULL);
+}
+
+static dg_text path_of_descriptor(int fd)
+{
+    dg_text path = {""};
+    dg_text_append(&path, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+/* -1 if the file system has no such files, or there is no /proc to give it a name through. */
+static int create_unnamed(const dg_new_file *file, mode_t mode)
+{
+    char folder[PATH_MAX];
+
+    memcpy(folder, file->final_path, PATH_MAX);
+    int fd = replace_name(folder, ".") ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode) : -1;
+    if (fd < 0 || access(path_of_descriptor(fd).text, F_OK) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+static int create(dg_new_file *file, mode_t mode)
+{
+    int fd = create_unnamed(file, mode);
+    if (fd >= 0)
+        return fd;
+
+    hold_signals(file);
+    /* mkstemp would ignore the umask. */
+    fd = open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    file->is_named = fd >= 0;
+    return fd;
+}
+
+static bool give_temporary_name(dg_new_file *file)
+{
+    hold_signals(file);
+    file->is_named = linkat(AT_FDCWD, path_of_descriptor(fileno(file->stream)).text, AT_FDCWD,
+                            file->temporary_path, AT_SYMLINK_FOLLOW) == 0;
+    return file->is_named;
+}
+
 dg_status dg_new_file_open(dg_new_file *file, const char *path, dg_error *err)
 {
     struct stat info;
@@ -91,38 +146,45 @@ dg_status dg_new_file_open(dg_new_file *file, const char *path, dg_error *err)
     if (!choose_paths(file))
         return dg_fail_on_file(err, "write", path);
 
-    /* mkstemp would ignore the umask. */
-    int fd = open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                  exists ? S_IRUSR | S_IWUSR : DEFFILEMODE);
-    if (fd < 0)
-        return dg_fail_on_file(err, "write", path);
-
-    file->stream = fdopen(fd, "wb");
-    if (!file->stream) {
-        close(fd);
-        unlink(file->temporary_path);
-        return dg_out_of_memory(err);
+    int fd = create(file, exists ? S_IRUSR | S_IWUSR : DEFFILEMODE);
+    file->stream = fd < 0 ? NULL : fdopen(fd, "wb");
+    if (file->stream) {
+        dg_new_file_imitate(file, path);
+        return DG_OK;
     }
-    dg_new_file_imitate(file, path);
-    return DG_OK;
+
+    dg_status status = fd < 0 ? dg_fail_on_file(err, "write", path) : dg_out_of_memory(err);
+    if (fd >= 0)
+        close(fd);
+    dg_new_file_discard(file);
+    return status;
+}
+
+dg_status dg_new_file_sync(dg_new_file *file, dg_error *err)
+{
+    bool is_written =
+        fflush(file->stream) == 0 && !ferror(file->stream) && fsync(fileno(file->stream)) == 0;
+    return is_written ? DG_OK : dg_fail_on_file(err, "write", file->path);
 }
 
 dg_status dg_new_file_commit(dg_new_file *file, dg_error *err)
 {
-    bool written = fflush(file->stream) == 0 && !ferror(file->stream) &&
-                   fsync(fileno(file->stream)) == 0 &&
-                   rename(file->temporary_path, file->final_path) == 0;
-    dg_status status = written ? DG_OK : dg_fail_on_file(err, "write", file->path);
+    dg_status status = dg_new_file_sync(file, err);
 
+    /* A link cannot replace a file, so even an unnamed one is renamed. */
+    if (status == DG_OK && (!(file->is_named || give_temporary_name(file)) ||
+                            rename(file->temporary_path, file->final_path) != 0))
+        status = dg_fail_on_file(err, "write", file->path);
     dg_new_file_discard(file);
     return status;
 }
 
 void dg_new_file_discard(dg_new_file *file)
 {
-    if (file->stream) {
+    if (file->stream)
         fclose(file->stream);
+    if (file->is_named)
         unlink(file->temporary_path);
-    }
-    file->stream = NULL;
+    pthread_sigmask(SIG_UNBLOCK, &file->held, NULL);
+    *file = (dg_new_file){0};
 }

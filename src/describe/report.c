@@ -109,30 +109,38 @@ static void print_groups(const dg_pass *pass, const struct groups *groups, bool 
     }
 }
 
-static void print_pass_names(const char *title, const dg_text *names, FILE *out)
+/* Those that decided nothing, and ran or did not. False if memory is short. */
+static bool print_idle_passes(const dg_report *report, struct groups *groups, bool ran,
+                              bool *needs_gap, FILE *out)
 {
-    if (names->text[0])
-        dg_print_wrapped(names->text, fprintf(out, "%s: ", title), 2, out);
+    const char *names = "";
+
+    for (const dg_pass *pass = dg_next_pass(NULL); names && pass; pass = dg_next_pass(pass)) {
+        if (!has_decided(pass, groups) && has_run(pass, report) == ran)
+            names =
+                dg_arena_printf(&groups->arena, "%s%s%s", names, *names ? ", " : "", pass->name);
+    }
+    if (names && *names) {
+        fputs(*needs_gap ? "\n" : "", out);
+        *needs_gap = false;
+        dg_print_wrapped(names, fprintf(out, "%s: ", ran ? "Nothing to do" : "Not run"), 2, out);
+    }
+    return names;
 }
 
-static void print_passes(const dg_report *report, const struct groups *groups, FILE *out)
+static bool print_passes(const dg_report *report, struct groups *groups, FILE *out)
 {
-    dg_text idle = {""}, skipped = {""};
+    bool needs_gap = groups->all.count > 0;
 
     for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
         if (has_decided(pass, groups)) {
             fprintf(out, "%s\n", pass->name);
             print_groups(pass, groups, true, out);
             print_groups(pass, groups, false, out);
-        } else {
-            dg_text *names = has_run(pass, report) ? &idle : &skipped;
-            dg_text_append(names, "%s%s", names->text[0] ? ", " : "", pass->name);
         }
     }
-    if (groups->all.count > 0 && (idle.text[0] || skipped.text[0]))
-        fputc('\n', out);
-    print_pass_names("Nothing to do", &idle, out);
-    print_pass_names("Not run", &skipped, out);
+    return print_idle_passes(report, groups, true, &needs_gap, out) &&
+           print_idle_passes(report, groups, false, &needs_gap, out);
 }
 
 static bool print_decisions(const dg_report *report, FILE *out)
@@ -142,8 +150,7 @@ static bool print_decisions(const dg_report *report, FILE *out)
 
     for (size_t i = 0; ok && i < report->decisions.count; i++)
         ok = add_to_group(&groups, &report->decisions.at[i]);
-    if (ok)
-        print_passes(report, &groups, out);
+    ok = ok && print_passes(report, &groups, out);
 
     free(groups.all.at);
     dg_map_free(&groups.by_key);

@@ -1,95 +1,86 @@
 #include "graph/constant.h"
 
-#include "base/file.h"
-#include "kernels/move/copy.h"
+#include "tensor/format.h"
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
-/* Copying piece by piece keeps a weight from being resident twice. */
-enum { LOAD_PIECE = 4 << 20 };
+enum { LOAD_GRAIN = 1 << 19 }; /* elements; even, so that no two threads share a byte */
 
-const void *dg_constant_bytes(const dg_constant *constant)
+void dg_constant_read(const dg_constant *constant, dg_element_range range, void *to)
 {
-    return constant->tensor.data ? constant->tensor.data : constant->source;
+    const dg_type *type = &constant->tensor.type;
+    dg_source loaded = {constant->tensor.data, .size = dg_type_bytes(type)};
+    dg_type storage = constant->source_strides ? *type : dg_type_storage(NULL, type);
+
+    assert(constant->source || loaded.bytes || range.count == 0);
+    dg_source_read(constant->source ? constant->source : &loaded, &storage, constant->source_start,
+                   constant->source_strides, range, to);
 }
 
-/* Of `count` indices along the first axis of a block. */
-static void drop_block_pages(const dg_constant *block, int64_t first, int64_t count)
+static int64_t count_stored(const dg_constant *constant)
 {
-    const dg_type *type = &block->tensor.type;
-    int64_t start = block->source_start + first * block->source_strides[0];
-    int64_t span = 1;
-
-    for (int axis = 0; axis < type->rank; axis++)
-        span += ((axis == 0 ? count : type->dims[axis]) - 1) * block->source_strides[axis];
-    dg_mapping_drop((const char *)block->source + dg_dtype_bytes(type->dtype, start),
-                    dg_dtype_bytes(type->dtype, span - 1));
+    dg_type storage = dg_type_storage(NULL, &constant->tensor.type);
+    return dg_type_count(&storage);
 }
 
-void dg_constant_drop_pages(const dg_constant *constant)
+void dg_constant_read_all(const dg_constant *constant, void *to)
 {
-    if (!constant->source || !constant->source_is_mapped)
-        return;
-    if (constant->source_strides)
-        drop_block_pages(constant, 0, constant->tensor.type.dims[0]);
-    else
-        dg_mapping_drop(constant->source, dg_type_bytes(&constant->tensor.type));
+    dg_constant_read(constant, (dg_element_range){0, count_stored(constant)}, to);
 }
 
-static void copy_block(const dg_constant *block, char *data, size_t bytes)
+bool dg_constant_is_zero(const dg_constant *constant)
 {
-    const dg_type *type = &block->tensor.type;
-    const int64_t *strides = block->source_strides;
-    int64_t piece = dg_ceil_div(LOAD_PIECE, (int64_t)dg_dtype_bytes(type->dtype, strides[0]));
-    dg_copy copy = {type->dtype, data, block->source, .walk = dg_walk_over(type)};
+    dg_dtype dtype = constant->tensor.type.dtype;
+    uint8_t bytes[4096];
+    int64_t count = count_stored(constant), step = 8 * (int64_t)sizeof bytes / dg_dtype_bits(dtype);
 
-    data[bytes - 1] = 0; /* an odd number of nibbles leaves half of it */
-    dg_walk_set_dense(&copy.walk, DG_COPY_TO, type);
-    for (int axis = 0; axis < type->rank; axis++)
-        copy.walk.axes[axis].strides[DG_COPY_FROM] = strides[axis];
-
-    for (int64_t first = 0; first < type->dims[0]; first += piece) {
-        copy.walk.axes[0].extent = dg_min(piece, type->dims[0] - first);
-        copy.to_offset = first * dg_type_count_axes(type, 1, type->rank);
-        copy.from_offset = block->source_start + first * strides[0];
-        dg_copy_strided(&(dg_team){1}, &copy);
-        if (block->source_is_mapped)
-            drop_block_pages(block, first, copy.walk.axes[0].extent);
+    for (int64_t first = 0; first < count; first += step) {
+        dg_element_range range = {first, dg_min(step, count - first)};
+        dg_constant_read(constant, range, bytes);
+        for (size_t i = 0, size = dg_dtype_bytes(dtype, range.count); i < size; i++) {
+            if (bytes[i] != 0)
+                return false;
+        }
     }
+    return true;
 }
 
-static void copy_dense(const dg_constant *constant, char *data, size_t bytes)
+struct loading {
+    const dg_constant *constant;
+    char *data;
+};
+
+static void load_range(void *context, int64_t begin, int64_t end, int worker)
 {
-    const char *source = constant->source;
+    const struct loading *job = context;
+    (void)worker;
 
-    for (size_t done = 0; done < bytes; done += LOAD_PIECE) {
-        size_t piece = (size_t)dg_min((int64_t)(bytes - done), LOAD_PIECE);
-        memcpy(data + done, source + done, piece);
-        if (constant->source_is_mapped)
-            dg_mapping_drop(source + done, piece);
-    }
+    dg_constant_read(job->constant, (dg_element_range){begin, end - begin},
+                     job->data + dg_dtype_bytes(job->constant->tensor.type.dtype, begin));
 }
 
-dg_status dg_constant_load(dg_constant *constant, dg_error *err)
+dg_status dg_constant_load_with(const dg_team *team, dg_constant *constant, dg_error *err)
 {
     if (constant->tensor.data)
         return DG_OK;
 
-    size_t bytes = dg_type_bytes(&constant->tensor.type);
-    char *data = dg_budget_alloc(constant->budget, bytes);
+    char *data = dg_budget_alloc(constant->budget, dg_type_bytes(&constant->tensor.type));
     if (!data)
         return dg_out_of_memory(err);
 
-    assert(constant->source || bytes == 0);
-    if (bytes > 0)
-        (constant->source_strides ? copy_block : copy_dense)(constant, data, bytes);
+    dg_parallel_ranges(team, count_stored(constant), LOAD_GRAIN, load_range,
+                       &(struct loading){constant, data});
     constant->tensor.data = data;
     constant->source = NULL;
     constant->source_start = 0;
     constant->source_strides = NULL;
     return DG_OK;
+}
+
+dg_status dg_constant_load(dg_constant *constant, dg_error *err)
+{
+    return dg_constant_load_with(&(dg_team){1}, constant, err);
 }
 
 void dg_constant_release(dg_constant *constant)

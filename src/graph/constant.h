@@ -3,6 +3,8 @@
 #define DG_GRAPH_CONSTANT_H
 
 #include "base/budget.h"
+#include "base/pool.h"
+#include "graph/source.h"
 #include "tensor/layout.h"
 
 /* A constant up to this size is always loaded, so inference and guards can read it. */
@@ -18,9 +20,8 @@ typedef struct dg_packing {
 /* A large weight stays in the model's file until it is loaded or packed. Once a session is open,
  * it may exist only packed. */
 typedef struct dg_constant {
-    dg_tensor tensor;   /* its `data` is NULL unless loaded */
-    const void *source; /* the bytes in the file, at any alignment; or NULL */
-    bool source_is_mapped;
+    dg_tensor tensor;        /* its `data` is NULL unless loaded */
+    const dg_source *source; /* NULL once it is loaded */
     /* If it is a block of a larger source: the element at which it starts, and that source's
      * strides. Else 0 and NULL. Only sharding makes such constants. */
     int64_t source_start;
@@ -33,15 +34,16 @@ typedef struct dg_constant {
     bool reached;             /* for dg_model_sweep */
 } dg_constant;
 
-/* The plain bytes, at any alignment; NULL if the constant exists only packed. For a block that is
- * not loaded, those of its source. */
-const void *dg_constant_bytes(const dg_constant *constant);
+/* These copy out plain elements, as dg_source_read does, of a constant that is loaded or has a
+ * source. What comes from a file counts only once dg_model_check_files has passed. */
+void dg_constant_read(const dg_constant *constant, dg_element_range range, void *to);
+void dg_constant_read_all(const dg_constant *constant, void *to);
+/* Whether all its bits are. */
+bool dg_constant_is_zero(const dg_constant *constant);
 
 /* Makes `tensor.data` valid, from the source. */
 dg_status dg_constant_load(dg_constant *constant, dg_error *err);
-
-/* Gives back the file's pages that it lies in. They are read again if touched. */
-void dg_constant_drop_pages(const dg_constant *constant);
+dg_status dg_constant_load_with(const dg_team *team, dg_constant *constant, dg_error *err);
 
 /* Frees the loaded data and forgets the source, which leaves only the packings. */
 void dg_constant_release(dg_constant *constant);

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A model may have a file for each weight. The rest are opened for each read. */
+enum { MOST_DESCRIPTORS = 16 };
+
 dg_model *dg_model_create(void)
 {
     dg_model *model = calloc(1, sizeof *model);
@@ -34,20 +37,34 @@ void dg_model_free(dg_model *model)
     free(model);
 }
 
-dg_status dg_model_map_file(dg_model *model, const char *path, dg_mapping *mapping, dg_error *err)
+dg_status dg_model_open_file(dg_model *model, const char *path, dg_file **file, dg_error *err)
 {
-    if (!DG_LIST_RESERVE(&model->files, 1))
+    const char *kept_path = dg_arena_strndup(&model->arena, path, strlen(path));
+
+    *file = dg_arena_alloc(&model->arena, 1, sizeof **file);
+    if (!kept_path || !*file || !DG_LIST_RESERVE(&model->files, 1))
         return dg_out_of_memory(err);
-    if (dg_mapping_open(mapping, path, err) != DG_OK)
+    if (dg_file_open(*file, kept_path, err) != DG_OK)
         return err->status;
-    model->files.at[model->files.count++] = *mapping;
+    if (model->files.count >= MOST_DESCRIPTORS)
+        dg_file_close(*file);
+    model->files.at[model->files.count++] = *file;
     return DG_OK;
+}
+
+dg_status dg_model_check_files(const dg_model *model, dg_status status, dg_error *err)
+{
+    for (size_t i = 0; status != DG_ERR_STOPPED && i < model->files.count; i++) {
+        if (dg_file_check(model->files.at[i], err) != DG_OK)
+            return err->status;
+    }
+    return status;
 }
 
 void dg_model_close_files(dg_model *model)
 {
     while (model->files.count > 0)
-        dg_mapping_close(&model->files.at[--model->files.count]);
+        dg_file_close(model->files.at[--model->files.count]);
 }
 
 static dg_constant *add_constant(dg_model *model, const dg_type *type)
@@ -82,16 +99,15 @@ dg_constant *dg_constant_create(dg_model *model, const dg_type *type)
     return constant && constant->tensor.data ? constant : NULL;
 }
 
-dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const void *source,
-                               bool source_is_mapped)
+dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const dg_source *source)
 {
     dg_error ignored;
-    dg_constant *constant = add_constant(model, type);
+    const dg_source *kept = dg_arena_copy(&model->arena, source, 1, sizeof *source);
+    dg_constant *constant = kept ? add_constant(model, type) : NULL;
     if (!constant)
         return NULL;
 
-    constant->source = source;
-    constant->source_is_mapped = source_is_mapped;
+    constant->source = kept;
     bool is_small = dg_type_bytes(type) <= DG_SMALL_CONSTANT_BYTES;
     return is_small && dg_constant_load(constant, &ignored) != DG_OK ? NULL : constant;
 }
@@ -100,7 +116,10 @@ dg_constant *dg_constant_block(dg_model *model, const dg_constant *whole, const 
                                const int64_t *begin)
 {
     int64_t *strides = dg_arena_alloc(&model->arena, DG_MAX_RANK, sizeof *strides);
-    dg_constant *block = strides ? add_constant(model, type) : NULL;
+    dg_source loaded = {whole->tensor.data, .size = dg_type_bytes(&whole->tensor.type)};
+    const dg_source *source =
+        whole->source ? whole->source : dg_arena_copy(&model->arena, &loaded, 1, sizeof loaded);
+    dg_constant *block = strides && source ? add_constant(model, type) : NULL;
     if (!block)
         return NULL;
 
@@ -109,8 +128,7 @@ dg_constant *dg_constant_block(dg_model *model, const dg_constant *whole, const 
         memcpy(strides, whole->source_strides, DG_MAX_RANK * sizeof *strides);
         block->source_start = whole->source_start;
     }
-    block->source = dg_constant_bytes(whole);
-    block->source_is_mapped = whole->source && whole->source_is_mapped;
+    block->source = source;
     block->source_strides = strides;
     for (int axis = 0; axis < type->rank; axis++)
         block->source_start += begin[axis] * strides[axis];

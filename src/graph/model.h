@@ -1,4 +1,4 @@
-/* A model owns its graphs, and what they share: memory, symbols, constants and mapped files. */
+/* A model owns its graphs, and what they share: memory, symbols, constants and open files. */
 #ifndef DG_GRAPH_MODEL_H
 #define DG_GRAPH_MODEL_H
 
@@ -32,15 +32,18 @@ struct dg_model {
     dg_device_specs device_specs;
     dg_constant *constants;
     dg_slabs packed_weights; /* the data of their packings */
-    DG_LIST(dg_mapping) files;
+    DG_LIST(dg_file *) files;
 };
 
 /* Its budget has no limit yet. NULL if memory is short. */
 dg_model *dg_model_create(void);
 void dg_model_free(dg_model *model);
 
-/* Maps a file until dg_model_close_files. */
-dg_status dg_model_map_file(dg_model *model, const char *path, dg_mapping *mapping, dg_error *err);
+/* Opens a file until dg_model_close_files. */
+dg_status dg_model_open_file(dg_model *model, const char *path, dg_file **file, dg_error *err);
+/* Gives back `status`, the outcome of work that read the files, unless one of them has changed.
+ * That is then the failure, since it may have caused any other. */
+dg_status dg_model_check_files(const dg_model *model, dg_status status, dg_error *err);
 /* For when no constant needs its source any more. */
 void dg_model_close_files(dg_model *model);
 
@@ -51,8 +54,7 @@ dg_constant *dg_constant_create(dg_model *model, const dg_type *type);
 /* A constant that takes over `tensor->data`, which came from malloc, even if it fails. */
 dg_constant *dg_constant_adopt(dg_model *model, const dg_tensor *tensor);
 /* A constant that reads `source` when it must. A small one is loaded at once. */
-dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const void *source,
-                               bool source_is_mapped);
+dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const dg_source *source);
 
 /* The block of `whole` that has this type and starts at the index `begin`. A large one stays in the
  * file, as its whole does. */

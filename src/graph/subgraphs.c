@@ -119,8 +119,8 @@ static struct fingerprint fingerprint_of(const dg_constant *constant)
 {
     struct fingerprint print = {dg_type_bytes(&constant->tensor.type)};
 
-    if (constant->source) { /* the file's pages are not touched */
-        memcpy(print.samples, &constant->source, sizeof constant->source);
+    if (constant->source) { /* the file is not read */
+        memcpy(print.samples, constant->source, sizeof *constant->source);
         return print;
     }
     for (size_t i = 0; i < N_SAMPLES; i++)
@@ -137,7 +137,7 @@ static bool constants_equal(const dg_constant *a, const dg_constant *b)
         !dg_shapes_provably_equal(type, &b->tensor.type))
         return false;
     if (a->source || b->source)
-        return a->source == b->source;
+        return a->source && b->source && memcmp(a->source, b->source, sizeof *a->source) == 0;
     return memcmp(a->tensor.data, b->tensor.data, dg_type_bytes(type)) == 0;
 }
 

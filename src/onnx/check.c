@@ -93,6 +93,22 @@ static const uint8_t *find_damage(dg_span message, const nested_field *fields)
     return NULL;
 }
 
+static size_t skip_any(dg_span text, size_t at, const char *characters)
+{
+    while (at < text.size && text.bytes[at] && strchr(characters, text.bytes[at]))
+        at++;
+    return at;
+}
+
+/* It starts as in "< ir_version: 8", where HTML has no colon after its first word. */
+static bool is_onnx_text(dg_span file, size_t start)
+{
+    size_t key = skip_any(file, start + 1, " \t\r\n");
+    size_t colon = skip_any(file, skip_any(file, key, "abcdefghijklmnopqrstuvwxyz_"), " \t");
+
+    return colon < file.size && file.bytes[start] == '<' && file.bytes[colon] == ':';
+}
+
 const char *dg_onnx_recognise_file(dg_span file)
 {
     static const struct {
@@ -100,6 +116,8 @@ const char *dg_onnx_recognise_file(dg_span file)
         const char *signature, *description;
     } kinds[] = {
         {0, "version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the real file"},
+        {0, "ir_version:", "in protobuf's text format; onnx.load and onnx.save convert it"},
+        {0, "<?xml", "XML text"},
         {0, "<", "an HTML page; download the file itself, not the page that shows it"},
         {0, "{", "JSON text"},
         {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint"},
@@ -113,10 +131,9 @@ const char *dg_onnx_recognise_file(dg_span file)
     if (!file.size)
         return "empty";
     /* A text may start with a byte order mark and white space. */
-    size_t start = 0;
-    while (start < file.size && file.bytes[start] &&
-           strchr("\xef\xbb\xbf \t\r\n", file.bytes[start]))
-        start++;
+    size_t start = skip_any(file, 0, "\xef\xbb\xbf \t\r\n");
+    if (is_onnx_text(file, start))
+        return "in ONNX's text syntax; onnx.parser.parse_model and onnx.save convert it";
 
     for (size_t i = 0; i < DG_COUNT(kinds); i++) {
         size_t offset = kinds[i].offset ? kinds[i].offset : start;

@@ -59,7 +59,7 @@ static dg_status resolve_safely(dg_reader *reader, const char *location, char re
     return DG_OK;
 }
 
-static dg_status map_once(dg_reader *reader, dg_span location, dg_span *file)
+static dg_status open_once(dg_reader *reader, dg_span location, dg_file **file)
 {
     if (!location.size || memchr(location.bytes, '\0', location.size))
         return dg_fail(reader->err, DG_ERR_MODEL, "that is no name of a file");
@@ -67,20 +67,32 @@ static dg_status map_once(dg_reader *reader, dg_span location, dg_span *file)
         return dg_fail(reader->err, DG_ERR_ARGUMENT,
                        "a model in memory has no folder to find it in; open the model by its path");
 
-    dg_mapping *mapping = dg_map_get(&reader->data_files, location.bytes, location.size);
-    if (!mapping) {
-        char real[PATH_MAX];
-        const char *name =
-            dg_arena_strndup(&reader->temporary, (const char *)location.bytes, location.size);
-        mapping = dg_arena_alloc(&reader->temporary, 1, sizeof *mapping);
-        if (!name || !mapping || !dg_map_put_name(&reader->data_files, name, mapping))
-            return dg_out_of_memory(reader->err);
-        if (resolve_safely(reader, name, real) ||
-            dg_model_map_file(reader->model, real, mapping, reader->err))
-            return reader->err->status;
-    }
-    *file = (dg_span){mapping->bytes, mapping->size};
-    return DG_OK;
+    *file = dg_map_get(&reader->data_files, location.bytes, location.size);
+    if (*file)
+        return DG_OK;
+
+    char real[PATH_MAX];
+    const char *name =
+        dg_arena_strndup(&reader->temporary, (const char *)location.bytes, location.size);
+    if (!name)
+        return dg_out_of_memory(reader->err);
+    if (resolve_safely(reader, name, real) ||
+        dg_model_open_file(reader->model, real, file, reader->err))
+        return reader->err->status;
+    return dg_map_put_name(&reader->data_files, name, *file) ? DG_OK
+                                                             : dg_out_of_memory(reader->err);
+}
+
+static dg_status refuse_short_file(dg_file *file, size_t needed, dg_error *err)
+{
+    uint8_t start[256];
+    size_t size = (size_t)dg_min((int64_t)file->size, sizeof start);
+
+    dg_file_read(file, 0, size, start);
+    const char *other = dg_onnx_recognise_file((dg_span){start, size});
+    return dg_fail(err, DG_ERR_MODEL,
+                   "it has %zu bytes, but the tensor ends at byte %zu: the file is %s", file->size,
+                   needed, other ? other : "truncated");
 }
 
 /* Leaves `size` alone if the tensor has no such entry. */
@@ -102,27 +114,23 @@ static dg_status read_size(dg_reader *reader, dg_span tensor, const char *key, s
 }
 
 static dg_status find_data(dg_reader *reader, dg_span tensor, dg_span location, size_t length,
-                           dg_span *data)
+                           dg_source *data)
 {
-    dg_span file = {0};
+    dg_file *file = NULL;
     size_t offset = 0;
 
     if (read_size(reader, tensor, "offset", &offset) ||
-        read_size(reader, tensor, "length", &length) || map_once(reader, location, &file))
+        read_size(reader, tensor, "length", &length) || open_once(reader, location, &file))
         return reader->err->status;
 
-    if (offset + length > file.size) {
-        const char *other = dg_onnx_recognise_file(file);
-        return dg_fail(reader->err, DG_ERR_MODEL,
-                       "it has %zu bytes, but the tensor ends at byte %zu: the file is %s",
-                       file.size, offset + length, other ? other : "truncated");
-    }
-    *data = (dg_span){length ? file.bytes + offset : NULL, length};
+    if (offset + length > file->size)
+        return refuse_short_file(file, offset + length, reader->err);
+    *data = (dg_source){.file = file, .offset = offset, .size = length};
     return DG_OK;
 }
 
 dg_status dg_read_external_data(dg_reader *reader, dg_span tensor, size_t expected_size,
-                                dg_span *data)
+                                dg_source *data)
 {
     dg_span location = dg_wire_lookup(tensor, TENSOR_EXTERNAL_DATA, "location");
 

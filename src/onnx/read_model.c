@@ -1,5 +1,6 @@
 /* The reader's entry points, and what a model says of itself. */
 #include "onnx/onnx.h"
+#include "onnx/outline.h"
 #include "onnx/reader.h"
 
 const char *dg_reader_label(dg_reader *reader, dg_span text)
@@ -69,20 +70,27 @@ static dg_status read_lone_tensor(dg_reader *reader, dg_span tensor)
     return dg_constant_load(constant, reader->err);
 }
 
-typedef dg_status content_fn(dg_reader *reader, dg_span content);
-
-static dg_status read_file(dg_reader *reader, content_fn *read_content)
+static dg_status read_content(dg_reader *reader, dg_message_kind kind, dg_span content)
 {
-    dg_mapping file;
-    if (dg_model_map_file(reader->model, reader->path, &file, reader->err))
+    return kind == DG_MODEL_MESSAGE ? read_model(reader, content)
+                                    : read_lone_tensor(reader, content);
+}
+
+static dg_status read_file(dg_reader *reader, dg_message_kind kind)
+{
+    if (dg_model_open_file(reader->model, reader->path, &reader->file, reader->err) ||
+        dg_outline_read(reader->file, kind, &reader->outline, reader->err))
         return reader->err->status;
-    if (read_content(reader, (dg_span){file.bytes, file.size}))
-        return dg_fail_within(reader->err, "\"%s\"", reader->path);
-    return DG_OK;
+
+    dg_status status = read_content(reader, kind, reader->outline);
+    if (status)
+        dg_fail_within(reader->err, "\"%s\"", reader->path);
+    dg_outline_free(reader->outline);
+    return dg_model_check_files(reader->model, status, reader->err);
 }
 
 /* Reads the file at `path`, or `bytes` if that is NULL, into a new model. */
-static dg_status read_new_model(const char *path, dg_span bytes, content_fn *read_content,
+static dg_status read_new_model(const char *path, dg_span bytes, dg_message_kind kind,
                                 int64_t memory_limit, dg_model **model, dg_error *err)
 {
     dg_reader reader = {dg_model_create(), err, path};
@@ -91,7 +99,7 @@ static dg_status read_new_model(const char *path, dg_span bytes, content_fn *rea
         return dg_out_of_memory(err);
 
     reader.model->budget.limit = memory_limit;
-    dg_status status = path ? read_file(&reader, read_content) : read_content(&reader, bytes);
+    dg_status status = path ? read_file(&reader, kind) : read_content(&reader, kind, bytes);
     if (reader.has_lost_label || dg_symbols_lost_a_dim(reader.model->symbols))
         status = dg_out_of_memory(err);
     dg_budget_explain(&reader.model->budget, status, err);
@@ -108,20 +116,20 @@ static dg_status read_new_model(const char *path, dg_span bytes, content_fn *rea
 
 dg_status dg_onnx_read_file(const char *path, int64_t memory_limit, dg_model **model, dg_error *err)
 {
-    return read_new_model(path, (dg_span){0}, read_model, memory_limit, model, err);
+    return read_new_model(path, (dg_span){0}, DG_MODEL_MESSAGE, memory_limit, model, err);
 }
 
 dg_status dg_onnx_read_bytes(const void *bytes, size_t size, int64_t memory_limit, dg_model **model,
                              dg_error *err)
 {
-    return read_new_model(NULL, (dg_span){bytes, size}, read_model, memory_limit, model, err);
+    return read_new_model(NULL, (dg_span){bytes, size}, DG_MODEL_MESSAGE, memory_limit, model, err);
 }
 
 dg_status dg_onnx_read_tensor_file(const char *path, dg_tensor *tensor, dg_error *err)
 {
     dg_model *model;
     dg_status status =
-        read_new_model(path, (dg_span){0}, read_lone_tensor, dg_cpu_memory_bytes(), &model, err);
+        read_new_model(path, (dg_span){0}, DG_TENSOR_MESSAGE, dg_cpu_memory_bytes(), &model, err);
     if (!model)
         return status;
 

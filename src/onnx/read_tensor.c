@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's raw data is used in place");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's raw data is used as it is");
 
 /* Where a dtype's elements are when they are not raw, and how many bytes each number gives. */
 typedef struct number_field {
@@ -56,25 +56,39 @@ static dg_status read_numbers(dg_reader *reader, dg_span tensor, const dg_type *
 }
 
 /* Kernels rely on a bool being 0 or 1, which a file does not promise. */
-static dg_constant *copy_bools(dg_model *model, const dg_type *type, dg_span data)
+static dg_status normalise_bools(dg_constant *constant, dg_error *err)
 {
-    dg_constant *constant = dg_constant_create(model, type);
-    for (size_t i = 0; constant && i < data.size; i++)
-        ((uint8_t *)constant->tensor.data)[i] = data.bytes[i] != 0;
-    return constant;
+    if (dg_constant_load(constant, err))
+        return err->status;
+
+    uint8_t *bools = constant->tensor.data;
+    for (size_t i = 0, count = dg_type_bytes(&constant->tensor.type); i < count; i++)
+        bools[i] = bools[i] != 0;
+    return DG_OK;
 }
 
-static dg_status read_bytes(dg_reader *reader, dg_span data, const dg_type *type,
+/* A file's outline may lack these bytes, so only their place counts. */
+static dg_source find_raw_data(const dg_reader *reader, dg_span tensor)
+{
+    dg_span raw = dg_wire_span(tensor, TENSOR_RAW_DATA);
+
+    if (!reader->file || !raw.size)
+        return (dg_source){raw.bytes, .size = raw.size};
+    return (dg_source){.file = reader->file,
+                       .offset = (size_t)(raw.bytes - reader->outline.bytes),
+                       .size = raw.size};
+}
+
+static dg_status read_bytes(dg_reader *reader, dg_source data, const dg_type *type,
                             dg_constant **constant)
 {
     if (check_fits(type, dg_type_bytes(type), data.size, "bytes", reader->err))
         return reader->err->status;
 
-    if (type->dtype == DG_BOOL)
-        *constant = copy_bools(reader->model, type, data);
-    else
-        *constant = dg_constant_refer(reader->model, type, data.bytes, reader->path != NULL);
-    return *constant ? DG_OK : dg_out_of_memory(reader->err);
+    *constant = dg_constant_refer(reader->model, type, &data);
+    if (!*constant)
+        return dg_out_of_memory(reader->err);
+    return type->dtype == DG_BOOL ? normalise_bools(*constant, reader->err) : DG_OK;
 }
 
 dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **constant)
@@ -85,7 +99,7 @@ dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **consta
     if (dg_wire_has(tensor, TENSOR_SEGMENT))
         return dg_fail(reader->err, DG_ERR_UNSUPPORTED, "tensors in segments are not supported");
 
-    dg_span data = dg_wire_span(tensor, TENSOR_RAW_DATA);
+    dg_source data = find_raw_data(reader, tensor);
     bool is_external = dg_wire_int(tensor, TENSOR_DATA_LOCATION) == LOCATION_EXTERNAL;
     if (is_external && dg_read_external_data(reader, tensor, dg_type_bytes(&type), &data))
         return reader->err->status;

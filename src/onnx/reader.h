@@ -37,11 +37,13 @@ typedef struct dg_reader {
     dg_model *model;
     dg_error *err;
     const char *path; /* NULL when reading from memory */
+    dg_file *file;    /* likewise */
+    dg_span outline;  /* of that file: what the spans point into */
     int64_t ir_version;
     dg_opsets opsets;
     dg_map functions;        /* by domain, name and overload */
     dg_map function_tensors; /* the address of a tensor in a function to its one constant */
-    dg_map data_files;       /* a location to its dg_mapping */
+    dg_map data_files;       /* a location to its dg_file */
     dg_arena temporary;
     bool has_lost_label;
 } dg_reader;
@@ -109,9 +111,9 @@ dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_
 /* ---- read_tensor.c and read_external.c ---- */
 
 dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **constant);
-/* Finds the bytes of a tensor that is stored in another file, which stays mapped. */
+/* Finds the bytes of a tensor that is stored in another file, which stays open. */
 dg_status dg_read_external_data(dg_reader *reader, dg_span tensor, size_t expected_size,
-                                dg_span *data);
+                                dg_source *data);
 
 /* ---- read_attr.c ---- */
 

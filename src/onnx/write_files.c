@@ -4,7 +4,7 @@
  * the model alone switches from the old pair to the new. */
 #include "base/new_file.h"
 #include "onnx/onnx.h"
-#include "onnx/wire.h"
+#include "onnx/outline.h"
 #include "onnx/writer.h"
 
 #include <string.h>
@@ -39,21 +39,24 @@ static bool is_own_data_file(dg_span location, const char *path, char data_path[
 /* Weights that another program wrote are left alone, since other models may share them. */
 static dg_status find_old_data(struct files *files, dg_error *err)
 {
-    dg_mapping old;
+    dg_file file;
+    dg_span old;
     bool found = false;
 
-    if (dg_mapping_open(&old, files->path, err) != DG_OK)
+    if (dg_file_open(&file, files->path, err) != DG_OK)
         return err->status == DG_ERR_MEMORY ? DG_ERR_MEMORY : DG_OK;
+    dg_status status = dg_outline_read(&file, DG_MODEL_MESSAGE, &old, err);
+    dg_file_close(&file);
 
-    dg_span graph = dg_wire_span((dg_span){old.bytes, old.size}, MODEL_GRAPH);
+    dg_span graph = dg_wire_span(old, MODEL_GRAPH);
     dg_repeated tensor = dg_wire_spans(graph, GRAPH_INITIALIZER);
     while (!found && dg_wire_next(&tensor))
         found = is_own_data_file(dg_wire_lookup(tensor.span, TENSOR_EXTERNAL_DATA, "location"),
                                  files->path, files->old_data_path);
     if (!found)
         files->old_data_path[0] = '\0';
-    dg_mapping_close(&old);
-    return DG_OK;
+    dg_outline_free(old);
+    return status;
 }
 
 static dg_status move_weights_out(dg_writer *writer, struct files *files, dg_error *err)
@@ -77,7 +80,9 @@ static dg_status move_weights_out(dg_writer *writer, struct files *files, dg_err
 
 static dg_status commit_both(struct files *files, dg_error *err)
 {
-    if (dg_new_file_commit(&files->data, err) != DG_OK)
+    /* The slow part comes first, so that an interruption leaves no weights without a model. */
+    if (dg_new_file_sync(&files->model, err) != DG_OK ||
+        dg_new_file_commit(&files->data, err) != DG_OK)
         return err->status;
     if (dg_new_file_commit(&files->model, err) == DG_OK)
         return DG_OK;
@@ -94,7 +99,8 @@ static dg_status write_files(dg_writer *writer, struct files *files, size_t most
     bool is_split = writer->encoder.stream.bytes_written >= most_bytes;
     if ((is_split && move_weights_out(writer, files, err) != DG_OK) ||
         dg_new_file_open(&files->model, files->path, err) != DG_OK ||
-        dg_write_model(writer, files->model.stream, err) != DG_OK)
+        dg_write_model(writer, files->model.stream, err) != DG_OK ||
+        dg_model_check_files(writer->model, DG_OK, err) != DG_OK)
         return err->status;
     return is_split ? commit_both(files, err) : dg_new_file_commit(&files->model, err);
 }

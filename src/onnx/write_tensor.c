@@ -70,27 +70,38 @@ static void write_external(dg_writer *writer, const void *bytes, size_t size)
     writer->data_size = offset + size;
 }
 
+/* The plain bytes of a constant that is not loaded, for free(). NULL if memory is short. */
+static void *recover_bytes(const dg_writer *writer, const dg_constant *constant)
+{
+    const dg_packing *packing = constant->packings;
+    void *bytes = dg_buffer_alloc(dg_type_bytes(&constant->tensor.type));
+
+    if (bytes && constant->source)
+        dg_constant_read_all(constant, bytes);
+    else if (bytes)
+        dg_layout_unpack(writer->machine, &packing->layout, packing->tensor.data, bytes);
+    return bytes;
+}
+
 static void write_data(dg_writer *writer, const dg_constant *constant)
 {
     size_t size = dg_type_bytes(&constant->tensor.type);
-    const void *bytes = dg_constant_bytes(constant);
-    void *unpacked = NULL;
+    const void *bytes = constant->tensor.data;
+    void *recovered = NULL;
 
     if (!bytes && !dg_encoder_is_measuring(&writer->encoder)) {
-        const dg_packing *packing = constant->packings;
-        bytes = unpacked = dg_buffer_alloc(size);
-        if (!unpacked) {
+        bytes = recovered = recover_bytes(writer, constant);
+        if (!recovered) {
             writer->encoder.out_of_memory = true;
             return;
         }
-        dg_layout_unpack(writer->machine, &packing->layout, packing->tensor.data, unpacked);
     }
 
     if (writer->data_location && size > LARGEST_INLINE_BYTES)
         write_external(writer, bytes, size);
     else
         dg_encode_bytes(&writer->encoder, TENSOR_RAW_DATA, bytes, size);
-    free(unpacked);
+    free(recovered);
 }
 
 void dg_write_tensor(dg_writer *writer, uint32_t field, const char *name,

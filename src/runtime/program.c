@@ -128,7 +128,7 @@ dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_
     if (dg_check_weights_fit(program->graph, err) != DG_OK ||
         pack(program, machine, n_tuned, err) != DG_OK)
         return err->status;
-    return dg_finish_weights(program->graph, err);
+    return dg_finish_weights(program->graph, &machine->team, err);
 }
 
 void dg_program_release(dg_program *program)

@@ -1,8 +1,9 @@
 #include "runtime/weights.h"
 
+#include "base/watch.h"
 #include "graph/model.h"
 #include "graph/subgraphs.h"
-#include "kernels/move/relayout.h"
+#include "runtime/pack.h"
 
 const dg_tensor *dg_plain_weight(dg_constant *constant)
 {
@@ -19,13 +20,8 @@ static dg_packing *pack(dg_model *model, dg_constant *constant, const dg_layout 
         return NULL;
 
     void *data = dg_slabs_take(&model->packed_weights, bytes);
-    if (!data)
+    if (!data || !dg_pack_constant(machine, constant, layout, data))
         return NULL;
-
-    dg_layout_pack_part(machine, layout, dg_constant_bytes(constant), constant->source_start,
-                        constant->source_strides, data);
-    /* Now, so that the file and its packed copy are never both resident in full. */
-    dg_constant_drop_pages(constant);
 
     *packing =
         (dg_packing){*layout, {constant->tensor.type, data, &packing->layout}, constant->packings};
@@ -100,7 +96,7 @@ dg_status dg_check_weights_fit(const dg_graph *graph, dg_error *err)
     return DG_OK;
 }
 
-dg_status dg_finish_weights(const dg_graph *graph, dg_error *err)
+dg_status dg_finish_weights(const dg_graph *graph, const dg_team *team, dg_error *err)
 {
     dg_model *model = graph->model;
 
@@ -108,9 +104,14 @@ dg_status dg_finish_weights(const dg_graph *graph, dg_error *err)
         bool is_small = dg_type_bytes(&constant->tensor.type) <= DG_SMALL_CONSTANT_BYTES;
         if (constant->packings && !constant->is_read_plain && !is_small)
             dg_constant_release(constant);
-        else if (dg_constant_load(constant, err) != DG_OK)
+        else if (dg_constant_load_with(team, constant, err) != DG_OK)
             return refuse_weight(graph, constant, "out of memory for", err);
+        /* This also catches a stop that left the last packing unfinished. */
+        if (dg_watch_note(team->watch, "loading weights", 0, 0, err) != DG_OK)
+            return err->status;
     }
+    if (dg_model_check_files(model, DG_OK, err) != DG_OK)
+        return err->status;
     dg_model_close_files(model);
     return DG_OK;
 }

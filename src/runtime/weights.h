@@ -15,7 +15,7 @@ const dg_tensor *dg_weight_for(const dg_node *node, int input, const dg_machine 
 dg_status dg_check_weights_fit(const dg_graph *graph, dg_error *err);
 
 /* Keeps one form of each of the model's constants that is only read packed, loads the rest, and
- * closes the files. `graph` is the one that runs. */
-dg_status dg_finish_weights(const dg_graph *graph, dg_error *err);
+ * checks and closes the files. `graph` is the one that runs. */
+dg_status dg_finish_weights(const dg_graph *graph, const dg_team *team, dg_error *err);
 
 #endif

@@ -1,10 +1,11 @@
 #include "target/document.h"
 
-#include "base/file.h"
 #include "base/suggest.h"
+#include "dougong/array.h"
 
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -37,20 +38,19 @@ dg_status dg_json_parse(const void *bytes, size_t size, json_t **object, dg_erro
 dg_status dg_json_read_file(const char *path, json_t **object, dg_error *err)
 {
     static const char byte_order_mark[] = {'\xEF', '\xBB', '\xBF'};
-    dg_mapping file;
+    void *bytes;
+    size_t size;
 
     *object = NULL;
-    if (dg_mapping_open(&file, path, err) != DG_OK)
+    if (dg_read_file(path, &bytes, &size, err) != DG_OK)
         return err->status;
 
-    dg_mapping text = file;
-    if (file.size >= sizeof byte_order_mark &&
-        memcmp(file.bytes, byte_order_mark, sizeof byte_order_mark) == 0)
-        text =
-            (dg_mapping){file.bytes + sizeof byte_order_mark, file.size - sizeof byte_order_mark};
+    size_t start = sizeof byte_order_mark;
+    if (size < start || memcmp(bytes, byte_order_mark, start) != 0)
+        start = 0;
 
-    dg_status status = dg_json_parse(text.bytes, text.size, object, err);
-    dg_mapping_close(&file);
+    dg_status status = dg_json_parse((const char *)bytes + start, size - start, object, err);
+    free(bytes);
     return status == DG_OK ? DG_OK : dg_fail_within(err, "%s", path);
 }
 

@@ -1,5 +1,6 @@
 #include "tensor/dtype.h"
 
+#include <string.h>
 #include <strings.h>
 
 static const struct {
@@ -52,13 +53,33 @@ static bool is_called(const char *name, const char *known)
     return known && strcasecmp(name, known) == 0;
 }
 
-dg_dtype dg_dtype_from_name(const char *name)
+static dg_dtype find_named(const char *name)
 {
     for (int dtype = 0; dtype < DG_DTYPE_LIMIT; dtype++) {
         if (is_called(name, dtypes[dtype].name) || is_called(name, dtypes[dtype].short_name))
             return (dg_dtype)dtype;
     }
     return DG_UNDEFINED;
+}
+
+/* Alone, "float" is refused, since numpy means float64 by it. */
+static dg_dtype find_cann_named(const char *name)
+{
+    if (is_called(name, "float"))
+        return DG_FLOAT32;
+    return is_called(name, "double") ? DG_FLOAT64 : find_named(name);
+}
+
+dg_dtype dg_dtype_from_name(const char *name)
+{
+    static const char *const cann_prefixes[] = {"ACL_", "DT_", "ge::DT_"};
+
+    for (size_t i = 0; i < DG_COUNT(cann_prefixes); i++) {
+        size_t length = strlen(cann_prefixes[i]);
+        if (strncasecmp(name, cann_prefixes[i], length) == 0)
+            return find_cann_named(name + length);
+    }
+    return find_named(name);
 }
 
 int dg_dtype_cann_code(dg_dtype dtype)

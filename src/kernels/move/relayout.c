@@ -84,9 +84,11 @@ static void insert_axis(struct conversion *conversion, const dg_layout_axis *axi
     walk->axes[slot].strides[DG_COPY_FROM] = conversion->packing ? plain_stride : stored_stride;
 }
 
-static void convert(struct conversion *conversion, const dg_layout *layout, const int64_t *strides)
+/* `part` is `layout`, or that of a piece of it. */
+static void convert(struct conversion *conversion, const dg_layout *layout, const dg_layout *part,
+                    const int64_t *strides)
 {
-    const dg_type *logical = &layout->logical;
+    const dg_type *logical = &part->logical;
     int64_t dense_strides[DG_MAX_RANK];
     int64_t stored_stride = 1;
 
@@ -97,10 +99,10 @@ static void convert(struct conversion *conversion, const dg_layout *layout, cons
     for (int axis = 0; axis < logical->rank; axis++)
         conversion->remaining[axis] = logical->dims[axis];
     for (int i = layout->rank - 1; i >= 0; i--) {
-        const dg_layout_axis *axis = &layout->axes[i];
-        if (axis->extent != 1)
+        const dg_layout_axis *axis = &part->axes[i];
+        if (layout->axes[i].extent != 1)
             insert_axis(conversion, axis, stored_stride, strides[axis->logical_axis] * axis->step);
-        stored_stride *= axis->extent;
+        stored_stride *= layout->axes[i].extent;
     }
 
     /* An odd number of 4-bit elements leaves half a byte that no box covers. */
@@ -109,7 +111,7 @@ static void convert(struct conversion *conversion, const dg_layout *layout, cons
         ((uint8_t *)conversion->box.to)[n_written / 2] = 0;
 
     conversion->box.dtype = logical->dtype;
-    if (dg_type_count(logical) > 0)
+    if (dg_type_count(&layout->logical) > 0)
         convert_box(conversion, 0);
 }
 
@@ -118,7 +120,7 @@ void dg_layout_pack_part(const dg_machine *machine, const dg_layout *layout, con
 {
     struct conversion conversion = {&machine->team, .packing = true,
                                     .box = {.to = stored, .from = plain, .from_offset = start}};
-    convert(&conversion, layout, strides);
+    convert(&conversion, layout, layout, strides);
 }
 
 void dg_layout_pack(const dg_machine *machine, const dg_layout *layout, const void *plain,
@@ -127,10 +129,19 @@ void dg_layout_pack(const dg_machine *machine, const dg_layout *layout, const vo
     dg_layout_pack_part(machine, layout, plain, 0, strides, stored);
 }
 
+void dg_layout_pack_piece(const dg_layout *layout, const dg_layout_piece *piece, const void *plain,
+                          void *stored)
+{
+    struct conversion conversion = {
+        &(dg_team){1}, .packing = true,
+        .box = {.to = stored, .from = plain, .to_offset = piece->stored_start}};
+    convert(&conversion, layout, &piece->layout, NULL);
+}
+
 void dg_layout_unpack(const dg_machine *machine, const dg_layout *layout, const void *stored,
                       void *plain)
 {
     struct conversion conversion = {&machine->team, .packing = false,
                                     .box = {.to = plain, .from = stored}};
-    convert(&conversion, layout, NULL);
+    convert(&conversion, layout, layout, NULL);
 }

@@ -98,8 +98,7 @@ static void fold_view(dg_edit *edit, dg_node *node)
     const dg_type *type = &node->outputs[0]->type;
     dg_value *folded =
         source->source
-            ? dg_edit_constant(edit, dg_constant_refer(edit->graph->model, type, source->source,
-                                                       source->source_is_mapped))
+            ? dg_edit_constant(edit, dg_constant_refer(edit->graph->model, type, source->source))
             : dg_edit_tensor(edit, type, source->tensor.data);
 
     dg_edit_replace(edit, node->outputs[0], folded);

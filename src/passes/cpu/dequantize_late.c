@@ -32,16 +32,9 @@ static bool has_codes(const dg_node *dequantise, dg_dtype_set dtypes)
 static dg_value *zero_points_of(const dg_node *dequantise)
 {
     dg_value *given = dg_input(dequantise, DG_LINEAR_ZERO_POINT);
-    if (!given || !dg_dtype_in(given->type.dtype, DG_TYPES_FLOAT_CODES) || !given->constant ||
-        given->constant->source_strides)
+    if (!given || !dg_dtype_in(given->type.dtype, DG_TYPES_FLOAT_CODES) || !given->constant)
         return given;
-
-    const uint8_t *bytes = dg_constant_bytes(given->constant);
-    for (size_t i = 0, count = dg_type_bytes(&given->type); i < count; i++) {
-        if (bytes[i] != 0)
-            return given;
-    }
-    return NULL;
+    return dg_constant_is_zero(given->constant) ? NULL : given;
 }
 
 /* A matrix, or with rank 3 one for each expert. */

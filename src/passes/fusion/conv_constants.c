@@ -6,7 +6,6 @@
 #include "tensor/element.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef struct affine {
     double factor, offset;
@@ -116,8 +115,8 @@ static dg_constant *scaled_weight(dg_model *model, const dg_match *match)
     if (!scaled || dg_type_count(type) == 0)
         return scaled;
 
-    float *weight = memcpy(scaled->tensor.data, dg_constant_bytes(old), dg_type_bytes(type));
-    dg_constant_drop_pages(old);
+    float *weight = scaled->tensor.data;
+    dg_constant_read_all(old, weight);
     for (int64_t channel = 0; channel < type->dims[0]; channel++) {
         double factor = step_for(match, channel).factor;
         for (int64_t i = 0; i < filter_size; i++, weight++)

@@ -58,24 +58,26 @@ struct quantized {
 static void *matrix_of(const dg_constant *constant, int64_t expert)
 {
     const dg_type *type = &constant->tensor.type;
-    return (char *)dg_constant_bytes(constant) + dg_type_bytes(type) / type->dims[0] * expert;
+    return (char *)constant->tensor.data + dg_type_bytes(type) / type->dims[0] * expert;
 }
 
-/* An expert at a time, so that a mapped weight is never resident in full. */
+/* An expert at a time, so that a weight in a file is never resident in full. */
 static bool quantize_matrices(const dg_machine *machine, dg_weight_quantization job,
                               const dg_constant *weight, dg_constant *elements, dg_constant *scales)
 {
     for (int64_t expert = 0; expert < weight->tensor.type.dims[0]; expert++) {
-        job.weight = matrix_of(weight, expert);
+        int64_t count = job.k * job.n;
+        void *matrix = dg_scratch_take(machine->scratch, dg_dtype_bytes(job.dtype, count));
+        if (matrix)
+            dg_constant_read(weight, (dg_element_range){expert * count, count}, matrix);
+        job.weight = matrix;
         job.out = matrix_of(elements, expert);
         job.scales = matrix_of(scales, expert);
 
-        bool done = dg_quantize_weight(machine, &job);
+        bool done = matrix && dg_quantize_weight(machine, &job);
         dg_scratch_reset(machine->scratch);
         if (!done)
             return false;
-        if (!weight->tensor.data && weight->source_is_mapped)
-            dg_mapping_drop(job.weight, dg_dtype_bytes(job.dtype, job.k * job.n));
     }
     return true;
 }

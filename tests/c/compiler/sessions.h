@@ -78,12 +78,13 @@ static inline void digest_bytes(uint64_t *digest, const void *bytes, size_t size
 
 static inline void digest_file(uint64_t *digest, const char *path)
 {
-    dg_mapping file;
+    void *bytes;
+    size_t size;
     dg_error err;
 
-    assert_ok(dg_mapping_open(&file, path, &err), &err);
-    digest_bytes(digest, file.bytes, file.size);
-    dg_mapping_close(&file);
+    assert_ok(dg_read_file(path, &bytes, &size, &err), &err);
+    digest_bytes(digest, bytes, size);
+    dg_free(bytes);
 }
 
 /* It asserts nothing, so any thread may call it. */

@@ -24,7 +24,8 @@ static const dg_pass to_abs = {.name = "to-abs", .rules = &root_of_square, .n_ru
 
 static dg_value *scalar(dg_graph *graph, float value)
 {
-    dg_constant *constant = dg_constant_refer(graph->model, &(dg_type){DG_FLOAT32}, &value, false);
+    dg_constant *constant = dg_constant_refer(graph->model, &(dg_type){DG_FLOAT32},
+                                              &(dg_source){&value, .size = sizeof value});
     return dg_value_of_constant(graph, "scalar", constant);
 }
 
