@@ -11,6 +11,8 @@ struct form {
     const dg_op_def *op;
     int n_operands;
     int first; /* the input at which they start; the result's scale and zero point follow them */
+    /* Optional: adds the float32 operator, in place of dg_edit_add. */
+    dg_value *(*add)(dg_edit *edit, const dg_node *node, dg_node_spec spec);
 };
 
 static const struct form *form_of(const dg_node *node)
@@ -27,14 +29,27 @@ static dg_value *dequantised(dg_edit *edit, const dg_node *node, int first, int6
                               {DG_INT("axis", axis)}});
 }
 
+/* ONNX Runtime multiplies probabilities by 1 / scale rounded down, which is 254 for the usual scale
+ * of 1 / 255. */
+static dg_value *scale_of_result(dg_edit *edit, const dg_node *node, int input)
+{
+    dg_value *scale = dg_input(node, input);
+
+    if (node->op != &dg_op_qlinear_softmax)
+        return scale;
+    dg_value *steps = dg_edit_add(edit, &(dg_node_spec){&dg_op_reciprocal, {scale}});
+    steps = dg_edit_add(edit, &(dg_node_spec){&dg_op_floor, {steps}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_reciprocal, {steps}});
+}
+
 static dg_value *quantised(dg_edit *edit, const dg_node *node, dg_value *y, int scale)
 {
     dg_value *zero_point = dg_input(node, scale + 1);
 
     if (!zero_point) /* which only an operator with a form allows */
         zero_point = dg_edit_scalar(edit, dg_input(node, form_of(node)->first)->type.dtype, 0);
-    return dg_edit_add(
-        edit, &(dg_node_spec){&dg_op_quantize_linear, {y, dg_input(node, scale), zero_point}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_quantize_linear,
+                                             {y, scale_of_result(edit, node, scale), zero_point}});
 }
 
 /* ---- A fixed number of operands ---- */
@@ -55,24 +70,65 @@ static dg_value *expand(dg_edit *edit, const dg_node *node)
         spec.in[i] = dg_input(node, i);
     for (int i = 0; i < form->n_operands; i++, input += OPERAND_INPUTS)
         spec.in[form->first + i] = dequantised(edit, node, input, 1);
-    return quantised(edit, node, dg_edit_add(edit, &spec), input);
+    return quantised(edit, node, form->add ? form->add(edit, node, spec) : dg_edit_add(edit, &spec),
+                     input);
 }
 
-static dg_status pool_infer(const dg_infer *infer)
+static bool counts_overhang(const dg_node *node)
 {
-    return dg_require_default(infer, "channels_last");
+    return node->op == &dg_op_qlinear_average_pool && dg_attr_int(node, "ceil_mode") &&
+           dg_attr_int(node, "count_include_pad") && !dg_has_auto_pad(node) &&
+           !dg_find_attr(node, "dilations");
+}
+
+/* AveragePool leaves what ceil_mode overhangs out of the count, but QLinearAveragePool does not. So
+ * the image is padded for any overhang, and the result is cut to the shape of `pool`. */
+static dg_value *with_overhang_counted(dg_edit *edit, dg_value *pool)
+{
+    const dg_node *plain = pool->producer;
+    const dg_attr *given = dg_find_attr(plain, "pads"), *strides = dg_find_attr(plain, "strides");
+    int rank = pool->type.rank, n_axes = rank - 2;
+    int64_t pads[2 * DG_MAX_RANK] = {0}, origin[DG_MAX_RANK] = {0};
+
+    if (!strides || strides->count != n_axes)
+        return pool;
+    for (int i = 0; i < n_axes; i++) {
+        bool has_pads = given && given->count > 0;
+        pads[2 + i] = has_pads ? given->ints[i] : 0;
+        pads[rank + 2 + i] = (has_pads ? given->ints[n_axes + i] : 0) + strides->ints[i] - 1;
+    }
+    dg_value *padded = dg_edit_add(
+        edit,
+        &(dg_node_spec){&dg_op_pad, {dg_input(plain, 0), dg_edit_int64s(edit, pads, 2 * rank)}});
+    dg_value *larger = dg_edit_add(
+        edit,
+        &(dg_node_spec){plain->op, {padded}, {*dg_get_attr(plain, "kernel_shape"), *strides}});
+    dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {pool}});
+    return dg_edit_add(
+        edit, &(dg_node_spec){&dg_op_slice, {larger, dg_edit_int64s(edit, origin, rank), shape}});
+}
+
+static dg_value *add_pool(dg_edit *edit, const dg_node *node, dg_node_spec spec)
+{
+    bool has_channels_last = dg_attr_int(node, "channels_last");
+
+    if (has_channels_last)
+        spec.in[0] = dg_channels_to_front(edit, spec.in[0]);
+
+    dg_value *y = dg_edit_add(edit, &spec);
+    if (y && counts_overhang(node))
+        y = with_overhang_counted(edit, y);
+    return has_channels_last ? dg_channels_to_back(edit, y) : y;
 }
 
 /* Before opset 13, a Softmax ran over all the axes from its own on. */
-static dg_status softmax_infer(const dg_infer *infer)
+static dg_value *add_softmax(dg_edit *edit, const dg_node *node, dg_node_spec spec)
 {
-    int64_t axis = dg_attr_int(infer->node, "axis");
-    int rank = infer->in[CODES].type->rank;
-    bool is_last = axis == -1 || (rank != DG_RANK_UNKNOWN && axis == rank - 1);
+    const dg_attr *axis = dg_get_attr(node, "axis");
 
-    if (dg_attr_int(infer->node, "opset") < 13 && !is_last)
-        return dg_refuse_attr(infer, "axis", "the last axis before opset 13");
-    return DG_OK;
+    if (dg_attr_int(node, "opset") >= 13 || axis->i == -1)
+        return dg_edit_add(edit, &spec);
+    return dg_edit_along_rows(edit, spec.op, spec.in[0], axis->i);
 }
 
 // clang-format off
@@ -124,32 +180,29 @@ const dg_op_def dg_op_qlinear_leaky_relu = {
 const dg_op_def dg_op_qlinear_softmax = {
     .name = "QLinearSoftmax",
     .summary = "Softmax of a quantised tensor, quantised",
-    QUANTISED(&dg_op_softmax, 1),
+    QUANTISED(&dg_op_softmax, 1, .add = add_softmax),
     .inputs = {OPERAND("X"), TERMS("Y")},
     .attrs = {{DG_INT("axis", -1)}, {DG_INT("opset", 0), DG_REQUIRED}},
-    .infer = softmax_infer,
 };
 
 const dg_op_def dg_op_qlinear_average_pool = {
     .name = "QLinearAveragePool",
     .summary = "AveragePool of a quantised tensor, quantised",
-    QUANTISED(&dg_op_average_pool, 1),
+    QUANTISED(&dg_op_average_pool, 1, .add = add_pool),
     .inputs = {OPERAND("X"), TERMS("Y")},
     .attrs = {DG_WINDOW_ATTRS,
               {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
               {DG_INT("ceil_mode", 0)},
               {DG_INT("count_include_pad", 0)},
               {DG_INT("channels_last", 0)}},
-    .infer = pool_infer,
 };
 
 const dg_op_def dg_op_qlinear_global_average_pool = {
     .name = "QLinearGlobalAveragePool",
     .summary = "GlobalAveragePool of a quantised tensor, quantised",
-    QUANTISED(&dg_op_global_average_pool, 1),
+    QUANTISED(&dg_op_global_average_pool, 1, .add = add_pool),
     .inputs = {OPERAND("X"), TERMS("Y")},
     .attrs = {{DG_INT("channels_last", 0)}},
-    .infer = pool_infer,
 };
 
 /* ---- QLinearConcat ---- */

@@ -47,12 +47,12 @@ static dg_dim count_listed(const dg_type *list)
                                          : dg_dim_product(NULL, list->dims, list->rank);
 }
 
-/* What can be said when the axes are known only in a run. */
+/* What can be said when the axes are known only in a run. Several may turn out to be one. */
 static dg_type type_for_unknown_axes(const dg_node *node, const dg_type *x, dg_dim n_listed)
 {
     if (!dg_attr_int(node, "keepdims"))
-        return dg_type_of_rank(x->dtype, dg_dim_is_number(n_listed) ? x->rank - (int)n_listed
-                                                                    : DG_RANK_UNKNOWN);
+        return dg_type_of_rank(x->dtype,
+                               n_listed == 1 && x->rank > 0 ? x->rank - 1 : DG_RANK_UNKNOWN);
 
     dg_type type = *x;
     for (int axis = 0; axis < x->rank; axis++)
@@ -84,9 +84,6 @@ static dg_status reduce_infer(const dg_infer *infer)
                              dg_shape_text(infer->symbols, list->type).text);
     if (x->rank == DG_RANK_UNKNOWN)
         return DG_OK;
-    if (dg_dim_is_number(n_listed) && n_listed > x->rank)
-        return dg_infer_fail(infer, DG_ERR_SHAPE, "%" PRId64 " axes are too many for rank %d",
-                             n_listed, x->rank);
 
     unsigned axes = axes_when_none_listed(infer->node, x->rank);
     if (n_listed != 0) {
@@ -95,7 +92,7 @@ static dg_status reduce_infer(const dg_infer *infer)
             return DG_OK;
         }
         const int64_t *listed = list->tensor ? list->tensor->data : list->ints->at;
-        if (dg_resolve_axes(infer, listed, (int)n_listed, x->rank, &axes) != DG_OK)
+        if (dg_resolve_axis_set(infer, listed, n_listed, x->rank, &axes) != DG_OK)
             return infer->err->status;
     }
     infer->out[0].type = dg_reduced_type(x, axes, dg_attr_int(infer->node, "keepdims"));
@@ -167,12 +164,11 @@ static void build_reduce_rule(dg_sharding_rule *rule)
     }
 }
 
-/* Each rank divides its sum by the whole count. Halves are summed in float32. */
+/* Each rank divides its sum by the whole count. */
 static void localise_mean(dg_local_node *local)
 {
     const dg_node *node = local->node;
     const dg_type *x = &dg_input(local->global, 0)->type;
-    dg_dtype wide = x->dtype == DG_FLOAT64 ? DG_FLOAT64 : DG_FLOAT32;
     dg_edit *edit = local->edit;
     dg_dim count = 1;
 
@@ -185,14 +181,14 @@ static void localise_mean(dg_local_node *local)
 
     dg_node_spec sum = {
         .op = &dg_op_reduce_sum,
-        .in = {dg_edit_as_dtype(edit, local->in[0], wide), local->in[1]},
+        .in = {local->in[0], local->in[1]},
         .attrs = {*dg_get_attr(node, "keepdims"), *dg_get_attr(node, "noop_with_empty_axes")},
     };
     dg_value *divisor =
         dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {local->sizes(local, &count, 1)}});
     dg_node_spec mean = {&dg_op_div, {dg_edit_add(edit, &sum)}};
-    mean.in[1] = dg_edit_as_dtype(edit, divisor, wide);
-    local->result = dg_edit_as_dtype(edit, dg_edit_add(edit, &mean), x->dtype);
+    mean.in[1] = dg_edit_as_dtype(edit, divisor, local->out.dtype);
+    local->result = dg_edit_add(edit, &mean);
 }
 
 static const dg_sharding_def reduce_sharding = {
@@ -206,6 +202,7 @@ static const dg_sharding_def reduce_sharding = {
     .localise = localise_mean,
 };
 
+#define SUMS (DG_OP_LINEAR | DG_OP_SUMMING)
 #define SUMMED (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_UINT32) | DG_TYPE(DG_UINT64))
 #define COMPARED (SUMMED | DG_TYPE(DG_INT8) | DG_TYPE(DG_UINT8) | DG_TYPE(DG_BOOL))
 
@@ -230,9 +227,9 @@ static const dg_sharding_def reduce_sharding = {
 // clang-format on
 
 const dg_op_def dg_op_reduce_sum =
-    REDUCE("ReduceSum", 13, SUMMED, DG_OP_LINEAR, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
+    REDUCE("ReduceSum", 13, SUMMED, SUMS, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
 const dg_op_def dg_op_reduce_mean =
-    REDUCE("ReduceMean", 18, SUMMED, DG_OP_LINEAR, "mean(x) over axes", DG_REDUCE_MEAN);
+    REDUCE("ReduceMean", 18, SUMMED, SUMS, "mean(x) over axes", DG_REDUCE_MEAN);
 const dg_op_def dg_op_reduce_max =
     REDUCE("ReduceMax", 20, COMPARED, 0, "max(x) over axes", DG_REDUCE_MAX, dg_dim_max);
 const dg_op_def dg_op_reduce_min =
