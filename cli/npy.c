@@ -176,6 +176,15 @@ static bool pack_nibbles(const char *origin, dg_array *array)
     return true;
 }
 
+/* numpy takes any other byte than 0 for true, and kernels only 1. */
+static void normalise_bools(dg_array *array)
+{
+    uint8_t *bytes = array->data;
+
+    for (int64_t i = 0, count = dg_array_count(array); i < count; i++)
+        bytes[i] = bytes[i] != 0;
+}
+
 static bool reinterpret(const char *origin, storage stored, dg_dtype expected, dg_array *array)
 {
     if (expected == DG_UNDEFINED)
@@ -230,6 +239,8 @@ bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_dtype 
         memcpy(array->data, bytes + start + length, dg_array_bytes(array));
     if (stored.is_big_endian)
         swap_byte_order(array);
+    if (array->dtype == DG_BOOL)
+        normalise_bools(array);
     return reinterpret(origin, stored, expected, array);
 }
 

@@ -19,6 +19,7 @@ Shape = tuple[int, ...]
 # dg_array: name, dtype, rank, dims, data. `struct` fills it several times faster than ctypes does.
 RECORD = struct.Struct(f"Pii{MAX_RANK}qP")
 _UNUSED_DIMS = [(0,) * (MAX_RANK - rank) for rank in range(MAX_RANK + 1)]
+_BOOL = np.dtype(np.bool_)
 
 # What ctypes passes as the address of a writable buffer, which it keeps alive.
 pointer_to = (ctypes.c_char * 0).from_buffer
@@ -69,8 +70,6 @@ def to_c_layout(array: Array, dtype: DType) -> Array:
     dense = np.array(array, dtype.numpy, order="C")
     if not dtype.is_packed:
         return dense
-    if dense.dtype == np.uint8 and dense.max(initial=0) > 0x0F:
-        raise Error(f"{dense.max()} is no bit pattern of {dtype.onnx_name}, which has 4 bits")
     nibbles = dense.reshape(-1).view(np.uint8) & 0x0F
     packed = nibbles[0::2].copy()
     packed[: nibbles.size // 2] |= nibbles[1::2] << 4
@@ -84,14 +83,24 @@ def from_c_layout(stored: Array, dtype: DType, shape: Shape) -> Array:
     return nibbles[: math.prod(shape)].view(dtype.numpy).reshape(shape)
 
 
+def _normalise_bools(array: Array) -> Array:
+    """numpy takes any other byte than 0 for true, as in PIL's bitmaps, and kernels only 1."""
+    bits = array.view(np.uint8)
+    return np.asarray(bits != 0) if bits.max(initial=0) > 1 else array
+
+
 def to_input(value: Any, declared: DType | None, what: str) -> tuple[DType, Shape, Array]:
     """An input's dtype, its shape, and its elements as the library reads them."""
     # The usual case needs none of the steps below, which take longer than a small model's run.
-    is_plain = type(value) is np.ndarray and value.ndim <= MAX_RANK
+    is_plain = type(value) is np.ndarray and value.ndim <= MAX_RANK and value.dtype is not _BOOL
     if is_plain and declared and value.dtype is declared.numpy and has_c_layout(value, declared):
         return declared, value.shape, value
     array = as_array(value, declared, what)
     dtype = dtype_of(array, declared, what)
+    if array.dtype == _BOOL:
+        array = _normalise_bools(array)
+    if dtype.is_packed and array.dtype == np.uint8 and array.max(initial=0) > 0x0F:
+        raise Error(f"{what} holds {array.max()}, but a {dtype.onnx_name} has only 4 bits")
     return dtype, array.shape, to_c_layout(array, dtype)
 
 

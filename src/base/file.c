@@ -85,8 +85,10 @@ dg_status dg_file_check(const dg_file *file, dg_error *err)
         return dg_fail_on_file(err, "read", file->path);
     if (failure == HAS_CHANGED || has_changed(file, &now))
         return dg_fail(err, DG_ERR_IO, "\"%s\" changed while it was being read", file->path);
+    if (!failure)
+        return DG_OK;
     errno = failure;
-    return failure ? dg_fail_on_file(err, "read", file->path) : DG_OK;
+    return dg_fail_on_file(err, "read", file->path);
 }
 
 /* ---- Reading ---- */

@@ -1,11 +1,12 @@
 #include "graph/constant.h"
 
+#include "base/watch.h"
 #include "tensor/format.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
-enum { LOAD_GRAIN = 1 << 19 }; /* elements; even, so that no two threads share a byte */
+enum { LOAD_PIECE = 1 << 19 }; /* elements; even, so that no two threads share a byte */
 
 void dg_constant_read(const dg_constant *constant, dg_element_range range, void *to)
 {
@@ -48,16 +49,19 @@ bool dg_constant_is_zero(const dg_constant *constant)
 
 struct loading {
     const dg_constant *constant;
+    dg_watch *watch;
+    int64_t count;
     char *data;
 };
 
-static void load_range(void *context, int64_t begin, int64_t end, int worker)
+static void load_piece(void *context, int64_t piece, int worker)
 {
     const struct loading *job = context;
-    (void)worker;
+    int64_t first = piece * LOAD_PIECE;
 
-    dg_constant_read(job->constant, (dg_element_range){begin, end - begin},
-                     job->data + dg_dtype_bytes(job->constant->tensor.type.dtype, begin));
+    if (!dg_watch_has_stopped(job->watch, worker))
+        dg_constant_read(job->constant, (dg_element_range){first, dg_min(LOAD_PIECE, job->count - first)},
+                         job->data + dg_dtype_bytes(job->constant->tensor.type.dtype, first));
 }
 
 dg_status dg_constant_load_with(const dg_team *team, dg_constant *constant, dg_error *err)
@@ -69,8 +73,8 @@ dg_status dg_constant_load_with(const dg_team *team, dg_constant *constant, dg_e
     if (!data)
         return dg_out_of_memory(err);
 
-    dg_parallel_ranges(team, count_stored(constant), LOAD_GRAIN, load_range,
-                       &(struct loading){constant, data});
+    struct loading job = {constant, team->watch, count_stored(constant), data};
+    dg_parallel_for(team, dg_ceil_div(job.count, LOAD_PIECE), load_piece, &job);
     constant->tensor.data = data;
     constant->source = NULL;
     constant->source_start = 0;

@@ -43,6 +43,7 @@ bool dg_constant_is_zero(const dg_constant *constant);
 
 /* Makes `tensor.data` valid, from the source. */
 dg_status dg_constant_load(dg_constant *constant, dg_error *err);
+/* If the team's watch stops it, the data is unfinished. */
 dg_status dg_constant_load_with(const dg_team *team, dg_constant *constant, dg_error *err);
 
 /* Frees the loaded data and forgets the source, which leaves only the packings. */

@@ -78,11 +78,10 @@ static dg_status move_weights_out(dg_writer *writer, struct files *files, dg_err
     return DG_OK;
 }
 
+/* The model has been synced, so an interruption has little time to leave the weights without it. */
 static dg_status commit_both(struct files *files, dg_error *err)
 {
-    /* The slow part comes first, so that an interruption leaves no weights without a model. */
-    if (dg_new_file_sync(&files->model, err) != DG_OK ||
-        dg_new_file_commit(&files->data, err) != DG_OK)
+    if (dg_new_file_commit(&files->data, err) != DG_OK)
         return err->status;
     if (dg_new_file_commit(&files->model, err) == DG_OK)
         return DG_OK;
@@ -100,6 +99,7 @@ static dg_status write_files(dg_writer *writer, struct files *files, size_t most
     if ((is_split && move_weights_out(writer, files, err) != DG_OK) ||
         dg_new_file_open(&files->model, files->path, err) != DG_OK ||
         dg_write_model(writer, files->model.stream, err) != DG_OK ||
+        dg_new_file_sync(&files->model, err) != DG_OK ||
         dg_model_check_files(writer->model, DG_OK, err) != DG_OK)
         return err->status;
     return is_split ? commit_both(files, err) : dg_new_file_commit(&files->model, err);

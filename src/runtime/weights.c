@@ -106,7 +106,7 @@ dg_status dg_finish_weights(const dg_graph *graph, const dg_team *team, dg_error
             dg_constant_release(constant);
         else if (dg_constant_load_with(team, constant, err) != DG_OK)
             return refuse_weight(graph, constant, "out of memory for", err);
-        /* This also catches a stop that left the last packing unfinished. */
+        /* This also catches a stop that left it, or the last packing, unfinished. */
         if (dg_watch_note(team->watch, "loading weights", 0, 0, err) != DG_OK)
             return err->status;
     }

@@ -8,7 +8,7 @@ struct conversion {
     const dg_team *team;
     bool packing;
     dg_copy box; /* the one being cut out; its walk has an axis for each of `axes` */
-    dg_layout_axis axes[DG_MAX_STORAGE_RANK]; /* longest step first */
+    dg_layout_axis axes[DG_MAX_STORAGE_RANK]; /* longest step first; of equals, the outer */
     /* For each logical axis, how many indices from the box's first are not padding. */
     int64_t remaining[DG_MAX_RANK];
 };
@@ -74,7 +74,7 @@ static void insert_axis(struct conversion *conversion, const dg_layout_axis *axi
     dg_walk *walk = &conversion->box.walk;
     int slot = walk->rank++;
 
-    for (; slot > 0 && conversion->axes[slot - 1].step < axis->step; slot--) {
+    for (; slot > 0 && conversion->axes[slot - 1].step <= axis->step; slot--) {
         conversion->axes[slot] = conversion->axes[slot - 1];
         walk->axes[slot] = walk->axes[slot - 1];
     }

@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 import dougong
-from helpers.support import BUILD, assert_same, command, parse, randn
+from helpers.support import BUILD, assert_same, command, fixture_path, parse, randn
 
 COMMANDS = ["run", "bench", "compile", "explain", "ops", "passes"]
 X = randn(2, 3, 4)
@@ -143,6 +143,99 @@ def test_raw_bytes_stand_for_other_dtypes(kind, dtype, as_unsigned):
     assert_same(outputs_of("-i", "x=x.npy")["x"].view(dtype), x)
 
 
+@pytest.mark.parametrize("flag", ["x=x.npy", "x.npz"])
+@pytest.mark.parametrize(
+    ("kind", "dtype", "cause"),
+    [
+        ("float8e4m3fn", ml_dtypes.float8_e5m2, "float8_e5m2"),
+        ("uint8", ml_dtypes.float8_e5m2, "float8_e5m2"),
+        ("float8e5m2", ml_dtypes.float8_e4m3fn, "not float8_e5m2"),
+        ("uint8", ml_dtypes.float8_e4m3fn, "raw 1-byte elements, not uint8"),
+        ("uint16", ml_dtypes.bfloat16, "raw 2-byte elements, not uint16"),
+        ("int4", ml_dtypes.float8_e4m3fn, "more than 4 bits"),
+    ],
+)
+def test_an_array_is_not_taken_for_another_dtype(kind, dtype, cause, flag):
+    save_passthrough(x=f"{kind}[2]")
+    np.save("x.npy", np.array([1, 2], dtype))
+    np.savez("x.npz", x=np.array([1, 2], dtype))
+    assert_one_message(command("run", "model.onnx", "-i", flag, status=1), cause)
+
+
+def test_any_byte_but_0_is_true():
+    onnx.save(parse("g (bool[3] x) => (y) { y = Cast<to=6>(x) }"), "model.onnx")
+    np.save("x.npy", np.array([0, 2, 255], np.uint8).view(bool))
+    assert outputs_of("-i", "x=x.npy")["y"].tolist() == [0, 1, 1]
+
+
+def test_an_only_output_may_be_a_npy_file():
+    command("run", "model.onnx", "-i", "x=x.npy", "-o", "y.npy")
+    assert_same(np.load("y.npy"), -X)
+    save_passthrough(a="float[1]", b="float[1]")
+    done = command("run", "model.onnx", "--random", "-o", "both.npy", status=1)
+    assert_one_message(done, "2 outputs")
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [
+        ("float8e4m3fn", ml_dtypes.float8_e4m3fn),
+        ("float8e5m2", ml_dtypes.float8_e5m2),
+        ("float8e8m0", ml_dtypes.float8_e8m0fnu),
+        ("float4e2m1", ml_dtypes.float4_e2m1fn),
+        ("int4", ml_dtypes.int4),
+        ("complex64", np.complex64),
+        ("complex128", np.complex128),
+    ],
+)
+def test_random_makes_every_dtype(kind, dtype):
+    save_passthrough(x=f"{kind}[99]")
+    x = outputs_of("--random")["x"].view(dtype)
+    for part in (x.real, x.imag) if kind.startswith("complex") else (x.astype(float),):
+        assert np.abs(part).max() <= 1
+        assert np.ptp(part[50:]) > 0.5
+
+
+def test_a_full_standard_output_gives_its_cause():
+    words = [BUILD / "dougong", "explain", fixture_path("bert-dynamo-sdpa"), "--json"]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert "standard output: No space left on device" in done.stderr
+
+
+def test_the_passes_that_did_not_run_are_all_named():
+    listed = command("explain", "model.onnx", "-O0").stdout.split("Not run:")[1].split("\n\n")[0]
+    for name in listed.replace(",", " ").split():
+        command("passes", name)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("ACL_FLOAT16", "f2"), ("DT_FLOAT", "f4"), ("ACL_BF16", "u2"), ("ge::DT_INT8", "i1")],
+)
+def test_cann_names_of_dtypes(name, dtype):
+    np.save("x.npy", np.ones((16, 32), dtype))
+    command("layout", "convert", "x.npy", "--dtype", name, "-o", "nz.npy")
+    assert np.load("nz.npy").itemsize == np.dtype(dtype).itemsize
+
+
+@pytest.mark.parametrize(
+    ("size", "meant"),
+    [("2M", "2 MiB"), ("1.5 GiB", "1.5 GiB"), ("512k", "512 KiB"), ("1MB", "976.6 KiB")],
+)
+def test_sizes_take_units(size, meant):
+    onnx.save(parse("g () => (y) { y = ConstantOfShape(n) }", n=np.array([1 << 40])), "model.onnx")
+    done = command("run", "model.onnx", "--option", f"memory_limit={size}", status=1)
+    assert f"which is {meant}" in done.stderr
+
+
+@pytest.mark.parametrize("size", ["G", "2X", "2GG", "-1K", "1.5", "nan", "inf", "9999999999T"])
+def test_a_bad_size_is_refused(size):
+    done = command("run", "model.onnx", "--option", f"memory_limit={size}", status=2)
+    assert "takes a number of bytes" in done.stderr
+
+
 def test_tensor_proto():
     onnx.save_tensor(onnx.numpy_helper.from_array(X, "another name"), "x.pb")
     assert_same(outputs_of("-i", "x=x.pb")["y"], -X)
@@ -197,7 +290,7 @@ def test_bad_npy(message):
         ("run model.onnx -i x=absent.npy", ["absent.npy", "No such file"]),
         ("run model.onnx -i x=absent.pb", ["absent.pb", "No such file"]),
         ("run model.onnx -i absent.npz", ["absent.npz", "No such file"]),
-        ("run model.onnx -i x=.", ["not a regular file"]),
+        ("run model.onnx -i x=.", ["it is a folder"]),
         ("run model.onnx -i damaged.npz", ["damaged.npz (x.npy)", "damaged"]),
         ("run model.onnx -i notes.npz", ['"notes.txt" is not a .npy file']),
         ("run model.onnx -i x=x.npy -o nowhere/out.npz", ["nowhere/out.npz"]),
@@ -239,10 +332,9 @@ def test_random_follows_given_inputs_and_tells_its_own_sizes():
     assert done.stderr == "dougong: using n=16; --dim sets another size\n"
 
 
-@pytest.mark.parametrize(("kind", "message"), [("float[]", "rank"), ("int4[2]", "int4")])
-def test_random_refuses_what_it_cannot_make(kind, message):
-    save_passthrough(x=kind)
-    assert_one_message(command("run", "model.onnx", "--random", status=1), '"x"', message)
+def test_random_needs_a_rank():
+    save_passthrough(x="float[]")
+    assert_one_message(command("run", "model.onnx", "--random", status=1), '"x"', "rank")
 
 
 # ---- Results ----

@@ -44,14 +44,14 @@ def writer(request):
     return line.split(), Path(source)
 
 
-@pytest.fixture(scope="module")
-def killer(tmp_path_factory):
-    """A library that kills its process as it syncs a file, when all of it has been written."""
+@pytest.fixture(scope="module", params=[signal.SIGINT, signal.SIGKILL])
+def killer(tmp_path_factory, request):
+    """A signal, and a library that raises it as a file is synced, when all has been written."""
     library = tmp_path_factory.mktemp("killer") / "killer.so"
-    source = "#include <signal.h>\nint fsync(int fd) { return raise(SIGKILL); }"
+    source = f"#include <signal.h>\nint fsync(int fd) {{ return raise({request.param.name}); }}"
     words = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
     subprocess.run(words, input=source, text=True, check=True)
-    return library
+    return request.param, library
 
 
 def contents():
@@ -78,14 +78,30 @@ def test_a_full_disk_changes_nothing(writer, is_new):
     assert contents() == before
 
 
-def test_a_kill_leaves_the_old_file(writer, killer):
+def test_a_kill_leaves_only_the_old_file(writer, killer):
+    try:
+        os.close(os.open(".", os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this file system has no unnamed files")
     words, source = writer
+    ending, library = killer
     before = contents()
-    done = launch(*words, source, env={**os.environ, "LD_PRELOAD": str(killer)})
-    assert done.returncode == -signal.SIGKILL
-    (temporary,) = Path().glob("dougong-*.tmp")
-    temporary.unlink()
+    done = launch(
+        *words,
+        source,
+        env={**os.environ, "LD_PRELOAD": str(library)},
+        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+    )
+    assert done.returncode == -ending
     assert contents() == before
+
+
+@pytest.mark.parametrize("output", ["missing/out", "x.npy/out", "."])
+def test_a_bad_destination_is_noticed_before_any_work(writer, output):
+    words, _ = writer
+    Path("model.onnx").unlink()
+    Path("x.npy").write_text("damaged")
+    assert f'cannot write "{output}"' in command(*words, output, status=1).stderr
 
 
 def test_the_output_may_be_the_input_and_keeps_its_permissions(writer):

@@ -234,6 +234,35 @@ def test_torch_tensors(name):
     assert_same(passthrough(name).run(None, {"x": tensor}), [X.T.astype(name)])
 
 
+@pytest.mark.skipif(MAY_SKIP and not find_spec("torch"), reason="torch is not installed")
+def test_torch_tensors_whose_memory_is_not_their_values():
+    import torch
+
+    z = torch.complex(torch.from_numpy(X), torch.from_numpy(X + 1))
+    assert_same(passthrough("float32").run(None, {"x": z.conj().imag}), [-(X + 1)])
+    assert_same(passthrough("complex64").run(None, {"x": z.conj()}), [z.numpy().conj()])
+    zeros = torch._efficientzerotensor(X.shape)
+    assert_same(passthrough("float32").run(None, {"x": zeros}), [np.zeros_like(X)])
+    hollow = torch.Tensor._make_wrapper_subclass(
+        type("Hollow", (torch.Tensor,), {"__torch_dispatch__": classmethod(lambda *_: None)}), (2,)
+    )
+    with pytest.raises(dougong.Error, match="cannot be read as an array"):
+        passthrough("float32").run(None, {"x": hollow})
+
+
+def test_any_byte_but_0_is_true():
+    x = np.array([0, 2, 255], np.uint8).view(bool)
+    (y,) = run_dougong(parse("g (bool[3] x) => (y) { y = Cast<to=6>(x) }"), {"x": x})
+    assert y.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("values", [[1.5], [8], [-9]])
+def test_a_list_must_fit_four_bits(values):
+    assert passthrough(ml_dtypes.int4).run(None, {"x": [-8, 7]})[0].tolist() == [-8, 7]
+    with pytest.raises(dougong.Error, match='input "x"'):
+        passthrough(ml_dtypes.int4).run(None, {"x": values})
+
+
 def test_nibbles_are_in_the_order_of_onnx():
     weights = np.array([-8, 7, 1, -2, 3], ml_dtypes.int4)
     assert_same(run_dougong(parse("g () => (int4[5] w) {}", w=weights), {}), [weights])

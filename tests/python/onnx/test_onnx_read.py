@@ -6,6 +6,7 @@ import os
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx.printer
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -133,6 +134,9 @@ def test_names_that_are_not_utf8_are_escaped():
         (b"", "it is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9\n", "Git LFS"),
         (b"\n <!DOCTYPE html><html></html>", "an HTML page"),
+        (onnx.printer.to_text(simple()).encode(), "ONNX's text syntax"),
+        (str(simple()).encode(), "protobuf's text format"),
+        (b'<?xml version="1.0"?><net/>', "XML text"),
         (b"PK\3\4" + bytes(40), "a zip archive"),
         (b'\x08\0\0\0\0\0\0\0{"a":{}}', "safetensors"),
         (b"Entry not found", "not an ONNX model"),
