@@ -60,7 +60,8 @@ static void load_piece(void *context, int64_t piece, int worker)
     int64_t first = piece * LOAD_PIECE;
 
     if (!dg_watch_has_stopped(job->watch, worker))
-        dg_constant_read(job->constant, (dg_element_range){first, dg_min(LOAD_PIECE, job->count - first)},
+        dg_constant_read(job->constant,
+                         (dg_element_range){first, dg_min(LOAD_PIECE, job->count - first)},
                          job->data + dg_dtype_bytes(job->constant->tensor.type.dtype, first));
 }
 
