@@ -2,6 +2,7 @@
 #include "dougong/array.h"
 
 #include "api/descriptor.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/new_file.h"
 #include "tensor/element.h"
@@ -42,6 +43,11 @@ bool dg_array_set(dg_array *array, int64_t index, double value)
         return false;
     dg_store_double(array->dtype, array->data, index, value);
     return true;
+}
+
+dg_status dg_read_file(const char *path, void **bytes, size_t *size, dg_error *err)
+{
+    return dg_file_read_whole(path, bytes, size, err);
 }
 
 dg_status dg_write_file(const char *path, const void *bytes, size_t size, dg_error *err)

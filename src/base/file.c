@@ -1,7 +1,5 @@
 #include "base/file.h"
 
-#include "dougong/array.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -157,7 +155,7 @@ void dg_file_read(dg_file *file, size_t offset, size_t size, void *to)
     }
 }
 
-dg_status dg_read_file(const char *path, void **bytes, size_t *size, dg_error *err)
+dg_status dg_file_read_whole(const char *path, void **bytes, size_t *size, dg_error *err)
 {
     dg_file file;
 

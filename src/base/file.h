@@ -27,6 +27,9 @@ void dg_file_read(dg_file *file, size_t offset, size_t size, void *to);
 /* Fails if a read did, or if the file has been written since it was opened. */
 dg_status dg_file_check(const dg_file *file, dg_error *err);
 
+/* Opens, reads and checks it. The caller frees the bytes. */
+dg_status dg_file_read_whole(const char *path, void **bytes, size_t *size, dg_error *err);
+
 /* Records that the action failed, for the reason in errno. */
 dg_status dg_fail_on_file(dg_error *err, const char *action, const char *path);
 /* The length of the part up to and including the last slash. */

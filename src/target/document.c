@@ -1,7 +1,7 @@
 #include "target/document.h"
 
+#include "base/file.h"
 #include "base/suggest.h"
-#include "dougong/array.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -42,7 +42,7 @@ dg_status dg_json_read_file(const char *path, json_t **object, dg_error *err)
     size_t size;
 
     *object = NULL;
-    if (dg_read_file(path, &bytes, &size, err) != DG_OK)
+    if (dg_file_read_whole(path, &bytes, &size, err) != DG_OK)
         return err->status;
 
     size_t start = sizeof byte_order_mark;

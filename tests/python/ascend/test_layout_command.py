@@ -145,7 +145,7 @@ def test_check(stored, status, parts):
         ("convert nz.npy --to ND --shape 17,17 -o out.npy", 1, "is stored as [2, 2, 16, 16]"),
         ("convert nz.bin --to ND --shape 17,17 --dtype fp16 -o out.npy", 1, "has 3072 bytes"),
         ("convert w.npy -o missing/out.npy", 1, "missing/out.npy"),
-        ("check w.npy absent.bin", 1, "cannot read absent.bin"),
+        ("check w.npy absent.bin", 1, 'cannot open "absent.bin"'),
     ],
 )
 def test_refusals(line, status, message):
