@@ -53,15 +53,20 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+static bool is_at_its_path(const dg_file *file)
+{
+    struct stat named;
+    return stat(file->path, &named) == 0 && is_same_file(&named, &file->opened);
+}
+
 /* Whether the file has new links, permissions or owners, or another name. */
 static bool is_relabelled(const dg_file *file, const struct stat *now)
 {
     const struct stat *then = &file->opened;
-    struct stat named;
 
     return now->st_nlink != then->st_nlink || now->st_mode != then->st_mode ||
            now->st_uid != then->st_uid || now->st_gid != then->st_gid ||
-           stat(file->path, &named) != 0 || !is_same_file(&named, now);
+           !is_at_its_path(file);
 }
 
 /* A writer may put the modification time back, as `cp -p` does, but not the change time. */
@@ -74,6 +79,16 @@ static bool has_changed(const dg_file *file, const struct stat *now)
            (ms_between(then->st_ctim, now->st_ctim) != 0 && !is_relabelled(file, now));
 }
 
+static dg_status refuse_changed(const dg_file *file, dg_error *err)
+{
+    return dg_fail(err, DG_ERR_IO, "\"%s\" changed while it was being read", file->path);
+}
+
+dg_status dg_file_check_path(const dg_file *file, dg_error *err)
+{
+    return is_at_its_path(file) ? DG_OK : refuse_changed(file, err);
+}
+
 dg_status dg_file_check(const dg_file *file, dg_error *err)
 {
     struct stat now;
@@ -82,7 +97,7 @@ dg_status dg_file_check(const dg_file *file, dg_error *err)
     if ((file->fd < 0 ? stat(file->path, &now) : fstat(file->fd, &now)) != 0)
         return dg_fail_on_file(err, "read", file->path);
     if (failure == HAS_CHANGED || has_changed(file, &now))
-        return dg_fail(err, DG_ERR_IO, "\"%s\" changed while it was being read", file->path);
+        return refuse_changed(file, err);
     if (!failure)
         return DG_OK;
     errno = failure;

@@ -26,6 +26,8 @@ void dg_file_close(dg_file *file);
 void dg_file_read(dg_file *file, size_t offset, size_t size, void *to);
 /* Fails if a read did, or if the file has been written since it was opened. */
 dg_status dg_file_check(const dg_file *file, dg_error *err);
+/* Fails if its path no longer leads to it. */
+dg_status dg_file_check_path(const dg_file *file, dg_error *err);
 
 /* Opens, reads and checks it. The caller frees the bytes. */
 dg_status dg_file_read_whole(const char *path, void **bytes, size_t *size, dg_error *err);

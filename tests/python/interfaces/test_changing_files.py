@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 from helpers.support import BUILD, assert_same, command, parse, randn, run_dougong
+from sharding.test_mpirun import mpirun, needs_mpi
 
 # Runs the shell command CHANGE just before read number CHANGE_AT, if that is of the file WATCHED.
 MEDDLER = """
@@ -130,6 +131,14 @@ def test_a_change_of_names_leaves_the_version_that_was_opened(meddler, change):
     expected = launch(line).stdout
     for done in outcomes(meddler, line, "model.onnx", change):
         assert (done.stdout, done.stderr) == (expected, "")
+
+
+@needs_mpi
+def test_ranks_do_not_load_different_versions(meddler):
+    change = "CHANGE=mv other/model.onnx model.onnx || true"
+    words = ["env", f"LD_PRELOAD={meddler}", "WATCHED=model.onnx", "CHANGE_AT=0", change]
+    words += [BUILD / "dougong", *READERS["model.onnx"].split(), "--mesh", "tp=2", "--auto"]
+    assert 'model.onnx" changed' in mpirun(2, *words, status=1).stderr
 
 
 def save_with_a_file_for_each_weight():
