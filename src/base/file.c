@@ -65,8 +65,7 @@ static bool is_relabelled(const dg_file *file, const struct stat *now)
     const struct stat *then = &file->opened;
 
     return now->st_nlink != then->st_nlink || now->st_mode != then->st_mode ||
-           now->st_uid != then->st_uid || now->st_gid != then->st_gid ||
-           !is_at_its_path(file);
+           now->st_uid != then->st_uid || now->st_gid != then->st_gid || !is_at_its_path(file);
 }
 
 /* A writer may put the modification time back, as `cp -p` does, but not the change time. */

@@ -120,7 +120,7 @@ static dg_status find_data(dg_reader *reader, dg_span tensor, dg_span location, 
     size_t offset = 0;
 
     if (read_size(reader, tensor, "offset", &offset) ||
-        read_size(reader, tensor, "length", &length) || open_once(reader, location, &file))
+        read_size(reader, tensor, "length", &length) || open_once(reader, location, &file) || !file)
         return reader->err->status;
 
     if (offset + length > file->size)
