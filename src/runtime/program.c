@@ -130,7 +130,7 @@ dg_status dg_program_pack(dg_program *program, const dg_machine *machine, int64_
         dg_watch_note(machine->team.watch, "packing weights", program->n_instructions,
                       program->n_instructions, err) != DG_OK)
         return err->status;
-    return dg_finish_weights(program->graph, err);
+    return dg_finish_weights(program->graph, &machine->team, err);
 }
 
 void dg_program_release(dg_program *program)
