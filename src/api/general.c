@@ -51,9 +51,9 @@ static dg_constant *copy_constant(const struct borrower *borrower, const dg_cons
 {
     const dg_tensor *plain = &original->tensor;
     dg_packing *packing = original->packings;
-    dg_constant *copy = plain->data
-                            ? dg_constant_refer(borrower->model, &plain->type, plain->data, false)
-                            : dg_constant_create(borrower->model, &plain->type);
+    dg_source source = {plain->data, .size = dg_type_bytes(&plain->type)};
+    dg_constant *copy = plain->data ? dg_constant_refer(borrower->model, &plain->type, &source)
+                                    : dg_constant_create(borrower->model, &plain->type);
     if (!copy)
         return NULL;
 

@@ -5,6 +5,7 @@
 #include "base/watch.h"
 #include "graph/conditions.h"
 #include "graph/subgraphs.h"
+#include "onnx/conditions.h"
 #include "onnx/onnx.h"
 #include "passes/cann/untile.h"
 #include "rewrite/survey.h"
@@ -73,6 +74,9 @@ static dg_status infer_model(dg_model *model, const dg_options *options, dg_erro
         dg_graph_specialise(model->graph);
     else
         dg_graph_generalise(model->graph, model->symbols);
+    if (model->saved_conditions &&
+        dg_read_conditions(model->graph, model->saved_conditions, err) != DG_OK)
+        return err->status;
     if (dg_graph_infer(model->graph, err) != DG_OK)
         return err->status;
     return dg_trim_captures(model->graph, err);
@@ -102,6 +106,13 @@ static dg_status copy_graph(const dg_model *model, dg_graph **copy, dg_error *er
     return *copy ? DG_OK : dg_out_of_memory(err);
 }
 
+/* A file for a chip shows the chip's fusions. One for the host gets them back when it is loaded. */
+static dg_status keep_for_device(const dg_graph *graph, dg_error *err)
+{
+    graph->model->device_graph = dg_graph_clone(graph);
+    return graph->model->device_graph ? DG_OK : dg_out_of_memory(err);
+}
+
 /* The passes give their warnings again, so only the `n_warnings` from before them stay. */
 static dg_status rewrite_again(dg_compilation *compilation, size_t n_warnings, dg_graph **graph,
                                dg_error *err)
@@ -114,7 +125,7 @@ static dg_status rewrite_again(dg_compilation *compilation, size_t n_warnings, d
     if (dg_run_phase(compilation, DG_REWRITING, *graph, err) != DG_OK)
         return err->status;
     if (compilation->lossy_rewrites == lossy_rewrites)
-        return DG_OK;
+        return dg_target_is_host(model->target) ? DG_OK : keep_for_device(*graph, err);
 
     /* The general graph would keep, and save, the weights that the user asked to have narrowed. */
     model->graph = *graph;

@@ -168,6 +168,8 @@ static void reach_graph(const dg_graph *graph)
 void dg_model_sweep(dg_model *model, const dg_graph *other)
 {
     reach_graph(model->graph);
+    if (model->device_graph)
+        reach_graph(model->device_graph);
     if (other)
         reach_graph(other);
 

@@ -26,15 +26,22 @@ struct dg_model {
     dg_budget budget; /* counts the arena and the constants; each run starts from a copy */
     dg_symbols *symbols;
     dg_graph *graph;
-    bool is_specialised;    /* `graph` itself has conditions; see graph/conditions.h */
-    dg_target *target;      /* released with the model; NULL until a session gives it one */
-    struct dg_ranks *ranks; /* borrowed; NULL unless `graph` is one rank's local graph */
+    bool is_specialised;          /* `graph` itself has conditions; see graph/conditions.h */
+    const char *saved_conditions; /* those that the file lists, or NULL */
+    dg_graph *device_graph;       /* specialised, and saved in the place of `graph`; or NULL */
+    dg_target *target;            /* released with the model; NULL until a session gives it one */
+    struct dg_ranks *ranks;       /* borrowed; NULL unless `graph` is one rank's local graph */
     dg_model_info info;
     dg_device_specs device_specs;
     dg_constant *constants;
     dg_slabs packed_weights; /* the data of their packings */
     DG_LIST(dg_file *) files;
 };
+
+static inline const dg_graph *dg_saved_graph(const dg_model *model)
+{
+    return model->device_graph ? model->device_graph : model->graph;
+}
 
 /* Its budget has no limit yet. NULL if memory is short. */
 dg_model *dg_model_create(void);
@@ -62,7 +69,7 @@ dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const dg_so
 dg_constant *dg_constant_block(dg_model *model, const dg_constant *whole, const dg_type *type,
                                const int64_t *begin);
 
-/* Releases the data of the constants that neither the model's graph nor `other` reaches. `other`
+/* Releases the data of the constants that neither the model's graphs nor `other` reaches. `other`
  * may be NULL. No transaction may be open. */
 void dg_model_sweep(dg_model *model, const dg_graph *other);
 

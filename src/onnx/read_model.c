@@ -46,6 +46,18 @@ static bool read_info(dg_arena *arena, dg_span model, dg_model_info *info)
            read_properties(arena, model, info);
 }
 
+/* They are read once the inputs have their symbols. */
+static bool keep_conditions(dg_model *model, dg_span message)
+{
+    dg_span text = dg_wire_lookup(message, MODEL_METADATA, DG_KEY_SPECIALISED);
+
+    model->is_specialised = text.bytes;
+    if (text.bytes)
+        model->saved_conditions =
+            dg_arena_strndup(&model->arena, (const char *)text.bytes, text.size);
+    return !text.bytes || model->saved_conditions;
+}
+
 static dg_status read_model(dg_reader *reader, dg_span model)
 {
     if (dg_onnx_check_model(model, reader->err))
@@ -56,10 +68,10 @@ static dg_status read_model(dg_reader *reader, dg_span model)
         dg_list_functions(reader, model) || dg_survey_operators(reader, model) ||
         dg_read_device_specs(reader, model))
         return reader->err->status;
-    if (!read_info(&reader->model->arena, model, &reader->model->info))
+    if (!read_info(&reader->model->arena, model, &reader->model->info) ||
+        !keep_conditions(reader->model, model))
         return dg_out_of_memory(reader->err);
 
-    reader->model->is_specialised = dg_wire_lookup(model, MODEL_METADATA, DG_KEY_SPECIALISED).bytes;
     reader->ir_version = dg_wire_int(model, MODEL_IR_VERSION);
     return dg_read_main_graph(reader, dg_wire_span(model, MODEL_GRAPH));
 }

@@ -238,5 +238,5 @@ static void write_graph(dg_writer *writer, uint32_t field, const dg_graph *graph
 
 void dg_write_main_graph(dg_writer *writer)
 {
-    write_graph(writer, MODEL_GRAPH, writer->model->graph, NULL, NULL);
+    write_graph(writer, MODEL_GRAPH, dg_saved_graph(writer->model), NULL, NULL);
 }

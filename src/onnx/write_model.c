@@ -1,4 +1,5 @@
 /* One pass over a model, from its own fields down. */
+#include "onnx/conditions.h"
 #include "onnx/writer.h"
 
 #include <stdlib.h>
@@ -37,6 +38,17 @@ static void write_info(dg_encoder *encoder, const dg_model_info *info)
                         info->properties[i].value);
 }
 
+static void write_conditions(dg_encoder *encoder, const dg_graph *graph)
+{
+    char *text = dg_write_conditions(graph);
+
+    if (text)
+        dg_encode_entry(encoder, MODEL_METADATA, DG_KEY_SPECIALISED, text);
+    else
+        encoder->out_of_memory = true;
+    free(text);
+}
+
 dg_status dg_write_model(dg_writer *writer, FILE *file, dg_error *err)
 {
     dg_encoder *encoder = &writer->encoder;
@@ -47,8 +59,8 @@ dg_status dg_write_model(dg_writer *writer, FILE *file, dg_error *err)
         encoder, MODEL_IR_VERSION,
         dg_max(ir_version_of(writer->opset), writer->sharding ? MULTI_DEVICE_IR_VERSION : 0));
     write_info(encoder, &writer->model->info);
-    if (writer->model->is_specialised)
-        dg_encode_entry(encoder, MODEL_METADATA, DG_KEY_SPECIALISED, "1");
+    if (writer->model->is_specialised || writer->model->device_graph)
+        write_conditions(encoder, dg_saved_graph(writer->model));
     if (writer->sharding)
         dg_write_device_configuration(writer);
     dg_write_main_graph(writer);

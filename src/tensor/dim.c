@@ -591,6 +591,22 @@ dg_dim dg_dim_substitute(const dg_substitution *substitution, dg_dim dim)
 
 /* ---- Text ---- */
 
+static const char *const function_names[] = {
+    [QUOTIENT] = "div",        [MINIMUM] = "min", [MAXIMUM] = "max",
+    [BROADCAST] = "broadcast", [BLOCK] = "block",
+};
+
+const char *dg_dim_function(const dg_symbols *symbols, dg_dim dim, dg_dim *a, dg_dim *b)
+{
+    const struct entry *entry = entry_of(symbols, dim);
+
+    if (!entry)
+        return NULL;
+    *a = entry->definition.a;
+    *b = entry->definition.b;
+    return function_names[entry->definition.kind];
+}
+
 static void append_dim(dg_text *out, const dg_symbols *symbols, dg_dim dim);
 
 static void append_term(dg_text *out, const dg_symbols *symbols, const dg_term *term, bool first)
@@ -610,11 +626,6 @@ static void append_term(dg_text *out, const dg_symbols *symbols, const dg_term *
 
 static void append_dim(dg_text *out, const dg_symbols *symbols, dg_dim dim)
 {
-    static const char *const functions[] = {[QUOTIENT] = "div",
-                                            [MINIMUM] = "min",
-                                            [MAXIMUM] = "max",
-                                            [BROADCAST] = "broadcast",
-                                            [BLOCK] = "block"};
     const struct entry *entry = entry_of(symbols, dim);
 
     if (dg_text_is_full(out)) /* this also bounds the recursion */
@@ -627,7 +638,7 @@ static void append_dim(dg_text *out, const dg_symbols *symbols, dg_dim dim)
         for (int i = 0; i < entry->definition.polynomial.n_terms; i++)
             append_term(out, symbols, &entry->definition.polynomial.terms[i], i == 0);
     } else {
-        dg_text_append(out, "%s(", functions[entry->definition.kind]);
+        dg_text_append(out, "%s(", function_names[entry->definition.kind]);
         append_dim(out, symbols, entry->definition.a);
         dg_text_append(out, ", ");
         append_dim(out, symbols, entry->definition.b);

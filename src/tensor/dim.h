@@ -110,6 +110,9 @@ typedef struct dg_polynomial {
 /* False for DG_DIM_UNKNOWN. A min, max, quotient or broadcast counts as a symbol of its own. */
 bool dg_dim_expand(const dg_symbols *symbols, dg_dim dim, dg_polynomial *polynomial);
 
+/* The name and operands of a min, max, quotient, broadcast or block; NULL for any other dim. */
+const char *dg_dim_function(const dg_symbols *symbols, dg_dim dim, dg_dim *a, dg_dim *b);
+
 /* "384", "batch*sequence", "min(sequence, 512)", "?" */
 dg_text dg_dim_text(const dg_symbols *symbols, dg_dim dim);
 

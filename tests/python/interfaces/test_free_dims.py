@@ -207,6 +207,47 @@ def test_a_model_that_was_saved_for_a_mesh_refuses_them(tmp_path):
         dougong.InferenceSession(tmp_path / "planned.onnx").run(None, addends((1, 1), (1, 5)))
 
 
+def test_a_file_for_a_chip_keeps_its_fusions_and_refuses_them(tmp_path):
+    session = open_session(layer(), target="Ascend950")
+    session.save(tmp_path / "m.onnx")
+    feeds = addends((1, 1), (1, 5))
+    assert_same(session.run(None, feeds), run_onnxruntime(layer(), feeds))
+    assert any("AddLayerNorm" in node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node)
+    with pytest.raises(dougong.Error, match='dim "S" is 5 in input "b", but 1 elsewhere'):
+        dougong.InferenceSession(tmp_path / "m.onnx").run(None, feeds)
+
+
+def wrapping(path):
+    """Saves a model whose result, for a chip, is a constant unless a product wraps around."""
+    model = parse(
+        """g (float[N] x) => (y) {
+            n = Size(x) narrow = Cast<to=6>(n) product = Mul(narrow, factor) y = Less(product, zero)
+        }""",
+        factor=np.int32(1000003),
+        zero=np.int32(0),
+    )
+    open_session(model, target="Ascend950", options={"unsupported": "report"}).save(path)
+
+
+def test_a_file_for_a_chip_keeps_the_ranges_that_it_relies_on(tmp_path):
+    wrapping(tmp_path / "m.onnx")
+    dougong.InferenceSession(tmp_path / "m.onnx").save(tmp_path / "again.onnx")
+    for name in ["m.onnx", "again.onnx"]:
+        session = dougong.InferenceSession(tmp_path / name)
+        assert_same(session.run(None, {"x": randn(2000)}), [np.False_])
+        with pytest.raises(dougong.Error, match="compiled for other sizes"):
+            session.run(None, {"x": randn(3000)})
+
+
+@pytest.mark.parametrize("text", ["", "{}", "[1]", '[[0,["dim",0,1],9]]', '[[0,["pow",1,1],9]]'])
+def test_malformed_conditions_are_refused(text, tmp_path):
+    wrapping(tmp_path / "m.onnx")
+    model = onnx.load(tmp_path / "m.onnx")
+    onnx.helper.set_model_props(model, {"dougong.specialised": text})
+    with pytest.raises(dougong.Error, match=r"dougong\.specialised"):
+        open_session(model)
+
+
 # ---- Einsum and Loop ----
 
 
