@@ -243,7 +243,8 @@ static dg_status run_call(dg_session *session, const struct call *call, const dg
     dg_status status = dg_check_conditions(program->graph, call->inputs, err);
 
     if (status == DG_ERR_SHAPE && session->model->is_specialised)
-        return dg_fail_within(err, "the model was compiled for other sizes");
+        return dg_fail_within(
+            err, "the model was compiled for other sizes; run the original, unsharded");
     if (status == DG_ERR_SHAPE)
         status = dg_general_program(&session->general, session->model, program->kernels, team,
                                     &program, err);

@@ -1,5 +1,6 @@
 /* TopK. Equal elements keep their order, NaN is above every number, and the result is always
  * sorted. */
+#include "base/sort.h"
 #include "ops/movement.h"
 #include "tensor/element.h"
 
@@ -62,7 +63,7 @@ struct candidate {
 struct top_k;
 
 /* Leaves the best k of the line that begins at element `start` in `best`, in order. */
-typedef void select_fn(const struct top_k *top, int64_t start, struct candidate *best);
+typedef void select_fn(const struct top_k *top, int64_t start, struct candidate *best, int worker);
 
 struct top_k {
     const dg_tensor *x;
@@ -70,6 +71,7 @@ struct top_k {
     int64_t length, inner, k;
     uint64_t flip; /* all ones to prefer the smallest */
     select_fn *select;
+    dg_watch *watch;
     struct candidate *candidates;
     int64_t candidates_per_worker;
 };
@@ -103,17 +105,28 @@ static inline bool beats(struct candidate a, struct candidate b)
     return (a.key > b.key) | ((a.key == b.key) & (a.index < b.index));
 }
 
-static int compare_candidates(const void *first, const void *second)
+/* One line can take seconds, so long loops ask the watch now and then. */
+static inline bool goes_on(const struct top_k *top, int worker, int64_t turn)
+{
+    return (turn + 1) % 4096 != 0 || !dg_watch_has_stopped(top->watch, worker);
+}
+
+static int compare_candidates(const void *first, const void *second, void *context)
 {
     const struct candidate *a = first, *b = second;
+
+    (void)context;
     return beats(*b, *a) - beats(*a, *b);
 }
 
-static void select_by_sorting(const struct top_k *top, int64_t start, struct candidate *best)
+static void select_by_sorting(const struct top_k *top, int64_t start, struct candidate *best,
+                              int worker)
 {
     for (int64_t i = 0; i < top->length; i++)
         best[i] = candidate_at(top, start, i);
-    qsort(best, (size_t)top->length, sizeof *best, compare_candidates);
+    dg_sort(&(dg_sorter){sizeof *best, compare_candidates, NULL, best + top->length, top->watch,
+                         worker},
+            best, (size_t)top->length);
 }
 
 static inline uint64_t winner_of(uint64_t a, uint64_t b)
@@ -123,7 +136,8 @@ static inline uint64_t winner_of(uint64_t a, uint64_t b)
 
 /* For floats of up to 32 bits, where a key and an index fit one word. Unlike a heap, a tournament
  * has no branch that depends on the data. Its tree lies after the first k candidates. */
-static void select_by_tournament(const struct top_k *top, int64_t start, struct candidate *best)
+static void select_by_tournament(const struct top_k *top, int64_t start, struct candidate *best,
+                                 int worker)
 {
     uint64_t *tree = (uint64_t *)(best + top->k);
     int64_t length = top->length;
@@ -133,7 +147,7 @@ static void select_by_tournament(const struct top_k *top, int64_t start, struct 
     for (int64_t node = length - 1; node > 0; node--)
         tree[node] = winner_of(tree[2 * node], tree[2 * node + 1]);
 
-    for (int64_t place = 0; place < top->k; place++) {
+    for (int64_t place = 0; place < top->k && goes_on(top, worker, place); place++) {
         uint64_t winner = 0; /* it loses every match, so it takes the last winner's place */
         best[place].index = (int64_t)(~tree[1] & INDEX_MASK);
         for (int64_t node = length + best[place].index; node > 1; node >>= 1) {
@@ -168,7 +182,8 @@ static inline bool is_outclassed(const float *block, float worst, bool prefers_s
     return n_outclassed == BLOCK;
 }
 
-static void select_with_heap(const struct top_k *top, int64_t start, struct candidate *heap)
+static void select_with_heap(const struct top_k *top, int64_t start, struct candidate *heap,
+                             int worker)
 {
     bool is_plain = top->x->type.dtype == DG_FLOAT32 && top->inner == 1;
     const float *line = is_plain ? (const float *)top->x->data + start : NULL;
@@ -176,7 +191,8 @@ static void select_with_heap(const struct top_k *top, int64_t start, struct cand
 
     for (int64_t i = k - 1; i >= 0; i--)
         sift_down(heap, k, i, candidate_at(top, start, i));
-    for (int64_t begin = k; begin < top->length; begin += BLOCK) {
+    for (int64_t begin = k; begin < top->length && goes_on(top, worker, begin / BLOCK);
+         begin += BLOCK) {
         int64_t end = dg_min(begin + BLOCK, top->length);
         if (line && end - begin == BLOCK &&
             is_outclassed(line + begin, line[heap[0].index], top->flip))
@@ -187,7 +203,7 @@ static void select_with_heap(const struct top_k *top, int64_t start, struct cand
                 sift_down(heap, k, 0, next);
         }
     }
-    for (int64_t size = k - 1; size > 0; size--) {
+    for (int64_t size = k - 1; size > 0 && goes_on(top, worker, size); size--) {
         struct candidate worst = heap[0];
         sift_down(heap, size, 0, heap[size]);
         heap[size] = worst;
@@ -206,7 +222,9 @@ static void select_lines(void *context, int64_t begin, int64_t end, int worker)
     for (int64_t line = begin; line < end; line++) {
         int64_t start = line / inner * top->length * inner + line % inner;
         int64_t to = line / inner * top->k * inner + line % inner;
-        top->select(top, start, best);
+        top->select(top, start, best, worker);
+        if (dg_watch_has_stopped(top->watch, worker))
+            return;
         for (int64_t i = 0; i < top->k; i++, to += inner) {
             int64_t from = start + best[i].index * inner;
             memcpy((char *)top->out[VALUES]->data + (size_t)to * bytes,
@@ -224,6 +242,7 @@ static struct top_k describe(const dg_run *run)
     return (struct top_k){
         .x = run->in[X],
         .out = run->out,
+        .watch = run->machine->team.watch,
         .length = x->dims[axis],
         .inner = dg_type_count_axes(x, axis + 1, x->rank),
         .k = run->out[VALUES]->type.dims[axis],
@@ -252,7 +271,7 @@ static dg_status select_all(const dg_run *run, struct top_k *top, select_fn *sel
 static dg_status top_k_reference(const dg_run *run)
 {
     struct top_k top = describe(run);
-    return select_all(run, &top, select_by_sorting, top.length);
+    return select_all(run, &top, select_by_sorting, top.length + top.length / 2);
 }
 
 static dg_status top_k_tuned(const dg_run *run)

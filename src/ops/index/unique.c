@@ -1,9 +1,9 @@
 /* Unique: the distinct slices along an axis, or the distinct elements. NaNs are equal, and last. */
+#include "base/sort.h"
 #include "ops/common.h"
 #include "tensor/element.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { Y, INDICES, INVERSE_INDICES, COUNTS };
@@ -71,20 +71,24 @@ static int by_content(const void *left, const void *right, void *slices)
     return order != 0 ? order : (a > b) - (a < b);
 }
 
-static int by_first_slice(const void *left, const void *right)
+static int by_first_slice(const void *left, const void *right, void *context)
 {
     const struct group *a = left, *b = right;
+
+    (void)context;
     return (a->first > b->first) - (a->first < b->first);
 }
 
 /* Sorts the slices' numbers into `order`, and gives the number of groups. */
-static int64_t find_groups(struct slices *slices, int64_t *order, struct group *groups)
+static int64_t find_groups(struct slices *slices, int64_t *order, struct group *groups,
+                           dg_watch *watch)
 {
     int64_t n_groups = 0;
 
     for (int64_t i = 0; i < slices->count; i++)
         order[i] = i;
-    qsort_r(order, (size_t)slices->count, sizeof *order, by_content, slices);
+    dg_sort(&(dg_sorter){sizeof *order, by_content, slices, groups, watch}, order,
+            (size_t)slices->count);
     for (int64_t i = 0; i < slices->count; i++) {
         if (i == 0 || compare_slices(slices, order[i - 1], order[i]) != 0)
             groups[n_groups++] = (struct group){order[i], i};
@@ -145,9 +149,15 @@ static dg_status unique_reference(const dg_run *run)
     if (!order || !groups)
         return run->err->status;
 
-    int64_t n_groups = find_groups(&slices, order, groups);
-    if (dg_attr_int(run->node, "sorted") == 0)
-        qsort(groups, (size_t)n_groups, sizeof *groups, by_first_slice);
+    dg_watch *watch = run->machine->team.watch;
+    int64_t n_groups = find_groups(&slices, order, groups, watch);
+    if (dg_attr_int(run->node, "sorted") == 0) {
+        struct group *spare = dg_run_scratch(run, (size_t)(n_groups / 2 + 1) * sizeof *spare);
+        if (!spare)
+            return run->err->status;
+        dg_sort(&(dg_sorter){sizeof *groups, by_first_slice, NULL, spare, watch}, groups,
+                (size_t)n_groups);
+    }
     if (size_outputs(run, &slices, n_groups) != DG_OK)
         return run->err->status;
 

@@ -5,6 +5,7 @@
 #include "passes/passes.h"
 #include "tensor/element.h"
 
+#include <float.h>
 #include <math.h>
 
 typedef struct affine {
@@ -82,11 +83,29 @@ static bool operand_is_per_channel(dg_match *match)
     return true;
 }
 
+static bool filter_stays_finite(const dg_match *match, int64_t channel, double factor)
+{
+    const dg_constant *weight = dg_bound(match, "w")->constant;
+    int64_t size = dg_type_count_axes(&weight->tensor.type, 1, weight->tensor.type.rank);
+    float piece[4096];
+    int n_overflows = 0;
+
+    for (int64_t done = 0, count; fabs(factor) > 1 && done < size && !n_overflows; done += count) {
+        count = dg_min(size - done, DG_COUNT(piece));
+        dg_constant_read(weight, (dg_element_range){channel * size + done, count}, piece);
+        for (int64_t i = 0; i < count; i++)
+            n_overflows += fabs(piece[i] * factor) > FLT_MAX;
+    }
+    return n_overflows == 0;
+}
+
 static bool steps_are_finite(dg_match *match)
 {
     for (int64_t channel = 0; channel < count_channels(match); channel++) {
         affine step = step_for(match, channel);
-        if (!isfinite((float)step.factor) || !isfinite((float)step.offset))
+        double bias = value_for(match, "bias", channel) * step.factor + step.offset;
+        if (!isfinite((float)step.factor) || !isfinite((float)bias) ||
+            !filter_stays_finite(match, channel, step.factor))
             return dg_refuse(match, "channel %" PRId64 " has the factor %g and the offset %g",
                              channel, step.factor, step.offset);
     }
@@ -101,8 +120,9 @@ static const dg_guard own_weight = {"own-weight", weight_is_private,
                                     "If the weight must change, nothing else reads it."};
 static const dg_guard per_channel = {"per-channel", operand_is_per_channel,
                                      "The operand is one number, or one for each output channel."};
-static const dg_guard finite_steps = {"finite", steps_are_finite,
-                                      "Every channel's factor and offset is a finite float32."};
+static const dg_guard finite_steps = {
+    "finite", steps_are_finite,
+    "Every channel's factor, new weights and new bias are finite in float32."};
 
 /* ---- The rewrite ---- */
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers.support import BUILD, assert_same, node_model, open_session, parse
+from helpers.support import BUILD, assert_same, node_model, open_session, parse, randn
 
 COUNTER = """
 g (int64 trips, float x) => (float y) <float one = {1}> {
@@ -45,7 +45,7 @@ def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 
 
-# Each is one step of many minutes, on little data.
+# Each is one step of seconds or minutes.
 LONG_STEPS = {
     "attention": lambda: node_model("Attention", [ones(1, 1, 2**19, 2)] * 3, opset=23),
     "exact-attention": lambda: node_model(
@@ -55,6 +55,8 @@ LONG_STEPS = {
     "float64-conv": lambda: node_model(
         "Conv", [ones(1, 1, 2**21, dtype=float), ones(1, 1, 2**14, dtype=float)]
     ),
+    "top-k": lambda: node_model("TopK", [randn(2**23), np.int64([2**23])], outputs=2),
+    "unique": lambda: node_model("Unique", [randn(2**23)]),
     "pool": lambda: node_model("MaxPool", [ones(1, 1, 2**22)], kernel_shape=[2**16]),
     "lp-pool": lambda: node_model("LpPool", [ones(1, 1, 2**21)], kernel_shape=[2**12]),
 }

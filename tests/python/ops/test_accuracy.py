@@ -162,13 +162,28 @@ def test_an_infinite_pixel_saturates_what_follows():
     assert_same(run_dougong(conv_model(w, "Tanh"), {"x": x}), [expected])
 
 
-@pytest.mark.parametrize("outlier", [1e12, 1e30])
+@pytest.mark.parametrize("outlier", [1e4, 1e12, 1e30])
 def test_an_outlier_under_a_tap_of_zero_leaves_no_trace(outlier):
     x, w = randn(1, 32, 8, 8), randn(32, 32, 3, 3) / 16
     x[0, 5, 3, 4] = outlier
     w[:, :, 1, 1] = 0
     (y,) = run_dougong(conv_model(w), {"x": x})
     assert_same(y[..., 3, 4], convolve(wide(x), wide(w))[..., 3, 4].astype(F32))
+
+
+@pytest.mark.parametrize("tap", [(0, 0), (1, 1), (2, 1)], ids=str)
+@pytest.mark.parametrize("outlier", [1e3, 1e4, 1e6])
+def test_an_outlier_tap_over_a_pixel_of_zero_leaves_no_trace(outlier, tap):
+    x, w = np.maximum(randn(1, 32, 20, 20), 0), randn(32, 32, 3, 3) / 16
+    w[0, 0][tap] = outlier
+    expected = convolve(wide(x), wide(w)).astype(F32)
+    assert_same(run_dougong(conv_model(w), {"x": x}), [expected], rtol=1e-4, atol=1e-4)
+
+
+def test_a_factor_that_would_overflow_a_weight_is_not_folded():
+    text = "g (float[1,1,1,1] x) => (y) { z = Conv(x, w) y = Mul(z, factor) }"
+    model = parse(text, w=F32([[[[1e20]]]]), factor=F32(1e20))
+    assert_same(run_dougong(model, {"x": F32([[[[1e-30]]]])}), [F32([[[[1e10]]]])])
 
 
 # ---- Rows ----

@@ -114,3 +114,10 @@ def test_refusals(op, inputs, attributes, message):
     model, feeds = node_model(op, inputs, outputs=2 if op == "TopK" else 1, **attributes)
     with pytest.raises(dougong.Error, match=f'node "node".*{message}'):
         run_dougong(model, feeds)
+
+
+def test_sorts_that_are_merged_from_runs():
+    x = np.random.default_rng(0).integers(600_000, size=700_001).astype(np.float32)
+    values, first = np.unique(x, return_index=True)
+    assert_same(run_dougong(*node_model("Unique", [x])), [values])
+    assert_same(run_dougong(*node_model("Unique", [x], sorted=0)), [x[np.sort(first)]])

@@ -89,7 +89,19 @@ static void transform_weights(const float *taps, int64_t tap_stride, int64_t cou
     }
 }
 
-/* Returns the sum of the squares of the products. */
+/* The least square that a result may have. Up to 17 bits may cancel; by chance, more do in one
+ * result of 30,000. But an outlier, among the pixels or the taps, dwarfs the first row of products
+ * or the last, which it cannot both reach, and then only 7 may. */
+DG_INLINE dg_vec least_sound_square(const line squares)
+{
+    dg_vec all = dg_vec_add(dg_vec_add(squares[0], squares[1]), dg_vec_add(squares[2], squares[3]));
+    dg_vec strict = dg_vec_mul(all, dg_vec_broadcast(0x1p-14F));
+    dg_mask is_even = dg_vec_le(strict, dg_vec_min(squares[0], squares[3]));
+
+    return dg_vec_select(is_even, dg_vec_mul(all, dg_vec_broadcast(0x1p-34F)), strict);
+}
+
+/* Returns the least square of a sound result. */
 DG_INLINE dg_vec collect_square(dg_planes products, int64_t offset, dg_vec results[DG_TILE_PLACES])
 {
     dg_vec columns[DG_SQUARE_SIDE][DG_TILE_SIDE];
@@ -110,15 +122,13 @@ DG_INLINE dg_vec collect_square(dg_planes products, int64_t offset, dg_vec resul
     for (int64_t row = 0; row < DG_TILE_SIDE; row++)
         collect(columns[0][row], columns[1][row], columns[2][row], columns[3][row],
                 &results[row * DG_TILE_SIDE]);
-    return dg_vec_add(dg_vec_add(squares[0], squares[1]), dg_vec_add(squares[2], squares[3]));
+    return least_sound_square(squares);
 }
 
-/* Whether no more than 17 bits cancelled. By chance, more do in one result of 30,000. */
-DG_INLINE bool is_sound(dg_vec result, dg_vec squares)
+/* The difference of two infinities is NaN, so no result is sound whose products overflowed. */
+DG_INLINE bool is_sound(dg_vec result, dg_vec least)
 {
-    dg_vec raised = dg_vec_mul(result, dg_vec_broadcast(0x1p17F));
-
-    return dg_vec_all(dg_vec_le(dg_vec_zero(), dg_vec_fma(raised, raised, dg_vec_neg(squares))));
+    return dg_vec_all(dg_vec_le(dg_vec_zero(), dg_vec_fma(result, result, dg_vec_neg(least))));
 }
 
 static void finish_tile(dg_planes products, const dg_tile_output *output)
@@ -131,13 +141,13 @@ static void finish_tile(dg_planes products, const dg_tile_output *output)
         int64_t left = output->columns - column;
         dg_vec bias = dg_load_bias(&epilogue, column, left);
         dg_vec results[DG_TILE_PLACES];
-        dg_vec squares = collect_square(products, column, results);
+        dg_vec least = collect_square(products, column, results);
 
         for (int place = 0; place < DG_TILE_PLACES; place++) {
             int64_t row = output->rows[place];
             if (row < 0)
                 continue;
-            if (!is_sound(results[place], squares)) {
+            if (!is_sound(results[place], least)) {
                 if (!has_direct[place])
                     output->convolve(output->context, place, direct[place]);
                 has_direct[place] = true;
