@@ -2,11 +2,19 @@
 
 #include <stdlib.h>
 
-enum { LARGEST_SLAB = 128 << 20 };
+enum { LARGEST_SLAB = 128 << 20, MOST_ON_HUGE_PAGES = 96 << 20 };
+
+/* Huge pages make a run 1 to 3% faster. But a virtual machine hands its free ones back to the host,
+ * and getting them again can triple the time of a load, so only the first slabs ask for them. */
+static void *allocate(const dg_slabs *slabs, size_t bytes)
+{
+    return slabs->taken <= MOST_ON_HUGE_PAGES ? dg_buffer_alloc(bytes)
+                                              : aligned_alloc(DG_CACHE_LINE, bytes);
+}
 
 static void *add_slab(dg_slabs *slabs, size_t bytes)
 {
-    void *slab = DG_LIST_RESERVE(&slabs->all, 1) ? dg_buffer_alloc(bytes) : NULL;
+    void *slab = DG_LIST_RESERVE(&slabs->all, 1) ? allocate(slabs, bytes) : NULL;
     if (slab)
         slabs->all.at[slabs->all.count++] = slab;
     return slab;
