@@ -2,8 +2,10 @@
 #ifndef DG_BASE_UTIL_H
 #define DG_BASE_UTIL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define DG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define DG_PRINTF(format_index, first_argument) \
@@ -38,6 +40,12 @@ static inline int64_t dg_round_up(int64_t a, int64_t multiple)
 static inline double dg_mib(double bytes)
 {
     return bytes / (1024.0 * 1024.0);
+}
+
+/* For searches that run for every node or step: most names differ in their first letter. */
+static inline bool dg_same_name(const char *a, const char *b)
+{
+    return *a == *b && strcmp(a, b) == 0;
 }
 
 #endif

@@ -51,16 +51,10 @@ bool dg_use_needs_untiling(const dg_use *use)
 
 /* ---- Attributes ---- */
 
-/* Steps look attributes up as they run, and most names differ in their first letter. */
-static bool are_same_name(const char *a, const char *b)
-{
-    return *a == *b && strcmp(a, b) == 0;
-}
-
 static const dg_attr_def *find_attr_def(const dg_op_def *op, const char *name)
 {
     for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++) {
-        if (are_same_name(op->attrs[i].fallback.name, name))
+        if (dg_same_name(op->attrs[i].fallback.name, name))
             return &op->attrs[i];
     }
     return NULL;
@@ -69,7 +63,7 @@ static const dg_attr_def *find_attr_def(const dg_op_def *op, const char *name)
 const dg_attr *dg_find_attr(const dg_node *node, const char *name)
 {
     for (int i = 0; i < node->n_attrs; i++) {
-        if (are_same_name(node->attrs[i].name, name))
+        if (dg_same_name(node->attrs[i].name, name))
             return &node->attrs[i];
     }
     return NULL;

@@ -12,8 +12,7 @@ const dg_op_def *const dg_ops[] = {
 const dg_op_def *dg_find_op(const char *domain, const char *name)
 {
     for (const dg_op_def *const *op = dg_ops; *op; op++) {
-        /* The first letter spares most calls: this search runs for every node of a file. */
-        if ((*op)->name[0] == name[0] && strcmp((*op)->name, name) == 0 &&
+        if (dg_same_name((*op)->name, name) &&
             (domain ? strcmp(dg_op_domain(*op), domain) == 0 : !(*op)->expand))
             return *op;
     }
