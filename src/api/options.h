@@ -2,6 +2,7 @@
 #define DG_API_OPTIONS_H
 
 #include "dougong/dougong.h"
+#include "graph/language.h"
 #include "passes/pipeline.h"
 #include "spmd/request.h"
 
@@ -18,6 +19,7 @@ struct dg_options {
     dg_target *target;    /* NULL means host */
     dg_settings settings; /* without a target, and with -1 for the target's own L2 */
     DG_LIST(dg_fixed_dim) dims;
+    dg_language_request language;
     bool allows_unsupported;
     DG_LIST(const char *) warnings; /* for each session's report */
     double verify_tolerance;        /* 0 means by dtype */

@@ -6,6 +6,7 @@
 #include "base/slabs.h"
 #include "graph/device_spec.h"
 #include "graph/graph.h"
+#include "graph/language.h"
 #include "target/target.h"
 
 typedef struct dg_property {
@@ -32,6 +33,7 @@ struct dg_model {
     dg_target *target;            /* released with the model; NULL until a session gives it one */
     struct dg_ranks *ranks;       /* borrowed; NULL unless `graph` is one rank's local graph */
     dg_model_info info;
+    const dg_language_info *language; /* NULL unless it was built from a checkpoint */
     dg_device_specs device_specs;
     dg_constant *constants;
     dg_slabs packed_weights; /* the data of their packings */

@@ -186,6 +186,7 @@ DG_OP(channels_last_average_pool)
 /* Quantisation and routing */
 DG_OP(quantize_linear)
 DG_OP(dequantize_linear)
+DG_OP(dequantize_blocks)
 DG_OP(dynamic_quantize_linear)
 DG_OP(gather_block_quantized)
 DG_OP(matmul_integer)

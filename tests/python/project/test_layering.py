@@ -22,7 +22,9 @@ LAYERS = [
     "passes",
     "spmd",
     "onnx",
+    "import",
     "runtime",
+    "generate",
     "describe",
     "api",
 ]
