@@ -10,6 +10,7 @@
 #ifndef DG_OPS_ATTENTION_PAGED_ATTENTION_H
 #define DG_OPS_ATTENTION_PAGED_ATTENTION_H
 
+#include "kernels/attention/paged.h"
 #include "ops/common.h"
 
 enum {
@@ -28,8 +29,6 @@ enum {
 
 /* The outputs: float32 [tokens, heads * value size], and the cache with the new tokens. */
 enum { DG_PAGED_OUTPUT, DG_PAGED_NEXT_CACHE };
-
-enum { DG_PAGE_TOKENS = 64 };
 
 /* Of one head in one page. Their order is the operator's own, and what a page holds past its
  * sequence's end has no influence. */
