@@ -111,11 +111,15 @@ DG_API const dg_tensor_info *dg_session_output(const dg_session *session, size_t
 /* Likewise: what compiling found worth telling the user. It lives as long as its session. */
 DG_API const char *dg_session_warning(const dg_session *session, size_t index);
 
-/* Runs the model on `inputs`, which are matched by name and never written.
+/* Runs the model on `inputs`, which are matched by name.
  *
  * Each of `outputs` names an output to return. If its `data` is NULL, the call fills in the rest
  * and the caller releases `data` with dg_free. Otherwise its dtype and dims must be the result's,
- * and the result is written there. A call that fails leaves nothing to release. */
+ * and the result is written there. A call that fails leaves nothing to release, but may have
+ * written to the outputs.
+ *
+ * An input is never written, unless exactly its memory is given as an output too. That updates a
+ * KV cache in place. Where the graph does not allow that, the run reads a copy of the input. */
 DG_API dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
                                 dg_array *outputs, size_t n_outputs, dg_error *err);
 

@@ -182,13 +182,16 @@ class Destination:
 
 
 def separate(destinations: Iterable[Destination], inputs: Iterable[Array]) -> None:
-    """The run must not write over what it still reads, so an overlap goes through a copy."""
-    arrays = [*((into.stored, into) for into in destinations), *((x, None) for x in inputs)]
-    extents = [(_address(array), array.nbytes, into) for array, into in arrays if array.size]
+    """The library lets an output have exactly an input's memory. Other overlaps need a copy."""
+    extents: list[tuple[int, int, Destination | None]] = [
+        (_address(into.stored), into.stored.nbytes, into) for into in destinations
+    ]
+    donated = {extent[:2] for extent in extents}
+    extents += [(*at, None) for at in {(_address(x), x.nbytes) for x in inputs} - donated]
     overlapping = set()
     furthest, end = None, 0
     for begin, size, into in sorted(extents, key=lambda extent: extent[0]):
-        if begin < end:
+        if size and begin < end:
             overlapping |= {into, furthest}
         if begin + size > end:
             furthest, end = into, begin + size

@@ -186,8 +186,9 @@ class InferenceSession:
     ) -> list[Array]:
         """Returns the named outputs, or all of them for None.
 
-        An input is a list, or anything with `__array__` or `__dlpack__`. It is never written.
+        An input is a list, or anything with `__array__` or `__dlpack__`.
         An output that `out` names is written into that array, of the result's dtype and shape.
+        An input is written only if `out` has it too, which updates a KV cache in place.
         """
         if isinstance(output_names, str):
             raise Error(f"output_names must be a list, such as [{output_names!r}], or None")

@@ -138,9 +138,13 @@ struct extent {
     const char *output; /* NULL for an input */
 };
 
+/* An output comes before the inputs that start with it. */
 static int compare_extents(const void *a, const void *b)
 {
     const struct extent *first = a, *second = b;
+
+    if (first->begin == second->begin)
+        return !first->output - !second->output;
     return (first->begin > second->begin) - (first->begin < second->begin);
 }
 
@@ -153,13 +157,16 @@ static size_t add_extent(struct extent *extent, const dg_tensor *tensor, const c
     return extent->begin < extent->end;
 }
 
-/* An output that shares memory with another array, or NULL. Inputs may overlap each other. */
+/* An output that shares memory with another array, or NULL. Inputs may overlap each other, or have
+ * exactly an output's memory. */
 static const char *find_overlap(struct extent *extents, size_t count)
 {
     const struct extent *furthest = extents; /* of those so far, the one that ends last */
 
     qsort(extents, count, sizeof *extents, compare_extents);
     for (const struct extent *next = extents + 1; next < extents + count; next++) {
+        if (!next->output && next->begin == furthest->begin && next->end == furthest->end)
+            continue;
         if (next->begin < furthest->end && (next->output || furthest->output))
             return next->output ? next->output : furthest->output;
         if (next->end > furthest->end)
@@ -183,7 +190,7 @@ static dg_status check_overlaps(const struct call *call, const dg_array *outputs
     free(extents);
     if (overlapping)
         return dg_fail(err, DG_ERR_ARGUMENT,
-                       "the array for output \"%s\" overlaps an input or another output",
+                       "the array for output \"%s\" overlaps another output, or part of an input",
                        overlapping);
     return DG_OK;
 }

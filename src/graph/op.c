@@ -203,6 +203,9 @@ dg_status dg_evaluate(const dg_run *run, dg_path path)
         dg_tensor *output = run->out[i];
         if (!output)
             continue;
+        if (output->type.dtype != out[i].type.dtype ||
+            !dg_shapes_provably_equal(&output->type, &out[i].type))
+            output->data = NULL;
         output->type = out[i].type;
         bool needs_memory = !is_view && !output->data && dg_type_is_static(&output->type);
         if (needs_memory && dg_allocate_output(run, output) != DG_OK)

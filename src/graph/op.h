@@ -14,6 +14,7 @@ enum { DG_MAX_PORTS = 17, DG_MAX_ATTRS = 17 };
 
 /* Of an output: if it is as large as this input, it may be given that input's buffer. */
 #define DG_MAY_REUSE(input) (1U << (16 + (input)))
+enum { DG_REUSABLE_INPUTS = 16 };
 
 typedef enum dg_port_flags {
     DG_OPTIONAL = 1 << 0,
@@ -196,7 +197,8 @@ typedef enum dg_path { DG_TUNED_PATH, DG_REFERENCE_PATH, DG_FOLDING_PATH } dg_pa
 /* Calls the operator, unless every output is empty. A view gets its input's data. */
 dg_status dg_execute(const dg_run *run, dg_path path);
 /* The same for a node whose shapes are not settled: infers from the inputs' data first, and
- * allocates the outputs that have no memory. The caller frees those, even after a failure. */
+ * allocates the outputs that have no memory, or have it for another type. The caller frees those,
+ * even after a failure. */
 dg_status dg_evaluate(const dg_run *run, dg_path path);
 /* After either has succeeded. */
 dg_work dg_count_work(const dg_run *run);

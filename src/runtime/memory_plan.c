@@ -61,10 +61,10 @@ static int choose_buffer(dg_plan *plan, int step, int output)
     const dg_node *node = node_of(plan, step);
     const dg_type *type = &plan->slots[node->outputs[output]->id].tensor.type;
     unsigned flags = dg_port_at(node->op->outputs, output)->flags;
-    dg_buffer buffer = {.kind = DG_ON_HEAP, .first_step = step};
+    dg_buffer buffer = {.kind = DG_ON_HEAP, .output = DG_NO_OUTPUT, .first_step = step};
 
     if (dg_type_is_static(type)) {
-        for (int input = 0; input < dg_min(node->n_inputs, DG_MAX_PORTS); input++) {
+        for (int input = 0; input < dg_min(node->n_inputs, DG_REUSABLE_INPUTS); input++) {
             if ((flags & DG_MAY_REUSE(input)) && may_overwrite(plan, step, input, output))
                 return buffer_of(plan, dg_input(node, input));
         }
@@ -97,13 +97,55 @@ static void claim_output_buffers(dg_plan *plan, const dg_graph *graph)
 {
     for (int i = 0; i < graph->n_outputs; i++) {
         const dg_slot *slot = &plan->slots[graph->outputs[i].use.value->id];
-        if (slot->buffer == DG_NO_BUFFER || !dg_type_is_static(&slot->tensor.type))
+        if (slot->buffer == DG_NO_BUFFER)
             continue;
         dg_buffer *buffer = &plan->buffers[slot->buffer];
-        if (buffer->kind == DG_IN_ARENA) {
+        if (buffer->kind == DG_IN_ARENA && dg_type_is_static(&slot->tensor.type)) {
             buffer->kind = DG_FOR_OUTPUT;
             buffer->output = i;
+        } else if (buffer->kind == DG_ON_HEAP && buffer->output == DG_NO_OUTPUT &&
+                   graph->outputs[i].use.value->producer == node_of(plan, buffer->first_step)) {
+            buffer->output = i;
         }
+    }
+}
+
+/* The value whose bytes this one is. */
+static const dg_value *viewed_value(const dg_value *value)
+{
+    while (value && value->producer && (value->producer->op->flags & DG_OP_VIEW))
+        value = dg_input(value->producer, 0);
+    return value;
+}
+
+/* A new buffer that the step may compute in the place of this feed, which it reads. */
+static int find_heir(const dg_plan *plan, int step, const dg_value *feed)
+{
+    const dg_node *node = node_of(plan, step);
+    int input = -1, n_reads = 0;
+
+    for (int i = 0; node->n_inputs <= DG_MAX_PORTS && i < node->n_inputs; i++) {
+        if (viewed_value(dg_input(node, i)) == feed) {
+            input = i;
+            n_reads++;
+        }
+    }
+    for (int i = 0; n_reads == 1 && input < DG_REUSABLE_INPUTS && i < node->n_outputs; i++) {
+        int index = buffer_of(plan, node->outputs[i]);
+        if ((dg_port_at(node->op->outputs, i)->flags & DG_MAY_REUSE(input)) &&
+            index != DG_NO_BUFFER && plan->buffers[index].first_step == step)
+            return index;
+    }
+    return DG_NO_BUFFER;
+}
+
+static void describe_feeds(dg_plan *plan, const dg_graph *graph, const int *last_read)
+{
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const dg_value *value = graph->inputs[i].value;
+        int step = last_read[value->id];
+        plan->feeds[i] =
+            (dg_feed){step, step < plan->n_steps ? find_heir(plan, step, value) : DG_NO_BUFFER};
     }
 }
 
@@ -156,7 +198,8 @@ dg_status dg_plan_memory(dg_plan *plan, const dg_graph *graph, dg_error *err)
 {
     size_t n_values = (size_t)graph->n_values;
     plan->buffers = dg_arena_alloc(&plan->memory, n_values, sizeof *plan->buffers);
-    int *last_read = plan->buffers ? calloc(n_values + 1, sizeof *last_read) : NULL;
+    plan->feeds = dg_arena_alloc(&plan->memory, (size_t)graph->n_inputs, sizeof *plan->feeds);
+    int *last_read = plan->buffers && plan->feeds ? calloc(n_values + 1, sizeof *last_read) : NULL;
     if (!last_read)
         return dg_out_of_memory(err);
 
@@ -165,6 +208,7 @@ dg_status dg_plan_memory(dg_plan *plan, const dg_graph *graph, dg_error *err)
     find_last_reads(plan, graph, last_read);
     for (int step = 0; step < plan->n_steps; step++)
         assign_buffers(plan, step, last_read);
+    describe_feeds(plan, graph, last_read);
     free(last_read);
 
     claim_output_buffers(plan, graph);

@@ -4,7 +4,7 @@
 
 #include "runtime/program.h"
 
-enum { DG_NO_BUFFER = -1 };
+enum { DG_NO_BUFFER = -1, DG_NO_OUTPUT = -1 };
 
 typedef enum dg_buffer_kind {
     DG_IN_ARENA,
@@ -16,10 +16,16 @@ typedef enum dg_buffer_kind {
 typedef struct dg_buffer {
     dg_buffer_kind kind;
     size_t bytes, offset;
-    int output;                /* for DG_FOR_OUTPUT: which of the graph's */
+    int output;                /* of the graph, whose memory it may be; or DG_NO_OUTPUT */
     int first_step, last_step; /* the last is past every step if the graph gives it out */
     int next_released;         /* the next buffer with the same last step */
 } dg_buffer;
+
+/* What decides whether an output may have an input's memory. */
+typedef struct dg_feed {
+    int last_step; /* that reads it or a view of it, as for a buffer */
+    int heir;      /* a buffer that this step may compute in its place, or DG_NO_BUFFER */
+} dg_feed;
 
 /* What binding knows of a value. */
 typedef struct dg_slot {
@@ -41,6 +47,7 @@ typedef struct dg_plan {
     int n_steps;
     dg_buffer *buffers;
     int n_buffers;
+    dg_feed *feeds; /* for each of the graph's inputs */
     size_t arena_bytes;
 } dg_plan;
 

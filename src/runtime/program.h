@@ -48,7 +48,7 @@ typedef struct dg_observer {
 
 /* `inputs` and `outputs` follow the graph's order, and an output that is not wanted is NULL. One
  * that has data must have the result's type. The others get data for the caller to free, but only
- * if the run succeeds. `observer` may be NULL. */
+ * if the run succeeds. An output may have exactly the memory of inputs. `observer` may be NULL. */
 dg_status dg_program_run(dg_program *program, const dg_team *team, const dg_observer *observer,
                          const dg_tensor *const *inputs, dg_tensor *const *outputs, dg_error *err);
 

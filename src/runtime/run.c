@@ -1,6 +1,7 @@
 /* Walking a plan's steps. */
 #include "base/watch.h"
 #include "graph/model.h"
+#include "runtime/donation.h"
 #include "runtime/workspace.h"
 #include "tensor/format.h"
 
@@ -89,6 +90,8 @@ static dg_run make_context(struct runner *runner, const dg_instruction *instruct
         workspace->out[i] = &workspace->tensors[value->id];
         *workspace->out[i] = (dg_tensor){runner->plan->slots[value->id].tensor.type,
                                          placement ? placement->data : NULL};
+        if (placement && placement->type)
+            workspace->out[i]->type = *placement->type;
     }
     return (dg_run){node,        workspace->in, workspace->out, &runner->machine,
                     runner->err, run_subgraph,  runner,         instruction->next_weight};
@@ -99,7 +102,10 @@ static void own_new_buffers(struct runner *runner, const dg_run *run)
 {
     for (int i = 0; i < run->node->n_outputs; i++) {
         dg_placement *placement = placement_of(runner, run->node->outputs[i]);
-        if (!placement || placement->data || !run->out[i]->data)
+        if (!placement || (placement->data && !placement->type))
+            continue;
+        placement->type = NULL;
+        if (!run->out[i]->data || run->out[i]->data == placement->data)
             continue;
         *placement = (dg_placement){run->out[i]->data, true, dg_type_bytes(&run->out[i]->type)};
         dg_budget_add(&runner->budget, placement->bytes);
@@ -274,21 +280,72 @@ static dg_status deliver_outputs(struct runner *runner, dg_tensor *const *output
     return status;
 }
 
+/* ---- Feeds ---- */
+
+/* The run then reads the copy, and may write over the feed. */
+static dg_status copy_feed(struct runner *runner, int index, dg_tensor *feed)
+{
+    size_t bytes = dg_type_bytes(&feed->type);
+    void *data = dg_budget_alloc(&runner->budget, bytes);
+
+    if (!data)
+        return dg_fail(runner->err, DG_ERR_MEMORY,
+                       "out of memory for a copy of input \"%s\" (%s), which is an output's too",
+                       runner->program->graph->inputs[index].value->name,
+                       dg_bytes_text((double)bytes).text);
+    runner->workspace->placements[runner->plan->n_buffers + index] =
+        (dg_placement){data, true, bytes};
+    feed->data = memcpy(data, feed->data, bytes);
+    return DG_OK;
+}
+
+static dg_status accept_donation(struct runner *runner, int input, int output,
+                                 const dg_tensor *destination)
+{
+    const dg_plan *plan = runner->plan;
+    const dg_graph *graph = runner->program->graph;
+    int heir = plan->feeds[input].heir;
+
+    if (!dg_donation_is_safe(plan, graph, input, output, destination))
+        return copy_feed(runner, input,
+                         &runner->workspace->tensors[graph->inputs[input].value->id]);
+    if (heir != DG_NO_BUFFER && plan->buffers[heir].kind == DG_ON_HEAP &&
+        plan->buffers[heir].output == output)
+        runner->workspace->placements[heir] =
+            (dg_placement){destination->data, .type = &destination->type};
+    return DG_OK;
+}
+
+static dg_status place_feeds(struct runner *runner, const dg_tensor *const *inputs,
+                             dg_tensor *const *outputs)
+{
+    const dg_graph *graph = runner->program->graph;
+    const int *donations = dg_find_donations(graph, inputs, outputs, runner->machine.scratch);
+    dg_status status = donations ? DG_OK : dg_out_of_memory(runner->err);
+
+    for (int i = 0; donations && status == DG_OK && i < graph->n_inputs; i++) {
+        runner->workspace->tensors[graph->inputs[i].value->id] = *inputs[i];
+        if (donations[i] != DG_NO_OUTPUT)
+            status = accept_donation(runner, i, donations[i], outputs[donations[i]]);
+    }
+    dg_scratch_reset(runner->machine.scratch);
+    return status;
+}
+
 /* ---- A run ---- */
 
 static dg_status run_plan(struct runner *runner, const dg_tensor *const *inputs,
                           dg_tensor *const *outputs)
 {
-    const dg_graph *graph = runner->program->graph;
-    for (int i = 0; i < graph->n_inputs; i++)
-        runner->workspace->tensors[graph->inputs[i].value->id] = *inputs[i];
+    dg_status status = place_feeds(runner, inputs, outputs);
 
-    dg_status status = place_buffers(runner, outputs);
+    if (status == DG_OK)
+        status = place_buffers(runner, outputs);
     if (status == DG_OK)
         status = run_steps(runner);
     if (status == DG_OK)
         status = deliver_outputs(runner, outputs);
-    for (int i = 0; i < runner->plan->n_buffers; i++)
+    for (int i = 0; i < runner->plan->n_buffers + runner->program->graph->n_inputs; i++)
         release(runner, &runner->workspace->placements[i]);
     return status;
 }

@@ -10,8 +10,9 @@ enum { DG_CACHED_PLANS = 16 };
 /* Where a buffer is in this run. */
 typedef struct dg_placement {
     void *data;
-    bool is_owned; /* the run allocated it, and has not yet freed it or handed it over */
-    size_t bytes;  /* if it is owned */
+    bool is_owned;       /* the run allocated it, and has not yet freed it or handed it over */
+    size_t bytes;        /* if it is owned */
+    const dg_type *type; /* of a donated feed's memory, which its step takes if the result fits */
 } dg_placement;
 
 typedef struct dg_workspace {
@@ -24,7 +25,7 @@ typedef struct dg_workspace {
     dg_scratch scratch;
 
     dg_tensor *tensors;       /* by value id */
-    dg_placement *placements; /* by buffer */
+    dg_placement *placements; /* by buffer, and then for each input that a run had to copy */
     const dg_tensor **in;     /* the context of the step that is running */
     dg_tensor **out;
 } dg_workspace;

@@ -6,14 +6,15 @@
 
 enum { LENGTH = 4 };
 
-static void test_only_inputs_may_share_memory(void **state)
+static void test_an_output_shares_all_of_an_input_or_nothing(void **state)
 {
     static const struct {
         int inputs[2], outputs[2]; /* where each array starts */
         bool overlaps;
     } cases[] = {
         {{0, 0}, {4, 8}, false}, {{12, 14}, {0, 4}, false}, {{0, 1}, {4, 8}, true},
-        {{3, 12}, {8, 0}, true}, {{12, 12}, {3, 0}, true},  {{0, 8}, {4, 8}, true},
+        {{3, 12}, {8, 0}, true}, {{12, 12}, {3, 0}, true},  {{0, 8}, {4, 8}, false},
+        {{8, 8}, {4, 8}, false}, {{8, 9}, {4, 8}, true},    {{8, 0}, {8, 8}, true},
     };
     uint8_t memory[32];
     dg_session *session;
@@ -43,6 +44,7 @@ static void test_only_inputs_may_share_memory(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_only_inputs_may_share_memory)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_an_output_shares_all_of_an_input_or_nothing)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
