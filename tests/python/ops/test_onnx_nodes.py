@@ -35,6 +35,7 @@ UNSUPPORTED_FEATURES = {
     "test_training_dropout": "training",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ceil_mode",
     "test_scan_sum": "opset 8",  # whose Scan has a batch axis and sequence lengths
+    "test_groupedmatmul_float64_int??": "float64",
 }
 
 # These cases spell out log(sum(exp(x))) and expect the logarithm of a sum that rounds to 1 in the
