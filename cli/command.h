@@ -23,6 +23,10 @@ typedef enum flag_id {
     FLAG_VERIFY,
     FLAG_PROFILE,
     FLAG_TRACE,
+    FLAG_PROMPT_TOKENS,
+    FLAG_NEW_TOKENS,
+    FLAG_DEPTH,
+    FLAG_SEQUENCES,
     FLAG_RUNS,
     FLAG_GRAPH,
     FLAG_DOT,
@@ -37,7 +41,10 @@ typedef enum flag_id {
     FLAG_OPTIMIZE,
     FLAG_PASSES,
     FLAG_DISABLE,
+    FLAG_QUANTIZE,
     FLAG_QUANTIZE_EXPERTS,
+    FLAG_CACHE,
+    FLAG_CONTEXT,
     FLAG_SWITCH_FILE,
     FLAG_OPTION,
     FLAG_HELP,
@@ -48,10 +55,11 @@ typedef uint64_t flag_set;
 
 #define FLAG(id) ((flag_set)1 << FLAG_##id)
 #define INPUT_FLAGS (FLAG(INPUT) | FLAG(RANDOM) | FLAG(SEED))
+#define TOKEN_FLAGS (FLAG(PROMPT_TOKENS) | FLAG(NEW_TOKENS) | FLAG(DEPTH) | FLAG(SEQUENCES))
 #define SHARDING_FLAGS (FLAG(MESH) | FLAG(SHARD) | FLAG(AUTO) | FLAG(STRICT))
 #define SESSION_FLAGS                                                                           \
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
-     FLAG(QUANTIZE_EXPERTS) | FLAG(SWITCH_FILE) | FLAG(OPTION))
+     FLAG(QUANTIZE) | FLAG(QUANTIZE_EXPERTS) | FLAG(CACHE) | FLAG(CONTEXT) | FLAG(SWITCH_FILE) | FLAG(OPTION))
 
 typedef struct integer_list {
     int count;
@@ -78,6 +86,7 @@ typedef struct request {
     const char *dot, *trace;
     int64_t seed;
     int64_t runs;
+    int64_t prompt_tokens, new_tokens, depth, sequences;
     layout_request layout;
 } request;
 
@@ -93,6 +102,7 @@ typedef struct command {
     bool needs_one_exclusive;
     bool runs_on_ranks; /* if it is given a sharding flag */
     bool (*execute)(const request *request);
+    const char *elsewhere; /* in its place, for a command of another program: how to get that */
     const struct command *subcommands[5]; /* a group has only these, a name and a summary */
 } command;
 

@@ -89,6 +89,26 @@ static bool set_runs(request *parsed, char *value)
     return parse_integer("--runs", value, 1, INT_MAX, &parsed->runs);
 }
 
+static bool set_prompt_tokens(request *parsed, char *value)
+{
+    return parse_integer("--prompt-tokens", value, 0, INT_MAX, &parsed->prompt_tokens);
+}
+
+static bool set_new_tokens(request *parsed, char *value)
+{
+    return parse_integer("--new-tokens", value, 0, INT_MAX, &parsed->new_tokens);
+}
+
+static bool set_depth(request *parsed, char *value)
+{
+    return parse_integer("--depth", value, 0, INT_MAX, &parsed->depth);
+}
+
+static bool set_sequences(request *parsed, char *value)
+{
+    return parse_integer("--sequences", value, 1, INT_MAX, &parsed->sequences);
+}
+
 static bool set_threads(request *parsed, char *value)
 {
     int64_t threads;
@@ -121,20 +141,36 @@ static bool set_dim(request *parsed, char *value)
            succeeded(dg_options_set_dim(parsed->options, value, size, &err), &err);
 }
 
+static bool set_key(request *parsed, const char *key, const char *value)
+{
+    dg_error err;
+    return succeeded(dg_options_set(parsed->options, key, value, &err), &err);
+}
+
 static bool set_option(request *parsed, char *value)
 {
     const char *key = strsep(&value, "=");
-    dg_error err;
+    return value ? set_key(parsed, key, value) : fail("--option takes KEY=VALUE, not \"%s\"", key);
+}
 
-    if (!value)
-        return fail("--option takes KEY=VALUE, not \"%s\"", key);
-    return succeeded(dg_options_set(parsed->options, key, value, &err), &err);
+static bool set_quantize(request *parsed, char *value)
+{
+    return set_key(parsed, "quantize", value);
 }
 
 static bool set_quantize_experts(request *parsed, char *value)
 {
-    dg_error err;
-    return succeeded(dg_options_set(parsed->options, "quantize_experts", value, &err), &err);
+    return set_key(parsed, "quantize_experts", value);
+}
+
+static bool set_cache(request *parsed, char *value)
+{
+    return set_key(parsed, "cache", value);
+}
+
+static bool set_context(request *parsed, char *value)
+{
+    return set_key(parsed, "context", value);
 }
 
 static bool for_each_pass(request *parsed, char *list,
@@ -253,6 +289,10 @@ static const struct flag {
     [FLAG_VERIFY] = {"verify", 0, "compare with a run that has no passes and no tuned kernels"},
     [FLAG_PROFILE] = {"profile", 0, "show the time, GFLOP/s and GB/s by operator and by node"},
     [FLAG_TRACE] = {"trace", 0, "write each step's time to FILE, for Perfetto", "FILE", set_trace},
+    [FLAG_PROMPT_TOKENS] = {"prompt-tokens", 0, "time a prompt of N tokens (prefill)", "N", set_prompt_tokens},
+    [FLAG_NEW_TOKENS] = {"new-tokens", 0, "time N tokens, one at a time (decode)", "N", set_new_tokens},
+    [FLAG_DEPTH] = {"depth", 0, "start each of those with N tokens in the KV cache", "N", set_depth},
+    [FLAG_SEQUENCES] = {"sequences", 0, "run N sequences together (default 1)", "N", set_sequences},
     [FLAG_RUNS] = {"runs", 0, "time N runs (default: about a second's worth)", "N", set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
     [FLAG_DOT] = {"dot", 0, "draw the graph that runs, for Graphviz; - prints only that", "FILE",
@@ -273,8 +313,11 @@ static const struct flag {
     [FLAG_PASSES] = {"passes", 0, "run only these passes (see `dougong passes`)", "A,B",
                      select_passes},
     [FLAG_DISABLE] = {"disable", 0, "skip these passes", "A,B", disable_passes},
+    [FLAG_QUANTIZE] = {"quantize", 0, "int8 or int4 matmul weights; it changes results", "TYPE", set_quantize},
     [FLAG_QUANTIZE_EXPERTS] = {"quantize-experts", 0, "int8, mxfp8 or mxfp4; it changes results",
                                "TYPE", set_quantize_experts},
+    [FLAG_CACHE] = {"cache", 0, "a checkpoint's KV cache: float32, float16 or int8", "TYPE", set_cache},
+    [FLAG_CONTEXT] = {"context", 0, "the most tokens in a checkpoint's sequence", "N", set_context},
     [FLAG_SWITCH_FILE] = {"fusion-switch-file", 0, "switch passes on and off, in CANN's JSON form",
                           "FILE", set_switch_file},
     [FLAG_OPTION] = {"option", 0, "set an option, such as kernels=reference", "KEY=VALUE",
@@ -422,6 +465,7 @@ bool request_parse(request *parsed, const command *cmd, int argc, char **argv)
     *parsed = (request){
         .options = dg_options_create(),
         .inputs = calloc((size_t)argc, sizeof *parsed->inputs),
+        .sequences = 1,
     };
     if (!allocated(parsed->options) || !allocated(parsed->inputs) ||
         !parse_flags(parsed, cmd, argc, argv))
@@ -444,9 +488,7 @@ bool request_load(request *parsed)
     if (parsed->target &&
         !succeeded(dg_options_set_target(parsed->options, parsed->target, &err), &err))
         return false;
-    return !parsed->switch_file || succeeded(dg_options_set(parsed->options, "fusion_switch_file",
-                                                            parsed->switch_file, &err),
-                                             &err);
+    return !parsed->switch_file || set_key(parsed, "fusion_switch_file", parsed->switch_file);
 }
 
 void request_free(request *parsed)

@@ -1,5 +1,6 @@
 #include "inputs.h"
 
+#include "dougong/language.h"
 #include "files.h"
 #include "npy.h"
 #include "npz.h"
@@ -101,11 +102,63 @@ static bool add_random_input(array_list *inputs, name_table *sizes, const dg_ten
     return true;
 }
 
+/* A checkpoint's inputs must agree with each other. These describe the first tokens of one
+ * sequence, and ask for the last one's logits. Its caches start as zeros. */
+static bool add_prompt_input(array_list *inputs, const dg_tensor_info *input, int64_t n_tokens,
+                             const dg_language *language, unsigned short state[3])
+{
+    int64_t n_pages = (n_tokens + language->page_tokens - 1) / language->page_tokens;
+    bool is_table = strcmp(input->name, "page_table") == 0;
+    bool is_rows = strcmp(input->name, "logit_rows") == 0;
+    int64_t first_size = input->rank > 1 ? n_pages : n_tokens;
+    dg_array *array = array_list_add(inputs, input->name, strlen(input->name));
+    dg_error err;
+
+    if (!array)
+        return false;
+    array->dtype = input->dtype;
+    array->rank = input->rank;
+    for (int axis = 0; axis < input->rank; axis++) {
+        int64_t size = axis == 0 && (is_table || is_rows) ? 1 : first_size;
+        array->dims[axis] = input->dims[axis] < 0 ? size : input->dims[axis];
+    }
+    if (dg_array_allocate(array, &err))
+        return fail("input \"%s\": %s", input->name, err.message);
+
+    int32_t *numbers = memset(array->data, 0, dg_array_bytes(array));
+    for (int64_t i = 0, count = dg_array_count(array); array->dtype == DG_INT32 && i < count; i++) {
+        if (strcmp(input->name, "tokens") == 0)
+            numbers[i] = (int32_t)(erand48(state) * (double)language->vocabulary);
+        else if (is_table || strcmp(input->name, "positions") == 0)
+            numbers[i] = (int32_t)i;
+        else if (is_rows)
+            numbers[i] = (int32_t)(n_tokens - count + i);
+    }
+    return true;
+}
+
+/* As many as -i or --dim says. */
+static int64_t count_prompt_tokens(const array_list *inputs, const dg_session *session,
+                                   const dg_language *language)
+{
+    const dg_tensor_info *tokens = dg_session_input(session, 0);
+    const dg_array *given = array_list_find(inputs, tokens->name);
+
+    if (given)
+        return dg_array_count(given);
+    if (tokens->dims[0] >= 0)
+        return tokens->dims[0];
+    return language->context < DEFAULT_SIZE ? language->context : DEFAULT_SIZE;
+}
+
 static bool add_random_inputs(array_list *inputs, const dg_session *session, int64_t seed)
 {
     unsigned short state[3] = {0, (uint16_t)seed, (uint16_t)(seed >> 16)};
     const dg_tensor_info *input;
     name_table sizes = {0};
+    dg_language language;
+    bool is_checkpoint = dg_session_language(session, &language);
+    int64_t n_tokens = is_checkpoint ? count_prompt_tokens(inputs, session, &language) : 0;
     bool ok = true;
 
     for (size_t i = 0; ok && (input = dg_session_input(session, i)); i++) {
@@ -115,7 +168,7 @@ static bool add_random_inputs(array_list *inputs, const dg_session *session, int
     erand48(state); /* the first value after a small seed is always near 0 */
     for (size_t i = 0; ok && (input = dg_session_input(session, i)); i++) {
         if (!input->has_default && !array_list_find(inputs, input->name))
-            ok = add_random_input(inputs, &sizes, input, state);
+            ok = is_checkpoint ? add_prompt_input(inputs, input, n_tokens, &language, state) : add_random_input(inputs, &sizes, input, state);
     }
     name_table_free(&sizes);
     return ok;
@@ -129,6 +182,9 @@ bool gather_inputs(array_list *inputs, const dg_session *session, const request 
         return false;
     if (parsed->given & FLAG(RANDOM))
         return add_random_inputs(inputs, session, parsed->seed);
+    if (inputs->count == 0 && dg_session_language(session, &(dg_language){0}))
+        return fail("this is a language model: use `dougong generate`, `dougong bench` with "
+                    "--prompt-tokens or --new-tokens, or --random");
     if (inputs->count == 0 && dg_session_input(session, 0) &&
         !dg_session_input(session, 0)->has_default)
         return fail("the model needs input \"%s\"; give inputs with -i, or use --random",

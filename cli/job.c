@@ -5,16 +5,22 @@
 
 #include <string.h>
 
-bool job_open(job *work, const request *parsed)
+void tell_warnings(const dg_session *session)
 {
     const char *warning;
+
+    for (size_t i = 0; (warning = dg_session_warning(session, i)); i++)
+        tell("warning: %s", warning);
+}
+
+bool job_open(job *work, const request *parsed)
+{
     dg_error err;
 
     ranks_set_in(parsed->options);
     if (!succeeded(dg_session_open(parsed->operand, parsed->options, &work->session, &err), &err))
         return false;
-    for (size_t i = 0; (warning = dg_session_warning(work->session, i)); i++)
-        tell("warning: %s", warning);
+    tell_warnings(work->session);
     return true;
 }
 

@@ -12,6 +12,8 @@ typedef struct job {
     array_list outputs;
 } job;
 
+void tell_warnings(const dg_session *session);
+
 /* Compiles the request's model, and passes its warnings on. */
 bool job_open(job *work, const request *parsed);
 /* Gathers the inputs that -i and --random give, and asks for every output. */

@@ -10,8 +10,16 @@
 
 enum { EXIT_DONE = 0, EXIT_BAD_INPUT = 1, EXIT_USAGE = 2 };
 
+/* A wheel's `dougong` script gives this one to Python, and never comes here. */
+static const command generate_command = {
+    .name = "generate",
+    .summary = "Write text with a language model, or chat with it",
+    .elsewhere = "generate is part of the Python package: run `pip install '.[text]'` in Dougong's "
+                 "source folder, and then `python -m dougong generate`",
+};
+
 static const command *const commands[] = {
-    &run_command,    &bench_command, &compile_command, &explain_command, &shard_command,
+    &run_command, &generate_command, &bench_command, &compile_command, &explain_command, &shard_command,
     &layout_command, &ops_command,   &passes_command,  &targets_command, NULL,
 };
 
@@ -26,7 +34,7 @@ static void print_commands(FILE *stream, const command *const *choices)
 {
     fputs("Commands:\n", stream);
     for (; *choices; choices++)
-        fprintf(stream, "  %-9s%s\n", last_word(*choices), (*choices)->summary);
+        fprintf(stream, "  %-10s%s\n", last_word(*choices), (*choices)->summary);
 }
 
 static void print_group_help(FILE *stream, const command *group)
@@ -42,7 +50,8 @@ static void print_overview(FILE *stream)
 {
     fputs("Usage: dougong COMMAND [ARGUMENT]...\n"
           "       dougong --version\n\n"
-          "Dougong compiles an ONNX model, runs it on the CPU, and explains its decisions.\n\n",
+          "Dougong compiles an ONNX model or a language model's checkpoint, runs it on the CPU,\n"
+ "and explains its decisions.\n\n",
           stream);
     print_commands(stream, commands);
     fputs("\nExample:\n"
@@ -134,6 +143,10 @@ static int dispatch(int argc, char **argv)
     const command *cmd = find_command(commands, argv[1]);
     if (!cmd)
         return EXIT_USAGE;
+    if (cmd->elsewhere) {
+        tell_error("%s", cmd->elsewhere);
+        return EXIT_BAD_INPUT;
+    }
     return (cmd->execute ? execute : execute_in_group)(cmd, argc - 1, argv + 1);
 }
 

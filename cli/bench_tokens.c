@@ -1,0 +1,161 @@
+/* As in llama-bench, the tokens are random, and prefill and decode each start at the depth. Nothing
+ * is sampled or drafted. */
+#include "bench_tokens.h"
+
+#include "dougong/language.h"
+#include "job.h"
+#include "measure.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { DEFAULT_RUNS = 3 };
+
+/* Start with a zeroed one, and free it whether or not its steps succeed. */
+typedef struct batch {
+    dg_language_model *model;
+    dg_language language;
+    dg_extension *extensions; /* one for each sequence */
+    size_t n_sequences;
+    float *logits;
+    timings runs;
+    unsigned short random[3];
+} batch;
+
+static bool open_batch(batch *work, const request *parsed)
+{
+    dg_error err;
+
+    if (!succeeded(dg_language_model_open(parsed->operand, parsed->options, &work->model, &err),
+                   &err))
+        return false;
+    tell_warnings(dg_language_model_session(work->model));
+    dg_session_language(dg_language_model_session(work->model), &work->language);
+
+    size_t count = (size_t)parsed->sequences;
+    work->runs.count = parsed->runs ? (size_t)parsed->runs : DEFAULT_RUNS;
+    work->runs.ms = calloc(work->runs.count, sizeof *work->runs.ms);
+    work->extensions = calloc(count, sizeof *work->extensions);
+    work->logits = calloc(count, (size_t)work->language.vocabulary * sizeof *work->logits);
+    if (!allocated(work->runs.ms) || !allocated(work->extensions) || !allocated(work->logits))
+        return false;
+    for (; work->n_sequences < count; work->n_sequences++) {
+        dg_sequence **sequence = &work->extensions[work->n_sequences].sequence;
+        if (!succeeded(dg_sequence_create(work->model, sequence, &err), &err))
+            return false;
+    }
+    return true;
+}
+
+static void free_batch(batch *work)
+{
+    for (size_t i = 0; i < work->n_sequences; i++)
+        dg_sequence_free(work->extensions[i].sequence);
+    dg_language_model_free(work->model);
+    free(work->extensions);
+    free(work->logits);
+    free(work->runs.ms);
+}
+
+/* Gives each sequence so many tokens, in one step. */
+static bool extend(batch *work, size_t n_tokens)
+{
+    int32_t *tokens = calloc(work->n_sequences * n_tokens + 1, sizeof *tokens);
+    dg_error err;
+
+    if (!allocated(tokens))
+        return false;
+    for (size_t i = 0; i < work->n_sequences * n_tokens; i++)
+        tokens[i] = (int32_t)(erand48(work->random) * (double)work->language.vocabulary);
+    for (size_t i = 0; i < work->n_sequences; i++) {
+        dg_extension *extension = &work->extensions[i];
+        *extension = (dg_extension){extension->sequence, tokens + i * n_tokens, n_tokens, 1};
+    }
+    dg_status status = dg_language_model_step(work->model, work->extensions, work->n_sequences,
+                                              work->logits, show_progress, NULL, &err);
+    free(tokens);
+    return succeeded(status, &err);
+}
+
+static bool time_steps(batch *work, size_t n_steps, size_t n_tokens, double *ms)
+{
+    size_t depth = dg_sequence_length(work->extensions->sequence);
+    double start = now_ms();
+    dg_error err;
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < n_steps; i++)
+        ok = extend(work, n_tokens);
+    *ms = now_ms() - start;
+    for (size_t i = 0; ok && i < work->n_sequences; i++)
+        ok = succeeded(dg_sequence_truncate(work->extensions[i].sequence, depth, &err), &err);
+    return ok;
+}
+
+/* The median of the runs, for all the sequences together; NaN if there is nothing to time. */
+static bool measure_rate(batch *work, int64_t n_steps, int64_t n_tokens, double *tokens_per_s)
+{
+    *tokens_per_s = NAN;
+    if (n_steps == 0 || n_tokens == 0)
+        return true;
+    for (size_t i = 0; i < work->runs.count; i++) {
+        if (!time_steps(work, (size_t)n_steps, (size_t)n_tokens, &work->runs.ms[i]))
+            return false;
+    }
+    sort_timings(&work->runs);
+    *tokens_per_s =
+        1e3 * (double)(n_steps * n_tokens) * (double)work->n_sequences / percentile(&work->runs, 50);
+    return true;
+}
+
+static bool check_request(const request *parsed)
+{
+    if (parsed->given & (INPUT_FLAGS | SHARDING_FLAGS))
+        return fail("tokens a second are measured without inputs and without a mesh");
+    return parsed->prompt_tokens > 0 || parsed->new_tokens > 0 ||
+           fail("there is nothing to time; give --prompt-tokens or --new-tokens");
+}
+
+enum { PREFILL, DECODE, LOAD, PEAK_RSS, N_FIGURES };
+
+static bool measure(batch *work, const request *parsed, figure *figures)
+{
+    double start = now_ms();
+
+    if (!check_request(parsed) || !open_batch(work, parsed))
+        return false;
+    figures[LOAD].value = now_ms() - start;
+    return (parsed->depth == 0 || extend(work, (size_t)parsed->depth)) &&
+           measure_rate(work, 1, parsed->prompt_tokens, &figures[PREFILL].value) &&
+           measure_rate(work, parsed->new_tokens, 1, &figures[DECODE].value) &&
+           read_peak_rss(&figures[PEAK_RSS].value);
+}
+
+static bool print_table(const figure *figures)
+{
+    if (!isnan(figures[PREFILL].value))
+        printf("prefill      %10.1f tokens/s\n", figures[PREFILL].value);
+    if (!isnan(figures[DECODE].value))
+        printf("decode       %10.1f tokens/s\n", figures[DECODE].value);
+    printf("load         %10.1f ms\n", figures[LOAD].value);
+    printf("peak memory  %10.1f MiB\n", figures[PEAK_RSS].value);
+    return true;
+}
+
+bool bench_tokens(const request *parsed)
+{
+    figure figures[N_FIGURES] = {
+        [PREFILL] = {"prefill_tokens_per_s"},
+        [DECODE] = {"decode_tokens_per_s"},
+        [LOAD] = {"load_ms"},
+        [PEAK_RSS] = {"peak_rss_mib"},
+    };
+    batch work = {0};
+    bool ok = measure(&work, parsed, figures) &&
+              (parsed->given & FLAG(JSON) ? print_figures(work.runs.count, figures, N_FIGURES)
+                                          : print_table(figures));
+
+    free_batch(&work);
+    return ok;
+}

@@ -1,0 +1,23 @@
+/* What a language model's sequences and schedulers share. */
+#ifndef DG_GENERATE_LANGUAGE_MODEL_H
+#define DG_GENERATE_LANGUAGE_MODEL_H
+
+#include "generate/decoder.h"
+#include "generate/sampler.h"
+
+struct dg_language_model {
+    size_t holders; /* its creator, its sequences and its schedulers; each frees it once */
+    const dg_language_info *info;
+    dg_decoder decoder;
+    dg_sampler sampler;
+};
+
+/* Takes over the session, even if it fails. */
+dg_status dg_language_model_create(const dg_decoder_session *graph, const dg_kernels *kernels,
+                                   dg_language_model **model, dg_error *err);
+
+/* Fails if one is outside the vocabulary. */
+dg_status dg_check_tokens(const dg_language_model *model, const int32_t *tokens, size_t n_tokens,
+                          dg_error *err);
+
+#endif

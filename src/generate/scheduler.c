@@ -1,0 +1,217 @@
+/* Continuous batching. Requests are served in the order that they came, the first few at a time.
+ * Each step takes a token from those that are replying, and fills up with pieces of prompts. */
+#include "generate/generation.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_RUNNING = 32,
+    MOST_DRAFTING = 4, /* a larger batch is not waiting for memory, so extra rows are not cheap */
+    MOST_ROWS = MOST_DRAFTING * (1 + DG_MOST_DRAFTED),
+};
+_Static_assert(MOST_ROWS >= MOST_RUNNING, "a row of logits for each request");
+
+struct dg_scheduler {
+    dg_language_model *model;
+    /* By number. One that has ended is zeroed, and those before `first` all have. */
+    DG_LIST(dg_generation) requests;
+    size_t first;
+    int64_t first_number; /* that of requests.at[0] */
+    size_t most_running;  /* fewer than MOST_RUNNING while memory is short */
+    DG_LIST(float) logits;
+    dg_event events[MOST_ROWS];
+};
+
+/* The requests in one step. */
+struct batch {
+    dg_generation *members[MOST_RUNNING];
+    dg_extension extensions[MOST_RUNNING];
+    size_t count;
+};
+
+dg_status dg_scheduler_create(dg_language_model *model, dg_scheduler **scheduler, dg_error *err)
+{
+    *scheduler = malloc(sizeof **scheduler);
+    if (!*scheduler)
+        return dg_out_of_memory(err);
+    **scheduler = (dg_scheduler){.model = model, .most_running = MOST_RUNNING};
+    model->holders++;
+    return DG_OK;
+}
+
+void dg_scheduler_free(dg_scheduler *scheduler)
+{
+    if (!scheduler)
+        return;
+    for (size_t i = scheduler->first; i < scheduler->requests.count; i++) {
+        if (scheduler->requests.at[i].sequence)
+            dg_generation_end(&scheduler->requests.at[i]);
+    }
+    dg_language_model_free(scheduler->model);
+    free(scheduler->requests.at);
+    free(scheduler->logits.at);
+    free(scheduler);
+}
+
+dg_status dg_scheduler_add(dg_scheduler *scheduler, const dg_request *request, int64_t *number,
+                           dg_error *err)
+{
+    if (!DG_LIST_RESERVE(&scheduler->requests, 1))
+        return dg_out_of_memory(err);
+
+    dg_generation *generation = &scheduler->requests.at[scheduler->requests.count];
+    if (dg_generation_start(generation, scheduler->model, request, err) != DG_OK)
+        return err->status;
+    generation->number = scheduler->first_number + (int64_t)scheduler->requests.count++;
+    if (number)
+        *number = generation->number;
+    return DG_OK;
+}
+
+/* Moves the list up once half of it has ended, so that a request is seldom moved. */
+static void forget_ended(dg_scheduler *scheduler)
+{
+    dg_generation *requests = scheduler->requests.at;
+
+    while (scheduler->first < scheduler->requests.count && !requests[scheduler->first].sequence)
+        scheduler->first++;
+    if (scheduler->first == 0 || 2 * scheduler->first < scheduler->requests.count)
+        return;
+    scheduler->requests.count -= scheduler->first;
+    memmove(requests, requests + scheduler->first, scheduler->requests.count * sizeof *requests);
+    scheduler->first_number += (int64_t)scheduler->first;
+    scheduler->first = 0;
+}
+
+static void end(dg_scheduler *scheduler, dg_generation *generation)
+{
+    dg_generation_end(generation);
+    scheduler->most_running += scheduler->most_running < MOST_RUNNING;
+}
+
+void dg_scheduler_cancel(dg_scheduler *scheduler, int64_t number)
+{
+    if (number < scheduler->first_number)
+        return;
+
+    size_t index = (size_t)(number - scheduler->first_number);
+    if (index < scheduler->requests.count && scheduler->requests.at[index].sequence)
+        end(scheduler, &scheduler->requests.at[index]);
+    forget_ended(scheduler);
+}
+
+bool dg_scheduler_is_idle(const dg_scheduler *scheduler)
+{
+    return scheduler->first == scheduler->requests.count;
+}
+
+/* ---- A step ---- */
+
+static void choose_members(const dg_scheduler *scheduler, struct batch *batch)
+{
+    size_t n_tokens = 0;
+
+    batch->count = 0;
+    for (size_t i = scheduler->first; i < scheduler->requests.count; i++) {
+        dg_generation *generation = &scheduler->requests.at[i];
+        if (batch->count == scheduler->most_running || n_tokens >= DG_MOST_RUN_TOKENS)
+            break;
+        if (generation->sequence) {
+            batch->members[batch->count++] = generation;
+            n_tokens += dg_generation_unread(generation);
+        }
+    }
+}
+
+static dg_status run_batch(dg_scheduler *scheduler, struct batch *batch, dg_watch *watch,
+                           dg_error *err)
+{
+    size_t room = DG_MOST_RUN_TOKENS - batch->count; /* beside a token for each */
+    size_t n_rows = 0;
+
+    for (size_t i = 0; i < batch->count; i++) {
+        dg_extension *extension = &batch->extensions[i];
+        if (!dg_generation_plan(batch->members[i], room + 1, batch->count <= MOST_DRAFTING,
+                                extension))
+            return dg_out_of_memory(err);
+        room -= extension->n_tokens - 1;
+        n_rows += extension->n_logits;
+    }
+    if (!DG_LIST_RESERVE(&scheduler->logits, n_rows * (size_t)scheduler->model->info->vocabulary))
+        return dg_out_of_memory(err);
+    return dg_extend_sequences(scheduler->model, batch->extensions, batch->count,
+                               scheduler->logits.at, watch, err);
+}
+
+/* When memory is short, the latest request waits, and gives its pages up unless they are the
+ * caller's. It loses only time: they come back with the same bits. */
+static dg_status run_what_fits(dg_scheduler *scheduler, struct batch *batch, dg_watch *watch,
+                               dg_error *err)
+{
+    dg_error failure;
+    dg_status status;
+
+    choose_members(scheduler, batch);
+    while ((status = run_batch(scheduler, batch, watch, &failure)) == DG_ERR_MEMORY &&
+           batch->count > 1) {
+        dg_sequence *latest = batch->members[--batch->count]->sequence;
+        if (latest->holders == 1)
+            dg_sequence_cut(latest, 0);
+        scheduler->most_running = batch->count;
+    }
+    if (status != DG_OK)
+        *err = failure;
+    return status;
+}
+
+/* Gives each member's number of events. */
+static dg_status choose_tokens(dg_scheduler *scheduler, const struct batch *batch, size_t *counts,
+                               dg_error *err)
+{
+    size_t vocabulary = (size_t)scheduler->model->info->vocabulary;
+    size_t row = 0;
+    dg_event *events = scheduler->events;
+
+    for (size_t i = 0; i < batch->count; events += counts[i++]) {
+        const dg_extension *extension = &batch->extensions[i];
+        if (extension->n_logits > 0 &&
+            dg_generation_choose(batch->members[i], extension,
+                                 scheduler->logits.at + row * vocabulary, events, &counts[i],
+                                 err) != DG_OK)
+            return dg_fail_within(err, "request %" PRId64, batch->members[i]->number);
+        row += extension->n_logits;
+    }
+    return DG_OK;
+}
+
+static void take_back(const struct batch *batch)
+{
+    for (const dg_extension *one = batch->extensions; one < batch->extensions + batch->count; one++)
+        dg_sequence_cut(one->sequence, one->sequence->tokens.count - one->n_tokens);
+}
+
+dg_status dg_scheduler_step(dg_scheduler *scheduler, const dg_event **events, size_t *n_events,
+                            dg_progress_fn *report, void *context, dg_error *err)
+{
+    size_t counts[MOST_RUNNING] = {0};
+    struct batch batch;
+    dg_watch watch;
+
+    *events = scheduler->events;
+    *n_events = 0;
+    if (run_what_fits(scheduler, &batch, dg_watch_start(&watch, report, context), err) != DG_OK)
+        return err->status;
+    if (choose_tokens(scheduler, &batch, counts, err) != DG_OK) {
+        take_back(&batch);
+        return err->status;
+    }
+    for (size_t i = 0; i < batch.count; i++) {
+        const dg_event *own = scheduler->events + *n_events;
+        dg_generation_accept(batch.members[i], &batch.extensions[i], own, counts[i]);
+        *n_events += counts[i];
+        if (counts[i] > 0 && own[counts[i] - 1].finish)
+            end(scheduler, batch.members[i]);
+    }
+    forget_ended(scheduler);
+    return DG_OK;
+}
