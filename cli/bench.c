@@ -78,9 +78,9 @@ static bool measure(job *work, const request *parsed, measurements *m)
 static bool print_json(const measurements *m)
 {
     const figure figures[] = {
-        {"median_ms", percentile(&m->runs, 50)},  {"min_ms", percentile(&m->runs, 0)},
-        {"p10_ms", percentile(&m->runs, 10)},     {"p90_ms", percentile(&m->runs, 90)},
-        {"first_run_ms", m->first_run_ms}, {"load_ms", m->load_ms},
+        {"median_ms", percentile(&m->runs, 50)}, {"min_ms", percentile(&m->runs, 0)},
+        {"p10_ms", percentile(&m->runs, 10)},    {"p90_ms", percentile(&m->runs, 90)},
+        {"first_run_ms", m->first_run_ms},       {"load_ms", m->load_ms},
         {"peak_rss_mib", m->peak_rss_mib},
     };
     return print_figures(m->runs.count, figures, COUNT(figures));
@@ -89,7 +89,8 @@ static bool print_json(const measurements *m)
 static bool print_table(const measurements *m)
 {
     printf("median       %10.3f ms over %zu runs\n", percentile(&m->runs, 50), m->runs.count);
-    printf("10%% to 90%%   %10.3f to %.3f ms\n", percentile(&m->runs, 10), percentile(&m->runs, 90));
+    printf("10%% to 90%%   %10.3f to %.3f ms\n", percentile(&m->runs, 10),
+           percentile(&m->runs, 90));
     printf("fastest      %10.3f ms\n", percentile(&m->runs, 0));
     printf("first run    %10.3f ms\n", m->first_run_ms);
     printf("load         %10.3f ms\n", m->load_ms);
@@ -125,7 +126,8 @@ const command bench_command = {
                  "model.onnx -i inputs.npz --runs 100 --json",
                  "model.gguf --prompt-tokens 512 --new-tokens 128",
                  "model.gguf --new-tokens 64 --depth 2048 --sequences 8 --json"},
-    .accepted = INPUT_FLAGS | TOKEN_FLAGS | FLAG(RUNS) | FLAG(JSON) | SESSION_FLAGS | SHARDING_FLAGS,
+    .accepted =
+        INPUT_FLAGS | TOKEN_FLAGS | FLAG(RUNS) | FLAG(JSON) | SESSION_FLAGS | SHARDING_FLAGS,
     .runs_on_ranks = true,
     .execute = bench,
 };

@@ -104,8 +104,8 @@ static bool measure_rate(batch *work, int64_t n_steps, int64_t n_tokens, double 
             return false;
     }
     sort_timings(&work->runs);
-    *tokens_per_s =
-        1e3 * (double)(n_steps * n_tokens) * (double)work->n_sequences / percentile(&work->runs, 50);
+    *tokens_per_s = 1e3 * (double)(n_steps * n_tokens) * (double)work->n_sequences /
+                    percentile(&work->runs, 50);
     return true;
 }
 

@@ -168,7 +168,8 @@ static bool add_random_inputs(array_list *inputs, const dg_session *session, int
     erand48(state); /* the first value after a small seed is always near 0 */
     for (size_t i = 0; ok && (input = dg_session_input(session, i)); i++) {
         if (!input->has_default && !array_list_find(inputs, input->name))
-            ok = is_checkpoint ? add_prompt_input(inputs, input, n_tokens, &language, state) : add_random_input(inputs, &sizes, input, state);
+            ok = is_checkpoint ? add_prompt_input(inputs, input, n_tokens, &language, state)
+                               : add_random_input(inputs, &sizes, input, state);
     }
     name_table_free(&sizes);
     return ok;

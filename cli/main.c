@@ -19,8 +19,9 @@ static const command generate_command = {
 };
 
 static const command *const commands[] = {
-    &run_command, &generate_command, &bench_command, &compile_command, &explain_command, &shard_command,
-    &layout_command, &ops_command,   &passes_command,  &targets_command, NULL,
+    &run_command,   &generate_command, &bench_command, &compile_command, &explain_command,
+    &shard_command, &layout_command,   &ops_command,   &passes_command,  &targets_command,
+    NULL,
 };
 
 /* What the user types for a command, after its group's name. */
@@ -51,7 +52,7 @@ static void print_overview(FILE *stream)
     fputs("Usage: dougong COMMAND [ARGUMENT]...\n"
           "       dougong --version\n\n"
           "Dougong compiles an ONNX model or a language model's checkpoint, runs it on the CPU,\n"
- "and explains its decisions.\n\n",
+          "and explains its decisions.\n\n",
           stream);
     print_commands(stream, commands);
     fputs("\nExample:\n"

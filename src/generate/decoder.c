@@ -67,7 +67,7 @@ void dg_decoder_free(dg_decoder *decoder)
 /* ---- One run ---- */
 
 /* Gives the number of tokens that get logits. */
-static int64_t feed_tokens(dg_decoder *decoder, const dg_span *spans, size_t n_spans)
+static int64_t feed_tokens(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans)
 {
     int32_t n_tokens = 0;
     int32_t n_wanted = 0;
@@ -90,7 +90,7 @@ static int64_t feed_tokens(dg_decoder *decoder, const dg_span *spans, size_t n_s
 }
 
 /* Its width is a power of two, so that one plan serves token after token. */
-static bool feed_page_table(dg_decoder *decoder, const dg_span *spans, size_t n_spans)
+static bool feed_page_table(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans)
 {
     int64_t width = LEAST_TABLE_WIDTH;
 
@@ -127,8 +127,8 @@ static void feed_caches(dg_decoder *decoder)
 }
 
 /* Moves `logits` past the rows that it writes. */
-static dg_status run_once(dg_decoder *decoder, const dg_span *spans, size_t n_spans, float **logits,
-                          dg_watch *watch, dg_error *err)
+static dg_status run_once(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
+                          float **logits, dg_watch *watch, dg_error *err)
 {
     const dg_model *model = decoder->graph.model;
     int64_t n_wanted = feed_tokens(decoder, spans, n_spans);
@@ -152,10 +152,10 @@ static dg_status run_once(dg_decoder *decoder, const dg_span *spans, size_t n_sp
 
 /* ---- Cutting spans into runs ---- */
 
-dg_status dg_decoder_run(dg_decoder *decoder, const dg_span *spans, size_t n_spans, float *logits,
-                         dg_watch *watch, dg_error *err)
+dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
+                         float *logits, dg_watch *watch, dg_error *err)
 {
-    dg_span pieces[DG_MOST_RUN_TOKENS];
+    dg_token_span pieces[DG_MOST_RUN_TOKENS];
     size_t n_pieces = 0;
     int64_t room = DG_MOST_RUN_TOKENS;
 
@@ -167,7 +167,7 @@ dg_status dg_decoder_run(dg_decoder *decoder, const dg_span *spans, size_t n_spa
                 n_pieces = 0;
                 room = DG_MOST_RUN_TOKENS;
             }
-            dg_span *piece = &pieces[n_pieces++];
+            dg_token_span *piece = &pieces[n_pieces++];
             *piece = spans[i];
             piece->begin = begin;
             piece->end = dg_min(piece->end, begin + room);

@@ -20,13 +20,13 @@ typedef struct dg_decoder_session {
 } dg_decoder_session;
 
 /* Consecutive tokens of one sequence. */
-typedef struct dg_span {
+typedef struct dg_token_span {
     const int32_t *tokens; /* these two are the whole sequence's */
     const int32_t *pages;
     int64_t begin, end;
     int64_t first_wanted; /* the tokens from here on get logits */
     bool is_long;         /* see `rope_switch` */
-} dg_span;
+} dg_token_span;
 
 typedef struct dg_decoder {
     dg_decoder_session graph;
@@ -47,7 +47,7 @@ void dg_decoder_free(dg_decoder *decoder);
 
 /* Stores the spans' keys and values in their pages, and writes the wanted rows of logits, in as
  * many runs as that takes. */
-dg_status dg_decoder_run(dg_decoder *decoder, const dg_span *spans, size_t n_spans, float *logits,
-                         dg_watch *watch, dg_error *err);
+dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
+                         float *logits, dg_watch *watch, dg_error *err);
 
 #endif

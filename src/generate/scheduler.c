@@ -174,10 +174,9 @@ static dg_status choose_tokens(dg_scheduler *scheduler, const struct batch *batc
 
     for (size_t i = 0; i < batch->count; events += counts[i++]) {
         const dg_extension *extension = &batch->extensions[i];
-        if (extension->n_logits > 0 &&
-            dg_generation_choose(batch->members[i], extension,
-                                 scheduler->logits.at + row * vocabulary, events, &counts[i],
-                                 err) != DG_OK)
+        if (extension->n_logits > 0 && dg_generation_choose(batch->members[i], extension,
+                                                            scheduler->logits.at + row * vocabulary,
+                                                            events, &counts[i], err) != DG_OK)
             return dg_fail_within(err, "request %" PRId64, batch->members[i]->number);
         row += extension->n_logits;
     }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* A sequence that crosses the model's `rope_switch` is computed again, into `fresh` pages. */
-static dg_status reserve(const dg_extension *extension, dg_page_list *fresh, dg_span *span,
+static dg_status reserve(const dg_extension *extension, dg_page_list *fresh, dg_token_span *span,
                          dg_error *err)
 {
     dg_sequence *sequence = extension->sequence;
@@ -22,7 +22,7 @@ static dg_status reserve(const dg_extension *extension, dg_page_list *fresh, dg_
     memcpy(sequence->tokens.at + length, extension->tokens, extension->n_tokens * sizeof(int32_t));
     if (dg_pages_reserve(&sequence->model->decoder.pool, pages, begin, end, err) != DG_OK)
         return err->status;
-    *span = (dg_span){
+    *span = (dg_token_span){
         .tokens = sequence->tokens.at,
         .pages = pages->at,
         .begin = (int64_t)begin,
@@ -33,7 +33,7 @@ static dg_status reserve(const dg_extension *extension, dg_page_list *fresh, dg_
     return DG_OK;
 }
 
-static void advance(dg_sequence *sequence, dg_page_list *fresh, const dg_span *span)
+static void advance(dg_sequence *sequence, dg_page_list *fresh, const dg_token_span *span)
 {
     if (span->is_long != sequence->is_long) {
         dg_page_list stale = sequence->pages;
@@ -47,7 +47,7 @@ static void advance(dg_sequence *sequence, dg_page_list *fresh, const dg_span *s
 dg_status dg_extend_sequences(dg_language_model *model, const dg_extension *extensions,
                               size_t n_extensions, float *logits, dg_watch *watch, dg_error *err)
 {
-    dg_span *spans = calloc(n_extensions + 1, sizeof *spans);
+    dg_token_span *spans = calloc(n_extensions + 1, sizeof *spans);
     dg_page_list *fresh = calloc(n_extensions + 1, sizeof *fresh);
     dg_status status = spans && fresh ? DG_OK : dg_out_of_memory(err);
     size_t n_tried = 0;
