@@ -5,7 +5,7 @@ import enum
 import operator
 import os
 from collections.abc import Callable
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -77,6 +77,72 @@ class Verdict(ctypes.Structure):
     )
 
 
+class Sampling(ctypes.Structure):
+    """dg_sampling."""
+
+    _fields_ = (
+        ("repetition_penalty", c_float),
+        ("temperature", c_float),
+        ("top_k", c_int64),
+        ("top_p", c_float),
+        ("min_p", c_float),
+        ("seed", ctypes.c_uint64),
+    )
+
+
+class Language(ctypes.Structure):
+    """dg_language."""
+
+    _fields_ = (
+        ("family", c_char_p),
+        ("vocabulary", c_int64),
+        ("context", c_int64),
+        ("page_tokens", c_int64),
+        ("stop_tokens", POINTER(c_int32)),
+        ("n_stop_tokens", c_size_t),
+        ("sampling", Sampling),
+    )
+
+
+class Extension(ctypes.Structure):
+    """dg_extension."""
+
+    _fields_ = (
+        ("sequence", c_void_p),
+        ("tokens", c_void_p),
+        ("n_tokens", c_size_t),
+        ("n_logits", c_size_t),
+    )
+
+
+class Request(ctypes.Structure):
+    """dg_request."""
+
+    _fields_ = (
+        ("prompt", c_void_p),
+        ("n_prompt", c_size_t),
+        ("max_tokens", c_size_t),
+        ("sampling", Sampling),
+        ("sequence", c_void_p),
+        ("skips_drafts", c_bool),
+    )
+
+
+class Finish(enum.IntEnum):
+    """dg_finish."""
+
+    NOT_YET = 0
+    STOP_TOKEN = 1
+    MAX_TOKENS = 2
+    CONTEXT = 3
+
+
+class Event(ctypes.Structure):
+    """dg_event."""
+
+    _fields_ = (("request", c_int64), ("token", c_int32), ("finish", c_int))
+
+
 class _CError(ctypes.Structure):
     """dg_error."""
 
@@ -89,6 +155,7 @@ _ERR = POINTER(_CError)
 _OUT = POINTER(c_void_p)
 _INTS = POINTER(c_int64)
 _TILING = POINTER(Tiling)
+_WATCHED = (ProgressFunction, c_void_p, _ERR)
 
 # Each function's result type, then its parameters' types.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
@@ -146,6 +213,23 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_options_set_strict_sharding": (None, c_void_p, c_bool),
     "dg_describe_sharding": (c_int, c_char_p, c_void_p, c_bool, _OUT, _ERR),
     "dg_describe_sharding_bytes": (c_int, c_char_p, c_size_t, c_void_p, c_bool, _OUT, _ERR),
+    "dg_session_language": (c_bool, c_void_p, POINTER(Language)),
+    "dg_language_model_open": (c_int, c_char_p, c_void_p, _OUT, _ERR),
+    "dg_language_model_free": (None, c_void_p),
+    "dg_language_model_session": (c_void_p, c_void_p),
+    "dg_language_model_cache_bytes": (c_size_t, c_void_p),
+    "dg_language_model_step": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, *_WATCHED),
+    "dg_sequence_create": (c_int, c_void_p, _OUT, _ERR),
+    "dg_sequence_fork": (c_int, c_void_p, _OUT, _ERR),
+    "dg_sequence_free": (None, c_void_p),
+    "dg_sequence_length": (c_size_t, c_void_p),
+    "dg_sequence_tokens": (POINTER(c_int32), c_void_p),
+    "dg_sequence_truncate": (c_int, c_void_p, c_size_t, _ERR),
+    "dg_scheduler_create": (c_int, c_void_p, _OUT, _ERR),
+    "dg_scheduler_free": (None, c_void_p),
+    "dg_scheduler_add": (c_int, c_void_p, POINTER(Request), _INTS, _ERR),
+    "dg_scheduler_cancel": (None, c_void_p, c_int64),
+    "dg_scheduler_step": (c_int, c_void_p, c_void_p, c_void_p, *_WATCHED),
     "dg_describe_ops": (c_int, c_char_p, _OUT, _ERR),
 }
 

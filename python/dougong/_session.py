@@ -23,9 +23,7 @@ from ._library import (
     decode,
     encode,
     encode_path,
-    integer,
     lib,
-    new_options,
 )
 from ._onnxruntime import (
     CPU_PROVIDER,
@@ -36,9 +34,9 @@ from ._onnxruntime import (
     SessionOptions,
     get_available_providers,
 )
+from ._options import Path, make_options
 from ._signals import interruptibly
 
-Path = str | os.PathLike[str]
 Model = Path | bytes | bytearray | memoryview
 Provider = str | tuple[str, Mapping[str, Any]]
 
@@ -75,43 +73,6 @@ def _node_arg(info: TensorInfo) -> NodeArg:
         shape.append(size if size >= 0 else decode(name) if name else None)
     onnx_name = BY_CODE[info.dtype].onnx_name if info.dtype in BY_CODE else "undefined"
     return NodeArg(decode(info.name), f"tensor({onnx_name})", shape)
-
-
-def _pass_names(names: Iterable[str]) -> list[bytes]:
-    listed = names.split(",") if isinstance(names, str) else names
-    return [encode(name, "the name of a pass") for name in listed]
-
-
-def _option_text(value: str | float) -> str:
-    """True is 1, and 64e6 is a whole number of bytes."""
-    is_whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
-    return str(int(value) if is_whole else value)
-
-
-def _make_options(
-    *,
-    target: Path,
-    threads: int,
-    optimize: bool,
-    passes: Iterable[str] | None,
-    disable: Iterable[str],
-    dims: Mapping[str, int],
-    options: Mapping[str, str | float],
-) -> Handle:
-    handle = new_options(target, threads)
-    selected = None if passes is None else _pass_names(passes)
-    lib.dg_options_set_optimize(handle, optimize and selected != [])
-    for pass_name in selected or ():
-        call(lib.dg_options_select_pass, handle, pass_name)
-    for pass_name in _pass_names(disable):
-        call(lib.dg_options_disable_pass, handle, pass_name)
-    for name, size in dims.items():
-        checked_size = integer(size, ctypes.c_int64, f'dim "{name}"')
-        call(lib.dg_options_set_dim, handle, encode(name, "the name of a dim"), checked_size)
-    for key, value in options.items():
-        text = encode(_option_text(value), f'option "{key}"')
-        call(lib.dg_options_set, handle, encode(key, "the key of an option"), text)
-    return handle
 
 
 def _provider_warnings(providers: Sequence[Provider]) -> list[str]:
@@ -156,7 +117,7 @@ class InferenceSession:
         if not isinstance(ort, SessionOptions):
             raise Error(f"sess_options must be a dougong.SessionOptions, not {type(ort)}")
         level = ort.graph_optimization_level
-        c_options = _make_options(
+        c_options = make_options(
             target=target,
             threads=ort.intra_op_num_threads if threads is None else threads,
             optimize=optimize and level != GraphOptimizationLevel.ORT_DISABLE_ALL,

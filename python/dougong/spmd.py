@@ -9,7 +9,8 @@ from ctypes import POINTER, c_bool, c_char_p, c_int64, c_size_t
 from typing import Any
 
 from ._library import Error, Warning, call, call_for_text, encode, encode_path, integer, lib
-from ._session import Model, Path, _make_options
+from ._options import Path, make_options
+from ._session import Model
 
 _logger = logging.getLogger(__name__)
 
@@ -112,7 +113,7 @@ def plan(
     mesh, shard = mesh or {}, shard or {}
     if not isinstance(mesh, Mapping) or not isinstance(shard, Mapping):
         raise Error('mesh and shard must be dicts, such as {"tp": 2} and {"w": "-,tp"}')
-    handle = _make_options(
+    handle = make_options(
         target=target,
         threads=0,
         optimize=optimize,

@@ -1,0 +1,164 @@
+"""dougong generate."""
+
+import argparse
+import io
+import signal
+import sys
+import warnings
+from typing import Any, NoReturn
+
+from ._language_model import DEFAULTS, LanguageModel, Settings
+from ._library import Error, Finish
+
+_DESCRIPTION = """Write text with a language model, or chat with it.
+
+MODEL is a GGUF file, a Hugging Face folder, an ONNX Runtime GenAI folder, or a name on the
+Hugging Face hub: OWNER/MODEL, or OWNER/MODEL/FILE.gguf. Without -p, each line that you type
+is a message; Ctrl-C ends a reply, and Ctrl-D the chat. Sampling has the model's own defaults."""
+
+_EXAMPLES = """examples:
+  dougong generate HuggingFaceTB/SmolLM2-135M-Instruct -p "Why is the sky blue?"
+  dougong generate model.gguf --raw -p "Once upon a time" --temperature 0.8 --seed 1
+  dougong generate ./folder --quantize int4"""
+
+
+def _tell(message: object) -> None:
+    print("dougong:", *str(message).split(), file=sys.stderr)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _tell(f"error: {message}; see `dougong generate --help`")
+        sys.exit(2)
+
+
+def _key_and_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f'it takes KEY=VALUE, not "{text}"')
+    return key, value
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="dougong generate",
+        usage="%(prog)s MODEL [FLAG]...",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("model", metavar="MODEL", help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("-p", "--prompt", metavar="TEXT", help="answer TEXT and exit; - reads it from stdin")
+    framing = parser.add_mutually_exclusive_group().add_argument
+    framing("--raw", action="store_true", help="continue the text, without the chat template")
+    framing("--system", metavar="TEXT", help="the chat's system message")
+    add(
+        "--max-tokens",
+        type=int,
+        default=DEFAULTS["max_tokens"],
+        metavar="N",
+        help="in a reply (default %(default)s)",
+    )
+    add("--temperature", type=float, metavar="T", help="0 takes the likeliest token")
+    add("--top-k", type=int, metavar="N", help="sample from the N likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="sample from the likeliest that add up to P")
+    add("--min-p", type=float, metavar="P", help="drop tokens below P times the likeliest")
+    add("--repetition-penalty", type=float, metavar="X", help="1 is none")
+    add("--seed", type=int, metavar="N", help="make the sampling repeatable")
+    add("--stop", action="append", metavar="TEXT", help="end a reply before TEXT; repeatable")
+    add("--no-draft", dest="draft", action="store_false", help="draft no tokens from the context")
+    add("--quantize", metavar="TYPE", help="int8 or int4 matmul weights; it changes results")
+    add("--cache", metavar="TYPE", help="the KV cache: float32, float16 or int8")
+    add("--context", type=int, metavar="N", help="the most tokens in a sequence")
+    add("--threads", type=int, metavar="N", help="use N threads (default: one per core)")
+    add("--target", default="host", metavar="NAME", help="apply the rules of a chip")
+    add(
+        "--option",
+        action="append",
+        type=_key_and_value,
+        default=[],
+        metavar="KEY=VALUE",
+        help="set an option, such as quantize_experts=int8",
+    )
+    return parser.parse_args(words)
+
+
+class _Conversation:
+    def __init__(self, model: LanguageModel, flags: argparse.Namespace) -> None:
+        self._model = model
+        self._settings: Any = {
+            k: v for k, v in vars(flags).items() if k in Settings.__annotations__
+        }
+        self._messages = [{"role": "system", "content": flags.system}] if flags.system else []
+        self._is_raw = flags.raw
+        if not flags.raw and not model._text.result().template:
+            raise Error("the model has no chat template; --raw continues a text without one")
+
+    def answer(self, text: str) -> None:
+        """An interrupted reply stays in the chat, as far as it got."""
+        messages = [*self._messages, {"role": "user", "content": text}]
+        pieces, finish = [], Finish.NOT_YET
+        reply = self._model._start([text if self._is_raw else messages], self._settings)
+        try:
+            for _, piece, finish in reply:  # noqa: B007
+                pieces.append(piece)
+                sys.stdout.write(piece)
+                sys.stdout.flush()
+        finally:
+            reply.close()
+            if pieces:
+                print(flush=True)
+                self._messages = [*messages, {"role": "assistant", "content": "".join(pieces)}]
+        if finish == Finish.MAX_TOKENS and sys.stderr.isatty():
+            _tell("the reply was cut short by --max-tokens")
+
+    def chat(self) -> None:
+        is_terminal = sys.stdin.isatty()
+        while True:
+            if is_terminal:
+                print("> ", end="", file=sys.stderr, flush=True)
+            if not (line := sys.stdin.readline()):
+                return
+            try:
+                if line.strip():
+                    self.answer(line.rstrip("\r\n"))
+            except KeyboardInterrupt:
+                if not is_terminal:
+                    raise
+
+
+def _generate(flags: argparse.Namespace) -> None:
+    model = LanguageModel(
+        flags.model,
+        quantize=flags.quantize,
+        cache=flags.cache,
+        context=flags.context,
+        threads=flags.threads,
+        target=flags.target,
+        options=dict(flags.option),
+    )
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly when the reader does
+    conversation = _Conversation(model, flags)
+    if flags.prompt is None:
+        conversation.chat()
+    else:
+        conversation.answer(sys.stdin.read() if flags.prompt == "-" else flags.prompt)
+
+
+def main(words: list[str]) -> int:
+    """Gives the exit status."""
+    flags = _parse(words)
+    warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+    try:
+        _generate(flags)
+    except (Error, OSError) as error:
+        _tell(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0

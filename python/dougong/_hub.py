@@ -1,0 +1,81 @@
+"""Finds a checkpoint on this machine, or downloads it from the Hugging Face hub."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ._library import Error
+from ._text_extra import needs_text_extra
+
+_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*(?<!\.gguf))(?:/(?P<file>.+\.gguf))?")
+_INDEX = "model.safetensors.index.json"
+_SMALL_FILES = [
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "genai_config.json",
+    "generation_config.json",
+    _INDEX,
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
+
+
+def locate(source: str | os.PathLike[str]) -> str:
+    """A path for the library, which reports one that does not exist."""
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"a model must be a path or a name on the hub, not {type(source).__name__}")
+    name = isinstance(source, str) and not os.path.lexists(source) and _NAME.fullmatch(source)
+    if not name:
+        return os.path.expanduser(source)
+
+    with needs_text_extra(f'"{source}" is no file or folder, and to download it'):
+        import huggingface_hub
+    try:
+        if name["file"]:
+            return str(_download_gguf(name["repository"], name["file"]))
+        return str(_download_folder(name["repository"]))
+    except huggingface_hub.errors.GatedRepoError:
+        raise Error(f"{source} is gated: accept its terms, and run `hf auth login`") from None
+    except Error:
+        raise
+    except Exception as error:  # its HTTP client's own errors come through too
+        reason = " ".join(str(error).split())
+        raise Error(
+            f'"{source}" is no file or folder, and the hub did not give it: {reason}'
+        ) from error
+
+
+def _download(repository: str, patterns: list[str], revision: str | None = None) -> Path:
+    """It shows progress, and uses its cache alone when the hub cannot be reached."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+
+
+def _download_gguf(repository: str, file: str) -> Path:
+    parts = re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-?????\1", file)
+    path = _download(repository, [parts]) / file
+    if not path.exists():
+        raise Error(f"{repository} has no file {file}")
+    return path
+
+
+def _download_folder(repository: str) -> Path:
+    folder = _download(repository, _SMALL_FILES)
+    if (folder / "genai_config.json").exists():
+        weights = [_read(folder / "genai_config.json")["model"]["decoder"]["filename"] + "*"]
+    elif (folder / _INDEX).exists():
+        weights = sorted(set(_read(folder / _INDEX)["weight_map"].values()))
+    elif (folder / "config.json").exists():
+        weights = ["model.safetensors"]
+    else:
+        raise Error(f"{repository} has no config.json; name a GGUF file as {repository}/FILE.gguf")
+    return _download(repository, weights, revision=folder.name)
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes())
