@@ -32,7 +32,7 @@ function(add_instruction_set name)
   set_property(GLOBAL APPEND PROPERTY DOUGONG_INSTRUCTION_SETS ${name})
 endfunction()
 
-set(dot DEFINES DG_SIMD_DOT KERNELS int8.c int8_rows.c int4.c)
+set(dot DEFINES DG_SIMD_DOT KERNELS int8.c int8_rows.c int4.c records.c)
 add_instruction_set(scalar)
 if(DOUGONG_SCALAR_ONLY)
   set_source_files_properties(kernels/machine.c PROPERTIES COMPILE_DEFINITIONS DG_SCALAR_ONLY)

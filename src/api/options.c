@@ -277,6 +277,15 @@ static bool set_kernels(dg_options *options, const char *value)
     return true;
 }
 
+static bool set_quantize(dg_options *options, const char *value)
+{
+    int bits = strcasecmp(value, "int8") == 0 ? 8 : strcasecmp(value, "int4") == 0 ? 4 : 0;
+    if (bits == 0 && strcasecmp(value, "none") != 0)
+        return false;
+    options->settings.weight_bits = bits;
+    return true;
+}
+
 static bool set_quantize_experts(dg_options *options, const char *value)
 {
     static const struct {
@@ -328,6 +337,7 @@ static const struct {
     {"kernels", "tuned or reference", set_kernels},
     {"l2_size", takes_bytes, set_l2_size},
     {"memory_limit", takes_bytes, set_memory_limit},
+    {"quantize", "int8, int4 or none", set_quantize},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
     {"unsupported", "error or report", set_unsupported},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},

@@ -29,6 +29,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_conv_constants,
          &dg_pass_group_experts,
          &dg_pass_quantize_experts,
+         &dg_pass_quantize_weights,
          &dg_pass_add_layer_norm,
          &dg_pass_add_rms_norm,
      }},
@@ -60,6 +61,8 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_matmul_transpose,
          &dg_pass_narrow_weights, /* a Cast that was behind a Transpose */
          &dg_pass_dequantize_late,
+         &dg_pass_dequantize_blocks,
+         &dg_pass_int8_activations,
          &dg_pass_matmul_gate,
          &dg_pass_matmul_merge,
          &dg_pass_matmul_quantize,

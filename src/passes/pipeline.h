@@ -42,9 +42,6 @@ typedef struct dg_compilation {
  * rolled back and becomes a warning, since the graph is still right without it. */
 dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err);
 
-/* Whether the pass is lossy, and the settings ask for it. */
-bool dg_is_requested_loss(const dg_pass *pass, const dg_settings *settings);
-
 /* Fails with the nearest valid name. */
 dg_status dg_find_pass(const char *name, const dg_pass **pass, dg_error *err);
 /* The first stage that lists the pass. */

@@ -94,24 +94,18 @@ static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_g
     return visit.has_changed ? refresh(graph, err) : DG_OK;
 }
 
-bool dg_is_requested_loss(const dg_pass *pass, const dg_settings *settings)
-{
-    return pass->loss_is_requested && pass->loss_is_requested(settings);
-}
-
-/* The user asked for it by name, so it must not come to nothing in silence. */
 static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
                                 dg_error *err)
 {
     int64_t rewrites_left = compilation->rewrites_left;
     bool may_run = is_allowed(compilation->filter, pass);
 
-    if (compilation->filter->only_exact || !dg_is_requested_loss(pass, compilation->settings))
+    if (compilation->filter->only_exact || !pass->loss_is_wanted(compilation->settings, graph))
         return DG_OK;
     if (may_run && run_pass(compilation, pass, graph, err) != DG_OK)
         return err->status;
     compilation->lossy_rewrites += rewrites_left - compilation->rewrites_left;
-    if (compilation->lossy_rewrites == 0 &&
+    if (pass->is_an_option && compilation->lossy_rewrites == 0 &&
         !dg_report_warn(compilation->report, graph->model, "%s was asked for, but %s", pass->name,
                         may_run ? "found nothing that it could take; `explain` gives any refusals"
                                 : "the choice of passes leaves it out"))
@@ -122,7 +116,7 @@ static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass
 static dg_status run_if_wanted(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
                                dg_error *err)
 {
-    if (pass->loss_is_requested)
+    if (pass->loss_is_wanted)
         return run_lossy_pass(compilation, pass, graph, err);
     return is_allowed(compilation->filter, pass) ? run_pass(compilation, pass, graph, err) : DG_OK;
 }

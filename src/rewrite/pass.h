@@ -60,8 +60,10 @@ typedef struct dg_pass {
     const char *never; /* the look-alikes that are left alone */
 
     /* Set for a lossy pass: one that changes results, and so runs only if this says that the user
-     * asked for it. Verification judges a model without it, and reports its error apart. */
-    bool (*loss_is_requested)(const dg_settings *settings);
+     * or the graph asks for it. Verification judges a model without it, and reports its error
+     * apart. */
+    bool (*loss_is_wanted)(const dg_settings *settings, const dg_graph *graph);
+    bool is_an_option; /* then the user is warned if it comes to nothing */
 
     /* Checked once, on a match without nodes. If one refuses, the pass does nothing. */
     const dg_guard *preconditions[DG_MAX_GUARDS];

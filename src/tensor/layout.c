@@ -59,7 +59,7 @@ bool dg_layout_index(const dg_layout *layout, int64_t offset, int64_t *index)
 
 bool dg_layouts_equal(const dg_layout *a, const dg_layout *b)
 {
-    if (a->rank != b->rank || a->logical.dtype != b->logical.dtype ||
+    if (a->rank != b->rank || a->records != b->records || a->logical.dtype != b->logical.dtype ||
         !dg_shapes_provably_equal(&a->logical, &b->logical))
         return false;
     for (int i = 0; i < a->rank; i++) {

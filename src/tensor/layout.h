@@ -10,6 +10,7 @@
 #ifndef DG_TENSOR_LAYOUT_H
 #define DG_TENSOR_LAYOUT_H
 
+#include "tensor/quant_type.h"
 #include "tensor/tensor.h"
 
 enum { DG_MAX_STORAGE_RANK = DG_MAX_RANK + 4 };
@@ -23,6 +24,9 @@ typedef struct dg_layout {
     dg_type logical; /* static */
     int rank;
     dg_layout_axis axes[DG_MAX_STORAGE_RANK];
+    /* If set, the last axis is the bytes of such a record, and those of the axis before it are
+     * interleaved, as kernels/move/records.h says. */
+    const dg_quant_type *records;
 } dg_layout;
 
 /* A layout without axes yet. Add them outermost first. */

@@ -5,10 +5,7 @@
 
 #include <math.h>
 
-#define ROW(name, number, elements, head, words, tail) \
-    {#name, DG_QUANT_##name, number, elements, (head) + (words) + (tail), head, tail},
-
-const dg_quant_type dg_quant_types[DG_N_QUANT_TYPES] = {DG_QUANT_TYPES(ROW)};
+const dg_quant_type dg_quant_types[DG_N_QUANT_TYPES] = {DG_QUANT_TYPES(DG_QUANT_ROW)};
 
 const int8_t dg_iq4_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                   1,    13,   25,  38,  53,  69,  89,  113};
@@ -121,6 +118,12 @@ DG_INLINE float element(dg_quant_id id, const uint8_t *record, int i)
     default: /* MXFP4 */
         return ldexpf(1, record[0] - 128) * (float)dg_doubled_e2m1[field(record + 1, 4, 16, i)];
     }
+}
+
+float dg_record_element(const dg_quant_type *type, const void *records, int64_t index)
+{
+    return element(type->id, (const uint8_t *)records + index / type->elements * type->bytes,
+                   (int)(index % type->elements));
 }
 
 void dg_dequantise_records(const dg_quant_type *type, const void *records, int64_t count, float *to)

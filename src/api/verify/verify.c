@@ -219,13 +219,13 @@ static dg_status find_culprit(const struct verifier *verifier, dg_options option
 
 /* ---- The whole check ---- */
 
-/* The lossy passes that the options ask for; empty if there are none. */
-static dg_text requested_losses(const dg_options *options)
+/* The lossy passes that the options or the exact program ask for; empty if there are none. */
+static dg_text wanted_losses(const dg_options *options, const dg_program *exact)
 {
     dg_text names = {""};
 
     for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
-        if (dg_is_requested_loss(pass, &options->settings))
+        if (pass->loss_is_wanted && pass->loss_is_wanted(&options->settings, exact->graph))
             dg_text_append(&names, "%s%s", names.text[0] ? " and " : "", pass->name);
     }
     return names;
@@ -235,7 +235,7 @@ static dg_text requested_losses(const dg_options *options)
 static dg_status print_losses(const struct verifier *verifier, const dg_options *options,
                               struct trial *trial, FILE *out)
 {
-    dg_text losses = requested_losses(options);
+    dg_text losses = wanted_losses(options, trial->session->program);
 
     if (!losses.text[0])
         return DG_OK;

@@ -21,13 +21,14 @@ static dg_upcoming depths_of(const dg_strip *strip, const dg_matrix *b, int64_t 
     if (!b->data || b->column_stride != 1)
         return (dg_upcoming){0};
 
-    int64_t bits = strip->columns->format->bits;
-    return (dg_upcoming){
-        .data = (const char *)b->data + first * b->row_stride * bits / 8,
-        .rows = dg_min(depth, strip->part->depth - first),
-        .row_bytes = strip->columns->strip_width * bits / 8,
-        .pitch = b->row_stride * bits / 8,
-    };
+    const dg_columns *columns = strip->columns;
+    const char *data = (const char *)b->data + dg_weight_bytes(columns, first * b->row_stride);
+    int64_t rows = dg_min(depth, strip->part->depth - first);
+
+    if (columns->strip_width == b->row_stride)
+        return (dg_upcoming){data, 1, dg_weight_bytes(columns, rows * b->row_stride)};
+    return (dg_upcoming){data, rows, dg_weight_bytes(columns, columns->strip_width),
+                         dg_weight_bytes(columns, b->row_stride)};
 }
 
 /* Where a worker's own run starts, when the pool shares out `count` tasks. */
@@ -47,7 +48,7 @@ static dg_upcoming start_of_next_weight(const struct run *run, int worker)
     int64_t n_panels = outer[0].extent > 1 ? outer[0].extent : outer[1].extent;
     int64_t panel_bytes = (int64_t)dg_layout_bytes(weight->packed) / n_panels;
     int64_t bytes =
-        run->workers[worker].blocking.depth * plan->strip_width * plan->format->bits / 8;
+        dg_weight_bytes(plan->columns, run->workers[worker].blocking.depth * plan->strip_width);
     int64_t n_bands = dg_ceil_div(plan->job->parts->rows, plan->band_rows);
     int64_t panel = first_share(run, n_panels * n_bands, worker) % n_panels;
     return (dg_upcoming){(const char *)weight->data + panel * panel_bytes, 1,

@@ -5,7 +5,9 @@
 const dg_weight_format *dg_find_weight_format(const dg_kernels *kernels, dg_dtype arithmetic,
                                               const dg_matrices *codes)
 {
-    int bits = codes->code_bits ? codes->code_bits : dg_dtype_bits(codes->dtype);
+    int bits = codes->quant       ? DG_IN_RECORDS
+               : codes->code_bits ? codes->code_bits
+                                  : dg_dtype_bits(codes->dtype);
 
     for (const dg_weight_formats *const *table = kernels->weight_formats;; table++) {
         assert(*table);
@@ -38,6 +40,17 @@ void dg_layout_add_panels(dg_layout *layout, const dg_weight_format *format,
         dg_layout_add_inner(layout, axes.depth, 1, step);
     if (pairs_are_inside)
         dg_layout_add_inner(layout, axes.pair, 1, 2);
+}
+
+void dg_layout_add_records(dg_layout *layout, const dg_weight_format *format,
+                           const dg_quant_type *type, int64_t n)
+{
+    int column = layout->logical.rank - 3;
+
+    dg_layout_add_panels(layout, format, NULL,
+                         (dg_panel_axes){column, column + 1, DG_NO_AXIS, DG_NO_AXIS}, n);
+    dg_layout_add_blocks(layout, column + 2, 1);
+    layout->records = type;
 }
 
 void dg_matrices_set_packed(dg_matrices *array, const dg_layout *layout, int n_outer)

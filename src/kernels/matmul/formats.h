@@ -7,7 +7,8 @@
 #include "kernels/matmul/kernel.h"
 #include "kernels/matmul/matmul.h"
 
-/* The row of the kernels' table for these codes, of which only `dtype` and `code_bits` are read. */
+/* The row of the kernels' table for these codes, of which only the dtype, bits and type are read.
+ */
 const dg_weight_format *dg_find_weight_format(const dg_kernels *kernels, dg_dtype arithmetic,
                                               const dg_matrices *codes);
 
@@ -36,6 +37,10 @@ typedef struct dg_panel_axes {
  * scales or zero points. */
 void dg_layout_add_panels(dg_layout *layout, const dg_weight_format *format,
                           const dg_matrices *codes, dg_panel_axes axes, int64_t n);
+
+/* The same for a weight whose last axes are [n][records][bytes]. */
+void dg_layout_add_records(dg_layout *layout, const dg_weight_format *format,
+                           const dg_quant_type *type, int64_t n);
 
 /* Makes the array's strides those of a layout whose first `n_outer` axes choose the matrix. */
 void dg_matrices_set_packed(dg_matrices *array, const dg_layout *layout, int n_outer);

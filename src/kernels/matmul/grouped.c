@@ -18,7 +18,7 @@ static int64_t columns_of(const dg_grouped *grouped)
 
 static dg_dtype arithmetic_of(const dg_grouped *grouped)
 {
-    if (grouped->x.dtype == DG_INT8 || grouped->x.dtype == DG_FLOAT4_E2M1)
+    if (grouped->rounds_x || grouped->x.dtype == DG_INT8 || grouped->x.dtype == DG_FLOAT4_E2M1)
         return DG_INT8;
     return grouped->x.dtype == DG_BFLOAT16 ? DG_BFLOAT16 : DG_FLOAT32;
 }
@@ -27,6 +27,8 @@ static int64_t block_depth_of(const dg_grouped *grouped)
 {
     if (grouped->scaling == DG_SCALE_SLICES)
         return dg_max(grouped->k / grouped->slices, 1);
+    if (grouped->weight.quant)
+        return DG_QUANT_GROUP;
     return grouped->scaling == DG_SCALE_MX ? DG_MX_RUN : grouped->block_depth;
 }
 
@@ -44,7 +46,8 @@ bool dg_grouped_layout(const dg_kernels *kernels, const dg_grouped *product,
     int64_t columns = columns_of(product);
     bool is_scale = which == DG_GROUPED_BLOCK_TERMS;
     bool is_worth_padding =
-        columns > 1 && 2 * columns >= format->panel_width && product->k >= DG_MX_RUN;
+        product->weight.quant ||
+        (columns > 1 && 2 * columns >= format->panel_width && product->k >= DG_MX_RUN);
     if (product->epilogue == DG_GROUPED_ACCUMULATE || !is_worth_padding || dg_type_count(type) == 0)
         return false;
     if (is_scale && (block_depth_of(product) == 0 || type->rank < 3))
@@ -62,7 +65,10 @@ bool dg_grouped_layout(const dg_kernels *kernels, const dg_grouped *product,
     *layout = dg_layout_begin(type);
     dg_layout_add_blocks(layout, 0, 1);
     dg_layout_add_blocks(layout, axes.column, type->dims[axes.column] / count_products(product));
-    dg_layout_add_panels(layout, format, is_scale ? NULL : &product->weight, axes, columns);
+    if (product->weight.quant)
+        dg_layout_add_records(layout, format, product->weight.quant, columns);
+    else
+        dg_layout_add_panels(layout, format, is_scale ? NULL : &product->weight, axes, columns);
     return true;
 }
 

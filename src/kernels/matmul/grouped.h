@@ -25,7 +25,8 @@ typedef enum dg_weight_order {
  * A missing x_scale is 1, and a missing bias or offset is 0. */
 typedef enum dg_grouped_scaling {
     /* C = acc + bias. x and the weight are float32, float16 or bfloat16 alike, with a float bias;
-     * or int8 with an int32 bias, and then C is stored as int32. */
+     * or int8 with an int32 bias, and then C is stored as int32. float32 x also takes a 16-bit
+     * weight, or records [E][N][records][bytes]. */
     DG_SCALE_NONE,
     /* C = acc * x_scale * weight_scale + bias, from left to right; an int32 bias joins acc instead.
      * x and the weight are both int8, both fp8 (of either kind) or both hifloat8. x_scale is
@@ -38,7 +39,7 @@ typedef enum dg_grouped_scaling {
      * offset * the sum of x) * x_scale. Read weight_scale with dg_int4_scale. */
     DG_SCALE_SLICES,
     /* float32 x, and a weight that stands for (code - offset) * weight_scale, with one of each for
-     * every `block_depth` of k. */
+     * every `block_depth` of k. Then + bias. */
     DG_SCALE_BLOCKS,
 } dg_grouped_scaling;
 
@@ -69,6 +70,7 @@ typedef struct dg_grouped {
     dg_grouped_epilogue epilogue;
     dg_weight_order weight_order;
     bool weight_scale_first; /* DG_SCALE_CHANNEL: acc * weight_scale * x_scale instead */
+    bool rounds_x;           /* to int8 in groups, for a weight of records */
     dg_dtype y_dtype;
 
     int64_t experts, m, n, k; /* k may be 0 */

@@ -184,7 +184,7 @@ static float scaled_by_block(const struct row *row, int64_t column)
         sum += row->x[k] * (dg_matrices_at(&product->weight, row->expert, k, column) - zero_point) *
                dg_matrices_at(&product->weight_scale, row->expert, block, column);
     }
-    return (float)sum;
+    return (float)sum + (float)column_term(row, &product->bias, column);
 }
 
 static double c_at(const struct row *row, int64_t column)
@@ -279,6 +279,21 @@ static void finish_row(const struct row *row, int64_t index)
     }
 }
 
+static void round_x(const struct row *row)
+{
+    for (int64_t first = 0; first < row->end; first += DG_QUANT_GROUP) {
+        int64_t count = dg_min(row->end - first, DG_QUANT_GROUP);
+        float values[DG_QUANT_GROUP];
+        int8_t codes[DG_QUANT_GROUP];
+
+        for (int64_t k = 0; k < count; k++)
+            values[k] = (float)row->x[first + k];
+        float scale = dg_row_quant_reference(DG_INT8, values, count, codes);
+        for (int64_t k = 0; k < count; k++)
+            row->x[first + k] = (float)codes[k] * scale;
+    }
+}
+
 /* `row` brings the product and the buffers. */
 static void compute_group(const dg_team *team, struct row row, const dg_group *group)
 {
@@ -299,6 +314,8 @@ static void compute_group(const dg_team *team, struct row row, const dg_group *g
         row.line = product->x_rows ? product->x_rows[index] : index;
         for (int64_t k = row.begin; k < row.end; k++)
             row.x[k] = dg_matrices_at(&product->x, row.expert, k, row.line);
+        if (product->rounds_x)
+            round_x(&row);
         dg_parallel_ranges(team, product->n, GRAIN, compute_columns, &row);
         finish_row(&row, index);
     }

@@ -8,6 +8,7 @@
 enum {
     DG_MAX_PANEL_WIDTH = 64,
     DG_WHOLE_STEPS = 32, /* blocks of packed codes start at multiples of this depth */
+    DG_IN_RECORDS = 0,   /* as the bits of a format: it takes all of GGUF's types */
     DG_AMPLE_ROWS = 48,  /* with fewer, b is used faster than memory delivers it */
 };
 
@@ -66,6 +67,7 @@ typedef struct dg_matmul_block {
 
     dg_matrix b;                       /* the panel, whose rows are its depths */
     int bits;                          /* of a code */
+    const dg_quant_type *quant;        /* if b is records */
     bool is_packed;                    /* else it is plain floats, without padding */
     const float *scales, *zero_points; /* [blocks][panel_width]; each may be NULL */
     int64_t block_depth;
@@ -79,7 +81,7 @@ typedef struct dg_matmul_block {
     bool results_are_far; /* too large for the cache, so worth prefetching */
 } dg_matmul_block;
 
-/* A row of int8, uint8 or float4_e2m1, to be prepared for an integer kernel. */
+/* A row of int8, uint8, float4_e2m1 or float32, to be prepared for an integer kernel. */
 typedef struct dg_int_row {
     const void *elements;
     dg_dtype dtype;
@@ -92,7 +94,7 @@ typedef struct dg_int_row {
 /* A row of the table. It needs `widen` or `multiply`. */
 typedef struct dg_weight_format {
     dg_dtype_set arithmetic, codes; /* what it serves */
-    int bits;
+    int bits;                       /* or DG_IN_RECORDS */
 
     dg_dtype row_dtype; /* the form in which it takes the rows of a */
     int tile_rows, panel_width, step_depth;
@@ -111,6 +113,8 @@ typedef struct dg_weight_format {
     /* For int8 rows. `prepare` returns the total of the row's elements. */
     int64_t (*prepared_bytes)(int64_t depth, int64_t block_depth);
     int32_t (*prepare)(const dg_int_row *row, void *prepared);
+    /* If not 0, it rounds float32 rows itself, and interleaves a band's in pieces of this size. */
+    int piece_bytes;
 } dg_weight_format;
 
 typedef struct dg_weight_formats {

@@ -12,6 +12,11 @@ dg_matrices dg_dense_matrices(const void *data, dg_dtype dtype, int64_t lines, i
 
 double dg_matrices_at(const dg_matrices *array, int64_t matrix, int64_t depth, int64_t line)
 {
+    if (array->quant)
+        return dg_record_element(
+            array->quant, (const char *)array->data + dg_matrices_index(array, matrix, 0, line),
+            depth);
+
     int bits = array->code_bits;
     int64_t index = dg_matrices_index(array, matrix, bits ? depth * bits / 8 : depth, line);
 

@@ -8,6 +8,7 @@
 #include "kernels/matmul/epilogue.h"
 #include "kernels/quant/quantize.h"
 #include "kernels/walk.h"
+#include "tensor/quant_type.h"
 
 /* An array indexed by matrix, depth and line. Strides count elements, and are 0 along an index that
  * the array does not vary with. The depth of scales and zero points is the number of the block. */
@@ -19,6 +20,9 @@ typedef struct dg_matrices {
     int code_bits;  /* if not 0, each element is a byte of unsigned codes, for consecutive depths */
     int64_t start;
     int64_t panel_stride; /* if not 0, it is packed in panels, and has no depth or line stride */
+    /* If set, a line is records of this type, and the other strides count bytes. The driver takes
+     * such an array only packed. */
+    const dg_quant_type *quant;
 } dg_matrices;
 
 static inline int64_t dg_matrices_index(const dg_matrices *array, int64_t matrix, int64_t depth,

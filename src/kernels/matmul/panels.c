@@ -123,10 +123,11 @@ void dg_provide_panel(const dg_worker *worker, const dg_strip *strip, dg_matmul_
     const dg_weight *weight = &strip->columns->product->weight;
 
     block->bits = strip->columns->format->bits;
+    block->quant = weight->codes.quant;
     block->is_packed = weight->codes.panel_stride || !strip->columns->format->reads_plain;
     if (block->is_packed && !weight->codes.panel_stride)
         block->b = pack_panel(worker, strip);
-    if (weight->block_depth == 0)
+    if (weight->block_depth == 0 || block->quant)
         return;
     block->block_depth = weight->block_depth;
     block->common_zero_point = weight->zero_points.dtype ? 0 : weight->common_zero_point;

@@ -93,12 +93,13 @@ dg_blocking dg_blocking_of(const dg_matmul_plan *plan, const dg_strip *strip)
     const dg_weight_format *format = strip->columns->format;
     const dg_weight *weight = &strip->columns->product->weight;
     const dg_patches *patches = plan->job->a.patches;
-    int64_t bits = format->prepare ? format->bits : 8 * plan->element_bytes;
+    int64_t width = strip->columns->strip_width;
     dg_block_request request = {
         .rows = strip->rows,
         .depth = patches && patches->locate ? patches->segment_depth : strip->part->depth,
         .unit = format->reads_plain ? 1 : DG_WHOLE_STEPS,
-        .depth_bytes = dg_ceil_div(strip->columns->strip_width * bits, 8),
+        .depth_bytes = format->prepare ? dg_max(dg_weight_bytes(strip->columns, width), 1)
+                                       : width * plan->element_bytes,
         .is_streamed = weight->codes.panel_stride && strip->rows <= format->streamed_rows,
         .is_prefetched = weight->codes.panel_stride || weight->codes.line_stride == 1,
         .has_float_rows = !format->prepare,
@@ -145,8 +146,10 @@ static void cut_rows(dg_matmul_plan *plan, int threads)
     plan->results_are_far =
         request.b_is_packed &&
         dg_outgrows_cache(plan->caches, all_rows * plan->n_strips * plan->strip_width / threads);
-    request.most_rows =
-        dg_most_band_rows(plan->caches, plan->depth * plan->element_bytes, request.b_is_packed);
+    int64_t row_bytes = plan->format->piece_bytes
+                            ? plan->format->prepared_bytes(plan->depth, DG_QUANT_GROUP)
+                            : plan->depth * plan->element_bytes;
+    request.most_rows = dg_most_band_rows(plan->caches, row_bytes, request.b_is_packed);
     plan->band_rows = dg_choose_band_rows(&request, job->targets ? 1 : threads);
 }
 

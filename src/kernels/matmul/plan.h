@@ -19,6 +19,16 @@ typedef struct dg_columns {
     int64_t panel_width, strip_width, n_strips;
 } dg_columns;
 
+/* The bytes of so many of its weights. */
+static inline int64_t dg_weight_bytes(const dg_columns *columns, int64_t count)
+{
+    const dg_quant_type *quant = columns->product->weight.codes.quant;
+
+    if (!quant)
+        return count * columns->format->bits / 8;
+    return count * quant->bytes >> __builtin_ctz((unsigned)quant->elements);
+}
+
 typedef struct dg_matmul_plan {
     const dg_matmul *job;
     const dg_kernels *kernels;

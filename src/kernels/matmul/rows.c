@@ -102,6 +102,7 @@ static void quantise(const dg_worker *worker, float scale, dg_int_row *row)
 static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t index)
 {
     const dg_matmul *job = worker->plan->job;
+    const dg_weight_format *format = worker->plan->format;
     const dg_rows *a = &job->a;
     const dg_matmul_part *part = band->part;
     int64_t line = dg_line_of(a, band, index);
@@ -113,6 +114,10 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
         .band_rows = band->rows,
     };
 
+    if (format->piece_bytes) {
+        format->prepare(&row, (char *)worker->row_buffer + index * format->piece_bytes);
+        return;
+    }
     if (a->zero_points.dtype)
         row.zero_point = (int32_t)dg_matrices_at(&a->zero_points, part->a_matrix, 0, line);
     if (row.dtype == DG_FLOAT32)
@@ -122,8 +127,8 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
         row.scales = worker->block_scales;
     }
 
-    uint32_t total = (uint32_t)worker->plan->format->prepare(&row, (char *)worker->row_buffer +
-                                                                       index * worker->a_stride);
+    uint32_t total =
+        (uint32_t)format->prepare(&row, (char *)worker->row_buffer + index * worker->a_stride);
     if (dg_has_exact_sums(job, job->products)) /* b's zero point meets a less its own */
         total -= (uint32_t)(row.zero_point * row.depth);
     worker->row_totals[index] = (int32_t)total;

@@ -3,6 +3,7 @@
 #include "kernels/move/relayout.h"
 
 #include "kernels/move/copy.h"
+#include "kernels/move/records.h"
 
 struct conversion {
     const dg_team *team;
@@ -11,7 +12,43 @@ struct conversion {
     dg_layout_axis axes[DG_MAX_STORAGE_RANK]; /* longest step first; of equals, the outer */
     /* For each logical axis, how many indices from the box's first are not padding. */
     int64_t remaining[DG_MAX_RANK];
+    dg_record_run records; /* with a type only in a layout of records, whose bytes have no axis */
 };
+
+static void copy_records(const struct conversion *conversion, const dg_copy *box)
+{
+    const int stored = conversion->packing ? DG_COPY_TO : DG_COPY_FROM, plain = 1 - stored;
+    dg_record_run run = conversion->records;
+    dg_walk runs = box->walk;
+
+    run.count = 1;
+    for (dg_walk_axis *axis = runs.axes; axis < runs.axes + runs.rank; axis++) {
+        if (axis->strides[stored] == run.type->bytes) {
+            run.count = axis->extent;
+            run.plain_stride = axis->strides[plain];
+            axis->extent = 1;
+        }
+    }
+    dg_walk_simplify(&runs);
+    for (int64_t i = 0, count = dg_walk_count(&runs), at[DG_WALK_OPERANDS]; i < count; i++) {
+        dg_walk_offsets(&runs, i, at);
+        at[DG_COPY_TO] += box->to_offset;
+        at[DG_COPY_FROM] += box->from_offset;
+        run.start = at[stored];
+        if (conversion->packing)
+            dg_interleave_records(&run, (const char *)box->from + at[plain], box->to);
+        else
+            dg_separate_records(&run, box->from, (char *)box->to + at[plain]);
+    }
+}
+
+static void copy_box(const struct conversion *conversion, const dg_copy *box)
+{
+    if (conversion->records.type)
+        copy_records(conversion, box);
+    else
+        dg_copy_strided(conversion->team, box);
+}
 
 static void shift_box(dg_copy *box, int axis, int64_t positions)
 {
@@ -22,7 +59,7 @@ static void shift_box(dg_copy *box, int axis, int64_t positions)
 /* Zeroes the part of the box from position `first` of `axis` on. */
 static void write_padding(const struct conversion *conversion, int axis, int64_t first)
 {
-    static const char zero[16];
+    static const char zero[DG_MOST_QUANT_BYTES];
     dg_copy padding = conversion->box;
 
     shift_box(&padding, axis, first);
@@ -31,7 +68,7 @@ static void write_padding(const struct conversion *conversion, int axis, int64_t
     padding.from_offset = 0;
     for (int i = 0; i < padding.walk.rank; i++)
         padding.walk.axes[i].strides[DG_COPY_FROM] = 0;
-    dg_copy_strided(conversion->team, &padding);
+    copy_box(conversion, &padding);
 }
 
 /* Converts the box, whose axes from `axis` on are still whole, and leaves it as it was. Along
@@ -40,7 +77,7 @@ static void convert_box(struct conversion *conversion, int axis)
 {
     dg_copy *box = &conversion->box;
     if (axis == box->walk.rank) {
-        dg_copy_strided(conversion->team, box);
+        copy_box(conversion, box);
         return;
     }
 
@@ -100,7 +137,9 @@ static void convert(struct conversion *conversion, const dg_layout *layout, cons
         conversion->remaining[axis] = logical->dims[axis];
     for (int i = layout->rank - 1; i >= 0; i--) {
         const dg_layout_axis *axis = &part->axes[i];
-        if (layout->axes[i].extent != 1)
+        if (layout->records && i == layout->rank - 1)
+            conversion->records = (dg_record_run){layout->records, layout->axes[i - 1].extent};
+        else if (layout->axes[i].extent != 1)
             insert_axis(conversion, axis, stored_stride, strides[axis->logical_axis] * axis->step);
         stored_stride *= layout->axes[i].extent;
     }

@@ -1,6 +1,5 @@
 #include "kernels/quant/quantize_weight.h"
 
-#include "kernels/move/convert.h"
 #include "kernels/move/copy.h"
 
 enum { BLOCK = 64 }; /* columns to a task: a cache line of each row of an int8 result */
@@ -9,7 +8,6 @@ struct quantizer {
     const dg_weight_quantization *job;
     const dg_kernels *kernels;
     /* For each worker, a block of columns as [BLOCK][k]. */
-    char *raw;
     float *floats;
     int8_t *codes;
 };
@@ -35,15 +33,13 @@ static void quantize_block(void *context, int64_t task, int worker)
     const dg_quantize_kernels *quantize = quantizer->kernels->quantize;
     int64_t k = job->k, first = task * BLOCK, columns = dg_min(BLOCK, job->n - first);
     int64_t own = worker * (BLOCK * k);
-    char *raw = quantizer->raw + dg_dtype_bytes(job->dtype, own);
     float *floats = quantizer->floats + own;
     int8_t *codes = quantizer->codes + own;
     struct strides n_by_k = {k, 1}, k_by_n = {1, job->n};
     struct strides source = job->is_transposed ? n_by_k : k_by_n;
 
-    copy_columns((dg_copy){job->dtype, raw, job->weight, 0, first * source.column}, n_by_k, source,
-                 columns, k);
-    dg_convert(quantizer->kernels, job->dtype, raw, DG_FLOAT32, floats, columns * k);
+    copy_columns((dg_copy){DG_FLOAT32, floats, job->weight, 0, first * source.column}, n_by_k,
+                 source, columns, k);
 
     if (job->to == DG_INT8) {
         for (int64_t i = 0; i < columns; i++)
@@ -63,12 +59,11 @@ bool dg_quantize_weight(const dg_machine *machine, const dg_weight_quantization 
     struct quantizer quantizer = {
         .job = job,
         .kernels = machine->kernels,
-        .raw = dg_scratch_take(machine->scratch, dg_dtype_bytes(job->dtype, count)),
         .floats = dg_scratch_take(machine->scratch, dg_dtype_bytes(DG_FLOAT32, count)),
         .codes = dg_scratch_take(machine->scratch, (size_t)count),
     };
 
-    if (!quantizer.raw || !quantizer.floats || !quantizer.codes)
+    if (!quantizer.floats || !quantizer.codes)
         return false;
     dg_parallel_for(&machine->team, dg_ceil_div(job->n, BLOCK), quantize_block, &quantizer);
     return true;

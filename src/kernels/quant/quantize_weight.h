@@ -5,9 +5,8 @@
 #include "kernels/quant/quantize.h"
 
 typedef struct dg_weight_quantization {
-    int64_t k, n;       /* neither is 0, and k is even for a 4-bit result */
-    const void *weight; /* [k][n], or [n][k]; at any alignment */
-    dg_dtype dtype;
+    int64_t k, n;        /* neither is 0, and k is even for a 4-bit result */
+    const float *weight; /* [k][n], or [n][k] */
     bool is_transposed;
 
     /* int8 gives [k][n], with a float32 scale for each column. One of DG_TYPES_MX gives [n][k],

@@ -8,6 +8,7 @@ extern const struct dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
 extern const struct dg_rotary_kernels DG_PER_ISA(dg_rotary_kernels);
 extern const struct dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
 extern const struct dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
+extern const struct dg_record_kernels DG_PER_ISA(dg_record_kernels);
 extern const struct dg_matmul_kernels DG_PER_ISA(dg_matmul_kernels);
 extern const struct dg_weight_formats DG_PER_ISA(dg_weight_formats);
 extern const struct dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
@@ -19,6 +20,7 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .convert = &DG_PER_ISA(dg_convert_kernels),
     .elementwise = &DG_PER_ISA(dg_elementwise_kernels),
     .quantize = &DG_PER_ISA(dg_quantize_kernels),
+    .records = &DG_PER_ISA(dg_record_kernels),
     .fold = &DG_PER_ISA(dg_fold_kernels),
     .matmul = &DG_PER_ISA(dg_matmul_kernels),
     .weight_formats = {&DG_PER_ISA(dg_weight_formats)},

@@ -2,6 +2,7 @@
  *
  *   dot(sums, weights, word)   adds to each sum the four products of its weights with the word's
  *                              int8. Weights are unsigned if DG_DOT_IS_UNSIGNED, and int8 otherwise
+ *   dot_signed                 the same for int8 weights, and words without -128
  *   saturating(words)          a bit for each word for which `dot` might not be exact
  *   nonzero(x)                 a bit for each lane that is not 0
  *   look_up(table, indices)    replaces each byte, which is below 16, by an entry of the table */
@@ -47,6 +48,41 @@ DG_INLINE dg_ivec dg_ivec_broadcast(uint32_t value)
     return (dg_ivec){0} + value;
 }
 
+/* A byte, or a 16-bit number, for each lane. */
+DG_INLINE dg_ivec dg_ivec_load_bytes(const void *from)
+{
+    uint8_t __attribute__((vector_size(DG_LANES))) x;
+    memcpy(&x, from, sizeof x);
+    return __builtin_convertvector(x, dg_ivec);
+}
+
+DG_INLINE dg_ivec dg_ivec_load_shorts(const void *from)
+{
+    uint16_t __attribute__((vector_size(DG_LANES * sizeof(uint16_t)))) x;
+    memcpy(&x, from, sizeof x);
+    return __builtin_convertvector(x, dg_ivec);
+}
+
+/* These two keep the bits. */
+DG_INLINE dg_vec dg_ivec_as_floats(dg_ivec bits)
+{
+    dg_vec x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+DG_INLINE dg_ivec dg_ivec_of_floats(dg_vec x)
+{
+    return dg_ivec_load(&x);
+}
+
+/* Rounds to nearest, for magnitudes below 2^22. */
+DG_INLINE dg_ivec dg_vec_to_ivec(dg_vec x)
+{
+    const dg_vec shifter = dg_vec_broadcast(0x1.8p23F);
+    return dg_ivec_of_floats(dg_vec_add(x, shifter)) - dg_ivec_of_floats(shifter);
+}
+
 /* The sums are read as signed. */
 DG_INLINE dg_vec dg_ivec_to_float(dg_ivec sums)
 {
@@ -76,6 +112,13 @@ DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec word)
     __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)word);
     return sums + (dg_ivec)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
 #endif
+}
+
+DG_INLINE dg_ivec dg_ivec_dot_signed(dg_ivec sums, dg_ivec weights, dg_ivec word)
+{
+    __m512i turned = _mm512_mask_sub_epi8((__m512i)word, _mm512_movepi8_mask((__m512i)weights),
+                                          _mm512_setzero_si512(), (__m512i)word);
+    return dg_ivec_dot(sums, (dg_ivec)_mm512_abs_epi8((__m512i)weights), (dg_ivec)turned);
 }
 
 DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
@@ -108,6 +151,12 @@ DG_INLINE dg_ivec dg_ivec_dot(dg_ivec sums, dg_ivec weights, dg_ivec word)
     __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)word);
     return sums + (dg_ivec)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 #endif
+}
+
+DG_INLINE dg_ivec dg_ivec_dot_signed(dg_ivec sums, dg_ivec weights, dg_ivec word)
+{
+    return dg_ivec_dot(sums, (dg_ivec)_mm256_abs_epi8((__m256i)weights),
+                       (dg_ivec)_mm256_sign_epi8((__m256i)word, (__m256i)weights));
 }
 
 DG_INLINE unsigned dg_ivec_nonzero(dg_ivec x)
@@ -192,6 +241,10 @@ DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
     return dg_ivec_broadcast(entries);
 }
 
+#endif
+
+#if !defined(DG_SIMD_AVX512) && !defined(DG_SIMD_AVX2)
+#define dg_ivec_dot_signed dg_ivec_dot
 #endif
 
 /* Without VNNI, `dot` ends by adding each lane's two int16. A sum in which those can't overflow

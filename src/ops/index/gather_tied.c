@@ -2,6 +2,8 @@
  * read from the product's packed copy, so the table is stored once. */
 #include "ops/index/indexing.h"
 
+#include "kernels/move/records.h"
+
 /* Whether the packed elements of a row are evenly spaced: one storage axis walks along it. */
 static bool keeps_rows_regular(const dg_layout *layout)
 {
@@ -17,14 +19,15 @@ bool dg_tied_table_layout(const dg_node *gather, int input, const dg_kernels *ke
 {
     const dg_value *table = dg_input(gather, input);
 
-    if (input != DG_DATA || table->type.rank != 2 ||
-        dg_wrap_axis(dg_attr_int(gather, "axis"), 2) != 0)
+    if (input != DG_DATA || table->type.rank < 2 ||
+        dg_wrap_axis(dg_attr_int(gather, "axis"), table->type.rank) != 0)
         return false;
     for (const dg_use *use = table->uses; use; use = use->next) {
         const dg_node *reader = use->node;
         if (reader && reader->op != gather->op && reader->op->weight_layout &&
             reader->op->weight_layout(reader, use->index, kernels, layout) &&
-            keeps_rows_regular(layout))
+            (table->type.rank == 2 ? keeps_rows_regular(layout)
+                                   : table->type.rank == 3 && layout->records))
             return true;
     }
     return false;
@@ -49,6 +52,24 @@ static void copy_rows(void *context, int64_t begin, int64_t end, int worker)
     }
 }
 
+static void copy_records(void *context, int64_t begin, int64_t end, int worker)
+{
+    const dg_run *run = context;
+    const dg_tensor *table = run->in[DG_DATA];
+    const dg_layout *layout = table->packed;
+    const int64_t per_row = table->type.dims[1];
+    dg_record_run one = {layout->records, layout->axes[layout->rank - 2].extent, .count = 1};
+
+    (void)worker;
+    for (int64_t i = begin * per_row; i < end * per_row; i++) {
+        int64_t row =
+            dg_wrap_index(dg_index_at(run->in[DG_INDICES], i / per_row), table->type.dims[0]);
+
+        one.start = dg_layout_offset(layout, (int64_t[]){row, i % per_row, 0});
+        dg_separate_records(&one, table->data, (char *)run->out[0]->data + i * one.type->bytes);
+    }
+}
+
 dg_status dg_gather_tied_rows(const dg_run *run)
 {
     enum { ROWS_PER_TASK = 4 };
@@ -57,6 +78,7 @@ dg_status dg_gather_tied_rows(const dg_run *run)
     if (dg_index_slices(run, 0, 1, false, &checked) != DG_OK)
         return run->err->status;
     dg_parallel_ranges(&run->machine->team, dg_type_count(&run->in[DG_INDICES]->type),
-                       ROWS_PER_TASK, copy_rows, (void *)run);
+                       ROWS_PER_TASK, run->in[DG_DATA]->packed->records ? copy_records : copy_rows,
+                       (void *)run);
     return DG_OK;
 }

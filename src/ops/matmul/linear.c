@@ -1,6 +1,7 @@
 /* Linear: what lowering makes of every kind of product. It has an epilogue, and up to three weights
  * in any format for one input. Each weight has an output, unless the first gates the second. */
 #include "ops/matmul/product.h"
+#include "ops/quant/dequantize_blocks.h"
 
 #define F32 DG_TYPE(DG_FLOAT32)
 #define WEIGHTS (DG_TYPES_AS_FLOAT32 | DG_TYPES_WEIGHT_CODES)
@@ -18,6 +19,8 @@ const dg_weight_inputs dg_linear_weights[DG_MAX_PRODUCTS] = {
     {12, 13, 14, 15},
 };
 
+const char *const dg_linear_type_attrs[DG_MAX_PRODUCTS] = {"type", "type1", "type2"};
+
 static dg_product_node describe(const dg_node *node)
 {
     dg_product_node product = {
@@ -33,12 +36,15 @@ static dg_product_node describe(const dg_node *node)
         .a_zero_point = DG_PRODUCT_A_ZERO_POINT,
     };
 
-    if (product.block_size > 0) {
-        product.bits = (int)dg_attr_int(node, "bits");
-        product.k = dg_attr_int(node, "K");
-    }
-    for (int i = 0; i < DG_MAX_PRODUCTS && dg_input(node, dg_linear_weights[i].b); i++)
+    for (int i = 0; i < DG_MAX_PRODUCTS && dg_input(node, dg_linear_weights[i].b); i++) {
         product.weights[product.n_weights++] = dg_linear_weights[i];
+        if (dg_input(node, dg_linear_weights[i].b)->type.dtype == DG_UINT8)
+            product.weights[i].quant = dg_attr_quant_type(node, dg_linear_type_attrs[i]);
+    }
+    if (product.block_size > 0)
+        product.bits = (int)dg_attr_int(node, "bits");
+    if (dg_has_blobs(&product))
+        product.k = dg_attr_int(node, "K");
     product.is_gated = node->n_outputs < product.n_weights;
     return product;
 }
@@ -112,7 +118,10 @@ const dg_op_def dg_op_linear = {
               {DG_INT("quantize_a", DG_ROWS_STAY)},
               {DG_INT("block_size", 0)},
               {DG_INT("bits", 0)},
-              {DG_INT("K", 0)}},
+              {DG_INT("K", 0)},
+              {DG_STRING("type", "")},
+              {DG_STRING("type1", "")},
+              {DG_STRING("type2", "")}},
     .infer = linear_infer,
     DG_PRODUCT_FUNCTIONS(describe),
 };

@@ -25,10 +25,12 @@ enum {
 /* Here and below, inputs are given by number. a is input 0, so 0 stands for none. */
 typedef struct dg_weight_inputs {
     int b, c, scales, zero_points;
+    const dg_quant_type *quant; /* if set, b is [N][records][bytes] of it, and so are the others */
 } dg_weight_inputs;
 
 /* Those of Linear's first, second and third weight. */
 extern const dg_weight_inputs dg_linear_weights[DG_MAX_PRODUCTS];
+extern const char *const dg_linear_type_attrs[DG_MAX_PRODUCTS];
 
 /* How float rows are rounded, to be multiplied as integers. */
 typedef enum dg_row_quantisation {
@@ -50,13 +52,19 @@ typedef struct dg_product_node {
     int64_t block_size;
     /* If not 0, b is [N][blocks][bytes] of such codes instead, with its terms as in MatMulNBits. */
     int bits;
-    int64_t k; /* of that */
+    int64_t k; /* of that, or of records */
 
     int n_weights;
     dg_weight_inputs weights[DG_MAX_PRODUCTS];
     int residual, a_scale, a_zero_point, y_scale, y_zero_point;
     dg_dtype y_dtype; /* DG_UNDEFINED: that of y's zero point, or else a's if that is a float's */
 } dg_product_node;
+
+/* Whether each b is a single matrix whose last two axes are blocks and their bytes. */
+static inline bool dg_has_blobs(const dg_product_node *product)
+{
+    return product->bits || product->weights->quant;
+}
 
 /* The `variant` of these operators. */
 typedef struct dg_product_form {

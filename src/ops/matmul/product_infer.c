@@ -22,7 +22,7 @@ dg_product_factor dg_left_factor(const dg_product_node *product, const dg_type *
 
 dg_product_factor dg_right_factor(const dg_product_node *product, const dg_type *b)
 {
-    if (product->bits)
+    if (dg_has_blobs(product))
         return (dg_product_factor){.outer = b->dims[0], .inner = product->k};
     return factor_of(b, product->transpose_b);
 }
@@ -114,7 +114,7 @@ static dg_status check_weight(const dg_infer *infer, const dg_product_node *prod
 
     if (product->bits)
         return dg_check_blobs(infer, product, inputs, b->rank > 0 ? b->dims[0] : DG_DIM_UNKNOWN);
-    if (product->block_size)
+    if (product->block_size || inputs.quant)
         return DG_OK;
     if (check_terms(infer, inputs.zero_points, inputs.b, product->transpose_b) != DG_OK)
         return infer->err->status;
@@ -147,7 +147,7 @@ static dg_status infer_shape(const dg_infer *infer, const dg_product_node *produ
 
     dg_product_factor left = dg_left_factor(product, a), right = dg_right_factor(product, b);
     const dg_type matrix = dg_type_make(b->dtype, 2, (const dg_dim[]){right.inner, right.outer});
-    b = product->bits ? &matrix : b;
+    b = dg_has_blobs(product) ? &matrix : b;
     if (dg_dims_provably_differ(left.inner, right.inner))
         return dg_infer_fail(infer, DG_ERR_SHAPE,
                              "cannot multiply %s by %s: the inner sizes are %" PRId64

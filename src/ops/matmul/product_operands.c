@@ -38,7 +38,7 @@ dg_dtype dg_arithmetic_of(const dg_product_node *product, dg_dtype a, dg_dtype b
 /* Whether the depths of a column are neighbours, as are then its blocks' terms. */
 static bool has_depths_inside(const dg_product_node *product)
 {
-    return product->transpose_b || product->bits;
+    return product->transpose_b || dg_has_blobs(product);
 }
 
 static dg_matrices as_stored(const dg_tensor *tensor, dg_matrices plain, int n_outer)
@@ -69,12 +69,16 @@ dg_weight dg_weight_of(const dg_run *run, const dg_product_node *product, dg_wei
     const dg_tensor *zero_points = inputs.zero_points ? run->in[inputs.zero_points] : NULL;
     const dg_product_factor right = dg_right_factor(product, &b->type);
     const int64_t n = right.outer;
-    dg_matrices codes = dg_dense_matrices(
-        b->data, b->type.dtype, n, product->bits ? b->type.dims[1] * b->type.dims[2] : right.inner,
-        has_depths_inside(product));
+    dg_matrices codes =
+        dg_dense_matrices(b->data, b->type.dtype, n,
+                          dg_has_blobs(product) ? b->type.dims[1] * b->type.dims[2] : right.inner,
+                          has_depths_inside(product));
 
     codes.code_bits = product->bits;
+    codes.quant = inputs.quant;
     codes = as_stored(b, codes, right.batch.rank);
+    if (inputs.quant)
+        return (dg_weight){codes, .n = n, .block_depth = DG_QUANT_GROUP};
     if (product->block_size == 0)
         return (dg_weight){codes, dg_terms_of_lines(scales, n), dg_terms_of_lines(zero_points, n),
                            n};
@@ -138,7 +142,12 @@ bool dg_product_weight_layout(const dg_node *node, int input, const dg_kernels *
     int64_t n = dg_right_factor(&product, b).outer;
     const dg_weight_format *format = dg_find_weight_format(
         kernels, dg_arithmetic_of(&product, dg_input(node, DG_PRODUCT_A)->type.dtype, b->dtype),
-        &(dg_matrices){.dtype = b->dtype, .code_bits = product.bits});
+        &(dg_matrices){.dtype = b->dtype, .code_bits = product.bits, .quant = own->quant});
+    if (own->quant) {
+        *layout = dg_layout_begin(b);
+        dg_layout_add_records(layout, format, own->quant, n);
+        return true;
+    }
     if (input != own->b)
         return lay_out_terms(&product, format, &dg_input(node, input)->type, n, layout);
     lay_out_codes(&product, format, b, layout);

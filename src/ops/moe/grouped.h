@@ -39,6 +39,7 @@ enum {
     DG_GROUPED_OUTPUT_ROWS,
     DG_GROUPED_SCALES,
     DG_GROUPED_ZERO_POINTS,
+    DG_GROUPED_BIAS,
 };
 
 typedef enum dg_group_list_type {

@@ -1,15 +1,18 @@
-/* GroupedLinear: what lowering makes of a grouped product of float32 rows. Its weight may be codes
- * in blocks. It may end in SwiGLU, or add each row to its token. */
+/* GroupedLinear: what lowering makes of a grouped product of float32 rows. Its weight may be
+ * 16-bit, codes in blocks, or records. It may end in SwiGLU, or add each row to its token. */
 #include "ops/moe/grouped.h"
+#include "ops/quant/dequantize_blocks.h"
 
 #define F32 DG_TYPE(DG_FLOAT32)
 #define INTEGERS (DG_TYPES_8BIT_INT | DG_TYPES_NIBBLE_INT)
 #define SCALES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0))
 
 static const dg_grouped_form forms[] = {
-    {DG_SCALE_NONE, {F32, F32, F32, DG_ABSENT, DG_ABSENT, DG_ABSENT, DG_ABSENT}},
+    {DG_SCALE_NONE,
+     {F32, DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_UINT8), F32, DG_ABSENT, DG_ABSENT, DG_ABSENT | F32,
+      DG_ABSENT}},
     {DG_SCALE_BLOCKS,
-     {F32, DG_TYPES_WEIGHT_CODES, F32, SCALES, DG_ABSENT, DG_ABSENT, DG_ABSENT | INTEGERS}},
+     {F32, DG_TYPES_WEIGHT_CODES, F32, SCALES, DG_ABSENT, DG_ABSENT | F32, DG_ABSENT | INTEGERS}},
 };
 
 static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
@@ -22,6 +25,8 @@ static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
     product->weight_order =
         dg_attr_int(infer->node, "transpose_weight") ? DG_WEIGHT_NK : DG_WEIGHT_KN;
     product->block_depth = dg_attr_int(infer->node, "block_size");
+    product->weight.quant = dg_attr_quant_type(infer->node, "type");
+    product->rounds_x = dg_attr_int(infer->node, "quantize_a") != 0;
     product->y_dtype = DG_FLOAT32;
     return DG_OK;
 }
@@ -40,7 +45,8 @@ static const dg_grouped_variant variant = {
               [DG_GROUPED_ROW_INDEX] = DG_ROLE_ROW_INDEX,
               [DG_GROUPED_OUTPUT_ROWS] = DG_ROLE_OUTPUT_ROWS,
               [DG_GROUPED_SCALES] = DG_ROLE_WEIGHT_SCALE,
-              [DG_GROUPED_ZERO_POINTS] = DG_ROLE_OFFSET},
+              [DG_GROUPED_ZERO_POINTS] = DG_ROLE_OFFSET,
+              [DG_GROUPED_BIAS] = DG_ROLE_BIAS},
     .takes_pairs = true,
     .forms = forms,
     .n_forms = DG_COUNT(forms),
@@ -55,19 +61,23 @@ const dg_op_def dg_op_grouped_linear = {
                "over each token's experts",
     .since_opset = 1,
     .inputs = {{"x", F32},
-               {"weight", F32 | DG_TYPES_WEIGHT_CODES},
+               {"weight", DG_TYPES_AS_FLOAT32 | DG_TYPES_WEIGHT_CODES},
                {"group_list", DG_TYPE(DG_INT64)},
                {"factors", F32, .flags = DG_OPTIONAL},
                {"row_index", DG_TYPES_INDEX, .flags = DG_OPTIONAL},
                {"output_rows", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                {"scales", SCALES, .flags = DG_OPTIONAL},
-               {"zero_points", INTEGERS, .flags = DG_OPTIONAL}},
+               {"zero_points", INTEGERS, .flags = DG_OPTIONAL},
+               {"bias", F32, .flags = DG_OPTIONAL}},
     .outputs = {{"y", F32}},
     .attrs = {{DG_INT("transpose_weight", 0)},
               {DG_INT("group_list_type", DG_LIST_OF_SIZES)},
               {DG_INT("swiglu", 0)},
               {DG_INT("block_size", 0)},
-              {DG_INT("output_bs", 0)}},
+              {DG_INT("output_bs", 0)},
+              {DG_STRING("type", "")},
+              {DG_INT("K", 0)},
+              {DG_INT("quantize_a", 0)}},
     .variant = &variant,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,

@@ -3,7 +3,8 @@
  *
  *   E experts     M rows of x   K depth     N columns      G slices of K     S shared rows
  *   k K/2         n 2N          B MX blocks of K           R MX blocks, where the groups split K
- *   1 an axis of size 1         2 two neighbouring depths */
+ *   1 an axis of size 1         2 two neighbouring depths
+ *   Q records of K        q a record's bytes */
 #include "ops/moe/grouped.h"
 
 #include <string.h>
@@ -55,6 +56,11 @@ static axis axis_of(dg_symbols *symbols, const dg_grouped *product, char letter)
         return (axis){"ceil(K/64)", dg_dim_ceil_div(symbols, product->k, DG_MX_BLOCK)};
     case 'R':
         return (axis){"K/64 + E", dg_split_depth_blocks(symbols, product->k, product->experts)};
+    case 'Q':
+        return (axis){"blocks",
+                      dg_dim_ceil_div(symbols, product->k, product->weight.quant->elements)};
+    case 'q':
+        return (axis){"bytes", product->weight.quant->bytes};
     case '1':
         return (axis){"1", 1};
     default:
@@ -185,6 +191,12 @@ static dg_status read_weight(const dg_infer *infer, dg_grouped *product)
         return read_float4_weight(infer, product);
 
     product->n = dg_grouped_dim(infer, DG_ROLE_WEIGHT, is_transposed ? 1 : 2);
+    if (product->weight.quant) {
+        product->k = dg_attr_int(infer->node, "K");
+        if (dg_grouped_expect(infer, product, DG_ROLE_X, "MK") != DG_OK)
+            return infer->err->status;
+        return dg_grouped_expect(infer, product, DG_ROLE_WEIGHT, "ENQq");
+    }
     product->k =
         better_known(product->k, dg_grouped_dim(infer, DG_ROLE_WEIGHT, is_transposed ? 2 : 1));
     return dg_grouped_expect(infer, product, DG_ROLE_WEIGHT, is_transposed ? "ENK" : "EKN");

@@ -5,6 +5,7 @@
 #include "ops/ops.h"
 #include "passes/common.h"
 #include "passes/passes.h"
+#include "passes/weights.h"
 
 #include <stdlib.h>
 
@@ -153,7 +154,7 @@ static void fold_constants(dg_pass_run *run)
     int n_old_values = edit->graph->n_values;
 
     for (dg_node *node = edit->graph->first; node && edit->status == DG_OK; node = node->next) {
-        if (!reads_only_constants(node) || is_left_for_packing(node) ||
+        if (!reads_only_constants(node) || is_left_for_packing(node) || dg_is_widened_late(node) ||
             dg_is_dequantised_late(node, run->settings))
             continue;
         /* Its inputs may have become constants just now, which makes its size known. */
@@ -180,7 +181,7 @@ const dg_pass dg_pass_constant_folding = {
     .never = "A node whose result would be larger than its inputs by more than the option "
              "`fold_budget`, one that a control edge orders, and one with a subgraph. A node that "
              "reads an input's default, since a feed may override it. The Transpose of a large "
-             "MatMul weight, which packing absorbs without a copy. The DequantizeLinear of a "
-             "weight that dequantize-late keeps narrow.",
+             "MatMul weight, which packing absorbs without a copy. The Cast, DequantizeLinear or "
+             "DequantizeBlocks of a weight that lowering keeps narrow.",
     .run = fold_constants,
 };

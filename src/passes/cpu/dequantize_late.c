@@ -128,7 +128,7 @@ static bool only_experts_read(const dg_node *dequantise)
         if (!reader || dg_has_control_edges(reader))
             return false;
         if (reader->op == &dg_op_grouped_matmul) {
-            fits = use->index == DG_GROUPED_B && !dg_input(reader, 2);
+            fits = use->index == DG_GROUPED_B;
             is_transposed = dg_attr_int(reader, "transpose_weight");
         } else if (reader->op == &dg_op_gather || reader->op == &dg_op_gather_nd) {
             fits = is_multiplied(reader->outputs[0], &is_transposed);
@@ -273,14 +273,10 @@ static void dequantise_in_product(dg_edit *edit, const dg_match *match)
 
 static bool experts_are_plain(dg_match *match)
 {
-    const dg_node *product = dg_match_root(match);
-
-    return dg_bound_type(match, "right")->dtype == DG_FLOAT32 &&
-           (product->op == &dg_op_grouped_linear || !dg_input(product, 2));
+    return dg_bound_type(match, "right")->dtype == DG_FLOAT32;
 }
 
-static const dg_guard plain_experts = {NULL, experts_are_plain,
-                                       "The product is float32, and has no bias."};
+static const dg_guard plain_experts = {NULL, experts_are_plain, "The product is float32."};
 
 static void dequantise_in_experts(dg_edit *edit, const dg_match *match)
 {

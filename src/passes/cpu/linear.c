@@ -44,7 +44,8 @@ bool dg_is_linear_layer(const dg_node *node)
     const dg_value *b = dg_input(node, DG_PRODUCT_B);
     return node->outputs[0]->type.dtype == DG_FLOAT32 && product.n_weights == 1 &&
            dg_input(node, DG_PRODUCT_A)->type.rank >= 2 && b->constant &&
-           (b->type.rank == 2 || product.bits) && is_absent_or_constant(node, DG_PRODUCT_C) &&
+           (b->type.rank == 2 || dg_has_blobs(&product)) &&
+           is_absent_or_constant(node, DG_PRODUCT_C) &&
            is_absent_or_constant(node, DG_PRODUCT_SCALES) &&
            is_absent_or_constant(node, DG_PRODUCT_ZERO_POINTS) &&
            !dg_input(node, DG_PRODUCT_RESIDUAL) && !product.transpose_a && product.alpha == 1 &&
@@ -58,7 +59,8 @@ bool dg_layers_are_alike(const dg_node *first, const dg_node *second)
     return dg_input(first, DG_PRODUCT_A_SCALE) == dg_input(second, DG_PRODUCT_A_SCALE) &&
            dg_input(first, DG_PRODUCT_A_ZERO_POINT) == dg_input(second, DG_PRODUCT_A_ZERO_POINT) &&
            x.quantisation == y.quantisation && x.transpose_b == y.transpose_b &&
-           x.block_size == y.block_size && x.bits == y.bits;
+           x.block_size == y.block_size && x.bits == y.bits &&
+           !x.weights->quant == !y.weights->quant;
 }
 
 dg_node_spec dg_spec_of_layers(dg_node *const *layers, int count)
@@ -71,6 +73,9 @@ dg_node_spec dg_spec_of_layers(dg_node *const *layers, int count)
         spec.in[dg_linear_weights[i].c] = dg_input(layers[i], DG_PRODUCT_C);
         spec.in[dg_linear_weights[i].scales] = dg_input(layers[i], DG_PRODUCT_SCALES);
         spec.in[dg_linear_weights[i].zero_points] = dg_input(layers[i], DG_PRODUCT_ZERO_POINTS);
+        if (dg_find_attr(layers[i], "type"))
+            dg_spec_set_attr(&spec, (dg_attr)DG_STRING(dg_linear_type_attrs[i],
+                                                       dg_attr_string(layers[i], "type")));
     }
     return spec;
 }

@@ -16,7 +16,9 @@ static bool weights_are_alike(dg_match *match)
                          "the weights differ in their order or their blocks, or the products "
                          "quantise their input differently");
     const dg_type *gate = dg_bound_type(match, "b_gate"), *up = dg_bound_type(match, "b_up");
-    if (gate->dtype != up->dtype || !dg_shapes_provably_equal(gate, up))
+    bool are_records = dg_describe_product(dg_bound_node(match, "gate")).weights->quant;
+    if (are_records ? gate->dims[0] != up->dims[0]
+                    : gate->dtype != up->dtype || !dg_shapes_provably_equal(gate, up))
         return dg_refuse(match, "the weights are %s and %s", dg_type_text(NULL, gate).text,
                          dg_type_text(NULL, up).text);
     return true;

@@ -1,5 +1,6 @@
 /* A float16 or bfloat16 weight of a float32 computation need never be widened as a whole. */
 #include "passes/cpu/linear.h"
+#include "passes/moe/experts.h"
 #include "passes/passes.h"
 
 static bool cast_widens(dg_match *match)
@@ -19,6 +20,14 @@ static void absorb_cast(dg_edit *edit, const dg_match *match)
     dg_replace_root(edit, match, &spec);
 }
 
+static void absorb_cast_in_experts(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = dg_grouped_linear_spec(dg_match_root(match));
+
+    spec.in[DG_GROUPED_B] = dg_bound(match, "narrow");
+    dg_replace_root(edit, match, &spec);
+}
+
 static const dg_rule rules[] = {
     {
         .name = "product",
@@ -26,6 +35,13 @@ static const dg_rule rules[] = {
         .result = "product = Linear(a, narrow, ...)",
         .guards = {&widening, &dg_guard_matrices, &dg_guard_no_control_edges},
         .rewrite = absorb_cast,
+    },
+    {
+        .name = "experts",
+        .pattern = "wide = Cast(narrow); y = GroupedMatmul|GroupedLinear(a, wide, ...)",
+        .result = "y = GroupedLinear(a, narrow, ...)",
+        .guards = {&widening, &dg_guard_no_control_edges},
+        .rewrite = absorb_cast_in_experts,
     },
     {
         .name = "table",

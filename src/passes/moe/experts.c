@@ -77,7 +77,8 @@ dg_node_spec dg_grouped_linear_spec(const dg_node *product)
     int list = dg_grouped_port(product->op, DG_ROLE_GROUP_LIST);
     dg_node_spec spec = {
         .op = &dg_op_grouped_linear,
-        .in = {dg_input(product, 0), dg_input(product, 1), dg_input(product, list)},
+        .in = {dg_input(product, 0), dg_input(product, 1),
+               dg_input(product, list), [DG_GROUPED_BIAS] = dg_input(product, 2)},
         .attrs = {*dg_get_attr(product, "transpose_weight"),
                   *dg_get_attr(product, "group_list_type")},
         .name = product->name,

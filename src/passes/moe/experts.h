@@ -66,7 +66,7 @@ extern const dg_guard dg_guard_plain_products;
 
 /* K, by the weight of a GroupedMatmul that has passed that guard. */
 dg_dim dg_depth_of_product(const dg_node *product);
-/* A GroupedMatmul without bias or scales as a GroupedLinear, or a GroupedLinear as it is. */
+/* A GroupedMatmul without scales as a GroupedLinear, or a GroupedLinear as it is. */
 dg_node_spec dg_grouped_linear_spec(const dg_node *product);
 
 #endif

@@ -4,6 +4,7 @@
 #include "kernels/quant/quantize_weight.h"
 #include "passes/moe/experts.h"
 #include "passes/passes.h"
+#include "passes/weights.h"
 
 enum { MODE_PER_ROW = 0, MODE_MX = 2 }; /* SwigluQuantV2's dequant_mode and quant_mode */
 
@@ -22,7 +23,7 @@ static bool is_mx(const dg_match *match)
 static bool require_constant(dg_match *match, const char *name)
 {
     const dg_value *weight = dg_bound(match, name);
-    return weight->constant ||
+    return dg_find_float_weight(weight, &(dg_float_weight){0}) ||
            dg_refuse(match, "the weight \"%s\" is not a constant", weight->name);
 }
 
@@ -44,8 +45,9 @@ static bool depths_fill_bytes(dg_match *match)
     return true;
 }
 
-static const dg_guard constant_weights = {"constant-weights", weights_are_constant,
-                                          "Both weights are constants."};
+static const dg_guard constant_weights = {
+    "constant-weights", weights_are_constant,
+    "Both weights are constants, perhaps widened from 16 bits or dequantised."};
 static const dg_guard even_depths = {"even-depths", depths_fill_bytes,
                                      "For mxfp4, both products sum over an even number of terms."};
 
@@ -63,13 +65,15 @@ static void *matrix_of(const dg_constant *constant, int64_t expert)
 
 /* An expert at a time, so that a weight in a file is never resident in full. */
 static bool quantize_matrices(const dg_machine *machine, dg_weight_quantization job,
-                              const dg_constant *weight, dg_constant *elements, dg_constant *scales)
+                              const dg_float_weight *weight, dg_constant *elements,
+                              dg_constant *scales)
 {
-    for (int64_t expert = 0; expert < weight->tensor.type.dims[0]; expert++) {
+    for (int64_t expert = 0; expert < weight->type.dims[0]; expert++) {
         int64_t count = job.k * job.n;
-        void *matrix = dg_scratch_take(machine->scratch, dg_dtype_bytes(job.dtype, count));
+        float *matrix = dg_scratch_take(machine->scratch, (size_t)count * sizeof *matrix);
         if (matrix)
-            dg_constant_read(weight, (dg_element_range){expert * count, count}, matrix);
+            dg_read_floats(machine->kernels, weight, (dg_element_range){expert * count, count},
+                           matrix);
         job.weight = matrix;
         job.out = matrix_of(elements, expert);
         job.scales = matrix_of(scales, expert);
@@ -103,7 +107,6 @@ static struct quantized quantize_weight(dg_edit *edit, const dg_match *match, co
     dg_weight_quantization job = {
         .k = dg_depth_of_product(product),
         .n = product->outputs[0]->type.dims[1],
-        .dtype = weight->type.dtype,
         .is_transposed = dg_attr_int(product, "transpose_weight") != 0,
         .to = wanted_dtype(match),
     };
@@ -117,9 +120,11 @@ static struct quantized quantize_weight(dg_edit *edit, const dg_match *match, co
     }
     dg_constant *elements = dg_constant_create(edit->graph->model, &element_type);
     dg_constant *scales = dg_constant_create(edit->graph->model, &scale_type);
-    dg_edit_require_memory(edit, elements && scales &&
-                                     quantize_matrices(dg_match_machine(match), job,
-                                                       weight->constant, elements, scales));
+    dg_float_weight floats;
+    dg_find_float_weight(weight, &floats);
+    dg_edit_require_memory(
+        edit, elements && scales &&
+                  quantize_matrices(dg_match_machine(match), job, &floats, elements, scales));
     return (struct quantized){add_named(edit, elements, weight, "quantized"),
                               add_named(edit, scales, weight, "scale")};
 }
@@ -183,8 +188,9 @@ static void quantize_layer(dg_edit *edit, const dg_match *match)
     dg_edit_replace(edit, y, dg_edit_as_dtype(edit, dg_edit_add(edit, &spec), y->type.dtype));
 }
 
-static bool is_requested(const dg_settings *settings)
+static bool is_requested(const dg_settings *settings, const dg_graph *graph)
 {
+    (void)graph;
     return settings->expert_dtype != DG_UNDEFINED;
 }
 
@@ -219,7 +225,8 @@ const dg_pass dg_pass_quantize_experts = {
     .kept = "The router, shared experts and everything outside the layer, in their own dtype.",
     .never = "Experts with a bias, with gate and up in separate weights, or with any activation "
              "but SiLU.",
-    .loss_is_requested = is_requested,
+    .loss_is_wanted = is_requested,
+    .is_an_option = true,
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

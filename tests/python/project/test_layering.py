@@ -36,7 +36,7 @@ SUBFOLDERS = {
         *("elementwise", "shape", "index", "reduce", "norm", "quant"),
         *("matmul", "attention", "image", "moe", "control", "contrib"),
     ],
-    "passes": ["cleanup", "fusion", "moe", "cann", "cpu"],
+    "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu"],
     "api": ["tiling", "verify"],
 }
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"

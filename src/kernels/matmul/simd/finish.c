@@ -10,13 +10,6 @@ struct span {
     int vectors;
 };
 
-DG_INLINE dg_vec as_floats(dg_ivec bits)
-{
-    dg_vec x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
 DG_INLINE void add_int32_terms(const dg_rescale *rescale, const uint32_t *sums, int64_t row,
                                struct span at, dg_vec *y)
 {
@@ -34,20 +27,21 @@ DG_INLINE void add_int32_terms(const dg_rescale *rescale, const uint32_t *sums, 
                         (uint32_t)rescale->row_totals[row];
     }
     DG_EACH_VECTOR(v, at.vectors)
-        y[v] = rescale->keeps_int32 ? as_floats(exact[v]) : dg_ivec_to_float(exact[v]);
+        y[v] = rescale->keeps_int32 ? dg_ivec_as_floats(exact[v]) : dg_ivec_to_float(exact[v]);
 }
 
 DG_INLINE void add_float_terms(const dg_rescale *rescale, int64_t row, struct span at, dg_vec *y)
 {
     if (rescale->has_addends) {
         DG_EACH_VECTOR(v, at.vectors)
-            y[v] = dg_vec_add(y[v],
-                              as_floats(dg_ivec_load(rescale->addends + at.column + v * DG_LANES)));
+            y[v] = dg_vec_add(
+                y[v], dg_ivec_as_floats(dg_ivec_load(rescale->addends + at.column + v * DG_LANES)));
     }
     if (rescale->has_factors) {
         DG_EACH_VECTOR(v, at.vectors)
-            y[v] = dg_vec_fma(as_floats(dg_ivec_load(rescale->factors + at.column + v * DG_LANES)),
-                              dg_vec_broadcast((float)rescale->row_totals[row]), y[v]);
+            y[v] = dg_vec_fma(
+                dg_ivec_as_floats(dg_ivec_load(rescale->factors + at.column + v * DG_LANES)),
+                dg_vec_broadcast((float)rescale->row_totals[row]), y[v]);
     }
 }
 

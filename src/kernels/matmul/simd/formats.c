@@ -1,5 +1,5 @@
 /* The table of weight formats. An extension's table has only the rows that it overrides. */
-#include "kernels/matmul/simd/int8.h"
+#include "kernels/matmul/simd/records.h"
 
 #include "kernels/simd/loop.h"
 
@@ -27,6 +27,10 @@
     .multiply = DG_PER_EXTENSION(dg_multiply_##name),                                           \
     .prepared_bytes = DG_PER_EXTENSION(dg_##name##_row_bytes),                                  \
     .prepare = DG_PER_EXTENSION(dg_prepare_for_##name)
+#define RECORDS(rows)                                                                    \
+    DG_TYPE(DG_UINT8), DG_IN_RECORDS, .row_dtype = (rows), .tile_rows = DG_TILE_ROWS,    \
+                                      .panel_width = DG_RECORD_COLUMNS, .step_depth = 1, \
+                                      .column_multiple = DG_RECORD_COLUMNS
 #define WIDE(rows, bytes)                                          \
     .row_dtype = (rows), .tile_rows = DG_WIDE_TILE_ROWS,           \
     .panel_width = DG_WIDE_PANEL_BYTES / (bytes), .step_depth = 1, \
@@ -95,6 +99,7 @@ static const dg_weight_format rows[] = {
     {F32, DG_TYPES_8BIT_INT, 8, CODES(4)},
     {F32, NIBBLES, 4, CODES(8)},
     {F32, DG_TYPE(DG_UINT8), 2, CODES(16)},
+    {F32, RECORDS(DG_FLOAT32), .widen = DG_PER_ISA(dg_widen_records)},
     {F64, F64, 64, WIDE(DG_FLOAT64, 8), .multiply = DG_PER_ISA(dg_multiply_wide)},
     {F64, F32, 32, WIDE(DG_FLOAT64, 8), .widen = DG_PER_ISA(dg_widen_to_float64)},
     {F64, DG_TYPES_HALF, 16, WIDE(DG_FLOAT64, 8), .widen = DG_PER_ISA(dg_widen_to_float64)},
@@ -111,6 +116,10 @@ static const dg_weight_format rows[] = {
 #endif
 #if !defined(DG_EXTENSION) || defined(DG_SIMD_DOT)
     {INT8, NIBBLES, 4, INTEGERS(int4, DG_INT4_STEP)},
+    {INT8, RECORDS(DG_INT8), .streamed_rows = DG_TILE_ROWS,
+     .multiply = DG_PER_EXTENSION(dg_multiply_records),
+     .prepared_bytes = DG_PER_ISA(dg_groups_row_bytes), .prepare = DG_PER_ISA(dg_prepare_groups),
+     .piece_bytes = sizeof(dg_row_group)},
 #endif
 };
 

@@ -8,10 +8,8 @@ enum { MAX_DEPTH_IN_INT16 = 32 };
 /* float4_e2m1 is doubled, which makes it whole. */
 static int whole_value(dg_dtype dtype, uint32_t nibble)
 {
-    static const int8_t doubled_e2m1[16] = {0, 1,  2,  3,  4,  6,  8,  12,
-                                            0, -1, -2, -3, -4, -6, -8, -12};
     if (dtype == DG_FLOAT4_E2M1)
-        return doubled_e2m1[nibble];
+        return dg_doubled_e2m1[nibble];
     return dtype == DG_INT4 ? dg_int4_to_int(nibble) : (int32_t)nibble;
 }
 

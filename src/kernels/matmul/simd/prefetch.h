@@ -59,6 +59,25 @@ DG_INLINE void dg_prefetch_step(dg_prefetcher *prefetcher, int64_t *countdown)
     *countdown = prefetcher->gap;
 }
 
+/* For a kernel whose steps are so long that one may need several of those requests. */
+typedef struct dg_pacer {
+    dg_prefetcher prefetcher;
+    int64_t times, n_steps, due;
+} dg_pacer;
+
+static inline dg_pacer dg_plan_pace(dg_upcoming upcoming, int64_t n_steps)
+{
+    int64_t times =
+        dg_ceil_div(upcoming.rows * upcoming.row_bytes, (int64_t)DG_LINES_AT_ONCE * DG_CACHE_LINE);
+    return (dg_pacer){dg_plan_prefetch(upcoming, 1), times, n_steps, 0};
+}
+
+DG_INLINE void dg_pace(dg_pacer *pacer)
+{
+    for (pacer->due += pacer->times; pacer->due > 0; pacer->due -= pacer->n_steps)
+        dg_prefetch_step(&pacer->prefetcher, &(int64_t){1});
+}
+
 /* The cheaper way, for contiguous memory and many steps: an address in each of some equal parts of
  * it, which moves on by a line or less at every step. */
 typedef struct dg_streams {
