@@ -25,6 +25,7 @@ typedef struct dg_kernels {
     const struct dg_softmax_kernels *softmax;
     const struct dg_norm_kernels *norm;
     const struct dg_attention_kernels *attention;
+    const struct dg_paged_kernels *paged;
     const struct dg_rotary_kernels *rotary;
 } dg_kernels;
 

@@ -4,14 +4,14 @@
 
 enum { ELEMENTS_PER_RANGE = 1 << 12 };
 
-static void rotate_plainly(const dg_rotary *rotary, const dg_rotary_row *row)
+static void rotate_plainly(dg_pairing pairing, int64_t pairs, const dg_rotary_row *row)
 {
-    bool are_neighbours = rotary->pairing == DG_PAIR_NEIGHBOURS;
+    bool are_neighbours = pairing == DG_PAIR_NEIGHBOURS;
     int64_t step = are_neighbours ? 2 : 1;
-    int64_t distance = are_neighbours ? 1 : rotary->pairs;
-    int64_t second_angle = rotary->pairing == DG_PAIR_WIDE_HALVES ? rotary->pairs : 0;
+    int64_t distance = are_neighbours ? 1 : pairs;
+    int64_t second_angle = pairing == DG_PAIR_WIDE_HALVES ? pairs : 0;
 
-    for (int64_t i = 0; i < rotary->pairs; i++) {
+    for (int64_t i = 0; i < pairs; i++) {
         float a = row->x[i * step], b = row->x[i * step + distance];
         row->y[i * step] = a * row->cos[i] - b * row->sin[i];
         row->y[i * step + distance] =
@@ -40,7 +40,7 @@ static void rotate_rows(void *context, const int64_t *offsets, int64_t count, in
             .sin = rotary->sin + offsets[DG_ROTARY_SIN] + i * step[DG_ROTARY_SIN],
             .y = rotary->y + offsets[DG_ROTARY_Y] + i * step[DG_ROTARY_Y],
         };
-        job->rotate(rotary, &row);
+        job->rotate(rotary->pairing, rotary->pairs, &row);
         if (turned < rotary->width)
             memcpy(row.y + turned, row.x + turned,
                    (size_t)(rotary->width - turned) * sizeof(float));
@@ -65,6 +65,5 @@ void dg_rotary_reference(const dg_machine *machine, const dg_rotary *rotary)
 
 void dg_rotary_run(const dg_machine *machine, const dg_rotary *rotary)
 {
-    bool are_neighbours = rotary->pairing == DG_PAIR_NEIGHBOURS;
-    rotate_all(machine, rotary, are_neighbours ? rotate_plainly : machine->kernels->rotary->halves);
+    rotate_all(machine, rotary, dg_rotate_fn_of(machine->kernels->rotary, rotary->pairing));
 }

@@ -32,10 +32,16 @@ typedef struct dg_rotary_row {
 } dg_rotary_row;
 
 /* Turns the pairs of one row. */
-typedef void dg_rotate_fn(const dg_rotary *rotary, const dg_rotary_row *row);
+typedef void dg_rotate_fn(dg_pairing pairing, int64_t pairs, const dg_rotary_row *row);
 
 typedef struct dg_rotary_kernels {
     dg_rotate_fn *halves; /* for both pairings of halves */
+    dg_rotate_fn *neighbours;
 } dg_rotary_kernels;
+
+static inline dg_rotate_fn *dg_rotate_fn_of(const dg_rotary_kernels *kernels, dg_pairing pairing)
+{
+    return pairing == DG_PAIR_NEIGHBOURS ? kernels->neighbours : kernels->halves;
+}
 
 #endif

@@ -5,6 +5,7 @@
 extern const struct dg_softmax_kernels DG_PER_ISA(dg_softmax_kernels);
 extern const struct dg_norm_kernels DG_PER_ISA(dg_norm_kernels);
 extern const struct dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
+extern const struct dg_paged_kernels DG_PER_ISA(dg_paged_kernels);
 extern const struct dg_rotary_kernels DG_PER_ISA(dg_rotary_kernels);
 extern const struct dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
 extern const struct dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
@@ -29,5 +30,6 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .softmax = &DG_PER_ISA(dg_softmax_kernels),
     .norm = &DG_PER_ISA(dg_norm_kernels),
     .attention = &DG_PER_ISA(dg_attention_kernels),
+    .paged = &DG_PER_ISA(dg_paged_kernels),
     .rotary = &DG_PER_ISA(dg_rotary_kernels),
 };

@@ -5,6 +5,7 @@
  *   load, store              at any alignment
  *   load_part, store_part    the first `count` lanes, 0 to DG_LANES; no other memory is touched
  *   load_f16, store_f16, load_bf16, store_bf16    as tensor/half.h converts
+ *   load_i8                  each int8 as a float
  *   broadcast, add, sub, mul, div, sqrt, abs, copysign
  *   fma(a, b, c)             a * b + c, rounded once except in the scalar set
  *   min(a, b), max(a, b)     give `b` if either is NaN

@@ -76,6 +76,11 @@ DG_INLINE void dg_vec_store_bf16(uint16_t *to, dg_vec x)
                                                   _mm256_extracti128_si256(codes, 1)));
 }
 
+DG_INLINE dg_vec dg_vec_load_i8(const int8_t *from)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from)));
+}
+
 DG_INLINE dg_vec dg_vec_add(dg_vec a, dg_vec b)
 {
     return _mm256_add_ps(a, b);

@@ -66,6 +66,11 @@ DG_INLINE void dg_vec_store_bf16(uint16_t *to, dg_vec x)
     _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16(codes));
 }
 
+DG_INLINE dg_vec dg_vec_load_i8(const int8_t *from)
+{
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from)));
+}
+
 DG_INLINE dg_vec dg_vec_add(dg_vec a, dg_vec b)
 {
     return _mm512_add_ps(a, b);

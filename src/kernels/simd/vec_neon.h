@@ -71,6 +71,14 @@ DG_INLINE void dg_vec_store_bf16(uint16_t *to, dg_vec x)
     vst1_u16(to, vshrn_n_u32(vbslq_u32(vceqq_f32(x, x), vaddq_u32(bits, half_unit), quiet), 16));
 }
 
+DG_INLINE dg_vec dg_vec_load_i8(const int8_t *from)
+{
+    int32_t word;
+    __builtin_memcpy(&word, from, sizeof word);
+    int16x8_t wide = vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(word)));
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(wide)));
+}
+
 DG_INLINE dg_vec dg_vec_add(dg_vec a, dg_vec b)
 {
     return vaddq_f32(a, b);

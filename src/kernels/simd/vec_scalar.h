@@ -58,6 +58,11 @@ DG_INLINE void dg_vec_store_bf16(uint16_t *to, dg_vec x)
     *to = dg_float_to_bf16(x);
 }
 
+DG_INLINE dg_vec dg_vec_load_i8(const int8_t *from)
+{
+    return *from;
+}
+
 DG_INLINE dg_vec dg_vec_add(dg_vec a, dg_vec b)
 {
     return a + b;

@@ -236,6 +236,11 @@ static dg_status attention_reference(const dg_run *run)
     return compute(run, dg_paged_attention_reference);
 }
 
+static dg_status attention_tuned(const dg_run *run)
+{
+    return compute(run, dg_paged_attention_run);
+}
+
 /* In place, it touches only the keys and values that its queries see. */
 static void count_work(const dg_run *run, dg_work *work)
 {
@@ -281,5 +286,6 @@ const dg_op_def dg_op_paged_attention = {
               {DG_INT("interleaved", 0)}},
     .infer = attention_infer,
     .reference = attention_reference,
+    .tuned = attention_tuned,
     .count_work = count_work,
 };

@@ -47,13 +47,6 @@ struct tile {
 
 /* ---- Memory ---- */
 
-static float *carve(float *scratch, int64_t *used, int64_t floats)
-{
-    float *part = scratch ? scratch + *used : NULL;
-    *used += dg_round_up(floats, LINE_FLOATS);
-    return part;
-}
-
 /* Gives the number of floats needed. With a NULL `scratch` it only counts. */
 static int64_t lay_out(struct workspace *work, const dg_attention_head *head, float *scratch)
 {
@@ -63,12 +56,12 @@ static int64_t lay_out(struct workspace *work, const dg_attention_head *head, fl
     work->q_stride = dg_round_up(head->depth, DG_LANES);
     work->value_stride = dg_round_up(head->value_depth, DG_LANES);
     work->q_copy =
-        carve(scratch, &used, head->q.column_stride == 1 ? 0 : head->queries * work->q_stride);
-    work->kt = carve(scratch, &used, head->depth * KEY_BLOCK);
-    work->v_copy = carve(scratch, &used, KEY_BLOCK * work->value_stride);
-    work->scores = carve(scratch, &used, (int64_t)STRIP * KEY_BLOCK);
-    work->totals = carve(scratch, &used, head->queries * DG_LANES);
-    work->sums = carve(scratch, &used, head->queries * work->value_stride);
+        dg_carve(scratch, &used, head->q.column_stride == 1 ? 0 : head->queries * work->q_stride);
+    work->kt = dg_carve(scratch, &used, head->depth * KEY_BLOCK);
+    work->v_copy = dg_carve(scratch, &used, KEY_BLOCK * work->value_stride);
+    work->scores = dg_carve(scratch, &used, (int64_t)STRIP * KEY_BLOCK);
+    work->totals = dg_carve(scratch, &used, head->queries * DG_LANES);
+    work->sums = dg_carve(scratch, &used, head->queries * work->value_stride);
     return used;
 }
 
@@ -238,17 +231,6 @@ static void raise_largest(const struct workspace *work, const struct tile *tile,
     }
 }
 
-/* exp(x) for x <= 0. Its error is small against 1, the largest weight. Weights that could make a
- * subnormal product, which is slow on x86, become 0. */
-DG_INLINE dg_vec weight_of(dg_vec x)
-{
-    dg_vec least = dg_vec_broadcast(-96.0F);
-    dg_vec power = dg_vec_max(least, dg_vec_mul(x, dg_vec_broadcast((float)M_LOG2E)));
-    dg_vec whole = dg_vec_round_product(power, 1.0F);
-    dg_vec weight = dg_vec_exp2_parts(whole, dg_vec_sub(power, whole));
-    return dg_vec_select(dg_vec_eq(power, least), dg_vec_zero(), weight);
-}
-
 static void weigh(const struct workspace *work, const struct tile *tile, int64_t query,
                   float *scores)
 {
@@ -259,7 +241,8 @@ static void weigh(const struct workspace *work, const struct tile *tile, int64_t
 
 #pragma GCC unroll 2
     for (int64_t i = tile->begin; i < end; i += DG_LANES) {
-        dg_vec weight = weight_of(dg_vec_sub(dg_vec_load(scores + i), largest));
+        dg_vec below = dg_vec_sub(dg_vec_load(scores + i), largest);
+        dg_vec weight = dg_weight_of(dg_vec_mul(below, dg_vec_broadcast((float)M_LOG2E)));
         dg_vec_store(scores + i, weight);
         total = dg_vec_add(total, weight);
     }

@@ -6,6 +6,25 @@
 #include "kernels/attention/attention.h"
 #include "kernels/simd/vec_math.h"
 
+/* The next part of a task's scratch, in whole cache lines. With a NULL `scratch` it only counts. */
+static inline float *dg_carve(float *scratch, int64_t *used, int64_t floats)
+{
+    float *part = scratch ? scratch + *used : NULL;
+    *used += dg_round_up(floats, DG_CACHE_LINE / sizeof(float));
+    return part;
+}
+
+/* 2^x for x <= 0. Its error is small against 1, the largest weight. Weights that could make a
+ * subnormal product, which is slow on x86, become 0. */
+DG_INLINE dg_vec dg_weight_of(dg_vec x)
+{
+    dg_vec least = dg_vec_broadcast(-96.0F);
+    dg_vec power = dg_vec_max(least, x);
+    dg_vec whole = dg_vec_round_product(power, 1.0F);
+    dg_vec weight = dg_vec_exp2_parts(whole, dg_vec_sub(power, whole));
+    return dg_vec_select(dg_vec_eq(power, least), dg_vec_zero(), weight);
+}
+
 /* Whether, but for the window, they need only the scale and perhaps a mask with a value for each
  * key.
  */

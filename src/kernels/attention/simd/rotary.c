@@ -1,13 +1,13 @@
-/* Turns the two halves of a row. */
+/* Turns the pairs of a row. */
 #include "kernels/attention/rotary.h"
 
+#include "kernels/simd/loop.h"
 #include "kernels/simd/vec.h"
 
-static void rotate_halves(const dg_rotary *rotary, const dg_rotary_row *given)
+static void rotate_halves(dg_pairing pairing, int64_t pairs, const dg_rotary_row *given)
 {
     const dg_rotary_row row = *given;
-    int64_t pairs = rotary->pairs;
-    int64_t second_angle = rotary->pairing == DG_PAIR_WIDE_HALVES ? pairs : 0;
+    int64_t second_angle = pairing == DG_PAIR_WIDE_HALVES ? pairs : 0;
 
     for (int64_t i = 0; i < pairs; i += DG_LANES) {
         int64_t left = pairs - i;
@@ -22,4 +22,17 @@ static void rotate_halves(const dg_rotary *rotary, const dg_rotary_row *given)
     }
 }
 
-const dg_rotary_kernels DG_PER_ISA(dg_rotary_kernels) = {rotate_halves};
+static void rotate_neighbours(dg_pairing pairing, int64_t pairs, const dg_rotary_row *given)
+{
+    const dg_rotary_row row = *given;
+
+    (void)pairing;
+    DG_VECTORISE
+    for (int64_t i = 0; i < pairs; i++) {
+        float a = row.x[2 * i], b = row.x[2 * i + 1];
+        row.y[2 * i] = a * row.cos[i] - b * row.sin[i];
+        row.y[2 * i + 1] = b * row.cos[i] + a * row.sin[i];
+    }
+}
+
+const dg_rotary_kernels DG_PER_ISA(dg_rotary_kernels) = {rotate_halves, rotate_neighbours};
