@@ -108,7 +108,7 @@ fuzz: build-all packages-test ## Fuzz each reader in FUZZERS for FUZZ_SECONDS
 	        -entropic=0 -artifact_prefix=$$name- -print_final_stats=1 || exit; \
 	done
 
-bench: build-all packages-bench ## Race ONNX Runtime and OpenVINO; ARGS=--help shows the choices
+bench: build-all packages-bench ## Race llama.cpp, ONNX Runtime and OpenVINO; ARGS=--help shows the choices
 	$(PYTHON) -m bench $(ARGS)
 
 docs: configure-all ## Generate the passes' guides and the table of operators again
@@ -156,6 +156,9 @@ packages-%: .venv/%.installed ;
 else
 packages-%: ;
 endif
+
+# llama-cpp-python is compiled as it is installed, and must suit this processor to be a fair peer.
+.venv/bench.installed: export CMAKE_ARGS := -DGGML_NATIVE=ON -DLLAVA_BUILD=OFF
 
 .PRECIOUS: .venv/%.installed
 .venv/%.installed: $(wildcard requirements/*.txt)

@@ -4,6 +4,7 @@ import importlib
 import multiprocessing
 import re
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,21 +17,30 @@ from bench import engines
 @dataclass(frozen=True)
 class ColdStart:
     seconds: float
-    peak_mib: float  # of the whole process, with Python and the engine's own library
+    peak_mib: float
     first_output: np.ndarray
 
 
+def peak_mib() -> float:
+    """getrusage would not do: its peak includes that of the parent."""
+    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(peak_kib) / 1024
+
+
+def in_new_process(measure: Callable[..., ColdStart], *arguments: object) -> ColdStart:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, *arguments).result()
+
+
 def _measure_here(engine: str, model: Path, feeds: engines.Feeds, threads: int) -> ColdStart:
+    """The memory is that of the whole process, with Python and the engine's own library."""
     importlib.import_module(engines.PACKAGES[engine])  # not part of the time
     start = time.perf_counter()
     run = engines.ENGINES[engine](model, feeds, threads)
     outputs = run()
     seconds = time.perf_counter() - start
-    # getrusage would not do: its peak includes that of the parent.
-    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return ColdStart(seconds, int(peak_kib) / 1024, outputs[0].copy())
+    return ColdStart(seconds, peak_mib(), outputs[0].copy())
 
 
 def measure(engine: str, model: Path, feeds: engines.Feeds, threads: int) -> ColdStart:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measure_here, engine, model, feeds, threads).result()
+    return in_new_process(_measure_here, engine, model, feeds, threads)

@@ -35,7 +35,8 @@ PACKAGES = {DOUGONG: "dougong", ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino
 
 def versions() -> dict[str, str]:
     peers = {name: version(PACKAGES[name]) for name in (ONNX_RUNTIME, OPENVINO)}
-    return {DOUGONG: dougong.__version__, **peers}
+    others = {name: version(name) for name in ("llama-cpp-python", "onnxruntime-genai")}
+    return {DOUGONG: dougong.__version__, **peers, **others}
 
 
 def with_dougong(model: Path, feeds: Feeds, threads: int) -> Run:

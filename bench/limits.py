@@ -83,6 +83,7 @@ class Work:
     operations: float  # two for each multiply-add of its products
     weight_bytes: float
     int8: bool = False
+    attention_operations: float = 0  # beside those, and always in float32
 
     def clock(self, threads: int) -> Callable[[], list[float]]:
         """Each call measures the limit again, in seconds."""
@@ -91,6 +92,8 @@ class Work:
         def measure() -> list[float]:
             time.sleep(PAUSE_SECONDS)
             multiplying = self.operations / operations_per_second(threads, int8=self.int8)
+            if self.attention_operations:
+                multiplying += self.attention_operations / operations_per_second(threads)
             return [max(multiplying, self.weight_bytes / bytes_per_second(threads, weights))]
 
         return measure

@@ -17,6 +17,7 @@ BLOCK_SECONDS = 0.1
 MIN_BLOCKS = 3
 
 Run = Callable[[], Sequence[np.ndarray]]
+Figures = Mapping[str, float]  # by contestant
 
 
 class DisagreementError(Exception):
@@ -27,7 +28,7 @@ class DisagreementError(Exception):
 class Race:
     """One job, and how Dougong and each peer does it."""
 
-    contestants: Mapping[str, Run]
+    contestants: Mapping[str, Run]  # none if all have their own clocks, and are known to agree
     tolerance: float = 1e-4
     remark: str = ""  # printed below the table
     # For a contestant in other processes: gives the seconds of a block of runs, as they timed it.
@@ -37,10 +38,13 @@ class Race:
     # For a job that changes from run to run, so that no contestant gets ahead in it.
     runs_per_block: int | None = None
     work: Work | None = None  # from which the limit follows
+    tokens: int = 1  # that a run handles; the times are for each
 
 
 def check_agreement(race: Race) -> None:
     """Runs each contestant once, so those whose inputs change from run to run stay in step."""
+    if not race.contestants:
+        return
     ours = race.contestants[DOUGONG]()
     peers = {name: run for name, run in race.contestants.items() if name != DOUGONG}
     for peer, run in (race.oracles or peers).items():
@@ -83,4 +87,6 @@ def median_milliseconds(race: Race, threads: int, seconds: float) -> dict[str, f
         for name, clock in clocks.items():
             times[name] += clock()
         blocks += 1
-    return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
+    return {
+        name: 1000 * statistics.median(samples) / race.tokens for name, samples in times.items()
+    }

@@ -20,6 +20,10 @@ Axes = dict[int, str]
 PAST, PRESENT = "past_key_values.", "present."
 
 
+def model_cache() -> Path:
+    return Path(os.environ.get("DOUGONG_MODELS", Path(__file__).parents[1] / "build" / "models"))
+
+
 @dataclass(frozen=True)
 class Workload(ABC):
     """A model of `transformers`, and how PyTorch exports it."""
@@ -60,9 +64,8 @@ class Workload(ABC):
         return "num_experts_per_tok" in self.config
 
     def cached_export(self) -> Path:
-        """The ONNX file, exported on first use into $DOUGONG_MODELS or else build/models."""
-        default = Path(__file__).parents[1] / "build" / "models"
-        path = Path(os.environ.get("DOUGONG_MODELS", default)) / f"{self.name}.onnx"
+        """The ONNX file, exported on first use."""
+        path = model_cache() / f"{self.name}.onnx"
         if not path.exists():
             from zoo.export import export  # PyTorch is slow to load, and needed only here
 

@@ -1,18 +1,35 @@
-"""The suites. Each is a module with `RACES`, which maps a race's name to how it is set up."""
+"""The suites. Each has a module with `RACES`, which maps a race's name to how it is set up."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from bench.race import Race
+from bench import report
+from bench.language import quality, speed, start
+from bench.race import Figures, Race
 from bench.suites import layouts, matmul, models, moe, operators, scale, serving, sharding
 
-# A race is set up only if it was chosen, for a given number of threads. None skips it.
-SUITES: Mapping[str, Mapping[str, Callable[[int], Race | None]]] = {
-    "models": models.RACES,
-    "matmul": matmul.RACES,
-    "moe": moe.RACES,
-    "operators": operators.RACES,
-    "layouts": layouts.RACES,
-    "sharding": sharding.RACES,
-    "scale": scale.RACES,
-    "serving": serving.RACES,
+
+@dataclass(frozen=True)
+class Suite:
+    # A race is set up only if it was chosen, for a given number of threads. None skips it, and
+    # figures need no timing.
+    races: Mapping[str, Callable[[int], Race | Figures | None]]
+    table: Callable[[report.Results], str] = report.table
+    is_slow: bool = False  # so one thread is left out, unless it is asked for
+    is_optional: bool = False  # it runs only by name
+
+
+SUITES = {
+    "models": Suite(models.RACES),
+    "matmul": Suite(matmul.RACES),
+    "moe": Suite(moe.RACES),
+    "operators": Suite(operators.RACES),
+    "layouts": Suite(layouts.RACES),
+    "sharding": Suite(sharding.RACES),
+    "scale": Suite(scale.RACES),
+    "serving": Suite(serving.RACES),
+    "language": Suite(speed.RACES, report.rate_table, is_slow=True),
+    "sizes": Suite(speed.OTHER_SIZES, report.rate_table, is_slow=True, is_optional=True),
+    "quality": Suite(quality.RACES, report.divergence_table, is_slow=True, is_optional=True),
+    "start": Suite(start.RACES, is_slow=True, is_optional=True),
 }

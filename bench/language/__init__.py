@@ -1,0 +1,1 @@
+"""Real language models, against llama.cpp and ONNX Runtime GenAI."""
