@@ -19,6 +19,7 @@ typedef enum dg_grouped_role {
     DG_ROLE_OFFSET,
 
     DG_ROLE_GROUP_LIST,
+    DG_ROLE_CHOICES, /* instead of the list: each token's experts, which give the rows by a sort */
     DG_ROLE_SHARED,
     DG_ROLE_FACTORS,
     DG_ROLE_ROW_INDEX,
@@ -34,9 +35,8 @@ enum {
     DG_GROUPED_X,
     DG_GROUPED_B,
     DG_GROUPED_LIST,
+    DG_GROUPED_CHOICES,
     DG_GROUPED_FACTORS,
-    DG_GROUPED_ROW_INDEX,
-    DG_GROUPED_OUTPUT_ROWS,
     DG_GROUPED_SCALES,
     DG_GROUPED_ZERO_POINTS,
     DG_GROUPED_BIAS,
@@ -100,11 +100,6 @@ dg_status dg_grouped_expect(const dg_infer *infer, dg_grouped *product, dg_group
                             const char *shapes);
 /* `read_shapes` for the members whose groups split the rows of x. */
 dg_status dg_grouped_read_row_shapes(const dg_infer *infer, dg_grouped *product);
-
-/* ---- grouped_matmul.c ---- */
-
-/* `read_shapes` for the members that add each row to its token. */
-dg_status dg_grouped_read_routing_shapes(const dg_infer *infer, dg_grouped *product);
 
 /* ---- grouped_sharding.c ---- */
 

@@ -1,5 +1,9 @@
 /* GroupedLinear: what lowering makes of a grouped product of float32 rows. Its weight may be
- * 16-bit, codes in blocks, or records. It may end in SwiGLU, or add each row to its token. */
+ * 16-bit, codes in blocks, or records. It may end in SwiGLU.
+ *
+ * Given the tokens' choices of experts instead of a group list, it does the routing too. Without
+ * factors, x is then the tokens and y their sorted rows. With them, x is those rows, and y has
+ * their weighted sum for each token. */
 #include "ops/moe/grouped.h"
 #include "ops/quant/dequantize_blocks.h"
 
@@ -17,7 +21,7 @@ static const dg_grouped_form forms[] = {
 
 static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
 {
-    if (dg_grouped_input(infer, DG_ROLE_ROW_INDEX))
+    if (dg_grouped_input(infer, DG_ROLE_FACTORS))
         product->epilogue = DG_GROUPED_COMBINE;
     else if (dg_attr_int(infer->node, "swiglu"))
         product->epilogue = DG_GROUPED_SWIGLU;
@@ -33,17 +37,32 @@ static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
 
 static dg_status read_shapes(const dg_infer *infer, dg_grouped *product)
 {
-    return product->epilogue == DG_GROUPED_COMBINE ? dg_grouped_read_routing_shapes(infer, product)
-                                                   : dg_grouped_read_row_shapes(infer, product);
+    if (dg_grouped_read_row_shapes(infer, product) != DG_OK)
+        return infer->err->status;
+    if (!dg_grouped_input(infer, DG_ROLE_CHOICES))
+        return DG_OK;
+
+    dg_dim choices[] = {dg_grouped_dim(infer, DG_ROLE_CHOICES, 0),
+                        dg_grouped_dim(infer, DG_ROLE_CHOICES, 1), 1};
+    bool combines = product->epilogue == DG_GROUPED_COMBINE;
+
+    product->m = dg_dim_mul(infer->symbols, choices[0], choices[1]);
+    product->combine.rows = choices[0];
+    if (dg_dim_is_number(product->m) && product->m > INT32_MAX)
+        return dg_infer_fail(infer, DG_ERR_SHAPE, "%" PRId64 " rows are too many for an int32",
+                             product->m);
+    if (dg_require_shape(infer, DG_GROUPED_FACTORS, 3, choices) != DG_OK)
+        return infer->err->status;
+    return dg_require_shape(infer, DG_GROUPED_X, 2,
+                            (const dg_dim[]){combines ? product->m : choices[0], product->k});
 }
 
 static const dg_grouped_variant variant = {
     .roles = {[DG_GROUPED_X] = DG_ROLE_X,
               [DG_GROUPED_B] = DG_ROLE_WEIGHT,
               [DG_GROUPED_LIST] = DG_ROLE_GROUP_LIST,
+              [DG_GROUPED_CHOICES] = DG_ROLE_CHOICES,
               [DG_GROUPED_FACTORS] = DG_ROLE_FACTORS,
-              [DG_GROUPED_ROW_INDEX] = DG_ROLE_ROW_INDEX,
-              [DG_GROUPED_OUTPUT_ROWS] = DG_ROLE_OUTPUT_ROWS,
               [DG_GROUPED_SCALES] = DG_ROLE_WEIGHT_SCALE,
               [DG_GROUPED_ZERO_POINTS] = DG_ROLE_OFFSET,
               [DG_GROUPED_BIAS] = DG_ROLE_BIAS},
@@ -62,10 +81,9 @@ const dg_op_def dg_op_grouped_linear = {
     .since_opset = 1,
     .inputs = {{"x", F32},
                {"weight", DG_TYPES_AS_FLOAT32 | DG_TYPES_WEIGHT_CODES},
-               {"group_list", DG_TYPE(DG_INT64)},
+               {"group_list", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
+               {"expert_idx", DG_TYPES_INDEX, .flags = DG_OPTIONAL},
                {"factors", F32, .flags = DG_OPTIONAL},
-               {"row_index", DG_TYPES_INDEX, .flags = DG_OPTIONAL},
-               {"output_rows", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                {"scales", SCALES, .flags = DG_OPTIONAL},
                {"zero_points", INTEGERS, .flags = DG_OPTIONAL},
                {"bias", F32, .flags = DG_OPTIONAL}},
@@ -74,7 +92,7 @@ const dg_op_def dg_op_grouped_linear = {
               {DG_INT("group_list_type", DG_LIST_OF_SIZES)},
               {DG_INT("swiglu", 0)},
               {DG_INT("block_size", 0)},
-              {DG_INT("output_bs", 0)},
+
               {DG_STRING("type", "")},
               {DG_INT("K", 0)},
               {DG_INT("quantize_a", 0)}},

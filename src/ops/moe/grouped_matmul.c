@@ -197,7 +197,7 @@ static dg_status read_shared_input(const dg_infer *infer, dg_grouped *product)
     return DG_OK;
 }
 
-dg_status dg_grouped_read_routing_shapes(const dg_infer *infer, dg_grouped *product)
+static dg_status read_routing_shapes(const dg_infer *infer, dg_grouped *product)
 {
     if (dg_grouped_read_row_shapes(infer, product) != DG_OK ||
         dg_grouped_expect(infer, product, DG_ROLE_FACTORS, "M") != DG_OK ||
@@ -215,7 +215,7 @@ static const dg_grouped_variant routing = {
     .forms = routing_forms,
     .n_forms = DG_COUNT(routing_forms),
     .read_attrs = read_routing_attrs,
-    .read_shapes = dg_grouped_read_routing_shapes,
+    .read_shapes = read_routing_shapes,
 };
 
 static const dg_sharding_def routing_sharding = {

@@ -2,6 +2,7 @@
 #include "ops/moe/grouped.h"
 
 #include "graph/model.h"
+#include "ops/moe/routing.h"
 #include "tensor/element.h"
 
 /* ---- The group list ---- */
@@ -37,12 +38,19 @@ static dg_status read_group(const dg_run *run, const dg_grouped *product, dg_gro
     return DG_OK;
 }
 
+/* `group` counts the experts of all ranks. */
+static void add_if_own(const dg_run *run, dg_group group, dg_group *groups, dg_grouped *product)
+{
+    group.expert -= dg_first_own_expert(run->node);
+    if (group.rows > 0 && group.expert >= 0 && group.expert < product->experts)
+        groups[product->n_groups++] = group;
+}
+
 /* Checks a group list, of the right shape, and gives the product its groups, in scratch memory. */
 static dg_status read_groups(const dg_run *run, const dg_tensor *list, dg_group_list_type type,
                              dg_grouped *product)
 {
     int64_t n_listed = dg_count_listed_experts(run->node, product);
-    int64_t first_own = dg_first_own_expert(run->node);
     dg_group *groups = dg_run_scratch(run, (size_t)n_listed * sizeof *groups);
     int64_t next_row = 0;
 
@@ -54,9 +62,7 @@ static dg_status read_groups(const dg_run *run, const dg_tensor *list, dg_group_
         dg_group group = {.first_row = next_row};
         if (read_group(run, product, type, list->data, index, &group) != DG_OK)
             return run->err->status;
-        group.expert -= first_own;
-        if (group.rows > 0 && group.expert >= 0 && group.expert < product->experts)
-            groups[product->n_groups++] = group;
+        add_if_own(run, group, groups, product);
         next_row += group.rows;
     }
     return DG_OK;
@@ -97,6 +103,30 @@ static dg_status read_row_index(const dg_run *run, dg_grouped *product)
     return DG_OK;
 }
 
+/* From the tokens' choices: the groups, each row's token and, for a sum, its factor. */
+static dg_status route(const dg_run *run, const dg_tensor *choices, dg_grouped *product)
+{
+    int64_t n_listed = dg_count_listed_experts(run->node, product);
+    dg_group *groups = dg_run_scratch(run, (size_t)n_listed * sizeof *groups);
+    int64_t *tokens = dg_run_scratch(run, (size_t)product->m * sizeof *tokens);
+    float *factors = dg_run_scratch(run, (size_t)product->m * sizeof *factors);
+    dg_routing routing;
+
+    if (!groups || !tokens || !factors ||
+        dg_sort_by_expert(run, choices, n_listed, &routing) != DG_OK)
+        return run->err->status;
+    product->groups = groups;
+    for (int64_t expert = 0, start = 0; expert < n_listed; start = routing.ends[expert++])
+        add_if_own(run, (dg_group){expert, start, routing.ends[expert] - start}, groups, product);
+    for (int64_t row = 0; row < product->m; row++) {
+        tokens[row] = routing.order[row] / routing.k;
+        factors[row] = product->combine.factors ? product->combine.factors[routing.order[row]] : 1;
+    }
+    *(product->combine.factors ? &product->combine.row_index : &product->x_rows) = tokens;
+    product->combine.factors = factors;
+    return DG_OK;
+}
+
 static void point_at_data(const dg_run *run, dg_grouped *product)
 {
     for (int role = 0; role < DG_FORM_ROLES; role++) {
@@ -127,6 +157,8 @@ static dg_status prepare(const dg_run *run, dg_grouped *product)
     if (dg_grouped_describe(&(dg_infer){node, NULL, in, NULL, run->err}, product) != DG_OK)
         return run->err->status;
     point_at_data(run, product);
+    if (tensor_of(run, DG_ROLE_CHOICES))
+        return route(run, tensor_of(run, DG_ROLE_CHOICES), product);
 
     dg_group_list_type list_type = (dg_group_list_type)dg_attr_int(node, "group_list_type");
     if (read_groups(run, tensor_of(run, DG_ROLE_GROUP_LIST), list_type, product) != DG_OK)

@@ -1,8 +1,6 @@
-/* MoeInitRoutingV3: gives each expert its tokens, as consecutive rows.
- *
- * A position is an index into the flattened expert_idx: token * k + choice. Rows are positions in
- * the order of a stable sort by expert. */
+/* MoeInitRoutingV3: gives each expert its tokens, as consecutive rows. */
 #include "kernels/move/copy.h"
+#include "ops/moe/routing.h"
 #include "ops/quant/dynamic_quant.h"
 #include "ops/sharding.h"
 
@@ -103,41 +101,12 @@ static dg_status routing_infer(const dg_infer *infer)
 /* ---- Execution ---- */
 
 struct routing {
-    const int32_t *experts; /* by position */
-    int64_t n_rows, n_experts, k;
-    int32_t *order; /* each row's position */
-    int64_t *ends;  /* of each expert's rows */
-
+    dg_routing sorted;
     const char *tokens;
     const float *token_scales; /* NULL unless the tokens are quantised */
     char *rows;
     int64_t row_bytes;
 };
-
-static dg_status sort_by_expert(const dg_run *run, const struct routing *routing)
-{
-    int64_t *next = routing->ends; /* first the counts, then each expert's next free row */
-
-    memset(next, 0, (size_t)routing->n_experts * sizeof *next);
-    for (int64_t position = 0; position < routing->n_rows; position++) {
-        int32_t expert = routing->experts[position];
-        if (expert < 0 || expert >= routing->n_experts)
-            return dg_run_fail(run, DG_ERR_VALUE,
-                               "expert_idx[%" PRId64 ", %" PRId64 "] is %" PRId32
-                               ", which is out of range for %" PRId64 " experts",
-                               position / routing->k, position % routing->k, expert,
-                               routing->n_experts);
-        next[expert]++;
-    }
-    for (int64_t expert = 0, start = 0; expert < routing->n_experts; expert++) {
-        int64_t count = next[expert];
-        next[expert] = start;
-        start += count;
-    }
-    for (int32_t position = 0; position < routing->n_rows; position++)
-        routing->order[next[routing->experts[position]]++] = position;
-    return DG_OK;
-}
 
 /* Once for each token, however many experts it goes to. */
 static dg_status quantise_tokens(const dg_run *run, const dg_quantize_kernels *kernels,
@@ -163,31 +132,32 @@ static void copy_rows(void *context, int64_t begin, int64_t end, int worker)
     (void)worker;
     for (int64_t row = begin; row < end; row++)
         memcpy(routing->rows + row * bytes,
-               routing->tokens + routing->order[row] / routing->k * bytes, (size_t)bytes);
+               routing->tokens + routing->sorted.order[row] / routing->sorted.k * bytes,
+               (size_t)bytes);
 }
 
 static void write_row_idx(const struct routing *routing, bool is_inverse, int32_t *row_idx)
 {
-    for (int32_t row = 0; row < routing->n_rows; row++) {
+    for (int32_t row = 0; row < routing->sorted.n_rows; row++) {
         if (is_inverse)
-            row_idx[routing->order[row]] = row;
+            row_idx[routing->sorted.order[row]] = row;
         else
-            row_idx[row] = routing->order[row];
+            row_idx[row] = routing->sorted.order[row];
     }
 }
 
 static void write_group_list(const struct routing *routing, bool as_sizes, int64_t *list)
 {
-    for (int64_t expert = 0; expert < routing->n_experts; expert++) {
-        int64_t start = expert > 0 ? routing->ends[expert - 1] : 0;
-        list[expert] = routing->ends[expert] - (as_sizes ? start : 0);
+    for (int64_t expert = 0; expert < routing->sorted.n_experts; expert++) {
+        int64_t start = expert > 0 ? routing->sorted.ends[expert - 1] : 0;
+        list[expert] = routing->sorted.ends[expert] - (as_sizes ? start : 0);
     }
 }
 
 static void write_scales(const struct routing *routing, float *scales)
 {
-    for (int64_t row = 0; row < routing->n_rows; row++) {
-        int64_t token = routing->order[row] / routing->k;
+    for (int64_t row = 0; row < routing->sorted.n_rows; row++) {
+        int64_t token = routing->sorted.order[row] / routing->sorted.k;
         scales[row] = routing->token_scales ? routing->token_scales[token] : 1;
     }
 }
@@ -197,7 +167,7 @@ static void write_outputs(const dg_run *run, struct routing *routing)
     dg_tensor *const *out = run->out;
 
     if (routing->row_bytes > 0)
-        dg_parallel_ranges(&run->machine->team, routing->n_rows,
+        dg_parallel_ranges(&run->machine->team, routing->sorted.n_rows,
                            dg_ceil_div(DG_COPY_GRAIN_BYTES, routing->row_bytes), copy_rows,
                            routing);
     if (out[ROW_IDX])
@@ -213,18 +183,13 @@ static dg_status route(const dg_run *run, const dg_quantize_kernels *kernels)
 {
     const dg_type *expanded = &run->out[EXPANDED_X]->type;
     struct routing routing = {
-        .experts = run->in[EXPERT_IDX]->data,
-        .n_rows = expanded->dims[0],
-        .n_experts = dg_attr_int(run->node, "expert_num"),
-        .k = run->in[EXPERT_IDX]->type.dims[1],
         .tokens = run->in[X]->data,
         .rows = run->out[EXPANDED_X]->data,
         .row_bytes = (int64_t)dg_dtype_bytes(expanded->dtype, expanded->dims[1]),
     };
 
-    routing.order = dg_run_scratch(run, dg_dtype_bytes(DG_INT32, routing.n_rows));
-    routing.ends = dg_run_scratch(run, dg_dtype_bytes(DG_INT64, routing.n_experts));
-    if (!routing.order || !routing.ends || sort_by_expert(run, &routing) != DG_OK)
+    if (dg_sort_by_expert(run, run->in[EXPERT_IDX], dg_attr_int(run->node, "expert_num"),
+                          &routing.sorted) != DG_OK)
         return run->err->status;
     if (dg_attr_int(run->node, "quant_mode") == QUANTISED_BY_ROW &&
         quantise_tokens(run, kernels, &routing) != DG_OK)

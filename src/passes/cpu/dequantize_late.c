@@ -318,7 +318,7 @@ static const dg_rule rules[] = {
         .name = "experts",
         .pattern = "right = DequantizeLinear(#b, b_scale, b_zero?);"
                    "y = GroupedMatmul|GroupedLinear(a, right, ...)",
-        .result = "y = GroupedLinear(a, b, _, _, _, _, b_scale, b_zero?)",
+        .result = "y = GroupedLinear(a, b, _, _, _, b_scale, b_zero?)",
         .guards = {&plain_experts, &narrow_weight, &blocks_along_k, &dg_guard_no_control_edges},
         .rewrite = dequantise_in_experts,
     },

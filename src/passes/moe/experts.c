@@ -209,26 +209,3 @@ const dg_guard dg_guard_sum_per_token = {
     "sum-per-token", sums_each_token,
     "The Gather undoes the sort, a Cast gives float32, each row has one factor, and the sum drops "
     "the axis of a token's rows."};
-
-dg_token_sum dg_edit_token_sum(dg_edit *edit, const dg_match *match)
-{
-    dg_value *order = dg_bound(match, "inverse");
-    dg_value *k =
-        dg_edit_scalar(edit, DG_INT32, (double)dg_bound_type(match, "per_token")->dims[1]);
-    dg_value *flat = dg_edit_as_rows(edit, dg_bound(match, "factors"), &(dg_dim){0}, 0);
-    dg_value *factors = dg_edit_as_dtype(edit, flat, DG_FLOAT32);
-    dg_token_sum sum;
-
-    dg_edit_set_attr(edit, order->producer, (dg_attr)DG_INT("row_idx_type", 1));
-    sum.factors = dg_edit_add(edit, &(dg_node_spec){&dg_op_gather, {factors, order}});
-    sum.row_index = dg_edit_add(edit, &(dg_node_spec){&dg_op_div, {order, k}});
-    return sum;
-}
-
-dg_value *dg_edit_token_count(dg_edit *edit, const dg_match *match)
-{
-    dg_value *factors = dg_bound(match, "factors");
-    dg_value *first =
-        dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {factors}, {DG_INT("end", 1)}});
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {first}});
-}

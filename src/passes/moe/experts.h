@@ -50,16 +50,6 @@ extern const dg_guard dg_guard_gate_then_up;
 
 extern const dg_guard dg_guard_sum_per_token;
 
-/* What a product needs to do that sum itself: for each sorted row, its float32 factor and token. */
-typedef struct dg_token_sum {
-    dg_value *factors, *row_index;
-} dg_token_sum;
-
-/* It turns `inverse` into the order itself, so only the match may be reading that. */
-dg_token_sum dg_edit_token_sum(dg_edit *edit, const dg_match *match);
-/* The number of y's rows, as an int64 scalar. */
-dg_value *dg_edit_token_count(dg_edit *edit, const dg_match *match);
-
 /* ---- For either half ---- */
 
 extern const dg_guard dg_guard_plain_products;

@@ -1,4 +1,4 @@
-/* Moves the step that follows a grouped product of floats into it. */
+/* Moves the steps around a grouped product of floats into it. */
 #include "passes/moe/experts.h"
 #include "passes/passes.h"
 
@@ -10,16 +10,51 @@ static void absorb_swiglu(dg_edit *edit, const dg_match *match)
     dg_replace_root(edit, match, &spec);
 }
 
+/* A Cast to int32 that cannot change an index is not needed either. */
+static void take_choices(dg_node_spec *spec, const dg_match *match)
+{
+    dg_value *choices = dg_bound(match, "choice");
+
+    if (dg_produced_by(choices, &dg_op_cast) && !dg_has_control_edges(choices->producer) &&
+        dg_input(choices->producer, 0)->type.dtype == DG_INT64 &&
+        dg_produced_by(dg_input(choices->producer, 0), &dg_op_top_k))
+        choices = dg_input(choices->producer, 0);
+    spec->in[DG_GROUPED_LIST] = NULL;
+    spec->in[DG_GROUPED_CHOICES] = choices;
+}
+
 static void absorb_sum(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec spec = dg_grouped_linear_spec(dg_bound_node(match, "out"));
-    dg_token_sum sum = dg_edit_token_sum(edit, match);
 
-    spec.in[DG_GROUPED_FACTORS] = sum.factors;
-    spec.in[DG_GROUPED_ROW_INDEX] = sum.row_index;
-    spec.in[DG_GROUPED_OUTPUT_ROWS] = dg_edit_token_count(edit, match);
+    take_choices(&spec, match);
+    spec.in[DG_GROUPED_CHOICES] = dg_edit_as_rows(edit, spec.in[DG_GROUPED_CHOICES],
+                                                  &dg_bound_type(match, "per_token")->dims[1], 1);
+    spec.in[DG_GROUPED_FACTORS] = dg_bound(match, "factors");
     dg_replace_root(edit, match, &spec);
 }
+
+static void absorb_routing(dg_edit *edit, const dg_match *match)
+{
+    dg_node_spec spec = dg_grouped_linear_spec(dg_match_root(match));
+
+    take_choices(&spec, match);
+    spec.in[DG_GROUPED_X] = dg_bound(match, "tokens");
+    dg_replace_root(edit, match, &spec);
+}
+
+static bool routing_fits_product(dg_match *match)
+{
+    const dg_node *routing = dg_bound_node(match, "sorted");
+
+    return routing == dg_bound_node(match, "counts") && dg_attr_int(routing, "active_num") <= 0 &&
+           dg_attr_int(routing, "expert_tokens_num_type") ==
+               dg_attr_int(dg_match_root(match), "group_list_type") &&
+           dg_bound_type(match, "tokens")->dtype == DG_FLOAT32;
+}
+
+static const dg_guard same_routing = {
+    NULL, routing_fits_product, "One routing gives the rows and their group list, and drops none."};
 
 /* The routing's other outputs go to the layer's first product. */
 static bool rows_are_private(dg_match *match)
@@ -55,20 +90,28 @@ static const dg_rule rules[] = {
     {
         .name = "weighted-sum",
         .pattern = DG_SUMMED_PRODUCT,
-        .result = "order = MoeInitRoutingV3(tokens, choice).1;"
-                  "counts = MoeInitRoutingV3(tokens, choice).2;"
-                  "by_row = Gather(factors, order); row_index = Div(order, #k);"
-                  "y = GroupedLinear(hidden, w_out, counts, by_row, row_index, _)",
+        .result = "y = GroupedLinear(hidden, w_out, _, choice, factors)",
         .guards = {&float32_product, &dg_guard_plain_products, &dg_guard_sum_per_token,
                    &private_rows, &dg_guard_no_control_edges},
         .rewrite = absorb_sum,
+    },
+    {
+        .name = "routing",
+        .pattern = "sorted = MoeInitRoutingV3(tokens, choice);"
+                   "counts = MoeInitRoutingV3(tokens, choice).2;"
+                   "y = GroupedLinear(sorted, w, counts, ...)",
+        .result = "y = GroupedLinear(tokens, w, _, choice, ...)",
+        .guards = {&same_routing, &dg_guard_no_control_edges},
+        .rewrite = absorb_routing,
     },
 };
 
 const dg_pass dg_pass_grouped_epilogue = {
     .name = "grouped-epilogue",
-    .summary = "Moves SwiGLU, or the weighted sum over a token's experts, into a grouped product",
-    .changed = "The product applies that step to each tile, so its own rows are never stored. A "
+    .summary =
+        "Moves the routing, SwiGLU and the sum over a token's experts into the grouped products",
+    .changed = "The first product reads each token where it lies. Each applies the next step to "
+               "its tiles, so its own rows are never stored. A "
                "token's rows are added in the order of their experts.",
     .never = "A product with a bias, one that is read elsewhere, and any dtype but float32.",
     .rules = rules,

@@ -162,6 +162,36 @@ static struct quantized add_gated_product(dg_edit *edit, const dg_match *match)
               });
 }
 
+/* For each sorted row: its float32 factor, and its token. */
+struct token_sum {
+    dg_value *factors, *row_index;
+};
+
+/* It turns `inverse` into the order itself, so only the match may be reading that. */
+static struct token_sum add_token_sum(dg_edit *edit, const dg_match *match)
+{
+    dg_value *order = dg_bound(match, "inverse");
+    dg_value *k =
+        dg_edit_scalar(edit, DG_INT32, (double)dg_bound_type(match, "per_token")->dims[1]);
+    dg_value *flat = dg_edit_as_rows(edit, dg_bound(match, "factors"), &(dg_dim){0}, 0);
+    dg_value *factors = dg_edit_as_dtype(edit, flat, DG_FLOAT32);
+    struct token_sum sum;
+
+    dg_edit_set_attr(edit, order->producer, (dg_attr)DG_INT("row_idx_type", 1));
+    sum.factors = dg_edit_add(edit, &(dg_node_spec){&dg_op_gather, {factors, order}});
+    sum.row_index = dg_edit_add(edit, &(dg_node_spec){&dg_op_div, {order, k}});
+    return sum;
+}
+
+/* The number of y's rows, as an int64 scalar. */
+static dg_value *add_token_count(dg_edit *edit, const dg_match *match)
+{
+    dg_value *factors = dg_bound(match, "factors");
+    dg_value *first =
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {factors}, {DG_INT("end", 1)}});
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {first}});
+}
+
 static void quantize_layer(dg_edit *edit, const dg_match *match)
 {
     struct quantized hidden = add_gated_product(edit, match);
@@ -171,14 +201,14 @@ static void quantize_layer(dg_edit *edit, const dg_match *match)
         dg_target_follows(dg_match_settings(match)->target, dg_pass_nz_weights.name))
         w.elements = dg_edit_to_nz(edit, w.elements);
 
-    dg_token_sum sum = dg_edit_token_sum(edit, match);
+    struct token_sum sum = add_token_sum(edit, match);
     dg_dim tokens = dg_bound_type(match, "y")->dims[0];
     bool is_fixed = dg_dim_is_number(tokens) && tokens > 0;
     dg_node_spec spec = {
         .op = &dg_op_grouped_matmul_finalize_routing,
         .in = {hidden.elements, w.elements, w.scales, NULL, hidden.scales,
                dg_bound(match, "counts"), NULL, sum.factors, sum.row_index, NULL,
-               is_fixed ? NULL : dg_edit_token_count(edit, match)},
+               is_fixed ? NULL : add_token_count(edit, match)},
         .attrs = {DG_INT("transpose_w", is_mx(match)), DG_INT("output_bs", is_fixed ? tokens : 0),
                   DG_INT("group_list_type", 1)},
         .name = dg_bound_node(match, "out")->name,

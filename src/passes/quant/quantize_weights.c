@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { WEIGHT = 1, MOST_EXPERTS = 1024, MOST_ROUTING_STEPS = 8 };
+enum { WEIGHT = 1, BIAS = 2, MOST_EXPERTS = 1024, MOST_ROUTING_STEPS = 8 };
 
 /* A product's weight, as it is stored. */
 struct operand {
@@ -26,7 +26,8 @@ static const char *transposing_attr(const dg_node *product)
 static bool find_operand(const dg_node *node, struct operand *operand)
 {
     bool is_grouped = node->op == &dg_op_grouped_matmul;
-    if (!is_grouped && node->op != &dg_op_matmul && node->op != &dg_op_gemm)
+    if ((!is_grouped && node->op != &dg_op_matmul && node->op != &dg_op_gemm) ||
+        dg_has_control_edges(node))
         return false;
 
     dg_value *weight = dg_input(node, WEIGHT);
@@ -69,7 +70,7 @@ static const dg_quant_type *choose_type(int bits, int64_t depth)
     return &dg_quant_types[depth % DG_MOST_QUANT_ELEMENTS == 0 ? DG_QUANT_Q4_K : DG_QUANT_Q4_0];
 }
 
-/* Gives the weight as [..., N, K], in its own dtype. */
+/* Gives the weight as [..., N, K], in float32. */
 static dg_value *add_quantized(dg_pass_run *run, const struct operand *operand)
 {
     dg_edit *edit = run->edit;
@@ -84,29 +85,44 @@ static dg_value *add_quantized(dg_pass_run *run, const struct operand *operand)
 
     if (records)
         records->name = named->name;
-    return dg_edit_as_dtype(edit, dg_edit_dequantise(edit, records, quant, depth), type->dtype);
+    return dg_edit_dequantise(edit, records, quant, depth);
+}
+
+/* The spec computes in float32, whatever the node did. */
+static void replace_node(dg_edit *edit, dg_node *node, const dg_node_spec *spec)
+{
+    dg_edit_replace_output(edit, node, 0, dg_edit_add(edit, spec));
+    dg_edit_prune(edit, node);
 }
 
 static void use_weight(dg_edit *edit, dg_node *product, dg_value *weight)
 {
-    dg_value *old = dg_input(product, WEIGHT);
+    dg_node_spec spec = dg_spec_of(product);
 
+    edit->cursor = product;
+    spec.in[0] = dg_edit_widened(edit, spec.in[0]);
+    spec.in[BIAS] = dg_edit_widened(edit, spec.in[BIAS]);
+    spec.in[WEIGHT] = weight;
     if (transposing_attr(product))
-        dg_edit_set_attr(edit, product, (dg_attr)DG_INT(transposing_attr(product), 1));
+        dg_spec_set_attr(&spec, (dg_attr)DG_INT(transposing_attr(product), 1));
     else
-        weight = dg_edit_transpose(edit, weight, (const int64_t[]){1, 0}, 2);
-    dg_edit_set_input(edit, product, WEIGHT, weight);
-    dg_edit_prune(edit, old->producer);
+        spec.in[WEIGHT] = dg_edit_transpose(edit, weight, (const int64_t[]){1, 0}, 2);
+    replace_node(edit, product, &spec);
 }
 
 /* A tied embedding reads the quantised table too, so that no float copy remains. */
 static void share_with_gathers(dg_edit *edit, dg_value *table, dg_value *quantized)
 {
     for (dg_use *use = table->uses, *next; use; use = next) {
+        dg_node *reader = use->node;
+
         next = use->next;
-        if (use->node && use->node->op == &dg_op_gather && use->index == 0 &&
-            dg_attr_int(use->node, "axis") == 0)
-            dg_edit_set_input(edit, use->node, 0, quantized);
+        if (!reader || reader->op != &dg_op_gather || dg_attr_int(reader, "axis") != 0 ||
+            dg_has_control_edges(reader))
+            continue;
+        edit->cursor = reader;
+        replace_node(edit, reader,
+                     &(dg_node_spec){&dg_op_gather, {quantized, dg_input(reader, 1)}});
     }
 }
 

@@ -81,8 +81,8 @@ def test_every_layer_is_fused(workload, session):
     ops = ops_after(session)
     assert ops["FusedAttention"] == workload.layers
     assert not ops.keys() & {"IsNaN", "ReduceMean", "Erf", "Gelu", "GroupedMatmul"}
-    for op in ("Softmax", "MoeInitRoutingV3"):
-        assert ops.get(op, 0) == (workload.layers if workload.has_experts else 0)
+    assert "MoeInitRoutingV3" not in ops
+    assert ops.get("Softmax", 0) == (workload.layers if workload.has_experts else 0)
     assert ops.get("GroupedLinear", 0) == (2 * workload.layers if workload.has_experts else 0)
 
 

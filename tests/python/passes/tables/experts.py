@@ -156,9 +156,8 @@ GROUP_EXPERTS = [
 
 # The remaining tables start from what group-experts leaves.
 SWIGLU = "GroupedMatmul Split Sigmoid Mul Mul"
-FUSED_SUM = "GroupedLinear Reshape Gather Div Shape Squeeze"
-FUSED = f"{SORT} GroupedLinear {FUSED_SUM}"
-ONLY_SUM = f"{SORT} {SWIGLU} {FUSED_SUM}"
+ONLY_SUM = f"{SORT} {SWIGLU} GroupedLinear"
+FUSED = SORT.replace("MoeInitRoutingV3", "GroupedLinear GroupedLinear")
 ONLY_SWIGLU = f"{SORT} GroupedLinear GroupedMatmul {SUM}"
 
 UP_FIRST = {"gate, up =": "up, gate ="}
