@@ -277,6 +277,15 @@ static bool set_kernels(dg_options *options, const char *value)
     return true;
 }
 
+static bool set_precision(dg_options *options, const char *value)
+{
+    dg_dtype dtype = dg_dtype_from_name(value);
+    if (dtype != DG_FLOAT32 && dtype != DG_BFLOAT16)
+        return false;
+    options->settings.precision = dtype;
+    return true;
+}
+
 static bool set_quantize(dg_options *options, const char *value)
 {
     int bits = strcasecmp(value, "int8") == 0 ? 8 : strcasecmp(value, "int4") == 0 ? 4 : 0;
@@ -337,6 +346,7 @@ static const struct {
     {"kernels", "tuned or reference", set_kernels},
     {"l2_size", takes_bytes, set_l2_size},
     {"memory_limit", takes_bytes, set_memory_limit},
+    {"precision", "float32 or bfloat16", set_precision},
     {"quantize", "int8, int4 or none", set_quantize},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
     {"unsupported", "error or report", set_unsupported},

@@ -63,6 +63,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_dequantize_late,
          &dg_pass_dequantize_blocks,
          &dg_pass_int8_activations,
+         &dg_pass_bfloat16_products,
          &dg_pass_matmul_gate,
          &dg_pass_matmul_merge,
          &dg_pass_matmul_quantize,

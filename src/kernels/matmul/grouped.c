@@ -18,7 +18,9 @@ static int64_t columns_of(const dg_grouped *grouped)
 
 static dg_dtype arithmetic_of(const dg_grouped *grouped)
 {
-    if (grouped->rounds_x || grouped->x.dtype == DG_INT8 || grouped->x.dtype == DG_FLOAT4_E2M1)
+    if (grouped->x_rounded_to)
+        return grouped->x_rounded_to;
+    if (grouped->x.dtype == DG_INT8 || grouped->x.dtype == DG_FLOAT4_E2M1)
         return DG_INT8;
     return grouped->x.dtype == DG_BFLOAT16 ? DG_BFLOAT16 : DG_FLOAT32;
 }

@@ -70,7 +70,7 @@ typedef struct dg_grouped {
     dg_grouped_epilogue epilogue;
     dg_weight_order weight_order;
     bool weight_scale_first; /* DG_SCALE_CHANNEL: acc * weight_scale * x_scale instead */
-    bool rounds_x;           /* to int8 in groups, for a weight of records */
+    dg_dtype x_rounded_to;   /* 0; int8 in groups, for records; or bfloat16, for such a weight */
     dg_dtype y_dtype;
 
     int64_t experts, m, n, k; /* k may be 0 */

@@ -279,7 +279,7 @@ static void finish_row(const struct row *row, int64_t index)
     }
 }
 
-static void round_x(const struct row *row)
+static void round_x_in_groups(const struct row *row)
 {
     for (int64_t first = 0; first < row->end; first += DG_QUANT_GROUP) {
         int64_t count = dg_min(row->end - first, DG_QUANT_GROUP);
@@ -314,8 +314,10 @@ static void compute_group(const dg_team *team, struct row row, const dg_group *g
         row.line = product->x_rows ? product->x_rows[index] : index;
         for (int64_t k = row.begin; k < row.end; k++)
             row.x[k] = dg_matrices_at(&product->x, row.expert, k, row.line);
-        if (product->rounds_x)
-            round_x(&row);
+        for (int64_t k = 0; product->x_rounded_to == DG_BFLOAT16 && k < row.end; k++)
+            row.x[k] = dg_bf16_to_float(dg_float_to_bf16((float)row.x[k]));
+        if (product->x_rounded_to == DG_INT8)
+            round_x_in_groups(&row);
         dg_parallel_ranges(team, product->n, GRAIN, compute_columns, &row);
         finish_row(&row, index);
     }

@@ -39,7 +39,14 @@ static uint64_t sum_integers(const dg_rows *a, const dg_product *product, struct
     return sum;
 }
 
-static double sum_reals(const dg_rows *a, const dg_weight *b, struct place at)
+static double element_of_a(const dg_matmul *job, struct place at, int64_t k)
+{
+    double value = dg_matrices_at(&job->a.values, at.part->a_matrix, k, at.row);
+    return job->arithmetic == DG_BFLOAT16 ? dg_bf16_to_float(dg_float_to_bf16((float)value))
+                                          : value;
+}
+
+static double sum_reals(const dg_matmul *job, const dg_weight *b, struct place at)
 {
     int64_t matrix = at.part->b_matrix, depth = at.part->depth;
     int64_t block_depth = b->block_depth ? b->block_depth : depth;
@@ -50,7 +57,7 @@ static double sum_reals(const dg_rows *a, const dg_weight *b, struct place at)
         double zero_point = term(&b->zero_points, matrix, block, at.column, b->common_zero_point);
 
         for (int64_t end = dg_min(k + block_depth, depth); k < end; k++)
-            sum += dg_matrices_at(&a->values, at.part->a_matrix, k, at.row) *
+            sum += element_of_a(job, at, k) *
                    ((dg_matrices_at(&b->codes, matrix, k, at.column) - zero_point) * scale);
     }
     return sum;
@@ -65,7 +72,7 @@ static double real_result(const dg_matmul *job, const dg_product *product, struc
                       (float)term(&product->weight.scales, at.part->b_matrix, 0, at.column, 1);
         sum = (float)(int32_t)sum_integers(&job->a, product, at) * scale;
     } else {
-        sum = sum_reals(&job->a, &product->weight, at);
+        sum = sum_reals(job, &product->weight, at);
     }
     if (job->arithmetic == DG_FLOAT64)
         return sum;

@@ -4,14 +4,28 @@
 
 #include "kernels/move/records.h"
 
-/* Whether the packed elements of a row are evenly spaced: one storage axis walks along it. */
-static bool keeps_rows_regular(const dg_layout *layout)
+/* From a packed row to a plain one. It visits padding too, if the row has any. */
+static dg_walk walk_along_row(const dg_layout *layout)
 {
-    int n_along_row = 0;
+    dg_walk walk = {layout->rank};
+    int64_t stride = 1;
 
-    for (int i = 0; i < layout->rank; i++)
-        n_along_row += layout->axes[i].logical_axis == 1;
-    return n_along_row == 1;
+    for (int i = layout->rank - 1; i >= 0; stride *= layout->axes[i--].extent) {
+        const dg_layout_axis *axis = &layout->axes[i];
+        walk.axes[i] = (dg_walk_axis){axis->logical_axis == 1 ? axis->extent : 1,
+                                      {[DG_COPY_TO] = axis->step, [DG_COPY_FROM] = stride}};
+    }
+    dg_walk_simplify(&walk);
+    return walk;
+}
+
+static bool has_whole_rows(const dg_layout *layout)
+{
+    const dg_walk walk = walk_along_row(layout);
+
+    if (layout->records)
+        return layout->logical.rank == 3;
+    return layout->logical.rank == 2 && dg_walk_count(&walk) == layout->logical.dims[1];
 }
 
 bool dg_tied_table_layout(const dg_node *gather, int input, const dg_kernels *kernels,
@@ -26,8 +40,7 @@ bool dg_tied_table_layout(const dg_node *gather, int input, const dg_kernels *ke
         const dg_node *reader = use->node;
         if (reader && reader->op != gather->op && reader->op->weight_layout &&
             reader->op->weight_layout(reader, use->index, kernels, layout) &&
-            (table->type.rank == 2 ? keeps_rows_regular(layout)
-                                   : table->type.rank == 3 && layout->records))
+            has_whole_rows(layout))
             return true;
     }
     return false;
@@ -38,9 +51,8 @@ static void copy_rows(void *context, int64_t begin, int64_t end, int worker)
     const dg_run *run = context;
     const dg_tensor *table = run->in[DG_DATA];
     int64_t n_rows = table->type.dims[0], width = table->type.dims[1];
-    int64_t spacing = width > 1 ? dg_layout_offset(table->packed, (int64_t[]){0, 1}) : 0;
     dg_copy copy = {table->type.dtype, run->out[0]->data, table->data,
-                    .walk = {1, {{width, {[DG_COPY_TO] = 1, [DG_COPY_FROM] = spacing}}}}};
+                    .walk = walk_along_row(table->packed)};
 
     (void)worker;
     for (int64_t i = begin; i < end; i++) {

@@ -32,11 +32,12 @@ typedef struct dg_weight_inputs {
 extern const dg_weight_inputs dg_linear_weights[DG_MAX_PRODUCTS];
 extern const char *const dg_linear_type_attrs[DG_MAX_PRODUCTS];
 
-/* How float rows are rounded, to be multiplied as integers. */
+/* How float rows are rounded, to be multiplied in a narrower dtype. */
 typedef enum dg_row_quantisation {
     DG_ROWS_STAY,
     DG_ROWS_IN_BLOCKS, /* to int8, with a scale for each of the weight's blocks */
     DG_ROWS_AS_TENSOR, /* as DynamicQuantizeLinear does */
+    DG_ROWS_TO_BFLOAT16,
 } dg_row_quantisation;
 
 typedef struct dg_product_node {

@@ -26,6 +26,8 @@ dg_linear_code dg_code_of_result(const dg_run *run, int scale, int zero_point)
 
 dg_dtype dg_arithmetic_of(const dg_product_node *product, dg_dtype a, dg_dtype b)
 {
+    if (product->quantisation == DG_ROWS_TO_BFLOAT16)
+        return DG_BFLOAT16;
     if (product->quantisation != DG_ROWS_STAY || dg_dtype_in(a, DG_TYPES_8BIT_INT))
         return DG_INT8;
     if (dg_dtype_in(a, DG_TYPES_INTEGER))

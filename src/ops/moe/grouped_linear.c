@@ -30,7 +30,8 @@ static dg_status read_attrs(const dg_infer *infer, dg_grouped *product)
         dg_attr_int(infer->node, "transpose_weight") ? DG_WEIGHT_NK : DG_WEIGHT_KN;
     product->block_depth = dg_attr_int(infer->node, "block_size");
     product->weight.quant = dg_attr_quant_type(infer->node, "type");
-    product->rounds_x = dg_attr_int(infer->node, "quantize_a") != 0;
+    if (dg_attr_int(infer->node, "quantize_a"))
+        product->x_rounded_to = product->weight.quant ? DG_INT8 : DG_BFLOAT16;
     product->y_dtype = DG_FLOAT32;
     return DG_OK;
 }

@@ -192,3 +192,18 @@ def test_verify_judges_the_exact_form_and_reports_the_loss(tmp_path):
     done = command("run", tmp_path / "m.onnx", "--random", "--verify", "-o", tmp_path / "y.npz")
     assert "verified y" in done.stdout + done.stderr
     assert "with int8-activations, y: relative error 0.00" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("k", [511, 512])
+def test_precision_rounds_the_rows_where_the_processor_multiplies_bfloat16(k):
+    body = "c = Cast<to=1>(w)  rows = Gather(c, ids)  y = Gemm<transB=1>(x, c)"
+    weight = randn(N, k, dtype=ml_dtypes.bfloat16)
+    model = parse(f"g (int64[T] ids, float[M,{k}] x) => (rows, y) {{ {body} }}", w=weight)
+    feeds = {"ids": np.array([69, 0, 33]), "x": randn(7, k)}
+    assert_same(open_session(model).run(None, feeds), run_reference(model, feeds), atol=1e-4)
+
+    session = open_session(model, options={"precision": "bfloat16"})
+    rounded = dict(feeds)
+    if refused_by(session, "bfloat16-products") != ["processor"]:
+        rounded["x"] = feeds["x"].astype(ml_dtypes.bfloat16).astype(np.float32)
+    assert_same(session.run(None, feeds), run_reference(model, rounded), atol=1e-4)
