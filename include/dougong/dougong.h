@@ -166,6 +166,10 @@ DG_API dg_status dg_describe_ops(const char *name, char **text, dg_error *err);
 DG_API dg_status dg_describe_passes(const char *name, char **text, dg_error *err);
 DG_API dg_status dg_describe_targets(const char *name, char **text, dg_error *err);
 
+/* A GGUF file's key-value metadata, its tokenizer included, as one JSON object. A text that is no
+ * UTF-8 is null, and so is a number that is not finite. The caller releases it with dg_free. */
+DG_API dg_status dg_gguf_metadata(const char *path, char **json, dg_error *err);
+
 /* Reads a serialised ONNX TensorProto, as in ONNX's test data. The caller releases the array's
  * `data` with dg_free; its `name` is left alone. */
 DG_API dg_status dg_array_read_onnx(const char *path, dg_array *array, dg_error *err);

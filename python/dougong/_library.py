@@ -213,6 +213,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_options_set_strict_sharding": (None, c_void_p, c_bool),
     "dg_describe_sharding": (c_int, c_char_p, c_void_p, c_bool, _OUT, _ERR),
     "dg_describe_sharding_bytes": (c_int, c_char_p, c_size_t, c_void_p, c_bool, _OUT, _ERR),
+    "dg_gguf_metadata": (c_int, c_char_p, _OUT, _ERR),
     "dg_session_language": (c_bool, c_void_p, POINTER(Language)),
     "dg_language_model_open": (c_int, c_char_p, c_void_p, _OUT, _ERR),
     "dg_language_model_free": (None, c_void_p),

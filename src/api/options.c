@@ -312,6 +312,29 @@ static bool set_quantize_experts(dg_options *options, const char *value)
     return false;
 }
 
+static bool set_cache(dg_options *options, const char *value)
+{
+    static const dg_dtype choices[] = {DG_FLOAT32, DG_FLOAT16, DG_INT8};
+
+    for (size_t i = 0; i < DG_COUNT(choices); i++) {
+        if (strcasecmp(value, dg_dtype_name(choices[i])) == 0) {
+            options->language.cache_dtype = choices[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool set_context(dg_options *options, const char *value)
+{
+    char *end;
+    long long tokens = strtoll(value, &end, 10);
+    if (*end || tokens < 1 || tokens > DG_MOST_CONTEXT)
+        return false;
+    options->language.context = tokens;
+    return true;
+}
+
 static bool set_unsupported(dg_options *options, const char *value)
 {
     bool allows = strcasecmp(value, "report") == 0;
@@ -340,6 +363,8 @@ static const struct {
     /* Instead, for a value that is a path. */
     dg_status (*read)(dg_options *options, const char *path, dg_error *err);
 } keyed_options[] = {
+    {"cache", "float32, float16 or int8", set_cache},
+    {"context", "a number of tokens from 1 to 16777216", set_context},
     {"fold_budget", takes_bytes, set_fold_budget},
     {"fusion_switch_file", .read = dg_read_switch_file},
     {"ge.graphRunMode", "any value", set_run_mode},

@@ -5,6 +5,7 @@
 #include "base/watch.h"
 #include "graph/conditions.h"
 #include "graph/subgraphs.h"
+#include "import/import.h"
 #include "onnx/conditions.h"
 #include "onnx/onnx.h"
 #include "passes/cann/untile.h"
@@ -320,10 +321,11 @@ static dg_status conclude_opening(dg_status status, const dg_options *options, d
 dg_status dg_session_open(const char *path, const dg_options *options, dg_session **session,
                           dg_error *err)
 {
+    dg_language_request request = options ? options->language : (dg_language_request){0};
     dg_model *model;
 
     *session = NULL;
-    dg_status status = dg_onnx_read_file(path, dg_options_memory_limit(options), &model, err);
+    dg_status status = dg_import(path, dg_options_memory_limit(options), &request, &model, err);
     if (status == DG_OK)
         status = open_model(model, options, session, err);
     return conclude_opening(status, options, session, err);

@@ -23,6 +23,8 @@ enum {
     DG_DECODER_LOGIT_ROWS
 };
 
+enum { DG_MOST_CONTEXT = 1 << 24 }; /* float32 holds every position */
+
 /* The user's options. Zero leaves each to the checkpoint. */
 typedef struct dg_language_request {
     dg_dtype cache_dtype;
