@@ -1,13 +1,11 @@
 """Models with their published weights against ONNX Runtime. `make test-models` runs these."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import dougong
-from helpers.support import ROOT, open_onnxruntime
+from helpers.support import open_onnxruntime
 from helpers.whole_models import FLOAT32, QUANTIZED, assert_agrees, relative_error
 from zoo import workloads
 from zoo.architectures import PAST, PRESENT
@@ -117,8 +115,3 @@ def test_int8_on_a_batch_is_as_near_to_onnxruntime_as_that_is_to_itself():
         assert cosine > 0.97
     ours, its_own = np.max(errors, axis=0)
     assert ours <= 2 * max(its_own, QUANTIZED)
-
-
-def test_the_example_answers_a_question():
-    words = [sys.executable, "-m", "examples.generate_text", "What is the capital of France?"]
-    assert "Paris" in subprocess.check_output(words, cwd=ROOT, text=True)

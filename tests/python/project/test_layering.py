@@ -77,7 +77,8 @@ def test_every_folder_has_its_place():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_folder_includes_only_those_below_it(layer):
     allowed = [ROOT / "src" / name for name in LAYERS[: LAYERS.index(layer) + 1]]
-    allowed.append(ROOT / "include" if layer == "api" else PUBLIC_TYPES)
+    # generate/ implements the public sequences and scheduler itself.
+    allowed.append(ROOT / "include" if layer in ("generate", "api") else PUBLIC_TYPES)
     assert forbidden_includes(ROOT / "src" / layer, allowed) == []
 
 
