@@ -49,11 +49,22 @@ def locate(source: str | os.PathLike[str]) -> str:
         ) from error
 
 
-def _download(repository: str, patterns: list[str], revision: str | None = None) -> Path:
-    """It shows progress, and uses its cache alone when the hub cannot be reached."""
+def _download(repository: str, patterns: list[str], **settings: Any) -> Path:
+    """It uses its cache alone when the hub cannot be reached."""
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+    return Path(snapshot_download(repository, allow_patterns=patterns, **settings))
+
+
+def _download_small_files(repository: str) -> Path:
+    """Every load asks for these, so they get no progress bar."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Hidden(tqdm):
+        def __init__(self, *arguments: Any, **settings: Any) -> None:
+            super().__init__(*arguments, **{**settings, "disable": True})  # type: ignore[no-untyped-call]
+
+    return _download(repository, _SMALL_FILES, tqdm_class=Hidden)
 
 
 def _download_gguf(repository: str, file: str) -> Path:
@@ -65,7 +76,7 @@ def _download_gguf(repository: str, file: str) -> Path:
 
 
 def _download_folder(repository: str) -> Path:
-    folder = _download(repository, _SMALL_FILES)
+    folder = _download_small_files(repository)
     if (folder / "genai_config.json").exists():
         weights = [_read(folder / "genai_config.json")["model"]["decoder"]["filename"] + "*"]
     elif (folder / _INDEX).exists():
@@ -74,6 +85,8 @@ def _download_folder(repository: str) -> Path:
         weights = ["model.safetensors"]
     else:
         raise Error(f"{repository} has no config.json; name a GGUF file as {repository}/FILE.gguf")
+    if all((folder / name).exists() for name in weights):
+        return folder
     return _download(repository, weights, revision=folder.name)
 
 
