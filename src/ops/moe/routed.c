@@ -1,54 +1,30 @@
 /* Also ONNX's GroupedMatMul, which is shorthand for one such product. */
 #include "ops/moe/routed.h"
 
-static dg_node *add_routing(dg_edit *edit, dg_value *tokens, dg_value *choice, int64_t experts)
+dg_routed dg_edit_route(dg_edit *edit, dg_value *tokens, dg_value *choice, int64_t experts)
 {
     dg_node_spec spec = {
         .op = &dg_op_moe_init_routing_v3,
-        .in = {tokens, choice},
+        .in = {tokens, dg_edit_as_dtype(edit, choice, DG_INT32)},
         .attrs = {DG_INT("expert_num", experts), DG_INT("expert_tokens_num_type", 1),
                   DG_INT("expert_tokens_num_flag", 1)},
         .n_outputs = 4,
     };
-    return dg_edit_add_node(edit, &spec);
+    const dg_node *routing = dg_edit_add_node(edit, &spec);
+
+    return (dg_routed){choice, dg_output(routing, 0), dg_output(routing, 1), dg_output(routing, 2)};
 }
 
-dg_routed dg_edit_route(dg_edit *edit, dg_value *tokens, dg_value *choice, int64_t experts)
-{
-    choice = dg_edit_as_dtype(edit, choice, DG_INT32);
-
-    const dg_node *routing = add_routing(edit, tokens, choice, experts);
-    return (dg_routed){choice, experts, dg_output(routing, 0), dg_output(routing, 1),
-                       dg_output(routing, 2)};
-}
-
-/* The expert of each sorted row: the ids, sorted by themselves. */
-static dg_value *sorted_experts(dg_edit *edit, const dg_routed *routed)
-{
-    dg_value *column =
-        dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {routed->choice}, {DG_INT("axis", 2)}});
-    dg_value *sorted = dg_output(add_routing(edit, column, column, routed->experts), 0);
-
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_squeeze, {sorted, dg_edit_int64(edit, 1)}});
-}
-
-/* The bias is a node of its own, since only a product without one takes a narrow weight. */
 dg_value *dg_edit_routed_product(dg_edit *edit, const dg_routed *routed, dg_value *rows,
                                  dg_value *weight, bool is_transposed, dg_value *bias)
 {
     dg_node_spec spec = {
         .op = &dg_op_grouped_matmul,
-        .in = {rows, weight, [7] = routed->counts},
+        .in = {rows, weight, dg_edit_widened(edit, bias), [7] = routed->counts},
         .attrs = {DG_INT("split_item", 3), DG_INT("group_type", 0), DG_INT("group_list_type", 1),
                   DG_INT("transpose_weight", is_transposed)},
     };
-    dg_value *product = dg_edit_add(edit, &spec);
-
-    if (!product || !bias)
-        return product;
-    bias = dg_edit_add(edit, &(dg_node_spec){&dg_op_gather, {bias, sorted_experts(edit, routed)}});
-    bias = dg_edit_as_dtype(edit, bias, product->type.dtype);
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_add, {product, bias}});
+    return dg_edit_add(edit, &spec);
 }
 
 dg_value *dg_edit_unroute(dg_edit *edit, const dg_routed *routed, dg_value *rows)

@@ -5,8 +5,7 @@
 #include "ops/common.h"
 
 typedef struct dg_routed {
-    dg_value *choice; /* int32 [tokens, k] */
-    int64_t experts;
+    dg_value *choice; /* [tokens, k] */
     dg_value *rows; /* a copy of each token for each of its experts, sorted by expert */
     dg_value *inverse, *counts;
 } dg_routed;
