@@ -1,6 +1,7 @@
 #include "import/import.h"
 
 #include "import/decoder.h"
+#include "import/genai.h"
 #include "import/gguf.h"
 #include "import/safetensors.h"
 #include "import/sampling.h"
@@ -31,6 +32,10 @@ static void import_folder(dg_checkpoint *checkpoint, const dg_language_request *
     dg_architecture architecture = {0};
     dg_language_info info = {0};
 
+    if (dg_folder_has(checkpoint, DG_GENAI_CONFIG)) {
+        dg_import_genai(checkpoint, request);
+        return;
+    }
     if (!dg_folder_has(checkpoint, "config.json"))
         dg_checkpoint_fail(checkpoint, DG_ERR_IO, "it is a folder with no config.json");
     dg_config whole = dg_config_read(checkpoint, "config.json"), config = whole;

@@ -1,4 +1,4 @@
-/* Opening a path: an ONNX file, a GGUF file, or a Hugging Face folder. */
+/* Opening a path: an ONNX file, a GGUF file, or a folder of Hugging Face or of GenAI. */
 #ifndef DG_IMPORT_IMPORT_H
 #define DG_IMPORT_IMPORT_H
 

@@ -74,12 +74,13 @@ static void read_sampling(const dg_config *config, const struct sampling_keys *k
     info->repetition_penalty = penalty > 0 ? (float)penalty : 1;
 }
 
+static const struct sampling_keys json_keys = {"temperature", "top_k", "top_p", "min_p",
+                                               "repetition_penalty"};
+
 void dg_read_folder_sampling(const dg_config *whole, const dg_config *text,
                              const dg_architecture *architecture, dg_language_info *info)
 {
     enum { TRANSFORMERS_TOP_K = 50 };
-    static const struct sampling_keys keys = {"temperature", "top_k", "top_p", "min_p",
-                                              "repetition_penalty"};
     static const char file[] = "generation_config.json", stop_key[] = "eos_token_id";
     dg_checkpoint *checkpoint = whole->checkpoint;
     dg_config config = dg_folder_has(checkpoint, file) ? dg_config_read(checkpoint, file) : *whole;
@@ -90,8 +91,17 @@ void dg_read_folder_sampling(const dg_config *whole, const dg_config *text,
     else
         read_stops(dg_config_has(whole, stop_key) ? whole : text, stop_key, &stops);
     keep_stops(checkpoint, &stops, info);
-    read_sampling(&config, &keys, dg_config_flag(&config, "do_sample", false), TRANSFORMERS_TOP_K,
-                  info);
+    read_sampling(&config, &json_keys, dg_config_flag(&config, "do_sample", false),
+                  TRANSFORMERS_TOP_K, info);
+}
+
+void dg_read_genai_sampling(const dg_config *model, const dg_config *search, dg_language_info *info)
+{
+    struct stops stops = {.vocabulary = info->vocabulary};
+
+    read_stops(model, "eos_token_id", &stops);
+    keep_stops(model->checkpoint, &stops, info);
+    read_sampling(search, &json_keys, dg_config_flag(search, "do_sample", false), 0, info);
 }
 
 /* GGUF has room for one token of each kind, so the others are known by their texts. */

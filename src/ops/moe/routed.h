@@ -6,7 +6,7 @@
 
 typedef struct dg_routed {
     dg_value *choice; /* [tokens, k] */
-    dg_value *rows; /* a copy of each token for each of its experts, sorted by expert */
+    dg_value *rows;   /* a copy of each token for each of its experts, sorted by expert */
     dg_value *inverse, *counts;
 } dg_routed;
 
