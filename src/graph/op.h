@@ -24,6 +24,11 @@ typedef enum dg_port_flags {
     /* An input is ND unless it has one of these. */
     DG_TAKES_NZ = 1 << 4,   /* inference goes by the logical shape; execution gets it untiled */
     DG_ANY_FORMAT = 1 << 5, /* the operator handles tiled data itself */
+    /* A KV cache: it keeps a 16-bit dtype when the node's other operands are widened. */
+    DG_STAYS_NARROW = 1 << 6,
+    /* Of an output whose unused part is left as it was, in place: only a caller may ask for that.
+     */
+    DG_REUSES_ONLY_FEEDS = 1 << 7,
 } dg_port_flags;
 
 typedef struct dg_port {

@@ -63,6 +63,8 @@ static int choose_buffer(dg_plan *plan, int step, int output)
     unsigned flags = dg_port_at(node->op->outputs, output)->flags;
     dg_buffer buffer = {.kind = DG_ON_HEAP, .output = DG_NO_OUTPUT, .first_step = step};
 
+    if (flags & DG_REUSES_ONLY_FEEDS)
+        flags = 0;
     if (dg_type_is_static(type)) {
         for (int input = 0; input < dg_min(node->n_inputs, DG_REUSABLE_INPUTS); input++) {
             if ((flags & DG_MAY_REUSE(input)) && may_overwrite(plan, step, input, output))

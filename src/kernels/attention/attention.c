@@ -27,8 +27,8 @@ int64_t dg_attention_count_heads(const dg_attention *attention)
 
 static void advance(dg_strided_matrix *matrix, int64_t elements)
 {
-    if (matrix->data)
-        matrix->data += elements;
+    dg_strided_matrix flat = {matrix->data, 1, 0, matrix->narrow};
+    matrix->data = dg_strided_from(flat, elements, 0).data;
 }
 
 static int64_t repeats_of(const dg_attention *attention, int operand, int axis)
@@ -122,6 +122,7 @@ static dg_attention_head head_at(const struct job *job, int64_t index)
     dg_key_range seen = dg_keys_in_window(&head, 0, head.queries - 1);
 
     keep_keys(&head, seen.begin, seen.end);
+    head.has_few_queries = job->queries <= FEW_QUERIES;
     if (job->group == 1)
         return head;
 
@@ -140,9 +141,21 @@ static void write_unweighted(const dg_attention_head *head, int64_t query)
     for (int64_t column = 0; column < head->value_depth; column++) {
         float sum = 0;
         for (int64_t key = 0; key < head->keys; key++)
-            sum += 0 * *dg_strided_at(&head->v, key, column);
+            sum += 0 * dg_strided_get(&head->v, key, column);
         *dg_strided_at(&head->y, query, column) = sum;
     }
+}
+
+/* Scales a result down to the probability that its sink leaves to the keys. */
+static void apply_sink(const dg_attention_head *head, int64_t query, dg_softmax_state state)
+{
+    if (!head->sink.data)
+        return;
+
+    float weight = expf(*dg_strided_at(&head->sink, query, 0) - state.largest);
+    float share = state.total / (state.total + weight);
+    for (int64_t i = 0; i < head->value_depth; i++)
+        *dg_strided_at(&head->y, query, i) *= share;
 }
 
 static void attend_queries(void *context, int64_t begin, int64_t end, int worker)
@@ -163,6 +176,8 @@ static void attend_queries(void *context, int64_t begin, int64_t end, int worker
             float total = head.keys > 0 ? states[query].total : 0;
             if (!(total > 0) && dg_attention_zeroes_row(&whole, first + query, total))
                 write_unweighted(&head, query);
+            else
+                apply_sink(&head, query, states[query]);
         }
     }
 }
@@ -209,6 +224,7 @@ static void join_query(const struct job *job, const dg_attention_head *head, int
     }
     for (int64_t i = 0; i < width; i++)
         *dg_strided_at(&head->y, query, i) = sums[i] / total;
+    apply_sink(head, query, (dg_softmax_state){largest, total});
 }
 
 static void join_parts(void *context, int64_t begin, int64_t end, int worker)

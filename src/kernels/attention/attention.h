@@ -9,17 +9,44 @@
 #define DG_KERNELS_ATTENTION_ATTENTION_H
 
 #include "kernels/machine.h"
+#include "tensor/element.h"
 #include "tensor/tensor.h"
 
 /* A matrix that is read or written where it lies. Strides count elements, and 0 repeats. */
 typedef struct dg_strided_matrix {
-    float *data; /* NULL if it is absent */
+    void *data; /* NULL if it is absent */
     int64_t row_stride, column_stride;
+    dg_dtype narrow; /* 0 for float32. Keys and values may be float16, bfloat16 or int8 */
 } dg_strided_matrix;
 
+static inline dg_dtype dg_strided_dtype(const dg_strided_matrix *matrix)
+{
+    return matrix->narrow ? matrix->narrow : DG_FLOAT32;
+}
+
+/* The matrix that starts at this element. */
+static inline dg_strided_matrix dg_strided_from(dg_strided_matrix matrix, int64_t row,
+                                                int64_t column)
+{
+    int64_t size = !matrix.narrow ? 4 : matrix.narrow == DG_INT8 ? 1 : 2;
+
+    if (matrix.data)
+        matrix.data =
+            (char *)matrix.data + (row * matrix.row_stride + column * matrix.column_stride) * size;
+    return matrix;
+}
+
+/* Of float32. */
 static inline float *dg_strided_at(const dg_strided_matrix *matrix, int64_t row, int64_t column)
 {
-    return matrix->data + row * matrix->row_stride + column * matrix->column_stride;
+    return (float *)matrix->data + row * matrix->row_stride + column * matrix->column_stride;
+}
+
+static inline float dg_strided_get(const dg_strided_matrix *matrix, int64_t row, int64_t column)
+{
+    if (!matrix->narrow)
+        return *dg_strided_at(matrix, row, column);
+    return (float)dg_load_double(matrix->narrow, dg_strided_from(*matrix, row, column).data, 0);
 }
 
 /* Query i sees key j if lowest <= j - i <= highest, and j < end. A key that no query of its head
@@ -67,6 +94,7 @@ typedef struct dg_attention_head {
     dg_zeroed_rows zeroed_rows;
     dg_score_stage stage; /* that `scores` gets */
     dg_key_window window; /* dg_attention_head_at sets it */
+    bool has_few_queries; /* before any cut; dg_attention_run sets it */
     union {
         struct {
             dg_strided_matrix q;  /* [queries, depth] */
@@ -116,7 +144,7 @@ static inline dg_key_range dg_keys_in_window(const dg_attention_head *head, int6
 bool dg_attention_zeroes_row(const dg_attention_head *head, int64_t query, double total);
 
 /* Both are false if scratch memory is short. What the tuned one takes does not grow with the
- * product of the lengths, and it neither gives `scores` nor takes a `sink`. */
+ * product of the lengths, and it gives no `scores`. */
 bool dg_attention_reference(const dg_machine *machine, const dg_attention *attention);
 bool dg_attention_run(const dg_machine *machine, const dg_attention *attention);
 

@@ -48,7 +48,7 @@ static float score_of(const dg_attention_head *head, int64_t query, int64_t key)
     double product = 0;
 
     for (int64_t d = 0; d < head->depth; d++)
-        product += (double)*dg_strided_at(&head->q, query, d) * *dg_strided_at(&head->kt, d, key);
+        product += (double)*dg_strided_at(&head->q, query, d) * dg_strided_get(&head->kt, d, key);
 
     float score = head->scale * (float)product;
     record(head, DG_SCORES_SCALED, query, key, score);
@@ -100,7 +100,7 @@ static void attend_query(void *context, int64_t index, int worker)
     for (int64_t d = 0; d < head.value_depth; d++) {
         double sum = 0;
         for (int64_t key = seen.begin; key < seen.end; key++)
-            sum += weights[key] * *dg_strided_at(&head.v, key, d);
+            sum += weights[key] * dg_strided_get(&head.v, key, d);
         *dg_strided_at(&head.y, query, d) = (float)sum;
     }
 }

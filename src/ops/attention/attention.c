@@ -101,10 +101,18 @@ static dg_dim past_length(const dg_type *past)
     return past->rank == DG_HEAD_RANK ? past->dims[DG_LENGTH] : DG_DIM_UNKNOWN;
 }
 
+/* Of the keys or values, once the new ones have joined the past. */
+static dg_dtype cache_dtype(const dg_infer *infer, int input)
+{
+    const dg_type *past = infer->in[PAST_KEY + input - K].type;
+    return (past ? past : infer->in[input].type)->dtype;
+}
+
 static dg_status infer_cache(const dg_infer *infer, int past, dg_type added, dg_type *present)
 {
     dg_dim length = past_length(infer->in[PAST_KEY].type);
 
+    added.dtype = present->dtype;
     *present = added;
     present->dims[DG_LENGTH] = dg_dim_add(infer->symbols, length, added.dims[DG_LENGTH]);
     added.dims[DG_LENGTH] = length;
@@ -131,8 +139,12 @@ static dg_status attention_infer(const dg_infer *infer)
     dg_inferred *out = infer->out;
     dg_type types[V + 1];
 
-    out[PRESENT_VALUE].type.dtype = infer->in[V].type->dtype;
-    if (check_settings(infer) != DG_OK)
+    out[PRESENT_KEY].type.dtype = cache_dtype(infer, K);
+    out[PRESENT_VALUE].type.dtype = cache_dtype(infer, V);
+    if (check_settings(infer) != DG_OK || dg_check_cache_dtype(infer, K, Q) != DG_OK ||
+        dg_check_cache_dtype(infer, PAST_KEY, Q) != DG_OK ||
+        (infer->in[Q].type->dtype != DG_FLOAT32 &&
+         dg_check_cache_dtype(infer, PAST_VALUE, V) != DG_OK))
         return infer->err->status;
     if (infer->in[Q].type->rank == DG_RANK_UNKNOWN)
         return DG_OK;
@@ -173,7 +185,8 @@ static dg_status extend_cache(const dg_run *run, int input, const dg_tensor *pas
     if (!past && !present)
         return DG_OK;
     all->dims[DG_LENGTH] += old_length;
-    if (dg_heads_to_write(run, present, all->dims, all) != DG_OK)
+    all->dtype = past ? past->type.dtype : added.dtype;
+    if (dg_heads_to_write(run, present, all) != DG_OK)
         return run->err->status;
     if (past)
         dg_copy_heads(run, dg_slice_heads(*all, DG_LENGTH, 0, old_length), dg_heads_of(past, 0));
@@ -264,8 +277,17 @@ static dg_status attention_tuned(const dg_run *run)
 static void count_work(const dg_run *run, dg_work *work)
 {
     int64_t past = run->in[PAST_KEY] ? run->in[PAST_KEY]->type.dims[DG_LENGTH] : 0;
-    dg_count_attention(run, dg_type_count(&run->in[Q]->type),
-                       past + input_heads(run, K).dims[DG_LENGTH], work);
+    int64_t keys = past + input_heads(run, K).dims[DG_LENGTH];
+    const dg_tensor *valid = run->in[VALID_KEYS];
+
+    if (valid && run->in[K]->type.rank == DG_HEAD_RANK) {
+        keys = 0;
+        for (int64_t i = 0; i < dg_type_count(&valid->type); i++)
+            keys = dg_max(keys, ((const int64_t *)valid->data)[i]);
+        dg_count_used_cache(run->in[K], keys, work);
+        dg_count_used_cache(run->in[V], keys, work);
+    }
+    dg_count_attention(run, dg_type_count(&run->in[Q]->type), keys, work);
 }
 
 /* ---- Sharding ---- */
@@ -316,16 +338,16 @@ const dg_op_def dg_op_attention = {
     .summary = "Softmax(scale * Q @ K' + mask) @ V, with grouped heads, windows and a cache",
     .since_opset = 25,
     .oldest_opset = 23,
-    .inputs = {{"Q", DG_TYPES_AS_FLOAT32, 'K'},
-               {"K", DG_TYPES_AS_FLOAT32, 'K'},
-               {"V", DG_TYPES_AS_FLOAT32, 'V'},
+    .inputs = {{"Q", DG_TYPES_AS_FLOAT32},
+               {"K", DG_TYPES_AS_FLOAT32, .flags = DG_STAYS_NARROW},
+               {"V", DG_TYPES_AS_FLOAT32, .flags = DG_STAYS_NARROW},
                {"attn_mask", DG_TYPES_ORDINARY, .flags = DG_OPTIONAL},
-               {"past_key", DG_TYPES_AS_FLOAT32, 'K', DG_OPTIONAL},
-               {"past_value", DG_TYPES_AS_FLOAT32, 'V', DG_OPTIONAL},
+               {"past_key", DG_TYPES_AS_FLOAT32, .flags = DG_CACHE_PORT},
+               {"past_value", DG_TYPES_AS_FLOAT32, .flags = DG_CACHE_PORT},
                {"nonpad_kv_seqlen", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPES_AS_FLOAT32},
-                {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
-                {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_CACHE_PORT},
+                {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_CACHE_PORT},
                 {"qk_matmul_output", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
     .attrs = {{DG_INT("is_causal", 0)},
               {DG_INT("q_num_heads", 0)},

@@ -5,6 +5,7 @@
  * are the total, they are a first prompt, which may be padded on the right. So may any step's, if
  * query_seqlens says how many are valid. A layer that shares another's cache brings no new keys. */
 #include "ops/attention/rotary.h"
+#include "ops/attention/scaled_cache.h"
 #include "ops/movement.h"
 
 #include <float.h>
@@ -23,6 +24,8 @@ enum {
     POSITIONS,
     BIAS,
     SINK,
+    K_SCALE,
+    V_SCALE,
     VALID_TOKENS = 16
 };
 enum { Y, PRESENT_KEY, PRESENT_VALUE, SCORES };
@@ -32,16 +35,14 @@ enum { NO_SCORES, BEFORE_SOFTMAX, AFTER_SOFTMAX }; /* qk_output */
 
 static dg_status check_settings(const dg_infer *infer)
 {
-    static const char *const fixed[] = {"kv_cache_bit_width", "sliding_window_cache",
-                                        "k_quant_type", "v_quant_type"};
     const dg_node *node = infer->node;
     const dg_operand *in = infer->in;
-    int64_t stage = dg_attr_int(node, "qk_output");
+    int64_t stage = dg_attr_int(node, "qk_output"), bits = dg_attr_int(node, "kv_cache_bit_width");
 
-    for (size_t i = 0; i < DG_COUNT(fixed); i++) {
-        if (dg_require_default(infer, fixed[i]) != DG_OK)
-            return infer->err->status;
-    }
+    if (dg_require_default(infer, "sliding_window_cache") != DG_OK)
+        return infer->err->status;
+    if (bits != 0 && bits != 8)
+        return dg_refuse_attr(infer, "kv_cache_bit_width", "0 or 8");
     if (stage < NO_SCORES || stage > AFTER_SOFTMAX || (!stage && dg_output_is_needed(node, SCORES)))
         return dg_refuse_attr(infer, "qk_output", "1 or 2, or 0 if output_qk is not read");
     if (dg_attr_int(node, "local_window_size") != -1 && !dg_attr_int(node, "causal"))
@@ -58,6 +59,7 @@ static dg_status check_settings(const dg_infer *infer)
 /* `q` is the type of the queries at rank 4. */
 static dg_status infer_caches(const dg_infer *infer, dg_type q, int64_t key_heads)
 {
+    static const char *const scale_kinds[] = {"k_quant_type", "v_quant_type"};
     const dg_type *past = infer->in[PAST_KEY].type;
     dg_dim total = dg_operand_int(infer, TOTAL, 0);
     dg_dim added[] = {q.dims[DG_BATCH], q.dims[DG_LENGTH],
@@ -77,11 +79,16 @@ static dg_status infer_caches(const dg_infer *infer, dg_type q, int64_t key_head
         cache.dims[DG_LENGTH] = past->rank == DG_HEAD_RANK ? past->dims[DG_LENGTH] : DG_DIM_UNKNOWN;
     for (int i = 0; i < 2; i++) {
         if (dg_require_shape(infer, K + i, DG_COUNT(added), added) != DG_OK ||
-            dg_require_shape(infer, PAST_KEY + i, cache.rank, cache.dims) != DG_OK)
+            dg_require_shape(infer, PAST_KEY + i, cache.rank, cache.dims) != DG_OK ||
+            dg_check_cache_dtype(infer, PAST_KEY + i, Q) != DG_OK ||
+            dg_check_cache_scale(infer, PAST_KEY + i, K_SCALE + i, scale_kinds[i], &cache) != DG_OK)
             return infer->err->status;
     }
     cache.dims[DG_LENGTH] = dg_dim_max(infer->symbols, cache.dims[DG_LENGTH], total);
-    infer->out[PRESENT_KEY].type = infer->out[PRESENT_VALUE].type = cache;
+    for (int i = 0; i < 2; i++) {
+        cache.dtype = infer->in[past ? PAST_KEY + i : Q].type->dtype;
+        infer->out[PRESENT_KEY + i].type = cache;
+    }
     return DG_OK;
 }
 
@@ -175,6 +182,11 @@ static int64_t count_tokens(const struct step *step, int64_t sequence)
     return (int64_t)step->last_keys[sequence] + 1;
 }
 
+static int64_t group_size(const struct step *step)
+{
+    return step->added[Q].dims[DG_HEADS] / step->added[K].dims[DG_HEADS];
+}
+
 static bool is_first_prompt(const struct step *step)
 {
     return !step->valid_tokens && step->length == step->total;
@@ -248,14 +260,32 @@ static dg_status find_angles(struct step *step)
 
 static dg_status rotate(struct step *step, int input)
 {
-    dg_heads turned;
+    dg_heads turned = step->added[input];
 
     if (input == K && !brings_keys(step))
         return DG_OK;
-    if (dg_heads_to_write(step->run, NULL, step->added[input].dims, &turned) != DG_OK)
+    if (dg_heads_to_write(step->run, NULL, &turned) != DG_OK)
         return step->run->err->status;
     dg_rotate_heads(step->run, turned, step->added[input], &step->angles, step->tuned);
     step->added[input] = turned;
+    return DG_OK;
+}
+
+/* For an int8 cache, the new keys or values become codes, and the queries take the keys' scales. */
+static dg_status apply_scales(struct step *step, int input)
+{
+    const dg_tensor *scales = step->run->in[input == V ? V_SCALE : K_SCALE];
+    dg_heads scaled = step->added[input];
+
+    if (!scales)
+        return DG_OK;
+    if (dg_heads_to_write(step->run, NULL, &scaled) != DG_OK)
+        return step->run->err->status;
+    if (input == Q)
+        dg_scale_heads(scaled, step->added[Q], scales, group_size(step));
+    else
+        dg_quantize_heads(scaled, step->added[input], scales);
+    step->added[input] = scaled;
     return DG_OK;
 }
 
@@ -264,27 +294,35 @@ static dg_heads some_tokens(dg_heads heads, int64_t sequence, int64_t first, int
     return dg_slice_heads(dg_slice_heads(heads, DG_BATCH, sequence, 1), DG_LENGTH, first, count);
 }
 
-/* Each sequence gets its past keys or values, then the new ones, then zeros. */
+/* Each sequence gets its past keys or values, then the new ones, then zeros. In the past's own
+ * memory only the new ones are written. */
 static dg_status fill_cache(const struct step *step, int input, dg_heads *cache)
 {
     const dg_run *run = step->run;
     const dg_tensor *past = run->in[PAST_KEY + input - K];
+    const dg_tensor *present = run->out[PRESENT_KEY + input - K];
     int64_t capacity = dg_max(step->total, step->past_capacity);
     float zero = 0;
 
-    *cache = step->added[input];
+    *cache = past ? dg_heads_of(past, 0) : step->added[input];
+    if (past && !present && !brings_keys(step))
+        return DG_OK;
     cache->dims[DG_LENGTH] = capacity;
-    if (dg_heads_to_write(run, run->out[PRESENT_KEY + input - K], cache->dims, cache) != DG_OK)
+    cache->dtype = present ? present->type.dtype : cache->dtype;
+    if (dg_heads_to_write(run, present, cache) != DG_OK)
         return run->err->status;
     for (int64_t i = 0; i < step->batch; i++) {
         int64_t old = count_cached(step, i), added = brings_keys(step) ? count_valid(step, i) : 0;
         int64_t used = old + added;
+        dg_copy_heads(run, some_tokens(*cache, i, old, added),
+                      some_tokens(step->added[input], i, 0, added));
+        if (past && past->data == cache->data)
+            continue;
         if (past)
             dg_copy_heads(run, some_tokens(*cache, i, 0, old),
                           some_tokens(dg_heads_of(past, 0), i, 0, old));
-        dg_copy_heads(run, some_tokens(*cache, i, old, added),
-                      some_tokens(step->added[input], i, 0, added));
-        dg_copy_heads(run, some_tokens(*cache, i, used, capacity - used), (dg_heads){&zero});
+        dg_copy_heads(run, some_tokens(*cache, i, used, capacity - used),
+                      (dg_heads){&zero, cache->dtype});
     }
     return DG_OK;
 }
@@ -378,6 +416,8 @@ static dg_status attend(const struct step *step, dg_heads k, dg_heads v)
     if (!attention.windows || set_bias(step, &attention) != DG_OK ||
         dg_attend(run, &attention, step->tuned) != DG_OK)
         return run->err->status;
+    if (run->in[V_SCALE])
+        dg_scale_heads(y, y, run->in[V_SCALE], group_size(step));
     if (run->out[SCORES])
         zero_hidden_scores(&attention);
     return DG_OK;
@@ -393,6 +433,10 @@ static dg_status compute(const dg_run *run, bool tuned)
     if (dg_attr_int(run->node, "do_rotary") &&
         (find_angles(&step) != DG_OK || rotate(&step, Q) != DG_OK || rotate(&step, K) != DG_OK))
         return run->err->status;
+    for (int i = Q; i <= V; i++) {
+        if (apply_scales(&step, i) != DG_OK)
+            return run->err->status;
+    }
     if (fill_cache(&step, K, &k) != DG_OK || fill_cache(&step, V, &v) != DG_OK)
         return run->err->status;
     return attend(&step, k, v);
@@ -412,8 +456,16 @@ static dg_status attention_tuned(const dg_run *run)
 
 static void count_work(const dg_run *run, dg_work *work)
 {
-    dg_count_attention(run, dg_type_count(&run->out[Y]->type),
-                       *(const int32_t *)run->in[TOTAL]->data, work);
+    int64_t total = *(const int32_t *)run->in[TOTAL]->data;
+
+    dg_count_attention(run, dg_type_count(&run->out[Y]->type), total, work);
+    for (int i = 0; i < 2; i++) {
+        const dg_tensor *past = run->in[PAST_KEY + i], *present = run->out[PRESENT_KEY + i];
+        if (past && present && past->data == present->data) {
+            dg_count_used_cache(past, 0, work);
+            dg_count_used_cache(present, total, work);
+        }
+    }
     for (int i = COS; i <= SIN; i++) /* of which it reads next to nothing */
         work->bytes -= run->in[i] ? (double)dg_type_bytes(&run->in[i]->type) : 0;
 }
@@ -430,7 +482,8 @@ static void build_rule(dg_sharding_rule *rule)
     for (int i = Y; i < node->n_outputs; i++)
         dg_name_heads(&rule->out[i], (i == Y || i == SCORES) && heads > key_heads ? "g" : "");
     dg_rule_factor(rule, 'h')->must_divide[0] = key_heads;
-    if (!dg_input(node, K) || dg_input(node, SINK))
+    if (!dg_input(node, K) || dg_input(node, SINK) || dg_input(node, K_SCALE) ||
+        dg_input(node, V_SCALE))
         dg_rule_pin(rule, 'h');
 
     dg_spell_axes(&rule->in[LAST_KEYS], 0, "b");
@@ -450,14 +503,16 @@ static void localise(dg_local_node *local)
 
 static const dg_sharding_def sharding = {
     .summary = "b1(hg),b1h,b1h,bh11,bh11,b -> b1(hg),bh11,bh11. h is kv_num_heads, which a mesh "
-               "axis must divide. The heads are whole with a packed query or head_sink, and so is "
-               "a batch with "
-               "position_ids.",
+               "axis must divide. The heads are whole with a packed query, head_sink or scales, "
+               "and so is a batch with position_ids.",
     .build = build_rule,
     .parameters = DG_INPUT_BIT(TOTAL),
     .depends_on = {"num_heads", "kv_num_heads"},
     .localise = localise,
 };
+
+#define CACHE_TYPES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_INT8))
+#define PRESENT_OF(past) (DG_CACHE_PORT | DG_MAY_REUSE(past) | DG_REUSES_ONLY_FEEDS)
 
 const dg_op_def dg_op_group_query_attention = {
     .name = "GroupQueryAttention",
@@ -467,8 +522,8 @@ const dg_op_def dg_op_group_query_attention = {
     .inputs = {{"query", DG_TYPES_AS_FLOAT32, 'T'},
                {"key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"value", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
-               {"past_key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
-               {"past_value", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"past_key", CACHE_TYPES, .flags = DG_CACHE_PORT},
+               {"past_value", CACHE_TYPES, .flags = DG_CACHE_PORT},
                {"seqlens_k", DG_TYPE(DG_INT32)},
                {"total_sequence_length", DG_TYPE(DG_INT32)},
                {"cos_cache", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
@@ -476,14 +531,14 @@ const dg_op_def dg_op_group_query_attention = {
                {"position_ids", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                {"attention_bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"head_sink", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
-               DG_REFUSED_PORT("k_scale"),
-               DG_REFUSED_PORT("v_scale"),
+               {"k_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+               {"v_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                DG_REFUSED_PORT("q_norm_weight"),
                DG_REFUSED_PORT("k_norm_weight"),
                {"query_seqlens", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32},
-                {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
-                {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+                {"present_key", CACHE_TYPES, .flags = PRESENT_OF(PAST_KEY)},
+                {"present_value", CACHE_TYPES, .flags = PRESENT_OF(PAST_VALUE)},
                 {"output_qk", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
     .attrs = {{DG_INT("num_heads", 0), DG_REQUIRED},
               {DG_INT("kv_num_heads", 0), DG_REQUIRED},

@@ -6,6 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { ROWS_PER_RANGE = 128 };
+
 /* ---- Inference ---- */
 
 dg_status dg_read_head_count(const dg_infer *infer, const char *name, int64_t *count)
@@ -45,6 +47,18 @@ dg_status dg_check_head_groups(const dg_infer *infer, dg_dim query_heads, dg_dim
                              "%" PRId64 " heads of queries do not divide among %" PRId64 " of keys",
                              query_heads, key_heads);
     return DG_OK;
+}
+
+dg_status dg_check_cache_dtype(const dg_infer *infer, int input, int like)
+{
+    const dg_port *ports = infer->node->op->inputs;
+    const dg_type *given = infer->in[input].type;
+    dg_dtype wanted = infer->in[like].type->dtype;
+
+    if (!given || given->dtype == wanted || given->dtype == DG_INT8 || wanted == DG_FLOAT32)
+        return DG_OK;
+    return dg_infer_fail(infer, DG_ERR_DTYPE, "%s is %s, but %s is %s", ports[input].name,
+                         dg_dtype_name(given->dtype), ports[like].name, dg_dtype_name(wanted));
 }
 
 /* ---- Adding nodes ---- */
@@ -128,13 +142,15 @@ dg_status dg_additive_mask(const dg_run *run, const dg_tensor *mask, dg_tensor *
     return DG_OK;
 }
 
-static bool is_half(const dg_tensor *tensor)
+static bool needs_widening(const dg_tensor *tensor, const dg_port *port)
 {
-    return tensor && dg_dtype_in(tensor->type.dtype, DG_TYPES_HALF);
+    return tensor && !(port->flags & DG_STAYS_NARROW) &&
+           dg_dtype_in(tensor->type.dtype, DG_TYPES_HALF);
 }
 
 dg_status dg_run_in_float32(const dg_run *run, unsigned spared, dg_float32_fn *compute, bool tuned)
 {
+    const dg_op_def *op = run->node->op;
     int n_outputs = dg_output_slots(run->node);
     dg_tensor wide_in[DG_MAX_PORTS], wide_out[DG_MAX_PORTS];
     const dg_tensor *in[DG_MAX_PORTS];
@@ -142,12 +158,14 @@ dg_status dg_run_in_float32(const dg_run *run, unsigned spared, dg_float32_fn *c
     dg_run wide = *run;
 
     for (int i = 0; i < dg_input_slots(run->node); i++) {
-        in[i] = is_half(run->in[i]) && !(spared & DG_INPUT_BIT(i)) ? &wide_in[i] : run->in[i];
+        in[i] = needs_widening(run->in[i], &op->inputs[i]) && !(spared & DG_INPUT_BIT(i))
+                    ? &wide_in[i]
+                    : run->in[i];
         if (in[i] != run->in[i] && dg_copy_as_float32(run, run->in[i], &wide_in[i]) != DG_OK)
             return run->err->status;
     }
     for (int i = 0; i < n_outputs; i++) {
-        out[i] = is_half(run->out[i]) ? &wide_out[i] : run->out[i];
+        out[i] = needs_widening(run->out[i], &op->outputs[i]) ? &wide_out[i] : run->out[i];
         if (out[i] != run->out[i] &&
             dg_copy_as_float32(run, &(dg_tensor){run->out[i]->type}, out[i]) != DG_OK)
             return run->err->status;
@@ -175,36 +193,67 @@ dg_heads dg_heads_of(const dg_tensor *tensor, int64_t count)
     dg_type_strides(&tensor->type, strides);
     if (tensor->type.rank == DG_HEAD_RANK)
         return (dg_heads){tensor->data,
+                          tensor->type.dtype,
                           {dims[0], dims[1], dims[2], dims[3]},
                           {strides[0], strides[1], strides[2], 1}};
 
     int64_t depth = dims[2] / count;
-    return (dg_heads){
-        tensor->data, {dims[0], count, dims[1], depth}, {strides[0], depth, strides[1], 1}};
+    return (dg_heads){tensor->data,
+                      tensor->type.dtype,
+                      {dims[0], count, dims[1], depth},
+                      {strides[0], depth, strides[1], 1}};
+}
+
+void *dg_row_of_heads(const dg_heads *heads, int64_t row)
+{
+    int64_t offset = 0;
+
+    for (int axis = DG_LENGTH; axis >= 0; row /= heads->dims[axis--])
+        offset += row % heads->dims[axis] * heads->strides[axis];
+    return (char *)heads->data + dg_dtype_bytes(heads->dtype, offset);
 }
 
 dg_heads dg_slice_heads(dg_heads heads, int axis, int64_t first, int64_t count)
 {
     if (heads.data)
-        heads.data += first * heads.strides[axis];
+        heads.data = (char *)heads.data + dg_dtype_bytes(heads.dtype, first * heads.strides[axis]);
     heads.dims[axis] = count;
     return heads;
 }
 
-dg_status dg_heads_to_write(const dg_run *run, const dg_tensor *output, const int64_t *dims,
-                            dg_heads *heads)
+dg_status dg_heads_to_write(const dg_run *run, const dg_tensor *output, dg_heads *heads)
 {
-    dg_tensor tensor = {dg_type_make(DG_FLOAT32, DG_HEAD_RANK, dims)};
+    dg_tensor tensor = {dg_type_make(heads->dtype, DG_HEAD_RANK, heads->dims)};
 
     tensor.data = output ? output->data : dg_run_scratch(run, dg_type_bytes(&tensor.type));
-    *heads = dg_heads_of(&tensor, dims[DG_HEADS]);
+    *heads = dg_heads_of(&tensor, 0);
     return output || tensor.data ? DG_OK : run->err->status;
+}
+
+struct conversion {
+    const dg_kernels *kernels;
+    dg_heads to, from;
+};
+
+static void convert_rows(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct conversion *job = context;
+
+    (void)worker;
+    for (int64_t row = begin; row < end; row++)
+        dg_convert(job->kernels, job->from.dtype, dg_row_of_heads(&job->from, row), job->to.dtype,
+                   dg_row_of_heads(&job->to, row), job->to.dims[DG_DEPTH]);
 }
 
 void dg_copy_heads(const dg_run *run, dg_heads to, dg_heads from)
 {
-    dg_copy copy = {DG_FLOAT32, to.data, from.data, .walk.rank = DG_HEAD_RANK};
+    dg_copy copy = {to.dtype, to.data, from.data, .walk.rank = DG_HEAD_RANK};
 
+    if (to.dtype != from.dtype) {
+        dg_parallel_ranges(&run->machine->team, dg_count_rows(&to), ROWS_PER_RANGE, convert_rows,
+                           &(struct conversion){run->machine->kernels, to, from});
+        return;
+    }
     for (int axis = 0; axis < DG_HEAD_RANK; axis++)
         copy.walk.axes[axis] = (dg_walk_axis){
             to.dims[axis], {[DG_COPY_TO] = to.strides[axis], [DG_COPY_FROM] = from.strides[axis]}};
@@ -213,7 +262,7 @@ void dg_copy_heads(const dg_run *run, dg_heads to, dg_heads from)
 
 /* ---- Attention ---- */
 
-static void set_operand(dg_attention *attention, int operand, float *data, const int64_t *strides)
+static void set_operand(dg_attention *attention, int operand, void *data, const int64_t *strides)
 {
     attention->axes[DG_BATCH].strides[operand] = strides[DG_BATCH];
     attention->axes[DG_HEADS].strides[operand] = strides[DG_HEADS];
@@ -242,6 +291,8 @@ dg_attention dg_attention_of_heads(dg_heads q, dg_heads k, dg_heads v, dg_heads 
     set_operand(&attention, DG_ATTENTION_V, v.data, v.strides);
     set_operand(&attention, DG_ATTENTION_Y, y.data, y.strides);
     attention.first.kt = (dg_strided_matrix){k.data, k.strides[DG_DEPTH], k.strides[DG_LENGTH]};
+    attention.first.kt.narrow = k.dtype == DG_FLOAT32 ? DG_UNDEFINED : k.dtype;
+    attention.first.v.narrow = v.dtype == DG_FLOAT32 ? DG_UNDEFINED : v.dtype;
     return attention;
 }
 
@@ -260,7 +311,7 @@ void dg_attention_set_per_score(dg_attention *attention, int operand, const dg_t
 
 dg_status dg_attend(const dg_run *run, const dg_attention *attention, bool tuned)
 {
-    bool is_done = tuned && !attention->first.scores.data && !attention->first.sink.data
+    bool is_done = tuned && !attention->first.scores.data
                        ? dg_attention_run(run->machine, attention)
                        : dg_attention_reference(run->machine, attention);
 
@@ -271,4 +322,12 @@ void dg_count_attention(const dg_run *run, int64_t query_elements, int64_t keys,
 {
     int64_t elements = query_elements + dg_type_count(&run->out[0]->type);
     work->operations = 2 * (double)elements * (double)keys;
+}
+
+void dg_count_used_cache(const dg_tensor *cache, int64_t tokens, dg_work *work)
+{
+    dg_type unused = cache->type;
+
+    unused.dims[DG_LENGTH] -= dg_min(tokens, unused.dims[DG_LENGTH]);
+    work->bytes -= (double)dg_type_bytes(&unused);
 }

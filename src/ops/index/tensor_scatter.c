@@ -87,6 +87,13 @@ static dg_status scatter_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void count_work(const dg_run *run, dg_work *work)
+{
+    if (run->out[0]->data == run->in[CACHE]->data)
+        work->bytes += (double)dg_type_bytes(&run->in[UPDATE]->type) -
+                       2 * (double)dg_type_bytes(&run->in[CACHE]->type);
+}
+
 static void build_rule(dg_sharding_rule *rule)
 {
     dg_build_axis_rule(rule);
@@ -114,4 +121,5 @@ const dg_op_def dg_op_tensor_scatter = {
     .sharding = &sharding,
     .infer = scatter_infer,
     .reference = scatter_reference,
+    .count_work = count_work,
 };

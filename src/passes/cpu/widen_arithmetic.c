@@ -162,6 +162,8 @@ static dg_value *wide_operand(struct widener *widener, const dg_use *use)
         return dg_edit_as_dtype(edit, value, DG_FLOAT32);
 
     dg_value **wide = &widener->notes[value->id].wide;
+    if (dg_port_at(use->node->op->inputs, use->index)->flags & DG_STAYS_NARROW)
+        return *wide ? *wide : value;
     if (!*wide && value->constant)
         *wide = widened_constant(widener->run, value);
     *wide = dg_edit_as_dtype(edit, *wide ? *wide : value, DG_FLOAT32);
@@ -268,7 +270,8 @@ const dg_pass dg_pass_widen_arithmetic = {
     .kept = "The dtypes of the inputs and outputs, and the saved graph. The large weights of "
             "MatMul and Gemm, and the tables that a Gather reads, stay narrow; other constants, "
             "such as a convolution's weights, get a float32 copy. A cache that is extended and "
-            "given out is not converted on its way through. Comparisons, casts to integers, "
+            "given out is not converted on its way through, and attention reads it as it is. "
+            "Comparisons, casts to integers, "
             "Floor, Ceil, Round, Sign, Mod and Unique read rounded values.",
     .never = "A Cast to 16 bits and back, which still rounds. The operators of the domain "
              "`dougong`, and a node that a control edge orders.",

@@ -197,7 +197,7 @@ static void test_hidden_keys(const dg_machine *machine)
         int operand = extremes[i / DG_COUNT(masks)].operand;
         int64_t last = operand == DG_ATTENTION_V ? sizes.keys * sizes.value_depth : sizes.keys;
 
-        head->operands[operand].data[last - 1] = extremes[i / DG_COUNT(masks)].value;
+        ((float *)head->operands[operand].data)[last - 1] = extremes[i / DG_COUNT(masks)].value;
         for (int64_t query = 0; query < sizes.queries; query++) {
             for (int64_t key = 0; key < sizes.keys; key++) {
                 if (key < 20 || key > query + 40 || query == 50)

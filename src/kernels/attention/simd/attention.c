@@ -4,6 +4,7 @@
  * weights exp(score - largest) and the sum of the weighted values, and scales both down when it
  * meets a larger score. The scores exist only for a strip of queries and a block of keys. */
 #include "kernels/attention/simd/attention_scores.h"
+#include "kernels/attention/simd/cache_product.h"
 #include "kernels/matmul/simd/tile.h"
 
 #include <float.h>
@@ -11,6 +12,7 @@
 enum {
     KEY_BLOCK = DG_LANES < 16 ? 128 : 256, /* a narrow panel of V reaches few cache sets */
     STRIP = 4 * DG_TILE_ROWS,
+    STREAMED_KEYS = 32, /* whose values are prefetched while as many are read */
     LINE_FLOATS = DG_CACHE_LINE / sizeof(float),
 };
 
@@ -73,18 +75,35 @@ static int64_t scratch_floats(const dg_attention_head *head)
 
 /* ---- Operands ---- */
 
+static dg_matrix matrix_of(dg_strided_matrix from)
+{
+    return (dg_matrix){from.data, dg_strided_dtype(&from), from.row_stride, from.column_stride};
+}
+
+/* Few queries read these where they lie. */
+static bool streams_keys(const dg_attention_head *head)
+{
+    return head->has_few_queries && head->kt.row_stride == 1 && head->depth % DG_LANES == 0;
+}
+
+static bool streams_values(const dg_attention_head *head)
+{
+    return head->has_few_queries && head->v.column_stride == 1 &&
+           head->value_depth % DG_LANES == 0 && head->v.narrow != DG_BFLOAT16;
+}
+
 /* Pads each row with zeros, to whole vectors. */
 static struct rows copy_rows(dg_strided_matrix from, int64_t rows, int64_t columns, float *to,
                              int64_t to_stride)
 {
     if (from.row_stride == 1 || from.column_stride == 1) {
-        dg_matrix matrix = {from.data, DG_FLOAT32, from.row_stride, from.column_stride};
+        dg_matrix matrix = matrix_of(from);
         DG_PER_ISA(dg_copy_floats)(&matrix, rows, columns, to, to_stride);
         return (struct rows){to, to_stride};
     }
     for (int64_t row = 0; row < rows; row++) {
         for (int64_t i = 0; i < dg_round_up(columns, DG_LANES); i++)
-            to[row * to_stride + i] = i < columns ? *dg_strided_at(&from, row, i) : 0;
+            to[row * to_stride + i] = i < columns ? dg_strided_get(&from, row, i) : 0;
     }
     return (struct rows){to, to_stride};
 }
@@ -102,21 +121,16 @@ static struct key_block prepare_keys(const struct workspace *work, int64_t first
 {
     const dg_attention_head *head = work->head;
     struct key_block block = {first, dg_min(KEY_BLOCK, end - first)};
-    dg_strided_matrix kt = head->kt;
-    dg_strided_matrix v = head->v;
 
-    for (int64_t key = 0; key < block.count; key += DG_PANEL_WIDTH) {
-        kt.data = dg_strided_at(&head->kt, 0, first + key);
-        copy_rows(kt, head->depth, dg_min(DG_PANEL_WIDTH, block.count - key),
-                  work->kt + key * head->depth, DG_PANEL_WIDTH);
-    }
+    for (int64_t key = 0; key < block.count && !streams_keys(head); key += DG_PANEL_WIDTH)
+        copy_rows(dg_strided_from(head->kt, 0, first + key), head->depth,
+                  dg_min(DG_PANEL_WIDTH, block.count - key), work->kt + key * head->depth,
+                  DG_PANEL_WIDTH);
 
     /* Rows that lie far apart share few cache sets, so a copy pays if they are read again. */
-    v.data = dg_strided_at(&head->v, first, 0);
-    if (head->queries <= DG_TILE_ROWS && v.column_stride == 1 && head->value_depth % DG_LANES == 0)
-        block.v = (struct rows){v.data, v.row_stride};
-    else
-        block.v = copy_rows(v, block.count, head->value_depth, work->v_copy, work->value_stride);
+    if (!streams_values(head))
+        block.v = copy_rows(dg_strided_from(head->v, first, 0), block.count, head->value_depth,
+                            work->v_copy, work->value_stride);
     return block;
 }
 
@@ -251,6 +265,49 @@ static void weigh(const struct workspace *work, const struct tile *tile, int64_t
 
 /* ---- A tile ---- */
 
+static void stream_keys(const struct workspace *work, const struct tile *tile, struct rows q)
+{
+    dg_cache_product product = {
+        .rows = tile->n_queries,
+        .columns = tile->end - tile->begin,
+        .depth = work->head->depth,
+        .a = q.data,
+        .a_stride = q.stride,
+        .b = matrix_of(dg_strided_from(work->head->kt, 0, tile->block->first + tile->begin)),
+        .c = work->scores + tile->begin,
+        .c_stride = KEY_BLOCK,
+    };
+
+    DG_PER_ISA(dg_multiply_cache_rows)(&product);
+}
+
+static void stream_values(const struct workspace *work, const struct tile *tile)
+{
+    const dg_attention_head *head = work->head;
+    int64_t row_bytes = (int64_t)dg_dtype_bytes(dg_strided_dtype(&head->v), head->value_depth);
+    dg_cache_product product = {
+        .rows = tile->n_queries,
+        .columns = head->value_depth,
+        .a_stride = KEY_BLOCK,
+        .c = work->sums,
+        .c_stride = work->value_stride,
+        .accumulate = !tile->is_first,
+    };
+
+    for (int64_t key = tile->begin; key < tile->end; key += STREAMED_KEYS) {
+        dg_strided_matrix v = dg_strided_from(head->v, tile->block->first + key, 0);
+        product.depth = dg_min(STREAMED_KEYS, tile->end - key);
+        product.a = work->scores + key;
+        product.b = matrix_of(v);
+        product.upcoming = (dg_upcoming){0};
+        if (v.row_stride == head->value_depth)
+            product.upcoming =
+                (dg_upcoming){dg_strided_from(v, product.depth, 0).data, STREAMED_KEYS, row_bytes};
+        DG_PER_ISA(dg_multiply_cache)(&product);
+        product.accumulate = true;
+    }
+}
+
 static void multiply_keys(const struct workspace *work, const struct tile *tile, struct rows q)
 {
     dg_matmul_block product = {
@@ -338,9 +395,9 @@ static void attend_to_block(const struct workspace *work, const struct key_block
         };
         if (tile.begin >= tile.end)
             continue;
-        multiply_keys(work, &tile, q);
+        (streams_keys(work->head) ? stream_keys : multiply_keys)(work, &tile, q);
         weigh_tile(work, &tile);
-        add_weighted_values(work, &tile);
+        (streams_values(work->head) ? stream_values : add_weighted_values)(work, &tile);
     }
 }
 

@@ -4,6 +4,7 @@
  * mask, if its value is not finite, or if the query sees nothing better. So keys are left out only
  * where the operands' norms, and a key that is plainly visible, rule all of that out. */
 #include "kernels/attention/simd/attention_scores.h"
+#include "kernels/simd/vec_dtype.h"
 
 enum { LEAST_QUERIES = 8 }; /* with fewer, taking the norms costs as much as it can save */
 
@@ -27,7 +28,8 @@ static float sum_squares(dg_strided_matrix matrix, int64_t rows, int64_t columns
     for (int64_t line = 0; line < n_lines; line++) {
         dg_vec sum = dg_vec_zero();
         for (int64_t i = 0; i < length; i += DG_LANES) {
-            dg_vec x = dg_vec_load_upto(matrix.data + line * stride + i, length - i, 0);
+            dg_vec x = dg_vec_load_as(dg_strided_dtype(&matrix), matrix.data, line * stride + i,
+                                      length - i, 0);
             sum = dg_vec_fma(x, x, sum);
         }
         total = dg_vec_add(total, sum);

@@ -5,8 +5,11 @@
  * values; a hidden key weighs exactly 0. The parts are then merged in order, whether one task made
  * them all or each had its own. Scores are kept in units of ln 2. */
 #include "kernels/attention/simd/attention_scores.h"
-#include "kernels/attention/simd/paged_product.h"
+#include "kernels/attention/simd/cache_product.h"
 #include "kernels/attention/simd/paged_store.h"
+#include "kernels/matmul/simd/prefetch.h"
+#include "kernels/matmul/simd/tile.h"
+#include "kernels/simd/vec_dtype.h"
 
 #include <float.h>
 #include <string.h>
@@ -108,6 +111,9 @@ static void prepare_queries(const struct workspace *work)
 
     for (int64_t token = 0; token < span->count; token++) {
         const float *x = attention->q + first_head_of(work, token) * depth;
+        if (token + DG_TOKENS_AHEAD < span->count)
+            dg_prefetch_row(attention->q + first_head_of(work, token + DG_TOKENS_AHEAD) * depth,
+                            attention->group * depth);
         for (int64_t i = 0; i < attention->group; i++, x += depth, q += work->q_stride) {
             DG_PER_ISA(dg_rotate_token)(attention, span->token + token, x, q);
             for (int64_t d = 0; d < depth; d += DG_LANES)
@@ -130,12 +136,13 @@ static dg_key_range keys_in_page(dg_key_range keys, int64_t page)
 
 static void widen_pages(const struct workspace *work, struct part *part)
 {
-    int64_t depth = work->attention->depth, width = work->attention->value_depth;
+    int64_t width = work->attention->value_depth;
+    int64_t count = DG_PAGE_TOKENS * (width + work->attention->depth);
 
     for (int64_t i = part->seen.begin / DG_PAGE_TOKENS; i * DG_PAGE_TOKENS < part->seen.end; i++) {
-        float *values = work->wide + i * DG_PAGE_TOKENS * (depth + width);
-        DG_PER_ISA(dg_widen_page)
-        (part->dtype, part->pages[i].values, values, 0, DG_PAGE_TOKENS * (depth + width));
+        float *values = work->wide + i * count;
+        DG_PER_ISA(dg_copy_floats)
+        (&(dg_matrix){part->pages[i].values, part->dtype, count, 1}, 1, count, values, count);
         part->pages[i] = (dg_page){(char *)values, (char *)(values + DG_PAGE_TOKENS * width)};
     }
     part->dtype = DG_FLOAT32;
@@ -195,7 +202,7 @@ static void multiply_keys(const struct workspace *work, const struct strip *stri
     const struct part *part = strip->part;
     int64_t first = strip->seen.begin / DG_PAGE_TOKENS;
     int64_t last = (strip->seen.end - 1) / DG_PAGE_TOKENS;
-    dg_page_product product = {
+    dg_cache_product product = {
         .rows = strip->rows,
         .depth = work->attention->depth,
         .a = work->q + strip->first_row * work->q_stride,
@@ -210,7 +217,7 @@ static void multiply_keys(const struct workspace *work, const struct strip *stri
         product.c = work->scores + i * DG_PAGE_TOKENS;
         product.upcoming = i < last ? upcoming_keys(work, part->pages[i + 1].keys)
                                     : upcoming_values(work, strip, first);
-        DG_PER_ISA(dg_multiply_page)(&product);
+        DG_PER_ISA(dg_multiply_cache)(&product);
     }
 }
 
@@ -220,7 +227,7 @@ static void multiply_values(const struct workspace *work, const struct strip *st
     int64_t first = strip->seen.begin / DG_PAGE_TOKENS;
     int64_t last = (strip->seen.end - 1) / DG_PAGE_TOKENS;
     int64_t width = work->attention->value_depth;
-    dg_page_product product = {
+    dg_cache_product product = {
         .rows = strip->rows,
         .columns = width,
         .a_stride = DG_PART_KEYS,
@@ -233,11 +240,10 @@ static void multiply_values(const struct workspace *work, const struct strip *st
         dg_key_range keys = keys_in_page(strip->seen, i);
         product.depth = keys.end - keys.begin;
         product.a = work->scores + i * DG_PAGE_TOKENS + keys.begin;
-        product.b.data = part->pages[i].values +
-                         (keys.begin ? dg_dtype_bytes(part->dtype, keys.begin * width) : 0);
+        product.b.data = part->pages[i].values + keys.begin * width * dg_size_as(part->dtype);
         product.upcoming = i < last ? upcoming_values(work, strip, i + 1)
                                     : upcoming_keys(work, work->piece->next_keys);
-        DG_PER_ISA(dg_multiply_page)(&product);
+        DG_PER_ISA(dg_multiply_cache)(&product);
     }
 }
 
@@ -388,6 +394,9 @@ static void write_results(const struct workspace *work)
 
     for (int64_t token = 0; token < work->piece->span.count; token++) {
         float *y = attention->y + first_head_of(work, token) * width;
+        if (token + DG_TOKENS_AHEAD < work->piece->span.count)
+            dg_prefetch_row(attention->y + first_head_of(work, token + DG_TOKENS_AHEAD) * width,
+                            attention->group * width);
         for (int64_t head = 0; head < attention->group; head++) {
             dg_vec share = dg_vec_broadcast(1 / state_of(work, sums)->total);
             for (int64_t i = 0; i < width; i += DG_LANES)

@@ -1,6 +1,7 @@
 /* Writes new keys and values into their pages. */
 #include "kernels/attention/simd/paged_store.h"
 
+#include "kernels/matmul/simd/prefetch.h"
 #include "kernels/simd/loop.h"
 #include "kernels/simd/vec_dtype.h"
 #include "kernels/simd/vec_math.h"
@@ -69,18 +70,27 @@ DG_INLINE void narrow_row(dg_dtype dtype, const float *x, void *row, int64_t cou
         dg_vec_store_as(dtype, row, i, dg_vec_load_upto(x + i, count - i, 0), count - i);
 }
 
-DG_INLINE void store_as(dg_dtype dtype, int64_t size, const dg_paged_attention *attention,
-                        const dg_span *span, int64_t kv_head, float *scratch)
+DG_INLINE void store_as(dg_dtype dtype, const dg_paged_attention *attention, const dg_span *span,
+                        int64_t kv_head, float *scratch)
 {
     const int64_t depth = attention->depth, width = attention->value_depth;
+    const int64_t size = dg_size_as(dtype), ahead = DG_TOKENS_AHEAD * attention->kv_heads;
     const dg_page page = dg_page_at(attention, span, kv_head, span->position);
     char *key = (char *)(scratch + depth);
 
+    /* A key is spread over as many lines as it is deep, and stores would wait for each in turn. */
+    for (int64_t d = 0; d < depth; d++)
+        __builtin_prefetch(page.keys +
+                           (d * DG_PAGE_TOKENS + span->position % DG_PAGE_TOKENS) * size);
     for (int64_t i = 0; i < span->count; i++) {
         int64_t slot = (span->position + i) % DG_PAGE_TOKENS;
         int64_t row = (span->token + i) * attention->kv_heads + kv_head;
         char *scale = dtype == DG_INT8 ? page.scales + slot * sizeof(float) : NULL;
 
+        if (span->token + i + DG_TOKENS_AHEAD < attention->tokens) {
+            dg_prefetch_row(attention->k + (row + ahead) * depth, depth);
+            dg_prefetch_row(attention->v + (row + ahead) * width, width);
+        }
         DG_PER_ISA(dg_rotate_token)
         (attention, span->token + i, attention->k + row * depth, scratch);
         narrow_row(dtype, scratch, key, depth, scale);
@@ -96,9 +106,9 @@ void DG_PER_ISA(dg_store_tokens)(const dg_paged_attention *attention, const dg_s
                                  int64_t kv_head, float *scratch)
 {
     if (attention->dtype == DG_FLOAT32)
-        store_as(DG_FLOAT32, sizeof(float), attention, span, kv_head, scratch);
+        store_as(DG_FLOAT32, attention, span, kv_head, scratch);
     else if (attention->dtype == DG_FLOAT16)
-        store_as(DG_FLOAT16, sizeof(uint16_t), attention, span, kv_head, scratch);
+        store_as(DG_FLOAT16, attention, span, kv_head, scratch);
     else
-        store_as(DG_INT8, sizeof(int8_t), attention, span, kv_head, scratch);
+        store_as(DG_INT8, attention, span, kv_head, scratch);
 }

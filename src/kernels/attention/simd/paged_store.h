@@ -5,6 +5,9 @@
 #include "kernels/attention/paged.h"
 #include "kernels/simd/isa.h"
 
+/* For prefetching: a head's rows lie too far apart for the processor to foresee them. */
+enum { DG_TOKENS_AHEAD = 4 };
+
 /* Turns one head of a query or a key by its token's angles. */
 void DG_PER_ISA(dg_rotate_token)(const dg_paged_attention *attention, int64_t token, const float *x,
                                  float *y);

@@ -55,6 +55,8 @@ void DG_PER_ISA(dg_copy_floats)(const dg_matrix *from, int64_t rows, int64_t col
         widen_as(DG_FLOAT32, from, rows, columns, to, stride);
     else if (from->dtype == DG_FLOAT16)
         widen_as(DG_FLOAT16, from, rows, columns, to, stride);
+    else if (from->dtype == DG_INT8)
+        widen_as(DG_INT8, from, rows, columns, to, stride);
     else
         widen_as(DG_BFLOAT16, from, rows, columns, to, stride);
 }

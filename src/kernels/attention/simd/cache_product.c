@@ -1,9 +1,10 @@
 /* Unlike the matmul kernel, this one is four vectors wide under every instruction set, so that two
  * or three queries give it enough chains to keep up with memory. */
-#include "kernels/attention/simd/paged_product.h"
+#include "kernels/attention/simd/cache_product.h"
 
 #include "kernels/matmul/simd/prefetch.h"
 #include "kernels/matmul/simd/tile.h"
+#include "kernels/simd/vec_dtype.h"
 
 enum {
     /* A tile's sums, an element of each row of a and a vector of b fill the registers. */
@@ -18,34 +19,22 @@ struct form {
 };
 
 struct tile {
-    const dg_page_product *product;
+    const dg_cache_product *product;
     int64_t row, column;
     int rows;
     dg_streams streams;
 };
 
-DG_INLINE int64_t size_of(dg_dtype dtype)
-{
-    return dtype == DG_FLOAT32 ? 4 : dtype == DG_FLOAT16 ? 2 : 1;
-}
-
-DG_INLINE dg_vec load(dg_dtype dtype, const void *from)
-{
-    if (dtype == DG_FLOAT32)
-        return dg_vec_load(from);
-    return dtype == DG_FLOAT16 ? dg_vec_load_f16(from) : dg_vec_load_i8(from);
-}
-
 /* A step of depth prefetches as many lines as it reads. */
 DG_INLINE int count_streams(dg_dtype dtype)
 {
-    return (int)dg_ceil_div(size_of(dtype) * VECTORS * DG_LANES, DG_CACHE_LINE);
+    return (int)dg_ceil_div(dg_size_as(dtype) * VECTORS * DG_LANES, DG_CACHE_LINE);
 }
 
 DG_INLINE void multiply_tile(struct tile *tile, struct form form, bool prefetches)
 {
-    const dg_page_product *product = tile->product;
-    const int64_t size = size_of(form.dtype), pitch = product->b.row_stride * size;
+    const dg_cache_product *product = tile->product;
+    const int64_t size = dg_size_as(form.dtype), pitch = product->b.row_stride * size;
     const int64_t a_stride = product->a_stride, c_stride = product->c_stride;
     const float *a = product->a + tile->row * a_stride, *end = a + product->depth;
     const char *b = (const char *)product->b.data + tile->column * size;
@@ -64,7 +53,7 @@ DG_INLINE void multiply_tile(struct tile *tile, struct form form, bool prefetche
         DG_EACH_ROW(row, form.rows)
             factors[row] = dg_vec_broadcast(a[row * a_stride]);
         DG_EACH_VECTOR(v, form.vectors) {
-            dg_vec x = load(form.dtype, b + v * DG_LANES * size);
+            dg_vec x = dg_vec_load_as(form.dtype, b, v * DG_LANES, DG_LANES, 0);
             DG_EACH_ROW(row, form.rows)
                 sums[row][v] = dg_fma_in_place(factors[row], x, sums[row][v]);
         }
@@ -86,7 +75,7 @@ DG_INLINE void multiply_rows(struct tile *tile, dg_dtype dtype, int vectors, boo
     }
 }
 
-DG_INLINE void multiply(const dg_page_product *product, dg_dtype dtype, bool prefetches)
+DG_INLINE void multiply(const dg_cache_product *product, dg_dtype dtype, bool prefetches)
 {
     const dg_tiles tiles = dg_cut_into_tiles(product->rows, ROWS);
     int64_t left = dg_ceil_div(product->columns, DG_LANES);
@@ -111,7 +100,7 @@ DG_INLINE void multiply(const dg_page_product *product, dg_dtype dtype, bool pre
     }
 }
 
-void DG_PER_ISA(dg_multiply_page)(const dg_page_product *product)
+void DG_PER_ISA(dg_multiply_cache)(const dg_cache_product *product)
 {
     if (product->b.dtype == DG_FLOAT16)
         multiply(product, DG_FLOAT16, true);
@@ -121,11 +110,4 @@ void DG_PER_ISA(dg_multiply_page)(const dg_page_product *product)
         multiply(product, DG_FLOAT32, true);
     else
         multiply(product, DG_FLOAT32, false);
-}
-
-void DG_PER_ISA(dg_widen_page)(dg_dtype dtype, const void *from, float *to, int64_t begin,
-                               int64_t end)
-{
-    for (int64_t i = begin; i < end; i += DG_LANES)
-        dg_vec_store(to + i, load(dtype, (const char *)from + i * size_of(dtype)));
 }
