@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def with_dougong(model: Path, feeds: Feeds, threads: int) -> Run:
     return lambda: session.run(None, feeds)
 
 
-def with_onnxruntime(model: Path, feeds: Feeds, threads: int, *, exact: bool = False) -> Run:
+def open_onnxruntime(model: Path | bytes, threads: int, *, exact: bool = False) -> Any:
     """Without VNNI, its default int8 kernel saturates. `exact` chooses a slower one."""
     import onnxruntime
 
@@ -54,7 +55,11 @@ def with_onnxruntime(model: Path, feeds: Feeds, threads: int, *, exact: bool = F
     # Otherwise its threads spin on after a run, and take the cores from the next contestant.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def with_onnxruntime(model: Path, feeds: Feeds, threads: int, *, exact: bool = False) -> Run:
+    session = open_onnxruntime(model, threads, exact=exact)
     return lambda: session.run(None, feeds)
 
 

@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from bench import report
 from bench.language import quality, speed, start
 from bench.race import Figures, Race
-from bench.suites import layouts, matmul, models, moe, operators, scale, serving, sharding
+from bench.suites import (
+    attention,
+    layouts,
+    matmul,
+    models,
+    moe,
+    operators,
+    scale,
+    serving,
+    sharding,
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ SUITES = {
     "matmul": Suite(matmul.RACES),
     "moe": Suite(moe.RACES),
     "operators": Suite(operators.RACES),
+    "attention": attention.RACES,
     "layouts": Suite(layouts.RACES),
     "sharding": Suite(sharding.RACES),
     "scale": Suite(scale.RACES),

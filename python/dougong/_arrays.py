@@ -3,7 +3,7 @@
 import ctypes
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -181,8 +181,12 @@ class Destination:
         return self.array
 
 
-def separate(destinations: Iterable[Destination], inputs: Iterable[Array]) -> None:
+def separate(destinations: Collection[Destination], inputs: Collection[Array]) -> None:
     """The library lets an output have exactly an input's memory. Other overlaps need a copy."""
+    owners = {id(into.stored) for into in destinations if into.stored.base is None}
+    if len(owners) == len(destinations) and all(x.base is None for x in inputs):
+        return  # no array is a view, and a decoder's step has no time for the rest
+
     extents: list[tuple[int, int, Destination | None]] = [
         (_address(into.stored), into.stored.nbytes, into) for into in destinations
     ]

@@ -19,6 +19,11 @@ typedef struct dg_strided_matrix {
     dg_dtype narrow; /* 0 for float32. Keys and values may be float16, bfloat16 or int8 */
 } dg_strided_matrix;
 
+static inline dg_dtype dg_narrow_dtype(dg_dtype dtype)
+{
+    return dtype == DG_FLOAT32 ? DG_UNDEFINED : dtype;
+}
+
 static inline dg_dtype dg_strided_dtype(const dg_strided_matrix *matrix)
 {
     return matrix->narrow ? matrix->narrow : DG_FLOAT32;

@@ -110,7 +110,8 @@ static void set_operand(dg_attention *attention, int operand, const dg_tensor *t
     for (int axis = 0; axis < view->rank - 2; axis++)
         attention->axes[axis].strides[operand] = view->axes[axis].strides[0];
     attention->first.operands[operand] =
-        (dg_strided_matrix){tensor->data, matrix[0].strides[0], matrix[1].strides[0]};
+        (dg_strided_matrix){tensor->data, matrix[0].strides[0], matrix[1].strides[0],
+                            dg_narrow_dtype(tensor->type.dtype)};
 }
 
 /* Of V, the number of keys; of KT, the depth. */
@@ -120,7 +121,7 @@ static int64_t count_rows(const dg_run *run, int input)
     return type->dims[dg_source_axis(dg_find_attr(run->node, perm_names[input]), type->rank - 2)];
 }
 
-/* `in` are the inputs, all in float32. */
+/* `in` are the inputs, with the masks in float32. */
 static dg_attention describe(const dg_run *run, const dg_tensor *const *in)
 {
     static const int operands[] = {
@@ -199,8 +200,8 @@ const dg_op_def dg_op_fused_attention = {
     .summary = "Softmax(scale * q @ k + mask) @ v, read and written through transposes",
     .since_opset = 1,
     .inputs = {{"q", FLOAT32},
-               {"k", FLOAT32},
-               {"v", FLOAT32},
+               {"k", DG_TYPES_AS_FLOAT32},
+               {"v", DG_TYPES_AS_FLOAT32},
                {"mask", FLOAT32 | DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL},
                {"bias", FLOAT32, .flags = DG_OPTIONAL},
                {"selector", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},

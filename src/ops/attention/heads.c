@@ -104,10 +104,12 @@ void dg_name_scores(dg_sharding_rule *rule, dg_rule_operand *operand, dg_dim hea
 void dg_localise_head_count(dg_local_node *local, const char *name)
 {
     const dg_attr *count = dg_find_attr(local->node, name);
+    int rank = dg_input(local->global, 0)->type.rank;
 
-    if (count && dg_input(local->global, 0)->type.rank == 3)
-        dg_edit_set_attr(local->edit, local->node,
-                         (dg_attr)DG_INT(name, count->i / local->part_of(local, 0, 2).count));
+    if (count && (rank == 2 || rank == 3))
+        dg_edit_set_attr(
+            local->edit, local->node,
+            (dg_attr)DG_INT(name, count->i / local->part_of(local, 0, rank - 1).count));
 }
 
 /* ---- Float32 ---- */
@@ -291,8 +293,8 @@ dg_attention dg_attention_of_heads(dg_heads q, dg_heads k, dg_heads v, dg_heads 
     set_operand(&attention, DG_ATTENTION_V, v.data, v.strides);
     set_operand(&attention, DG_ATTENTION_Y, y.data, y.strides);
     attention.first.kt = (dg_strided_matrix){k.data, k.strides[DG_DEPTH], k.strides[DG_LENGTH]};
-    attention.first.kt.narrow = k.dtype == DG_FLOAT32 ? DG_UNDEFINED : k.dtype;
-    attention.first.v.narrow = v.dtype == DG_FLOAT32 ? DG_UNDEFINED : v.dtype;
+    attention.first.kt.narrow = dg_narrow_dtype(k.dtype);
+    attention.first.v.narrow = dg_narrow_dtype(v.dtype);
     return attention;
 }
 

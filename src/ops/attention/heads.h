@@ -38,7 +38,8 @@ bool dg_mask_spans(const dg_value *mask, const dg_value *tokens);
 void dg_name_heads(dg_rule_operand *operand, const char *inner);
 /* For an operand that broadcasts to [batch, heads, queries, keys]. */
 void dg_name_scores(dg_sharding_rule *rule, dg_rule_operand *operand, dg_dim heads);
-/* Divides the attribute, if the node has it, by the parts of axis 2 of input 0. */
+/* Divides the attribute, if the node has it, by the parts of the last axis of input 0, unless
+ * that has an axis of heads. */
 void dg_localise_head_count(dg_local_node *local, const char *name);
 
 /* ---- Execution ---- */

@@ -261,6 +261,36 @@ static void count_work(const dg_run *run, dg_work *work)
     }
 }
 
+/* ---- Sharding ---- */
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_node *node = rule->node;
+    int64_t kv_heads = dg_attr_int(node, "kv_heads");
+    dg_rule_operand *cut[] = {&rule->in[DG_PAGED_QUERY],   &rule->in[DG_PAGED_KEY],
+                              &rule->in[DG_PAGED_VALUE],   &rule->in[DG_PAGED_CACHE],
+                              &rule->out[DG_PAGED_OUTPUT], &rule->out[DG_PAGED_NEXT_CACHE]};
+
+    for (size_t i = 0; i < DG_COUNT(cut); i++)
+        cut[i]->letters[1] = 'h';
+    if (dg_input(node, DG_PAGED_SINKS))
+        rule->in[DG_PAGED_SINKS].letters[0] = 'h';
+    dg_rule_factor(rule, 'h')->must_divide[0] = kv_heads;
+}
+
+static void localise(dg_local_node *local)
+{
+    dg_localise_head_count(local, "heads");
+    dg_localise_head_count(local, "kv_heads");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "1h,1h,1h,1h1 -> 1h,1h1. h is kv_heads, which a mesh axis must divide.",
+    .build = build_rule,
+    .depends_on = {"kv_heads"},
+    .localise = localise,
+};
+
 const dg_op_def dg_op_paged_attention = {
     .name = "PagedAttention",
     .domain = DG_DOMAIN_DOUGONG,
@@ -284,6 +314,7 @@ const dg_op_def dg_op_paged_attention = {
               {DG_FLOAT("softcap", 0)},
               {DG_INT("window", 0)},
               {DG_INT("interleaved", 0)}},
+    .sharding = &sharding,
     .infer = attention_infer,
     .reference = attention_reference,
     .tuned = attention_tuned,

@@ -3,7 +3,8 @@
  *
  * Token t's key and value are stored at position p = positions[t] of its sequence, which is in page
  * page_table[sequences[t]][p / DG_PAGE_TOKENS]. Its query then sees positions 0 to p there, or the
- * last `window` of them. Its result has the same bits whatever other tokens share the step.
+ * last `window` of them. While values are finite, its result has the same bits whatever other
+ * tokens share the step.
  *
  * Attributes: heads, kv_heads, scale (0: 1 / sqrt(head size)), softcap (0: none), window (0: none),
  * interleaved (rotate neighbours instead of halves). */
@@ -20,7 +21,7 @@ enum {
     DG_PAGED_CACHE,     /* float32, float16 or int8 [pages, kv_heads, dg_page_elements] */
     DG_PAGED_POSITIONS, /* int32 [tokens] */
     DG_PAGED_SEQUENCES, /* int32 [tokens] */
-    DG_PAGED_TABLE,     /* int32 [rows, table width]; entries past a sequence's end are not read */
+    DG_PAGED_TABLE,     /* int32 [rows, table width]; only the pages that queries see are read */
     /* Optional, float32 [tokens, pairs]: they rotate the first 2 * pairs of each query and key. */
     DG_PAGED_COS,
     DG_PAGED_SIN,

@@ -101,8 +101,7 @@ enum { HEAD_RANK = 4 };
 
 static bool has_fixed_heads(const dg_type *type)
 {
-    return type->rank == HEAD_RANK && type->dtype == DG_FLOAT32 &&
-           dg_dim_is_number(type->dims[1]) && type->dims[1] > 0 &&
+    return type->rank == HEAD_RANK && dg_dim_is_number(type->dims[1]) && type->dims[1] > 0 &&
            dg_dim_is_number(type->dims[3]) && type->dims[3] > 0;
 }
 
@@ -131,14 +130,14 @@ static bool is_like_core(dg_match *match)
          !dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1],
                                  dg_bound_type(match, "k")->dims[2])))
         return false;
-    return has_no_options(dg_match_root(match));
+    return dg_bound_type(match, "q")->dtype == DG_FLOAT32 && has_no_options(dg_match_root(match));
 }
 
 static const dg_guard like_core = {
     NULL, is_like_core,
-    "q, k and v are float32 of rank 4, with fixed heads and depth. The mask spans the keys. The "
-    "node "
-    "is not causal, has no window or softcap, and only its first output is read."};
+    "q is float32. q, k and v have rank 4, with fixed heads and depth. The mask spans the keys. "
+    "The "
+    "node is not causal, has no window or softcap, and only its first output is read."};
 
 static void lower_operator(dg_edit *edit, const dg_match *match)
 {
@@ -175,6 +174,21 @@ static void absorb_operand_transpose(dg_edit *edit, const dg_match *match)
 {
     int index = operand_index(match);
     dg_absorb_transpose(edit, dg_match_root(match), index, perm_attrs[index]);
+}
+
+static bool widens_keys_or_values(dg_match *match)
+{
+    return operand_index(match) > 0 &&
+           dg_dtype_in(dg_bound_type(match, "x")->dtype, DG_TYPES_HALF) &&
+           dg_bound_type(match, "operand")->dtype == DG_FLOAT32;
+}
+
+static const dg_guard half_cache = {NULL, widens_keys_or_values,
+                                    "The Cast widens float16 or bfloat16, and gives only k or v."};
+
+static void absorb_operand_cast(dg_edit *edit, const dg_match *match)
+{
+    dg_edit_set_input(edit, dg_match_root(match), operand_index(match), dg_bound(match, "x"));
 }
 
 static void absorb_result_transpose(dg_edit *edit, const dg_match *match)
@@ -344,6 +358,15 @@ static const dg_rule rules[] = {
         .rewrite = absorb_repetition,
     },
     {
+        .name = "narrow-cache",
+        .pattern = "operand = Cast(x);"
+                   "y = FusedAttention(_, operand, ...);"
+                   "y = FusedAttention(_, _, operand, ...)",
+        .result = "y = FusedAttention(_, x, ...)",
+        .guards = {&half_cache, &dg_guard_no_control_edges},
+        .rewrite = absorb_operand_cast,
+    },
+    {
         .name = "transposed-result",
         .pattern = "result = FusedAttention(q, k, v, ...); y = Transpose(result)",
         .result = "y = FusedAttention(q, k, v, ...)",
@@ -359,6 +382,7 @@ const dg_pass dg_pass_attention = {
         "The scores are never stored whole, and the Transposes of q, k, v and the result "
         "become strides. Scales on q, on k and on the scores are multiplied into one. "
         "Heads that share keys and values read them in place, and with a single query, together. "
+        "Keys and values that were cast from 16 bits are read as they are. "
         "Keys that the masks hide from a strip of queries are left out.",
     .kept =
         "A row that is masked with -inf throughout still gives NaN, or zeros if IsNaN and "

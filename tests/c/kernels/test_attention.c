@@ -208,6 +208,41 @@ static void test_hidden_keys(const dg_machine *machine)
     }
 }
 
+static void narrow(dg_strided_matrix *matrix, int64_t count, dg_dtype dtype)
+{
+    void *narrowed = malloc(dg_dtype_bytes(dtype, count));
+
+    assert_non_null(narrowed);
+    for (int64_t i = 0; i < count; i++)
+        dg_store_double(dtype, narrowed, i, dg_load_double(DG_FLOAT32, matrix->data, i));
+    free(matrix->data);
+    matrix->data = narrowed;
+    matrix->narrow = dg_narrow_dtype(dtype);
+}
+
+static void test_narrow_caches_and_sinks(const dg_machine *machine)
+{
+    static const dg_dtype dtypes[] = {DG_FLOAT32, DG_FLOAT16, DG_BFLOAT16, DG_INT8};
+    static const struct sizes sizes[] = {
+        {1, 5, 16, 112}, {8, 530, 48, 32}, {3, 270, 7, 5}, {30, 270, 16, 21}};
+    uint64_t seed = 6;
+
+    for (size_t i = 0; i < DG_COUNT(dtypes) * DG_COUNT(sizes) * N_ORDERS * 2; i++) {
+        struct sizes n = sizes[i / 2 / N_ORDERS % DG_COUNT(sizes)];
+        dg_dtype dtype = dtypes[i / 2 / N_ORDERS / DG_COUNT(sizes)];
+        dg_attention attention = random_attention(&seed, n, i / 2 % N_ORDERS, NO_MASK);
+        dg_attention_head *head = &attention.first;
+
+        narrow(&head->kt, HEADS * n.keys * n.depth, dtype);
+        narrow(&head->v, HEADS * n.keys * n.value_depth, dtype);
+        if (i % 2) {
+            head->sink = random_matrices(&seed, n.queries, 1, BY_ROW,
+                                         &attention.axes[0].strides[DG_ATTENTION_SINK]);
+        }
+        check(machine, &attention);
+    }
+}
+
 static void test_scratch_is_bounded(const dg_machine *machine)
 {
     uint64_t seed = 3;
@@ -224,7 +259,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_sizes_orders_and_masks),  MACHINE_TEST(test_extreme_masks),
         MACHINE_TEST(test_windows_and_shared_keys), MACHINE_TEST(test_hidden_keys),
-        MACHINE_TEST(test_scratch_is_bounded),
+        MACHINE_TEST(test_narrow_caches_and_sinks), MACHINE_TEST(test_scratch_is_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

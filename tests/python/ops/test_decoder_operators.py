@@ -1,14 +1,21 @@
 """Attention against ONNX's reference, and ONNX Runtime's decoder operators against itself."""
 
+import json
+
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import dougong
 from helpers.support import (
     assert_same,
     check,
+    command,
+    ints,
     node_model,
+    open_session,
+    parse,
     randn,
     run_dougong,
     run_onnxruntime,
@@ -78,14 +85,28 @@ def test_padding_of_a_cache_is_never_read():
 # ---- GroupQueryAttention ----
 
 
-def group_query(new, capacity, tokens, total, *, packed=False, pairs=0, extra=(), **attributes):
+def group_query(
+    new,
+    capacity,
+    tokens,
+    total,
+    *,
+    packed=False,
+    pairs=0,
+    extra=(),
+    dtype=np.float32,
+    codes=False,
+    **attributes,
+):
     """`tokens` are those of each sequence after the step."""
     batch = len(tokens)
     qkv = [randn(batch, new, heads * 32, seed=i) for i, heads in enumerate([6, 2, 2])]
     past = [randn(batch, 2, capacity, 32, seed=i) for i in range(2)] if capacity else [None] * 2
     tables = [function(randn(400, pairs)) if pairs else None for function in (np.cos, np.sin)]
+    past = [np.int8(30 * x.clip(-4, 4)) for x in past] if codes else past
     inputs = [np.concatenate(qkv, axis=-1), None, None] if packed else qkv
     inputs += [*past, np.int32(tokens) - 1, np.int32(total), *tables, *extra]
+    inputs = [x if x is None or x.dtype.kind != "f" else x.astype(dtype) for x in inputs]
     attributes = {"num_heads": 6, "kv_num_heads": 2, "do_rotary": int(pairs > 0), **attributes}
     outputs = 4 if "qk_output" in attributes else 3
     return node_model(
@@ -149,6 +170,77 @@ def test_a_layer_that_shares_a_cache_brings_no_keys(new):
     check(
         *node_model("GroupQueryAttention", inputs, outputs=3, **attributes), oracle=run_onnxruntime
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    "step", ["prompt into a buffer", "preallocated", "later chunk into a buffer"]
+)
+def test_one_buffer_for_past_and_present_keeps_what_lies_beyond(step, dtype):
+    model, feeds = group_query(*STEPS[step], pairs=16, dtype=dtype)
+    expected = run_onnxruntime(model, feeds)
+    caches = {"y1": feeds["x3"], "y2": feeds["x4"]}
+    for cache, present in zip(caches.values(), expected[1:], strict=True):
+        for sequence, tokens in enumerate(STEPS[step][2]):
+            cache[sequence, :, tokens:] = present[sequence, :, tokens:] = np.nan
+    assert_same(open_session(model).run(None, feeds, out=caches), expected)
+
+
+def test_a_cache_that_is_too_short_for_the_step_is_left_alone():
+    model, feeds = group_query(*STEPS["growing"])
+    past = feeds["x3"].copy()
+    with pytest.raises(dougong.Error, match='output "y1" is'):
+        open_session(model).run(None, feeds, out={"y1": feeds["x3"]})
+    assert_same(feeds["x3"], past, rtol=0, atol=0)
+
+
+def with_int8_cache(step, kind, scales):
+    settings = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": 8}
+    extra = [None, None, None, *(0.03 + 0.01 * abs(randn(2, *scales)))]
+    return group_query(*step, pairs=16, extra=extra, codes=True, **settings)
+
+
+@pytest.mark.parametrize(("kind", "scales"), [("PER_TENSOR", [1]), ("PER_CHANNEL", [1, 2, 1, 32])])
+@pytest.mark.parametrize("step", [name for name, step in STEPS.items() if step[1]])
+def test_an_int8_cache(step, kind, scales):
+    check(*with_int8_cache(STEPS[step], kind, scales), oracle=run_onnxruntime)
+
+
+HALF_DECODERS = {
+    "GroupQueryAttention": """
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+            q, q, x, past_keys, past_values, last, total)""",
+    "Attention": """
+        new = Unsqueeze(q, one)
+        keys = TensorScatter(past_keys, new, start)
+        values = TensorScatter(past_values, new, start)
+        y = Attention(new, keys, values, "", "", "", count)""",
+    "FusedAttention": """
+        new = Unsqueeze(q, one)
+        keys = Concat<axis = 2>(past_keys, new)
+        values = Concat<axis = 2>(past_values, new)
+        y = Attention(new, keys, values)""",
+}
+
+
+@pytest.mark.parametrize("op", HALF_DECODERS)
+def test_lowering_does_not_widen_a_cache(op, tmp_path):
+    inputs = "float16[1,1,32] x, float16[1,1,500,32] past_keys, float16[1,1,500,32] past_values"
+    text = f"g ({inputs}) => (y, keys, values) {{ q = MatMul(x, w) {HALF_DECODERS[op]} }}"
+    numbers = {"last": np.int32([6]), "total": np.int32(7), "start": ints(6), "count": ints(7)}
+    model = parse(text, numbers, w=randn(32, 32, dtype=np.float16) / 8, one=ints(1), opset=24)
+    keys, values = randn(2, 1, 1, 500, 32, dtype=np.float16)
+    keys[:, :, 7:] = values[:, :, 7:] = 0
+    feeds = {"x": randn(1, 1, 32, dtype=np.float16), "past_keys": keys, "past_values": values}
+    check(model, feeds, oracle=run_onnxruntime)
+
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "feeds.npz", **feeds)
+    trace = tmp_path / "trace.json"
+    command("run", tmp_path / "model.onnx", "-i", tmp_path / "feeds.npz", f"--trace={trace}")
+    steps = json.loads(trace.read_text())["traceEvents"]
+    assert op in [step["name"] for step in steps]
+    assert max(step["args"]["bytes"] for step in steps if step["name"] == "Cast") < keys.nbytes
 
 
 def test_chunks_that_are_padded_on_the_right():
@@ -316,6 +408,11 @@ REFUSALS = {
     r"query_seqlens\[0\] is 2": group_query(1, 4, [5], 5, extra=[*[None] * 7, np.int32([2])]),
     "qk_output 0": group_query(1, 4, [5], 5, qk_output=0),
     "k_quant_type": group_query(1, 4, [5], 5, k_quant_type="PER_TENSOR"),
+    "PER_CHANNEL takes 64 scales": with_int8_cache((1, 4, [5], 5), "PER_CHANNEL", [32]),
+    "kv_cache_bit_width 4": group_query(1, 4, [5], 5, kv_cache_bit_width=4),
+    "K is float32, but Q is float16": node_model(
+        "Attention", [randn(1, 1, 3, 8, dtype=np.float16), *randn(2, 1, 1, 5, 8)], opset=24
+    ),
     "key_padding_mask": multi_head([*randn(2, 2, 5, 16), None, np.int32([5, 2, 1])], {}),
     "position 9 is out of range": rotary((1, 3, 8), [7], 4),
     "position -1 is out of range": rotary((1, 1, 8), [[-1]], 4),

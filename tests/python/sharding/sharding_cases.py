@@ -342,6 +342,24 @@ def attention(op, draw):
     return node(op, *map(flat_heads, (q, k, v)), *rest, q_num_heads=heads, kv_num_heads=key_heads)
 
 
+def paged_attention(op, draw):
+    key_heads, group = (draw.one_of([1, 2, 4, 6]) for _ in range(2))
+    heads = key_heads * group
+    return cann(
+        op,
+        *(draw.array([3, count * 4]) for count in (heads, key_heads, key_heads)),
+        draw.array([2, key_heads, 64 * 8]),
+        np.int32([5, 6, 2]),
+        np.int32([0, 0, 1]),
+        np.int32([[1], [0]]),
+        *(draw.array([3, 2]) for _ in range(2)),
+        draw.one_of([None, draw.array([heads])]),
+        outputs=2,
+        heads=heads,
+        kv_heads=key_heads,
+    )
+
+
 def group_query_attention(op, draw):
     batch, key_heads, group = (draw.one_of([1, 2, 4, 6]) for _ in range(3))
     heads = key_heads * group
@@ -448,6 +466,7 @@ _OTHERS = {
     "ConstantOfShape": lambda op, draw: node(op, draw.shape()),
     "Attention": attention,
     "GroupQueryAttention": group_query_attention,
+    "PagedAttention": paged_attention,
     "RotaryEmbedding": rotary_embedding,
     "TensorScatter": tensor_scatter,
     "MatMul": matmul,

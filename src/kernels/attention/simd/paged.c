@@ -24,7 +24,7 @@ struct workspace {
     float *scores;  /* [STRIP, DG_PART_KEYS]; they turn into the weights */
     float *partial; /* [STRIP, result_stride]: the results of one part */
     float *merged;  /* [rows, result_stride] */
-    float *wide;    /* a part's pages in float32, if several strips read them */
+    float *wide;    /* a part's pages in float32, if many strips read them */
 };
 
 /* The keys from `first` on. Ranges within a part count from there. */
@@ -33,6 +33,7 @@ struct part {
     dg_key_range seen; /* by some query of the piece */
     dg_dtype dtype;
     dg_page pages[PAGES];
+    const char *next_keys; /* as a piece's */
     float key_scales[DG_PART_KEYS], value_scales[DG_PART_KEYS];
 };
 
@@ -48,7 +49,7 @@ struct strip {
 
 static bool widens(const dg_paged_attention *attention, int64_t rows)
 {
-    return rows > STRIP && attention->dtype != DG_FLOAT32;
+    return rows > 2 * (int64_t)STRIP && attention->dtype != DG_FLOAT32;
 }
 
 /* Gives the number of floats needed. With a NULL `scratch` it only counts. */
@@ -156,6 +157,10 @@ static void open_part(const struct workspace *work, int64_t first, struct part *
     part->first = first;
     part->seen = cut(piece->keys, first, DG_PART_KEYS);
     part->dtype = attention->dtype;
+    part->next_keys = piece->next_keys;
+    if (first + DG_PART_KEYS < piece->keys.end)
+        part->next_keys =
+            dg_page_at(attention, &piece->span, piece->kv_head, first + DG_PART_KEYS).keys;
     for (int64_t i = part->seen.begin / DG_PAGE_TOKENS; i * DG_PAGE_TOKENS < part->seen.end; i++) {
         int64_t key = i * DG_PAGE_TOKENS;
         part->pages[i] = dg_page_at(attention, &piece->span, piece->kv_head, first + key);
@@ -177,12 +182,19 @@ static dg_key_range keys_seen(const struct workspace *work, const struct part *p
     return cut(dg_keys_of_span(work->attention, &span), part->first, DG_PART_KEYS);
 }
 
-/* ---- The two products. A lone strip reads each page once, so it prefetches the next. ---- */
+/* ---- The two products. The first strip to read a page prefetches the next. ---- */
 
-static dg_upcoming upcoming_keys(const struct workspace *work, const char *keys)
+static bool reads_first(const struct workspace *work, const struct strip *strip)
 {
-    return (dg_upcoming){work->rows <= STRIP ? keys : NULL, keys != NULL,
-                         work->attention->key_bytes};
+    return strip->first_row == 0 && strip->part->dtype == work->attention->dtype;
+}
+
+static dg_upcoming upcoming_keys(const struct workspace *work, const struct strip *strip,
+                                 const char *keys)
+{
+    if (!keys || !reads_first(work, strip))
+        return (dg_upcoming){0};
+    return (dg_upcoming){keys, 1, work->attention->key_bytes};
 }
 
 static dg_upcoming upcoming_values(const struct workspace *work, const struct strip *strip,
@@ -191,7 +203,7 @@ static dg_upcoming upcoming_values(const struct workspace *work, const struct st
     dg_key_range keys = keys_in_page(strip->seen, page);
     int64_t row_bytes = work->attention->value_bytes / DG_PAGE_TOKENS;
 
-    if (work->rows > STRIP)
+    if (!reads_first(work, strip))
         return (dg_upcoming){0};
     return (dg_upcoming){strip->part->pages[page].values + keys.begin * row_bytes,
                          keys.end - keys.begin, row_bytes};
@@ -215,7 +227,7 @@ static void multiply_keys(const struct workspace *work, const struct strip *stri
         product.columns = keys_in_page(strip->seen, i).end;
         product.b.data = part->pages[i].keys;
         product.c = work->scores + i * DG_PAGE_TOKENS;
-        product.upcoming = i < last ? upcoming_keys(work, part->pages[i + 1].keys)
+        product.upcoming = i < last ? upcoming_keys(work, strip, part->pages[i + 1].keys)
                                     : upcoming_values(work, strip, first);
         DG_PER_ISA(dg_multiply_cache)(&product);
     }
@@ -242,7 +254,7 @@ static void multiply_values(const struct workspace *work, const struct strip *st
         product.a = work->scores + i * DG_PAGE_TOKENS + keys.begin;
         product.b.data = part->pages[i].values + keys.begin * width * dg_size_as(part->dtype);
         product.upcoming = i < last ? upcoming_values(work, strip, i + 1)
-                                    : upcoming_keys(work, work->piece->next_keys);
+                                    : upcoming_keys(work, strip, part->next_keys);
         DG_PER_ISA(dg_multiply_cache)(&product);
     }
 }

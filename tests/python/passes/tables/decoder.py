@@ -42,6 +42,20 @@ ATTENTION = [
         REPEATED.replace(REPEAT.format("b", "v"), ""),
         FUSED,
     ),
+    Case(
+        "a cache in float16",
+        "float[B,6,S,8] q, float16[B,2,T,8] a, float16[B,2,T,4] b",
+        "k = Cast<to=1>(a); v = Cast<to=1>(b); y = Attention(q, k, v)",
+        FUSED,
+        opset=24,
+    ),
+    Case(
+        "queries in float16 and a cache in float64",
+        "float16[B,6,S,8] x, double[B,2,T,8] a, float[B,2,T,4] v",
+        "q = Cast<to=1>(x); k = Cast<to=1>(a); y = Attention(q, k, v)",
+        f"Cast Cast {FUSED}",
+        opset=24,
+    ),
     # Only simplify removes the Expand of a mask that might have one column.
     Case(
         "the operator",
