@@ -12,6 +12,7 @@
 
 /* The sizes that --random gives a dim that nothing fixes. A leading dim is usually a batch. */
 enum { DEFAULT_LEADING_SIZE = 1, DEFAULT_SIZE = 16 };
+enum { DEFAULT_TOKENS = 4 }; /* the reference paths of --verify are slow */
 
 /* ---- Files ---- */
 
@@ -138,17 +139,14 @@ static bool add_prompt_input(array_list *inputs, const dg_tensor_info *input, in
 }
 
 /* As many as -i or --dim says. */
-static int64_t count_prompt_tokens(const array_list *inputs, const dg_session *session,
-                                   const dg_language *language)
+static int64_t count_prompt_tokens(const array_list *inputs, const dg_session *session)
 {
     const dg_tensor_info *tokens = dg_session_input(session, 0);
     const dg_array *given = array_list_find(inputs, tokens->name);
 
     if (given)
         return dg_array_count(given);
-    if (tokens->dims[0] >= 0)
-        return tokens->dims[0];
-    return language->context < DEFAULT_SIZE ? language->context : DEFAULT_SIZE;
+    return tokens->dims[0] >= 0 ? tokens->dims[0] : DEFAULT_TOKENS;
 }
 
 static bool add_random_inputs(array_list *inputs, const dg_session *session, int64_t seed)
@@ -158,7 +156,7 @@ static bool add_random_inputs(array_list *inputs, const dg_session *session, int
     name_table sizes = {0};
     dg_language language;
     bool is_checkpoint = dg_session_language(session, &language);
-    int64_t n_tokens = is_checkpoint ? count_prompt_tokens(inputs, session, &language) : 0;
+    int64_t n_tokens = is_checkpoint ? count_prompt_tokens(inputs, session) : 0;
     bool ok = true;
 
     for (size_t i = 0; ok && (input = dg_session_input(session, i)); i++) {

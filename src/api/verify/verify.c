@@ -55,7 +55,9 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
     trial->outputs = calloc(outputs->count + 1, sizeof *trial->outputs);
     if (!trial->outputs)
         return dg_out_of_memory(err);
-    for (size_t i = 0; i < outputs->count; i++) {
+    /* A checkpoint is judged by its logits: its caches' elements may be the bytes of scales. */
+    size_t n_judged = trial->session->model->language ? 1 : outputs->count;
+    for (size_t i = 0; i < n_judged; i++) {
         /* A graph may list an output twice, but a run gives it once. */
         if (dg_map_get_name(&outputs->by_name, outputs->infos[i].name) == &outputs->infos[i])
             trial->outputs[trial->n_outputs++].name = outputs->infos[i].name;
@@ -95,6 +97,11 @@ static double tolerance_for(const dg_graph *graph)
     for (const dg_node *node = graph->first; node; node = node->next) {
         used |= DG_TYPE(node->outputs[0]->type.dtype);
         is_quantised |= quantises(node);
+    }
+    if (graph->model->language) {
+        dg_dtype cache = graph->inputs[graph->n_inputs - 1].value->type.dtype;
+        used |= DG_TYPE(cache);
+        is_quantised |= cache == DG_INT8;
     }
     if (is_quantised || used & DG_TYPE(DG_BFLOAT16))
         return quantised_tolerance;
