@@ -2,7 +2,13 @@
  * some length, and is about as long as its match. */
 #include "generate/draft.h"
 
-enum { LEAST_MATCH = 6, CAUTION_STEP = 4, MOST_CAUTION = 6, LONGEST_MATCH = 32 };
+enum {
+    LEAST_MATCH = 4,
+    CAUTION_STEP = 2, /* what each level of caution adds to that */
+    MOST_CAUTION = 12,
+    MARGIN = 2, /* a draft is so much shorter than its match */
+    LONGEST_MATCH = DG_MOST_DRAFTED + MARGIN,
+};
 
 /* The longest earlier occurrence of the text's end, and of those the latest. Gives its length, and
  * where it ends. */
@@ -30,7 +36,7 @@ size_t dg_draft(const dg_drafter *drafter, int32_t *tokens, size_t length, size_
     if (match < LEAST_MATCH + CAUTION_STEP * (size_t)drafter->caution)
         return 0;
 
-    size_t count = match < room ? match : room;
+    size_t count = match - MARGIN < room ? match - MARGIN : room;
     for (size_t i = 0; i < count; i++) /* it may read what it has written: the text is in a loop */
         tokens[length + i] = tokens[match_end + i];
     return count;
@@ -40,7 +46,7 @@ size_t dg_draft(const dg_drafter *drafter, int32_t *tokens, size_t length, size_
  * read. On a dense model it is less. */
 static double cost_of(size_t n_drafted)
 {
-    return 0.2 * (double)n_drafted + 0.4 * (double)dg_min((int64_t)n_drafted, 4);
+    return 0.15 * (double)n_drafted + 0.25 * (double)dg_min((int64_t)n_drafted, 4);
 }
 
 void dg_draft_note(dg_drafter *drafter, size_t n_drafted, size_t n_right)

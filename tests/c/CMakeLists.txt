@@ -26,11 +26,13 @@ if(NOT DOUGONG_KERNELS_ONLY)
   add_subdirectory(ranks)
 
   # The linker sends the calls of NAME to each __wrap_NAME that these define.
-  target_sources(test_memory PRIVATE compiler/allocator.c)
-  foreach(name malloc calloc reallocarray posix_memalign free mmap munmap fdopen fopencookie
-               json_loadb dg_grow dg_scratch_take dg_map_put dg_map_put_name dg_arena_alloc
-               dg_arena_copy dg_arena_strndup dg_arena_printf dg_arena_vprintf)
-    target_link_options(test_memory PRIVATE LINKER:--wrap=${name})
+  foreach(test test_memory test_generation_memory)
+    target_sources(${test} PRIVATE compiler/allocator.c)
+    foreach(name malloc calloc reallocarray posix_memalign free mmap munmap fdopen fopencookie
+                 json_loadb dg_grow dg_scratch_take dg_map_put dg_map_put_name dg_arena_alloc
+                 dg_arena_copy dg_arena_strndup dg_arena_printf dg_arena_vprintf)
+      target_link_options(${test} PRIVATE LINKER:--wrap=${name})
+    endforeach()
   endforeach()
   target_link_options(test_saving PRIVATE LINKER:--wrap=rename)
   if(DOUGONG_SANITIZE) # a large quarantine slows each of its many forks
