@@ -87,7 +87,8 @@ DG_API void dg_options_set_ranks(dg_options *options, dg_ranks *ranks);
 /* A compiled model. Several threads may use one session at once. */
 typedef struct dg_session dg_session;
 
-/* `options` may be NULL. An open session needs neither the options nor the file or bytes. */
+/* `path` is an ONNX file or a checkpoint: a GGUF file, or a model's folder. `options` may be NULL.
+ * An open session needs neither the options nor the file or bytes. */
 DG_API dg_status dg_session_open(const char *path, const dg_options *options, dg_session **session,
                                  dg_error *err);
 DG_API dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_options *options,

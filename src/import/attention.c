@@ -181,7 +181,7 @@ static dg_value *multiply_by_head(dg_builder *builder, dg_value *x, const dg_fil
 
     x = DG_BUILD(builder, &dg_op_transpose, {x}, {DG_INTS("perm", swap, 3)});
     x = dg_build_reshape(builder, x, DG_SHAPE(-1, depth));
-    x = dg_build_grouped(builder, x, weight, heads, counts, is_k_by_n);
+    x = dg_build_grouped(builder, x, (dg_groups){heads, counts}, weight, is_k_by_n, NULL);
     x = dg_build_reshape(builder, x, DG_SHAPE(heads, -1, width));
     return DG_BUILD(builder, &dg_op_transpose, {x}, {DG_INTS("perm", swap, 3)});
 }
@@ -207,11 +207,6 @@ static dg_value *build_latent_query(dg_builder *builder, dg_value *x)
         &(dg_linear){dg_layer_name(builder, "self_attn.q_b_proj", "attn_q_b"), rows, rank});
 }
 
-static dg_value *concatenate(dg_builder *builder, dg_value *first, dg_value *second)
-{
-    return DG_BUILD(builder, &dg_op_concat, {first, second}, {DG_INT("axis", -1)});
-}
-
 static dg_value *build_latent(dg_builder *builder, dg_value *x)
 {
     const dg_attention_shape *attention = &builder->model->attention;
@@ -226,7 +221,7 @@ static dg_value *build_latent(dg_builder *builder, dg_value *x)
     query = multiply_by_head(builder, dg_output(query_parts, 0), &expansions.keys,
                              expansions.keys_are_k_by_n, unrotated, rank);
     /* PagedAttention rotates the start of a head. */
-    query = concatenate(builder, dg_output(query_parts, 1), query);
+    query = dg_build_concat(builder, dg_output(query_parts, 1), query);
     qkv[Q] = dg_build_reshape(builder, query, DG_SHAPE(-1, heads * (rotated + rank)));
 
     dg_value *key = dg_build_linear(
@@ -237,7 +232,7 @@ static dg_value *build_latent(dg_builder *builder, dg_value *x)
     qkv[V] = dg_build_norm(builder, dg_output(key_parts, 0),
                            dg_layer_name(builder, "self_attn.kv_a_layernorm", "attn_kv_a_norm"),
                            rank, latent_epsilon);
-    qkv[K] = concatenate(builder, dg_output(key_parts, 1), qkv[V]);
+    qkv[K] = dg_build_concat(builder, dg_output(key_parts, 1), qkv[V]);
 
     x = dg_build_reshape(builder, attend(builder, qkv, rotated + rank, rank),
                          DG_SHAPE(-1, heads, rank));

@@ -1,5 +1,7 @@
 #include "import/builder.h"
 
+#include "ops/moe/routed.h"
+
 const char *dg_layer_name(dg_builder *builder, const char *in_folder, const char *in_gguf)
 {
     return dg_checkpoint_printf(builder->checkpoint, "%s%s", builder->prefix,
@@ -35,6 +37,11 @@ dg_value *dg_build_reshape(dg_builder *builder, dg_value *x, const dg_type *shap
 {
     return DG_BUILD(builder, &dg_op_reshape,
                     {x, dg_edit_int64s(&builder->edit, shape->dims, shape->rank)});
+}
+
+dg_value *dg_build_concat(dg_builder *builder, dg_value *first, dg_value *second)
+{
+    return DG_BUILD(builder, &dg_op_concat, {first, second}, {DG_INT("axis", -1)});
 }
 
 dg_node *dg_build_split(dg_builder *builder, dg_value *x, int64_t first, int64_t second)
@@ -117,15 +124,15 @@ void dg_build_fused(dg_builder *builder, dg_value *x, const char *module, const 
     }
 }
 
-dg_value *dg_build_grouped(dg_builder *builder, dg_value *x, const dg_file_weight *weight,
-                           int64_t matrices, dg_value *counts, bool is_k_by_n)
+dg_value *dg_build_grouped(dg_builder *builder, dg_value *x, dg_groups groups,
+                           const dg_file_weight *weight, bool is_k_by_n, dg_value *bias)
 {
-    return DG_BUILD(builder, &dg_op_grouped_matmul,
-                    {x, dg_edit_weight(&builder->edit, weight, matrices), [7] = counts},
-                    {DG_INT("split_item", 3), DG_INT("group_type", 0), DG_INT("group_list_type", 1),
-                     DG_INT("transpose_weight", !is_k_by_n)},
-                    .name = dg_checkpoint_printf(builder->checkpoint, "%s/GroupedMatmul",
-                                                 weight->name ? weight->name : ""));
+    dg_edit *edit = &builder->edit;
+    dg_value *product =
+        dg_edit_routed_product(edit, &(dg_routed){.counts = groups.sizes}, x,
+                               dg_edit_weight(edit, weight, groups.count), !is_k_by_n, bias);
+
+    return dg_edit_name(edit, product, weight->name, "/GroupedMatmul");
 }
 
 dg_value *dg_build_gated(dg_builder *builder, dg_value *gate, dg_value *up)

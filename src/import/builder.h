@@ -36,7 +36,8 @@ dg_value *dg_build_float(dg_builder *builder, double number);
 /* It adds no node for a factor of 1. */
 dg_value *dg_build_scaled(dg_builder *builder, dg_value *x, double factor);
 dg_value *dg_build_reshape(dg_builder *builder, dg_value *x, const dg_type *shape);
-/* The last axis in two parts. */
+/* These two work along the last axis. */
+dg_value *dg_build_concat(dg_builder *builder, dg_value *first, dg_value *second);
 dg_node *dg_build_split(dg_builder *builder, dg_value *x, int64_t first, int64_t second);
 /* To the range from -limit to limit. */
 dg_value *dg_build_clip(dg_builder *builder, dg_value *x, double limit);
@@ -63,9 +64,15 @@ dg_value *dg_build_linear(dg_builder *builder, dg_value *x, const dg_linear *lin
 void dg_build_fused(dg_builder *builder, dg_value *x, const char *module, const int64_t *rows,
                     int count, dg_value **products);
 
-/* Multiplies each group of rows by its own matrix, [N, K] unless the weight `is_k_by_n`. */
-dg_value *dg_build_grouped(dg_builder *builder, dg_value *x, const dg_file_weight *weight,
-                           int64_t matrices, dg_value *counts, bool is_k_by_n);
+/* Rows in groups, each with a matrix of its own. */
+typedef struct dg_groups {
+    int64_t count;
+    dg_value *sizes;
+} dg_groups;
+
+/* A matrix is [N, K], unless the weight `is_k_by_n`. `bias` is [groups, N] or NULL. */
+dg_value *dg_build_grouped(dg_builder *builder, dg_value *x, dg_groups groups,
+                           const dg_file_weight *weight, bool is_k_by_n, dg_value *bias);
 
 /* activation(gate) * up */
 dg_value *dg_build_gated(dg_builder *builder, dg_value *gate, dg_value *up);
@@ -79,6 +86,13 @@ dg_value *dg_build_mlp(dg_builder *builder, dg_value *x, const char *folder_pref
 void dg_build_angles(dg_builder *builder);
 /* [tokens, heads * value size], before the output's projection. */
 dg_value *dg_build_attention(dg_builder *builder, dg_value *x);
+
+/* Both are [tokens, chosen experts]. */
+typedef struct dg_choice {
+    dg_value *experts, *factors;
+} dg_choice;
+
+dg_choice dg_build_router(dg_builder *builder, dg_value *x, const char *module);
 dg_value *dg_build_experts(dg_builder *builder, dg_value *x);
 
 #endif

@@ -55,6 +55,9 @@ const json_t *dg_config_get(const dg_config *config, const char *key)
         return NULL;
 
     const json_t *value = json_object_get(config->json, full_key(config, key));
+    if (json_is_null(value) && config->checkpoint->is_gguf) /* which has no null of its own */
+        dg_checkpoint_fail(config->checkpoint, DG_ERR_MODEL, "\"%s\" is not finite, or no UTF-8",
+                           full_key(config, key));
     if (!value)
         value = json_object_get(config->defaults, key);
     return json_is_null(value) ? NULL : value;

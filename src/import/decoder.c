@@ -6,13 +6,17 @@
 #include <stdlib.h>
 
 /* How the names of a text model's tensors start, and its head's module. */
-static const struct root {
+struct root {
     const char *prefix, *head;
-} folder_roots[] = {{"model.", "lm_head"},
-                    {"language_model.model.", "language_model.lm_head"},
-                    {"model.language_model.", "lm_head"},
-                    {"", "lm_head"}},
-  gguf_root = {"", "output"};
+};
+
+static const struct root folder_roots[] = {
+    {"model.", "lm_head"},
+    {"language_model.model.", "language_model.lm_head"},
+    {"model.language_model.", "lm_head"},
+    {"", "lm_head"},
+};
+static const struct root gguf_root = {"", "output"};
 
 static const struct root *find_root(dg_checkpoint *checkpoint)
 {

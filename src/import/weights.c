@@ -217,7 +217,7 @@ dg_file_weight dg_join_weights(dg_checkpoint *checkpoint, const char *name,
 
 /* ---- In the graph ---- */
 
-static dg_value *named(dg_edit *edit, dg_value *value, const char *name, const char *suffix)
+dg_value *dg_edit_name(dg_edit *edit, dg_value *value, const char *name, const char *suffix)
 {
     if (!value)
         return NULL;
@@ -228,6 +228,8 @@ static dg_value *named(dg_edit *edit, dg_value *value, const char *name, const c
     value->name = kept;
     if (value->producer)
         value->producer->name = kept;
+    for (int i = 0; dg_output(value->producer, i); i++)
+        dg_output(value->producer, i)->name = kept;
     return value;
 }
 
@@ -242,7 +244,7 @@ static dg_value *scaled(dg_edit *edit, const dg_file_weight *weight, dg_value *c
     type.dims[type.rank - 1] = dg_ceil_div(weight->depth, weight->block);
     dg_node_spec spec = {
         &dg_op_dequantize_linear,
-        {codes, named(edit, refer(edit, &type, &weight->scales), weight->name, "_scales")},
+        {codes, dg_edit_name(edit, refer(edit, &type, &weight->scales), weight->name, "_scales")},
         {DG_INT("axis", type.rank - 1), DG_INT("block_size", weight->block),
          DG_INT("output_dtype", DG_FLOAT32)}};
     return dg_edit_add(edit, &spec);
@@ -261,13 +263,13 @@ dg_value *dg_edit_weight(dg_edit *edit, const dg_file_weight *weight, int64_t ma
         type.dims[type.rank++] = weight->quant->bytes;
     }
 
-    dg_value *codes = named(edit, refer(edit, &type, &weight->codes), weight->name, "");
+    dg_value *codes = dg_edit_name(edit, refer(edit, &type, &weight->codes), weight->name, "");
     if (type.dtype == DG_FLOAT32)
         return codes;
     dg_value *wide = weight->quant   ? dg_edit_dequantise(edit, codes, weight->quant, weight->depth)
                      : weight->block ? scaled(edit, weight, codes, type)
                                      : dg_edit_widened(edit, codes);
-    return named(edit, wide, weight->name, "/float32");
+    return dg_edit_name(edit, wide, weight->name, "/float32");
 }
 
 /* ---- Small tensors ---- */
@@ -311,5 +313,5 @@ dg_value *dg_edit_floats(dg_edit *edit, const dg_stored *tensor, const dg_type *
         for (int64_t i = 0, count = shift != 0 ? dg_type_count(&type) : 0; i < count; i++)
             elements[i] += shift;
     }
-    return named(edit, dg_edit_constant(edit, constant), tensor->name, "");
+    return dg_edit_name(edit, dg_edit_constant(edit, constant), tensor->name, "");
 }

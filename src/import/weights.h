@@ -31,6 +31,8 @@ bool dg_weights_are_equal(const dg_file_weight *a, const dg_file_weight *b);
 dg_file_weight dg_join_weights(dg_checkpoint *checkpoint, const char *name,
                                const dg_file_weight *parts, size_t count);
 
+/* Calls a new value, and its node, "<name><suffix>". It gives the value back, which may be NULL. */
+dg_value *dg_edit_name(dg_edit *edit, dg_value *value, const char *name, const char *suffix);
 /* As float32 [rows, depth]; or, unless `matrices` is 0, [matrices, rows / matrices, depth]. */
 dg_value *dg_edit_weight(dg_edit *edit, const dg_file_weight *weight, int64_t matrices);
 

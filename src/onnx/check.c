@@ -138,7 +138,7 @@ const char *dg_onnx_recognise_file(dg_span file)
         {0, "GGUF", "a GGUF model"},
         {0, "\x93NUMPY", "a NumPy array"},
         {4, "ORTM", "in ONNX Runtime's own format"},
-        {8, "{\"", "a safetensors file"},
+        {8, "{\"", "a safetensors file, which is opened by its folder"},
     };
 
     if (!file.size)

@@ -14,6 +14,7 @@ import gguf
 import numpy as np
 import pytest
 
+import dougong
 from helpers.support import MAY_SKIP
 
 needs_transformers = pytest.mark.skipif(
@@ -156,6 +157,22 @@ def assert_same_logits(language_model, model, tokens=TOKENS, tolerance=1e-4):
     sequence = language_model.sequence()
     singly = [sequence.extend([token]) for token in tokens]
     np.testing.assert_allclose(singly, expected, rtol=0, atol=tolerance)
+
+
+def decoder_logits(path, tokens=TOKENS, **keywords):
+    """Feeds the decoder graph through an InferenceSession, which gets the keywords."""
+    session = dougong.InferenceSession(path, options={"cache": "float32"}, **keywords)
+    counting = np.arange(len(tokens), dtype=np.int32)
+    feeds = {
+        "tokens": np.int32(tokens),
+        "positions": counting,
+        "sequences": 0 * counting,
+        "page_table": np.int32([[0, 1]]),
+        "logit_rows": counting,
+    }
+    for cache in session.get_inputs()[len(feeds) :]:
+        feeds[cache.name] = np.zeros((2, *cache.shape[1:]), np.float32)
+    return session.run(["logits"], feeds)[0]
 
 
 # ---- GGUF, as llama.cpp's converter lays it out ----

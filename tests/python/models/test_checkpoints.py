@@ -13,6 +13,7 @@ from helpers.checkpoints import (
     SIZES,
     TOKENS,
     assert_same_logits,
+    decoder_logits,
     edit_json,
     expected_logits,
     gguf_tensors,
@@ -224,7 +225,7 @@ def test_tensors_that_transformers_passes_over(tmp_path):
 
 # ---- Narrow weights in folders ----
 
-EXACT = {"cache": "float32"}
+EXACT = {"cache": "float32", "options": {"precision": "float32"}}
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -264,7 +265,9 @@ def test_fp8_in_blocks(family, stacks, tmp_path):
     edit_tensors(wide, lambda tensors: tensors.update(floats))
     method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [24, 32]}
     edit_json(narrow / "config.json", quantization_config=method)
-    check_folder(narrow, load_model(wide), **EXACT)
+    language_model = dougong.LanguageModel(narrow, **EXACT)
+    assert_same_logits(language_model, load_model(wide))
+    assert "DequantizeLinear" not in language_model.report()["ops_after"]
 
 
 def test_mxfp4(tmp_path):
@@ -367,7 +370,7 @@ def test_a_split_gguf_model(tmp_path):
 @pytest.mark.parametrize("family", ["phi3", "granitemoe", "gpt_oss", "deepseek_v3"])
 @pytest.mark.parametrize("name", ["BF16", "Q5_1"])
 def test_narrow_gguf_weights(family, name, tmp_path):
-    """Against a float32 file of the same values. The kernels would round the activations."""
+    """Against a float32 file of the same values. The passes round the activations."""
     model, kind = tiny_model(family), gguf.GGMLQuantizationType[name]
     narrow = {
         key: (gguf.quantize(np.ascontiguousarray(array), kind), kind)
@@ -375,17 +378,15 @@ def test_narrow_gguf_weights(family, name, tmp_path):
         if array.ndim > 1 and key.endswith("weight")
     }
     wide = {key: gguf.dequantize(*pair) for key, pair in narrow.items()}
-    actual, expected = (
-        dougong.LanguageModel(
-            write_gguf(model, tmp_path / "m.gguf", tensors=tensors),
-            options={"kernels": "reference"},
-            **EXACT,
-        )
-        .sequence()
-        .extend(TOKENS[:8], logits="all")
-        for tensors in (narrow, wide)
-    )
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
+    expected = decoder_logits(write_gguf(model, tmp_path / "wide.gguf", tensors=wide))
+    path = write_gguf(model, tmp_path / "narrow.gguf", tensors=narrow)
+    exact = decoder_logits(path, optimize=False)
+    np.testing.assert_allclose(exact, expected, rtol=0, atol=1e-4)
+
+    language_model = dougong.LanguageModel(path)
+    rounded = language_model.sequence().extend(TOKENS, logits="all")
+    assert np.median(np.abs(rounded - expected)) < 0.03  # a token may go to another expert
+    assert language_model.report()["ops_after"].get("DequantizeBlocks", 0) <= 1  # the embedding's
 
 
 # ---- The graph ----
@@ -424,16 +425,5 @@ def test_a_compiled_checkpoint_gives_the_same_logits(tmp_path):
     model = tiny_model("qwen2_moe")
     model.save_pretrained(tmp_path)
     command("compile", tmp_path, "-o", tmp_path / "model.onnx")
-    session = dougong.InferenceSession(tmp_path / "model.onnx")
-    counting = np.arange(8, dtype=np.int32)
-    feeds = {
-        "tokens": np.int32(TOKENS[:8]),
-        "positions": counting,
-        "sequences": 0 * counting,
-        "page_table": np.int32([[0]]),
-        "logit_rows": counting,
-    }
-    for cache in session.get_inputs()[len(feeds) :]:
-        feeds[cache.name] = np.zeros((1, *cache.shape[1:]), np.float32)
-    (logits,) = session.run(["logits"], feeds)
-    np.testing.assert_allclose(logits, expected_logits(model, TOKENS[:8]), rtol=0, atol=1e-4)
+    logits = decoder_logits(tmp_path / "model.onnx")
+    np.testing.assert_allclose(logits, expected_logits(model), rtol=0, atol=1e-4)
