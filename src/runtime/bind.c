@@ -135,6 +135,48 @@ static dg_status bind_instructions(dg_plan *plan, const dg_program *program, dg_
     return status;
 }
 
+/* ---- Links ---- */
+
+static dg_link link_input(const dg_plan *plan, const dg_instruction *instruction, int index)
+{
+    const dg_value *value = dg_input(instruction->node, index);
+
+    if (!value)
+        return (dg_link){.id = -1};
+    if (value->constant) /* a program that has not been packed is bound only to be measured */
+        return (dg_link){instruction->weights ? instruction->weights[index] : NULL, -1};
+
+    const dg_tensor *bound = &plan->slots[value->id].tensor;
+    return bound->data ? (dg_link){bound, -1} : (dg_link){NULL, value->id};
+}
+
+static dg_link link_output(const dg_plan *plan, const dg_node *node, int index)
+{
+    if (!dg_output_is_needed(node, index))
+        return (dg_link){.id = -1};
+
+    int id = node->outputs[index]->id;
+    return (dg_link){&plan->slots[id].tensor, id, plan->slots[id].buffer};
+}
+
+static dg_status link_steps(dg_plan *plan, dg_error *err)
+{
+    for (dg_step *step = plan->steps; step < plan->steps + plan->n_steps; step++) {
+        const dg_instruction *instruction = step->instruction;
+        size_t count = (size_t)instruction->n_in + (size_t)instruction->n_out;
+        dg_link *link = dg_arena_alloc(&plan->memory, count, sizeof *link);
+
+        if (!link)
+            return dg_out_of_memory(err);
+        step->links = link;
+        for (int i = 0; i < instruction->n_in; i++)
+            *link++ = link_input(plan, instruction, i);
+        for (int i = 0; i < instruction->n_out; i++)
+            *link++ = link_output(plan, instruction->node, i);
+    }
+    return DG_OK;
+}
+
 static dg_status fill_plan(dg_plan *plan, const dg_program *program, const dg_tensor *const *inputs,
                            dg_error *err)
 {
@@ -146,9 +188,9 @@ static dg_status fill_plan(dg_plan *plan, const dg_program *program, const dg_te
     if (!plan->slots || !plan->steps)
         return dg_out_of_memory(err);
     if (bind_inputs(plan, graph, inputs, err) != DG_OK ||
-        bind_instructions(plan, program, err) != DG_OK)
+        bind_instructions(plan, program, err) != DG_OK || dg_plan_memory(plan, graph, err) != DG_OK)
         return err->status;
-    return dg_plan_memory(plan, graph, err);
+    return link_steps(plan, err);
 }
 
 dg_status dg_plan_bind(const dg_program *program, const dg_tensor *const *inputs, dg_plan **plan,

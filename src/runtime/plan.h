@@ -33,10 +33,19 @@ typedef struct dg_slot {
     int buffer;       /* DG_NO_BUFFER for feeds and constants, and views of them */
 } dg_slot;
 
+/* Where a run finds an operand of a step. A decoder's weights push the graph out of the cache, and
+ * following its pointers would then wait for memory at each one. */
+typedef struct dg_link {
+    const dg_tensor *tensor; /* of an input, if binding knows it; of an output, its slot's */
+    int id;                  /* else the value's; -1 if it is left out or not needed */
+    int buffer;              /* of an output */
+} dg_link;
+
 typedef struct dg_step {
     const dg_instruction *instruction;
-    bool infers_again;  /* binding did not know all that inference looks at */
-    int first_released; /* a buffer that nothing reads after this step, or DG_NO_BUFFER */
+    bool infers_again;    /* binding did not know all that inference looks at */
+    int first_released;   /* a buffer that nothing reads after this step, or DG_NO_BUFFER */
+    const dg_link *links; /* for each entry of its context's `in`, and then of `out` */
 } dg_step;
 
 /* Immutable once bound. */

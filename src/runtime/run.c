@@ -70,29 +70,53 @@ static dg_status run_subgraph(const dg_run *run, const dg_graph *subgraph,
     return DG_OK;
 }
 
-static dg_run make_context(struct runner *runner, const dg_instruction *instruction)
+static dg_tensor *prepare_output(const dg_workspace *workspace, const dg_link *link)
+{
+    dg_tensor *output = &workspace->tensors[link->id];
+
+    *output = (dg_tensor){link->tensor->type};
+    if (link->buffer != DG_NO_BUFFER) {
+        const dg_placement *placement = &workspace->placements[link->buffer];
+        output->data = placement->data;
+        if (placement->type)
+            output->type = *placement->type;
+    }
+    return output;
+}
+
+DG_INLINE void prefetch(const void *data, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += DG_CACHE_LINE)
+        __builtin_prefetch((const char *)data + at);
+}
+
+/* What the steps after this one look at first. A node comes a step before its attributes. */
+DG_INLINE void prefetch_steps(const struct runner *runner, const dg_step *step)
+{
+    if (step - runner->plan->steps + 2 >= runner->plan->n_steps)
+        return;
+
+    const dg_instruction *next = step[1].instruction;
+    const dg_link *output = step[1].links + next->n_in;
+    prefetch(step[2].instruction->node, sizeof(dg_node));
+    prefetch(next->node->attrs, (size_t)next->node->n_attrs * sizeof(dg_attr));
+    prefetch(output->tensor, sizeof(dg_slot));
+    prefetch(&runner->workspace->tensors[output->id], sizeof(dg_tensor));
+}
+
+static dg_run make_context(struct runner *runner, const dg_step *step)
 {
     dg_workspace *workspace = runner->workspace;
+    const dg_instruction *instruction = step->instruction;
     const dg_node *node = instruction->node;
+    const dg_link *link = step->links;
 
     runner->instruction = instruction;
-    for (int i = 0; i < instruction->n_in; i++) {
-        const dg_value *value = dg_input(node, i);
-        const dg_tensor *weight = instruction->weights[i];
-        workspace->in[i] = value && !weight ? tensor_of(runner, value) : weight;
-    }
-    for (int i = 0; i < instruction->n_out; i++) {
-        workspace->out[i] = NULL;
-        if (!dg_output_is_needed(node, i))
-            continue;
-        const dg_value *value = node->outputs[i];
-        const dg_placement *placement = placement_of(runner, value);
-        workspace->out[i] = &workspace->tensors[value->id];
-        *workspace->out[i] = (dg_tensor){runner->plan->slots[value->id].tensor.type,
-                                         placement ? placement->data : NULL};
-        if (placement && placement->type)
-            workspace->out[i]->type = *placement->type;
-    }
+    for (int i = 0; i < instruction->n_in; i++, link++)
+        workspace->in[i] = link->id < 0 ? link->tensor : &workspace->tensors[link->id];
+    for (int i = 0; i < instruction->n_out; i++, link++)
+        workspace->out[i] = link->id < 0 ? NULL : prepare_output(workspace, link);
+    prefetch_steps(runner, step);
     return (dg_run){node,        workspace->in, workspace->out, &runner->machine,
                     runner->err, run_subgraph,  runner,         instruction->next_weight};
 }
@@ -127,7 +151,7 @@ static dg_status compute(struct runner *runner, const dg_step *step, const dg_ru
 static dg_status observe_step(struct runner *runner, const dg_step *step)
 {
     const dg_observer *observer = runner->observer;
-    dg_run run = make_context(runner, step->instruction);
+    dg_run run = make_context(runner, step);
 
     if (!observer)
         return compute(runner, step, &run);
