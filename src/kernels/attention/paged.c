@@ -1,5 +1,5 @@
 /* Shares paged attention out among threads. A task is some queries of one head of keys; if a span
- * has few, it is all of them and one part of the keys. */
+ * has few, it may be all of them and one part of the keys. */
 #include "kernels/attention/paged.h"
 
 #include <stdatomic.h>
@@ -146,9 +146,30 @@ static int64_t choose_tokens_per_task(const dg_paged_attention *attention, int64
     return dg_max(rows / attention->group, 1);
 }
 
-static void cut_spans(struct job *job, int64_t tokens_per_task)
+static int64_t count_keys(const dg_paged_attention *attention, const dg_span *span)
+{
+    dg_key_range keys = dg_keys_of_span(attention, span);
+    return keys.end - keys.begin;
+}
+
+/* A head with more keys would keep other threads waiting. So few are cut into parts, which bounds
+ * the memory for their results. */
+static int64_t most_keys_in_one_task(const dg_paged_attention *attention, int64_t threads)
+{
+    int64_t total = 0;
+
+    if (threads == 1 || (attention->n_spans == 1 && attention->kv_heads % threads == 0))
+        return INT64_MAX;
+    for (int64_t i = 0; i < attention->n_spans; i++)
+        total += count_keys(attention, &attention->spans[i]);
+    return total / (threads * TASKS_PER_THREAD) * attention->kv_heads;
+}
+
+static void cut_spans(struct job *job, int64_t threads)
 {
     const dg_paged_attention *attention = job->attention;
+    int64_t tokens_per_task = choose_tokens_per_task(attention, threads);
+    int64_t most_keys = most_keys_in_one_task(attention, threads);
 
     for (int64_t i = 0; i < attention->n_spans; i++) {
         const dg_span *span = &attention->spans[i];
@@ -157,7 +178,8 @@ static void cut_spans(struct job *job, int64_t tokens_per_task)
         int64_t rows = dg_min(span->count, tokens_per_task) * attention->group;
         struct cuts *cuts = &job->cuts[i];
 
-        if (span->count * attention->group <= DG_PAGED_STRIP && n_parts > 1) {
+        if (span->count * attention->group <= DG_PAGED_STRIP && n_parts > 1 &&
+            count_keys(attention, span) > most_keys) {
             *cuts = (struct cuts){job->n_tasks, n_parts, 0, job->n_results};
             job->n_results += attention->kv_heads * n_parts * rows;
         } else {
@@ -193,7 +215,7 @@ bool dg_paged_attention_run(const dg_machine *machine, const dg_paged_attention 
     job.cuts = dg_scratch_take(machine->scratch, (size_t)attention->n_spans * sizeof *job.cuts);
     if (!job.cuts)
         return false;
-    cut_spans(&job, choose_tokens_per_task(attention, team->size));
+    cut_spans(&job, team->size);
     if (!take_scratch(machine, &job))
         return false;
 

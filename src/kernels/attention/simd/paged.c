@@ -4,9 +4,9 @@
  * the depth. Each part of the keys gets a softmax of its own, and one chain over its keys for the
  * values; a hidden key weighs exactly 0. The parts are then merged in order, whether one task made
  * them all or each had its own. Scores are kept in units of ln 2. */
-#include "kernels/attention/simd/attention_scores.h"
 #include "kernels/attention/simd/cache_product.h"
 #include "kernels/attention/simd/paged_store.h"
+#include "kernels/attention/simd/paged_weights.h"
 #include "kernels/matmul/simd/prefetch.h"
 #include "kernels/matmul/simd/tile.h"
 #include "kernels/simd/vec_dtype.h"
@@ -259,66 +259,7 @@ static void multiply_values(const struct workspace *work, const struct strip *st
     }
 }
 
-/* ---- From scores to weights. Each takes a row, and a range of whole vectors. ---- */
-
-static void multiply_by(float *scores, const float *scales, dg_key_range keys)
-{
-    for (int64_t i = keys.begin; i < keys.end; i += DG_LANES)
-        dg_vec_store(scores + i, dg_vec_mul(dg_vec_load(scores + i), dg_vec_load(scales + i)));
-}
-
-static void cap(float *scores, float softcap, dg_key_range keys)
-{
-    dg_vec limit = dg_vec_broadcast(softcap * (float)M_LOG2E);
-
-    for (int64_t i = keys.begin; i < keys.end; i += DG_LANES)
-        dg_vec_store(scores + i, dg_vec_mul(dg_vec_tanh(dg_vec_load(scores + i)), limit));
-}
-
-DG_INLINE void hide_vector(float *scores, int64_t key, dg_key_range shown)
-{
-    dg_vec_store(scores + key,
-                 dg_select_lanes(shown.begin - key, shown.end - key, dg_vec_load(scores + key),
-                                 dg_vec_broadcast(-INFINITY)));
-}
-
-DG_INLINE void hide(float *scores, dg_key_range keys, dg_key_range shown)
-{
-    for (int64_t key = keys.begin; key < dg_min(shown.begin, keys.end); key += DG_LANES)
-        hide_vector(scores, key, shown);
-    for (int64_t key = keys.end; key > dg_max(shown.end, keys.begin); key -= DG_LANES)
-        hide_vector(scores, key - DG_LANES, shown);
-}
-
-/* It is finite, so that a row that is all -infinity weighs 0 and not NaN. */
-DG_INLINE float find_largest(const float *scores, dg_key_range keys)
-{
-    dg_vec even = dg_vec_broadcast(-FLT_MAX), odd = even;
-    int64_t i = keys.begin;
-
-    for (; i + DG_LANES < keys.end; i += 2 * (int64_t)DG_LANES) {
-        even = dg_vec_max(dg_vec_load(scores + i), even);
-        odd = dg_vec_max(dg_vec_load(scores + i + DG_LANES), odd);
-    }
-    if (i < keys.end)
-        even = dg_vec_max(dg_vec_load(scores + i), even);
-    return dg_vec_reduce_max(dg_vec_max(even, odd));
-}
-
-/* Gives the total of the weights. */
-DG_INLINE float weigh(float *scores, dg_key_range keys, float largest)
-{
-    dg_vec total = dg_vec_zero();
-
-#pragma GCC unroll 2
-    for (int64_t i = keys.begin; i < keys.end; i += DG_LANES) {
-        dg_vec weight =
-            dg_weight_of(dg_vec_sub(dg_vec_load(scores + i), dg_vec_broadcast(largest)));
-        dg_vec_store(scores + i, weight);
-        total = dg_vec_add(total, weight);
-    }
-    return dg_vec_reduce_add(total);
-}
+/* ---- A strip ---- */
 
 /* A step at a time, so that no row's exponentials wait for its maximum. */
 static void weigh_strip(const struct workspace *work, const struct strip *strip)
@@ -337,18 +278,18 @@ static void weigh_strip(const struct workspace *work, const struct strip *strip)
             next_token_row += attention->group;
         }
         if (attention->dtype == DG_INT8)
-            multiply_by(scores, strip->part->key_scales, keys);
+            dg_scale_scores(scores, strip->part->key_scales, keys);
         if (attention->softcap != 0)
-            cap(scores, attention->softcap, keys);
-        hide(scores, keys, keys_seen(work, strip->part, token, token));
-        largest[row] = find_largest(scores, keys);
+            dg_cap_scores(scores, attention->softcap, keys);
+        dg_hide_scores(scores, keys, keys_seen(work, strip->part, token, token));
+        largest[row] = dg_largest_score(scores, keys);
     }
     for (int64_t row = 0; row < strip->rows; row++) {
         float *scores = work->scores + row * DG_PART_KEYS;
         *state_of(work, strip->results + row * work->result_stride) =
-            (dg_softmax_state){largest[row], weigh(scores, keys, largest[row])};
+            (dg_softmax_state){largest[row], dg_weigh_scores(scores, keys, largest[row])};
         if (attention->dtype == DG_INT8)
-            multiply_by(scores, strip->part->value_scales, keys);
+            dg_scale_scores(scores, strip->part->value_scales, keys);
     }
 }
 
