@@ -95,6 +95,7 @@ static void compute_strip(dg_worker *worker, const dg_strip *strip, const dg_mat
     const bool may_overflow = dg_has_mx_scales(&worker->plan->job->a);
     dg_matmul_block block = {.rows = strip->rows,
                              .columns = strip->width,
+                             .whole_depth = depth,
                              .b = *stored,
                              .results_are_far = worker->plan->results_are_far};
 

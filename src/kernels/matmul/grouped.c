@@ -5,6 +5,7 @@
 #include "kernels/matmul/blocking.h"
 #include "kernels/matmul/formats.h"
 #include "kernels/move/convert.h"
+#include "kernels/quant/records.h"
 
 static int64_t count_products(const dg_grouped *grouped)
 {
@@ -136,7 +137,8 @@ static dg_matmul describe_job(const dg_grouped *grouped, dg_matmul_part *parts)
     static const int8_t x_offset = DG_INT4_X_OFFSET;
     dg_matmul job = {
         .arithmetic = arithmetic_of(grouped),
-        .a = {grouped->x, grouped->x_scale, .lines = grouped->x_rows},
+        .a = {grouped->x, grouped->x_scale, .lines = grouped->x_rows,
+              .refines_outliers = dg_refines_outliers(grouped->weight.quant)},
         .is_gated = grouped->epilogue == DG_GROUPED_SWIGLU,
         .parts = parts,
         .n_parts = grouped->n_groups,

@@ -3,6 +3,7 @@
 #include "kernels/matmul/grouped.h"
 
 #include "base/watch.h"
+#include "kernels/quant/records.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -79,7 +80,7 @@ struct row {
     int64_t begin, end; /* the steps of k */
     int64_t first_run;  /* of the MX scales */
     double *x;          /* the line's values, by k */
-    float *spare;       /* room for a row */
+    float *spare;       /* room for a row of either */
     double *c;          /* float32 or int32 values */
 };
 
@@ -279,19 +280,17 @@ static void finish_row(const struct row *row, int64_t index)
     }
 }
 
-static void round_x_in_groups(const struct row *row)
+static void round_x(const struct row *row, float *floats)
 {
-    for (int64_t first = 0; first < row->end; first += DG_QUANT_GROUP) {
-        int64_t count = dg_min(row->end - first, DG_QUANT_GROUP);
-        float values[DG_QUANT_GROUP];
-        int8_t codes[DG_QUANT_GROUP];
+    const dg_grouped *product = row->product;
+    bool in_groups = product->x_rounded_to == DG_INT8;
 
-        for (int64_t k = 0; k < count; k++)
-            values[k] = (float)row->x[first + k];
-        float scale = dg_row_quant_reference(DG_INT8, values, count, codes);
-        for (int64_t k = 0; k < count; k++)
-            row->x[first + k] = (float)codes[k] * scale;
-    }
+    for (int64_t k = 0; k < row->end; k++)
+        floats[k] = (float)row->x[k];
+    if (in_groups)
+        dg_round_in_groups(floats, row->end, dg_refines_outliers(product->weight.quant));
+    for (int64_t k = 0; k < row->end; k++)
+        row->x[k] = in_groups ? floats[k] : dg_bf16_to_float(dg_float_to_bf16(floats[k]));
 }
 
 /* `row` brings the product and the buffers. */
@@ -314,10 +313,8 @@ static void compute_group(const dg_team *team, struct row row, const dg_group *g
         row.line = product->x_rows ? product->x_rows[index] : index;
         for (int64_t k = row.begin; k < row.end; k++)
             row.x[k] = dg_matrices_at(&product->x, row.expert, k, row.line);
-        for (int64_t k = 0; product->x_rounded_to == DG_BFLOAT16 && k < row.end; k++)
-            row.x[k] = dg_bf16_to_float(dg_float_to_bf16((float)row.x[k]));
-        if (product->x_rounded_to == DG_INT8)
-            round_x_in_groups(&row);
+        if (product->x_rounded_to)
+            round_x(&row, row.spare);
         dg_parallel_ranges(team, product->n, GRAIN, compute_columns, &row);
         finish_row(&row, index);
     }
@@ -330,7 +327,8 @@ bool dg_grouped_reference(const dg_machine *machine, const dg_grouped *product)
         .end = product->k,
         .x = dg_scratch_take(machine->scratch, (size_t)product->k * sizeof *row.x),
         .c = dg_scratch_take(machine->scratch, (size_t)product->n * sizeof *row.c),
-        .spare = dg_scratch_take(machine->scratch, (size_t)product->n * sizeof *row.spare),
+        .spare = dg_scratch_take(machine->scratch,
+                                 (size_t)dg_max(product->n, product->k) * sizeof *row.spare),
     };
 
     if (!row.x || !row.c || !row.spare)

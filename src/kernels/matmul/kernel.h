@@ -60,6 +60,7 @@ static inline float *dg_row_of_c(const dg_finish *finish, int64_t row)
 typedef struct dg_matmul_block {
     int64_t rows, columns;
     int64_t first, depth; /* within the panel */
+    int64_t whole_depth;  /* of the panel */
 
     const void *a; /* from depth `first` on; or what the format's `prepare` made of whole rows */
     const int64_t *a_rows; /* the row of a that each row reads; NULL: its own */
@@ -89,6 +90,7 @@ typedef struct dg_int_row {
     int64_t depth, block_depth;
     const float *scales; /* one for each block; or NULL */
     int64_t band_rows;   /* how many rows will be multiplied with it */
+    bool refines_outliers;
 } dg_int_row;
 
 /* A row of the table. It needs `widen` or `multiply`. */

@@ -65,6 +65,7 @@ typedef struct dg_rows {
     dg_matrices values, scales, zero_points;
     const int64_t *lines; /* the line that each row reads; NULL: its own */
     const dg_patches *patches;
+    bool refines_outliers; /* for a weight of Q8_0; see kernels/quant/records.h */
 } dg_rows;
 
 /* The dtypes of the codes that graphs may hand to a product of float32 rows. */

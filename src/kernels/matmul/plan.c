@@ -147,7 +147,7 @@ static void cut_rows(dg_matmul_plan *plan, int threads)
         request.b_is_packed &&
         dg_outgrows_cache(plan->caches, all_rows * plan->n_strips * plan->strip_width / threads);
     int64_t row_bytes = plan->format->piece_bytes
-                            ? plan->format->prepared_bytes(plan->depth, DG_QUANT_GROUP)
+                            ? dg_ceil_div(plan->depth, DG_QUANT_GROUP) * plan->format->piece_bytes
                             : plan->depth * plan->element_bytes;
     request.most_rows = dg_most_band_rows(plan->caches, row_bytes, request.b_is_packed);
     plan->band_rows = dg_choose_band_rows(&request, job->targets ? 1 : threads);

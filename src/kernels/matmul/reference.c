@@ -1,6 +1,7 @@
 /* A job an element at a time, straight from its definition. */
 #include "kernels/matmul/matmul.h"
 
+#include "kernels/quant/records.h"
 #include "tensor/element.h"
 
 struct reference {
@@ -135,6 +136,11 @@ static bool quantise_rows(dg_matmul *job, dg_scratch *scratch)
         return true;
     }
     for (int64_t start = 0; start < count; start += k) {
+        if (job->products->weight.codes.quant) {
+            memcpy(rounded + start, values + start, (size_t)k * sizeof *rounded);
+            dg_round_in_groups(rounded + start, k, a->refines_outliers);
+            continue;
+        }
         dg_quantize_reference.blocks(values + start, k, block_depth, codes, scales);
         for (int64_t i = 0; i < k; i++)
             rounded[start + i] = (float)codes[i] * scales[i / block_depth];

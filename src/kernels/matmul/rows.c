@@ -112,6 +112,7 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
         .depth = part->depth,
         .block_depth = job->products->weight.block_depth,
         .band_rows = band->rows,
+        .refines_outliers = a->refines_outliers,
     };
 
     if (format->piece_bytes) {

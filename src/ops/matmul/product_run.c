@@ -1,6 +1,7 @@
 /* Executing the family that ops/matmul/product.h describes: a node becomes one job. */
 #include "ops/matmul/product.h"
 
+#include "kernels/quant/records.h"
 #include "tensor/element.h"
 
 typedef bool driver_fn(const dg_machine *machine, const dg_matmul *job);
@@ -133,6 +134,7 @@ static bool describe_rows(struct problem *problem, const dg_product_factor *left
         dg_dense_matrices(a->data, a->type.dtype, left->outer, left->inner, !node->transpose_a),
         dg_terms_of_lines(optional_input(run, node->a_scale), left->outer),
         dg_terms_of_lines(optional_input(run, node->a_zero_point), left->outer),
+        .refines_outliers = dg_refines_outliers(node->weights->quant),
     };
     if (node->quantisation == DG_ROWS_STAY)
         return true;

@@ -1,5 +1,7 @@
 #include "passes/cpu/linear.h"
 
+#include "kernels/quant/records.h"
+
 static bool operands_are_matrices(dg_match *match)
 {
     const dg_node *matmul = dg_bound_node(match, "product");
@@ -60,7 +62,8 @@ bool dg_layers_are_alike(const dg_node *first, const dg_node *second)
            dg_input(first, DG_PRODUCT_A_ZERO_POINT) == dg_input(second, DG_PRODUCT_A_ZERO_POINT) &&
            x.quantisation == y.quantisation && x.transpose_b == y.transpose_b &&
            x.block_size == y.block_size && x.bits == y.bits &&
-           !x.weights->quant == !y.weights->quant;
+           !x.weights->quant == !y.weights->quant &&
+           dg_refines_outliers(x.weights->quant) == dg_refines_outliers(y.weights->quant);
 }
 
 dg_node_spec dg_spec_of_layers(dg_node *const *layers, int count)

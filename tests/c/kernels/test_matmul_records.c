@@ -64,6 +64,9 @@ static void check_type(const dg_machine *machine, const dg_quant_type *type, dg_
 
     for (int64_t i = 0; i < k; i++) /* the first row as large as sums can get, then zeros */
         ((float *)a.data)[i] = i < k / 2 ? -1 : 0;
+    for (int64_t i = k; i < m * k; i += 173)
+        ((float *)a.data)[i] *= 20;
+    job.a.refines_outliers = dg_refines_outliers(type);
     run_batch(machine, job, (dg_walk){0}, m, k, dg_matmul_reference);
 
     void *packed = pack_records(machine, &job, per_row);
@@ -95,7 +98,7 @@ static void test_every_type(const dg_machine *machine)
          type++) {
         check_type(machine, type, DG_FLOAT32, 3, 1100);
         check_type(machine, type, DG_INT8, 3, 1100);
-        check_type(&alone, type, DG_INT8, MAX_ROWS, 40); /* several passes */
+        check_type(&alone, type, DG_INT8, MAX_ROWS, 100); /* several passes */
     }
     check_type(machine, &dg_quant_types[DG_QUANT_Q6_K], DG_INT8, 3, 20480); /* several blocks */
 }

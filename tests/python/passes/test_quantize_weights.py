@@ -68,7 +68,7 @@ def test_a_tied_table_is_read_where_it_is_packed(name, tmp_path):
 
 
 def test_weights_of_different_types_share_a_step():
-    kinds = {"q": "Q4_K", "k": "Q5_0", "v": "Q6_K", "gate": "Q4_0", "up": "Q8_0"}
+    kinds = {"q": "Q4_K", "k": "Q5_0", "v": "Q6_K", "gate": "Q4_0", "up": "IQ4_NL"}
     made = {y: random_blocks(name, N, seed=len(y)) for y, name in kinds.items()}
     body = "".join(
         dequantising(f"{y}_w", name) + f"{y} = Gemm<transB=1>({'z' if y[1:] else 'x'}, {y}_w)\n"

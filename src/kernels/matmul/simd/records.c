@@ -103,6 +103,7 @@ DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
     const int64_t rows = pass->rows, band_rows = block->rows;
     const int64_t end = dg_ceil_div(block->first + block->depth, DG_QUANT_GROUP);
     const dg_row_group *first = (const dg_row_group *)block->a + pass->first_row;
+    const int64_t to_rests = dg_ceil_div(block->whole_depth, DG_QUANT_GROUP) * band_rows;
     const void *panel = block->b.data;
     dg_pacer pacer = pass->pacer;
 
@@ -119,11 +120,18 @@ DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
                 DG_EACH_ROW(i, DG_GROUP_WORDS)
                     b[v].codes[i] ^= !form.highest && RAISES_INT8 ? 0x80808080 : 0;
             }
+            uint64_t refined = 0; /* a bit for each row */
+
             for (int64_t row = 0; row < rows; row++) {
                 if (form.has_halves)
                     add_halves(form, b, a + row, &pass->sums[row][column]);
                 else
                     add_whole_group(form, b, a + row, &pass->sums[row][column]);
+                refined |= id == DG_QUANT_Q8_0 ? (uint64_t)a[row].is_refined << row : 0;
+            }
+            for (; refined; refined &= refined - 1) {
+                int row = __builtin_ctzll(refined);
+                add_whole_group(form, b, a + to_rests + row, &pass->sums[row][column]);
             }
         }
     }

@@ -4,6 +4,7 @@
 #define DG_KERNELS_MATMUL_SIMD_RECORDS_H
 
 #include "kernels/matmul/simd/int8.h"
+#include "kernels/quant/records.h"
 
 enum { DG_GROUP_WORDS = DG_QUANT_GROUP / DG_WORD, DG_RECORD_COLUMNS = DG_CODE_PANEL_WIDTH };
 
@@ -237,12 +238,14 @@ DG_INLINE void dg_decode_group(dg_quant_id id, const void *panel, int64_t column
     }
 }
 
-/* A group of a row of a, rounded to int8. Those of a band's rows lie side by side. */
+/* A group of a row of a, rounded to int8. Those of a band's rows lie side by side, and after
+ * all of them, in the same order, the rests of those that are refined. */
 typedef struct dg_row_group {
     uint32_t words[DG_GROUP_WORDS];
     float scale;
     float minus_sum;                  /* of the values that the codes stand for */
     int32_t minus_total, minus_first; /* of the codes, and of the first 16 */
+    uint32_t is_refined;
 } dg_row_group;
 
 /* records_rows.c */

@@ -6,7 +6,7 @@ enum { GROUP_VECTORS = DG_QUANT_GROUP / DG_LANES };
 
 int64_t DG_PER_ISA(dg_groups_row_bytes)(int64_t depth, int64_t block_depth)
 {
-    return dg_ceil_div(depth, block_depth) * (int64_t)sizeof(dg_row_group);
+    return 2 * dg_ceil_div(depth, block_depth) * (int64_t)sizeof(dg_row_group);
 }
 
 /* Lane i of the result is the sum or the maximum of vector i, which it overwrites. */
@@ -81,23 +81,53 @@ static void round_groups(const float *values, int64_t count, dg_row_group *to, i
         to->minus_sum = sums[group];
         to->minus_total = (int32_t)whole[group];
         to->minus_first = (int32_t)first[group];
+        to->is_refined = false;
     }
+}
+
+static void refine(const float *values, dg_row_group *group, dg_row_group *rest)
+{
+    float lost[DG_QUANT_GROUP];
+    dg_vec first, all;
+
+    DG_EACH_ROW(v, GROUP_VECTORS) {
+        dg_vec steps =
+            dg_vec_div(dg_vec_load(values + v * DG_LANES), dg_vec_broadcast(group->scale));
+        dg_vec code = dg_ivec_to_float(dg_vec_to_ivec(steps));
+        dg_vec_store(lost + v * DG_LANES,
+                     dg_vec_mul(dg_vec_sub(steps, code), dg_vec_broadcast(DG_REST_STEPS)));
+    }
+    round_group(lost, 1, rest, &first, &all);
+    rest->scale = group->scale / DG_REST_STEPS;
+    rest->minus_total = (int32_t)dg_vec_reduce_add(all);
+    group->is_refined = true;
 }
 
 int32_t DG_PER_ISA(dg_prepare_groups)(const dg_int_row *row, void *prepared)
 {
     const float *values = row->elements;
     const int64_t n_whole = row->depth / DG_QUANT_GROUP, left = row->depth % DG_QUANT_GROUP;
+    const int64_t n_groups = n_whole + (left > 0), stride = row->band_rows;
     dg_row_group *groups = prepared;
+    float padded[DG_QUANT_GROUP] = {0}, squares = 0;
 
-    for (int64_t group = 0; group < n_whole; group += DG_LANES)
-        round_groups(values + group * DG_QUANT_GROUP, dg_min(n_whole - group, DG_LANES),
-                     groups + group * row->band_rows, row->band_rows);
+    for (int64_t i = 0; i < n_whole; i += DG_LANES)
+        round_groups(values + i * DG_QUANT_GROUP, dg_min(n_whole - i, DG_LANES),
+                     groups + i * stride, stride);
     if (left > 0) {
-        float padded[DG_QUANT_GROUP] = {0};
-
         memcpy(padded, values + n_whole * DG_QUANT_GROUP, (size_t)left * sizeof *values);
-        round_groups(padded, 1, groups + n_whole * row->band_rows, 0);
+        round_groups(padded, 1, groups + n_whole * stride, 0);
+    }
+    if (!row->refines_outliers)
+        return 0;
+
+    for (int64_t i = 0; i < n_groups; i++)
+        squares += groups[i * stride].scale * groups[i * stride].scale;
+    const float least = dg_outlier_scale(squares, n_groups);
+    for (int64_t i = 0; i < n_groups; i++) {
+        if (groups[i * stride].scale > least)
+            refine(i < n_whole ? values + i * DG_QUANT_GROUP : padded, &groups[i * stride],
+                   &groups[(n_groups + i) * stride]);
     }
     return 0;
 }
