@@ -6,7 +6,7 @@ WERROR ?= OFF
 REQUIRE_ALL ?= OFF
 # Name an environment that already has the packages of requirements/, and none is made or changed.
 VENV ?= .venv
-FUZZERS ?= onnx npy target sharding
+FUZZERS ?= onnx npy target sharding gguf safetensors
 FUZZ_SECONDS ?= 600
 
 PYTHON := $(abspath $(VENV))/bin/python
@@ -97,7 +97,7 @@ test-models: build-all packages-bench ## Check full-size models against ONNX Run
 
 # With so many features, the entropic schedule would take nine tenths of the time.
 FUZZ := $(abspath $(BUILD))/fuzz
-fuzz: build-all packages-test ## Fuzz each reader in FUZZERS for FUZZ_SECONDS
+fuzz: build-all packages-ci ## Fuzz each reader in FUZZERS for FUZZ_SECONDS
 	@$(INSTALL) fuzz
 	$(CONFIGURE) -B $(FUZZ) -DCMAKE_C_COMPILER=clang \
 	    -DDOUGONG_SANITIZE=address,undefined,fuzzer-no-link
@@ -116,8 +116,8 @@ docs: configure-all ## Generate the passes' guides and the table of operators ag
 	cmake --build $(BUILD) --target generate_docs
 	python3 tools/update_docs.py $(BUILD)/tools/generate_docs docs
 
-fixtures: packages-bench ## Export the tests' and the demo's models again
-	$(PYTHON) -m tests.fixtures.regenerate
+fixtures: build-all packages-bench ## Export the tests' and the demo's models again
+	PYTHONPATH=$(PYTHONPATH):tests/python $(PYTHON) -m tests.fixtures.regenerate
 	$(PYTHON) -m examples.train_sorter
 
 lint: configure-all packages-lint ## Check format, clang-tidy, ruff and mypy

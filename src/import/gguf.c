@@ -33,7 +33,7 @@ static bool read_more(dg_checkpoint *checkpoint, dg_gguf *gguf, uint64_t size)
 
     int64_t wanted = dg_max((int64_t)(gguf->position + size), 2 * (int64_t)gguf->n_read);
     size_t end = (size_t)dg_min(dg_max(wanted, FIRST_READ), (int64_t)gguf->file->size);
-    char *bytes = realloc(gguf->bytes, end);
+    char *bytes = reallocarray(gguf->bytes, end, 1);
     if (!dg_checkpoint_require_memory(checkpoint, bytes))
         return false;
     dg_file_read(gguf->file, gguf->n_read, end - gguf->n_read, bytes + gguf->n_read);

@@ -6,16 +6,18 @@ import sys
 import warnings
 from pathlib import Path
 
+import gguf
 import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+from helpers.checkpoints import FAMILIES, micro_model, write_gguf
 from helpers.support import ROOT, command, parse, randn
 from passes.test_passes import TABLES
 from sharding.sharding_cases import MAKERS, Draw
 
-LARGEST_SEED = 8192
+LARGEST_SEED = 10240
 
 
 def small_model():
@@ -106,6 +108,29 @@ REQUESTS = [
 ]
 
 
+def gguf_files(folder):
+    kind = gguf.GGMLQuantizationType.Q8_0
+    down = {"blk.0.ffn_down.weight": (gguf.quantize(randn(4, 32), kind), kind)}
+    widened = {f"blk.0.ffn_{role}.weight": randn(32, 4) for role in ("gate", "up")}
+    metadata = {"tokenizer.ggml.tokens": ["a", "<|end|>"], "tokenizer.ggml.eos_token_id": 1}
+    path = folder / "model.gguf"
+    for family in FAMILIES:
+        yield write_gguf(micro_model(family), path, metadata=metadata).read_bytes()
+    settings, tensors = {"feed_forward_length": 32}, down | widened
+    yield write_gguf(micro_model("llama"), path, settings=settings, tensors=tensors).read_bytes()
+
+
+def model_folders(folder):
+    """As fuzz_safetensors.c takes them."""
+    saved = folder / "saved"
+    fp8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 2]}}
+    for family in FAMILIES:
+        micro_model(family).bfloat16().save_pretrained(saved, save_original_format="qwen" in family)
+        config = json.dumps(json.loads((saved / "config.json").read_text()) | fp8).encode()
+        index = b'{"weight_map": {"a": "shard"}}'
+        yield b"\0".join([config, index, (saved / "model.safetensors").read_bytes()])
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(small_model(), folder / "model.onnx")
@@ -114,6 +139,8 @@ def main(folder):
         "npy": arrays(),
         "target": (json.dumps(target).encode() for target in targets()),
         "sharding": (request.encode() for request in REQUESTS),
+        "gguf": gguf_files(folder),
+        "safetensors": model_folders(folder),
     }
     for fuzzer, contents in seeds.items():
         (folder / fuzzer).mkdir(exist_ok=True)

@@ -28,6 +28,8 @@ static const struct subject subjects[] = {
     {FIXTURE("llama-dynamo")},
     {FIXTURE("bert-torchscript-eager"), .input_of_one_row = "token_type_ids"},
     {FIXTURE("mixtral-dynamo-top2"), false, "Ascend950", "quantize_experts", "int8"},
+    {"tests/fixtures/deepseek-v3"},
+    {"tests/fixtures/gpt-oss.gguf"},
 };
 
 struct trial {

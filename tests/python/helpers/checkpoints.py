@@ -127,6 +127,18 @@ def tiny_model(family, seed=0, **settings):
     return randomise(model, seed)
 
 
+def micro_model(family):
+    """A few kilobytes, for the fuzzers and the C tests."""
+    shrunk = {
+        key: max(value // 16, 4)
+        for key, value in (SIZES | FAMILIES[family][0]).items()
+        if key.endswith(("_size", "_dim", "_rank"))
+    }
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    layers = 2 if family == "deepseek_v3" else 1
+    return tiny_model(family, **shrunk, **heads, num_hidden_layers=layers)
+
+
 def load_model(folder):
     """What transformers makes of a folder, in float32."""
     import torch
