@@ -127,10 +127,10 @@ const dg_finish *dg_begin_strip(dg_worker *worker, const dg_strip *strip, dg_mat
     const dg_product *product = strip->columns->product;
     const dg_weight_format *format = strip->columns->format;
     dg_finish *finish = &worker->finish;
-    bool finishes = load_finish(worker, strip);
+    bool finishes = load_finish(worker, strip) || format->reloads_sums;
     bool suits_c =
         !is_gate(plan, strip) && dtype_of_results(plan->job, product) == product->c_code.dtype;
-    bool sums_in_c = suits_c && !plan->rescales && !finish->targets &&
+    bool sums_in_c = suits_c && !plan->rescales && !format->reloads_sums && !finish->targets &&
                      product->epilogue.residual != product->c &&
                      (strip->width == format->panel_width || format->reads_plain);
 

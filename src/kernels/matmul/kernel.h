@@ -91,6 +91,7 @@ typedef struct dg_int_row {
     const float *scales; /* one for each block; or NULL */
     int64_t band_rows;   /* how many rows will be multiplied with it */
     bool refines_outliers;
+    const float *upcoming; /* a later row, to prefetch */
 } dg_int_row;
 
 /* A row of the table. It needs `widen` or `multiply`. */
@@ -104,6 +105,7 @@ typedef struct dg_weight_format {
      * a panel's sums. */
     int column_multiple;
     int streamed_rows; /* up to so many read b once, as it is stored */
+    bool reloads_sums; /* all the time, so it gets them side by side and never in c */
     bool reads_plain;  /* b may be unpacked, with any strides */
 
     /* Writes the block of b as [depth][stride] of `row_dtype`, for that dtype's own format. */

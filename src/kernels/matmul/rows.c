@@ -116,6 +116,8 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
     };
 
     if (format->piece_bytes) {
+        row.upcoming =
+            start_of_line(&a->values, part, dg_line_of(a, band, dg_min(index + 2, band->rows - 1)));
         format->prepare(&row, (char *)worker->row_buffer + index * format->piece_bytes);
         return;
     }

@@ -108,7 +108,9 @@ def test_bench_reports_tokens_a_second(folder):
     assert "--new-tokens" in command("bench", folder, status=1).stderr
 
 
-@pytest.mark.parametrize("words", [(), ("--dim", "tokens=150", "--cache", "float16"), ("--cache", "int8")])
+@pytest.mark.parametrize(
+    "words", [(), ("--dim", "tokens=150", "--cache", "float16"), ("--cache", "int8")]
+)
 def test_random_inputs_suit_a_checkpoint(folder, words):
     assert (
         "logits: float32[1, 258]" in command("run", folder, "--random", "--verify", *words).stdout

@@ -94,7 +94,10 @@ def assert_refused(path, message, **options):
         ({"num_key_value_heads": 3}, '"num_key_value_heads" is 3, but must divide the 2 heads'),
         ({"head_dim": 15}, "15 elements of a head cannot be rotated in pairs"),
         ({"rms_norm_eps": -1}, '"rms_norm_eps" is -1, but must be a number above 0'),
-        ({"intermediate_size": 48}, "has shape [32, 32], but the model's settings call for [48, 32]"),
+        (
+            {"intermediate_size": 48},
+            "has shape [32, 32], but the model's settings call for [48, 32]",
+        ),
         ({"tie_word_embeddings": False}, 'tensor "lm_head.weight" is missing'),
         ({"attention_bias": True}, f'tensor "{LAYER}.self_attn.q_proj.bias" is missing'),
         ({"partial_rotary_factor": 0.5}, '"partial_rotary_factor" is 0.5, but only 1 is supported'),

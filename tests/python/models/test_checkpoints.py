@@ -152,7 +152,9 @@ def test_longrope(tmp_path):
     }
     gain = math.sqrt(1 + math.log(512 / 32) / math.log(32))
     settings = {"rope.dimension_count": 12, "rope.scaling.attn_factor": gain}
-    check_longrope(write_gguf(model, tmp_path / "m.gguf", settings=settings, tensors=factors), model)
+    check_longrope(
+        write_gguf(model, tmp_path / "m.gguf", settings=settings, tensors=factors), model
+    )
 
 
 OLD_CONFIGS = {
@@ -168,7 +170,8 @@ OLD_CONFIGS = {
     "phi3": {
         "partial_rotary_factor": 0.75,
         "original_max_position_embeddings": 128,
-        "rope_scaling": {"type": "su"} | {key: LONGROPE[key] for key in LONGROPE if "_factor" in key},
+        "rope_scaling": {"type": "su"}
+        | {key: LONGROPE[key] for key in LONGROPE if "_factor" in key},
     },
     "deepseek_v3": {"rope_scaling": DEEPSEEK_YARN, "scoring_func": "sigmoid", "moe_layer_freq": 1},
 }

@@ -1,6 +1,5 @@
 """Models with their published weights against ONNX Runtime. `make test-models` runs these."""
 
-
 import numpy as np
 import pytest
 

@@ -116,7 +116,8 @@ static const dg_weight_format rows[] = {
 #endif
 #if !defined(DG_EXTENSION) || defined(DG_SIMD_DOT)
     {INT8, NIBBLES, 4, INTEGERS(int4, DG_INT4_STEP)},
-    {INT8, RECORDS(DG_INT8), .multiply = DG_PER_EXTENSION(dg_multiply_records),
+    {INT8, RECORDS(DG_INT8), .reloads_sums = true,
+     .multiply = DG_PER_EXTENSION(dg_multiply_records),
      .prepared_bytes = DG_PER_ISA(dg_groups_row_bytes), .prepare = DG_PER_ISA(dg_prepare_groups),
      .piece_bytes = sizeof(dg_row_group)},
 #endif

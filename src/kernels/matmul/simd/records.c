@@ -11,9 +11,9 @@ enum {
 
 /* One walk over the panel, for some of the rows. */
 struct pass {
-    _Alignas(DG_CACHE_LINE) float sums[PASS_ROWS][DG_RECORD_COLUMNS];
     const dg_matmul_block *block;
     int64_t first_row, rows;
+    float (*sums)[DG_RECORD_COLUMNS];
     dg_pacer pacer;
 };
 
@@ -105,6 +105,7 @@ DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
     const dg_row_group *first = (const dg_row_group *)block->a + pass->first_row;
     const int64_t to_rests = dg_ceil_div(block->whole_depth, DG_QUANT_GROUP) * band_rows;
     const void *panel = block->b.data;
+    float(*sums)[DG_RECORD_COLUMNS] = pass->sums;
     dg_pacer pacer = pass->pacer;
 
     for (int64_t index = block->first / DG_QUANT_GROUP; index < end; index++) {
@@ -124,14 +125,14 @@ DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
 
             for (int64_t row = 0; row < rows; row++) {
                 if (form.has_halves)
-                    add_halves(form, b, a + row, &pass->sums[row][column]);
+                    add_halves(form, b, a + row, &sums[row][column]);
                 else
-                    add_whole_group(form, b, a + row, &pass->sums[row][column]);
+                    add_whole_group(form, b, a + row, &sums[row][column]);
                 refined |= id == DG_QUANT_Q8_0 ? (uint64_t)a[row].is_refined << row : 0;
             }
             for (; refined; refined &= refined - 1) {
                 int row = __builtin_ctzll(refined);
-                add_whole_group(form, b, a + to_rests + row, &pass->sums[row][column]);
+                add_whole_group(form, b, a + to_rests + row, &sums[row][column]);
             }
         }
     }
@@ -151,26 +152,18 @@ void DG_PER_EXTENSION(dg_multiply_records)(const dg_matmul_block *block)
 {
     static void (*const passes[])(struct pass *) = {DG_QUANT_TYPES(LIST_PASS)};
     const dg_tiles tiles = dg_cut_into_tiles(block->rows, PASS_ROWS);
-    struct pass pass;
+    struct pass pass = {block};
 
-    pass.block = block;
-    pass.first_row = 0;
     pass.pacer = dg_plan_pace(block->upcoming, tiles.count * (DG_CODE_VECTORS / VECTORS) *
                                                    dg_ceil_div(block->depth, DG_QUANT_GROUP));
     for (int64_t i = 0; i < tiles.count; i++, pass.first_row += pass.rows) {
-        float *c = (float *)block->sums + pass.first_row * block->sums_stride;
-
         pass.rows = tiles.least_rows + (i < tiles.n_taller);
-        for (int64_t row = 0; row < pass.rows; row++) {
-            DG_EACH_VECTOR(v, DG_CODE_VECTORS)
-                dg_vec_store(&pass.sums[row][v * DG_LANES],
-                             block->accumulate
-                                 ? dg_vec_load(c + row * block->sums_stride + v * DG_LANES)
-                                 : dg_vec_zero());
-        }
+        pass.sums = (float(*)[DG_RECORD_COLUMNS])block->sums + pass.first_row;
+        if (!block->accumulate)
+            memset(pass.sums, 0, (size_t)pass.rows * sizeof *pass.sums);
+        if (block->finish)
+            dg_prefetch_results(block, pass.first_row, (int)pass.rows);
         passes[block->quant->id](&pass);
-        for (int64_t row = 0; row < pass.rows; row++)
-            memcpy(c + row * block->sums_stride, pass.sums[row], sizeof pass.sums[row]);
         if (block->finish)
             DG_PER_ISA(dg_finish_rows)(block, pass.first_row, pass.rows);
     }

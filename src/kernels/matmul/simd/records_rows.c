@@ -39,11 +39,10 @@ DG_INLINE dg_vec find_scales(const float *values, int64_t count)
 }
 
 /* Gives the sums of the codes in each lane: of the first 16, and of all. */
-DG_INLINE void round_group(const float *values, float scale, dg_row_group *to, dg_vec *first,
+DG_INLINE void round_group(const float *values, dg_vec divisor, dg_row_group *to, dg_vec *first,
                            dg_vec *all)
 {
     const dg_vec shifter = dg_vec_broadcast(0x1.8p23F); /* leaves the integer in the lowest bits */
-    const dg_vec divisor = dg_vec_broadcast(scale == 0 ? 1 : scale);
     dg_vec minus_sums = dg_vec_zero();
 
     DG_EACH_ROW(v, GROUP_VECTORS) {
@@ -59,22 +58,27 @@ DG_INLINE void round_group(const float *values, float scale, dg_row_group *to, d
     *all = minus_sums;
 }
 
-static void round_groups(const float *values, int64_t count, dg_row_group *to, int64_t stride)
+static void round_groups(const float *values, const float *upcoming, int64_t count,
+                         dg_row_group *to, int64_t stride)
 {
+    const dg_vec found = find_scales(values, count);
     dg_vec firsts[DG_LANES + 1], alls[DG_LANES + 1];
     float scales[DG_LANES], sums[DG_LANES];
 
-    dg_vec_store(scales, find_scales(values, count));
-    for (int64_t group = 0; group < count; group++)
-        round_group(values + group * DG_QUANT_GROUP, scales[group], &to[group * stride],
-                    &firsts[group], &alls[group]);
+    dg_vec_store(scales,
+                 dg_vec_select(dg_vec_eq(found, dg_vec_zero()), dg_vec_broadcast(1), found));
+    for (int64_t group = 0; group < count; group++) {
+        dg_prefetch_row(upcoming + group * DG_QUANT_GROUP, DG_QUANT_GROUP);
+        round_group(values + group * DG_QUANT_GROUP, dg_vec_broadcast(scales[group]),
+                    &to[group * stride], &firsts[group], &alls[group]);
+    }
     for (int64_t group = count; group < DG_LANES; group++)
         firsts[group] = alls[group] = dg_vec_zero();
 
     /* A NaN or an infinity in a group makes its total NaN, and so its scale. */
     const dg_vec totals = reduce_each(alls, true);
     const dg_ivec whole = dg_vec_to_ivec(totals), first = dg_vec_to_ivec(reduce_each(firsts, true));
-    dg_vec_store(scales, dg_vec_fma(totals, dg_vec_zero(), dg_vec_load(scales)));
+    dg_vec_store(scales, dg_vec_fma(totals, dg_vec_zero(), found));
     dg_vec_store(sums, dg_vec_mul(totals, dg_vec_load(scales)));
     for (int64_t group = 0; group < count; group++, to += stride) {
         to->scale = scales[group];
@@ -97,7 +101,7 @@ static void refine(const float *values, dg_row_group *group, dg_row_group *rest)
         dg_vec_store(lost + v * DG_LANES,
                      dg_vec_mul(dg_vec_sub(steps, code), dg_vec_broadcast(DG_REST_STEPS)));
     }
-    round_group(lost, 1, rest, &first, &all);
+    round_group(lost, dg_vec_broadcast(1), rest, &first, &all);
     rest->scale = group->scale / DG_REST_STEPS;
     rest->minus_total = (int32_t)dg_vec_reduce_add(all);
     group->is_refined = true;
@@ -112,11 +116,11 @@ int32_t DG_PER_ISA(dg_prepare_groups)(const dg_int_row *row, void *prepared)
     float padded[DG_QUANT_GROUP] = {0}, squares = 0;
 
     for (int64_t i = 0; i < n_whole; i += DG_LANES)
-        round_groups(values + i * DG_QUANT_GROUP, dg_min(n_whole - i, DG_LANES),
-                     groups + i * stride, stride);
+        round_groups(values + i * DG_QUANT_GROUP, row->upcoming + i * DG_QUANT_GROUP,
+                     dg_min(n_whole - i, DG_LANES), groups + i * stride, stride);
     if (left > 0) {
         memcpy(padded, values + n_whole * DG_QUANT_GROUP, (size_t)left * sizeof *values);
-        round_groups(padded, 1, groups + n_whole * stride, 0);
+        round_groups(padded, padded, 1, groups + n_whole * stride, 0);
     }
     if (!row->refines_outliers)
         return 0;
