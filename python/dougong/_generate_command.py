@@ -126,6 +126,10 @@ class _Conversation:
             except KeyboardInterrupt:
                 if not is_terminal:
                     raise
+            except Error as error:  # the chat may go on with a shorter message
+                if not is_terminal:
+                    raise
+                _tell(f"error: {error}")
 
 
 def _generate(flags: argparse.Namespace) -> None:

@@ -216,9 +216,9 @@ class LanguageModel:
         n_left = len(replies)
         try:
             while n_left:
-                for event in scheduler.step():
+                for event in scheduler.advance():
                     reply = replies[event.request]
-                    if reply.finish:  # a stop string came in the middle of a draft
+                    if reply.finish:  # a stop string came earlier in this group of tokens
                         continue
                     yield event.request, reply.add(event.token, event.finish), reply.finish
                     if reply.finish:

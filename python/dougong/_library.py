@@ -143,15 +143,18 @@ class Event(ctypes.Structure):
     _fields_ = (("request", c_int64), ("token", c_int32), ("finish", c_int))
 
 
-class _CError(ctypes.Structure):
+class CError(ctypes.Structure):
     """dg_error."""
 
     _fields_ = (("status", c_int), ("message", ctypes.c_char * 2044))
 
+    def exception(self) -> Error:
+        return Error(self.message.decode(errors="replace"))
+
 
 ProgressFunction = ctypes.CFUNCTYPE(c_bool, c_void_p)  # dg_progress_fn
 
-_ERR = POINTER(_CError)
+_ERR = POINTER(CError)
 _OUT = POINTER(c_void_p)
 _INTS = POINTER(c_int64)
 _TILING = POINTER(Tiling)
@@ -263,9 +266,9 @@ class Handle:
 
 def call(function: Callable[..., int], *arguments: object) -> None:
     """Calls a function whose last parameter is a dg_error, and raises its failure."""
-    error = _CError()
+    error = CError()
     if function(*arguments, error):
-        raise Error(error.message.decode(errors="replace"))
+        raise error.exception()
 
 
 def call_for_text(function: Callable[..., int], *arguments: object) -> str:

@@ -34,6 +34,10 @@ class Text:
         tokenizer.no_truncation()  # a file keeps these settings from its last use in training
         tokenizer.no_padding()
         own = [tokenizer.normalizer] if tokenizer.normalizer is not None else []
+        for token in [] if own else tokenizer.get_added_tokens_decoder().values():
+            if token.special and token.normalized:  # it would be found after the breaks have gone
+                token.normalized = False
+                tokenizer.add_special_tokens([token])
         tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(_BREAK, ""), *own])
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:

@@ -7,10 +7,13 @@ import ctypes
 import itertools
 import json
 import os
+import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ._library import (
+    CError,
     Description,
     Error,
     Event,
@@ -190,9 +193,6 @@ class Scheduler:
         self._turns = model.turns
         self._handle, self._pointer = self._turns.handle(lib.dg_scheduler_free)
         self._turns.take(call, lib.dg_scheduler_create, model.handle, self._pointer)
-        self._events = ctypes.POINTER(Event)()
-        self._count = ctypes.c_size_t()
-        self._arguments = self._pointer, ctypes.byref(self._events), ctypes.byref(self._count)
 
     def add(
         self,
@@ -213,13 +213,23 @@ class Scheduler:
     def cancel(self, number: int) -> None:
         self._turns.take(lib.dg_scheduler_cancel, self._handle, number)
 
-    def step(self) -> list[Event]:
-        """The events are valid until the next step."""
-        self._turns.take(interruptibly, self._step)
-        return self._events[: self._count.value]
+    def advance(self) -> ctypes.Array[Event]:
+        """Takes a step, or several if they are short."""
+        events = bytearray()
+        self._turns.take(interruptibly, partial(self._step_for_a_while, events))
+        return (Event * (len(events) // ctypes.sizeof(Event))).from_buffer(events)
 
-    def _step(self, report: Any) -> None:
-        call(lib.dg_scheduler_step, *self._arguments, report, None)
+    def _step_for_a_while(self, found: bytearray, report: Any) -> None:
+        # A step leaves the processor's caches cold for Python, so tokens cost less in groups.
+        deadline = time.monotonic() + 0.01
+        events, count, error = ctypes.c_void_p(), ctypes.c_size_t(), CError()
+        arguments = self._pointer, ctypes.byref(events), ctypes.byref(count), report, None, error
+        while not lib.dg_scheduler_step(*arguments):
+            found += ctypes.string_at(events, count.value * ctypes.sizeof(Event))
+            if not count.value or time.monotonic() > deadline:
+                return
+        if not found:  # otherwise those come first, and the next step meets the failure again
+            raise error.exception()
 
     def close(self) -> None:
         self._turns.free(lib.dg_scheduler_free, self._pointer)

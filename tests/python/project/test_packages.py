@@ -113,6 +113,7 @@ def test_the_command_runs_a_model_and_passes_on_its_status(prefix, tmp_path):
     run(command, "run", MODEL, "-i", f"digits={DIGITS}", "-o", output)
     assert zipfile.is_zipfile(output)
     run(command, "walk", status=2)
+    assert "--max-tokens" in run(command, "generate", "--help")
 
 
 def test_mypy_sees_the_type_hints(from_wheel, tmp_path):
