@@ -6,6 +6,7 @@
 #include "job.h"
 #include "measure.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@ typedef struct batch {
     dg_language language;
     dg_extension *extensions; /* one for each sequence */
     size_t n_sequences;
+    int32_t *tokens; /* for the longest step */
     float *logits;
     timings runs;
     unsigned short random[3];
@@ -33,12 +35,21 @@ static bool open_batch(batch *work, const request *parsed)
     tell_warnings(dg_language_model_session(work->model));
     dg_session_language(dg_language_model_session(work->model), &work->language);
 
+    int64_t longer =
+        parsed->prompt_tokens > parsed->new_tokens ? parsed->prompt_tokens : parsed->new_tokens;
+    int64_t length = parsed->depth + longer;
+    if (length > work->language.context)
+        return fail("sequences of %" PRId64 " tokens do not fit the context of %" PRId64, length,
+                    work->language.context);
+
     size_t count = (size_t)parsed->sequences;
+    work->tokens = calloc(count, (size_t)length * sizeof *work->tokens);
     work->runs.count = parsed->runs ? (size_t)parsed->runs : DEFAULT_RUNS;
     work->runs.ms = calloc(work->runs.count, sizeof *work->runs.ms);
     work->extensions = calloc(count, sizeof *work->extensions);
     work->logits = calloc(count, (size_t)work->language.vocabulary * sizeof *work->logits);
-    if (!allocated(work->runs.ms) || !allocated(work->extensions) || !allocated(work->logits))
+    if (!allocated(work->tokens) || !allocated(work->runs.ms) || !allocated(work->extensions) ||
+        !allocated(work->logits))
         return false;
     for (; work->n_sequences < count; work->n_sequences++) {
         dg_sequence **sequence = &work->extensions[work->n_sequences].sequence;
@@ -54,6 +65,7 @@ static void free_batch(batch *work)
         dg_sequence_free(work->extensions[i].sequence);
     dg_language_model_free(work->model);
     free(work->extensions);
+    free(work->tokens);
     free(work->logits);
     free(work->runs.ms);
 }
@@ -61,11 +73,9 @@ static void free_batch(batch *work)
 /* Gives each sequence so many tokens, in one step. */
 static bool extend(batch *work, size_t n_tokens)
 {
-    int32_t *tokens = calloc(work->n_sequences * n_tokens + 1, sizeof *tokens);
+    int32_t *tokens = work->tokens;
     dg_error err;
 
-    if (!allocated(tokens))
-        return false;
     for (size_t i = 0; i < work->n_sequences * n_tokens; i++)
         tokens[i] = (int32_t)(erand48(work->random) * (double)work->language.vocabulary);
     for (size_t i = 0; i < work->n_sequences; i++) {
@@ -74,7 +84,6 @@ static bool extend(batch *work, size_t n_tokens)
     }
     dg_status status = dg_language_model_step(work->model, work->extensions, work->n_sequences,
                                               work->logits, show_progress, NULL, &err);
-    free(tokens);
     return succeeded(status, &err);
 }
 

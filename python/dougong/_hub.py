@@ -1,15 +1,17 @@
 """Finds a checkpoint on this machine, or downloads it from the Hugging Face hub."""
 
+import ctypes
 import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from ._library import Error
+from ._library import CError, Error, encode_path, lib
 from ._text_extra import needs_text_extra
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*(?<!\.gguf))(?:/(?P<file>.+\.gguf))?")
+_UNSUPPORTED = 4  # of dg_status
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = [
     "chat_template.jinja",
@@ -78,8 +80,9 @@ def _download_gguf(repository: str, file: str) -> Path:
 def _download_folder(repository: str) -> Path:
     folder = _download_small_files(repository)
     if (folder / "genai_config.json").exists():
-        weights = [_read(folder / "genai_config.json")["model"]["decoder"]["filename"] + "*"]
-    elif (folder / _INDEX).exists():
+        graph = _read(folder / "genai_config.json")["model"]["decoder"]["filename"]
+        return _download(repository, [f"{graph}*"], revision=folder.name)  # with its data
+    if (folder / _INDEX).exists():
         weights = sorted(set(_read(folder / _INDEX)["weight_map"].values()))
     elif (folder / "config.json").exists():
         weights = ["model.safetensors"]
@@ -87,7 +90,16 @@ def _download_folder(repository: str) -> Path:
         raise Error(f"{repository} has no config.json; name a GGUF file as {repository}/FILE.gguf")
     if all((folder / name).exists() for name in weights):
         return folder
+    _check_support(folder)
     return _download(repository, weights, revision=folder.name)
+
+
+def _check_support(folder: Path) -> None:
+    """Before the weights are downloaded: the library reads the config first."""
+    session, error = ctypes.c_void_p(), CError()
+    if lib.dg_session_open(encode_path(folder), None, session, error) == _UNSUPPORTED:
+        raise error.exception()
+    lib.dg_session_free(session)
 
 
 def _read(path: Path) -> Any:

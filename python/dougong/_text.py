@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer, normalizers
+from tokenizers import AddedToken, Tokenizer, normalizers
 
 from . import _gguf_tokenizer
 from ._chat_template import ChatTemplate
@@ -26,6 +26,14 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 }
 
 
+def _find_special_tokens_in_raw_text(tokenizer: Tokenizer) -> None:
+    """One that is marked as normalised would be looked for after the breaks have gone."""
+    for token in tokenizer.get_added_tokens_decoder().values():
+        if token.special and token.normalized:
+            kept = {name: getattr(token, name) for name in ("single_word", "lstrip", "rstrip")}
+            tokenizer.add_special_tokens([AddedToken(token.content, normalized=False, **kept)])
+
+
 class Text:
     def __init__(self, tokenizer: Tokenizer, template: ChatTemplate | None) -> None:
         self.template = template
@@ -34,10 +42,8 @@ class Text:
         tokenizer.no_truncation()  # a file keeps these settings from its last use in training
         tokenizer.no_padding()
         own = [tokenizer.normalizer] if tokenizer.normalizer is not None else []
-        for token in [] if own else tokenizer.get_added_tokens_decoder().values():
-            if token.special and token.normalized:  # it would be found after the breaks have gone
-                token.normalized = False
-                tokenizer.add_special_tokens([token])
+        if not own:
+            _find_special_tokens_in_raw_text(tokenizer)
         tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(_BREAK, ""), *own])
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:

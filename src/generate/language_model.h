@@ -14,7 +14,7 @@ struct dg_language_model {
 
 /* Takes over the session, even if it fails. */
 dg_status dg_language_model_create(const dg_decoder_session *graph, const dg_kernels *kernels,
-                                   dg_language_model **model, dg_error *err);
+                                   dg_language_model **created, dg_error *err);
 
 /* Fails if one is outside the vocabulary. */
 dg_status dg_check_tokens(const dg_language_model *model, const int32_t *tokens, size_t n_tokens,

@@ -104,7 +104,7 @@ def test_bench_reports_tokens_a_second(folder):
     assert figures.keys() == keys and min(figures.values()) > 0
     table = command("bench", folder, *words).stdout
     assert "decode" in table and "prefill" not in table
-    assert "context is full" in command("bench", folder, *words, "--context", 72, status=1).stderr
+    assert "do not fit" in command("bench", folder, *words, "--context", 72, status=1).stderr
     assert "--new-tokens" in command("bench", folder, status=1).stderr
 
 

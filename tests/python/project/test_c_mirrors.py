@@ -130,6 +130,7 @@ def test_the_dtypes(assert_in_c):
 
 def test_the_constants(assert_in_c):
     constants = {"MAX_RANK": "DG_MAX_RANK", "_UNDEFINED_FORMAT": "DG_FORMAT_UNDEFINED"}
+    constants["_UNSUPPORTED"] = "DG_ERR_UNSUPPORTED"
     numbers = {
         name: value
         for module in MODULES
