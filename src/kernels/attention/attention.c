@@ -176,7 +176,7 @@ static void attend_queries(void *context, int64_t begin, int64_t end, int worker
             float total = head.keys > 0 ? states[query].total : 0;
             if (!(total > 0) && dg_attention_zeroes_row(&whole, first + query, total))
                 write_unweighted(&head, query);
-            else
+            else if (head.keys > 0)
                 apply_sink(&head, query, states[query]);
         }
     }

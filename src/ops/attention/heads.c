@@ -228,7 +228,7 @@ dg_status dg_heads_to_write(const dg_run *run, const dg_tensor *output, dg_heads
     dg_tensor tensor = {dg_type_make(heads->dtype, DG_HEAD_RANK, heads->dims)};
 
     tensor.data = output ? output->data : dg_run_scratch(run, dg_type_bytes(&tensor.type));
-    *heads = dg_heads_of(&tensor, 0);
+    *heads = dg_heads_of(&tensor, 1);
     return output || tensor.data ? DG_OK : run->err->status;
 }
 

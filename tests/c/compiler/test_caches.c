@@ -83,7 +83,7 @@ static double bytes_of_a_step(struct decoder decoder)
     dg_graph *graph = decoder.graph;
     dg_scratch scratch = {0};
     dg_machine machine = {dg_kernels_select(dg_cpu_isas()), {1}, &scratch};
-    dg_tensor feeds[MOST_INPUTS], results[DG_COUNT(decoder.donors)] = {0};
+    dg_tensor feeds[MOST_INPUTS] = {0}, results[DG_COUNT(decoder.donors)] = {0};
     const dg_tensor *inputs[MOST_INPUTS];
     dg_tensor *outputs[DG_COUNT(results)];
     dg_profile profile = {0};

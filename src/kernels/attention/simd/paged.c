@@ -11,6 +11,7 @@
 #include "kernels/matmul/simd/tile.h"
 #include "kernels/simd/vec_dtype.h"
 
+#include <assert.h>
 #include <float.h>
 #include <string.h>
 
@@ -82,6 +83,7 @@ static struct workspace workspace_for(const dg_paged_attention *attention, const
 {
     struct workspace work = {.piece = piece};
 
+    assert(scratch);
     lay_out(&work, attention, piece->span.count * attention->group, scratch);
     return work;
 }
@@ -154,6 +156,7 @@ static void open_part(const struct workspace *work, int64_t first, struct part *
     const dg_paged_attention *attention = work->attention;
     const dg_piece *piece = work->piece;
 
+    memset(part->pages, 0, sizeof part->pages);
     part->first = first;
     part->seen = cut(piece->keys, first, DG_PART_KEYS);
     part->dtype = attention->dtype;
