@@ -35,7 +35,6 @@ struct part {
     dg_dtype dtype;
     dg_page pages[PAGES];
     const char *next_keys; /* as a piece's */
-    float key_scales[DG_PART_KEYS], value_scales[DG_PART_KEYS];
 };
 
 /* Some rows, and the keys of a part that they see. */
@@ -146,7 +145,8 @@ static void widen_pages(const struct workspace *work, struct part *part)
         float *values = work->wide + i * count;
         DG_PER_ISA(dg_copy_floats)
         (&(dg_matrix){part->pages[i].values, part->dtype, count, 1}, 1, count, values, count);
-        part->pages[i] = (dg_page){(char *)values, (char *)(values + DG_PAGE_TOKENS * width)};
+        part->pages[i].values = (char *)values;
+        part->pages[i].keys = (char *)(values + DG_PAGE_TOKENS * width);
     }
     part->dtype = DG_FLOAT32;
 }
@@ -165,13 +165,11 @@ static void open_part(const struct workspace *work, int64_t first, struct part *
         part->next_keys =
             dg_page_at(attention, &piece->span, piece->kv_head, first + DG_PART_KEYS).keys;
     for (int64_t i = part->seen.begin / DG_PAGE_TOKENS; i * DG_PAGE_TOKENS < part->seen.end; i++) {
-        int64_t key = i * DG_PAGE_TOKENS;
-        part->pages[i] = dg_page_at(attention, &piece->span, piece->kv_head, first + key);
-        if (attention->dtype != DG_INT8)
-            continue;
-        memcpy(part->key_scales + key, part->pages[i].scales, DG_PAGE_SCALE_BYTES);
-        memcpy(part->value_scales + key, part->pages[i].scales + DG_PAGE_SCALE_BYTES,
-               DG_PAGE_SCALE_BYTES);
+        part->pages[i] =
+            dg_page_at(attention, &piece->span, piece->kv_head, first + i * DG_PAGE_TOKENS);
+        for (int at = 0; part->dtype == DG_INT8 && at < 2 * DG_PAGE_SCALE_BYTES;
+             at += DG_CACHE_LINE)
+            __builtin_prefetch(part->pages[i].scales + at);
     }
     if (widens(attention, work->rows))
         widen_pages(work, part);
@@ -264,6 +262,17 @@ static void multiply_values(const struct workspace *work, const struct strip *st
 
 /* ---- A strip ---- */
 
+/* Those of the keys, and then those of the values. */
+static void gather_scales(const struct strip *strip, float scales[2][DG_PART_KEYS])
+{
+    for (int64_t i = strip->seen.begin / DG_PAGE_TOKENS; i * DG_PAGE_TOKENS < strip->seen.end;
+         i++) {
+        const char *from = strip->part->pages[i].scales;
+        memcpy(scales[0] + i * DG_PAGE_TOKENS, from, DG_PAGE_SCALE_BYTES);
+        memcpy(scales[1] + i * DG_PAGE_TOKENS, from + DG_PAGE_SCALE_BYTES, DG_PAGE_SCALE_BYTES);
+    }
+}
+
 /* A step at a time, so that no row's exponentials wait for its maximum. */
 static void weigh_strip(const struct workspace *work, const struct strip *strip)
 {
@@ -272,8 +281,10 @@ static void weigh_strip(const struct workspace *work, const struct strip *strip)
                          dg_round_up(strip->seen.end, DG_LANES)};
     int64_t token = strip->first_row / attention->group;
     int64_t next_token_row = (token + 1) * attention->group - strip->first_row;
-    float largest[STRIP] = {0};
+    float largest[STRIP] = {0}, scales[2][DG_PART_KEYS];
 
+    if (attention->dtype == DG_INT8)
+        gather_scales(strip, scales);
     for (int64_t row = 0; row < strip->rows; row++) {
         float *scores = work->scores + row * DG_PART_KEYS;
         if (row == next_token_row) {
@@ -281,7 +292,7 @@ static void weigh_strip(const struct workspace *work, const struct strip *strip)
             next_token_row += attention->group;
         }
         if (attention->dtype == DG_INT8)
-            dg_scale_scores(scores, strip->part->key_scales, keys);
+            dg_scale_scores(scores, scales[0], keys);
         if (attention->softcap != 0)
             dg_cap_scores(scores, attention->softcap, keys);
         dg_hide_scores(scores, keys, keys_seen(work, strip->part, token, token));
@@ -292,7 +303,7 @@ static void weigh_strip(const struct workspace *work, const struct strip *strip)
         *state_of(work, strip->results + row * work->result_stride) =
             (dg_softmax_state){largest[row], dg_weigh_scores(scores, keys, largest[row])};
         if (attention->dtype == DG_INT8)
-            dg_scale_scores(scores, strip->part->value_scales, keys);
+            dg_scale_scores(scores, scales[1], keys);
     }
 }
 
