@@ -19,6 +19,7 @@ from bench.race import DOUGONG, LIMIT, DisagreementError, Race
 SHALLOW = 32  # the depth of a decode that is not meant to measure attention
 STEPS = 16  # of decode, in a turn
 TRIAL_SECONDS = 0.3
+MOST_PAUSES = 100
 # Mean KL divergences. Rounding sends some tokens to other experts, and GenAI's weights are rounded
 # otherwise than the file's. A wrong model gives 5 or more.
 TOLERANCES = {LLAMA_CPP: 0.25, GENAI: 1.5}
@@ -55,12 +56,21 @@ def fill(engine: Engine, job: Job, text: np.ndarray) -> None:
         engine.extend(text[:, : job.depth].tolist())
 
 
+def wait_until_idle() -> None:
+    """The last engine's threads spin for a while, and would take cores from the next."""
+    for _ in range(MOST_PAUSES):
+        start = time.process_time()
+        time.sleep(PAUSE_SECONDS)
+        if time.process_time() - start < PAUSE_SECONDS / 10:
+            return
+
+
 def turn(engine: Engine, job: Job, text: np.ndarray) -> list[float]:
     """The seconds of each step."""
     added = text[:, job.depth : job.depth + job.steps * job.length]
     steps: list[Tokens] = [step.tolist() for step in np.hsplit(added, job.steps)]
     engine.truncate(job.depth)
-    time.sleep(PAUSE_SECONDS)
+    wait_until_idle()
     times = []
     for tokens in steps:
         start = time.perf_counter()

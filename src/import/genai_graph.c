@@ -4,8 +4,8 @@
 #include "graph/transaction.h"
 #include "import/decoder_graph.h"
 #include "import/genai.h"
+#include "import/genai_nodes.h"
 #include "ops/attention/paged_attention.h"
-#include "ops/elementwise/elementwise.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -156,23 +156,11 @@ static dg_value *positions_in(struct conversion *c, const dg_value *table)
     return switched ? switched : plain_positions(c);
 }
 
-/* 0 unless the node is LongRoPE's choice: If(length > the switch). */
-static int64_t rope_switch_of(const dg_node *node)
-{
-    const dg_value *condition = node->op == &dg_op_if ? dg_input(node, 0) : NULL;
-    double length;
-
-    if (!dg_produced_by(condition, &dg_op_greater) ||
-        !dg_value_scalar(dg_input(condition->producer, 1), &length))
-        return 0;
-    return length >= 1 && length <= INT32_MAX ? (int64_t)length : 0;
-}
-
 static dg_value *table_of(struct conversion *c, const dg_node *node, const char *branch, int index)
 {
     const dg_value *table = dg_get_attr(node, branch)->graph->outputs[index].use.value;
 
-    if (!table->constant || table->type.rank != 2 || rope_switch_of(node) != c->rope_switch ||
+    if (!table->constant || table->type.rank != 2 || dg_rope_switch_of(node) != c->rope_switch ||
         !c->rope_switch)
         refuse(c, node, "an If may only choose between constant rope tables, by the length");
     return c->edit.status == DG_OK ? dg_edit_constant(&c->edit, table->constant) : NULL;
@@ -284,54 +272,6 @@ static void page_attention(struct conversion *c, const dg_node *node, int layer)
 
 /* ---- Other nodes ---- */
 
-static bool is_one_of(const dg_op_def *op, const dg_op_def *const *list)
-{
-    while (*list && *list != op)
-        list++;
-    return *list;
-}
-
-/* The tokens of a step belong to many sequences, so nothing but attention may mix them. */
-static bool keeps_tokens_apart(const struct conversion *c, const dg_node *node)
-{
-    static const dg_op_def *const always[] = {&dg_op_cast, &dg_op_identity, &dg_op_reshape,
-                                              &dg_op_microsoft_rotary_embedding, NULL};
-    static const dg_op_def *const with_weights[] = {&dg_op_matmul, &dg_op_matmul_nbits, NULL};
-    static const dg_op_def *const with_tables[] = {&dg_op_gather, &dg_op_gather_block_quantized,
-                                                   NULL};
-    static const dg_op_def *const along_axis[] = {&dg_op_rms_normalization,
-                                                  &dg_op_layer_normalization,
-                                                  &dg_op_softmax,
-                                                  &dg_op_split,
-                                                  &dg_op_concat,
-                                                  &dg_op_top_k,
-                                                  &dg_op_gather_elements,
-                                                  NULL};
-    const dg_op_def *op = node->op;
-
-    if (node->part_of == &dg_op_moe || node->part_of == &dg_op_qmoe)
-        return true;
-    if (is_one_of(op, with_weights) || is_one_of(op, with_tables))
-        return !varies(c, node, is_one_of(op, with_weights) ? 1 : 0);
-    if (is_one_of(op, along_axis)) {
-        int rank = dg_input(node, 0)->type.rank;
-        return dg_wrap_axis(dg_attr_int(node, "axis"), rank) == rank - 1;
-    }
-    return op->sharding == &dg_elementwise_sharding || is_one_of(op, always);
-}
-
-/* A file may drop all but the last token before its head, by these two nodes. */
-static bool keeps_last_token(const dg_node *node)
-{
-    double index;
-
-    if (node->op == &dg_op_unsqueeze)
-        return dg_produced_by(dg_input(node, 0), &dg_op_gather) &&
-               keeps_last_token(dg_input(node, 0)->producer);
-    return node->op == &dg_op_gather && dg_attr_int(node, "axis") == 1 &&
-           dg_value_scalar(dg_input(node, 1), &index) && index == -1;
-}
-
 static void copy_node(struct conversion *c, const dg_node *node)
 {
     dg_value *inputs[DG_MAX_PORTS] = {0};
@@ -344,11 +284,11 @@ static void copy_node(struct conversion *c, const dg_node *node)
                                        : as_batch(c, positions_in(c, dg_input(node, ROTARY_COS)));
         any_varies |= varies(c, node, i);
     }
-    if (any_varies && keeps_last_token(node) && !state_of(c, node->outputs[0])->is_early) {
+    if (any_varies && dg_keeps_last_token(node) && !state_of(c, node->outputs[0])->is_early) {
         *state_of(c, node->outputs[0]) = (struct state){.varies = true, .copy = inputs[0]};
         return;
     }
-    if (any_varies && !keeps_tokens_apart(c, node))
+    if (any_varies && !dg_keeps_tokens_apart(node, varies(c, node, 0), varies(c, node, 1)))
         refuse(c, node, "it may mix the tokens of a step, which belong to many sequences");
 
     dg_node *copy = dg_edit_add_copy(&c->edit, node);
@@ -377,7 +317,7 @@ static void survey(struct conversion *c, const dg_graph *file)
         if (!is_needed(c, node))
             continue;
         c->n_layers += is_attention(node);
-        c->rope_switch = dg_max(c->rope_switch, rope_switch_of(node));
+        c->rope_switch = dg_max(c->rope_switch, dg_rope_switch_of(node));
         if (node->op == &dg_op_matmul_nbits || node->op == &dg_op_dequantize_linear ||
             (is_attention(node) && node->outputs[0]->type.dtype != DG_FLOAT32))
             c->cache_dtype = DG_FLOAT16;

@@ -1,186 +1,9 @@
 /* ONNX Runtime's MoE and QMoE, as shorthand for routing and grouped products. */
+#include "ops/contrib/moe_form.h"
 #include "ops/contrib/recode.h"
 #include "ops/moe/routed.h"
 
 #include <math.h>
-
-enum { INPUT, ROUTER, ROUTER_WEIGHTS = 14 };
-enum { FC1, FC2, FC3, N_PRODUCTS };
-enum { RELU, GELU, SILU, IDENTITY, SWIGLU };
-enum { APART, INTERLEAVED, HALVES }; /* swiglu_fusion */
-
-static const char *const activations[] = {"relu", "gelu", "silu", "identity", "swiglu", NULL};
-
-/* One of the layer's products. */
-struct product {
-    int weight, bias, scales, zero_points; /* ports; MoE has only the first two */
-    const char *bits_attr;
-    int64_t bits; /* 0 for floats */
-    int64_t experts, rows, depth;
-    int64_t block; /* the depths that share a scale; 0 for all */
-    bool is_interleaved;
-};
-
-static bool is_quantised(const dg_node *node)
-{
-    return node->op == &dg_op_qmoe;
-}
-
-static int activation_of(const dg_node *node)
-{
-    return dg_attr_choice(node, "activation_type", activations);
-}
-
-static int64_t fusion_of(const dg_node *node)
-{
-    return activation_of(node) == SWIGLU ? dg_attr_int(node, "swiglu_fusion") : APART;
-}
-
-/* All but its sizes. */
-static struct product ports_of(const dg_node *node, int index)
-{
-    static const char *const own_bits[] = {"fc1_expert_weight_bits", "fc2_expert_weight_bits",
-                                           "fc3_expert_weight_bits"};
-    if (!is_quantised(node))
-        return (struct product){.weight = 2 + 2 * index, .bias = 3 + 2 * index};
-
-    const char *bits = dg_find_attr(node, own_bits[index]) ? own_bits[index] : "expert_weight_bits";
-    return (struct product){.weight = 2 + 3 * index,
-                            .scales = 3 + 3 * index,
-                            .bias = 4 + 3 * index,
-                            .zero_points = 11 + index,
-                            .bits_attr = bits,
-                            .bits = dg_attr_int(node, bits),
-                            .block = dg_attr_int(node, "block_size")};
-}
-
-/* The layer's sizes are read from fc2's weight, which check_sizes has seen. */
-static struct product product_of(const dg_node *node, int index)
-{
-    struct product down = ports_of(node, FC2), product = ports_of(node, index);
-    const dg_dim *dims = dg_input(node, down.weight)->type.dims;
-    int64_t hidden = dims[1], inner = down.bits ? dims[2] * (8 / down.bits) : dims[2];
-
-    product.experts = dims[0];
-    product.depth = index == FC2 ? inner : hidden;
-    product.rows = index == FC2 ? hidden : fusion_of(node) == APART ? inner : 2 * inner;
-    product.is_interleaved = index == FC1 && fusion_of(node) == INTERLEAVED;
-    return product;
-}
-
-static int64_t count_blocks(const struct product *product)
-{
-    return product->block ? product->depth / product->block : 1;
-}
-
-static int64_t bytes_of_codes(const struct product *product, int64_t count)
-{
-    return dg_ceil_div(count, 8 / product->bits);
-}
-
-/* ---- Inference ---- */
-
-static dg_status check_activation(const dg_infer *infer)
-{
-    const dg_node *node = infer->node;
-    bool has_fc3 = infer->in[ports_of(node, FC3).weight].type;
-    int64_t fusion = fusion_of(node);
-
-    if (dg_check_choice(infer, "activation_type", activations) != DG_OK ||
-        dg_require_default(infer, "use_sparse_mixer") != DG_OK ||
-        dg_require_default(infer, "swiglu_limit_after_activation") != DG_OK)
-        return infer->err->status;
-    if (activation_of(node) == SWIGLU &&
-        (has_fc3 ? fusion != APART : fusion != INTERLEAVED && fusion != HALVES))
-        return dg_refuse_attr(infer, "swiglu_fusion", "1 or 2, or 0 with fc3_experts_weights");
-    return DG_OK;
-}
-
-static dg_status check_quantisation(const dg_infer *infer)
-{
-    if (dg_require_default(infer, "quant_type") != DG_OK)
-        return infer->err->status;
-    if (dg_attr_int(infer->node, "weights_prepacked") > 0)
-        return dg_refuse_attr(infer, "weights_prepacked", "-1 or 0");
-    for (int i = 0; i < N_PRODUCTS; i++) {
-        struct product product = ports_of(infer->node, i);
-        if (product.bits != 2 && product.bits != 4 && product.bits != 8)
-            return dg_refuse_attr(infer, product.bits_attr, "2, 4 or 8");
-    }
-    return DG_OK;
-}
-
-static dg_status check_sizes(const dg_infer *infer)
-{
-    const dg_type *down = infer->in[ports_of(infer->node, FC2).weight].type;
-    const dg_type *x = infer->in[INPUT].type;
-    int64_t k = dg_attr_int(infer->node, "k");
-
-    if (down->rank != 3 || !dg_type_is_static(down) || dg_type_count(down) == 0)
-        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED,
-                             "fc2_experts_weights has shape %s, but needs three fixed dims above 0",
-                             dg_shape_text(infer->symbols, down).text);
-    if (k < 1 || k > down->dims[0])
-        return dg_refuse_attr(infer, "k", "from 1 to the number of experts");
-
-    dg_dim tokens[] = {DG_DIM_UNKNOWN, DG_DIM_UNKNOWN, down->dims[1]};
-    dg_dim scores[] = {DG_DIM_UNKNOWN, down->dims[0]};
-    int rank = x->rank == 2 ? 2 : 3;
-    if (dg_require_shape(infer, INPUT, rank, tokens + 3 - rank) != DG_OK ||
-        dg_require_shape(infer, ROUTER, 2, scores) != DG_OK)
-        return infer->err->status;
-    return is_quantised(infer->node) ? dg_require_shape(infer, ROUTER_WEIGHTS, 2, scores) : DG_OK;
-}
-
-static dg_status require_constant(const dg_infer *infer, int port, int rank, const dg_dim *dims)
-{
-    const dg_value *value = dg_input(infer->node, port);
-
-    if (!value || !value->constant)
-        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "%s must be a constant",
-                             infer->node->op->inputs[port].name);
-    return dg_require_shape(infer, port, rank, dims);
-}
-
-static dg_status check_codes(const dg_infer *infer, const struct product *product)
-{
-    if (product->block < 0 || (product->block && product->depth % product->block != 0))
-        return dg_refuse_attr(infer, "block_size", "a divisor of the hidden and the inner size");
-
-    const dg_type *given = infer->in[product->scales].type;
-    int64_t blocks = count_blocks(product);
-    int rank = blocks == 1 && given && given->rank == 2 ? 2 : 3;
-    dg_dim codes[] = {product->experts, product->rows, bytes_of_codes(product, product->depth)};
-    dg_dim scales[] = {product->experts, product->rows, blocks};
-    dg_dim zero_points[] = {product->experts, product->rows, blocks};
-
-    zero_points[rank - 1] = bytes_of_codes(product, zero_points[rank - 1]);
-    if (require_constant(infer, product->weight, 3, codes) != DG_OK ||
-        require_constant(infer, product->scales, rank, scales) != DG_OK)
-        return infer->err->status;
-    return infer->in[product->zero_points].type
-               ? require_constant(infer, product->zero_points, rank, zero_points)
-               : DG_OK;
-}
-
-static dg_status moe_infer(const dg_infer *infer)
-{
-    if (check_activation(infer) != DG_OK ||
-        (is_quantised(infer->node) && check_quantisation(infer) != DG_OK) ||
-        check_sizes(infer) != DG_OK)
-        return infer->err->status;
-    for (int i = 0; i < N_PRODUCTS; i++) {
-        struct product product = product_of(infer->node, i);
-        dg_dim dims[] = {product.experts, product.rows, product.depth};
-
-        if (infer->in[product.weight].type &&
-            (dg_require_shape(infer, product.bias, 2, dims) != DG_OK ||
-             (product.bits ? check_codes(infer, &product)
-                           : dg_require_shape(infer, product.weight, 3, dims)) != DG_OK))
-            return infer->err->status;
-    }
-    return dg_infer_like_input(infer);
-}
 
 /* ---- Weights, as [experts, N, K] with the gate's rows before the others ---- */
 
@@ -204,7 +27,7 @@ static dg_value *deinterleaved(dg_edit *edit, dg_value *value, int64_t rows)
 }
 
 /* For dense rows of this many elements. */
-static dg_recoding recoding_of(const struct product *product, dg_dtype dtype, int64_t columns)
+static dg_recoding recoding_of(const dg_moe_product *product, dg_dtype dtype, int64_t columns)
 {
     int bits = dg_dtype_bits(dtype);
 
@@ -217,7 +40,7 @@ static dg_recoding recoding_of(const struct product *product, dg_dtype dtype, in
 }
 
 /* Codes of 2 bits become 4. Without zero points they become signed, and then need none. */
-static dg_value *codes_of(dg_edit *edit, const struct product *product, const dg_value *stored,
+static dg_value *codes_of(dg_edit *edit, const dg_moe_product *product, const dg_value *stored,
                           int64_t columns, bool is_signed)
 {
     static const dg_dtype dtypes[2][2] = {{DG_UINT4, DG_INT4}, {DG_UINT8, DG_INT8}};
@@ -229,7 +52,7 @@ static dg_value *codes_of(dg_edit *edit, const struct product *product, const dg
     return dg_edit_recode(edit, stored, &recoding);
 }
 
-static dg_value *floats_of(dg_edit *edit, const struct product *product, const dg_value *stored,
+static dg_value *floats_of(dg_edit *edit, const dg_moe_product *product, const dg_value *stored,
                            int64_t columns)
 {
     dg_recoding recoding = recoding_of(product, stored->type.dtype, columns);
@@ -237,10 +60,10 @@ static dg_value *floats_of(dg_edit *edit, const struct product *product, const d
     return dg_edit_recode(edit, stored, &recoding);
 }
 
-static dg_value *dequantised(dg_edit *edit, const dg_node *node, const struct product *product)
+static dg_value *dequantised(dg_edit *edit, const dg_node *node, const dg_moe_product *product)
 {
     const dg_value *zero_points = dg_input(node, product->zero_points);
-    int64_t blocks = count_blocks(product);
+    int64_t blocks = dg_moe_count_blocks(product);
     dg_node_spec spec = {
         .op = &dg_op_dequantize_linear,
         .in = {codes_of(edit, product, dg_input(node, product->weight), product->depth,
@@ -253,7 +76,7 @@ static dg_value *dequantised(dg_edit *edit, const dg_node *node, const struct pr
     return dg_edit_add(edit, &spec);
 }
 
-static dg_value *weight_of(dg_edit *edit, const dg_node *node, const struct product *product)
+static dg_value *weight_of(dg_edit *edit, const dg_node *node, const dg_moe_product *product)
 {
     dg_value *weight = dg_input(node, product->weight);
 
@@ -266,7 +89,7 @@ static dg_value *weight_of(dg_edit *edit, const dg_node *node, const struct prod
 }
 
 /* GenAI's builder writes zeros for a model that has none. */
-static dg_value *bias_of(dg_edit *edit, const dg_node *node, const struct product *product)
+static dg_value *bias_of(dg_edit *edit, const dg_node *node, const dg_moe_product *product)
 {
     dg_value *bias = dg_input(node, product->bias);
 
@@ -280,7 +103,7 @@ static dg_value *bias_of(dg_edit *edit, const dg_node *node, const struct produc
 static dg_value *multiply(dg_edit *edit, const dg_node *node, const dg_routed *routed,
                           dg_value *rows, int index)
 {
-    struct product product = product_of(node, index);
+    dg_moe_product product = dg_moe_product_of(node, index);
     dg_value *weight = weight_of(edit, node, &product), *bias = bias_of(edit, node, &product);
 
     return dg_edit_routed_product(edit, routed, rows, weight, true, bias);
@@ -316,29 +139,29 @@ static dg_value *swiglu(dg_edit *edit, const dg_node *node, dg_value *gate, dg_v
 
 static dg_value *activated(dg_edit *edit, dg_value *x, int activation)
 {
-    if (activation == RELU)
+    if (activation == DG_MOE_RELU)
         return binary(edit, &dg_op_relu, x, NULL);
-    if (activation == GELU)
+    if (activation == DG_MOE_GELU)
         return dg_edit_add(edit,
                            &(dg_node_spec){&dg_op_gelu, {x}, {DG_STRING("approximate", "tanh")}});
-    return activation == SILU ? swish(edit, x, 1) : x;
+    return activation == DG_MOE_SILU ? swish(edit, x, 1) : x;
 }
 
 static dg_value *inner_rows(dg_edit *edit, const dg_node *node, const dg_routed *routed)
 {
-    dg_value *gate = multiply(edit, node, routed, routed->rows, FC1), *up = NULL;
+    dg_value *gate = multiply(edit, node, routed, routed->rows, DG_FC1), *up = NULL;
 
-    if (fusion_of(node) != APART) {
+    if (dg_moe_fusion(node) != DG_MOE_APART) {
         dg_node_spec spec = {
             &dg_op_split, {gate}, {DG_INT("axis", 1), DG_INT("num_outputs", 2)}, .n_outputs = 2};
         const dg_node *halves = dg_edit_add_node(edit, &spec);
         return swiglu(edit, node, dg_output(halves, 0), dg_output(halves, 1));
     }
-    if (dg_input(node, ports_of(node, FC3).weight))
-        up = multiply(edit, node, routed, routed->rows, FC3);
-    if (activation_of(node) == SWIGLU)
+    if (dg_input(node, dg_moe_product_of(node, DG_FC3).weight))
+        up = multiply(edit, node, routed, routed->rows, DG_FC3);
+    if (dg_moe_activation(node) == DG_MOE_SWIGLU)
         return swiglu(edit, node, gate, up);
-    gate = activated(edit, gate, activation_of(node));
+    gate = activated(edit, gate, dg_moe_activation(node));
     return up ? binary(edit, &dg_op_mul, gate, up) : gate;
 }
 
@@ -351,10 +174,10 @@ static dg_value *softmax(dg_edit *edit, dg_value *scores)
  * QMoE normalises them whatever its attribute says. */
 static dg_value *factors_of(dg_edit *edit, const dg_node *node, const dg_node *top)
 {
-    dg_value *given = is_quantised(node) ? dg_input(node, ROUTER_WEIGHTS) : NULL;
+    dg_value *given = dg_moe_is_quantised(node) ? dg_input(node, DG_MOE_ROUTER_WEIGHTS) : NULL;
     bool normalises = dg_attr_int(node, "normalize_routing_weights") == 1;
 
-    if (!given && (normalises || is_quantised(node)))
+    if (!given && (normalises || dg_moe_is_quantised(node)))
         return softmax(edit, dg_output(top, 0));
 
     dg_value *all = given ? dg_edit_widened(edit, given) : softmax(edit, dg_input(top, 0));
@@ -372,10 +195,10 @@ static dg_value *factors_of(dg_edit *edit, const dg_node *node, const dg_node *t
 
 static dg_value *expand_moe(dg_edit *edit, const dg_node *node)
 {
-    dg_value *x = dg_input(node, INPUT),
-             *tokens = is_quantised(node) ? dg_edit_widened(edit, x) : x;
+    dg_value *x = dg_input(node, DG_MOE_INPUT),
+             *tokens = dg_moe_is_quantised(node) ? dg_edit_widened(edit, x) : x;
     dg_node_spec choosing = {&dg_op_top_k,
-                             {dg_edit_widened(edit, dg_input(node, ROUTER)),
+                             {dg_edit_widened(edit, dg_input(node, DG_MOE_ROUTER)),
                               dg_edit_int64(edit, dg_attr_int(node, "k"))},
                              .n_outputs = 2};
     const dg_node *top = dg_edit_add_node(edit, &choosing);
@@ -385,8 +208,8 @@ static dg_value *expand_moe(dg_edit *edit, const dg_node *node)
     tokens = dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {tokens}, {DG_INT("axis", -1)}});
 
     dg_routed routed =
-        dg_edit_route(edit, tokens, dg_output(top, 1), product_of(node, FC2).experts);
-    dg_value *rows = multiply(edit, node, &routed, inner_rows(edit, node, &routed), FC2);
+        dg_edit_route(edit, tokens, dg_output(top, 1), dg_moe_product_of(node, DG_FC2).experts);
+    dg_value *rows = multiply(edit, node, &routed, inner_rows(edit, node, &routed), DG_FC2);
     dg_value *per_token = dg_edit_widened(edit, dg_edit_unroute(edit, &routed, rows));
     dg_node_spec sum = {&dg_op_reduce_sum,
                         {binary(edit, &dg_op_mul, per_token, factors), dg_edit_int64(edit, 1)},
@@ -409,7 +232,7 @@ static dg_value *expand_moe(dg_edit *edit, const dg_node *node)
     {DG_STRING("activation_type", "relu")},       \
     {DG_FLOAT("activation_alpha", 1)},            \
     {DG_FLOAT("activation_beta", 0)},             \
-    {DG_INT("swiglu_fusion", APART)},             \
+    {DG_INT("swiglu_fusion", DG_MOE_APART)},             \
     {DG_FLOAT("swiglu_limit", INFINITY)},         \
     {DG_INT("swiglu_limit_after_activation", 0)}
 // clang-format on
@@ -425,7 +248,7 @@ const dg_op_def dg_op_moe = {
                FLOATS("fc3_experts_bias", DG_OPTIONAL)},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
     .attrs = {SHARED_ATTRS},
-    .infer = moe_infer,
+    .infer = dg_moe_infer,
     .expand = expand_moe,
 };
 
@@ -452,6 +275,6 @@ const dg_op_def dg_op_qmoe = {
               {DG_INT("block_size", 0)},
               {DG_INT("weights_prepacked", -1)},
               {DG_INT("accuracy_level", 0)}}, /* a least accuracy, which float32 meets */
-    .infer = moe_infer,
+    .infer = dg_moe_infer,
     .expand = expand_moe,
 };
