@@ -25,8 +25,10 @@ class Engine(Protocol):
 
 
 class Dougong:
-    def __init__(self, path: Path, threads: int, sequences: int = 1, **options: str) -> None:
-        self.model = dougong.LanguageModel(path, threads=threads, **options)
+    def __init__(
+        self, path: Path, threads: int, sequences: int = 1, quantize: str | None = None
+    ) -> None:
+        self.model = dougong.LanguageModel(path, threads=threads, quantize=quantize)
         self.sequences = [self.model.sequence() for _ in range(sequences)]
 
     def extend(self, tokens: Tokens) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from bench.language import files
 from bench.language.engines import LLAMA_CPP, Dougong, LlamaCpp
 from bench.race import DOUGONG, Figures
 
-TOKENS_PER_TEXT = 200
+# Tokens of each of the four texts. Between two right engines, the short figures differ by 10% or so.
+SHORT, LONG = 200, 1000
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -23,49 +25,45 @@ def mean_divergence(expected: np.ndarray, actual: np.ndarray) -> float:
     return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
 
 
-def openings(model: str) -> list[list[int]]:
-    return [text[:TOKENS_PER_TEXT] for text in files.texts(model)]
+def openings(model: str, length: int) -> list[list[int]]:
+    return [text[:length] for text in files.texts(model)]
 
 
-def write_exact_logits(model: str, path: Path) -> None:
+def write_exact_logits(model: str, length: int, path: Path) -> None:
     import torch
     from transformers import AutoModelForCausalLM
 
     network = AutoModelForCausalLM.from_pretrained(files.checkpoint(model), dtype=torch.float32)
     with torch.inference_mode():
-        np.save(path, network(torch.tensor(openings(model))).logits.numpy())
+        np.save(path, network(torch.tensor(openings(model, length))).logits.numpy())
 
 
-def divergence(model: str, engine: Dougong | LlamaCpp) -> float:
-    exact = np.load(files.cached(f"{model}-logits.npy", partial(write_exact_logits, model)))
-    return mean_divergence(exact, np.stack([engine.all_logits(text) for text in openings(model)]))
+def divergence(model: str, length: int, engine: Dougong | LlamaCpp) -> float:
+    path = files.cached(f"{model}-logits-{length}.npy", partial(write_exact_logits, model, length))
+    pairs = zip(np.load(path, mmap_mode="r"), openings(model, length), strict=True)
+    return fmean(mean_divergence(exact, engine.all_logits(text)) for exact, text in pairs)
 
 
 @cache
-def of_llama_cpp(model: str, kind: str, threads: int) -> float:
-    return divergence(model, LlamaCpp(files.gguf(model, kind), threads))
+def of_llama_cpp(model: str, kind: str, length: int, threads: int) -> float:
+    return divergence(model, length, LlamaCpp(files.gguf(model, kind), threads, capacity=length))
 
 
-def on_one_file(model: str, kind: str, threads: int) -> Figures:
-    ours = divergence(model, Dougong(files.gguf(model, kind), threads))
-    return {DOUGONG: ours, LLAMA_CPP: of_llama_cpp(model, kind, threads)}
+def compare(model: str, kind: str, quantize: str | None, length: int, threads: int) -> Figures:
+    """With `quantize`, Dougong starts from the checkpoint, and only llama.cpp gets the file."""
+    path = files.checkpoint(model) if quantize else files.gguf(model, kind)
+    ours = divergence(model, length, Dougong(path, threads, quantize=quantize))
+    return {DOUGONG: ours, LLAMA_CPP: of_llama_cpp(model, kind, length, threads)}
 
 
-def quantised_while_loading(model: str, quantize: str, kind: str, threads: int) -> Figures:
-    """Against llama.cpp on the file of as many bits."""
-    ours = divergence(model, Dougong(files.checkpoint(model), threads, quantize=quantize))
-    return {DOUGONG: ours, LLAMA_CPP: of_llama_cpp(model, kind, threads)}
-
-
+WEIGHTS = {
+    **{kind: (kind, None) for kind in ("Q4_0", "Q4_K_M", "Q8_0")},
+    "quantize-int4": ("Q4_0", "int4"),
+    "quantize-int8": ("Q8_0", "int8"),
+}
 RACES = {
-    **{
-        f"{model}-{kind}": partial(on_one_file, model, kind)
-        for model in files.HUB_NAMES
-        for kind in ("Q4_0", "Q4_K_M", "Q8_0")
-    },
-    **{
-        f"{model}-quantize-{quantize}": partial(quantised_while_loading, model, quantize, kind)
-        for model in files.HUB_NAMES
-        for quantize, kind in (("int4", "Q4_0"), ("int8", "Q8_0"))
-    },
+    f"{prefix}{model}-{name}": partial(compare, model, *weights, length)
+    for prefix, length in (("", SHORT), ("long-", LONG))
+    for model in files.HUB_NAMES
+    for name, weights in WEIGHTS.items()
 }

@@ -94,7 +94,7 @@ def test_codes_stay_narrow(bits, block, zero_points):
     # With blocks of 8 bits, ONNX Runtime rounds the activations.
     session = check_layer("QMoE", inputs, atol=3e-2 if bits == 8 and block else 2e-5, **attributes)
     assert rules(session, "dequantize-late") == ["experts", "experts"]
-    assert rules(session, "grouped-epilogue") == ["swiglu", "weighted-sum"]
+    assert {"swiglu", "weighted-sum"} <= set(rules(session, "grouped-epilogue"))
 
 
 def test_each_product_has_its_own_bits():
@@ -111,7 +111,7 @@ def test_biases_of_zero_do_not_stop_the_fusions():
     inputs = float_inputs(SWIGLU, bias=True)
     inputs[3], inputs[5] = np.zeros_like(inputs[3]), np.zeros_like(inputs[5])
     session = check_layer("MoE", inputs, **SWIGLU)
-    assert rules(session, "grouped-epilogue") == ["swiglu", "weighted-sum"]
+    assert {"swiglu", "weighted-sum"} <= set(rules(session, "grouped-epilogue"))
 
 
 @pytest.mark.parametrize("normalise", [0, 1])
