@@ -10,7 +10,7 @@ from bench.language import files
 from bench.language.engines import LLAMA_CPP, Dougong, LlamaCpp
 from bench.race import DOUGONG, Figures
 
-# Tokens of each of the four texts. Between two right engines, the short figures differ by 10% or so.
+# Tokens of each of the four texts. Any change of rounding moves a short figure by 10% or so.
 SHORT, LONG = 200, 1000
 
 

@@ -34,7 +34,7 @@ SUITES = {
     "matmul": Suite(matmul.RACES),
     "moe": Suite(moe.RACES),
     "operators": Suite(operators.RACES),
-    "attention": attention.RACES,
+    "attention": Suite(attention.RACES),
     "layouts": Suite(layouts.RACES),
     "sharding": Suite(sharding.RACES),
     "scale": Suite(scale.RACES),
