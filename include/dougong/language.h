@@ -135,6 +135,11 @@ DG_API bool dg_scheduler_is_idle(const dg_scheduler *scheduler);
 DG_API dg_status dg_scheduler_step(dg_scheduler *scheduler, const dg_event **events,
                                    size_t *n_events, dg_progress_fn *report, void *context,
                                    dg_error *err);
+/* Takes steps until so much time has passed or the scheduler is idle, for a caller whose own calls
+ * are costly. If one fails, it still gives the events of those before. */
+DG_API dg_status dg_scheduler_run(dg_scheduler *scheduler, double seconds, const dg_event **events,
+                                  size_t *n_events, dg_progress_fn *report, void *context,
+                                  dg_error *err);
 
 #ifdef __cplusplus
 }

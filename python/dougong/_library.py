@@ -158,6 +158,7 @@ _ERR = POINTER(CError)
 _OUT = POINTER(c_void_p)
 _INTS = POINTER(c_int64)
 _TILING = POINTER(Tiling)
+_EVENTS = POINTER(POINTER(Event))
 _WATCHED = (ProgressFunction, c_void_p, _ERR)
 
 # Each function's result type, then its parameters' types.
@@ -233,7 +234,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_scheduler_free": (None, c_void_p),
     "dg_scheduler_add": (c_int, c_void_p, POINTER(Request), _INTS, _ERR),
     "dg_scheduler_cancel": (None, c_void_p, c_int64),
-    "dg_scheduler_step": (c_int, c_void_p, c_void_p, c_void_p, *_WATCHED),
+    "dg_scheduler_run": (c_int, c_void_p, ctypes.c_double, _EVENTS, POINTER(c_size_t), *_WATCHED),
     "dg_describe_ops": (c_int, c_char_p, _OUT, _ERR),
 }
 

@@ -7,13 +7,10 @@ import ctypes
 import itertools
 import json
 import os
-import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ._library import (
-    CError,
     Description,
     Error,
     Event,
@@ -213,23 +210,20 @@ class Scheduler:
     def cancel(self, number: int) -> None:
         self._turns.take(lib.dg_scheduler_cancel, self._handle, number)
 
-    def advance(self) -> ctypes.Array[Event]:
-        """Takes a step, or several if they are short."""
-        events = bytearray()
-        self._turns.take(interruptibly, partial(self._step_for_a_while, events))
-        return (Event * (len(events) // ctypes.sizeof(Event))).from_buffer(events)
+    def advance(self) -> list[Event]:
+        """Takes a step, or several if they are short: each leaves the processor's caches cold for
+        Python, so tokens cost less in groups. The events are valid until the next call."""
+        events, count = ctypes.POINTER(Event)(), ctypes.c_size_t()
 
-    def _step_for_a_while(self, found: bytearray, report: Any) -> None:
-        # A step leaves the processor's caches cold for Python, so tokens cost less in groups.
-        deadline = time.monotonic() + 0.01
-        events, count, error = ctypes.c_void_p(), ctypes.c_size_t(), CError()
-        arguments = self._pointer, ctypes.byref(events), ctypes.byref(count), report, None, error
-        while not lib.dg_scheduler_step(*arguments):
-            found += ctypes.string_at(events, count.value * ctypes.sizeof(Event))
-            if not count.value or time.monotonic() > deadline:
-                return
-        if not found:  # otherwise those come first, and the next step meets the failure again
-            raise error.exception()
+        def run(report: Any) -> None:
+            try:
+                call(lib.dg_scheduler_run, self._handle, 0.02, events, count, report, None)
+            except Error:
+                if not count.value:  # otherwise the next call meets it again, after these events
+                    raise
+
+        self._turns.take(interruptibly, run)
+        return events[: count.value]
 
     def close(self) -> None:
         self._turns.free(lib.dg_scheduler_free, self._pointer)

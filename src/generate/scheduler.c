@@ -3,6 +3,7 @@
 #include "generate/generation.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 enum {
     MOST_RUNNING = 32,
@@ -19,7 +20,7 @@ struct dg_scheduler {
     int64_t first_number; /* that of requests.at[0] */
     size_t most_running;  /* fewer than MOST_RUNNING while memory is short */
     DG_LIST(float) logits;
-    dg_event events[MOST_ROWS];
+    DG_LIST(dg_event) events; /* of the latest call */
 };
 
 /* The requests in one step. */
@@ -50,6 +51,7 @@ void dg_scheduler_free(dg_scheduler *scheduler)
     dg_language_model_free(scheduler->model);
     free(scheduler->requests.at);
     free(scheduler->logits.at);
+    free(scheduler->events.at);
     free(scheduler);
 }
 
@@ -170,7 +172,7 @@ static dg_status choose_tokens(dg_scheduler *scheduler, const struct batch *batc
 {
     size_t vocabulary = (size_t)scheduler->model->info->vocabulary;
     size_t row = 0;
-    dg_event *events = scheduler->events;
+    dg_event *events = scheduler->events.at + scheduler->events.count;
 
     for (size_t i = 0; i < batch->count; events += counts[i++]) {
         const dg_extension *extension = &batch->extensions[i];
@@ -189,28 +191,57 @@ static void take_back(const struct batch *batch)
         dg_sequence_cut(one->sequence, one->sequence->tokens.count - one->n_tokens);
 }
 
-dg_status dg_scheduler_step(dg_scheduler *scheduler, const dg_event **events, size_t *n_events,
-                            dg_progress_fn *report, void *context, dg_error *err)
+static dg_status step(dg_scheduler *scheduler, dg_watch *watch, dg_error *err)
 {
     size_t counts[MOST_RUNNING] = {0};
     struct batch batch;
-    dg_watch watch;
 
-    *events = scheduler->events;
-    *n_events = 0;
-    if (run_what_fits(scheduler, &batch, dg_watch_start(&watch, report, context), err) != DG_OK)
+    if (!DG_LIST_RESERVE(&scheduler->events, MOST_ROWS))
+        return dg_out_of_memory(err);
+    if (run_what_fits(scheduler, &batch, watch, err) != DG_OK)
         return err->status;
     if (choose_tokens(scheduler, &batch, counts, err) != DG_OK) {
         take_back(&batch);
         return err->status;
     }
     for (size_t i = 0; i < batch.count; i++) {
-        const dg_event *own = scheduler->events + *n_events;
+        const dg_event *own = scheduler->events.at + scheduler->events.count;
         dg_generation_accept(batch.members[i], &batch.extensions[i], own, counts[i]);
-        *n_events += counts[i];
+        scheduler->events.count += counts[i];
         if (counts[i] > 0 && own[counts[i] - 1].finish)
             end(scheduler, batch.members[i]);
     }
     forget_ended(scheduler);
     return DG_OK;
+}
+
+static double now_seconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+dg_status dg_scheduler_run(dg_scheduler *scheduler, double seconds, const dg_event **events,
+                           size_t *n_events, dg_progress_fn *report, void *context, dg_error *err)
+{
+    double deadline = now_seconds() + seconds;
+    dg_watch started;
+    dg_watch *watch = dg_watch_start(&started, report, context);
+    dg_status status;
+
+    scheduler->events.count = 0;
+    do
+        status = step(scheduler, watch, err);
+    while (status == DG_OK && !dg_scheduler_is_idle(scheduler) && now_seconds() < deadline);
+    *events = scheduler->events.at;
+    *n_events = scheduler->events.count;
+    return status;
+}
+
+dg_status dg_scheduler_step(dg_scheduler *scheduler, const dg_event **events, size_t *n_events,
+                            dg_progress_fn *report, void *context, dg_error *err)
+{
+    return dg_scheduler_run(scheduler, 0, events, n_events, report, context, err);
 }
