@@ -29,17 +29,16 @@ DG_INLINE uint32_t lift_of(dg_group_form form)
 DG_INLINE void add_words(dg_group_form form, const dg_weight_group *b, const dg_row_group *a,
                          int first, int count, dg_ivec *sums)
 {
-    /* So many words' products fit int16, where that saves instructions. */
-    const int run = !form.highest || !DG_DOT_MAY_SATURATE
-                        ? 0
-                        : (int)dg_min(INT16_MAX / (2 * INT8_MAX * form.highest), count);
+    const bool in_int16 = form.highest && DG_DOT_MAY_SATURATE; /* which saves instructions */
+    /* So many words' products fit int16. */
+    const int run = (int)dg_min(INT16_MAX / (2 * INT8_MAX * dg_max(form.highest, 1)), count);
     dg_svec narrow[VECTORS] = {0};
 
     DG_EACH_ROW(i, count) {
         dg_ivec word = dg_ivec_broadcast(a->words[first + i]);
         DG_EACH_VECTOR(v, VECTORS) {
             dg_ivec codes = b[v].codes[first + i];
-            if (run == 0) {
+            if (!in_int16) {
                 sums[v] = form.highest || RAISES_INT8 ? dg_ivec_dot(sums[v], codes, word)
                                                       : dg_ivec_dot_signed(sums[v], codes, word);
                 continue;

@@ -52,7 +52,7 @@ DG_INLINE void round_group(const float *values, dg_vec divisor, dg_row_group *to
         dg_ivec_store_bytes((uint8_t *)to->words + v * DG_LANES, dg_ivec_of_floats(shifted),
                             DG_LANES);
         minus_sums = dg_vec_add(minus_sums, dg_vec_sub(shifter, shifted));
-        if (v + 1 == GROUP_VECTORS / 2)
+        if (v < GROUP_VECTORS / 2)
             *first = minus_sums;
     }
     *all = minus_sums;
