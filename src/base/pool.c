@@ -156,7 +156,7 @@ static bool join_any_job(struct worker *self, struct post post, uint_fast64_t *l
 static void sleep_until_dealt(struct worker *self)
 {
     pthread_mutex_lock(&lock);
-    while (!atomic_load(&self->post).slots)
+    for (struct post post = atomic_load(&self->post); !post.slots; post = atomic_load(&self->post))
         pthread_cond_wait(&wake, &lock);
     pthread_mutex_unlock(&lock);
 }

@@ -48,13 +48,6 @@ void dg_checkpoint_fail(dg_checkpoint *checkpoint, dg_status status, const char 
     va_end(args);
 }
 
-bool dg_checkpoint_require_memory(dg_checkpoint *checkpoint, bool ok)
-{
-    if (!ok)
-        dg_checkpoint_fail(checkpoint, DG_ERR_MEMORY, "out of memory");
-    return ok;
-}
-
 void *dg_checkpoint_alloc(dg_checkpoint *checkpoint, size_t count, size_t size)
 {
     if (!dg_checkpoint_ok(checkpoint))

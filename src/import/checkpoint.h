@@ -50,8 +50,14 @@ static inline bool dg_checkpoint_ok(const dg_checkpoint *checkpoint)
 
 void dg_checkpoint_fail(dg_checkpoint *checkpoint, dg_status status, const char *format, ...)
     DG_PRINTF(3, 4);
+
 /* Gives `ok` back, having failed for lack of memory if it is false. */
-bool dg_checkpoint_require_memory(dg_checkpoint *checkpoint, bool ok);
+static inline bool dg_checkpoint_require_memory(dg_checkpoint *checkpoint, bool ok)
+{
+    if (!ok)
+        dg_checkpoint_fail(checkpoint, DG_ERR_MEMORY, "out of memory");
+    return ok;
+}
 
 /* These three last until dg_checkpoint_end. A text is "" if memory is short. */
 void *dg_checkpoint_alloc(dg_checkpoint *checkpoint, size_t count, size_t size);

@@ -275,9 +275,10 @@ def test_gguf_metadata(tmp_path):
     assert read["bytes"] is None
 
 
-@pytest.mark.parametrize(
-    "name", "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()
-)
+TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
+
+
+@pytest.mark.parametrize("name", TYPES.split())
 def test_a_gguf_type(name, tmp_path):
     """Against a file that has, in float32, what the gguf package makes of the same random bytes."""
     kind, depth = gguf.GGMLQuantizationType[name], 512

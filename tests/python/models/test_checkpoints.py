@@ -395,6 +395,18 @@ def test_narrow_gguf_weights(family, name, tmp_path):
 # ---- The graph ----
 
 
+@pytest.mark.parametrize("family", ["gemma3_text", "qwen2_moe", "gpt_oss", "deepseek_v3"])
+def test_a_long_prompt_alone_and_in_a_batch(family, tmp_path):
+    """Its first pieces want no logits, so the last layer's second half has no rows."""
+    model, prompt = tiny_model(family, max_position_embeddings=2048), TOKENS * 16
+    model.save_pretrained(tmp_path)
+    language_model = dougong.LanguageModel(tmp_path)
+    alone = language_model.sequence().extend(prompt)
+    np.testing.assert_allclose(alone, expected_logits(model, prompt)[-1], rtol=0, atol=1e-4)
+    batch = language_model.step([(language_model.sequence(), ids) for ids in (TOKENS, prompt)])
+    np.testing.assert_array_equal(batch[1], alone)
+
+
 def test_experts_are_fused(tmp_path):
     tiny_model("granitemoe").save_pretrained(tmp_path)
     ops = dougong.LanguageModel(tmp_path).report()["ops_after"]
