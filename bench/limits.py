@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -64,11 +64,12 @@ def bytes_per_second(threads: int, memory: np.ndarray) -> float:
     parts = np.array_split(memory, threads)
     passes = max(1, threads * PROBED_BYTES // memory.nbytes)
 
-    def read_part(thread: int) -> None:
-        part = parts[thread]
-        read(ctypes.c_void_p(part.ctypes.data), ctypes.c_int64(part.size), ctypes.c_int64(passes))
+    def read_part(in_one_stream: bool, thread: int) -> None:
+        data, count = ctypes.c_void_p(parts[thread].ctypes.data), ctypes.c_int64(parts[thread].size)
+        read(data, count, ctypes.c_int64(passes), in_one_stream)
 
-    return passes * memory.nbytes / seconds_on(threads, read_part)
+    seconds = min(seconds_on(threads, partial(read_part, way)) for way in (False, True))
+    return passes * memory.nbytes / seconds
 
 
 def floats_of(size: float) -> np.ndarray:

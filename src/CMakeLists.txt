@@ -38,7 +38,7 @@ if(DOUGONG_SCALAR_ONLY)
   set_source_files_properties(kernels/machine.c PROPERTIES COMPILE_DEFINITIONS DG_SCALAR_ONLY)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   # Skylake's cores don't cache the decoded instructions of a loop whose jump crosses 32 bytes.
-  set(avx2 -mtune=generic -mavx2 -mfma -mf16c
+  set(avx2 -mtune=generic -mavx2 -mfma -mf16c -mprfchw
            $<$<C_COMPILER_ID:GNU>:-Wa,>-mbranches-within-32B-boundaries)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_instruction_set(avx2 FLAGS ${avx2})

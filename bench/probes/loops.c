@@ -9,7 +9,7 @@ enum { CHAINS = 12, STREAMS = 4 };
 
 DG_API float DG_PER_EXTENSION(multiply_floats)(int64_t operations);
 DG_API float DG_PER_EXTENSION(multiply_int8)(int64_t operations);
-DG_API float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes);
+DG_API float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes, int in_one);
 
 float DG_PER_EXTENSION(multiply_floats)(int64_t operations)
 {
@@ -46,21 +46,26 @@ float DG_PER_EXTENSION(multiply_int8)(int64_t operations)
     return dg_vec_reduce_add(dg_ivec_to_float(sums[0]));
 }
 
-/* Several streams keep more cache lines in flight than one. */
-float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes)
+DG_INLINE float read_in_streams(const float *data, int64_t count, int64_t passes, int streams)
 {
     const int64_t line = DG_CACHE_LINE / sizeof *data;
-    int64_t length = count / STREAMS / line * line;
+    int64_t length = count / streams / line * line;
     dg_vec sums[STREAMS] = {0};
 
     for (int64_t pass = 0; pass < passes; pass++) {
         for (int64_t i = 0; i < length; i += line) {
 #pragma GCC unroll 4
-            for (int stream = 0; stream < STREAMS; stream++)
+            for (int stream = 0; stream < streams; stream++)
                 sums[stream] = dg_vec_add(sums[stream], dg_vec_load(data + stream * length + i));
         }
     }
     for (int stream = 1; stream < STREAMS; stream++)
         sums[0] = dg_vec_add(sums[0], sums[stream]);
     return dg_vec_reduce_add(sums[0]);
+}
+
+/* Some cores keep more cache lines in flight with several streams, and others with one. */
+float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes, int in_one)
+{
+    return in_one ? read_in_streams(data, count, passes, 1) : read_in_streams(data, count, passes, STREAMS);
 }

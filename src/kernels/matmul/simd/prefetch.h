@@ -59,23 +59,29 @@ DG_INLINE void dg_prefetch_step(dg_prefetcher *prefetcher, int64_t *countdown)
     *countdown = prefetcher->gap;
 }
 
-/* For a kernel whose steps are so long that one may need several of those requests. */
-typedef struct dg_pacer {
-    dg_prefetcher prefetcher;
-    int64_t times, n_steps, due;
-} dg_pacer;
+/* Runs some way ahead of a kernel's loads, to their `end`, and then goes on in what is read next. It
+ * fills the first cache: requests for the second alone leave a core at two thirds of its bandwidth. */
+typedef struct dg_scout {
+    uintptr_t next, end, afterwards;
+} dg_scout;
 
-static inline dg_pacer dg_plan_pace(dg_upcoming upcoming, int64_t n_steps)
+DG_INLINE void dg_scout_step(dg_scout *scout, int64_t bytes)
 {
-    int64_t times =
-        dg_ceil_div(upcoming.rows * upcoming.row_bytes, (int64_t)DG_LINES_AT_ONCE * DG_CACHE_LINE);
-    return (dg_pacer){dg_plan_prefetch(upcoming, 1), times, n_steps, 0};
+    if (__builtin_expect(scout->next >= scout->end, 0))
+        *scout = (dg_scout){scout->afterwards, UINTPTR_MAX};
+#pragma GCC unroll 32
+    for (int64_t at = 0; at < bytes; at += DG_CACHE_LINE)
+        __builtin_prefetch(dg_address(scout->next + at));
+    scout->next += bytes;
 }
 
-DG_INLINE void dg_pace(dg_pacer *pacer)
+/* Starts the walks of the page table, each of which would hold up a scout for longer than its lead. */
+DG_INLINE void dg_prefetch_pages(dg_upcoming upcoming)
 {
-    for (pacer->due += pacer->times; pacer->due > 0; pacer->due -= pacer->n_steps)
-        dg_prefetch_step(&pacer->prefetcher, &(int64_t){1});
+    enum { PAGE_BYTES = 4096 };
+
+    for (int64_t at = 0; at < upcoming.rows * upcoming.row_bytes; at += PAGE_BYTES)
+        __builtin_prefetch(dg_address((uintptr_t)upcoming.data + at), 0, 2);
 }
 
 /* The cheaper way, for contiguous memory and many steps: an address in each of some equal parts of
@@ -108,6 +114,19 @@ DG_INLINE void dg_prefetch_row(const float *row, int64_t columns)
 {
     for (int64_t column = 0; column < columns; column += DG_CACHE_LINE / sizeof *row)
         __builtin_prefetch(row + column);
+}
+
+/* Another core may hold the lines, and a task cannot end before its stores have. */
+DG_INLINE void dg_claim_results(const dg_matmul_block *block, int64_t first_row, int64_t rows)
+{
+    const dg_finish *finish = block->finish;
+
+    for (int64_t row = first_row; row < first_row + rows; row++) {
+        for (int64_t column = 0; column < block->columns; column += DG_CACHE_LINE / sizeof(float))
+            __builtin_prefetch(dg_row_of_c(finish, row) + column, 1);
+        if (finish->epilogue.residual)
+            dg_prefetch_row(finish->epilogue.residual + row * finish->epilogue.residual_stride, block->columns);
+    }
 }
 
 /* A tile's stores and its residual would wait for each line that is not in the cache. */

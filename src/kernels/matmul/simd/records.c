@@ -6,6 +6,7 @@
 enum {
     VECTORS = DG_VEC_REGISTERS / 16, /* whose groups fill half the registers */
     PASS_ROWS = 64,                  /* whose sums stay in the first cache */
+    LEAD_BYTES = 8 << 10,
     HALF_WORDS = DG_GROUP_WORDS / 2,
 };
 
@@ -14,7 +15,7 @@ struct pass {
     const dg_matmul_block *block;
     int64_t first_row, rows;
     float (*sums)[DG_RECORD_COLUMNS];
-    dg_pacer pacer;
+    const void *afterwards; /* what is read next; NULL: this block again */
 };
 
 /* With a dot product instruction that wants them unsigned, int8 codes are raised too. */
@@ -95,8 +96,22 @@ DG_INLINE void add_halves(dg_group_form form, const dg_weight_group *b, const dg
                      dg_vec_fma(y[v], dg_vec_broadcast(a->scale), dg_vec_load(c + v * DG_LANES)));
 }
 
+/* The fields of a record are not read in order, so the lead starts after it. */
+DG_INLINE dg_scout start_scout(dg_quant_type type, const struct pass *pass)
+{
+    const dg_matmul_block *block = pass->block;
+    const int64_t bytes = (int64_t)type.bytes * DG_RECORD_COLUMNS;
+    const uintptr_t panel = (uintptr_t)block->b.data;
+    const uintptr_t begin = panel + block->first / type.elements * bytes;
+
+    return (dg_scout){begin + bytes + LEAD_BYTES,
+                      panel + dg_ceil_div(block->first + block->depth, type.elements) * bytes,
+                      pass->afterwards ? (uintptr_t)pass->afterwards : begin};
+}
+
 DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
 {
+    const dg_quant_type type = dg_constant_quant_type(id);
     const dg_group_form form = dg_group_form_of(id);
     const dg_matmul_block *block = pass->block;
     const int64_t rows = pass->rows, band_rows = block->rows;
@@ -105,7 +120,7 @@ DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
     const int64_t to_rests = dg_ceil_div(block->whole_depth, DG_QUANT_GROUP) * band_rows;
     const void *panel = block->b.data;
     float(*sums)[DG_RECORD_COLUMNS] = pass->sums;
-    dg_pacer pacer = pass->pacer;
+    dg_scout scout = start_scout(type, pass);
 
     for (int64_t index = block->first / DG_QUANT_GROUP; index < end; index++) {
         const dg_row_group *a = first + index * band_rows;
@@ -114,7 +129,7 @@ DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
              column += (int64_t)VECTORS * DG_LANES) {
             dg_weight_group b[VECTORS];
 
-            dg_pace(&pacer);
+            dg_scout_step(&scout, type.bytes * VECTORS * DG_LANES * DG_QUANT_GROUP / type.elements);
             DG_EACH_VECTOR(v, VECTORS) {
                 dg_decode_group(id, panel, column + v * DG_LANES, index, &b[v]);
                 DG_EACH_ROW(i, DG_GROUP_WORDS)
@@ -135,7 +150,6 @@ DG_INLINE void run_pass(dg_quant_id id, struct pass *pass)
             }
         }
     }
-    pass->pacer = pacer;
 }
 
 #define DEFINE_PASS(name, ...)                 \
@@ -153,15 +167,15 @@ void DG_PER_EXTENSION(dg_multiply_records)(const dg_matmul_block *block)
     const dg_tiles tiles = dg_cut_into_tiles(block->rows, PASS_ROWS);
     struct pass pass = {block};
 
-    pass.pacer = dg_plan_pace(block->upcoming, tiles.count * (DG_CODE_VECTORS / VECTORS) *
-                                                   dg_ceil_div(block->depth, DG_QUANT_GROUP));
+    dg_prefetch_pages(block->upcoming);
     for (int64_t i = 0; i < tiles.count; i++, pass.first_row += pass.rows) {
         pass.rows = tiles.least_rows + (i < tiles.n_taller);
         pass.sums = (float(*)[DG_RECORD_COLUMNS])block->sums + pass.first_row;
+        pass.afterwards = i + 1 == tiles.count ? block->upcoming.data : NULL;
         if (!block->accumulate)
             memset(pass.sums, 0, (size_t)pass.rows * sizeof *pass.sums);
         if (block->finish)
-            dg_prefetch_results(block, pass.first_row, (int)pass.rows);
+            dg_claim_results(block, pass.first_row, pass.rows);
         passes[block->quant->id](&pass);
         if (block->finish)
             DG_PER_ISA(dg_finish_rows)(block, pass.first_row, pass.rows);
