@@ -9,7 +9,8 @@ enum { CHAINS = 12, STREAMS = 4 };
 
 DG_API float DG_PER_EXTENSION(multiply_floats)(int64_t operations);
 DG_API float DG_PER_EXTENSION(multiply_int8)(int64_t operations);
-DG_API float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes, int in_one);
+DG_API float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes,
+                                           int in_one);
 
 float DG_PER_EXTENSION(multiply_floats)(int64_t operations)
 {
@@ -67,5 +68,6 @@ DG_INLINE float read_in_streams(const float *data, int64_t count, int64_t passes
 /* Some cores keep more cache lines in flight with several streams, and others with one. */
 float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes, int in_one)
 {
-    return in_one ? read_in_streams(data, count, passes, 1) : read_in_streams(data, count, passes, STREAMS);
+    return in_one ? read_in_streams(data, count, passes, 1)
+                  : read_in_streams(data, count, passes, STREAMS);
 }

@@ -235,7 +235,8 @@ static bool run_staged(const dg_machine *machine, const dg_grouped *grouped, dg_
 }
 
 /* Rows are added to their tokens in order. So either one task owns a column through all the groups,
- * or the rows are staged. That balances better, and is chosen unless they are large. */
+ * or the rows are staged. That balances better, and is chosen unless they are large. It
+ * also rounds each row once, where every sweep would. */
 static bool combines_in_sweeps(const dg_machine *machine, const dg_grouped *grouped)
 {
     int threads = machine->team.size;
@@ -243,7 +244,8 @@ static bool combines_in_sweeps(const dg_machine *machine, const dg_grouped *grou
     bool is_large =
         dg_grouped_rows(grouped) * grouped->n * (int64_t)sizeof(float) > dg_cpu_cache_bytes(2);
 
-    return threads == 1 || (is_large && dg_count_sweeps(n_strips, threads) > 0);
+    return threads == 1 ||
+           (is_large && !grouped->x_rounded_to && dg_count_sweeps(n_strips, threads) > 0);
 }
 
 bool dg_grouped_run(const dg_machine *machine, const dg_grouped *product)

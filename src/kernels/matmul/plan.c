@@ -1,7 +1,8 @@
-/* Cuts a job into strips, and deals them out in tasks of equal cost. */
+/* Cuts a job into strips, and deals them out in shares of equal cost. */
 #include "kernels/matmul/plan.h"
 
 #include <assert.h>
+#include <math.h>
 
 static int64_t strips_together(const dg_matmul_plan *plan)
 {
@@ -75,11 +76,24 @@ static dg_cursor cursor_at(const dg_matmul_plan *plan, int64_t cost)
     return (dg_cursor){low, index / plan->n_strips, index % plan->n_strips};
 }
 
+/* Within a share, the tasks shrink: few are taken in all, and the last are short enough to even out
+ * the threads. */
+static dg_cursor start_of_task(const dg_matmul_plan *plan, int64_t number)
+{
+    const int64_t steps = plan->tasks_per_share, n_shares = plan->n_tasks / steps;
+    const int64_t share = number / steps, left = steps - number % steps;
+    const int64_t begin = plan->n_units * share / n_shares,
+                  end = plan->n_units * (share + 1) / n_shares;
+
+    return cursor_at(plan, (end - dg_ceil_div((end - begin) * left * left, steps * steps)) *
+                               plan->unit_cost);
+}
+
 dg_task dg_task_at(const dg_matmul_plan *plan, int64_t number)
 {
     if (!plan->job->targets)
-        return (dg_task){cursor_at(plan, number * plan->task_cost),
-                         cursor_at(plan, (number + 1) * plan->task_cost), 0, plan->n_strips};
+        return (dg_task){start_of_task(plan, number), start_of_task(plan, number + 1), 0,
+                         plan->n_strips};
 
     int64_t first = plan->n_strips * number / plan->n_tasks;
     return (dg_task){{0, 0, first},
@@ -169,7 +183,7 @@ static void narrow_strips(dg_matmul_plan *plan, int threads)
     }
 }
 
-static void count_tasks(dg_matmul_plan *plan)
+static void count_tasks(dg_matmul_plan *plan, int threads)
 {
     int64_t total = 0, count = 0, in_part = 0, cost = 0;
 
@@ -186,8 +200,13 @@ static void count_tasks(dg_matmul_plan *plan)
     }
     assert(count > 0);
     plan->cost_before[plan->job->n_parts] = total;
-    plan->task_cost = dg_round_up(DG_LEAST_TASK_COST, total / count);
-    plan->n_tasks = dg_ceil_div(total, plan->task_cost);
+    plan->unit_cost = dg_round_up(DG_LEAST_TASK_COST, total / count);
+    plan->n_units = dg_ceil_div(total, plan->unit_cost);
+
+    int64_t n_shares = dg_min(threads, plan->n_units);
+    plan->tasks_per_share =
+        n_shares == 1 ? 1 : (int64_t)ceil(sqrt((double)plan->n_units / (double)n_shares));
+    plan->n_tasks = n_shares * plan->tasks_per_share;
 }
 
 bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_matmul *job)
@@ -223,6 +242,6 @@ bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_ma
     plan->cost_before =
         dg_scratch_take(machine->scratch, (size_t)(job->n_parts + 1) * sizeof *plan->cost_before);
     if (plan->cost_before)
-        count_tasks(plan);
+        count_tasks(plan, threads);
     return plan->cost_before != NULL;
 }

@@ -59,8 +59,9 @@ DG_INLINE void dg_prefetch_step(dg_prefetcher *prefetcher, int64_t *countdown)
     *countdown = prefetcher->gap;
 }
 
-/* Runs some way ahead of a kernel's loads, to their `end`, and then goes on in what is read next. It
- * fills the first cache: requests for the second alone leave a core at two thirds of its bandwidth. */
+/* Runs some way ahead of a kernel's loads, to their `end`, and then goes on in what is read next.
+ * It fills the first cache: requests for the second alone leave a core at two thirds of its
+ * bandwidth. */
 typedef struct dg_scout {
     uintptr_t next, end, afterwards;
 } dg_scout;
@@ -75,7 +76,8 @@ DG_INLINE void dg_scout_step(dg_scout *scout, int64_t bytes)
     scout->next += bytes;
 }
 
-/* Starts the walks of the page table, each of which would hold up a scout for longer than its lead. */
+/* Starts the walks of the page table, each of which would hold up a scout for longer than its lead.
+ */
 DG_INLINE void dg_prefetch_pages(dg_upcoming upcoming)
 {
     enum { PAGE_BYTES = 4096 };
@@ -125,7 +127,8 @@ DG_INLINE void dg_claim_results(const dg_matmul_block *block, int64_t first_row,
         for (int64_t column = 0; column < block->columns; column += DG_CACHE_LINE / sizeof(float))
             __builtin_prefetch(dg_row_of_c(finish, row) + column, 1);
         if (finish->epilogue.residual)
-            dg_prefetch_row(finish->epilogue.residual + row * finish->epilogue.residual_stride, block->columns);
+            dg_prefetch_row(finish->epilogue.residual + row * finish->epilogue.residual_stride,
+                            block->columns);
     }
 }
 
