@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import tokenizers
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 from . import _gguf_tokenizer
@@ -105,6 +106,10 @@ class Text:
 
 
 def load_text(path: Path) -> Text:
+    if not tokenizers.__version__.startswith("0."):  # the extra `text` has the same bound
+        raise Error(
+            f"tokenizers {tokenizers.__version__} is not supported: `pip install 'tokenizers<1'`"
+        )
     try:
         tokenizer, source, named = _from_folder(path) if path.is_dir() else _from_gguf(path)
     except KeyError as error:

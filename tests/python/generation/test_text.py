@@ -130,6 +130,12 @@ def test_an_unknown_tokenizer_is_refused_by_name(tmp_path, metadata, message):
         load_text(write_gguf(tmp_path / "vocabulary.gguf", "llama", **metadata))
 
 
+def test_tokenizers_1_is_refused_by_name(folder, monkeypatch):
+    monkeypatch.setattr("dougong._text.tokenizers.__version__", "1.0.1")
+    with pytest.raises(dougong.Error, match=r"tokenizers 1\.0\.1 is not supported"):
+        load_text(folder)
+
+
 FEATURES = """{% for message in messages %}
   {% if message.role == 'system' %}{% continue %}{% endif %}
   {% generation %}{{ message | tojson }}{% endgeneration %}{{ eos_token }}

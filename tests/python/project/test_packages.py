@@ -116,6 +116,15 @@ def test_the_command_runs_a_model_and_passes_on_its_status(prefix, tmp_path):
     assert "--max-tokens" in run(command, "generate", "--help")
 
 
+def test_the_extra_text_works_with_the_newest_packages_that_it_allows(folder, wheel):
+    """Without requirements/versions.txt, which a user does not have."""
+    programs = folder / "text" / "bin"
+    run(sys.executable, "-m", "venv", "--without-pip", programs.parent)
+    run(sys.executable, "-m", "pip", "--python", programs / "python", "install", f"{wheel}[text]")
+    words = "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "What is the capital of France?"
+    assert "Paris" in run(programs / "dougong", "generate", *words, "--max-tokens", "20")
+
+
 def test_mypy_sees_the_type_hints(from_wheel, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(SCRIPT + "session.save(42)\n")
