@@ -21,6 +21,9 @@ _EXAMPLES = """examples:
   dougong generate model.gguf --raw -p "Once upon a time" --temperature 0.8 --seed 1
   dougong generate ./folder --quantize int4"""
 
+# gpt-oss reasons before this marker. Its template takes only what follows, and adds the marker.
+_FINAL_CHANNEL = "<|channel|>final<|message|>"
+
 
 def _tell(message: object) -> None:
     print("dougong:", *str(message).split(), file=sys.stderr)
@@ -109,7 +112,8 @@ class _Conversation:
             reply.close()
             if pieces:
                 print(flush=True)
-                self._messages = [*messages, {"role": "assistant", "content": "".join(pieces)}]
+                answer = "".join(pieces).rpartition(_FINAL_CHANNEL)[2]
+                self._messages = [*messages, {"role": "assistant", "content": answer}]
         if finish == Finish.MAX_TOKENS and sys.stderr.isatty():
             _tell("the reply was cut short by --max-tokens")
 

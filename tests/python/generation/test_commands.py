@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import dougong
+from dougong import _generate_command
 from helpers.support import BUILD, ROOT, command
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -64,6 +65,21 @@ def test_a_chat_remembers_its_turns(lm, folder):
     second = lm.generate([*chat, {"role": "assistant", "content": first}, user("Ho")], max_tokens=9)
     printed = generate(folder, "--system", "Be brief", "--max-tokens", 9, stdin="Hi\n\nHo\n")
     assert printed == f"{first}\n{second}\n"
+
+
+def test_a_chat_forgets_gpt_osss_reasoning(lm, monkeypatch):
+    reply = "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Yo"
+    chats = []
+
+    def start(prompts, _):
+        chats.extend(prompts)
+        yield 0, reply, 0
+
+    monkeypatch.setattr(lm, "_start", start)
+    conversation = _generate_command._Conversation(lm, _generate_command._parse(["model"]))
+    conversation.answer("Hi")
+    conversation.answer("Ho")
+    assert chats[1] == [user("Hi"), {"role": "assistant", "content": "Yo"}, user("Ho")]
 
 
 def test_text_imports_neither_numpy_nor_the_hub(folder):
