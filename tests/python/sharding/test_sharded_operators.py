@@ -97,5 +97,8 @@ def test_every_rule_is_tested():
         return call_for_text(lib.dg_describe_ops, name)
 
     names = [line.split()[0] for line in describe(None).splitlines()]
+    # Names that differ only in case share a page.
+    pages = "\n".join(describe(name.encode()) for name in names)
+    entries = re.split(r"^(?=\w+ \(\S+, from opset)", pages, flags=re.M)
     has_rule = re.compile(r"\nSharding\n(?!  No rule)").search
-    assert {name for name in names if has_rule(describe(name.encode()))} == set(MAKERS)
+    assert {entry.split()[0] for entry in entries if has_rule(entry)} == set(MAKERS)
