@@ -31,12 +31,23 @@ static bool is_widening_cast(const dg_node *node)
            dg_dtype_in(dg_input(node, 0)->type.dtype, DG_TYPES_HALF);
 }
 
+bool dg_is_widened_early(const dg_node *node)
+{
+    if (!node->graph->model->language ||
+        (node->op != &dg_op_dequantize_blocks && node->op != &dg_op_dequantize_linear))
+        return false;
+
+    const dg_node *reader = dg_has_one_use(node->outputs[0]) ? node->outputs[0]->uses->node : NULL;
+    return reader && reader->op == &dg_op_grouped_matmul &&
+           !dg_attr_int(reader, "transpose_weight");
+}
+
 bool dg_is_widened_late(const dg_node *node)
 {
     bool is_large_cast = is_widening_cast(node) && dg_type_is_static(&node->outputs[0]->type) &&
                          dg_type_bytes(&dg_input(node, 0)->type) > DG_SMALL_CONSTANT_BYTES;
 
-    return (is_large_cast || node->op == &dg_op_dequantize_blocks) &&
+    return (is_large_cast || node->op == &dg_op_dequantize_blocks) && !dg_is_widened_early(node) &&
            only_products_read(node->outputs[0]);
 }
 

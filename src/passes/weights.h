@@ -8,6 +8,9 @@
 
 /* Whether it is such a Cast or DequantizeBlocks that lowering moves into each of its readers. */
 bool dg_is_widened_late(const dg_node *node);
+/* Whether it dequantises a checkpoint's weight whose blocks lie across the summed axis, as those of
+ * latent attention's keys do. No product reads that narrow, so it is folded whatever its size. */
+bool dg_is_widened_early(const dg_node *node);
 
 /* Reads a weight's elements as float32, from any thread, without ever holding them all. */
 typedef struct dg_float_weight {

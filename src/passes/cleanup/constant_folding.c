@@ -159,7 +159,7 @@ static void fold_constants(dg_pass_run *run)
             continue;
         /* Its inputs may have become constants just now, which makes its size known. */
         dg_edit_infer(edit, node);
-        if (edit->status != DG_OK || !fits_budget(run, node))
+        if (edit->status != DG_OK || !(dg_is_widened_early(node) || fits_budget(run, node)))
             continue;
 
         if (!(node->op->flags & DG_OP_VIEW))
