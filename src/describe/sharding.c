@@ -202,7 +202,7 @@ static void add_whole_weights(const dg_sharding_plan *plan, const dg_plan_totals
         if (!tensor->value || !dg_is_kept_weight(plan, tensor->value) ||
             !dg_sharding_is_whole(&tensor->held))
             continue;
-        double bytes = dg_block_bytes(plan, tensor->value, &tensor->held);
+        double bytes = dg_kept_bytes(plan, tensor->value, &tensor->held);
         dg_text text = dg_type_text(symbols_of(plan), &tensor->value->type);
         dg_text_append(&text, ", %s", dg_bytes_text(bytes).text);
         if (bytes > totals->weight_bytes / 200 && tensor->held.rank > 1)

@@ -41,6 +41,14 @@ void dg_rule_pin(dg_sharding_rule *rule, char letter)
         dg_rule_factor(rule, letter)->is_pinned = true;
 }
 
+void dg_rule_keep_blocks(dg_sharding_rule *rule, char letter, dg_dim extent, int64_t block_size)
+{
+    if (dg_dim_is_number(extent) && extent % block_size == 0)
+        dg_rule_factor(rule, letter)->must_divide[0] = extent / block_size;
+    else
+        dg_rule_pin(rule, letter);
+}
+
 void dg_rule_reduce(dg_sharding_rule *rule, char letter, dg_partial_kind kind)
 {
     dg_rule_factor(rule, letter)->is_reduced = true;

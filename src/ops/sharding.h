@@ -28,6 +28,8 @@ dg_infer dg_rule_inference(const dg_sharding_rule *rule, dg_operand in[DG_MAX_PO
 dg_factor *dg_rule_factor(dg_sharding_rule *rule, char letter);
 /* Nothing happens to DG_WHOLE. */
 void dg_rule_pin(dg_sharding_rule *rule, char letter);
+/* An axis that is cut only between its blocks, and only if the last is full. */
+void dg_rule_keep_blocks(dg_sharding_rule *rule, char letter, dg_dim extent, int64_t block_size);
 void dg_rule_reduce(dg_sharding_rule *rule, char letter, dg_partial_kind kind);
 /* A sum to which only one position along the letter adds anything, for each element. */
 void dg_rule_select(dg_sharding_rule *rule, char letter);

@@ -1,6 +1,7 @@
 #include "spmd/traffic.h"
 
 #include "graph/model.h"
+#include "ops/ops.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -168,6 +169,27 @@ bool dg_is_kept_weight(const dg_sharding_plan *plan, const dg_value *value)
     return false;
 }
 
+static double whole_bytes(const dg_sharding_plan *plan, const dg_value *value)
+{
+    dg_sharding whole = dg_sharding_whole(value->type.rank);
+    return dg_block_bytes(plan, value, &whole);
+}
+
+double dg_kept_bytes(const dg_sharding_plan *plan, const dg_value *weight,
+                     const dg_sharding *sharding)
+{
+    const dg_node *node = weight->producer;
+    double bytes = dg_block_bytes(plan, weight, sharding), stored = 0;
+
+    if (bytes == 0 ||
+        !(dg_produced_by(weight, &dg_op_cast) || dg_produced_by(weight, &dg_op_dequantize_blocks) ||
+          dg_produced_by(weight, &dg_op_dequantize_linear)))
+        return bytes;
+    for (int i = 0; i < node->n_inputs; i++)
+        stored += dg_input(node, i) ? whole_bytes(plan, dg_input(node, i)) : 0;
+    return ceil(stored * (bytes / whole_bytes(plan, weight)));
+}
+
 /* In all the forms that a rank has of it, but for a weight's own. */
 static double live_bytes(const dg_sharding_plan *plan, const dg_value_plan *entry)
 {
@@ -223,8 +245,8 @@ bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals)
         if (!value || !dg_is_kept_weight(plan, value))
             continue;
         dg_sharding whole = dg_sharding_whole(value->type.rank);
-        totals->whole_weight_bytes += dg_block_bytes(plan, value, &whole);
-        totals->weight_bytes += dg_block_bytes(plan, value, &plan->values[id].held);
+        totals->whole_weight_bytes += dg_kept_bytes(plan, value, &whole);
+        totals->weight_bytes += dg_kept_bytes(plan, value, &plan->values[id].held);
     }
     totals->peak_bytes += totals->weight_bytes;
     for (dg_collective each = {0}; dg_next_collective(plan, &each);)

@@ -29,6 +29,9 @@ dg_text dg_collective_reason(const dg_sharding_plan *plan, const dg_collective *
 
 /* Whether the value is a weight that a rank keeps: one that more than other weights is made of. */
 bool dg_is_kept_weight(const dg_sharding_plan *plan, const dg_value *value);
+/* Of the largest block of such a weight. One that a node widens counts as it is stored. */
+double dg_kept_bytes(const dg_sharding_plan *plan, const dg_value *weight,
+                     const dg_sharding *sharding);
 
 typedef struct dg_plan_totals {
     double whole_weight_bytes, weight_bytes;

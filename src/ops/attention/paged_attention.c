@@ -276,6 +276,7 @@ static void build_rule(dg_sharding_rule *rule)
     if (dg_input(node, DG_PAGED_SINKS))
         rule->in[DG_PAGED_SINKS].letters[0] = 'h';
     dg_rule_factor(rule, 'h')->must_divide[0] = kv_heads;
+    dg_rule_factor(rule, 'h')->must_divide[1] = dg_attr_int(node, "heads");
 }
 
 static void localise(dg_local_node *local)

@@ -1,6 +1,8 @@
 /* DequantizeBlocks: a weight in one of GGUF's types, with the bytes that it has in such a file. */
 #include "ops/quant/dequantize_blocks.h"
 
+#include "ops/sharding.h"
+
 const dg_quant_type *dg_attr_quant_type(const dg_node *node, const char *name)
 {
     return dg_quant_type_named(dg_attr_string(node, name));
@@ -71,6 +73,30 @@ static dg_status blocks_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    int last = rule->out->rank - 1;
+
+    dg_name_axes(rule->in, 1U << (last + 1));
+    dg_name_axes(rule->out, 0);
+    dg_rule_keep_blocks(rule, rule->out->letters[last], dg_attr_int(rule->node, "depth"),
+                        dg_attr_quant_type(rule->node, "type")->elements);
+}
+
+static void localise(dg_local_node *local)
+{
+    dg_edit_set_attr(local->edit, local->node,
+                     (dg_attr)DG_INT("depth", local->out.dims[local->out.rank - 1]));
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab1 -> ab. A mesh axis must divide the number of a row's blocks.",
+    .build = build_rule,
+    .depends_on = {"type", "depth"},
+    .is_light = true,
+    .localise = localise,
+};
+
 const dg_op_def dg_op_dequantize_blocks = {
     .name = "DequantizeBlocks",
     .domain = DG_DOMAIN_DOUGONG,
@@ -79,6 +105,7 @@ const dg_op_def dg_op_dequantize_blocks = {
     .inputs = {{"blocks", DG_TYPE(DG_UINT8)}},
     .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
     .attrs = {{DG_STRING("type", ""), DG_REQUIRED}, {DG_INT("depth", 0), DG_REQUIRED}},
+    .sharding = &sharding,
     .infer = blocks_infer,
     .reference = blocks_reference,
 };

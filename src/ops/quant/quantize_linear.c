@@ -2,6 +2,7 @@
 #include "ops/quant/quantize_linear.h"
 
 #include "kernels/quant/quantize.h"
+#include "ops/sharding.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -273,6 +274,34 @@ static dg_status linear_tuned(const dg_run *run)
     return DG_OK;
 }
 
+/* ---- Sharding ---- */
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_rule_operand *x = &rule->in[DG_LINEAR_X];
+    const dg_type *scale = rule->in[DG_LINEAR_SCALE].type;
+    int64_t block_size = dg_attr_int(rule->node, "block_size");
+
+    if (!dg_type_is_static(scale)) /* it may turn out to be one number */
+        return;
+    dg_rule_pass_other_axes(rule, 0);
+    if (dg_is_one_number(scale))
+        return;
+
+    int axis = dg_wrap_axis(dg_attr_int(rule->node, "axis"), x->rank);
+    for (int i = DG_LINEAR_SCALE; i < rule->node->n_inputs; i++)
+        dg_spell_axes(&rule->in[i], 0, x->letters + (block_size > 0 ? 0 : axis));
+    if (block_size > 0)
+        dg_rule_keep_blocks(rule, x->letters[axis], x->type->dims[axis], block_size);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab,b,b -> ab, or in blocks ab,ab,ab -> ab. A mesh axis must divide their number.",
+    .build = build_rule,
+    .depends_on = {"axis", "block_size"},
+    .is_light = true,
+};
+
 const dg_op_def dg_op_quantize_linear = {
     .name = "QuantizeLinear",
     .summary = "saturate(round(x / scale) + zero_point), per tensor, axis or block",
@@ -300,6 +329,7 @@ const dg_op_def dg_op_dequantize_linear = {
                {"x_zero_point", CODE_TYPES | DG_TYPE(DG_INT32), 'T', DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPES_AS_FLOAT32}},
     .attrs = {{DG_INT("axis", 1)}, {DG_INT("block_size", 0)}, {DG_INT("output_dtype", 0)}},
+    .sharding = &sharding,
     .infer = dequantize_infer,
     .reference = linear_reference,
     .tuned = linear_tuned,

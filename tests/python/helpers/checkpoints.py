@@ -171,9 +171,8 @@ def assert_same_logits(language_model, model, tokens=TOKENS, tolerance=1e-4):
     np.testing.assert_allclose(singly, expected, rtol=0, atol=tolerance)
 
 
-def decoder_logits(path, tokens=TOKENS, **keywords):
-    """Feeds the decoder graph through an InferenceSession, which gets the keywords."""
-    session = dougong.InferenceSession(path, options={"cache": "float32"}, **keywords)
+def decoder_feeds(session, tokens=TOKENS):
+    """For a decoder graph with a float32 cache."""
     counting = np.arange(len(tokens), dtype=np.int32)
     feeds = {
         "tokens": np.int32(tokens),
@@ -184,7 +183,13 @@ def decoder_logits(path, tokens=TOKENS, **keywords):
     }
     for cache in session.get_inputs()[len(feeds) :]:
         feeds[cache.name] = np.zeros((2, *cache.shape[1:]), np.float32)
-    return session.run(["logits"], feeds)[0]
+    return feeds
+
+
+def decoder_logits(path, tokens=TOKENS, **keywords):
+    """Feeds the decoder graph through an InferenceSession, which gets the keywords."""
+    session = dougong.InferenceSession(path, options={"cache": "float32"}, **keywords)
+    return session.run(["logits"], decoder_feeds(session, tokens))[0]
 
 
 # ---- GGUF, as llama.cpp's converter lays it out ----

@@ -13,6 +13,7 @@ from helpers.checkpoints import (
     SIZES,
     TOKENS,
     assert_same_logits,
+    decoder_feeds,
     decoder_logits,
     edit_json,
     expected_logits,
@@ -23,7 +24,8 @@ from helpers.checkpoints import (
     tiny_model,
     write_gguf,
 )
-from helpers.support import command
+from helpers.sharded import Mesh
+from helpers.support import assert_identical, command, ops_after
 
 pytestmark = needs_transformers
 
@@ -245,7 +247,7 @@ def to_fp8(tensors, block):
     import torch
 
     generator, floats = torch.Generator().manual_seed(0), dict(tensors)
-    for name in [name for name in tensors if "_proj" in name]:
+    for name in [name for name in tensors if "_proj" in name and "bias" not in name]:
         *experts, rows, depth = tensors[name].shape
         shape = (*experts, math.ceil(rows / block[0]), math.ceil(depth / block[1]))
         scales = (0.5 + torch.rand(shape, generator=generator)) / 64
@@ -257,18 +259,28 @@ def to_fp8(tensors, block):
     return floats
 
 
+def save_in_fp8(model, folder, **keywords):
+    floats = {}
+    model.save_pretrained(folder, **keywords)
+    edit_tensors(folder, lambda tensors: floats.update(to_fp8(tensors, (24, 32))))
+    method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [24, 32]}
+    edit_json(folder / "config.json", quantization_config=method)
+    return floats
+
+
+# As in a model of real size, whose weights are all above the budget.
+UNFOLDED = {"cache": "float32", "options": {"precision": "float32", "fold_budget": 0}}
+
+
 @pytest.mark.parametrize(
     ("family", "stacks"), [("qwen3_moe", False), ("qwen3_moe", True), ("deepseek_v3", False)]
 )
 def test_fp8_in_blocks(family, stacks, tmp_path):
-    narrow, wide, floats = tmp_path / "fp8", tmp_path / "float32", {}
-    for folder in (narrow, wide):
-        tiny_model(family).save_pretrained(folder, save_original_format=not stacks)
-    edit_tensors(narrow, lambda tensors: floats.update(to_fp8(tensors, (24, 32))))
+    narrow, wide = tmp_path / "fp8", tmp_path / "float32"
+    floats = save_in_fp8(tiny_model(family), narrow, save_original_format=not stacks)
+    tiny_model(family).save_pretrained(wide, save_original_format=not stacks)
     edit_tensors(wide, lambda tensors: tensors.update(floats))
-    method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [24, 32]}
-    edit_json(narrow / "config.json", quantization_config=method)
-    language_model = dougong.LanguageModel(narrow, **EXACT)
+    language_model = dougong.LanguageModel(narrow, **UNFOLDED)
     assert_same_logits(language_model, load_model(wide))
     assert "DequantizeLinear" not in language_model.report()["ops_after"]
 
@@ -292,7 +304,7 @@ def test_mxfp4(tmp_path):
 
     edit_tensors(tmp_path, pack)
     edit_json(tmp_path / "config.json", quantization_config={"quant_method": "mxfp4"})
-    language_model = dougong.LanguageModel(tmp_path, **EXACT)
+    language_model = dougong.LanguageModel(tmp_path, **UNFOLDED)
     assert_same_logits(language_model, model)
     assert "DequantizeLinear" not in language_model.report()["ops_after"]
 
@@ -338,16 +350,22 @@ def test_gguf_frequency_divisors(tmp_path):
     assert_same_logits(dougong.LanguageModel(path), model)
 
 
-def test_gguf_latent_attention_in_one_tensor(tmp_path):
-    model = tiny_model("deepseek_v3")
+@pytest.mark.parametrize("name", ["F32", "Q8_0"])
+def test_gguf_latent_attention_in_one_tensor(name, tmp_path):
+    model, kind = tiny_model("deepseek_v3"), gguf.GGMLQuantizationType[name]
     tensors = {}
     for index, layer in enumerate(model.model.layers):
-        tensors[f"blk.{index}.attn_kv_b.weight"] = layer.self_attn.kv_b_proj.weight.detach().numpy()
+        weight = layer.self_attn.kv_b_proj.weight.detach().numpy()
+        blocks = gguf.quantize(weight, kind)
+        weight[...] = gguf.dequantize(blocks, kind)
+        tensors[f"blk.{index}.attn_kv_b.weight"] = blocks, kind
         tensors |= dict.fromkeys([f"blk.{index}.attn_k_b.weight", f"blk.{index}.attn_v_b.weight"])
     settings = {"attention.key_length": 40, "attention.value_length": 16}
     settings |= dict.fromkeys(["attention.key_length_mla", "attention.value_length_mla"])
     path = write_gguf(model, tmp_path / "m.gguf", settings=settings, tensors=tensors)
-    assert_same_logits(dougong.LanguageModel(path), model)
+    logits = decoder_logits(path, disable=["int8-activations"])
+    np.testing.assert_allclose(logits, expected_logits(model), rtol=0, atol=1e-4)
+    assert "DequantizeBlocks" not in dougong.LanguageModel(path, **UNFOLDED).report()["ops_after"]
 
 
 def test_gguf_experts_fused_or_of_two_types(tmp_path):
@@ -407,6 +425,33 @@ def test_a_long_prompt_alone_and_in_a_batch(family, tmp_path):
     np.testing.assert_array_equal(batch[1], alone)
 
 
+def save_narrow(model, folder, form):
+    """Gives the options with which the folder's weights have that form."""
+    import torch
+
+    if form == "fp8":
+        save_in_fp8(model, folder)
+    else:
+        model.to(torch.bfloat16).save_pretrained(folder)
+    return {"quantize": form} if form.startswith("int") else {}
+
+
+@pytest.mark.parametrize("form", ["bfloat16", "fp8", "int8", "int4"])
+@pytest.mark.parametrize("family", ["qwen2_moe", "deepseek_v3"])
+def test_narrow_weights_give_the_same_bits_beside_a_sequence_of_nans(family, form, tmp_path):
+    model, poison = tiny_model(family, vocab_size=97), 96
+    model.model.embed_tokens.weight.data[poison] = math.nan
+    language_model = dougong.LanguageModel(tmp_path, options=save_narrow(model, tmp_path, form))
+    alone = language_model.sequence().extend(TOKENS, logits="all")
+    assert np.isfinite(alone).all()
+    assert np.isnan(language_model.sequence().extend([poison] * 200)).all()  # its pages come back
+
+    sequence, other = language_model.sequence(), language_model.sequence()
+    for end in 1, 4, 69, 70:
+        rows = language_model.step([(other, [poison]), (sequence, TOKENS[len(sequence) : end])])
+        assert_identical([rows[1]], [alone[end - 1]])
+
+
 def test_experts_are_fused(tmp_path):
     tiny_model("granitemoe").save_pretrained(tmp_path)
     ops = dougong.LanguageModel(tmp_path).report()["ops_after"]
@@ -427,7 +472,34 @@ def test_experts_become_canns_operators(tmp_path):
 def test_a_checkpoint_is_sharded(family, tmp_path):
     tiny_model(family).save_pretrained(tmp_path)
     plan = command("shard", tmp_path, "--mesh", "tp=2", "--auto").stdout
-    assert "model.layers.0.self_attn" in plan
+    assert "in 2 all-reduces, with no all-gather" in plan
+    assert "next_cache.0: attention stays whole" in plan
+
+
+def test_a_plan_counts_weights_as_they_are_stored(tmp_path):
+    tiny_model("llama", intermediate_size=1024).save_pretrained(tmp_path)
+    flags = "--mesh", "tp=2", "--auto", "--json", "--quantize"
+    wide, narrow = (
+        json.loads(command("shard", tmp_path, *flags, bits).stdout) for bits in ("none", "int8")
+    )
+    for key in "weight_bytes", "weight_bytes_per_rank":
+        assert 8.5 / 32 < narrow[key] / wide[key] < 0.3
+
+
+@pytest.mark.parametrize("form", ["bfloat16", "fp8", "int4"])
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_narrow_weights_are_cut_and_stay_narrow_on_a_mesh(family, form, tmp_path):
+    options = save_narrow(tiny_model(family, intermediate_size=128), tmp_path, form)
+    options |= {"cache": "float32", "precision": "float32"}
+    keywords = {"options": options, "disable": ["int8-activations"]}
+    alone = dougong.InferenceSession(tmp_path, **keywords)
+    feeds = decoder_feeds(alone)
+    with Mesh(tmp_path, {"tp": 2}, auto=True, **keywords) as mesh:
+        logits = mesh.run(feeds)[0]
+    np.testing.assert_allclose(logits, alone.run(["logits"], feeds)[0], rtol=0, atol=1e-4)
+    ops = ops_after(mesh.sessions[0])
+    assert ops["AllReduce"] == 2
+    assert not {"DequantizeBlocks", "DequantizeLinear"} & set(ops)
 
 
 @pytest.mark.parametrize("family", ["gemma3_text", "gpt_oss", "deepseek_v3"])

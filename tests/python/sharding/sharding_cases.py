@@ -288,6 +288,22 @@ def dynamic_mx_quant(op, draw):
     return cann(op, x, dst_type=CANN_CODE[draw.one_of([E2M1, E4M3])], outputs=2)
 
 
+def dequantize_linear(op, draw):
+    shape, block = draw.shape(), draw.one_of([0, 2, 3])
+    axis = draw.axis(len(shape))
+    terms = list(shape) if block else draw.one_of([[], [shape[axis]]])
+    shape[axis] = shape[axis] * block - draw.one_of([0, 0, 1]) if block else shape[axis]
+    x, zero_point = (draw.array(dims, np.int8) for dims in (shape, terms))
+    rest = draw.one_of([[], [zero_point]])
+    return node(op, x, draw.array(terms), *rest, axis=axis, block_size=block)
+
+
+def dequantize_blocks(op, draw):
+    shape = draw.shape(1, 3)
+    depth = 32 * shape[-1] - draw.one_of([0, 0, 5])
+    return cann(op, draw.array([*shape, 18], np.uint8), type="Q4_0", depth=depth)
+
+
 def routing(op, draw):
     x = draw.array(draw.shape(2, 2))
     experts = draw.rng.integers(0, 3, (len(x), 2), np.int32)
@@ -479,6 +495,8 @@ _OTHERS = {
     "LRN": lambda op, draw: node(op, draw.array(draw.shape(2)), size=3, alpha=1.0),
     "DynamicQuant": dynamic_quant,
     "DynamicMxQuant": dynamic_mx_quant,
+    "DequantizeLinear": dequantize_linear,
+    "DequantizeBlocks": dequantize_blocks,
     "MoeInitRoutingV3": routing,
     """GroupedMatmul GroupedMatmulFinalizeRouting GroupedMatmulSwigluQuantV2
     QuantGroupedMatmulInplaceAdd""": grouped_product,
