@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -126,17 +126,26 @@ def _from_gguf(path: Path) -> tuple[Tokenizer, str | None, dict[str, str]]:
     return tokenizer, template, _gguf_tokenizer.named_tokens(metadata)
 
 
+def _parse(path: Path, parser: Callable[[str], Any]) -> Any:
+    try:
+        return parser(path.read_text("utf-8-sig"))
+    except OSError:
+        raise
+    except Exception as error:  # no parser's message names the file
+        raise Error(f"{path.name}: {error}") from error
+
+
 def _from_folder(folder: Path) -> tuple[Tokenizer, str | None, dict[str, str]]:
-    tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8-sig"))
+    tokenizer = _parse(folder / "tokenizer.json", Tokenizer.from_str)
     config: dict[str, Any] = {}
     for name in "special_tokens_map.json", "chat_template.json", "tokenizer_config.json":
         if (folder / name).exists():
-            settings = json.loads((folder / name).read_bytes())
+            settings = _parse(folder / name, json.loads)
             config |= {key: value for key, value in settings.items() if value is not None}
 
     template = config.get("chat_template")
     if (folder / "chat_template.jinja").exists():
-        template = (folder / "chat_template.jinja").read_text("utf-8-sig")
+        template = _parse(folder / "chat_template.jinja", str)
     elif isinstance(template, list):
         template = {one["name"]: one["template"] for one in template}.get("default")
     named = {

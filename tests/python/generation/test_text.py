@@ -130,6 +130,14 @@ def test_an_unknown_tokenizer_is_refused_by_name(tmp_path, metadata, message):
         load_text(write_gguf(tmp_path / "vocabulary.gguf", "llama", **metadata))
 
 
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
+def test_a_damaged_file_is_named(folder, tmp_path, name):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / name).write_text("{,")
+    with pytest.raises(dougong.Error, match=f"{name}: .* line 1 column 2"):
+        load_text(copy)
+
+
 def test_tokenizers_1_is_refused_by_name(folder, monkeypatch):
     monkeypatch.setattr("dougong._text.tokenizers.__version__", "1.0.1")
     with pytest.raises(dougong.Error, match=r"tokenizers 1\.0\.1 is not supported"):
