@@ -21,7 +21,8 @@ from helpers.support import (
 from passes.tables import experts
 from passes.tables.quantised import codes, scales
 
-TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()
+TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS", "MXFP4"]
+TYPES += [f"Q{bits}_K" for bits in range(2, 7)]
 K, N = 512, 70
 EXACT = {"disable": ["int8-activations"]}
 ERRORS = {"int8": 0.012, "int4": 0.1}  # of one product of normal values
