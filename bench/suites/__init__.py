@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bench import report
-from bench.language import quality, speed, start
+from bench.language import quality, replies, speed, start
 from bench.race import Figures, Race
 from bench.suites import (
     attention,
@@ -43,4 +43,6 @@ SUITES = {
     "sizes": Suite(speed.OTHER_SIZES, report.rate_table, is_slow=True, is_optional=True),
     "quality": Suite(quality.RACES, report.divergence_table, is_slow=True, is_optional=True),
     "start": Suite(start.RACES, is_slow=True, is_optional=True),
+    "drafts": Suite(replies.DRAFT_RACES, is_slow=True, is_optional=True),
+    "stream": Suite(replies.STREAM_RACES, is_slow=True, is_optional=True),
 }
