@@ -118,7 +118,9 @@ def work_of(model: Path, feeds: Feeds, *, int8: bool = False) -> Work:
         steps = [event["args"] for event in json.loads(trace.read_text())["traceEvents"]]
     products = [step for step in steps if step["operations"]]
     operations = sum(step["operations"] for step in products)
-    return Work(operations, sum(step["weight bytes"] for step in products), int8)
+    return Work(
+        operations, sum(step["weight bytes"] for step in products), "int8" if int8 else "float32"
+    )
 
 
 ENGINES: Mapping[str, Engine] = {

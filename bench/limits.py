@@ -10,17 +10,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 import dougong
 
 BUILD = Path(dougong.__file__).parents[2]
-# Tens of milliseconds on each thread, against which starting it does not count.
-PROBED_OPERATIONS = 3 * 10**9
+PROBED_SECONDS = 0.03  # against which starting a thread does not count
+TRIAL_OPERATIONS = 10**8
 PROBED_BYTES = 2**28
 # Long enough for the last contestant's threads to stop spinning.
 PAUSE_SECONDS = 0.02
+
+# int4 stands for any weights of fewer than 8 bits, times int8.
+Arithmetic = Literal["float32", "bfloat16", "int8", "int4"]
 
 
 @cache
@@ -38,10 +42,23 @@ def instruction_set() -> str:
     return name.decode()
 
 
-def probe(name: str) -> Callable[..., object]:
-    """The first extension in the set's name is the one with the best dot product, if any has."""
-    base, *extensions = instruction_set().split("+")
-    return probes()[f"{name}_{extensions[0] if extensions else base}"]
+def variants(name: str) -> list[Callable[..., object]]:
+    """A loop as the instruction set's base has it, and as each extension does."""
+    return [probes()[f"{name}_{part}"] for part in instruction_set().split("+")]
+
+
+@cache
+def fastest_loop(arithmetic: Arithmetic) -> tuple[Callable[..., object], int]:
+    """With the number of operations that take it about PROBED_SECONDS."""
+
+    def trial(loop: Callable[..., object]) -> float:
+        start = time.perf_counter()
+        loop(ctypes.c_int64(TRIAL_OPERATIONS))
+        return time.perf_counter() - start
+
+    trials = [(trial(loop), loop) for loop in 5 * variants(f"multiply_{arithmetic}")]
+    seconds, loop = min(trials, key=lambda pair: pair[0])
+    return loop, int(TRIAL_OPERATIONS * PROBED_SECONDS / seconds)
 
 
 def seconds_on(threads: int, task: Callable[[int], object]) -> float:
@@ -52,15 +69,16 @@ def seconds_on(threads: int, task: Callable[[int], object]) -> float:
         return time.perf_counter() - start
 
 
-def operations_per_second(threads: int, *, int8: bool = False) -> float:
-    multiply = probe("multiply_int8" if int8 else "multiply_floats")
-    seconds = seconds_on(threads, lambda _: multiply(ctypes.c_int64(PROBED_OPERATIONS)))
-    return threads * PROBED_OPERATIONS / seconds
+def operations_per_second(threads: int, arithmetic: Arithmetic = "float32") -> float:
+    multiply, operations = fastest_loop(arithmetic)
+    return (
+        threads * operations / seconds_on(threads, lambda _: multiply(ctypes.c_int64(operations)))
+    )
 
 
 def bytes_per_second(threads: int, memory: np.ndarray) -> float:
     """Each thread reads its part of `memory` again and again, from whichever cache holds it."""
-    read = probe("read_floats")
+    read = variants("read_floats")[0]
     parts = np.array_split(memory, threads)
     passes = max(1, threads * PROBED_BYTES // memory.nbytes)
 
@@ -83,7 +101,7 @@ class Work:
 
     operations: float  # two for each multiply-add of its products
     weight_bytes: float
-    int8: bool = False
+    arithmetic: Arithmetic = "float32"
     attention_operations: float = 0  # beside those, and always in float32
 
     def clock(self, threads: int) -> Callable[[], list[float]]:
@@ -92,7 +110,7 @@ class Work:
 
         def measure() -> list[float]:
             time.sleep(PAUSE_SECONDS)
-            multiplying = self.operations / operations_per_second(threads, int8=self.int8)
+            multiplying = self.operations / operations_per_second(threads, self.arithmetic)
             if self.attention_operations:
                 multiplying += self.attention_operations / operations_per_second(threads)
             return [max(multiplying, self.weight_bytes / bytes_per_second(threads, weights))]
@@ -106,7 +124,7 @@ def summary(threads: int) -> str:
     samples = [
         (
             operations_per_second(threads),
-            operations_per_second(threads, int8=True),
+            operations_per_second(threads, "int8"),
             bytes_per_second(threads, memory),
         )
         for _ in range(5)

@@ -54,6 +54,7 @@ class LlamaCpp:
         *,
         repack: bool | None = None,
         flash: bool | None = None,
+        watch: "ExpertCounter | None" = None,
     ) -> None:
         self.api = api = files.llama_cpp()
         self.sequences, self.length = sequences, 0
@@ -72,6 +73,8 @@ class LlamaCpp:
         settings.n_threads = settings.n_threads_batch = threads
         if flash is not None:
             settings.flash_attn_type = flash
+        if watch:
+            settings.cb_eval = watch.callback
         self.context = api.llama_init_from_model(self.model, settings)
         self.batch = api.llama_batch_init(settings.n_batch, 0, 1)
 
@@ -117,6 +120,27 @@ class LlamaCpp:
             if not self.api.llama_state_seq_set_data(self.context, state, size, sequence):
                 raise SystemExit(f"{LLAMA_CPP} could not copy its KV cache")
         self.length = other.length
+
+
+class ExpertCounter:
+    """Watches llama.cpp's graph, and notes how many experts each layer reads in each step."""
+
+    def __init__(self) -> None:
+        api = files.llama_cpp()
+        self.ggml = ctypes.CDLL(api.llama_cpp._lib._name)
+        self.ggml.ggml_get_name.restype = ctypes.c_char_p
+        self.callback = api.ggml_backend_sched_eval_callback(self.see)
+        self.counts: list[int] = []
+
+    def see(self, address: int, is_asking: bool, _: object) -> bool:
+        """It is asked which tensors it wants, and then is shown those."""
+        ggml, tensor = self.ggml, ctypes.c_void_p(address)
+        if is_asking:
+            return ggml.ggml_get_name(tensor).startswith(b"ffn_moe_topk")
+        rows = ggml.ggml_nrows(tensor)
+        places = np.ndindex(rows, ggml.ggml_nelements(tensor) // rows)
+        self.counts.append(len({ggml.ggml_get_i32_nd(tensor, k, row, 0, 0) for row, k in places}))
+        return True
 
 
 class GenAI:

@@ -10,9 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from bench.language import files
-from bench.language.engines import GENAI, LLAMA_CPP, Dougong, Engine, GenAI, LlamaCpp, Tokens
+from bench.language.engines import (
+    GENAI,
+    LLAMA_CPP,
+    Dougong,
+    Engine,
+    ExpertCounter,
+    GenAI,
+    LlamaCpp,
+    Tokens,
+)
 from bench.language.quality import mean_divergence
-from bench.language.work import work_of_step
+from bench.language.work import sizes_of, work_of_step
 from bench.limits import PAUSE_SECONDS
 from bench.race import DOUGONG, LIMIT, DisagreementError, Race
 
@@ -20,6 +29,7 @@ SHALLOW = 32  # the depth of a decode that is not meant to measure attention
 STEPS = 16  # of decode, in a turn
 TRIAL_SECONDS = 0.3
 MOST_PAUSES = 100
+MOST_COUNTED_TOKENS = 128  # a larger step is limited by its products, whichever experts it reads
 # Mean KL divergences. Rounding sends some tokens to other experts, and GenAI's weights are rounded
 # otherwise than the file's. A wrong model gives 5 or more.
 TOLERANCES = {LLAMA_CPP: 0.25, GENAI: 1.5}
@@ -102,6 +112,19 @@ def best_llama_cpp(path: Path, job: Job, text: np.ndarray, threads: int) -> tupl
     return engines[best], best
 
 
+def experts_read(path: Path, job: Job, text: np.ndarray, threads: int) -> float:
+    """By a layer in a step, on average; 0 if it does not matter. Tokens share more experts than
+    chance would have them do."""
+    if sizes_of(path).n_experts == 1 or not 1 < job.sequences * job.length <= MOST_COUNTED_TOKENS:
+        return 0
+    counter = ExpertCounter()
+    engine = LlamaCpp(path, threads, job.sequences, job.capacity, repack=False, watch=counter)
+    fill(engine, job, text)
+    counter.counts.clear()
+    turn(engine, job, text)
+    return statistics.fmean(counter.counts)
+
+
 def predictions(engine: Engine, job: Job, text: np.ndarray) -> np.ndarray:
     """The logits of the job's first step, and of some single tokens after it."""
     engine.truncate(job.depth)
@@ -130,7 +153,8 @@ def race(model: str, kind: str, job: Job, threads: int) -> Race:
     check_agreement({name: predictions(engine, job, text) for name, engine in engines.items()})
 
     clocks = {name: partial(turn, engine, job, text) for name, engine in engines.items()}
-    work = work_of_step(path, job.sequences, job.depth + job.steps // 2, job.length)
+    experts = experts_read(path, job, text, threads)
+    work = work_of_step(path, job.sequences, job.depth + job.steps // 2, job.length, experts)
     return Race(
         {},
         own_clocks={**clocks, LIMIT: work.clock(threads)},

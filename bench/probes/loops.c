@@ -3,33 +3,79 @@
 #include "dougong/types.h"
 #include "kernels/simd/vec_int.h"
 
-/* Enough independent sums to hide the latency of a multiply-add, and few enough for 16 registers.
+/* Enough independent sums to hide the latency of a multiply-add, and few enough for the registers.
  */
-enum { CHAINS = 12, STREAMS = 4 };
+enum { CHAINS = DG_VEC_REGISTERS * 3 / 4, STREAMS = 4 };
 
-DG_API float DG_PER_EXTENSION(multiply_floats)(int64_t operations);
+DG_API float DG_PER_EXTENSION(multiply_float32)(int64_t operations);
+DG_API float DG_PER_EXTENSION(multiply_bfloat16)(int64_t operations);
 DG_API float DG_PER_EXTENSION(multiply_int8)(int64_t operations);
+DG_API float DG_PER_EXTENSION(multiply_int4)(int64_t operations);
 DG_API float DG_PER_EXTENSION(read_floats)(const float *data, int64_t count, int64_t passes,
                                            int in_one);
 
-float DG_PER_EXTENSION(multiply_floats)(int64_t operations)
+/* In each loop, a sum is one of its own factors, so no product can leave the loop. */
+
+#if defined(DG_SIMD_BF16)
+enum { BFLOAT16_PRODUCTS = 2 }; /* that an instruction adds to each lane */
+#else
+enum { BFLOAT16_PRODUCTS = 1 };
+#endif
+
+DG_INLINE dg_vec step_floats(dg_vec sum, dg_vec factor, bool in_bfloat16)
+{
+    if (!in_bfloat16)
+        return dg_vec_fma(sum, factor, factor);
+#if defined(DG_SIMD_BF16)
+    __asm__("vdpbf16ps %1, %0, %0" : "+v"(sum) : "v"(factor));
+#endif
+    return sum;
+}
+
+DG_INLINE float multiply_floats(int64_t operations, int64_t products)
 {
     dg_vec factor = dg_vec_broadcast(1.0F / (float)operations);
     dg_vec sums[CHAINS];
 
     for (int i = 0; i < CHAINS; i++)
         sums[i] = dg_vec_broadcast((float)i);
-    for (int64_t done = 0; done < operations; done += (int64_t)2 * CHAINS * DG_LANES) {
-#pragma GCC unroll 12
+    for (int64_t done = 0; done < operations; done += 2 * products * CHAINS * DG_LANES) {
+#pragma GCC unroll 24
         for (int i = 0; i < CHAINS; i++)
-            sums[i] = dg_vec_fma(sums[i], factor, factor);
+            sums[i] = step_floats(sums[i], factor, products > 1);
     }
     for (int i = 1; i < CHAINS; i++)
         sums[0] = dg_vec_add(sums[0], sums[i]);
     return dg_vec_reduce_add(sums[0]);
 }
 
-/* Each sum is multiplied by the weights in turn, so no product can leave the loop. */
+float DG_PER_EXTENSION(multiply_float32)(int64_t operations)
+{
+    return multiply_floats(operations, 1);
+}
+
+float DG_PER_EXTENSION(multiply_bfloat16)(int64_t operations)
+{
+    return multiply_floats(operations, BFLOAT16_PRODUCTS);
+}
+
+#if defined(DG_SIMD_I8MM)
+enum { INT8_PRODUCTS = 8 };
+
+DG_INLINE dg_ivec step_int8(dg_ivec sum, dg_ivec weights)
+{
+    __asm__("smmla %0.4s, %1.16b, %0.16b" : "+w"(sum) : "w"(weights));
+    return sum;
+}
+#else
+enum { INT8_PRODUCTS = 4 };
+
+DG_INLINE dg_ivec step_int8(dg_ivec sum, dg_ivec weights)
+{
+    return dg_ivec_dot(sum, weights, sum);
+}
+#endif
+
 float DG_PER_EXTENSION(multiply_int8)(int64_t operations)
 {
     dg_ivec weights = dg_ivec_broadcast((uint32_t)operations);
@@ -37,14 +83,37 @@ float DG_PER_EXTENSION(multiply_int8)(int64_t operations)
 
     for (int i = 0; i < CHAINS; i++)
         sums[i] = dg_ivec_broadcast((uint32_t)i);
-    for (int64_t done = 0; done < operations; done += (int64_t)8 * CHAINS * DG_LANES) {
-#pragma GCC unroll 12
+    for (int64_t done = 0; done < operations;
+         done += (int64_t)2 * INT8_PRODUCTS * CHAINS * DG_LANES) {
+#pragma GCC unroll 24
         for (int i = 0; i < CHAINS; i++)
-            sums[i] = dg_ivec_dot(sums[i], weights, sums[i]);
+            sums[i] = step_int8(sums[i], weights);
     }
     for (int i = 1; i < CHAINS; i++)
         sums[0] += sums[i];
     return dg_vec_reduce_add(dg_ivec_to_float(sums[0]));
+}
+
+/* Without a dot product instruction, x86 sums codes of fewer than 8 bits faster, in int16. */
+float DG_PER_EXTENSION(multiply_int4)(int64_t operations)
+{
+    if (!DG_DOT_MAY_SATURATE)
+        return DG_PER_EXTENSION(multiply_int8)(operations);
+
+    dg_ivec weights = dg_ivec_broadcast((uint32_t)operations);
+    dg_svec sums[CHAINS];
+
+    for (int i = 0; i < CHAINS; i++)
+        sums[i] = (dg_svec)dg_ivec_broadcast((uint32_t)i);
+    for (int64_t done = 0; done < operations;
+         done += (int64_t)2 * INT8_PRODUCTS * CHAINS * DG_LANES) {
+#pragma GCC unroll 24
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] = dg_svec_dot(sums[i], weights, (dg_ivec)sums[i]);
+    }
+    for (int i = 1; i < CHAINS; i++)
+        sums[0] += sums[i];
+    return dg_vec_reduce_add(dg_ivec_to_float(dg_svec_widen(sums[0])));
 }
 
 DG_INLINE float read_in_streams(const float *data, int64_t count, int64_t passes, int streams)
