@@ -24,11 +24,13 @@ static void round_rows(dg_edit *edit, const dg_match *match)
 
 static bool has_quantised_weights(const dg_settings *settings, const dg_graph *graph)
 {
+    if (settings->weight_bits || settings->precision == DG_FLOAT32)
+        return settings->weight_bits != 0;
     for (const dg_node *node = graph->first; node; node = node->next) {
         if (multiplies_records_exactly(node))
             return true;
     }
-    return settings->weight_bits != 0;
+    return false;
 }
 
 static const dg_rule rules[] = {{
@@ -42,9 +44,7 @@ static const dg_rule rules[] = {{
 const dg_pass dg_pass_int8_activations = {
     .name = "int8-activations",
     .summary = "Multiplies weights in GGUF's types in integers, by rounding the other operand",
-    .details = "It changes results, but runs by default, since such a weight is stored for this "
-               "arithmetic. Disable it to multiply the same weights in float32, at a fraction of "
-               "the speed.",
+    .details = "It changes results, but runs by default, since such a weight is stored for this arithmetic. With the option `precision` set to float32, the same weights are multiplied in float32, at a fraction of the speed.",
     .changed = "Each 32 elements of a row become int8, with a float32 scale of their own. Their "
                "products are summed exactly, and then scaled and added up in float32.",
     .kept = "The weights. A row's bits still do not depend on the other rows.",

@@ -24,7 +24,7 @@ from passes.tables.quantised import codes, scales
 TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS", "MXFP4"]
 TYPES += [f"Q{bits}_K" for bits in range(2, 7)]
 K, N = 512, 70
-EXACT = {"disable": ["int8-activations"]}
+EXACT = {"options": {"precision": "float32"}}
 ERRORS = {"int8": 0.012, "int4": 0.1}  # of one product of normal values
 
 
