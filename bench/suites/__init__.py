@@ -8,6 +8,7 @@ from bench.language import quality, speed, start
 from bench.race import Figures, Race
 from bench.suites import (
     attention,
+    audio,
     layouts,
     matmul,
     models,
@@ -35,6 +36,7 @@ SUITES = {
     "moe": Suite(moe.RACES),
     "operators": Suite(operators.RACES),
     "attention": Suite(attention.RACES),
+    "audio": Suite(audio.RACES),
     "layouts": Suite(layouts.RACES),
     "sharding": Suite(sharding.RACES),
     "scale": Suite(scale.RACES),

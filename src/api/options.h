@@ -22,6 +22,7 @@ struct dg_options {
     dg_language_request language;
     bool allows_unsupported;
     DG_LIST(const char *) warnings; /* for each session's report */
+    uint64_t seed;                  /* as in dg_model; 0 means a fresh one */
     double verify_tolerance;        /* 0 means by dtype */
     dg_sharding_request sharding;
     dg_ranks *ranks; /* borrowed; NULL for a session of one process */

@@ -83,6 +83,20 @@ static dg_status infer_model(dg_model *model, const dg_options *options, dg_erro
     return dg_trim_captures(model->graph, err);
 }
 
+/* Every rank draws the whole of a random tensor, so all need the same seed. */
+static dg_status choose_seed(dg_model *model, const dg_options *options, dg_error *err)
+{
+    double seed = (double)(options->seed ? options->seed : model->seed);
+
+    if (options->ranks && model->n_streams > 0) {
+        if (dg_ranks_meet(options->ranks, 0, err) != DG_OK)
+            return err->status;
+        dg_ranks_keep_largest(options->ranks, &seed);
+    }
+    model->seed = (uint64_t)seed;
+    return DG_OK;
+}
+
 static dg_status take_census(const dg_program *program, dg_census *census, dg_error *err)
 {
     if (!dg_count_ops(program->graph, &census->ops))
@@ -248,6 +262,7 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
     if (choose_target(session, options, &settings, err) != DG_OK ||
         pass_warnings_on(session, options, err) != DG_OK ||
         infer_model(session->model, options, err) != DG_OK ||
+        choose_seed(session->model, options, err) != DG_OK ||
         check_support(session, options, err) != DG_OK ||
         (is_for_a_mesh(options) ? rewrite_and_shard : rewrite_for_one_process)(
             session, options, &compilation, &graph, err) != DG_OK)

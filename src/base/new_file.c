@@ -1,12 +1,12 @@
 #include "base/new_file.h"
 
 #include "base/file.h"
+#include "base/random.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,11 +15,8 @@ enum { MOST_LINKS = 40 }; /* as Linux has it */
 dg_file_tag dg_file_tag_make(void)
 {
     dg_file_tag tag;
-    uint64_t bits;
 
-    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
-        bits = (uint64_t)gettid();
-    snprintf(tag.text, sizeof tag.text, "%016" PRIx64, bits);
+    snprintf(tag.text, sizeof tag.text, "%016" PRIx64, dg_entropy());
     return tag;
 }
 

@@ -10,6 +10,7 @@ const char *dg_attr_kind_name(dg_attr_kind kind)
         [DG_ATTR_STRING] = "a string",
         [DG_ATTR_INTS] = "a list of ints",
         [DG_ATTR_FLOATS] = "a list of floats",
+        [DG_ATTR_STRINGS] = "a list of strings",
         [DG_ATTR_TENSOR] = "a tensor",
         [DG_ATTR_GRAPH] = "a graph",
     };
@@ -19,6 +20,15 @@ const char *dg_attr_kind_name(dg_attr_kind kind)
 static bool same_bytes(const void *a, const void *b, int count, size_t size)
 {
     return count == 0 || memcmp(a, b, (size_t)count * size) == 0;
+}
+
+static bool same_strings(const dg_attr *a, const dg_attr *b)
+{
+    for (int i = 0; i < a->count; i++) {
+        if (strcmp(a->strings[i], b->strings[i]) != 0)
+            return false;
+    }
+    return true;
 }
 
 bool dg_attrs_equal(const dg_attr *a, const dg_attr *b)
@@ -38,12 +48,27 @@ bool dg_attrs_equal(const dg_attr *a, const dg_attr *b)
     case DG_ATTR_FLOATS:
         return a->count == b->count &&
                same_bytes(a->floats, b->floats, a->count, sizeof *a->floats);
+    case DG_ATTR_STRINGS:
+        return a->count == b->count && same_strings(a, b);
     case DG_ATTR_TENSOR:
         return a->tensor == b->tensor;
     case DG_ATTR_GRAPH:
         return a->graph == b->graph;
     }
     return false;
+}
+
+static bool own_strings(dg_attr *attr, dg_arena *arena)
+{
+    const char **copies = dg_arena_copy(arena, attr->strings, (size_t)attr->count, sizeof *copies);
+
+    for (int i = 0; copies && i < attr->count; i++) {
+        copies[i] = dg_arena_strndup(arena, copies[i], strlen(copies[i]));
+        if (!copies[i])
+            return false;
+    }
+    attr->strings = copies;
+    return copies;
 }
 
 bool dg_attr_own(dg_attr *attr, dg_arena *arena)
@@ -63,6 +88,8 @@ bool dg_attr_own(dg_attr *attr, dg_arena *arena)
         attr->floats =
             dg_arena_copy(arena, attr->floats, (size_t)attr->count, sizeof *attr->floats);
         return attr->floats;
+    case DG_ATTR_STRINGS:
+        return own_strings(attr, arena);
     default:
         return true;
     }

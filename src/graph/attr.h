@@ -10,6 +10,7 @@ typedef enum dg_attr_kind {
     DG_ATTR_STRING,
     DG_ATTR_INTS,
     DG_ATTR_FLOATS,
+    DG_ATTR_STRINGS,
     DG_ATTR_TENSOR,
     DG_ATTR_GRAPH,
 } dg_attr_kind;
@@ -17,13 +18,14 @@ typedef enum dg_attr_kind {
 typedef struct dg_attr {
     const char *name;
     dg_attr_kind kind;
-    int count; /* of `ints` or `floats` */
+    int count; /* of a list */
     union {
         int64_t i;
         float f;
         const char *s;
         const int64_t *ints;
         const float *floats;
+        const char *const *strings;
         struct dg_constant *tensor;
         struct dg_graph *graph;
     };

@@ -53,6 +53,7 @@ static bool clone_node(struct cloner *cloner, const dg_node *node)
 
     copy->made_by = node->made_by;
     copy->part_of = node->part_of;
+    copy->stream = node->stream;
     copy->opset = node->opset;
     copy->n_captured = node->n_captured;
     for (int i = 0; i < node->n_outputs; i++) {

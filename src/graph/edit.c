@@ -293,6 +293,7 @@ dg_node *dg_edit_add_copy(dg_edit *edit, const dg_node *original)
 
     node->made_by = original->made_by;
     node->part_of = original->part_of;
+    node->stream = original->stream;
     node->n_captured = original->n_captured;
     node->attrs = original->attrs; /* an edit replaces the array, and never writes to it */
     node->n_attrs = original->n_attrs;

@@ -2,6 +2,7 @@
 
 #include "graph/model.h"
 #include "graph/op.h"
+#include "graph/stream.h"
 #include "tensor/element.h"
 
 /* ---- Looking ---- */
@@ -209,7 +210,7 @@ dg_node *dg_node_create(dg_graph *graph, const dg_op_def *op, const char *name, 
         .op = op, .name = name, .n_inputs = n_inputs, .n_outputs = n_outputs, .graph = graph};
     node->inputs = dg_uses_create(node, n_inputs);
     node->outputs = dg_arena_alloc(arena, (size_t)n_outputs, sizeof(dg_value *));
-    if (!node->inputs || !node->outputs)
+    if (!node->inputs || !node->outputs || !dg_stream_attach(node))
         return NULL;
 
     for (int i = 0; i < n_outputs; i++) {

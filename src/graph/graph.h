@@ -68,6 +68,7 @@ struct dg_node {
     dg_attr *attrs;
     int n_attrs;
     dg_node_list runs_after, runs_before; /* control edges */
+    struct dg_stream *stream;             /* NULL unless it draws random numbers */
 
     dg_graph *graph;
     dg_node *previous, *next;

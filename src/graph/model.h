@@ -35,6 +35,8 @@ struct dg_model {
     dg_model_info info;
     const dg_language_info *language; /* NULL unless it was built from a checkpoint */
     dg_device_specs device_specs;
+    uint64_t seed; /* of the random nodes that have none of their own; 0 if there are none */
+    int n_streams;
     dg_constant *constants;
     dg_slabs packed_weights; /* the data of their packings */
     DG_LIST(dg_file *) files;

@@ -111,11 +111,12 @@ typedef enum dg_op_flags {
     DG_OP_LINEAR = 1 << 3,     /* f(a + b, ...) = f(a, ...) + f(b, ...), as holds for any view */
     DG_OP_ADDITIVE = 1 << 4,   /* f(a + b, c + d) = f(a, c) + f(b, d) */
     DG_OP_SUMMING = 1 << 5,    /* linear or additive, and it adds elements to each other */
+    DG_OP_RANDOM = 1 << 6,     /* each node has a stream of random numbers; see graph/stream.h */
 } dg_op_flags;
 
 struct dg_edit;
 
-/* Every operator is a pure function of its inputs and attributes. */
+/* Unless it is DG_OP_RANDOM, an operator is a pure function of its inputs and attributes. */
 struct dg_op_def {
     const char *name;
     const char *domain;  /* NULL means DG_DOMAIN_ONNX */

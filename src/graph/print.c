@@ -39,6 +39,13 @@ static void print_elements(const dg_tensor *tensor, FILE *out)
     fputs(tensor->type.rank ? "]" : "", out);
 }
 
+static void print_string(const char *text, FILE *out)
+{
+    fputc('"', out);
+    dg_print_name(text, out);
+    fputc('"', out);
+}
+
 void dg_attr_print_value(const dg_attr *attr, FILE *out)
 {
     switch (attr->kind) {
@@ -49,9 +56,15 @@ void dg_attr_print_value(const dg_attr *attr, FILE *out)
         fprintf(out, "%g", attr->f);
         break;
     case DG_ATTR_STRING:
-        fputc('"', out);
-        dg_print_name(attr->s, out);
-        fputc('"', out);
+        print_string(attr->s, out);
+        break;
+    case DG_ATTR_STRINGS:
+        fputc('[', out);
+        for (int i = 0; i < attr->count; i++) {
+            fputs(i > 0 ? ", " : "", out);
+            print_string(attr->strings[i], out);
+        }
+        fputc(']', out);
         break;
     case DG_ATTR_INTS:
         print_elements(&(dg_tensor){{DG_INT64, 1, {attr->count}}, (void *)attr->ints}, out);

@@ -28,10 +28,24 @@ static bool read_floats(dg_arena *arena, dg_span attribute, dg_attr *attr)
     return floats;
 }
 
+static bool read_strings(dg_arena *arena, dg_span attribute, dg_attr *attr)
+{
+    dg_repeated text = dg_wire_spans(attribute, ATTRIBUTE_STRINGS);
+    attr->count = dg_wire_count(text);
+    const char **strings = dg_arena_alloc(arena, (size_t)attr->count, sizeof *strings);
+
+    while (strings && dg_wire_next(&text)) {
+        strings[text.index] = dg_span_text(text.span, arena);
+        if (!strings[text.index])
+            return false;
+    }
+    attr->strings = strings;
+    return strings;
+}
+
 static dg_status refuse_kind(dg_error *err, int64_t holds)
 {
     static const char *const names[] = {
-        [HOLDS_STRINGS] = "lists of strings",
         [HOLDS_TENSORS] = "lists of tensors",
         [HOLDS_GRAPHS] = "lists of graphs",
         [HOLDS_SPARSE_TENSOR] = "sparse tensors",
@@ -52,17 +66,17 @@ static dg_status check_value_matches_type(dg_span attribute, int64_t holds, dg_e
         [HOLDS_FLOAT] = ATTRIBUTE_FLOAT,   [HOLDS_INT] = ATTRIBUTE_INT,
         [HOLDS_STRING] = ATTRIBUTE_STRING, [HOLDS_TENSOR] = ATTRIBUTE_TENSOR,
         [HOLDS_GRAPH] = ATTRIBUTE_GRAPH,   [HOLDS_FLOATS] = ATTRIBUTE_FLOATS,
-        [HOLDS_INTS] = ATTRIBUTE_INTS,
+        [HOLDS_INTS] = ATTRIBUTE_INTS,     [HOLDS_STRINGS] = ATTRIBUTE_STRINGS,
     };
 
-    if (holds < HOLDS_FLOAT || holds > HOLDS_INTS)
+    if (holds < HOLDS_FLOAT || holds > HOLDS_STRINGS)
         return refuse_kind(err, holds);
     if (dg_wire_has(attribute, ATTRIBUTE_REFERENCE))
         return dg_fail(err, DG_ERR_MODEL,
                        "it refers to a function's attribute, outside a function");
     if (dg_wire_has(attribute, fields[holds]))
         return DG_OK;
-    for (int other = HOLDS_FLOAT; other <= HOLDS_INTS; other++) {
+    for (int other = HOLDS_FLOAT; other <= HOLDS_STRINGS; other++) {
         if (dg_wire_has(attribute, fields[other]))
             return dg_fail(err, DG_ERR_MODEL, "its value is not of the type that it declares");
     }
@@ -111,6 +125,9 @@ static dg_status read_value(dg_reader *reader, const dg_call *call, dg_span attr
     case HOLDS_FLOATS:
         attr->kind = DG_ATTR_FLOATS;
         return read_floats(arena, attribute, attr) ? DG_OK : dg_out_of_memory(reader->err);
+    case HOLDS_STRINGS:
+        attr->kind = DG_ATTR_STRINGS;
+        return read_strings(arena, attribute, attr) ? DG_OK : dg_out_of_memory(reader->err);
     case HOLDS_TENSOR:
         attr->kind = DG_ATTR_TENSOR;
         return (call ? read_function_tensor : dg_read_tensor)(

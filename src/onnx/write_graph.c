@@ -17,7 +17,7 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         [DG_ATTR_INT] = HOLDS_INT,       [DG_ATTR_FLOAT] = HOLDS_FLOAT,
         [DG_ATTR_STRING] = HOLDS_STRING, [DG_ATTR_INTS] = HOLDS_INTS,
         [DG_ATTR_FLOATS] = HOLDS_FLOATS, [DG_ATTR_TENSOR] = HOLDS_TENSOR,
-        [DG_ATTR_GRAPH] = HOLDS_GRAPH,
+        [DG_ATTR_GRAPH] = HOLDS_GRAPH,   [DG_ATTR_STRINGS] = HOLDS_STRINGS,
     };
     dg_encoder *encoder = &writer->encoder;
     size_t attribute = dg_encode_begin(encoder, NODE_ATTRIBUTE);
@@ -40,6 +40,10 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
     case DG_ATTR_FLOATS:
         for (int i = 0; i < attr->count; i++)
             dg_encode_float(encoder, ATTRIBUTE_FLOATS, attr->floats[i]);
+        break;
+    case DG_ATTR_STRINGS:
+        for (int i = 0; i < attr->count; i++)
+            dg_encode_text(encoder, ATTRIBUTE_STRINGS, attr->strings[i]);
         break;
     case DG_ATTR_TENSOR:
         dg_write_tensor(writer, ATTRIBUTE_TENSOR, NULL, attr->tensor);

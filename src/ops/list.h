@@ -184,6 +184,28 @@ DG_OP(global_lp_pool)
 DG_OP(channels_last_max_pool)
 DG_OP(channels_last_average_pool)
 
+/* Recurrent layers */
+DG_OP(rnn)
+DG_OP(gru)
+DG_OP(lstm)
+DG_OP(dynamic_quantize_lstm)
+
+/* Signal processing */
+DG_OP(dft)
+DG_OP(stft)
+DG_OP(hann_window)
+DG_OP(hamming_window)
+DG_OP(blackman_window)
+DG_OP(mel_weight_matrix)
+
+/* Random numbers */
+DG_OP(random_normal)
+DG_OP(random_normal_like)
+DG_OP(random_uniform)
+DG_OP(random_uniform_like)
+DG_OP(bernoulli)
+DG_OP(multinomial)
+
 /* Quantisation and routing */
 DG_OP(quantize_linear)
 DG_OP(dequantize_linear)

@@ -7,6 +7,7 @@
 #include "base/page.h"
 #include "graph/print.h"
 #include "kernels/quant/quantize.h"
+#include "ops/ops.h"
 #include "tensor/compare.h"
 
 #include <stdlib.h>
@@ -96,7 +97,7 @@ static double tolerance_for(const dg_graph *graph)
 
     for (const dg_node *node = graph->first; node; node = node->next) {
         used |= DG_TYPE(node->outputs[0]->type.dtype);
-        is_quantised |= quantises(node);
+        is_quantised |= quantises(node) || node->op == &dg_op_dynamic_quantize_lstm;
     }
     if (graph->model->language) {
         dg_dtype cache = graph->inputs[graph->n_inputs - 1].value->type.dtype;
@@ -309,11 +310,12 @@ static dg_status verify(struct verifier *verifier, const dg_options *options, ch
 dg_status dg_verify(const char *path, const dg_options *options, const dg_array *inputs,
                     size_t n_inputs, char **summary, dg_error *err)
 {
-    dg_options defaults = dg_default_options();
+    dg_options seeded = options ? *options : dg_default_options();
     dg_roundings roundings = {0};
     struct verifier verifier = {path, inputs, n_inputs, .roundings = &roundings, .err = err};
-    dg_status status = verify(&verifier, options ? options : &defaults, summary);
 
+    seeded.seed = 1; /* so that every trial draws the same numbers */
+    dg_status status = verify(&verifier, &seeded, summary);
     end_trial(&verifier.reference);
     dg_roundings_free(&roundings);
     return status;

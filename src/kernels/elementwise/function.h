@@ -54,7 +54,9 @@ typedef enum dg_function {
     DG_FN_GELU_TANH,
     DG_FN_SWISH,
     DG_FN_THRESHOLDED_RELU,
-    DG_FN_SHRINK, /* by alpha, where |x| is above beta */
+    DG_FN_AFFINE,      /* alpha * x + beta */
+    DG_FN_SCALED_TANH, /* alpha * tanh(beta * x) */
+    DG_FN_SHRINK,      /* by alpha, where |x| is above beta */
 
     /* Of x and y */
     DG_FN_ADD,

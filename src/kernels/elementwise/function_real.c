@@ -79,9 +79,19 @@ static double celu(const dg_reals *v)
     return v->x < 0 ? v->alpha * expm1(v->x / v->alpha) : v->x;
 }
 
+static double affine(const dg_reals *v)
+{
+    return v->alpha * v->x + v->beta;
+}
+
+static double scaled_tanh(const dg_reals *v)
+{
+    return v->alpha * tanh(v->beta * v->x);
+}
+
 static double hard_sigmoid(const dg_reals *v)
 {
-    return clamp(v->alpha * v->x + v->beta, 0, 1);
+    return clamp(affine(v), 0, 1);
 }
 
 static double hard_swish(const dg_reals *v)
@@ -249,6 +259,8 @@ static const struct form {
     [DG_FN_GELU_TANH] = {gelu_tanh},
     [DG_FN_SWISH] = {swish},
     [DG_FN_THRESHOLDED_RELU] = {thresholded_relu},
+    [DG_FN_AFFINE] = {affine},
+    [DG_FN_SCALED_TANH] = {scaled_tanh},
     [DG_FN_SHRINK] = {shrink},
     [DG_FN_ADD] = {add},
     [DG_FN_ADD_DIVIDE] = {add_divide},

@@ -16,6 +16,7 @@ extern const struct dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
 extern const struct dg_winograd_kernels DG_PER_ISA(dg_winograd_kernels);
 extern const struct dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const struct dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
+extern const struct dg_fourier_kernels DG_PER_ISA(dg_fourier_kernels);
 
 const dg_kernels DG_PER_ISA(dg_kernels) = {
     .convert = &DG_PER_ISA(dg_convert_kernels),
@@ -32,4 +33,5 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .attention = &DG_PER_ISA(dg_attention_kernels),
     .paged = &DG_PER_ISA(dg_paged_kernels),
     .rotary = &DG_PER_ISA(dg_rotary_kernels),
+    .fourier = &DG_PER_ISA(dg_fourier_kernels),
 };

@@ -78,6 +78,11 @@ static void add_attr(struct key *key, const dg_attr *attr)
     case DG_ATTR_FLOATS:
         add_list(key, attr->floats, (size_t)attr->count, sizeof *attr->floats);
         break;
+    case DG_ATTR_STRINGS:
+        add_int(key, attr->count);
+        for (int i = 0; i < attr->count; i++)
+            add_list(key, attr->strings[i], strlen(attr->strings[i]), 1);
+        break;
     case DG_ATTR_TENSOR:
         add_operand(key, attr->tensor, attr->tensor);
         break;
@@ -150,7 +155,7 @@ static void merge_repeats(dg_pass_run *run, struct catalogue *seen)
 
     for (dg_node *node = edit->graph->first; node; node = next) {
         next = node->next;
-        if (dg_has_control_edges(node))
+        if (dg_has_control_edges(node) || node->stream)
             continue;
 
         dg_node *first = first_like(seen, node);
@@ -186,6 +191,6 @@ const dg_pass dg_pass_common_subexpressions = {
                "(shapes, axes, scalars) count as the same input when they are equal bit for bit.",
     .changed = "Whatever read a later copy reads the first.",
     .kept = "The first copy, under its own name.",
-    .never = "A node with a control edge or a subgraph.",
+    .never = "A node with a control edge or a subgraph, and one that draws random numbers.",
     .run = merge_common_subexpressions,
 };

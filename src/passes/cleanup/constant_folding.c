@@ -20,7 +20,7 @@ static bool reads_only_constants(const dg_node *node)
         if (use->value && (!use->value->constant || dg_use_needs_untiling(use)))
             return false;
     }
-    return !dg_has_control_edges(node) && !dg_node_is_dead(node);
+    return !node->stream && !dg_has_control_edges(node) && !dg_node_is_dead(node);
 }
 
 /* Packing transposes a weight for nothing, where folding would first copy it. */
@@ -179,7 +179,8 @@ const dg_pass dg_pass_constant_folding = {
     .changed = "Each such node becomes a constant.",
     .kept = "The name of the node's output.",
     .never = "A node whose result would be larger than its inputs by more than the option "
-             "`fold_budget`, one that a control edge orders, and one with a subgraph. A node that "
+             "`fold_budget`, one that a control edge orders, one with a subgraph, and one that "
+             "draws random numbers. A node that "
              "reads an input's default, since a feed may override it. The Transpose of a large "
              "MatMul weight, which packing absorbs without a copy. The Cast, DequantizeLinear or "
              "DequantizeBlocks of a weight that lowering keeps narrow.",

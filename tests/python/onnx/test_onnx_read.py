@@ -218,7 +218,7 @@ EDITS = {
     r"opset 99 of ai.onnx is newer": lambda m: setattr(m.opset_import[0], "version", 99),
     r"opset 2 of dougong is newer": lambda m: m.opset_import.add(domain="dougong", version=2),
     r"imports no opset of ai.onnx": lambda m: setattr(m.opset_import[0], "domain", "other"),
-    r'attribute "a": lists of strings are not': add_attribute("a", ["b"]),
+    r'attribute "a": lists of tensors are not': add_attribute("a", [TensorProto()]),
     r'node "y" \(Softmax\): attribute "axis" must be .*int': lambda m: m.graph.node[1].CopyFrom(
         helper.make_node("Softmax", ["sum"], ["y"], name="y", axis=1.5)
     ),

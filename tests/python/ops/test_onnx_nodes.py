@@ -41,6 +41,10 @@ UNSUPPORTED_FEATURES = {
 # These cases spell out log(sum(exp(x))) and expect the logarithm of a sum that rounds to 1 in the
 # graph's own dtype. They are compared to within one step at 1.
 ROUNDED_BY_THE_GRAPH = "test_logsoftmax_small_log_probability_*_expanded*"
+# These expect the rounding errors of numpy's float32 transform where the exact result is 0.
+ROUNDED_BY_NUMPY = "test_dft_inverse*"
+# These expect the numbers that numpy happened to draw. test_random.py checks the distributions.
+DRAWN_BY_NUMPY = "test_bernoulli*"
 
 
 # ---- The cases ----
@@ -148,6 +152,11 @@ def test_case(name, pytestconfig):
         for result, wanted in zip(actual, as_arrays(expected), strict=True):
             if fnmatch.fnmatch(name, ROUNDED_BY_THE_GRAPH):
                 atol = float(np.finfo(wanted.dtype).eps)
+            if fnmatch.fnmatch(name, ROUNDED_BY_NUMPY):
+                atol = 1e-6
+            if fnmatch.fnmatch(name, DRAWN_BY_NUMPY):
+                assert set(result.flat) <= {0, 1}
+                atol = 1
             # ONNX's default tolerance is finer than one step of a 16-bit float.
             assert_same(result, wanted, rtol=max(rtol, TOLERANCES.get(result.dtype, 0)), atol=atol)
 

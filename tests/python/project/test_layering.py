@@ -30,10 +30,14 @@ LAYERS = [
 ]
 # The subfolders of a layer, lowest first. The layer's own files come below them all.
 SUBFOLDERS = {
-    "kernels": ["simd", "move", "elementwise", "quant", "rows", "matmul", "image", "attention"],
+    "kernels": [
+        *("simd", "move", "elementwise", "quant", "rows"),
+        *("matmul", "image", "attention", "recurrent", "signal"),
+    ],
     "comm": ["mpi"],
     "ops": [
         *("elementwise", "shape", "index", "reduce", "norm", "quant"),
+        *("random", "signal", "recurrent"),
         *("matmul", "attention", "image", "moe", "control", "contrib"),
     ],
     "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu"],

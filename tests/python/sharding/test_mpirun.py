@@ -81,6 +81,18 @@ def test_rank_0_alone_prints():
 
 
 @needs_mpi
+def test_ranks_draw_the_same_numbers(tmp_path):
+    """Each rank adds its own copy of the one number to its rows."""
+    graph = "g (float[4] x) => (y) { noise = RandomNormal<shape = [1]>()  y = Add(x, noise) }"
+    (tmp_path / "noise.onnx").write_bytes(parse(graph).SerializeToString())
+    np.save(tmp_path / "x.npy", np.zeros(4, np.float32))
+    files = [tmp_path / "noise.onnx", "-i", f"x={tmp_path / 'x.npy'}", "-o", tmp_path / "out.npz"]
+    mpirun(2, PROGRAM, "run", *files, "--mesh=dp=2", "--shard=x=dp")
+    [number] = set(np.load(tmp_path / "out.npz")["y"])
+    assert number != 0
+
+
+@needs_mpi
 def test_bench_gives_one_set_of_figures():
     done = mpirun(2, PROGRAM, "bench", *SORTER, "--mesh=tp=2", "--auto", "--runs=3", "--json")
     figures = json.loads(done.stdout)

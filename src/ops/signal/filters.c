@@ -1,0 +1,181 @@
+/* The windows that go before a Fourier transform, and the mel filters that go after it. */
+#include "ops/movement.h"
+#include "tensor/element.h"
+
+#include <math.h>
+
+/* Of this rank, with the first inputs as its sizes. Every input is a scalar. */
+static dg_status infer_from_sizes(const dg_infer *infer, int rank)
+{
+    dg_type *y = &infer->out[0].type;
+
+    for (int i = 0; i < infer->node->n_inputs; i++) {
+        if (dg_check_one_element(infer, i) != DG_OK)
+            return infer->err->status;
+    }
+    y->rank = rank;
+    for (int i = 0; i < rank; i++) {
+        y->dims[i] = dg_operand_int(infer, i, 0);
+        if (dg_dim_is_number(y->dims[i]) && y->dims[i] < 0)
+            return dg_infer_fail(infer, DG_ERR_VALUE, "%s is negative",
+                                 infer->node->op->inputs[i].name);
+    }
+    return dg_read_dtype(infer, "output_datatype", DG_TYPES_NUMBER, &y->dtype);
+}
+
+/* ---- Windows ---- */
+
+static dg_status window_infer(const dg_infer *infer)
+{
+    return infer_from_sizes(infer, 1);
+}
+
+/* a - b cos(x) + c cos(2x) */
+static dg_status fill_cosine_sum(const dg_run *run, double a, double b, double c)
+{
+    const dg_tensor *y = run->out[0];
+    int64_t size = y->type.dims[0], period = size - !dg_attr_int(run->node, "periodic");
+
+    for (int64_t i = 0; i < size; i++) {
+        double x = 2 * M_PI * (double)i / (double)period;
+        dg_store_double(y->type.dtype, y->data, i, a - b * cos(x) + c * cos(2 * x));
+    }
+    return DG_OK;
+}
+
+static dg_status hann_reference(const dg_run *run)
+{
+    return fill_cosine_sum(run, 0.5, 0.5, 0);
+}
+
+static dg_status hamming_reference(const dg_run *run)
+{
+    return fill_cosine_sum(run, dg_attr_float(run->node, "alpha"), dg_attr_float(run->node, "beta"),
+                           0);
+}
+
+static dg_status blackman_reference(const dg_run *run)
+{
+    return fill_cosine_sum(run, 0.42, 0.5, 0.08);
+}
+
+static void hamming_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
+    (void)opset;
+    dg_edit_set_attr(edit, node, (dg_attr)DG_FLOAT("alpha", 25.0F / 46));
+    dg_edit_set_attr(edit, node, (dg_attr)DG_FLOAT("beta", 21.0F / 46));
+}
+
+#define WINDOW(...)                                                                           \
+    .inputs = {{"size", DG_TYPES_INDEX}}, .outputs = {{"output", DG_TYPES_NUMBER}},           \
+    .attrs = {{DG_INT("output_datatype", DG_FLOAT32)}, {DG_INT("periodic", 1)}, __VA_ARGS__}, \
+    .infer = window_infer
+
+const dg_op_def dg_op_hann_window = {
+    .name = "HannWindow",
+    .summary = "A Hann window of a given size",
+    .since_opset = 17,
+    .reference = hann_reference,
+    WINDOW(),
+};
+
+const dg_op_def dg_op_hamming_window = {
+    .name = "HammingWindow",
+    .summary = "A Hamming window of a given size",
+    .since_opset = 29,
+    .oldest_opset = 17,
+    .upgrade = hamming_upgrade,
+    .reference = hamming_reference,
+    WINDOW({DG_FLOAT("alpha", 0.54F)}, {DG_FLOAT("beta", 0.46F)}),
+};
+
+const dg_op_def dg_op_blackman_window = {
+    .name = "BlackmanWindow",
+    .summary = "A Blackman window of a given size",
+    .since_opset = 17,
+    .reference = blackman_reference,
+    WINDOW(),
+};
+
+/* ---- MelWeightMatrix ---- */
+
+enum { N_BANDS, DFT_LENGTH, SAMPLE_RATE, LOWER_EDGE, UPPER_EDGE };
+
+static dg_status mel_infer(const dg_infer *infer)
+{
+    dg_type *y = &infer->out[0].type;
+
+    if (infer_from_sizes(infer, 2) != DG_OK)
+        return infer->err->status;
+
+    dg_dim n_bins =
+        dg_dim_add(infer->symbols, dg_dim_div(infer->symbols, y->dims[DFT_LENGTH], 2), 1);
+    *y = dg_type_make(y->dtype, 2, (const dg_dim[]){n_bins, y->dims[N_BANDS]});
+    return DG_OK;
+}
+
+static double scalar(const dg_run *run, int input)
+{
+    return dg_load_double(run->in[input]->type.dtype, run->in[input]->data, 0);
+}
+
+static double bin_of(const dg_run *run, double hertz)
+{
+    return floor((scalar(run, DFT_LENGTH) + 1) * hertz / scalar(run, SAMPLE_RATE));
+}
+
+static double mel_of(double hertz)
+{
+    return 2595 * log10(1 + hertz / 700);
+}
+
+/* Band i rises from corner i to corner i + 1, and falls to corner i + 2. */
+static int64_t corner(const dg_run *run, int64_t number)
+{
+    double low = mel_of(scalar(run, LOWER_EDGE)), high = mel_of(scalar(run, UPPER_EDGE));
+    double mel = low + (double)number * ((high - low) / (scalar(run, N_BANDS) + 2));
+    double bin = bin_of(run, 700 * (pow(10, mel / 2595) - 1));
+
+    return (int64_t)fmin(fmax(bin, 0), (double)run->out[0]->type.dims[0] - 1);
+}
+
+static dg_status mel_reference(const dg_run *run)
+{
+    const dg_tensor *y = run->out[0];
+    const int64_t n_bins = y->type.dims[0], n_bands = y->type.dims[1];
+
+    for (int edge = LOWER_EDGE; edge <= UPPER_EDGE; edge++) {
+        double bin = bin_of(run, scalar(run, edge));
+        if (!(bin >= 0 && bin < (double)n_bins))
+            return dg_run_fail(
+                run, DG_ERR_VALUE, "%s is %g, outside the spectrum of sample_rate %g",
+                run->node->op->inputs[edge].name, scalar(run, edge), scalar(run, SAMPLE_RATE));
+    }
+    memset(y->data, 0, dg_type_bytes(&y->type));
+    for (int64_t band = 0; band < n_bands; band++) {
+        int64_t low = corner(run, band), peak = corner(run, band + 1), high = corner(run, band + 2);
+
+        for (int64_t bin = low + 1; bin < high; bin++) {
+            int64_t foot = bin < peak ? low : high;
+            dg_store_double(y->type.dtype, y->data, bin * n_bands + band,
+                            (double)(bin - foot) / (double)(peak - foot));
+        }
+        dg_store_double(y->type.dtype, y->data, peak * n_bands + band, 1);
+    }
+    return DG_OK;
+}
+
+const dg_op_def dg_op_mel_weight_matrix = {
+    .name = "MelWeightMatrix",
+    .summary = "Triangular filters that take a spectrum to the mel scale",
+    .since_opset = 17,
+    .inputs = {{"num_mel_bins", DG_TYPES_INDEX},
+               {"dft_length", DG_TYPES_INDEX},
+               {"sample_rate", DG_TYPES_INDEX},
+               {"lower_edge_hertz", DG_TYPES_FLOAT},
+               {"upper_edge_hertz", DG_TYPES_FLOAT}},
+    .outputs = {{"output", DG_TYPES_NUMBER}},
+    .attrs = {{DG_INT("output_datatype", DG_FLOAT32)}},
+    .infer = mel_infer,
+    .reference = mel_reference,
+};
