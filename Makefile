@@ -6,6 +6,8 @@ WERROR ?= OFF
 REQUIRE_ALL ?= OFF
 # Name an environment that already has the packages of requirements/, and none is made or changed.
 VENV ?= .venv
+# Likewise, for `make test-applications`.
+APPLICATIONS_VENV ?= .venv-applications
 FUZZERS ?= onnx npy target sharding gguf safetensors
 FUZZ_SECONDS ?= 600
 
@@ -33,7 +35,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # The steps share build folders and apt's lock. Ninja and CTest use every core themselves.
 .NOTPARALLEL:
 .PHONY: all demo test test-c test-sanitized test-python test-neon test-threads test-packages \
-        test-models lint format bench fuzz docs fixtures clean help configure-all build-all
+        test-models test-applications lint format bench fuzz docs fixtures clean help \
+        configure-all build-all
 
 all: ## Build the library and the command line
 	@$(INSTALL) build
@@ -95,6 +98,9 @@ test-models: build-all packages-bench ## Check full-size models against ONNX Run
 	$(PYTHON) examples/embed_sentences.py --check
 	$(PYTHON) -m pytest -q -m full_size
 
+test-applications: build-all $(filter .venv-applications/%,$(APPLICATIONS_VENV)/installed) ## Run applications from PyPI here and on ONNX Runtime (downloads 4 GB)
+	$(APPLICATIONS_VENV)/bin/python -m pytest -q tests/applications $(ARGS)
+
 # With so many features, the entropic schedule would take nine tenths of the time.
 FUZZ := $(abspath $(BUILD))/fuzz
 fuzz: build-all packages-ci ## Fuzz each reader in FUZZERS for FUZZ_SECONDS
@@ -140,7 +146,7 @@ clean: ## Remove the build folder
 	rm -rf $(BUILD)
 
 help: ## List these targets
-	@awk -F':.*## ' 'NF == 2 && /^[a-z]/ { printf "%-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F':.*## ' 'NF == 2 && /^[a-z]/ { printf "%-18s %s\n", $$1, $$2 }' Makefile
 
 # With the packages that make CMake add the tests and the Python package.
 configure-all:
@@ -166,4 +172,12 @@ endif
 	@echo "Installing requirements/$*.txt into .venv"
 	python3 -m venv .venv
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r requirements/$*.txt
+	touch $@
+
+# The applications need other versions of some packages, so they have an environment of their own.
+.venv-applications/installed: $(wildcard requirements/applications*.txt)
+	@$(INSTALL) python
+	python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -r requirements/applications.txt
+	$(@D)/bin/python -m pip install --quiet --no-deps -r requirements/applications-alone.txt
 	touch $@

@@ -9,12 +9,12 @@ endif()
 
 # Stages the package with the library beside it, so that PYTHONPATH=build/python finds it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/dougong)
-file(GLOB sources CONFIGURE_DEPENDS dougong/*.py dougong/py.typed)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS dougong/*.py dougong/*.txt dougong/METADATA
+     dougong/py.typed)
 
 add_custom_command(
   OUTPUT ${package}/libdougong.so
-  COMMAND ${CMAKE_COMMAND} -E make_directory ${package}
-  COMMAND ${CMAKE_COMMAND} -E copy ${sources} ${package}
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/dougong ${package}
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:dougong> ${package}/libdougong.so
   DEPENDS dougong ${sources}
   COMMENT "Staging the Python package"

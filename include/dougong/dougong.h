@@ -48,6 +48,24 @@ DG_API dg_status dg_options_set(dg_options *options, const char *key, const char
 /* For opening a session and for dg_verify; a session does not keep it. `report` may be NULL. */
 DG_API void dg_options_set_progress(dg_options *options, dg_progress_fn *report, void *context);
 
+/* ---- Overriding parts of an ONNX file ----
+ *
+ * A name that the model does not have is ignored, so one set of options may serve several models.
+ * Data is not copied: it must stay until the last session has been opened with these options. */
+
+/* Replaces the data of the initializer `array->name`, whose dtype and dims must be the array's. */
+DG_API dg_status dg_options_override_initializer(dg_options *options, const dg_array *array,
+                                                 dg_error *err);
+/* Gives the content of the file of external data that the model calls `location`. */
+DG_API dg_status dg_options_override_data_file(dg_options *options, const char *location,
+                                               const void *bytes, size_t size, dg_error *err);
+/* Where the other such files are. A model that is opened from bytes has no folder of its own. */
+DG_API dg_status dg_options_override_data_folder(dg_options *options, const char *folder,
+                                                 dg_error *err);
+/* Fixes the free dims that have this name, or this denotation, such as "DATA_BATCH". */
+DG_API dg_status dg_options_override_dim(dg_options *options, const char *name, bool is_denotation,
+                                         int64_t size, dg_error *err);
+
 /* ---- Sharding, as docs/sharding.md describes it ---- */
 
 /* Named axes with their sizes, such as "dp=2,tp=4". Ranks fill the mesh row-major. */
@@ -128,6 +146,12 @@ DG_API dg_status dg_session_run(dg_session *session, const dg_array *inputs, siz
 DG_API dg_status dg_session_run_with_progress(dg_session *session, const dg_array *inputs,
                                               size_t n_inputs, dg_array *outputs, size_t n_outputs,
                                               dg_progress_fn *report, void *context, dg_error *err);
+
+/* The same, and times each step. `trace` gets them as JSON, in the form of dg_session_profile's
+ * file. The caller releases it with dg_free. */
+DG_API dg_status dg_session_run_traced(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                                       dg_array *outputs, size_t n_outputs, dg_progress_fn *report,
+                                       void *context, char **trace, dg_error *err);
 
 /* Runs the model a few times, and tells where the fastest run spent its time. `tables` gets a text
  * for people, which the caller releases with dg_free. Unless `trace_path` is NULL, each step is

@@ -1,6 +1,7 @@
 """Dougong compiles an ONNX model or a language model, and runs it on the CPU.
 
-The interface follows ONNX Runtime's, so `import dougong as ort` runs an ordinary script:
+The interface follows ONNX Runtime's, so `import dougong as ort` runs an ordinary script, and after
+`dougong.stand_in()` so does `import onnxruntime`:
 
     session = dougong.InferenceSession("model.onnx")
     outputs = session.run(None, {"x": x})
@@ -15,22 +16,12 @@ from typing import TYPE_CHECKING, Any
 from . import _library
 from ._language_model import LanguageModel
 from ._library import Error, Warning
+from ._path import stand_in
 from ._tokens import Sequence
 
 if TYPE_CHECKING:
     from . import layout, spmd
-    from ._onnxruntime import (
-        ExecutionMode,
-        GraphOptimizationLevel,
-        ModelMetadata,
-        NodeArg,
-        RunOptions,
-        SessionOptions,
-        get_available_providers,
-        get_device,
-        set_default_logger_severity,
-    )
-    from ._session import InferenceSession
+    from ._ort.api import *
 
 __version__: str = _library.lib.dg_version().decode()
 
@@ -38,10 +29,12 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "LanguageModel",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "Sequence",
     "SessionOptions",
@@ -51,6 +44,7 @@ __all__ = [
     "layout",
     "set_default_logger_severity",
     "spmd",
+    "stand_in",
 ]
 
 
@@ -58,10 +52,10 @@ def __getattr__(name: str) -> Any:
     # These are imported on first use: text needs no numpy, and only the backend needs onnx.
     if name in ("backend", "layout", "spmd"):
         return importlib.import_module(f".{name}", __name__)
-    if name not in __all__:
+    api = {} if name.startswith("_") else vars(importlib.import_module("._ort.api", __name__))
+    if name not in api:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "._session" if name == "InferenceSession" else "._onnxruntime"
-    return globals().setdefault(name, getattr(importlib.import_module(home, __name__), name))
+    return globals().setdefault(name, api[name])
 
 
 def __dir__() -> list[str]:

@@ -25,6 +25,13 @@ _BOOL = np.dtype(np.bool_)
 pointer_to = (ctypes.c_char * 0).from_buffer
 
 
+class Wrapper:
+    """An object that stands for an input or an output."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
 def _from_python_values(values: object, dtype: np.dtype[Any]) -> Array:
     """Lists and Python numbers have no dtype of their own, so they take the model's."""
     array = np.array(values, dtype)
@@ -36,6 +43,8 @@ def _from_python_values(values: object, dtype: np.dtype[Any]) -> Array:
 
 def as_array(value: Any, declared: DType | None, what: str) -> Array:
     """Views anything that is accepted as an input as a numpy array."""
+    if isinstance(value, Wrapper):
+        value = value.content
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
             return from_dlpack(value)

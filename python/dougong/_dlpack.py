@@ -40,7 +40,8 @@ class _Relabelled:
         self.true_dtype: type[np.generic] | None = None
 
     def __dlpack__(self, **_: Any) -> Any:
-        capsule = self._tensor.__dlpack__()
+        is_capsule = not hasattr(self._tensor, "__dlpack__")
+        capsule = self._tensor if is_capsule else self._tensor.__dlpack__()
         head = _TensorHead.from_address(_capsule_pointer(capsule, b"dltensor"))
         self.true_dtype = _ML_DTYPES.get(head.type_code)
         if self.true_dtype:
@@ -51,7 +52,7 @@ class _Relabelled:
 def _view(tensor: Any) -> NDArray[Any]:
     try:
         return np.from_dlpack(tensor)
-    except (BufferError, RuntimeError):
+    except (AttributeError, BufferError, RuntimeError):
         relabelled = _Relabelled(tensor)
         array = np.from_dlpack(relabelled)
         return array.view(relabelled.true_dtype or array.dtype)
@@ -69,5 +70,5 @@ def _materialise(tensor: Any) -> Any:
 
 
 def from_dlpack(tensor: Any) -> NDArray[Any]:
-    """Views the tensor's memory, without a copy if that holds its values."""
+    """Views the memory of a tensor or its capsule, without a copy if that holds its values."""
     return _view(_materialise(tensor))

@@ -7,11 +7,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ._library import CError, Error, encode_path, lib
+from ._library import CError, Error, Status, encode_path, lib
 from ._text_extra import needs_text_extra
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*(?<!\.gguf))(?:/(?P<file>.+\.gguf))?")
-_UNSUPPORTED = 4  # of dg_status
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = [
     "chat_template.jinja",
@@ -97,7 +96,7 @@ def _download_folder(repository: str) -> Path:
 def _check_support(folder: Path) -> None:
     """Before the weights are downloaded: the library reads the config first."""
     session, error = ctypes.c_void_p(), CError()
-    if lib.dg_session_open(encode_path(folder), None, session, error) == _UNSUPPORTED:
+    if lib.dg_session_open(encode_path(folder), None, session, error) == Status.UNSUPPORTED:
         raise error.exception()
     lib.dg_session_free(session)
 

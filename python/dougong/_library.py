@@ -12,10 +12,28 @@ from typing import Any, NoReturn
 MAX_RANK = 12
 
 
+class Status(enum.IntEnum):
+    """dg_status, of a failure."""
+
+    ARGUMENT = 1
+    IO = 2
+    MODEL = 3
+    UNSUPPORTED = 4
+    DTYPE = 5
+    SHAPE = 6
+    VALUE = 7
+    TARGET = 8
+    MEMORY = 9
+    MISMATCH = 10
+    INTERNAL = 11
+    STOPPED = 12
+
+
 class Error(Exception):
     """Dougong refused a model, an option or an input. The message says why."""
 
     __module__ = "dougong"
+    status: Status | None = None  # None unless it was the library that refused
 
 
 class Warning(UserWarning):
@@ -149,7 +167,9 @@ class CError(ctypes.Structure):
     _fields_ = (("status", c_int), ("message", ctypes.c_char * 2044))
 
     def exception(self) -> Error:
-        return Error(self.message.decode(errors="replace"))
+        error = Error(self.message.decode(errors="replace"))
+        error.status = Status(self.status)
+        return error
 
 
 ProgressFunction = ctypes.CFUNCTYPE(c_bool, c_void_p)  # dg_progress_fn
@@ -159,6 +179,7 @@ _OUT = POINTER(c_void_p)
 _INTS = POINTER(c_int64)
 _TILING = POINTER(Tiling)
 _EVENTS = POINTER(POINTER(Event))
+_RUN = (c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
 _WATCHED = (ProgressFunction, c_void_p, _ERR)
 
 # Each function's result type, then its parameters' types.
@@ -191,23 +212,18 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_options_set_dim": (c_int, c_void_p, c_char_p, c_int64, _ERR),
     "dg_options_set": (c_int, c_void_p, c_char_p, c_char_p, _ERR),
     "dg_options_set_progress": (None, c_void_p, ProgressFunction, c_void_p),
+    "dg_options_override_initializer": (c_int, c_void_p, c_void_p, _ERR),
+    "dg_options_override_data_file": (c_int, c_void_p, c_char_p, c_void_p, c_size_t, _ERR),
+    "dg_options_override_data_folder": (c_int, c_void_p, c_char_p, _ERR),
+    "dg_options_override_dim": (c_int, c_void_p, c_char_p, c_bool, c_int64, _ERR),
     "dg_session_open": (c_int, c_char_p, c_void_p, _OUT, _ERR),
     "dg_session_open_bytes": (c_int, c_char_p, c_size_t, c_void_p, _OUT, _ERR),
     "dg_session_free": (None, c_void_p),
     "dg_session_input": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_output": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_warning": (c_char_p, c_void_p, c_size_t),
-    "dg_session_run_with_progress": (
-        c_int,
-        c_void_p,
-        c_void_p,
-        c_size_t,
-        c_void_p,
-        c_size_t,
-        ProgressFunction,
-        c_void_p,
-        _ERR,
-    ),
+    "dg_session_run_with_progress": (c_int, *_RUN, *_WATCHED),
+    "dg_session_run_traced": (c_int, *_RUN, ProgressFunction, c_void_p, _OUT, _ERR),
     "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
     "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),
     "dg_infer_sharding": (c_int, c_void_p, _OUT, _ERR),

@@ -1,6 +1,7 @@
 """InferenceSession: a compiled model."""
 
 import ctypes
+import difflib
 import itertools
 import json
 import os
@@ -25,20 +26,17 @@ from ._library import (
     encode_path,
     lib,
 )
-from ._onnxruntime import (
-    CPU_PROVIDER,
-    GraphOptimizationLevel,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-)
-from ._options import Path, make_options
+from ._options import Path, from_environment, make_options
+from ._ort import errors
+from ._ort.environment import Provider, warn_of_other_providers
+from ._ort.metadata import ModelMetadata, NodeArg
+from ._ort.optimized import save_optimized
+from ._ort.session import Session
+from ._ort.settings import GraphOptimizationLevel, RunOptions, SessionOptions
 from ._signals import interruptibly
 
 Model = Path | bytes | bytearray | memoryview
-Provider = str | tuple[str, Mapping[str, Any]]
+_OWN_KEYWORDS = ("target", "threads", "optimize", "passes", "disable", "dims", "options")
 
 
 class _Port:
@@ -75,15 +73,14 @@ def _node_arg(info: TensorInfo) -> NodeArg:
     return NodeArg(decode(info.name), f"tensor({onnx_name})", shape)
 
 
-def _provider_warnings(providers: Sequence[Provider]) -> list[str]:
-    listed = [providers] if isinstance(providers, str) else providers
-    names = [provider if isinstance(provider, str) else provider[0] for provider in listed]
-    return [
-        f"{name} is not available; running on the CPU" for name in names if name != CPU_PROVIDER
-    ]
+def _check_keywords(others: Iterable[str]) -> None:
+    """A misspelling of one of Dougong's own is refused."""
+    for name in others:
+        for meant in difflib.get_close_matches(name, _OWN_KEYWORDS, n=1, cutoff=0.8):
+            raise errors.WrongType(f'there is no keyword "{name}"; did you mean "{meant}"?')
 
 
-class InferenceSession:
+class InferenceSession(Session):
     """A compiled model. Several threads may run one session at once.
 
     Args:
@@ -96,6 +93,8 @@ class InferenceSession:
         disable: Skip these passes.
         dims: Sizes for named dims of the inputs. The session then refuses other sizes.
         options: Further options by key, such as `{"kernels": "reference"}`.
+
+    Other keywords have no effect. ONNX Runtime takes any, and programs pass it their own.
     """
 
     def __init__(
@@ -112,30 +111,42 @@ class InferenceSession:
         disable: Iterable[str] = (),
         dims: Mapping[str, int] | None = None,
         options: Mapping[str, str | float] | None = None,
+        **ignored: Any,
     ) -> None:
         ort = sess_options or SessionOptions()
         if not isinstance(ort, SessionOptions):
-            raise Error(f"sess_options must be a dougong.SessionOptions, not {type(ort)}")
+            raise errors.WrongType(
+                f"sess_options must be a dougong.SessionOptions, not {type(ort)}"
+            )
+        _check_keywords(ignored)
+        super().__init__(path_or_bytes, ort)
         level = ort.graph_optimization_level
-        c_options = make_options(
-            target=target,
-            threads=ort.intra_op_num_threads if threads is None else threads,
-            optimize=optimize and level != GraphOptimizationLevel.ORT_DISABLE_ALL,
-            passes=passes,
-            disable=disable,
-            dims={**ort.free_dimensions, **(dims or {})},
-            options=options or {},
-        )
-        self._handle = self._open(path_or_bytes, c_options)
+        try:
+            c_options = make_options(
+                target=target,
+                threads=max(ort.intra_op_num_threads, 0) if threads is None else threads,
+                optimize=optimize and level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+                passes=passes,
+                disable=disable,
+                dims=dims or {},
+                options={**from_environment(), **ort._own_options(), **(options or {})},
+            )
+            borrowed = ort._override(c_options, dims or {})
+            self._handle = self._open(path_or_bytes, c_options)
+            del borrowed
+        except Error as error:
+            raise errors.of_load(error) from None
         self._inputs = _Ports("input", self._infos(lib.dg_session_input))
         self._outputs = _Ports("output", self._infos(lib.dg_session_output))
+        self._input_names = list(self._inputs)
         self._output_names = [output.name for output in self.get_outputs()]
 
-        own_warnings = [text.decode() for text in self._listed(lib.dg_session_warning)]
-        for message in _provider_warnings(providers or ()) + own_warnings:
-            warnings.warn(message, Warning, stacklevel=2)
+        warn_of_other_providers(providers)
+        for text in self._listed(lib.dg_session_warning):
+            warnings.warn(text.decode(), Warning, stacklevel=2)
         if ort.optimized_model_filepath:
-            self.save(ort.optimized_model_filepath)
+            save_optimized(partial(InferenceSession, dims=dims), path_or_bytes, ort)
+        self._start_profiling()
 
     def run(
         self,
@@ -152,12 +163,19 @@ class InferenceSession:
         An input is written only if `out` has it too, which updates a KV cache in place.
         """
         if isinstance(output_names, str):
-            raise Error(f"output_names must be a list, such as [{output_names!r}], or None")
+            raise errors.WrongType(
+                f"output_names must be a list, such as [{output_names!r}], or None"
+            )
         if not hasattr(input_feed, "items"):
-            raise Error(f"input_feed must map names to arrays, but is {type(input_feed)}")
+            raise errors.WrongType(
+                f"input_feed must map names to arrays, but is {type(input_feed)}"
+            )
         wanted = list(output_names or self._output_names)
         names = list(dict.fromkeys(wanted))
-        results = self._run(names, input_feed, out or {})
+        try:
+            results = self._run(names, input_feed, out or {}, run_options)
+        except Error as error:
+            raise errors.of_run(error) from None
         if names == wanted:
             return results
         by_name = dict(zip(names, results, strict=True))
@@ -192,10 +210,8 @@ class InferenceSession:
             description=model["description"],
             version=model["version"],
             custom_metadata_map=model["metadata"],
+            graph_description=model["graph_description"],
         )
-
-    def get_providers(self) -> list[str]:
-        return get_available_providers()
 
     def _open(self, model: Model, options: Handle) -> Handle:
         pointer = ctypes.c_void_p()
@@ -206,7 +222,7 @@ class InferenceSession:
         elif isinstance(model, str | os.PathLike):
             opening = partial(call, lib.dg_session_open, encode_path(model))
         else:
-            raise Error(
+            raise errors.WrongType(
                 f"a model must be a path or its serialized bytes, not {type(model).__name__}"
             )
 
@@ -214,11 +230,18 @@ class InferenceSession:
             lib.dg_options_set_progress(options, report, None)
             opening(options, pointer)
 
-        interruptibly(open_with)
+        settings = self._sess_options
+        if settings._is_cancelled:
+            raise errors.ModelLoadCanceled("loading was cancelled")
+        interruptibly(open_with, lambda: settings._is_cancelled)
         return handle
 
     def _run(
-        self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]
+        self,
+        names: list[str],
+        input_feed: Mapping[str, Any],
+        out: Mapping[str, Array],
+        run_options: RunOptions | None,
     ) -> list[Array]:
         # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
         ports = [self._outputs[name] for name in names]
@@ -241,12 +264,27 @@ class InferenceSession:
 
         outputs = bytearray().join(requests)
         arrays = b"".join(inputs), len(inputs), _arrays.pointer_to(outputs), len(names)
-        run = lib.dg_session_run_with_progress
-        interruptibly(lambda report: call(run, self._handle, *arrays, report, None))
+        self._call_run(arrays, run_options)
         return [
             destinations[index].finish() if index in destinations else _arrays.adopt(fields)
             for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
         ]
+
+    def _call_run(self, arrays: tuple[Any, ...], run_options: RunOptions | None) -> None:
+        profiler = self._profiler
+
+        def run(report: Any) -> None:
+            if not profiler:
+                return call(lib.dg_session_run_with_progress, self._handle, *arrays, report, None)
+            start = profiler.now()
+            trace = call_for_text(lib.dg_session_run_traced, self._handle, *arrays, report, None)
+            profiler.add_run(start, trace)
+
+        if not run_options:
+            return interruptibly(run)
+        if run_options.terminate:
+            raise errors.Fail(errors.TERMINATED)
+        interruptibly(run, lambda: run_options.terminate)
 
     def _destinations(
         self, names: list[str], out: Mapping[str, Array], inputs: list[Array]

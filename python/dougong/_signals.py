@@ -18,6 +18,7 @@ class _Listener:
     def __init__(self) -> None:
         self.raised: BaseException | None = None
         self.is_in_use = False
+        self.is_over: Callable[[], bool] | None = None
         answers = self._answers()
         next(answers)
         self.function = ProgressFunction(answers.send)
@@ -25,7 +26,7 @@ class _Listener:
     def _answers(self) -> Generator[bool, object, None]:
         while True:
             try:
-                yield self.raised is None
+                yield self.raised is None and not (self.is_over and self.is_over())
                 ctypes.pythonapi.PyErr_CheckSignals()
             except GeneratorExit:
                 raise
@@ -37,17 +38,21 @@ _listener = _Listener()
 _NO_FUNCTION = ProgressFunction()
 
 
-def interruptibly(work: Callable[[Any], None]) -> None:
-    """Gives `work` a dg_progress_fn, and raises what a signal handler raised meanwhile."""
+def interruptibly(work: Callable[[Any], None], is_over: Callable[[], bool] | None = None) -> None:
+    """Gives `work` a dg_progress_fn, and raises what a signal handler raised meanwhile.
+
+    The work also stops once `is_over` says so.
+    """
     if threading.current_thread() is not threading.main_thread() or _listener.is_in_use:
-        return work(_NO_FUNCTION)
+        return work(ProgressFunction(lambda _: not is_over()) if is_over else _NO_FUNCTION)
     try:
-        _listener.is_in_use = True
+        _listener.is_in_use, _listener.is_over = True, is_over
         work(_listener.function)
     except Error:
         if not _listener.raised:
             raise
     finally:
         raised, _listener.raised, _listener.is_in_use = _listener.raised, None, False
+        _listener.is_over = None
     if raised:
         raise raised

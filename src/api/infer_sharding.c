@@ -98,8 +98,8 @@ dg_status dg_infer_sharding(const dg_rule_query *query, char **json, dg_error *e
 
     *json = NULL;
     if (make_mesh(query, &mesh, err) != DG_OK ||
-        dg_onnx_read_bytes(query->model, query->model_size, dg_cpu_memory_bytes(), &model, err) !=
-            DG_OK)
+        dg_onnx_read_bytes(query->model, query->model_size, dg_cpu_memory_bytes(), NULL, &model,
+                           err) != DG_OK)
         return err->status;
 
     dg_status status = infer_single_node(model, err);

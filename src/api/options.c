@@ -38,6 +38,10 @@ void dg_options_free(dg_options *options)
     free(options->dims.at);
     free(options->warnings.at);
     free(options->sharding.globs.at);
+    dg_map_free(&options->overrides.initializers);
+    dg_map_free(&options->overrides.data_files);
+    dg_map_free(&options->overrides.named_dims);
+    dg_map_free(&options->overrides.denoted_dims);
     dg_target_release(options->target);
     dg_arena_free(&options->texts);
     free(options);

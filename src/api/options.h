@@ -3,6 +3,7 @@
 
 #include "dougong/dougong.h"
 #include "graph/language.h"
+#include "onnx/overrides.h"
 #include "passes/pipeline.h"
 #include "spmd/request.h"
 
@@ -19,6 +20,7 @@ struct dg_options {
     dg_target *target;    /* NULL means host */
     dg_settings settings; /* without a target, and with -1 for the target's own L2 */
     DG_LIST(dg_fixed_dim) dims;
+    dg_overrides overrides;
     dg_language_request language;
     bool allows_unsupported;
     DG_LIST(const char *) warnings; /* for each session's report */

@@ -1,4 +1,4 @@
-/* The public call that profiles a run. */
+/* The public calls that profile a run. */
 #include "runtime/profile.h"
 
 #include "api/session.h"
@@ -44,20 +44,21 @@ static dg_status save_trace(const dg_profile *profile, const char *path, dg_erro
     return dg_out_of_memory(err);
 }
 
-static dg_status make_tables(const dg_profile *profile, char **tables, dg_error *err)
+static dg_status make_text(const dg_profile *profile, bool (*print)(const dg_profile *, FILE *),
+                           char **text, dg_error *err)
 {
     dg_page page;
 
     if (!dg_page_open(&page))
         return dg_out_of_memory(err);
-    return dg_page_close(&page, dg_print_profile(profile, page.out), tables, err);
+    return dg_page_close(&page, print(profile, page.out), text, err);
 }
 
 /* The file comes last, so that a call that fails has replaced nothing. */
-static dg_status report(const dg_profile *profile, const char *trace_path, char **tables,
-                        dg_error *err)
+static dg_status hand_over(const dg_profile *profile, const char *trace_path, char **tables,
+                           dg_error *err)
 {
-    if (make_tables(profile, tables, err) != DG_OK)
+    if (make_text(profile, dg_print_profile, tables, err) != DG_OK)
         return err->status;
     if (!trace_path || save_trace(profile, trace_path, err) == DG_OK)
         return DG_OK;
@@ -73,7 +74,42 @@ dg_status dg_session_profile(dg_session *session, const dg_array *inputs, size_t
     dg_status status = time_runs(session, inputs, n_inputs, &profile, err);
 
     if (status == DG_OK)
-        status = report(&profile, trace_path, tables, err);
+        status = hand_over(&profile, trace_path, tables, err);
     dg_profile_free(&profile);
+    return status;
+}
+
+/* For a run that has succeeded in a call that then fails. */
+static void take_back(dg_array *outputs, const dg_array *requests, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!requests[i].data)
+            free(outputs[i].data);
+        outputs[i] = requests[i];
+    }
+}
+
+dg_status dg_session_run_traced(dg_session *session, const dg_array *inputs, size_t n_inputs,
+                                dg_array *outputs, size_t n_outputs, dg_progress_fn *report,
+                                void *context, char **trace, dg_error *err)
+{
+    dg_array *requests = calloc(n_outputs + 1, sizeof *requests);
+    if (!requests)
+        return dg_out_of_memory(err);
+    for (size_t i = 0; i < n_outputs; i++)
+        requests[i] = outputs[i];
+
+    dg_watch watch;
+    dg_profile profile = {0};
+    dg_observer observer = dg_profile_start(&profile);
+    dg_status status =
+        dg_session_run_observed(session, &observer, dg_watch_start(&watch, report, context), inputs,
+                                n_inputs, outputs, n_outputs, err);
+    if (status == DG_OK && make_text(&profile, dg_print_trace, trace, err) != DG_OK) {
+        status = err->status;
+        take_back(outputs, requests, n_outputs);
+    }
+    dg_profile_free(&profile);
+    free(requests);
     return status;
 }

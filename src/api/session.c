@@ -340,7 +340,8 @@ dg_status dg_session_open(const char *path, const dg_options *options, dg_sessio
     dg_model *model;
 
     *session = NULL;
-    dg_status status = dg_import(path, dg_options_memory_limit(options), &request, &model, err);
+    dg_status status = dg_import(path, dg_options_memory_limit(options), &request,
+                                 options ? &options->overrides : NULL, &model, err);
     if (status == DG_OK)
         status = open_model(model, options, session, err);
     return conclude_opening(status, options, session, err);
@@ -352,8 +353,8 @@ dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_options
     dg_model *model;
 
     *session = NULL;
-    dg_status status =
-        dg_onnx_read_bytes(bytes, size, dg_options_memory_limit(options), &model, err);
+    dg_status status = dg_onnx_read_bytes(bytes, size, dg_options_memory_limit(options),
+                                          options ? &options->overrides : NULL, &model, err);
     if (status == DG_OK)
         status = open_model(model, options, session, err);
     return conclude_opening(status, options, session, err);

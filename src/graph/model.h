@@ -15,7 +15,7 @@ typedef struct dg_property {
 
 /* What the file says of itself. A text that it lacks is NULL. */
 typedef struct dg_model_info {
-    const char *producer_name, *producer_version, *domain, *description;
+    const char *producer_name, *producer_version, *domain, *description, *graph_description;
     int64_t version;
     int opset; /* of ONNX's own domain */
     dg_property *properties;

@@ -19,7 +19,7 @@ static void read_onnx(const dg_config *decoder)
     const char *path = dg_folder_path(checkpoint, name);
     if (dg_checkpoint_ok(checkpoint))
         checkpoint->status =
-            dg_onnx_read_file(path, checkpoint->model->budget.limit, &model, checkpoint->err);
+            dg_onnx_read_file(path, checkpoint->model->budget.limit, NULL, &model, checkpoint->err);
     if (dg_checkpoint_ok(checkpoint)) {
         dg_model_free(checkpoint->model);
         checkpoint->model = model;

@@ -74,11 +74,11 @@ static importer *choose_importer(const char *path)
 }
 
 dg_status dg_import(const char *path, int64_t memory_limit, const dg_language_request *request,
-                    dg_model **model, dg_error *err)
+                    const dg_overrides *overrides, dg_model **model, dg_error *err)
 {
     importer *import = choose_importer(path);
     if (!import)
-        return dg_onnx_read_file(path, memory_limit, model, err);
+        return dg_onnx_read_file(path, memory_limit, overrides, model, err);
 
     dg_checkpoint checkpoint;
     if (dg_checkpoint_begin(&checkpoint, path, memory_limit, err))

@@ -4,15 +4,17 @@
 
 #include "graph/model.h"
 #include "kernels/machine.h"
+#include "onnx/overrides.h"
 #include "spmd/plan.h"
 
 /* Each gives a model whose graphs are sorted by their data edges, with inputs and constants typed
  * and nodes still in the form of their opset: dg_graph_infer comes next. Large constants refer to
- * the file, or to `bytes`, which must stay until they have been loaded or packed. */
-dg_status dg_onnx_read_file(const char *path, int64_t memory_limit, dg_model **model,
-                            dg_error *err);
-dg_status dg_onnx_read_bytes(const void *bytes, size_t size, int64_t memory_limit, dg_model **model,
-                             dg_error *err);
+ * the file, or to `bytes`, which must stay until they have been loaded or packed. `overrides` may
+ * be NULL. */
+dg_status dg_onnx_read_file(const char *path, int64_t memory_limit, const dg_overrides *overrides,
+                            dg_model **model, dg_error *err);
+dg_status dg_onnx_read_bytes(const void *bytes, size_t size, int64_t memory_limit,
+                             const dg_overrides *overrides, dg_model **model, dg_error *err);
 
 /* Reads a file that holds one TensorProto. The caller frees the tensor's data. */
 dg_status dg_onnx_read_tensor_file(const char *path, dg_tensor *tensor, dg_error *err);

@@ -7,11 +7,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The real path of `location`, seen from the model's folder. */
+/* A path whose folder is that of the data files; NULL if there is none. */
+static const char *base_path(const dg_reader *reader)
+{
+    return reader->overrides->data_folder ? reader->overrides->data_folder : reader->path;
+}
+
+/* The real path of `location`, seen from that folder. */
 static dg_status resolve(dg_reader *reader, const char *location, char real[PATH_MAX])
 {
-    const char *path = dg_arena_printf(&reader->temporary, "%.*s%s",
-                                       (int)dg_folder_length(reader->path), reader->path, location);
+    const char *base = base_path(reader);
+    const char *path =
+        dg_arena_printf(&reader->temporary, "%.*s%s", (int)dg_folder_length(base), base, location);
     if (path && realpath(path, real))
         return DG_OK;
     if (!path || errno == ENOMEM)
@@ -43,17 +50,18 @@ static bool share_folder(const char *a, const char *b)
 
 static dg_status resolve_safely(dg_reader *reader, const char *location, char real[PATH_MAX])
 {
+    const char *base = base_path(reader);
     char folder[PATH_MAX];
     char model[PATH_MAX];
 
     if (climbs_out(location))
         return dg_fail(reader->err, DG_ERR_MODEL, "the path leaves the model's folder");
     if (resolve(reader, location, real) || resolve(reader, ".", folder) ||
-        resolve(reader, reader->path + dg_folder_length(reader->path), model))
+        resolve(reader, base + dg_folder_length(base), model))
         return reader->err->status;
 
     /* In Hugging Face's cache, the model and its data are links into one other folder. */
-    if (!is_below(real, folder) && !share_folder(real, model))
+    if (!is_below(real, folder) && (base != reader->path || !share_folder(real, model)))
         return dg_fail(reader->err, DG_ERR_MODEL, "a link leaves the model's folder, to \"%s\"",
                        real);
     return DG_OK;
@@ -63,7 +71,7 @@ static dg_status open_once(dg_reader *reader, dg_span location, dg_file **file)
 {
     if (!location.size || memchr(location.bytes, '\0', location.size))
         return dg_fail(reader->err, DG_ERR_MODEL, "that is no name of a file");
-    if (!reader->path)
+    if (!base_path(reader))
         return dg_fail(reader->err, DG_ERR_ARGUMENT,
                        "a model in memory has no folder to find it in; open the model by its path");
 
@@ -113,6 +121,17 @@ static dg_status read_size(dg_reader *reader, dg_span tensor, const char *key, s
     return DG_OK;
 }
 
+static dg_status find_in_memory(const dg_source *whole, size_t offset, size_t length,
+                                dg_source *data, dg_error *err)
+{
+    if (offset + length > whole->size)
+        return dg_fail(err, DG_ERR_MODEL,
+                       "%zu bytes of it were given, but the tensor ends at byte %zu", whole->size,
+                       offset + length);
+    *data = dg_source_part(whole, offset, length);
+    return DG_OK;
+}
+
 static dg_status find_data(dg_reader *reader, dg_span tensor, dg_span location, size_t length,
                            dg_source *data)
 {
@@ -120,9 +139,16 @@ static dg_status find_data(dg_reader *reader, dg_span tensor, dg_span location, 
     size_t offset = 0;
 
     if (read_size(reader, tensor, "offset", &offset) ||
-        read_size(reader, tensor, "length", &length) || open_once(reader, location, &file) || !file)
+        read_size(reader, tensor, "length", &length))
         return reader->err->status;
 
+    const dg_source *given =
+        location.size ? dg_map_get(&reader->overrides->data_files, location.bytes, location.size)
+                      : NULL;
+    if (given)
+        return find_in_memory(given, offset, length, data, reader->err);
+    if (open_once(reader, location, &file) || !file)
+        return reader->err->status;
     if (offset + length > file->size)
         return refuse_short_file(file, offset + length, reader->err);
     *data = (dg_source){.file = file, .offset = offset, .size = length};

@@ -13,7 +13,7 @@ static dg_status read_graph(dg_scope *scope);
 static dg_status read_initializer(dg_scope *scope, dg_span tensor)
 {
     dg_constant *constant = NULL;
-    dg_status status = dg_read_tensor(scope->reader, tensor, &constant);
+    dg_status status = dg_read_initializer(scope->reader, tensor, &constant);
     return dg_scope_define_constant(scope, dg_wire_span(tensor, TENSOR_NAME), status, constant);
 }
 

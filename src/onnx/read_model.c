@@ -43,6 +43,8 @@ static bool read_info(dg_arena *arena, dg_span model, dg_model_info *info)
            read_text(arena, model, MODEL_PRODUCER_VERSION, &info->producer_version) &&
            read_text(arena, model, MODEL_DOMAIN, &info->domain) &&
            read_text(arena, model, MODEL_DOC_STRING, &info->description) &&
+           read_text(arena, dg_wire_span(model, MODEL_GRAPH), GRAPH_DOC_STRING,
+                     &info->graph_description) &&
            read_properties(arena, model, info);
 }
 
@@ -106,9 +108,11 @@ static dg_status read_file(dg_reader *reader, dg_message_kind kind)
 
 /* Reads the file at `path`, or `bytes` if that is NULL, into a new model. */
 static dg_status read_new_model(const char *path, dg_span bytes, dg_message_kind kind,
-                                int64_t memory_limit, dg_model **model, dg_error *err)
+                                int64_t memory_limit, const dg_overrides *overrides,
+                                dg_model **model, dg_error *err)
 {
-    dg_reader reader = {dg_model_create(), err, path};
+    static const dg_overrides none;
+    dg_reader reader = {dg_model_create(), err, path, .overrides = overrides ? overrides : &none};
     *model = NULL;
     if (!reader.model)
         return dg_out_of_memory(err);
@@ -129,22 +133,25 @@ static dg_status read_new_model(const char *path, dg_span bytes, dg_message_kind
     return status;
 }
 
-dg_status dg_onnx_read_file(const char *path, int64_t memory_limit, dg_model **model, dg_error *err)
+dg_status dg_onnx_read_file(const char *path, int64_t memory_limit, const dg_overrides *overrides,
+                            dg_model **model, dg_error *err)
 {
-    return read_new_model(path, (dg_span){0}, DG_MODEL_MESSAGE, memory_limit, model, err);
+    return read_new_model(path, (dg_span){0}, DG_MODEL_MESSAGE, memory_limit, overrides, model,
+                          err);
 }
 
-dg_status dg_onnx_read_bytes(const void *bytes, size_t size, int64_t memory_limit, dg_model **model,
-                             dg_error *err)
+dg_status dg_onnx_read_bytes(const void *bytes, size_t size, int64_t memory_limit,
+                             const dg_overrides *overrides, dg_model **model, dg_error *err)
 {
-    return read_new_model(NULL, (dg_span){bytes, size}, DG_MODEL_MESSAGE, memory_limit, model, err);
+    return read_new_model(NULL, (dg_span){bytes, size}, DG_MODEL_MESSAGE, memory_limit, overrides,
+                          model, err);
 }
 
 dg_status dg_onnx_read_tensor_file(const char *path, dg_tensor *tensor, dg_error *err)
 {
     dg_model *model;
-    dg_status status =
-        read_new_model(path, (dg_span){0}, DG_TENSOR_MESSAGE, dg_cpu_memory_bytes(), &model, err);
+    dg_status status = read_new_model(path, (dg_span){0}, DG_TENSOR_MESSAGE, dg_cpu_memory_bytes(),
+                                      NULL, &model, err);
     if (!model)
         return status;
 

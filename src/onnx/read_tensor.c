@@ -1,6 +1,8 @@
 /* A TensorProto's data: raw, external, or a list of numbers. */
 #include "onnx/reader.h"
 
+#include "tensor/format.h"
+
 #include <string.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's raw data is used as it is");
@@ -106,4 +108,26 @@ dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **consta
     if (data.size)
         return read_bytes(reader, data, &type, constant);
     return read_numbers(reader, tensor, &type, constant);
+}
+
+dg_status dg_read_initializer(dg_reader *reader, dg_span tensor, dg_constant **constant)
+{
+    dg_span name = dg_wire_span(tensor, TENSOR_NAME);
+    const dg_tensor *given =
+        name.size ? dg_map_get(&reader->overrides->initializers, name.bytes, name.size) : NULL;
+    dg_type type;
+
+    if (!given)
+        return dg_read_tensor(reader, tensor, constant);
+    if (dg_read_tensor_type(reader, tensor, &type))
+        return reader->err->status;
+
+    dg_type stored = dg_type_storage(NULL, &type);
+    if (given->type.dtype != stored.dtype || dg_shapes_provably_differ(&given->type, &stored))
+        return dg_fail(reader->err, DG_ERR_ARGUMENT, "it is %s, but is overridden with %s",
+                       dg_type_text(NULL, &stored).text, dg_type_text(NULL, &given->type).text);
+
+    dg_source data = {given->data, .size = dg_type_bytes(&type)};
+    return data.size ? read_bytes(reader, data, &type, constant)
+                     : dg_read_tensor(reader, tensor, constant);
 }

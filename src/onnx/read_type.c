@@ -92,6 +92,18 @@ static bool is_placeholder(dg_span name)
            dg_span_is(name, "None");
 }
 
+/* The size that the caller gives a free dim, or -1. */
+static int64_t overridden_size(const dg_overrides *overrides, dg_span dim)
+{
+    dg_span name = dg_wire_span(dim, DIM_PARAM), denotation = dg_wire_span(dim, DIM_DENOTATION);
+    const int64_t *size =
+        name.size ? dg_map_get(&overrides->named_dims, name.bytes, name.size) : NULL;
+
+    if (!size && denotation.size)
+        size = dg_map_get(&overrides->denoted_dims, denotation.bytes, denotation.size);
+    return size ? *size : -1;
+}
+
 /* A dim that has neither a size nor a name is DG_DIM_UNKNOWN. */
 static dg_status read_dim(dg_reader *reader, dg_span message, dg_dim *dim)
 {
@@ -151,6 +163,12 @@ dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *typ
     if (check_is_tensor(value_info, reader->err) || read_value_type(reader, value_info, type))
         return reader->err->status;
 
+    dg_span shape = dg_wire_span(tensor_type_of(value_info), TENSOR_TYPE_SHAPE);
+    for (dg_repeated dim = dg_wire_spans(shape, SHAPE_DIM); dg_wire_next(&dim);) {
+        int64_t size = overridden_size(reader->overrides, dim.span);
+        if (size >= 0 && !dg_dim_is_number(type->dims[dim.index]))
+            type->dims[dim.index] = size;
+    }
     for (int axis = 0; axis < type->rank; axis++) {
         if (type->dims[axis] == DG_DIM_UNKNOWN)
             type->dims[axis] = dg_dim_symbol(reader->model->symbols, NULL);

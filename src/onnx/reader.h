@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "graph/model.h"
 #include "graph/op.h"
+#include "onnx/overrides.h"
 #include "onnx/schema.h"
 #include "onnx/wire.h"
 
@@ -39,6 +40,7 @@ typedef struct dg_reader {
     const char *path; /* NULL when reading from memory */
     dg_file *file;    /* likewise */
     dg_span outline;  /* of that file: what the spans point into */
+    const dg_overrides *overrides;
     int64_t ir_version;
     dg_opsets opsets;
     dg_map functions;        /* by domain, name and overload */
@@ -113,6 +115,8 @@ dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_
 /* ---- read_tensor.c, read_sparse.c and read_external.c ---- */
 
 dg_status dg_read_tensor(dg_reader *reader, dg_span tensor, dg_constant **constant);
+/* The same, unless the caller overrides it. */
+dg_status dg_read_initializer(dg_reader *reader, dg_span tensor, dg_constant **constant);
 dg_status dg_read_sparse_tensor(dg_reader *reader, dg_span sparse, dg_constant **constant);
 /* Finds the bytes of a tensor that is stored in another file, which stays open. */
 dg_status dg_read_external_data(dg_reader *reader, dg_span tensor, size_t expected_size,

@@ -52,6 +52,7 @@ enum {
     GRAPH_NODE = 1,
     GRAPH_NAME = 2,
     GRAPH_INITIALIZER = 5,
+    GRAPH_DOC_STRING = 10,
     GRAPH_INPUT = 11,
     GRAPH_OUTPUT = 12,
     GRAPH_VALUE_INFO = 13,
@@ -140,7 +141,7 @@ enum {
 
 enum { TENSOR_TYPE_ELEMENT = 1, TENSOR_TYPE_SHAPE = 2 };
 enum { SHAPE_DIM = 1 };
-enum { DIM_VALUE = 1, DIM_PARAM = 2 };
+enum { DIM_VALUE = 1, DIM_PARAM = 2, DIM_DENOTATION = 3 };
 
 /* A dtype that ONNX lacks is stored as the unsigned integer of its width, with DG_KEY_DTYPE. */
 static inline dg_dtype dg_onnx_stored_dtype(dg_dtype dtype)

@@ -15,17 +15,17 @@ import subprocess
 import pytest
 
 import dougong
-from dougong import _arrays, _dlpack, _dtypes, _onnxruntime
+from dougong import _arrays, _dlpack, _dtypes
 from helpers.support import ROOT
 
 HEADERS = sorted((ROOT / "include/dougong").glob("*.h"))
 MODULES = [
     importlib.import_module(module.name)
     for module in pkgutil.walk_packages(dougong.__path__, "dougong.")
-    if module.name != "dougong.libdougong"
+    if module.name != "dougong.libdougong" and not module.name.startswith("dougong._ort.")
 ] + [dougong]
-# These copy other projects' definitions.
-FOREIGN = {_dlpack._TensorHead, _onnxruntime.ExecutionMode, _onnxruntime.GraphOptimizationLevel}
+# This copies another project's definition, as all of dougong._ort does.
+FOREIGN = {_dlpack._TensorHead}
 
 
 def descendants(base):
@@ -110,7 +110,7 @@ def test_the_packed_array_record(assert_in_c):
 @pytest.mark.parametrize("mirror", mirrors(enum.Enum))
 def test_an_enum(mirror, assert_in_c):
     enumerators = re.findall(r"\bDG_\w+", c_body(c_name(mirror)))
-    prefix = re.match(r"DG_[A-Z]+_", enumerators[0])[0]
+    prefix = re.match(r"DG_[A-Z]+_", enumerators[1])[0]  # dg_status starts with DG_OK
     expected = {prefix + name: member.value for name, member in mirror.__members__.items()}
     if issubclass(mirror, enum.Flag):  # the library may return any of them
         assert set(expected) == set(enumerators)
@@ -130,7 +130,6 @@ def test_the_dtypes(assert_in_c):
 
 def test_the_constants(assert_in_c):
     constants = {"MAX_RANK": "DG_MAX_RANK", "_UNDEFINED_FORMAT": "DG_FORMAT_UNDEFINED"}
-    constants["_UNSUPPORTED"] = "DG_ERR_UNSUPPORTED"
     numbers = {
         name: value
         for module in MODULES

@@ -1,0 +1,1 @@
+"""ONNX Runtime's Python API. `dougong` and the stand-in `onnxruntime` both export these names."""

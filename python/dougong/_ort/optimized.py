@@ -1,0 +1,58 @@
+"""SessionOptions.optimized_model_filepath: a file that ONNX Runtime loads too."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._library import Description, Error
+from .errors import Fail, NotProvided
+from .settings import SessionOptions
+
+if TYPE_CHECKING:
+    from .._session import InferenceSession, Model
+
+# These give only ONNX's operators. Dougong makes the other rewrites when it loads the file.
+_STANDARD_PASSES = (
+    "common-subexpressions",
+    "constant-folding",
+    "conv-constants",
+    "dead-code",
+    "gelu",
+    "inline-branches",
+    "layer-norm",
+    "shape-arithmetic",
+    "simplify",
+)
+
+Opener = Callable[..., "InferenceSession"]
+
+
+def save_optimized(open_session: Opener, model: "Model", settings: SessionOptions) -> None:
+    path = Path(settings.optimized_model_filepath)
+    plain = copy.copy(settings)
+    plain.optimized_model_filepath, plain.enable_profiling = "", False
+    session = open_session(model, plain, passes=_STANDARD_PASSES)
+    if not session._describe(Description.MODEL_JSON)["saves_own_operators"]:
+        return session.save(path)
+    del session
+
+    # Some of ONNX Runtime's operators, such as MoE, become Dougong's own as they are read.
+    is_bytes = isinstance(model, bytes | bytearray | memoryview)
+    try:
+        content = bytes(model) if is_bytes else Path(model).read_bytes()
+        if settings._overrides_weights() or not _stands_alone(open_session, content):
+            raise NotProvided(
+                "optimized_model_filepath for this model, whose weights are external,"
+            )
+        path.write_bytes(content)
+    except OSError as error:
+        raise Fail(f'cannot copy the model to "{path}": {error.strerror}') from error
+
+
+def _stands_alone(open_session: Opener, content: bytes) -> bool:
+    try:
+        open_session(content, optimize=False)
+    except Error:
+        return False
+    return True

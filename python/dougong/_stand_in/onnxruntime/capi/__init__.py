@@ -1,0 +1,5 @@
+"""The modules in which ONNX Runtime defines its names. Programs import from them too."""
+
+from . import _pybind_state as _pybind_state
+from . import onnxruntime_inference_collection as onnxruntime_inference_collection
+from . import onnxruntime_pybind11_state as onnxruntime_pybind11_state

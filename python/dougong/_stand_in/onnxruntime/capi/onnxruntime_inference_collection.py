@@ -1,0 +1,2 @@
+from dougong._ort.api import *
+from dougong._ort.session import Session as Session

@@ -1,0 +1,28 @@
+"""The programs' inputs, and how they hand back what they find."""
+
+import sys
+
+import numpy as np
+
+LINES = ["The quick brown fox", "jumps over the lazy dog", "Invoice 2048, total 317.50"]
+SENTENCES = [
+    "A bracket set carries the roof's weight down to the column.",
+    "The cat sleeps.",
+    "Timber joints hold without nails, and sway in an earthquake.",
+]
+
+
+def page(lines=LINES, size=(640, 320)):
+    """Black text on white."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    image = Image.new("RGB", size, "white")
+    for row, line in enumerate(lines):
+        place = (20, 15 + 80 * row)
+        ImageDraw.Draw(image).text(place, line, "black", ImageFont.load_default(40))
+    return image
+
+
+def report(**found):
+    runtime = sys.modules["onnxruntime"].InferenceSession.__module__.partition(".")[0]
+    np.savez("found.npz", runtime=runtime, **found)
