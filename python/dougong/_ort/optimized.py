@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,9 +39,8 @@ def save_optimized(open_session: Opener, model: "Model", settings: SessionOption
     del session
 
     # Some of ONNX Runtime's operators, such as MoE, become Dougong's own as they are read.
-    is_bytes = isinstance(model, bytes | bytearray | memoryview)
     try:
-        content = bytes(model) if is_bytes else Path(model).read_bytes()
+        content = Path(model).read_bytes() if isinstance(model, str | PathLike) else bytes(model)
         if settings._overrides_weights() or not _stands_alone(open_session, content):
             raise NotProvided(
                 "optimized_model_filepath for this model, whose weights are external,"

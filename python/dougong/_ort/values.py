@@ -39,7 +39,7 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     if n_bytes and not address:
         raise WrongValue(f"the address of a tensor of shape {list(sizes)} is null")
     memory = (ctypes.c_char * n_bytes).from_address(address) if n_bytes else bytearray()
-    return np.ndarray(sizes, dtype.numpy, memory)
+    return np.ndarray(sizes, dtype.numpy, memoryview(memory))
 
 
 class OrtValue(_arrays.Wrapper):

@@ -8,7 +8,7 @@ from dougong._ort.api import *
 from dougong._ort.errors import *
 
 # These convert models, and run none.
-_FOR_TOOLS = ("quantize_", "get_shape_inference_function")
+_FOR_TOOLS = ("pack_", "quantize_", "get_shape_inference_function")
 
 
 def __getattr__(name: str) -> Any:
