@@ -83,6 +83,9 @@ static int64_t choose_size(const name_table *sizes, const dg_tensor_info *input,
 static bool add_random_input(array_list *inputs, name_table *sizes, const dg_tensor_info *input,
                              unsigned short state[3])
 {
+    if (input->element_dtype)
+        return input->is_optional ||
+               fail("input \"%s\" is a sequence, which only Python and C can feed", input->name);
     if (input->rank < 0)
         return fail("--random needs the rank of input \"%s\"; give it with -i", input->name);
     dg_array *array = array_list_add(inputs, input->name, strlen(input->name));

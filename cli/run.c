@@ -79,14 +79,39 @@ static bool check_outputs_fit(const array_list *outputs, const char *path)
                 outputs->count);
 }
 
+static bool is_container(const dg_array *array)
+{
+    return array->dtype == DG_SEQUENCE || array->dtype == DG_OPTIONAL_TENSOR;
+}
+
+static void print_output(const dg_array *output)
+{
+    dg_array tensor;
+    size_t count = 0;
+
+    if (!is_container(output)) {
+        print_summary(output);
+        return;
+    }
+    for (; dg_array_unpack(output, count, &tensor); count++)
+        print_summary(&tensor);
+    if (count == 0)
+        printf("%s: %s\n", output->name, output->dims[0] ? "an empty sequence" : "no value");
+}
+
 static bool deliver(const array_list *outputs, const char *path)
 {
     if (!ranks_is_first())
         return true;
+    for (size_t i = 0; path && i < outputs->count; i++) {
+        if (is_container(&outputs->at[i]))
+            return fail("%s cannot hold output \"%s\", which is no plain tensor", path,
+                        outputs->at[i].name);
+    }
     if (path)
         return has_suffix(path, ".npy") ? npy_write(path, outputs->at) : npz_write(path, outputs);
     for (size_t i = 0; i < outputs->count; i++)
-        print_summary(&outputs->at[i]);
+        print_output(&outputs->at[i]);
     return true;
 }
 

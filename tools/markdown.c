@@ -118,7 +118,7 @@ static void write_dtypes(dg_dtype_set dtypes, size_t first_group, FILE *out)
             dtypes &= ~dtype_groups[i].dtypes;
         }
     }
-    for (dtypes &= DG_TYPES_ALL; dtypes; dtypes &= dtypes - 1) {
+    for (dtypes &= DG_TYPES_ANY_VALUE; dtypes; dtypes &= dtypes - 1) {
         fprintf(out, "%s%s", separator, dg_dtype_name((dg_dtype)__builtin_ctzll(dtypes)));
         separator = ", ";
     }

@@ -1,4 +1,4 @@
-/* Helpers for making and reading arrays. A session needs none of them. */
+/* Helpers for making and reading arrays. */
 #ifndef DOUGONG_ARRAY_H
 #define DOUGONG_ARRAY_H
 
@@ -20,6 +20,15 @@ DG_API size_t dg_array_bytes(const dg_array *array);
  * false unless the dtype is bool, an integer of 8 bits or more, or a float of 16 bits or more. */
 DG_API bool dg_array_get(const dg_array *array, int64_t index, double *value);
 DG_API bool dg_array_set(dg_array *array, int64_t index, double value);
+
+/* Makes a sequence or an optional input from copies of `tensors`, which are of `dtype`. The caller
+ * sets the container's own dtype to DG_SEQUENCE or DG_OPTIONAL_TENSOR, and releases its `data` with
+ * dg_free. An optional without a value is an input that is not fed, or an output whose dims[0] is
+ * 0. */
+DG_API dg_status dg_array_pack(dg_array *container, dg_dtype dtype, const dg_array *tensors,
+                               size_t count, dg_error *err);
+/* One tensor of a container that Dougong made, whose memory it shares. False past the last. */
+DG_API bool dg_array_unpack(const dg_array *container, size_t index, dg_array *tensor);
 
 /* Reads a whole file, for dg_free. It fails if the file changes meanwhile. */
 DG_API dg_status dg_read_file(const char *path, void **bytes, size_t *size, dg_error *err);

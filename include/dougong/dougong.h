@@ -121,6 +121,8 @@ typedef struct dg_tensor_info {
     int64_t dims[DG_MAX_RANK];          /* -1 where the size is not fixed */
     const char *dim_names[DG_MAX_RANK]; /* NULL where the dim has no name */
     bool has_default;                   /* an input that need not be fed */
+    bool is_optional;                   /* it may have no value, and need not be fed either */
+    dg_dtype element_dtype;             /* of the tensors in a sequence or an optional */
 } dg_tensor_info;
 
 /* Each returns NULL once `index` is past the last one. */

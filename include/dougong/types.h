@@ -73,6 +73,9 @@ typedef enum dg_dtype {
     DG_FLOAT8_E8M0 = 24,
     DG_HIFLOAT8 = 60,
     DG_FLOAT4_E1M2 = 61,
+    /* An array of one of these is a list of bytes with tensors in it; see dg_array_pack. */
+    DG_SEQUENCE = 62,
+    DG_OPTIONAL_TENSOR = 63,
 } dg_dtype;
 
 /* How a tensor's elements are ordered in memory; see docs/layouts.md. These are not CANN's

@@ -61,6 +61,8 @@ class TensorInfo(ctypes.Structure):
         ("dims", c_int64 * MAX_RANK),
         ("dim_names", c_char_p * MAX_RANK),
         ("has_default", c_bool),
+        ("is_optional", c_bool),
+        ("element_dtype", c_int),
     )
 
 
@@ -193,6 +195,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_format_from_name": (c_int, c_char_p, POINTER(c_int), _ERR),
     "dg_format_code": (c_int, c_int),
     "dg_array_allocate": (c_int, c_void_p, _ERR),
+    "dg_array_pack": (c_int, c_void_p, c_int, c_void_p, c_size_t, _ERR),
+    "dg_array_unpack": (c_bool, c_void_p, c_size_t, c_void_p),
     "dg_tiling_resolve": (c_int, _TILING, c_int, c_void_p, _ERR),
     "dg_tiling_resolve_stored": (c_int, _TILING, c_void_p, _ERR),
     "dg_tiling_resolve_weight": (c_int, _TILING, c_void_p, _ERR),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from . import _arrays
+from . import _arrays, _containers
 from ._arrays import Array
 from ._dtypes import BY_CODE, DType
 from ._library import (
@@ -45,6 +45,8 @@ class _Port:
     def __init__(self, kind: str, name: str, dtype: DType | None) -> None:
         self.what = f'{kind} "{name}"'
         self.dtype = dtype
+        is_container = isinstance(dtype, _containers.Container)
+        self.to_input: Any = _containers.to_input if is_container else _arrays.to_input
         self._name = ctypes.create_string_buffer(encode(name, f"the name of an {kind}"))
         self.name_address = ctypes.addressof(self._name)
         self.request = _arrays.request(self.name_address)
@@ -57,7 +59,7 @@ class _Ports(dict[str, _Port]):
         self._kind = kind
         for info in infos:
             name = decode(info.name)
-            self[name] = _Port(kind, name, BY_CODE.get(info.dtype))
+            self[name] = _Port(kind, name, _containers.declared_dtype(info))
 
     def __missing__(self, name: str) -> _Port:
         # The library refuses an unknown name, and suggests the nearest.
@@ -65,6 +67,8 @@ class _Ports(dict[str, _Port]):
 
 
 def _node_arg(info: TensorInfo) -> NodeArg:
+    if isinstance(declared := _containers.declared_dtype(info), _containers.Container):
+        return NodeArg(decode(info.name), declared.onnx_name, [])
     shape: list[int | str | None] = []
     for axis in range(info.rank):
         size, name = info.dims[axis], info.dim_names[axis]
@@ -251,7 +255,7 @@ class InferenceSession(Session):
         inputs = []
         for name, value in input_feed.items():
             port = self._inputs[name]
-            dtype, shape, stored = _arrays.to_input(value, port.dtype, port.what)
+            dtype, shape, stored = port.to_input(value, port.dtype, port.what)
             inputs.append(_arrays.record(port.name_address, dtype, shape, stored))
             ports.append(port)
             in_use.append(stored)
@@ -266,7 +270,7 @@ class InferenceSession(Session):
         arrays = b"".join(inputs), len(inputs), _arrays.pointer_to(outputs), len(names)
         self._call_run(arrays, run_options)
         return [
-            destinations[index].finish() if index in destinations else _arrays.adopt(fields)
+            destinations[index].finish() if index in destinations else _containers.adopt(fields)
             for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
         ]
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from ._arrays import Array
 from ._library import Error
 from ._session import InferenceSession, Model
 
@@ -65,7 +66,7 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Runs one node, in `opset_version` or else the latest version of its operator."""
         given = _by_name(inputs, [name for name in node.input if name])
-        feeds = {name: np.asarray(value) for name, value in given.items()}
+        feeds = {name: _as_value(value) for name, value in given.items()}
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
@@ -78,9 +79,18 @@ class Backend(base.Backend):
         return cls.run_model(model, feeds, device, **kwargs)
 
 
-def _value_info(name: str, array: np.ndarray[Any, Any]) -> onnx.ValueInfoProto:
-    dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return onnx.helper.make_tensor_value_info(name, dtype, array.shape)
+def _as_value(value: Any) -> Array | list[Array]:
+    """A list of arrays is a sequence, and anything else a tensor."""
+    is_sequence = isinstance(value, list) and value and isinstance(value[0], np.ndarray)
+    return list(value) if is_sequence else np.asarray(value)
+
+
+def _value_info(name: str, value: Array | list[Array]) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype)
+        return onnx.helper.make_tensor_sequence_value_info(name, dtype, None)
+    dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    return onnx.helper.make_tensor_value_info(name, dtype, value.shape)
 
 
 def _latest_version(node: onnx.NodeProto) -> int:

@@ -11,6 +11,8 @@ static void describe_type(dg_tensor_info *info, const dg_symbols *symbols, const
 
     info->dtype = storage.dtype;
     info->rank = storage.rank;
+    info->is_optional = type->contents.is_optional;
+    info->element_dtype = type->contents.dtype;
     for (int axis = 0; axis < storage.rank; axis++) {
         dg_dim dim = storage.dims[axis];
         info->dims[axis] = dg_dim_is_number(dim) ? dim : -1;

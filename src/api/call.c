@@ -4,9 +4,13 @@
 #include "api/descriptor.h"
 #include "base/suggest.h"
 #include "graph/conditions.h"
+#include "tensor/container.h"
 #include "tensor/format.h"
 
 #include <stdlib.h>
+
+/* The data of an array that has none: operators may count on a pointer. */
+static const max_align_t no_elements;
 
 struct call {
     const dg_tensor **inputs; /* for each of the graph's: the feed, or else the default */
@@ -70,10 +74,33 @@ static dg_status read_as_tiled(const dg_graph *graph, const dg_type *wanted, dg_
     return DG_OK;
 }
 
+static dg_status read_container(const dg_array *array, const dg_type *wanted, dg_tensor *tensor,
+                                dg_error *err)
+{
+    if (array->dtype != wanted->dtype)
+        return dg_fail(err, DG_ERR_DTYPE, "it is %s, but the model takes %s",
+                       dg_dtype_name(array->dtype), dg_dtypes_text(wanted).text);
+    if (array->rank != 1 || array->dims[0] < 0 || (array->dims[0] > 0 && !array->data) ||
+        (uintptr_t)array->data % sizeof(int64_t) != 0)
+        return dg_fail(err, DG_ERR_ARGUMENT, "it is not as dg_array_pack makes it");
+    *tensor = (dg_tensor){{array->dtype, 1, {array->dims[0]}}, array->data};
+    return dg_container_check(tensor, wanted, err);
+}
+
+static dg_status read_feed(const dg_graph *graph, const dg_array *array, const dg_type *wanted,
+                           dg_tensor *tensor, dg_error *err)
+{
+    if (dg_is_container(wanted))
+        return read_container(array, wanted, tensor, err);
+    if (tensor_of_array(array, tensor, err) != DG_OK)
+        return err->status;
+    return dg_format_is_tiled(wanted->format) ? read_as_tiled(graph, wanted, &tensor->type, err)
+                                              : DG_OK;
+}
+
 static dg_status add_input(struct call *call, const dg_session *session, const dg_array *array,
                            dg_error *err)
 {
-    static const max_align_t no_elements;
     dg_tensor *tensor = &call->fed[call->n_fed++];
     ptrdiff_t index = find_index(&session->inputs, "input", array->name, err);
 
@@ -84,13 +111,11 @@ static dg_status add_input(struct call *call, const dg_session *session, const d
 
     const dg_graph *graph = session->model->graph;
     const dg_type *wanted = &graph->inputs[index].value->type;
-    if (tensor_of_array(array, tensor, err) != DG_OK ||
-        (dg_format_is_tiled(wanted->format) &&
-         read_as_tiled(graph, wanted, &tensor->type, err) != DG_OK))
+    if (read_feed(graph, array, wanted, tensor, err) != DG_OK)
         return dg_fail_within(err, "input \"%s\"", array->name);
     if (wanted->rank == 0 && dg_type_count(&tensor->type) == 1) /* as ONNX Runtime allows */
         tensor->type.rank = 0;
-    if (!tensor->data) /* operators may count on a pointer */
+    if (!tensor->data)
         tensor->data = (void *)&no_elements;
     call->inputs[index] = tensor;
     return DG_OK;
@@ -98,6 +123,8 @@ static dg_status add_input(struct call *call, const dg_session *session, const d
 
 static dg_status add_defaults(struct call *call, const dg_graph *graph, dg_error *err)
 {
+    static const dg_tensor no_sequence = {{DG_SEQUENCE, 1}, (void *)&no_elements};
+    static const dg_tensor no_tensor = {{DG_OPTIONAL_TENSOR, 1}, (void *)&no_elements};
     dg_text missing = {""};
     int n_missing = 0;
 
@@ -105,6 +132,8 @@ static dg_status add_defaults(struct call *call, const dg_graph *graph, dg_error
         const dg_graph_input *input = &graph->inputs[i];
         if (!call->inputs[i] && input->fallback)
             call->inputs[i] = &input->fallback->tensor;
+        if (!call->inputs[i] && input->value->type.contents.is_optional)
+            call->inputs[i] = input->value->type.dtype == DG_SEQUENCE ? &no_sequence : &no_tensor;
         if (!call->inputs[i])
             dg_text_append(&missing, "%s\"%s\" (%s)", n_missing++ ? ", " : "", input->value->name,
                            dg_type_text(graph->model->symbols, &input->value->type).text);

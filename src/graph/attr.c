@@ -13,6 +13,7 @@ const char *dg_attr_kind_name(dg_attr_kind kind)
         [DG_ATTR_STRINGS] = "a list of strings",
         [DG_ATTR_TENSOR] = "a tensor",
         [DG_ATTR_GRAPH] = "a graph",
+        [DG_ATTR_TYPE] = "a type",
     };
     return names[kind];
 }
@@ -54,6 +55,8 @@ bool dg_attrs_equal(const dg_attr *a, const dg_attr *b)
         return a->tensor == b->tensor;
     case DG_ATTR_GRAPH:
         return a->graph == b->graph;
+    case DG_ATTR_TYPE:
+        return a->type == b->type;
     }
     return false;
 }

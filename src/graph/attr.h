@@ -13,6 +13,7 @@ typedef enum dg_attr_kind {
     DG_ATTR_STRINGS,
     DG_ATTR_TENSOR,
     DG_ATTR_GRAPH,
+    DG_ATTR_TYPE,
 } dg_attr_kind;
 
 typedef struct dg_attr {
@@ -28,6 +29,7 @@ typedef struct dg_attr {
         const char *const *strings;
         struct dg_constant *tensor;
         struct dg_graph *graph;
+        const struct dg_type *type;
     };
 } dg_attr;
 
@@ -42,7 +44,7 @@ typedef struct dg_attr {
 /* "an int", "a list of floats"... */
 const char *dg_attr_kind_name(dg_attr_kind kind);
 
-/* Floats are compared by their bits, tensors and graphs by identity. */
+/* Floats are compared by their bits, tensors, graphs and types by identity. */
 bool dg_attrs_equal(const dg_attr *a, const dg_attr *b);
 
 /* Makes `attr` point at copies, in the arena, of its name, string or list. */

@@ -1,6 +1,7 @@
 /* Giving the graph's values their types. */
 #include "graph/model.h"
 #include "graph/transaction.h"
+#include "tensor/container.h"
 
 static void record(dg_edit *edit, dg_value *value, const dg_type *type, const dg_ints *ints)
 {
@@ -60,7 +61,9 @@ static void pass_type(const dg_value *outer, const dg_graph_input *input, bool w
 
     inner->type = outer->type;
     inner->ints = with_shape ? outer->ints : (dg_ints){0};
-    if (!with_shape)
+    if (!with_shape && dg_is_container(&inner->type))
+        inner->type.contents.rank = DG_RANK_UNKNOWN;
+    else if (!with_shape)
         inner->type.rank = DG_RANK_UNKNOWN;
     /* No pass must read a size from a dummy. */
     for (int axis = 0; input->may_be_dummy && axis < inner->type.rank; axis++) {

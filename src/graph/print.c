@@ -81,6 +81,9 @@ void dg_attr_print_value(const dg_attr *attr, FILE *out)
     case DG_ATTR_GRAPH:
         fputs("graph", out);
         break;
+    case DG_ATTR_TYPE:
+        fputs(dg_type_text(NULL, attr->type).text, out);
+        break;
     }
 }
 

@@ -14,7 +14,20 @@ typedef struct nested_field {
 static const nested_field flat[] = {{0}};
 static const nested_field shape_fields[] = {{SHAPE_DIM, flat}, {0}};
 static const nested_field tensor_type_fields[] = {{TENSOR_TYPE_SHAPE, shape_fields}, {0}};
-static const nested_field type_fields[] = {{TYPE_TENSOR, tensor_type_fields}, {0}};
+/* As deep as the reader looks: an optional sequence of tensors. */
+static const nested_field element_type_fields[] = {{TYPE_TENSOR, tensor_type_fields}, {0}};
+static const nested_field sequence_fields[] = {{CONTAINER_ELEMENT, element_type_fields}, {0}};
+static const nested_field held_type_fields[] = {
+    {TYPE_TENSOR, tensor_type_fields}, {TYPE_SEQUENCE, sequence_fields}, {0}};
+static const nested_field optional_fields[] = {{CONTAINER_ELEMENT, held_type_fields}, {0}};
+
+static const nested_field type_fields[] = {
+    {TYPE_TENSOR, tensor_type_fields},
+    {TYPE_SEQUENCE, sequence_fields},
+    {TYPE_OPTIONAL, optional_fields},
+    {0},
+};
+
 static const nested_field value_fields[] = {{VALUE_TYPE, type_fields}, {VALUE_METADATA, flat}, {0}};
 
 static const nested_field tensor_fields[] = {
@@ -37,11 +50,9 @@ static const nested_field sparse_fields[] = {
 };
 
 static const nested_field attribute_fields[] = {
-    {ATTRIBUTE_SPARSE_TENSOR, sparse_fields},
-    {ATTRIBUTE_TENSOR, tensor_fields},
-    {ATTRIBUTE_FLOATS, .packed = PB_WT_32BIT},
-    {ATTRIBUTE_INTS, .packed = PB_WT_VARINT},
-    {0},
+    {ATTRIBUTE_SPARSE_TENSOR, sparse_fields}, {ATTRIBUTE_TENSOR, tensor_fields},
+    {ATTRIBUTE_TYPE_PROTO, type_fields},      {ATTRIBUTE_FLOATS, .packed = PB_WT_32BIT},
+    {ATTRIBUTE_INTS, .packed = PB_WT_VARINT}, {0},
 };
 
 static const nested_field node_fields[] = {

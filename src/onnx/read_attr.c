@@ -46,12 +46,9 @@ static bool read_strings(dg_arena *arena, dg_span attribute, dg_attr *attr)
 static dg_status refuse_kind(dg_error *err, int64_t holds)
 {
     static const char *const names[] = {
-        [HOLDS_TENSORS] = "lists of tensors",
-        [HOLDS_GRAPHS] = "lists of graphs",
-        [HOLDS_SPARSE_TENSOR] = "sparse tensors",
-        [HOLDS_SPARSE_TENSORS] = "sparse tensors",
-        [HOLDS_TYPE] = "types",
-        [HOLDS_TYPES] = "types",
+        [HOLDS_TENSORS] = "lists of tensors",     [HOLDS_GRAPHS] = "lists of graphs",
+        [HOLDS_SPARSE_TENSOR] = "sparse tensors", [HOLDS_SPARSE_TENSORS] = "sparse tensors",
+        [HOLDS_TYPES] = "lists of types",
     };
 
     if ((uint64_t)holds < DG_COUNT(names) && names[holds])
@@ -104,6 +101,10 @@ static dg_status read_value(dg_reader *reader, const dg_call *call, dg_span attr
     dg_arena *arena = &reader->model->arena;
     int64_t holds = dg_wire_int(attribute, ATTRIBUTE_TYPE);
 
+    if (holds == HOLDS_TYPE) {
+        attr->kind = DG_ATTR_TYPE;
+        return dg_read_type_attr(reader, attribute, &attr->type);
+    }
     if (check_value_matches_type(attribute, holds, reader->err))
         return reader->err->status;
     switch (holds) {
@@ -200,7 +201,7 @@ dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span 
         [DG_ATTR_FLOATS] = "value_floats",
         [DG_ATTR_STRING] = "value_string",
         [DG_ATTR_TENSOR] = "value",
-        [DG_ATTR_GRAPH] = NULL,
+        [DG_ATTR_TYPE] = NULL,
     };
     dg_error *err = reader->err;
     dg_span attribute = only_attribute(node);

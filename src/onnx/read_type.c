@@ -1,5 +1,6 @@
 /* Dtypes and shapes, of tensors and of value infos. */
 #include "onnx/reader.h"
+#include "tensor/container.h"
 #include "tensor/format.h"
 
 static dg_status refuse_dtype(dg_error *err, int64_t code)
@@ -125,10 +126,12 @@ static dg_span tensor_type_of(dg_span value_info)
     return dg_wire_span(dg_wire_span(value_info, VALUE_TYPE), TYPE_TENSOR);
 }
 
-static dg_status read_value_type(dg_reader *reader, dg_span value_info, dg_type *type)
+/* `value_info` has the metadata, if there is any. */
+static dg_status read_tensor_type(dg_reader *reader, dg_span tensor_type, dg_span value_info,
+                                  dg_type *type)
 {
-    int64_t code = dg_wire_int(tensor_type_of(value_info), TENSOR_TYPE_ELEMENT);
-    dg_span shape = dg_wire_span(tensor_type_of(value_info), TENSOR_TYPE_SHAPE);
+    int64_t code = dg_wire_int(tensor_type, TENSOR_TYPE_ELEMENT);
+    dg_span shape = dg_wire_span(tensor_type, TENSOR_TYPE_SHAPE);
     dg_repeated dim = dg_wire_spans(shape, SHAPE_DIM);
 
     *type = (dg_type){.rank = DG_RANK_UNKNOWN};
@@ -140,27 +143,70 @@ static dg_status read_value_type(dg_reader *reader, dg_span value_info, dg_type 
     return status;
 }
 
-static dg_status check_is_tensor(dg_span value_info, dg_error *err)
+static dg_status check_is_tensor(dg_span any_type, dg_error *err)
 {
     static const struct {
         uint32_t field;
         const char *name;
     } others[] = {
-        {TYPE_SEQUENCE, "sequences"},   {TYPE_MAP, "maps"},
-        {TYPE_OPTIONAL, "optionals"},   {TYPE_SPARSE_TENSOR, "sparse tensors"},
+        {TYPE_SEQUENCE, "sequences of sequences"},
+        {TYPE_MAP, "maps"},
+        {TYPE_OPTIONAL, "optionals inside sequences or optionals"},
+        {TYPE_SPARSE_TENSOR, "sparse tensors"},
         {TYPE_OPAQUE, "opaque values"},
     };
 
     for (size_t i = 0; i < DG_COUNT(others); i++) {
-        if (dg_wire_has(dg_wire_span(value_info, VALUE_TYPE), others[i].field))
+        if (dg_wire_has(any_type, others[i].field))
             return dg_fail(err, DG_ERR_UNSUPPORTED, "%s are not supported", others[i].name);
     }
     return DG_OK;
 }
 
+/* If the type is this kind of container, goes on to that of its elements. */
+static bool enter_container(dg_span *any_type, uint32_t kind)
+{
+    if (!dg_wire_has(*any_type, kind))
+        return false;
+    *any_type = dg_wire_span(dg_wire_span(*any_type, kind), CONTAINER_ELEMENT);
+    return true;
+}
+
+static dg_status read_any_type(dg_reader *reader, dg_span any_type, dg_span value_info,
+                               dg_type *type)
+{
+    bool is_optional = enter_container(&any_type, TYPE_OPTIONAL);
+    bool is_sequence = enter_container(&any_type, TYPE_SEQUENCE);
+
+    if (check_is_tensor(any_type, reader->err) ||
+        read_tensor_type(reader, dg_wire_span(any_type, TYPE_TENSOR), value_info, type))
+        return reader->err->status;
+    if (!is_optional && !is_sequence)
+        return DG_OK;
+    if (!dg_dtype_in(type->dtype, DG_TYPES_BYTES))
+        return dg_fail(reader->err, DG_ERR_UNSUPPORTED,
+                       "sequences and optionals of %s are not supported",
+                       dg_dtype_name(type->dtype));
+    /* As in ONNX Runtime, nothing holds a sequence's tensors to the shape that it declares. */
+    *type = is_sequence ? dg_container_type(DG_SEQUENCE, type->dtype, DG_RANK_UNKNOWN)
+                        : dg_container_type(DG_OPTIONAL_TENSOR, type->dtype, type->rank);
+    type->contents.is_optional = is_optional;
+    return DG_OK;
+}
+
+dg_status dg_read_type_attr(dg_reader *reader, dg_span attribute, const dg_type **type)
+{
+    dg_type *read = dg_arena_alloc(&reader->model->arena, 1, sizeof *read);
+    if (!read)
+        return dg_out_of_memory(reader->err);
+
+    *type = read;
+    return read_any_type(reader, dg_wire_span(attribute, ATTRIBUTE_TYPE_PROTO), (dg_span){0}, read);
+}
+
 dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *type)
 {
-    if (check_is_tensor(value_info, reader->err) || read_value_type(reader, value_info, type))
+    if (read_any_type(reader, dg_wire_span(value_info, VALUE_TYPE), value_info, type))
         return reader->err->status;
 
     dg_span shape = dg_wire_span(tensor_type_of(value_info), TENSOR_TYPE_SHAPE);
@@ -175,7 +221,8 @@ dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *typ
         if (type->dims[axis] == DG_DIM_UNKNOWN)
             return dg_out_of_memory(reader->err);
     }
-    return read_whole_format(reader, value_info, VALUE_METADATA, type);
+    return dg_is_container(type) ? DG_OK
+                                 : read_whole_format(reader, value_info, VALUE_METADATA, type);
 }
 
 dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_type **type)
@@ -192,7 +239,7 @@ dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_
     if (!hint)
         return dg_out_of_memory(reader->err);
     *type = hint;
-    if (read_value_type(reader, value_info, hint))
+    if (read_tensor_type(reader, tensor_type, value_info, hint))
         return reader->err->status;
     return dg_read_format(reader, value_info, VALUE_METADATA, hint);
 }

@@ -87,6 +87,7 @@ enum {
     ATTRIBUTE_FLOATS = 7,
     ATTRIBUTE_INTS = 8,
     ATTRIBUTE_STRINGS = 9,
+    ATTRIBUTE_TYPE_PROTO = 14,
     ATTRIBUTE_TYPE = 20,
     ATTRIBUTE_REFERENCE = 21,
     ATTRIBUTE_SPARSE_TENSOR = 22,
@@ -140,6 +141,7 @@ enum {
 };
 
 enum { TENSOR_TYPE_ELEMENT = 1, TENSOR_TYPE_SHAPE = 2 };
+enum { CONTAINER_ELEMENT = 1 }; /* of a sequence or an optional */
 enum { SHAPE_DIM = 1 };
 enum { DIM_VALUE = 1, DIM_PARAM = 2, DIM_DENOTATION = 3 };
 

@@ -1,6 +1,7 @@
 /* Graphs, nodes and attributes. */
 #include "graph/subgraphs.h"
 #include "onnx/writer.h"
+#include "tensor/container.h"
 
 #include <assert.h>
 #include <jansson.h>
@@ -18,6 +19,7 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         [DG_ATTR_STRING] = HOLDS_STRING, [DG_ATTR_INTS] = HOLDS_INTS,
         [DG_ATTR_FLOATS] = HOLDS_FLOATS, [DG_ATTR_TENSOR] = HOLDS_TENSOR,
         [DG_ATTR_GRAPH] = HOLDS_GRAPH,   [DG_ATTR_STRINGS] = HOLDS_STRINGS,
+        [DG_ATTR_TYPE] = HOLDS_TYPE,
     };
     dg_encoder *encoder = &writer->encoder;
     size_t attribute = dg_encode_begin(encoder, NODE_ATTRIBUTE);
@@ -50,6 +52,9 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         break;
     case DG_ATTR_GRAPH:
         write_graph(writer, ATTRIBUTE_GRAPH, attr->graph, node, names);
+        break;
+    case DG_ATTR_TYPE:
+        dg_write_type(writer, ATTRIBUTE_TYPE_PROTO, attr->type);
         break;
     }
     dg_encode_int(encoder, ATTRIBUTE_TYPE, holds[attr->kind]);
@@ -163,7 +168,7 @@ static dg_type output_type(const dg_graph *graph, const dg_graph_output *output)
     dg_type type = output->use.value->type;
     const dg_type *declared = output->declared;
 
-    if (!declared || dg_format_is_tiled(type.format) ||
+    if (!declared || dg_is_container(&type) || dg_format_is_tiled(type.format) ||
         (type.rank != DG_RANK_UNKNOWN && type.rank != declared->rank))
         return type;
     for (int axis = 0; axis < declared->rank; axis++) {

@@ -1,6 +1,7 @@
 /* Tensors and the types of values. */
 #include "kernels/move/relayout.h"
 #include "onnx/writer.h"
+#include "tensor/container.h"
 #include "tensor/format.h"
 
 #include <stdlib.h>
@@ -138,21 +139,43 @@ static void write_shape(dg_writer *writer, const dg_type *type)
     dg_encode_end(encoder, shape);
 }
 
-void dg_write_value_info(dg_writer *writer, uint32_t field, const char *name, const dg_type *type)
+static void write_tensor_type(dg_writer *writer, const dg_type *type)
 {
-    dg_encoder *encoder = &writer->encoder;
     dg_type storage = dg_type_storage(NULL, type);
-    size_t info = dg_encode_begin(encoder, field);
+    size_t tensor_type = dg_encode_begin(&writer->encoder, TYPE_TENSOR);
 
-    dg_encode_text(encoder, VALUE_NAME, name);
-    size_t any_type = dg_encode_begin(encoder, VALUE_TYPE);
-    size_t tensor_type = dg_encode_begin(encoder, TYPE_TENSOR);
     write_dtype(writer, TENSOR_TYPE_ELEMENT, type->dtype);
     if (type->rank != DG_RANK_UNKNOWN)
         write_shape(writer, &storage);
-    dg_encode_end(encoder, tensor_type);
-    dg_encode_end(encoder, any_type);
+    dg_encode_end(&writer->encoder, tensor_type);
+}
 
+static void write_container_type(dg_writer *writer, const dg_type *type)
+{
+    bool is_optional = type->contents.is_optional;
+    size_t container =
+        dg_encode_begin(&writer->encoder, is_optional ? TYPE_OPTIONAL : TYPE_SEQUENCE);
+    dg_type held = is_optional && type->dtype == DG_SEQUENCE ? *type : dg_element_type(type);
+
+    held.contents.is_optional = false;
+    dg_write_type(writer, CONTAINER_ELEMENT, &held);
+    dg_encode_end(&writer->encoder, container);
+}
+
+void dg_write_type(dg_writer *writer, uint32_t field, const dg_type *type)
+{
+    size_t any_type = dg_encode_begin(&writer->encoder, field);
+
+    (dg_is_container(type) ? write_container_type : write_tensor_type)(writer, type);
+    dg_encode_end(&writer->encoder, any_type);
+}
+
+void dg_write_value_info(dg_writer *writer, uint32_t field, const char *name, const dg_type *type)
+{
+    size_t info = dg_encode_begin(&writer->encoder, field);
+
+    dg_encode_text(&writer->encoder, VALUE_NAME, name);
+    dg_write_type(writer, VALUE_TYPE, type);
     write_type_metadata(writer, VALUE_METADATA, type);
-    dg_encode_end(encoder, info);
+    dg_encode_end(&writer->encoder, info);
 }

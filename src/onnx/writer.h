@@ -64,6 +64,7 @@ const char *dg_weight_name(const dg_writer *writer, const dg_value *value);
 /* `name` may be NULL. */
 void dg_write_tensor(dg_writer *writer, uint32_t field, const char *name,
                      const dg_constant *constant);
+void dg_write_type(dg_writer *writer, uint32_t field, const dg_type *type);
 void dg_write_value_info(dg_writer *writer, uint32_t field, const char *name, const dg_type *type);
 
 /* ---- write_devices.c ---- */

@@ -1,5 +1,6 @@
 #include "tensor/compare.h"
 
+#include "tensor/container.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -41,11 +42,29 @@ static dg_difference compare_bits(const dg_tensor *actual, const dg_tensor *expe
     return (dg_difference){0, 0};
 }
 
+/* Its index is that of the tensor that differs most. */
+static dg_difference compare_containers(const dg_tensor *actual, const dg_tensor *expected)
+{
+    dg_difference worst = {0, 0};
+
+    if (dg_container_count(actual) != dg_container_count(expected))
+        return (dg_difference){INFINITY, -1};
+    for (int64_t i = 0; i < dg_container_count(expected); i++) {
+        dg_tensor a = dg_container_at(actual, i), e = dg_container_at(expected, i);
+        double error = dg_compare_tensors(&a, &e).error;
+        if (error > worst.error)
+            worst = (dg_difference){error, i};
+    }
+    return worst;
+}
+
 dg_difference dg_compare_tensors(const dg_tensor *actual, const dg_tensor *expected)
 {
     if (actual->type.dtype != expected->type.dtype ||
         !dg_shapes_provably_equal(&actual->type, &expected->type))
         return (dg_difference){INFINITY, -1};
+    if (dg_is_container(&expected->type))
+        return compare_containers(actual, expected);
     if (dg_dtype_in(expected->type.dtype, DG_TYPES_FLOAT))
         return compare_floats(actual, expected);
     return compare_bits(actual, expected);
@@ -71,6 +90,13 @@ dg_text dg_difference_text(const dg_tensor *actual, const dg_tensor *expected,
     if (difference.index < 0) {
         dg_text_append(&text, "it is %s, not %s", dg_type_text(NULL, &actual->type).text,
                        dg_type_text(NULL, type).text);
+        return text;
+    }
+    if (dg_is_container(type)) {
+        dg_tensor a = dg_container_at(actual, difference.index);
+        dg_tensor e = dg_container_at(expected, difference.index);
+        dg_text_append(&text, "in tensor %" PRId64 ", %s", difference.index,
+                       dg_difference_text(&a, &e, dg_compare_tensors(&a, &e)).text);
         return text;
     }
     dg_text_append(&text, "element %s", position_text(type, difference.index).text);

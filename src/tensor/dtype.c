@@ -32,11 +32,13 @@ static const struct {
     [DG_FLOAT8_E8M0] = {"float8_e8m0", 8, 37},
     [DG_HIFLOAT8] = {"hifloat8", 8, 34},
     [DG_FLOAT4_E1M2] = {"float4_e1m2", 4, 41},
+    [DG_SEQUENCE] = {"sequence", 8, -1},
+    [DG_OPTIONAL_TENSOR] = {"optional", 8, -1},
 };
 
 const char *dg_dtype_name(dg_dtype dtype)
 {
-    return dg_dtype_in(dtype, DG_TYPES_ALL) ? dtypes[dtype].name : "undefined";
+    return dg_dtype_in(dtype, DG_TYPES_ANY_VALUE) ? dtypes[dtype].name : "undefined";
 }
 
 const char *dg_foreign_dtype_name(int64_t code)
@@ -56,7 +58,8 @@ static bool is_called(const char *name, const char *known)
 static dg_dtype find_named(const char *name)
 {
     for (int dtype = 0; dtype < DG_DTYPE_LIMIT; dtype++) {
-        if (is_called(name, dtypes[dtype].name) || is_called(name, dtypes[dtype].short_name))
+        if (dg_dtype_in((dg_dtype)dtype, DG_TYPES_ALL) &&
+            (is_called(name, dtypes[dtype].name) || is_called(name, dtypes[dtype].short_name)))
             return (dg_dtype)dtype;
     }
     return DG_UNDEFINED;
@@ -98,7 +101,7 @@ dg_dtype dg_dtype_from_cann_code(int64_t code)
 
 int dg_dtype_bits(dg_dtype dtype)
 {
-    return dg_dtype_in(dtype, DG_TYPES_ALL) ? dtypes[dtype].bits : 0;
+    return dg_dtype_in(dtype, DG_TYPES_ANY_VALUE) ? dtypes[dtype].bits : 0;
 }
 
 size_t dg_dtype_bytes(dg_dtype dtype, int64_t count)
@@ -110,7 +113,7 @@ dg_text dg_dtype_set_text(dg_dtype_set set)
 {
     dg_text list = {""};
 
-    for (set &= DG_TYPES_ALL; set; set &= set - 1) {
+    for (set &= DG_TYPES_ANY_VALUE; set; set &= set - 1) {
         bool is_last = !(set & (set - 1));
         const char *separator = is_last ? " or " : ", ";
         dg_text_append(&list, "%s%s", list.text[0] ? separator : "",

@@ -29,6 +29,9 @@ typedef uint64_t dg_dtype_set;
     (DG_TYPES_ORDINARY | DG_TYPES_COMPLEX | DG_TYPES_FP8 | DG_TYPE(DG_FLOAT8_E8M0) | \
      DG_TYPE(DG_HIFLOAT8))
 #define DG_TYPES_ALL (DG_TYPES_BYTES | DG_TYPES_4BIT)
+/* No dtypes of elements, and so not among the above; see tensor/container.h. */
+#define DG_TYPES_CONTAINER (DG_TYPE(DG_SEQUENCE) | DG_TYPE(DG_OPTIONAL_TENSOR))
+#define DG_TYPES_ANY_VALUE (DG_TYPES_ALL | DG_TYPES_CONTAINER)
 
 static inline bool dg_dtype_in(dg_dtype dtype, dg_dtype_set set)
 {

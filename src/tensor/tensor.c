@@ -113,10 +113,24 @@ dg_text dg_shape_text(const dg_symbols *symbols, const dg_type *type)
     return dg_dims_text(symbols, type->dims, type->rank);
 }
 
+dg_text dg_dtypes_text(const dg_type *type)
+{
+    bool is_optional_sequence = type->dtype == DG_SEQUENCE && type->contents.is_optional;
+    dg_text out = {""};
+
+    dg_text_append(&out, "%s%s", is_optional_sequence ? "optional " : "",
+                   dg_dtype_name(type->dtype));
+    if (type->contents.dtype)
+        dg_text_append(&out, "(%s)", dg_dtype_name(type->contents.dtype));
+    return out;
+}
+
 dg_text dg_type_text(const dg_symbols *symbols, const dg_type *type)
 {
-    dg_text out = {""};
-    dg_text_append(&out, "%s%s", dg_dtype_name(type->dtype), dg_shape_text(symbols, type).text);
+    dg_text out = dg_dtypes_text(type);
+
+    if (!type->contents.dtype) /* a container's shape is only its count of bytes */
+        dg_text_append(&out, "%s", dg_shape_text(symbols, type).text);
     if (type->format != DG_FORMAT_ND)
         dg_text_append(&out, " %s", dg_format_text(type).text);
     return out;

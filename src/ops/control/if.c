@@ -1,5 +1,5 @@
 /* If: runs one of two subgraphs. */
-#include "ops/common.h"
+#include "ops/sequence/sequence.h"
 #include "tensor/element.h"
 
 static dg_status check_branch(const dg_infer *infer, const char *name)
@@ -18,6 +18,13 @@ static dg_status check_branch(const dg_infer *infer, const char *name)
 /* What holds whichever branch is taken. After load, a symbol says nothing. */
 static dg_type common_type(const dg_infer *infer, const dg_type *a, const dg_type *b)
 {
+    if (dg_is_container(a)) {
+        dg_type type = dg_container_type(a->dtype, a->contents.dtype,
+                                         dg_common_rank(a->contents.rank, b->contents.rank));
+        type.contents.is_optional = a->contents.is_optional || b->contents.is_optional;
+        return type;
+    }
+
     dg_type type = dg_type_of_rank(a->dtype, a->rank == b->rank ? a->rank : DG_RANK_UNKNOWN);
 
     for (int axis = 0; axis < type.rank; axis++) {
@@ -43,10 +50,10 @@ static dg_status if_infer(const dg_infer *infer)
             &dg_get_attr(infer->node, "then_branch")->graph->outputs[i].use.value->type;
         const dg_type *b =
             &dg_get_attr(infer->node, "else_branch")->graph->outputs[i].use.value->type;
-        if (a->dtype != b->dtype)
+        if (!dg_same_dtypes(a, b))
             return dg_infer_fail(infer, DG_ERR_DTYPE,
                                  "output %d is %s in one branch and %s in the other", i,
-                                 dg_dtype_name(a->dtype), dg_dtype_name(b->dtype));
+                                 dg_dtypes_text(a).text, dg_dtypes_text(b).text);
         if (dg_format_is_tiled(a->format) || dg_format_is_tiled(b->format))
             return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "output %d is in a tiled format", i);
         infer->out[i].type = common_type(infer, a, b);
@@ -68,7 +75,7 @@ const dg_op_def dg_op_if = {
     .summary = "Runs one of two subgraphs",
     .since_opset = 1,
     .inputs = {{"cond", DG_TYPE(DG_BOOL)}},
-    .outputs = {{"outputs", DG_TYPES_ALL, .flags = DG_VARIADIC}},
+    .outputs = {{"outputs", DG_TYPES_ANY_VALUE, .flags = DG_VARIADIC}},
     .attrs = {{{"then_branch", DG_ATTR_GRAPH}, DG_REQUIRED},
               {{"else_branch", DG_ATTR_GRAPH}, DG_REQUIRED}},
     .infer = if_infer,

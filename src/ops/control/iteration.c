@@ -1,6 +1,7 @@
 #include "ops/control/iteration.h"
 
 #include "graph/model.h"
+#include "ops/control/appending.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,14 @@ static const unsigned VARYING_RANK = 1U << DG_MAX_RANK;
 static const dg_graph_output *body_output(const dg_body *body, int index)
 {
     return &body->graph->outputs[body->first_output + index];
+}
+
+static bool is_only_appended(const dg_node *node, const dg_body *body, int index)
+{
+    const dg_type *initial = dg_loaded_type(node, body->first_input + index);
+
+    return initial->dtype == DG_SEQUENCE && !initial->contents.is_optional &&
+           dg_only_appends(body->graph, body->first_input + index, body->first_output + index);
 }
 
 /* ---- Inference ---- */
@@ -57,6 +66,10 @@ static dg_status infer_with_carried(const dg_node *node, const dg_body *body, bo
         input->value->type =
             lasting_type(&dg_input(node, i)->type, with_shapes ? input->varying_axes : VARYING_RANK,
                          body->graph->model->symbols);
+        if (dg_is_container(&input->value->type))
+            input->value->type.contents.rank = is_only_appended(node, body, i - body->first_input)
+                                                   ? DG_RANK_OF_NONE
+                                                   : DG_RANK_UNKNOWN;
     }
     return dg_graph_infer(body->graph, err);
 }
@@ -121,6 +134,16 @@ static dg_type stacked_type(const dg_type *one, dg_dim count, dg_dim open_size)
     return stacked;
 }
 
+/* An optional sequence may come back as a plain one. */
+static dg_type carried_container(const dg_type *initial, const dg_type *result)
+{
+    int rank = dg_common_rank(initial->contents.rank, result->contents.rank);
+    dg_type type = dg_container_type(result->dtype, result->contents.dtype, rank);
+
+    type.contents.is_optional = result->contents.is_optional;
+    return type;
+}
+
 static dg_status infer_output(const dg_infer *infer, const dg_body *body, int index)
 {
     const dg_type *result = &body_output(body, index)->use.value->type;
@@ -128,6 +151,9 @@ static dg_status infer_output(const dg_infer *infer, const dg_body *body, int in
     if (dg_format_is_tiled(result->format))
         return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "output %d is in a tiled format", index);
     if (index >= body->n_carried) {
+        if (dg_is_container(result))
+            return dg_infer_fail(infer, DG_ERR_DTYPE, "scan output %d must be a tensor, not %s",
+                                 index, dg_dtypes_text(result).text);
         if (dg_check_rank_limit(infer, result->rank + 1) != DG_OK)
             return infer->err->status;
         infer->out[index].type = stacked_type(result, DG_DIM_UNKNOWN, DG_DIM_UNKNOWN);
@@ -135,12 +161,15 @@ static dg_status infer_output(const dg_infer *infer, const dg_body *body, int in
     }
 
     int input = body->first_input + index;
-    const dg_type *initial = infer->in[input].type;
-    if (result->dtype != initial->dtype)
+    const dg_type *initial = dg_loaded_type(infer->node, input);
+    if (!dg_same_dtypes(result, initial))
         return dg_infer_fail(infer, DG_ERR_DTYPE, "\"%s\" is %s, but the body makes it %s",
-                             dg_input(infer->node, input)->name, dg_dtype_name(initial->dtype),
-                             dg_dtype_name(result->dtype));
-    infer->out[index].type = lasting_type(initial, body->graph->inputs[input].varying_axes, NULL);
+                             dg_input(infer->node, input)->name, dg_dtypes_text(initial).text,
+                             dg_dtypes_text(result).text);
+    infer->out[index].type =
+        dg_is_container(result)
+            ? carried_container(initial, result)
+            : lasting_type(infer->in[input].type, body->graph->inputs[input].varying_axes, NULL);
     return DG_OK;
 }
 
@@ -154,16 +183,42 @@ dg_status dg_infer_iteration(const dg_infer *infer, const dg_body *body)
 
 /* ---- Execution ---- */
 
-/* The results so far of one scan output. */
+/* The results so far of one scan output, or of a sequence that is only appended to. */
 struct dg_stack {
     dg_type type; /* of each */
     DG_LIST(char) bytes;
+    bool is_sequence; /* then they are in `sequence` instead */
+    dg_collector sequence;
+    dg_tensor empty; /* what the body gets in the place of a carried one */
 };
 
 static void *take_zeroed(const dg_run *run, int count, size_t size)
 {
     void *memory = dg_run_scratch(run, ((size_t)count + 1) * size);
     return memory ? memset(memory, 0, (size_t)count * size) : NULL;
+}
+
+static dg_status begin_stack(dg_iteration *iteration, int index)
+{
+    const dg_run *run = iteration->run;
+    const dg_type *type = &run->node->outputs[index]->type;
+    struct dg_stack *stack = &iteration->stacks[index];
+
+    stack->sequence = dg_run_collector(run);
+    if (index >= iteration->body.n_carried) {
+        stack->is_sequence = type->dtype == DG_SEQUENCE;
+        return DG_OK;
+    }
+    stack->is_sequence = is_only_appended(run->node, &iteration->body, index);
+    if (!stack->is_sequence)
+        return DG_OK;
+
+    const dg_tensor **carried = &iteration->in[iteration->body.first_input + index];
+    dg_collect_range(&stack->sequence, *carried, 0, dg_container_count(*carried));
+    *carried = &stack->empty;
+    if (!dg_collector_finish(&(dg_collector){0}, type, &stack->empty))
+        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory");
+    return DG_OK;
 }
 
 dg_status dg_iteration_begin(dg_iteration *iteration, const dg_run *run, const dg_body *body)
@@ -186,6 +241,10 @@ dg_status dg_iteration_begin(dg_iteration *iteration, const dg_run *run, const d
     memcpy(iteration->in, run->in, (size_t)graph->n_inputs * sizeof(dg_tensor *));
     for (int i = 0; i < graph->n_outputs; i++)
         iteration->out[i] = &iteration->spare[i];
+    for (int i = 0; i < run->node->n_outputs; i++) {
+        if (begin_stack(iteration, i) != DG_OK)
+            return dg_iteration_end(iteration, run->err->status);
+    }
     return DG_OK;
 }
 
@@ -219,6 +278,26 @@ static dg_status push_result(dg_iteration *iteration, int index)
     return DG_OK;
 }
 
+/* Carries a result to the next iteration, or keeps it for the end. */
+static dg_status pass_result_on(dg_iteration *iteration, int index)
+{
+    const dg_body *body = &iteration->body;
+    const dg_tensor *result = &iteration->results[body->first_output + index];
+    dg_collector *sequence = &iteration->stacks[index].sequence;
+
+    if (!iteration->stacks[index].is_sequence) {
+        if (index >= body->n_carried)
+            return push_result(iteration, index);
+        iteration->in[body->first_input + index] = result;
+    } else if (index < body->n_carried) {
+        dg_collect_range(sequence, result, 0, dg_container_count(result));
+    } else {
+        dg_collect(sequence, result);
+    }
+    /* Handing over what has failed reports that. */
+    return sequence->has_failed ? dg_run_give_collected(iteration->run, index, sequence) : DG_OK;
+}
+
 dg_status dg_iterate(dg_iteration *iteration)
 {
     const dg_run *run = iteration->run;
@@ -235,10 +314,8 @@ dg_status dg_iterate(dg_iteration *iteration)
         iteration->results[i] = iteration->spare[i];
         iteration->spare[i].data = NULL;
     }
-    for (int i = 0; i < body->n_carried; i++)
-        iteration->in[body->first_input + i] = &iteration->results[body->first_output + i];
-    for (int i = body->n_carried; i < run->node->n_outputs; i++) {
-        if (push_result(iteration, i) != DG_OK)
+    for (int i = 0; i < run->node->n_outputs; i++) {
+        if (pass_result_on(iteration, i) != DG_OK)
             return run->err->status;
     }
     iteration->count++;
@@ -264,28 +341,22 @@ static dg_type type_of_one_result(const dg_iteration *iteration, int index)
     return type;
 }
 
-static dg_status give_copy(const dg_run *run, int index, const dg_type *type, const void *data)
-{
-    if (dg_run_size_output(run, index, type) != DG_OK)
-        return run->err->status;
-    if (dg_type_count(type) > 0)
-        memcpy(run->out[index]->data, data, dg_type_bytes(type));
-    return DG_OK;
-}
-
 static dg_status give_output(const dg_iteration *iteration, int index)
 {
-    if (index < iteration->body.n_carried) {
-        const dg_tensor *last = iteration->in[iteration->body.first_input + index];
-        return give_copy(iteration->run, index, &last->type, last->data);
-    }
+    struct dg_stack *stack = &iteration->stacks[index];
+
+    if (stack->is_sequence)
+        return dg_run_give_collected(iteration->run, index, &stack->sequence);
+    if (index < iteration->body.n_carried)
+        return dg_run_give_copy(iteration->run, index,
+                                iteration->in[iteration->body.first_input + index]);
 
     dg_type one = type_of_one_result(iteration, index);
     if (one.rank == DG_MAX_RANK)
         return dg_run_fail(iteration->run, DG_ERR_UNSUPPORTED,
                            "output %d would have a rank above the limit of %d", index, DG_MAX_RANK);
-    dg_type stacked = stacked_type(&one, iteration->count, 0);
-    return give_copy(iteration->run, index, &stacked, iteration->stacks[index].bytes.at);
+    dg_tensor stacked = {stacked_type(&one, iteration->count, 0), stack->bytes.at};
+    return dg_run_give_copy(iteration->run, index, &stacked);
 }
 
 dg_status dg_iteration_end(dg_iteration *iteration, dg_status status)
@@ -294,6 +365,8 @@ dg_status dg_iteration_end(dg_iteration *iteration, dg_status status)
         if (status == DG_OK)
             status = give_output(iteration, i);
         free(iteration->stacks[i].bytes.at);
+        free(iteration->stacks[i].empty.data);
+        dg_collector_free(&iteration->stacks[i].sequence);
     }
     for (int i = 0; i < iteration->body.graph->n_outputs; i++)
         free(iteration->results[i].data);

@@ -1,9 +1,10 @@
-/* What Loop and Scan share: a body that runs many times, values that are carried from each of its
- * runs to the next, and scan outputs, which stack one result of every run. */
+/* What Loop, Scan and SequenceMap share: a body that runs many times, values that are carried from
+ * each of its runs to the next, and scan outputs, which stack one result of every run, or make a
+ * sequence of them. */
 #ifndef DG_OPS_CONTROL_ITERATION_H
 #define DG_OPS_CONTROL_ITERATION_H
 
-#include "ops/common.h"
+#include "ops/sequence/sequence.h"
 
 /* The node's outputs are the carried values and then the scan outputs. So are the body's, from
  * `first_output` on. The carried values have the same place among the inputs of both. */

@@ -3,6 +3,8 @@
 #include "ops/control/iteration.h"
 #include "tensor/element.h"
 
+#define TYPES_CARRIED (DG_TYPES_BYTES | DG_TYPES_CONTAINER)
+
 /* The inputs of the node, and in the same places those of the body. */
 enum { COUNT, CONDITION, FIRST_CARRIED };
 
@@ -89,8 +91,8 @@ const dg_op_def dg_op_loop = {
     .since_opset = 1,
     .inputs = {{"M", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                {"cond", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL},
-               {"v_initial", DG_TYPES_BYTES, .flags = DG_OPTIONAL | DG_VARIADIC}},
-    .outputs = {{"v_final_and_scan_outputs", DG_TYPES_BYTES, .flags = DG_VARIADIC}},
+               {"v_initial", TYPES_CARRIED, .flags = DG_OPTIONAL | DG_VARIADIC}},
+    .outputs = {{"v_final_and_scan_outputs", TYPES_CARRIED, .flags = DG_VARIADIC}},
     .attrs = {{{"body", DG_ATTR_GRAPH}, DG_REQUIRED}},
     .infer_subgraph = loop_infer_subgraph,
     .infer = loop_infer,

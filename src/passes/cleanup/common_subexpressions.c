@@ -89,6 +89,9 @@ static void add_attr(struct key *key, const dg_attr *attr)
     case DG_ATTR_GRAPH: /* so a node with a subgraph equals no other */
         add_address(key, attr->graph);
         break;
+    case DG_ATTR_TYPE:
+        add_address(key, attr->type);
+        break;
     }
 }
 

@@ -165,6 +165,9 @@ def command(*arguments, status=0):
 
 def assert_same(actual, expected, *, rtol=None, atol=None):
     """Compares two arrays, or two lists of them: dtype, shape, NaNs, infinities and values."""
+    if expected is None:  # an optional without a value
+        assert actual is None
+        return
     if isinstance(expected, list | tuple):
         assert len(actual) == len(expected), f"{len(actual)} arrays, expected {len(expected)}"
         for one_actual, one_expected in zip(actual, expected, strict=True):

@@ -203,8 +203,12 @@ EDITS = {
         key="dougong.dtype", value="hifloat8"
     ),
     r'initializer "": it has no dtype': lambda m: m.graph.sparse_initializer.add(dims=[3]),
-    r'input "x": sequences are not': set_input_type(helper.make_sequence_type_proto(FLOAT3)),
-    r'input "x": optionals are not': set_input_type(helper.make_optional_type_proto(FLOAT3)),
+    r'input "x": sequences of sequences are not': set_input_type(
+        helper.make_sequence_type_proto(helper.make_sequence_type_proto(FLOAT3))
+    ),
+    r'input "x": optionals inside sequences or optionals are not': set_input_type(
+        helper.make_sequence_type_proto(helper.make_optional_type_proto(FLOAT3))
+    ),
     r'input "x": maps are not': set_input_type(helper.make_map_type_proto(7, FLOAT3)),
     r'input "x": it has no dtype': set_input_type(onnx.TypeProto()),
     r'"x" is defined twice': lambda m: m.graph.input.append(m.graph.input[0]),

@@ -144,7 +144,7 @@ def test_deep_nesting_loads_quickly():
         ("more = Less(v, x); next = Neg(v); s = Neg(v)", {}, "condition must have one element"),
         (BODIES["steady"], {"operands": "n, go, x, x"}, "the body has 3 inputs, but needs 4"),
         (BODIES["steady"], {"operands": "n, go, x, x, x"}, "carries 3 values, but has 2 outputs"),
-        (BODIES["steady"], {"inputs": "i, c, seq(float[2]) v"}, "sequences are not supported"),
+        (BODIES["steady"], {"inputs": "i, c, map(int64, float[2]) v"}, "maps are not supported"),
     ],
 )
 def test_refusals(body, keywords, message):

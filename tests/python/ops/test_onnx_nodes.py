@@ -21,13 +21,10 @@ import dougong
 from dougong import _library
 from helpers.support import TOLERANCES, assert_same
 
-# At least this many cases have nothing to excuse a refusal, and so must pass.
-FLOOR = 1672
+# At least this share of the cases has nothing to excuse a refusal, and so must pass.
+LEAST_SHARE = 0.9
 
-ORDINARY_TYPES = {
-    *("UNDEFINED", "BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
-    *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
-}
+LACKED_TYPES = {"STRING", "FLOAT8E4M3FNUZ", "FLOAT8E5M2FNUZ", "INT2", "UINT2"}
 
 # Features that are refused on purpose: how the cases' names start, and a word of the refusal.
 UNSUPPORTED_FEATURES = {
@@ -58,12 +55,9 @@ def all_nodes(graph):
                 yield from all_nodes(attribute.g)
 
 
-def unusual_types(graph):
-    """The names of the dtypes and containers at the graph's edges that are not ordinary."""
+def edge_dtypes(graph):
     types = [value.type for value in (*graph.input, *graph.output)]
-    containers = {kind.WhichOneof("value") for kind in types} - {"tensor_type", None}
-    dtypes = {TensorProto.DataType.Name(kind.tensor_type.elem_type) for kind in types}
-    return {name.removesuffix("_type") for name in containers} | (dtypes - ORDINARY_TYPES)
+    return {TensorProto.DataType.Name(kind.tensor_type.elem_type) for kind in types}
 
 
 def write_archive(path):
@@ -80,7 +74,7 @@ def write_archive(path):
             graph = case.model.graph
             index[case.name] = {
                 "ops": sorted({node.op_type for node in all_nodes(graph)}),
-                "types": sorted(unusual_types(graph)),
+                "types": sorted(edge_dtypes(graph)),
             }
             content = (case.model, case.data_sets, case.rtol, case.atol)
             archive.writestr(case.name, pickle.dumps(content))
@@ -90,7 +84,7 @@ def write_archive(path):
 
 @functools.cache
 def open_cases(config):
-    """Returns the archive of cases, and each one's operators and unusual types by name."""
+    """Returns the archive of cases, and each one's operators and dtypes by name."""
     path = config.cache.mkdir("onnx_nodes") / f"onnx-{onnx.__version__}-numpy-{np.__version__}.zip"
     if not path.exists():
         write_archive(path)
@@ -123,7 +117,7 @@ def excuses(name, uses):
     features = [
         word for start, word in UNSUPPORTED_FEATURES.items() if fnmatch.fnmatch(name, f"{start}*")
     ]
-    return missing_ops + uses["types"] + features
+    return missing_ops + [dtype for dtype in uses["types"] if dtype in LACKED_TYPES] + features
 
 
 def mentions(message, word):
@@ -158,9 +152,10 @@ def test_case(name, pytestconfig):
                 assert set(result.flat) <= {0, 1}
                 atol = 1
             # ONNX's default tolerance is finer than one step of a 16-bit float.
-            assert_same(result, wanted, rtol=max(rtol, TOLERANCES.get(result.dtype, 0)), atol=atol)
+            step = TOLERANCES.get(getattr(result, "dtype", None), 0)
+            assert_same(result, wanted, rtol=max(rtol, step), atol=atol)
 
 
 def test_enough_cases_must_pass(pytestconfig):
     _, index = open_cases(pytestconfig)
-    assert sum(not excuses(name, uses) for name, uses in index.items()) >= FLOOR
+    assert sum(not excuses(name, uses) for name, uses in index.items()) >= LEAST_SHARE * len(index)

@@ -15,7 +15,7 @@ import subprocess
 import pytest
 
 import dougong
-from dougong import _arrays, _dlpack, _dtypes
+from dougong import _arrays, _containers, _dlpack, _dtypes
 from helpers.support import ROOT
 
 HEADERS = sorted((ROOT / "include/dougong").glob("*.h"))
@@ -121,7 +121,8 @@ def test_the_dtypes(assert_in_c):
     # C has numpy's names, but for these.
     spelled = {"hifloat8": "HIFLOAT8", "float4e1m2": "FLOAT4_E1M2"}
     spelled |= {"float4e2m1": "FLOAT4_E2M1", "float8e8m0": "FLOAT8_E8M0"}
-    expected = {"DG_UNDEFINED": 0}
+    expected = {"DG_UNDEFINED": 0, "DG_SEQUENCE": _containers.SEQUENCE}
+    expected["DG_OPTIONAL_TENSOR"] = _containers.OPTIONAL_TENSOR
     for code, dtype in _dtypes.BY_CODE.items():
         expected["DG_" + spelled.get(dtype.onnx_name, dtype.numpy.name.upper())] = code
     assert set(expected) == set(re.findall(r"\bDG_\w+", c_body("dg_dtype")))
@@ -130,6 +131,7 @@ def test_the_dtypes(assert_in_c):
 
 def test_the_constants(assert_in_c):
     constants = {"MAX_RANK": "DG_MAX_RANK", "_UNDEFINED_FORMAT": "DG_FORMAT_UNDEFINED"}
+    constants |= {"SEQUENCE": "DG_SEQUENCE", "OPTIONAL_TENSOR": "DG_OPTIONAL_TENSOR"}
     numbers = {
         name: value
         for module in MODULES

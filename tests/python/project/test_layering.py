@@ -38,7 +38,7 @@ SUBFOLDERS = {
     "ops": [
         *("elementwise", "shape", "index", "reduce", "norm", "quant"),
         *("random", "signal", "recurrent"),
-        *("matmul", "attention", "image", "moe", "control", "contrib"),
+        *("matmul", "attention", "image", "moe", "sequence", "control", "contrib"),
     ],
     "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu"],
     "api": ["tiling", "verify"],

@@ -1,0 +1,273 @@
+/* LinearAttention: each head keeps a matrix of key size by value size. A token decays it, writes
+ * the product of its key and its value into it, and reads it with its queries. The delta rules
+ * write only what the matrix does not yet give for that key. */
+#include "base/watch.h"
+#include "kernels/move/convert.h"
+#include "ops/common.h"
+
+#include <math.h>
+
+enum { QUERY, KEY, VALUE, PAST, DECAY, BETA, N_INPUTS };
+enum { OUTPUT, PRESENT, STATES };
+enum { BATCH, TIME, WIDTH };
+/* The bits of a rule's index. */
+enum { GATED = 1, DELTA = 2 };
+
+static const char *const rules[] = {"linear", "gated", "delta", "gated_delta", NULL};
+
+/* How many heads each operand has. A key's head serves neighbouring states, and a state
+ * neighbouring outputs. */
+typedef struct heads {
+    int64_t query, key, state, output;
+} heads;
+
+static heads heads_of(const dg_node *node)
+{
+    int64_t query = dg_attr_int(node, "q_num_heads"), key = dg_attr_int(node, "kv_num_heads");
+    int64_t value = dg_attr_int(node, "v_num_heads");
+
+    return (heads){query, key, value ? value : key, value ? value : query};
+}
+
+/* ---- Inference ---- */
+
+static dg_status check_attributes(const dg_infer *infer)
+{
+    heads n = heads_of(infer->node);
+    int rule = dg_attr_choice(infer->node, "update_rule", rules);
+
+    if (dg_check_choice(infer, "update_rule", rules) != DG_OK)
+        return infer->err->status;
+    if (n.key < 1)
+        return dg_refuse_attr(infer, "kv_num_heads", "positive");
+    if (n.query < 1 || n.query > INT32_MAX || n.query % n.key != 0)
+        return dg_refuse_attr(infer, "q_num_heads", "a multiple of kv_num_heads");
+    if (dg_attr_int(infer->node, "v_num_heads") &&
+        (n.state < 1 || n.state > INT32_MAX || n.state % n.key != 0 || n.query != n.key))
+        return dg_refuse_attr(infer, "v_num_heads",
+                              "0, or a multiple of equal q_num_heads and kv_num_heads");
+    for (int input = DECAY; input <= BETA; input++) {
+        bool is_needed = rule & (input == DECAY ? GATED : DELTA);
+        if (is_needed != (infer->in[input].type != NULL))
+            return dg_infer_fail(infer, DG_ERR_MODEL, "update_rule \"%s\" %s %s", rules[rule],
+                                 is_needed ? "needs" : "takes no",
+                                 infer->node->op->inputs[input].name);
+    }
+    return DG_OK;
+}
+
+static dg_dim dim_of(const dg_infer *infer, int input, int axis)
+{
+    const dg_type *type = infer->in[input].type;
+    return type && type->rank == 3 ? type->dims[axis] : DG_DIM_UNKNOWN;
+}
+
+static dg_status find_head_size(const dg_infer *infer, int input, int64_t n_heads, dg_dim *size)
+{
+    dg_dim width = dim_of(infer, input, WIDTH);
+
+    *size = dg_dim_div(infer->symbols, width, n_heads);
+    if (dg_dim_is_number(width) && (width == 0 || width % n_heads != 0))
+        return dg_infer_fail(infer, DG_ERR_SHAPE,
+                             "%s is %" PRId64 " wide, which does not make %" PRId64 " heads",
+                             infer->node->op->inputs[input].name, width, n_heads);
+    return DG_OK;
+}
+
+/* A gate has a number for each state, or else `other_width` numbers. */
+static dg_dim gate_width(const dg_infer *infer, int input, int64_t n_states, dg_dim other_width)
+{
+    return dim_of(infer, input, WIDTH) == n_states ? n_states : other_width;
+}
+
+static dg_status linear_attention_infer(const dg_infer *infer)
+{
+    dg_symbols *symbols = infer->symbols;
+    dg_dim batch = dim_of(infer, QUERY, BATCH), time = dim_of(infer, QUERY, TIME);
+    heads n = heads_of(infer->node);
+    dg_dim key_size, value_size;
+
+    if (check_attributes(infer) != DG_OK ||
+        find_head_size(infer, QUERY, n.query, &key_size) != DG_OK ||
+        find_head_size(infer, VALUE, n.state, &value_size) != DG_OK)
+        return infer->err->status;
+
+    dg_dim widths[N_INPUTS] = {
+        [QUERY] = DG_DIM_UNKNOWN,
+        [KEY] = dg_dim_mul(symbols, n.key, key_size),
+        [VALUE] = DG_DIM_UNKNOWN,
+        [DECAY] = gate_width(infer, DECAY, n.state, dg_dim_mul(symbols, n.state, key_size)),
+        [BETA] = gate_width(infer, BETA, n.state, 1),
+    };
+    const dg_type *kept = infer->in[infer->in[PAST].type ? PAST : QUERY].type;
+    dg_type state = {kept->dtype, 4, {batch, n.state, key_size, value_size}};
+    for (int input = 0; input < N_INPUTS; input++) {
+        dg_type wanted = input == PAST ? state : (dg_type){.rank = 3, {batch, time, widths[input]}};
+        if (dg_require_shape(infer, input, wanted.rank, wanted.dims) != DG_OK)
+            return infer->err->status;
+    }
+    infer->out[OUTPUT].type = (dg_type){
+        infer->in[QUERY].type->dtype, 3, {batch, time, dg_dim_mul(symbols, n.output, value_size)}};
+    infer->out[PRESENT].type = state;
+    infer->out[STATES].type =
+        (dg_type){state.dtype, 5, {batch, time, n.state, key_size, value_size}};
+    return DG_OK;
+}
+
+/* ---- Execution, in float32 ---- */
+
+typedef struct recurrence {
+    const dg_run *run;
+    heads n;
+    int64_t n_tokens, key_size, value_size;
+    float scale;
+    const float *in[N_INPUTS];
+    float *work; /* for each worker: a state, and then a row of the value's size */
+} recurrence;
+
+/* What an input has for one head of a token. A width of 1 serves every head. */
+static const float *head_at(const recurrence *r, int input, int64_t token, int64_t head,
+                            int64_t n_heads)
+{
+    int64_t width = r->run->in[input]->type.dims[WIDTH];
+    return r->in[input] + token * width + head * (width / n_heads);
+}
+
+/* y += factor * x */
+static void add_scaled(float *restrict y, float factor, const float *restrict x, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        y[i] += factor * x[i];
+}
+
+static void read_state(const recurrence *r, const float *state, const float *key, float *row)
+{
+    memset(row, 0, (size_t)r->value_size * sizeof *row);
+    for (int64_t k = 0; k < r->key_size; k++)
+        add_scaled(row, key[k], state + k * r->value_size, r->value_size);
+}
+
+static void decay_state(const recurrence *r, float *state, const float *decay)
+{
+    bool has_one = r->run->in[DECAY]->type.dims[WIDTH] == r->n.state;
+    float factor = 0;
+
+    for (int64_t k = 0; k < r->key_size; k++, state += r->value_size) {
+        if (k == 0 || !has_one)
+            factor = expf(decay[k]);
+        for (int64_t i = 0; i < r->value_size; i++)
+            state[i] *= factor;
+    }
+}
+
+static void update_state(const recurrence *r, int64_t token, int64_t head, float *state, float *row)
+{
+    const float *key = head_at(r, KEY, token, head / (r->n.state / r->n.key), r->n.key);
+    const float *value = head_at(r, VALUE, token, head, r->n.state);
+
+    if (r->run->in[DECAY])
+        decay_state(r, state, head_at(r, DECAY, token, head, r->n.state));
+    if (r->run->in[BETA]) {
+        float beta = *head_at(r, BETA, token, head, r->n.state);
+        read_state(r, state, key, row);
+        for (int64_t i = 0; i < r->value_size; i++)
+            row[i] = beta * (value[i] - row[i]);
+        value = row;
+    }
+    for (int64_t k = 0; k < r->key_size; k++)
+        add_scaled(state + k * r->value_size, key[k], value, r->value_size);
+}
+
+/* Stores the `index`th run of `count` elements of an output, if that is needed. */
+static void store(const recurrence *r, int output, int64_t index, const float *from, int64_t count)
+{
+    const dg_tensor *to = r->run->out[output];
+
+    if (to)
+        dg_convert(r->run->machine->kernels, DG_FLOAT32, from, to->type.dtype,
+                   (char *)to->data + dg_dtype_bytes(to->type.dtype, index * count), count);
+}
+
+static void give_outputs(const recurrence *r, int64_t token, int64_t head, const float *state,
+                         float *row)
+{
+    int64_t group = r->n.output / r->n.state;
+
+    for (int64_t output = head * group; output < (head + 1) * group; output++) {
+        int64_t query = output / (r->n.output / r->n.query);
+        read_state(r, state, head_at(r, QUERY, token, query, r->n.query), row);
+        for (int64_t i = 0; i < r->value_size; i++)
+            row[i] *= r->scale;
+        store(r, OUTPUT, token * r->n.output + output, row, r->value_size);
+    }
+}
+
+/* A task is one state of one item of the batch. */
+static void run_head(void *context, int64_t task, int worker)
+{
+    const recurrence *r = context;
+    int64_t size = r->key_size * r->value_size, head = task % r->n.state;
+    int64_t first = task / r->n.state * r->n_tokens;
+    float *state = r->work + worker * (size + r->value_size), *row = state + size;
+
+    if (r->in[PAST])
+        memcpy(state, r->in[PAST] + task * size, (size_t)size * sizeof *state);
+    else
+        memset(state, 0, (size_t)size * sizeof *state);
+    for (int64_t token = first; token < first + r->n_tokens; token++) {
+        if (dg_watch_has_stopped(r->run->machine->team.watch, worker))
+            return;
+        update_state(r, token, head, state, row);
+        store(r, STATES, token * r->n.state + head, state, size);
+        give_outputs(r, token, head, state, row);
+    }
+    store(r, PRESENT, task, state, size);
+}
+
+static dg_status linear_attention_reference(const dg_run *run)
+{
+    const dg_team *team = &run->machine->team;
+    const dg_dim *state = run->out[PRESENT]->type.dims;
+    recurrence r = {run,
+                    heads_of(run->node),
+                    run->in[QUERY]->type.dims[TIME],
+                    state[2],
+                    state[3],
+                    dg_attr_float(run->node, "scale")};
+
+    if (r.scale == 0)
+        r.scale = 1 / sqrtf((float)r.key_size);
+    for (int input = 0; input < N_INPUTS; input++) {
+        if (dg_input_as_float32(run, input, &r.in[input]) != DG_OK)
+            return run->err->status;
+    }
+    r.work = dg_run_scratch_matrix(run, team->size,
+                                   (size_t)((r.key_size + 1) * r.value_size) * sizeof *r.work);
+    if (!r.work)
+        return run->err->status;
+    dg_parallel_for(team, state[BATCH] * r.n.state, run_head, &r);
+    return DG_OK;
+}
+
+const dg_op_def dg_op_linear_attention = {
+    .name = "LinearAttention",
+    .summary = "Attention with a state of fixed size: linear, gated, delta or gated delta",
+    .since_opset = 27,
+    .inputs = {{"query", DG_TYPES_AS_FLOAT32, 'T'},
+               {"key", DG_TYPES_AS_FLOAT32, 'T'},
+               {"value", DG_TYPES_AS_FLOAT32, 'T'},
+               {"past_state", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+               {"decay", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
+               {"beta", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL}},
+    .outputs = {{"output", DG_TYPES_AS_FLOAT32},
+                {"present_state", DG_TYPES_AS_FLOAT32},
+                {"states", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
+    .attrs = {{DG_STRING("update_rule", "gated_delta")},
+              {DG_FLOAT("scale", 0)},
+              {DG_INT("q_num_heads", 0), DG_REQUIRED},
+              {DG_INT("kv_num_heads", 0), DG_REQUIRED},
+              {DG_INT("v_num_heads", 0)},
+              {DG_INT("chunk_size", 64)}},
+    .infer = linear_attention_infer,
+    .reference = linear_attention_reference,
+};
