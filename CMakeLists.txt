@@ -51,8 +51,9 @@ add_subdirectory(src)
 if(NOT DOUGONG_KERNELS_ONLY)
   add_subdirectory(cli)
   add_subdirectory(python)
+  add_subdirectory(ort)
 endif()
-if(SKBUILD) # a wheel holds only the Python package and the command
+if(SKBUILD) # a wheel holds only the Python package, the command and libonnxruntime.so
   return()
 endif()
 
@@ -61,6 +62,7 @@ if(NOT DOUGONG_KERNELS_ONLY)
   add_subdirectory(bench/probes)
   add_subdirectory(acl)
   add_subdirectory(tests/acl)
+  add_subdirectory(tests/ort)
   add_subdirectory(tests/fuzz)
   add_subdirectory(examples)
   add_subdirectory(tools)

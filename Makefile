@@ -23,7 +23,7 @@ BEATS_AVX2 = $(shell grep -Eow -m1 'avx512vl|avx_vnni' /proc/cpuinfo)
 PACKING_TESTS := $(addprefix tests/python/,models passes onnx/test_onnx_write.py \
                    ops/test_matmul.py ops/test_windows.py ops/test_grouped.py \
                    ops/test_quantised_operators.py)
-C_FILES = $(shell find acl bench cli examples include python src tests tools -name '*.[ch]')
+C_FILES = $(shell find acl bench cli examples include ort python src tests tools -name '*.[ch]')
 # These are built against the installed package, so the build folder does not list them.
 CXX_FILES = $(shell find examples tests -name '*.cpp')
 

@@ -9,3 +9,6 @@ target_link_libraries(generate_tokens PRIVATE dougong)
 
 add_executable(run_on_mesh run_on_mesh.c)
 target_link_libraries(run_on_mesh PRIVATE dougong)
+
+add_executable(run_as_onnxruntime run_as_onnxruntime.c)
+target_link_libraries(run_as_onnxruntime PRIVATE dougong_ort)

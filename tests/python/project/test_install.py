@@ -58,6 +58,14 @@ def test_cmake_package(prefix, tmp_path):
     assert output_of(build / "example", MODEL) == SORTED
 
 
+def test_libonnxruntime_has_a_folder_of_its_own(prefix, tmp_path):
+    (folder,) = {path.parent for path in prefix.glob("**/libonnxruntime*")}
+    assert folder.name == "dougong-ort"
+    flags = ("-I", ROOT / "ort" / "interface", "-L", folder, "-lonnxruntime")
+    output_of("cc", ROOT / "examples" / "run_as_onnxruntime.c", *flags, "-o", tmp_path / "example")
+    assert output_of(tmp_path / "example", MODEL, LD_LIBRARY_PATH=str(folder)) == SORTED
+
+
 def test_the_acl_headers_shadow_no_others(prefix):
     assert {path.name for path in (prefix / "include").iterdir()} == {"dougong", "dougong-acl"}
 

@@ -44,7 +44,7 @@ SUBFOLDERS = {
     "api": ["tiling", "verify"],
 }
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"
-FRONT_ENDS = ["acl", "cli", "examples", "include"]
+FRONT_ENDS = ["acl", "cli", "examples", "include", "ort"]
 
 
 def includes(folder):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.packages
 
 ROOT = Path(__file__).parents[3]
 SOURCES = ["CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml"]
-SOURCE_FOLDERS = ["cli", "include", "python", "src"]
+SOURCE_FOLDERS = ["cli", "include", "ort", "python", "src"]
 MODEL, DIGITS = ROOT / "examples" / "sorter.onnx", ROOT / "examples" / "digits.npy"
 MOST_LIBRARY_BYTES = 3_000_000
 
@@ -114,6 +114,20 @@ def test_the_command_runs_a_model_and_passes_on_its_status(prefix, tmp_path):
     assert zipfile.is_zipfile(output)
     run(command, "walk", status=2)
     assert "--max-tokens" in run(command, "generate", "--help")
+
+
+def test_the_wheel_stands_in_for_libonnxruntime(from_repaired_wheel, tmp_path):
+    (folder,) = from_repaired_wheel.glob("lib/*/site-packages/dougong/dougong-ort")
+    flags = (
+        "-I",
+        ROOT / "ort" / "interface",
+        "-L",
+        folder,
+        "-lonnxruntime",
+        f"-Wl,-rpath,{folder}",
+    )
+    run("cc", ROOT / "examples" / "run_as_onnxruntime.c", *flags, "-o", tmp_path / "example")
+    assert run(tmp_path / "example", MODEL) == "1 1 2 3 4 5 6 9\n"
 
 
 def test_mypy_sees_the_type_hints(from_wheel, tmp_path):

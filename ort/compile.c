@@ -1,0 +1,115 @@
+#include "compile.h"
+
+#include "environment.h"
+#include "options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static char *trim(char *text)
+{
+    text += strspn(text, " ");
+    for (char *end = text + strlen(text); end > text && end[-1] == ' '; end--)
+        end[-1] = '\0';
+    return text;
+}
+
+static OrtStatus *apply_setting(dg_options *options, char *setting)
+{
+    const char *key = trim(strsep(&setting, "="));
+    dg_error err;
+
+    if (!setting)
+        return fail(ORT_INVALID_ARGUMENT, "DOUGONG_OPTIONS: \"%s\" is not KEY=VALUE", key);
+    if (dg_options_set(options, key, trim(setting), &err) != DG_OK)
+        return fail(ORT_INVALID_ARGUMENT, "DOUGONG_OPTIONS: %s", err.message);
+    return NULL;
+}
+
+/* An unedited program has no other way to ask for Dougong's own options. */
+static OrtStatus *apply_variable(dg_options *options)
+{
+    const char *variable = getenv("DOUGONG_OPTIONS");
+    char *settings = strdup(variable ? variable : ""), *rest = settings;
+    OrtStatus *status = check_allocated(settings);
+
+    while (!status && rest) {
+        char *setting = trim(strsep(&rest, ","));
+        if (*setting)
+            status = apply_setting(options, setting);
+    }
+    free(settings);
+    return status;
+}
+
+static dg_status apply_entry(dg_options *options, const char *key, const char *value, dg_error *err)
+{
+    static const char own[] = "dougong.";
+
+    if (strncmp(key, own, strlen(own)) == 0)
+        return dg_options_set(options, key + strlen(own), value, err);
+    if (strcmp(key, "session.model_external_initializers_file_folder_path") == 0 && *value)
+        return dg_options_override_data_folder(options, value, err);
+    return DG_OK;
+}
+
+static dg_status apply_options(dg_options *options, const OrtEnv *env,
+                               const OrtSessionOptions *asked, dg_error *err)
+{
+    const OrtKeyValuePairs *entries = &asked->entries;
+    int threads = asked->uses_global_threads ? env->threads : asked->threads;
+
+    for (size_t i = 0; i < entries->count; i++) {
+        if (apply_entry(options, entries->keys[i], entries->values[i], err) != DG_OK)
+            return err->status;
+    }
+    if (apply_overrides(&asked->overrides, options, err) != DG_OK)
+        return err->status;
+    dg_options_set_progress(options, goes_on, (void *)&asked->is_cancelled);
+    return dg_options_set_threads(options, threads > 0 ? threads : 0, err);
+}
+
+static OrtStatus *open_model(const struct model *model, dg_options *options, bool runs_passes,
+                             dg_session **compiled)
+{
+    dg_error err;
+
+    dg_options_set_optimize(options, runs_passes);
+    dg_status status =
+        model->path ? dg_session_open(model->path, options, compiled, &err)
+                    : dg_session_open_bytes(model->bytes, model->size, options, compiled, &err);
+    return status == DG_OK ? NULL : failure_to_load(&err);
+}
+
+/* Without the passes, whose operators ONNX Runtime could not load. */
+static OrtStatus *save_model(const struct model *model, dg_options *options, const char *path)
+{
+    dg_session *plain;
+    OrtStatus *status = open_model(model, options, false, &plain);
+    dg_error err;
+
+    if (!status && dg_session_save(plain, path, &err) != DG_OK)
+        status = CreateStatus(ORT_FAIL, err.message);
+    dg_session_free(plain);
+    return status;
+}
+
+OrtStatus *compile(const OrtEnv *env, const struct model *model, const OrtSessionOptions *asked,
+                   dg_session **compiled)
+{
+    if (atomic_load(&asked->is_cancelled))
+        return fail(ORT_MODEL_LOAD_CANCELED, "stopped on request, before loading");
+
+    dg_options *options = dg_options_create();
+    OrtStatus *status = options ? apply_variable(options) : out_of_memory();
+    dg_error err;
+
+    if (!status && apply_options(options, env, asked, &err) != DG_OK)
+        status = failure_to_load(&err);
+    if (!status && asked->optimized_path)
+        status = save_model(model, options, asked->optimized_path);
+    if (!status)
+        status = open_model(model, options, !asked->skips_passes, compiled);
+    dg_options_free(options);
+    return status;
+}

@@ -1,0 +1,152 @@
+"""libonnxruntime.so does what ONNX Runtime's own does, and the loader takes it in its place."""
+
+import ctypes
+import os
+import re
+import subprocess
+from ctypes import c_char_p, c_void_p
+from pathlib import Path
+
+import onnxruntime
+import pytest
+
+from helpers.support import BUILD, ROOT, parse
+
+OURS = BUILD / "dougong-ort" / "libonnxruntime.so"
+THEIRS = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*"))
+INTERFACE = ROOT / "ort" / "interface"
+EXAMPLE = BUILD / "examples" / "run_as_onnxruntime"
+MODEL = ROOT / "examples" / "sorter.onnx"
+SORTED = "1 1 2 3 4 5 6 9\n"
+NOT_IMPLEMENTED = 9
+
+# Each slot's name, and its answer if it is not served.
+SLOTS = [
+    (served or unserved, answer)
+    for served, unserved, answer in re.findall(
+        r"^SERVED\([^,]+,\s*(\w+)|^UNSERVED\((\w+), (\w+)",
+        (INTERFACE / "slots.h").read_text(),
+        re.M,
+    )
+]
+VERSION = int(re.search(r"API_VERSION (\d+)", (INTERFACE / "onnxruntime_c_api.h").read_text())[1])
+
+needs_as_new_an_oracle = pytest.mark.skipif(
+    int(onnxruntime.__version__.split(".")[1]) < VERSION, reason="ONNX Runtime is older"
+)
+
+
+def run(*words, **environment):
+    environment = {**os.environ, **{name: str(value) for name, value in environment.items()}}
+    return subprocess.run(words, capture_output=True, text=True, cwd=ROOT, env=environment)
+
+
+@needs_as_new_an_oracle
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("tests/ort/test_*.c")))
+def test_the_c_tests_pass_on_onnx_runtime_too(name):
+    done = run(BUILD / "tests" / "ort" / f"ort_{name}", LD_PRELOAD=THEIRS, LD_DEBUG="bindings")
+    assert done.returncode == 0, re.sub(r".*binding file.*\n", "", done.stdout + done.stderr)
+    assert f"to {THEIRS} [0]: normal symbol `OrtGetApiBase'" in done.stderr
+
+
+@needs_as_new_an_oracle
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "sorted = Abs(digits, digits)",
+        "sorted = Abs<absent = 1>(digits)",
+        "sorted = Sigmoid(digits)",
+        "sorted = Concat<axis = 2>(digits, digits)",
+        "sorted = Gather(digits, digits)",
+        "t = Transpose(digits)\n sorted = Concat<axis = 0>(digits, t)",
+        "sorted = MatMul(digits, digits)",
+    ],
+)
+def test_a_bad_model_has_the_same_error_code(nodes, tmp_path):
+    model = parse(f"bad (int64[m, n] digits) => (int64[?, ?] sorted) {{ {nodes} }}")
+    path = tmp_path / "bad.onnx"
+    path.write_bytes(model.SerializeToString())
+    ours, theirs = (
+        re.search(r"^error \d+", run(EXAMPLE, path, LD_PRELOAD=library).stderr, re.M)[0]
+        for library in (OURS, THEIRS)
+    )
+    assert ours == theirs
+
+
+@pytest.fixture(scope="module")
+def call():
+    """Calls a slot of our table. Its result is a status, unless `result` says otherwise."""
+    get_base = ctypes.CDLL(str(OURS)).OrtGetApiBase
+    get_base.restype = ctypes.POINTER(ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), ctypes.c_uint32))
+    table = dict(zip(dict(SLOTS), get_base()[0](VERSION)[: len(SLOTS)], strict=True))
+    assert all(table.values())
+
+    def call(name, *arguments, result=c_void_p):
+        return ctypes.CFUNCTYPE(result, *[c_void_p] * len(arguments))(table[name])(*arguments)
+
+    return call
+
+
+def create(call, name, *arguments):
+    made = c_void_p()
+    assert call(name, *arguments, ctypes.byref(made)) is None
+    return made
+
+
+def test_every_slot_that_is_not_served_gives_its_answer(call):
+    for name, answer in SLOTS:
+        if answer == "REFUSED":
+            status = call(name)
+            assert call("GetErrorCode", status, result=ctypes.c_int) == NOT_IMPLEMENTED
+            assert call("GetErrorMessage", status, result=c_char_p).split()[0] == name.encode()
+            call("ReleaseStatus", status)
+        elif answer:
+            assert call(name, result=c_char_p) == (b"" if answer == "NO_TEXT" else None)
+
+
+@needs_as_new_an_oracle
+def test_onnx_runtime_loads_the_optimized_model(call, tmp_path):
+    env, options = create(call, "CreateEnv", 2, b""), create(call, "CreateSessionOptions")
+    call("SetOptimizedModelFilePath", options, bytes(tmp_path / "saved.onnx"))
+    call("ReleaseSession", create(call, "CreateSession", env, bytes(MODEL), options))
+    assert run(EXAMPLE, tmp_path / "saved.onnx", LD_PRELOAD=THEIRS).stdout == SORTED
+
+
+def test_a_config_entry_has_priority_over_the_environment(call, monkeypatch):
+    monkeypatch.setenv("DOUGONG_OPTIONS", "memory_limit=1K")
+    env, options = create(call, "CreateEnv", 2, b""), create(call, "CreateSessionOptions")
+    call("AddSessionConfigEntry", options, b"dougong.memory_limit", b"1G")
+    assert create(call, "CreateSession", env, bytes(MODEL), options)
+
+
+def test_it_exports_what_onnx_runtime_does_without_versions():
+    def exports(library):
+        return set(re.findall(r" T (\S+)", run("nm", "--dynamic", library).stdout))
+
+    assert exports(OURS) == {name.partition("@")[0] for name in exports(THEIRS)}
+
+
+@pytest.mark.parametrize(
+    "environment", [{"LD_PRELOAD": OURS}, {"LD_LIBRARY_PATH": OURS.parent}], ids=" ".join
+)
+def test_a_program_that_was_linked_with_onnx_runtime_runs_on_dougong(environment, tmp_path):
+    program = tmp_path / "program"
+    source = ROOT / "examples" / "run_as_onnxruntime.c"
+    subprocess.run(["cc", source, "-I", INTERFACE, THEIRS, "-o", program], check=True)
+    assert "OrtGetApiBase@VERS_" in run("nm", "--dynamic", program).stdout
+    assert run(program, MODEL, **environment).stdout == SORTED
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", None),
+        ("kernels=reference, precision = float32 ,", None),
+        ("kernels=tuned,memory_limit=1K", "memory_limit"),
+        ("quantise=int8", 'DOUGONG_OPTIONS: unknown option "quantise"; did you mean "quantize"?'),
+        ("int8", 'DOUGONG_OPTIONS: "int8" is not KEY=VALUE'),
+    ],
+)
+def test_the_environment_sets_dougongs_options(options, message):
+    done = run(EXAMPLE, MODEL, DOUGONG_OPTIONS=options)
+    assert message in done.stderr if message else done.stdout == SORTED
