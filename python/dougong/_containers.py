@@ -39,6 +39,8 @@ def _adopt_bytes(fields: tuple[int, ...]) -> Array:
 
 def to_input(value: Any, declared: Container, what: str) -> tuple[DType, Shape, Array]:
     """As `_arrays.to_input`."""
+    if isinstance(value, _arrays.Wrapper):
+        value = value.content
     if value is None and declared.is_optional:
         return declared, (0,), np.empty(0, np.int64)
     if declared.code == OPTIONAL_TENSOR:

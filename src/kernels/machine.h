@@ -27,6 +27,7 @@ typedef struct dg_kernels {
     const struct dg_attention_kernels *attention;
     const struct dg_paged_kernels *paged;
     const struct dg_rotary_kernels *rotary;
+    const struct dg_state_kernels *state;
     const struct dg_fourier_kernels *fourier;
 } dg_kernels;
 

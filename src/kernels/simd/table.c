@@ -7,6 +7,7 @@ extern const struct dg_norm_kernels DG_PER_ISA(dg_norm_kernels);
 extern const struct dg_attention_kernels DG_PER_ISA(dg_attention_kernels);
 extern const struct dg_paged_kernels DG_PER_ISA(dg_paged_kernels);
 extern const struct dg_rotary_kernels DG_PER_ISA(dg_rotary_kernels);
+extern const struct dg_state_kernels DG_PER_ISA(dg_state_kernels);
 extern const struct dg_convert_kernels DG_PER_ISA(dg_convert_kernels);
 extern const struct dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
 extern const struct dg_record_kernels DG_PER_ISA(dg_record_kernels);
@@ -33,5 +34,6 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .attention = &DG_PER_ISA(dg_attention_kernels),
     .paged = &DG_PER_ISA(dg_paged_kernels),
     .rotary = &DG_PER_ISA(dg_rotary_kernels),
+    .state = &DG_PER_ISA(dg_state_kernels),
     .fourier = &DG_PER_ISA(dg_fourier_kernels),
 };

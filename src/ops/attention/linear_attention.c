@@ -2,6 +2,7 @@
  * the product of its key and its value into it, and reads it with its queries. The delta rules
  * write only what the matrix does not yet give for that key. */
 #include "base/watch.h"
+#include "kernels/attention/state.h"
 #include "kernels/move/convert.h"
 #include "ops/common.h"
 
@@ -118,12 +119,20 @@ static dg_status linear_attention_infer(const dg_infer *infer)
 
 typedef struct recurrence {
     const dg_run *run;
+    const dg_state_kernels *kernels;
     heads n;
     int64_t n_tokens, key_size, value_size;
     float scale;
     const float *in[N_INPUTS];
-    float *work; /* for each worker: a state, and then a row of the value's size */
+    float *work; /* `work_size` floats for each worker's head_work */
+    int64_t work_size;
 } recurrence;
+
+typedef struct head_work {
+    dg_state state;
+    float *decay, *weights; /* as long as a key */
+    float *row;             /* as long as a value */
+} head_work;
 
 /* What an input has for one head of a token. A width of 1 serves every head. */
 static const float *head_at(const recurrence *r, int input, int64_t token, int64_t head,
@@ -133,49 +142,32 @@ static const float *head_at(const recurrence *r, int input, int64_t token, int64
     return r->in[input] + token * width + head * (width / n_heads);
 }
 
-/* y += factor * x */
-static void add_scaled(float *restrict y, float factor, const float *restrict x, int64_t count)
+static void find_decay(const recurrence *r, int64_t token, int64_t head, float *factors)
 {
-    for (int64_t i = 0; i < count; i++)
-        y[i] += factor * x[i];
-}
+    const dg_tensor *decay = r->run->in[DECAY];
+    const float *logs = decay ? head_at(r, DECAY, token, head, r->n.state) : &(float){0};
+    bool has_one = !decay || decay->type.dims[WIDTH] == r->n.state;
 
-static void read_state(const recurrence *r, const float *state, const float *key, float *row)
-{
-    memset(row, 0, (size_t)r->value_size * sizeof *row);
     for (int64_t k = 0; k < r->key_size; k++)
-        add_scaled(row, key[k], state + k * r->value_size, r->value_size);
+        factors[k] = has_one && k > 0 ? factors[0] : expf(logs[k]);
 }
 
-static void decay_state(const recurrence *r, float *state, const float *decay)
-{
-    bool has_one = r->run->in[DECAY]->type.dims[WIDTH] == r->n.state;
-    float factor = 0;
-
-    for (int64_t k = 0; k < r->key_size; k++, state += r->value_size) {
-        if (k == 0 || !has_one)
-            factor = expf(decay[k]);
-        for (int64_t i = 0; i < r->value_size; i++)
-            state[i] *= factor;
-    }
-}
-
-static void update_state(const recurrence *r, int64_t token, int64_t head, float *state, float *row)
+static void update_state(const recurrence *r, int64_t token, int64_t head, const head_work *work)
 {
     const float *key = head_at(r, KEY, token, head / (r->n.state / r->n.key), r->n.key);
     const float *value = head_at(r, VALUE, token, head, r->n.state);
 
-    if (r->run->in[DECAY])
-        decay_state(r, state, head_at(r, DECAY, token, head, r->n.state));
+    find_decay(r, token, head, work->decay);
     if (r->run->in[BETA]) {
         float beta = *head_at(r, BETA, token, head, r->n.state);
-        read_state(r, state, key, row);
+        for (int64_t k = 0; k < r->key_size; k++) /* the state has yet to decay */
+            work->weights[k] = work->decay[k] * key[k];
+        r->kernels->read(&work->state, work->weights, work->row);
         for (int64_t i = 0; i < r->value_size; i++)
-            row[i] = beta * (value[i] - row[i]);
-        value = row;
+            work->row[i] = beta * (value[i] - work->row[i]);
+        value = work->row;
     }
-    for (int64_t k = 0; k < r->key_size; k++)
-        add_scaled(state + k * r->value_size, key[k], value, r->value_size);
+    r->kernels->write(&work->state, work->decay, key, value);
 }
 
 /* Stores the `index`th run of `count` elements of an output, if that is needed. */
@@ -188,17 +180,16 @@ static void store(const recurrence *r, int output, int64_t index, const float *f
                    (char *)to->data + dg_dtype_bytes(to->type.dtype, index * count), count);
 }
 
-static void give_outputs(const recurrence *r, int64_t token, int64_t head, const float *state,
-                         float *row)
+static void give_outputs(const recurrence *r, int64_t token, int64_t head, const head_work *work)
 {
     int64_t group = r->n.output / r->n.state;
 
     for (int64_t output = head * group; output < (head + 1) * group; output++) {
         int64_t query = output / (r->n.output / r->n.query);
-        read_state(r, state, head_at(r, QUERY, token, query, r->n.query), row);
+        r->kernels->read(&work->state, head_at(r, QUERY, token, query, r->n.query), work->row);
         for (int64_t i = 0; i < r->value_size; i++)
-            row[i] *= r->scale;
-        store(r, OUTPUT, token * r->n.output + output, row, r->value_size);
+            work->row[i] *= r->scale;
+        store(r, OUTPUT, token * r->n.output + output, work->row, r->value_size);
     }
 }
 
@@ -208,7 +199,9 @@ static void run_head(void *context, int64_t task, int worker)
     const recurrence *r = context;
     int64_t size = r->key_size * r->value_size, head = task % r->n.state;
     int64_t first = task / r->n.state * r->n_tokens;
-    float *state = r->work + worker * (size + r->value_size), *row = state + size;
+    float *state = r->work + worker * r->work_size, *rest = state + size;
+    head_work work = {
+        {state, r->key_size, r->value_size}, rest, rest + r->key_size, rest + 2 * r->key_size};
 
     if (r->in[PAST])
         memcpy(state, r->in[PAST] + task * size, (size_t)size * sizeof *state);
@@ -217,23 +210,19 @@ static void run_head(void *context, int64_t task, int worker)
     for (int64_t token = first; token < first + r->n_tokens; token++) {
         if (dg_watch_has_stopped(r->run->machine->team.watch, worker))
             return;
-        update_state(r, token, head, state, row);
+        update_state(r, token, head, &work);
         store(r, STATES, token * r->n.state + head, state, size);
-        give_outputs(r, token, head, state, row);
+        give_outputs(r, token, head, &work);
     }
     store(r, PRESENT, task, state, size);
 }
 
-static dg_status linear_attention_reference(const dg_run *run)
+static dg_status run_with(const dg_run *run, const dg_state_kernels *kernels)
 {
     const dg_team *team = &run->machine->team;
     const dg_dim *state = run->out[PRESENT]->type.dims;
-    recurrence r = {run,
-                    heads_of(run->node),
-                    run->in[QUERY]->type.dims[TIME],
-                    state[2],
-                    state[3],
-                    dg_attr_float(run->node, "scale")};
+    recurrence r = {run, kernels, heads_of(run->node), .n_tokens = run->in[QUERY]->type.dims[TIME],
+                    .key_size = state[2], .value_size = state[3], .scale = dg_attr_float(run->node, "scale")};
 
     if (r.scale == 0)
         r.scale = 1 / sqrtf((float)r.key_size);
@@ -241,12 +230,22 @@ static dg_status linear_attention_reference(const dg_run *run)
         if (dg_input_as_float32(run, input, &r.in[input]) != DG_OK)
             return run->err->status;
     }
-    r.work = dg_run_scratch_matrix(run, team->size,
-                                   (size_t)((r.key_size + 1) * r.value_size) * sizeof *r.work);
+    r.work_size = dg_round_up((r.key_size + 1) * (r.value_size + 2), DG_CACHE_LINE);
+    r.work = dg_run_scratch_matrix(run, team->size, (size_t)r.work_size * sizeof *r.work);
     if (!r.work)
         return run->err->status;
     dg_parallel_for(team, state[BATCH] * r.n.state, run_head, &r);
     return DG_OK;
+}
+
+static dg_status linear_attention_reference(const dg_run *run)
+{
+    return run_with(run, &dg_state_reference);
+}
+
+static dg_status linear_attention_tuned(const dg_run *run)
+{
+    return run_with(run, run->machine->kernels->state);
 }
 
 const dg_op_def dg_op_linear_attention = {
@@ -270,4 +269,5 @@ const dg_op_def dg_op_linear_attention = {
               {DG_INT("chunk_size", 64)}},
     .infer = linear_attention_infer,
     .reference = linear_attention_reference,
+    .tuned = linear_attention_tuned,
 };

@@ -256,6 +256,12 @@ def test_bad_feeds(feeds, message):
         open_session(optionals()).run(None, feeds)
 
 
+def test_ort_values_can_be_fed_back():
+    session = open_session(optionals())
+    negated, same, _ = session.run_with_ort_values(None, {"p": dougong.OrtValue(RAGGED)})
+    assert_same(session.run(None, {"o": negated, "p": same}), [None, RAGGED, True])
+
+
 def test_the_backend_runs_a_node_on_a_sequence():
     node = onnx.helper.make_node("SequenceErase", ["s", "position"], ["t"])
     assert_same(dougong.backend.run_node(node, [RAGGED, np.array(0)])[0], RAGGED[1:])

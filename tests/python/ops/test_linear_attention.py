@@ -10,12 +10,12 @@ OPSET = 29
 
 
 def attention(n_queries=4, n_keys=2, n_states=2, **attributes):
-    """Of 2 items with 9 tokens; keys have 8 elements and values 19."""
+    """Of 2 items with 9 tokens; keys have 8 elements and values 83."""
     inputs = [
         randn(2, 9, n_queries * 8),
         randn(2, 9, n_keys * 8, seed=1) / 4,
-        randn(2, 9, n_states * 19),
-        randn(2, n_states, 8, 19),
+        randn(2, 9, n_states * 83),
+        randn(2, n_states, 8, 83),
         -abs(randn(2, 9, n_states * 8, seed=2)),
         abs(randn(2, 9, n_states)) / 2,
     ]
@@ -23,11 +23,11 @@ def attention(n_queries=4, n_keys=2, n_states=2, **attributes):
     return inputs, {"outputs": 3, "opset": OPSET, **attributes}
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("threads", "kernels"), [(1, "tuned"), (3, "tuned"), (1, "reference")])
 @pytest.mark.parametrize("case", [attention(), attention(2, 2, 6, v_num_heads=6, scale=0.5)])
-def test_linear_attention(case, threads):
+def test_linear_attention(case, threads, kernels):
     inputs, keywords = case
-    check(*node_model("LinearAttention", inputs, **keywords), threads=threads)
+    check(*node_model("LinearAttention", inputs, **keywords), threads=threads, options={"kernels": kernels})
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_linear_attention(case, threads):
     [
         (0, randn(2, 9, 30), {}, "query is 30 wide, which does not make 4 heads"),
         (1, randn(2, 8, 16), {}, "key"),
-        (3, randn(2, 2, 19, 8), {}, "past_state"),
+        (3, randn(2, 2, 83, 8), {}, "past_state"),
         (4, randn(2, 9, 8), {}, "decay"),
         (5, randn(2, 9, 4), {}, "beta"),
         (5, None, {}, 'update_rule "gated_delta" needs beta'),
