@@ -119,6 +119,21 @@ def test_a_config_entry_has_priority_over_the_environment(call, monkeypatch):
     assert create(call, "CreateSession", env, bytes(MODEL), options)
 
 
+@pytest.mark.parametrize(("severity", "n_heard"), [(2, 1), (3, 0)])
+def test_a_custom_logger_hears_warnings(call, severity, n_heard, tmp_path, monkeypatch):
+    (tmp_path / "switches.json").write_text('{"Switch": {"GraphFusion": {"AbsentPass": "off"}}}')
+    monkeypatch.setenv("DOUGONG_OPTIONS", f"fusion_switch_file={tmp_path / 'switches.json'}")
+    heard = []
+
+    @ctypes.CFUNCTYPE(None, c_void_p, ctypes.c_int, *[c_char_p] * 4)
+    def log(context, level, category, log_id, location, message):
+        heard.append((context, level, log_id, b"AbsentPass" in message))
+
+    env = create(call, "CreateEnvWithCustomLogger", log, 7, severity, b"mine")
+    call("ReleaseSession", create(call, "CreateSession", env, bytes(MODEL), None))
+    assert heard == [(7, 2, b"mine", True)] * n_heard
+
+
 def test_it_exports_what_onnx_runtime_does_without_versions():
     def exports(library):
         return set(re.findall(r" T (\S+)", run("nm", "--dynamic", library).stdout))
