@@ -22,6 +22,8 @@ typedef struct dg_kernels {
     const struct dg_weight_formats *weight_formats[DG_MAX_EXTENSIONS + 2];
     const struct dg_channelwise_kernels *channelwise;
     const struct dg_winograd_kernels *winograd;
+    const struct dg_bilinear_kernels *bilinear;
+    const struct dg_stencil_kernels *stencil;
     const struct dg_softmax_kernels *softmax;
     const struct dg_norm_kernels *norm;
     const struct dg_attention_kernels *attention;

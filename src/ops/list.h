@@ -188,6 +188,15 @@ DG_OP(global_average_pool)
 DG_OP(global_lp_pool)
 DG_OP(channels_last_max_pool)
 DG_OP(channels_last_average_pool)
+DG_OP(max_unpool)
+DG_OP(col2im)
+DG_OP(deform_conv)
+
+/* Sampling and detection */
+DG_OP(affine_grid)
+DG_OP(grid_sample)
+DG_OP(roi_align)
+DG_OP(non_max_suppression)
 
 /* Recurrent layers */
 DG_OP(rnn)

@@ -6,6 +6,11 @@
 #include "tensor/dtype.h"
 
 double dg_load_double(dg_dtype dtype, const void *data, int64_t index);
+/* The same, without a call for float32. */
+static inline double dg_load_real(dg_dtype dtype, const void *data, int64_t index)
+{
+    return dtype == DG_FLOAT32 ? ((const float *)data)[index] : dg_load_double(dtype, data, index);
+}
 /* Floats round once, to nearest, and the narrow ones saturate. Integers round towards zero and
  * saturate; NaN gives 0. */
 void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value);

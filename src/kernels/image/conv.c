@@ -224,28 +224,32 @@ static bool cut_into_parts(const dg_conv *conv, dg_scratch *scratch, dg_matmul *
     return parts != NULL;
 }
 
-static bool run_as_product(const dg_machine *machine, dg_conv conv)
+bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_patches *patches)
 {
-    const dg_filters *filters = &conv.filters;
-    const dg_layout layout = dg_conv_weight_layout(machine->kernels, DG_FLOAT32, filters);
-    dg_patches patches;
-    if (!describe_patches(machine, &conv, &patches))
-        return false;
-
+    const dg_filters *filters = &conv->filters;
+    const dg_layout layout =
+        dg_filter_panels(dg_filter_format(machine->kernels, DG_FLOAT32), DG_FLOAT32, filters);
     dg_matmul job = {
         .arithmetic = DG_FLOAT32,
-        .a = {{conv.x, DG_FLOAT32, filters->inputs, 1, filters->groups * filters->inputs},
-              .patches = &patches},
-        .products = {{.weight = {{conv.w, DG_FLOAT32}, .n = filters->outputs},
-                      .epilogue = conv.epilogue,
-                      .c = conv.y,
+        .a = {{conv->x, DG_FLOAT32, filters->inputs, 1, filters->groups * filters->inputs},
+              .patches = patches},
+        .products = {{.weight = {{conv->w, DG_FLOAT32}, .n = filters->outputs},
+                      .epilogue = conv->epilogue,
+                      .c = conv->y,
                       .c_code = {DG_FLOAT32},
                       .c_stride = filters->groups * filters->outputs}},
         .n_products = 1,
-        .next_weight = conv.next_weight,
+        .next_weight = conv->next_weight,
     };
     dg_matrices_set_packed(&job.products->weight.codes, &layout, 1);
-    return cut_into_parts(&conv, machine->scratch, &job) && dg_matmul_run(machine, &job);
+    return cut_into_parts(conv, machine->scratch, &job) && dg_matmul_run(machine, &job);
+}
+
+static bool run_as_product(const dg_machine *machine, dg_conv conv)
+{
+    dg_patches patches;
+
+    return describe_patches(machine, &conv, &patches) && dg_conv_multiply(machine, &conv, &patches);
 }
 
 static bool run_depthwise(const dg_machine *machine, const dg_conv *conv)

@@ -38,5 +38,7 @@ dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
 
 /* No operand may be empty. False if there is no scratch memory. */
 bool dg_conv_run(const dg_machine *machine, const dg_conv *conv);
+/* The same as a product of the caller's patches. Even a depthwise weight is in panels. */
+bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_patches *patches);
 
 #endif

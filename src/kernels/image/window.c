@@ -17,6 +17,19 @@ int64_t dg_window_taps(const dg_window *window)
     return window->axes[0].taps * window->axes[1].taps * window->axes[2].taps;
 }
 
+dg_window dg_window_by_taps(dg_window window)
+{
+    for (int i = 0; i < DG_WINDOW_RANK; i++) {
+        const dg_window_axis axis = window.axes[i];
+
+        window.axes[i].places = axis.taps;
+        window.axes[i].stride = axis.dilation;
+        window.axes[i].taps = axis.places;
+        window.axes[i].dilation = axis.stride;
+    }
+    return window;
+}
+
 dg_place dg_place_at(const dg_window *window, int64_t index)
 {
     dg_place place;

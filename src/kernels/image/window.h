@@ -30,6 +30,9 @@ int64_t dg_window_pixels(const dg_window *window);
 int64_t dg_window_places(const dg_window *window);
 int64_t dg_window_taps(const dg_window *window);
 
+/* Swaps places and taps, to go through all the places of one tap. */
+dg_window dg_window_by_taps(dg_window window);
+
 typedef struct dg_place {
     int64_t image;
     int64_t at[DG_WINDOW_RANK];

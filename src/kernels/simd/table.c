@@ -15,6 +15,8 @@ extern const struct dg_matmul_kernels DG_PER_ISA(dg_matmul_kernels);
 extern const struct dg_weight_formats DG_PER_ISA(dg_weight_formats);
 extern const struct dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
 extern const struct dg_winograd_kernels DG_PER_ISA(dg_winograd_kernels);
+extern const struct dg_bilinear_kernels DG_PER_ISA(dg_bilinear_kernels);
+extern const struct dg_stencil_kernels DG_PER_ISA(dg_stencil_kernels);
 extern const struct dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const struct dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 extern const struct dg_fourier_kernels DG_PER_ISA(dg_fourier_kernels);
@@ -29,6 +31,8 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .weight_formats = {&DG_PER_ISA(dg_weight_formats)},
     .channelwise = &DG_PER_ISA(dg_channelwise_kernels),
     .winograd = &DG_PER_ISA(dg_winograd_kernels),
+    .bilinear = &DG_PER_ISA(dg_bilinear_kernels),
+    .stencil = &DG_PER_ISA(dg_stencil_kernels),
     .softmax = &DG_PER_ISA(dg_softmax_kernels),
     .norm = &DG_PER_ISA(dg_norm_kernels),
     .attention = &DG_PER_ISA(dg_attention_kernels),

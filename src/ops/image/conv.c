@@ -165,7 +165,7 @@ static dg_status conv_reference(const dg_run *run)
     return DG_OK;
 }
 
-static bool is_tuned_for(const dg_type *weight)
+bool dg_conv_is_tuned_for(const dg_type *weight)
 {
     return dg_dtype_in(weight->dtype, DG_TYPES_AS_FLOAT32) && dg_type_count(weight) > 0;
 }
@@ -174,7 +174,7 @@ static bool conv_weight_layout(const dg_node *node, int input, const dg_kernels 
                                dg_layout *layout)
 {
     const dg_type *w = &dg_input(node, DG_CONV_W)->type;
-    if (input != DG_CONV_W || !is_tuned_for(w))
+    if (input != DG_CONV_W || !dg_conv_is_tuned_for(w))
         return false;
 
     dg_filters filters = dg_filters_of(node, w);
@@ -182,24 +182,24 @@ static bool conv_weight_layout(const dg_node *node, int input, const dg_kernels 
     return true;
 }
 
-/* The weight as the kernel takes it. */
-static const float *packed_weight(const dg_run *run, const dg_filters *filters)
+const float *dg_packed_filters(const dg_run *run, const dg_layout *layout)
 {
     const dg_tensor *w = run->in[DG_CONV_W];
-    dg_layout layout = dg_conv_weight_layout(run->machine->kernels, w->type.dtype, filters);
-    const void *packed = dg_as_packed(run, w, &layout, NULL);
+    const void *packed = dg_as_packed(run, w, layout, NULL);
 
-    return packed ? dg_as_float32(run, w->type.dtype, packed, dg_layout_count(&layout)) : NULL;
+    return packed ? dg_as_float32(run, w->type.dtype, packed, dg_layout_count(layout)) : NULL;
 }
 
 static dg_status conv_tuned(const dg_run *run)
 {
-    if (!is_tuned_for(&run->in[DG_CONV_W]->type))
+    if (!dg_conv_is_tuned_for(&run->in[DG_CONV_W]->type))
         return conv_reference(run);
 
     dg_conv conv = describe(run);
+    dg_layout layout =
+        dg_conv_weight_layout(run->machine->kernels, run->in[DG_CONV_W]->type.dtype, &conv.filters);
     dg_staged_images images;
-    conv.w = packed_weight(run, &conv.filters);
+    conv.w = dg_packed_filters(run, &layout);
     if (!conv.w || dg_input_as_float32(run, DG_CONV_BIAS, &conv.epilogue.bias) != DG_OK ||
         !dg_stage_images(run, &images))
         return run->err->status;

@@ -23,6 +23,10 @@ dg_status dg_infer_conv(const dg_infer *infer, const dg_type *weight, const dg_t
 
 /* The weight's type is static. */
 dg_filters dg_filters_of(const dg_node *node, const dg_type *weight);
+/* Whether the float kernels take this weight. */
+bool dg_conv_is_tuned_for(const dg_type *weight);
+/* The float weight in this layout, as float32. NULL if scratch memory is short. */
+const float *dg_packed_filters(const dg_run *run, const dg_layout *layout);
 /* For profiles. The channels of `images` are the weight's first axis. */
 double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
 

@@ -33,17 +33,6 @@ struct problem {
     double *sums;       /* [workers][y_pixels] */
 };
 
-static dg_window_axis swap_places_and_taps(dg_window_axis axis)
-{
-    dg_window_axis swapped = axis;
-
-    swapped.places = axis.taps;
-    swapped.stride = axis.dilation;
-    swapped.taps = axis.places;
-    swapped.dilation = axis.stride;
-    return swapped;
-}
-
 static bool describe(const dg_run *run, struct problem *problem)
 {
     const dg_type *w = &run->in[DG_CONV_W]->type;
@@ -52,7 +41,7 @@ static bool describe(const dg_run *run, struct problem *problem)
 
     *problem = (struct problem){
         .run = run,
-        .window = window,
+        .window = dg_window_by_taps(window),
         .groups = groups,
         .inputs = w->dims[0] / groups,
         .outputs = w->dims[1],
@@ -60,8 +49,6 @@ static bool describe(const dg_run *run, struct problem *problem)
         .x_pixels = dg_window_places(&window),
         .y_pixels = dg_window_pixels(&window),
     };
-    for (int i = 0; i < DG_WINDOW_RANK; i++)
-        problem->window.axes[i] = swap_places_and_taps(window.axes[i]);
     problem->sums =
         dg_run_scratch(run, (size_t)(run->machine->team.size * problem->y_pixels) * sizeof(double));
     return problem->sums != NULL;

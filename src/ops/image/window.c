@@ -9,8 +9,11 @@ typedef enum auto_pad { NOTSET, VALID, SAME_UPPER, SAME_LOWER } auto_pad;
 
 static const char *const auto_pad_names[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", NULL};
 
+/* Not every operator with a window has the attribute. */
 static auto_pad auto_pad_of(const dg_node *node)
 {
+    if (!dg_find_attr(node, "auto_pad"))
+        return NOTSET;
     return (auto_pad)dg_max(dg_attr_choice(node, "auto_pad", auto_pad_names), NOTSET);
 }
 
@@ -101,7 +104,8 @@ static dg_status check_list(const dg_infer *infer, const struct list_rule *rule,
 
 static dg_status check_auto_pad(const dg_infer *infer)
 {
-    const char *name = dg_attr_string(infer->node, "auto_pad");
+    const dg_attr *given = dg_find_attr(infer->node, "auto_pad");
+    const char *name = given ? given->s : "";
     const dg_attr *pads = dg_find_attr(infer->node, "pads");
 
     /* Some exporters write an empty one for NOTSET. */
@@ -139,11 +143,14 @@ static dg_status check_taps(const dg_infer *infer, const dg_type *weight, int n_
 
 static dg_status check_window(const dg_infer *infer, const dg_type *weight, int rank)
 {
-    if (rank < 3 || rank > 2 + DG_WINDOW_RANK)
+    /* MaxUnpool takes only its size from the window. */
+    int most_axes = infer->node->op == &dg_op_max_unpool ? DG_MAX_RANK - 2 : DG_WINDOW_RANK;
+
+    if (rank < 3 || rank > 2 + most_axes)
         return dg_infer_fail(infer, rank < 3 ? DG_ERR_SHAPE : DG_ERR_UNSUPPORTED,
                              "the input has rank %d, but needs a batch axis, a channel axis and "
                              "1 to %d spatial axes",
-                             rank, DG_WINDOW_RANK);
+                             rank, most_axes);
     if (weight && weight->rank != DG_RANK_UNKNOWN && weight->rank != rank)
         return dg_infer_fail(infer, DG_ERR_SHAPE, "the weight has rank %d, but the input has %d",
                              weight->rank, rank);

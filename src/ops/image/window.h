@@ -8,8 +8,8 @@
 
 /* Part of a dg_op_def's `attrs`. */
 // clang-format off
-#define DG_WINDOW_ATTRS {DG_STRING("auto_pad", "NOTSET")}, \
-    DG_LIST_ATTR("dilations"), DG_LIST_ATTR("pads"), DG_LIST_ATTR("strides")
+#define DG_SPACING_ATTRS DG_LIST_ATTR("dilations"), DG_LIST_ATTR("pads"), DG_LIST_ATTR("strides")
+#define DG_WINDOW_ATTRS {DG_STRING("auto_pad", "NOTSET")}, DG_SPACING_ATTRS
 // clang-format on
 
 /* ---- Inference. The images are input 0. ---- */
