@@ -10,7 +10,7 @@
 #define DG_DOMAIN_MICROSOFT "com.microsoft" /* ONNX Runtime's */
 #define DG_DOMAIN_CPU "dougong.cpu"         /* made by lowering; never read or saved */
 
-enum { DG_MAX_PORTS = 17, DG_MAX_ATTRS = 17 };
+enum { DG_MAX_PORTS = 18, DG_MAX_ATTRS = 17 };
 
 /* Of an output: if it is as large as this input, it may be given that input's buffer. */
 #define DG_MAY_REUSE(input) (1U << (16 + (input)))

@@ -79,7 +79,7 @@ static const dg_value *find_logits(const dg_config *decoder, int64_t vocabulary)
     return NULL;
 }
 
-/* GroupQueryAttention lacks the cache that holds only a window, but no cache of its is kept. */
+/* No cache of GroupQueryAttention is kept, so one that holds only a window makes no difference. */
 static void forget_sliding_caches(dg_graph *graph)
 {
     for (dg_node *node = graph->first; node; node = node->next) {

@@ -87,6 +87,16 @@ void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, in
 /* Lists of one int64: a number, and the size of an axis, counted from 0. */
 dg_value *dg_edit_int64(dg_edit *edit, int64_t number);
 dg_value *dg_edit_size(dg_edit *edit, dg_value *value, int axis);
+/* 0, 1... below `count`, a list of one int64. */
+dg_value *dg_edit_count_up_to(dg_edit *edit, dg_value *count);
+
+/* A node without attributes. `b` may be NULL. */
+dg_value *dg_edit_binary(dg_edit *edit, const dg_op_def *op, dg_value *a, dg_value *b);
+/* The same, with a constant list of int64 as its second input. */
+dg_value *dg_edit_with_list(dg_edit *edit, const dg_op_def *op, dg_value *x, const int64_t *list,
+                            int count);
+/* The bounds are lists of one int64. */
+dg_value *dg_edit_slice(dg_edit *edit, dg_value *x, int axis, dg_value *begin, dg_value *end);
 
 /* The value, which may be NULL, in this dtype. It adds a Cast only if it must. */
 dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype);

@@ -26,6 +26,32 @@ dg_value *dg_edit_size(dg_edit *edit, dg_value *value, int axis)
         &(dg_node_spec){&dg_op_shape, {value}, {DG_INT("start", axis), DG_INT("end", axis + 1)}});
 }
 
+dg_value *dg_edit_count_up_to(dg_edit *edit, dg_value *count)
+{
+    dg_value *limit = dg_edit_binary(edit, &dg_op_squeeze, count, NULL);
+
+    return dg_edit_add(edit, &(dg_node_spec){&dg_op_range,
+                                             {dg_edit_scalar(edit, DG_INT64, 0), limit,
+                                              dg_edit_scalar(edit, DG_INT64, 1)}});
+}
+
+dg_value *dg_edit_binary(dg_edit *edit, const dg_op_def *op, dg_value *a, dg_value *b)
+{
+    return dg_edit_add(edit, &(dg_node_spec){op, {a, b}});
+}
+
+dg_value *dg_edit_with_list(dg_edit *edit, const dg_op_def *op, dg_value *x, const int64_t *list,
+                            int count)
+{
+    return dg_edit_binary(edit, op, x, dg_edit_int64s(edit, list, count));
+}
+
+dg_value *dg_edit_slice(dg_edit *edit, dg_value *x, int axis, dg_value *begin, dg_value *end)
+{
+    return dg_edit_add(edit,
+                       &(dg_node_spec){&dg_op_slice, {x, begin, end, dg_edit_int64(edit, axis)}});
+}
+
 dg_value *dg_edit_as_dtype(dg_edit *edit, dg_value *value, dg_dtype dtype)
 {
     if (!value || value->type.dtype == dtype)

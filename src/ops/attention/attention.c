@@ -9,13 +9,20 @@ enum { Y, PRESENT_KEY, PRESENT_VALUE, SCORES };
 static const char *const head_counts[] = {
     [Q] = "q_num_heads", [K] = "kv_num_heads", [V] = "kv_num_heads"};
 
+/* Whether the mask's last axis provably has so many. */
+static bool mask_spans(const dg_value *mask, const dg_value *tokens)
+{
+    return mask && tokens && mask->type.rank > 0 && tokens->ints.known && tokens->ints.count == 1 &&
+           dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1], tokens->ints.at[0]);
+}
+
 /* Until opset 24 a mask was broadcast along the keys too, not padded. */
 static void broadcast_mask(dg_edit *edit, dg_node *node)
 {
     dg_value *mask = dg_input(node, MASK);
     dg_value *keys = dg_edit_count_tokens(edit, dg_input(node, K), dg_input(node, PAST_KEY));
 
-    if (!dg_mask_spans(mask, keys))
+    if (!mask_spans(mask, keys))
         dg_edit_set_input(edit, node, MASK,
                           dg_edit_add(edit, &(dg_node_spec){&dg_op_expand, {mask, keys}}));
     else

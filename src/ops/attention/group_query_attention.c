@@ -11,22 +11,11 @@
 
 /* ---- Execution ---- */
 
-struct step {
-    const dg_run *run;
-    bool tuned;
-    dg_heads added[V + 1]; /* the new queries, keys and values */
-    int64_t batch, length, total;
-    int64_t past_capacity;
-    const int32_t *last_keys;
-    const int32_t *valid_tokens; /* or NULL */
-    dg_angles angles;            /* without data unless the node rotates */
-};
-
-static struct step describe(const dg_run *run, bool tuned)
+static dg_group_step describe(const dg_run *run, bool tuned)
 {
     int64_t heads = dg_attr_int(run->node, "num_heads");
     int64_t key_heads = dg_attr_int(run->node, "kv_num_heads");
-    struct step step = {
+    dg_group_step step = {
         .run = run,
         .tuned = tuned,
         .batch = run->in[Q]->type.dims[0],
@@ -48,65 +37,12 @@ static struct step describe(const dg_run *run, bool tuned)
     return step;
 }
 
-/* The tokens of a sequence after this step. */
-static int64_t count_tokens(const struct step *step, int64_t sequence)
-{
-    return (int64_t)step->last_keys[sequence] + 1;
-}
-
-static int64_t group_size(const struct step *step)
+static int64_t group_size(const dg_group_step *step)
 {
     return step->added[Q].dims[DG_HEADS] / step->added[K].dims[DG_HEADS];
 }
 
-static bool is_first_prompt(const struct step *step)
-{
-    return !step->valid_tokens && step->length == step->total;
-}
-
-static int64_t count_valid(const struct step *step, int64_t sequence)
-{
-    return step->valid_tokens ? step->valid_tokens[sequence] : step->length;
-}
-
-/* The position of its first query. */
-static int64_t count_past(const struct step *step, int64_t sequence)
-{
-    return is_first_prompt(step) ? 0 : count_tokens(step, sequence) - count_valid(step, sequence);
-}
-
-static bool brings_keys(const struct step *step)
-{
-    return step->added[K].dims[DG_LENGTH] > 0;
-}
-
-/* The keys that come from the past cache. */
-static int64_t count_cached(const struct step *step, int64_t sequence)
-{
-    return brings_keys(step) ? count_past(step, sequence) : count_tokens(step, sequence);
-}
-
-static dg_status check_lengths(const struct step *step)
-{
-    for (int64_t i = 0; i < step->batch; i++) {
-        int64_t tokens = count_tokens(step, i), past = count_past(step, i);
-        if (count_valid(step, i) < 0 || count_valid(step, i) > step->length)
-            return dg_run_fail(step->run, DG_ERR_VALUE,
-                               "query_seqlens[%" PRId64 "] is %" PRId64 ", with %" PRId64
-                               " new tokens",
-                               i, count_valid(step, i), step->length);
-        if (tokens < 0 || tokens > step->total || past < 0 ||
-            count_cached(step, i) > step->past_capacity)
-            return dg_run_fail(
-                step->run, DG_ERR_VALUE,
-                "seqlens_k[%" PRId64 "] is %" PRId64 ", which does not fit %" PRId64
-                " new tokens, a past cache of %" PRId64 " and a total_sequence_length of %" PRId64,
-                i, tokens - 1, count_valid(step, i), step->past_capacity, step->total);
-    }
-    return DG_OK;
-}
-
-static dg_status find_angles(struct step *step)
+static dg_status find_angles(dg_group_step *step)
 {
     const dg_run *run = step->run;
     const int64_t *given = run->in[POSITIONS] ? run->in[POSITIONS]->data : NULL;
@@ -130,7 +66,7 @@ static dg_status find_angles(struct step *step)
     return dg_look_up_angles(run, COS, positions, tokens, &step->angles);
 }
 
-static dg_status rotate(struct step *step, int input)
+static dg_status rotate(dg_group_step *step, int input)
 {
     dg_heads turned = step->added[input];
 
@@ -143,8 +79,9 @@ static dg_status rotate(struct step *step, int input)
     return DG_OK;
 }
 
-/* For an int8 cache, the new keys or values become codes, and the queries take the keys' scales. */
-static dg_status apply_scales(struct step *step, int input)
+/* For a quantised cache, the new keys or values become codes, and the queries take the keys'
+ * scales. */
+static dg_status apply_scales(dg_group_step *step, int input)
 {
     const dg_tensor *scales = step->run->in[input == V ? V_SCALE : K_SCALE];
     dg_heads scaled = step->added[input];
@@ -156,50 +93,13 @@ static dg_status apply_scales(struct step *step, int input)
     if (input == Q)
         dg_scale_heads(scaled, step->added[Q], scales, group_size(step));
     else
-        dg_quantize_heads(scaled, step->added[input], scales);
+        dg_quantize_heads(scaled, step->added[input], scales,
+                          step->run->in[PAST_KEY + input - K]->type.dtype);
     step->added[input] = scaled;
     return DG_OK;
 }
 
-static dg_heads some_tokens(dg_heads heads, int64_t sequence, int64_t first, int64_t count)
-{
-    return dg_slice_heads(dg_slice_heads(heads, DG_BATCH, sequence, 1), DG_LENGTH, first, count);
-}
-
-/* Each sequence gets its past keys or values, then the new ones, then zeros. In the past's own
- * memory only the new ones are written. */
-static dg_status fill_cache(const struct step *step, int input, dg_heads *cache)
-{
-    const dg_run *run = step->run;
-    const dg_tensor *past = run->in[PAST_KEY + input - K];
-    const dg_tensor *present = run->out[PRESENT_KEY + input - K];
-    int64_t capacity = dg_max(step->total, step->past_capacity);
-    float zero = 0;
-
-    *cache = past ? dg_heads_of(past, 0) : step->added[input];
-    if (past && !present && !brings_keys(step))
-        return DG_OK;
-    cache->dims[DG_LENGTH] = capacity;
-    cache->dtype = present ? present->type.dtype : cache->dtype;
-    if (dg_heads_to_write(run, present, cache) != DG_OK)
-        return run->err->status;
-    for (int64_t i = 0; i < step->batch; i++) {
-        int64_t old = count_cached(step, i), added = brings_keys(step) ? count_valid(step, i) : 0;
-        int64_t used = old + added;
-        dg_copy_heads(run, some_tokens(*cache, i, old, added),
-                      some_tokens(step->added[input], i, 0, added));
-        if (past && past->data == cache->data)
-            continue;
-        if (past)
-            dg_copy_heads(run, some_tokens(*cache, i, 0, old),
-                          some_tokens(dg_heads_of(past, 0), i, 0, old));
-        dg_copy_heads(run, some_tokens(*cache, i, used, capacity - used),
-                      (dg_heads){&zero, cache->dtype});
-    }
-    return DG_OK;
-}
-
-static const dg_key_window *list_windows(const struct step *step)
+static const dg_key_window *list_windows(const dg_group_step *step)
 {
     int64_t size = dg_attr_int(step->run->node, "local_window_size");
     int64_t behind = size < 0 ? DG_OPEN_WINDOW : dg_min(size - 1, DG_OPEN_WINDOW);
@@ -207,15 +107,15 @@ static const dg_key_window *list_windows(const struct step *step)
     dg_key_window *windows = dg_run_scratch(step->run, (size_t)step->batch * sizeof *windows);
 
     for (int64_t i = 0; windows && i < step->batch; i++) {
-        int64_t past = count_past(step, i);
-        windows[i] = (dg_key_window){past - behind, past + ahead, count_tokens(step, i)};
+        int64_t evicted = dg_count_evicted(step, i), past = count_past(step, i) - evicted;
+        windows[i] = (dg_key_window){past - behind, past + ahead, count_tokens(step, i) - evicted};
     }
     return windows;
 }
 
 /* ONNX Runtime has two kernels. To the one that takes these steps, the lowest float hides a key as
  * -infinity does, so that a query with no other key gives zeros. */
-static bool hides_by_lowest_float(const struct step *step)
+static bool hides_by_lowest_float(const dg_group_step *step)
 {
     const dg_node *node = step->run->node;
 
@@ -223,10 +123,30 @@ static bool hides_by_lowest_float(const struct step *step)
            dg_attr_int(node, "qk_output") == NO_SCORES && step->total > 1;
 }
 
-static dg_status set_bias(const struct step *step, dg_attention *attention)
+/* A bias goes by position, and the rows of a sliding cache do not. */
+static dg_status drop_evicted_keys(const dg_group_step *step, const dg_tensor *bias,
+                                   dg_tensor *resident)
+{
+    dg_heads from = dg_broadcast_heads(bias), to = step->added[Q];
+
+    to.dims[DG_DEPTH] = step->keys;
+    if (dg_heads_to_write(step->run, NULL, &to) != DG_OK)
+        return step->run->err->status;
+    *resident = (dg_tensor){dg_type_make(DG_FLOAT32, DG_HEAD_RANK, to.dims), to.data};
+    memset(to.data, 0, dg_type_bytes(&resident->type));
+    for (int64_t i = 0; i < step->batch; i++) {
+        int64_t evicted = dg_count_evicted(step, i), count = count_tokens(step, i) - evicted;
+        dg_copy_heads(
+            step->run, dg_slice_heads(dg_slice_heads(to, DG_BATCH, i, 1), DG_DEPTH, 0, count),
+            dg_slice_heads(dg_slice_heads(from, DG_BATCH, i, 1), DG_DEPTH, evicted, count));
+    }
+    return DG_OK;
+}
+
+static dg_status set_bias(const dg_group_step *step, dg_attention *attention)
 {
     const dg_tensor *given = step->run->in[BIAS];
-    dg_tensor bias;
+    dg_tensor bias, resident;
 
     if (given && hides_by_lowest_float(step)) {
         if (dg_copy_as_float32(step->run, given, &bias) != DG_OK)
@@ -235,6 +155,11 @@ static dg_status set_bias(const struct step *step, dg_attention *attention)
         for (int64_t i = 0, count = dg_type_count(&bias.type); i < count; i++)
             elements[i] = elements[i] == -FLT_MAX ? -INFINITY : elements[i];
         given = &bias;
+    }
+    if (given && step->keys < step->total) {
+        if (drop_evicted_keys(step, given, &resident) != DG_OK)
+            return step->run->err->status;
+        given = &resident;
     }
     dg_attention_set_per_score(attention, DG_ATTENTION_MASK, given);
     return DG_OK;
@@ -268,14 +193,14 @@ static void zero_hidden_scores(const dg_attention *attention)
     }
 }
 
-static dg_status attend(const struct step *step, dg_heads k, dg_heads v)
+static dg_status attend(const dg_group_step *step, dg_heads k, dg_heads v)
 {
     const dg_run *run = step->run;
     float scale = dg_attr_float(run->node, "scale");
     dg_heads y = dg_heads_of(run->out[Y], step->added[Q].dims[DG_HEADS]);
     dg_attention attention = dg_attention_of_heads(step->added[Q], k, v, y);
 
-    attention.first.keys = step->total;
+    attention.first.keys = step->keys;
     if (scale != 0)
         attention.first.scale = scale;
     attention.first.softcap = fmaxf(dg_attr_float(run->node, "softcap"), 0);
@@ -297,10 +222,10 @@ static dg_status attend(const struct step *step, dg_heads k, dg_heads v)
 
 static dg_status compute(const dg_run *run, bool tuned)
 {
-    struct step step = describe(run, tuned);
+    dg_group_step step = describe(run, tuned);
     dg_heads k, v;
 
-    if (check_lengths(&step) != DG_OK)
+    if (dg_plan_caches(&step) != DG_OK)
         return run->err->status;
     if (dg_attr_int(run->node, "do_rotary") &&
         (find_angles(&step) != DG_OK || rotate(&step, Q) != DG_OK || rotate(&step, K) != DG_OK))
@@ -309,7 +234,7 @@ static dg_status compute(const dg_run *run, bool tuned)
         if (apply_scales(&step, i) != DG_OK)
             return run->err->status;
     }
-    if (fill_cache(&step, K, &k) != DG_OK || fill_cache(&step, V, &v) != DG_OK)
+    if (dg_fill_cache(&step, K, &k) != DG_OK || dg_fill_cache(&step, V, &v) != DG_OK)
         return run->err->status;
     return attend(&step, k, v);
 }
@@ -383,7 +308,7 @@ static const dg_sharding_def sharding = {
     .localise = localise,
 };
 
-#define CACHE_TYPES (DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_INT8))
+#define CACHE_TYPES (DG_TYPES_AS_FLOAT32 | DG_TYPES_8BIT_INT)
 #define PRESENT_OF(past) (DG_CACHE_PORT | DG_MAY_REUSE(past) | DG_REUSES_ONLY_FEEDS)
 
 const dg_op_def dg_op_group_query_attention = {

@@ -7,11 +7,15 @@ static dg_status check_settings(const dg_infer *infer)
     const dg_node *node = infer->node;
     const dg_operand *in = infer->in;
     int64_t stage = dg_attr_int(node, "qk_output"), bits = dg_attr_int(node, "kv_cache_bit_width");
+    bool has_nibbles = in[PAST_KEY].type && in[PAST_KEY].type->dtype == DG_UINT8;
 
-    if (dg_require_default(infer, "sliding_window_cache") != DG_OK)
-        return infer->err->status;
-    if (bits != 0 && bits != 8)
-        return dg_refuse_attr(infer, "kv_cache_bit_width", "0 or 8");
+    if (has_nibbles ? bits != 4 : bits != 0 && bits != 8)
+        return dg_refuse_attr(infer, "kv_cache_bit_width", "4 with a uint8 cache, and else 0 or 8");
+    if (dg_attr_int(node, "sliding_window_cache") &&
+        (dg_attr_int(node, "local_window_size") < 1 || !in[PAST_KEY].type || stage != NO_SCORES))
+        return dg_infer_fail(infer, DG_ERR_MODEL,
+                             "sliding_window_cache needs a local_window_size and a past cache, and "
+                             "gives no qk_output");
     if (stage < NO_SCORES || stage > AFTER_SOFTMAX || (!stage && dg_output_is_needed(node, SCORES)))
         return dg_refuse_attr(infer, "qk_output", "1 or 2, or 0 if output_qk is not read");
     if (dg_attr_int(node, "local_window_size") != -1 && !dg_attr_int(node, "causal"))
@@ -47,16 +51,15 @@ static dg_status infer_caches(const dg_infer *infer, dg_type q, int64_t key_head
     if (past)
         cache.dims[DG_LENGTH] = past->rank == DG_HEAD_RANK ? past->dims[DG_LENGTH] : DG_DIM_UNKNOWN;
     for (int i = 0; i < 2; i++) {
+        dg_type *stored = &infer->out[PRESENT_KEY + i].type;
         if (dg_require_shape(infer, K + i, DG_COUNT(added), added) != DG_OK ||
-            dg_require_shape(infer, PAST_KEY + i, cache.rank, cache.dims) != DG_OK ||
+            dg_infer_stored_cache(infer, past ? PAST_KEY + i : Q, &cache, stored) != DG_OK ||
+            dg_require_shape(infer, PAST_KEY + i, stored->rank, stored->dims) != DG_OK ||
             dg_check_cache_dtype(infer, PAST_KEY + i, Q) != DG_OK ||
             dg_check_cache_scale(infer, PAST_KEY + i, K_SCALE + i, scale_kinds[i], &cache) != DG_OK)
             return infer->err->status;
-    }
-    cache.dims[DG_LENGTH] = dg_dim_max(infer->symbols, cache.dims[DG_LENGTH], total);
-    for (int i = 0; i < 2; i++) {
-        cache.dtype = infer->in[past ? PAST_KEY + i : Q].type->dtype;
-        infer->out[PRESENT_KEY + i].type = cache;
+        if (!dg_attr_int(infer->node, "sliding_window_cache"))
+            stored->dims[DG_LENGTH] = dg_dim_max(infer->symbols, cache.dims[DG_LENGTH], total);
     }
     return DG_OK;
 }

@@ -55,7 +55,8 @@ dg_status dg_check_cache_dtype(const dg_infer *infer, int input, int like)
     const dg_type *given = infer->in[input].type;
     dg_dtype wanted = infer->in[like].type->dtype;
 
-    if (!given || given->dtype == wanted || given->dtype == DG_INT8 || wanted == DG_FLOAT32)
+    if (!given || given->dtype == wanted || dg_dtype_in(given->dtype, DG_TYPES_8BIT_INT) ||
+        wanted == DG_FLOAT32)
         return DG_OK;
     return dg_infer_fail(infer, DG_ERR_DTYPE, "%s is %s, but %s is %s", ports[input].name,
                          dg_dtype_name(given->dtype), ports[like].name, dg_dtype_name(wanted));
@@ -72,12 +73,6 @@ dg_value *dg_edit_count_tokens(dg_edit *edit, dg_value *input, dg_value *past)
         return count;
     return dg_edit_add(
         edit, &(dg_node_spec){&dg_op_add, {dg_edit_count_tokens(edit, past, NULL), count}});
-}
-
-bool dg_mask_spans(const dg_value *mask, const dg_value *tokens)
-{
-    return mask && tokens && mask->type.rank > 0 && tokens->ints.known && tokens->ints.count == 1 &&
-           dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1], tokens->ints.at[0]);
 }
 
 /* ---- Sharding ---- */
@@ -206,6 +201,17 @@ dg_heads dg_heads_of(const dg_tensor *tensor, int64_t count)
                       {strides[0], depth, strides[1], 1}};
 }
 
+dg_heads dg_broadcast_heads(const dg_tensor *tensor)
+{
+    dg_walk walk = {.rank = DG_HEAD_RANK};
+    dg_heads heads = {tensor->data, tensor->type.dtype};
+
+    dg_walk_set_dense(&walk, 0, &tensor->type);
+    for (int axis = 0; axis < DG_HEAD_RANK; axis++)
+        heads.strides[axis] = walk.axes[axis].strides[0];
+    return heads;
+}
+
 void *dg_row_of_heads(const dg_heads *heads, int64_t row)
 {
     int64_t offset = 0;
@@ -300,15 +306,11 @@ dg_attention dg_attention_of_heads(dg_heads q, dg_heads k, dg_heads v, dg_heads 
 
 void dg_attention_set_per_score(dg_attention *attention, int operand, const dg_tensor *tensor)
 {
-    dg_walk walk = {.rank = DG_HEAD_RANK};
-    int64_t strides[DG_HEAD_RANK];
-
     if (!tensor)
         return;
-    dg_walk_set_dense(&walk, 0, &tensor->type);
-    for (int axis = 0; axis < DG_HEAD_RANK; axis++)
-        strides[axis] = walk.axes[axis].strides[0];
-    set_operand(attention, operand, tensor->data, strides);
+
+    dg_heads scores = dg_broadcast_heads(tensor);
+    set_operand(attention, operand, scores.data, scores.strides);
 }
 
 dg_status dg_attend(const dg_run *run, const dg_attention *attention, bool tuned)

@@ -29,8 +29,6 @@ dg_status dg_check_cache_dtype(const dg_infer *infer, int input, int like);
 /* As a list of one int64, the tokens of an input of rank 3 or 4 and of its past, which may be NULL.
  */
 dg_value *dg_edit_count_tokens(dg_edit *edit, dg_value *input, dg_value *past);
-/* Whether the mask's last axis provably has so many. */
-bool dg_mask_spans(const dg_value *mask, const dg_value *tokens);
 
 /* ---- Sharding: b is the batch, and h the heads of the keys ---- */
 
@@ -69,6 +67,8 @@ static inline int64_t dg_count_rows(const dg_heads *heads)
 void *dg_row_of_heads(const dg_heads *heads, int64_t row);
 /* `count` matters only at rank 3. */
 dg_heads dg_heads_of(const dg_tensor *tensor, int64_t count);
+/* Only to read from: it has no dims, and a stride of 0 where the tensor broadcasts. */
+dg_heads dg_broadcast_heads(const dg_tensor *tensor);
 dg_heads dg_slice_heads(dg_heads heads, int axis, int64_t first, int64_t count);
 /* This output, which has the dtype and dims of `heads`; or scratch memory, if `output` is NULL. */
 dg_status dg_heads_to_write(const dg_run *run, const dg_tensor *output, dg_heads *heads);

@@ -7,11 +7,6 @@
 
 /* ---- Weights, as [experts, N, K] with the gate's rows before the others ---- */
 
-static dg_value *binary(dg_edit *edit, const dg_op_def *op, dg_value *a, dg_value *b)
-{
-    return dg_edit_add(edit, &(dg_node_spec){op, {a, b}});
-}
-
 /* For a value that is small, or no constant. */
 static dg_value *deinterleaved(dg_edit *edit, dg_value *value, int64_t rows)
 {
@@ -117,9 +112,10 @@ static dg_value *scalar_like(dg_edit *edit, const dg_value *value, float number)
 /* x * sigmoid(alpha * x) */
 static dg_value *swish(dg_edit *edit, dg_value *x, float alpha)
 {
-    dg_value *scaled = alpha == 1 ? x : binary(edit, &dg_op_mul, x, scalar_like(edit, x, alpha));
+    dg_value *scaled =
+        alpha == 1 ? x : dg_edit_binary(edit, &dg_op_mul, x, scalar_like(edit, x, alpha));
 
-    return binary(edit, &dg_op_mul, x, binary(edit, &dg_op_sigmoid, scaled, NULL));
+    return dg_edit_binary(edit, &dg_op_mul, x, dg_edit_binary(edit, &dg_op_sigmoid, scaled, NULL));
 }
 
 static dg_value *swiglu(dg_edit *edit, const dg_node *node, dg_value *gate, dg_value *up)
@@ -133,14 +129,15 @@ static dg_value *swiglu(dg_edit *edit, const dg_node *node, dg_value *gate, dg_v
         up = dg_edit_add(edit, &(dg_node_spec){&dg_op_clip, {up, least, most}});
     }
     if (beta != 0)
-        up = binary(edit, &dg_op_add, up, scalar_like(edit, up, beta));
-    return binary(edit, &dg_op_mul, swish(edit, gate, dg_attr_float(node, "activation_alpha")), up);
+        up = dg_edit_binary(edit, &dg_op_add, up, scalar_like(edit, up, beta));
+    return dg_edit_binary(edit, &dg_op_mul,
+                          swish(edit, gate, dg_attr_float(node, "activation_alpha")), up);
 }
 
 static dg_value *activated(dg_edit *edit, dg_value *x, int activation)
 {
     if (activation == DG_MOE_RELU)
-        return binary(edit, &dg_op_relu, x, NULL);
+        return dg_edit_binary(edit, &dg_op_relu, x, NULL);
     if (activation == DG_MOE_GELU)
         return dg_edit_add(edit,
                            &(dg_node_spec){&dg_op_gelu, {x}, {DG_STRING("approximate", "tanh")}});
@@ -162,7 +159,7 @@ static dg_value *inner_rows(dg_edit *edit, const dg_node *node, const dg_routed 
     if (dg_moe_activation(node) == DG_MOE_SWIGLU)
         return swiglu(edit, node, gate, up);
     gate = activated(edit, gate, dg_moe_activation(node));
-    return up ? binary(edit, &dg_op_mul, gate, up) : gate;
+    return up ? dg_edit_binary(edit, &dg_op_mul, gate, up) : gate;
 }
 
 static dg_value *softmax(dg_edit *edit, dg_value *scores)
@@ -187,10 +184,12 @@ static dg_value *factors_of(dg_edit *edit, const dg_node *node, const dg_node *t
     if (!normalises)
         return chosen;
 
-    dg_value *sum = binary(edit, &dg_op_reduce_sum, chosen, dg_edit_int64(edit, 1));
-    dg_value *zero = scalar_like(edit, sum, 0), *shares = binary(edit, &dg_op_div, chosen, sum);
+    dg_value *sum = dg_edit_binary(edit, &dg_op_reduce_sum, chosen, dg_edit_int64(edit, 1));
+    dg_value *zero = scalar_like(edit, sum, 0),
+             *shares = dg_edit_binary(edit, &dg_op_div, chosen, sum);
     return dg_edit_add(
-        edit, &(dg_node_spec){&dg_op_where, {binary(edit, &dg_op_equal, sum, zero), zero, shares}});
+        edit, &(dg_node_spec){&dg_op_where,
+                              {dg_edit_binary(edit, &dg_op_equal, sum, zero), zero, shares}});
 }
 
 static dg_value *expand_moe(dg_edit *edit, const dg_node *node)
@@ -203,7 +202,7 @@ static dg_value *expand_moe(dg_edit *edit, const dg_node *node)
                              .n_outputs = 2};
     const dg_node *top = dg_edit_add_node(edit, &choosing);
     dg_value *factors =
-        binary(edit, &dg_op_unsqueeze, factors_of(edit, node, top), dg_edit_int64(edit, 2));
+        dg_edit_binary(edit, &dg_op_unsqueeze, factors_of(edit, node, top), dg_edit_int64(edit, 2));
 
     tokens = dg_edit_add(edit, &(dg_node_spec){&dg_op_flatten, {tokens}, {DG_INT("axis", -1)}});
 
@@ -211,13 +210,14 @@ static dg_value *expand_moe(dg_edit *edit, const dg_node *node)
         dg_edit_route(edit, tokens, dg_output(top, 1), dg_moe_product_of(node, DG_FC2).experts);
     dg_value *rows = multiply(edit, node, &routed, inner_rows(edit, node, &routed), DG_FC2);
     dg_value *per_token = dg_edit_widened(edit, dg_edit_unroute(edit, &routed, rows));
-    dg_node_spec sum = {&dg_op_reduce_sum,
-                        {binary(edit, &dg_op_mul, per_token, factors), dg_edit_int64(edit, 1)},
-                        {DG_INT("keepdims", 0)}};
+    dg_node_spec sum = {
+        &dg_op_reduce_sum,
+        {dg_edit_binary(edit, &dg_op_mul, per_token, factors), dg_edit_int64(edit, 1)},
+        {DG_INT("keepdims", 0)}};
     dg_value *y = dg_edit_as_dtype(edit, dg_edit_add(edit, &sum), x->type.dtype);
 
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape,
-                                             {y, binary(edit, &dg_op_shape, x, NULL)},
+                                             {y, dg_edit_binary(edit, &dg_op_shape, x, NULL)},
                                              {DG_INT("allowzero", 1)}});
 }
 

@@ -1,23 +1,21 @@
 /* ONNX Runtime's short ways to write what its dynamic quantiser does. Each is read as the standard
  * operators that it stands for. */
-#include "ops/common.h"
+#include "ops/contrib/contrib.h"
 
-/* `integers` are MatMulInteger's inputs. */
-static dg_value *add_scaled_product(dg_edit *edit, dg_node_spec integers, dg_value *a_scale,
-                                    dg_value *b_scale, dg_value *bias)
+dg_value *dg_edit_scaled_product(dg_edit *edit, const dg_node_spec *integers, dg_value *a_scale,
+                                 dg_value *b_scale, dg_value *bias)
 {
-    dg_dtype dtype = b_scale->type.dtype;
     dg_value *scale =
         dg_edit_add(edit, &(dg_node_spec){&dg_op_mul,
                                           {dg_edit_as_dtype(edit, a_scale, DG_FLOAT32),
                                            dg_edit_as_dtype(edit, b_scale, DG_FLOAT32)}});
-    dg_value *sums = dg_edit_as_dtype(edit, dg_edit_add(edit, &integers), DG_FLOAT32);
+    dg_value *sums = dg_edit_as_dtype(edit, dg_edit_add(edit, integers), DG_FLOAT32);
     dg_value *y = dg_edit_add(edit, &(dg_node_spec){&dg_op_mul, {sums, scale}});
 
     if (bias)
         y = dg_edit_add(edit,
                         &(dg_node_spec){&dg_op_add, {y, dg_edit_as_dtype(edit, bias, DG_FLOAT32)}});
-    return dg_edit_as_dtype(edit, y, dtype);
+    return y;
 }
 
 static dg_value *expand_integer_to_float(dg_edit *edit, const dg_node *node)
@@ -25,8 +23,9 @@ static dg_value *expand_integer_to_float(dg_edit *edit, const dg_node *node)
     const dg_node_spec integers = {
         &dg_op_matmul_integer,
         {dg_input(node, 0), dg_input(node, 1), dg_input(node, 4), dg_input(node, 5)}};
-    return add_scaled_product(edit, integers, dg_input(node, 2), dg_input(node, 3),
-                              dg_input(node, 6));
+    dg_value *y = dg_edit_scaled_product(edit, &integers, dg_input(node, 2), dg_input(node, 3),
+                                         dg_input(node, 6));
+    return dg_edit_as_dtype(edit, y, dg_input(node, 3)->type.dtype);
 }
 
 static dg_value *expand_dynamic(dg_edit *edit, const dg_node *node)
@@ -36,8 +35,8 @@ static dg_value *expand_dynamic(dg_edit *edit, const dg_node *node)
     const dg_node_spec integers = {
         &dg_op_matmul_integer,
         {dg_output(a, 0), dg_input(node, 1), dg_output(a, 2), dg_input(node, 3)}};
-    return add_scaled_product(edit, integers, dg_output(a, 1), dg_input(node, 2),
-                              dg_input(node, 4));
+    return dg_edit_scaled_product(edit, &integers, dg_output(a, 1), dg_input(node, 2),
+                                  dg_input(node, 4));
 }
 
 const dg_op_def dg_op_matmul_integer_to_float = {

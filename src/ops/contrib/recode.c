@@ -85,8 +85,10 @@ static void read_nibbles(const dg_derivation *self, size_t offset, size_t size, 
 }
 
 /* Loaded data is freed once no node reads it, so that is copied. */
-static bool keep_source(dg_arena *arena, const dg_constant *constant, dg_source *kept)
+bool dg_keep_source(dg_arena *arena, const dg_value *stored, dg_source *kept)
 {
+    const dg_constant *constant = stored->constant;
+
     if (constant->source) {
         *kept = *constant->source;
         return true;
@@ -96,6 +98,17 @@ static bool keep_source(dg_arena *arena, const dg_constant *constant, dg_source 
     return kept->bytes;
 }
 
+dg_value *dg_edit_derived(dg_edit *edit, const dg_value *stored, const dg_type *type,
+                          const dg_derivation *derivation)
+{
+    dg_source source = {.derivation = derivation, .size = dg_type_bytes(type)};
+    dg_value *value = dg_edit_constant(edit, dg_constant_refer(edit->graph->model, type, &source));
+
+    if (value)
+        value->name = stored->name;
+    return value;
+}
+
 dg_value *dg_edit_recode(dg_edit *edit, const dg_value *stored, const dg_recoding *recoding)
 {
     dg_model *model = edit->graph->model;
@@ -103,15 +116,10 @@ dg_value *dg_edit_recode(dg_edit *edit, const dg_value *stored, const dg_recodin
     bool keeps_bytes = recoding->bits == dg_dtype_bits(recoding->type.dtype) &&
                        recoding->type.dims[2] * recoding->bits % 8 == 0;
 
-    if (!dg_edit_require_memory(
-            edit, recoded && keep_source(&model->arena, stored->constant, &recoded->stored)))
+    if (!dg_edit_require_memory(edit,
+                                recoded && dg_keep_source(&model->arena, stored, &recoded->stored)))
         return NULL;
     recoded->derivation.read = keeps_bytes ? read_bytes : read_nibbles;
     recoded->how = *recoding;
-
-    dg_source source = {.derivation = &recoded->derivation, .size = dg_type_bytes(&recoding->type)};
-    dg_value *value = dg_edit_constant(edit, dg_constant_refer(model, &recoding->type, &source));
-    if (value)
-        value->name = stored->name;
-    return value;
+    return dg_edit_derived(edit, stored, &recoding->type, &recoded->derivation);
 }

@@ -1,10 +1,17 @@
-/* A stack of ONNX Runtime's expert matrices, in the order and the dtype that Dougong's operators
- * take. It is computed from the file's bytes as it is read, so there is no second copy. */
+/* ONNX Runtime's weights, in the order and the dtype that Dougong's operators take. They are
+ * computed from the file's bytes as they are read, so there is no second copy. */
 #ifndef DG_OPS_CONTRIB_RECODE_H
 #define DG_OPS_CONTRIB_RECODE_H
 
 #include "graph/edit.h"
 
+/* Where a derivation finds the bytes of the constant `stored`. False if memory is short. */
+bool dg_keep_source(dg_arena *arena, const dg_value *stored, dg_source *kept);
+/* The derivation's result, under the name of `stored`. */
+dg_value *dg_edit_derived(dg_edit *edit, const dg_value *stored, const dg_type *type,
+                          const dg_derivation *derivation);
+
+/* For a stack of experts' matrices. */
 typedef struct dg_recoding {
     dg_type type; /* of the result: [experts, rows, columns] */
     int bits;     /* of an element as it is stored; no more than the result's */

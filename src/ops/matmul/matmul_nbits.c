@@ -58,11 +58,6 @@ static dg_status nbits_infer(const dg_infer *infer)
 /* ---- With g_idx, which names each row's block, the weight is dequantised by other operators ----
  */
 
-static dg_value *binary(dg_edit *edit, const dg_op_def *op, dg_value *a, dg_value *b)
-{
-    return dg_edit_add(edit, &(dg_node_spec){op, {a, b}});
-}
-
 /* An input as [N, any] of float32. Bytes are taken apart into their codes, the lowest bits first.
  */
 static dg_value *unpacked(dg_edit *edit, const dg_node *node, int input)
@@ -74,12 +69,13 @@ static dg_value *unpacked(dg_edit *edit, const dg_node *node, int input)
 
     if (x->type.dtype == DG_UINT8) {
         dg_node_spec shift = {&dg_op_bit_shift, .attrs = {DG_STRING("direction", "RIGHT")}};
-        shift.in[0] = binary(edit, &dg_op_reshape, x, dg_edit_int64s(edit, shape, 3));
+        shift.in[0] = dg_edit_binary(edit, &dg_op_reshape, x, dg_edit_int64s(edit, shape, 3));
         shift.in[1] = dg_edit_tensor(edit, &(dg_type){DG_UINT8, 1, {8 / bits}}, shifts);
         x = dg_edit_add(edit, &shift);
-        x = binary(edit, &dg_op_bitwise_and, x, dg_edit_scalar(edit, DG_UINT8, (1 << bits) - 1));
+        x = dg_edit_binary(edit, &dg_op_bitwise_and, x,
+                           dg_edit_scalar(edit, DG_UINT8, (1 << bits) - 1));
     }
-    x = binary(edit, &dg_op_reshape, x, dg_edit_int64s(edit, shape, 2));
+    x = dg_edit_binary(edit, &dg_op_reshape, x, dg_edit_int64s(edit, shape, 2));
     return dg_edit_as_dtype(edit, x, DG_FLOAT32);
 }
 
@@ -107,10 +103,10 @@ static dg_value *dequantised_weight(dg_edit *edit, const dg_node *node)
         dg_input(node, ZERO_POINTS)
             ? for_each_code(edit, node, ZERO_POINTS)
             : dg_edit_scalar(edit, DG_FLOAT32, 1 << (dg_attr_int(node, "bits") - 1));
-    dg_value *steps = binary(edit, &dg_op_sub, codes, zero_points);
+    dg_value *steps = dg_edit_binary(edit, &dg_op_sub, codes, zero_points);
 
     return dg_edit_transpose(
-        edit, binary(edit, &dg_op_mul, steps, for_each_code(edit, node, SCALES)), perm, 2);
+        edit, dg_edit_binary(edit, &dg_op_mul, steps, for_each_code(edit, node, SCALES)), perm, 2);
 }
 
 static void spell_out_groups(dg_edit *edit, dg_node *node)
@@ -124,9 +120,9 @@ static void spell_out_groups(dg_edit *edit, dg_node *node)
     }
 
     dg_value *a = dg_input(node, DG_PRODUCT_A), *weight = dequantised_weight(edit, node);
-    dg_value *y = binary(edit, &dg_op_matmul, dg_edit_widened(edit, a), weight);
+    dg_value *y = dg_edit_binary(edit, &dg_op_matmul, dg_edit_widened(edit, a), weight);
     if (dg_input(node, BIAS))
-        y = binary(edit, &dg_op_add, y, dg_edit_widened(edit, dg_input(node, BIAS)));
+        y = dg_edit_binary(edit, &dg_op_add, y, dg_edit_widened(edit, dg_input(node, BIAS)));
     y = dg_edit_as_dtype(edit, y, a->type.dtype);
     dg_edit_move_control_edges(edit, node, y ? y->producer : NULL);
     dg_edit_replace(edit, node->outputs[0], y);

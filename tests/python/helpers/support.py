@@ -98,6 +98,16 @@ def node_model(op, inputs, *, constants=(), outputs=1, opset=OPSET, domain="", *
     return finish_model(graph, initializers, opset), feeds
 
 
+def with_free_lengths(model, feeds):
+    """All but the last axis of a float input of rank 3 or less, and every axis of the others."""
+    for value in model.graph.input:
+        dims = value.type.tensor_type.shape.dim
+        is_data = feeds[value.name].dtype.kind == "f" and len(dims) <= 3
+        for axis, dim in enumerate(dims[:-1] if is_data else dims):
+            dim.dim_param = f"{value.name}_{axis}"
+    return model, feeds
+
+
 def to_nz(array, c0):
     *batch, rows, columns = array.shape
     padded = np.pad(array, [(0, 0)] * len(batch) + [(0, -rows % 16), (0, -columns % c0)])

@@ -5,10 +5,13 @@ import onnxruntime
 import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers.fusion_options import FusionOptions
+from onnxruntime.transformers.optimizer import optimize_model
 
 import dougong
-from helpers.support import fixture_path, open_onnxruntime
+from helpers.support import applied, fixture_path, open_onnxruntime
 from helpers.whole_models import FLOAT16, FLOAT32, QUANTIZED, Calibration, assert_agrees
 from zoo.workloads import ARCHITECTURE_FIXTURES, FIXTURES
 
@@ -116,3 +119,64 @@ def test_a_quantised_model_before_and_after_the_optimiser(name, mode, tmp_path):
     assert_runs_alike(workload, path, FLOAT32 if mode.startswith("weights") else QUANTIZED)
     for level in ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"):
         assert_runs_alike(workload, optimised(path, level, tmp_path), QUANTIZED)
+
+
+@pytest.mark.parametrize("quant_type", [MatMulBnb4Quantizer.FP4, MatMulBnb4Quantizer.NF4])
+@pytest.mark.parametrize("name", ["bert-dynamo-eager", "llama-torchscript"])
+def test_a_model_in_the_types_of_bitsandbytes(name, quant_type, tmp_path):
+    quantiser = MatMulBnb4Quantizer(onnx.load(fixture_path(name)), quant_type, block_size=16)
+    quantiser.process()
+    assert "MatMulBnb4" in operators_of(quantiser.model.model)
+    onnx.save(quantiser.model.model, tmp_path / "quantised.onnx")
+    assert_runs_alike(WORKLOADS[name], tmp_path / "quantised.onnx", FLOAT32)
+
+
+# ---- onnxruntime.transformers.optimizer ----
+
+FUSED_BERT = "bert-torchscript-eager"  # in the others it does not recognise the attention
+
+
+def operators_of(model):
+    return {node.op_type for node in model.graph.node}
+
+
+def transformed(name, **settings):
+    config, family = WORKLOADS[name].config, WORKLOADS[name].family
+    options = FusionOptions(family)
+    vars(options).update(settings)
+    sizes = config["num_attention_heads"], config["hidden_size"]
+    return optimize_model(str(fixture_path(name)), family, *sizes, options, opt_level=0)
+
+
+@pytest.mark.parametrize("form", ["float32", "float16", "int8", "uint8 per channel"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        (FUSED_BERT, {}),
+        (FUSED_BERT, {"attention_mask_format": 0}),  # lengths
+        (FUSED_BERT, {"attention_mask_format": 2}),  # the mask itself
+        (FUSED_BERT, {"use_multi_head_attention": True, "enable_gelu_approximation": True}),
+        *((name, {}) for name in ("bert-dynamo-sdpa", "gpt2-torchscript", "vit-dynamo")),
+    ],
+)
+def test_a_model_from_the_transformers_optimiser(name, settings, form, tmp_path):
+    model, path = transformed(name, **settings), tmp_path / "model.onnx"
+    if form == "float16":
+        model.convert_float_to_float16(keep_io_types=True)
+    model.save_model_to_file(str(path))
+    if "int8" in form:
+        types = {"extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
+        weights = {"weight_type": UINT8, "per_channel": True} if "uint8" in form else NARROW
+        quantization.quantize_dynamic(path, path, **weights, **types)
+    if name == FUSED_BERT and "use_multi_head_attention" not in settings:
+        fused = {"Q" * ("int8" in form) + op for op in ("Attention", "EmbedLayerNormalization")}
+        assert fused <= operators_of(onnx.load(path))
+    tolerance = {"float32": FLOAT32, "float16": FLOAT16}.get(form, QUANTIZED)
+    assert_runs_alike(WORKLOADS[name], path, tolerance)
+
+
+def test_a_fused_bert_gets_the_fusions_of_its_export():
+    fused = dougong.InferenceSession(transformed(FUSED_BERT).model.SerializeToString())
+    exported = dougong.InferenceSession(fixture_path(FUSED_BERT))
+    for name in ("matmul-merge", "matmul-epilogue", "add-layer-norm"):
+        assert len(applied(fused, name)) >= len(applied(exported, name)) > 0, name

@@ -8,6 +8,7 @@ import pytest
 
 import dougong
 from helpers.support import (
+    applied,
     assert_same,
     check,
     node_model,
@@ -230,10 +231,67 @@ def test_skip_norm_gives_its_sum_and_is_one_step(op, fused, tmp_path):
     assert_same(run_dougong(onnx.load(tmp_path / "saved.onnx"), feeds), session.run(None, feeds))
 
 
+IDS = np.int32([[3, 0, 6], [1, 1, 5]])
+TABLES = [randn(7, 8), randn(5, 8), randn(2, 8), GAMMA, BETA]
+MASK = np.int32([[1, 2, 1], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("has_segments", [False, True])
+@pytest.mark.parametrize("rest", [[], [MASK], [MASK, IDS % 5], [None, IDS[:1] % 5]])
+def test_embed_layer_normalization(rest, has_segments, dtype):
+    inputs = [IDS, IDS % 2, *(x.astype(dtype) for x in TABLES), *rest]
+    if not has_segments:
+        inputs[1] = inputs[4] = None
+    attributes = {"constants": range(2, 7), "epsilon": 1e-3, "domain": "com.microsoft"}
+    case = node_model("EmbedLayerNormalization", inputs, outputs=3, **attributes)
+    check(*case, oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_embed_layer_normalization_in_8_bits(has_segments, dtype):
+    inputs = [IDS, IDS % 2, *(dtype(abs(x) * 30) for x in TABLES), MASK]
+    inputs += [*np.float32([0.1, 0.2, 0.3, 0.04, 0.05]), *dtype([20, 21, 22, 23, 24])]
+    if not has_segments:
+        inputs[1] = inputs[4] = inputs[10] = inputs[15] = None
+    case = node_model("QEmbedLayerNormalization", inputs, outputs=2, domain="com.microsoft")
+    check(*case, oracle=run_onnxruntime)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize(
+    ("n", "k", "block_size"), [(5, 64, 32), (7, 37, 16), (300, 512, 64), (301, 477, 256)]
+)
+def test_matmul_bnb4(n, k, block_size, quant_type, tmp_path):
+    rng = np.random.default_rng(0)
+    inputs = [
+        randn(2, 3, k),
+        rng.integers(0, 256, -(-n * k // 2), np.uint8),
+        np.float32(rng.uniform(0, 0.2, -(-n * k // block_size))),
+    ]
+    sizes = {"N": n, "K": k, "block_size": block_size}
+    model, feeds = node_model(
+        "MatMulBnb4",
+        inputs,
+        constants=(1, 2),
+        domain="com.microsoft",
+        quant_type=quant_type,
+        **sizes,
+    )
+    session = check(model, feeds, oracle=run_onnxruntime)
+    session.save(tmp_path / "saved.onnx")
+    assert_same(run_dougong(onnx.load(tmp_path / "saved.onnx"), feeds), session.run(None, feeds))
+    is_narrow = quant_type == 0 and k % block_size == 0
+    assert len(applied(session, "dequantize-late")) == is_narrow
+
+
 @pytest.mark.parametrize(
     ("op", "inputs", "outputs", "message"),
     [
         ("SkipLayerNormalization", [X[0], SKIP, GAMMA], 1, "skip has shape .* does not broadcast"),
+        ("EmbedLayerNormalization", [IDS, None, *TABLES], 1, "must come together"),
+        ("EmbedLayerNormalization", [IDS, IDS[:1], *TABLES], 1, "segment_ids has shape"),
         ("BiasGelu", [X], 1, r"\(BiasGelu\): input 1 \(B\) is missing"),
     ],
 )

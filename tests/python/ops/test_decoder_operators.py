@@ -19,20 +19,11 @@ from helpers.support import (
     randn,
     run_dougong,
     run_onnxruntime,
+    with_free_lengths,
 )
 
 MICROSOFT = "com.microsoft"
 LOWEST = np.finfo(np.float32).min
-
-
-def with_free_lengths(model, feeds):
-    """All but the last axis of a float input of rank 3 or less, and every axis of the others."""
-    for value in model.graph.input:
-        dims = value.type.tensor_type.shape.dim
-        is_data = feeds[value.name].dtype.kind == "f" and len(dims) <= 3
-        for axis, dim in enumerate(dims[:-1] if is_data else dims):
-            dim.dim_param = f"{value.name}_{axis}"
-    return model, feeds
 
 
 # ---- Attention ----
@@ -95,7 +86,7 @@ def group_query(
     pairs=0,
     extra=(),
     dtype=np.float32,
-    codes=False,
+    bits=0,
     **attributes,
 ):
     """`tokens` are those of each sequence after the step."""
@@ -103,7 +94,8 @@ def group_query(
     qkv = [randn(batch, new, heads * 32, seed=i) for i, heads in enumerate([6, 2, 2])]
     past = [randn(batch, 2, capacity, 32, seed=i) for i in range(2)] if capacity else [None] * 2
     tables = [function(randn(400, pairs)) if pairs else None for function in (np.cos, np.sin)]
-    past = [np.int8(30 * x.clip(-4, 4)) for x in past] if codes else past
+    past = [np.int8(30 * x.clip(-4, 4)) for x in past] if bits else past
+    past = [x[..., :16].astype(np.uint8) for x in past] if bits == 4 else past
     inputs = [np.concatenate(qkv, axis=-1), None, None] if packed else qkv
     inputs += [*past, np.int32(tokens) - 1, np.int32(total), *tables, *extra]
     inputs = [x if x is None or x.dtype.kind != "f" else x.astype(dtype) for x in inputs]
@@ -194,16 +186,52 @@ def test_a_cache_that_is_too_short_for_the_step_is_left_alone():
     assert_same(feeds["x3"], past, rtol=0, atol=0)
 
 
-def with_int8_cache(step, kind, scales):
-    settings = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": 8}
-    extra = [None, None, None, *(0.03 + 0.01 * abs(randn(2, *scales)))]
-    return group_query(*step, pairs=16, extra=extra, codes=True, **settings)
+def with_quantised_cache(step, kind, scales, bits=8, **settings):
+    settings |= {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+    extra = [None, None, None, *(0.03 + 0.01 * abs(randn(2, *scales))) * (8 if bits == 4 else 1)]
+    return group_query(*step, pairs=16, extra=extra, bits=bits, **settings)
 
 
+@pytest.mark.parametrize("bits", [8, 4])
 @pytest.mark.parametrize(("kind", "scales"), [("PER_TENSOR", [1]), ("PER_CHANNEL", [1, 2, 1, 32])])
 @pytest.mark.parametrize("step", [name for name, step in STEPS.items() if step[1]])
-def test_an_int8_cache(step, kind, scales):
-    check(*with_int8_cache(STEPS[step], kind, scales), oracle=run_onnxruntime)
+def test_a_quantised_cache(step, kind, scales, bits):
+    check(*with_quantised_cache(STEPS[step], kind, scales, bits), oracle=run_onnxruntime)
+
+
+SLIDING_STEPS = {  # for a window of 6
+    "short prompt": (4, 9, [4, 4], 4),
+    "long prompt": (23, 9, [23, 23], 23),
+    "ragged": (1, 9, [3, 9, 10, 11, 30], 30),
+    "between evictions": (1, 9, [11, 31], 31),
+    "no slack": (1, 6, [6, 7, 20], 20),
+    "long chunk": (14, 8, [31], 31),
+}
+SLIDING = {"sliding_window_cache": 1, "local_window_size": 6}
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("form", ["plain", "bias", "halves", "padded", 8, 4])
+@pytest.mark.parametrize("step", SLIDING_STEPS)
+def test_a_sliding_cache(step, form, in_place):
+    step = new, capacity, tokens, total = SLIDING_STEPS[step]
+    valid = [max(new - 2, 1) if form == "padded" else new] * len(tokens)
+    extra = {"bias": [None, randn(1, 6, new, total)], "padded": [*[None] * 7, np.int32(valid)]}
+    dtype = np.float16 if form == "halves" else np.float32
+    if form in (8, 4):
+        model, feeds = with_quantised_cache(step, "PER_TENSOR", [1], form, **SLIDING)
+    else:
+        model, feeds = group_query(
+            *step, pairs=16, extra=extra.get(form, ()), dtype=dtype, **SLIDING
+        )
+    expected = run_onnxruntime(model, feeds)
+    caches = {"y1": feeds["x3"], "y2": feeds["x4"]} if in_place else None
+    actual = open_session(model).run(None, feeds, out=caches)
+    for i, count in enumerate(tokens):
+        while count > capacity:
+            count -= capacity - 5
+        for got, wanted, length in zip(actual, expected, [valid[i], count, count], strict=True):
+            assert_same(got[i, ..., :length, :], wanted[i, ..., :length, :])
 
 
 HALF_DECODERS = {
@@ -272,82 +300,6 @@ def test_group_query_attention_in_halves(dtype):
     assert_same(run_dougong(*narrow), [y.astype(dtype) for y in expected])
 
 
-# ---- MultiHeadAttention ----
-
-TOKENS = np.int32([[1, 1, 1, 0, 1], [1, 1, 0, 0, 0]])
-MULTI_HEAD = {  # the inputs after the query, and the attributes
-    "bias": ([randn(2, 5, 16), randn(2, 5, 24), randn(56)], {"scale": 0.2}),
-    "masks": ([randn(2, 5, 16), randn(2, 5, 24), None, TOKENS, randn(1, 2, 3, 5)], {}),
-    "cached keys": ([randn(2, 2, 5, 8), randn(2, 2, 5, 8, seed=1), randn(48), TOKENS], {}),
-    "lengths": ([*randn(2, 2, 5, 16), None, np.int32([5, 2])], {}),
-    "lengths and more": ([*randn(2, 2, 5, 16), None, np.int32([3, 0, 0, 3, 6, 0, 5, 10])], {}),
-    "mask for each query": ([*randn(2, 2, 5, 16), None, np.int32(randn(2, 3, 5) > 0)], {}),
-    "decoder": (
-        [*randn(2, 2, 3, 16), None, TOKENS, None, *randn(2, 2, 2, 2, 8)],
-        {"unidirectional": 1, "outputs": 3},
-    ),
-}
-
-
-def multi_head(inputs, attributes):
-    inputs = [randn(2, 3, 16), *inputs]
-    return node_model("MultiHeadAttention", inputs, domain=MICROSOFT, num_heads=2, **attributes)
-
-
-@pytest.mark.parametrize("form", MULTI_HEAD)
-def test_multi_head_attention(form):
-    check(*multi_head(*MULTI_HEAD[form]), oracle=run_onnxruntime)
-    check(*with_free_lengths(*multi_head(*MULTI_HEAD[form])), oracle=run_onnxruntime)
-
-
-@pytest.mark.parametrize("queries", [1, 2, 5, 7])
-@pytest.mark.parametrize(
-    "rest",
-    [
-        [*randn(2, 2, 5, 16)],
-        [*randn(2, 2, 2, 5, 8), None, TOKENS],
-        [*randn(2, 2, 5, 16), None, None, None, *randn(2, 2, 2, 3, 8)],
-    ],
-    ids=["plain", "cached keys", "past"],
-)
-def test_unidirectional_attention_with_any_number_of_queries(rest, queries):
-    attributes = {"num_heads": 2, "unidirectional": 1, "outputs": 3 if len(rest) > 4 else 1}
-    case = node_model(
-        "MultiHeadAttention", [randn(2, queries, 16), *rest], domain=MICROSOFT, **attributes
-    )
-    check(*case, oracle=run_onnxruntime)
-    check(*with_free_lengths(*case), oracle=run_onnxruntime)
-
-
-def test_the_scores_of_multi_head_attention():
-    inputs = [*randn(2, 2, 3, 16), None, TOKENS, randn(1, 2, 3, 5), *randn(2, 2, 2, 2, 8)]
-    model, feeds = multi_head(inputs, {"unidirectional": 1, "outputs": 4})
-    model.graph.output[3].type.tensor_type.elem_type = 1  # ONNX Runtime does not infer it
-    check(model, feeds, oracle=run_onnxruntime)
-
-
-def test_multi_head_attention_in_halves():
-    inputs = [x.astype(np.float16) for x in (*randn(3, 2, 5, 16), randn(48))]
-    attributes = {"num_heads": 2, "mask_filter_value": -1e9, "domain": MICROSOFT}
-    model, feeds = node_model(
-        "MultiHeadAttention", [*inputs, TOKENS * np.int32([[1], [0]])], **attributes
-    )
-    check(model, feeds, oracle=run_onnxruntime)
-
-
-@pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize(
-    "masks",
-    [[TOKENS[:, :3]], [TOKENS[:, :1]], [None, randn(1, 2, 3, 4)], [None, randn(1, 2, 3, 1)]],
-)
-def test_a_mask_that_is_shorter_than_the_keys_is_refused(masks, optimize):
-    case = multi_head([*randn(2, 2, 5, 16), None, *masks], {})
-    with pytest.raises(dougong.Error, match=r"(key_padding_mask|attention_bias) has shape"):
-        run_dougong(*case, optimize=optimize)
-    with pytest.raises(dougong.Error, match='node "node"'):
-        run_dougong(*with_free_lengths(*case), optimize=optimize)
-
-
 # ---- ONNX Runtime's RotaryEmbedding ----
 
 
@@ -408,12 +360,13 @@ REFUSALS = {
     r"query_seqlens\[0\] is 2": group_query(1, 4, [5], 5, extra=[*[None] * 7, np.int32([2])]),
     "qk_output 0": group_query(1, 4, [5], 5, qk_output=0),
     "k_quant_type": group_query(1, 4, [5], 5, k_quant_type="PER_TENSOR"),
-    "PER_CHANNEL takes 64 scales": with_int8_cache((1, 4, [5], 5), "PER_CHANNEL", [32]),
+    "PER_CHANNEL takes 64 scales": with_quantised_cache((1, 4, [5], 5), "PER_CHANNEL", [32]),
     "kv_cache_bit_width 4": group_query(1, 4, [5], 5, kv_cache_bit_width=4),
+    "needs a local_window_size": group_query(1, 4, [5], 5, sliding_window_cache=1),
+    "hold a window of 6": group_query(1, 4, [5], 5, sliding_window_cache=1, local_window_size=6),
     "K is float32, but Q is float16": node_model(
         "Attention", [randn(1, 1, 3, 8, dtype=np.float16), *randn(2, 1, 1, 5, 8)], opset=24
     ),
-    "key_padding_mask": multi_head([*randn(2, 2, 5, 16), None, np.int32([5, 2, 1])], {}),
     "position 9 is out of range": rotary((1, 3, 8), [7], 4),
     "position -1 is out of range": rotary((1, 1, 8), [[-1]], 4),
     "heads of depth 6": rotary((1, 3, 8), [0], 3),
