@@ -30,6 +30,7 @@ typedef struct dg_kernels {
     const struct dg_paged_kernels *paged;
     const struct dg_rotary_kernels *rotary;
     const struct dg_state_kernels *state;
+    const struct dg_cell_kernels *cell;
     const struct dg_fourier_kernels *fourier;
 } dg_kernels;
 

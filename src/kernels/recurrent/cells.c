@@ -1,4 +1,5 @@
-/* Each cell's step, a row at a time, in the elementwise kernels. */
+/* Each cell's step, a row at a time. One that has no kernel of its own is made of the elementwise
+ * kernels. */
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/move/convert.h"
 #include "kernels/recurrent/lane.h"
@@ -6,8 +7,6 @@
 
 #include <math.h>
 
-enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE };
-enum { LSTM_INPUT, LSTM_OUTPUT, LSTM_FORGET, LSTM_CANDIDATE };
 enum { OF_GATES, OF_CANDIDATE, OF_CELL_STATE }; /* a direction's activations */
 
 /* ---- Arithmetic on vectors of the hidden size ---- */
@@ -105,8 +104,7 @@ static void finish_gates(const struct row *row, int first, int count, int activa
     char *gates = gate(row, first);
 
     add(lane, count, gates, at(lane, row->inputs, first));
-    if (lane->job->bias)
-        add(lane, count, gates, at(lane, lane->bias, first));
+    add(lane, count, gates, at(lane, lane->bias, first));
     if (isfinite(lane->job->clip))
         apply(lane, (dg_formula){DG_FN_CLIP}, count, gates, gates, lane->limits,
               lane->limits + lane->width * lane->size);
@@ -133,46 +131,54 @@ static void finish_peeping_gate(const struct row *row, int number)
 static void finish_lstm(const struct row *row)
 {
     const dg_lane *lane = row->lane;
-    char *candidate = gate(row, LSTM_CANDIDATE);
+    char *candidate = gate(row, DG_LSTM_CANDIDATE);
 
     if (lane->job->peepholes) {
-        finish_peeping_gate(row, LSTM_INPUT);
-        finish_peeping_gate(row, LSTM_FORGET);
+        finish_peeping_gate(row, DG_LSTM_INPUT);
+        finish_peeping_gate(row, DG_LSTM_FORGET);
     } else {
-        finish_gates(row, LSTM_INPUT, LSTM_CANDIDATE, OF_GATES);
+        finish_gates(row, DG_LSTM_INPUT, DG_LSTM_CANDIDATE, OF_GATES);
     }
-    finish_gates(row, LSTM_CANDIDATE, 1, OF_CANDIDATE);
+    finish_gates(row, DG_LSTM_CANDIDATE, 1, OF_CANDIDATE);
     if (lane->job->couples_gates) {
-        blend(lane, row->cell, row->cell, candidate, gate(row, LSTM_INPUT));
+        blend(lane, row->cell, row->cell, candidate, gate(row, DG_LSTM_INPUT));
     } else {
-        multiply(lane, candidate, candidate, gate(row, LSTM_INPUT));
-        multiply_add(lane, row->cell, row->cell, gate(row, LSTM_FORGET), candidate);
+        multiply(lane, candidate, candidate, gate(row, DG_LSTM_INPUT));
+        multiply_add(lane, row->cell, row->cell, gate(row, DG_LSTM_FORGET), candidate);
     }
     if (lane->job->peepholes) /* the output gate sees the new state */
-        finish_peeping_gate(row, LSTM_OUTPUT);
+        finish_peeping_gate(row, DG_LSTM_OUTPUT);
     activate(lane, OF_CELL_STATE, 1, row->hidden, row->cell);
-    multiply(lane, row->hidden, row->hidden, gate(row, LSTM_OUTPUT));
+    multiply(lane, row->hidden, row->hidden, gate(row, DG_LSTM_OUTPUT));
 }
 
 static void reset_gru_state(const struct row *row)
 {
-    finish_gates(row, GRU_UPDATE, GRU_CANDIDATE, OF_GATES);
-    multiply(row->lane, row->cell, row->hidden, gate(row, GRU_RESET));
+    finish_gates(row, DG_GRU_UPDATE, DG_GRU_CANDIDATE, OF_GATES);
+    multiply(row->lane, row->cell, row->hidden, gate(row, DG_GRU_RESET));
 }
 
 static void finish_gru(const struct row *row)
 {
     const dg_lane *lane = row->lane;
-    char *candidate = gate(row, GRU_CANDIDATE);
+    char *candidate = gate(row, DG_GRU_CANDIDATE);
 
     if (lane->job->resets_after_product) {
-        finish_gates(row, GRU_UPDATE, GRU_CANDIDATE, OF_GATES);
-        if (lane->job->bias)
-            add(lane, 1, candidate, at(lane, lane->bias + lane->width * lane->size, GRU_CANDIDATE));
-        multiply(lane, candidate, candidate, gate(row, GRU_RESET));
+        finish_gates(row, DG_GRU_UPDATE, DG_GRU_CANDIDATE, OF_GATES);
+        add(lane, 1, candidate, at(lane, lane->bias + lane->width * lane->size, DG_GRU_CANDIDATE));
+        multiply(lane, candidate, candidate, gate(row, DG_GRU_RESET));
     }
-    finish_gates(row, GRU_CANDIDATE, 1, OF_CANDIDATE);
-    blend(lane, row->hidden, candidate, row->hidden, gate(row, GRU_UPDATE));
+    finish_gates(row, DG_GRU_CANDIDATE, 1, OF_CANDIDATE);
+    blend(lane, row->hidden, candidate, row->hidden, gate(row, DG_GRU_UPDATE));
+}
+
+static void finish_fused(const struct row *row)
+{
+    const dg_lane *lane = row->lane;
+
+    lane->fused(&(dg_cell_row){(const float *)row->inputs, (const float *)row->gates,
+                               (const float *)lane->bias, (float *)row->hidden, (float *)row->cell,
+                               lane->job->hidden_size});
 }
 
 /* ---- A step ---- */
@@ -203,19 +209,21 @@ static void for_each_row(const dg_lane *lane, void (*take_row)(const struct row 
 
 void dg_step_cell(dg_lane *lane)
 {
+    static void (*const finishers[])(const struct row *row) = {
+        [DG_CELL_RNN] = finish_rnn, [DG_CELL_GRU] = finish_gru, [DG_CELL_LSTM] = finish_lstm};
     const dg_cell cell = lane->job->cell;
 
     if (cell == DG_CELL_GRU && !lane->job->resets_after_product) {
-        dg_project_state(lane, DG_HIDDEN_STATE, GRU_UPDATE, GRU_CANDIDATE);
+        dg_project_state(lane, DG_HIDDEN_STATE, DG_GRU_UPDATE, DG_GRU_CANDIDATE);
         for_each_row(lane, reset_gru_state);
-        dg_project_state(lane, DG_CELL_STATE, GRU_CANDIDATE, 1);
+        dg_project_state(lane, DG_CELL_STATE, DG_GRU_CANDIDATE, 1);
     } else {
         dg_project_state(lane, DG_HIDDEN_STATE, 0, dg_count_recurrent_matrices(cell));
     }
-    for_each_row(lane, cell == DG_CELL_LSTM  ? finish_lstm
-                       : cell == DG_CELL_GRU ? finish_gru
-                                             : finish_rnn);
+    for_each_row(lane, lane->fused ? finish_fused : finishers[cell]);
 }
+
+/* ---- Before the first step ---- */
 
 /* This direction's part of an array that has so many vectors for each. */
 static void load_vectors(const dg_lane *lane, const char *array, int vectors, void *to)
@@ -227,7 +235,21 @@ static void load_vectors(const dg_lane *lane, const char *array, int vectors, vo
                array + dg_dtype_bytes(job->dtype, lane->direction * count), lane->dtype, to, count);
 }
 
-void dg_prepare_cell(const dg_lane *lane)
+static dg_cell_fn *find_fused(const dg_lane *lane)
+{
+    const dg_recurrence *job = lane->job;
+    const dg_formula *activations = job->activations[lane->direction];
+
+    if (lane->is_reference || lane->dtype != DG_FLOAT32 || isfinite(job->clip) || job->peepholes ||
+        job->couples_gates || activations[OF_GATES].function != DG_FN_SIGMOID ||
+        activations[OF_CANDIDATE].function != DG_FN_TANH)
+        return NULL;
+    if (job->cell == DG_CELL_LSTM && activations[OF_CELL_STATE].function == DG_FN_TANH)
+        return lane->machine.kernels->cell->lstm;
+    return job->resets_after_product ? lane->machine.kernels->cell->gru : NULL;
+}
+
+void dg_prepare_cell(dg_lane *lane)
 {
     const dg_recurrence *job = lane->job;
     const int n_gates = dg_count_gates(job->cell);
@@ -235,9 +257,12 @@ void dg_prepare_cell(const dg_lane *lane)
     if (job->bias) { /* the two become one, unless a reset gate comes between them */
         load_vectors(lane, job->bias, 2 * n_gates, lane->bias);
         add(lane, n_gates - job->resets_after_product, lane->bias, at(lane, lane->bias, n_gates));
+    } else {
+        memset(lane->bias, 0, (size_t)(2 * lane->width * lane->size));
     }
+    lane->fused = find_fused(lane);
     if (job->peepholes)
-        load_vectors(lane, job->peepholes, LSTM_CANDIDATE, lane->peepholes);
+        load_vectors(lane, job->peepholes, DG_LSTM_CANDIDATE, lane->peepholes);
     for (int64_t i = 0; isfinite(job->clip) && i < 2 * lane->width; i++)
         dg_store_double(lane->dtype, lane->limits, i, i < lane->width ? -job->clip : job->clip);
 }

@@ -7,7 +7,7 @@
 #ifndef DG_KERNELS_RECURRENT_LANE_H
 #define DG_KERNELS_RECURRENT_LANE_H
 
-#include "kernels/recurrent/recurrent.h"
+#include "kernels/recurrent/cells.h"
 
 typedef struct dg_lane {
     _Alignas(DG_CACHE_LINE) const dg_recurrence *job;
@@ -30,19 +30,13 @@ typedef struct dg_lane {
     char *bias;                /* of the input's product, and then of the recurrent one */
     char *peepholes;
     char *limits;          /* a row of -clip, and one of clip */
+    dg_cell_fn *fused;     /* the whole cell; or NULL */
     dg_linear_code x_code; /* for 8-bit weights */
 } dg_lane;
 
 static inline bool dg_is_quantised(const dg_recurrence *job)
 {
     return job->input_weight.scales.dtype;
-}
-
-/* The bytes of one direction's recurrent weight. */
-static inline int64_t dg_recurrent_bytes(const dg_recurrence *job)
-{
-    return (int64_t)dg_dtype_bytes(job->recurrent_weight.codes.dtype,
-                                   dg_count_gates(job->cell) * job->hidden_size * job->hidden_size);
 }
 
 /* ---- products.c. Each sets `lacks_memory` if it must. ---- */
@@ -54,8 +48,8 @@ void dg_project_state(dg_lane *lane, int state, int first_matrix, int count);
 
 /* ---- cells.c ---- */
 
-/* Fills in `bias`, `peepholes` and `limits`. */
-void dg_prepare_cell(const dg_lane *lane);
+/* Fills in `bias`, `peepholes`, `limits` and `fused`. */
+void dg_prepare_cell(dg_lane *lane);
 /* From `inputs` and the states, to the next states. */
 void dg_step_cell(dg_lane *lane);
 

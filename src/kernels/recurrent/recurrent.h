@@ -11,7 +11,6 @@ typedef enum dg_cell { DG_CELL_RNN, DG_CELL_GRU, DG_CELL_LSTM } dg_cell;
 enum { DG_MAX_DIRECTIONS = 2, DG_MAX_CELL_ACTIVATIONS = 3 };
 enum { DG_HIDDEN_STATE, DG_CELL_STATE, DG_N_STATES };
 
-/* A GRU's are update, reset and candidate; an LSTM's are input, output, forget and candidate. */
 static inline int dg_count_gates(dg_cell cell)
 {
     return cell == DG_CELL_LSTM ? 4 : cell == DG_CELL_GRU ? 3 : 1;

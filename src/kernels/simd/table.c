@@ -19,6 +19,7 @@ extern const struct dg_bilinear_kernels DG_PER_ISA(dg_bilinear_kernels);
 extern const struct dg_stencil_kernels DG_PER_ISA(dg_stencil_kernels);
 extern const struct dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const struct dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
+extern const struct dg_cell_kernels DG_PER_ISA(dg_cell_kernels);
 extern const struct dg_fourier_kernels DG_PER_ISA(dg_fourier_kernels);
 
 const dg_kernels DG_PER_ISA(dg_kernels) = {
@@ -39,5 +40,6 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .paged = &DG_PER_ISA(dg_paged_kernels),
     .rotary = &DG_PER_ISA(dg_rotary_kernels),
     .state = &DG_PER_ISA(dg_state_kernels),
+    .cell = &DG_PER_ISA(dg_cell_kernels),
     .fourier = &DG_PER_ISA(dg_fourier_kernels),
 };
