@@ -3,6 +3,7 @@
  * stay below top_p, and otherwise the next draw is among those. */
 #include "generate/sampler.h"
 
+#include "base/random.h"
 #include "kernels/rows/fold.h"
 #include "kernels/rows/softmax.h"
 
@@ -241,30 +242,13 @@ static int64_t locate(const float *values, int64_t count, float floor, double *m
     return found;
 }
 
-/* SplitMix64. */
-static uint64_t next_bits(uint64_t *state)
-{
-    uint64_t x = *state += 0x9e3779b97f4a7c15;
-
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
-}
-
-/* A stream for each seed and position. */
-static uint64_t start_stream(uint64_t seed, size_t position)
-{
-    uint64_t state = next_bits(&seed) + position;
-    return next_bits(&state);
-}
-
 static int64_t draw(dg_sampler *sampler, const dg_sampling *sampling, uint64_t stream)
 {
     float floor = nextafterf(sampling->min_p * find_largest(sampler), 0);
     double total = weigh_above(sampler, floor);
 
     for (;;) {
-        double mass = (double)(next_bits(&stream) >> 11) * 0x1p-53 * total;
+        double mass = (double)(dg_random_bits(&stream) >> 11) * 0x1p-53 * total;
         int64_t start = BLOCK * locate(sampler->masses, sampler->n_blocks, 0, &mass);
         int64_t drawn = start + locate(sampler->scores + start, BLOCK, floor, &mass);
         if (sampling->top_p == 1)
@@ -294,7 +278,7 @@ dg_status dg_sample(dg_sampler *sampler, const dg_sampling *sampling, const floa
     if (has_top_k)
         keep_top_k(sampler, sampling->top_k);
     make_probabilities(sampler, largest, sampling->temperature);
-    int64_t drawn = draw(sampler, sampling, start_stream(sampling->seed, n_history));
+    int64_t drawn = draw(sampler, sampling, dg_random_stream(sampling->seed, n_history));
     *token = has_top_k ? sampler->tokens[drawn] : (int32_t)drawn;
     return DG_OK;
 }

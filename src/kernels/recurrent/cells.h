@@ -1,5 +1,5 @@
-/* What an instruction set supplies for recurrent layers: the cells that nearly all models have, with
- * the default activations and no other option. */
+/* What an instruction set supplies for recurrent layers: the cells that nearly all models have,
+ * with the default activations and no other option. */
 #ifndef DG_KERNELS_RECURRENT_CELLS_H
 #define DG_KERNELS_RECURRENT_CELLS_H
 

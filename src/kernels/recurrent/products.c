@@ -1,5 +1,5 @@
-/* A lane's products. A step is too short for the matmul driver to plan, so few rows that meet packed
- * float32 go straight to its microkernel, which gives the same sums. */
+/* A lane's products. A step is too short for the matmul driver to plan, so few rows that meet
+ * packed float32 go straight to its microkernel, which gives the same sums. */
 #include "kernels/matmul/blocking.h"
 #include "kernels/matmul/formats.h"
 #include "kernels/recurrent/lane.h"
@@ -77,7 +77,8 @@ static void sweep_panels(const dg_lane *lane, struct rows rows, const dg_weight 
 {
     enum { LEAST_SHARE_COST = 1 << 20 };
     const dg_matrices *codes = &weight->codes;
-    const dg_weight_format *format = dg_find_weight_format(lane->machine.kernels, DG_FLOAT32, codes);
+    const dg_weight_format *format =
+        dg_find_weight_format(lane->machine.kernels, DG_FLOAT32, codes);
     const int64_t width = dg_panel_width(format, weight->n);
     const int64_t cost = dg_strip_cost(rows.count, n_matrices * weight->n, rows.depth);
     struct sweep sweep = {

@@ -179,7 +179,8 @@ static struct plan plan_lanes(const dg_machine *machine, const dg_recurrence *jo
     const double cost = (double)dg_strip_cost(job->batch, 1, job->input_size + job->hidden_size) *
                         (double)width * (double)job->n_steps * job->n_directions;
     const bool is_cached = !dg_outgrows_cache(
-        dg_this_core(), width * job->hidden_size * dg_dtype_bits(job->recurrent_weight.codes.dtype) / 32);
+        dg_this_core(),
+        width * job->hidden_size * dg_dtype_bits(job->recurrent_weight.codes.dtype) / 32);
     struct plan plan = {machine->team};
 
     if (cost < LEAST_SHARED_COST)

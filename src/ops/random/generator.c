@@ -20,10 +20,10 @@ static double next_word(dg_generator *generator)
     return (double)(generator->engine - 1);
 }
 
-double dg_draw_unit(dg_generator *generator, bool is_wide)
+DG_INLINE double next_unit(dg_generator *generator, bool is_wide)
 {
     if (!generator->engine) {
-        int64_t bits = (int64_t)(dg_random_word(generator->key, generator->counter++) >> 11);
+        int64_t bits = (int64_t)(dg_random_bits(&generator->counter) >> 11);
         return is_wide ? (double)bits * 0x1p-53 : (double)(bits >> 29) * 0x1p-24;
     }
 
@@ -33,18 +33,24 @@ double dg_draw_unit(dg_generator *generator, bool is_wide)
     return unit < 1 ? unit : 1 - (is_wide ? 0x1p-53 : 0x1p-24);
 }
 
+double dg_draw_unit(dg_generator *generator, bool is_wide)
+{
+    return next_unit(generator, is_wide);
+}
+
 /* Marsaglia's polar method. Rounding decides which points lie in the circle. */
 void dg_draw_normals(dg_generator *generator, bool is_wide, double pair[2])
 {
     double x, y, square;
 
     do {
-        x = rounded(2 * dg_draw_unit(generator, is_wide) - 1, is_wide);
-        y = rounded(2 * dg_draw_unit(generator, is_wide) - 1, is_wide);
+        x = rounded(2 * next_unit(generator, is_wide) - 1, is_wide);
+        y = rounded(2 * next_unit(generator, is_wide) - 1, is_wide);
         square = rounded(rounded(x * x, is_wide) + rounded(y * y, is_wide), is_wide);
     } while (square > 1 || square == 0);
 
-    double factor = sqrt(-2 * log(square) / square);
+    double factor =
+        is_wide ? sqrt(-2 * log(square) / square) : sqrtf(-2 * logf((float)square) / (float)square);
     pair[0] = y * factor;
     pair[1] = x * factor;
 }
@@ -64,9 +70,9 @@ void dg_draw(const dg_run *run, void (*fill)(const dg_run *run, dg_generator *, 
     dg_generator generator = {0};
 
     if (!seed) {
-        generator.key =
-            dg_random_word(dg_random_word(stream->model->seed, (uint64_t)stream->number),
-                           atomic_fetch_add(&stream->position, 1));
+        generator.counter =
+            dg_random_stream(dg_random_stream(stream->model->seed, (uint64_t)stream->number),
+                             atomic_fetch_add(&stream->position, 1));
         fill(run, &generator, context);
         return;
     }

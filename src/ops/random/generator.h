@@ -10,7 +10,7 @@
 
 typedef struct dg_generator {
     uint64_t engine; /* its state; 0 if the node has no seed */
-    uint64_t key, counter;
+    uint64_t counter;
 } dg_generator;
 
 /* Uniform in [0, 1). Unless `is_wide`, a float holds it. */

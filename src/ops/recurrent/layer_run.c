@@ -55,6 +55,13 @@ static dg_matrices terms_of(const dg_tensor *terms)
                          by_column};
 }
 
+/* The driver would load them at every step. */
+static bool are_zeros(const dg_tensor *codes)
+{
+    const uint8_t *bytes = codes->data;
+    return bytes[0] == 0 && memcmp(bytes, bytes + 1, dg_type_bytes(&codes->type) - 1) == 0;
+}
+
 /* With `packs`, a weight that is fed is packed for this run. */
 static dg_status describe_weight(const dg_run *run, int input, bool packs, dg_weight *weight)
 {
@@ -68,7 +75,8 @@ static dg_status describe_weight(const dg_run *run, int input, bool packs, dg_we
     if (dg_has_quantised_weights(run->node)) {
         int scale = input == DG_LAYER_W ? DG_LAYER_W_SCALE : DG_LAYER_R_SCALE;
         weight->scales = terms_of(run->in[scale]);
-        weight->zero_points = terms_of(run->in[scale + 1]);
+        if (!are_zeros(run->in[scale + 1]))
+            weight->zero_points = terms_of(run->in[scale + 1]);
     }
     if (tensor->packed) {
         dg_matrices_set_packed(&weight->codes, tensor->packed, 1);

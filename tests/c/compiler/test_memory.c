@@ -25,6 +25,7 @@ struct subject {
 static const struct subject subjects[] = {
     {FIXTURE("control"), true},
     {FIXTURE("quantised"), true},
+    {FIXTURE("audio"), true},
     {FIXTURE("llama-dynamo")},
     {FIXTURE("bert-torchscript-eager"), .input_of_one_row = "token_type_ids"},
     {FIXTURE("mixtral-dynamo-top2"), false, "Ascend950", "quantize_experts", "int8"},
