@@ -221,8 +221,13 @@ static dg_status run_with(const dg_run *run, const dg_state_kernels *kernels)
 {
     const dg_team *team = &run->machine->team;
     const dg_dim *state = run->out[PRESENT]->type.dims;
-    recurrence r = {run, kernels, heads_of(run->node), .n_tokens = run->in[QUERY]->type.dims[TIME],
-                    .key_size = state[2], .value_size = state[3], .scale = dg_attr_float(run->node, "scale")};
+    recurrence r = {run,
+                    kernels,
+                    heads_of(run->node),
+                    .n_tokens = run->in[QUERY]->type.dims[TIME],
+                    .key_size = state[2],
+                    .value_size = state[3],
+                    .scale = dg_attr_float(run->node, "scale")};
 
     if (r.scale == 0)
         r.scale = 1 / sqrtf((float)r.key_size);

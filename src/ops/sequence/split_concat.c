@@ -202,7 +202,7 @@ static dg_status concat_reference(const dg_run *run)
     if (n_parts == 0)
         return dg_run_fail(run, DG_ERR_VALUE, "the sequence is empty");
 
-    int axis, rank = dg_container_at(run->in[0], 0).type.rank;
+    int axis = 0, rank = dg_container_at(run->in[0], 0).type.rank;
     dg_type whole;
     if (resolve_joined_axis(&(dg_infer){run->node, .err = run->err}, rank, &axis) != DG_OK ||
         find_whole(run, rank, axis, &whole) != DG_OK || dg_run_size_output(run, 0, &whole) != DG_OK)

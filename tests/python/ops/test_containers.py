@@ -129,8 +129,10 @@ APPEND = "item = Cast<to=1>(i) scaled = Mul(x, item) next = SequenceInsert(old, 
 LOOP_BODIES = {
     "append": APPEND,
     "unchanged": "next = Identity(old)",
-    "prepend": "item = Cast<to=1>(i) scaled = Mul(x, item) next = SequenceInsert(old, scaled, zero)",
-    "read the last": "top = SequenceAt(old, last) more = Add(top, top) next = SequenceInsert(old, more)",
+    "prepend": """item = Cast<to=1>(i) scaled = Mul(x, item)
+        next = SequenceInsert(old, scaled, zero)""",
+    "read the last": """top = SequenceAt(old, last) more = Add(top, top)
+        next = SequenceInsert(old, more)""",
     "read the length": """length = SequenceLength(old) item = Cast<to=1>(length)
         scaled = Mul(x, item) next = SequenceInsert(old, scaled)""",
     "replace": "next = SequenceConstruct(x)",
@@ -141,7 +143,8 @@ LOOP_BODIES = {
         then_branch = t () => (seq(float[]) shorter) { shorter = SequenceErase(old) },
         else_branch = e () => (seq(float[]) longer) { longer = SequenceInsert(old, x) }>""",
     "nested": """next = Loop(i, , old) <body = inner (int64 j, bool d, seq(float[]) before)
-        => (bool still, seq(float[]) after) { still = Identity(d) after = SequenceInsert(before, x) }>""",
+        => (bool still, seq(float[]) after) {
+        still = Identity(d) after = SequenceInsert(before, x) }>""",
 }
 
 
@@ -200,7 +203,8 @@ def mapped():
         "seq(float[]) s, seq(float[]) t, float[3] w, float[3] bias",
         "seq(float[]) sums, seq(int64[]) shapes",
         """sums, shapes = SequenceMap(s, w, t) <body = b (float[?,3] a, float[3] v, float[?,3] c)
-            => (float[?,3] sum, int64[2] shape) { p = Mul(a, v) sum = Sum(p, c, bias) shape = Shape(a) }>""",
+            => (float[?,3] sum, int64[2] shape) {
+            p = Mul(a, v) sum = Sum(p, c, bias) shape = Shape(a) }>""",
     )
 
 
@@ -293,7 +297,7 @@ def torch_functions(torch):
         kept = []
         for row in x.unbind(0):
             if row.sum() > 0:
-                kept.append(row * counts.sum())  # noqa: PERF401 (TorchScript has no such filter)
+                kept.append(row * counts.sum())
         return torch.stack(kept)
 
     @torch.jit.script_if_tracing

@@ -27,7 +27,11 @@ def attention(n_queries=4, n_keys=2, n_states=2, **attributes):
 @pytest.mark.parametrize("case", [attention(), attention(2, 2, 6, v_num_heads=6, scale=0.5)])
 def test_linear_attention(case, threads, kernels):
     inputs, keywords = case
-    check(*node_model("LinearAttention", inputs, **keywords), threads=threads, options={"kernels": kernels})
+    check(
+        *node_model("LinearAttention", inputs, **keywords),
+        threads=threads,
+        options={"kernels": kernels},
+    )
 
 
 @pytest.mark.parametrize(
