@@ -3,6 +3,8 @@
 
 #include "ops/movement.h"
 
+#include <float.h>
+
 static dg_status check_parts(const dg_infer *infer, dg_dim parts)
 {
     if (dg_dims_provably_differ(parts, 1) && parts != 2)
@@ -198,6 +200,21 @@ static dg_status stft_infer(const dg_infer *infer)
     return DG_OK;
 }
 
+/* A negative mean has the phase pi, but the atan2 that PyTorch exports gives -pi unless the
+ * imaginary part is above 0. At these lengths ONNX Runtime's rounding errors see to that, and
+ * vocoders that read the phase depend on it. */
+static void keep_phase_of_means(const dg_tensor *y, int64_t length)
+{
+    float *parts = y->data;
+
+    if (y->type.dtype != DG_FLOAT32 || (length & (length - 1)) == 0)
+        return;
+    for (int64_t i = 0, count = dg_type_count(&y->type); i < count; i += 2 * y->type.dims[2]) {
+        if (parts[i] < 0 && parts[i + 1] == 0)
+            parts[i + 1] = FLT_MIN;
+    }
+}
+
 static dg_status stft_reference(const dg_run *run)
 {
     const dg_tensor *signal = run->in[SIGNAL], *y = run->out[0];
@@ -208,17 +225,20 @@ static dg_status stft_reference(const dg_run *run)
 
     if (read_frames(&infer, &frames) != DG_OK)
         return run->err->status;
-    return compute(run,
-                   &(dg_fourier){
-                       .dtype = y->type.dtype,
-                       .n_outer = y->type.dims[0],
-                       .n_inner = n_frames,
-                       .length = frames.length,
-                       .in = {signal->data, signal->type.rank == 3 && signal->type.dims[2] == 2,
-                              frames.length, signal->type.dims[1], frames.step, 1},
-                       .out = {y->data, true, n_bins, n_frames * n_bins, n_bins, 1},
-                       .window = run->in[WINDOW] ? run->in[WINDOW]->data : NULL,
-                   });
+    dg_status status =
+        compute(run, &(dg_fourier){
+                         .dtype = y->type.dtype,
+                         .n_outer = y->type.dims[0],
+                         .n_inner = n_frames,
+                         .length = frames.length,
+                         .in = {signal->data, signal->type.rank == 3 && signal->type.dims[2] == 2,
+                                frames.length, signal->type.dims[1], frames.step, 1},
+                         .out = {y->data, true, n_bins, n_frames * n_bins, n_bins, 1},
+                         .window = run->in[WINDOW] ? run->in[WINDOW]->data : NULL,
+                     });
+    if (status == DG_OK)
+        keep_phase_of_means(y, frames.length);
+    return status;
 }
 
 const dg_op_def dg_op_stft = {

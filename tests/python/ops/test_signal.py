@@ -149,3 +149,12 @@ def test_mel_filters(sizes, edges):
 def test_refusals(op, inputs, message):
     with pytest.raises(dougong.Error, match=rf'node "node" \({op}\): {message}'):
         run_dougong(*node_model(op, inputs))
+
+
+@pytest.mark.parametrize("length", [16, 20])
+def test_a_negative_mean_has_the_phase_that_onnxruntime_gives_it(length):
+    """The atan2 that PyTorch exports tests whether the imaginary part is above 0."""
+    signal, window = np.full((1, 60, 1), -0.03, np.float32), np.hanning(length).astype(np.float32)
+    model, feeds = node_model("STFT", [signal, np.int64(5), window], constants=[1, 2])
+    (ours,), (theirs,) = run_dougong(model, feeds), run_onnxruntime(model, feeds)
+    np.testing.assert_array_equal(ours[:, :, 0] > 0, theirs[:, :, 0] > 0)
