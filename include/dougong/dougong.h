@@ -123,6 +123,8 @@ typedef struct dg_tensor_info {
     bool has_default;                   /* an input that need not be fed */
     bool is_optional;                   /* it may have no value, and need not be fed either */
     dg_dtype element_dtype;             /* of the tensors in a sequence or an optional */
+    /* Where an input's dim has none: what the file has for a name, such as "?". Else NULL. */
+    const char *placeholders[DG_MAX_RANK];
 } dg_tensor_info;
 
 /* Each returns NULL once `index` is past the last one. */

@@ -63,6 +63,7 @@ class TensorInfo(ctypes.Structure):
         ("has_default", c_bool),
         ("is_optional", c_bool),
         ("element_dtype", c_int),
+        ("placeholders", c_char_p * MAX_RANK),
     )
 
 

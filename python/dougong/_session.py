@@ -71,7 +71,7 @@ def _node_arg(info: TensorInfo) -> NodeArg:
         return NodeArg(decode(info.name), declared.onnx_name, [])
     shape: list[int | str | None] = []
     for axis in range(info.rank):
-        size, name = info.dims[axis], info.dim_names[axis]
+        size, name = info.dims[axis], info.dim_names[axis] or info.placeholders[axis]
         shape.append(size if size >= 0 else decode(name) if name else None)
     onnx_name = BY_CODE[info.dtype].onnx_name if info.dtype in BY_CODE else "undefined"
     return NodeArg(decode(info.name), f"tensor({onnx_name})", shape)

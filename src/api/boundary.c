@@ -60,6 +60,8 @@ dg_status dg_describe_boundaries(dg_session *session, const dg_graph *graph, dg_
         info->name = graph->inputs[i].value->name;
         info->has_default = graph->inputs[i].fallback;
         describe_type(info, model->symbols, &graph->inputs[i].value->type);
+        if (graph->inputs[i].placeholders)
+            memcpy(info->placeholders, graph->inputs[i].placeholders, sizeof info->placeholders);
     }
     for (int i = 0; i < graph->n_outputs; i++) {
         dg_tensor_info *info = &session->outputs.infos[i];

@@ -81,6 +81,7 @@ typedef struct dg_graph_input {
     dg_constant *fallback; /* used when the input is not fed; or NULL */
     unsigned varying_axes; /* of a value that a loop carries: a bit for each that may change */
     bool may_be_dummy;     /* so nothing holds it to the names of its dims; see graph/subgraphs.h */
+    const char **placeholders; /* for each axis, a name such as "?" that names nothing; or NULL */
 } dg_graph_input;
 
 typedef struct dg_graph_output {

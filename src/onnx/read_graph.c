@@ -63,7 +63,8 @@ static dg_status read_input(dg_scope *scope, dg_span value_info)
     /* A subgraph's inputs get their types from its node. */
     bool has_type = !scope->captures || dg_wire_span(value_info, VALUE_TYPE).size > 0;
     if (dg_scope_define(scope, name, input->value) ||
-        (has_type && dg_read_input_type(reader, value_info, &input->value->type)))
+        (has_type && dg_read_input_type(reader, value_info, &input->value->type)) ||
+        dg_read_placeholders(reader, value_info, input))
         return reader->err->status;
     return fallback ? check_fallback(input, reader) : DG_OK;
 }

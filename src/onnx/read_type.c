@@ -86,11 +86,17 @@ dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type)
     return read_whole_format(reader, tensor, TENSOR_METADATA, type);
 }
 
-/* Some exporters give every open dim one such name, which does not make them equal. */
-static bool is_placeholder(dg_span name)
+/* Some exporters give every open dim one such name, which does not make them equal. NULL for
+ * any other. */
+static const char *as_placeholder(dg_span name)
 {
-    return !name.size || dg_span_is(name, "?") || dg_span_is(name, "*") || dg_span_is(name, "-1") ||
-           dg_span_is(name, "None");
+    static const char *const placeholders[] = {"?", "*", "-1", "None"};
+
+    for (size_t i = 0; i < DG_COUNT(placeholders); i++) {
+        if (dg_span_is(name, placeholders[i]))
+            return placeholders[i];
+    }
+    return NULL;
 }
 
 /* The size that the caller gives a free dim, or -1. */
@@ -112,7 +118,7 @@ static dg_status read_dim(dg_reader *reader, dg_span message, dg_dim *dim)
     int64_t size = dg_wire_has(message, DIM_VALUE) ? dg_wire_int(message, DIM_VALUE) : -1;
 
     *dim = size >= 0 ? size : DG_DIM_UNKNOWN;
-    if (size >= 0 || is_placeholder(name))
+    if (size >= 0 || !name.size || as_placeholder(name))
         return DG_OK;
 
     const char *text = dg_span_text(name, &reader->temporary);
@@ -223,6 +229,23 @@ dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *typ
     }
     return dg_is_container(type) ? DG_OK
                                  : read_whole_format(reader, value_info, VALUE_METADATA, type);
+}
+
+dg_status dg_read_placeholders(dg_reader *reader, dg_span value_info, dg_graph_input *input)
+{
+    dg_span shape = dg_wire_span(tensor_type_of(value_info), TENSOR_TYPE_SHAPE);
+
+    for (dg_repeated dim = dg_wire_spans(shape, SHAPE_DIM); dg_wire_next(&dim);) {
+        const char *name = as_placeholder(dg_wire_span(dim.span, DIM_PARAM));
+        if (!name || dim.index >= DG_MAX_RANK)
+            continue;
+        if (!input->placeholders)
+            input->placeholders = dg_arena_alloc(&reader->model->arena, DG_MAX_RANK, sizeof name);
+        if (!input->placeholders)
+            return dg_out_of_memory(reader->err);
+        input->placeholders[dim.index] = name;
+    }
+    return DG_OK;
 }
 
 dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_type **type)

@@ -110,6 +110,7 @@ dg_status dg_read_dims(dg_span message, uint32_t field, dg_type *type, dg_error 
 dg_status dg_read_tensor_type(dg_reader *reader, dg_span tensor, dg_type *type);
 dg_status dg_read_input_type(dg_reader *reader, dg_span value_info, dg_type *type);
 dg_status dg_read_type_attr(dg_reader *reader, dg_span attribute, const dg_type **type);
+dg_status dg_read_placeholders(dg_reader *reader, dg_span value_info, dg_graph_input *input);
 /* A hint, in the model's arena; NULL if it says nothing that Dougong can use. */
 dg_status dg_read_declared_type(dg_reader *reader, dg_span value_info, const dg_type **type);
 

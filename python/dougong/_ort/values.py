@@ -12,7 +12,7 @@ from .._arrays import Array
 from .._dtypes import BY_CODE, BY_NUMPY, DType
 from .absent import absent
 from .devices import OrtMemoryInfo, require_cpu
-from .errors import RuntimeFail, NotProvided, WrongValue
+from .errors import NotProvided, RuntimeFail, WrongValue
 
 
 def _dtype(element_type: Any) -> DType:

@@ -126,6 +126,13 @@ def test_free_dimension_overrides(ort):
     assert session.get_inputs()[0].shape == [5, 7, "c", 2]
 
 
+def test_a_dim_whose_name_is_a_placeholder(ort):
+    """Programs tell a free dim by its being a string."""
+    model, shape = parse("g (float[1] x) => (int64[4] y) { y = Shape(x) }"), [None, "?", "None", 3]
+    model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("x", 1, shape))
+    assert ort.InferenceSession(model.SerializeToString()).get_inputs()[0].shape == shape
+
+
 def test_dougongs_options_come_from_three_places(monkeypatch):
     def is_quantised(settings=None, **keywords):
         model = parse(PRODUCT.replace(",4]", ",64]"), w=randn(64, 5000)).SerializeToString()
