@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sound import save_speech
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -32,9 +33,4 @@ def speech(run_program, tmp_path_factory):
     """A .npy file of two sentences between silences, at 16 kHz, as Piper says them."""
     path = tmp_path_factory.mktemp("speech") / "speech.npy"
     found = run_program("run_piper", on_dougong=False)
-    parts = [np.zeros(16000)]
-    for audio in found["first"], found["second"]:
-        times = np.arange(0, len(audio) - 1, found["rate"] / 16000)
-        parts += [np.interp(times, np.arange(len(audio)), audio), np.zeros(16000)]
-    np.save(path, np.concatenate(parts).astype(np.float32))
-    return path
+    return save_speech(path, [found["first"], found["second"]], found["rate"])

@@ -22,7 +22,10 @@ if not os.path.exists(path):
 tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
 tokenizer.enable_padding()
 texts = tokenizer.encode_batch(SENTENCES)
-ids, mask = np.array([text.ids for text in texts]), np.array([text.attention_mask for text in texts])
+ids, mask = (
+    np.array([text.ids for text in texts]),
+    np.array([text.attention_mask for text in texts]),
+)
 feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 (states,) = onnxruntime.InferenceSession(path).run(None, feeds)
 report(states=states[mask == 1], operators=sorted({n.op_type for n in onnx.load(path).graph.node}))
