@@ -29,8 +29,10 @@ static dg_status embedding_infer(const dg_infer *infer)
                                         : tokens) != DG_OK)
             return infer->err->status;
     }
-    infer->out[Y].type.dtype = infer->out[SUM].type.dtype =
-        is_quantised(infer->node) ? DG_FLOAT32 : in[WORDS].type->dtype;
+    if (is_quantised(infer->node))
+        infer->out[Y].type.dtype = DG_FLOAT32;
+    else
+        infer->out[Y].type.dtype = infer->out[SUM].type.dtype = in[WORDS].type->dtype;
     return DG_OK;
 }
 
