@@ -23,6 +23,9 @@ static const dg_op_alias aliases[] = {
     /* ONNX Runtime's quantiser writes these for dtypes that the file's opset lacks. */
     {DG_DOMAIN_MICROSOFT, "QuantizeLinear", 1, 1, &dg_op_quantize_linear},
     {DG_DOMAIN_MICROSOFT, "DequantizeLinear", 1, 1, &dg_op_dequantize_linear},
+    /* Its older names for these. */
+    {DG_DOMAIN_MICROSOFT, "TransposeMatMul", 1, 1, &dg_op_microsoft_fused_matmul},
+    {DG_DOMAIN_MICROSOFT, "Trilu", 1, 1, &dg_op_trilu},
     /* What torch_npu exports. A format cast changes only how the device stores a tensor. */
     {"npu", "NPUAddRmsNorm", 1, 1, &dg_op_add_rms_norm},
     {"npu", "NPUFormatCast", 1, 1, &dg_op_identity, .ignores_attrs = true},

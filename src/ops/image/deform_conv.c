@@ -95,7 +95,7 @@ static void locate(const struct problem *problem, const struct spot *spot, struc
     if (mask)
         weight = element(mask, plane * problem->places + spot->pixel);
     sample->stencil = (dg_stencil){{sample->rows}, {sample->columns}};
-    for (int back = 0; back < problem->n_axes; back++, weight = 1) {
+    for (int back = 0; back < problem->n_axes; back++) {
         const int i = DG_WINDOW_LAST - back;
         const dg_window_axis *axis = &problem->conv.window.axes[i];
         dg_stencil_terms *terms = dg_stencil_next_axis(&sample->stencil, back);
@@ -113,6 +113,7 @@ static void locate(const struct problem *problem, const struct spot *spot, struc
                 dg_add_term(terms, (below + 1) * stride, past * weight);
         }
         stride *= axis->pixels;
+        weight = 1; /* one axis carries the mask */
     }
 }
 

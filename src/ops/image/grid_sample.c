@@ -14,16 +14,19 @@ static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
 static const char *const paddings[] = {"zeros", "border", "reflection", NULL};
 
 /* Until opset 20 there were two axes, and the modes were named for that. */
-static void grid_sample_upgrade(dg_edit *edit, dg_node *node, int opset)
+static dg_attr renamed_mode(const dg_node *node)
 {
     static const char *const old_modes[] = {"nearest", "bilinear", "bicubic", NULL};
-    const dg_attr *given = dg_find_attr(node, "mode");
-    int mode =
-        given && given->kind == DG_ATTR_STRING ? dg_attr_choice(node, "mode", old_modes) : -1;
+    dg_attr mode = *dg_get_attr(node, "mode");
+    int found = mode.kind == DG_ATTR_STRING ? dg_attr_choice(node, "mode", old_modes) : -1;
 
+    return found >= 0 ? (dg_attr)DG_STRING("mode", modes[found]) : mode;
+}
+
+static void grid_sample_upgrade(dg_edit *edit, dg_node *node, int opset)
+{
     (void)opset;
-    if (mode >= 0)
-        dg_edit_set_attr(edit, node, (dg_attr)DG_STRING("mode", modes[mode]));
+    dg_edit_set_attr(edit, node, renamed_mode(node));
 }
 
 static dg_status grid_sample_infer(const dg_infer *infer)
@@ -291,4 +294,26 @@ const dg_op_def dg_op_grid_sample = {
     .infer = grid_sample_infer,
     .reference = grid_sample_reference,
     .tuned = grid_sample_tuned,
+};
+
+static dg_value *expand_microsoft(dg_edit *edit, const dg_node *node)
+{
+    dg_node_spec spec = {&dg_op_grid_sample,
+                         {dg_input(node, X), dg_input(node, GRID)},
+                         {*dg_get_attr(node, "align_corners"), renamed_mode(node),
+                          *dg_get_attr(node, "padding_mode")}};
+    return dg_edit_add(edit, &spec);
+}
+
+const dg_op_def dg_op_microsoft_grid_sample = {
+    .name = "GridSample",
+    .domain = DG_DOMAIN_MICROSOFT,
+    .summary = "ONNX's GridSample, for files below opset 16",
+    .since_opset = 1,
+    .inputs = {{"X", DG_TYPES_FLOAT}, {"Grid", DG_TYPES_FLOAT}},
+    .outputs = {{"Y", DG_TYPES_FLOAT}},
+    .attrs = {{DG_INT("align_corners", 0)},
+              {DG_STRING("mode", "bilinear")},
+              {DG_STRING("padding_mode", "zeros")}},
+    .expand = expand_microsoft,
 };

@@ -29,6 +29,9 @@ CONV = [X, randn(4, 3, 2), randn(4)]
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes"),
     [
+        ("GridSample", [X[None], randn(1, 3, 4, 2)], {"mode": "bicubic", "align_corners": 1}),
+        ("TransposeMatMul", [X, SKIP], {"transB": 1, "alpha": 0.5}),
+        ("Trilu", [X, np.int64(1)], {"upper": 0}),
         ("SimplifiedLayerNormalization", [X, GAMMA], {"domain": "", "epsilon": 0.1}),
         ("SimplifiedLayerNormalization", [X, randn(3, 8)], {"domain": "", "axis": 1}),
         ("SimplifiedLayerNormalization", [X, randn(3, 8)], {"domain": "", "axis": 1, "outputs": 2}),
