@@ -11,6 +11,8 @@ static void describe_type(dg_tensor_info *info, const dg_symbols *symbols, const
 
     info->dtype = storage.dtype;
     info->rank = storage.rank;
+    info->is_optional = type->contents.is_optional;
+    info->element_dtype = type->contents.dtype;
     for (int axis = 0; axis < storage.rank; axis++) {
         dg_dim dim = storage.dims[axis];
         info->dims[axis] = dg_dim_is_number(dim) ? dim : -1;
@@ -58,6 +60,8 @@ dg_status dg_describe_boundaries(dg_session *session, const dg_graph *graph, dg_
         info->name = graph->inputs[i].value->name;
         info->has_default = graph->inputs[i].fallback;
         describe_type(info, model->symbols, &graph->inputs[i].value->type);
+        if (graph->inputs[i].placeholders)
+            memcpy(info->placeholders, graph->inputs[i].placeholders, sizeof info->placeholders);
     }
     for (int i = 0; i < graph->n_outputs; i++) {
         dg_tensor_info *info = &session->outputs.infos[i];

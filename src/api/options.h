@@ -3,6 +3,7 @@
 
 #include "dougong/dougong.h"
 #include "graph/language.h"
+#include "onnx/overrides.h"
 #include "passes/pipeline.h"
 #include "spmd/request.h"
 
@@ -19,9 +20,11 @@ struct dg_options {
     dg_target *target;    /* NULL means host */
     dg_settings settings; /* without a target, and with -1 for the target's own L2 */
     DG_LIST(dg_fixed_dim) dims;
+    dg_overrides overrides;
     dg_language_request language;
     bool allows_unsupported;
     DG_LIST(const char *) warnings; /* for each session's report */
+    uint64_t seed;                  /* as in dg_model; 0 means a fresh one */
     double verify_tolerance;        /* 0 means by dtype */
     dg_sharding_request sharding;
     dg_ranks *ranks; /* borrowed; NULL for a session of one process */

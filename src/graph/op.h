@@ -10,7 +10,7 @@
 #define DG_DOMAIN_MICROSOFT "com.microsoft" /* ONNX Runtime's */
 #define DG_DOMAIN_CPU "dougong.cpu"         /* made by lowering; never read or saved */
 
-enum { DG_MAX_PORTS = 17, DG_MAX_ATTRS = 17 };
+enum { DG_MAX_PORTS = 18, DG_MAX_ATTRS = 17 };
 
 /* Of an output: if it is as large as this input, it may be given that input's buffer. */
 #define DG_MAY_REUSE(input) (1U << (16 + (input)))
@@ -111,11 +111,12 @@ typedef enum dg_op_flags {
     DG_OP_LINEAR = 1 << 3,     /* f(a + b, ...) = f(a, ...) + f(b, ...), as holds for any view */
     DG_OP_ADDITIVE = 1 << 4,   /* f(a + b, c + d) = f(a, c) + f(b, d) */
     DG_OP_SUMMING = 1 << 5,    /* linear or additive, and it adds elements to each other */
+    DG_OP_RANDOM = 1 << 6,     /* each node has a stream of random numbers; see graph/stream.h */
 } dg_op_flags;
 
 struct dg_edit;
 
-/* Every operator is a pure function of its inputs and attributes. */
+/* Unless it is DG_OP_RANDOM, an operator is a pure function of its inputs and attributes. */
 struct dg_op_def {
     const char *name;
     const char *domain;  /* NULL means DG_DOMAIN_ONNX */

@@ -19,7 +19,7 @@ static void read_onnx(const dg_config *decoder)
     const char *path = dg_folder_path(checkpoint, name);
     if (dg_checkpoint_ok(checkpoint))
         checkpoint->status =
-            dg_onnx_read_file(path, checkpoint->model->budget.limit, &model, checkpoint->err);
+            dg_onnx_read_file(path, checkpoint->model->budget.limit, NULL, &model, checkpoint->err);
     if (dg_checkpoint_ok(checkpoint)) {
         dg_model_free(checkpoint->model);
         checkpoint->model = model;
@@ -79,7 +79,7 @@ static const dg_value *find_logits(const dg_config *decoder, int64_t vocabulary)
     return NULL;
 }
 
-/* GroupQueryAttention lacks the cache that holds only a window, but no cache of its is kept. */
+/* No cache of GroupQueryAttention is kept, so one that holds only a window makes no difference. */
 static void forget_sliding_caches(dg_graph *graph)
 {
     for (dg_node *node = graph->first; node; node = node->next) {

@@ -22,11 +22,16 @@ typedef struct dg_kernels {
     const struct dg_weight_formats *weight_formats[DG_MAX_EXTENSIONS + 2];
     const struct dg_channelwise_kernels *channelwise;
     const struct dg_winograd_kernels *winograd;
+    const struct dg_bilinear_kernels *bilinear;
+    const struct dg_stencil_kernels *stencil;
     const struct dg_softmax_kernels *softmax;
     const struct dg_norm_kernels *norm;
     const struct dg_attention_kernels *attention;
     const struct dg_paged_kernels *paged;
     const struct dg_rotary_kernels *rotary;
+    const struct dg_state_kernels *state;
+    const struct dg_cell_kernels *cell;
+    const struct dg_fourier_kernels *fourier;
 } dg_kernels;
 
 /* The best that `allowed` permits. The caller passes the set, so tests can reach every kernel. */

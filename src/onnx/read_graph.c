@@ -13,7 +13,7 @@ static dg_status read_graph(dg_scope *scope);
 static dg_status read_initializer(dg_scope *scope, dg_span tensor)
 {
     dg_constant *constant = NULL;
-    dg_status status = dg_read_tensor(scope->reader, tensor, &constant);
+    dg_status status = dg_read_initializer(scope->reader, tensor, &constant);
     return dg_scope_define_constant(scope, dg_wire_span(tensor, TENSOR_NAME), status, constant);
 }
 
@@ -63,7 +63,8 @@ static dg_status read_input(dg_scope *scope, dg_span value_info)
     /* A subgraph's inputs get their types from its node. */
     bool has_type = !scope->captures || dg_wire_span(value_info, VALUE_TYPE).size > 0;
     if (dg_scope_define(scope, name, input->value) ||
-        (has_type && dg_read_input_type(reader, value_info, &input->value->type)))
+        (has_type && dg_read_input_type(reader, value_info, &input->value->type)) ||
+        dg_read_placeholders(reader, value_info, input))
         return reader->err->status;
     return fallback ? check_fallback(input, reader) : DG_OK;
 }

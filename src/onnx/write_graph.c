@@ -1,6 +1,7 @@
 /* Graphs, nodes and attributes. */
 #include "graph/subgraphs.h"
 #include "onnx/writer.h"
+#include "tensor/container.h"
 
 #include <assert.h>
 #include <jansson.h>
@@ -17,7 +18,8 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         [DG_ATTR_INT] = HOLDS_INT,       [DG_ATTR_FLOAT] = HOLDS_FLOAT,
         [DG_ATTR_STRING] = HOLDS_STRING, [DG_ATTR_INTS] = HOLDS_INTS,
         [DG_ATTR_FLOATS] = HOLDS_FLOATS, [DG_ATTR_TENSOR] = HOLDS_TENSOR,
-        [DG_ATTR_GRAPH] = HOLDS_GRAPH,
+        [DG_ATTR_GRAPH] = HOLDS_GRAPH,   [DG_ATTR_STRINGS] = HOLDS_STRINGS,
+        [DG_ATTR_TYPE] = HOLDS_TYPE,
     };
     dg_encoder *encoder = &writer->encoder;
     size_t attribute = dg_encode_begin(encoder, NODE_ATTRIBUTE);
@@ -41,11 +43,18 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         for (int i = 0; i < attr->count; i++)
             dg_encode_float(encoder, ATTRIBUTE_FLOATS, attr->floats[i]);
         break;
+    case DG_ATTR_STRINGS:
+        for (int i = 0; i < attr->count; i++)
+            dg_encode_text(encoder, ATTRIBUTE_STRINGS, attr->strings[i]);
+        break;
     case DG_ATTR_TENSOR:
         dg_write_tensor(writer, ATTRIBUTE_TENSOR, NULL, attr->tensor);
         break;
     case DG_ATTR_GRAPH:
         write_graph(writer, ATTRIBUTE_GRAPH, attr->graph, node, names);
+        break;
+    case DG_ATTR_TYPE:
+        dg_write_type(writer, ATTRIBUTE_TYPE_PROTO, attr->type);
         break;
     }
     dg_encode_int(encoder, ATTRIBUTE_TYPE, holds[attr->kind]);
@@ -159,7 +168,7 @@ static dg_type output_type(const dg_graph *graph, const dg_graph_output *output)
     dg_type type = output->use.value->type;
     const dg_type *declared = output->declared;
 
-    if (!declared || dg_format_is_tiled(type.format) ||
+    if (!declared || dg_is_container(&type) || dg_format_is_tiled(type.format) ||
         (type.rank != DG_RANK_UNKNOWN && type.rank != declared->rank))
         return type;
     for (int axis = 0; axis < declared->rank; axis++) {

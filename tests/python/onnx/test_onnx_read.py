@@ -203,8 +203,12 @@ EDITS = {
         key="dougong.dtype", value="hifloat8"
     ),
     r'initializer "": it has no dtype': lambda m: m.graph.sparse_initializer.add(dims=[3]),
-    r'input "x": sequences are not': set_input_type(helper.make_sequence_type_proto(FLOAT3)),
-    r'input "x": optionals are not': set_input_type(helper.make_optional_type_proto(FLOAT3)),
+    r'input "x": sequences of sequences are not': set_input_type(
+        helper.make_sequence_type_proto(helper.make_sequence_type_proto(FLOAT3))
+    ),
+    r'input "x": optionals inside sequences or optionals are not': set_input_type(
+        helper.make_sequence_type_proto(helper.make_optional_type_proto(FLOAT3))
+    ),
     r'input "x": maps are not': set_input_type(helper.make_map_type_proto(7, FLOAT3)),
     r'input "x": it has no dtype': set_input_type(onnx.TypeProto()),
     r'"x" is defined twice': lambda m: m.graph.input.append(m.graph.input[0]),
@@ -218,7 +222,7 @@ EDITS = {
     r"opset 99 of ai.onnx is newer": lambda m: setattr(m.opset_import[0], "version", 99),
     r"opset 2 of dougong is newer": lambda m: m.opset_import.add(domain="dougong", version=2),
     r"imports no opset of ai.onnx": lambda m: setattr(m.opset_import[0], "domain", "other"),
-    r'attribute "a": lists of strings are not': add_attribute("a", ["b"]),
+    r'attribute "a": lists of tensors are not': add_attribute("a", [TensorProto()]),
     r'node "y" \(Softmax\): attribute "axis" must be .*int': lambda m: m.graph.node[1].CopyFrom(
         helper.make_node("Softmax", ["sum"], ["y"], name="y", axis=1.5)
     ),

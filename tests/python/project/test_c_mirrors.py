@@ -15,17 +15,17 @@ import subprocess
 import pytest
 
 import dougong
-from dougong import _arrays, _dlpack, _dtypes, _onnxruntime
+from dougong import _arrays, _containers, _dlpack, _dtypes
 from helpers.support import ROOT
 
 HEADERS = sorted((ROOT / "include/dougong").glob("*.h"))
 MODULES = [
     importlib.import_module(module.name)
     for module in pkgutil.walk_packages(dougong.__path__, "dougong.")
-    if module.name != "dougong.libdougong"
+    if module.name != "dougong.libdougong" and not module.name.startswith("dougong._ort.")
 ] + [dougong]
-# These copy other projects' definitions.
-FOREIGN = {_dlpack._TensorHead, _onnxruntime.ExecutionMode, _onnxruntime.GraphOptimizationLevel}
+# This copies another project's definition, as all of dougong._ort does.
+FOREIGN = {_dlpack._TensorHead}
 
 
 def descendants(base):
@@ -110,7 +110,7 @@ def test_the_packed_array_record(assert_in_c):
 @pytest.mark.parametrize("mirror", mirrors(enum.Enum))
 def test_an_enum(mirror, assert_in_c):
     enumerators = re.findall(r"\bDG_\w+", c_body(c_name(mirror)))
-    prefix = re.match(r"DG_[A-Z]+_", enumerators[0])[0]
+    prefix = re.match(r"DG_[A-Z]+_", enumerators[1])[0]  # dg_status starts with DG_OK
     expected = {prefix + name: member.value for name, member in mirror.__members__.items()}
     if issubclass(mirror, enum.Flag):  # the library may return any of them
         assert set(expected) == set(enumerators)
@@ -121,7 +121,8 @@ def test_the_dtypes(assert_in_c):
     # C has numpy's names, but for these.
     spelled = {"hifloat8": "HIFLOAT8", "float4e1m2": "FLOAT4_E1M2"}
     spelled |= {"float4e2m1": "FLOAT4_E2M1", "float8e8m0": "FLOAT8_E8M0"}
-    expected = {"DG_UNDEFINED": 0}
+    expected = {"DG_UNDEFINED": 0, "DG_SEQUENCE": _containers.SEQUENCE}
+    expected["DG_OPTIONAL_TENSOR"] = _containers.OPTIONAL_TENSOR
     for code, dtype in _dtypes.BY_CODE.items():
         expected["DG_" + spelled.get(dtype.onnx_name, dtype.numpy.name.upper())] = code
     assert set(expected) == set(re.findall(r"\bDG_\w+", c_body("dg_dtype")))
@@ -130,7 +131,7 @@ def test_the_dtypes(assert_in_c):
 
 def test_the_constants(assert_in_c):
     constants = {"MAX_RANK": "DG_MAX_RANK", "_UNDEFINED_FORMAT": "DG_FORMAT_UNDEFINED"}
-    constants["_UNSUPPORTED"] = "DG_ERR_UNSUPPORTED"
+    constants |= {"SEQUENCE": "DG_SEQUENCE", "OPTIONAL_TENSOR": "DG_OPTIONAL_TENSOR"}
     numbers = {
         name: value
         for module in MODULES

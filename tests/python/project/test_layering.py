@@ -30,17 +30,21 @@ LAYERS = [
 ]
 # The subfolders of a layer, lowest first. The layer's own files come below them all.
 SUBFOLDERS = {
-    "kernels": ["simd", "move", "elementwise", "quant", "rows", "matmul", "image", "attention"],
+    "kernels": [
+        *("simd", "move", "elementwise", "quant", "rows"),
+        *("matmul", "image", "attention", "recurrent", "signal"),
+    ],
     "comm": ["mpi"],
     "ops": [
         *("elementwise", "shape", "index", "reduce", "norm", "quant"),
-        *("matmul", "attention", "image", "moe", "control", "contrib"),
+        *("random", "signal", "recurrent"),
+        *("matmul", "attention", "image", "moe", "sequence", "control", "contrib"),
     ],
     "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu"],
     "api": ["tiling", "verify"],
 }
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"
-FRONT_ENDS = ["acl", "cli", "examples", "include"]
+FRONT_ENDS = ["acl", "cli", "examples", "include", "ort"]
 
 
 def includes(folder):

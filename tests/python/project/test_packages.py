@@ -14,9 +14,9 @@ pytestmark = pytest.mark.packages
 
 ROOT = Path(__file__).parents[3]
 SOURCES = ["CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml"]
-SOURCE_FOLDERS = ["cli", "include", "python", "src"]
+SOURCE_FOLDERS = ["cli", "include", "ort", "python", "src"]
 MODEL, DIGITS = ROOT / "examples" / "sorter.onnx", ROOT / "examples" / "digits.npy"
-MOST_LIBRARY_BYTES = 3_000_000
+MOST_LIBRARY_BYTES = 4_000_000
 
 # The C library and zlib, which the manylinux policies let a wheel count on.
 ALWAYS_PRESENT = re.compile(r"(linux-vdso|ld-linux.*|lib(c|m|dl|pthread|z))\.so")
@@ -123,6 +123,20 @@ def test_the_extra_text_works_with_the_newest_packages_that_it_allows(folder, wh
     run(sys.executable, "-m", "pip", "--python", programs / "python", "install", f"{wheel}[text]")
     words = "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "What is the capital of France?"
     assert "Paris" in run(programs / "dougong", "generate", *words, "--max-tokens", "20")
+
+
+def test_the_wheel_stands_in_for_libonnxruntime(from_repaired_wheel, tmp_path):
+    (folder,) = from_repaired_wheel.glob("lib/*/site-packages/dougong/dougong-ort")
+    flags = (
+        "-I",
+        ROOT / "ort" / "interface",
+        "-L",
+        folder,
+        "-lonnxruntime",
+        f"-Wl,-rpath,{folder}",
+    )
+    run("cc", ROOT / "examples" / "run_as_onnxruntime.c", *flags, "-o", tmp_path / "example")
+    assert run(tmp_path / "example", MODEL) == "1 1 2 3 4 5 6 9\n"
 
 
 def test_mypy_sees_the_type_hints(from_wheel, tmp_path):
