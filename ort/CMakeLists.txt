@@ -11,13 +11,21 @@ target_link_options(dougong_ort PRIVATE LINKER:-z,nodelete) # RunAsync's threads
 set_target_properties(dougong_ort PROPERTIES OUTPUT_NAME onnxruntime SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/dougong-ort
                       INSTALL_RPATH $ORIGIN/..)
+# ONNX Runtime GenAI looks for it in the Python package `onnxruntime`.
+set(capi dougong/_stand_in/onnxruntime/capi)
 if(SKBUILD) # a wheel holds no symbolic links
   foreach(name libonnxruntime.so libonnxruntime.so.1)
     install(PROGRAMS $<TARGET_FILE:dougong_ort> DESTINATION dougong/dougong-ort RENAME ${name})
   endforeach()
-  set_target_properties(dougong_ort PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+  install(PROGRAMS $<TARGET_FILE:dougong_ort> DESTINATION ${capi})
+  set_target_properties(dougong_ort PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                        INSTALL_RPATH "$ORIGIN/..;$ORIGIN/../../..")
 else()
   install(TARGETS dougong_ort DESTINATION ${CMAKE_INSTALL_LIBDIR}/dougong-ort)
+  add_custom_command(TARGET dougong_ort POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/python/${capi}
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:dougong_ort> ${PROJECT_BINARY_DIR}/python/${capi}
+    VERBATIM)
 endif()
 
 # What the example and the tests compile with, in the place of ONNX Runtime's header.

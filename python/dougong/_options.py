@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Iterable, Mapping
 
-from ._library import Error, Handle, call, encode, integer, lib, new_options
+from ._library import Handle, call, encode, integer, lib, new_options
 
 Path = str | os.PathLike[str]
 
@@ -18,17 +18,6 @@ def _option_text(value: str | float) -> str:
     """True is 1, and 64e6 is a whole number of bytes."""
     is_whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
     return str(int(value) if is_whole else value)
-
-
-def from_environment() -> dict[str, str]:
-    """The keys and values of DOUGONG_OPTIONS, such as "quantize=int8,precision=bfloat16"."""
-    options = {}
-    for item in filter(str.strip, os.environ.get("DOUGONG_OPTIONS", "").split(",")):
-        key, equals, value = item.partition("=")
-        if not equals:
-            raise Error(f'DOUGONG_OPTIONS takes KEY=VALUE,KEY=VALUE, not "{item}"')
-        options[key.strip()] = value.strip()
-    return options
 
 
 def make_options(

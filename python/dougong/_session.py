@@ -26,9 +26,9 @@ from ._library import (
     encode_path,
     lib,
 )
-from ._options import Path, from_environment, make_options
+from ._options import Path, make_options
 from ._ort import errors
-from ._ort.environment import Provider, warn_of_other_providers
+from ._ort.environment import Provider, process_options, warn_of_other_providers
 from ._ort.metadata import ModelMetadata, NodeArg
 from ._ort.optimized import save_optimized
 from ._ort.session import Session
@@ -133,7 +133,7 @@ class InferenceSession(Session):
                 passes=passes,
                 disable=disable,
                 dims=dims or {},
-                options={**from_environment(), **ort._own_options(), **(options or {})},
+                options={**process_options(), **ort._own_options(), **(options or {})},
             )
             borrowed = ort._override(c_options, dims or {})
             self._handle = self._open(path_or_bytes, c_options)

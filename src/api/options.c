@@ -339,6 +339,16 @@ static bool set_context(dg_options *options, const char *value)
     return true;
 }
 
+static bool set_seed(dg_options *options, const char *value)
+{
+    char *end;
+    long long seed = strtoll(value, &end, 10);
+    if (end == value || *end || seed < 0 || seed > UINT32_MAX)
+        return false;
+    options->seed = (uint64_t)seed + 1; /* 0 means a fresh one */
+    return true;
+}
+
 static bool set_unsupported(dg_options *options, const char *value)
 {
     bool allows = strcasecmp(value, "report") == 0;
@@ -378,6 +388,7 @@ static const struct {
     {"precision", "float32 or bfloat16", set_precision},
     {"quantize", "int8, int4 or none", set_quantize},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
+    {"seed", "a number from 0 to 4294967295", set_seed},
     {"unsupported", "error or report", set_unsupported},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},
 };

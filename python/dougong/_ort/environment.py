@@ -1,11 +1,13 @@
 """What ONNX Runtime says of itself and of the machine, and its settings for a whole process."""
 
 import enum
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._library import Warning, lib
+from .._library import Error, Warning, lib
+from .._options import make_options
 from .absent import absent, ignored
 
 VERSION = "1.32.0"  # of the ONNX Runtime whose API this is
@@ -55,6 +57,30 @@ def has_collective_ops() -> bool:
     return False
 
 
+_seed_option: dict[str, str] = {}
+
+
+def set_seed(seed: int) -> None:
+    """For the random operators of the sessions that are opened from here on."""
+    _seed_option["seed"] = str(seed % 2**32)
+
+
+def process_options() -> dict[str, str]:
+    """Those of `set_seed`, and of DOUGONG_OPTIONS, such as "quantize=int8,precision=bfloat16"."""
+    options = {}
+    for item in filter(str.strip, os.environ.get("DOUGONG_OPTIONS", "").split(",")):
+        key, equals, value = item.partition("=")
+        if not equals:
+            raise Error(f'DOUGONG_OPTIONS: "{item}" is not KEY=VALUE')
+        options[key.strip()] = value.strip()
+    try:
+        if options:  # tried alone, so that a refusal can name the variable
+            make_options(target="host", threads=0, dims={}, options=options)
+    except Error as error:
+        raise Error(f"DOUGONG_OPTIONS: {error}") from None
+    return options | _seed_option
+
+
 class OrtHardwareDeviceType(enum.IntEnum):
     CPU = 0
     GPU = 1
@@ -75,7 +101,6 @@ create_and_register_allocator = create_and_register_allocator_v2 = ignored
 disable_telemetry_events = enable_telemetry_events = ignored
 set_default_logger_callback = set_default_logger_severity = set_default_logger_verbosity = ignored
 preload_dlls = set_global_thread_pool_sizes = ignored
-set_seed = ignored
 
 register_execution_provider_library = absent("A provider's library")
 unregister_execution_provider_library = register_execution_provider_library

@@ -1,4 +1,4 @@
-"""Optimises MiniLM with ONNX Runtime's tool, unless it is given such a file, and runs the result."""
+"""Optimises MiniLM with ONNX Runtime's tool, unless the file exists, and runs the result."""
 
 import os
 import sys

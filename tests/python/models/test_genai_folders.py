@@ -4,6 +4,8 @@ import functools
 import importlib
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -120,6 +122,19 @@ def test_int4(build, options):
     folder = build("Llama", "int4", *options)
     expected = genai_logits(folder, TOKENS)
     assert np.abs(logits_of(folder, TOKENS) - expected).mean() < 0.03 * expected.std()
+
+
+def test_genai_itself_runs_on_dougong(build, tmp_path):
+    script = f"""
+import numpy as np, onnxruntime_genai as genai
+model = genai.Model({str(build("Llama"))!r})
+generator = genai.Generator(model, genai.GeneratorParams(model))
+generator.append_tokens(np.array({list(map(int, TOKENS))}))
+np.save({str(tmp_path / "logits")!r}, generator.get_output("logits")[0])
+assert "libonnxruntime.so.1." not in open("/proc/self/maps").read()
+"""
+    subprocess.run([sys.executable, "-m", "dougong", "-c", script], check=True)
+    assert_same(np.load(tmp_path / "logits.npy"), genai_logits(build("Llama"), TOKENS), atol=1e-4)
 
 
 def test_a_head_that_takes_only_the_last_token(build):

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[3]
 SOURCES = ["CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml"]
 SOURCE_FOLDERS = ["cli", "include", "ort", "python", "src"]
 MODEL, DIGITS = ROOT / "examples" / "sorter.onnx", ROOT / "examples" / "digits.npy"
-MOST_LIBRARY_BYTES = 3_000_000
+MOST_LIBRARY_BYTES = 4_000_000
 
 # The C library and zlib, which the manylinux policies let a wheel count on.
 ALWAYS_PRESENT = re.compile(r"(linux-vdso|ld-linux.*|lib(c|m|dl|pthread|z))\.so")
@@ -114,6 +114,15 @@ def test_the_command_runs_a_model_and_passes_on_its_status(prefix, tmp_path):
     assert zipfile.is_zipfile(output)
     run(command, "walk", status=2)
     assert "--max-tokens" in run(command, "generate", "--help")
+
+
+def test_the_package_stands_in_for_onnxruntime(prefix):
+    script = """
+import ctypes, importlib.metadata, onnxruntime
+ctypes.CDLL(onnxruntime.capi.__path__[0] + "/libonnxruntime.so.1").OrtGetApiBase
+print(importlib.metadata.version("onnxruntime") == onnxruntime.__version__)
+"""
+    assert run(prefix / "bin" / "python", "-m", "dougong", "-c", script) == "True\n"
 
 
 def test_the_wheel_stands_in_for_libonnxruntime(from_repaired_wheel, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state
 
 import dougong
-from dougong._ort import errors
+from dougong._ort import environment, errors
 from helpers.support import assert_same, node_model, ops_after, parse, randn, run_onnxruntime
 
 X, W = randn(3, 4), randn(4, 5000, seed=1)  # a weight too large to be loaded as it is read
@@ -147,9 +147,20 @@ def test_dougongs_options_come_from_three_places(monkeypatch):
     assert is_quantised()
     assert not is_quantised(options)
     assert is_quantised(options, options={"quantize": "int8"})
-    monkeypatch.setenv("DOUGONG_OPTIONS", "int8")
-    with pytest.raises(dougong.Error, match=r'DOUGONG_OPTIONS.*"int8"'):
-        is_quantised()
+    for wrong in "int7", "quantize=int7":
+        monkeypatch.setenv("DOUGONG_OPTIONS", wrong)
+        with pytest.raises(dougong.Error, match=r'DOUGONG_OPTIONS.*"int7"'):
+            is_quantised()
+
+
+def test_set_seed(ort, monkeypatch):
+    def draw(seed):
+        ort.set_seed(seed)
+        session = session_of(ort, "g (float[3,4] x) => (float[3,4] y) { y = RandomNormalLike(x) }")
+        return session.run(None, {"x": X})[0].tolist()
+
+    monkeypatch.setattr(environment, "_seed_option", {})
+    assert draw(0) == draw(0) != draw(7)
 
 
 # ---- Weights from elsewhere ----
