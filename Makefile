@@ -98,7 +98,7 @@ test-models: build-all packages-bench ## Check full-size models against ONNX Run
 	$(PYTHON) examples/embed_sentences.py --check
 	$(PYTHON) -m pytest -q -m full_size
 
-test-applications: build-all $(filter .venv-applications/%,$(APPLICATIONS_VENV)/installed) ## Run applications from PyPI here and on ONNX Runtime (downloads 4 GB)
+test-applications: build-all $(filter .venv-applications/%,$(APPLICATIONS_VENV)/installed) ## Run applications from PyPI here and on ONNX Runtime (downloads torch and models)
 	$(APPLICATIONS_VENV)/bin/python -m pytest -q tests/applications $(ARGS)
 
 # With so many features, the entropic schedule would take nine tenths of the time.

@@ -113,7 +113,8 @@ DG_API dg_status dg_session_open_bytes(const void *bytes, size_t size, const dg_
                                        dg_session **session, dg_error *err);
 DG_API void dg_session_free(dg_session *session);
 
-/* An input or output of the model. It lives as long as its session. */
+/* An input or output of the model. It lives as long as its session. What cannot be inferred of an
+ * output's shape is as the file declares it, and a run does not check that. */
 typedef struct dg_tensor_info {
     const char *name;
     dg_dtype dtype;

@@ -21,7 +21,12 @@ from ._tokens import Sequence
 
 if TYPE_CHECKING:
     from . import layout, spmd
-    from ._ort.api import *
+    from ._ort.binding import IOBinding
+    from ._ort.environment import get_available_providers, get_device, set_default_logger_severity
+    from ._ort.metadata import ModelMetadata, NodeArg
+    from ._ort.settings import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+    from ._ort.values import OrtValue
+    from ._session import InferenceSession
 
 __version__: str = _library.lib.dg_version().decode()
 

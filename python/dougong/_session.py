@@ -128,7 +128,7 @@ class InferenceSession(Session):
         try:
             c_options = make_options(
                 target=target,
-                threads=max(ort.intra_op_num_threads, 0) if threads is None else threads,
+                threads=ort._threads() if threads is None else threads,
                 optimize=optimize and level != GraphOptimizationLevel.ORT_DISABLE_ALL,
                 passes=passes,
                 disable=disable,

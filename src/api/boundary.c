@@ -20,14 +20,20 @@ static void describe_type(dg_tensor_info *info, const dg_symbols *symbols, const
     }
 }
 
-/* Where inference has no number or name for a dim, the file's name for it is of more use than none.
- */
-static void borrow_dim_names(dg_tensor_info *info, const dg_symbols *symbols,
-                             const dg_type *declared)
+/* Where inference knows nothing of a rank or a dim, what the file says is of more use. */
+static void borrow_shape(dg_tensor_info *info, const dg_symbols *symbols, const dg_type *declared)
 {
-    for (int axis = 0; declared && declared->rank == info->rank && axis < info->rank; axis++) {
-        if (info->dims[axis] < 0 && !info->dim_names[axis])
-            info->dim_names[axis] = dg_dim_name(symbols, declared->dims[axis]);
+    dg_tensor_info said = {0};
+
+    describe_type(&said, symbols, declared);
+    bool takes_all = info->rank == DG_RANK_UNKNOWN;
+    if (takes_all)
+        info->rank = said.rank;
+    for (int axis = 0; said.rank == info->rank && axis < info->rank; axis++) {
+        if (takes_all || (info->dims[axis] < 0 && !info->dim_names[axis])) {
+            info->dims[axis] = said.dims[axis];
+            info->dim_names[axis] = said.dim_names[axis];
+        }
     }
 }
 
@@ -67,7 +73,8 @@ dg_status dg_describe_boundaries(dg_session *session, const dg_graph *graph, dg_
         dg_tensor_info *info = &session->outputs.infos[i];
         info->name = graph->outputs[i].name;
         describe_type(info, model->symbols, &graph->outputs[i].use.value->type);
-        borrow_dim_names(info, model->symbols, graph->outputs[i].declared);
+        if (graph->outputs[i].declared)
+            borrow_shape(info, model->symbols, graph->outputs[i].declared);
     }
     if (!index_by_name(&session->inputs) || !index_by_name(&session->outputs))
         return dg_out_of_memory(err);

@@ -18,6 +18,7 @@ from .values import OrtValue
 
 _DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 _OWN_KEYS = "dougong."
+_MOST_THREADS = 256
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -140,6 +141,10 @@ class SessionOptions:
     set_ep_context_data_read_func = clear_ep_context_data_read_func = ignored
     add_provider_for_devices = absent("A plug-in provider")
     register_custom_ops_library = absent("A library of custom operators")
+
+    def _threads(self) -> int:
+        """Programs pass -1 for the default, and os.cpu_count() on any machine."""
+        return min(max(self.intra_op_num_threads, 0), _MOST_THREADS)
 
     def _own_options(self) -> dict[str, str]:
         own = (key for key in self._entries if key.startswith(_OWN_KEYS))

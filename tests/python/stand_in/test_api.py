@@ -115,6 +115,11 @@ def test_what_a_session_says_of_itself(ort, tmp_path):
     assert_product(session, W)
 
 
+@pytest.mark.parametrize("count", [-1, 1000])
+def test_any_number_of_threads(count):
+    assert_product(session_of(dougong, PRODUCT, dougong.SessionOptions(count), w=W), W)
+
+
 def test_free_dimension_overrides(ort):
     model = parse("g (float[a,b,c,2] x) => (float[a,b,c,2] y) { y = Neg(x) }")
     model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
@@ -131,6 +136,12 @@ def test_a_dim_whose_name_is_a_placeholder(ort):
     model, shape = parse("g (float[1] x) => (int64[4] y) { y = Shape(x) }"), [None, "?", "None", 3]
     model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("x", 1, shape))
     assert ort.InferenceSession(model.SerializeToString()).get_inputs()[0].shape == shape
+
+
+@pytest.mark.parametrize("sizes", ["int64[2]", "int64[n]"])
+def test_an_output_whose_shape_only_the_file_knows(ort, sizes):
+    text = f"g (float[k] x, {sizes} sizes) => (float[rows,4] y) {{ y = Reshape(x, sizes) }}"
+    assert session_of(ort, text).get_outputs()[0].shape == ["rows", 4]
 
 
 def test_dougongs_options_come_from_three_places(monkeypatch):

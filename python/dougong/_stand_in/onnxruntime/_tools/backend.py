@@ -1,0 +1,3 @@
+from dougong.backend import *
+
+run = run_model
