@@ -54,8 +54,8 @@ static bool is_gguf(const char *path)
     dg_file file;
     dg_error ignored; /* the reader that is chosen meets the same failure */
 
-    if (suffix && strcmp(suffix, ".gguf") == 0)
-        return true;
+    if (suffix && (strcmp(suffix, ".gguf") == 0 || strcmp(suffix, ".onnx") == 0))
+        return strcmp(suffix, ".gguf") == 0;
     if (dg_file_open(&file, path, &ignored) != DG_OK)
         return false;
     dg_file_read(&file, 0, sizeof magic, magic);

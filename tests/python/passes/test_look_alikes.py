@@ -70,7 +70,7 @@ GENERATORS = {
     random_graphs.half_product: {"nz-weights": "constant-weight"},
     random_graphs.expert_layer: {
         "group-experts": "product view row-wise",
-        "grouped-epilogue": "swiglu weighted-sum",
+        "grouped-epilogue": "swiglu weighted-sum routing",
     },
 }
 
@@ -195,7 +195,11 @@ def test_no_rule_of_these_passes_lacks_a_generator():
         )
     }
     assert listed
-    assert listed - reached == {("quantized-matmul", "n-bits")}  # the reference lacks its operator
+    assert listed - reached == {
+        ("quantized-matmul", "n-bits"),  # the reference lacks its operator
+        ("narrow-weights", "experts"),  # only a weight too large to fold keeps its Cast
+        ("attention", "narrow-cache"),
+    }
 
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.__name__)

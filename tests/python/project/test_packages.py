@@ -125,6 +125,15 @@ def test_the_extra_text_works_with_the_newest_packages_that_it_allows(folder, wh
     assert "Paris" in run(programs / "dougong", "generate", *words, "--max-tokens", "20")
 
 
+def test_the_package_stands_in_for_onnxruntime(prefix):
+    script = """
+import ctypes, importlib.metadata, onnxruntime
+ctypes.CDLL(onnxruntime.capi.__path__[0] + "/libonnxruntime.so.1").OrtGetApiBase
+print(importlib.metadata.version("onnxruntime") == onnxruntime.__version__)
+"""
+    assert run(prefix / "bin" / "python", "-m", "dougong", "-c", script) == "True\n"
+
+
 def test_the_wheel_stands_in_for_libonnxruntime(from_repaired_wheel, tmp_path):
     (folder,) = from_repaired_wheel.glob("lib/*/site-packages/dougong/dougong-ort")
     flags = (

@@ -13,7 +13,7 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state
 
 import dougong
-from dougong._ort import errors
+from dougong._ort import environment, errors
 from helpers.support import assert_same, node_model, ops_after, parse, randn, run_onnxruntime
 
 X, W = randn(3, 4), randn(4, 5000, seed=1)  # a weight too large to be loaded as it is read
@@ -115,6 +115,11 @@ def test_what_a_session_says_of_itself(ort, tmp_path):
     assert_product(session, W)
 
 
+@pytest.mark.parametrize("count", [-1, 1000])
+def test_any_number_of_threads(count):
+    assert_product(session_of(dougong, PRODUCT, dougong.SessionOptions(count), w=W), W)
+
+
 def test_free_dimension_overrides(ort):
     model = parse("g (float[a,b,c,2] x) => (float[a,b,c,2] y) { y = Neg(x) }")
     model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
@@ -133,6 +138,12 @@ def test_a_dim_whose_name_is_a_placeholder(ort):
     assert ort.InferenceSession(model.SerializeToString()).get_inputs()[0].shape == shape
 
 
+@pytest.mark.parametrize("sizes", ["int64[2]", "int64[n]"])
+def test_an_output_whose_shape_only_the_file_knows(ort, sizes):
+    text = f"g (float[k] x, {sizes} sizes) => (float[rows,4] y) {{ y = Reshape(x, sizes) }}"
+    assert session_of(ort, text).get_outputs()[0].shape == ["rows", 4]
+
+
 def test_dougongs_options_come_from_three_places(monkeypatch):
     def is_quantised(settings=None, **keywords):
         model = parse(PRODUCT.replace(",4]", ",64]"), w=randn(64, 5000)).SerializeToString()
@@ -147,9 +158,20 @@ def test_dougongs_options_come_from_three_places(monkeypatch):
     assert is_quantised()
     assert not is_quantised(options)
     assert is_quantised(options, options={"quantize": "int8"})
-    monkeypatch.setenv("DOUGONG_OPTIONS", "int8")
-    with pytest.raises(dougong.Error, match=r'DOUGONG_OPTIONS.*"int8"'):
-        is_quantised()
+    for wrong in "int7", "quantize=int7":
+        monkeypatch.setenv("DOUGONG_OPTIONS", wrong)
+        with pytest.raises(dougong.Error, match=r'DOUGONG_OPTIONS.*"int7"'):
+            is_quantised()
+
+
+def test_set_seed(ort, monkeypatch):
+    def draw(seed):
+        ort.set_seed(seed)
+        session = session_of(ort, "g (float[3,4] x) => (float[3,4] y) { y = RandomNormalLike(x) }")
+        return session.run(None, {"x": X})[0].tolist()
+
+    monkeypatch.setattr(environment, "_seed_option", {})
+    assert draw(0) == draw(0) != draw(7)
 
 
 # ---- Weights from elsewhere ----
