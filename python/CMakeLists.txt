@@ -9,7 +9,7 @@ endif()
 
 # Stages the package with the library beside it, so that PYTHONPATH=build/python finds it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/dougong)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS dougong/*.py dougong/*.txt dougong/METADATA
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS dougong/*.py dougong/*.txt dougong/PKG-INFO
      dougong/py.typed)
 
 add_custom_command(

@@ -1,7 +1,7 @@
 """Makes `import onnxruntime` find the package in _stand_in/.
 
 A folder on the path also serves `find_spec` and `importlib.metadata`, and multiprocessing hands it
-on to its workers.
+on to its workers. The metadata is an .egg-info, since wheel builders drop a second .dist-info.
 """
 
 import functools
