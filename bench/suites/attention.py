@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import onnx.parser
@@ -41,18 +43,9 @@ def make_feeds(dtype: str, tokens: int) -> dict[str, np.ndarray]:
     return feeds | {"last": np.array([tokens - 1], np.int32), "total": np.array(tokens, np.int32)}
 
 
-def with_dougong(model: bytes, feeds: engines.Feeds, threads: int) -> Run:
-    session = dougong.InferenceSession(model, threads=threads)
-    out = {present: feeds[past] for present, past in PASTS.items()}
-    return lambda: session.run(None, feeds, out=out)[:1]
-
-
-def with_io_binding(model: bytes, feeds: engines.Feeds, threads: int) -> Run:
-    import onnxruntime
-
-    session = engines.open_onnxruntime(model, threads)
+def with_io_binding(runtime: ModuleType, session: Any, feeds: engines.Feeds) -> Run:
     arrays = {**feeds, "y": np.empty_like(feeds["q"])}
-    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x) for name, x in arrays.items()}
+    values = {name: runtime.OrtValue.ortvalue_from_numpy(x) for name, x in arrays.items()}
     binding = session.io_binding()
     for name in feeds:
         binding.bind_ortvalue_input(name, values[name])
@@ -67,10 +60,15 @@ def with_io_binding(model: bytes, feeds: engines.Feeds, threads: int) -> Run:
 
 
 def decode_step(dtype: str, tokens: int, threads: int) -> Race:
-    setups = {DOUGONG: with_dougong, engines.ONNX_RUNTIME: with_io_binding}
+    import onnxruntime
+
+    model = build(dtype)
+    sessions = {
+        DOUGONG: (dougong, dougong.InferenceSession(model, threads=threads)),
+        engines.ONNX_RUNTIME: (onnxruntime, engines.open_onnxruntime(model, threads)),
+    }
     contestants = {
-        name: set_up(build(dtype), make_feeds(dtype, tokens), threads)
-        for name, set_up in setups.items()
+        name: with_io_binding(*pair, make_feeds(dtype, tokens)) for name, pair in sessions.items()
     }
     return Race(contestants, tolerance=1e-4 if dtype == "float32" else 2e-3)
 

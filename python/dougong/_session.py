@@ -247,6 +247,34 @@ class InferenceSession(Session):
         out: Mapping[str, Array],
         run_options: RunOptions | None,
     ) -> list[Array]:
+        arrays, outputs, destinations, _in_use, _ports = self._records(names, input_feed, out)
+        self._call_run(arrays, run_options)
+        return [
+            destinations[index].finish() if index in destinations else _containers.adopt(fields)
+            for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
+        ]
+
+    def _repeater(
+        self, input_feed: Mapping[str, Any], out: Mapping[str, Array]
+    ) -> Callable[[RunOptions | None], None] | None:
+        """Repeats a run that has succeeded, if the library uses all its arrays where they lie."""
+        arrays, _, destinations, in_use, _ = self._records(list(out), input_feed, out)
+        given = [*input_feed.values(), *out.values()]
+        used = in_use + [into.stored for into in destinations.values()]
+        if any(x is not y or x.dtype == bool for x, y in zip(used, given, strict=True)):
+            return None
+
+        def repeat(run_options: RunOptions | None) -> None:
+            try:
+                self._call_run(arrays, run_options)
+            except Error as error:
+                raise errors.of_run(error) from None
+
+        return repeat
+
+    def _records(
+        self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]
+    ) -> tuple[tuple[Any, ...], bytearray, dict[int, _arrays.Destination], list[Array], object]:
         # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
         ports = [self._outputs[name] for name in names]
         requests = [port.request for port in ports]
@@ -268,11 +296,7 @@ class InferenceSession(Session):
 
         outputs = bytearray().join(requests)
         arrays = b"".join(inputs), len(inputs), _arrays.pointer_to(outputs), len(names)
-        self._call_run(arrays, run_options)
-        return [
-            destinations[index].finish() if index in destinations else _containers.adopt(fields)
-            for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
-        ]
+        return arrays, outputs, destinations, in_use, ports
 
     def _call_run(self, arrays: tuple[Any, ...], run_options: RunOptions | None) -> None:
         profiler = self._profiler

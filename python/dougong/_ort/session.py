@@ -59,6 +59,11 @@ class Session(abc.ABC):
     ) -> list[Array]: ...
 
     @abc.abstractmethod
+    def _repeater(
+        self, input_feed: Mapping[str, Any], out: Mapping[str, Array]
+    ) -> Callable[[RunOptions | None], None] | None: ...
+
+    @abc.abstractmethod
     def get_inputs(self) -> list[NodeArg]: ...
 
     @abc.abstractmethod

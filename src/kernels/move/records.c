@@ -53,7 +53,8 @@ DG_INLINE void move(const dg_record_run *run, bool interleaves, uint8_t *plain, 
         move_field(run, interleaves, offset++, 1, plain, stretch, column);
     for (; offset < type->head; offset += sizeof(uint16_t))
         move_field(run, interleaves, offset, sizeof(uint16_t), plain, stretch, column);
-    for (; interleaves && run->count % 4 == 0 && offset + QUAD_BYTES <= type->bytes - type->tail; offset += QUAD_BYTES)
+    for (; interleaves && run->count % 4 == 0 && offset + QUAD_BYTES <= type->bytes - type->tail;
+         offset += QUAD_BYTES)
         interleave_quads(run, plain + offset, stretch + offset * run->width + column * WORD);
     for (; offset < type->bytes - type->tail; offset += WORD)
         move_field(run, interleaves, offset, WORD, plain, stretch, column);

@@ -44,7 +44,9 @@ static const dg_rule rules[] = {{
 const dg_pass dg_pass_int8_activations = {
     .name = "int8-activations",
     .summary = "Multiplies weights in GGUF's types in integers, by rounding the other operand",
-    .details = "It changes results, but runs by default, since such a weight is stored for this arithmetic. With the option `precision` set to float32, the same weights are multiplied in float32, at a fraction of the speed.",
+    .details = "It changes results, but runs by default, since such a weight is stored for this "
+               "arithmetic. With the option `precision` set to float32, the same weights are "
+               "multiplied in float32, at a fraction of the speed.",
     .changed = "Each 32 elements of a row become int8, with a float32 scale of their own. Their "
                "products are summed exactly, and then scaled and added up in float32.",
     .kept = "The weights. A row's bits still do not depend on the other rows.",

@@ -14,7 +14,15 @@ from onnxruntime.capi import onnxruntime_pybind11_state
 
 import dougong
 from dougong._ort import environment, errors
-from helpers.support import assert_same, node_model, ops_after, parse, randn, run_onnxruntime
+from helpers.support import (
+    assert_same,
+    node_model,
+    open_session,
+    ops_after,
+    parse,
+    randn,
+    run_onnxruntime,
+)
 
 X, W = randn(3, 4), randn(4, 5000, seed=1)  # a weight too large to be loaded as it is read
 PRODUCT = "g (float[batch,4] x) => (float[batch,5000] y) { y = MatMul(x, w) }"
@@ -378,3 +386,19 @@ def test_profiling(ort, tmp_path):
         assert run["ts"] <= step["ts"] <= step["ts"] + step["dur"] <= run["ts"] + run["dur"] + 1
         assert step["args"]["op_name"] and step["args"]["provider"] == "CPUExecutionProvider"
     assert session_of(ort, PRODUCT, w=W).end_profiling() == ""
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])
+def test_a_binding_that_is_run_again_reads_and_writes_its_buffers_anew(step):
+    session = open_session(parse("g (float[4] x) => (float[4] y) { y = Neg(x) }"))
+    x, y = np.zeros(4 * step, np.float32)[::step], np.zeros(4, np.float32)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_output("y", dougong.OrtValue.ortvalue_from_numpy(y))
+    for value in range(1, 6):
+        x[:] = value
+        session.run_with_iobinding(binding)
+        assert y.tolist() == binding.copy_outputs_to_cpu()[0].tolist() == [-value] * 4
+    binding.bind_cpu_input("x", np.full(4, 9, np.float32))
+    session.run_with_iobinding(binding)
+    assert y.tolist() == [-9] * 4
