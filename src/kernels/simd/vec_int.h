@@ -244,7 +244,10 @@ DG_INLINE dg_ivec dg_ivec_look_up(const uint8_t table[16], dg_ivec indices)
 #endif
 
 #if !defined(DG_SIMD_AVX512) && !defined(DG_SIMD_AVX2)
-#define dg_ivec_dot_signed dg_ivec_dot
+DG_INLINE dg_ivec dg_ivec_dot_signed(dg_ivec sums, dg_ivec weights, dg_ivec word)
+{
+    return dg_ivec_dot(sums, weights, word);
+}
 #endif
 
 /* Without VNNI, `dot` ends by adding each lane's two int16. A sum in which those can't overflow

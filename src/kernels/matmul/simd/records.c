@@ -39,14 +39,15 @@ DG_INLINE void add_words(dg_group_form form, const dg_weight_group *b, const dg_
         dg_ivec word = dg_ivec_broadcast(a->words[first + i]);
         DG_EACH_VECTOR(v, VECTORS) {
             dg_ivec codes = b[v].codes[first + i];
-            if (!in_int16) {
-                sums[v] = form.highest || RAISES_INT8 ? dg_ivec_dot(sums[v], codes, word)
-                                                      : dg_ivec_dot_signed(sums[v], codes, word);
-                continue;
+            if (DG_DOT_MAY_SATURATE && !form.highest) {
+                sums[v] = dg_ivec_dot_signed(sums[v], codes, word);
+            } else if (!in_int16) {
+                sums[v] = dg_ivec_dot(sums[v], codes, word);
+            } else {
+                narrow[v] = dg_svec_dot(i % run ? narrow[v] : (dg_svec){0}, codes, word);
+                if ((i + 1) % run == 0)
+                    sums[v] += dg_svec_widen(narrow[v]);
             }
-            narrow[v] = dg_svec_dot(i % run ? narrow[v] : (dg_svec){0}, codes, word);
-            if ((i + 1) % run == 0)
-                sums[v] += dg_svec_widen(narrow[v]);
         }
     }
 }

@@ -9,7 +9,7 @@
 
 enum { GROUPS = 16, GROUPS_IN_Q4_K = 8, SIX_BITS = 63 };
 
-#define EACH_GROUP(g) DG_VECTORISE for (int g = 0; (g) < GROUPS; (g)++)
+#define EACH_GROUP(g) DG_VECTORISE for (int(g) = 0; (g) < GROUPS; (g)++)
 
 /* A value is about code * scale + offset. */
 struct grid {
