@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_THREADS = 256 }; /* that dg_options_set_threads takes */
+
 static char *trim(char *text)
 {
     text += strspn(text, " ");
@@ -53,11 +55,17 @@ static dg_status apply_entry(dg_options *options, const char *key, const char *v
     return DG_OK;
 }
 
+/* Programs pass -1 for the default, and the number of cores on any machine. */
+static int count_threads(const OrtEnv *env, const OrtSessionOptions *asked)
+{
+    int threads = asked->uses_global_threads ? env->threads : asked->threads;
+    return threads < 0 ? 0 : threads < MOST_THREADS ? threads : MOST_THREADS;
+}
+
 static dg_status apply_options(dg_options *options, const OrtEnv *env,
                                const OrtSessionOptions *asked, dg_error *err)
 {
     const OrtKeyValuePairs *entries = &asked->entries;
-    int threads = asked->uses_global_threads ? env->threads : asked->threads;
 
     for (size_t i = 0; i < entries->count; i++) {
         if (apply_entry(options, entries->keys[i], entries->values[i], err) != DG_OK)
@@ -66,7 +74,7 @@ static dg_status apply_options(dg_options *options, const OrtEnv *env,
     if (apply_overrides(&asked->overrides, options, err) != DG_OK)
         return err->status;
     dg_options_set_progress(options, goes_on, (void *)&asked->is_cancelled);
-    return dg_options_set_threads(options, threads > 0 ? threads : 0, err);
+    return dg_options_set_threads(options, count_threads(env, asked), err);
 }
 
 static OrtStatus *open_model(const struct model *model, dg_options *options, bool runs_passes,

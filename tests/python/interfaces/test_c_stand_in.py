@@ -112,6 +112,13 @@ def test_onnx_runtime_loads_the_optimized_model(call, tmp_path):
     assert run(EXAMPLE, tmp_path / "saved.onnx", LD_PRELOAD=THEIRS).stdout == SORTED
 
 
+@pytest.mark.parametrize("count", [-1, 1000])
+def test_any_number_of_threads(call, count):
+    env, options = create(call, "CreateEnv", 2, b""), create(call, "CreateSessionOptions")
+    call("SetIntraOpNumThreads", options, count)
+    call("ReleaseSession", create(call, "CreateSession", env, bytes(MODEL), options))
+
+
 def test_a_config_entry_has_priority_over_the_environment(call, monkeypatch):
     monkeypatch.setenv("DOUGONG_OPTIONS", "memory_limit=1K")
     env, options = create(call, "CreateEnv", 2, b""), create(call, "CreateSessionOptions")
