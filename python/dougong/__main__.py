@@ -19,8 +19,13 @@ def _refuse(message: str) -> NoReturn:
     sys.exit(2)
 
 
+def _is_script(path: str) -> bool:
+    """A folder of models often has the name of the command that reads it."""
+    return os.path.exists(os.path.join(path, "__main__.py") if os.path.isdir(path) else path)
+
+
 def _command_line(words: list[str]) -> list[str]:
-    if words[0].startswith("-") or os.path.exists(words[0]):
+    if words[0].startswith("-") or _is_script(words[0]):
         # sys.orig_argv has the interpreter's own flags, before "-m dougong".
         before = sys.orig_argv[1 : -len(words)]
         flags = before[:-2] if before[-2:-1] == ["-m"] else []

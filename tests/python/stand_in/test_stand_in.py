@@ -143,10 +143,14 @@ def test_a_module_and_a_command(tmp_path, monkeypatch):
     command.write_text(f"#!{sys.executable}{SORT}")
     command.chmod(0o755)
     (tmp_path / "sorting.py").write_text(SORT)
+    (tmp_path / "sorter").mkdir()  # such as a folder of the command's models
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "__main__.py").write_text(SORT)
     monkeypatch.chdir(tmp_path)
     path = {"PYTHONPATH": str(BUILD / "python"), "PATH": str(command.parent)}
     assert run_python("-m", "dougong", "-m", "sorting", **path).stdout == SORTED
     assert run_python("-m", "dougong", "sorter", **path).stdout == SORTED
+    assert run_python("-m", "dougong", "folder", **path).stdout == SORTED
 
 
 @pytest.mark.parametrize(
