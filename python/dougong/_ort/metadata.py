@@ -1,6 +1,6 @@
 """What a session says of its model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,7 +9,8 @@ class NodeArg:
 
     name: str
     type: str  # such as "tensor(float)"
-    shape: list[int | str | None]  # each dim's size, else its name; empty if the rank is unknown
+    # Each dim's size, else its name; empty if the rank is unknown.
+    shape: list[int | str | None] = field(hash=False)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def _check_lengths(**lists: Sequence[Any]) -> None:
         raise WrongValue(f"the lists must be equally long, but there are {counts}")
 
 
-@dataclass
+@dataclass(eq=False)
 class SessionOptions:
     """ONNX Runtime's options. InferenceSession's keywords take precedence over them."""
 
@@ -179,7 +179,7 @@ class SessionOptions:
         return in_use
 
 
-@dataclass
+@dataclass(eq=False)
 class RunOptions:
     """Setting `terminate`, from any thread, ends the runs that were given this object."""
 

@@ -128,6 +128,12 @@ def test_any_number_of_threads(count):
     assert_product(session_of(dougong, PRODUCT, dougong.SessionOptions(count), w=W), W)
 
 
+def test_options_and_ports_can_be_keys(ort):
+    """As they are for a function that caches its sessions."""
+    ports = session_of(ort, COUNTER).get_inputs()
+    assert len({ort.SessionOptions(), ort.RunOptions(), *ports}) == 4
+
+
 def test_free_dimension_overrides(ort):
     model = parse("g (float[a,b,c,2] x) => (float[a,b,c,2] y) { y = Neg(x) }")
     model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
