@@ -24,13 +24,13 @@ class IOBinding:
         self._buffers: dict[str, Array | None] = {}  # None where each run allocates
         self._results: dict[str, OrtValue] = {}
         # Describing the arrays takes longer than a small model's run, so that is kept.
-        self._has_run = False
+        self._n_runs = 0  # since a binding last changed
         self._repeat: Callable[[RunOptions | None], None] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         _check_name(name, "input", self._session._input_names)
         self._inputs[name] = arr_on_cpu
-        self._has_run, self._repeat = False, None
+        self._n_runs, self._repeat = 0, None
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue.content)
@@ -75,12 +75,12 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
-        self._has_run, self._repeat = False, None
+        self._n_runs, self._repeat = 0, None
 
     def clear_binding_outputs(self) -> None:
         self._buffers.clear()
         self._results.clear()
-        self._has_run, self._repeat = False, None
+        self._n_runs, self._repeat = 0, None
 
     synchronize_inputs = synchronize_outputs = ignored
     get_outputs_as_ortvaluevector = absent("OrtValueVector")
@@ -89,7 +89,7 @@ class IOBinding:
         _check_name(name, "output", self._session._output_names)
         self._buffers[name] = buffer
         self._results[name] = OrtValue(buffer)
-        self._has_run, self._repeat = False, None
+        self._n_runs, self._repeat = 0, None
 
     def _run_on(self, session: "Session", run_options: "RunOptions | None") -> None:
         if session is not self._session:
@@ -101,9 +101,9 @@ class IOBinding:
         out = {name: buffer for name, buffer in self._buffers.items() if buffer is not None}
         results = session.run(list(self._buffers), self._inputs, run_options, out=out)
         self._results = dict(zip(self._buffers, map(OrtValue, results), strict=True))
-        if self._has_run and len(out) == len(self._buffers):
+        self._n_runs += 1
+        if self._n_runs == 2 and len(out) == len(self._buffers):
             self._repeat = session._repeater(self._inputs, out)
-        self._has_run = True
 
 
 def _check_name(name: str, kind: str, names: list[str]) -> None:
