@@ -60,6 +60,8 @@ static bool starts_with(const dg_error *err, const char *text)
     return strncmp(err->message, text, strlen(text)) == 0;
 }
 
+/* A dg_error has no field for this. The tests compare each code that depends on a message with
+ * ONNX Runtime's. */
 static bool blames_a_node(const dg_error *err)
 {
     return strstr(err->message, "node ");
