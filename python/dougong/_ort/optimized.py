@@ -1,12 +1,13 @@
 """SessionOptions.optimized_model_filepath: a file that ONNX Runtime loads too."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._library import Description, Error
+from .._library import Description, Error, Warning
 from .errors import Fail, NotProvided
 from .settings import SessionOptions
 
@@ -25,15 +26,20 @@ _STANDARD_PASSES = (
     "shape-arithmetic",
     "simplify",
 )
+# Otherwise these sessions would warn that they leave out a pass, which the caller's session runs.
+_UNQUANTISED = {"quantize": "none"}
 
 Opener = Callable[..., "InferenceSession"]
 
 
 def save_optimized(open_session: Opener, model: "Model", settings: SessionOptions) -> None:
     path = Path(settings.optimized_model_filepath)
+    if path.suffix == ".ort":
+        message = f'"{path}" is written as ONNX, which ONNX Runtime does not load under that name'
+        warnings.warn(message, Warning, stacklevel=3)
     plain = copy.copy(settings)
     plain.optimized_model_filepath, plain.enable_profiling = "", False
-    session = open_session(model, plain, passes=_STANDARD_PASSES)
+    session = open_session(model, plain, passes=_STANDARD_PASSES, options=_UNQUANTISED)
     if not session._describe(Description.MODEL_JSON)["saves_own_operators"]:
         return session.save(path)
     del session
@@ -52,7 +58,7 @@ def save_optimized(open_session: Opener, model: "Model", settings: SessionOption
 
 def _stands_alone(open_session: Opener, content: bytes) -> bool:
     try:
-        open_session(content, optimize=False)
+        open_session(content, optimize=False, options=_UNQUANTISED)
     except Error:
         return False
     return True

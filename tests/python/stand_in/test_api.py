@@ -256,6 +256,14 @@ def experts():
     return node_model("MoE", inputs, constants=[2, 4], domain="com.microsoft", k=1)
 
 
+def test_the_optimized_model_warns_only_of_its_name(tmp_path, monkeypatch, recwarn):
+    monkeypatch.setenv("DOUGONG_OPTIONS", "quantize=int8")
+    options = dougong.SessionOptions(optimized_model_filepath=str(tmp_path / "cache.ort"))
+    session_of(dougong, PRODUCT.replace(",4]", ",64]"), options, w=randn(64, 5000))
+    assert ["written as ONNX" in str(warning.message) for warning in recwarn] == [True]
+    dougong.InferenceSession(options.optimized_model_filepath)
+
+
 @pytest.mark.parametrize("build", [add_and_norm, experts])
 def test_onnxruntime_loads_the_optimized_model(build, tmp_path):
     model, feeds = build()
