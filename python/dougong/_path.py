@@ -2,6 +2,7 @@
 
 A folder on the path also serves `find_spec` and `importlib.metadata`, and multiprocessing hands it
 on to its workers. The metadata is an .egg-info, since wheel builders drop a second .dist-info.
+Its name has no version: with one, pip would delete the stand-in to install another release.
 """
 
 import functools

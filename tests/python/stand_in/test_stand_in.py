@@ -1,9 +1,11 @@
 """dougong.stand_in() and python -m dougong, with and without ONNX Runtime installed."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
+import venv
 from pathlib import Path
 
 import ml_dtypes
@@ -127,6 +129,16 @@ import onnxruntime.quantization
     done = run_python("-S", "-m", "dougong", "-c", script, status=1, PYTHONPATH=bare_path)
     assert done.stdout == SORTED + "int64\n"
     assert "onnxruntime.quantization is not provided" in done.stderr
+
+
+def test_pip_cannot_remove_the_stand_in(tmp_path):
+    """Some applications run pip themselves, for the release that they want."""
+    venv.create(tmp_path, symlinks=True)
+    folder = shutil.copytree(ROOT / "python/dougong/_stand_in", tmp_path / "_stand_in")
+    pip = "-m", "pip", "--python", tmp_path / "bin/python"
+    done = run_python(*pip, "uninstall", "--yes", "onnxruntime", PYTHONPATH=str(folder))
+    assert "Found existing installation" in done.stdout
+    assert (folder / "onnxruntime").exists()
 
 
 def test_a_script(python, tmp_path):
