@@ -128,6 +128,12 @@ def test_any_number_of_threads(count):
     assert_product(session_of(dougong, PRODUCT, dougong.SessionOptions(count), w=W), W)
 
 
+def test_options_and_ports_can_be_keys(ort):
+    """As they are for a function that caches its sessions."""
+    ports = session_of(ort, COUNTER).get_inputs()
+    assert len({ort.SessionOptions(), ort.RunOptions(), *ports}) == 4
+
+
 def test_free_dimension_overrides(ort):
     model = parse("g (float[a,b,c,2] x) => (float[a,b,c,2] y) { y = Neg(x) }")
     model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
@@ -248,6 +254,14 @@ def add_and_norm():
 def experts():
     inputs = [X, randn(3, 2), randn(2, 8, 4), None, randn(2, 4, 8, seed=1)]
     return node_model("MoE", inputs, constants=[2, 4], domain="com.microsoft", k=1)
+
+
+def test_the_optimized_model_warns_only_of_its_name(tmp_path, monkeypatch, recwarn):
+    monkeypatch.setenv("DOUGONG_OPTIONS", "quantize=int8")
+    options = dougong.SessionOptions(optimized_model_filepath=str(tmp_path / "cache.ort"))
+    session_of(dougong, PRODUCT.replace(",4]", ",64]"), options, w=randn(64, 5000))
+    assert ["written as ONNX" in str(warning.message) for warning in recwarn] == [True]
+    dougong.InferenceSession(options.optimized_model_filepath)
 
 
 @pytest.mark.parametrize("build", [add_and_norm, experts])

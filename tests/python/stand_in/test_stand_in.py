@@ -1,9 +1,11 @@
 """dougong.stand_in() and python -m dougong, with and without ONNX Runtime installed."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
+import venv
 from pathlib import Path
 
 import ml_dtypes
@@ -129,6 +131,16 @@ import onnxruntime.quantization
     assert "onnxruntime.quantization is not provided" in done.stderr
 
 
+def test_pip_cannot_remove_the_stand_in(tmp_path):
+    """Some applications run pip themselves, for the release that they want."""
+    venv.create(tmp_path, symlinks=True)
+    folder = shutil.copytree(ROOT / "python/dougong/_stand_in", tmp_path / "_stand_in")
+    pip = "-m", "pip", "--python", tmp_path / "bin/python"
+    done = run_python(*pip, "uninstall", "--yes", "onnxruntime", PYTHONPATH=str(folder))
+    assert "Found existing installation" in done.stdout
+    assert (folder / "onnxruntime").exists()
+
+
 def test_a_script(python, tmp_path):
     (tmp_path / "beside.py").write_text(SORT)
     script = tmp_path / "generate"
@@ -143,10 +155,14 @@ def test_a_module_and_a_command(tmp_path, monkeypatch):
     command.write_text(f"#!{sys.executable}{SORT}")
     command.chmod(0o755)
     (tmp_path / "sorting.py").write_text(SORT)
+    (tmp_path / "sorter").mkdir()  # such as a folder of the command's models
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "__main__.py").write_text(SORT)
     monkeypatch.chdir(tmp_path)
     path = {"PYTHONPATH": str(BUILD / "python"), "PATH": str(command.parent)}
     assert run_python("-m", "dougong", "-m", "sorting", **path).stdout == SORTED
     assert run_python("-m", "dougong", "sorter", **path).stdout == SORTED
+    assert run_python("-m", "dougong", "folder", **path).stdout == SORTED
 
 
 @pytest.mark.parametrize(
