@@ -140,9 +140,9 @@ class InferenceSession(Session):
             del borrowed
         except Error as error:
             raise errors.of_load(error) from None
-        self._inputs = _Ports("input", self._infos(lib.dg_session_input))
-        self._outputs = _Ports("output", self._infos(lib.dg_session_output))
-        self._input_names = list(self._inputs)
+        self._input_ports = _Ports("input", self._infos(lib.dg_session_input))
+        self._output_ports = _Ports("output", self._infos(lib.dg_session_output))
+        self._input_names = list(self._input_ports)
         self._output_names = [output.name for output in self.get_outputs()]
 
         warn_of_other_providers(providers)
@@ -276,13 +276,13 @@ class InferenceSession(Session):
         self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]
     ) -> tuple[tuple[Any, ...], bytearray, dict[int, _arrays.Destination], list[Array], object]:
         # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
-        ports = [self._outputs[name] for name in names]
+        ports = [self._output_ports[name] for name in names]
         requests = [port.request for port in ports]
         in_use: list[Array] = []
 
         inputs = []
         for name, value in input_feed.items():
-            port = self._inputs[name]
+            port = self._input_ports[name]
             dtype, shape, stored = port.to_input(value, port.dtype, port.what)
             inputs.append(_arrays.record(port.name_address, dtype, shape, stored))
             ports.append(port)
@@ -323,7 +323,7 @@ class InferenceSession(Session):
         for name, array in out.items():
             if name not in places:
                 raise Error(f'out has "{name}", which is not among the requested outputs {names}')
-            declared = self._outputs[name].dtype
+            declared = self._output_ports[name].dtype
             found[places[name]] = _arrays.Destination(array, declared, f'out["{name}"]')
         _arrays.separate(found.values(), inputs)
         return found

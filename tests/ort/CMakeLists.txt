@@ -17,6 +17,7 @@ add_executable(ort_short_memory short_memory.c $<TARGET_OBJECTS:dougong_ort>)
 target_include_directories(ort_short_memory PRIVATE ${PROJECT_SOURCE_DIR}/ort/interface)
 target_link_libraries(ort_short_memory PRIVATE dougong PkgConfig::jansson PkgConfig::cmocka
                                                Threads::Threads)
+set_target_properties(ort_short_memory PROPERTIES C_VISIBILITY_PRESET default) # for sanitizers
 foreach(name malloc calloc reallocarray strdup)
   target_link_options(ort_short_memory PRIVATE LINKER:--wrap=${name})
 endforeach()
