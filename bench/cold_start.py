@@ -34,7 +34,8 @@ def in_new_process(measure: Callable[..., ColdStart], *arguments: object) -> Col
 
 def _measure_here(engine: str, model: Path, feeds: engines.Feeds, threads: int) -> ColdStart:
     """The memory is that of the whole process, with Python and the engine's own library."""
-    importlib.import_module(engines.PACKAGES[engine])  # not part of the time
+    # Imports are no part of the time, and Dougong leaves some until a session is first asked for.
+    getattr(importlib.import_module(engines.PACKAGES[engine]), "InferenceSession", None)
     start = time.perf_counter()
     run = engines.ENGINES[engine](model, feeds, threads)
     outputs = run()

@@ -6,10 +6,8 @@
 
 static bool widens_bfloat16(const dg_node *node)
 {
-    return (node->op == &dg_op_linear || node->op == &dg_op_grouped_linear) &&
-           dg_input(node, 0)->type.dtype == DG_FLOAT32 && dg_input(node, 1)->constant &&
-           dg_input(node, 1)->type.dtype == DG_BFLOAT16 &&
-           dg_attr_int(node, "quantize_a") == DG_ROWS_STAY;
+    return dg_keeps_its_rows(node) && dg_input(node, 0)->type.dtype == DG_FLOAT32 &&
+           dg_input(node, 1)->constant && dg_input(node, 1)->type.dtype == DG_BFLOAT16;
 }
 
 static bool root_widens(dg_match *match)
@@ -43,11 +41,7 @@ static bool is_wanted(const dg_settings *settings, const dg_graph *graph)
 {
     if (settings->precision || !graph->model->language)
         return settings->precision == DG_BFLOAT16;
-    for (const dg_node *node = graph->first; node; node = node->next) {
-        if (widens_bfloat16(node))
-            return true;
-    }
-    return false;
+    return dg_any_node(graph, widens_bfloat16);
 }
 
 static const dg_rule rules[] = {{

@@ -5,8 +5,7 @@
 
 static bool multiplies_records_exactly(const dg_node *node)
 {
-    return (node->op == &dg_op_linear || node->op == &dg_op_grouped_linear) &&
-           dg_attr_quant_type(node, "type") && dg_attr_int(node, "quantize_a") == DG_ROWS_STAY;
+    return dg_keeps_its_rows(node) && dg_attr_quant_type(node, "type");
 }
 
 static bool root_has_records(dg_match *match)
@@ -26,11 +25,7 @@ static bool has_quantised_weights(const dg_settings *settings, const dg_graph *g
 {
     if (settings->weight_bits || settings->precision == DG_FLOAT32)
         return settings->weight_bits != 0;
-    for (const dg_node *node = graph->first; node; node = node->next) {
-        if (multiplies_records_exactly(node))
-            return true;
-    }
-    return false;
+    return dg_any_node(graph, multiplies_records_exactly);
 }
 
 static const dg_rule rules[] = {{

@@ -32,6 +32,21 @@ dg_node_spec dg_linear_spec(const dg_node *product)
     return spec;
 }
 
+bool dg_keeps_its_rows(const dg_node *node)
+{
+    return (node->op == &dg_op_linear || node->op == &dg_op_grouped_linear) &&
+           dg_attr_int(node, "quantize_a") == DG_ROWS_STAY;
+}
+
+bool dg_any_node(const dg_graph *graph, bool (*holds)(const dg_node *node))
+{
+    const dg_node *node = graph->first;
+
+    while (node && !holds(node))
+        node = node->next;
+    return node;
+}
+
 static bool is_absent_or_constant(const dg_node *node, int input)
 {
     return !dg_input(node, input) || dg_input(node, input)->constant;

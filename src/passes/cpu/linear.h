@@ -13,6 +13,12 @@ dg_product_node dg_matched_product(const dg_match *match);
 /* The same as a Linear, to change and add. */
 dg_node_spec dg_linear_spec(const dg_node *product);
 
+/* ---- For rounding the rows of a Linear or GroupedLinear ---- */
+
+/* Whether it is one of those, and takes its rows as they are. */
+bool dg_keeps_its_rows(const dg_node *node);
+bool dg_any_node(const dg_graph *graph, bool (*holds)(const dg_node *node));
+
 /* ---- For joining products of one input ---- */
 
 /* Whether it is a @ b + bias in float32, perhaps activated, where b is one matrix of any format,
