@@ -30,4 +30,18 @@ const float *dg_packed_filters(const dg_run *run, const dg_layout *layout);
 /* For profiles. The channels of `images` are the weight's first axis. */
 double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
 
+/* Those of ONNX's QLinearConv, and of ONNX Runtime's. */
+// clang-format off
+#define DG_QLINEAR_CONV_INPUTS \
+    {"x", DG_TYPES_8BIT_INT, 'X'}, \
+    {"x_scale", DG_TYPE(DG_FLOAT32)}, \
+    {"x_zero_point", DG_TYPES_8BIT_INT, 'X'}, \
+    {"w", DG_TYPES_8BIT_INT, 'W'}, \
+    {"w_scale", DG_TYPE(DG_FLOAT32)}, \
+    {"w_zero_point", DG_TYPES_8BIT_INT, 'W'}, \
+    {"y_scale", DG_TYPE(DG_FLOAT32)}, \
+    {"y_zero_point", DG_TYPES_8BIT_INT}, \
+    {"B", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}
+// clang-format on
+
 #endif
