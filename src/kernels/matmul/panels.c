@@ -147,7 +147,7 @@ void dg_reserve_panels(dg_worker *worker, dg_carver *carver)
 
         if (!weight->codes.panel_stride && !cut->format->reads_plain)
             panel_bytes = dg_max(panel_bytes, depth * cut->panel_width * cut->format->bits / 8);
-        if (weight->block_depth > 0)
+        if (weight->block_depth > 0 && !weight->codes.quant)
             n_blocks = dg_max(n_blocks, dg_ceil_div(plan->depth, weight->block_depth));
     }
     worker->panel = dg_carve(carver, panel_bytes);

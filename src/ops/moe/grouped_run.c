@@ -109,20 +109,26 @@ static dg_status route(const dg_run *run, const dg_tensor *choices, dg_grouped *
     int64_t n_listed = dg_count_listed_experts(run->node, product);
     dg_group *groups = dg_run_scratch(run, (size_t)n_listed * sizeof *groups);
     int64_t *tokens = dg_run_scratch(run, (size_t)product->m * sizeof *tokens);
-    float *factors = dg_run_scratch(run, (size_t)product->m * sizeof *factors);
     dg_routing routing;
 
-    if (!groups || !tokens || !factors ||
-        dg_sort_by_expert(run, choices, n_listed, &routing) != DG_OK)
+    if (!groups || !tokens || dg_sort_by_expert(run, choices, n_listed, &routing) != DG_OK)
         return run->err->status;
     product->groups = groups;
     for (int64_t expert = 0, start = 0; expert < n_listed; start = routing.ends[expert++])
         add_if_own(run, (dg_group){expert, start, routing.ends[expert] - start}, groups, product);
-    for (int64_t row = 0; row < product->m; row++) {
+    for (int64_t row = 0; row < product->m; row++)
         tokens[row] = routing.order[row] / routing.k;
-        factors[row] = product->combine.factors ? product->combine.factors[routing.order[row]] : 1;
+    if (product->epilogue != DG_GROUPED_COMBINE) {
+        product->x_rows = tokens;
+        return DG_OK;
     }
-    *(product->combine.factors ? &product->combine.row_index : &product->x_rows) = tokens;
+
+    float *factors = dg_run_scratch(run, (size_t)product->m * sizeof *factors);
+    if (!factors)
+        return run->err->status;
+    for (int64_t row = 0; row < product->m; row++)
+        factors[row] = product->combine.factors[routing.order[row]];
+    product->combine.row_index = tokens;
     product->combine.factors = factors;
     return DG_OK;
 }
