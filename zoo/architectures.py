@@ -107,6 +107,17 @@ class Encoder(Workload):
         return {**text, "token_type_ids": rng.integers(2, size=(batch, length))}
 
 
+class TextClassifier(Encoder):
+    """BERT with a head on its first token: a classifier, or a reranker."""
+
+    @property
+    def outputs(self) -> list[str]:
+        return ["logits"]
+
+    def dynamic_axes(self, name: str) -> Axes:
+        return {0: "batch"} if name == "logits" else super().dynamic_axes(name)
+
+
 class LanguageModel(Workload):
     """Logits for each token, without a cache."""
 

@@ -61,6 +61,13 @@ class Encoder(Network):
         return [self.model(**inputs).last_hidden_state]
 
 
+class TextClassifier(Network):
+    loader = transformers.AutoModelForSequenceClassification
+
+    def compute(self, inputs: Tensors) -> Sequence[torch.Tensor]:
+        return [self.model(**inputs).logits]
+
+
 class LanguageModel(Network):
     loader = transformers.AutoModelForCausalLM
 
@@ -117,6 +124,7 @@ class TargetDecoder(Network):
 
 NETWORKS: Mapping[type[Workload], type[Network]] = {
     architectures.Encoder: Encoder,
+    architectures.TextClassifier: TextClassifier,
     architectures.LanguageModel: LanguageModel,
     architectures.ImageClassifier: ImageClassifier,
     architectures.CausalDecoder: CausalDecoder,

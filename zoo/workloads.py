@@ -13,6 +13,7 @@ from zoo.architectures import (
     LanguageModel,
     SourceEncoder,
     TargetDecoder,
+    TextClassifier,
     Workload,
 )
 
@@ -121,6 +122,9 @@ _WHISPER_TINY = as_whisper(
 
 REAL_GPT2 = published(GPT2, "openai-community/gpt2")
 REAL_SMOLLM2 = published(LLAMA, "HuggingFaceTB/SmolLM2-135M-Instruct")
+REAL_RERANKER = published(
+    TextClassifier("reranker", "bert", _MINILM), "cross-encoder/ms-marco-MiniLM-L6-v2"
+)
 REAL_VIT = published(VIT_BASE, "google/vit-base-patch16-224")
 REAL_RESNET50 = published(RESNET50, "microsoft/resnet-50")
 REAL_T5 = halves("t5-small", "t5", _T5_SMALL, pretrained="google-t5/t5-small", dynamo=False)
