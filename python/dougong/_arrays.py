@@ -3,14 +3,15 @@
 import ctypes
 import math
 import struct
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
 from ._dlpack import from_dlpack
-from ._dtypes import BY_CODE, BY_NUMPY, DType
+from ._dtypes import BY_CODE, UINT8, DType, from_numpy
 from ._library import MAX_RANK, Error, call, lib
 
 Array = NDArray[Any]
@@ -23,6 +24,13 @@ _BOOL = np.dtype(np.bool_)
 
 # What ctypes passes as the address of a writable buffer, which it keeps alive.
 pointer_to = (ctypes.c_char * 0).from_buffer
+
+
+class Tensor(NamedTuple):
+    """An array as the library reads it."""
+
+    record: bytes  # a dg_array
+    stored: Array  # which that points into
 
 
 class Wrapper:
@@ -62,9 +70,9 @@ def dtype_of(array: Array, declared: DType | None, what: str) -> DType:
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     if declared and declared.numpy == native:
         return declared
-    if native not in BY_NUMPY:
+    if not (dtype := from_numpy(native)):
         raise Error(f"{what} has dtype {array.dtype}, which Dougong does not support")
-    return BY_NUMPY[native]
+    return dtype
 
 
 def has_c_layout(array: Array, dtype: DType) -> bool:
@@ -98,19 +106,14 @@ def _normalise_bools(array: Array) -> Array:
     return np.asarray(bits != 0) if bits.max(initial=0) > 1 else array
 
 
-def to_input(value: Any, declared: DType | None, what: str) -> tuple[DType, Shape, Array]:
-    """An input's dtype, its shape, and its elements as the library reads them."""
-    # The usual case needs none of the steps below, which take longer than a small model's run.
-    is_plain = type(value) is np.ndarray and value.ndim <= MAX_RANK and value.dtype is not _BOOL
-    if is_plain and declared and value.dtype is declared.numpy and has_c_layout(value, declared):
-        return declared, value.shape, value
+def to_input(value: Any, declared: DType | None, what: str, name_address: int = 0) -> Tensor:
     array = as_array(value, declared, what)
     dtype = dtype_of(array, declared, what)
     if array.dtype == _BOOL:
         array = _normalise_bools(array)
     if dtype.is_packed and array.dtype == np.uint8 and array.max(initial=0) > 0x0F:
         raise Error(f"{what} holds {array.max()}, but a {dtype.onnx_name} has only 4 bits")
-    return dtype, array.shape, to_c_layout(array, dtype)
+    return describe(dtype, array.shape, to_c_layout(array, dtype), name_address)
 
 
 def _address(dense: Any) -> int:
@@ -120,58 +123,30 @@ def _address(dense: Any) -> int:
         return int(dense.ctypes.data)
 
 
-def record(name_address: int, dtype: DType, shape: Shape, stored: Array) -> bytes:
-    """A dg_array that points into `stored`, which the caller keeps alive."""
+def _record(dtype: DType, shape: Shape, address: int, name_address: int = 0) -> bytes:
     rank = len(shape)
-    return RECORD.pack(
-        name_address, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], _address(stored)
-    )
+    return RECORD.pack(name_address, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], address)
 
 
-def request(name_address: int) -> bytes:
-    """A dg_array that asks the library to allocate an output."""
-    return RECORD.pack(name_address, 0, 0, *_UNUSED_DIMS[0], 0)
+def describe(dtype: DType, shape: Shape, stored: Array, name_address: int = 0) -> Tensor:
+    return Tensor(_record(dtype, shape, _address(stored), name_address), stored)
 
 
-class _LibraryMemory:
-    """The base of an output: releases its memory once no array refers to it."""
-
-    __slots__ = ("__array_interface__", "_address")
-
-    def __init__(self, address: int, typestr: str, shape: Shape) -> None:
-        self._address = address
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, False),
-            "typestr": typestr,
-            "shape": shape,
-        }
-
-    def __del__(self, release: Any = lib.dg_free) -> None:
-        # Bound early, because an array may outlive this module's globals at exit.
-        release(self._address)
-
-
-def adopt(fields: tuple[int, ...]) -> Array:
-    """Takes over an output that the library allocated, given the fields of its dg_array."""
-    dtype = BY_CODE[fields[1]]
-    shape = fields[3 : 3 + fields[2]]
-    if dtype.typestr:
-        return np.asarray(_LibraryMemory(fields[-1], dtype.typestr, shape))
-    if dtype.is_packed:
-        memory = _LibraryMemory(fields[-1], "|u1", ((math.prod(shape) + 1) // 2,))
-    else:
-        memory = _LibraryMemory(fields[-1], f"|V{dtype.numpy.itemsize}", shape)
-    return from_c_layout(np.asarray(memory), dtype, shape)
+def adopt(record: bytes) -> Array:
+    """Takes over the data that the library allocated for a dg_array."""
+    _, code, rank, *dims, address = RECORD.unpack(record)
+    dtype, shape = BY_CODE[code], tuple(dims[:rank])
+    if not dtype.is_packed:
+        return _native.adopt(record, dtype.numpy)
+    pairs = _record(UINT8, ((math.prod(shape) + 1) // 2,), address)
+    return from_c_layout(_native.adopt(pairs, UINT8.numpy), dtype, shape)
 
 
 def allocate(dtype: DType, shape: Shape) -> Array:
     """Like np.empty, but aligned as the kernels like it, and on huge pages if it is large."""
-    rank = len(shape)
-    unallocated = RECORD.pack(0, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], 0)
-    array = ctypes.create_string_buffer(unallocated)
+    array = ctypes.create_string_buffer(_record(dtype, shape, 0), RECORD.size)
     call(lib.dg_array_allocate, array)
-    return adopt(RECORD.unpack_from(array))
+    return adopt(array.raw)
 
 
 class Destination:
@@ -184,29 +159,34 @@ class Destination:
         self.dtype = dtype_of(array, declared, what)
         self.stored = to_c_layout(array, self.dtype)
 
+    def describe(self) -> Tensor:
+        return describe(self.dtype, self.array.shape, self.stored)
+
     def finish(self) -> Array:
         if self.stored is not self.array:
             self.array[...] = from_c_layout(self.stored, self.dtype, self.array.shape)
         return self.array
 
 
-def separate(destinations: Collection[Destination], inputs: Collection[Array]) -> None:
-    """The library lets an output have exactly an input's memory. Other overlaps need a copy."""
-    owners = {id(into.stored) for into in destinations if into.stored.base is None}
-    if len(owners) == len(destinations) and all(x.base is None for x in inputs):
-        return  # no array is a view, and a decoder's step has no time for the rest
+def overlapping(outputs: Collection[Array], inputs: Collection[Array]) -> set[int]:
+    """The places of the outputs that need a copy. One may have exactly an input's memory."""
+    owners = {id(y) for y in outputs if y.base is None}
+    if len(owners) == len(outputs) and all(x.base is None for x in inputs):
+        return set()  # no array is a view, and a decoder's step has no time for the rest
 
-    extents: list[tuple[int, int, Destination | None]] = [
-        (_address(into.stored), into.stored.nbytes, into) for into in destinations
-    ]
+    extents = [(_address(y), y.nbytes, place) for place, y in enumerate(outputs)]
     donated = {extent[:2] for extent in extents}
-    extents += [(*at, None) for at in {(_address(x), x.nbytes) for x in inputs} - donated]
-    overlapping = set()
-    furthest, end = None, 0
-    for begin, size, into in sorted(extents, key=lambda extent: extent[0]):
+    extents += [(*at, -1) for at in {(_address(x), x.nbytes) for x in inputs} - donated]
+    found = set()
+    furthest, end = -1, 0
+    for begin, size, place in sorted(extents):
         if size and begin < end:
-            overlapping |= {into, furthest}
+            found |= {place, furthest}
         if begin + size > end:
-            furthest, end = into, begin + size
-    for into in filter(None, overlapping):
-        into.stored = into.stored.copy()
+            furthest, end = place, begin + size
+    return found - {-1}
+
+
+def separate(destinations: Sequence[Destination], inputs: Collection[Array]) -> None:
+    for place in overlapping([into.stored for into in destinations], inputs):
+        destinations[place].stored = destinations[place].stored.copy()

@@ -3,18 +3,14 @@
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ._dtypes import BY_NUMPY_NAME
+
 # By DLDataTypeCode.
 _UNSIGNED = 1
-_ML_DTYPES = {
-    4: ml_dtypes.bfloat16,
-    10: ml_dtypes.float8_e4m3fn,
-    12: ml_dtypes.float8_e5m2,
-    14: ml_dtypes.float8_e8m0fnu,
-}
+_ML_DTYPES = {4: "bfloat16", 10: "float8_e4m3fn", 12: "float8_e5m2", 14: "float8_e8m0fnu"}
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -37,7 +33,7 @@ class _Relabelled:
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
-        self.true_dtype: type[np.generic] | None = None
+        self.true_dtype: str | None = None
 
     def __dlpack__(self, **_: Any) -> Any:
         is_capsule = not hasattr(self._tensor, "__dlpack__")
@@ -55,7 +51,8 @@ def _view(tensor: Any) -> NDArray[Any]:
     except (AttributeError, BufferError, RuntimeError):
         relabelled = _Relabelled(tensor)
         array = np.from_dlpack(relabelled)
-        return array.view(relabelled.true_dtype or array.dtype)
+        name = relabelled.true_dtype
+        return array.view(BY_NUMPY_NAME[name].numpy) if name else array
 
 
 def _materialise(tensor: Any) -> Any:

@@ -169,21 +169,20 @@ class CError(ctypes.Structure):
 
     _fields_ = (("status", c_int), ("message", ctypes.c_char * 2044))
 
-    def exception(self) -> Error:
-        error = Error(self.message.decode(errors="replace"))
-        error.status = Status(self.status)
-        return error
 
+def failure(status: int, message: bytes) -> Error:
+    """The exception for a dg_error."""
+    error = Error(message.decode(errors="replace"))
+    error.status = Status(status)
+    return error
 
-ProgressFunction = ctypes.CFUNCTYPE(c_bool, c_void_p)  # dg_progress_fn
 
 _ERR = POINTER(CError)
 _OUT = POINTER(c_void_p)
 _INTS = POINTER(c_int64)
 _TILING = POINTER(Tiling)
 _EVENTS = POINTER(POINTER(Event))
-_RUN = (c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
-_WATCHED = (ProgressFunction, c_void_p, _ERR)
+_WATCHED = (c_void_p, c_void_p, _ERR)  # a dg_progress_fn and its context
 
 # Each function's result type, then its parameters' types.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
@@ -216,7 +215,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_options_disable_pass": (c_int, c_void_p, c_char_p, _ERR),
     "dg_options_set_dim": (c_int, c_void_p, c_char_p, c_int64, _ERR),
     "dg_options_set": (c_int, c_void_p, c_char_p, c_char_p, _ERR),
-    "dg_options_set_progress": (None, c_void_p, ProgressFunction, c_void_p),
+    "dg_options_set_progress": (None, c_void_p, c_void_p, c_void_p),
     "dg_options_override_initializer": (c_int, c_void_p, c_void_p, _ERR),
     "dg_options_override_data_file": (c_int, c_void_p, c_char_p, c_void_p, c_size_t, _ERR),
     "dg_options_override_data_folder": (c_int, c_void_p, c_char_p, _ERR),
@@ -227,8 +226,6 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_session_input": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_output": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_warning": (c_char_p, c_void_p, c_size_t),
-    "dg_session_run_with_progress": (c_int, *_RUN, *_WATCHED),
-    "dg_session_run_traced": (c_int, *_RUN, ProgressFunction, c_void_p, _OUT, _ERR),
     "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
     "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),
     "dg_infer_sharding": (c_int, c_void_p, _OUT, _ERR),
@@ -290,7 +287,7 @@ def call(function: Callable[..., int], *arguments: object) -> None:
     """Calls a function whose last parameter is a dg_error, and raises its failure."""
     error = CError()
     if function(*arguments, error):
-        raise error.exception()
+        raise failure(error.status, error.message)
 
 
 def call_for_text(function: Callable[..., int], *arguments: object) -> str:

@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from . import _arrays, _containers
+import numpy as np
+
+from . import _arrays, _containers, _native
 from ._arrays import Array
-from ._dtypes import BY_CODE, DType
+from ._dtypes import BY_CODE
 from ._library import (
     Description,
     Error,
@@ -22,7 +24,6 @@ from ._library import (
     call,
     call_for_text,
     decode,
-    encode,
     encode_path,
     lib,
 )
@@ -33,37 +34,10 @@ from ._ort.metadata import ModelMetadata, NodeArg
 from ._ort.optimized import save_optimized
 from ._ort.session import Session
 from ._ort.settings import GraphOptimizationLevel, RunOptions, SessionOptions
-from ._signals import interruptibly
+from ._ports import Ports
 
 Model = Path | bytes | bytearray | memoryview
 _OWN_KEYWORDS = ("target", "threads", "optimize", "passes", "disable", "dims", "options")
-
-
-class _Port:
-    """What a run needs to know of an input or output, worked out once."""
-
-    def __init__(self, kind: str, name: str, dtype: DType | None) -> None:
-        self.what = f'{kind} "{name}"'
-        self.dtype = dtype
-        is_container = isinstance(dtype, _containers.Container)
-        self.to_input: Any = _containers.to_input if is_container else _arrays.to_input
-        self._name = ctypes.create_string_buffer(encode(name, f"the name of an {kind}"))
-        self.name_address = ctypes.addressof(self._name)
-        self.request = _arrays.request(self.name_address)
-
-
-class _Ports(dict[str, _Port]):
-    """A model's inputs or outputs, by name."""
-
-    def __init__(self, kind: str, infos: Iterable[TensorInfo]) -> None:
-        self._kind = kind
-        for info in infos:
-            name = decode(info.name)
-            self[name] = _Port(kind, name, _containers.declared_dtype(info))
-
-    def __missing__(self, name: str) -> _Port:
-        # The library refuses an unknown name, and suggests the nearest.
-        return _Port(self._kind, name, None)
 
 
 def _node_arg(info: TensorInfo) -> NodeArg:
@@ -75,6 +49,12 @@ def _node_arg(info: TensorInfo) -> NodeArg:
         shape.append(size if size >= 0 else decode(name) if name else None)
     onnx_name = BY_CODE[info.dtype].onnx_name if info.dtype in BY_CODE else "undefined"
     return NodeArg(decode(info.name), f"tensor({onnx_name})", shape)
+
+
+def _as_dict(input_feed: Mapping[str, Any]) -> dict[str, Any]:
+    if not hasattr(input_feed, "items"):
+        raise errors.WrongType(f"input_feed must map names to arrays, but is {type(input_feed)}")
+    return dict(input_feed.items())
 
 
 def _check_keywords(others: Iterable[str]) -> None:
@@ -140,10 +120,12 @@ class InferenceSession(Session):
             del borrowed
         except Error as error:
             raise errors.of_load(error) from None
-        self._input_ports = _Ports("input", self._infos(lib.dg_session_input))
-        self._output_ports = _Ports("output", self._infos(lib.dg_session_output))
+        self._address: Any = self._handle._as_parameter_.value
+        self._input_ports = Ports("input", self._infos(lib.dg_session_input))
+        self._output_ports = Ports("output", self._infos(lib.dg_session_output))
         self._input_names = list(self._input_ports)
         self._output_names = [output.name for output in self.get_outputs()]
+        self._all_outputs = dict.fromkeys(self._output_names)
 
         warn_of_other_providers(providers)
         for text in self._listed(lib.dg_session_warning):
@@ -166,24 +148,27 @@ class InferenceSession(Session):
         An output that `out` names is written into that array, of the result's dtype and shape.
         An input is written only if `out` has it too, which updates a KV cache in place.
         """
-        if isinstance(output_names, str):
+        if output_names is None:
+            wanted, outputs = self._output_names, self._all_outputs
+        elif isinstance(output_names, str):
             raise errors.WrongType(
                 f"output_names must be a list, such as [{output_names!r}], or None"
             )
-        if not hasattr(input_feed, "items"):
-            raise errors.WrongType(
-                f"input_feed must map names to arrays, but is {type(input_feed)}"
-            )
-        wanted = list(output_names or self._output_names)
-        names = list(dict.fromkeys(wanted))
-        try:
-            results = self._run(names, input_feed, out or {}, run_options)
-        except Error as error:
-            raise errors.of_run(error) from None
-        if names == wanted:
+        else:
+            wanted = [*(output_names or self._output_names)]
+            outputs = {}
+            for name in wanted:  # twice as fast as dict.fromkeys
+                outputs[name] = None
+        if type(input_feed) is not dict:
+            input_feed = _as_dict(input_feed)
+
+        if out:
+            results = self._runner(input_feed, outputs, out)(run_options)
+        else:
+            results = self._run(input_feed, outputs, run_options)
+        if len(results) == len(wanted):
             return results
-        by_name = dict(zip(names, results, strict=True))
-        return [by_name[name] for name in wanted]
+        return list(map(dict(zip(outputs, results, strict=True)).__getitem__, wanted))
 
     def report(self) -> dict[str, Any]:
         """What each pass did and why, as `dougong explain --json` gives it."""
@@ -230,103 +215,70 @@ class InferenceSession(Session):
                 f"a model must be a path or its serialized bytes, not {type(model).__name__}"
             )
 
-        def open_with(report: Any) -> None:
-            lib.dg_options_set_progress(options, report, None)
+        def open_with(*listener: int) -> None:
+            lib.dg_options_set_progress(options, *listener)
             opening(options, pointer)
 
         settings = self._sess_options
         if settings._is_cancelled:
             raise errors.ModelLoadCanceled("loading was cancelled")
-        interruptibly(open_with, lambda: settings._is_cancelled)
+        _native.interruptibly(open_with, lambda: settings._is_cancelled)
         return handle
 
     def _run(
+        self, inputs: dict[str, Any], outputs: dict[str, Any], run_options: RunOptions | None
+    ) -> list[Any]:
+        if run_options and run_options.terminate:
+            raise errors.Fail(errors.TERMINATED)
+        try:
+            return _native.run(
+                self._address,
+                self._input_ports,
+                inputs,
+                self._output_ports,
+                outputs,
+                run_options._is_terminated if run_options else None,
+                partial(self._profiler.add_run, self._profiler.now()) if self._profiler else None,
+            )
+        except Error as error:
+            raise errors.of_run(error) from None
+
+    def _runner(
+        self, inputs: dict[str, Any], outputs: dict[str, Any], out: Mapping[str, Array]
+    ) -> Callable[[RunOptions | None], list[Any]]:
+        is_direct = not out or (
+            all(name in outputs and self._output_ports[name].is_plain(out[name]) for name in out)
+            and all(type(x) is np.ndarray and x.flags.c_contiguous for x in inputs.values())
+            and not _arrays.overlapping(out.values(), inputs.values())
+        )
+        if is_direct:
+            return partial(self._run, inputs, {**outputs, **out})
+        return partial(self._run_through_copies, inputs, outputs, out)
+
+    def _run_through_copies(
         self,
-        names: list[str],
-        input_feed: Mapping[str, Any],
+        inputs: dict[str, Any],
+        outputs: dict[str, Any],
         out: Mapping[str, Array],
         run_options: RunOptions | None,
-    ) -> list[Array]:
-        arrays, outputs, destinations, _in_use, _ports = self._records(names, input_feed, out)
-        self._call_run(arrays, run_options)
+    ) -> list[Any]:
+        try:
+            destinations = {name: self._destination(name, out[name], outputs) for name in out}
+            inputs = {name: self._input_ports[name].convert(x) for name, x in inputs.items()}
+        except Error as error:
+            raise errors.of_run(error) from None
+        _arrays.separate([*destinations.values()], [x.stored for x in inputs.values()])
+        given = {name: into.describe() for name, into in destinations.items()}
+        results = self._run(inputs, outputs | given, run_options)
         return [
-            destinations[index].finish() if index in destinations else _containers.adopt(fields)
-            for index, fields in enumerate(_arrays.RECORD.iter_unpack(outputs))
+            destinations[name].finish() if name in destinations else result
+            for name, result in zip(outputs, results, strict=True)
         ]
 
-    def _repeater(
-        self, input_feed: Mapping[str, Any], out: Mapping[str, Array]
-    ) -> Callable[[RunOptions | None], None] | None:
-        """Repeats a run that has succeeded, if the library uses all its arrays where they lie."""
-        arrays, _, destinations, in_use, _ = self._records(list(out), input_feed, out)
-        given = [*input_feed.values(), *out.values()]
-        used = in_use + [into.stored for into in destinations.values()]
-        if any(x is not y or x.dtype == bool for x, y in zip(used, given, strict=True)):
-            return None
-
-        def repeat(run_options: RunOptions | None) -> None:
-            try:
-                self._call_run(arrays, run_options)
-            except Error as error:
-                raise errors.of_run(error) from None
-
-        return repeat
-
-    def _records(
-        self, names: list[str], input_feed: Mapping[str, Any], out: Mapping[str, Array]
-    ) -> tuple[tuple[Any, ...], bytearray, dict[int, _arrays.Destination], list[Array], object]:
-        # The records hold bare addresses. `ports` and `in_use` keep what they point to alive.
-        ports = [self._output_ports[name] for name in names]
-        requests = [port.request for port in ports]
-        in_use: list[Array] = []
-
-        inputs = []
-        for name, value in input_feed.items():
-            port = self._input_ports[name]
-            dtype, shape, stored = port.to_input(value, port.dtype, port.what)
-            inputs.append(_arrays.record(port.name_address, dtype, shape, stored))
-            ports.append(port)
-            in_use.append(stored)
-
-        destinations = self._destinations(names, out, in_use) if out else {}
-        for index, into in destinations.items():
-            requests[index] = _arrays.record(
-                ports[index].name_address, into.dtype, into.array.shape, into.stored
-            )
-
-        outputs = bytearray().join(requests)
-        arrays = b"".join(inputs), len(inputs), _arrays.pointer_to(outputs), len(names)
-        return arrays, outputs, destinations, in_use, ports
-
-    def _call_run(self, arrays: tuple[Any, ...], run_options: RunOptions | None) -> None:
-        profiler = self._profiler
-
-        def run(report: Any) -> None:
-            if not profiler:
-                return call(lib.dg_session_run_with_progress, self._handle, *arrays, report, None)
-            start = profiler.now()
-            trace = call_for_text(lib.dg_session_run_traced, self._handle, *arrays, report, None)
-            profiler.add_run(start, trace)
-
-        if not run_options:
-            return interruptibly(run)
-        if run_options.terminate:
-            raise errors.Fail(errors.TERMINATED)
-        interruptibly(run, lambda: run_options.terminate)
-
-    def _destinations(
-        self, names: list[str], out: Mapping[str, Array], inputs: list[Array]
-    ) -> dict[int, _arrays.Destination]:
-        """By their places among `names`."""
-        places = {name: index for index, name in enumerate(names)}
-        found = {}
-        for name, array in out.items():
-            if name not in places:
-                raise Error(f'out has "{name}", which is not among the requested outputs {names}')
-            declared = self._output_ports[name].dtype
-            found[places[name]] = _arrays.Destination(array, declared, f'out["{name}"]')
-        _arrays.separate(found.values(), inputs)
-        return found
+    def _destination(self, name: str, array: Array, outputs: dict[str, Any]) -> _arrays.Destination:
+        if name not in outputs:
+            raise Error(f'out has "{name}", which is not among the requested outputs {[*outputs]}')
+        return _arrays.Destination(array, self._output_ports[name].dtype, f'out["{name}"]')
 
     def _listed(self, item_at: Callable[..., Any]) -> list[Any]:
         """What a function of the library gives for each index, until it gives NULL."""

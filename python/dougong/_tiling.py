@@ -1,5 +1,6 @@
 """Turns dougong.layout's arguments into a resolved dg_tiling."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import BY_CODE, BY_NUMPY, DType
+from ._dtypes import BY_CODE, BY_NUMPY_NAME, DType, from_numpy
 from ._library import (
     MAX_RANK,
     Error,
@@ -42,10 +43,12 @@ def named_dtype(value: Any, what: str) -> DType:
     """Takes Dougong's name for a dtype, or anything that np.dtype takes."""
     if isinstance(value, str) and (code := lib.dg_dtype_from_name(encode(value, what))):
         return BY_CODE[code]
-    try:
-        return BY_NUMPY[np.dtype(value).newbyteorder("=")]
-    except (KeyError, TypeError, ValueError):
-        raise Error(f"{what} {value!r} is not a dtype that Dougong knows") from None
+    if isinstance(value, str) and value in BY_NUMPY_NAME:  # ml_dtypes may not be imported yet
+        return BY_NUMPY_NAME[value]
+    with contextlib.suppress(TypeError, ValueError):
+        if dtype := from_numpy(np.dtype(value).newbyteorder("=")):
+            return dtype
+    raise Error(f"{what} {value!r} is not a dtype that Dougong knows")
 
 
 def c_integers(values: Iterable[int], what: str) -> tuple[int, "ctypes.Array[ctypes.c_int64]"]:

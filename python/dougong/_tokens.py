@@ -25,7 +25,7 @@ from ._library import (
     integer,
     lib,
 )
-from ._signals import interruptibly
+from ._native import interruptibly
 from ._turns import Turns
 
 if TYPE_CHECKING:
@@ -52,8 +52,8 @@ class TokenModel:
         self.turns = Turns()
         self.handle, pointer = self.turns.handle(lib.dg_language_model_free)
 
-        def open_with(report: Any) -> None:
-            lib.dg_options_set_progress(options, report, None)
+        def open_with(*listener: int) -> None:
+            lib.dg_options_set_progress(options, *listener)
             call(lib.dg_language_model_open, encode_path(path), options, pointer)
 
         interruptibly(open_with)
@@ -99,7 +99,7 @@ class TokenModel:
         lengths = [lib.dg_sequence_length(one.sequence) for one in extensions]
         arguments = self.handle, extensions, len(extensions), logits
         try:
-            interruptibly(lambda report: call(lib.dg_language_model_step, *arguments, report, None))
+            interruptibly(lambda *listener: call(lib.dg_language_model_step, *arguments, *listener))
         except BaseException:  # Ctrl-C may be noticed only after the step has succeeded
             for one, length in zip(extensions, lengths, strict=True):
                 call(lib.dg_sequence_truncate, one.sequence, length)
@@ -215,9 +215,9 @@ class Scheduler:
         Python, so tokens cost less in groups. The events are valid until the next call."""
         events, count = ctypes.POINTER(Event)(), ctypes.c_size_t()
 
-        def run(report: Any) -> None:
+        def run(*listener: int) -> None:
             try:
-                call(lib.dg_scheduler_run, self._handle, 0.02, events, count, report, None)
+                call(lib.dg_scheduler_run, self._handle, 0.02, events, count, *listener)
             except Error:
                 if not count.value:  # otherwise the next call meets it again, after these events
                     raise

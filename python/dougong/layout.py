@@ -26,7 +26,7 @@ import numpy as np
 
 from . import _library, _tiling
 from ._arrays import Array, allocate, as_array, dtype_of, to_c_layout
-from ._dtypes import BY_CODE, BY_NUMPY, DType
+from ._dtypes import BY_CODE, UINT8, DType
 from ._library import Error, Tiling, call, integer, lib
 from ._tiling import Target
 
@@ -45,7 +45,6 @@ __all__ = [
 ]
 
 _NZ = "FRACTAL_NZ"
-_UINT8 = BY_NUMPY[np.dtype(np.uint8)]
 
 
 # ---- Looking up ----
@@ -146,13 +145,13 @@ def _as_numpy_holds(tiling: Tiling) -> Tiling:
     """numpy gives a 4-bit element a whole byte, so those move as bytes, in tiles of the same C0."""
     moved = Tiling.from_buffer_copy(tiling)
     if BY_CODE[tiling.dtype].is_packed:
-        moved.dtype = _UINT8.code
+        moved.dtype = UINT8.code
     return moved
 
 
 def _destination(out: Array | None, dtype: DType, shape: tuple[int, ...]) -> Array:
     if out is None:
-        return allocate(_UINT8 if dtype.is_packed else dtype, shape).view(dtype.numpy)
+        return allocate(UINT8 if dtype.is_packed else dtype, shape).view(dtype.numpy)
     if not isinstance(out, np.ndarray) or not (out.flags.writeable and out.flags.c_contiguous):
         raise Error("out must be a writable, C-contiguous numpy array")
     if out.dtype != dtype.numpy:

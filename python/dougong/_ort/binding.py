@@ -22,15 +22,13 @@ class IOBinding:
         self._session = session
         self._inputs: dict[str, Any] = {}
         self._buffers: dict[str, Array | None] = {}  # None where each run allocates
-        self._results: dict[str, OrtValue] = {}
-        # Describing the arrays takes longer than a small model's run, so that is kept.
-        self._n_runs = 0  # since a binding last changed
-        self._repeat: Callable[[RunOptions | None], None] | None = None
+        self._results: list[Any] = []  # for each of those
+        self._run: Callable[[RunOptions | None], list[Any]] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         _check_name(name, "input", self._session._input_names)
         self._inputs[name] = arr_on_cpu
-        self._n_runs, self._repeat = 0, None
+        self._run = None
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue.content)
@@ -68,42 +66,41 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
-        return [self._results[name] for name in self._buffers]
+        return list(map(OrtValue, self._results))
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [copy.deepcopy(value.content) for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
-        self._n_runs, self._repeat = 0, None
+        self._run = None
 
     def clear_binding_outputs(self) -> None:
         self._buffers.clear()
         self._results.clear()
-        self._n_runs, self._repeat = 0, None
+        self._run = None
 
     synchronize_inputs = synchronize_outputs = ignored
     get_outputs_as_ortvaluevector = absent("OrtValueVector")
 
     def _bind_output(self, name: str, buffer: Array | None) -> None:
         _check_name(name, "output", self._session._output_names)
+        if name in self._buffers:
+            self._results[list(self._buffers).index(name)] = buffer
+        else:
+            self._results.append(buffer)
         self._buffers[name] = buffer
-        self._results[name] = OrtValue(buffer)
-        self._n_runs, self._repeat = 0, None
+        self._run = None
 
     def _run_on(self, session: "Session", run_options: "RunOptions | None") -> None:
         if session is not self._session:
             raise WrongValue("this IOBinding belongs to another session")
-        if self._repeat:
-            return self._repeat(run_options)
-        if not self._buffers:
-            raise RuntimeFail("no output is bound")
-        out = {name: buffer for name, buffer in self._buffers.items() if buffer is not None}
-        results = session.run(list(self._buffers), self._inputs, run_options, out=out)
-        self._results = dict(zip(self._buffers, map(OrtValue, results), strict=True))
-        self._n_runs += 1
-        if self._n_runs == 2 and len(out) == len(self._buffers):
-            self._repeat = session._repeater(self._inputs, out)
+        if not self._run:
+            if not self._buffers:
+                raise RuntimeFail("no output is bound")
+            out = {name: buffer for name, buffer in self._buffers.items() if buffer is not None}
+            self._run = session._runner(dict(self._inputs), dict.fromkeys(self._buffers), out)
+        self._results = self._run(run_options)
 
 
 def _check_name(name: str, kind: str, names: list[str]) -> None:

@@ -35,10 +35,10 @@ class Profiler:
     def now(self) -> int:
         return (time.perf_counter_ns() - self._origin_ns) // 1000
 
-    def add_run(self, start: int, trace: str) -> None:
+    def add_run(self, start: int, trace: bytes) -> None:
         """`trace` is the library's, of a run that has just ended."""
         end = self.now()
-        for step in json.loads(trace)["traceEvents"]:
+        for step in json.loads(trace.decode(errors="replace"))["traceEvents"]:
             facts = {"op_name": step["name"], "provider": CPU_PROVIDER, **step["args"]}
             name = f"{facts.pop('node')}_kernel_time"
             self._add("Node", name, start + int(step["ts"]), int(step["dur"]), facts)

@@ -59,9 +59,10 @@ class Session(abc.ABC):
     ) -> list[Array]: ...
 
     @abc.abstractmethod
-    def _repeater(
-        self, input_feed: Mapping[str, Any], out: Mapping[str, Array]
-    ) -> Callable[[RunOptions | None], None] | None: ...
+    def _runner(
+        self, inputs: dict[str, Any], outputs: dict[str, Any], out: Mapping[str, Array]
+    ) -> Callable[[RunOptions | None], list[Any]]:
+        """What runs the model on these arrays, as often as it is called."""
 
     @abc.abstractmethod
     def get_inputs(self) -> list[NodeArg]: ...

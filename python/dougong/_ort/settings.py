@@ -172,8 +172,8 @@ class SessionOptions:
         in_use = list(self._data_files.values())
         for name, value in self._initializers.items():
             text = ctypes.create_string_buffer(encode(name, "the name of an initializer"))
-            dtype, shape, stored = _arrays.to_input(value, None, f'initializer "{name}"')
-            array = _arrays.record(ctypes.addressof(text), dtype, shape, stored)
+            what = f'initializer "{name}"'
+            array, stored = _arrays.to_input(value, None, what, ctypes.addressof(text))
             call(lib.dg_options_override_initializer, options, array)
             in_use.append(stored)
         return in_use
@@ -198,5 +198,8 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
+
+    def _is_terminated(self) -> bool:
+        return self.terminate
 
     add_active_adapter = absent("A LoRA adapter")

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _arrays, _dlpack
 from .._arrays import Array
-from .._dtypes import BY_CODE, BY_NUMPY, DType
+from .._dtypes import BY_CODE, DType, from_numpy
 from .absent import absent
 from .devices import OrtMemoryInfo, require_cpu
 from .errors import NotProvided, RuntimeFail, WrongValue
@@ -18,7 +18,7 @@ from .errors import NotProvided, RuntimeFail, WrongValue
 def _dtype(element_type: Any) -> DType:
     """From ONNX's number for it, or from anything that numpy takes for a dtype."""
     is_code = isinstance(element_type, int)
-    dtype = BY_CODE.get(element_type) if is_code else BY_NUMPY.get(np.dtype(element_type))
+    dtype = BY_CODE.get(element_type) if is_code else from_numpy(np.dtype(element_type))
     if not dtype:
         raise NotProvided(f"The element type {element_type!r}")
     return dtype

@@ -4,7 +4,9 @@ target_include_directories(thread_ranks PRIVATE ${PROJECT_SOURCE_DIR}/src
                                                 ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(thread_ranks PRIVATE Threads::Threads)
 set_target_properties(thread_ranks PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_dependencies(python_package thread_ranks)
+if(TARGET python_package)
+  add_dependencies(python_package thread_ranks)
+endif()
 
 if(NOT MPI_FOUND)
   message(STATUS "MPI was not found, so nothing is tested under mpirun")

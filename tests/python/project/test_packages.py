@@ -93,7 +93,7 @@ def from_wheel(folder, wheel):
 @pytest.fixture(scope="module")
 def from_repaired_wheel(folder, wheel):
     run(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", folder / "repaired", wheel)
-    (repaired,) = (folder / "repaired").glob("dougong-*-py3-none-manylinux*.whl")
+    (repaired,) = (folder / "repaired").glob("dougong-*-cp310-abi3-manylinux*.whl")
     return install(folder, "from-repaired-wheel", repaired)
 
 

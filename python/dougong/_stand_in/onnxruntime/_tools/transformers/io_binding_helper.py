@@ -4,7 +4,7 @@ from typing import Any
 from dougong import InferenceSession
 from dougong._dtypes import BY_CODE
 
-_NUMPY_TYPES = {f"tensor({dtype.onnx_name})": dtype.numpy.type for dtype in BY_CODE.values()}
+_DTYPES = {f"tensor({dtype.onnx_name})": dtype for dtype in BY_CODE.values()}
 
 
 class TypeHelper:
@@ -12,9 +12,9 @@ class TypeHelper:
 
     @staticmethod
     def ort_type_to_numpy_type(ort_type: str) -> Any:
-        if ort_type not in _NUMPY_TYPES:
+        if ort_type not in _DTYPES:
             raise ValueError(f"numpy has no type for {ort_type}")
-        return _NUMPY_TYPES[ort_type]
+        return _DTYPES[ort_type].numpy.type
 
     @staticmethod
     def ort_type_to_torch_type(ort_type: str) -> Any:
