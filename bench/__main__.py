@@ -1,4 +1,7 @@
-"""Races Dougong against its peers, and prints a table of median times for each suite."""
+"""Races Dougong against its peers, and prints a table of median times for each suite.
+
+With `breadth` as the first word, times every operator instead; `breadth --help` has its choices.
+"""
 
 import argparse
 import platform
@@ -7,6 +10,7 @@ import sys
 from pathlib import Path
 
 from bench import limits, report
+from bench.breadth import command as breadth
 from bench.engines import versions
 from bench.race import DisagreementError, Race, check_agreement, median_milliseconds
 from bench.suites import SUITES
@@ -72,6 +76,8 @@ def run_suite(suite: str, threads: int, arguments: argparse.Namespace) -> report
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["breadth"]:
+        return breadth.main(sys.argv[2:])
     arguments = parse_arguments()
     print(f"{processor()}, with {limits.instruction_set()}")
     print(", ".join(f"{name} {version}" for name, version in versions().items()))

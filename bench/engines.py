@@ -45,15 +45,24 @@ def with_dougong(model: Path, feeds: Feeds, threads: int) -> Run:
     return lambda: session.run(None, feeds)
 
 
-def open_onnxruntime(model: Path | bytes, threads: int, *, exact: bool = False) -> Any:
-    """Without VNNI, its default int8 kernel saturates. `exact` chooses a slower one."""
+def open_onnxruntime(
+    model: Path | bytes, threads: int, *, exact: bool = False, spin_seconds: float = 0
+) -> Any:
+    """Without VNNI, its default int8 kernel saturates. `exact` chooses a slower one.
+
+    Left alone, its threads spin on long after a run, and take the cores from the next contestant.
+    They stop at its end, or after `spin_seconds` without work.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
-    # Otherwise its threads spin on after a run, and take the cores from the next contestant.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if spin_seconds:
+        microseconds = str(round(1e6 * spin_seconds))
+        options.add_session_config_entry("session.intra_op.spin_duration_us", microseconds)
+    else:
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

@@ -11,7 +11,7 @@ import onnx.parser
 import dougong
 from bench import engines
 from bench.race import DOUGONG, Race, Run
-from bench.suites.operators import HEADER, random_floats
+from bench.suites.graphs import HEADER, random_floats
 
 HEADS, KV_HEADS, DEPTH, CAPACITY = 16, 8, 128, 4096
 PASTS = {"present_key": "past_key", "present_value": "past_value"}

@@ -11,7 +11,7 @@ import onnx.parser
 
 from bench import engines
 from bench.race import DOUGONG, Race
-from bench.suites.operators import HEADER, random_floats
+from bench.suites.graphs import HEADER, random_floats
 
 GATES = {"LSTM": 4, "GRU": 3}
 SAMPLES = 160_000  # ten seconds of speech

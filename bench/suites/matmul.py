@@ -16,7 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from bench import engines
 from bench.limits import Work
 from bench.race import Race
-from bench.suites.operators import random_floats
+from bench.suites.graphs import random_floats
 
 
 def chain(rows: int, widths: list[int]) -> onnx.ModelProto:

@@ -1,0 +1,1 @@
+"""The breadth benchmark: every operator, in its common forms, beside ONNX Runtime."""
