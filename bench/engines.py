@@ -58,6 +58,7 @@ def open_onnxruntime(
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3  # some kernels warn in every run
     if spin_seconds:
         microseconds = str(round(1e6 * spin_seconds))
         options.add_session_config_entry("session.intra_op.spin_duration_us", microseconds)
