@@ -46,7 +46,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   add_instruction_set(avx512 FLAGS ${avx512})
   add_instruction_set(avx512_vnni EXTENDS avx512 FLAGS ${avx512} -mavx512vnni ${dot})
   add_instruction_set(avx512_bf16 EXTENDS avx512 FLAGS ${avx512} -mavx512bf16
-                      DEFINES DG_SIMD_BF16 KERNELS floats.c)
+                      DEFINES DG_SIMD_BF16 KERNELS floats.c bfloat16.c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   add_instruction_set(neon)
   add_instruction_set(neon_dot EXTENDS neon FLAGS -march=armv8.2-a+dotprod ${dot})

@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "graph/conditions.h"
-#include "graph/model.h"
+#include "graph/converted.h"
 #include "graph/subgraphs.h"
 #include "kernels/move/relayout.h"
 #include "passes/cann/untile.h"
@@ -49,6 +49,16 @@ struct borrower {
 /* Passes may read a weight, so one that exists only packed is unpacked until packing ends. */
 static dg_constant *copy_constant(const struct borrower *borrower, const dg_constant *original)
 {
+    if (dg_is_only_rounded(original)) {
+        dg_constant *rounded = copy_constant(borrower, original->rounded);
+        dg_constant *copy = rounded ? dg_converted_constant(borrower->model, borrower->machine,
+                                                            rounded, original->tensor.type.dtype)
+                                    : NULL;
+        if (copy)
+            copy->rounded = rounded;
+        return copy;
+    }
+
     const dg_tensor *plain = &original->tensor;
     dg_packing *packing = original->packings;
     dg_source source = {plain->data, .size = dg_type_bytes(&plain->type)};

@@ -381,6 +381,13 @@ dg_status dg_session_save(const dg_session *session, const char *path, dg_error 
             err, DG_ERR_UNSUPPORTED,
             "a session on a mesh cannot be saved: a rank holds only its own blocks of the weights");
 
+    for (const dg_constant *at = session->model->constants; at; at = at->next) {
+        if (dg_is_only_rounded(at))
+            return dg_fail(err, DG_ERR_UNSUPPORTED,
+                           "with the option precision=bfloat16, a session holds only rounded "
+                           "weights; save the model without it, and give it when running");
+    }
+
     dg_scratch scratch = {0};
     dg_machine machine = {session->program->kernels, {1}, &scratch};
     dg_status status = dg_onnx_write_file(session->model, NULL, path, &machine, err);

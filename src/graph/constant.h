@@ -28,6 +28,8 @@ typedef struct dg_constant {
     const int64_t *source_strides;
     dg_packing *packings;
     bool is_read_plain; /* by some node that runs */
+    /* The same in bfloat16, if lowering made that. It may come to be all that is left of it. */
+    struct dg_constant *rounded;
 
     dg_budget *budget;        /* the model's, which counts its data and packings */
     struct dg_constant *next; /* in the model */
@@ -45,6 +47,11 @@ bool dg_constant_is_zero(const dg_constant *constant);
 dg_status dg_constant_load(dg_constant *constant, dg_error *err);
 /* If the team's watch stops it, the data is unfinished. */
 dg_status dg_constant_load_with(const dg_team *team, dg_constant *constant, dg_error *err);
+
+static inline bool dg_is_only_rounded(const dg_constant *constant)
+{
+    return constant->rounded && !constant->tensor.data && !constant->source && !constant->packings;
+}
 
 /* Frees the loaded data and forgets the source, which leaves only the packings. */
 void dg_constant_release(dg_constant *constant);

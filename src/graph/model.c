@@ -173,6 +173,10 @@ void dg_model_sweep(dg_model *model, const dg_graph *other)
     if (other)
         reach_graph(other);
 
+    for (dg_constant *constant = model->constants; constant; constant = constant->next) {
+        if (constant->rounded && !constant->rounded->reached)
+            constant->rounded = NULL;
+    }
     for (dg_constant **link = &model->constants; *link;) {
         dg_constant *constant = *link;
         if (constant->reached) {

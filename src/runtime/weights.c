@@ -83,7 +83,7 @@ dg_status dg_check_weights_fit(const dg_graph *graph, dg_error *err)
 
     for (const dg_constant *constant = model->constants; constant; constant = constant->next) {
         size_t bytes = dg_type_bytes(&constant->tensor.type);
-        if (!constant->source)
+        if (!constant->source || constant->rounded)
             continue;
         if (!largest || bytes > dg_type_bytes(&largest->tensor.type))
             largest = constant;
@@ -102,7 +102,7 @@ dg_status dg_finish_weights(const dg_graph *graph, const dg_team *team, dg_error
 
     for (dg_constant *constant = model->constants; constant; constant = constant->next) {
         bool is_small = dg_type_bytes(&constant->tensor.type) <= DG_SMALL_CONSTANT_BYTES;
-        if (constant->packings && !constant->is_read_plain && !is_small)
+        if ((constant->packings || constant->rounded) && !constant->is_read_plain && !is_small)
             dg_constant_release(constant);
         else if (dg_constant_load_with(team, constant, err) != DG_OK)
             return refuse_weight(graph, constant, "out of memory for", err);

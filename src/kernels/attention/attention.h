@@ -100,6 +100,8 @@ typedef struct dg_attention_head {
     dg_score_stage stage; /* that `scores` gets */
     dg_key_window window; /* dg_attention_head_at sets it */
     bool has_few_queries; /* before any cut; dg_attention_run sets it */
+    /* If set, both products may round their float32 operands, for this format of bfloat16. */
+    const struct dg_weight_format *rounding;
     union {
         struct {
             dg_strided_matrix q;  /* [queries, depth] */

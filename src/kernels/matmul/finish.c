@@ -1,8 +1,6 @@
 /* Where a strip's sums go, and what simd/finish.c makes of them. */
 #include "kernels/matmul/plan.h"
 
-#include "kernels/move/convert.h"
-
 #define WIDE_SUMS (DG_TYPE(DG_FLOAT64) | DG_TYPES_INDEX)
 
 bool dg_has_exact_sums(const dg_matmul *job, const dg_product *product)
@@ -162,7 +160,7 @@ void dg_end_strip(const dg_worker *worker, const dg_strip *strip)
         if (dg_dtype_bits(product->c_code.dtype) == 8)
             plan->kernels->quantize->encode(product->c_code, results, strip->width, to);
         else
-            dg_convert(plan->kernels, dtype, results, product->c_code.dtype, to, strip->width);
+            dg_convert_line(plan, dtype, results, product->c_code.dtype, to, strip->width);
     }
 }
 

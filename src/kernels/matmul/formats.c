@@ -20,6 +20,14 @@ const dg_weight_format *dg_find_weight_format(const dg_kernels *kernels, dg_dtyp
     }
 }
 
+const dg_weight_format *dg_bfloat16_format(const dg_kernels *kernels)
+{
+    const dg_weight_format *format =
+        dg_find_weight_format(kernels, DG_BFLOAT16, &(dg_matrices){.dtype = DG_BFLOAT16});
+
+    return format->row_dtype == DG_BFLOAT16 ? format : NULL;
+}
+
 void dg_layout_add_panels(dg_layout *layout, const dg_weight_format *format,
                           const dg_matrices *codes, dg_panel_axes axes, int64_t n)
 {

@@ -12,6 +12,9 @@
 const dg_weight_format *dg_find_weight_format(const dg_kernels *kernels, dg_dtype arithmetic,
                                               const dg_matrices *codes);
 
+/* The format that multiplies two bfloat16 as they are; NULL if the processor cannot. */
+const dg_weight_format *dg_bfloat16_format(const dg_kernels *kernels);
+
 /* A weight with few columns has one narrower panel, if its kernel allows that. */
 static inline int64_t dg_panel_width(const dg_weight_format *format, int64_t n)
 {

@@ -114,6 +114,10 @@ typedef struct dg_weight_format {
     /* If it has both: whether `multiply` can take this block, and is the faster way. */
     bool (*suits)(const dg_matmul_block *block);
 
+    /* In the format of two bfloat16: these make a row, and a block as `widen` does, of float32. */
+    void (*round)(const float *from, int64_t count, void *to);
+    void (*round_block)(const dg_matmul_block *block, void *to, int64_t stride);
+
     /* For int8 rows. `prepare` returns the total of the row's elements. */
     int64_t (*prepared_bytes)(int64_t depth, int64_t block_depth);
     int32_t (*prepare)(const dg_int_row *row, void *prepared);

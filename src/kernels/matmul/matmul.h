@@ -114,7 +114,7 @@ typedef struct dg_matmul_part {
 enum { DG_MAX_PRODUCTS = 3 };
 
 typedef struct dg_matmul {
-    /* What the factors are multiplied as: float32; bfloat16, to which a is rounded; int8, which
+    /* What the factors are multiplied as: float32; bfloat16, to which both are rounded; int8, which
      * also takes uint8 and 4 bits; float64, int32 or int64. The first two are summed in float32. */
     dg_dtype arithmetic;
     dg_rows a;

@@ -15,7 +15,8 @@ static const void *packed_panel(const dg_strip *strip, const dg_matrices *array)
 
     return dg_element_at(array->dtype, array->data,
                          array->start + strip->part->b_matrix * array->matrix_stride +
-                             strip->column / width * array->panel_stride + strip->column % width);
+                             strip->column / width * array->panel_stride +
+                             strip->column % width * strip->columns->format->step_depth);
 }
 
 dg_matrix dg_stored_panel(const dg_strip *strip)

@@ -111,7 +111,7 @@ dg_blocking dg_blocking_of(const dg_matmul_plan *plan, const dg_strip *strip)
     dg_block_request request = {
         .rows = strip->rows,
         .depth = patches && patches->locate ? patches->segment_depth : strip->part->depth,
-        .unit = format->reads_plain ? 1 : DG_WHOLE_STEPS,
+        .unit = format->reads_plain ? plan->wide_format->step_depth : DG_WHOLE_STEPS,
         .depth_bytes = format->prepare ? dg_max(dg_weight_bytes(strip->columns, width), 1)
                                        : width * plan->element_bytes,
         .is_streamed = weight->codes.panel_stride && strip->rows <= format->streamed_rows,

@@ -131,6 +131,9 @@ static inline int64_t dg_line_of(const dg_rows *a, const dg_strip *band, int64_t
 
 /* ---- rows.c ---- */
 
+/* dg_convert, but with the rows' format's own rounding where it applies. */
+void dg_convert_line(const dg_matmul_plan *plan, dg_dtype from, const void *in, dg_dtype to,
+                     void *out, int64_t count);
 void dg_reserve_rows(dg_worker *worker, dg_carver *carver);
 /* Sets the worker's `a`, and its rows' scales and totals. */
 void dg_provide_rows(dg_worker *worker, const dg_strip *strip);

@@ -40,9 +40,10 @@ static uint64_t sum_integers(const dg_rows *a, const dg_product *product, struct
     return sum;
 }
 
-static double element_of_a(const dg_matmul *job, struct place at, int64_t k)
+static double factor(const dg_matmul *job, const dg_matrices *array, int64_t matrix, int64_t depth,
+                     int64_t line)
 {
-    double value = dg_matrices_at(&job->a.values, at.part->a_matrix, k, at.row);
+    double value = dg_matrices_at(array, matrix, depth, line);
     return job->arithmetic == DG_BFLOAT16 ? dg_bf16_to_float(dg_float_to_bf16((float)value))
                                           : value;
 }
@@ -58,8 +59,8 @@ static double sum_reals(const dg_matmul *job, const dg_weight *b, struct place a
         double zero_point = term(&b->zero_points, matrix, block, at.column, b->common_zero_point);
 
         for (int64_t end = dg_min(k + block_depth, depth); k < end; k++)
-            sum += element_of_a(job, at, k) *
-                   ((dg_matrices_at(&b->codes, matrix, k, at.column) - zero_point) * scale);
+            sum += factor(job, &job->a.values, at.part->a_matrix, k, at.row) *
+                   ((factor(job, &b->codes, matrix, k, at.column) - zero_point) * scale);
     }
     return sum;
 }

@@ -26,6 +26,15 @@ static bool are_read_in_place(const dg_matmul_plan *plan)
            !dg_has_mx_scales(a) && !ends_within_pair && !(a->patches && a->patches->gather);
 }
 
+void dg_convert_line(const dg_matmul_plan *plan, dg_dtype from, const void *in, dg_dtype to,
+                     void *out, int64_t count)
+{
+    if (from == DG_FLOAT32 && to == DG_BFLOAT16 && plan->wide_format && plan->wide_format->round)
+        plan->wide_format->round(in, count, out);
+    else
+        dg_convert(plan->kernels, from, in, to, out, count);
+}
+
 static void copy_line(const dg_worker *worker, const dg_matmul_part *part, int64_t line, char *to)
 {
     const dg_matrices *values = &worker->plan->job->a.values;
@@ -39,7 +48,7 @@ static void copy_line(const dg_worker *worker, const dg_matmul_part *part, int64
                    size);
         from = worker->spare_row;
     }
-    dg_convert(worker->plan->kernels, values->dtype, from, wanted, to, part->depth);
+    dg_convert_line(worker->plan, values->dtype, from, wanted, to, part->depth);
     memset(to + dg_dtype_bytes(wanted, part->depth), 0, sizeof(uint16_t)); /* to end a pair */
 }
 

@@ -8,6 +8,7 @@
  *     y = Transpose(P @ V, out_perm)
  *
  * Along the last batch axis, each matrix of KT counts k_repeats times, and each of V v_repeats. */
+#include "kernels/matmul/formats.h"
 #include "ops/attention/heads.h"
 #include "ops/transposed.h"
 
@@ -145,6 +146,8 @@ static dg_attention describe(const dg_run *run, const dg_tensor *const *in)
         .value_repeats = dg_attr_int(node, repeats_names[V]),
     };
 
+    if (dg_attr_int(node, "in_bfloat16"))
+        attention.first.rounding = dg_bfloat16_format(run->machine->kernels);
     for (int axis = 0; axis < rank - 2; axis++)
         attention.axes[axis].extent = y.axes[axis].extent;
     set_operand(&attention, DG_ATTENTION_Y, run->out[0], &y);
@@ -215,6 +218,7 @@ const dg_op_def dg_op_fused_attention = {
               {DG_FLOAT("scale", 1)},
               {DG_FLOAT("fill", 0)},
               {DG_INT("fills_on", 0)},
+              {DG_INT("in_bfloat16", 0)},
               {DG_INT("zeroed_rows", DG_ZERO_NO_ROWS)}},
     .infer = attention_infer,
     .reference = attention_reference,

@@ -41,6 +41,8 @@ static dg_product_node describe(const dg_node *node)
         if (dg_input(node, dg_linear_weights[i].b)->type.dtype == DG_UINT8)
             product.weights[i].quant = dg_attr_quant_type(node, dg_linear_type_attrs[i]);
     }
+    if (product.quantisation == DG_ROWS_TO_BFLOAT16)
+        product.y_dtype = (dg_dtype)dg_attr_int(node, "to");
     if (product.block_size > 0)
         product.bits = (int)dg_attr_int(node, "bits");
     if (dg_has_blobs(&product))
@@ -116,6 +118,7 @@ const dg_op_def dg_op_linear = {
               {DG_FLOAT("beta", 1)},
               {DG_STRING("activation", "none")},
               {DG_INT("quantize_a", DG_ROWS_STAY)},
+              {DG_INT("to", DG_FLOAT32)}, /* of y, if the rows are bfloat16 */
               {DG_INT("block_size", 0)},
               {DG_INT("bits", 0)},
               {DG_INT("K", 0)},

@@ -136,7 +136,7 @@ static bool describe_rows(struct problem *problem, const dg_product_factor *left
         dg_terms_of_lines(optional_input(run, node->a_zero_point), left->outer),
         .refines_outliers = dg_refines_outliers(node->weights->quant),
     };
-    if (node->quantisation == DG_ROWS_STAY)
+    if (node->quantisation == DG_ROWS_STAY || node->quantisation == DG_ROWS_TO_BFLOAT16)
         return true;
 
     const float *values;

@@ -1,8 +1,33 @@
-/* Products with bfloat16 weights round their input to that, where the processor multiplies it. */
-#include "graph/model.h"
+/* Products, attention and convolutions round their operands to bfloat16, where the processor
+ * multiplies that. */
+#include "graph/converted.h"
 #include "kernels/matmul/formats.h"
 #include "passes/cpu/linear.h"
+#include "passes/moe/experts.h"
 #include "passes/passes.h"
+
+/* A shallower product gains nothing, and may be a rotary embedding's, whose positions need their
+ * digits. */
+enum { LEAST_DEPTH = 16 };
+
+static bool processor_has_it(dg_match *match)
+{
+    const dg_kernels *kernels = dg_match_machine(match)->kernels;
+
+    return dg_bfloat16_format(kernels) ||
+           dg_refuse(match, "%s cannot multiply bfloat16, so the model runs in float32",
+                     kernels->name);
+}
+
+static const dg_guard native = {"processor", processor_has_it,
+                                "The processor has instructions that multiply bfloat16."};
+
+static bool is_requested(const dg_settings *settings)
+{
+    return settings->precision == DG_BFLOAT16;
+}
+
+/* ---- Products ---- */
 
 static bool widens_bfloat16(const dg_node *node)
 {
@@ -10,56 +35,135 @@ static bool widens_bfloat16(const dg_node *node)
            dg_input(node, 1)->constant && dg_input(node, 1)->type.dtype == DG_BFLOAT16;
 }
 
-static bool root_widens(dg_match *match)
+static bool multiplies_floats(dg_match *match)
 {
-    return widens_bfloat16(dg_match_root(match));
+    const dg_node *node = dg_match_root(match);
+    const dg_value *b = dg_bound(match, "b");
+
+    if (!is_requested(dg_match_settings(match)))
+        return widens_bfloat16(node);
+    return (node->op == &dg_op_matmul || node->op == &dg_op_grouped_matmul ||
+            dg_keeps_its_rows(node)) &&
+           dg_bound_type(match, "a")->dtype == DG_FLOAT32 && b->type.rank >= 2 &&
+           dg_dtype_in(b->type.dtype, b->constant ? DG_TYPES_AS_FLOAT32 : DG_TYPE(DG_FLOAT32));
 }
 
-static bool processor_has_it(dg_match *match)
+static bool is_deep_enough(dg_match *match)
 {
-    const dg_kernels *kernels = dg_match_machine(match)->kernels;
-    const dg_weight_format *format =
-        dg_find_weight_format(kernels, DG_BFLOAT16, &(dg_matrices){.dtype = DG_BFLOAT16});
+    const dg_product_node product = dg_describe_product(dg_match_root(match));
+    const dg_dim depth = dg_right_factor(&product, dg_bound_type(match, "b")).inner;
 
-    return format->row_dtype == DG_BFLOAT16 ||
-           dg_refuse(match, "%s cannot multiply bfloat16, so the model runs in float32",
-                     kernels->name);
+    return !dg_dim_is_number(depth) || depth >= LEAST_DEPTH ||
+           dg_refuse(match, "each sum has only %" PRId64 " terms", depth);
 }
 
-static const dg_guard bfloat16_weight = {NULL, root_widens,
-                                         "a is float32, and b a bfloat16 constant."};
-static const dg_guard native = {"processor", processor_has_it,
-                                "The processor has instructions that multiply bfloat16."};
+static const dg_guard floats = {
+    NULL, multiplies_floats,
+    "a is float32, and so is b, or a 16-bit constant. Without the option, b is bfloat16."};
+static const dg_guard deep = {"depth", is_deep_enough, "Each sum has at least 16 terms."};
 
-static void round_rows(dg_edit *edit, const dg_match *match)
+static dg_value *rounded_weight(dg_edit *edit, const dg_match *match)
 {
-    dg_edit_set_attr(edit, dg_match_root(match),
-                     (dg_attr)DG_INT("quantize_a", DG_ROWS_TO_BFLOAT16));
+    dg_value *weight = dg_bound(match, "b");
+    dg_constant *constant = weight->constant;
+
+    if (!constant || weight->type.dtype == DG_BFLOAT16)
+        return weight;
+    if (!constant->rounded)
+        constant->rounded = dg_converted_constant(edit->graph->model, dg_match_machine(match),
+                                                  constant, DG_BFLOAT16);
+
+    dg_value *rounded = dg_edit_constant(edit, constant->rounded);
+    if (rounded)
+        rounded->name = weight->name;
+    return rounded;
 }
+
+static void round_operands(dg_edit *edit, const dg_match *match, dg_node_spec spec)
+{
+    spec.in[1] = rounded_weight(edit, match);
+    dg_spec_set_attr(&spec, (dg_attr)DG_INT("quantize_a", DG_ROWS_TO_BFLOAT16));
+    dg_replace_root(edit, match, &spec);
+}
+
+static void round_product(dg_edit *edit, const dg_match *match)
+{
+    round_operands(edit, match, dg_linear_spec(dg_match_root(match)));
+}
+
+static bool has_constant_experts(dg_match *match)
+{
+    return dg_bound(match, "b")->constant && multiplies_floats(match);
+}
+
+static const dg_guard float_experts = {NULL, has_constant_experts,
+                                       "The same holds, and b is a constant."};
+
+static void round_experts(dg_edit *edit, const dg_match *match)
+{
+    round_operands(edit, match, dg_grouped_linear_spec(dg_match_root(match)));
+}
+
+/* ---- Attention ---- */
+
+static bool attends_to_float32(dg_match *match)
+{
+    return is_requested(dg_match_settings(match)) &&
+           !dg_attr_int(dg_match_root(match), "in_bfloat16") &&
+           dg_bound_type(match, "k")->dtype == DG_FLOAT32 &&
+           dg_bound_type(match, "v")->dtype == DG_FLOAT32;
+}
+
+static const dg_guard float_keys = {NULL, attends_to_float32,
+                                    "The option is set, and the keys and values are float32."};
+
+static void round_attention(dg_edit *edit, const dg_match *match)
+{
+    dg_edit_set_attr(edit, dg_match_root(match), (dg_attr)DG_INT("in_bfloat16", 1));
+}
+
+/* ---- The pass ---- */
 
 static bool is_wanted(const dg_settings *settings, const dg_graph *graph)
 {
     if (settings->precision || !graph->model->language)
-        return settings->precision == DG_BFLOAT16;
+        return is_requested(settings);
     return dg_any_node(graph, widens_bfloat16);
 }
 
-static const dg_rule rules[] = {{
-    .name = "round",
-    .pattern = "y = Linear|GroupedLinear(a, b, ...)",
-    .result = "y = Linear|GroupedLinear(a, b, ...)",
-    .guards = {&bfloat16_weight},
-    .rewrite = round_rows,
-}};
+static const dg_rule rules[] = {
+    {
+        .name = "product",
+        .pattern = "product = MatMul|Linear(a, b, ...)",
+        .result = "product = Linear(a, b, ...)",
+        .guards = {&floats, &dg_guard_matrices, &deep, &dg_guard_no_control_edges},
+        .rewrite = round_product,
+    },
+    {
+        .name = "experts",
+        .pattern = "y = GroupedMatmul|GroupedLinear(a, b, ...)",
+        .result = "y = GroupedLinear(a, b, ...)",
+        .guards = {&float_experts, &dg_guard_no_control_edges},
+        .rewrite = round_experts,
+    },
+    {
+        .name = "attention",
+        .pattern = "y = FusedAttention(q, k, v, ...)",
+        .result = "y = FusedAttention(q, k, v, ...)",
+        .guards = {&float_keys},
+        .rewrite = round_attention,
+    },
+};
 
 const dg_pass dg_pass_bfloat16_products = {
     .name = "bfloat16-products",
-    .summary = "Multiplies bfloat16 weights in bfloat16, by rounding the other operand",
-    .details = "It changes results. It runs if the option `precision` is bfloat16, which is the "
-               "default for a bfloat16 checkpoint.",
-    .changed = "Each row is rounded as it is read, and is multiplied up to twice as fast.",
+    .summary = "Multiplies in bfloat16: in matmuls, attention and convolutions",
+    .details = "It changes results. It runs if the option `precision` is bfloat16. For a bfloat16 "
+               "checkpoint it runs by default, on the weights that are stored so.",
+    .changed = "A weight is rounded as it is loaded, and takes half the memory. Other operands are "
+               "rounded as they are read. They are multiplied up to twice as fast.",
     .kept = "The sums, and everything between the products, in float32.",
-    .never = "Weights of another dtype.",
+    .never = "Quantised weights, and attention over a KV cache.",
     .loss_is_wanted = is_wanted,
     .preconditions = {&native},
     .rules = rules,

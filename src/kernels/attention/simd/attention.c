@@ -18,12 +18,13 @@ enum {
 
 /* Row-major, as the product's kernel reads it. */
 struct rows {
-    const float *data;
+    const float *data; /* or pairs of bfloat16 */
     int64_t stride;
 };
 
 struct workspace {
     const dg_attention_head *head;
+    const dg_weight_format *rounding; /* the head's, if it suits */
     int64_t q_stride, value_stride;
     float *q_copy;            /* [queries, q_stride], unless q is read in place */
     float *kt;                /* a block, in panels of [depth, DG_PANEL_WIDTH] */
@@ -49,16 +50,26 @@ struct tile {
 
 /* ---- Memory ---- */
 
+/* Few queries would not repay rounding the keys and values. */
+static bool suits_rounding(const dg_attention_head *head)
+{
+    return !head->has_few_queries && head->q.column_stride == 1 && head->depth % 2 == 0 &&
+           (head->kt.row_stride == 1 || head->kt.column_stride == 1) &&
+           (head->v.row_stride == 1 || head->v.column_stride == 1);
+}
+
 /* Gives the number of floats needed. With a NULL `scratch` it only counts. */
 static int64_t lay_out(struct workspace *work, const dg_attention_head *head, float *scratch)
 {
     int64_t used = 0;
 
     work->head = head;
+    work->rounding = suits_rounding(head) ? head->rounding : NULL;
     work->q_stride = dg_round_up(head->depth, DG_LANES);
     work->value_stride = dg_round_up(head->value_depth, DG_LANES);
-    work->q_copy =
-        dg_carve(scratch, &used, head->q.column_stride == 1 ? 0 : head->queries * work->q_stride);
+    work->q_copy = dg_carve(
+        scratch, &used,
+        head->q.column_stride == 1 && !head->rounding ? 0 : head->queries * work->q_stride);
     work->kt = dg_carve(scratch, &used, head->depth * KEY_BLOCK);
     work->v_copy = dg_carve(scratch, &used, KEY_BLOCK * work->value_stride);
     work->scores = dg_carve(scratch, &used, (int64_t)STRIP * KEY_BLOCK);
@@ -108,10 +119,28 @@ static struct rows copy_rows(dg_strided_matrix from, int64_t rows, int64_t colum
     return (struct rows){to, to_stride};
 }
 
+/* The right operand of either product, in the form that its kernel reads. */
+static struct rows copy_panel(const struct workspace *work, dg_strided_matrix from, int64_t depth,
+                              int64_t columns, float *to, int64_t to_stride)
+{
+    if (!work->rounding)
+        return copy_rows(from, depth, columns, to, to_stride);
+    work->rounding->round_block(
+        &(dg_matmul_block){.columns = columns, .depth = depth, .b = matrix_of(from)}, to,
+        to_stride);
+    return (struct rows){to, to_stride};
+}
+
 static struct rows prepare_queries(const struct workspace *work)
 {
     const dg_attention_head *head = work->head;
 
+    if (work->rounding) {
+        for (int64_t query = 0; query < head->queries; query++)
+            work->rounding->round(dg_strided_at(&head->q, query, 0), head->depth,
+                                  work->q_copy + query * work->q_stride);
+        return (struct rows){work->q_copy, work->q_stride};
+    }
     if (head->q.column_stride == 1)
         return (struct rows){head->q.data, head->q.row_stride};
     return copy_rows(head->q, head->queries, head->depth, work->q_copy, work->q_stride);
@@ -123,14 +152,14 @@ static struct key_block prepare_keys(const struct workspace *work, int64_t first
     struct key_block block = {first, dg_min(KEY_BLOCK, end - first)};
 
     for (int64_t key = 0; key < block.count && !streams_keys(head); key += DG_PANEL_WIDTH)
-        copy_rows(dg_strided_from(head->kt, 0, first + key), head->depth,
-                  dg_min(DG_PANEL_WIDTH, block.count - key), work->kt + key * head->depth,
-                  DG_PANEL_WIDTH);
+        copy_panel(work, dg_strided_from(head->kt, 0, first + key), head->depth,
+                   dg_min(DG_PANEL_WIDTH, block.count - key), work->kt + key * head->depth,
+                   DG_PANEL_WIDTH);
 
     /* Rows that lie far apart share few cache sets, so a copy pays if they are read again. */
     if (!streams_values(head))
-        block.v = copy_rows(dg_strided_from(head->v, first, 0), block.count, head->value_depth,
-                            work->v_copy, work->value_stride);
+        block.v = copy_panel(work, dg_strided_from(head->v, first, 0), block.count,
+                             head->value_depth, work->v_copy, work->value_stride);
     return block;
 }
 
@@ -308,6 +337,17 @@ static void stream_values(const struct workspace *work, const struct tile *tile)
     }
 }
 
+/* The strides of a count floats, though a may be bfloat16. */
+static void multiply(const struct workspace *work, dg_matmul_block product)
+{
+    if (!work->rounding) {
+        DG_PER_ISA(dg_multiply_floats)(&product);
+        return;
+    }
+    product.a_stride *= 2;
+    work->rounding->multiply(&product);
+}
+
 static void multiply_keys(const struct workspace *work, const struct tile *tile, struct rows q)
 {
     dg_matmul_block product = {
@@ -324,7 +364,7 @@ static void multiply_keys(const struct workspace *work, const struct tile *tile,
         product.columns = dg_min(DG_PANEL_WIDTH - column, tile->end - key);
         product.b.data = work->kt + (key - column) * product.depth + column;
         product.sums = work->scores + key;
-        DG_PER_ISA(dg_multiply_floats)(&product);
+        multiply(work, product);
     }
 }
 
@@ -362,17 +402,23 @@ static void add_weighted_values(const struct workspace *work, const struct tile 
     struct rows v = tile->block->v;
     dg_matmul_block product = {
         .rows = tile->n_queries,
+        .first = tile->begin,
         .depth = tile->end - tile->begin,
         .a = work->scores + tile->begin,
         .a_stride = KEY_BLOCK,
         .columns = work->value_stride,
-        .b = {v.data + tile->begin * v.stride, DG_FLOAT32, v.stride, 1},
+        .b = {v.data, DG_FLOAT32, v.stride, 1},
         .sums = work->sums + tile->first_query * work->value_stride,
         .sums_stride = work->value_stride,
         .accumulate = !tile->is_first,
     };
 
-    DG_PER_ISA(dg_multiply_floats)(&product);
+    /* In place, and with the zero that pads an odd number of weights. */
+    for (int64_t row = 0; work->rounding && row < tile->n_queries; row++) {
+        float *weights = work->scores + row * KEY_BLOCK + tile->begin;
+        work->rounding->round(weights, dg_round_up(product.depth, 2), weights);
+    }
+    multiply(work, product);
 }
 
 /* ---- A head ---- */

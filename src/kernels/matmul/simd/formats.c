@@ -109,7 +109,11 @@ static const dg_weight_format rows[] = {
      .multiply = DG_PER_ISA(dg_multiply_wide)},
 #endif
 #if defined(DG_SIMD_BF16)
-    {BF16, BF16, 16, FLOATS(2, DG_BFLOAT16), .column_multiple = DG_PANEL_WIDTH},
+    {BF16, BF16, 16, FLOATS(2, DG_BFLOAT16), .column_multiple = DG_LANES,
+     .round = DG_PER_EXTENSION(dg_round_row), .round_block = DG_PER_EXTENSION(dg_round_block)},
+    {BF16, F32, 32, .row_dtype = DG_BFLOAT16, .tile_rows = DG_TILE_ROWS,
+     .panel_width = DG_PANEL_WIDTH, .step_depth = 1, .column_multiple = DG_LANES,
+     .reads_plain = true, .widen = DG_PER_EXTENSION(dg_round_block)},
 #endif
 #if !defined(DG_EXTENSION) || defined(DG_SIMD_DOT) || defined(DG_SIMD_I8MM)
     {INT8, DG_TYPES_8BIT_INT, 8, INTEGERS(int8, DG_INT8_STEP)},

@@ -71,6 +71,9 @@ void DG_PER_ISA(dg_copy_floats)(const dg_matrix *from, int64_t rows, int64_t col
                                 int64_t stride);
 /* floats.c: b is float32, or a whole packed panel of float16 or bfloat16. */
 void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block);
+/* bfloat16.c */
+void DG_PER_EXTENSION(dg_round_row)(const float *from, int64_t count, void *to);
+void DG_PER_EXTENSION(dg_round_block)(const dg_matmul_block *block, void *to, int64_t stride);
 /* codes.c */
 void DG_PER_ISA(dg_widen_codes)(const dg_matmul_block *block, void *to, int64_t stride);
 void DG_PER_ISA(dg_multiply_codes)(const dg_matmul_block *block);
