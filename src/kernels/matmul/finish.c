@@ -128,9 +128,9 @@ const dg_finish *dg_begin_strip(dg_worker *worker, const dg_strip *strip, dg_mat
     bool finishes = load_finish(worker, strip) || format->reloads_sums;
     bool suits_c =
         !is_gate(plan, strip) && dtype_of_results(plan->job, product) == product->c_code.dtype;
-    bool sums_in_c = suits_c && !plan->rescales && !format->reloads_sums && !finish->targets &&
-                     product->epilogue.residual != product->c &&
-                     (strip->width == format->panel_width || format->reads_plain);
+    /* A finisher that read its sums back from c would wait for each line to reach the cache. */
+    bool sums_in_c =
+        suits_c && !finishes && (strip->width == format->panel_width || format->reads_plain);
 
     block->sums = is_gate(plan, strip) ? worker->gate : worker->sums;
     block->sums_stride = plan->strip_width;
