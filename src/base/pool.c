@@ -15,11 +15,15 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
+#include <time.h>
 
 /* The gate packs a job's serial number, whether workers may still join it, and how many are in it.
  * The caller never waits for a worker that has not joined, so a descheduled one delays nobody. */
 enum { GATE_INSIDE = 0x7fff, GATE_OPEN = 0x8000, GATE_SERIAL = 0x10000 };
 enum { SPINS_BEFORE_YIELD = 1024, RANGES_PER_WORKER = 4, GRAINS_PER_LOOK = 32, NO_OWNER = 0 };
+/* Waking a worker costs its caller several microseconds, and it then arrives late. So a worker
+ * waits this long for the next run before it sleeps. */
+enum { LINGER_NANOSECONDS = 100000 };
 
 /* A seat's number is the `worker` that tasks see. It comes with a run of tasks. */
 struct seat {
@@ -153,8 +157,23 @@ static bool join_any_job(struct worker *self, struct post post, uint_fast64_t *l
     return false;
 }
 
-static void sleep_until_dealt(struct worker *self)
+static int64_t nanoseconds(void)
 {
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void wait_until_dealt(struct worker *self)
+{
+    unsigned spins = 0;
+
+    for (int64_t end = nanoseconds() + LINGER_NANOSECONDS; nanoseconds() < end; spin(&spins)) {
+        struct post post = atomic_load(&self->post);
+        if (post.slots)
+            return;
+    }
     pthread_mutex_lock(&lock);
     for (struct post post = atomic_load(&self->post); !post.slots; post = atomic_load(&self->post))
         pthread_cond_wait(&wake, &lock);
@@ -170,7 +189,7 @@ static void *worker_main(void *context)
     for (;;) {
         struct post post = atomic_load(&self->post);
         if (!post.slots)
-            sleep_until_dealt(self);
+            wait_until_dealt(self);
         else if (join_any_job(self, post, last_serials))
             spins = 0;
         else

@@ -1,6 +1,7 @@
 /* The process's thread pool, which all callers share. Workers spin from a team's first shared job
- * until its release, on the cores that callers leave free, and sleep otherwise. They take the
- * caller's affinity as it is at that first job, and its floating-point mode at every job. */
+ * until just after its release, on the cores that callers leave free, and sleep otherwise. They
+ * take the caller's affinity as it is at that first job, and its floating-point mode at every job.
+ */
 #ifndef DG_BASE_POOL_H
 #define DG_BASE_POOL_H
 
