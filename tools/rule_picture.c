@@ -156,8 +156,8 @@ static void print_term(const struct side *side, const dg_pattern_term *term)
 
     if (term->kind == DG_TERM_NUMBER)
         fprintf(side->out, "<font color=\"#8250df\">%.6g</font>", term->number);
-    else if (term->kind == DG_TERM_ANYTHING)
-        fputc('_', side->out);
+    else if (term->kind != DG_TERM_NAME)
+        fprintf(side->out, "%.*s", term->source.length, term->source.at);
     else if (term->is_constant)
         fprintf(side->out, "<font color=\"" DG_DOT_CONSTANT_INK "\">%s%s</font>", name, mark);
     else
@@ -175,7 +175,13 @@ static void print_form(const struct side *side, const dg_statement *form)
     }
     for (int i = 0; i < form->n_ops; i++)
         fprintf(out, "%s<b>%s</b>", i ? " | " : "", form->ops[i]->name);
-    fputc('(', out);
+    for (int i = 0; i < form->n_attrs; i++) {
+        dg_text attr = {""};
+        dg_text_append(&attr, "%.*s", form->attrs[i].source.length, form->attrs[i].source.at);
+        fputs(i ? ", " : "&lt;", out);
+        dg_dot_text(attr.text, out);
+    }
+    fputs(form->n_attrs ? "&gt;(" : "(", out);
     for (int i = 0; i < form->n_terms; i++) {
         fputs(i ? ", " : "", out);
         print_term(side, &form->terms[i]);

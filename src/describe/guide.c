@@ -24,7 +24,9 @@ static const char *next_statement(const char *statement)
 
 static int name_length(const char *statement)
 {
-    return (int)strcspn(statement, " =");
+    size_t length = strcspn(statement, "=");
+
+    return (int)length - (length > 0 && statement[length - 1] == ' ');
 }
 
 static int longest_name(const char *statements)
@@ -38,7 +40,7 @@ static int longest_name(const char *statements)
 
 static bool define_same_name(const char *a, const char *b)
 {
-    return name_length(a) == name_length(b) && strncmp(a, b, (size_t)name_length(a)) == 0;
+    return name_length(a) == name_length(b) && strncmp(a, b, (unsigned)name_length(a)) == 0;
 }
 
 static void print_statements(const char *title, const char *statements, int indent, int width,
@@ -125,9 +127,14 @@ static dg_text notation_text(const dg_pass *pass)
     static const struct {
         const char *token, *meaning;
     } notation[] = {
-        {"|", "`A|B` is either operator."},      {"#", "`#name` is a constant."},
-        {"?", "`name?` may be left out."},       {" _", "`_` is any input, or none."},
-        {"...", "`...` is any further inputs."}, {").", "`A(x).N` is output N of the node."},
+        {"|", "`A|B` is either operator."},
+        {"#", "`#name` is a constant."},
+        {"?", "`name?` may be left out."},
+        {" _", "`_` is any input, or none."},
+        {"...", "`...` is any further inputs."},
+        {").", "`A(x).N` is output N of the node."},
+        {"<", "`A<name=value>` has that attribute."},
+        {"$", "`$name` is any value, the same each time."},
     };
     dg_text text = {"A name that no line defines is any value."};
 

@@ -111,19 +111,24 @@ static void upgrade(dg_edit *edit, dg_node *node)
     dg_edit_prune(edit, node);
 }
 
-static void expand(dg_edit *edit, dg_node *node)
+dg_value *dg_edit_expand(dg_edit *edit, dg_node *node)
 {
+    dg_node *cursor = edit->cursor;
+
     dg_edit_infer(edit, node);
     if (edit->status != DG_OK)
-        return;
+        return NULL;
 
     node->part_of = node->op; /* the new nodes inherit it */
+    edit->cursor = node;
     dg_value *result = node->op->expand(edit, node);
+    edit->cursor = cursor;
     if (edit->status != DG_OK)
-        return;
+        return NULL;
     dg_edit_move_control_edges(edit, node, result->producer);
     dg_edit_replace(edit, node->outputs[0], result);
     dg_edit_prune(edit, node);
+    return result;
 }
 
 dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
@@ -135,7 +140,7 @@ dg_status dg_graph_infer(dg_graph *graph, dg_error *err)
         edit.cursor = node;
         upgrade(&edit, node);
         if (node->op->expand && !node->removed)
-            expand(&edit, node);
+            dg_edit_expand(&edit, node);
         if (opset != 0 && node->op->on_load && !node->removed)
             node->op->on_load(&edit, node);
         for (int i = 0; edit.status == DG_OK && i < node->n_attrs; i++) {

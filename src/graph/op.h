@@ -169,6 +169,8 @@ bool dg_use_takes_nz(const dg_use *use);
 /* Whether it does, and its value is tiled. */
 bool dg_use_needs_untiling(const dg_use *use);
 
+/* NULL if the operator has no such attribute. */
+const dg_attr_def *dg_find_attr_def(const dg_op_def *op, const char *name);
 /* The node's own attribute, or NULL. */
 const dg_attr *dg_find_attr(const dg_node *node, const char *name);
 /* The node's attribute, or else the definition's default. */

@@ -87,6 +87,18 @@ void dg_attr_print_value(const dg_attr *attr, FILE *out)
     }
 }
 
+dg_text dg_attr_text(const dg_attr *attr)
+{
+    dg_text text = {"left out"};
+    FILE *out = attr->kind ? fmemopen(text.text, sizeof text.text - 1, "w") : NULL;
+
+    if (out) {
+        dg_attr_print_value(attr, out);
+        fclose(out);
+    }
+    return text;
+}
+
 static void print_operand(const dg_value *value, FILE *out)
 {
     if (!value)

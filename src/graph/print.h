@@ -10,6 +10,8 @@
 
 void dg_graph_print(const dg_graph *graph, FILE *out);
 void dg_attr_print_value(const dg_attr *attr, FILE *out);
+/* The same, or "left out" for an attribute of no kind. */
+dg_text dg_attr_text(const dg_attr *attr);
 /* With control characters escaped. */
 void dg_print_name(const char *name, FILE *out);
 

@@ -51,7 +51,7 @@ bool dg_use_needs_untiling(const dg_use *use)
 
 /* ---- Attributes ---- */
 
-static const dg_attr_def *find_attr_def(const dg_op_def *op, const char *name)
+const dg_attr_def *dg_find_attr_def(const dg_op_def *op, const char *name)
 {
     for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++) {
         if (dg_same_name(op->attrs[i].fallback.name, name))
@@ -75,7 +75,7 @@ const dg_attr *dg_get_attr(const dg_node *node, const char *name)
     if (attr)
         return attr;
 
-    const dg_attr_def *def = find_attr_def(node->op, name);
+    const dg_attr_def *def = dg_find_attr_def(node->op, name);
     assert(def);
     return &def->fallback;
 }
@@ -101,7 +101,7 @@ static dg_status check_attrs(const dg_node *node, dg_error *err)
 {
     for (int i = 0; i < node->n_attrs; i++) {
         const dg_attr *attr = &node->attrs[i];
-        const dg_attr_def *def = find_attr_def(node->op, attr->name);
+        const dg_attr_def *def = dg_find_attr_def(node->op, attr->name);
         if (!def)
             return dg_fail(err, DG_ERR_MODEL, "unknown attribute \"%s\"", attr->name);
         if (dg_find_attr(node, attr->name) != attr)

@@ -26,5 +26,7 @@ void dg_edit_undo_to(dg_edit *edit, size_t mark);
 void dg_edit_touch(dg_edit *edit, dg_node *node);
 /* Checks a node and gives its outputs their types. */
 void dg_edit_infer(dg_edit *edit, dg_node *node);
+/* Spells out a node that is shorthand, and gives what replaces its first output. */
+dg_value *dg_edit_expand(dg_edit *edit, dg_node *node);
 
 #endif

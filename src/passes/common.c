@@ -222,11 +222,6 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
     dg_edit_set_attr(edit, node, (dg_attr)DG_INTS(perm_name, perm.at, perm.rank));
 }
 
-void dg_bypass(dg_edit *edit, const dg_match *match)
-{
-    dg_edit_replace(edit, dg_bound(match, "y"), dg_bound(match, "x"));
-}
-
 void dg_gather_first(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec gather = dg_spec_of(dg_match_root(match));

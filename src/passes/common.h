@@ -78,8 +78,6 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
  */
 bool dg_is_dequantised_late(const dg_node *node, const dg_settings *settings);
 
-/* The rewrite for the result "y = x". */
-void dg_bypass(dg_edit *edit, const dg_match *match);
 /* The rewrite for a Gather from a converted table: it gathers first, and converts only that. */
 void dg_gather_first(dg_edit *edit, const dg_match *match);
 

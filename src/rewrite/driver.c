@@ -3,12 +3,18 @@
 #include "graph/model.h"
 #include "graph/support.h"
 #include "graph/transaction.h"
+#include "rewrite/formula.h"
 #include "rewrite/match.h"
 
 #include <stdlib.h>
 
-/* Rules that undo each other would go on for ever. No sound pass comes near this bound. */
-enum { REWRITES_PER_NODE = 32 };
+/* Rules that undo each other would go on for ever. No sound pass comes near these bounds, of which
+ * the second is on the results that follow from one node of the graph. */
+enum { REWRITES_PER_NODE = 32, MOST_RESULTS_IN_A_ROW = 1000 };
+
+struct parsed_rule {
+    dg_pattern pattern, result;
+};
 
 typedef DG_LIST(dg_node *) node_stack;
 
@@ -77,14 +83,14 @@ static dg_text objection_to_new_node(const dg_node *node, int n_old_values)
 }
 
 /* Turns the rewrite that has just been made, and recorded, into a refusal. */
-static void take_back(dg_pass_run *run, size_t undo_mark, const char *reason)
+static void take_back(dg_pass_run *run, size_t undo_mark, const char *guard, const char *reason)
 {
     dg_decision decision = run->report->decisions.at[--run->report->decisions.count];
 
     dg_edit_undo_to(run->edit, undo_mark);
     ++*run->rewrites_left;
     decision.applied = false;
-    decision.guard = "target-support";
+    decision.guard = guard;
     record_refusal(run, run->edit->cursor, decision, reason);
 }
 
@@ -97,7 +103,12 @@ static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending
     size_t undo_mark = edit->undo.count;
     size_t n_pending = pending->count;
     int n_old_values = edit->graph->n_values;
-    match->rule->rewrite(edit, match);
+    (match->result ? dg_apply_result : match->rule->rewrite)(edit, match);
+    if (match->result && edit->status == DG_ERR_DTYPE) { /* as if the rule had a guard for it */
+        edit->status = DG_OK;
+        take_back(run, undo_mark, "result-dtypes", edit->err->message);
+        return edit->status == DG_OK;
+    }
     for (int i = 0; i < match->n_nodes; i++)
         dg_edit_prune(edit, match->nodes[i]);
     for (size_t i = edit->touched.count; i-- > 0;)
@@ -108,7 +119,7 @@ static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending
     for (size_t i = n_pending; i < pending->count; i++) {
         dg_text objection = objection_to_new_node(pending->at[i], n_old_values);
         if (objection.text[0]) {
-            take_back(run, undo_mark, objection.text);
+            take_back(run, undo_mark, "target-support", objection.text);
             pending->count = n_pending;
         }
     }
@@ -116,12 +127,14 @@ static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending
 }
 
 /* Whether a rule applies; if not, the most telling refusal is recorded. */
-static bool find_match(dg_pass_run *run, const dg_pattern *patterns, dg_node *node, dg_match *match)
+static bool find_match(dg_pass_run *run, const struct parsed_rule *rules, dg_node *node,
+                       dg_match *match)
 {
     match->refusal.rule = NULL;
     for (size_t i = 0; i < run->pass->n_rules; i++) {
         match->rule = &run->pass->rules[i];
-        match->pattern = &patterns[i];
+        match->pattern = &rules[i].pattern;
+        match->result = match->rule->rewrite ? NULL : &rules[i].result;
         if (dg_match_at(match, node))
             return true;
     }
@@ -134,7 +147,7 @@ static bool find_match(dg_pass_run *run, const dg_pattern *patterns, dg_node *no
     return false;
 }
 
-static void visit_nodes(dg_pass_run *run, const dg_pattern *patterns)
+static void visit_nodes(dg_pass_run *run, const struct parsed_rule *rules)
 {
     dg_edit *edit = run->edit;
     bool backwards = run->pass->last_node_first;
@@ -145,32 +158,53 @@ static void visit_nodes(dg_pass_run *run, const dg_pattern *patterns)
          node = backwards ? node->next : node->previous)
         dg_edit_require_memory(edit, DG_LIST_PUSH(&pending, node));
 
-    size_t budget = REWRITES_PER_NODE * pending.count;
+    size_t budget = REWRITES_PER_NODE * pending.count, n_unvisited = pending.count;
+    int in_a_row = 0;
     while (pending.count > 0 && edit->status == DG_OK) {
         dg_node *node = pending.at[--pending.count];
-        if (node->removed || !find_match(run, patterns, node, &match))
+        if (pending.count < n_unvisited) {
+            n_unvisited = pending.count;
+            in_a_row = 0;
+        }
+        if (node->removed || !find_match(run, rules, node, &match))
             continue;
-        if (budget-- == 0)
-            dg_edit_fail(edit, DG_ERR_INTERNAL, "the rules do not come to rest");
-        if (!rewrite(run, &match, &pending))
-            break;
+        if (budget-- == 0 || (match.result && ++in_a_row > MOST_RESULTS_IN_A_ROW))
+            dg_edit_fail(edit, DG_ERR_INTERNAL,
+                         "it never settles: the rules go on matching what they have made");
+        if (rewrite(run, &match, &pending))
+            continue;
+        if (edit->status != DG_OK && edit->status != DG_ERR_MEMORY)
+            dg_fail_within(edit->err, "rule %s", match.rule->name);
+        break;
     }
     free(pending.at);
+}
+
+static dg_status parse_rule(const dg_pass *pass, const dg_rule *rule, struct parsed_rule *parsed,
+                            dg_error *err)
+{
+    if (dg_pattern_parse_with(&parsed->pattern, rule->pattern, pass->own_ops, err) != DG_OK)
+        return err->status;
+    if (rule->rewrite)
+        return DG_OK;
+    if (dg_pattern_parse_with(&parsed->result, rule->result, pass->own_ops, err) != DG_OK)
+        return err->status;
+    return dg_check_formula(&parsed->result, err);
 }
 
 static void apply_rules(dg_pass_run *run)
 {
     const dg_pass *pass = run->pass;
     dg_edit *edit = run->edit;
-    dg_pattern *patterns = malloc(pass->n_rules * sizeof *patterns);
-    if (!dg_edit_require_memory(edit, patterns))
+    struct parsed_rule *rules = malloc(pass->n_rules * sizeof *rules);
+    if (!dg_edit_require_memory(edit, rules))
         return;
 
     for (size_t i = 0; edit->status == DG_OK && i < pass->n_rules; i++)
-        edit->status = dg_pattern_parse(&patterns[i], pass->rules[i].pattern, edit->err);
+        edit->status = parse_rule(pass, &pass->rules[i], &rules[i], edit->err);
     if (edit->status == DG_OK)
-        visit_nodes(run, patterns);
-    free(patterns);
+        visit_nodes(run, rules);
+    free(rules);
 }
 
 /* Such a pass cannot have one rewrite taken back, so the target's objection undoes all of it. */

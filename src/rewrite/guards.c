@@ -15,6 +15,12 @@ dg_node *dg_bound_node(const dg_match *match, const char *name)
     return index < 0 ? NULL : match->bindings[index].node;
 }
 
+const dg_attr *dg_bound_variable(const dg_match *match, const char *name)
+{
+    int index = dg_pattern_find_variable(match->pattern, name);
+    return index >= 0 && match->variables[index].attr.kind ? &match->variables[index].attr : NULL;
+}
+
 dg_node *dg_match_node(const dg_match *match, int index)
 {
     return index < match->n_nodes ? match->nodes[index] : NULL;
@@ -68,6 +74,11 @@ static const dg_use *next_outside(const dg_match *match, const dg_use *use)
     return NULL;
 }
 
+bool dg_has_other_readers(const dg_match *match, const dg_value *value)
+{
+    return next_outside(match, value->uses);
+}
+
 static const char *output_name(const dg_use *use)
 {
     const dg_graph_output *output =
@@ -97,10 +108,19 @@ dg_text dg_other_readers_text(const dg_match *match, const dg_value *value)
 
 bool dg_require_private(dg_match *match, const dg_value *value)
 {
-    if (!next_outside(match, value->uses))
+    if (!dg_has_other_readers(match, value))
         return true;
     return dg_refuse(match, "\"%s\" is also read by %s", value->name,
                      dg_other_readers_text(match, value).text);
+}
+
+static bool is_replaced(const dg_match *match, const dg_value *value)
+{
+    for (int name = 0; match->result && name < match->result->n_names; name++) {
+        if (dg_replaced_value(match, name) == value)
+            return true;
+    }
+    return false;
 }
 
 static bool intermediates_are_private(dg_match *match)
@@ -108,7 +128,8 @@ static bool intermediates_are_private(dg_match *match)
     for (int i = 1; i < match->n_nodes; i++) {
         const dg_node *node = match->nodes[i];
         for (int port = 0; port < node->n_outputs; port++) {
-            if (!dg_require_private(match, node->outputs[port]))
+            const dg_value *value = node->outputs[port];
+            if (!is_replaced(match, value) && !dg_require_private(match, value))
                 return false;
         }
     }

@@ -1,7 +1,9 @@
 #include "rewrite/match.h"
 
+#include "graph/print.h"
 #include "tensor/element.h"
 
+#include <limits.h>
 #include <math.h>
 
 /* A term that still has to match a value. Goals chain on the C stack, so backtracking is merely a
@@ -15,6 +17,9 @@ struct goal {
 
 /* A complete match outranks any near miss. */
 enum { PROGRESS_OF_WHOLE_MATCH = DG_MAX_NAMES };
+
+/* Commutative operators can make the search exponential. */
+enum { MOST_STEPS = 100000 };
 
 static bool solve(dg_match *match, const struct goal *goal);
 
@@ -58,6 +63,10 @@ static dg_text wanted_text(const dg_match *match, const dg_pattern_term *term)
         dg_text_append(&text, "the scalar %.9g", term->number);
         return text;
     }
+    if (term->kind != DG_TERM_NAME) {
+        dg_text_append(&text, "the constant %.*s", term->source.length, term->source.at);
+        return text;
+    }
     if (match->bindings[term->name].value) {
         dg_text_append(&text, "\"%s\" again", match->bindings[term->name].value->name);
         return text;
@@ -83,10 +92,28 @@ static bool miss(dg_match *match, const struct goal *goal)
     return false;
 }
 
+static bool miss_attr(dg_match *match, const dg_node *node, const dg_attr_term *term,
+                      const dg_attr *found)
+{
+    dg_text wanted = {""};
+
+    if (!is_near_miss(match))
+        return false;
+    dg_text_append(&wanted, "%.*s", term->source.length, term->source.at);
+    if (term->variable >= 0)
+        dg_text_append(&wanted, ", which is %s",
+                       dg_attr_text(&match->variables[term->variable].attr).text);
+    dg_refuse(match, "%s of node \"%s\" (%s) is %s, where the pattern has %s", term->attr.name,
+              node->name, node->op->name, dg_attr_text(found).text, wanted.text);
+    keep_if_furthest(match, "pattern", match->n_nodes);
+    return false;
+}
+
 const dg_guard *const *dg_first_refusal(dg_match *match, const dg_guard *const *guards)
 {
     for (int i = 0; i < DG_MAX_GUARDS && guards[i]; i++) {
         match->reason.text[0] = '\0';
+        match->guard = guards[i];
         if (!guards[i]->holds(match))
             return &guards[i];
     }
@@ -126,10 +153,10 @@ static bool equals_at_precision(double found, double wanted, dg_dtype dtype)
     return found == rounded || (dtype == DG_FLOAT32 && fabs(found / wanted - 1) <= 0x1p-23);
 }
 
-static bool matches_number(const struct goal *goal)
+/* Whether it is a constant of one element that cannot raise its reader's rank. */
+static bool is_scalar(const struct goal *goal, double *found)
 {
     const dg_value *value = goal->value;
-    double found;
     int64_t highest_rank = 0;
 
     for (int i = 0; goal->reader && i < goal->reader->n_inputs; i++) {
@@ -137,8 +164,81 @@ static bool matches_number(const struct goal *goal)
         if (other && other != value)
             highest_rank = dg_max(highest_rank, other->type.rank);
     }
-    return dg_value_scalar(value, &found) && value->type.rank <= highest_rank &&
-           equals_at_precision(found, goal->term->number, value->type.dtype);
+    return dg_value_scalar(value, found) && value->type.rank <= highest_rank;
+}
+
+static bool matches_number(const struct goal *goal)
+{
+    double found;
+    return is_scalar(goal, &found) &&
+           equals_at_precision(found, goal->term->number, goal->value->type.dtype);
+}
+
+static bool matches_list(const struct goal *goal)
+{
+    const dg_tensor *tensor = dg_value_tensor(goal->value);
+    const dg_pattern_term *term = goal->term;
+
+    if (!tensor || tensor->type.rank != 1 || tensor->type.dims[0] != term->count ||
+        !dg_dtype_in(tensor->type.dtype, DG_TYPES_ORDINARY))
+        return false;
+    for (int i = 0; i < term->count; i++) {
+        if (!equals_at_precision(dg_load_double(tensor->type.dtype, tensor->data, i), term->list[i],
+                                 tensor->type.dtype))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Attributes and variables ---- */
+
+/* `found` is the node's. An axis counts from the end of the result where that has more. */
+static bool is_same_attr(const dg_node *node, const dg_attr *found, dg_attr wanted)
+{
+    if (!found->kind || !wanted.kind)
+        return found->kind == wanted.kind;
+    wanted.name = found->name;
+    if (dg_attrs_equal(found, &wanted))
+        return true;
+    if (found->kind != DG_ATTR_INT || wanted.kind != DG_ATTR_INT ||
+        !dg_same_name(found->name, "axis") || !dg_input(node, 0))
+        return false;
+
+    const dg_type *x = &dg_input(node, 0)->type, *y = &node->outputs[0]->type;
+    int64_t low = dg_min(found->i, wanted.i), high = dg_max(found->i, wanted.i);
+    return dg_dtype_in(x->dtype, DG_TYPES_ALL) && y->rank >= 0 && y->rank <= x->rank && low < 0 &&
+           high >= 0 && high == low + x->rank;
+}
+
+static dg_attr attr_or_none(const dg_node *node, const char *name)
+{
+    bool has_value =
+        dg_find_attr(node, name) || dg_find_attr_def(node->op, name)->presence == DG_HAS_DEFAULT;
+    return has_value ? *dg_get_attr(node, name) : (dg_attr){0};
+}
+
+/* Binds a variable to a constant operand that an attribute can hold exactly. */
+static bool solve_variable(dg_match *match, const struct goal *goal)
+{
+    struct dg_variable *variable = &match->variables[goal->term->name], before = *variable;
+    double number;
+
+    if (!is_scalar(goal, &number))
+        return miss(match, goal);
+
+    bool is_float = dg_dtype_in(goal->value->type.dtype, DG_TYPES_FLOAT);
+    if (is_float ? (float)number != number : !(fabs(number) < 0x1p53))
+        return miss(match, goal);
+
+    dg_attr found =
+        is_float ? (dg_attr)DG_FLOAT("", (float)number) : (dg_attr)DG_INT("", (int64_t)number);
+    if (before.is_bound && !is_same_attr(goal->reader, &found, before.attr))
+        return miss(match, goal);
+    *variable = (struct dg_variable){true, found};
+    if (solve(match, goal->next))
+        return true;
+    *variable = before;
+    return false;
 }
 
 /* ---- The search ---- */
@@ -178,6 +278,49 @@ static bool solve_inputs(dg_match *match, const dg_statement *statement, const d
     return solve(match, rest);
 }
 
+/* Matches the attributes from `index` on, and then the inputs. */
+static bool solve_attrs(dg_match *match, const dg_statement *statement, int index,
+                        const dg_node *node, const struct goal *rest)
+{
+    if (index == statement->n_attrs) {
+        bool commutes = (node->op->flags & DG_OP_COMMUTATIVE) && statement->n_terms >= 2;
+        return solve_inputs(match, statement, node, false, rest) ||
+               (commutes && solve_inputs(match, statement, node, true, rest));
+    }
+
+    const dg_attr_term *term = &statement->attrs[index];
+    struct dg_variable *variable = term->variable < 0 ? NULL : &match->variables[term->variable];
+    dg_attr found = attr_or_none(node, term->attr.name);
+    if (variable && !variable->is_bound) {
+        *variable = (struct dg_variable){true, found};
+        if (solve_attrs(match, statement, index + 1, node, rest))
+            return true;
+        *variable = (struct dg_variable){0};
+        return false;
+    }
+    if (!is_same_attr(node, &found, variable ? variable->attr : term->attr))
+        return miss_attr(match, node, term, &found);
+    return solve_attrs(match, statement, index + 1, node, rest);
+}
+
+/* Binds the names of the call's outputs from `output` on, and then matches the rest. */
+static bool solve_outputs(dg_match *match, const dg_statement *statement,
+                          const dg_statement *output, dg_node *node, const struct goal *rest)
+{
+    if (!output)
+        return solve_attrs(match, statement, 0, node, rest);
+
+    struct dg_binding *binding = &match->bindings[output->name], before = *binding;
+    dg_value *value = dg_output(node, output->port);
+    if (before.is_bound && before.value != value)
+        return false;
+    *binding = (struct dg_binding){true, value, node};
+    if (solve_outputs(match, statement, dg_next_output(match->pattern, output), node, rest))
+        return true;
+    *binding = before;
+    return false;
+}
+
 static bool root_is_wanted(dg_match *match)
 {
     const dg_guard *first = match->rule->guards[0];
@@ -193,12 +336,11 @@ static bool solve_statement(dg_match *match, const dg_statement *statement, cons
         return false;
 
     dg_node *node = goal->value->producer;
-    bool commutes = (node->op->flags & DG_OP_COMMUTATIVE) && statement->n_terms >= 2;
     match->bindings[statement->name].node = node;
     match->nodes[match->n_nodes++] = node;
     if (root_is_wanted(match) &&
-        (solve_inputs(match, statement, node, false, goal->next) ||
-         (commutes && solve_inputs(match, statement, node, true, goal->next))))
+        solve_outputs(match, statement, dg_first_output(match->pattern, statement), node,
+                      goal->next))
         return true;
     match->n_nodes--;
     match->bindings[statement->name].node = NULL;
@@ -232,12 +374,19 @@ static bool solve(dg_match *match, const struct goal *goal)
 {
     if (!goal)
         return guards_hold(match);
+    if (match->steps_left == 0)
+        return false;
+    match->steps_left--;
 
     const dg_pattern_term *term = goal->term;
     if (term->kind == DG_TERM_ANYTHING)
         return solve(match, goal->next);
-    if (term->kind == DG_TERM_NUMBER)
-        return matches_number(goal) ? solve(match, goal->next) : miss(match, goal);
+    if (term->kind == DG_TERM_VARIABLE)
+        return solve_variable(match, goal);
+    if (term->kind != DG_TERM_NAME) {
+        bool matches = term->kind == DG_TERM_LIST ? matches_list(goal) : matches_number(goal);
+        return matches ? solve(match, goal->next) : miss(match, goal);
+    }
 
     bool allowed = goal->value ? !term->is_constant || goal->value->constant : term->is_optional;
     const struct dg_binding *binding = &match->bindings[term->name];
@@ -273,5 +422,14 @@ bool dg_match_at(dg_match *match, dg_node *root)
     match->matched_whole = false;
     for (int i = 0; i < match->pattern->n_names; i++)
         match->bindings[i] = (struct dg_binding){0};
-    return solve(match, &(struct goal){&term, root->outputs[0]});
+    for (int i = 0; i < match->pattern->n_variables; i++)
+        match->variables[i] = (struct dg_variable){0};
+    match->steps_left = MOST_STEPS;
+    if (solve(match, &(struct goal){&term, root->outputs[0]}))
+        return true;
+    if (match->steps_left == 0) {
+        dg_refuse(match, "the search for a match was given up after %d steps", MOST_STEPS);
+        keep_if_furthest(match, "pattern", INT_MAX);
+    }
+    return false;
 }

@@ -20,14 +20,21 @@ struct dg_match {
     const dg_machine *machine;
     const dg_rule *rule;
     const dg_pattern *pattern;
+    const dg_pattern *result; /* NULL if the rule has a `rewrite` */
+    const dg_guard *guard;    /* the one that is being asked */
 
     struct dg_binding {
         bool is_bound;
         dg_value *value;
         dg_node *node;
     } bindings[DG_MAX_NAMES];
+    struct dg_variable {
+        bool is_bound;
+        dg_attr attr; /* of no kind if the node lacks it */
+    } variables[DG_MAX_VARIABLES];
     dg_node *nodes[DG_MAX_NAMES];
     int n_nodes;
+    int steps_left; /* of the search at this root */
 
     dg_text reason;     /* the last given to dg_refuse */
     dg_refusal refusal; /* the best so far; the caller clears it */
@@ -39,5 +46,13 @@ bool dg_match_at(dg_match *match, dg_node *root);
 
 /* The first of the guards that refuses, or NULL. */
 const dg_guard *const *dg_first_refusal(dg_match *match, const dg_guard *const *guards);
+
+/* Whether anything but the matched nodes reads the value. */
+bool dg_has_other_readers(const dg_match *match, const dg_value *value);
+
+/* The matched value that this name of the result replaces, or NULL. */
+dg_value *dg_replaced_value(const dg_match *match, int name);
+/* The rewrite of a rule that has none of its own. */
+void dg_apply_result(dg_edit *edit, const dg_match *match);
 
 #endif

@@ -22,25 +22,16 @@ typedef struct dg_guard {
     bool of_root;
 } dg_guard;
 
-/* A pattern is a list of statements, and the last one is its root:
- *
- *     "square = Pow(x, 2); square = Mul(x, x); y = ReduceMean(square, #axes)"
- *
- * - A name that no statement defines matches any value; a repeated name, the same value.
- * - Statements that define the same name are alternatives, tried in order. So are operators joined
- *   by `|`. `a = b` makes a the same value as b, which is how a node becomes optional.
- * - `#name` matches only a constant. A number matches a constant of one element with that value,
- *   to its dtype's precision, whose rank does not exceed the node's other inputs'.
- * - `name?` may be left out, and `_` matches anything or nothing. `...` allows further inputs;
- *   without it there must be none.
- * - A statement matches its node's first output; `name = Op(...).3` matches another.
- * - A commutative operator matches either way round. */
+/* The texts are in the notation of pattern.h. The result reads the pattern's names and variables.
+ * Where it defines a name that the pattern does too, the root's or another, it replaces that value.
+ */
 typedef struct dg_rule {
     const char *name;
     const char *pattern;
-    const char *result; /* in the same notation, for the guide */
+    const char *result;
     const dg_guard *guards[DG_MAX_GUARDS];
-    /* The cursor is at the root. The driver prunes the matched nodes that are left dead, then tries
+    /* Only for what the notation cannot say; `result` is then a caption for the guide. The cursor
+     * is at the root. Either way the driver prunes the matched nodes that are left dead, then tries
      * the rules again on the nodes that were made or changed. It takes the rewrite back if the
      * target refuses or doubts a new node. */
     void (*rewrite)(dg_edit *edit, const dg_match *match);
@@ -71,6 +62,7 @@ typedef struct dg_pass {
     const dg_rule *rules; /* tried in order at each node; the first whose guards hold is applied */
     size_t n_rules;
     bool last_node_first; /* for patterns with an optional tail, so that the longest match wins */
+    const dg_op_def *const *own_ops; /* that a pass file defines, up to a NULL; or NULL */
 
     /* Instead of rules, for a pass that is not a pattern. */
     void (*run)(dg_pass_run *run);
@@ -82,6 +74,8 @@ typedef struct dg_pass {
 dg_value *dg_bound(const dg_match *match, const char *name);
 /* The node that the name's statement matched; NULL if it matched none, as `a = b` does. */
 dg_node *dg_bound_node(const dg_match *match, const char *name);
+/* What `$name` matched; NULL if nothing did, or the node lacks an attribute without a default. */
+const dg_attr *dg_bound_variable(const dg_match *match, const char *name);
 dg_node *dg_match_root(const dg_match *match);
 /* The matched nodes, root first; NULL past the last. */
 dg_node *dg_match_node(const dg_match *match, int index);
@@ -94,9 +88,12 @@ const dg_machine *dg_match_machine(const dg_match *match);
 /* Records the reason and returns false. */
 bool dg_refuse(dg_match *match, const char *format, ...) DG_PRINTF(2, 3);
 
-/* Nothing outside the match reads an output of a matched node, the root apart. */
+/* Nothing outside the match reads an output of a matched node, but the root's, and those that a
+ * `result` that runs replaces. */
 extern const dg_guard dg_guard_private;
 extern const dg_guard dg_guard_no_control_edges;
+/* For a rule whose `result` runs and replaces an intermediate. */
+extern const dg_guard dg_guard_no_cycle;
 /* A precondition: the target follows the rule that has the pass's name in target/rules.json. */
 extern const dg_guard dg_guard_target;
 

@@ -48,7 +48,6 @@ static const dg_rule rules[] = {{
     .pattern = "converted = TransData(x); y = TransData(converted)",
     .result = "y = x",
     .guards = {&round_trip, &padding, &dg_guard_no_control_edges},
-    .rewrite = dg_bypass,
 }};
 
 const dg_pass dg_pass_cancel_trans_data = {

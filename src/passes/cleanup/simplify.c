@@ -124,11 +124,6 @@ static const dg_guard copied_dims = {
     "copied-dims", target_ignores_view,
     "Wherever the target may hold a 0 that copies a dim, x and the view have the same dim."};
 
-static void reshape_directly(dg_edit *edit, const dg_match *match)
-{
-    dg_edit_set_input(edit, dg_match_root(match), 0, dg_bound(match, "x"));
-}
-
 /* ---- Transposes ---- */
 
 static void replace_with_transpose(dg_edit *edit, const dg_match *match, const dg_perm *perm)
@@ -252,63 +247,55 @@ static const dg_rule rules[] = {
         .pattern = "y = Identity(x)",
         .result = "y = x",
         .guards = {&dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "dropout",
         .pattern = "y = Dropout(x, _, training_mode?)",
         .result = "y = x",
         .guards = {&inference, &unread_mask, &dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "same-dtype",
         .pattern = "y = Cast(x)",
         .result = "y = x",
         .guards = {&same_dtype, &dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "cast-and-back",
         .pattern = "wide = Cast(x); y = Cast(wide)",
         .result = "y = x",
         .guards = {&same_dtype, &lossless, &dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "same-shape",
         .pattern = "y = Reshape|Flatten|Expand(x, ...)",
         .result = "y = x",
         .guards = {&same_shape, &dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "whole-slice",
         .pattern = "y = Slice(x, _, _, _, steps?)",
         .result = "y = x",
         .guards = {&same_shape, &forwards, &dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "same-axes",
         .pattern = "y = Transpose(x)",
         .result = "y = x",
         .guards = {&same_axes, &dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "times-one",
         .pattern = "y = Mul|Div(x, 1)",
         .result = "y = x",
         .guards = {&dg_guard_no_control_edges},
-        .rewrite = dg_bypass,
     },
     {
         .name = "reshape-of-view",
-        .pattern = "view = Reshape|Flatten|Squeeze|Unsqueeze(x, ...); y = Reshape(view, shape)",
-        .result = "y = Reshape(x, shape)",
+        .pattern = "view = Reshape|Flatten|Squeeze|Unsqueeze(x, ...);"
+                   "y = Reshape<allowzero=$zero>(view, shape)",
+        .result = "y = Reshape<allowzero=$zero>(x, shape)",
         .guards = {&copied_dims, &dg_guard_no_control_edges},
-        .rewrite = reshape_directly,
     },
     {
         .name = "two-transposes",

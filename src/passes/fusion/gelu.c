@@ -2,18 +2,6 @@
 #include "passes/common.h"
 #include "passes/passes.h"
 
-static void replace_with_gelu(dg_edit *edit, const dg_match *match)
-{
-    bool by_tanh = dg_bound_node(match, "curve")->op == &dg_op_tanh;
-
-    dg_replace_root(edit, match,
-                    &(dg_node_spec){
-                        .op = &dg_op_gelu,
-                        .in = {dg_bound(match, "x")},
-                        .attrs = {DG_STRING("approximate", by_tanh ? "tanh" : "none")},
-                    });
-}
-
 /* y = x * (1 + curve) / 2, with the half taken of any of the three. */
 #define GATED_BY_CURVE                                      \
     "gate = Add(curve, 1);"                                 \
@@ -28,9 +16,8 @@ static const dg_rule rules[] = {
         .name = "erf",
         .pattern = "scaled = Div(x, 1.4142135623730951); scaled = Mul(x, 0.7071067811865476);"
                    "curve = Erf(scaled);" GATED_BY_CURVE,
-        .result = "y = Gelu(x)",
+        .result = "y = Gelu<approximate=none>(x)",
         .guards = {&dg_guard_private, &dg_guard_no_control_edges},
-        .rewrite = replace_with_gelu,
         .near_miss = "curve",
     },
     {
@@ -41,9 +28,8 @@ static const dg_rule rules[] = {
                    "sum = Add(x, cubic);"
                    "scaled = Mul(sum, 0.7978845608028654);"
                    "curve = Tanh(scaled);" GATED_BY_CURVE,
-        .result = "y = Gelu(x)",
+        .result = "y = Gelu<approximate=tanh>(x)",
         .guards = {&dg_guard_private, &dg_guard_no_control_edges},
-        .rewrite = replace_with_gelu,
         .near_miss = "curve",
     },
     {
@@ -54,9 +40,8 @@ static const dg_rule rules[] = {
                    "linear = Mul(x, 0.7978845608028654);"
                    "scaled = Mul(linear, factor);"
                    "curve = Tanh(scaled);" GATED_BY_CURVE,
-        .result = "y = Gelu(x)",
+        .result = "y = Gelu<approximate=tanh>(x)",
         .guards = {&dg_guard_private, &dg_guard_no_control_edges},
-        .rewrite = replace_with_gelu,
         .near_miss = "curve",
     },
 };

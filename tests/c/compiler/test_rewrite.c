@@ -116,7 +116,7 @@ static void test_every_rule_of_the_pipeline_is_well_formed(void **state)
             assert_ok(dg_pattern_parse(&pattern, pass->rules[i].result, &err), &err);
         }
     }
-    assert_int_equal(dg_pattern_parse(&pattern, "y = NoSuchOp(x)", &err), DG_ERR_INTERNAL);
+    assert_int_equal(dg_pattern_parse(&pattern, "y = NoSuchOp(x)", &err), DG_ERR_ARGUMENT);
 }
 
 int main(void)

@@ -1,0 +1,102 @@
+/* Putting a rule's result in the place of its match. */
+#include "rewrite/formula.h"
+#include "rewrite/match.h"
+
+dg_value *dg_replaced_value(const dg_match *match, int name)
+{
+    const dg_pattern *result = match->result;
+    int old = result->is_defined[name] ? dg_pattern_find(match->pattern, result->names[name]) : -1;
+
+    return old >= 0 && match->bindings[old].node ? match->bindings[old].value : NULL;
+}
+
+/* Readers of a replaced intermediate may come before the root, and the new nodes must precede them.
+ */
+static dg_node *first_node_that_is_read(const dg_match *match)
+{
+    dg_node *first = dg_match_root(match);
+
+    for (int name = 0; name < match->result->n_names; name++) {
+        const dg_value *old = dg_replaced_value(match, name);
+        if (old && dg_has_other_readers(match, old) && old->producer != dg_match_root(match) &&
+            old->producer->position <= first->position)
+            first = old->producer;
+    }
+    return first;
+}
+
+static bool reads(const dg_node *node, const dg_value *value)
+{
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (dg_input(node, i) == value)
+            return true;
+    }
+    return false;
+}
+
+static bool operands_come_first(dg_match *match)
+{
+    const dg_node *first = first_node_that_is_read(match);
+
+    for (int i = 0; first != dg_match_root(match) && i < match->result->n_names; i++) {
+        const char *name = match->result->names[i];
+        const dg_value *operand = match->result->is_defined[i] ? NULL : dg_bound(match, name);
+        if (operand && operand->producer && operand->producer->position >= first->position &&
+            !reads(first, operand))
+            return dg_refuse(match, "%s comes from node \"%s\", which may depend on \"%s\"", name,
+                             operand->producer->name, first->outputs[0]->name);
+    }
+    return true;
+}
+
+const dg_guard dg_guard_no_cycle = {
+    "no-cycle", operands_come_first,
+    "If a replaced intermediate has other readers, the result's operands are computed before it."};
+
+static void replace(dg_edit *edit, const char *name, dg_value *old, dg_value *replacement)
+{
+    if (edit->status != DG_OK)
+        return;
+    if (!replacement)
+        dg_edit_fail(edit, DG_ERR_ARGUMENT, "the result leaves %s out", name);
+    else if (!dg_formats_equal(&old->type, &replacement->type))
+        dg_edit_fail(edit, DG_ERR_SHAPE, "the result gives %s another format", name);
+    dg_edit_replace(edit, old, replacement);
+}
+
+/* A node that the pattern has too keeps its name. Any other takes the root's. */
+static const char *node_name(const dg_match *match, const dg_statement *statement)
+{
+    for (int i = 0; statement->n_ops > 0 && i < match->n_nodes; i++) {
+        if (match->nodes[i]->op == statement->ops[0])
+            return match->nodes[i]->name;
+    }
+    return dg_match_root(match)->name;
+}
+
+void dg_apply_result(dg_edit *edit, const dg_match *match)
+{
+    const dg_pattern *result = match->result;
+    dg_node *root = dg_match_root(match);
+    dg_arguments arguments = {0};
+
+    for (int i = 0; i < result->n_names; i++)
+        arguments.values[i] = result->is_defined[i] ? NULL : dg_bound(match, result->names[i]);
+    for (int i = 0; i < result->n_variables; i++) {
+        const dg_attr *attr = dg_bound_variable(match, result->variables[i]);
+        arguments.variables[i] = attr ? *attr : (dg_attr){0};
+    }
+    edit->cursor = first_node_that_is_read(match);
+    for (int i = 0; i < result->n_statements; i++) {
+        const char *name = node_name(match, &result->statements[i]);
+        arguments.node_names[result->statements[i].name] = name == edit->cursor->name ? NULL : name;
+    }
+    dg_build_formula(edit, result, &arguments);
+    edit->cursor = root;
+
+    for (int i = 0; i < result->n_names; i++) {
+        dg_value *old = dg_replaced_value(match, i);
+        if (old && (old->producer == root || dg_has_other_readers(match, old)))
+            replace(edit, result->names[i], old, arguments.values[i]);
+    }
+}
