@@ -222,16 +222,6 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
     dg_edit_set_attr(edit, node, (dg_attr)DG_INTS(perm_name, perm.at, perm.rank));
 }
 
-void dg_gather_first(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec gather = dg_spec_of(dg_match_root(match));
-    dg_node_spec conversion = dg_spec_of(dg_input(dg_match_root(match), 0)->producer);
-
-    gather.in[0] = conversion.in[0];
-    conversion.in[0] = dg_edit_add(edit, &gather);
-    dg_replace_root(edit, match, &conversion);
-}
-
 dg_value *dg_edit_shape_ending_in(dg_edit *edit, dg_value *shape, int64_t end, const dg_dim *dims,
                                   int count)
 {

@@ -78,9 +78,6 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
  */
 bool dg_is_dequantised_late(const dg_node *node, const dg_settings *settings);
 
-/* The rewrite for a Gather from a converted table: it gathers first, and converts only that. */
-void dg_gather_first(dg_edit *edit, const dg_match *match);
-
 /* Adds a node whose first output takes the place of the root's. */
 void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec);
 /* A Reshape's target: the elements of `shape` before `end`, as Slice counts, and then these dims.

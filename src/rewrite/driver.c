@@ -103,8 +103,9 @@ static bool rewrite(dg_pass_run *run, const dg_match *match, node_stack *pending
     size_t undo_mark = edit->undo.count;
     size_t n_pending = pending->count;
     int n_old_values = edit->graph->n_values;
-    (match->result ? dg_apply_result : match->rule->rewrite)(edit, match);
-    if (match->result && edit->status == DG_ERR_DTYPE) { /* as if the rule had a guard for it */
+    (match->rule->rewrite ? match->rule->rewrite : dg_apply_result)(edit, match);
+    if (!match->rule->rewrite &&
+        edit->status == DG_ERR_DTYPE) { /* as if the rule had a guard for it */
         edit->status = DG_OK;
         take_back(run, undo_mark, "result-dtypes", edit->err->message);
         return edit->status == DG_OK;
@@ -134,7 +135,7 @@ static bool find_match(dg_pass_run *run, const struct parsed_rule *rules, dg_nod
     for (size_t i = 0; i < run->pass->n_rules; i++) {
         match->rule = &run->pass->rules[i];
         match->pattern = &rules[i].pattern;
-        match->result = match->rule->rewrite ? NULL : &rules[i].result;
+        match->result = &rules[i].result;
         if (dg_match_at(match, node))
             return true;
     }
@@ -168,7 +169,7 @@ static void visit_nodes(dg_pass_run *run, const struct parsed_rule *rules)
         }
         if (node->removed || !find_match(run, rules, node, &match))
             continue;
-        if (budget-- == 0 || (match.result && ++in_a_row > MOST_RESULTS_IN_A_ROW))
+        if (budget-- == 0 || (!match.rule->rewrite && ++in_a_row > MOST_RESULTS_IN_A_ROW))
             dg_edit_fail(edit, DG_ERR_INTERNAL,
                          "it never settles: the rules go on matching what they have made");
         if (rewrite(run, &match, &pending))
@@ -185,11 +186,9 @@ static dg_status parse_rule(const dg_pass *pass, const dg_rule *rule, struct par
 {
     if (dg_pattern_parse_with(&parsed->pattern, rule->pattern, pass->own_ops, err) != DG_OK)
         return err->status;
-    if (rule->rewrite)
-        return DG_OK;
     if (dg_pattern_parse_with(&parsed->result, rule->result, pass->own_ops, err) != DG_OK)
         return err->status;
-    return dg_check_formula(&parsed->result, err);
+    return rule->rewrite ? DG_OK : dg_check_formula(&parsed->result, err);
 }
 
 static void apply_rules(dg_pass_run *run)

@@ -114,22 +114,14 @@ bool dg_require_private(dg_match *match, const dg_value *value)
                      dg_other_readers_text(match, value).text);
 }
 
-static bool is_replaced(const dg_match *match, const dg_value *value)
-{
-    for (int name = 0; match->result && name < match->result->n_names; name++) {
-        if (dg_replaced_value(match, name) == value)
-            return true;
-    }
-    return false;
-}
-
 static bool intermediates_are_private(dg_match *match)
 {
     for (int i = 1; i < match->n_nodes; i++) {
         const dg_node *node = match->nodes[i];
         for (int port = 0; port < node->n_outputs; port++) {
             const dg_value *value = node->outputs[port];
-            if (!is_replaced(match, value) && !dg_require_private(match, value))
+            if ((match->rule->rewrite || !dg_is_replaced(match, value)) &&
+                !dg_require_private(match, value))
                 return false;
         }
     }

@@ -20,8 +20,8 @@ struct dg_match {
     const dg_machine *machine;
     const dg_rule *rule;
     const dg_pattern *pattern;
-    const dg_pattern *result; /* NULL if the rule has a `rewrite` */
-    const dg_guard *guard;    /* the one that is being asked */
+    const dg_pattern *result;
+    const dg_guard *guard; /* the one that is being asked */
 
     struct dg_binding {
         bool is_bound;
@@ -50,8 +50,8 @@ const dg_guard *const *dg_first_refusal(dg_match *match, const dg_guard *const *
 /* Whether anything but the matched nodes reads the value. */
 bool dg_has_other_readers(const dg_match *match, const dg_value *value);
 
-/* The matched value that this name of the result replaces, or NULL. */
-dg_value *dg_replaced_value(const dg_match *match, int name);
+/* Whether the result defines a name of this matched value. */
+bool dg_is_replaced(const dg_match *match, const dg_value *value);
 /* The rewrite of a rule that has none of its own. */
 void dg_apply_result(dg_edit *edit, const dg_match *match);
 

@@ -92,7 +92,7 @@ bool dg_refuse(dg_match *match, const char *format, ...) DG_PRINTF(2, 3);
  * `result` that runs replaces. */
 extern const dg_guard dg_guard_private;
 extern const dg_guard dg_guard_no_control_edges;
-/* For a rule whose `result` runs and replaces an intermediate. */
+/* For a rule whose `result` replaces an intermediate. */
 extern const dg_guard dg_guard_no_cycle;
 /* A precondition: the target follows the rule that has the pass's name in target/rules.json. */
 extern const dg_guard dg_guard_target;

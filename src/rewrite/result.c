@@ -2,7 +2,8 @@
 #include "rewrite/formula.h"
 #include "rewrite/match.h"
 
-dg_value *dg_replaced_value(const dg_match *match, int name)
+/* The matched value that this name of the result replaces, or NULL. */
+static dg_value *replaced_value(const dg_match *match, int name)
 {
     const dg_pattern *result = match->result;
     int old = result->is_defined[name] ? dg_pattern_find(match->pattern, result->names[name]) : -1;
@@ -17,7 +18,7 @@ static dg_node *first_node_that_is_read(const dg_match *match)
     dg_node *first = dg_match_root(match);
 
     for (int name = 0; name < match->result->n_names; name++) {
-        const dg_value *old = dg_replaced_value(match, name);
+        const dg_value *old = replaced_value(match, name);
         if (old && dg_has_other_readers(match, old) && old->producer != dg_match_root(match) &&
             old->producer->position <= first->position)
             first = old->producer;
@@ -34,14 +35,27 @@ static bool reads(const dg_node *node, const dg_value *value)
     return false;
 }
 
+bool dg_is_replaced(const dg_match *match, const dg_value *value)
+{
+    for (int name = 0; name < match->result->n_names; name++) {
+        if (replaced_value(match, name) == value)
+            return true;
+    }
+    return false;
+}
+
 static bool operands_come_first(dg_match *match)
 {
     const dg_node *first = first_node_that_is_read(match);
 
-    for (int i = 0; first != dg_match_root(match) && i < match->result->n_names; i++) {
+    for (int i = 0; i < match->result->n_names; i++) {
         const char *name = match->result->names[i];
         const dg_value *operand = match->result->is_defined[i] ? NULL : dg_bound(match, name);
-        if (operand && operand->producer && operand->producer->position >= first->position &&
+        if (!operand || !operand->producer)
+            continue;
+        if (dg_is_replaced(match, operand))
+            return dg_refuse(match, "%s is \"%s\", which the result replaces", name, operand->name);
+        if (first != dg_match_root(match) && operand->producer->position >= first->position &&
             !reads(first, operand))
             return dg_refuse(match, "%s comes from node \"%s\", which may depend on \"%s\"", name,
                              operand->producer->name, first->outputs[0]->name);
@@ -95,7 +109,7 @@ void dg_apply_result(dg_edit *edit, const dg_match *match)
     edit->cursor = root;
 
     for (int i = 0; i < result->n_names; i++) {
-        dg_value *old = dg_replaced_value(match, i);
+        dg_value *old = replaced_value(match, i);
         if (old && (old->producer == root || dg_has_other_readers(match, old)))
             replace(edit, result->names[i], old, arguments.values[i]);
     }

@@ -43,12 +43,6 @@ static bool takes_whole_rows(dg_match *match)
 
 static const dg_guard whole_rows = {NULL, takes_whole_rows, "It gathers along the first axis."};
 
-static void gather_records(dg_edit *edit, const dg_match *match)
-{
-    dg_edit_set_attr(edit, dg_match_root(match), (dg_attr)DG_INT("axis", 0));
-    dg_gather_first(edit, match);
-}
-
 static const dg_rule rules[] = {
     {
         .name = "weight",
@@ -66,10 +60,10 @@ static const dg_rule rules[] = {
     },
     {
         .name = "table",
-        .pattern = "table = DequantizeBlocks(#b); y = Gather(table, indices)",
-        .result = "rows = Gather(b, indices); y = DequantizeBlocks(rows)",
+        .pattern = "table = DequantizeBlocks<type=$type, depth=$depth>(#b);"
+                   "y = Gather(table, indices)",
+        .result = "rows = Gather(b, indices); y = DequantizeBlocks<type=$type, depth=$depth>(rows)",
         .guards = {&whole_rows, &dg_guard_no_control_edges},
-        .rewrite = gather_records,
     },
 };
 

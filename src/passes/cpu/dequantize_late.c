@@ -324,10 +324,12 @@ static const dg_rule rules[] = {
     },
     {
         .name = "table",
-        .pattern = "table = DequantizeLinear(#codes, scale, zero?); y = Gather(table, indices)",
-        .result = "rows = Gather(codes, indices); y = DequantizeLinear(rows, scale, zero?)",
+        .pattern = "table = DequantizeLinear<axis=$along, block_size=$block, output_dtype=$to>"
+                   "(#codes, scale, zero?); y = Gather<axis=$axis>(table, indices)",
+        .result = "rows = Gather<axis=$axis>(codes, indices);"
+                  "y = DequantizeLinear<axis=$along, block_size=$block, output_dtype=$to>"
+                  "(rows, scale, zero?)",
         .guards = {&byte_table, &dg_guard_no_control_edges},
-        .rewrite = dg_gather_first,
     },
 };
 

@@ -45,10 +45,9 @@ static const dg_rule rules[] = {
     },
     {
         .name = "table",
-        .pattern = "wide = Cast(narrow); y = Gather(wide, indices)",
-        .result = "rows = Gather(narrow, indices); y = Cast(rows)",
+        .pattern = "wide = Cast<to=$to>(narrow); y = Gather<axis=$axis>(wide, indices)",
+        .result = "rows = Gather<axis=$axis>(narrow, indices); y = Cast<to=$to>(rows)",
         .guards = {&widening, &dg_guard_no_control_edges},
-        .rewrite = dg_gather_first,
     },
 };
 

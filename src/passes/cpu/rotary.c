@@ -73,14 +73,6 @@ static const dg_guard angle_shape = {"angles", angles_span_rows, "cos and sin ha
 static const dg_guard whole_rows = {"whole-rows", rows_stay_whole,
                                     "The Transpose leaves the last axis in its place."};
 
-static void fuse(dg_edit *edit, const dg_match *match)
-{
-    dg_replace_root(
-        edit, match,
-        &(dg_node_spec){&dg_op_fused_rotary,
-                        {dg_bound(match, "x"), dg_bound(match, "cos"), dg_bound(match, "sin")}});
-}
-
 static bool turns_whole_heads(dg_match *match)
 {
     const dg_node *node = dg_match_root(match);
@@ -95,20 +87,6 @@ static bool turns_whole_heads(dg_match *match)
 
 static const dg_guard whole_heads = {
     NULL, turns_whole_heads, "x is float32 of rank 4, and the halves of its heads are the pairs."};
-
-static dg_value *for_all_heads(dg_edit *edit, dg_value *angles)
-{
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_unsqueeze, {angles, dg_edit_int64(edit, 1)}});
-}
-
-static void lower_operator(dg_edit *edit, const dg_match *match)
-{
-    dg_value *cos = for_all_heads(edit, dg_bound(match, "cos"));
-    dg_value *sin = for_all_heads(edit, dg_bound(match, "sin"));
-
-    dg_replace_root(edit, match,
-                    &(dg_node_spec){&dg_op_fused_rotary, {dg_bound(match, "x"), cos, sin}});
-}
 
 static void absorb_transpose(dg_edit *edit, const dg_match *match)
 {
@@ -126,16 +104,14 @@ static const dg_rule rules[] = {
         .result = "y = FusedRotary(x, cos, sin)",
         .guards = {&dg_guard_float32, &halves, &angle_shape, &dg_guard_private,
                    &dg_guard_no_control_edges},
-        .rewrite = fuse,
         .near_miss = "negated",
     },
     {
         .name = "operator",
         .pattern = "y = RotaryEmbedding(x, cos, sin)",
-        .result = "cosines = Unsqueeze(cos, #axes); sines = Unsqueeze(sin, #axes);"
+        .result = "cosines = Unsqueeze(cos, [1]); sines = Unsqueeze(sin, [1]);"
                   "y = FusedRotary(x, cosines, sines)",
         .guards = {&whole_heads, &dg_guard_no_control_edges},
-        .rewrite = lower_operator,
     },
     {
         .name = "transposed-operand",

@@ -3,7 +3,6 @@
 #include "passes/passes.h"
 
 enum { MAX_RANK = 8 };
-enum { IN_BETA = 3 };
 
 static const char *const parameters[] = {"gamma", "beta"};
 
@@ -55,21 +54,6 @@ static bool beta_can_be_supplied(dg_match *match)
     return true;
 }
 
-/* The sum's other readers will wait for the fused node, so that must not wait for them. */
-static bool parameters_precede_sum(dg_match *match)
-{
-    const dg_value *sum = dg_bound(match, "sum");
-
-    for (size_t i = 0; i < DG_COUNT(parameters) && !dg_has_one_use(sum); i++) {
-        const dg_value *parameter = dg_bound(match, parameters[i]);
-        const dg_node *producer = parameter ? parameter->producer : NULL;
-        if (producer && producer->position >= sum->producer->position)
-            return dg_refuse(match, "%s comes from node \"%s\", which may depend on the sum",
-                             parameters[i], producer->name);
-    }
-    return true;
-}
-
 static const dg_guard dtype = {
     "dtype", dtypes_are_allowed,
     "The data and gamma are both float32, float16 or bfloat16, and the statistics are float32."};
@@ -79,72 +63,46 @@ static const dg_guard parameter_shape = {"parameter-shape", parameters_are_rows,
                                          "The norm's parameters have exactly the normalised dims."};
 static const dg_guard has_beta = {"beta", beta_can_be_supplied,
                                   "There is a beta, or gamma is a constant."};
-static const dg_guard no_cycle = {
-    "no-cycle", parameters_precede_sum,
-    "If the sum has other readers, the norm's parameters are computed before it."};
 
 /* The fused node's outputs begin like the norm's, and end with the sum. */
-static dg_node_spec fused_spec(const dg_match *match, const dg_op_def *op)
+static void fuse_layer_norm(dg_edit *edit, const dg_match *match)
 {
     const dg_node *norm = dg_match_root(match);
-
-    return (dg_node_spec){
-        .op = op,
+    dg_value *sum = dg_bound(match, "sum"), *beta = dg_bound(match, "beta");
+    dg_node_spec spec = {
+        .op = &dg_op_add_layer_norm,
         .in = {dg_bound(match, "x1"), dg_bound(match, "x2"), dg_bound(match, "gamma"),
-               dg_bound(match, "beta")},
-        .attrs = {DG_FLOAT("epsilon", dg_attr_float(norm, "epsilon"))},
-        .n_outputs = dg_count_ports(op->outputs),
+               beta ? beta : dg_edit_filled(edit, dg_bound_type(match, "gamma"), 0)},
+        .attrs = {DG_FLOAT("epsilon", dg_attr_float(norm, "epsilon")),
+                  DG_INT("additional_output", !dg_has_one_use(sum))},
+        .n_outputs = dg_count_ports(dg_op_add_layer_norm.outputs),
         .name = norm->name,
     };
-}
-
-static void fuse(dg_edit *edit, const dg_match *match, const dg_node_spec *spec)
-{
-    const dg_node *norm = dg_match_root(match);
-    dg_value *sum = dg_bound(match, "sum");
 
     if (!dg_has_one_use(sum)) /* its other readers may come before the norm */
         edit->cursor = sum->producer;
 
-    const dg_node *fused = dg_edit_add_node(edit, spec);
+    const dg_node *fused = dg_edit_add_node(edit, &spec);
     for (int i = 0; i < norm->n_outputs; i++)
         dg_edit_replace(edit, norm->outputs[i], dg_output(fused, i));
-    dg_edit_replace(edit, sum, dg_output(fused, spec->n_outputs - 1));
-}
-
-static void fuse_layer_norm(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec spec = fused_spec(match, &dg_op_add_layer_norm);
-    bool sum_is_shared = !dg_has_one_use(dg_bound(match, "sum"));
-
-    if (!spec.in[IN_BETA])
-        spec.in[IN_BETA] = dg_edit_filled(edit, dg_bound_type(match, "gamma"), 0);
-    dg_spec_set_attr(&spec, (dg_attr)DG_INT("additional_output", sum_is_shared));
-    fuse(edit, match, &spec);
-}
-
-static void fuse_rms_norm(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec spec = fused_spec(match, &dg_op_add_rms_norm);
-
-    fuse(edit, match, &spec);
+    dg_edit_replace(edit, sum, dg_output(fused, spec.n_outputs - 1));
 }
 
 static const dg_rule layer_rule = {
     .name = "add-then-norm",
     .pattern = "sum = Add(x1, x2); y = LayerNormalization(sum, gamma, beta?)",
-    .result = "y = AddLayerNorm(x1, x2, gamma, beta); sum = AddLayerNorm(x1, x2, gamma, beta).3",
-    .guards = {&dtype, &same_shape, &parameter_shape, &has_beta, &no_cycle,
+    .result = "y, _, _, sum = AddLayerNorm(x1, x2, gamma, beta)",
+    .guards = {&dtype, &same_shape, &parameter_shape, &has_beta, &dg_guard_no_cycle,
                &dg_guard_no_control_edges},
     .rewrite = fuse_layer_norm,
 };
 
 static const dg_rule rms_rule = {
     .name = "add-then-norm",
-    .pattern = "sum = Add(x1, x2); y = RMSNormalization(sum, gamma)",
-    .result = "y = AddRmsNorm(x1, x2, gamma); sum = AddRmsNorm(x1, x2, gamma).2",
-    .guards = {&dtype, &same_shape, &parameter_shape, &no_cycle, &dg_guard_no_control_edges},
-    .rewrite = fuse_rms_norm,
+    .pattern = "sum = Add(x1, x2); y = RMSNormalization<epsilon=$epsilon>(sum, gamma)",
+    .result = "y, _, sum = AddRmsNorm<epsilon=$epsilon>(x1, x2, gamma)",
+    .guards = {&dtype, &same_shape, &parameter_shape, &dg_guard_no_cycle,
+               &dg_guard_no_control_edges},
 };
 
 const dg_pass dg_pass_add_layer_norm = {

@@ -192,16 +192,6 @@ static const dg_guard parameter_shape = {
     "parameter-shape", parameter_spans_row,
     "The parameter has the normalised dims, with at most ones before them."};
 
-static void absorb_parameters(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec norm = dg_spec_of(dg_bound_node(match, "normal"));
-
-    norm.in[1] = dg_bound(match, "gamma");
-    if (dg_match_root(match)->op == &dg_op_add)
-        norm.in[2] = dg_bound(match, "beta");
-    dg_replace_root(edit, match, &norm);
-}
-
 /* y = value / sqrt(avg(value^2) + epsilon) */
 // clang-format off
 #define DIVIDED_BY_RMS(value)                                          \
@@ -213,6 +203,7 @@ static void absorb_parameters(dg_edit *edit, const dg_match *match)
     "inverse = Pow(padded, -0.5);"                                     \
     "y = Div(" value ", deviation); y = Mul(" value ", inverse)"
 // clang-format on
+#define KEPT "<axis=$axis, epsilon=$epsilon, stash_type=$stash>"
 #define NORMALISE_GUARDS                                                           \
     &dtype, &last_axes, &keepdims, &fixed_row, &scalar_epsilon, &dg_guard_private, \
         &dg_guard_no_control_edges
@@ -237,17 +228,15 @@ static const dg_rule layer_rules[] = {
     },
     {
         .name = "scale",
-        .pattern = "normal = LayerNormalization(x, #ones); y = Mul(normal, gamma)",
-        .result = "y = LayerNormalization(x, gamma)",
+        .pattern = "normal = LayerNormalization" KEPT "(x, #ones); y = Mul(normal, gamma)",
+        .result = "y = LayerNormalization" KEPT "(x, gamma)",
         .guards = {&unscaled, PARAMETER_GUARDS},
-        .rewrite = absorb_parameters,
     },
     {
         .name = "bias",
-        .pattern = "normal = LayerNormalization(x, gamma); y = Add(normal, beta)",
-        .result = "y = LayerNormalization(x, gamma, beta)",
+        .pattern = "normal = LayerNormalization" KEPT "(x, gamma); y = Add(normal, beta)",
+        .result = "y = LayerNormalization" KEPT "(x, gamma, beta)",
         .guards = {PARAMETER_GUARDS},
-        .rewrite = absorb_parameters,
     },
 };
 
@@ -269,10 +258,9 @@ static const dg_rule rms_rules[] = {
     },
     {
         .name = "scale",
-        .pattern = "normal = RMSNormalization(x, #ones); y = Mul(normal, gamma)",
-        .result = "y = RMSNormalization(x, gamma)",
+        .pattern = "normal = RMSNormalization" KEPT "(x, #ones); y = Mul(normal, gamma)",
+        .result = "y = RMSNormalization" KEPT "(x, gamma)",
         .guards = {&unscaled, PARAMETER_GUARDS},
-        .rewrite = absorb_parameters,
     },
 };
 

@@ -15,6 +15,7 @@ static const dg_rule root_of_square = {
     .name = "root-of-square",
     .pattern = "square = Pow(x, 2); square = Mul(x, x); scaled = Mul(square, 1); scaled = square;"
                "y = Sqrt(scaled)",
+    .result = "y = Abs(x)",
     .guards = {&dg_guard_private},
     .rewrite = replace_with_abs,
     .near_miss = "square",
