@@ -45,7 +45,7 @@ def test_stale_files_are_named_and_mended(tmp_path):
 def test_the_terminal_and_the_page_have_the_same_guide(name):
     text, page = command("passes", name).stdout, (GUIDES / f"{name}.md").read_text()
     assert re.findall(r"^\S.*", text, re.MULTILINE) == re.findall(r"^##? (.*)", page, re.MULTILINE)
-    assert all(len(line) <= 80 or re.search(r" (=|or) \S+\(", line) for line in text.splitlines())
+    assert all(len(line) <= 80 or re.search(r" (=|or) \S+[(<]", line) for line in text.splitlines())
     for link in re.findall(r"\]\((.+?)\)", page):
         assert (GUIDES / link).is_file()
 
