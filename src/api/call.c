@@ -8,6 +8,7 @@
 #include "tensor/format.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The data of an array that has none: operators may count on a pointer. */
 static const max_align_t no_elements;
@@ -17,6 +18,7 @@ struct call {
     dg_tensor **outputs;      /* for each of the graph's; NULL if it is not wanted */
     dg_tensor *fed, *wanted;  /* in the caller's order */
     size_t n_fed, n_wanted;
+    bool has_destinations; /* some output has the caller's memory */
 };
 
 /* The array's place among the model's inputs or outputs; -1 after a failure. */
@@ -154,10 +156,12 @@ static dg_status add_output(struct call *call, const dg_session *session, const 
         return err->status;
     if (call->outputs[index])
         return dg_fail(err, DG_ERR_ARGUMENT, "output \"%s\" is asked for twice", array->name);
+    *tensor = (dg_tensor){0};
     if (array->data && tensor_of_array(array, tensor, err) != DG_OK)
         return dg_fail_within(err, "output \"%s\"", array->name);
     call->outputs[index] = tensor;
     call->n_wanted++;
+    call->has_destinations |= array->data != NULL;
     return DG_OK;
 }
 
@@ -206,7 +210,7 @@ static const char *find_overlap(struct extent *extents, size_t count)
 
 static dg_status check_overlaps(const struct call *call, const dg_array *outputs, dg_error *err)
 {
-    struct extent *extents = calloc(call->n_fed + call->n_wanted + 1, sizeof *extents);
+    struct extent *extents = reallocarray(NULL, call->n_fed + call->n_wanted, sizeof *extents);
     size_t count = 0;
     if (!extents)
         return dg_out_of_memory(err);
@@ -224,20 +228,29 @@ static dg_status check_overlaps(const struct call *call, const dg_array *outputs
     return DG_OK;
 }
 
-/* Free the call even if this fails. */
+/* In one block, at `fed`: a tiny model's run has no time for more, nor for calloc. */
+static bool allocate_call(struct call *call, const dg_session *session, size_t n_inputs,
+                          size_t n_outputs)
+{
+    size_t n_ports = session->inputs.count + session->outputs.count;
+    size_t bytes = (n_inputs + n_outputs) * sizeof(dg_tensor) + n_ports * sizeof(dg_tensor *);
+
+    *call = (struct call){.fed = malloc(bytes + 1)};
+    if (!call->fed)
+        return false;
+    call->wanted = call->fed + n_inputs;
+    call->inputs = memset(call->wanted + n_outputs, 0, n_ports * sizeof(dg_tensor *));
+    call->outputs = (dg_tensor **)call->inputs + session->inputs.count;
+    return true;
+}
+
+/* Free `call->fed` even if this fails. */
 static dg_status prepare_call(struct call *call, const dg_session *session, const dg_array *inputs,
                               size_t n_inputs, const dg_array *outputs, size_t n_outputs,
                               dg_error *err)
 {
-    *call = (struct call){
-        .inputs = calloc(session->inputs.count + 1, sizeof(dg_tensor *)),
-        .outputs = calloc(session->outputs.count + 1, sizeof(dg_tensor *)),
-        .fed = calloc(n_inputs + 1, sizeof *call->fed),
-        .wanted = calloc(n_outputs + 1, sizeof *call->wanted),
-    };
-    if (!call->inputs || !call->outputs || !call->fed || !call->wanted)
+    if (!allocate_call(call, session, n_inputs, n_outputs))
         return dg_out_of_memory(err);
-
     for (size_t i = 0; i < n_inputs; i++) {
         if (add_input(call, session, &inputs[i], err) != DG_OK)
             return err->status;
@@ -246,17 +259,9 @@ static dg_status prepare_call(struct call *call, const dg_session *session, cons
         if (add_output(call, session, &outputs[i], err) != DG_OK)
             return err->status;
     }
-    if (check_overlaps(call, outputs, err) != DG_OK)
+    if (call->has_destinations && check_overlaps(call, outputs, err) != DG_OK)
         return err->status;
     return add_defaults(call, session->model->graph, err);
-}
-
-static void free_call(struct call *call)
-{
-    free(call->inputs);
-    free(call->outputs);
-    free(call->fed);
-    free(call->wanted);
 }
 
 /* Another rank may have failed where this one has its results. */
@@ -306,7 +311,7 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
         status = conclude_on_ranks(session->model->ranks, &call, outputs, status, err);
     for (size_t i = 0; status == DG_OK && i < n_outputs; i++)
         outputs[i] = dg_array_of_tensor(outputs[i].name, &call.wanted[i]);
-    free_call(&call);
+    free(call.fed);
     return status;
 }
 

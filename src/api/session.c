@@ -1,6 +1,7 @@
 /* Opening a session: read, infer, rewrite, specialise, lower, pack. */
 #include "api/session.h"
 
+#include "base/results.h"
 #include "base/suggest.h"
 #include "base/watch.h"
 #include "graph/conditions.h"
@@ -22,7 +23,7 @@ const char *dg_version(void)
 
 void dg_free(void *memory)
 {
-    free(memory);
+    dg_result_free(memory);
 }
 
 static dg_status fix_dim(dg_graph *graph, const dg_fixed_dim *dim, dg_error *err)

@@ -1,7 +1,8 @@
 #include "base/budget.h"
 
-#include "base/memory.h"
+#include "base/results.h"
 #include "base/text.h"
+#include "base/util.h"
 
 bool dg_budget_take(dg_budget *budget, size_t bytes)
 {
@@ -31,7 +32,7 @@ void *dg_budget_alloc(dg_budget *budget, size_t bytes)
     if (!dg_budget_take(budget, bytes))
         return NULL;
 
-    void *buffer = dg_buffer_alloc(bytes);
+    void *buffer = dg_result_alloc(bytes);
     if (!buffer)
         dg_budget_give_back(budget, bytes);
     return buffer;

@@ -19,7 +19,7 @@ bool dg_budget_take(dg_budget *budget, size_t bytes);
 void dg_budget_add(dg_budget *budget, size_t bytes);
 void dg_budget_give_back(dg_budget *budget, size_t bytes);
 
-/* Takes the bytes, and allocates them as dg_buffer_alloc does. */
+/* Takes the bytes, and allocates them as dg_result_alloc does. */
 void *dg_budget_alloc(dg_budget *budget, size_t bytes);
 
 /* Gives `status` back. If that is a lack of memory and the limit was the cause, adds the numbers to

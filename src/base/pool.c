@@ -173,9 +173,12 @@ static void wait_until_dealt(struct worker *self)
         struct post post = atomic_load(&self->post);
         if (post.slots)
             return;
+        if (atomic_load(&pool.n_callers) > 1) /* they need the cores */
+            break;
     }
     pthread_mutex_lock(&lock);
-    for (struct post post = atomic_load(&self->post); !post.slots; post = atomic_load(&self->post))
+    struct post post = atomic_load(&self->post);
+    if (!post.slots) /* once: a worker that is woken too late for a short run waits for the next */
         pthread_cond_wait(&wake, &lock);
     pthread_mutex_unlock(&lock);
 }

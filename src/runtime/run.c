@@ -1,11 +1,11 @@
 /* Walking a plan's steps. */
+#include "base/results.h"
 #include "base/watch.h"
 #include "graph/model.h"
 #include "runtime/donation.h"
 #include "runtime/workspace.h"
 #include "tensor/format.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 struct runner {
@@ -45,7 +45,7 @@ static void release(struct runner *runner, dg_placement *placement)
 {
     if (placement->is_owned) {
         dg_budget_give_back(&runner->budget, placement->bytes);
-        free(placement->data);
+        dg_result_free(placement->data);
     }
     *placement = (dg_placement){0};
 }

@@ -1,5 +1,7 @@
 #include "runtime/workspace.h"
 
+#include "base/results.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +16,7 @@ static void destroy(dg_workspace *workspace)
     free(workspace->in);
     free(workspace->out);
     free(workspace);
+    dg_results_end_keeping();
 }
 
 static dg_workspace *create(const dg_program *program)
@@ -23,6 +26,7 @@ static dg_workspace *create(const dg_program *program)
     if (!workspace)
         return NULL;
 
+    dg_results_begin_keeping();
     workspace->tensors = calloc(n_values, sizeof *workspace->tensors);
     workspace->placements = calloc(n_values, sizeof *workspace->placements);
     workspace->in = calloc((size_t)program->most_in + 1, sizeof(dg_tensor *));

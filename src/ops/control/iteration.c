@@ -1,5 +1,6 @@
 #include "ops/control/iteration.h"
 
+#include "base/results.h"
 #include "graph/model.h"
 #include "ops/control/appending.h"
 
@@ -310,7 +311,7 @@ dg_status dg_iterate(dg_iteration *iteration)
         if (iteration->count > 0)
             dg_budget_give_back(budget_of(iteration), dg_type_bytes(&iteration->results[i].type));
         dg_budget_add(budget_of(iteration), dg_type_bytes(&iteration->spare[i].type));
-        free(iteration->results[i].data);
+        dg_result_free(iteration->results[i].data);
         iteration->results[i] = iteration->spare[i];
         iteration->spare[i].data = NULL;
     }
@@ -369,6 +370,6 @@ dg_status dg_iteration_end(dg_iteration *iteration, dg_status status)
         dg_collector_free(&iteration->stacks[i].sequence);
     }
     for (int i = 0; i < iteration->body.graph->n_outputs; i++)
-        free(iteration->results[i].data);
+        dg_result_free(iteration->results[i].data);
     return status;
 }
