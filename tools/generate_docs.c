@@ -1,9 +1,9 @@
 /* Prints the generated pages and pictures as one JSON object, from each path under docs/ to its
  * text. A picture is given as DOT; update_docs.py renders it. */
 #include "base/page.h"
+#include "describe/rule_picture.h"
 #include "markdown.h"
 #include "passes/pipeline.h"
-#include "rule_picture.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -47,7 +47,7 @@ static void add_pass(json_t *files, const dg_pass *pass)
     require(write_guide(pass, begin_file(&page), &err) == DG_OK, err.message);
     end_file(files, &page, "passes/%s.md", pass->name);
     for (size_t i = 0; i < pass->n_rules; i++) {
-        require(draw_rule(&pass->rules[i], begin_file(&page), &err) == DG_OK, err.message);
+        require(dg_draw_rule(pass, &pass->rules[i], begin_file(&page), &err) == DG_OK, err.message);
         end_file(files, &page, "passes/%s/%s.svg", pass->name, pass->rules[i].name);
     }
 }
@@ -61,7 +61,8 @@ int main(void)
     end_file(files, &page, "operators.md");
     write_pass_index(begin_file(&page));
     end_file(files, &page, "passes/README.md");
-    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass))
+    for (const dg_pass *pass = dg_next_pass(dg_pipeline, NULL); pass;
+         pass = dg_next_pass(dg_pipeline, pass))
         add_pass(files, pass);
 
     require(json_dumpf(files, stdout, 0) == 0 && fflush(stdout) == 0, "cannot write");

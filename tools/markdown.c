@@ -57,7 +57,7 @@ dg_status write_guide(const dg_pass *pass, FILE *out, dg_error *err)
                                              write_rule};
 
     fputs(notice, out);
-    if (dg_print_guide(pass, &markdown, out, err) != DG_OK)
+    if (dg_print_guide(dg_pipeline, pass, &markdown, out, err) != DG_OK)
         return err->status;
     fputs("\n[All passes, and how to read the pictures](README.md)\n", out);
     return DG_OK;
@@ -87,8 +87,10 @@ void write_pass_index(FILE *out)
             "the same guides, and\n[`dougong explain`](../explain.md) shows what each pass did to "
             "a model.\n\n| Stage | Pass | What it does |\n|---|---|---|\n",
             notice);
-    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
-        fprintf(out, "| %s | [%s](%s.md) | ", dg_stage_of(pass)->name, pass->name, pass->name);
+    for (const dg_pass *pass = dg_next_pass(dg_pipeline, NULL); pass;
+         pass = dg_next_pass(dg_pipeline, pass)) {
+        fprintf(out, "| %s | [%s](%s.md) | ", dg_stage_of(dg_pipeline, pass)->name, pass->name,
+                pass->name);
         write_text(pass->summary, out);
         fputs(" |\n", out);
     }

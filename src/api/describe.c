@@ -115,13 +115,13 @@ dg_status dg_describe_passes(const char *name, char **text, dg_error *err)
     const dg_pass *pass = NULL;
     dg_page page;
 
-    if (name && dg_find_pass(name, &pass, err) != DG_OK)
+    if (name && dg_find_pass(dg_pipeline, name, &pass, err) != DG_OK)
         return err->status;
     if (!dg_page_open(&page))
         return dg_out_of_memory(err);
     if (!pass) {
-        dg_print_pass_list(page.out);
-    } else if (dg_print_guide(pass, &dg_terminal_format, page.out, err) != DG_OK) {
+        dg_print_pass_list(dg_pipeline, page.out);
+    } else if (dg_print_guide(dg_pipeline, pass, &dg_terminal_format, page.out, err) != DG_OK) {
         dg_page_discard(&page);
         return err->status;
     }

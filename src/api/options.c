@@ -158,7 +158,7 @@ dg_status dg_options_select_pass(dg_options *options, const char *pass, dg_error
 {
     const dg_pass *found;
 
-    if (dg_find_pass(pass, &found, err) != DG_OK)
+    if (dg_find_pass(options->pipeline, pass, &found, err) != DG_OK)
         return err->status;
     options->passes.only_selected = true;
     return DG_LIST_PUSH(&options->passes.selected, found) ? DG_OK : dg_out_of_memory(err);
@@ -168,7 +168,7 @@ dg_status dg_options_disable_pass(dg_options *options, const char *pass, dg_erro
 {
     const dg_pass *found;
 
-    if (dg_find_pass(pass, &found, err) != DG_OK)
+    if (dg_find_pass(options->pipeline, pass, &found, err) != DG_OK)
         return err->status;
     return DG_LIST_PUSH(&options->passes.disabled, found) ? DG_OK : dg_out_of_memory(err);
 }

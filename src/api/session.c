@@ -260,6 +260,7 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
     };
     dg_graph *graph = NULL;
 
+    session->report.pipeline = options->pipeline;
     if (choose_target(session, options, &settings, err) != DG_OK ||
         pass_warnings_on(session, options, err) != DG_OK ||
         infer_model(session->model, options, err) != DG_OK ||

@@ -43,7 +43,8 @@ static dg_status check_switches(dg_options *options, const char *path, json_t *s
 
         if (!says(state, "on") && !says(state, "off"))
             return dg_fail(err, DG_ERR_ARGUMENT, "\"%s\" must be \"on\" or \"off\"", name);
-        if (strcasecmp(name, all_passes) != 0 && dg_find_pass(name, &pass, &unknown) != DG_OK &&
+        if (strcasecmp(name, all_passes) != 0 &&
+            dg_find_pass(options->pipeline, name, &pass, &unknown) != DG_OK &&
             warn(options, path, unknown.message, err) != DG_OK)
             return err->status;
     }
@@ -64,7 +65,8 @@ static dg_status apply_switches(dg_options *options, const char *path, const jso
     if (check_switches(options, path, switches, err) != DG_OK)
         return err->status;
 
-    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
+    for (const dg_pass *pass = dg_next_pass(options->pipeline, NULL); pass;
+         pass = dg_next_pass(options->pipeline, pass)) {
         const json_t *own = find_switch(switches, pass->name);
         if (says(own ? own : find_switch(switches, all_passes), "off") &&
             !DG_LIST_PUSH(&options->passes.disabled, pass))

@@ -27,7 +27,7 @@ int dg_op_oldest_opset(const dg_op_def *op);
 void dg_print_op_list(FILE *out);
 void dg_print_op(const dg_op_def *op, FILE *out);
 
-void dg_print_pass_list(FILE *out);
+void dg_print_pass_list(const dg_stage *pipeline, FILE *out);
 
 /* Ends the line. It starts at `column`, and further lines at `indent`. */
 void dg_print_wrapped(const char *text, int column, int indent, FILE *out);

@@ -1,10 +1,9 @@
 #include "describe/guide.h"
 
-#include "passes/pipeline.h"
-
 #include <string.h>
 
 struct guide {
+    const dg_stage *pipeline;
     const dg_pass *pass;
     const dg_guide_format *format;
     FILE *out;
@@ -83,7 +82,7 @@ static void print_section(const struct guide *guide, const char *heading, const 
 static void print_introduction(const struct guide *guide)
 {
     const dg_pass *pass = guide->pass;
-    const dg_stage *stage = dg_stage_of(pass);
+    const dg_stage *stage = dg_stage_of(guide->pipeline, pass);
     dg_text summary = {""}, place = {""};
 
     dg_text_append(&summary, "%s.", pass->summary);
@@ -252,10 +251,10 @@ static dg_status print_targets(const struct guide *guide, dg_error *err)
     return DG_OK;
 }
 
-dg_status dg_print_guide(const dg_pass *pass, const dg_guide_format *format, FILE *out,
-                         dg_error *err)
+dg_status dg_print_guide(const dg_stage *pipeline, const dg_pass *pass,
+                         const dg_guide_format *format, FILE *out, dg_error *err)
 {
-    struct guide guide = {pass, format, out};
+    struct guide guide = {pipeline, pass, format, out};
 
     print_introduction(&guide);
     print_rules(&guide);

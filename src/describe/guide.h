@@ -2,7 +2,7 @@
 #ifndef DG_DESCRIBE_GUIDE_H
 #define DG_DESCRIBE_GUIDE_H
 
-#include "rewrite/pass.h"
+#include "passes/pipeline.h"
 
 #include <stdio.h>
 
@@ -17,8 +17,8 @@ typedef struct dg_guide_format {
 
 extern const dg_guide_format dg_terminal_format;
 
-dg_status dg_print_guide(const dg_pass *pass, const dg_guide_format *format, FILE *out,
-                         dg_error *err);
+dg_status dg_print_guide(const dg_stage *pipeline, const dg_pass *pass,
+                         const dg_guide_format *format, FILE *out, dg_error *err);
 
 /* The pattern and the result, a statement a line. */
 void dg_print_rule(const dg_rule *rule, int indent, FILE *out);

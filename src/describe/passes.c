@@ -32,14 +32,15 @@ static void print_entry(const char *name, const char *text, FILE *out)
     dg_print_wrapped(text, text_column, text_column, out);
 }
 
-void dg_print_pass_list(FILE *out)
+void dg_print_pass_list(const dg_stage *pipeline, FILE *out)
 {
     const dg_stage *stage = NULL;
 
-    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
-        if (dg_stage_of(pass) != stage)
-            fprintf(out, "%s%s\n", stage ? "\n" : "", dg_stage_of(pass)->name);
-        stage = dg_stage_of(pass);
+    for (const dg_pass *pass = dg_next_pass(pipeline, NULL); pass;
+         pass = dg_next_pass(pipeline, pass)) {
+        if (dg_stage_of(pipeline, pass) != stage)
+            fprintf(out, "%s%s\n", stage ? "\n" : "", dg_stage_of(pipeline, pass)->name);
+        stage = dg_stage_of(pipeline, pass);
         print_entry(pass->name, pass->summary, out);
     }
 }

@@ -115,7 +115,8 @@ static bool print_idle_passes(const dg_report *report, struct groups *groups, bo
 {
     const char *names = "";
 
-    for (const dg_pass *pass = dg_next_pass(NULL); names && pass; pass = dg_next_pass(pass)) {
+    for (const dg_pass *pass = dg_next_pass(report->pipeline, NULL); names && pass;
+         pass = dg_next_pass(report->pipeline, pass)) {
         if (!has_decided(pass, groups) && has_run(pass, report) == ran)
             names =
                 dg_arena_printf(&groups->arena, "%s%s%s", names, *names ? ", " : "", pass->name);
@@ -132,7 +133,8 @@ static bool print_passes(const dg_report *report, struct groups *groups, FILE *o
 {
     bool needs_gap = groups->all.count > 0;
 
-    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
+    for (const dg_pass *pass = dg_next_pass(report->pipeline, NULL); pass;
+         pass = dg_next_pass(report->pipeline, pass)) {
         if (has_decided(pass, groups)) {
             fprintf(out, "%s\n", pass->name);
             print_groups(pass, groups, true, out);

@@ -4,9 +4,10 @@
 
 #include <strings.h>
 
-static const dg_pass *const *first_listing(const dg_pass *pass, const dg_stage **stage)
+static const dg_pass *const *first_listing(const dg_stage *pipeline, const dg_pass *pass,
+                                           const dg_stage **stage)
 {
-    for (*stage = dg_pipeline; (*stage)->name; ++*stage) {
+    for (*stage = pipeline; (*stage)->name; ++*stage) {
         for (const dg_pass *const *listed = (*stage)->passes; *listed; listed++) {
             if (*listed == pass)
                 return listed;
@@ -15,20 +16,20 @@ static const dg_pass *const *first_listing(const dg_pass *pass, const dg_stage *
     return NULL;
 }
 
-const dg_stage *dg_stage_of(const dg_pass *pass)
+const dg_stage *dg_stage_of(const dg_stage *pipeline, const dg_pass *pass)
 {
     const dg_stage *stage;
-    return first_listing(pass, &stage) ? stage : NULL;
+    return first_listing(pipeline, pass, &stage) ? stage : NULL;
 }
 
-const dg_pass *dg_next_pass(const dg_pass *pass)
+const dg_pass *dg_next_pass(const dg_stage *pipeline, const dg_pass *pass)
 {
     bool is_past = !pass;
 
-    for (const dg_stage *stage = dg_pipeline; stage->name; stage++) {
+    for (const dg_stage *stage = pipeline; stage->name; stage++) {
         for (const dg_pass *const *listed = stage->passes; *listed; listed++) {
             const dg_stage *unused;
-            if (is_past && first_listing(*listed, &unused) == listed)
+            if (is_past && first_listing(pipeline, *listed, &unused) == listed)
                 return *listed;
             is_past = is_past || *listed == pass;
         }
@@ -36,11 +37,12 @@ const dg_pass *dg_next_pass(const dg_pass *pass)
     return NULL;
 }
 
-dg_status dg_find_pass(const char *name, const dg_pass **pass, dg_error *err)
+dg_status dg_find_pass(const dg_stage *pipeline, const char *name, const dg_pass **pass,
+                       dg_error *err)
 {
     dg_suggestion suggestion = {.typed = name};
 
-    for (*pass = dg_next_pass(NULL); *pass; *pass = dg_next_pass(*pass)) {
+    for (*pass = dg_next_pass(pipeline, NULL); *pass; *pass = dg_next_pass(pipeline, *pass)) {
         if (strcasecmp((*pass)->name, name) == 0)
             return DG_OK;
         dg_suggestion_offer(&suggestion, (*pass)->name);

@@ -2,11 +2,12 @@
 
 #include "passes/passes.h"
 
+typedef const dg_pass *const list[DG_MAX_STAGE_PASSES + 1];
+
 /* The pipeline, top to bottom. A pass may be listed more than once. */
 const dg_stage dg_pipeline[] = {
-    {"cleanup",
-     DG_REWRITING,
-     {
+    {"cleanup", DG_REWRITING,
+     (list){
          &dg_pass_dead_code,
          /* Before folding would swallow the transposes of constant weights. */
          &dg_pass_finalize_routing_transpose,
@@ -20,9 +21,8 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_cancel_trans_data,
          &dg_pass_common_subexpressions,
      }},
-    {"fusion",
-     DG_REWRITING,
-     {
+    {"fusion", DG_REWRITING,
+     (list){
          &dg_pass_layer_norm,
          &dg_pass_rms_norm, /* second, since a layer norm contains one */
          &dg_pass_gelu,
@@ -33,20 +33,17 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_add_layer_norm,
          &dg_pass_add_rms_norm,
      }},
-    {"in-place",
-     DG_REWRITING,
-     {
+    {"in-place", DG_REWRITING,
+     (list){
          &dg_pass_inplace_add_layer_norm,
      }},
-    {"device-layout",
-     DG_REWRITING,
-     {
+    {"device-layout", DG_REWRITING,
+     (list){
          &dg_pass_nz_weights, /* adds conversions, for folding to compute */
          &dg_pass_constant_folding,
      }},
-    {"lowering",
-     DG_LOWERING,
-     {
+    {"lowering", DG_LOWERING,
+     (list){
          &dg_pass_quantize_in_routing,
          &dg_pass_grouped_epilogue,
          &dg_pass_widen_arithmetic, /* the fusions below are for float32 */

@@ -14,10 +14,10 @@ typedef enum dg_phase {
 typedef struct dg_stage {
     const char *name;
     dg_phase phase;
-    const dg_pass *passes[DG_MAX_STAGE_PASSES + 1]; /* ends with NULL */
+    const dg_pass *const *passes; /* ends with NULL */
 } dg_stage;
 
-/* Ends with a stage that has no name. */
+/* The built-in one; pass_file.h makes others. A pipeline ends with a stage that has no name. */
 extern const dg_stage dg_pipeline[];
 
 /* The user's choice of passes. A zeroed one allows them all. */
@@ -43,11 +43,12 @@ typedef struct dg_compilation {
 dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err);
 
 /* Fails with the nearest valid name. */
-dg_status dg_find_pass(const char *name, const dg_pass **pass, dg_error *err);
+dg_status dg_find_pass(const dg_stage *pipeline, const char *name, const dg_pass **pass,
+                       dg_error *err);
 /* The first stage that lists the pass. */
-const dg_stage *dg_stage_of(const dg_pass *pass);
+const dg_stage *dg_stage_of(const dg_stage *pipeline, const dg_pass *pass);
 /* Each pass once, in the order in which they first run. NULL gives the first, and follows the last.
  */
-const dg_pass *dg_next_pass(const dg_pass *pass);
+const dg_pass *dg_next_pass(const dg_stage *pipeline, const dg_pass *pass);
 
 #endif

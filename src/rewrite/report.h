@@ -41,6 +41,7 @@ typedef struct dg_census {
 /* A zeroed report is empty and ready. */
 typedef struct dg_report {
     const char *target;
+    const struct dg_stage *pipeline;
     dg_objections unsupported;
     DG_LIST(dg_decision) decisions;
     DG_LIST(const char *) passes_run;

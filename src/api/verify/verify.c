@@ -232,7 +232,8 @@ static dg_text wanted_losses(const dg_options *options, const dg_program *exact)
 {
     dg_text names = {""};
 
-    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
+    for (const dg_pass *pass = dg_next_pass(options->pipeline, NULL); pass;
+         pass = dg_next_pass(options->pipeline, pass)) {
         if (pass->loss_is_wanted && pass->loss_is_wanted(&options->settings, exact->graph))
             dg_text_append(&names, "%s%s", names.text[0] ? " and " : "", pass->name);
     }

@@ -108,7 +108,8 @@ static void test_every_rule_of_the_pipeline_is_well_formed(void **state)
     static dg_pattern pattern;
     dg_error err;
 
-    for (const dg_pass *pass = dg_next_pass(NULL); pass; pass = dg_next_pass(pass)) {
+    for (const dg_pass *pass = dg_next_pass(dg_pipeline, NULL); pass;
+         pass = dg_next_pass(dg_pipeline, pass)) {
         assert_true(pass->summary && (pass->run != NULL) != (pass->n_rules > 0));
         for (size_t i = 0; i < pass->n_rules; i++) {
             assert_ok(dg_pattern_parse(&pattern, pass->rules[i].pattern, &err), &err);

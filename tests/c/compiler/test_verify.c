@@ -54,8 +54,8 @@ static void check(void (*rewrite)(dg_edit *, const dg_match *), const char *culp
     const dg_rule rule = {"careless", "y = Softmax(x)", .guards = {&last}, .rewrite = rewrite};
     const dg_pass wrong = {.name = "wrong", .rules = &rule, .n_rules = rewrite ? 1 : 0};
     const dg_stage pipeline[] = {
-        {"Test", DG_REWRITING, {&dg_pass_add_layer_norm, &wrong}},
-        {"lowering", DG_LOWERING, {&dg_pass_matmul_epilogue}},
+        {"Test", DG_REWRITING, (const dg_pass *[]){&dg_pass_add_layer_norm, &wrong, NULL}},
+        {"lowering", DG_LOWERING, (const dg_pass *[]){&dg_pass_matmul_epilogue, NULL}},
         {NULL},
     };
     int64_t ids[] = {3, 1, 4, 1, 5}, mask[] = {1, 1, 1, 1, 0}, types[] = {0, 0, 1, 1, 1};

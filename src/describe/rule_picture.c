@@ -1,6 +1,6 @@
 /* Each name that a pattern defines is one box, with a line for each alternative. What some matches
  * do without is dashed. */
-#include "rule_picture.h"
+#include "describe/rule_picture.h"
 
 #include "describe/dot.h"
 #include "rewrite/pattern.h"
@@ -19,6 +19,7 @@ static const struct fate stays = {"stays", DG_DOT_PLAIN, DG_DOT_QUIET_INK};
 /* One half of the picture. */
 struct side {
     const char *title;
+    const char *id; /* starts those of its nodes */
     const dg_pattern *pattern, *opposite;
     const struct fate *fate; /* of a node that the opposite side lacks */
     name_set certain;        /* the names that every match binds */
@@ -217,7 +218,7 @@ static void draw_name(const struct side *side, int name)
     const dg_pattern *pattern = side->pattern;
     bool is_certain = (side->certain & only(name)) && count_forms(pattern, name, false) == 0;
 
-    fprintf(side->out, "%s_%d [style=\"filled%s%s\" ", side->title, name,
+    fprintf(side->out, "%s_%d [style=\"filled%s%s\" ", side->id, name,
             pattern->is_defined[name] ? ",rounded" : "", is_certain ? "" : ",dashed");
     if (pattern->is_defined[name]) {
         const struct fate *fate = fate_of(side, name);
@@ -246,8 +247,8 @@ static void draw_edges_into(const struct side *side, int name)
             if (form->terms[i].kind != DG_TERM_NAME || (drawn & only(source)))
                 continue;
             drawn |= only(source);
-            fprintf(side->out, "%s_%d -> %s_%d%s\n", side->title, box_of(pattern, source),
-                    side->title, name, always & only(source) ? "" : " [style=dashed]");
+            fprintf(side->out, "%s_%d -> %s_%d%s\n", side->id, box_of(pattern, source), side->id,
+                    name, always & only(source) ? "" : " [style=dashed]");
         }
     }
 }
@@ -264,10 +265,9 @@ static void draw_output(const struct side *side, int name)
     int source =
         is_mere_alias(pattern, name) ? next_form(pattern, name, NULL)->terms[0].name : name;
 
-    fprintf(side->out, "%s_output%d [" DG_DOT_BOUNDARY " label=\"%s\"]\n", side->title, name,
+    fprintf(side->out, "%s_output%d [" DG_DOT_BOUNDARY " label=\"%s\"]\n", side->id, name,
             pattern->names[name]);
-    fprintf(side->out, "%s_%d -> %s_output%d\n", side->title, box_of(pattern, source), side->title,
-            name);
+    fprintf(side->out, "%s_%d -> %s_output%d\n", side->id, box_of(pattern, source), side->id, name);
 }
 
 /* A name is an output if nothing reads it, on either side. */
@@ -284,7 +284,7 @@ static void draw_side(struct side *side)
     const dg_pattern *pattern = side->pattern;
 
     side->certain = certain_names(pattern, unread_names(pattern));
-    fprintf(side->out, "subgraph cluster_%s {\nlabel=<<b>%s</b>> margin=14\n", side->title,
+    fprintf(side->out, "subgraph cluster_%s {\nlabel=<<b>%s</b>> margin=14\n", side->id,
             side->title);
     for (int name = 0; name < pattern->n_names; name++) {
         if (box_of(pattern, name) == name && !is_mere_alias(pattern, name)) {
@@ -297,18 +297,52 @@ static void draw_side(struct side *side)
     fputs("}\n", side->out);
 }
 
-dg_status draw_rule(const dg_rule *rule, FILE *out, dg_error *err)
+static dg_status draw_sides(const dg_pass *pass, const dg_rule *rule, const char *prefix, FILE *out,
+                            dg_error *err)
 {
     dg_pattern before, after;
+    dg_text before_id = {""}, after_id = {""};
 
-    if (dg_pattern_parse(&before, rule->pattern, err) != DG_OK ||
-        dg_pattern_parse(&after, rule->result, err) != DG_OK)
+    if (dg_pattern_parse_with(&before, rule->pattern, pass->own_ops, err) != DG_OK ||
+        dg_pattern_parse_with(&after, rule->result, pass->own_ops, err) != DG_OK)
         return err->status;
+    dg_text_append(&before_id, "%sBefore", prefix);
+    dg_text_append(&after_id, "%sAfter", prefix);
+    draw_side(&(struct side){"Before", before_id.text, &before, &after, &goes, .out = out});
+    draw_side(&(struct side){"After", after_id.text, &after, &before, &comes, .out = out});
+    return DG_OK;
+}
 
+static void begin_picture(FILE *out)
+{
     dg_dot_begin(out);
     fputs("ordering=in\n", out);
-    draw_side(&(struct side){"Before", &before, &after, &goes, .out = out});
-    draw_side(&(struct side){"After", &after, &before, &comes, .out = out});
+}
+
+dg_status dg_draw_rule(const dg_pass *pass, const dg_rule *rule, FILE *out, dg_error *err)
+{
+    begin_picture(out);
+    dg_status status = draw_sides(pass, rule, "", out, err);
+    fputs("}\n", out);
+    return status;
+}
+
+dg_status dg_draw_rules(const dg_pass *pass, FILE *out, dg_error *err)
+{
+    if (pass->n_rules == 0)
+        return dg_fail(err, DG_ERR_ARGUMENT, "pass %s has no patterns to draw", pass->name);
+
+    begin_picture(out);
+    for (size_t i = 0; i < pass->n_rules; i++) {
+        dg_text prefix = {""};
+        dg_text_append(&prefix, "rule%zu", i);
+        fprintf(out, "subgraph cluster_%s {\nlabel=<", prefix.text);
+        dg_dot_text(pass->rules[i].name, out);
+        fputs(">\n", out);
+        if (draw_sides(pass, &pass->rules[i], prefix.text, out, err) != DG_OK)
+            return err->status;
+        fputs("}\n", out);
+    }
     fputs("}\n", out);
     return DG_OK;
 }
