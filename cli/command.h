@@ -20,6 +20,9 @@ typedef enum flag_id {
     FLAG_FROM,
     FLAG_TO,
     FLAG_ADDITIONAL_DTYPE,
+    FLAG_DUMP,
+    FLAG_AGAINST,
+    FLAG_TOLERANCE,
     FLAG_VERIFY,
     FLAG_PROFILE,
     FLAG_TRACE,
@@ -85,6 +88,8 @@ typedef struct request {
     size_t n_inputs;
     const char *output;
     const char *dot, *trace;
+    const char *dump; /* the folder of --dump or --against */
+    double tolerance;
     int64_t seed;
     int64_t runs;
     int64_t prompt_tokens, new_tokens, depth, sequences;
@@ -107,7 +112,7 @@ typedef struct command {
     const struct command *subcommands[5]; /* a group has only these, a name and a summary */
 } command;
 
-extern const command run_command, bench_command, compile_command, explain_command, shard_command,
+extern const command run_command, compare_command, bench_command, compile_command, explain_command, shard_command,
     layout_command, ops_command, passes_command, targets_command;
 
 #endif

@@ -22,6 +22,41 @@ uint8_t *read_file(const char *path, size_t *size)
     return succeeded(dg_read_file(path, &bytes, size, &err), &err) ? bytes : NULL;
 }
 
+bool read_raw(const char *path, dg_array *raw)
+{
+    size_t size;
+    dg_error err;
+    uint8_t *bytes = read_file(path, &size);
+
+    if (!bytes)
+        return false;
+    *raw = (dg_array){.dtype = DG_UINT8, .rank = 1, .dims = {(int64_t)size}};
+    bool ok = succeeded(dg_array_allocate(raw, &err), &err);
+    if (ok)
+        memcpy(raw->data, bytes, size);
+    free(bytes);
+    return ok;
+}
+
+bool make_folder(const char *path)
+{
+    char *made = strdup(path);
+    bool ok = allocated(made);
+    struct stat info;
+
+    for (size_t i = 1; ok && i <= strlen(path); i++) {
+        if (path[i] != '/' && path[i] != '\0')
+            continue;
+        made[i] = '\0';
+        ok = mkdir(made, ACCESSPERMS) == 0 || errno == EEXIST ||
+             fail("cannot make the folder \"%s\": %s", made, strerror(errno));
+        made[i] = path[i];
+    }
+    free(made);
+    return ok && ((stat(path, &info) == 0 && S_ISDIR(info.st_mode)) ||
+                  fail("\"%s\" is not a folder", path));
+}
+
 static bool refuse_to_write(const char *path, const char *reason)
 {
     return fail("cannot write \"%s\": %s", path, reason);

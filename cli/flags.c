@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +55,21 @@ static bool set_trace(request *parsed, char *value)
 {
     parsed->trace = value;
     return true;
+}
+
+static bool set_dump(request *parsed, char *value)
+{
+    parsed->dump = value;
+    return true;
+}
+
+static bool set_tolerance(request *parsed, char *value)
+{
+    char *end;
+
+    parsed->tolerance = strtod(value, &end);
+    return (!*end && parsed->tolerance > 0 && isfinite(parsed->tolerance)) ||
+           fail("--tolerance takes a number above 0, not \"%s\"", value);
 }
 
 static bool set_switch_file(request *parsed, char *value)
@@ -286,6 +302,10 @@ static const struct flag {
     [FLAG_ADDITIONAL_DTYPE] = {"additional-dtype", 0,
                                "the other matmul operand's, which can change C0", "DTYPE",
                                set_additional_dtype},
+    [FLAG_DUMP] = {"dump", 0, "write each tensor of the graph to DIR/TENSOR.npy", "DIR", set_dump},
+    [FLAG_AGAINST] = {"against", 0, "the folder with the device's dump", "DIR", set_dump},
+    [FLAG_TOLERANCE] = {"tolerance", 0, "the relative error to allow (default: by dtype)", "X",
+                        set_tolerance},
     [FLAG_VERIFY] = {"verify", 0, "compare with a run that has no passes and no tuned kernels"},
     [FLAG_PROFILE] = {"profile", 0, "show the time, GFLOP/s and GB/s by operator and by node"},
     [FLAG_TRACE] = {"trace", 0, "write each step's time to FILE, for Perfetto", "FILE", set_trace},

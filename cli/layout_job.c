@@ -54,22 +54,6 @@ static bool is_npy(const char *path)
     return has_suffix(path, ".npy");
 }
 
-static bool read_dump(const char *path, dg_array *dump)
-{
-    size_t size;
-    dg_error err;
-    uint8_t *bytes = read_file(path, &size);
-
-    if (!bytes)
-        return false;
-    *dump = (dg_array){.dtype = DG_UINT8, .rank = 1, .dims = {(int64_t)size}};
-    bool ok = succeeded(dg_array_allocate(dump, &err), &err);
-    if (ok)
-        memcpy(dump->data, bytes, size);
-    free(bytes);
-    return ok;
-}
-
 static bool is_integer(dg_dtype dtype)
 {
     return strstr(dg_dtype_name(dtype), "int") != NULL;
@@ -96,7 +80,7 @@ static bool read_plain_dump(layout_job *work, const char *path)
 
     if ((work->parsed->given & needed) != needed)
         return fail("%s is read as a raw dump, which needs --shape and --dtype", path);
-    if (!read_dump(path, &work->plain))
+    if (!read_raw(path, &work->plain))
         return false;
 
     /* A double cannot overflow, and is exact for the size of any file. */
@@ -134,7 +118,7 @@ bool read_stored(layout_job *work, const char *path)
         return read_typed(path, &work->tiling, &work->stored);
     if (work->tiling.dtype == DG_UNDEFINED)
         return fail("%s is read as a raw dump, which needs --dtype", path);
-    return read_dump(path, &work->stored);
+    return read_raw(path, &work->stored);
 }
 
 bool write_array(const dg_array *array, const char *path)

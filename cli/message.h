@@ -14,7 +14,7 @@ void tell_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool show_progress(const dg_progress *progress);
 void end_progress(void);
 
-/* From now on nothing is printed, and the latest error goes into `held`. */
+/* From now on nothing is printed, and the latest error goes into `held`; NULL ends that. */
 void hold_messages(dg_error *held);
 
 /* Reports an error, and is false. */

@@ -277,6 +277,18 @@ static void write_header(const dg_array *array, uint8_t *bytes)
     header[LENGTH - 1] = '\n';
 }
 
+bool npy_is_ours(const char *path)
+{
+    uint8_t ours[WRITTEN_HEADER_END], found[LENGTH_OFFSET + sizeof(uint16_t)];
+    FILE *file = fopen(path, "rb");
+    bool is_read = file && fread(found, sizeof found, 1, file) == 1;
+
+    if (file)
+        fclose(file);
+    write_header(&(dg_array){.dtype = DG_BOOL}, ours);
+    return is_read && memcmp(found, ours, sizeof found) == 0;
+}
+
 uint8_t *npy_encode(const dg_array *array, size_t *size)
 {
     size_t count = (size_t)dg_array_count(array);

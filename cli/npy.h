@@ -17,6 +17,8 @@ bool npy_decode(const char *origin, const uint8_t *bytes, size_t size, dg_dtype 
 
 /* `path` is replaced whole, or not at all. */
 bool npy_write(const char *path, const dg_array *array);
+/* Whether it has the header that npy_write gives every file, which is longer than np.save's. */
+bool npy_is_ours(const char *path);
 /* A whole file, for the caller to free; NULL on failure. */
 uint8_t *npy_encode(const dg_array *array, size_t *size);
 

@@ -1,4 +1,5 @@
 /* dougong run */
+#include "dump.h"
 #include "files.h"
 #include "job.h"
 #include "npy.h"
@@ -155,7 +156,7 @@ static bool run(const request *parsed)
     bool ok = job_open(&work, parsed) && job_prepare(&work, parsed) &&
               check_outputs_fit(&work.outputs, parsed->output) && job_run(&work) &&
               verify(&work, parsed) && deliver(&work.outputs, parsed->output) &&
-              profile(&work, parsed);
+              profile(&work, parsed) && (!parsed->dump || write_dump(&work, parsed));
 
     job_free(&work);
     return ok;
@@ -173,8 +174,9 @@ const command run_command = {
     .examples = {"model.onnx -i ids=ids.npy -i mask=mask.npy -o outputs.npz",
                  "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4 --verify",
                  "model.onnx --random --profile --trace trace.json"},
-    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(VERIFY) | FLAG(PROFILE) | FLAG(TRACE) |
+    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(DUMP) | FLAG(VERIFY) | FLAG(PROFILE) | FLAG(TRACE) |
                 SESSION_FLAGS | SHARDING_FLAGS,
+    .exclusive = FLAG(DUMP) | FLAG(MESH),
     .runs_on_ranks = true,
     .execute = run,
 };

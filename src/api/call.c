@@ -315,6 +315,25 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
     return status;
 }
 
+dg_status dg_session_call(dg_session *session, dg_watch *watch, const dg_array *inputs,
+                          size_t n_inputs, dg_execution *execute, const void *context,
+                          dg_error *err)
+{
+    struct call call;
+    dg_status status = prepare_call(&call, session, inputs, n_inputs, NULL, 0, err);
+
+    if (status == DG_OK && session->model->is_specialised)
+        status = dg_check_conditions(session->program->graph, call.inputs, err);
+    if (status == DG_OK) {
+        dg_team team = dg_team_acquire(session->threads);
+        team.watch = watch;
+        status = execute(context, session->program, &team, call.inputs, err);
+        dg_team_release(&team);
+    }
+    free_call(&call);
+    return status;
+}
+
 dg_status dg_session_run(dg_session *session, const dg_array *inputs, size_t n_inputs,
                          dg_array *outputs, size_t n_outputs, dg_error *err)
 {

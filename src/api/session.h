@@ -35,6 +35,14 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
                                   const dg_array *inputs, size_t n_inputs, dg_array *outputs,
                                   size_t n_outputs, dg_error *err);
 
+/* Checks and orders the inputs as a run does, but leaves the running to `execute`. It is for a
+ * session without passes, whose program suits any feeds that the file's graph does. */
+typedef dg_status dg_execution(const void *context, dg_program *program, const dg_team *team,
+                               const dg_tensor *const *inputs, dg_error *err);
+dg_status dg_session_call(dg_session *session, dg_watch *watch, const dg_array *inputs,
+                          size_t n_inputs, dg_execution *execute, const void *context,
+                          dg_error *err);
+
 dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor);
 
 /* Fills in `sharding`, for the model's graph, which it first prepares for that. `original` is a

@@ -70,7 +70,7 @@ dg_difference dg_compare_tensors(const dg_tensor *actual, const dg_tensor *expec
     return compare_bits(actual, expected);
 }
 
-static dg_text position_text(const dg_type *type, int64_t index)
+dg_text dg_position_text(const dg_type *type, int64_t index)
 {
     dg_dim position[DG_MAX_RANK];
 
@@ -99,7 +99,7 @@ dg_text dg_difference_text(const dg_tensor *actual, const dg_tensor *expected,
                        dg_difference_text(&a, &e, dg_compare_tensors(&a, &e)).text);
         return text;
     }
-    dg_text_append(&text, "element %s", position_text(type, difference.index).text);
+    dg_text_append(&text, "element %s", dg_position_text(type, difference.index).text);
     if (dg_dtype_in(type->dtype, DG_TYPES_ORDINARY))
         dg_text_append(&text, " is %.9g, not %.9g",
                        dg_load_double(type->dtype, actual->data, difference.index),

@@ -13,6 +13,9 @@ typedef struct dg_difference {
 
 dg_difference dg_compare_tensors(const dg_tensor *actual, const dg_tensor *expected);
 
+/* "[0, 3]", for a row-major index. */
+dg_text dg_position_text(const dg_type *type, int64_t index);
+
 /* "element [0, 3] is 1.5, not 2 (relative error 0.25)" */
 dg_text dg_difference_text(const dg_tensor *actual, const dg_tensor *expected,
                            dg_difference difference);

@@ -25,6 +25,7 @@ LAYERS = [
     "import",
     "runtime",
     "generate",
+    "dump",
     "describe",
     "api",
 ]
