@@ -30,6 +30,14 @@ static dg_status hand_back(bool ok, char *path, dg_error *err)
     return ok ? DG_OK : (err->status = DG_ERR_IO);
 }
 
+static bool open_without_passes(job *work, const request *parsed)
+{
+    dg_session_free(work->session);
+    work->session = NULL;
+    dg_options_set_optimize(parsed->options, false);
+    return job_open(work, parsed);
+}
+
 /* ---- Writing ---- */
 
 /* A link could lead out of the folder, and another program's file may be a device's only dump. */
@@ -57,19 +65,14 @@ static dg_status write_tensor(void *folder, const char *stem, const dg_array *te
     return hand_back(path && npy_write(path, tensor), path, err);
 }
 
-bool write_dump(const job *work, const request *parsed)
+bool write_dump(job *work, const request *parsed)
 {
     dg_dump_writer writer = {check_tensor, write_tensor, show_progress, (void *)parsed->dump};
-    dg_session *plain = NULL;
+    const array_list *inputs = &work->inputs;
     dg_error err;
 
-    dg_options_set_optimize(parsed->options, false);
-    bool ok =
-        make_folder(parsed->dump) &&
-        succeeded(dg_session_open(parsed->operand, parsed->options, &plain, &err), &err) &&
-        succeeded(dg_session_dump(plain, work->inputs.at, work->inputs.count, &writer, &err), &err);
-    dg_session_free(plain);
-    return ok;
+    return make_folder(parsed->dump) && open_without_passes(work, parsed) &&
+           succeeded(dg_session_dump(work->session, inputs->at, inputs->count, &writer, &err), &err);
 }
 
 /* ---- Comparing ---- */
@@ -106,8 +109,7 @@ static bool compare_files(const request *parsed, const char *const *files, size_
     char *findings = NULL;
     dg_error err;
 
-    dg_options_set_optimize(parsed->options, false);
-    bool ok = job_open(&work, parsed) && job_prepare(&work, parsed);
+    bool ok = open_without_passes(&work, parsed) && job_prepare(&work, parsed);
     if (ok) {
         dg_status status = dg_session_compare(work.session, work.inputs.at, work.inputs.count,
                                               &reader, &findings, &err);

@@ -4,7 +4,7 @@
 
 #include "job.h"
 
-/* For run's --dump: runs the job's inputs again, without passes. */
-bool write_dump(const job *work, const request *parsed);
+/* For run's --dump: replaces the job's session with one that has no passes, and runs that. */
+bool write_dump(job *work, const request *parsed);
 
 #endif

@@ -194,6 +194,9 @@ static dg_status judge(struct comparer *comparer, const dg_named_tensor *tensor,
 
     if (dtype != DG_UNDEFINED)
         restart_trace(&comparer->traces[tensor->value->id], dtype);
+    if (finding.kind == DG_RANDOM && dg_stepper_imitate(&comparer->runs[DG_REFERENCE],
+                                                        &comparer->runs[DG_OWN], comparer->err))
+        return comparer->err->status;
     return finding.note && DG_LIST_PUSH(&result->findings, finding)
                ? DG_OK
                : dg_out_of_memory(comparer->err);

@@ -116,6 +116,7 @@ static double add_element(struct tally *tally, double dumped, double expected)
         return difference / larger(tally->magnitude, -expected);
 
     double scale = 1 / tally->magnitude, a = dumped * scale, e = expected * scale;
+    tally->distance.total += difference * scale;
     tally->products += a * e;
     tally->dumped_squares += a * a;
     tally->expected_squares += e * e;

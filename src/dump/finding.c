@@ -202,7 +202,9 @@ static bool note_a_shuffle(const struct judge *judge, int side)
     dg_tensor expected = sorted(judge->machine, &judge->expected[side]);
     if (!dumped.data || !expected.data)
         return false;
-    if (dg_measure_distance(&dumped, &expected, 0).relative <= tolerance) {
+
+    dg_distance left = dg_measure_distance(&dumped, &expected, 0);
+    if (left.relative <= tolerance && left.total < distance->total / 10) {
         judge->finding->kind = DG_REARRANGED;
         tell(judge, "permuted: it has the right values in another order");
     }

@@ -7,7 +7,7 @@
 
 typedef enum dg_finding_kind {
     DG_AGREES,
-    DG_RANDOM,     /* its node draws random numbers, so it is not judged */
+    DG_RANDOM,     /* its node draws random numbers, so both sides take the dump's */
     DG_WRONG,      /* the dump's own inputs do not give it */
     DG_INHERITED,  /* they do, and yet it differs from the reference */
     DG_REARRANGED, /* its elements are right, but not in their places */

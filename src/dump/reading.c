@@ -3,6 +3,7 @@
 #include "tensor/element.h"
 #include "tensor/format.h"
 
+#include <float.h>
 #include <math.h>
 
 /* Each stretch of the tensor gives three samples. */
@@ -49,9 +50,11 @@ static void take_samples(struct search *search)
     }
 }
 
-/* From 0, if they are equal, to 1. */
+/* From 0, if they are equal, to 1. A narrow dtype turns a mask's lowest float into an infinity. */
 static double misfit(double a, double b)
 {
+    if (a == -INFINITY && b <= -FLT_MAX)
+        return 0;
     if (a == b || (isnan(a) && isnan(b)))
         return 0;
     return isfinite(a) && isfinite(b) ? fabs(a - b) / (fabs(a) + fabs(b)) : 1;
