@@ -5,6 +5,7 @@
  * Models that are named on the command line are tried in place of the table's. */
 #include "allocator.h"
 #include "api/session.h"
+#include "dougong/dump.h"
 #include "dougong/operator.h"
 #include "dougong/spmd.h"
 #include "onnx/onnx.h"
@@ -162,6 +163,66 @@ static dg_status verify(struct trial *trial)
     return digest_text(trial, status, &text);
 }
 
+/* The first tensors of a dump, with their elements in reverse, so that most differ. */
+struct spoilt_dump {
+    char files[MOST_ARRAYS][NAME_MAX + 1];
+    const char *names[MOST_ARRAYS];
+    dg_array arrays[MOST_ARRAYS];
+    uint8_t bytes[MOST_ARRAYS][1024];
+    size_t count;
+};
+
+static dg_status keep_tensor(void *context, const char *stem, const dg_array *tensor, dg_error *err)
+{
+    struct spoilt_dump *dump = context;
+    size_t size = dg_array_bytes(tensor), width = dg_dtype_bytes(tensor->dtype, 1), i = dump->count;
+
+    (void)err;
+    if (i == MOST_ARRAYS || size > sizeof *dump->bytes)
+        return DG_OK;
+    for (size_t at = 0; at < size; at += width)
+        memcpy(dump->bytes[i] + at, (const char *)tensor->data + size - width - at, width);
+    snprintf(dump->files[i], sizeof *dump->files, "%s.npy", stem);
+    dump->names[i] = dump->files[i];
+    dump->arrays[dump->count++] = *tensor;
+    return DG_OK;
+}
+
+static dg_status give_tensor(void *context, const char *file, dg_dtype dtype, dg_array *content,
+                             dg_error *err)
+{
+    const struct spoilt_dump *dump = context;
+    size_t i = (size_t)(file - dump->files[0]) / sizeof *dump->files;
+
+    (void)dtype;
+    *content = dump->arrays[i];
+    if (dg_array_allocate(content, err) != DG_OK)
+        return err->status;
+    memcpy(content->data, dump->bytes[i], dg_array_bytes(content));
+    return DG_OK;
+}
+
+static dg_status dump_and_compare(struct trial *trial)
+{
+    static struct spoilt_dump dump;
+    const struct arrays *inputs = trial->inputs;
+    dg_options plain = *trial->options;
+    dg_error *err = &trial->err;
+    char *text = NULL;
+
+    dump.count = 0;
+    dg_options_set_optimize(&plain, false);
+    if (dg_session_open(trial->subject->path, &plain, &trial->session, err) ||
+        dg_session_dump(trial->session, inputs->at, inputs->count,
+                        &(dg_dump_writer){.write = keep_tensor, .context = &dump}, err))
+        return err->status;
+
+    dg_dump_reader reader = {dump.names, dump.count, give_tensor, NULL, &dump, .wants_json = true};
+    dg_status status =
+        dg_session_compare(trial->session, inputs->at, inputs->count, &reader, &text, err);
+    return digest_text(trial, status == DG_ERR_MISMATCH ? DG_OK : status, &text);
+}
+
 static dg_status plan_sharding(struct trial *trial)
 {
     const char *path = trial->subject->path;
@@ -228,6 +289,7 @@ static const struct job {
     {"save a picture", save_picture, .needs_session = true, .writes_file = true},
     {"profile", profile, .needs_session = true, .writes_file = true},
     {"verify", verify},
+    {"dump and compare", dump_and_compare},
     {"plan a sharding", plan_sharding},
     {"save a sharding", save_sharding, .writes_file = true},
     {"list definitions", list_definitions},
