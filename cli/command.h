@@ -112,7 +112,7 @@ typedef struct command {
     const struct command *subcommands[5]; /* a group has only these, a name and a summary */
 } command;
 
-extern const command run_command, compare_command, bench_command, compile_command, explain_command, shard_command,
-    layout_command, ops_command, passes_command, targets_command;
+extern const command run_command, compare_command, bench_command, compile_command, explain_command,
+    shard_command, layout_command, ops_command, passes_command, targets_command;
 
 #endif

@@ -72,7 +72,8 @@ bool write_dump(job *work, const request *parsed)
     dg_error err;
 
     return make_folder(parsed->dump) && open_without_passes(work, parsed) &&
-           succeeded(dg_session_dump(work->session, inputs->at, inputs->count, &writer, &err), &err);
+           succeeded(dg_session_dump(work->session, inputs->at, inputs->count, &writer, &err),
+                     &err);
 }
 
 /* ---- Comparing ---- */
@@ -83,9 +84,10 @@ static dg_status read_tensor(void *folder, const char *file, dg_dtype dtype, dg_
     hold_messages(err);
     char *path = path_in(folder, file, "");
     /* A float may be dumped in another dtype, so the library tells what 16 raw bits are. */
-    bool ok = path && (has_suffix(file, ".npy")
-                           ? npy_read(path, dg_dtype_bits(dtype) > 8 ? DG_UNDEFINED : dtype, content)
-                           : read_raw(path, content));
+    bool ok =
+        path && (has_suffix(file, ".npy")
+                     ? npy_read(path, dg_dtype_bits(dtype) > 8 ? DG_UNDEFINED : dtype, content)
+                     : read_raw(path, content));
     if (!ok)
         dg_free(content->data);
     return hand_back(ok, path, err);
@@ -146,9 +148,10 @@ const command compare_command = {
     .name = "compare",
     .operand = "MODEL",
     .summary = "Compare a device's dump with the model, and find the node that is wrong",
-    .details = "DIR holds TENSOR.npy or TENSOR.bin for some or all of the model's tensors, plain or\n"
-               "tiled, as `run --dump` or CANN's msaccucmp names them. Give the inputs that the\n"
-               "device had. The exit status is 1 if a tensor differs.",
+    .details =
+        "DIR holds TENSOR.npy or TENSOR.bin for some or all of the model's tensors, plain or\n"
+        "tiled, as `run --dump` or CANN's msaccucmp names them. Give the inputs that the\n"
+        "device had. The exit status is 1 if a tensor differs.",
     .examples = {"model.onnx -i inputs.npz --against dump",
                  "model.onnx -i x=x.npy --against dump --json"},
     .accepted = INPUT_FLAGS | FLAG(AGAINST) | FLAG(TOLERANCE) | FLAG(JSON) | SESSION_FLAGS,

@@ -19,9 +19,9 @@ static const command generate_command = {
 };
 
 static const command *const commands[] = {
-    &run_command,   &generate_command, &bench_command, &compile_command, &explain_command, &compare_command,
-    &shard_command, &layout_command,   &ops_command,   &passes_command,  &targets_command,
-    NULL,
+    &run_command,     &generate_command, &bench_command,   &compile_command,
+    &explain_command, &compare_command,  &shard_command,   &layout_command,
+    &ops_command,     &passes_command,   &targets_command, NULL,
 };
 
 /* What the user types for a command, after its group's name. */

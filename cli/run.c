@@ -174,8 +174,8 @@ const command run_command = {
     .examples = {"model.onnx -i ids=ids.npy -i mask=mask.npy -o outputs.npz",
                  "model.onnx -i inputs.npz", "model.onnx --random --dim batch=4 --verify",
                  "model.onnx --random --profile --trace trace.json"},
-    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(DUMP) | FLAG(VERIFY) | FLAG(PROFILE) | FLAG(TRACE) |
-                SESSION_FLAGS | SHARDING_FLAGS,
+    .accepted = INPUT_FLAGS | FLAG(OUTPUT) | FLAG(DUMP) | FLAG(VERIFY) | FLAG(PROFILE) |
+                FLAG(TRACE) | SESSION_FLAGS | SHARDING_FLAGS,
     .exclusive = FLAG(DUMP) | FLAG(MESH),
     .runs_on_ranks = true,
     .execute = run,

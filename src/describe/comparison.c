@@ -147,7 +147,8 @@ bool dg_print_comparison(const dg_comparison *comparison, FILE *out)
     print_strays(comparison, out);
     print_counts(comparison, out);
     if (comparison->first_difference) {
-        print_quoted("The first difference is in ", comparison->first_difference->tensor->name, out);
+        print_quoted("The first difference is in ", comparison->first_difference->tensor->name,
+                     out);
         fputs(".\n", out);
         print_culprit(comparison, out);
     }
@@ -176,15 +177,14 @@ static json_t *finding_json(const dg_finding *finding)
 {
     const dg_distance *distance = &finding->distances[DG_REFERENCE];
 
-    return json_pack("{ss so ss? ss ss ss so so so so sf ss}", "name", finding->tensor->name, "file",
-                     file_json(finding->file), "node",
-                     node_of(finding) ? node_of(finding)->name : NULL, "op", source_of(finding),
-                     "type", dg_type_text(NULL, &finding->type).text, "verdict",
-                     verdicts[finding->kind], "cosine", number_json(distance->cosine),
-                     "max_abs_error", number_json(distance->absolute), "max_rel_error",
-                     number_json(distance->relative), "own_rel_error",
-                     number_json(finding->distances[DG_OWN].relative), "tolerance",
-                     finding->tolerances[DG_OWN], "note", finding->note);
+    return json_pack(
+        "{ss so ss? ss ss ss so so so so sf ss}", "name", finding->tensor->name, "file",
+        file_json(finding->file), "node", node_of(finding) ? node_of(finding)->name : NULL, "op",
+        source_of(finding), "type", dg_type_text(NULL, &finding->type).text, "verdict",
+        verdicts[finding->kind], "cosine", number_json(distance->cosine), "max_abs_error",
+        number_json(distance->absolute), "max_rel_error", number_json(distance->relative),
+        "own_rel_error", number_json(finding->distances[DG_OWN].relative), "tolerance",
+        finding->tolerances[DG_OWN], "note", finding->note);
 }
 
 bool dg_print_comparison_json(const dg_comparison *comparison, FILE *out)
@@ -203,10 +203,10 @@ bool dg_print_comparison_json(const dg_comparison *comparison, FILE *out)
     for (size_t i = 0; i < comparison->suspects.count; i++)
         failures |= json_array_append_new(suspects, json_string(comparison->suspects.at[i]->name));
 
-    json_t *json = json_pack("{ss? ss? so sI so so}", "first_difference",
-                             first ? first->tensor->name : NULL, "first_wrong_node",
-                             node_of(wrong) ? node_of(wrong)->name : NULL, "other_suspects",
-                             suspects, "absent", (json_int_t)comparison->n_absent, "not_compared",
-                             strays, "tensors", tensors);
+    json_t *json =
+        json_pack("{ss? ss? so sI so so}", "first_difference", first ? first->tensor->name : NULL,
+                  "first_wrong_node", node_of(wrong) ? node_of(wrong)->name : NULL,
+                  "other_suspects", suspects, "absent", (json_int_t)comparison->n_absent,
+                  "not_compared", strays, "tensors", tensors);
     return dg_json_dump(dg_json_whole_or_nothing(json, failures), out);
 }

@@ -130,7 +130,8 @@ static bool index_by(dg_catalogue *catalogue, dg_map *map, dg_text key, dg_named
 {
     const char *kept = keep_text(catalogue, &key);
 
-    return kept && dg_map_put_name(map, kept, dg_map_get_name(map, kept) ? (void *)&several : tensor);
+    return kept &&
+           dg_map_put_name(map, kept, dg_map_get_name(map, kept) ? (void *)&several : tensor);
 }
 
 static bool index_tensor(dg_catalogue *catalogue, dg_named_tensor *tensor)
@@ -140,8 +141,9 @@ static bool index_tensor(dg_catalogue *catalogue, dg_named_tensor *tensor)
     return dg_map_put_name(&catalogue->by_stem, tensor->stem, tensor) &&
            index_by(catalogue, &catalogue->by_loose_name,
                     loose_name(tensor->name, strlen(tensor->name)), tensor) &&
-           (!node || index_by(catalogue, &catalogue->by_port,
-                              port_key(node->name, strlen(node->name), tensor->value->port), tensor));
+           (!node ||
+            index_by(catalogue, &catalogue->by_port,
+                     port_key(node->name, strlen(node->name), tensor->value->port), tensor));
 }
 
 bool dg_catalogue_make(dg_catalogue *catalogue, const dg_program *program)

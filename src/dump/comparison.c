@@ -101,9 +101,8 @@ static void trace_tolerances(struct comparer *comparer, const dg_node *node, int
     for (int i = 0; i < node->n_inputs; i++) {
         const dg_value *value = dg_input(node, i);
         if (value)
-            tolerance =
-                fmax(fmax(tolerance, dg_tolerance_of(value->type.dtype)),
-                     passed_on(value, comparer->traces[value->id].tolerances[side]));
+            tolerance = fmax(fmax(tolerance, dg_tolerance_of(value->type.dtype)),
+                             passed_on(value, comparer->traces[value->id].tolerances[side]));
     }
     for (int i = 0; i < node->n_outputs; i++)
         comparer->traces[node->outputs[i]->id].tolerances[side] =
@@ -159,7 +158,8 @@ static dg_evidence gather_evidence(const struct comparer *comparer, const dg_val
     };
 
     if (constant) {
-        evidence.reference = constant->tensor.data ? &constant->tensor : &constant->packings->tensor;
+        evidence.reference =
+            constant->tensor.data ? &constant->tensor : &constant->packings->tensor;
     } else {
         evidence.reference = dg_stepper_tensor(&comparer->runs[DG_REFERENCE], value);
         evidence.own = dg_stepper_tensor(&comparer->runs[DG_OWN], value);
@@ -172,7 +172,8 @@ static void restart_trace(struct trace *trace, dg_dtype dumped)
 {
     trace->is_dumped = true;
     trace->tolerances[DG_OWN] = dg_tolerance_of(dumped);
-    trace->tolerances[DG_REFERENCE] = fmax(trace->tolerances[DG_REFERENCE], dg_tolerance_of(dumped));
+    trace->tolerances[DG_REFERENCE] =
+        fmax(trace->tolerances[DG_REFERENCE], dg_tolerance_of(dumped));
 }
 
 static dg_status judge(struct comparer *comparer, const dg_named_tensor *tensor, const char *file)
@@ -194,8 +195,8 @@ static dg_status judge(struct comparer *comparer, const dg_named_tensor *tensor,
 
     if (dtype != DG_UNDEFINED)
         restart_trace(&comparer->traces[tensor->value->id], dtype);
-    if (finding.kind == DG_RANDOM && dg_stepper_imitate(&comparer->runs[DG_REFERENCE],
-                                                        &comparer->runs[DG_OWN], comparer->err))
+    if (finding.kind == DG_RANDOM &&
+        dg_stepper_imitate(&comparer->runs[DG_REFERENCE], &comparer->runs[DG_OWN], comparer->err))
         return comparer->err->status;
     return finding.note && DG_LIST_PUSH(&result->findings, finding)
                ? DG_OK

@@ -13,10 +13,10 @@ typedef struct dg_distance {
     /* The largest difference over the largest expected magnitude. It is infinite if a NaN or an
      * infinity is not matched. */
     double relative;
-    double overall;     /* the norm of the differences over that of the expected elements */
-    double total;       /* the sum of the differences, over that magnitude */
-    double norm_ratio;  /* the dumped elements' over the expected ones' */
-    int64_t worst;      /* the index of the element that gives `relative` */
+    double overall;    /* the norm of the differences over that of the expected elements */
+    double total;      /* the sum of the differences, over that magnitude */
+    double norm_ratio; /* the dumped elements' over the expected ones' */
+    int64_t worst;     /* the index of the element that gives `relative` */
     int64_t n_nans, n_infinities; /* dumped, where something else was expected */
     bool only_flips;              /* few codes differ, and each by one step */
 } dg_distance;

@@ -155,7 +155,8 @@ static bool may_be_inexact(const dg_value *value)
 {
     const dg_value *operand = dg_input(value->producer, 0);
 
-    return !dg_dtype_in(value->type.dtype, (DG_TYPES_INTEGER | DG_TYPE(DG_BOOL)) & ~DG_TYPES_CODES) ||
+    return !dg_dtype_in(value->type.dtype,
+                        (DG_TYPES_INTEGER | DG_TYPE(DG_BOOL)) & ~DG_TYPES_CODES) ||
            (value->type.dtype == DG_INT32 && operand &&
             dg_dtype_in(operand->type.dtype, DG_TYPES_CODES));
 }

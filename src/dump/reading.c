@@ -130,7 +130,8 @@ static void offer_formats(const struct search *search, dg_type plain)
 {
     offer_tiles(search, plain, DG_FORMAT_FRACTAL_NZ);
     if (plain.rank > 2) { /* a device's matmul may take the batch for more rows */
-        dg_dim matrix[] = {dg_type_count_axes(&plain, 0, plain.rank - 1), plain.dims[plain.rank - 1]};
+        dg_dim matrix[] = {dg_type_count_axes(&plain, 0, plain.rank - 1),
+                           plain.dims[plain.rank - 1]};
         offer_tiles(search, dg_type_make(plain.dtype, 2, matrix), DG_FORMAT_FRACTAL_NZ);
     }
     for (dg_format format = DG_FORMAT_NC1HWC0; (int)format < DG_FORMAT_COUNT; format++) {

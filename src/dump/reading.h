@@ -13,8 +13,8 @@ typedef struct dg_reading {
     double cost;        /* the lower, the better it fits; infinite if there is no reading */
 } dg_reading;
 
-/* Replaces `best` with any reading of `file` that is nearer to `expected`, which is plain. A list of
- * uint8 is taken for raw bytes. */
+/* Replaces `best` with any reading of `file` that is nearer to `expected`, which is plain. A list
+ * of uint8 is taken for raw bytes. */
 void dg_improve_reading(const dg_tensor *file, const dg_tensor *expected, dg_reading *best);
 
 #endif

@@ -82,7 +82,8 @@ void dg_stepper_free(dg_stepper *stepper)
 
 static void release_if_spent(dg_stepper *stepper, const dg_value *value)
 {
-    if (value && stepper->last_readers[value->id] <= stepper->latest - stepper->program->instructions)
+    if (value &&
+        stepper->last_readers[value->id] <= stepper->latest - stepper->program->instructions)
         release(stepper, dg_stepper_tensor(stepper, value));
 }
 

@@ -328,7 +328,9 @@ def test_tiled_and_narrow_dumps_are_read(tmp_path, suffix, dtype, shape, format,
     case = one_node(tmp_path, x)
 
     def store(y):
-        case.save({"y": tiled(y.astype(dtype), format, plain, c0) if c0 else y.astype(dtype)}, suffix)
+        case.save(
+            {"y": tiled(y.astype(dtype), format, plain, c0) if c0 else y.astype(dtype)}, suffix
+        )
 
     store(-x)
     note = case.report(status=0)["rows"]["y"]["note"]
@@ -370,7 +372,9 @@ def test_a_square_that_the_device_transposed_explains_what_follows(tmp_path):
 
 
 def test_a_tensor_that_the_model_has_tiled_is_dumped_as_it_is_stored(tmp_path):
-    model = parse("g (float16[4,24] x, float16[3,2,16,16] w) => (float16[4,40] y) { y = MatMul(x, w) }")
+    model = parse(
+        "g (float16[4,24] x, float16[3,2,16,16] w) => (float16[4,40] y) { y = MatMul(x, w) }"
+    )
     mark_nz(model.graph.input[1], [24, 40])
     w = randn(24, 40, dtype=np.float16)
     case = Case(tmp_path, model, {"x": randn(4, 24, dtype=np.float16), "w": nz(w, 16)})
@@ -406,7 +410,7 @@ def test_a_dump_replaces_only_an_earlier_dump(small, tmp_path):
     theirs = small.folder / "y.npy"
     np.save(theirs, [1, 2, 3])
     (small.folder / "a.npy").unlink()
-    assert "y.npy\" is not from an earlier --dump" in small.dump(status=1).stderr
+    assert 'y.npy" is not from an earlier --dump' in small.dump(status=1).stderr
     assert np.load(theirs).tolist() == [1, 2, 3]
     assert not (small.folder / "a.npy").exists()
 
