@@ -330,7 +330,7 @@ dg_status dg_session_call(dg_session *session, dg_watch *watch, const dg_array *
         status = execute(context, session->program, &team, call.inputs, err);
         dg_team_release(&team);
     }
-    free_call(&call);
+    free(call.fed);
     return status;
 }
 
