@@ -1,5 +1,7 @@
 #include "graph/attr.h"
 
+#include "kernels/elementwise/chain.h"
+
 #include <string.h>
 
 const char *dg_attr_kind_name(dg_attr_kind kind)
@@ -14,6 +16,7 @@ const char *dg_attr_kind_name(dg_attr_kind kind)
         [DG_ATTR_TENSOR] = "a tensor",
         [DG_ATTR_GRAPH] = "a graph",
         [DG_ATTR_TYPE] = "a type",
+        [DG_ATTR_CHAIN] = "a list of steps",
     };
     return names[kind];
 }
@@ -57,6 +60,8 @@ bool dg_attrs_equal(const dg_attr *a, const dg_attr *b)
         return a->graph == b->graph;
     case DG_ATTR_TYPE:
         return a->type == b->type;
+    case DG_ATTR_CHAIN:
+        return a->chain == b->chain;
     }
     return false;
 }
@@ -93,6 +98,9 @@ bool dg_attr_own(dg_attr *attr, dg_arena *arena)
         return attr->floats;
     case DG_ATTR_STRINGS:
         return own_strings(attr, arena);
+    case DG_ATTR_CHAIN:
+        attr->chain = dg_arena_copy(arena, attr->chain, 1, sizeof *attr->chain);
+        return attr->chain;
     default:
         return true;
     }

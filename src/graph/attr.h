@@ -14,6 +14,7 @@ typedef enum dg_attr_kind {
     DG_ATTR_TENSOR,
     DG_ATTR_GRAPH,
     DG_ATTR_TYPE,
+    DG_ATTR_CHAIN, /* made by lowering; never read or saved */
 } dg_attr_kind;
 
 typedef struct dg_attr {
@@ -30,6 +31,7 @@ typedef struct dg_attr {
         struct dg_constant *tensor;
         struct dg_graph *graph;
         const struct dg_type *type;
+        const struct dg_chain *chain;
     };
 } dg_attr;
 
@@ -39,15 +41,16 @@ typedef struct dg_attr {
 #define DG_FLOAT(name, value) {(name), DG_ATTR_FLOAT, .f = (value)}
 #define DG_STRING(name, value) {(name), DG_ATTR_STRING, .s = (value)}
 #define DG_INTS(name, values, n) {(name), DG_ATTR_INTS, (n), .ints = (values)}
+#define DG_STEPS(name, value) {(name), DG_ATTR_CHAIN, .chain = (value)}
 // clang-format on
 
 /* "an int", "a list of floats"... */
 const char *dg_attr_kind_name(dg_attr_kind kind);
 
-/* Floats are compared by their bits, tensors, graphs and types by identity. */
+/* Floats are compared by their bits, tensors, graphs, types and chains by identity. */
 bool dg_attrs_equal(const dg_attr *a, const dg_attr *b);
 
-/* Makes `attr` point at copies, in the arena, of its name, string or list. */
+/* Makes `attr` point at copies, in the arena, of its name, string, list or chain. */
 bool dg_attr_own(dg_attr *attr, dg_arena *arena);
 
 #endif

@@ -128,6 +128,7 @@ struct dg_op_def {
     dg_attr_def attrs[DG_MAX_ATTRS];
     unsigned flags;
     const void *variant; /* for the functions that a family shares: which member this is */
+    bool is_formula;     /* `variant` is that of ops/elementwise/elementwise.h */
     /* See graph/sharding_rule.h. Without one, every rank needs all operands whole. */
     const struct dg_sharding_def *sharding;
 

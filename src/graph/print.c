@@ -2,6 +2,7 @@
 
 #include "graph/model.h"
 #include "graph/op.h"
+#include "kernels/elementwise/chain.h"
 #include "tensor/element.h"
 
 enum { SPELLED_OUT_ELEMENTS = 8, INDENT = 4 };
@@ -46,6 +47,25 @@ static void print_string(const char *text, FILE *out)
     fputc('"', out);
 }
 
+/* [t0 = Affine<2, 3>(x0), t1 = Mul(t0, x1)] */
+static void print_chain(const dg_chain *chain, FILE *out)
+{
+    for (int i = 0; i < chain->n_steps; i++) {
+        const dg_chain_step *step = &chain->steps[i];
+
+        fprintf(out, "%st%d = %s", i > 0 ? ", " : "[", i, step->name);
+        if (step->formula.alpha != 0 || step->formula.beta != 0)
+            fprintf(out, "<%g, %g>", step->formula.alpha, step->formula.beta + 0.0);
+        for (int j = 0; j < step->n_arguments; j++) {
+            bool is_input = step->arguments[j] < DG_FIRST_RESULT;
+            fprintf(out, "%s%c%d", j > 0 ? ", " : "(", is_input ? 'x' : 't',
+                    step->arguments[j] - (is_input ? 0 : DG_FIRST_RESULT));
+        }
+        fputc(')', out);
+    }
+    fputc(']', out);
+}
+
 void dg_attr_print_value(const dg_attr *attr, FILE *out)
 {
     switch (attr->kind) {
@@ -83,6 +103,9 @@ void dg_attr_print_value(const dg_attr *attr, FILE *out)
         break;
     case DG_ATTR_TYPE:
         fputs(dg_type_text(NULL, attr->type).text, out);
+        break;
+    case DG_ATTR_CHAIN:
+        print_chain(attr->chain, out);
         break;
     }
 }

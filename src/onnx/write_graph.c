@@ -19,7 +19,7 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         [DG_ATTR_STRING] = HOLDS_STRING, [DG_ATTR_INTS] = HOLDS_INTS,
         [DG_ATTR_FLOATS] = HOLDS_FLOATS, [DG_ATTR_TENSOR] = HOLDS_TENSOR,
         [DG_ATTR_GRAPH] = HOLDS_GRAPH,   [DG_ATTR_STRINGS] = HOLDS_STRINGS,
-        [DG_ATTR_TYPE] = HOLDS_TYPE,
+        [DG_ATTR_TYPE] = HOLDS_TYPE,     [DG_ATTR_CHAIN] = 0,
     };
     dg_encoder *encoder = &writer->encoder;
     size_t attribute = dg_encode_begin(encoder, NODE_ATTRIBUTE);
@@ -55,6 +55,8 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         break;
     case DG_ATTR_TYPE:
         dg_write_type(writer, ATTRIBUTE_TYPE_PROTO, attr->type);
+        break;
+    case DG_ATTR_CHAIN: /* only lowered graphs have one */
         break;
     }
     dg_encode_int(encoder, ATTRIBUTE_TYPE, holds[attr->kind]);

@@ -210,25 +210,6 @@ dg_status dg_read_dtype(const dg_infer *infer, const char *name, dg_dtype_set al
     return DG_OK;
 }
 
-dg_status dg_check_activation(const dg_infer *infer)
-{
-    const char *name = dg_attr_string(infer->node, "activation");
-    dg_activation activation;
-
-    if (dg_activation_find(name, &activation, infer->err) != DG_OK)
-        return dg_node_blame(infer->err, infer->node);
-    return DG_OK;
-}
-
-dg_activation dg_activation_of(const dg_node *node)
-{
-    dg_activation activation = DG_ACTIVATION_NONE;
-    dg_error unused; /* inference checks the name */
-
-    dg_activation_find(dg_attr_string(node, "activation"), &activation, &unused);
-    return activation;
-}
-
 dg_status dg_run_size_output(const dg_run *run, int index, const dg_type *type)
 {
     dg_tensor *output = run->out[index];

@@ -3,7 +3,6 @@
 #define DG_OPS_COMMON_H
 
 #include "graph/edit.h"
-#include "kernels/elementwise/activation.h"
 #include "ops/ops.h"
 
 /* The floats that kernels compute with in float32. */
@@ -74,10 +73,6 @@ dg_status dg_check_choice(const dg_infer *infer, const char *name, const char *c
 /* Reads an attribute that holds one of ONNX's type codes, and fails unless it is `allowed`. */
 dg_status dg_read_dtype(const dg_infer *infer, const char *name, dg_dtype_set allowed,
                         dg_dtype *dtype);
-
-/* The attribute "activation" of a fused operator. */
-dg_status dg_check_activation(const dg_infer *infer);
-dg_activation dg_activation_of(const dg_node *node);
 
 /* ---- Adding nodes ---- */
 

@@ -113,15 +113,6 @@ bool dg_require_normal_scale(dg_match *match, double scale)
     return true;
 }
 
-const char *dg_matched_activation(const dg_match *match)
-{
-    const dg_node *root = dg_match_root(match);
-
-    if (root->op == &dg_op_gelu && strcmp(dg_attr_string(root, "approximate"), "tanh") == 0)
-        return "gelu_tanh";
-    return root->op == &dg_op_swish ? "silu" : dg_match_rule(match)->name;
-}
-
 /* ---- Permutations ---- */
 
 dg_perm dg_perm_identity(int rank)

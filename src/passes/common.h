@@ -40,10 +40,6 @@ double dg_scale_factor(const dg_node *scaling, const dg_value *constant);
 /* Refuses a scale that a float attribute can't stand for: zero, tiny, infinite or NaN. */
 bool dg_require_normal_scale(dg_match *match, double scale);
 
-/* The activation that the root applies, as a fused operator names it. That is the rule's name, but
- * for Gelu's approximation and for Swish. */
-const char *dg_matched_activation(const dg_match *match);
-
 /* ---- Permutations ---- */
 
 /* Axis i of the result is axis at[i] of the source. */

@@ -28,16 +28,10 @@ static dg_dtype last_dtype(const dg_elementwise *job)
     return job->in[job->n_inputs - 1]->type.dtype;
 }
 
-static double apply_to_reals(const dg_formula *formula, double x, double y, double z)
+static int64_t apply_to_integers(const dg_formula *formula, bool is_uint64, int64_t x, int64_t y,
+                                 int64_t z)
 {
-    dg_reals arguments = {x, y, z, formula->alpha, formula->beta};
-    return dg_apply_to_reals(formula->function, &arguments);
-}
-
-static int64_t apply_to_integers(const dg_elementwise *job, int64_t x, int64_t y, int64_t z)
-{
-    const dg_formula *formula = &job->formula;
-    dg_integers arguments = {x, y, z, formula->alpha, formula->beta, last_dtype(job) == DG_UINT64};
+    dg_integers arguments = {x, y, z, formula->alpha, formula->beta, is_uint64};
     return dg_apply_to_integers(formula->function, &arguments);
 }
 
@@ -63,13 +57,14 @@ static void compute_element(const dg_elementwise *job, const int64_t *offsets)
         for (int i = 0; i < job->n_inputs; i++)
             v[i] = dg_load_double(job->in[i]->type.dtype, job->in[i]->data, offsets[i]);
         dg_store_double(out->type.dtype, out->data, offsets[OUTPUT],
-                        apply_to_reals(&job->formula, v[0], v[1], v[2]));
+                        dg_apply_formula(&job->formula, v[0], v[1], v[2]));
     } else {
         int64_t v[DG_MAX_ARGUMENTS] = {0};
         for (int i = 0; i < job->n_inputs; i++)
             v[i] = dg_load_int(job->in[i]->type.dtype, job->in[i]->data, offsets[i]);
-        dg_store_int(out->type.dtype, out->data, offsets[OUTPUT],
-                     apply_to_integers(job, v[0], v[1], v[2]));
+        dg_store_int(
+            out->type.dtype, out->data, offsets[OUTPUT],
+            apply_to_integers(&job->formula, last_dtype(job) == DG_UINT64, v[0], v[1], v[2]));
     }
 }
 
@@ -93,16 +88,26 @@ static void plain_reals(const dg_block *block)
     double *out = block->out;
 
     for (int64_t i = 0; i < block->count; i++)
-        out[i] = apply_to_reals(&block->job->formula, x[i], y ? y[i] : 0, z ? z[i] : 0);
+        out[i] = dg_apply_formula(block->formula, x[i], y ? y[i] : 0, z ? z[i] : 0);
 }
 
-static void plain_integers(const dg_block *block)
+static void plain_whole_numbers(const dg_block *block, bool is_uint64)
 {
     const int64_t *x = block->in[0], *y = block->in[1], *z = block->in[2];
     int64_t *out = block->out;
 
     for (int64_t i = 0; i < block->count; i++)
-        out[i] = apply_to_integers(block->job, x[i], y ? y[i] : 0, z ? z[i] : 0);
+        out[i] = apply_to_integers(block->formula, is_uint64, x[i], y ? y[i] : 0, z ? z[i] : 0);
+}
+
+static void plain_integers(const dg_block *block)
+{
+    plain_whole_numbers(block, false);
+}
+
+static void plain_uint64(const dg_block *block)
+{
+    plain_whole_numbers(block, true);
 }
 
 struct kernel {
@@ -117,7 +122,8 @@ static struct kernel choose_kernel(const dg_elementwise_kernels *kernels, const 
     dg_dtype dtype = last_dtype(job);
     bool real = is_real(job);
 
-    if (dg_dtype_in(dtype, DG_TYPES_HALF | DG_TYPE(DG_FLOAT32)) && kernels->float32[function])
+    if (dg_dtype_in(dtype, DG_TYPES_HALF | DG_TYPE(DG_FLOAT32)) &&
+        (function != DG_FN_POW || job->in[0]->type.dtype == dtype) && kernels->float32[function])
         return (struct kernel){kernels->float32[function], DG_FLOAT32, DG_BOOL, KERNEL_GRAIN};
     if (dtype == DG_FLOAT64 && kernels->float64[function])
         return (struct kernel){kernels->float64[function], DG_FLOAT64, DG_BOOL, KERNEL_GRAIN};
@@ -127,7 +133,8 @@ static struct kernel choose_kernel(const dg_elementwise_kernels *kernels, const 
         return (struct kernel){kernels->int64[function], DG_INT64, DG_BOOL, KERNEL_GRAIN};
     if (real)
         return (struct kernel){plain_reals, DG_FLOAT64, DG_FLOAT64, PLAIN_GRAIN};
-    return (struct kernel){plain_integers, DG_INT64, DG_INT64, PLAIN_GRAIN};
+    return (struct kernel){dtype == DG_UINT64 ? plain_uint64 : plain_integers, DG_INT64, DG_INT64,
+                           PLAIN_GRAIN};
 }
 
 /* ---- Cutting the work into blocks ---- */
@@ -255,7 +262,8 @@ static void run_tiles(void *context, const int64_t *offsets, int64_t n_tiles, in
     for (int64_t tile = 0; tile < n_tiles; tile += plan->tiles_per_block) {
         char *result = out->data + (offsets[OUTPUT] + tile * strides[OUTPUT]) * out->stored_size;
         dg_block block = {
-            .job = plan->job,
+            .formula = &plan->job->formula,
+            .rows = 1,
             .out = out->stored == out->computed ? result : task->spare.bytes,
             .count = dg_min(plan->tiles_per_block, n_tiles - tile) * plan->tile_size,
         };

@@ -23,16 +23,21 @@ void dg_elementwise_tuned(const dg_machine *machine, const dg_elementwise *job);
 
 /* Consecutive elements of every operand. */
 typedef struct dg_block {
-    const dg_elementwise *job;
+    const dg_formula *formula;
     const void *in[DG_MAX_ARGUMENTS];
     void *out;
     int64_t count;
+
+    /* Only a kernel from float32 to float32 takes more than one row of them. */
+    int64_t rows;
+    int64_t in_strides[DG_MAX_ARGUMENTS], out_stride;
 } dg_block;
 
 typedef void dg_block_fn(const dg_block *block);
 
-/* A kernel's numbers are all of the type that its table is named for; its bools are bytes. A
- * function without a kernel is applied in plain form. */
+/* A kernel's numbers are all of the type that its table is named for; its bools are bytes. Every
+ * function from reals to reals has one in float32. One without a kernel is applied in plain form.
+ */
 typedef struct dg_elementwise_kernels {
     dg_block_fn *float32[DG_N_FUNCTIONS];
     dg_block_fn *float64[DG_N_FUNCTIONS];

@@ -9,6 +9,7 @@ enum { DG_MAX_ARGUMENTS = 3 };
 
 typedef enum dg_function {
     /* Of x */
+    DG_FN_IDENTITY,
     DG_FN_ABS,
     DG_FN_NEG,
     DG_FN_SIGN,
@@ -54,6 +55,7 @@ typedef enum dg_function {
     DG_FN_GELU_TANH,
     DG_FN_SWISH,
     DG_FN_THRESHOLDED_RELU,
+    DG_FN_CLAMP,       /* between alpha and beta, neither of which is NaN */
     DG_FN_AFFINE,      /* alpha * x + beta */
     DG_FN_SCALED_TANH, /* alpha * tanh(beta * x) */
     DG_FN_SHRINK,      /* by alpha, where |x| is above beta */
@@ -108,5 +110,11 @@ typedef struct dg_integers {
 /* Each takes only the functions that ONNX defines for its kind of number. */
 double dg_apply_to_reals(dg_function function, const dg_reals *v);
 int64_t dg_apply_to_integers(dg_function function, const dg_integers *v);
+
+static inline double dg_apply_formula(const dg_formula *formula, double x, double y, double z)
+{
+    return dg_apply_to_reals(formula->function,
+                             &(dg_reals){x, y, z, formula->alpha, formula->beta});
+}
 
 #endif

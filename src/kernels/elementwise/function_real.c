@@ -24,6 +24,11 @@ static double sigmoid(double x)
     return 1 / (1 + exp(-x));
 }
 
+static double identity(double x)
+{
+    return x;
+}
+
 static double negate(const dg_reals *v)
 {
     return -v->x;
@@ -77,6 +82,11 @@ static double selu(const dg_reals *v)
 static double celu(const dg_reals *v)
 {
     return v->x < 0 ? v->alpha * expm1(v->x / v->alpha) : v->x;
+}
+
+static double clamp_to_parameters(const dg_reals *v)
+{
+    return clamp(v->x, v->alpha, v->beta);
 }
 
 static double affine(const dg_reals *v)
@@ -216,6 +226,7 @@ static const struct form {
     double (*of_x)(double x);
     double (*of_x_y)(double x, double y);
 } forms[DG_N_FUNCTIONS] = {
+    [DG_FN_IDENTITY] = {.of_x = identity},
     [DG_FN_ABS] = {.of_x = fabs},
     [DG_FN_NEG] = {negate},
     [DG_FN_SIGN] = {sign},
@@ -259,6 +270,7 @@ static const struct form {
     [DG_FN_GELU_TANH] = {gelu_tanh},
     [DG_FN_SWISH] = {swish},
     [DG_FN_THRESHOLDED_RELU] = {thresholded_relu},
+    [DG_FN_CLAMP] = {clamp_to_parameters},
     [DG_FN_AFFINE] = {affine},
     [DG_FN_SCALED_TANH] = {scaled_tanh},
     [DG_FN_SHRINK] = {shrink},

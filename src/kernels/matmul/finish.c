@@ -116,7 +116,8 @@ static bool load_finish(dg_worker *worker, const dg_strip *strip)
     }
     return !dg_dtype_in(job->arithmetic, WIDE_SUMS) &&
            (plan->rescales || job->targets || epilogue->alpha != 1 || epilogue->bias ||
-            epilogue->residual || epilogue->gate || epilogue->activation != DG_ACTIVATION_NONE);
+            epilogue->residual || epilogue->gate ||
+            epilogue->activation.function != DG_FN_IDENTITY);
 }
 
 const dg_finish *dg_begin_strip(dg_worker *worker, const dg_strip *strip, dg_matmul_block *block)
@@ -151,9 +152,12 @@ void dg_end_strip(const dg_worker *worker, const dg_strip *strip)
 {
     const dg_matmul_plan *plan = worker->plan;
     const dg_product *product = strip->columns->product;
+    const dg_finish *finish = &worker->finish;
     dg_dtype dtype = dtype_of_results(plan->job, product);
 
-    for (int64_t row = 0; worker->finish.c == worker->sums && row < strip->rows; row++) {
+    dg_finish_tile(&finish->epilogue, &(dg_result_tile){finish->c, finish->c_stride,
+                                                        .rows = strip->rows, strip->width});
+    for (int64_t row = 0; finish->c == worker->sums && row < strip->rows; row++) {
         const void *results = dg_element_at(dtype, worker->sums, row * plan->strip_width);
         void *to = place_in_c(strip, row_in_c(strip) + row);
 

@@ -95,13 +95,14 @@ static dg_product describe_product(const dg_grouped *grouped, int64_t index)
 {
     bool bias_joins_sums = grouped->bias.dtype == DG_INT32 || grouped->scaling == DG_SCALE_SLICES;
     bool accumulates = grouped->epilogue == DG_GROUPED_ACCUMULATE;
+    bool is_gate = index + 1 < count_products(grouped);
     dg_product product = {
         .weight = {share_of(grouped, grouped->weight, index),
                    share_of(grouped, grouped->weight_scale, index), .n = columns_of(grouped),
                    .block_depth = block_depth_of(grouped)},
         .scale_order = grouped->weight_scale_first ? DG_COLUMN_FIRST : DG_ROW_FIRST,
         .epilogue = {.alpha = 1,
-                     .activation = index + 1 < count_products(grouped) ? DG_ACTIVATION_SILU : 0,
+                     .activation = {is_gate ? DG_FN_SWISH : DG_FN_IDENTITY, .alpha = 1},
                      .residual = accumulates ? grouped->y : NULL,
                      .residual_stride = grouped->n},
         .c = grouped->y,

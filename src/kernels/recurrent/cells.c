@@ -19,7 +19,7 @@ static char *at(const dg_lane *lane, const char *buffer, int64_t vectors)
 
 static void apply_plainly(dg_dtype dtype, const dg_block *block)
 {
-    const dg_formula *formula = &block->job->formula;
+    const dg_formula *formula = block->formula;
 
     for (int64_t i = 0; i < block->count; i++) {
         double in[DG_MAX_ARGUMENTS] = {0};
@@ -38,7 +38,7 @@ static void apply(const dg_lane *lane, dg_formula formula, int vectors, void *ou
     const dg_elementwise_kernels *kernels = lane->machine.kernels->elementwise;
     dg_block_fn *kernel =
         (lane->dtype == DG_FLOAT32 ? kernels->float32 : kernels->float64)[formula.function];
-    dg_block block = {&(dg_elementwise){formula}, {x, y, z}, out, vectors * lane->job->hidden_size};
+    dg_block block = {&formula, {x, y, z}, out, vectors * lane->job->hidden_size, .rows = 1};
 
     if (kernel && !lane->is_reference)
         kernel(&block);

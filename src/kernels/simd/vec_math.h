@@ -110,6 +110,31 @@ DG_INLINE dg_vec dg_vec_relu(dg_vec x)
     return dg_vec_max(dg_vec_zero(), x);
 }
 
+DG_INLINE dg_vec dg_vec_swish(dg_vec x, dg_vec slope)
+{
+    return dg_vec_mul(x, dg_vec_sigmoid(dg_vec_mul(slope, x)));
+}
+
+DG_INLINE dg_vec dg_vec_leaky_relu(dg_vec x, dg_vec slope)
+{
+    return dg_vec_select(dg_vec_lt(x, dg_vec_zero()), dg_vec_mul(slope, x), x);
+}
+
+DG_INLINE dg_vec dg_vec_clamp(dg_vec x, dg_vec low, dg_vec high)
+{
+    return dg_vec_min(high, dg_vec_max(low, x));
+}
+
+DG_INLINE dg_vec dg_vec_unit_ramp(dg_vec x, dg_vec slope, dg_vec offset)
+{
+    return dg_vec_clamp(dg_vec_fma(x, slope, offset), dg_vec_zero(), dg_vec_broadcast(1));
+}
+
+DG_INLINE dg_vec dg_vec_hard_swish(dg_vec x)
+{
+    return dg_vec_mul(x, dg_vec_unit_ramp(x, dg_vec_broadcast(1.0F / 6), dg_vec_broadcast(0.5F)));
+}
+
 /* Below -1, where the result fades to 0, the error of both forms of GELU is absolute. */
 DG_INLINE dg_vec dg_vec_finish_gelu(dg_vec x, dg_vec log2_tail)
 {
@@ -132,5 +157,4 @@ DG_INLINE dg_vec dg_vec_gelu_tanh(dg_vec x)
     return dg_vec_mul(x, dg_vec_sigmoid(dg_vec_mul(x, factor)));
 }
 
-/* Pass a constant, so that the choice is made when compiling. */
 #endif

@@ -103,21 +103,24 @@ const dg_op_def dg_op_mod = {
 
 /* ---- Pow ---- */
 
-/* Squares and cubes, as in norms and GELU, are multiplied out. */
+void dg_simplify_power(dg_elementwise_call *call, dg_dtype dtype, const dg_tensor *exponent)
+{
+    if (!dg_dtype_in(dtype, DG_TYPES_FLOAT) || !exponent || dg_type_count(&exponent->type) != 1)
+        return;
+
+    double power = dg_load_double(exponent->type.dtype, exponent->data, 0);
+    if (power == 2)
+        *call = (dg_elementwise_call){{DG_FN_MUL}, 2, {0, 0}};
+    else if (power == 3)
+        *call = (dg_elementwise_call){{DG_FN_CUBE}, 1, {0}};
+}
+
 static dg_status pow_tuned(const dg_run *run)
 {
-    static const dg_elementwise_call square = {{DG_FN_MUL}, 2, {0, 0}};
-    static const dg_elementwise_call cube = {{DG_FN_CUBE}, 1, {0}};
-    const dg_tensor *y = run->in[1];
+    dg_elementwise_call call = dg_call_of(run->node);
 
-    if (!dg_dtype_in(run->in[0]->type.dtype, DG_TYPES_FLOAT) || dg_type_count(&y->type) != 1)
-        return dg_elementwise_run_tuned(run);
-
-    double exponent = dg_load_double(y->type.dtype, y->data, 0);
-    if (exponent != 2 && exponent != 3)
-        return dg_elementwise_run_tuned(run);
-
-    dg_elementwise job = dg_elementwise_job(run, exponent == 2 ? &square : &cube);
+    dg_simplify_power(&call, run->in[0]->type.dtype, run->in[1]);
+    dg_elementwise job = dg_elementwise_job(run, &call);
     dg_elementwise_tuned(run->machine, &job);
     return DG_OK;
 }

@@ -23,6 +23,11 @@ typedef struct dg_elementwise_op {
 } dg_elementwise_op;
 
 dg_elementwise_call dg_call_of(const dg_node *node);
+/* Multiplies a small whole power of floats out. `exponent` is NULL if it is not known. */
+void dg_simplify_power(dg_elementwise_call *call, dg_dtype dtype, const dg_tensor *exponent);
+/* Of Min, Max, Sum and Mean: how this input joins the result of those before it, and in what. */
+dg_formula dg_fold_formula(const dg_node *node, int input);
+dg_dtype dg_fold_dtype(const dg_node *node, int input);
 
 /* The output has the broadcast shape. Its dtype is its port's, if that allows only one; else that
  * of the first input with the same letter. */
@@ -41,7 +46,7 @@ dg_dim dg_follow_cast(const dg_symbols *symbols, dg_dim element, dg_dtype dtype)
 // clang-format off
 #define DG_TYPES_BOOL DG_TYPE(DG_BOOL)
 #define DG_MAY_REUSE_EITHER (DG_MAY_REUSE_0 | DG_MAY_REUSE_1)
-#define DG_APPLIES(...) .variant = &(const dg_elementwise_op){__VA_ARGS__}
+#define DG_APPLIES(...) .variant = &(const dg_elementwise_op){__VA_ARGS__}, .is_formula = true
 #define DG_ELEMENTWISE_RUN .sharding = &dg_elementwise_sharding, \
     .reference = dg_elementwise_run_reference, .tuned = dg_elementwise_run_tuned
 #define DG_ELEMENTWISE(...) DG_APPLIES(__VA_ARGS__), .infer = dg_elementwise_infer, DG_ELEMENTWISE_RUN

@@ -24,22 +24,35 @@ static dg_status infer_fold(const dg_infer *infer)
     return DG_OK;
 }
 
-/* Only the last step writes the output, which may be an input that is read again. Until then,
- * halves are kept in float32. */
+dg_formula dg_fold_formula(const dg_node *node, int input)
+{
+    dg_function function = dg_call_of(node).formula.function;
+
+    if (function != DG_FN_ADD_DIVIDE)
+        return (dg_formula){function};
+    return input < node->n_inputs - 1 ? (dg_formula){DG_FN_ADD}
+                                      : (dg_formula){function, (float)node->n_inputs};
+}
+
+/* Halves are kept in float32 until the last step. */
+dg_dtype dg_fold_dtype(const dg_node *node, int input)
+{
+    dg_dtype dtype = node->outputs[0]->type.dtype;
+    return input < node->n_inputs - 1 && dg_dtype_in(dtype, DG_TYPES_HALF) ? DG_FLOAT32 : dtype;
+}
+
+/* Only the last step writes the output, which may be an input that is read again. */
 static dg_status fold(const dg_run *run, bool use_reference)
 {
     int count = run->node->n_inputs;
     const dg_tensor *out = run->out[0];
     dg_tensor partial = {out->type};
-    dg_function last = dg_call_of(run->node).formula.function;
-    dg_function earlier = last == DG_FN_ADD_DIVIDE ? DG_FN_ADD : last;
 
     if (count == 1)
         dg_convert_parallel(run->machine, out->type.dtype, run->in[0]->data, out->type.dtype,
                             out->data, dg_type_count(&out->type));
     if (count > 2) {
-        if (dg_dtype_in(partial.type.dtype, DG_TYPES_HALF))
-            partial.type.dtype = DG_FLOAT32;
+        partial.type.dtype = dg_fold_dtype(run->node, 1);
         partial.data = dg_run_scratch(run, dg_type_bytes(&partial.type));
         if (!partial.data)
             return run->err->status;
@@ -47,7 +60,7 @@ static dg_status fold(const dg_run *run, bool use_reference)
 
     for (int i = 1; i < count; i++) {
         dg_elementwise step = {
-            .formula = {i == count - 1 ? last : earlier, .alpha = (float)count},
+            .formula = dg_fold_formula(run->node, i),
             .n_inputs = 2,
             .in = {i == 1 ? run->in[0] : &partial, run->in[i]},
             .out = i == count - 1 ? out : &partial,

@@ -61,15 +61,9 @@ static dg_status conv_infer(const dg_infer *infer)
 
 static dg_status fused_conv_infer(const dg_infer *infer)
 {
-    const dg_type *residual = infer->in[DG_CONV_RESIDUAL].type, *y = &infer->out[0].type;
-
-    if (dg_check_activation(infer) != DG_OK || conv_infer(infer) != DG_OK)
+    if (conv_infer(infer) != DG_OK)
         return infer->err->status;
-    if (residual && dg_shapes_provably_differ(residual, y))
-        return dg_infer_fail(
-            infer, DG_ERR_SHAPE, "the residual has shape %s, but the result has %s",
-            dg_shape_text(infer->symbols, residual).text, dg_shape_text(infer->symbols, y).text);
-    return DG_OK;
+    return dg_check_epilogue(infer, DG_CONV_EPILOGUE_PORTS);
 }
 
 /* ---- Execution ---- */
@@ -87,19 +81,12 @@ static dg_conv describe(const dg_run *run)
 {
     const dg_node *node = run->node;
     const dg_type *w = &run->in[DG_CONV_W]->type;
-    dg_conv conv = {
+
+    return (dg_conv){
         .window = dg_window_of(node, &run->in[DG_CONV_X]->type, w, &run->out[0]->type),
         .filters = dg_filters_of(node, w),
         .epilogue = {.alpha = 1, .residual_stride = w->dims[0]},
     };
-    if (node->op != &dg_op_fused_conv)
-        return conv;
-
-    const dg_tensor *residual = run->in[DG_CONV_RESIDUAL];
-    conv.epilogue.activation = dg_activation_of(node);
-    conv.epilogue.residual = residual ? residual->data : NULL;
-    conv.epilogue.activates_residual = dg_attr_int(node, "activates_residual") != 0;
-    return conv;
 }
 
 struct problem {
@@ -160,6 +147,8 @@ static dg_status conv_reference(const dg_run *run)
     };
     const dg_window *window = &problem.conv.window;
 
+    if (!dg_load_epilogue(run, DG_CONV_EPILOGUE_PORTS, &problem.conv.epilogue))
+        return run->err->status;
     dg_parallel_ranges(&run->machine->team, window->images * dg_window_places(window),
                        PLACES_PER_TASK, reference_places, &problem);
     return DG_OK;
@@ -201,6 +190,7 @@ static dg_status conv_tuned(const dg_run *run)
     dg_staged_images images;
     conv.w = dg_packed_filters(run, &layout);
     if (!conv.w || dg_input_as_float32(run, DG_CONV_BIAS, &conv.epilogue.bias) != DG_OK ||
+        !dg_load_epilogue(run, DG_CONV_EPILOGUE_PORTS, &conv.epilogue) ||
         !dg_stage_images(run, &images))
         return run->err->status;
 
@@ -264,14 +254,15 @@ const dg_op_def dg_op_conv = {
 const dg_op_def dg_op_fused_conv = {
     .name = "FusedConv",
     .domain = DG_DOMAIN_CPU,
-    .summary = "Conv of channels-last images, with a residual and an activation in either order",
+    .summary = "Conv of channels-last images, and then elementwise steps",
     .since_opset = 1,
     .inputs = {{"x", DG_TYPE(DG_FLOAT32)},
                {"w", DG_TYPE(DG_FLOAT32)},
                {"bias", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
-               {"residual", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
+               DG_RESIDUAL_PORT,
+               DG_ROW_PORTS},
     .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
-    .attrs = {DG_CONV_ATTRS, {DG_STRING("activation", "none")}, {DG_INT("activates_residual", 0)}},
+    .attrs = {DG_CONV_ATTRS, DG_STEPS_ATTR},
     .infer = fused_conv_infer,
     .reference = conv_reference,
     .tuned = conv_tuned,

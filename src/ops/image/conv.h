@@ -3,6 +3,7 @@
 #define DG_OPS_IMAGE_CONV_H
 
 #include "kernels/image/conv.h"
+#include "ops/elementwise/epilogue.h"
 #include "ops/image/window.h"
 
 #define DG_CONV_ATTRS                              \
@@ -11,8 +12,10 @@
         DG_INT("group", 1)                         \
     }
 
-/* The inputs of the float convolutions. Only FusedConv has a residual. */
-enum { DG_CONV_X, DG_CONV_W, DG_CONV_BIAS, DG_CONV_RESIDUAL };
+/* The inputs of the float convolutions. Only FusedConv has those of an epilogue. */
+enum { DG_CONV_X, DG_CONV_W, DG_CONV_BIAS, DG_CONV_RESIDUAL, DG_CONV_ROW };
+
+#define DG_CONV_EPILOGUE_PORTS ((dg_epilogue_ports){DG_CONV_RESIDUAL, DG_CONV_ROW})
 
 /* Fails unless `group` is positive and might divide the weight's first axis. */
 dg_status dg_check_groups(const dg_infer *infer, const dg_type *weight);

@@ -28,10 +28,9 @@ static dg_product_node describe(const dg_node *node)
         .transpose_b = dg_attr_int(node, "transpose_b") != 0,
         .alpha = dg_attr_float(node, "alpha"),
         .beta = dg_attr_float(node, "beta"),
-        .activation = dg_activation_of(node),
+        .steps = dg_steps_of(node),
         .quantisation = (dg_row_quantisation)dg_attr_int(node, "quantize_a"),
         .block_size = dg_attr_int(node, "block_size"),
-        .residual = DG_PRODUCT_RESIDUAL,
         .a_scale = DG_PRODUCT_A_SCALE,
         .a_zero_point = DG_PRODUCT_A_ZERO_POINT,
     };
@@ -78,9 +77,7 @@ static dg_status refuse_shape(const dg_infer *infer, int input, const dg_type *y
 
 static dg_status linear_infer(const dg_infer *infer)
 {
-    const dg_type *residual = infer->in[DG_PRODUCT_RESIDUAL].type;
-
-    if (dg_check_activation(infer) != DG_OK || dg_product_infer(infer) != DG_OK)
+    if (dg_product_infer(infer) != DG_OK)
         return infer->err->status;
     for (int i = 0; i < DG_MAX_PRODUCTS; i++) {
         dg_weight_inputs inputs = dg_linear_weights[i];
@@ -90,33 +87,32 @@ static dg_status linear_infer(const dg_infer *infer)
         if (bias && !bias_might_fit(bias, infer->in[inputs.b].type, y))
             return refuse_shape(infer, inputs.c, y);
     }
-    if (residual && dg_shapes_provably_differ(residual, &infer->out[0].type))
-        return refuse_shape(infer, DG_PRODUCT_RESIDUAL, &infer->out[0].type);
-    return DG_OK;
+    return dg_check_epilogue(infer, DG_LINEAR_EPILOGUE_PORTS);
 }
 
 const dg_op_def dg_op_linear = {
     .name = "Linear",
     .domain = DG_DOMAIN_CPU,
-    .summary = "activation(alpha * a @ b + beta * bias) + residual, for up to three weights of any "
+    .summary = "steps(alpha * a @ b + beta * bias), for up to three weights of any "
                "format; the first may gate the second",
     .since_opset = 1,
     .inputs = {{"a", DG_TYPES_AS_FLOAT32 | DG_TYPES_8BIT_INT},
                {"b", WEIGHTS},
                OPTIONAL("bias", DG_TYPES_AS_FLOAT32),
-               OPTIONAL("residual", F32),
+               DG_RESIDUAL_PORT,
                OPTIONAL("scales", SCALES),
                OPTIONAL("zero_points", WEIGHTS),
                OPTIONAL("a_scale", DG_TYPES_AS_FLOAT32),
                OPTIONAL("a_zero_point", DG_TYPES_8BIT_INT),
                FURTHER_WEIGHT(1),
-               FURTHER_WEIGHT(2)},
+               FURTHER_WEIGHT(2),
+               DG_ROW_PORTS},
     .outputs = {{"y", DG_TYPES_AS_FLOAT32}, OPTIONAL("y1", F32), OPTIONAL("y2", F32)},
     .attrs = {{DG_INT("transpose_a", 0)},
               {DG_INT("transpose_b", 0)},
               {DG_FLOAT("alpha", 1)},
               {DG_FLOAT("beta", 1)},
-              {DG_STRING("activation", "none")},
+              DG_STEPS_ATTR,
               {DG_INT("quantize_a", DG_ROWS_STAY)},
               {DG_INT("to", DG_FLOAT32)}, /* of y, if the rows are bfloat16 */
               {DG_INT("block_size", 0)},

@@ -1,11 +1,12 @@
 /* What MatMul, Gemm, the quantised products and Linear share. Each describes its node as a
  * dg_product_node, from which its inference, its packing and its execution follow:
  *
- *     y = activation(alpha * a @ b + beta * c) + residual */
+ *     y = steps(alpha * a @ b + beta * c) */
 #ifndef DG_OPS_MATMUL_PRODUCT_H
 #define DG_OPS_MATMUL_PRODUCT_H
 
 #include "kernels/matmul/matmul.h"
+#include "ops/elementwise/epilogue.h"
 #include "ops/sharding.h"
 
 #define DG_TYPES_PRODUCT (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_UINT32) | DG_TYPE(DG_UINT64))
@@ -20,7 +21,10 @@ enum {
     DG_PRODUCT_ZERO_POINTS,
     DG_PRODUCT_A_SCALE,
     DG_PRODUCT_A_ZERO_POINT,
+    DG_PRODUCT_ROW = 16, /* after the further weights */
 };
+
+#define DG_LINEAR_EPILOGUE_PORTS ((dg_epilogue_ports){DG_PRODUCT_RESIDUAL, DG_PRODUCT_ROW})
 
 /* Here and below, inputs are given by number. a is input 0, so 0 stands for none. */
 typedef struct dg_weight_inputs {
@@ -43,8 +47,8 @@ typedef enum dg_row_quantisation {
 typedef struct dg_product_node {
     bool transpose_a, transpose_b; /* swap the last two axes */
     float alpha, beta;
-    dg_activation activation; /* of the first weight's product */
-    bool is_gated;            /* then that is no output, but multiplies the second's */
+    const dg_chain *steps; /* of the first weight's product; or NULL */
+    bool is_gated;         /* then that is no output, but multiplies the second's */
     dg_row_quantisation quantisation;
 
     /* If not 0, b is a matrix of codes, whose scales and zero points are shaped as for
@@ -57,7 +61,7 @@ typedef struct dg_product_node {
 
     int n_weights;
     dg_weight_inputs weights[DG_MAX_PRODUCTS];
-    int residual, a_scale, a_zero_point, y_scale, y_zero_point;
+    int a_scale, a_zero_point, y_scale, y_zero_point;
     dg_dtype y_dtype; /* DG_UNDEFINED: that of y's zero point, or else a's if that is a float's */
 } dg_product_node;
 
@@ -89,7 +93,7 @@ dg_product_factor dg_left_factor(const dg_product_node *product, const dg_type *
 dg_product_factor dg_right_factor(const dg_product_node *product, const dg_type *b);
 
 /* Infers a @ b as numpy's matmul does, and checks the scales and zero points. The operator checks c
- * and the residual. */
+ * and the inputs of its steps. */
 dg_status dg_product_infer(const dg_infer *infer);
 /* For a weight in MatMulNBits's form, with `n` columns. */
 dg_status dg_check_blobs(const dg_infer *infer, const dg_product_node *product,

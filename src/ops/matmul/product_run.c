@@ -78,20 +78,17 @@ static bool add_epilogue(const struct problem *problem, int weight, const dg_typ
                          dg_product *product)
 {
     const dg_tensor *c = c_of(problem, weight);
-    const dg_tensor *residual = optional_input(problem->run, problem->node.residual);
     dg_epilogue *epilogue = &product->epilogue;
 
-    *epilogue = (dg_epilogue){
-        .alpha = problem->node.alpha,
-        .activation = weight == 0 ? problem->node.activation : DG_ACTIVATION_NONE,
-        .residual = residual ? residual->data : NULL,
-        .residual_stride = product->weight.n,
-    };
+    *epilogue = (dg_epilogue){.alpha = problem->node.alpha, .residual_stride = product->weight.n};
+    if (weight == 0 && problem->node.steps &&
+        !dg_load_epilogue(problem->run, DG_LINEAR_EPILOGUE_PORTS, epilogue))
+        return false;
     if (!c)
         return true;
     if (dg_type_count_axes(&c->type, 0, c->type.rank - 1) == 1)
         return (epilogue->bias = spread_c(problem, c, y, product->weight.n)) != NULL;
-    /* Only in Gemm, which has neither an activation nor a residual. */
+    /* Only in Gemm, which has no steps. */
     return (epilogue->residual = spread_c(problem, c, y, dg_type_count(y))) != NULL;
 }
 

@@ -92,6 +92,9 @@ static void add_attr(struct key *key, const dg_attr *attr)
     case DG_ATTR_TYPE:
         add_address(key, attr->type);
         break;
+    case DG_ATTR_CHAIN:
+        add_address(key, attr->chain);
+        break;
     }
 }
 

@@ -21,12 +21,12 @@ bool dg_any_node(const dg_graph *graph, bool (*holds)(const dg_node *node));
 
 /* ---- For joining products of one input ---- */
 
-/* Whether it is a @ b + bias in float32, perhaps activated, where b is one matrix of any format,
+/* Whether it is a @ b + bias in float32, perhaps with steps, where b is one matrix of any format,
  * and all that belongs to b is constant. */
 bool dg_is_linear_layer(const dg_node *node);
 /* Whether two of those take their input alike, and store their weights alike. */
 bool dg_layers_are_alike(const dg_node *first, const dg_node *second);
-/* One Linear with the weights of them all, and the first one's activation. */
+/* One Linear with the weights of them all, and the first one's steps. */
 dg_node_spec dg_spec_of_layers(dg_node *const *layers, int count);
 
 #endif

@@ -1,58 +1,37 @@
-/* Linear is activation(alpha * a@b + bias) + residual. Each rule absorbs one step. */
+/* Linear is steps(alpha * a@b + bias). The rules absorb those parts in that order. */
 #include "graph/transaction.h"
+#include "passes/cpu/chain.h"
 #include "passes/cpu/linear.h"
 #include "passes/passes.h"
 
 enum { IN_BIAS = DG_PRODUCT_C, IN_RESIDUAL = DG_PRODUCT_RESIDUAL };
 
-/* In the order in which they apply. */
-typedef enum step { STEP_SCALE, STEP_BIAS, STEP_ACTIVATION, STEP_RESIDUAL } step;
-
-static const char *const step_names[] = {"a scale", "a bias", "an activation", "a residual"};
-
-static step last_step(const dg_match *match)
+static bool product_is_bare(dg_match *match)
 {
-    const dg_node *matmul = dg_bound_node(match, "product");
-
-    if (dg_input(matmul, IN_RESIDUAL))
-        return STEP_RESIDUAL;
-    if (dg_matched_product(match).activation != DG_ACTIVATION_NONE)
-        return STEP_ACTIVATION;
-    return dg_input(matmul, IN_BIAS) ? STEP_BIAS : STEP_SCALE;
+    const dg_node *product = dg_bound_node(match, "product");
+    return !dg_input(product, IN_BIAS) && !dg_steps_of(product);
 }
 
-/* Only scales may repeat. */
-static bool require_room_for(dg_match *match, step next)
-{
-    step last = last_step(match);
-
-    if (last != STEP_SCALE && last >= next)
-        return dg_refuse(match, "the product already has %s, which %s can't follow",
-                         step_names[last], step_names[next]);
-    return true;
-}
+static const dg_guard bare_product = {NULL, product_is_bare,
+                                      "The product has no bias or steps yet."};
 
 static bool is_row_of(const dg_type *addend, const dg_type *product)
 {
     return dg_spans_last_axes(addend, product, product->rank - 1);
 }
 
-static bool require_row_or_whole(dg_match *match, const char *addend, const char *product)
-{
-    const dg_type *part = dg_bound_type(match, addend), *whole = dg_bound_type(match, product);
-
-    if (!is_row_of(part, whole) && !dg_shapes_provably_equal(part, whole))
-        return dg_refuse(match, "%s has shape %s, neither one row nor the whole of %s", addend,
-                         dg_bound_shape_text(match, addend).text,
-                         dg_bound_shape_text(match, product).text);
-    return true;
-}
-
 /* ---- Gemm ---- */
 
 static bool gemm_addend_fits(dg_match *match)
 {
-    return !dg_bound(match, "c") || require_row_or_whole(match, "c", "y");
+    const dg_value *c = dg_bound(match, "c");
+    const dg_type *y = dg_bound_type(match, "y");
+
+    if (c && !is_row_of(&c->type, y) && !dg_shapes_provably_equal(&c->type, y))
+        return dg_refuse(match, "c has shape %s, neither one row nor the whole of %s",
+                         dg_bound_shape_text(match, "c").text,
+                         dg_bound_shape_text(match, "y").text);
+    return true;
 }
 
 static bool gemm_adds_row(const dg_match *match)
@@ -76,6 +55,9 @@ static const dg_guard unit_beta = {"unit-beta", gemm_residual_is_unscaled,
 
 static void lower_gemm(dg_edit *edit, const dg_match *match)
 {
+    static const dg_chain_step add_residual = {
+        {DG_FN_ADD}, 2, {DG_EPILOGUE_SUM, DG_EPILOGUE_RESIDUAL}, DG_FLOAT32, "Add"};
+    dg_chain steps = {0};
     const dg_node *gemm = dg_match_root(match);
     bool has_bias = gemm_adds_row(match);
     dg_node_spec spec = {
@@ -88,6 +70,10 @@ static void lower_gemm(dg_edit *edit, const dg_match *match)
     };
 
     spec.in[has_bias ? IN_BIAS : IN_RESIDUAL] = dg_bound(match, "c");
+    if (spec.in[IN_RESIDUAL]) {
+        dg_chain_append(&steps, &add_residual);
+        dg_spec_set_attr(&spec, (dg_attr)DG_STEPS("steps", &steps));
+    }
     dg_replace_root(edit, match, &spec);
 }
 
@@ -112,13 +98,6 @@ static bool scale_is_scalar(dg_match *match)
            dg_require_normal_scale(match, combined_alpha(match));
 }
 
-static bool has_room_for_scale(dg_match *match)
-{
-    return last_step(match) == STEP_SCALE;
-}
-
-static const dg_guard scale_order = {NULL, has_room_for_scale,
-                                     "The product has no bias, activation or residual yet."};
 static const dg_guard scalar_scale = {
     "scalar-scale", scale_is_scalar,
     "The scale is one number, and its product with alpha is finite and not 0."};
@@ -131,80 +110,51 @@ static void absorb_scale(dg_edit *edit, const dg_match *match)
     dg_replace_root(edit, match, &spec);
 }
 
-/* ---- Bias and residual ---- */
+/* ---- Bias ---- */
 
-static bool addend_fits(dg_match *match)
+static bool addend_is_row(dg_match *match)
 {
-    return require_row_or_whole(match, "addend", "product");
+    return is_row_of(dg_bound_type(match, "bias"), dg_bound_type(match, "product"));
 }
 
-/* The addend of a product that has one row could be either: it is the bias while there is room. */
-static step addend_step(const dg_match *match)
-{
-    const dg_type *addend = dg_bound_type(match, "addend");
-    const dg_type *product = dg_bound_type(match, "product");
+static const dg_guard row_addend = {NULL, addend_is_row, "The bias is one row of the product."};
 
-    if (!dg_shapes_provably_equal(addend, product))
-        return STEP_BIAS;
-    return is_row_of(addend, product) && last_step(match) < STEP_BIAS ? STEP_BIAS : STEP_RESIDUAL;
-}
-
-static bool has_room_for_addend(dg_match *match)
-{
-    return require_room_for(match, addend_step(match));
-}
-
-static const dg_guard addend_shape = {
-    "addend-shape", addend_fits,
-    "The addend is one row of the product (a bias), or provably has its shape (a residual)."};
-static const dg_guard addend_order = {
-    "order", has_room_for_addend,
-    "A bias comes before the activation and the residual, and there is one of each at most."};
-
-static void absorb_addend(dg_edit *edit, const dg_match *match)
+static void absorb_bias(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec spec = dg_linear_spec(dg_bound_node(match, "product"));
 
-    spec.in[addend_step(match) == STEP_BIAS ? IN_BIAS : IN_RESIDUAL] = dg_bound(match, "addend");
+    spec.in[IN_BIAS] = dg_bound(match, "bias");
     dg_replace_root(edit, match, &spec);
 }
 
-/* ---- Activation ---- */
+/* ---- Any other steps ---- */
 
-static bool has_room_for_activation(dg_match *match)
+static bool no_scale_or_bias_follows(dg_match *match)
 {
-    return require_room_for(match, STEP_ACTIVATION);
+    const dg_value *product = dg_bound(match, "product");
+    const dg_use *use = product->uses;
+    double scale;
+
+    if (!product_is_bare(match) || !dg_has_one_use(product) || !use->node || use->index > 1)
+        return true;
+
+    const dg_op_def *op = use->node->op;
+    const dg_value *other = dg_input(use->node, 1 - use->index);
+    if (op == &dg_op_add)
+        return !is_row_of(&other->type, &product->type);
+    return !(op == &dg_op_mul || (op == &dg_op_div && use->index == 0)) ||
+           !dg_value_scalar(other, &scale);
 }
 
-/* The Sigmoid of a SiLU is for that rule to judge. */
-static bool is_not_gate(dg_match *match)
+static const dg_guard steps_are_next = {NULL, no_scale_or_bias_follows,
+                                        "No scale or bias follows that the product has room for."};
+
+static void absorb_steps(dg_edit *edit, const dg_match *match)
 {
-    const dg_value *y = dg_bound(match, "y"), *product = dg_bound(match, "product");
-    const dg_node *reader = dg_has_one_use(y) ? y->uses->node : NULL;
+    dg_node_spec spec = dg_linear_spec(dg_match_root(match));
 
-    return !reader || reader->op != &dg_op_mul ||
-           (dg_input(reader, 0) != product && dg_input(reader, 1) != product);
+    dg_absorb_steps(edit, match, &spec, DG_LINEAR_EPILOGUE_PORTS);
 }
-
-static const dg_guard activation_order = {"order", has_room_for_activation,
-                                          "The product has no activation or residual yet."};
-static const dg_guard not_gate = {NULL, is_not_gate, "The Sigmoid is not part of a SiLU."};
-
-static void absorb_activation(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec spec = dg_linear_spec(dg_bound_node(match, "product"));
-
-    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("activation", dg_matched_activation(match)));
-    dg_replace_root(edit, match, &spec);
-}
-
-static bool swish_is_silu(dg_match *match)
-{
-    float alpha = dg_attr_float(dg_match_root(match), "alpha");
-    return alpha == 1 || dg_refuse(match, "alpha is %g, not 1", alpha);
-}
-
-static const dg_guard unit_alpha = {"unit-alpha", swish_is_silu, "Swish's alpha is 1."};
 
 /* ---- A Reshape in the way, as exporters put one after a Gemm ---- */
 
@@ -224,7 +174,7 @@ static bool view_regroups_rows(dg_match *match)
     const dg_type *a = dg_bound_type(match, "a"), *product = dg_bound_type(match, "product");
     const dg_type *view = dg_bound_type(match, "view");
 
-    if (a->rank != 2 || product->rank != 2 || view->rank < 2 || last_step(match) > STEP_BIAS ||
+    if (a->rank != 2 || product->rank != 2 || view->rank < 2 || dg_matched_product(match).steps ||
         dg_matched_product(match).transpose_a || !dg_dtype_in(a->dtype, DG_TYPES_FLOAT))
         return false;
 
@@ -263,9 +213,6 @@ static void reshape_first(dg_edit *edit, const dg_match *match)
 
 #define PRODUCT "product = MatMul|Linear(a, b, ...);"
 #define FUSED "y = Linear(a, b, ...)"
-#define ACTIVATION_GUARDS                                                        \
-    &dg_guard_float32, &dg_guard_matrices, &activation_order, &dg_guard_private, \
-        &dg_guard_no_control_edges
 
 static const dg_rule rules[] = {
     {
@@ -280,66 +227,32 @@ static const dg_rule rules[] = {
         .name = "scale",
         .pattern = PRODUCT "y = Mul|Div(product, #scale)",
         .result = FUSED,
-        .guards = {&scale_order, &dg_guard_float32, &dg_guard_matrices, &scalar_scale,
+        .guards = {&bare_product, &dg_guard_float32, &dg_guard_matrices, &scalar_scale,
                    &dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = absorb_scale,
     },
     {
-        .name = "add",
-        .pattern = PRODUCT "y = Add(product, addend)",
-        .result = "y = Linear(a, b, addend, ...)",
-        .guards = {&dg_guard_float32, &dg_guard_matrices, &addend_shape, &addend_order,
+        .name = "bias",
+        .pattern = PRODUCT "y = Add(product, bias)",
+        .result = "y = Linear(a, b, bias, ...)",
+        .guards = {&bare_product, &row_addend, &dg_guard_float32, &dg_guard_matrices,
                    &dg_guard_sole_reader, &dg_guard_no_control_edges},
-        .rewrite = absorb_addend,
+        .rewrite = absorb_bias,
     },
     {
-        .name = "relu",
-        .pattern = PRODUCT "y = Relu(product)",
-        .result = FUSED,
-        .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_activation,
-    },
-    {
-        .name = "gelu",
-        .pattern = PRODUCT "y = Gelu(product)",
-        .result = FUSED,
-        .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_activation,
-    },
-    {
-        .name = "tanh",
-        .pattern = PRODUCT "y = Tanh(product)",
-        .result = FUSED,
-        .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_activation,
-    },
-    {
-        .name = "sigmoid",
-        .pattern = PRODUCT "y = Sigmoid(product)",
-        .result = FUSED,
-        .guards = {&not_gate, ACTIVATION_GUARDS},
-        .rewrite = absorb_activation,
-    },
-    {
-        .name = "silu",
-        .pattern = PRODUCT "gate = Sigmoid(product); y = Mul(product, gate)",
-        .result = FUSED,
-        .guards = {ACTIVATION_GUARDS},
-        .rewrite = absorb_activation,
-    },
-    {
-        .name = "swish",
-        .pattern = PRODUCT "y = Swish(product)",
-        .result = FUSED,
-        .guards = {&unit_alpha, ACTIVATION_GUARDS},
-        .rewrite = absorb_activation,
+        .name = "steps",
+        .pattern = "product = MatMul|Linear(a, b, ...)",
+        .result = "product = Linear(a, b, ...)",
+        .guards = {&steps_are_next, &dg_guard_steps_follow, &dg_guard_float32, &dg_guard_matrices,
+                   &dg_guard_no_control_edges, &dg_guard_steps_fit, &dg_guard_steps_are_private},
+        .rewrite = absorb_steps,
     },
     {
         .name = "view",
         .pattern = "product = MatMul|Linear(a, b, ...); view = Reshape(product, shape);"
-                   "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, _)",
+                   "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish|HardSwish(view, _)",
         .result = "rows = Reshape(a, _); view = Linear(rows, b, ...);"
-                  "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish(view, ...)",
+                  "y = Add|Relu|Gelu|Tanh|Sigmoid|Swish|HardSwish(view, ...)",
         .guards = {&regroups_rows, &dg_guard_float32, &private_product, &dg_guard_no_control_edges},
         .rewrite = reshape_first,
     },
@@ -347,14 +260,18 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_matmul_epilogue = {
     .name = "matmul-epilogue",
-    .summary = "Moves a scale, a bias, an activation and a residual into the matrix product",
-    .changed = "Linear computes `activation(alpha * a@b + beta * bias) + residual` on each tile "
-               "before storing it. Any of the steps may be missing. Every format of weight has the "
-               "same epilogue.",
-    .kept =
-        "The order of the steps. One that comes too late for that formula stays a node of its own.",
-    .never = "A product that is read elsewhere, a product with a vector, an addend that broadcasts "
-             "in any other way than as a row, and any dtype but float32.",
+    .summary = "Moves a scale, a bias and the elementwise nodes after a matrix product into it",
+    .details = "The rule `steps` takes the longest chain that it can: activations, a residual, and "
+               "arithmetic with numbers or with a value for each column, in any order. A value may "
+               "be read twice within the chain.",
+    .changed = "Linear computes `steps(alpha * a@b + beta * bias)` on each tile while it is in the "
+               "cache. Any of the parts may be missing. Every format of weight has the same "
+               "epilogue.",
+    .kept = "The order of the steps.",
+    .never =
+        "A product that is read elsewhere, a product with a vector, an operand that broadcasts "
+        "in any other way than as a row, and any dtype but float32. A Mul that may join two "
+        "products of one input is left for matmul-gate.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -5,8 +5,7 @@
 static bool are_gate_and_operand(dg_match *match)
 {
     const dg_node *gate = dg_bound_node(match, "gate"), *up = dg_bound_node(match, "up");
-    return gate != up && dg_is_linear_layer(gate) && dg_is_linear_layer(up) &&
-           dg_describe_product(up).activation == DG_ACTIVATION_NONE;
+    return gate != up && dg_is_linear_layer(gate) && dg_is_linear_layer(up) && !dg_steps_of(up);
 }
 
 static bool weights_are_alike(dg_match *match)
@@ -27,7 +26,7 @@ static bool weights_are_alike(dg_match *match)
 static const dg_guard linear_layers = {NULL, are_gate_and_operand,
                                        "Both give float32 from a constant matrix of any format, "
                                        "with no scale or residual and at most a "
-                                       "constant bias. Only the gate has an activation."};
+                                       "constant bias. Only the gate has steps."};
 static const dg_guard alike_weights = {"alike-weights", weights_are_alike,
                                        "The weights have one dtype, shape and order, and the same "
                                        "blocks. The input is quantised alike."};

@@ -38,8 +38,8 @@ static void merge_group(dg_pass_run *run, group *found)
 
 static bool can_merge(const dg_node *node)
 {
-    return dg_is_linear_layer(node) && dg_describe_product(node).activation == DG_ACTIVATION_NONE &&
-           !dg_has_control_edges(node) && !dg_node_is_dead(node);
+    return dg_is_linear_layer(node) && !dg_steps_of(node) && !dg_has_control_edges(node) &&
+           !dg_node_is_dead(node);
 }
 
 static void add_to_group(dg_pass_run *run, group *found, dg_node *product)
@@ -80,7 +80,7 @@ const dg_pass dg_pass_matmul_merge = {
     .kept =
         "Each weight and each result as a tensor of its own, so nothing is copied. The results, "
         "bit for bit.",
-    .never = "A product with a scale, an activation or a residual, one whose weight or bias is not "
+    .never = "A product with a scale or elementwise steps, one whose weight or bias is not "
              "a constant, and one that a control edge orders. Weights that differ in their order "
              "or their blocks.",
     .run = merge_products,

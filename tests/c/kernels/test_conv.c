@@ -114,7 +114,7 @@ static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, 
     conv.epilogue = (dg_epilogue){
         .alpha = 1,
         .bias = features & 1 ? bias : NULL,
-        .activation = features & 2 ? DG_ACTIVATION_RELU : DG_ACTIVATION_NONE,
+        .activation = {features & 2 ? DG_FN_RELU : DG_FN_IDENTITY},
         .residual = features & 4 ? residual : NULL,
         .residual_stride = channels,
         .activates_residual = features & 8,

@@ -34,6 +34,16 @@ static dg_tensor transposed(const dg_tensor *x)
     return y;
 }
 
+static dg_formula random_activation(uint64_t *seed)
+{
+    dg_formula formula = {.alpha = 0.5F, .beta = 2};
+
+    do
+        formula.function = (dg_function)random_int(seed, 1, DG_N_FUNCTIONS - 1);
+    while (!dg_is_register_activation(formula.function));
+    return formula;
+}
+
 /* With a random epilogue. */
 static struct example make_example(uint64_t *seed, dg_dtype dtype, struct shape shape)
 {
@@ -56,7 +66,7 @@ static struct example make_example(uint64_t *seed, dg_dtype dtype, struct shape 
     example.job.products->epilogue = (dg_epilogue){
         .alpha = features & 1 ? -0.75F : 1,
         .bias = features & 2 ? example.bias.data : NULL,
-        .activation = features & 4 ? random_int(seed, 1, DG_ACTIVATION_COUNT - 1) : 0,
+        .activation = features & 4 ? random_activation(seed) : (dg_formula){DG_FN_IDENTITY},
         .residual = features & 8 ? example.residual.data : NULL,
         .residual_stride = shape.n,
     };
@@ -85,7 +95,7 @@ static double expected_at(const struct example *example, int64_t index)
     for (int64_t k = 0; k < shape.k; k++)
         sum += element(&example->a, a_start + k) * element(&example->b, b_start + k * shape.n);
     sum = sum * epilogue->alpha + (epilogue->bias ? epilogue->bias[column] : 0);
-    sum = dg_activate(epilogue->activation, sum);
+    sum = dg_apply_formula(&epilogue->activation, sum, 0, 0);
     return sum + (epilogue->residual ? epilogue->residual[index] : 0);
 }
 

@@ -193,6 +193,16 @@ def attention(rng):
     return graph(body + ";".join(steps), inputs)
 
 
+def swish(rng):
+    ramp = "s = Add(x, 3); r = Clip(s, 0, 6);"
+    forms = [
+        "g = Sigmoid(x); y = Mul(g, x)",
+        "g = HardSigmoid<alpha=0.16666667>(x); y = Mul(x, g)",
+        ramp + rng.choice(["p = Mul(x, r); y = Div(p, 6)", "g = Div(r, 6); y = Mul(g, x)"]),
+    ]
+    return graph(rng.choice(forms), {"x": sizes(rng, 2)})
+
+
 def epilogue(rng):
     rank = rng.randint(2, 3)
     *batch, m, k, n = sizes(rng, rank + 1)

@@ -53,14 +53,15 @@ GENERATORS = {
     decoder.rotation: {"rotary": "rotate-half transposed-operand"},
     decoder.decoder_operators: {"attention": "operator", "rotary": "operator"},
     decoder.appended_transpose: {"cache-append": "transposed-part"},
-    random_graphs.epilogue: {"matmul-epilogue": "gemm scale add relu gelu tanh sigmoid silu"},
-    random_graphs.viewed_epilogue: {"matmul-epilogue": "view swish"},
+    random_graphs.swish: {"swish": "sigmoid hard-sigmoid clip"},
+    random_graphs.epilogue: {"matmul-epilogue": "gemm scale bias steps"},
+    random_graphs.viewed_epilogue: {"matmul-epilogue": "view"},
     random_graphs.narrow_weight: {"narrow-weights": "product table"},
     random_graphs.gated_product: {"matmul-gate": "gate"},
     random_graphs.sibling_products: {"matmul-merge": "merge"},
     random_graphs.transposed_product: {"matmul-transpose": "left right"},
     networks.scaled_conv: {"conv-constants": "batch-norm arithmetic"},
-    networks.activated_conv: {"conv-epilogue": "residual relu relu6 gelu silu"},
+    networks.activated_conv: {"conv-epilogue": "steps"},
     networks.image_operators: {
         "channels-last": "window elementwise concat pad global-pool mean transpose"
     },

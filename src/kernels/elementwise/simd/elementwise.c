@@ -13,24 +13,43 @@ struct lanes {
     dg_vec alpha, beta;
 };
 
+DG_INLINE dg_vec load_argument(const dg_block *block, int index, int64_t row, int64_t i)
+{
+    const float *data = block->in[index];
+    return dg_vec_load_upto(data + row * block->in_strides[index] + i, block->count - i, 1);
+}
+
 /* `function` is called in one place only, so that it is always inlined. */
 DG_INLINE void map_floats(const dg_block *block, int n_inputs, dg_vec (*function)(struct lanes))
 {
-    const float *x = block->in[0], *y = block->in[1], *z = block->in[2];
-    float *out = block->out;
-    int64_t count = block->count;
+    const dg_block b = *block; /* a copy, which no store can change */
     struct lanes v = {
-        .alpha = dg_vec_broadcast(block->job->formula.alpha),
-        .beta = dg_vec_broadcast(block->job->formula.beta),
+        .alpha = dg_vec_broadcast(b.formula->alpha),
+        .beta = dg_vec_broadcast(b.formula->beta),
     };
 
-    for (int64_t i = 0; i < count; i += DG_LANES) {
-        v.x = dg_vec_load_upto(x + i, count - i, 1);
-        if (n_inputs > 1)
-            v.y = dg_vec_load_upto(y + i, count - i, 1);
-        if (n_inputs > 2)
-            v.z = dg_vec_load_upto(z + i, count - i, 1);
-        dg_vec_store_upto(out + i, function(v), count - i);
+    for (int64_t row = 0; row < b.rows; row++) {
+        for (int64_t i = 0; i < b.count; i += DG_LANES) {
+            v.x = load_argument(&b, 0, row, i);
+            if (n_inputs > 1)
+                v.y = load_argument(&b, 1, row, i);
+            if (n_inputs > 2)
+                v.z = load_argument(&b, 2, row, i);
+            dg_vec_store_upto((float *)b.out + row * b.out_stride + i, function(v), b.count - i);
+        }
+    }
+}
+
+static void plain_f32(const dg_block *block)
+{
+    for (int64_t row = 0; row < block->rows; row++) {
+        for (int64_t i = 0; i < block->count; i++) {
+            double v[DG_MAX_ARGUMENTS] = {0};
+            for (int j = 0; j < DG_MAX_ARGUMENTS && block->in[j]; j++)
+                v[j] = ((const float *)block->in[j])[row * block->in_strides[j] + i];
+            ((float *)block->out)[row * block->out_stride + i] =
+                (float)dg_apply_formula(block->formula, v[0], v[1], v[2]);
+        }
     }
 }
 
@@ -113,11 +132,9 @@ FLOAT_KERNEL(log1p_f32, 1)
     return dg_vec_select(is_tiny, v.x, dg_vec_select(is_small, log_one_plus(v.x), far));
 }
 
-DG_INLINE void map_sines(const dg_block *block, double phase, double (*exact)(double))
+DG_INLINE void map_sines_of_row(const float *x, float *out, int64_t count, double phase,
+                                double (*exact)(double))
 {
-    const float *x = block->in[0];
-    float *out = block->out;
-    int64_t count = block->count;
     int n_large = 0;
 
 #pragma omp simd reduction(+ : n_large)
@@ -131,6 +148,13 @@ DG_INLINE void map_sines(const dg_block *block, double phase, double (*exact)(do
     DG_VECTORISE
     for (int64_t i = 0; i < count; i++)
         out[i] = sine(x[i], phase);
+}
+
+DG_INLINE void map_sines(const dg_block *block, double phase, double (*exact)(double))
+{
+    for (int64_t row = 0; row < block->rows; row++)
+        map_sines_of_row((const float *)block->in[0] + row * block->in_strides[0],
+                         (float *)block->out + row * block->out_stride, block->count, phase, exact);
 }
 
 static void sin_f32(const dg_block *block)
@@ -160,7 +184,7 @@ FLOAT_KERNEL(relu_f32, 1)
 
 FLOAT_KERNEL(leaky_relu_f32, 1)
 {
-    return where_negative(v.x, dg_vec_mul(v.alpha, v.x));
+    return dg_vec_leaky_relu(v.x, v.alpha);
 }
 
 FLOAT_KERNEL(elu_f32, 1)
@@ -185,12 +209,12 @@ FLOAT_KERNEL(sigmoid_f32, 1)
 
 FLOAT_KERNEL(hard_sigmoid_f32, 1)
 {
-    return unit_ramp(v.x, v.alpha, v.beta);
+    return dg_vec_unit_ramp(v.x, v.alpha, v.beta);
 }
 
 FLOAT_KERNEL(hard_swish_f32, 1)
 {
-    return dg_vec_mul(v.x, unit_ramp(v.x, dg_vec_broadcast(1.0F / 6), dg_vec_broadcast(0.5F)));
+    return dg_vec_hard_swish(v.x);
 }
 
 FLOAT_KERNEL(softplus_f32, 1)
@@ -224,12 +248,23 @@ FLOAT_KERNEL(gelu_tanh_f32, 1)
 
 FLOAT_KERNEL(swish_f32, 1)
 {
-    return dg_vec_mul(v.x, dg_vec_sigmoid(dg_vec_mul(v.alpha, v.x)));
+    return dg_vec_swish(v.x, v.alpha);
 }
 
 FLOAT_KERNEL(thresholded_relu_f32, 1)
 {
     return dg_vec_select(dg_vec_lt(v.alpha, v.x), v.x, dg_vec_zero());
+}
+
+FLOAT_KERNEL(clamp_f32, 1)
+{
+    return dg_vec_clamp(v.x, v.alpha, v.beta);
+}
+
+/* No FMA, so that a Mul and an Add keep their bits when they become one step. */
+FLOAT_KERNEL(affine_f32, 1)
+{
+    return dg_vec_add(dg_vec_mul(v.x, v.alpha), v.beta);
 }
 
 FLOAT_KERNEL(add_f32, 2)
@@ -408,6 +443,23 @@ const dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels) = {
             [DG_FN_GELU_TANH] = gelu_tanh_f32,
             [DG_FN_SWISH] = swish_f32,
             [DG_FN_THRESHOLDED_RELU] = thresholded_relu_f32,
+            [DG_FN_CLAMP] = clamp_f32,
+            [DG_FN_AFFINE] = affine_f32,
+            [DG_FN_IDENTITY] = plain_f32,
+            [DG_FN_TAN] = plain_f32,
+            [DG_FN_ASIN] = plain_f32,
+            [DG_FN_ACOS] = plain_f32,
+            [DG_FN_ATAN] = plain_f32,
+            [DG_FN_SINH] = plain_f32,
+            [DG_FN_COSH] = plain_f32,
+            [DG_FN_ASINH] = plain_f32,
+            [DG_FN_ACOSH] = plain_f32,
+            [DG_FN_ATANH] = plain_f32,
+            [DG_FN_SCALED_TANH] = plain_f32,
+            [DG_FN_SHRINK] = plain_f32,
+            [DG_FN_MOD] = plain_f32,
+            [DG_FN_REM] = plain_f32,
+            [DG_FN_POW] = plain_f32,
             [DG_FN_ADD] = add_f32,
             [DG_FN_ADD_DIVIDE] = add_divide_f32,
             [DG_FN_SUB] = sub_f32,

@@ -20,11 +20,6 @@ DG_INLINE dg_vec where_negative(dg_vec x, dg_vec replacement)
     return dg_vec_select(dg_vec_lt(x, dg_vec_zero()), replacement, x);
 }
 
-DG_INLINE dg_vec unit_ramp(dg_vec x, dg_vec slope, dg_vec offset)
-{
-    return dg_vec_min(dg_vec_broadcast(1), dg_vec_relu(dg_vec_fma(x, slope, offset)));
-}
-
 /* Ties go to the even number. From 2^23 on, a float has no room for a fraction. */
 DG_INLINE dg_vec nearest_whole(dg_vec x)
 {

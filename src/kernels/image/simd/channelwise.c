@@ -94,7 +94,7 @@ DG_INLINE void compute_kind(const dg_stretch *stretch, dg_channelwise_kind kind)
         compute_channels(stretch, kind, first, 1, LONE_PLACE_VECTORS);
 }
 
-DG_INLINE void finish_with(const dg_stretch *stretch, dg_activation activation)
+DG_INLINE void finish_with(const dg_stretch *stretch, dg_function activation)
 {
     const dg_epilogue epilogue = stretch->job->epilogue;
     int64_t channels = stretch->job->channels, end = stretch->first_place + stretch->n_places;
@@ -114,14 +114,18 @@ DG_INLINE void finish_with(const dg_stretch *stretch, dg_activation activation)
 /* The common cases get loops of their own. */
 static void finish_sums(const dg_stretch *stretch)
 {
-    dg_activation activation = stretch->job->epilogue.activation;
+    const dg_channelwise *job = stretch->job;
+    dg_function activation = job->epilogue.activation.function;
 
-    if (activation == DG_ACTIVATION_NONE)
-        finish_with(stretch, DG_ACTIVATION_NONE);
-    else if (activation == DG_ACTIVATION_RELU6)
-        finish_with(stretch, DG_ACTIVATION_RELU6);
+    if (activation == DG_FN_IDENTITY)
+        finish_with(stretch, DG_FN_IDENTITY);
+    else if (activation == DG_FN_CLAMP)
+        finish_with(stretch, DG_FN_CLAMP);
     else
         finish_with(stretch, activation);
+    dg_finish_tile(&job->epilogue,
+                   &(dg_result_tile){job->y + stretch->first_place * job->channels, job->channels,
+                                     stretch->first_place, 0, stretch->n_places, job->channels});
 }
 
 static void compute(const dg_stretch *stretch)

@@ -153,10 +153,16 @@ static void finish_tile(dg_planes products, const dg_tile_output *output)
                 has_direct[place] = true;
                 results[place] = dg_vec_load(direct[place] + column);
             }
-            dg_vec_epilogue(&epilogue, epilogue.activation, &bias, row, column, left,
+            dg_vec_epilogue(&epilogue, epilogue.activation.function, &bias, row, column, left,
                             &results[place], 1);
             dg_vec_store_upto(output->y + row * output->y_stride + column, results[place], left);
         }
+    }
+    for (int place = 0; epilogue.later.chain && place < DG_TILE_PLACES; place++) {
+        int64_t row = output->rows[place];
+        if (row >= 0)
+            dg_finish_tile(output->epilogue, &(dg_result_tile){output->y + row * output->y_stride,
+                                                               0, row, 0, 1, output->columns});
     }
 }
 

@@ -77,7 +77,7 @@ DG_INLINE void store(const dg_finish *finish, int64_t row, struct span at, dg_ve
 }
 
 DG_INLINE void finish_span(const dg_matmul_block *block, int64_t first_row, int64_t rows,
-                           struct span at, dg_activation activation)
+                           struct span at, dg_function activation)
 {
     const dg_finish finish = *block->finish; /* a copy, which no store can change */
     const dg_rescale *rescale = finish.rescale;
@@ -106,40 +106,33 @@ DG_INLINE void finish_span(const dg_matmul_block *block, int64_t first_row, int6
 }
 
 /* The common cases get loops of their own, which keep their constants in registers. */
-static bool finish_whole_tiles(const dg_matmul_block *block, int64_t first_row, int64_t rows,
+static void finish_whole_tiles(const dg_matmul_block *block, int64_t first_row, int64_t rows,
                                int64_t column)
 {
     const struct span at = {column, DG_LANES, DG_TILE_VECTORS};
+    const dg_function activation = block->finish->epilogue.activation.function;
 
-    switch (block->finish->epilogue.activation) {
-    case DG_ACTIVATION_NONE:
-        finish_span(block, first_row, rows, at, DG_ACTIVATION_NONE);
-        return true;
-    case DG_ACTIVATION_RELU:
-        finish_span(block, first_row, rows, at, DG_ACTIVATION_RELU);
-        return true;
-    case DG_ACTIVATION_GELU:
-        finish_span(block, first_row, rows, at, DG_ACTIVATION_GELU);
-        return true;
-    case DG_ACTIVATION_GELU_TANH:
-        finish_span(block, first_row, rows, at, DG_ACTIVATION_GELU_TANH);
-        return true;
-    case DG_ACTIVATION_SILU:
-        finish_span(block, first_row, rows, at, DG_ACTIVATION_SILU);
-        return true;
-    default:
-        return false;
-    }
+    if (activation == DG_FN_IDENTITY)
+        finish_span(block, first_row, rows, at, DG_FN_IDENTITY);
+    else if (activation == DG_FN_RELU)
+        finish_span(block, first_row, rows, at, DG_FN_RELU);
+    else if (activation == DG_FN_GELU)
+        finish_span(block, first_row, rows, at, DG_FN_GELU);
+    else if (activation == DG_FN_GELU_TANH)
+        finish_span(block, first_row, rows, at, DG_FN_GELU_TANH);
+    else if (activation == DG_FN_SWISH)
+        finish_span(block, first_row, rows, at, DG_FN_SWISH);
+    else
+        finish_span(block, first_row, rows, at, activation);
 }
 
 void DG_PER_ISA(dg_finish_rows)(const dg_matmul_block *block, int64_t first_row, int64_t rows)
 {
     int64_t column = 0;
 
-    while (column + DG_PANEL_WIDTH <= block->columns &&
-           finish_whole_tiles(block, first_row, rows, column))
-        column += DG_PANEL_WIDTH;
+    for (; column + DG_PANEL_WIDTH <= block->columns; column += DG_PANEL_WIDTH)
+        finish_whole_tiles(block, first_row, rows, column);
     for (; column < block->columns; column += DG_LANES)
         finish_span(block, first_row, rows, (struct span){column, block->columns - column, 1},
-                    block->finish->epilogue.activation);
+                    block->finish->epilogue.activation.function);
 }

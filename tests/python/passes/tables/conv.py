@@ -75,18 +75,20 @@ CONV_EPILOGUE = [
     row("residual last", f"{OTHER}; {CONV}; a = Relu(c); y = Add(a, r)", TWO),
     row("depthwise, residual first", f"{OTHER}; {DEPTHWISE}; s = Add(c, r); y = Relu(s)", TWO),
     row("depthwise, residual last", f"{OTHER}; {DEPTHWISE}; a = Relu(c); y = Add(a, r)", TWO),
-    row("another clip", f"{CONV}; y = Clip(c, 0, 1)"),
-    row(
-        "two activations", f"{CONV}; a = Gelu(c); y = Relu(a)", f"{LOWERED} Relu", "one-activation"
+    row("another clip", f"{CONV}; y = Clip(c, 0, 1)", LOWERED),
+    row("two activations", f"{CONV}; a = Gelu(c); y = Relu(a)", LOWERED),
+    row("a residual added twice", f"{OTHER}; {CONV}; s = Add(c, r); y = Add(s, r)", TWO),
+    *(
+        row(f"{name}, {kind}", f"{OTHER}; {conv}; {steps}", f"{TWO} Reshape")
+        for kind, conv in {"dense": CONV, "depthwise": DEPTHWISE}.items()
+        for name, steps in {
+            "every kind of operand": "a = PRelu(c, channels); s = Div(a, 3); y = Mul(r, s)",
+            "read twice": "a = Sub(c, channels); t = Tanh(a); m = Mul(t, c); y = Sub(r, m)",
+        }.items()
     ),
-    row(
-        "two residuals",
-        f"{OTHER}; n = Neg(r); {CONV}; s = Add(c, n); y = Add(s, n)",
-        f"{TWO} Neg Add",
-        "one-residual",
-    ),
-    row("an addend that broadcasts", f"{CONV}; y = Add(c, channels)", refused="addend-shape"),
-    row("doubled", f"{CONV}; y = Add(c, c)", refused="sole-reader"),
+    row("doubled", f"{CONV}; y = Add(c, c)", LOWERED),
+    row("a value for each column", f"{CONV}; y = Add(c, columns)", refused="steps-fit"),
+    row("a comparison", f"{CONV}; y = Less(c, 0)", refused="steps-fit"),
     row("read elsewhere", f"{CONV}; y = Relu(c)", refused="private", outputs="y, c"),
 ]
 

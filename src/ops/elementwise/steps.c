@@ -1,0 +1,163 @@
+#include "ops/elementwise/steps.h"
+
+#include "ops/elementwise/elementwise.h"
+
+#include <math.h>
+
+/* ---- Constants as parameters ---- */
+
+/* A constant of shape [1, 1] gives a result of that rank, unless a tensor does so anyway. */
+static bool may_set_rank(const dg_node *node, const dg_value *constant)
+{
+    for (int i = 0; i < node->n_inputs; i++) {
+        const dg_value *other = dg_input(node, i);
+        if (other && !other->constant && other->type.rank >= constant->type.rank)
+            return false;
+    }
+    return constant->type.rank > 0;
+}
+
+static bool is_parameter(const dg_node *node, int value, float *number)
+{
+    double scalar;
+
+    if (value >= DG_FIRST_RESULT || !dg_value_scalar(dg_input(node, value), &scalar) ||
+        may_set_rank(node, dg_input(node, value)))
+        return false;
+    *number = (float)scalar;
+    return !isnan(scalar);
+}
+
+static dg_chain_step affine(int x, float factor, float addend)
+{
+    return (dg_chain_step){{DG_FN_AFFINE, factor, addend}, 1, {x}, DG_FLOAT32, "Affine"};
+}
+
+static dg_chain_step clamp(int x, float low, float high)
+{
+    return (dg_chain_step){{DG_FN_CLAMP, low, high}, 1, {x}, DG_FLOAT32, "Clip"};
+}
+
+static bool has_exact_reciprocal(float number)
+{
+    int exponent;
+    return fabsf(frexpf(number, &exponent)) == 0.5F && isnormal(1 / number);
+}
+
+/* A float32 step of x and a number. Adding -0 changes nothing, not even the sign of a zero. */
+static dg_chain_step with_number(const dg_chain_step *step, int x, float number, bool is_second)
+{
+    switch (step->formula.function) {
+    case DG_FN_ADD:
+        return affine(x, 1, number);
+    case DG_FN_SUB:
+        return is_second ? affine(x, 1, -number) : affine(x, -1, number);
+    case DG_FN_MUL:
+        return affine(x, number, -0.0F);
+    case DG_FN_DIV:
+        return is_second && has_exact_reciprocal(number) ? affine(x, 1 / number, -0.0F) : *step;
+    case DG_FN_MAX:
+        return clamp(x, number, INFINITY);
+    case DG_FN_MIN:
+        return clamp(x, -INFINITY, number);
+    default:
+        return *step;
+    }
+}
+
+static dg_chain_step absorb_constants(const dg_node *node, const dg_chain_step *step)
+{
+    const int *arguments = step->arguments;
+    float number, high;
+
+    if (step->dtype != DG_FLOAT32)
+        return *step;
+    if (step->formula.function == DG_FN_CLIP && is_parameter(node, arguments[1], &number) &&
+        is_parameter(node, arguments[2], &high))
+        return clamp(arguments[0], number, high);
+    for (int i = 1; step->n_arguments == 2 && i >= 0; i--) {
+        if (is_parameter(node, arguments[i], &number))
+            return with_number(step, arguments[1 - i], number, i == 1);
+    }
+    return *step;
+}
+
+bool dg_merge_steps(dg_chain_step *first, const dg_chain_step *second)
+{
+    dg_formula *scaling = &first->formula;
+    const dg_formula *shift = &second->formula;
+
+    if (scaling->function != DG_FN_AFFINE || scaling->beta != 0 || !signbit(scaling->beta) ||
+        shift->function != DG_FN_AFFINE || shift->alpha != 1)
+        return false;
+    scaling->beta = shift->beta;
+    return true;
+}
+
+/* ---- Nodes ---- */
+
+/* Inference follows small integer tensors, which are usually sizes, and leaves nothing to run. */
+static bool has_plain_types(const dg_node *node)
+{
+    const dg_type *y = &node->outputs[0]->type;
+
+    for (int i = 0; i < node->n_inputs; i++) {
+        const dg_value *input = dg_input(node, i);
+        if (input && !dg_dtype_in(input->type.dtype, DG_TYPES_ORDINARY))
+            return false;
+    }
+    return dg_dtype_in(y->dtype, DG_TYPES_ORDINARY) && !dg_type_holds_ints(y);
+}
+
+/* Its node reports an integer divisor of 0. */
+static bool may_divide_by_zero(const dg_node *node)
+{
+    double divisor;
+
+    return (node->op == &dg_op_div || node->op == &dg_op_mod) &&
+           !dg_dtype_in(node->outputs[0]->type.dtype, DG_TYPES_FLOAT) &&
+           (!dg_value_scalar(dg_input(node, 1), &divisor) || divisor == 0);
+}
+
+static void append_call(dg_chain *chain, const dg_node *node, const dg_elementwise_call *call,
+                        dg_dtype dtype)
+{
+    const int *inputs = call->inputs;
+    dg_chain_step step = {
+        call->formula, call->n_arguments, {inputs[0], inputs[1], inputs[2]}, dtype, node->op->name};
+
+    for (int i = call->n_arguments; i < DG_MAX_ARGUMENTS; i++)
+        step.arguments[i] = 0;
+    step = absorb_constants(node, &step);
+    dg_chain_append(chain, &step);
+}
+
+static void append_fold(dg_chain *chain, const dg_node *node)
+{
+    for (int i = 1; i < node->n_inputs; i++) {
+        int so_far = i == 1 ? 0 : DG_FIRST_RESULT + i - 2;
+        append_call(chain, node, &(dg_elementwise_call){dg_fold_formula(node, i), 2, {so_far, i}},
+                    dg_fold_dtype(node, i));
+    }
+}
+
+bool dg_chain_of_node(const dg_node *node, dg_chain *chain)
+{
+    const dg_op_def *op = node->op;
+    dg_dtype dtype = node->outputs[0]->type.dtype;
+
+    *chain = (dg_chain){0};
+    if (!op->is_formula || node->n_inputs > DG_MAX_CHAIN_INPUTS || !has_plain_types(node) ||
+        may_divide_by_zero(node))
+        return false;
+
+    if (op->inputs[0].flags & DG_VARIADIC) {
+        append_fold(chain, node);
+    } else {
+        dg_elementwise_call call = dg_call_of(node);
+        if (op == &dg_op_pow)
+            dg_simplify_power(&call, dtype, dg_value_tensor(dg_input(node, 1)));
+        append_call(chain, node, &call, dtype);
+    }
+    return chain->n_steps > 0;
+}
