@@ -38,9 +38,9 @@ def dense_layers(rows="8"):
 
 
 def test_repeats_share_a_line_in_the_text_but_not_in_json():
-    assert '\n  applied relu at "r0" and 2 more\n' in explain(dense_layers())
+    assert '\n  applied steps at "p0" and 2 more\n' in explain(dense_layers())
     decisions = json.loads(explain(dense_layers(), "--json"))["decisions"]
-    assert [decision["node"] for decision in decisions if decision["applied"]] == ["r0", "r1", "y"]
+    assert [decision["node"] for decision in decisions if decision["applied"]] == ["p0", "p1", "p2"]
 
 
 def test_a_group_is_named_by_its_first_node_even_if_the_pass_walks_backwards():
@@ -133,7 +133,7 @@ def test_fused_nodes_are_marked_and_edges_have_types():
     assert len(boxes) == 3
     for lines in boxes:
         assert (lines[0], lines[-1]) == ("Linear", "made by matmul-epilogue")
-        assert {"b = float32[64, 64]", 'activation = "relu"'} <= set(lines)
+        assert {"b = float32[64, 64]", "steps = [t0 = Relu(x0)]"} <= set(lines)
     assert labels(picture, "edge") == [["float32[rows, 64]"]] * 4
     assert "made by" not in str(labels(draw(dense_layers(), "-O0"), "node"))
 
