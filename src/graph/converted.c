@@ -32,17 +32,11 @@ dg_constant *dg_converted_constant(dg_model *model, const dg_machine *machine,
 {
     struct converter *job = dg_arena_alloc(&model->arena, 1, sizeof *job);
     dg_type type = original->tensor.type;
-    dg_error ignored;
     if (!job)
         return NULL;
 
     *job = (struct converter){{read_converted}, machine->kernels, *original, dtype};
     type.dtype = dtype;
-
-    const dg_source source = {.size = dg_type_bytes(&type), .derivation = &job->derivation};
-    dg_constant *constant = dg_constant_refer(model, &type, &source);
-    if (constant && !original->source &&
-        dg_constant_load_with(&machine->team, constant, &ignored) != DG_OK)
-        return NULL;
-    return constant;
+    return dg_constant_derive(model, &type, &job->derivation,
+                              original->source ? NULL : &machine->team);
 }

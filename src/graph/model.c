@@ -112,6 +112,18 @@ dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const dg_so
     return is_small && dg_constant_load(constant, &ignored) != DG_OK ? NULL : constant;
 }
 
+dg_constant *dg_constant_derive(dg_model *model, const dg_type *type,
+                                const dg_derivation *derivation, const dg_team *at_once)
+{
+    const dg_source source = {.size = dg_type_bytes(type), .derivation = derivation};
+    dg_constant *constant = dg_constant_refer(model, type, &source);
+    dg_error ignored;
+
+    return constant && at_once && dg_constant_load_with(at_once, constant, &ignored) != DG_OK
+               ? NULL
+               : constant;
+}
+
 dg_constant *dg_constant_block(dg_model *model, const dg_constant *whole, const dg_type *type,
                                const int64_t *begin)
 {

@@ -17,7 +17,8 @@ typedef struct dg_property {
 typedef struct dg_model_info {
     const char *producer_name, *producer_version, *domain, *description, *graph_description;
     int64_t version;
-    int opset; /* of ONNX's own domain */
+    int opset;                 /* of ONNX's own domain */
+    bool has_int8_activations; /* the option `quantize` stored its int8 weights for them */
     dg_property *properties;
     int n_properties;
 } dg_model_info;
@@ -67,6 +68,9 @@ dg_constant *dg_constant_create(dg_model *model, const dg_type *type);
 dg_constant *dg_constant_adopt(dg_model *model, const dg_tensor *tensor);
 /* A constant that reads `source` when it must. A small one is loaded at once. */
 dg_constant *dg_constant_refer(dg_model *model, const dg_type *type, const dg_source *source);
+/* A constant whose bytes are computed as they are read; or now, on `at_once` if that is given. */
+dg_constant *dg_constant_derive(dg_model *model, const dg_type *type,
+                                const dg_derivation *derivation, const dg_team *at_once);
 
 /* The block of `whole` that has this type and starts at the index `begin`. A large one stays in the
  * file, as its whole does. */

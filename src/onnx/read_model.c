@@ -25,9 +25,12 @@ static bool read_properties(dg_arena *arena, dg_span model, dg_model_info *info)
 
     info->properties = dg_arena_alloc(arena, count, sizeof *info->properties);
     while (info->properties && dg_wire_next(&entry)) {
-        if (dg_span_is(dg_wire_span(entry.span, ENTRY_KEY), DG_KEY_SPECIALISED))
+        dg_span key = dg_wire_span(entry.span, ENTRY_KEY);
+        if (dg_span_is(key, DG_KEY_ACTIVATIONS))
+            info->has_int8_activations = dg_span_is(dg_wire_span(entry.span, ENTRY_VALUE), "int8");
+        if (dg_span_is(key, DG_KEY_SPECIALISED) || dg_span_is(key, DG_KEY_ACTIVATIONS))
             continue;
-        dg_property property = {dg_span_text(dg_wire_span(entry.span, ENTRY_KEY), arena),
+        dg_property property = {dg_span_text(key, arena),
                                 dg_span_text(dg_wire_span(entry.span, ENTRY_VALUE), arena)};
         if (!property.key || !property.value)
             return false;

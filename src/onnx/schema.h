@@ -12,6 +12,7 @@ enum {
 };
 
 /* Keys of metadata_props, for what ONNX cannot say. */
+#define DG_KEY_ACTIVATIONS "dougong.activations"
 #define DG_KEY_AFTER "dougong.after"
 #define DG_KEY_DTYPE "dougong.dtype"
 #define DG_KEY_FORMAT "dougong.format"

@@ -36,6 +36,8 @@ static void write_info(dg_encoder *encoder, const dg_model_info *info)
     for (int i = 0; i < info->n_properties; i++)
         dg_encode_entry(encoder, MODEL_METADATA, info->properties[i].key,
                         info->properties[i].value);
+    if (info->has_int8_activations)
+        dg_encode_entry(encoder, MODEL_METADATA, DG_KEY_ACTIVATIONS, "int8");
 }
 
 static void write_conditions(dg_encoder *encoder, const dg_graph *graph)

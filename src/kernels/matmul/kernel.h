@@ -89,6 +89,7 @@ typedef struct dg_int_row {
     int32_t zero_point;
     int64_t depth, block_depth;
     const float *scales; /* one for each block; or NULL */
+    float *found_scale;  /* where float32 without blocks leaves its one scale */
     int64_t band_rows;   /* how many rows will be multiplied with it */
     bool refines_outliers;
     const float *upcoming; /* a later row, to prefetch */

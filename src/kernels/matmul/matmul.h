@@ -60,7 +60,8 @@ typedef struct dg_patches {
  * blocks of DG_MX_RUN instead.
  *
  * For int8 arithmetic, float32 values are quantised first: by the scale and zero point if they have
- * those, and else in the weight's blocks, each with a scale of its own. */
+ * those; else in the weight's blocks, each with a scale of its own; and if it has none, as
+ * kernels/quant/outliers.h says. */
 typedef struct dg_rows {
     dg_matrices values, scales, zero_points;
     const int64_t *lines; /* the line that each row reads; NULL: its own */

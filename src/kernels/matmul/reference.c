@@ -1,6 +1,7 @@
 /* A job an element at a time, straight from its definition. */
 #include "kernels/matmul/matmul.h"
 
+#include "kernels/quant/outliers.h"
 #include "kernels/quant/records.h"
 #include "tensor/element.h"
 
@@ -69,7 +70,8 @@ static double real_result(const dg_matmul *job, const dg_product *product, struc
 {
     double sum;
 
-    if (job->arithmetic == DG_INT8 && product->weight.block_depth == 0) {
+    if (job->a.values.dtype != DG_FLOAT32 && job->arithmetic == DG_INT8 &&
+        product->weight.block_depth == 0) {
         float scale = (float)term(&job->a.scales, at.part->a_matrix, 0, at.row, 1) *
                       (float)term(&product->weight.scales, at.part->b_matrix, 0, at.column, 1);
         sum = (float)(int32_t)sum_integers(&job->a, product, at) * scale;
@@ -114,7 +116,7 @@ static void compute_elements(void *context, int64_t begin, int64_t end, int work
                         (struct place){&job->parts[i / n / rows], i / n % rows, i % n});
 }
 
-/* Replaces dense float32 rows by their codes, or by what is left of them in blocks of int8. */
+/* Replaces dense float32 rows by their codes, or by what rounding leaves of them. */
 static bool quantise_rows(dg_matmul *job, dg_scratch *scratch)
 {
     dg_rows *a = &job->a;
@@ -137,14 +139,16 @@ static bool quantise_rows(dg_matmul *job, dg_scratch *scratch)
         return true;
     }
     for (int64_t start = 0; start < count; start += k) {
+        memcpy(rounded + start, values + start, (size_t)k * sizeof *rounded);
         if (job->products->weight.codes.quant) {
-            memcpy(rounded + start, values + start, (size_t)k * sizeof *rounded);
             dg_round_in_groups(rounded + start, k, a->refines_outliers);
-            continue;
+        } else if (block_depth == 0) {
+            dg_round_with_outliers(rounded + start, k);
+        } else {
+            dg_quantize_reference.blocks(values + start, k, block_depth, codes, scales);
+            for (int64_t i = 0; i < k; i++)
+                rounded[start + i] = (float)codes[i] * scales[i / block_depth];
         }
-        dg_quantize_reference.blocks(values + start, k, block_depth, codes, scales);
-        for (int64_t i = 0; i < k; i++)
-            rounded[start + i] = (float)codes[i] * scales[i / block_depth];
     }
     return true;
 }

@@ -120,19 +120,21 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
         .dtype = a->values.dtype,
         .depth = part->depth,
         .block_depth = job->products->weight.block_depth,
+        .found_scale = &worker->row_scales[index],
         .band_rows = band->rows,
         .refines_outliers = a->refines_outliers,
     };
 
-    if (format->piece_bytes) {
+    if (row.dtype == DG_FLOAT32)
         row.upcoming =
             start_of_line(&a->values, part, dg_line_of(a, band, dg_min(index + 2, band->rows - 1)));
+    if (format->piece_bytes) {
         format->prepare(&row, (char *)worker->row_buffer + index * format->piece_bytes);
         return;
     }
     if (a->zero_points.dtype)
         row.zero_point = (int32_t)dg_matrices_at(&a->zero_points, part->a_matrix, 0, line);
-    if (row.dtype == DG_FLOAT32)
+    if (row.dtype == DG_FLOAT32 && (a->zero_points.dtype || row.block_depth > 0))
         quantise(worker, worker->row_scales[index], &row);
     if (dg_has_mx_scales(a)) {
         load_mx_scales(worker, part, line);

@@ -43,6 +43,30 @@ DG_INLINE void dg_ivec_store_bytes(uint8_t *to, dg_ivec x, int64_t left)
         memcpy(to, &bytes, (size_t)left);
 }
 
+/* The lanes of four vectors in order, each clamped to an int8. */
+DG_INLINE dg_ivec dg_ivec_clamp_to_bytes(const dg_ivec x[4])
+{
+#if defined(DG_SIMD_AVX512) /* these pack within each 128 bits */
+    __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)x[0], (__m512i)x[1]),
+                                       _mm512_packs_epi32((__m512i)x[2], (__m512i)x[3]));
+    return (dg_ivec)_mm512_permutexvar_epi32(
+        (__m512i)(dg_ivec){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, bytes);
+#elif defined(DG_SIMD_AVX2)
+    __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]),
+                                       _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]));
+    return (dg_ivec)_mm256_permutevar8x32_epi32(bytes, (__m256i)(dg_ivec){0, 4, 1, 5, 2, 6, 3, 7});
+#elif defined(DG_SIMD_NEON)
+    int16x8_t low = vqmovn_high_s32(vqmovn_s32((int32x4_t)x[0]), (int32x4_t)x[1]);
+    int16x8_t high = vqmovn_high_s32(vqmovn_s32((int32x4_t)x[2]), (int32x4_t)x[3]);
+    return (dg_ivec)vqmovn_high_s16(vqmovn_s16(low), high);
+#else
+    int8_t bytes[4];
+    for (int i = 0; i < 4; i++)
+        bytes[i] = (int8_t)dg_min(dg_max((int32_t)x[i][0], INT8_MIN), INT8_MAX);
+    return dg_ivec_load(bytes);
+#endif
+}
+
 DG_INLINE dg_ivec dg_ivec_broadcast(uint32_t value)
 {
     return (dg_ivec){0} + value;

@@ -42,6 +42,7 @@ typedef enum dg_row_quantisation {
     DG_ROWS_IN_BLOCKS, /* to int8, with a scale for each of the weight's blocks */
     DG_ROWS_AS_TENSOR, /* as DynamicQuantizeLinear does */
     DG_ROWS_TO_BFLOAT16,
+    DG_ROWS_WITH_OUTLIERS, /* as kernels/quant/outliers.h says */
 } dg_row_quantisation;
 
 typedef struct dg_product_node {

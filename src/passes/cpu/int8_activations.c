@@ -1,4 +1,5 @@
-/* Products with weights in GGUF's types round their input to int8, as that format expects. */
+/* Products round their input to int8, where their weights are stored for that. */
+#include "kernels/quant/outliers.h"
 #include "ops/quant/dequantize_blocks.h"
 #include "passes/cpu/linear.h"
 #include "passes/passes.h"
@@ -16,36 +17,75 @@ static bool root_has_records(dg_match *match)
 static const dg_guard has_records = {
     NULL, root_has_records, "The weight has one of GGUF's types, and a is not rounded yet."};
 
-static void round_rows(dg_edit *edit, const dg_match *match)
+static void round_in_blocks(dg_edit *edit, const dg_match *match)
 {
     dg_edit_set_attr(edit, dg_match_root(match), (dg_attr)DG_INT("quantize_a", DG_ROWS_IN_BLOCKS));
+}
+
+static bool has_scaled_columns(dg_match *match)
+{
+    const dg_node *node = dg_match_root(match);
+    const dg_product_node product = dg_describe_product(node);
+    const dg_type *b = dg_bound_type(match, "b"), *scales = dg_bound_type(match, "scales");
+
+    if (!dg_match_settings(match)->weight_bits && !node->graph->model->info.has_int8_activations)
+        return false;
+    if (!dg_keeps_its_rows(node) || product.bits || !product.block_size || scales->rank > 1)
+        return false;
+    return dg_bound_type(match, "a")->dtype == DG_FLOAT32 && b->dtype == DG_INT8 &&
+           scales->dtype == DG_FLOAT32 &&
+           dg_right_factor(&product, b).inner <= DG_MOST_OUTLIER_DEPTH;
+}
+
+static const dg_guard scaled_columns = {
+    NULL, has_scaled_columns,
+    "The option `quantize` is set, or was when the model was saved. a is float32, and b is int8 "
+    "with a scale for each column."};
+
+static void round_whole_rows(dg_edit *edit, const dg_match *match)
+{
+    dg_edit_set_attr(edit, dg_match_root(match),
+                     (dg_attr)DG_INT("quantize_a", DG_ROWS_WITH_OUTLIERS));
+    dg_edit_set_attr(edit, dg_match_root(match), (dg_attr)DG_INT("block_size", 0));
 }
 
 static bool has_quantised_weights(const dg_settings *settings, const dg_graph *graph)
 {
     if (settings->weight_bits || settings->precision == DG_FLOAT32)
         return settings->weight_bits != 0;
-    return dg_any_node(graph, multiplies_records_exactly);
+    return graph->model->info.has_int8_activations ||
+           dg_any_node(graph, multiplies_records_exactly);
 }
 
-static const dg_rule rules[] = {{
-    .name = "round",
-    .pattern = "y = Linear|GroupedLinear(a, b, ...)",
-    .result = "y = Linear|GroupedLinear(a, b, ...)",
-    .guards = {&has_records},
-    .rewrite = round_rows,
-}};
+static const dg_rule rules[] = {
+    {
+        .name = "blocks",
+        .pattern = "y = Linear|GroupedLinear(a, b, ...)",
+        .result = "y = Linear|GroupedLinear(a, b, ...)",
+        .guards = {&has_records},
+        .rewrite = round_in_blocks,
+    },
+    {
+        .name = "rows",
+        .pattern = "y = Linear(a, b, c?, residual?, scales, ...)",
+        .result = "y = Linear(a, b, c?, residual?, scales, ...)",
+        .guards = {&scaled_columns},
+        .rewrite = round_whole_rows,
+    },
+};
 
 const dg_pass dg_pass_int8_activations = {
     .name = "int8-activations",
-    .summary = "Multiplies weights in GGUF's types in integers, by rounding the other operand",
-    .details = "It changes results, but runs by default, since such a weight is stored for this "
-               "arithmetic. With the option `precision` set to float32, the same weights are "
-               "multiplied in float32, at a fraction of the speed.",
-    .changed = "Each 32 elements of a row become int8, with a float32 scale of their own. Their "
-               "products are summed exactly, and then scaled and added up in float32.",
+    .summary = "Multiplies quantised weights in integers, by rounding the other operand",
+    .details = "It changes results. It runs by default for weights in GGUF's types and those that "
+               "the option `quantize` made, which are stored for this arithmetic. With the option "
+               "`precision` set to float32, they are multiplied in float32, at a fraction of the "
+               "speed.",
+    .changed = "Against GGUF's types, each 32 elements of a row become int8 with a scale of their "
+               "own. Against a scale for each column, a row has one scale, which its outliers do "
+               "not set: they exceed int8, and are multiplied apart. Products are summed exactly.",
     .kept = "The weights. A row's bits still do not depend on the other rows.",
-    .never = "Float weights, and those of DequantizeLinear.",
+    .never = "Float weights, and a file's own DequantizeLinear without the option.",
     .loss_is_wanted = has_quantised_weights,
     .rules = rules,
     .n_rules = DG_COUNT(rules),

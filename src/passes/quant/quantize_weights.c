@@ -1,8 +1,10 @@
 /* Stores the weights of products in 8 or 4 bits, on request. */
 #include "graph/transaction.h"
+#include "kernels/quant/outliers.h"
 #include "ops/quant/dequantize_blocks.h"
 #include "passes/common.h"
 #include "passes/passes.h"
+#include "passes/quant/int8_columns.h"
 #include "passes/quant/quantized_source.h"
 
 #include <stdlib.h>
@@ -70,22 +72,52 @@ static const dg_quant_type *choose_type(int bits, int64_t depth)
     return &dg_quant_types[depth % DG_MOST_QUANT_ELEMENTS == 0 ? DG_QUANT_Q4_K : DG_QUANT_Q4_0];
 }
 
-/* Gives the weight as [..., N, K], in float32. */
+static int64_t depth_of(const struct operand *operand)
+{
+    const dg_type *type = &operand->floats.type;
+    return type->dims[type->rank - (operand->depth_is_last ? 1 : 2)];
+}
+
+static bool is_table(const dg_use *use)
+{
+    return use->node && use->node->op == &dg_op_gather && dg_attr_int(use->node, "axis") == 0 &&
+           !dg_has_control_edges(use->node);
+}
+
+/* A scale for each column is the fastest for many rows. Blocks lose a little less, which counts in
+ * a checkpoint, whose speed is that of memory; and only they serve experts and tied embeddings. */
+static bool suits_columns(const dg_pass_run *run, const struct operand *operand)
+{
+    for (const dg_use *use = operand->stored->uses; use; use = use->next) {
+        if (is_table(use))
+            return false;
+    }
+    return run->settings->weight_bits == 8 && !run->edit->graph->model->language &&
+           operand->floats.type.rank == 2 && depth_of(operand) <= DG_MOST_OUTLIER_DEPTH;
+}
+
+/* Gives the weight in float32: from blocks as [..., N, K], and else as it is stored. */
 static dg_value *add_quantized(dg_pass_run *run, const struct operand *operand)
 {
     dg_edit *edit = run->edit;
-    const dg_type *type = &operand->floats.type;
-    const int64_t depth = type->dims[type->rank - (operand->depth_is_last ? 1 : 2)];
-    const dg_quant_type *quant = choose_type(run->settings->weight_bits, depth);
-    dg_value *records = dg_edit_constant(
-        edit, dg_quantized_constant(edit->graph->model, run->machine, &operand->floats,
-                                    operand->depth_is_last, quant));
-    const dg_value *named =
-        operand->stored->producer ? dg_input(operand->stored->producer, 0) : operand->stored;
+    dg_model *model = edit->graph->model;
 
-    if (records)
-        records->name = named->name;
-    return dg_edit_dequantise(edit, records, quant, depth);
+    if (suits_columns(run, operand)) {
+        model->info.has_int8_activations = true;
+        return dg_edit_int8_columns(edit, run->machine, &operand->floats, operand->depth_is_last);
+    }
+
+    const dg_quant_type *quant = choose_type(run->settings->weight_bits, depth_of(operand));
+    dg_constant *records =
+        dg_quantized_constant(model, run->machine, &operand->floats, operand->depth_is_last, quant);
+    return dg_edit_dequantise(edit, dg_edit_constant(edit, records), quant, depth_of(operand));
+}
+
+static void name_codes(dg_value *quantized, const dg_value *stored)
+{
+    if (quantized)
+        dg_input(quantized->producer, 0)->name =
+            (stored->producer ? dg_input(stored->producer, 0) : stored)->name;
 }
 
 /* The spec computes in float32, whatever the node did. */
@@ -95,7 +127,7 @@ static void replace_node(dg_edit *edit, dg_node *node, const dg_node_spec *spec)
     dg_edit_prune(edit, node);
 }
 
-static void use_weight(dg_edit *edit, dg_node *product, dg_value *weight)
+static void use_weight(dg_edit *edit, dg_node *product, dg_value *weight, bool depth_is_last)
 {
     dg_node_spec spec = dg_spec_of(product);
 
@@ -104,8 +136,8 @@ static void use_weight(dg_edit *edit, dg_node *product, dg_value *weight)
     spec.in[BIAS] = dg_edit_widened(edit, spec.in[BIAS]);
     spec.in[WEIGHT] = weight;
     if (transposing_attr(product))
-        dg_spec_set_attr(&spec, (dg_attr)DG_INT(transposing_attr(product), 1));
-    else
+        dg_spec_set_attr(&spec, (dg_attr)DG_INT(transposing_attr(product), depth_is_last));
+    else if (depth_is_last)
         spec.in[WEIGHT] = dg_edit_transpose(edit, weight, (const int64_t[]){1, 0}, 2);
     replace_node(edit, product, &spec);
 }
@@ -117,8 +149,7 @@ static void share_with_gathers(dg_edit *edit, dg_value *table, dg_value *quantiz
         dg_node *reader = use->node;
 
         next = use->next;
-        if (!reader || reader->op != &dg_op_gather || dg_attr_int(reader, "axis") != 0 ||
-            dg_has_control_edges(reader))
+        if (!is_table(use))
             continue;
         edit->cursor = reader;
         replace_node(edit, reader,
@@ -142,11 +173,15 @@ static void quantize_product(dg_pass_run *run, dg_node *node, dg_value *(*made)[
         return;
 
     dg_value **quantized = &made[operand.stored->id][operand.depth_is_last];
-    if (!*quantized)
+    if (!*quantized) {
         *quantized = add_quantized(run, &operand);
+        name_codes(*quantized, operand.stored);
+    }
     if (operand.depth_is_last)
         share_with_gathers(run->edit, operand.stored, *quantized);
-    use_weight(run->edit, node, *quantized);
+    use_weight(run->edit, node, *quantized,
+               operand.depth_is_last ||
+                   (*quantized && dg_produced_by(*quantized, &dg_op_dequantize_blocks)));
 }
 
 static void quantize_products(dg_pass_run *run)
@@ -173,8 +208,10 @@ const dg_pass dg_pass_quantize_weights = {
     .details = "It changes results, so it runs only if the option `quantize` is set. A weight in a "
                "file is quantised a piece at a time, as it is packed.",
     .changed =
-        "The weight becomes DequantizeBlocks of GGUF's Q8_0 or Q4_K, or of Q4_0 if the "
-        "summed axis is no multiple of 256. int8-activations then multiplies it in integers.",
+        "In 4 bits, the weight becomes DequantizeBlocks of GGUF's Q4_K, or of Q4_0 if the summed "
+        "axis is no multiple of 256. In 8 bits it becomes DequantizeLinear, with a scale for each "
+        "column; but Q8_0 in a checkpoint, in experts and where an embedding shares it. "
+        "int8-activations then multiplies it in integers.",
     .kept = "Biases, convolutions, and embeddings that no product shares.",
     .never = "The router of a mixture of experts, a weight that is that narrow already, and a "
              "product with a vector or with a batch of weights.",

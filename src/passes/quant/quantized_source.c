@@ -103,12 +103,6 @@ dg_constant *dg_quantized_constant(dg_model *model, const dg_machine *machine,
     matrix[0] = job->n;
     matrix[1] = job->per_row = dg_ceil_div(job->k, type->elements);
     matrix[2] = type->bytes;
-
-    const dg_source source = {.size = dg_type_bytes(&stored), .derivation = &job->derivation};
-    dg_constant *constant = dg_constant_refer(model, &stored, &source);
-    dg_error ignored;
-    if (constant && weight->is_in_memory &&
-        dg_constant_load_with(&machine->team, constant, &ignored) != DG_OK)
-        return NULL;
-    return constant;
+    return dg_constant_derive(model, &stored, &job->derivation,
+                              weight->is_in_memory ? &machine->team : NULL);
 }

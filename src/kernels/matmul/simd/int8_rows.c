@@ -2,6 +2,7 @@
  * mostly near their zero point. So with that taken off, few elements are outliers, and the others
  * take the processor's fastest multiplication. */
 #include "kernels/matmul/simd/int8.h"
+#include "kernels/quant/outliers.h"
 
 typedef uint8_t byte_vector __attribute__((vector_size(sizeof(dg_ivec))));
 
@@ -42,6 +43,8 @@ static uint32_t add_lanes(dg_ivec x)
         total += x[lane];
     return total;
 }
+
+/* ---- Rows of int8 or uint8 ---- */
 
 /* A row's elements, read as unsigned. */
 struct source {
@@ -88,25 +91,33 @@ static int32_t choose_offset(const struct source *source, int64_t band_rows)
                                                                              : to_middle;
 }
 
-/* Takes them out of one word, and returns their total. */
-static __attribute__((noinline)) uint32_t take_outliers(const struct source *source, int64_t index,
-                                                        dg_prepared_row *row)
+/* Takes them out of the word with these values, and returns their total. */
+static uint32_t take_outliers(const int32_t values[DG_WORD], int64_t index, dg_prepared_row *row)
 {
     int8_t *word = (int8_t *)&row->words[index];
     uint32_t total = 0;
 
     for (int i = 0; i < DG_WORD; i++) {
-        int32_t value = element_at(source, index * DG_WORD + i);
-        bool saturates =
-            DG_DOT_MAY_SATURATE && i % 2 == 1 && __builtin_abs(word[i - 1] + value) > DG_MAX_PAIR;
+        bool saturates = DG_DOT_MAY_SATURATE && i % 2 == 1 &&
+                         __builtin_abs(word[i - 1] + values[i]) > DG_MAX_PAIR;
 
-        if (value >= INT8_MIN && value <= INT8_MAX && !saturates)
+        if (values[i] >= INT8_MIN && values[i] <= INT8_MAX && !saturates)
             continue;
-        row->outliers[row->n_outliers++] = (dg_outlier){(uint32_t)(index * DG_WORD + i), value};
-        total += (uint32_t)value;
+        row->outliers[row->n_outliers++] = (dg_outlier){(uint32_t)(index * DG_WORD + i), values[i]};
+        total += (uint32_t)values[i];
         word[i] = 0;
     }
     return total;
+}
+
+static __attribute__((noinline)) uint32_t take_outlying_codes(const struct source *source,
+                                                              int64_t index, dg_prepared_row *row)
+{
+    int32_t values[DG_WORD];
+
+    for (int i = 0; i < DG_WORD; i++)
+        values[i] = element_at(source, index * DG_WORD + i);
+    return take_outliers(values, index, row);
 }
 
 /* Returns the total of the outliers. */
@@ -127,7 +138,7 @@ static uint32_t fill_words(const struct source *source, dg_prepared_row *row)
             lanes |= dg_ivec_saturating(shifted);
         dg_ivec_store(words + index, shifted);
         for (; lanes != 0; lanes &= lanes - 1)
-            of_outliers += take_outliers(source, index + __builtin_ctz(lanes), row);
+            of_outliers += take_outlying_codes(source, index + __builtin_ctz(lanes), row);
         totals +=
             dg_ivec_dot((dg_ivec){0}, dg_ivec_broadcast(0x01010101), dg_ivec_load(words + index));
     }
@@ -150,6 +161,83 @@ static uint32_t copy_words(const void *elements, dg_prepared_row *row)
     return row->total = add_lanes(totals);
 }
 
+/* ---- Rows of float32 ---- */
+
+enum { VECTOR_DEPTH = DG_WORD * DG_LANES };
+
+DG_INLINE void load_floats(const float *from, int64_t left, dg_vec x[DG_WORD])
+{
+    if (left >= VECTOR_DEPTH) {
+        DG_EACH_VECTOR(v, DG_WORD)
+            x[v] = dg_vec_load(from + v * DG_LANES);
+        return;
+    }
+    DG_EACH_VECTOR(v, DG_WORD)
+        x[v] = left > v * DG_LANES ? dg_vec_load_upto(from + v * DG_LANES, left - v * DG_LANES, 0)
+                                   : dg_vec_zero();
+}
+
+static dg_magnitudes measure_floats(const float *values, const float *upcoming, int64_t depth)
+{
+    dg_vec largest = dg_vec_zero(), total = dg_vec_zero(), x[DG_WORD];
+    dg_ivec count = {0};
+
+    for (int64_t k = 0; k < depth; k += VECTOR_DEPTH) {
+        dg_prefetch_row(upcoming + k, VECTOR_DEPTH);
+        load_floats(values + k, depth - k, x);
+        DG_EACH_VECTOR(v, DG_WORD) {
+            x[v] = dg_vec_abs(x[v]);
+            count += -dg_ivec_of_floats(x[v]) >> 31;
+        }
+        largest = dg_vec_max(largest, dg_vec_max(dg_vec_max(x[0], x[1]), dg_vec_max(x[2], x[3])));
+        total = dg_vec_add(total, dg_vec_add(dg_vec_add(x[0], x[1]), dg_vec_add(x[2], x[3])));
+    }
+    return (dg_magnitudes){dg_vec_reduce_max(largest), dg_vec_reduce_add(total),
+                           (float)add_lanes(count)};
+}
+
+/* Returns the total of the outliers. */
+static uint32_t round_floats(const dg_int_row *from, dg_prepared_row *row)
+{
+    const float *values = from->elements;
+    const int64_t depth = from->depth;
+    const float scale = dg_scale_without_outliers(measure_floats(values, from->upcoming, depth));
+    const dg_vec inverse = dg_vec_broadcast(isnormal(scale) ? 1 / scale : 0);
+    uint32_t *words = row->words, of_outliers = 0;
+    dg_ivec totals = {0};
+
+    *from->found_scale = scale;
+    for (int64_t index = 0, end = count_words(depth); index < end; index += DG_LANES) {
+        dg_vec x[DG_WORD];
+        dg_ivec codes[DG_WORD];
+
+        load_floats(values + dg_min(index * DG_WORD, depth),
+                    isnormal(scale) ? depth - index * DG_WORD : 0, x);
+        DG_EACH_VECTOR(v, DG_WORD)
+            codes[v] = dg_vec_to_ivec(dg_vec_mul(x[v], inverse));
+
+        /* What was clamped is among the bytes at either end of the range. */
+        const dg_ivec packed = dg_ivec_clamp_to_bytes(codes);
+        unsigned lanes = dg_ivec_nonzero((dg_ivec)((byte_vector)packed - INT8_MAX < 2));
+        if (DG_DOT_MAY_SATURATE)
+            lanes |= dg_ivec_saturating(packed);
+        dg_ivec_store(words + index, packed);
+        for (; lanes != 0; lanes &= lanes - 1) {
+            const int lane = __builtin_ctz(lanes);
+            int32_t word[DG_WORD];
+
+            memcpy(word, (const char *)codes + lane * sizeof word, sizeof word);
+            of_outliers += take_outliers(word, index + lane, row);
+        }
+        totals +=
+            dg_ivec_dot((dg_ivec){0}, dg_ivec_broadcast(0x01010101), dg_ivec_load(words + index));
+    }
+    row->total = add_lanes(totals);
+    return of_outliers;
+}
+
+/* ---- Any row ---- */
+
 int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepared)
 {
     uint8_t flip = (uint8_t)dg_sign_flip(row->dtype, true);
@@ -166,11 +254,12 @@ int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepa
     if (!DG_DOT_MAY_SATURATE && row->dtype == DG_INT8 && row->zero_point == 0 &&
         row->depth % ((int64_t)WHOLE_VECTORS * DG_WORD) == 0)
         return (int32_t)copy_words(row->elements, to);
-    if (DG_INT8_STEP == DG_WORD && source.zero != 128 && row->depth > 0)
+    if (DG_INT8_STEP == DG_WORD && row->dtype != DG_FLOAT32 && source.zero != 128 && row->depth > 0)
         to->offset = choose_offset(&source, row->band_rows);
     source.zero += to->offset;
 
-    uint32_t of_outliers = fill_words(&source, to);
+    uint32_t of_outliers =
+        row->dtype == DG_FLOAT32 ? round_floats(row, to) : fill_words(&source, to);
     if (DG_DOT_MAY_SATURATE)
         DG_PER_ISA(dg_measure_groups)(to);
     return (int32_t)(to->total + of_outliers +
