@@ -46,6 +46,7 @@ typedef enum flag_id {
     FLAG_DISABLE,
     FLAG_QUANTIZE,
     FLAG_QUANTIZE_EXPERTS,
+    FLAG_SKIP_PADDING,
     FLAG_CACHE,
     FLAG_CONTEXT,
     FLAG_SWITCH_FILE,
@@ -62,7 +63,7 @@ typedef uint64_t flag_set;
 #define SHARDING_FLAGS (FLAG(MESH) | FLAG(SHARD) | FLAG(AUTO) | FLAG(STRICT))
 #define SESSION_FLAGS                                                                            \
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) |  \
-     FLAG(QUANTIZE) | FLAG(QUANTIZE_EXPERTS) | FLAG(CACHE) | FLAG(CONTEXT) | FLAG(SWITCH_FILE) | \
+     FLAG(QUANTIZE) | FLAG(QUANTIZE_EXPERTS) | FLAG(SKIP_PADDING) | FLAG(CACHE) | FLAG(CONTEXT) | FLAG(SWITCH_FILE) | \
      FLAG(OPTION))
 
 typedef struct integer_list {

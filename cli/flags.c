@@ -179,6 +179,12 @@ static bool set_quantize_experts(request *parsed, char *value)
     return set_key(parsed, "quantize_experts", value);
 }
 
+static bool skip_padding(request *parsed, char *value)
+{
+    (void)value;
+    return set_key(parsed, "skip_padding", "1");
+}
+
 static bool set_cache(request *parsed, char *value)
 {
     return set_key(parsed, "cache", value);
@@ -341,6 +347,8 @@ static const struct flag {
                        set_quantize},
     [FLAG_QUANTIZE_EXPERTS] = {"quantize-experts", 0, "int8, mxfp8 or mxfp4; it changes results",
                                "TYPE", set_quantize_experts},
+    [FLAG_SKIP_PADDING] = {"skip-padding", 0, "compute no padded row; outputs are zero there", NULL,
+                           skip_padding},
     [FLAG_CACHE] = {"cache", 0, "a checkpoint's KV cache: float32, float16 or int8", "TYPE",
                     set_cache},
     [FLAG_CONTEXT] = {"context", 0, "the most tokens in a checkpoint's sequence", "N", set_context},

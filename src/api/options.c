@@ -290,6 +290,14 @@ static bool set_precision(dg_options *options, const char *value)
     return true;
 }
 
+static bool set_skip_padding(dg_options *options, const char *value)
+{
+    if (strcmp(value, "0") != 0 && strcmp(value, "1") != 0)
+        return false;
+    options->settings.skips_padding = *value == '1';
+    return true;
+}
+
 static bool set_quantize(dg_options *options, const char *value)
 {
     int bits = strcasecmp(value, "int8") == 0 ? 8 : strcasecmp(value, "int4") == 0 ? 4 : 0;
@@ -389,6 +397,7 @@ static const struct {
     {"quantize", "int8, int4 or none", set_quantize},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},
     {"seed", "a number from 0 to 4294967295", set_seed},
+    {"skip_padding", "0 or 1", set_skip_padding},
     {"unsupported", "error or report", set_unsupported},
     {"verify_tolerance", "a number above 0", set_verify_tolerance},
 };

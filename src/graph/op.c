@@ -167,13 +167,18 @@ dg_status dg_execute(const dg_run *run, dg_path path)
     return path == DG_FOLDING_PATH && op->fold ? op->fold(run) : op->reference(run);
 }
 
-static dg_status infer_from_data(const dg_run *run, dg_inferred *out)
+/* The outputs, in scratch memory; NULL on failure. */
+static dg_inferred *infer_from_data(const dg_run *run)
 {
     size_t n_in = (size_t)dg_input_slots(run->node);
     dg_operand *in = dg_scratch_take(run->machine->scratch, n_in * sizeof *in);
     dg_ints *ints = dg_scratch_take(run->machine->scratch, n_in * sizeof *ints);
-    if (!in || !ints)
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory");
+    dg_inferred *out =
+        dg_scratch_take(run->machine->scratch, (size_t)dg_output_slots(run->node) * sizeof *out);
+    if (!in || !ints || !out) {
+        dg_run_fail(run, DG_ERR_MEMORY, "out of memory");
+        return NULL;
+    }
 
     for (size_t i = 0; i < n_in; i++) {
         const dg_tensor *tensor = run->in[i];
@@ -184,17 +189,29 @@ static dg_status infer_from_data(const dg_run *run, dg_inferred *out)
         in[i] = (dg_operand){&tensor->type, ints[i].known ? &ints[i] : NULL,
                              tensor->packed ? NULL : tensor};
     }
-    return dg_apply_inference(&(dg_infer){run->node, NULL, in, out, run->err});
+    return dg_apply_inference(&(dg_infer){run->node, NULL, in, out, run->err}) ? NULL : out;
+}
+
+dg_status dg_shrink_outputs(const dg_run *run)
+{
+    const dg_inferred *out = infer_from_data(run);
+    if (!out)
+        return run->err->status;
+
+    for (int i = 0; i < run->node->n_outputs; i++) {
+        if (run->out[i] && dg_type_is_static(&run->out[i]->type)) {
+            assert(dg_type_bytes(&out[i].type) <= dg_type_bytes(&run->out[i]->type));
+            run->out[i]->type = out[i].type;
+        }
+    }
+    return DG_OK;
 }
 
 dg_status dg_evaluate(const dg_run *run, dg_path path)
 {
     const dg_node *node = run->node;
-    dg_inferred *out =
-        dg_scratch_take(run->machine->scratch, (size_t)dg_output_slots(node) * sizeof *out);
+    const dg_inferred *out = infer_from_data(run);
     if (!out)
-        return dg_run_fail(run, DG_ERR_MEMORY, "out of memory");
-    if (infer_from_data(run, out) != DG_OK)
         return run->err->status;
 
     bool is_view = node->op->flags & DG_OP_VIEW;

@@ -112,6 +112,9 @@ typedef enum dg_op_flags {
     DG_OP_ADDITIVE = 1 << 4,   /* f(a + b, c + d) = f(a, c) + f(b, d) */
     DG_OP_SUMMING = 1 << 5,    /* linear or additive, and it adds elements to each other */
     DG_OP_RANDOM = 1 << 6,     /* each node has a stream of random numbers; see graph/stream.h */
+    /* A dim of output 0 depends on data, but inference without symbols gives a bound for it, which
+     * execution lowers. Memory is planned for the bound, so no size may be read from that dim. */
+    DG_OP_BOUNDED = 1 << 7,
 } dg_op_flags;
 
 struct dg_edit;
@@ -209,6 +212,9 @@ dg_status dg_execute(const dg_run *run, dg_path path);
  * allocates the outputs that have no memory, or have it for another type. The caller frees those,
  * even after a failure. */
 dg_status dg_evaluate(const dg_run *run, dg_path path);
+/* Before either, if an input is smaller than its bound: gives the outputs that have memory the
+ * types that now follow, which are no larger. */
+dg_status dg_shrink_outputs(const dg_run *run);
 /* After either has succeeded. */
 dg_work dg_count_work(const dg_run *run);
 

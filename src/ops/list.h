@@ -166,6 +166,7 @@ DG_OP(attention)
 DG_OP(group_query_attention)
 DG_OP(paged_attention)
 DG_OP(fused_attention)
+DG_OP(mark_keys)
 DG_OP(linear_attention)
 DG_OP(causal_conv_with_state)
 DG_OP(rotary_embedding)
@@ -277,6 +278,14 @@ DG_OP(qlinear_concat)
 DG_OP(qgemm)
 DG_OP(microsoft_qlinear_conv)
 DG_OP(nhwc_max_pool)
+
+/* Computing only some rows */
+DG_OP(mark_rows)
+DG_OP(kept_rows)
+DG_OP(picked_rows)
+DG_OP(pack_rows)
+DG_OP(unpack_rows)
+DG_OP(reshape_rows)
 
 /* Sequences and optionals */
 DG_OP(sequence_empty)

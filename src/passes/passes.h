@@ -42,8 +42,10 @@ extern const dg_pass dg_pass_quantize_weights;
 extern const dg_pass dg_pass_rotary;
 extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;
+extern const dg_pass dg_pass_skip_padding;
 extern const dg_pass dg_pass_swiglu_quant_transpose;
 extern const dg_pass dg_pass_swish;
+extern const dg_pass dg_pass_unread_rows;
 extern const dg_pass dg_pass_widen_arithmetic;
 
 #endif

@@ -60,6 +60,9 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_narrow_weights, /* a Cast that was behind a Transpose */
          &dg_pass_dequantize_late,
          &dg_pass_dequantize_blocks,
+         /* These go by sharding rules, which the fusions below do not have. */
+         &dg_pass_skip_padding,
+         &dg_pass_unread_rows,
          &dg_pass_int8_activations,
          &dg_pass_bfloat16_products,
          &dg_pass_matmul_gate,

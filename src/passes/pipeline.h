@@ -4,7 +4,7 @@
 
 #include "rewrite/driver.h"
 
-enum { DG_MAX_STAGE_PASSES = 24 };
+enum { DG_MAX_STAGE_PASSES = 32 };
 
 typedef enum dg_phase {
     DG_REWRITING, /* gives the graph that is saved */

@@ -13,6 +13,7 @@ typedef struct dg_settings {
     dg_dtype expert_dtype; /* what experts are quantised to; 0 leaves them alone */
     int weight_bits;       /* the same for every product's weight: 8, 4 or 0 */
     dg_dtype precision;    /* of the operands of products; 0 leaves it to the model */
+    bool skips_padding;
 
     const dg_target *target; /* the model's */
     int64_t l2_bytes;        /* the option l2_size, or else the target's; 0 if unknown */

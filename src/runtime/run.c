@@ -16,6 +16,7 @@ struct runner {
     const dg_observer *observer;
     dg_error *err;
     const dg_instruction *instruction; /* of the step that is running */
+    bool has_bounds;                   /* so a tensor may be smaller than planned */
 
     dg_budget budget;    /* with what is held between steps; a step allocates from a copy */
     size_t kept;         /* by the workspaces of this run and its subgraphs, for later runs */
@@ -136,10 +137,26 @@ static void own_new_buffers(struct runner *runner, const dg_run *run)
     }
 }
 
+static bool reads_less_than_planned(const struct runner *runner, const dg_step *step,
+                                    const dg_run *run)
+{
+    for (int i = 0; i < run->node->n_inputs; i++) {
+        int id = step->links[i].id;
+        if (id >= 0 &&
+            dg_shapes_provably_differ(&run->in[i]->type, &runner->plan->slots[id].tensor.type))
+            return true;
+    }
+    return false;
+}
+
 static dg_status compute(struct runner *runner, const dg_step *step, const dg_run *run)
 {
     dg_path path = step->instruction->use_reference ? DG_REFERENCE_PATH : DG_TUNED_PATH;
 
+    if (runner->has_bounds && reads_less_than_planned(runner, step, run) &&
+        dg_shrink_outputs(run) != DG_OK)
+        return run->err->status;
+    runner->has_bounds |= run->node->op->flags & DG_OP_BOUNDED;
     if (!step->infers_again)
         return dg_execute(run, path);
 

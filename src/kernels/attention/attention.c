@@ -43,6 +43,9 @@ dg_attention_head dg_attention_head_at(const dg_attention *attention, int64_t in
     dg_attention_head head = attention->first;
     int64_t position = 0;
 
+    if (attention->sequences)
+        head = attention->sequences[index * attention->axes[0].extent /
+                                    dg_attention_count_heads(attention)];
     for (int axis = attention->rank - 1; axis >= 0; axis--) {
         const dg_attention_axis *along = &attention->axes[axis];
         position = index % along->extent;
@@ -168,6 +171,8 @@ static void attend_queries(void *context, int64_t begin, int64_t end, int worker
         dg_attention_head head = whole;
         int64_t first = task % job->tasks_per_head * job->queries_per_task;
 
+        if (first >= head.queries) /* of a shorter sequence */
+            continue;
         keep_queries(&head, first, job->queries_per_task);
         if (head.keys > 0)
             job->kernels->attend(&head, true, states,

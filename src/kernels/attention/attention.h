@@ -128,6 +128,9 @@ typedef struct dg_attention {
     /* So many neighbours along the last axis share one matrix of keys, or of values. */
     int64_t key_repeats, value_repeats;
     const dg_key_window *windows; /* for each position along the first axis; or NULL */
+    /* Likewise, the first head of each, for sequences of different lengths. That axis then has no
+     * strides, and `first` has the most queries and keys. None is without queries. */
+    const dg_attention_head *sequences;
 } dg_attention;
 
 int64_t dg_attention_count_heads(const dg_attention *attention);
@@ -145,6 +148,19 @@ static inline dg_key_range dg_keys_in_window(const dg_attention_head *head, int6
 
     end = dg_max(end, 0);
     return (dg_key_range){dg_min(dg_max(first + head->window.lowest, 0), end), end};
+}
+
+/* A score after the selector, the bias and the mask. */
+static inline float dg_add_masks(const dg_attention_head *head, int64_t query, int64_t key,
+                                 float score)
+{
+    if (head->selector.data && *dg_strided_at(&head->selector, query, key) == head->fills_on)
+        score = head->fill;
+    if (head->bias.data)
+        score += *dg_strided_at(&head->bias, query, key);
+    if (head->mask.data)
+        score += *dg_strided_at(&head->mask, query, key);
+    return score;
 }
 
 /* Whether a query whose weights add up to `total` gets probabilities of 0. */

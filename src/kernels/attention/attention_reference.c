@@ -14,12 +14,7 @@ static float mask_score(const dg_attention_head *head, int64_t query, int64_t ke
 {
     if (!is_within(dg_keys_in_window(head, 0, head->queries - 1), key))
         return -INFINITY;
-    if (head->selector.data && *dg_strided_at(&head->selector, query, key) == head->fills_on)
-        score = head->fill;
-    if (head->bias.data)
-        score += *dg_strided_at(&head->bias, query, key);
-    if (head->mask.data)
-        score += *dg_strided_at(&head->mask, query, key);
+    score = dg_add_masks(head, query, key, score);
     return is_within(dg_keys_in_window(head, query, query), key) ? score : score - INFINITY;
 }
 
@@ -93,9 +88,11 @@ static void attend_query(void *context, int64_t index, int worker)
     const struct job *job = context;
     int64_t queries = job->attention->first.queries, query = index % queries;
     dg_attention_head head = dg_attention_head_at(job->attention, index / queries);
-    dg_key_range seen = dg_keys_in_window(&head, 0, queries - 1);
-    double *weights = job->weights + worker * head.keys;
+    dg_key_range seen = dg_keys_in_window(&head, 0, head.queries - 1);
+    double *weights = job->weights + worker * job->attention->first.keys;
 
+    if (query >= head.queries)
+        return;
     find_probabilities(&head, query, weights);
     for (int64_t d = 0; d < head.value_depth; d++) {
         double sum = 0;

@@ -7,14 +7,15 @@
  *     P = Softmax(scores + bias + mask), with 0 for NaN in the dg_zeroed_rows
  *     y = Transpose(P @ V, out_perm)
  *
- * Along the last batch axis, each matrix of KT counts k_repeats times, and each of V v_repeats. */
+ * Along the last batch axis, each matrix of KT counts k_repeats times, and each of V v_repeats.
+ * With query_rows, q and y are packed, and with key_rows so are k and v. */
 #include "kernels/matmul/formats.h"
-#include "ops/attention/heads.h"
+#include "ops/attention/packed.h"
 #include "ops/transposed.h"
 
 #include <string.h>
 
-enum { Q, K, V, MASK, BIAS, SELECTOR };
+enum { Q = DG_FUSED_Q, K, V, MASK, BIAS, SELECTOR, QUERY_ROWS, KEY_ROWS };
 
 #define FLOAT32 DG_TYPE(DG_FLOAT32)
 
@@ -83,8 +84,12 @@ static dg_status attention_infer(const dg_infer *infer)
         dg_dim *heads = &operands[i].dims[rank - 3];
         *heads = dg_dim_mul(infer->symbols, *heads, dg_attr_int(infer->node, repeats_names[i]));
     }
+    /* The pass has proved that the batches and the masks fit. */
+    bool is_packed = in[QUERY_ROWS].type;
+    if (is_packed)
+        operands[K].dims[DG_BATCH] = operands[V].dims[DG_BATCH] = 1;
     if (product_type(infer, &operands[Q], &operands[K], &scores) != DG_OK ||
-        broadcast_masks(infer, &scores) != DG_OK ||
+        (!is_packed && broadcast_masks(infer, &scores) != DG_OK) ||
         product_type(infer, &scores, &operands[V], &result) != DG_OK)
         return infer->err->status;
     return dg_infer_transposed(infer, "out_perm", &result, &infer->out[0].type);
@@ -179,6 +184,8 @@ static dg_status compute(const dg_run *run, bool tuned)
     }
 
     dg_attention attention = describe(run, in);
+    if (run->in[QUERY_ROWS] && dg_split_sequences(run, &attention) != DG_OK)
+        return run->err->status;
     return dg_attend(run, &attention, tuned);
 }
 
@@ -194,7 +201,8 @@ static dg_status attention_tuned(const dg_run *run)
 
 static void count_work(const dg_run *run, dg_work *work)
 {
-    dg_count_attention(run, dg_type_count(&run->in[Q]->type), count_rows(run, V), work);
+    int64_t keys = run->in[KEY_ROWS] ? dg_count_packed_keys(run) : count_rows(run, V);
+    dg_count_attention(run, dg_type_count(&run->in[Q]->type), keys, work);
 }
 
 const dg_op_def dg_op_fused_attention = {
@@ -207,7 +215,9 @@ const dg_op_def dg_op_fused_attention = {
                {"v", DG_TYPES_AS_FLOAT32},
                {"mask", FLOAT32 | DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL},
                {"bias", FLOAT32, .flags = DG_OPTIONAL},
-               {"selector", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},
+               {"selector", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL},
+               {"query_rows", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
+               {"key_rows", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
     .outputs = {{"y", FLOAT32}},
     .attrs = {DG_LIST_ATTR("q_perm"),
               DG_LIST_ATTR("k_perm"),

@@ -71,6 +71,30 @@ static dg_status rotary_tuned(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_attr *perm = dg_find_attr(rule->node, "perm");
+    dg_rule_operand *x = &rule->in[X], *y = rule->out;
+
+    if (x->rank != y->rank)
+        return;
+    dg_name_axes(y, dg_unit_axes(y->type) | 1U << (y->rank - 1));
+    for (int axis = 0; axis < x->rank; axis++) {
+        int source = dg_source_axis(perm, axis);
+        x->letters[source] = y->letters[axis];
+        if (!dg_dims_provably_equal(x->type->dims[source], y->type->dims[axis]))
+            dg_rule_pin(rule, y->letters[axis]);
+    }
+    dg_rule_broadcast_input(rule, COS);
+    dg_rule_broadcast_input(rule, SIN);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "acb1,c1,c1 -> abc1, through the perm. cos and sin broadcast.",
+    .build = build_rule,
+    .depends_on = {"perm"},
+};
+
 const dg_op_def dg_op_fused_rotary = {
     .name = "FusedRotary",
     .domain = DG_DOMAIN_CPU,
@@ -79,6 +103,7 @@ const dg_op_def dg_op_fused_rotary = {
     .inputs = {{"x", FLOAT32}, {"cos", FLOAT32}, {"sin", FLOAT32}},
     .outputs = {{"y", FLOAT32}},
     .attrs = {DG_LIST_ATTR("perm")},
+    .sharding = &sharding,
     .infer = rotary_infer,
     .reference = rotary_reference,
     .tuned = rotary_tuned,

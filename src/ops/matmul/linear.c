@@ -90,6 +90,31 @@ static dg_status linear_infer(const dg_infer *infer)
     return dg_check_epilogue(infer, DG_LINEAR_EPILOGUE_PORTS);
 }
 
+static bool is_one_for_all_rows(const dg_value *terms)
+{
+    return !terms || dg_is_one_number(&terms->type);
+}
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_node *node = rule->node;
+    dg_product_node product = describe(node);
+
+    if (product.transpose_a || product.quantisation == DG_ROWS_AS_TENSOR ||
+        (rule->in[DG_PRODUCT_B].rank != 2 && !dg_has_blobs(&product)) ||
+        !is_one_for_all_rows(dg_input(node, DG_PRODUCT_A_SCALE)) ||
+        !is_one_for_all_rows(dg_input(node, DG_PRODUCT_A_ZERO_POINT)))
+        return;
+    dg_rule_pass_other_axes(rule, 1U << (rule->in[DG_PRODUCT_A].rank - 1));
+    dg_rule_broadcast_input(rule, DG_PRODUCT_RESIDUAL);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab1,11 -> ab1, if each weight is one matrix and the rows share no scale.",
+    .build = build_rule,
+    .depends_on = {"transpose_a", "quantize_a"},
+};
+
 const dg_op_def dg_op_linear = {
     .name = "Linear",
     .domain = DG_DOMAIN_CPU,
@@ -121,6 +146,7 @@ const dg_op_def dg_op_linear = {
               {DG_STRING("type", "")},
               {DG_STRING("type1", "")},
               {DG_STRING("type2", "")}},
+    .sharding = &sharding,
     .infer = linear_infer,
     DG_PRODUCT_FUNCTIONS(describe),
 };

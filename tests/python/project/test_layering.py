@@ -39,9 +39,9 @@ SUBFOLDERS = {
     "ops": [
         *("elementwise", "shape", "index", "reduce", "norm", "quant"),
         *("random", "signal", "recurrent"),
-        *("matmul", "attention", "image", "moe", "sequence", "control", "contrib"),
+        *("matmul", "rows", "attention", "image", "moe", "sequence", "control", "contrib"),
     ],
-    "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu"],
+    "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu", "rows"],
     "api": ["tiling", "verify"],
 }
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"

@@ -1,0 +1,495 @@
+#include "passes/rows/plan.h"
+
+#include "graph/transaction.h"
+#include "ops/attention/packed.h"
+#include "ops/matmul/product.h"
+#include "passes/common.h"
+
+/* ---- Selections ---- */
+
+static bool offers_size(dg_value *value, dg_dim size, dg_size_source *source)
+{
+    for (int axis = 0; axis < value->type.rank; axis++) {
+        if (value->type.dims[axis] == size) {
+            *source = (dg_size_source){value, axis};
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The first value that has it, which is nearly always an input. */
+static dg_size_source find_size(const dg_graph *graph, dg_dim size)
+{
+    dg_size_source source = {0};
+    bool is_found = dg_dim_is_number(size);
+
+    for (int i = 0; !is_found && i < graph->n_inputs; i++)
+        is_found = offers_size(graph->inputs[i].value, size, &source);
+    for (const dg_node *node = graph->first; !is_found && node; node = node->next) {
+        for (int i = 0; !is_found && i < node->n_outputs; i++)
+            is_found = offers_size(node->outputs[i], size, &source);
+    }
+    return source;
+}
+
+static dg_selection *find_selection(dg_rows_plan *plan, const dg_selection *like)
+{
+    for (dg_selection *s = plan->selections; s < plan->selections + plan->n_selections; s++) {
+        if (dg_same_tokens(s->tokens, like->tokens) && s->is_pick == like->is_pick &&
+            s->bounds[0] == like->bounds[0] && s->bounds[1] == like->bounds[1])
+            return s;
+    }
+    return NULL;
+}
+
+/* NULL if there could be no other rows, or there are too many selections. */
+static dg_selection *select_rows(dg_rows_plan *plan, dg_selection wanted)
+{
+    dg_selection *found = find_selection(plan, &wanted);
+
+    if (found || plan->n_selections == DG_MAX_SELECTIONS || wanted.tokens.length == 1 ||
+        !dg_same_tokens(wanted.tokens, wanted.tokens))
+        return found;
+    found = &plan->selections[plan->n_selections++];
+    *found = wanted;
+    found->sizes[0] = find_size(plan->edit->graph, wanted.tokens.batch);
+    found->sizes[1] = find_size(plan->edit->graph, wanted.tokens.length);
+    found->kept = find_selection(plan, &(dg_selection){wanted.tokens});
+    return found;
+}
+
+static dg_selection *used_kept_rows(const dg_selection *selection)
+{
+    return selection && selection->kept && selection->kept->is_used ? selection->kept : NULL;
+}
+
+/* The least that has both; NULL for all. */
+static dg_selection *join(dg_selection *a, dg_selection *b)
+{
+    if (a == b)
+        return a;
+    return used_kept_rows(a) == used_kept_rows(b) ? used_kept_rows(a) : NULL;
+}
+
+/* ---- Nodes ---- */
+
+/* One scale serves all rows, and skip_padding lets the kept ones decide it. */
+static bool shares_a_scale(const dg_rows_plan *plan, const dg_node *node)
+{
+    return plan->skips_padding && node->op == &dg_op_dynamic_quantize_linear;
+}
+
+/* Leaves the axes of all operands in the plan's. */
+static bool follow(dg_rows_plan *plan, const dg_node *node, int operand, dg_rows rows)
+{
+    if (shares_a_scale(plan, node)) {
+        for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
+            plan->axes[i] = i <= node->n_inputs ? rows.axes : DG_NO_ROWS;
+        return true;
+    }
+    plan->axes[operand] = rows.axes;
+    return dg_follow_rows(plan->edit, node, rows.selection->tokens, operand, plan->axes);
+}
+
+static bool has_fed_mask(const dg_rows_plan *plan, const dg_node *attention)
+{
+    for (int i = DG_FUSED_MASK; i < attention->n_inputs; i++) {
+        if (dg_input(attention, i) && dg_rows_of_value(plan, dg_input(attention, i))->is_fed)
+            return true;
+    }
+    return false;
+}
+
+/* ---- Forwards ---- */
+
+/* The kept rows that the node's outputs follow, with their axes in the plan's; or NULL. */
+static dg_selection *find_source(dg_rows_plan *plan, dg_node *node)
+{
+    dg_attention_rows rows;
+
+    if (dg_find_attention_rows(node, &rows, plan->axes)) {
+        dg_selection *kept = select_rows(plan, (dg_selection){rows.queries, .node = node});
+        if (kept && rows.has_as_many_keys && has_fed_mask(plan, node))
+            kept->is_masked = kept->is_used = true;
+        return kept;
+    }
+    for (int i = 0; i < node->n_inputs; i++) {
+        const dg_value *input = dg_input(node, i);
+        dg_rows source = input ? dg_rows_of_value(plan, input)->source : (dg_rows){0};
+        if (source.selection)
+            return follow(plan, node, i, source) ? source.selection : NULL;
+    }
+    return NULL;
+}
+
+static void visit_forwards(dg_rows_plan *plan, dg_node *node)
+{
+    dg_value_rows result = {.follows_attention = node->op == &dg_op_fused_attention};
+    dg_selection *source = find_source(plan, node);
+
+    for (int i = 0; node->op != &dg_op_shape && i < node->n_inputs; i++) {
+        const dg_value *input = dg_input(node, i);
+        result.is_fed |= input && dg_rows_of_value(plan, input)->is_fed;
+        result.follows_attention |= input && dg_rows_of_value(plan, input)->follows_attention;
+    }
+    for (int i = 0; i < node->n_outputs; i++) {
+        dg_row_axes axes = plan->axes[node->n_inputs + i];
+        result.source = (dg_rows){dg_has_rows(axes) ? source : NULL, axes};
+        *dg_rows_of_value(plan, node->outputs[i]) = result;
+    }
+}
+
+/* ---- Backwards: what the readers need ---- */
+
+static void need(const dg_rows_plan *plan, const dg_value *value, dg_rows rows)
+{
+    dg_value_rows *notes = dg_rows_of_value(plan, value);
+
+    if (!rows.selection || !dg_has_all_rows(rows.selection->tokens, rows.axes))
+        notes->is_whole = true;
+    notes->enters_kept |= rows.selection && !rows.selection->is_pick;
+    if (notes->needed.selection && !notes->is_whole) {
+        rows.selection = join(rows.selection, notes->needed.selection);
+        notes->is_whole = !rows.selection || !dg_same_axes(rows.axes, notes->needed.axes);
+    }
+    notes->needed = notes->is_whole ? (dg_rows){0} : rows;
+}
+
+static void let_decide(const dg_rows_plan *plan, const dg_value *value)
+{
+    if (value) {
+        need(plan, value, (dg_rows){0});
+        dg_rows_of_value(plan, value)->decides = true;
+    }
+}
+
+static void need_sizes(const dg_rows_plan *plan, const dg_selection *selection)
+{
+    let_decide(plan, selection->sizes[0].value);
+    let_decide(plan, selection->sizes[1].value);
+}
+
+/* What the node's outputs must have together, and one output that needs it. */
+static dg_selection *needed_of(const dg_rows_plan *plan, const dg_node *node, int *output)
+{
+    dg_selection *all = NULL;
+
+    for (int i = 0; i < (shares_a_scale(plan, node) ? 1 : node->n_outputs); i++) {
+        dg_selection *one = dg_rows_of_value(plan, node->outputs[i])->needed.selection;
+        if (!node->outputs[i]->uses)
+            continue;
+        all = all && one ? join(all, one) : one;
+        *output = i;
+        if (!all)
+            return NULL;
+    }
+    return shares_a_scale(plan, node) ? used_kept_rows(all) : all;
+}
+
+/* ---- Backwards: nodes that compute some rows ---- */
+
+static bool is_product(const dg_node *node)
+{
+    return node->op->tuned == dg_product_tuned || node->op == &dg_op_fused_attention;
+}
+
+/* Whether moderate numbers give finite ones. A NaN in a padded row would pass any mask. */
+static bool is_tame(const dg_node *node)
+{
+    static const dg_op_def *const ops[] = {
+        &dg_op_add,     &dg_op_sub,       &dg_op_mul,    &dg_op_neg,          &dg_op_cast,
+        &dg_op_relu,    &dg_op_gelu,      &dg_op_erf,    &dg_op_tanh,         &dg_op_sigmoid,
+        &dg_op_swish,   &dg_op_swiglu,    &dg_op_geglu,  &dg_op_clip,         &dg_op_softmax,
+        &dg_op_slice,   &dg_op_split,     &dg_op_concat, &dg_op_transpose,    &dg_op_gather,
+        &dg_op_leaky_relu, &dg_op_reduce_mean, &dg_op_fused_rotary, &dg_op_quantize_linear,
+        &dg_op_dequantize_linear,
+    };
+    static const dg_op_def *const norms[] = {
+        &dg_op_layer_normalization, &dg_op_add_layer_norm, &dg_op_inplace_add_layer_norm,
+        &dg_op_rms_normalization,   &dg_op_add_rms_norm,   &dg_op_inplace_add_rms_norm,
+    };
+    double divisor;
+
+    for (size_t i = 0; i < DG_COUNT(ops); i++) {
+        if (node->op == ops[i])
+            return true;
+    }
+    for (size_t i = 0; i < DG_COUNT(norms); i++) {
+        if (node->op == norms[i])
+            return dg_attr_float(node, "epsilon") > 0;
+    }
+    if (node->op == &dg_op_div)
+        return dg_value_scalar(dg_input(node, 1), &divisor) && divisor != 0;
+    return is_product(node) || node->op->flags & DG_OP_VIEW;
+}
+
+static bool outputs_agree(const dg_rows_plan *plan, const dg_node *node)
+{
+    for (int i = 0; i < node->n_outputs; i++) {
+        dg_rows needed = dg_rows_of_value(plan, node->outputs[i])->needed;
+        if (needed.selection && !dg_same_axes(needed.axes, plan->axes[node->n_inputs + i]))
+            return false;
+    }
+    return true;
+}
+
+static void take_rows(const dg_rows_plan *plan, dg_node_rows *step, dg_selection *selection)
+{
+    step->role = DG_COMPUTES_SOME;
+    selection->n_products += is_product(step->node);
+    for (int i = 0; i < step->node->n_inputs + step->node->n_outputs; i++)
+        step->operands[i] = (dg_rows){dg_has_rows(plan->axes[i]) ? selection : NULL, plan->axes[i]};
+}
+
+static void plan_attention(dg_rows_plan *plan, dg_node_rows *step, dg_selection *selection)
+{
+    const dg_node *node = step->node;
+    dg_attention_rows rows;
+
+    if (!dg_find_attention_rows(node, &rows, plan->axes) ||
+        !dg_same_tokens(rows.queries, selection->tokens) || !outputs_agree(plan, node))
+        return;
+
+    bool hides_keys = rows.has_as_many_keys && has_fed_mask(plan, node);
+    dg_selection *keys = hides_keys ? used_kept_rows(selection) : NULL;
+    /* Masks that MarkKeys does not read could leave a padded query with NaN. */
+    step->is_untame =
+        !keys && !selection->is_pick && !plan->skips_padding && node->n_inputs > DG_FUSED_MASK;
+    if (step->is_untame)
+        return;
+    take_rows(plan, step, selection);
+    step->operands[DG_FUSED_K].selection = step->operands[DG_FUSED_V].selection = keys;
+    for (int i = DG_FUSED_MASK; keys && i < node->n_inputs; i++)
+        let_decide(plan, dg_input(node, i));
+}
+
+static void plan_computing(dg_rows_plan *plan, dg_node_rows *step)
+{
+    const dg_node *node = step->node;
+    int output = 0;
+    dg_selection *selection = needed_of(plan, node, &output);
+    dg_rows rows = {selection, dg_rows_of_value(plan, node->outputs[output])->needed.axes};
+
+    if (selection && node->op == &dg_op_fused_attention) {
+        plan_attention(plan, step, selection);
+    } else if (selection && follow(plan, node, node->n_inputs + output, rows) &&
+               outputs_agree(plan, node)) {
+        step->is_untame = !selection->is_pick && !plan->skips_padding && !is_tame(node);
+        if (!step->is_untame)
+            take_rows(plan, step, selection);
+    }
+}
+
+/* ---- Backwards: nodes that read some rows ---- */
+
+static bool read_pick(const dg_node *node, int *axis, int64_t bounds[2])
+{
+    dg_dim named = DG_DIM_UNKNOWN;
+
+    if (node->op == &dg_op_gather) {
+        named = dg_attr_int(node, "axis");
+        bounds[0] = dg_only_int(dg_input(node, 1), DG_DIM_UNKNOWN);
+        bounds[1] = bounds[0] == -1 || bounds[0] == INT64_MAX ? INT64_MAX : bounds[0] + 1;
+    } else if (node->op == &dg_op_slice && dg_only_int(dg_input(node, 4), 1) == 1) {
+        named = dg_only_int(dg_input(node, 3), 0);
+        bounds[0] = dg_only_int(dg_input(node, 1), DG_DIM_UNKNOWN);
+        bounds[1] = dg_only_int(dg_input(node, 2), DG_DIM_UNKNOWN);
+    }
+    if (!dg_dim_is_number(named) || !dg_dim_is_number(bounds[0]) || !dg_dim_is_number(bounds[1]))
+        return false;
+
+    const dg_type *x = &dg_input(node, 0)->type;
+    *axis = dg_wrap_axis(named, x->rank);
+    return x->rank > 0 && dg_dtype_in(x->dtype, DG_TYPES_FLOAT);
+}
+
+/* Leaving out a few rows would save less than it costs to copy the others. */
+static bool picks_few(const int64_t bounds[2], dg_dim length)
+{
+    if (!dg_dim_is_number(length))
+        return bounds[0] < 0 || (bounds[1] >= 0 && bounds[1] < INT32_MAX);
+
+    dg_span span = dg_picked_span(bounds, length);
+    return span.end - span.begin <= length / 2;
+}
+
+static void plan_picking(dg_rows_plan *plan, dg_node_rows *step)
+{
+    dg_selection wanted = {.is_pick = true, .node = step->node, .is_used = true};
+    int axis;
+
+    if (!read_pick(step->node, &axis, wanted.bounds))
+        return;
+
+    /* Any other axis would do as the batch, but only attention's own gets past attention. */
+    const dg_value *x = dg_input(step->node, 0);
+    dg_rows source = dg_rows_of_value(plan, x)->source;
+    bool picks_tokens = source.selection && source.axes.token == axis && source.axes.batch != axis;
+    int batch = picks_tokens ? source.axes.batch : axis - 1;
+    wanted.tokens = (dg_tokens){batch == DG_NO_AXIS ? 1 : x->type.dims[batch], x->type.dims[axis]};
+    if (!picks_few(wanted.bounds, wanted.tokens.length))
+        return;
+
+    dg_selection *pick = select_rows(plan, wanted);
+    step->picks_in_vain = picks_tokens && pick && !pick->is_used;
+    if (pick && pick->is_used) {
+        need_sizes(plan, pick);
+        step->role = DG_PICKS;
+        step->operands[0] = (dg_rows){pick, dg_axes_for(pick->tokens, batch, axis)};
+    }
+}
+
+/* Whether the input may be weighed by another one, whose place and axes it then notes. */
+static bool find_weights(dg_rows_plan *plan, dg_node_rows *step, int input, dg_rows source)
+{
+    const dg_node *node = step->node;
+    dg_tokens tokens = source.selection->tokens;
+
+    step->weights = node->op == &dg_op_mul ? 1 - input : 0;
+    step->test = input == 2 ? DG_READ_IF_ZERO : DG_READ_UNLESS_ZERO;
+    if (node->op == &dg_op_matmul) { /* [batch, any, length] @ [batch, length, width] */
+        const dg_type *weights = &dg_input(node, 0)->type;
+        step->weight_axes = dg_axes_for(tokens, 0, 2);
+        return input == 1 && weights->rank == 3 && dg_input(node, 1)->type.rank == 3 &&
+               dg_same_axes(source.axes, dg_axes_for(tokens, 0, 1)) &&
+               dg_same_tokens(tokens, (dg_tokens){weights->dims[0], weights->dims[2]});
+    }
+    if ((node->op != &dg_op_mul && node->op != &dg_op_where) || !follow(plan, node, input, source))
+        return false;
+    step->weight_axes = plan->axes[step->weights];
+    return dg_has_rows(step->weight_axes);
+}
+
+static void plan_weighing(dg_rows_plan *plan, dg_node_rows *step)
+{
+    for (int i = 0; i < step->node->n_inputs && step->role == DG_COMPUTES_ALL; i++) {
+        const dg_value *x = dg_input(step->node, i);
+        dg_rows source = x ? dg_rows_of_value(plan, x)->source : (dg_rows){0};
+        if (!used_kept_rows(source.selection) || !find_weights(plan, step, i, source))
+            continue;
+
+        const dg_value *weights = dg_input(step->node, step->weights);
+        const dg_value_rows *notes = dg_rows_of_value(plan, weights);
+        if (notes->is_fed && !notes->follows_attention) {
+            step->role = DG_WEIGHS;
+            step->operands[i] = source;
+            let_decide(plan, weights);
+        }
+    }
+}
+
+/* ---- The walks ---- */
+
+static void visit_backwards(dg_rows_plan *plan, dg_node_rows *step)
+{
+    const dg_node *node = step->node;
+    bool decides = false, enters_kept = false;
+
+    *step = (dg_node_rows){step->node, DG_COMPUTES_ALL, step->operands};
+    for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
+        step->operands[i] = (dg_rows){0};
+    for (int i = 0; i < node->n_outputs; i++) {
+        decides |= dg_rows_of_value(plan, node->outputs[i])->decides;
+        enters_kept |= dg_rows_of_value(plan, node->outputs[i])->enters_kept;
+    }
+
+    if (!decides && !dg_has_control_edges(node))
+        plan_computing(plan, step);
+    /* Its padded rows are looked at before any is left out. */
+    decides |= step->role == DG_COMPUTES_ALL && enters_kept;
+    if (!decides && !dg_has_control_edges(node) && step->role == DG_COMPUTES_ALL) {
+        plan_picking(plan, step);
+        plan_weighing(plan, step);
+    }
+
+    for (int i = 0; i < node->n_outputs; i++)
+        dg_rows_of_value(plan, node->outputs[i])->needed = step->operands[node->n_inputs + i];
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (decides)
+            let_decide(plan, dg_input(node, i));
+        else if (dg_input(node, i))
+            need(plan, dg_input(node, i), step->operands[i]);
+    }
+}
+
+void dg_find_needed_rows(dg_rows_plan *plan)
+{
+    const dg_graph *graph = plan->edit->graph;
+
+    for (dg_value_rows *value = plan->values; value < plan->values + plan->n_values; value++)
+        *value = (dg_value_rows){value->is_fed, value->follows_attention, value->source};
+    for (dg_selection *s = plan->selections; s < plan->selections + plan->n_selections; s++) {
+        s->n_products = 0;
+        if (s->is_used)
+            need_sizes(plan, s);
+    }
+    for (int i = 0; i < graph->n_outputs; i++) {
+        const dg_value *output = graph->outputs[i].use.value;
+        dg_rows source = dg_rows_of_value(plan, output)->source;
+        source.selection = plan->skips_padding ? used_kept_rows(source.selection) : NULL;
+        need(plan, output, source);
+    }
+    for (int i = plan->n_nodes - 1; i >= 0; i--)
+        visit_backwards(plan, &plan->nodes[i]);
+}
+
+/* Whether there was one. A pick is worth it too if it lets the padding be left out. */
+static bool drop_idle_selections(dg_rows_plan *plan)
+{
+    bool has_dropped = false;
+
+    for (dg_selection *s = plan->selections; s < plan->selections + plan->n_selections; s++) {
+        if (s->is_used && s->n_products == 0 && !(s->kept && s->kept->n_products > 0)) {
+            s->is_used = false;
+            has_dropped = true;
+        }
+    }
+    return has_dropped;
+}
+
+static bool allocate(dg_rows_plan *plan)
+{
+    const dg_graph *graph = plan->edit->graph;
+    dg_arena *arena = &plan->arena;
+    size_t most_operands = 0;
+
+    plan->n_values = graph->n_values;
+    plan->values = dg_arena_alloc(arena, (size_t)graph->n_values, sizeof *plan->values);
+    plan->nodes = dg_arena_alloc(arena, (size_t)dg_count_nodes(graph), sizeof *plan->nodes);
+    for (dg_node *node = graph->first; plan->nodes && node; node = node->next) {
+        size_t count = (size_t)node->n_inputs + (size_t)node->n_outputs;
+        dg_rows *operands = dg_arena_alloc(arena, count, sizeof *operands);
+        if (!operands)
+            return false;
+        plan->nodes[plan->n_nodes++] = (dg_node_rows){node, .operands = operands};
+        most_operands = count > most_operands ? count : most_operands;
+    }
+    plan->axes = dg_arena_alloc(arena, most_operands, sizeof *plan->axes);
+    return plan->values && plan->nodes && plan->axes;
+}
+
+bool dg_plan_rows(dg_rows_plan *plan)
+{
+    const dg_graph *graph = plan->edit->graph;
+
+    if (!dg_edit_require_memory(plan->edit, allocate(plan)))
+        return false;
+    for (int i = 0; i < graph->n_inputs; i++)
+        dg_rows_of_value(plan, graph->inputs[i].value)->is_fed = true;
+    for (dg_node *node = graph->first; node; node = node->next)
+        visit_forwards(plan, node);
+    do
+        dg_find_needed_rows(plan);
+    while (drop_idle_selections(plan));
+    return plan->edit->status == DG_OK;
+}
+
+int dg_count_kept_products(const dg_rows_plan *plan)
+{
+    int count = 0;
+
+    for (int i = 0; i < plan->n_selections; i++)
+        count += plan->selections[i].is_pick ? 0 : plan->selections[i].n_products;
+    return count;
+}

@@ -1,0 +1,172 @@
+/* The two passes that leave rows out: one where no output can tell, and one on request. */
+#include "graph/model.h"
+#include "graph/transaction.h"
+#include "passes/passes.h"
+#include "passes/rows/plan.h"
+
+static bool may_skip_padding(const dg_graph *graph)
+{
+    return !graph->is_subgraph && !graph->model->ranks;
+}
+
+/* ---- Refusals ---- */
+
+static bool option_would_help(const dg_rows_plan *exact)
+{
+    dg_rows_plan plan = {exact->edit, .skips_padding = true};
+    bool helps = !exact->skips_padding && may_skip_padding(exact->edit->graph) &&
+                 dg_plan_rows(&plan) &&
+                 dg_count_kept_products(&plan) > dg_count_kept_products(exact);
+
+    dg_arena_free(&plan.arena);
+    return helps;
+}
+
+struct explainer {
+    dg_pass_run *run;
+    const dg_rows_plan *plan;
+    bool *has_padding; /* by id: it is computed from an attention's padded rows, which a mask hid */
+    const char *hint;
+};
+
+static bool reads_padding(const struct explainer *explainer, const dg_node *node)
+{
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (dg_input(node, i) && explainer->has_padding[dg_input(node, i)->id])
+            return true;
+    }
+    return false;
+}
+
+static void explain_node(const struct explainer *explainer, const dg_node_rows *step)
+{
+    const dg_node *node = step->node;
+    const dg_selection *source = dg_rows_of_value(explainer->plan, node->outputs[0])->source.selection;
+    bool has_padding = node->op == &dg_op_fused_attention ? source && source->is_masked
+                                                          : reads_padding(explainer, node);
+
+    if (step->role != DG_COMPUTES_ALL)
+        return;
+    if (step->picks_in_vain)
+        dg_pass_refuse(explainer->run, node, "saves-a-product",
+                       "all rows of the products before it are needed elsewhere");
+    else if (has_padding && step->is_untame)
+        dg_pass_refuse(explainer->run, node, "stays-finite",
+                       "%s might give NaN in a padded row, which no mask would hide%s",
+                       node->op->name, explainer->hint);
+    else if (has_padding && !source)
+        dg_pass_refuse(explainer->run, node, "row-by-row",
+                       "%s is not known to work row by row, so it needs the padded rows%s",
+                       node->op->name, explainer->hint);
+    for (int i = 0; i < node->n_outputs; i++)
+        explainer->has_padding[node->outputs[i]->id] = has_padding && source;
+}
+
+static void explain(dg_pass_run *run, const dg_rows_plan *plan, dg_arena *arena)
+{
+    const dg_graph *graph = run->edit->graph;
+    struct explainer explainer = {
+        run, plan, dg_arena_alloc(arena, (size_t)plan->n_values, sizeof(bool)),
+        option_would_help(plan) ? "; skip_padding=1 would leave them out" : ""};
+
+    if (!dg_edit_require_memory(run->edit, explainer.has_padding))
+        return;
+    for (int i = 0; i < plan->n_nodes; i++)
+        explain_node(&explainer, &plan->nodes[i]);
+    for (int i = 0; !plan->skips_padding && i < graph->n_outputs; i++) {
+        const dg_value *output = graph->outputs[i].use.value;
+        if (explainer.has_padding[output->id])
+            dg_pass_refuse(run, output->producer, "padding-unread",
+                           "the output \"%s\" shows the padded rows%s", graph->outputs[i].name,
+                           explainer.hint);
+    }
+}
+
+/* ---- The passes ---- */
+
+/* Each selection counts as one rewrite. False if there is none. */
+static bool begin_rewrites(dg_pass_run *run, dg_rows_plan *plan)
+{
+    bool any = false, all = true;
+
+    for (dg_selection *s = plan->selections; s < plan->selections + plan->n_selections; s++) {
+        if (!s->is_used)
+            continue;
+        s->is_used = dg_pass_begin_rewrite(run, s->node, s->is_pick ? "picked" : "padding");
+        any |= s->is_used;
+        all &= s->is_used;
+    }
+    if (!all)
+        dg_find_needed_rows(plan);
+    return any;
+}
+
+static void leave_rows_out(dg_pass_run *run, bool skips_padding)
+{
+    dg_rows_plan plan = {run->edit, skips_padding};
+
+    if (dg_plan_rows(&plan) && plan.n_selections > 0) {
+        explain(run, &plan, &plan.arena);
+        if ((!skips_padding || dg_count_kept_products(&plan) > 0) && begin_rewrites(run, &plan))
+            dg_rewrite_rows(&plan);
+    }
+    dg_arena_free(&plan.arena);
+}
+
+static void leave_unread_rows_out(dg_pass_run *run)
+{
+    for (const dg_node *node = run->edit->graph->first; node; node = node->next) {
+        if (node->op == &dg_op_kept_rows) /* skip-padding has done all this too */
+            return;
+    }
+    leave_rows_out(run, false);
+}
+
+const dg_pass dg_pass_unread_rows = {
+    .name = "unread-rows",
+    .summary = "Computes only the rows, or tokens, that can reach an output",
+    .details =
+        "A Gather or Slice of a few fixed positions needs only those rows of the nodes before it, "
+        "back to the last attention's queries. Before that, a row is needed if a mask shows its "
+        "key to some query, or a Mul, Where or MatMul gives it a weight other than zero. Which "
+        "nodes work row by row is read from their sharding rules.",
+    .changed = "Each run reads its masks and lists the rows to keep. Those are packed side by "
+               "side, and attention takes each sequence at its own length.",
+    .kept = "Every result. A key is hidden only by an addend below -5e8. A sequence is computed "
+            "whole if a needed query sees no key, or a padded row starts with a NaN or a "
+            "magnitude above 1024.",
+    .never = "Padded rows that an output shows, or that share a scale with the others, as in "
+             "DynamicQuantizeLinear. Rows whose removal would spare no product.",
+    .run = leave_unread_rows_out,
+};
+
+static void skip_padding(dg_pass_run *run)
+{
+    const dg_graph *graph = run->edit->graph;
+
+    if (may_skip_padding(graph))
+        leave_rows_out(run, true);
+    else if (!graph->is_subgraph)
+        dg_pass_refuse(run, NULL, "one-process", "the ranks of a mesh exchange whole tensors");
+}
+
+static bool is_wanted(const dg_settings *settings, const dg_graph *graph)
+{
+    (void)graph;
+    return settings->skips_padding;
+}
+
+const dg_pass dg_pass_skip_padding = {
+    .name = "skip-padding",
+    .summary = "Computes no row that the attention mask hides, and gives zeros there",
+    .details = "It changes results, and runs if the option `skip_padding` is 1. It does all that "
+               "unread-rows does, but takes it that nobody reads an output's padded rows.",
+    .changed = "An output with a row for each token is zero where the masks hide that token from "
+               "every query. An addend of -8192 or less hides a key, and a NaN in a padded row no "
+               "longer spreads. DynamicQuantizeLinear takes its scale from the kept rows.",
+    .kept = "The other rows, and whatever is pooled or picked from them.",
+    .never = "Subgraphs, and sessions on a mesh.",
+    .loss_is_wanted = is_wanted,
+    .is_an_option = true,
+    .run = skip_padding,
+};
