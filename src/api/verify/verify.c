@@ -7,10 +7,11 @@
 #include "base/page.h"
 #include "graph/print.h"
 #include "kernels/quant/quantize.h"
-#include "ops/ops.h"
+#include "ops/rows/rows.h"
 #include "tensor/compare.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const double quantised_tolerance = 5e-2;
 
@@ -19,6 +20,9 @@ struct trial {
     dg_session *session;
     dg_array *outputs;
     size_t n_outputs;
+    struct skipped_rows {
+        int64_t count, of;
+    } *skipped;       /* of each output, by skip_padding */
     double tolerance; /* that it is held to */
 };
 
@@ -38,8 +42,47 @@ static void end_trial(struct trial *trial)
     for (size_t i = 0; i < trial->n_outputs; i++)
         free(trial->outputs[i].data);
     free(trial->outputs);
+    free(trial->skipped);
     dg_session_free(trial->session);
     *trial = (struct trial){0};
+}
+
+static dg_tensor result_of(const struct trial *trial, size_t index)
+{
+    const dg_array *array = &trial->outputs[index];
+    return (dg_tensor){dg_type_make(array->dtype, array->rank, array->dims), array->data};
+}
+
+struct watcher {
+    dg_observer roundings;
+    const struct trial *reference;
+    struct trial *trial;
+};
+
+static dg_status watch_roundings(void *context, const dg_run *run)
+{
+    const dg_observer *roundings = &((const struct watcher *)context)->roundings;
+    return roundings->before_step(roundings->context, run);
+}
+
+/* The rows that skip_padding leaves at zero become zero in the reference too. That trial is the
+ * last. */
+static void watch_skipped_rows(void *context, const dg_run *run)
+{
+    const struct watcher *watcher = context;
+    const dg_node *node = run->node;
+
+    if (node->op != &dg_op_unpack_rows)
+        return;
+    for (const dg_use *use = node->outputs[0]->uses; use; use = use->next) {
+        for (size_t i = 0; !use->node && i < watcher->trial->n_outputs; i++) {
+            dg_tensor expected = result_of(watcher->reference, i);
+            if (strcmp(watcher->trial->outputs[i].name, node->graph->outputs[use->index].name) == 0 &&
+                dg_shapes_provably_equal(&expected.type, &run->out[0]->type))
+                watcher->trial->skipped[i] = (struct skipped_rows){
+                    dg_clear_skipped_rows(run, &expected), dg_type_count(&run->in[2]->type)};
+        }
+    }
 }
 
 /* Ends the trial that was there. */
@@ -54,7 +97,8 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
 
     const dg_boundary *outputs = &trial->session->outputs;
     trial->outputs = calloc(outputs->count + 1, sizeof *trial->outputs);
-    if (!trial->outputs)
+    trial->skipped = calloc(outputs->count + 1, sizeof *trial->skipped);
+    if (!trial->outputs || !trial->skipped)
         return dg_out_of_memory(err);
     /* A checkpoint is judged by its logits: its caches' elements may be the bytes of scales. */
     size_t n_judged = trial->session->model->language ? 1 : outputs->count;
@@ -64,9 +108,11 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
             trial->outputs[trial->n_outputs++].name = outputs->infos[i].name;
     }
 
-    dg_observer observer = trial == &verifier->reference
+    dg_observer roundings = trial == &verifier->reference
                                ? dg_record_roundings(verifier->roundings)
                                : dg_follow_roundings(verifier->roundings, verifier->tolerance);
+    struct watcher watcher = {roundings, &verifier->reference, trial};
+    dg_observer observer = {watch_roundings, watch_skipped_rows, &watcher};
     dg_watch watch;
     dg_status status = dg_session_run_observed(
         trial->session, &observer,
@@ -107,12 +153,6 @@ static double tolerance_for(const dg_graph *graph)
     if (is_quantised || used & DG_TYPE(DG_BFLOAT16))
         return quantised_tolerance;
     return used & DG_TYPE(DG_FLOAT16) ? 1e-2 : 1e-4;
-}
-
-static dg_tensor result_of(const struct trial *trial, size_t index)
-{
-    const dg_array *array = &trial->outputs[index];
-    return (dg_tensor){dg_type_make(array->dtype, array->rank, array->dims), array->data};
 }
 
 static double error_of(const struct verifier *verifier, const struct trial *trial, size_t index)
@@ -254,6 +294,9 @@ static dg_status print_losses(const struct verifier *verifier, const dg_options 
         dg_tensor actual = result_of(trial, i), expected = result_of(&verifier->reference, i);
         fprintf(out, "with %s, ", losses.text);
         dg_print_name(trial->outputs[i].name, out);
+        if (trial->skipped[i].of > 0)
+            fprintf(out, ": %" PRId64 " of %" PRId64 " rows are padding, and zero; in the others",
+                    trial->skipped[i].count, trial->skipped[i].of);
         fprintf(out, ": %s\n", dg_loss_text(&actual, &expected).text);
     }
     return DG_OK;

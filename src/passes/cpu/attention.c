@@ -116,46 +116,85 @@ static bool has_no_options(const dg_node *node)
            dg_attr_int(node, "softmax_precision") != DG_FLOAT64;
 }
 
+static bool is_flat(const dg_match *match)
+{
+    return dg_bound_type(match, "q")->rank == HEAD_RANK - 1;
+}
+
+/* An operand's type as [batch, heads, length, depth]. */
+static dg_type heads_of(const dg_match *match, int index)
+{
+    const dg_type *x = dg_bound_type(match, operands[index]);
+
+    if (!is_flat(match) || x->rank != HEAD_RANK - 1)
+        return is_flat(match) ? (dg_type){0} : *x;
+
+    int64_t count = dg_attr_int(dg_match_root(match), index ? "kv_num_heads" : "q_num_heads");
+    dg_dim dims[] = {x->dims[0], count, x->dims[1], dg_dim_div(NULL, x->dims[2], count)};
+    return dg_type_make(x->dtype, HEAD_RANK, dims);
+}
+
 static bool is_like_core(dg_match *match)
 {
     const dg_value *mask = dg_bound(match, "mask");
 
     for (int i = 0; i < N_OPERANDS; i++) {
-        if (!has_fixed_heads(dg_bound_type(match, operands[i])))
+        dg_type heads = heads_of(match, i);
+        if (!has_fixed_heads(&heads))
             return false;
     }
     /* The operator would pad a shorter mask. */
     if (mask &&
         (mask->type.rank < 1 || (mask->type.dtype != DG_FLOAT32 && mask->type.dtype != DG_BOOL) ||
          !dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1],
-                                 dg_bound_type(match, "k")->dims[2])))
+                                 heads_of(match, 1).dims[2])))
         return false;
     return dg_bound_type(match, "q")->dtype == DG_FLOAT32 && has_no_options(dg_match_root(match));
 }
 
 static const dg_guard like_core = {
     NULL, is_like_core,
-    "q is float32. q, k and v have rank 4, with fixed heads and depth. The mask spans the keys. "
-    "The "
+    "q is float32. q, k and v have fixed heads and depth. The mask spans the keys. The "
     "node is not causal, has no window or softcap, and only its first output is read."};
+
+/* Heads and tokens change places. */
+static const int64_t split_perm[HEAD_RANK] = {0, 2, 1, 3};
+
+static dg_value *split_operand(dg_edit *edit, const dg_match *match, int index)
+{
+    dg_value *x = dg_bound(match, operands[index]);
+    dg_type heads = heads_of(match, index);
+    const int64_t shape[] = {0, 0, heads.dims[1], heads.dims[3]};
+
+    if (!is_flat(match))
+        return x;
+    x = dg_edit_with_list(edit, &dg_op_reshape, x, shape, HEAD_RANK);
+    return dg_edit_transpose(edit, x, split_perm, HEAD_RANK);
+}
 
 static void lower_operator(dg_edit *edit, const dg_match *match)
 {
     static const int64_t k_perm[HEAD_RANK] = {0, 1, 3, 2};
     const dg_attr *scale = dg_find_attr(dg_match_root(match), "scale");
-    const dg_dim *q = dg_bound_type(match, "q")->dims;
-    int64_t repeats = q[1] / dg_bound_type(match, "k")->dims[1];
+    dg_type q = heads_of(match, 0);
+    int64_t repeats = q.dims[1] / heads_of(match, 1).dims[1];
+    dg_node_spec spec = {
+        .op = &dg_op_fused_attention,
+        .in[N_OPERANDS] = dg_bound(match, "mask"),
+        .attrs = {DG_FLOAT("scale", scale ? scale->f : 1 / sqrtf((float)q.dims[3])),
+                  DG_INT("zeroed_rows", DG_ZERO_HIDDEN_ROWS), DG_INTS("k_perm", k_perm, HEAD_RANK),
+                  DG_INT("k_repeats", repeats), DG_INT("v_repeats", repeats)},
+    };
 
-    dg_replace_root(edit, match,
-                    &(dg_node_spec){
-                        .op = &dg_op_fused_attention,
-                        .in = {dg_bound(match, "q"), dg_bound(match, "k"), dg_bound(match, "v"),
-                               dg_bound(match, "mask")},
-                        .attrs = {DG_FLOAT("scale", scale ? scale->f : 1 / sqrtf((float)q[3])),
-                                  DG_INT("zeroed_rows", DG_ZERO_HIDDEN_ROWS),
-                                  DG_INTS("k_perm", k_perm, HEAD_RANK),
-                                  DG_INT("k_repeats", repeats), DG_INT("v_repeats", repeats)},
-                    });
+    for (int i = 0; i < N_OPERANDS; i++)
+        spec.in[i] = split_operand(edit, match, i);
+    if (is_flat(match)) {
+        const int64_t flat[] = {0, 0, q.dims[1] * heads_of(match, 2).dims[3]};
+        dg_spec_set_attr(&spec, (dg_attr)DG_INTS("out_perm", split_perm, HEAD_RANK));
+        dg_value *heads = dg_edit_add(edit, &spec);
+        spec = (dg_node_spec){&dg_op_reshape, {heads, dg_edit_int64s(edit, flat, DG_COUNT(flat))}};
+    }
+    dg_replace_root(edit, match, &spec);
 }
 
 /* ---- What surrounds it ---- */

@@ -81,7 +81,7 @@ static bool shares_a_scale(const dg_rows_plan *plan, const dg_node *node)
 }
 
 /* Leaves the axes of all operands in the plan's. */
-static bool follow(dg_rows_plan *plan, const dg_node *node, int operand, dg_rows rows)
+static bool follow(dg_rows_plan *plan, const dg_node *node, int operand, dg_row_set rows)
 {
     if (shares_a_scale(plan, node)) {
         for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
@@ -116,7 +116,7 @@ static dg_selection *find_source(dg_rows_plan *plan, dg_node *node)
     }
     for (int i = 0; i < node->n_inputs; i++) {
         const dg_value *input = dg_input(node, i);
-        dg_rows source = input ? dg_rows_of_value(plan, input)->source : (dg_rows){0};
+        dg_row_set source = input ? dg_rows_of_value(plan, input)->source : (dg_row_set){0};
         if (source.selection)
             return follow(plan, node, i, source) ? source.selection : NULL;
     }
@@ -135,14 +135,14 @@ static void visit_forwards(dg_rows_plan *plan, dg_node *node)
     }
     for (int i = 0; i < node->n_outputs; i++) {
         dg_row_axes axes = plan->axes[node->n_inputs + i];
-        result.source = (dg_rows){dg_has_rows(axes) ? source : NULL, axes};
+        result.source = (dg_row_set){dg_has_rows(axes) ? source : NULL, axes};
         *dg_rows_of_value(plan, node->outputs[i]) = result;
     }
 }
 
 /* ---- Backwards: what the readers need ---- */
 
-static void need(const dg_rows_plan *plan, const dg_value *value, dg_rows rows)
+static void need(const dg_rows_plan *plan, const dg_value *value, dg_row_set rows)
 {
     dg_value_rows *notes = dg_rows_of_value(plan, value);
 
@@ -153,13 +153,13 @@ static void need(const dg_rows_plan *plan, const dg_value *value, dg_rows rows)
         rows.selection = join(rows.selection, notes->needed.selection);
         notes->is_whole = !rows.selection || !dg_same_axes(rows.axes, notes->needed.axes);
     }
-    notes->needed = notes->is_whole ? (dg_rows){0} : rows;
+    notes->needed = notes->is_whole ? (dg_row_set){0} : rows;
 }
 
 static void let_decide(const dg_rows_plan *plan, const dg_value *value)
 {
     if (value) {
-        need(plan, value, (dg_rows){0});
+        need(plan, value, (dg_row_set){0});
         dg_rows_of_value(plan, value)->decides = true;
     }
 }
@@ -227,7 +227,7 @@ static bool is_tame(const dg_node *node)
 static bool outputs_agree(const dg_rows_plan *plan, const dg_node *node)
 {
     for (int i = 0; i < node->n_outputs; i++) {
-        dg_rows needed = dg_rows_of_value(plan, node->outputs[i])->needed;
+        dg_row_set needed = dg_rows_of_value(plan, node->outputs[i])->needed;
         if (needed.selection && !dg_same_axes(needed.axes, plan->axes[node->n_inputs + i]))
             return false;
     }
@@ -239,7 +239,7 @@ static void take_rows(const dg_rows_plan *plan, dg_node_rows *step, dg_selection
     step->role = DG_COMPUTES_SOME;
     selection->n_products += is_product(step->node);
     for (int i = 0; i < step->node->n_inputs + step->node->n_outputs; i++)
-        step->operands[i] = (dg_rows){dg_has_rows(plan->axes[i]) ? selection : NULL, plan->axes[i]};
+        step->operands[i] = (dg_row_set){dg_has_rows(plan->axes[i]) ? selection : NULL, plan->axes[i]};
 }
 
 static void plan_attention(dg_rows_plan *plan, dg_node_rows *step, dg_selection *selection)
@@ -269,7 +269,7 @@ static void plan_computing(dg_rows_plan *plan, dg_node_rows *step)
     const dg_node *node = step->node;
     int output = 0;
     dg_selection *selection = needed_of(plan, node, &output);
-    dg_rows rows = {selection, dg_rows_of_value(plan, node->outputs[output])->needed.axes};
+    dg_row_set rows = {selection, dg_rows_of_value(plan, node->outputs[output])->needed.axes};
 
     if (selection && node->op == &dg_op_fused_attention) {
         plan_attention(plan, step, selection);
@@ -324,7 +324,7 @@ static void plan_picking(dg_rows_plan *plan, dg_node_rows *step)
 
     /* Any other axis would do as the batch, but only attention's own gets past attention. */
     const dg_value *x = dg_input(step->node, 0);
-    dg_rows source = dg_rows_of_value(plan, x)->source;
+    dg_row_set source = dg_rows_of_value(plan, x)->source;
     bool picks_tokens = source.selection && source.axes.token == axis && source.axes.batch != axis;
     int batch = picks_tokens ? source.axes.batch : axis - 1;
     wanted.tokens = (dg_tokens){batch == DG_NO_AXIS ? 1 : x->type.dims[batch], x->type.dims[axis]};
@@ -336,12 +336,12 @@ static void plan_picking(dg_rows_plan *plan, dg_node_rows *step)
     if (pick && pick->is_used) {
         need_sizes(plan, pick);
         step->role = DG_PICKS;
-        step->operands[0] = (dg_rows){pick, dg_axes_for(pick->tokens, batch, axis)};
+        step->operands[0] = (dg_row_set){pick, dg_axes_for(pick->tokens, batch, axis)};
     }
 }
 
 /* Whether the input may be weighed by another one, whose place and axes it then notes. */
-static bool find_weights(dg_rows_plan *plan, dg_node_rows *step, int input, dg_rows source)
+static bool find_weights(dg_rows_plan *plan, dg_node_rows *step, int input, dg_row_set source)
 {
     const dg_node *node = step->node;
     dg_tokens tokens = source.selection->tokens;
@@ -365,7 +365,7 @@ static void plan_weighing(dg_rows_plan *plan, dg_node_rows *step)
 {
     for (int i = 0; i < step->node->n_inputs && step->role == DG_COMPUTES_ALL; i++) {
         const dg_value *x = dg_input(step->node, i);
-        dg_rows source = x ? dg_rows_of_value(plan, x)->source : (dg_rows){0};
+        dg_row_set source = x ? dg_rows_of_value(plan, x)->source : (dg_row_set){0};
         if (!used_kept_rows(source.selection) || !find_weights(plan, step, i, source))
             continue;
 
@@ -388,7 +388,7 @@ static void visit_backwards(dg_rows_plan *plan, dg_node_rows *step)
 
     *step = (dg_node_rows){step->node, DG_COMPUTES_ALL, step->operands};
     for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
-        step->operands[i] = (dg_rows){0};
+        step->operands[i] = (dg_row_set){0};
     for (int i = 0; i < node->n_outputs; i++) {
         decides |= dg_rows_of_value(plan, node->outputs[i])->decides;
         enters_kept |= dg_rows_of_value(plan, node->outputs[i])->enters_kept;
@@ -426,7 +426,7 @@ void dg_find_needed_rows(dg_rows_plan *plan)
     }
     for (int i = 0; i < graph->n_outputs; i++) {
         const dg_value *output = graph->outputs[i].use.value;
-        dg_rows source = dg_rows_of_value(plan, output)->source;
+        dg_row_set source = dg_rows_of_value(plan, output)->source;
         source.selection = plan->skips_padding ? used_kept_rows(source.selection) : NULL;
         need(plan, output, source);
     }
@@ -459,7 +459,7 @@ static bool allocate(dg_rows_plan *plan)
     plan->nodes = dg_arena_alloc(arena, (size_t)dg_count_nodes(graph), sizeof *plan->nodes);
     for (dg_node *node = graph->first; plan->nodes && node; node = node->next) {
         size_t count = (size_t)node->n_inputs + (size_t)node->n_outputs;
-        dg_rows *operands = dg_arena_alloc(arena, count, sizeof *operands);
+        dg_row_set *operands = dg_arena_alloc(arena, count, sizeof *operands);
         if (!operands)
             return false;
         plan->nodes[plan->n_nodes++] = (dg_node_rows){node, .operands = operands};

@@ -28,17 +28,17 @@ typedef struct dg_selection {
     int n_products;            /* that compute just these rows */
 } dg_selection;
 
-typedef struct dg_rows {
+typedef struct dg_row_set {
     dg_selection *selection; /* NULL for all */
     dg_row_axes axes;
-} dg_rows;
+} dg_row_set;
 
 typedef struct dg_value_rows {
     bool is_fed;            /* it depends on the data of a feed */
     bool follows_attention; /* by any path */
-    dg_rows source;         /* if it follows one row by row: that one's kept rows, used or not */
+    dg_row_set source;         /* if it follows one row by row: that one's kept rows, used or not */
 
-    dg_rows needed;   /* by its readers so far, and in the end those that are computed */
+    dg_row_set needed;   /* by its readers so far, and in the end those that are computed */
     bool is_whole;    /* some reader needs all */
     bool enters_kept; /* some reader takes its kept rows */
     bool decides;     /* which rows are kept depends on it, so it must not depend on that */
@@ -54,7 +54,7 @@ typedef enum dg_row_role {
 typedef struct dg_node_rows {
     dg_node *node;
     dg_row_role role;
-    dg_rows *operands; /* what it takes of each input, and then gives in each output */
+    dg_row_set *operands; /* what it takes of each input, and then gives in each output */
     int weights;
     dg_row_test test; /* of the weights */
     dg_row_axes weight_axes;

@@ -11,9 +11,9 @@ static const float certainly_hidden = -0x1p29F, hidden_on_request = -0x1p13F;
 
 struct packing {
     dg_value *computed; /* by the copy of its producer */
-    dg_rows rows;       /* that were last asked for, and are in `value` */
+    dg_row_set rows;       /* that were last asked for, and are in `value` */
     dg_value *value;
-    dg_rows tested;        /* by the last MarkRows for wild rows */
+    dg_row_set tested;        /* by the last MarkRows for wild rows */
     const dg_node *marked; /* the last attention with it as a mask that got a MarkKeys */
 };
 
@@ -34,7 +34,7 @@ static dg_value *list_of(const struct rewriter *rewriter, const dg_selection *se
     return selection ? rewriter->lists[number_of(rewriter, selection)] : NULL;
 }
 
-static bool same_rows(dg_rows a, dg_rows b)
+static bool same_rows(dg_row_set a, dg_row_set b)
 {
     return a.selection == b.selection && dg_same_axes(a.axes, b.axes);
 }
@@ -100,7 +100,7 @@ static dg_value *mark_input(const struct rewriter *rewriter, dg_value *marks,
                             const dg_node_rows *step, int input)
 {
     dg_value *x = dg_input(step->node, input);
-    dg_rows rows = step->operands[input], *tested = &rewriter->packings[x->id].tested;
+    dg_row_set rows = step->operands[input], *tested = &rewriter->packings[x->id].tested;
     bool is_packed = dg_rows_of_value(rewriter->plan, x)->needed.selection;
 
     if (step->role == DG_WEIGHS && is_packed)
@@ -160,7 +160,7 @@ static void list_rows(struct rewriter *rewriter, const dg_selection *selection)
 
 /* ---- Computing them ---- */
 
-static dg_value *packed(const struct rewriter *rewriter, dg_value *x, dg_rows rows)
+static dg_value *packed(const struct rewriter *rewriter, dg_value *x, dg_row_set rows)
 {
     if (!rows.selection)
         return x;
@@ -184,7 +184,7 @@ static dg_value *packed(const struct rewriter *rewriter, dg_value *x, dg_rows ro
 
 static dg_node *copy_view(const struct rewriter *rewriter, const dg_node_rows *step)
 {
-    dg_rows rows = step->operands[step->node->n_inputs];
+    dg_row_set rows = step->operands[step->node->n_inputs];
     dg_type y = step->node->outputs[0]->type;
 
     for (int axis = 0; axis < y.rank; axis++) {
@@ -239,7 +239,7 @@ static void compute_some(const struct rewriter *rewriter, const dg_node_rows *st
 
 static dg_value *unpacked(const struct rewriter *rewriter, const dg_value *x, bool only_seen)
 {
-    dg_rows rows = dg_rows_of_value(rewriter->plan, x)->needed;
+    dg_row_set rows = dg_rows_of_value(rewriter->plan, x)->needed;
 
     return dg_edit_add(
         rewriter->edit,
