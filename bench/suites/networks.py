@@ -17,7 +17,7 @@ from bench import engines
 from bench.engines import ONNX_RUNTIME, Feeds
 from bench.race import Race
 from bench.suites.models import QUANTIZED_TOLERANCE
-from bench.suites.operators import random_floats
+from bench.suites.graphs import random_floats
 from zoo import workloads
 from zoo.architectures import model_cache
 

@@ -1,16 +1,13 @@
-/* The windows that keep channels apart: pooling and depthwise convolution. They run on
- * channels-last float32 images, a vector of channels at a time. */
+/* Pooling of channels-last float32 images, a vector of channels at a time. */
 #ifndef DG_KERNELS_IMAGE_CHANNELWISE_H
 #define DG_KERNELS_IMAGE_CHANNELWISE_H
 
 #include "kernels/image/window.h"
 #include "kernels/machine.h"
-#include "kernels/matmul/epilogue.h"
 
 typedef enum dg_channelwise_kind {
     DG_CHANNELWISE_MAX, /* a NaN is the largest */
     DG_CHANNELWISE_AVERAGE,
-    DG_CHANNELWISE_WEIGHTED_SUM,
 } dg_channelwise_kind;
 
 typedef struct dg_channelwise {
@@ -19,9 +16,7 @@ typedef struct dg_channelwise {
     int64_t channels;
     const float *x;
     float *y;
-    bool counts_padding;  /* in an average's divisor */
-    const float *weights; /* of a weighted sum: [taps][channels] */
-    dg_epilogue epilogue; /* of a weighted sum; a row is a place */
+    bool counts_padding; /* in an average's divisor */
 } dg_channelwise;
 
 /* y must not be empty. False if there is no scratch memory. */

@@ -3,8 +3,9 @@
  * the window are one segment of the product's depth. Only short segments are gathered. */
 #include "kernels/image/conv.h"
 
-#include "kernels/image/channelwise.h"
+#include "kernels/image/direct.h"
 #include "kernels/image/winograd.h"
+#include "kernels/matmul/blocking.h"
 
 #include <string.h>
 
@@ -12,14 +13,24 @@ enum { MIN_SEGMENT_DEPTH = 48, MIN_FLOATS_PER_TASK = 1 << 13, ROWS_OF_ALL_GROUPS
 
 /* ---- Layout ---- */
 
-static bool is_depthwise(const dg_filters *filters)
+enum { GROUPS, TAPS = 3 };
+
+static int axis_of_outputs(const dg_filters *filters)
 {
-    return filters->inputs == 1 && filters->outputs == 1;
+    return filters->is_transposed ? 2 : 1;
+}
+
+static int axis_of_inputs(const dg_filters *filters)
+{
+    return filters->is_transposed ? 1 : 2;
 }
 
 static dg_layout begin_layout(dg_dtype dtype, const dg_filters *filters)
 {
-    dg_type type = {dtype, 4, {filters->groups, filters->outputs, filters->inputs, filters->taps}};
+    dg_type type = {dtype, 4, {[GROUPS] = filters->groups, [TAPS] = filters->taps}};
+
+    type.dims[axis_of_outputs(filters)] = filters->outputs;
+    type.dims[axis_of_inputs(filters)] = filters->inputs;
     return dg_layout_begin(&type);
 }
 
@@ -35,10 +46,10 @@ dg_layout dg_filter_panels(const dg_weight_format *format, dg_dtype dtype,
 {
     dg_layout layout = begin_layout(dtype, filters);
 
-    dg_layout_add_blocks(&layout, DG_FILTER_GROUPS, 1);
+    dg_layout_add_blocks(&layout, GROUPS, 1);
     dg_layout_add_panels(
         &layout, format, &(dg_matrices){.dtype = dtype},
-        (dg_panel_axes){DG_FILTER_OUTPUTS, DG_FILTER_INPUTS, DG_FILTER_TAPS, DG_NO_AXIS},
+        (dg_panel_axes){axis_of_outputs(filters), axis_of_inputs(filters), TAPS, DG_NO_AXIS},
         filters->outputs);
     return layout;
 }
@@ -46,13 +57,21 @@ dg_layout dg_filter_panels(const dg_weight_format *format, dg_dtype dtype,
 dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
                                 const dg_filters *filters)
 {
-    if (is_depthwise(filters)) {
-        dg_layout layout = begin_layout(dtype, filters);
-        dg_layout_add_blocks(&layout, DG_FILTER_TAPS, 1);
-        dg_layout_add_blocks(&layout, DG_FILTER_GROUPS, 1);
+    dg_conv_lanes lanes = dg_choose_conv_lanes(kernels, filters);
+    if (lanes == DG_LANES_OF_OUTPUTS)
+        return dg_filter_panels(dg_filter_format(kernels, dtype), dtype, filters);
+
+    dg_layout layout = begin_layout(dtype, filters);
+    if (lanes == DG_LANES_OF_GROUPS) {
+        dg_layout_add_blocks(&layout, TAPS, 1);
+        dg_layout_add_blocks(&layout, GROUPS, 1);
         return layout;
     }
-    return dg_filter_panels(dg_filter_format(kernels, dtype), dtype, filters);
+    dg_layout_add_blocks(&layout, GROUPS, 1);
+    dg_layout_add_blocks(&layout, axis_of_outputs(filters), 1);
+    dg_layout_add_blocks(&layout, TAPS, 1);
+    dg_layout_add_blocks(&layout, axis_of_inputs(filters), 1);
+    return layout;
 }
 
 /* ---- Padding ---- */
@@ -252,24 +271,62 @@ static bool run_as_product(const dg_machine *machine, dg_conv conv)
     return describe_patches(machine, &conv, &patches) && dg_conv_multiply(machine, &conv, &patches);
 }
 
-static bool run_depthwise(const dg_machine *machine, const dg_conv *conv)
+static void finish_in_place(const dg_kernels *kernels, dg_finish finish, int64_t rows,
+                            int64_t columns)
 {
-    dg_channelwise job = {
-        .kind = DG_CHANNELWISE_WEIGHTED_SUM,
-        .window = conv->window,
-        .channels = conv->filters.groups,
-        .x = conv->x,
-        .y = conv->y,
-        .weights = conv->w,
-        .epilogue = conv->epilogue,
-    };
+    dg_matmul_block block = {rows, columns, .sums = finish.c, .sums_stride = finish.c_stride,
+                             .finish = &finish};
 
-    return dg_channelwise_run(machine, &job);
+    kernels->matmul->finish_rows(&block, 0, rows);
+}
+
+void dg_conv_finish(const dg_kernels *kernels, const dg_conv *conv, const dg_conv_part *part)
+{
+    enum { WIDTH = DG_MAX_PANEL_WIDTH };
+    const int64_t channels = conv->filters.groups * conv->filters.outputs;
+    const int64_t count = part->rows * part->columns, whole = count / WIDTH;
+    dg_finish finish = {.epilogue = dg_epilogue_from(&conv->epilogue, part->row, part->column),
+                        .c = conv->y + part->row * channels + part->column,
+                        .c_stride = channels};
+
+    finish.epilogue.bias = NULL;
+    if (!finish.epilogue.residual && finish.epilogue.activation == DG_ACTIVATION_NONE)
+        return;
+    if (part->columns < channels) {
+        finish_in_place(kernels, finish, part->rows, part->columns);
+        return;
+    }
+    finish.c_stride = finish.epilogue.residual_stride = WIDTH;
+    finish_in_place(kernels, finish, whole, WIDTH);
+    finish.c += whole * WIDTH;
+    finish.epilogue = dg_epilogue_from(&finish.epilogue, whole, 0);
+    finish_in_place(kernels, finish, 1, count % WIDTH);
+}
+
+/* The driver prefetches a weight, and takes it in blocks. That repays what it spends on each tile
+ * if the rows are few, or if the sums are deep and the weight does not stay in the cache for long.
+ */
+static bool suits_driver(const dg_conv *conv)
+{
+    enum { DEEP = 192, NARROW = 32, MANY_ROWS = 400 };
+    const dg_filters *filters = &conv->filters;
+    int64_t rows = conv->window.images * dg_window_places(&conv->window);
+    int64_t depth = filters->taps * filters->inputs;
+
+    if (filters->outputs <= NARROW && filters->groups > 1)
+        return false;
+    return rows < DG_AMPLE_ROWS ||
+           (depth >= DEEP && filters->outputs > NARROW &&
+            (rows < MANY_ROWS ||
+             dg_outgrows_cache(dg_this_core(), filters->groups * filters->outputs * depth)));
 }
 
 bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
 {
-    if (is_depthwise(&conv->filters))
-        return run_depthwise(machine, conv);
-    return dg_winograd_pays(conv) ? dg_winograd_run(machine, conv) : run_as_product(machine, *conv);
+    if (conv->filters.is_transposed || conv->is_planar ||
+        dg_choose_conv_lanes(machine->kernels, &conv->filters) != DG_LANES_OF_OUTPUTS)
+        return dg_direct_run(machine, conv);
+    if (dg_winograd_pays(conv))
+        return dg_winograd_run(machine, conv);
+    return suits_driver(conv) ? run_as_product(machine, *conv) : dg_direct_run(machine, conv);
 }

@@ -8,11 +8,13 @@
 #include "kernels/matmul/formats.h"
 #include "tensor/layout.h"
 
-/* The sizes of a weight: [groups][outputs][inputs][taps]. */
+/* A weight, [groups][outputs][inputs][taps], as far as its layout depends on it. */
 typedef struct dg_filters {
     int64_t groups;
     int64_t outputs, inputs; /* the channels of one group */
     int64_t taps;
+    int64_t adjoining;  /* how many of a filter's terms lie side by side in x, if it is several */
+    bool is_transposed; /* then it is [groups][inputs][outputs][taps], and its window slides over y */
 } dg_filters;
 
 typedef struct dg_conv {
@@ -23,22 +25,29 @@ typedef struct dg_conv {
     float *y;                     /* [images][places][groups][outputs] */
     dg_epilogue epilogue;         /* a row is a place, and a column is a channel */
     const dg_tensor *next_weight; /* as in dg_matmul */
+    bool is_planar;               /* x is [images][inputs][pixels], and there is one group */
 } dg_conv;
-
-enum { DG_FILTER_GROUPS, DG_FILTER_OUTPUTS, DG_FILTER_INPUTS, DG_FILTER_TAPS };
 
 /* The format in which the driver multiplies filters of this dtype. */
 const dg_weight_format *dg_filter_format(const dg_kernels *kernels, dg_dtype dtype);
 /* [groups][panels of outputs][taps][inputs], where each tap fills whole steps. */
 dg_layout dg_filter_panels(const dg_weight_format *format, dg_dtype dtype,
                            const dg_filters *filters);
-/* The same for floats, but for a depthwise weight, which is [taps][groups]. */
+/* The layout that dg_conv_run reads: those panels, unless the outputs are few. */
 dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
                                 const dg_filters *filters);
 
 /* No operand may be empty. False if there is no scratch memory. */
 bool dg_conv_run(const dg_machine *machine, const dg_conv *conv);
-/* The same as a product of the caller's patches. Even a depthwise weight is in panels. */
+/* The same as a product of the caller's patches. The weight is always in panels. */
 bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_patches *patches);
+
+/* Some rows and columns of y. */
+typedef struct dg_conv_part {
+    int64_t row, rows, column, columns;
+} dg_conv_part;
+
+/* Applies the rest of the epilogue, in place, to sums that have their bias. */
+void dg_conv_finish(const dg_kernels *kernels, const dg_conv *conv, const dg_conv_part *part);
 
 #endif

@@ -42,8 +42,8 @@ dg_place dg_place_at(const dg_window *window, int64_t index)
     return place;
 }
 
-/* How many taps lie less than `distance` pixels beyond the first. Most calls need no division. */
-static int64_t taps_before(const dg_window_axis *axis, int64_t distance)
+/* Most calls need no division. */
+int64_t dg_taps_before(const dg_window_axis *axis, int64_t distance)
 {
     if (distance <= 0)
         return 0;
@@ -60,8 +60,8 @@ dg_taps dg_taps_inside(const dg_window *window, const dg_place *place)
     for (int i = DG_WINDOW_LAST; i >= 0; i--) {
         const dg_window_axis *axis = &window->axes[i];
         int64_t origin = place->at[i] * axis->stride - axis->pad_begin;
-        int64_t first = taps_before(axis, -origin);
-        int64_t extent = taps_before(axis, axis->pixels - origin) - first;
+        int64_t first = dg_taps_before(axis, -origin);
+        int64_t extent = dg_taps_before(axis, axis->pixels - origin) - first;
         if (extent == 0)
             return (dg_taps){0};
 
@@ -95,7 +95,7 @@ int64_t dg_taps_within_padding(const dg_window *window, const dg_place *place)
     for (int i = 0; i < DG_WINDOW_RANK; i++) {
         const dg_window_axis *axis = &window->axes[i];
         int64_t padded = axis->pad_begin + axis->pixels + axis->pad_end;
-        count *= taps_before(axis, padded - place->at[i] * axis->stride);
+        count *= dg_taps_before(axis, padded - place->at[i] * axis->stride);
     }
     return count;
 }

@@ -60,6 +60,9 @@ static inline void dg_place_skip(const dg_window *window, dg_place *place, int64
 
 /* ---- The taps that lie inside the image ---- */
 
+/* How many taps lie less than `distance` pixels beyond the first. */
+int64_t dg_taps_before(const dg_window_axis *axis, int64_t distance);
+
 typedef struct dg_tap {
     int64_t index;
     int64_t pixel; /* within its image */

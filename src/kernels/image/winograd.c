@@ -9,7 +9,8 @@
 
 enum {
     BLOCK_DEPTH = 64,
-    MIN_CHANNELS = 32,
+    MIN_INPUTS = 32,
+    MIN_OUTPUTS = 16,
     MAX_INPUTS = 256, /* with more, a band's points no longer stay in the cache */
     MIN_PLACES = 36,
     MIN_BAND_TILES = 16, /* to repay transforming the weights */
@@ -54,8 +55,8 @@ bool dg_winograd_pays(const dg_conv *conv)
 
     return is_flat && is_plain_three(&axes[ROWS]) && is_plain_three(&axes[COLUMNS]) &&
            dg_window_places(&conv->window) >= MIN_PLACES && filters->groups == 1 &&
-           filters->inputs <= MAX_INPUTS && filters->inputs >= MIN_CHANNELS &&
-           filters->outputs >= MIN_CHANNELS;
+           filters->inputs <= MAX_INPUTS && filters->inputs >= MIN_INPUTS &&
+           filters->outputs >= MIN_OUTPUTS;
 }
 
 /* The window whose places are the tiles. */

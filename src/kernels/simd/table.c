@@ -14,6 +14,7 @@ extern const struct dg_record_kernels DG_PER_ISA(dg_record_kernels);
 extern const struct dg_matmul_kernels DG_PER_ISA(dg_matmul_kernels);
 extern const struct dg_weight_formats DG_PER_ISA(dg_weight_formats);
 extern const struct dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
+extern const struct dg_direct_kernels DG_PER_ISA(dg_direct_kernels);
 extern const struct dg_winograd_kernels DG_PER_ISA(dg_winograd_kernels);
 extern const struct dg_bilinear_kernels DG_PER_ISA(dg_bilinear_kernels);
 extern const struct dg_stencil_kernels DG_PER_ISA(dg_stencil_kernels);
@@ -31,6 +32,7 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .matmul = &DG_PER_ISA(dg_matmul_kernels),
     .weight_formats = {&DG_PER_ISA(dg_weight_formats)},
     .channelwise = &DG_PER_ISA(dg_channelwise_kernels),
+    .direct = &DG_PER_ISA(dg_direct_kernels),
     .winograd = &DG_PER_ISA(dg_winograd_kernels),
     .bilinear = &DG_PER_ISA(dg_bilinear_kernels),
     .stencil = &DG_PER_ISA(dg_stencil_kernels),

@@ -12,6 +12,8 @@
         DG_INT("group", 1)                         \
     }
 
+#define DG_TRANSPOSED_CONV_ATTRS DG_LIST_ATTR("output_padding"), DG_LIST_ATTR("output_shape")
+
 /* The inputs of the float convolutions. Only FusedConv has those of an epilogue. */
 enum { DG_CONV_X, DG_CONV_W, DG_CONV_BIAS, DG_CONV_RESIDUAL, DG_CONV_ROW };
 
@@ -24,6 +26,9 @@ dg_status dg_check_bias(const dg_infer *infer, const dg_type *bias, dg_dim chann
 /* Gives output 0 its shape. The weight is [output channels, input channels of a group, taps...]. */
 dg_status dg_infer_conv(const dg_infer *infer, const dg_type *weight, const dg_type *bias);
 
+/* The same for a ConvTranspose, whose weight has those two axes the other way round. */
+dg_status dg_infer_conv_transpose(const dg_infer *infer);
+
 /* The weight's type is static. */
 dg_filters dg_filters_of(const dg_node *node, const dg_type *weight);
 /* Whether the float kernels take this weight. */
@@ -32,6 +37,24 @@ bool dg_conv_is_tuned_for(const dg_type *weight);
 const float *dg_packed_filters(const dg_run *run, const dg_layout *layout);
 /* For profiles. The channels of `images` are the weight's first axis. */
 double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
+
+/* ---- The functions of Conv, ConvTranspose and FusedConv, in conv_run.c ---- */
+
+/* Whether the node has this attribute of FusedConv, and it is set. */
+bool dg_conv_has(const dg_node *node, const char *flag);
+bool dg_conv_is_transposed(const dg_node *node);
+/* The type of a FusedConv's x, as if it were channels-last. */
+dg_type dg_conv_images(const dg_node *node, const dg_type *x);
+
+dg_status dg_conv_reference(const dg_run *run);
+dg_status dg_conv_tuned(const dg_run *run);
+bool dg_conv_layout_of_input(const dg_node *node, int input, const dg_kernels *kernels,
+                             dg_layout *layout);
+void dg_conv_count_work(const dg_run *run, dg_work *work);
+
+#define DG_FLOAT_CONV_FUNCTIONS                                 \
+    .reference = dg_conv_reference, .tuned = dg_conv_tuned,     \
+    .weight_layout = dg_conv_layout_of_input, .count_work = dg_conv_count_work
 
 /* Those of ONNX's QLinearConv, and of ONNX Runtime's. */
 // clang-format off

@@ -12,9 +12,16 @@ typedef struct affine {
     double factor, offset;
 } affine;
 
+static dg_filters filters_of(const dg_match *match)
+{
+    return dg_filters_of(dg_bound_node(match, "conv"), dg_bound_type(match, "w"));
+}
+
 static int64_t count_channels(const dg_match *match)
 {
-    return dg_bound_type(match, "w")->dims[0];
+    dg_filters filters = filters_of(match);
+
+    return filters.groups * filters.outputs;
 }
 
 /* Of a constant with one element, or one for each channel. 0 if the name matched nothing. */
@@ -83,16 +90,16 @@ static bool operand_is_per_channel(dg_match *match)
     return true;
 }
 
-static bool filter_stays_finite(const dg_match *match, int64_t channel, double factor)
+static bool weights_stay_finite(const dg_match *match, double factor)
 {
     const dg_constant *weight = dg_bound(match, "w")->constant;
-    int64_t size = dg_type_count_axes(&weight->tensor.type, 1, weight->tensor.type.rank);
+    int64_t size = dg_type_count(&weight->tensor.type);
     float piece[4096];
     int n_overflows = 0;
 
-    for (int64_t done = 0, count; fabs(factor) > 1 && done < size && !n_overflows; done += count) {
+    for (int64_t done = 0, count; factor > 1 && done < size && !n_overflows; done += count) {
         count = dg_min(size - done, DG_COUNT(piece));
-        dg_constant_read(weight, (dg_element_range){channel * size + done, count}, piece);
+        dg_constant_read(weight, (dg_element_range){done, count}, piece);
         for (int64_t i = 0; i < count; i++)
             n_overflows += fabs(piece[i] * factor) > FLT_MAX;
     }
@@ -101,15 +108,18 @@ static bool filter_stays_finite(const dg_match *match, int64_t channel, double f
 
 static bool steps_are_finite(dg_match *match)
 {
-    for (int64_t channel = 0; channel < count_channels(match); channel++) {
+    double largest = 0;
+
+    for (int64_t channel = 0, count = count_channels(match); channel < count; channel++) {
         affine step = step_for(match, channel);
         double bias = value_for(match, "bias", channel) * step.factor + step.offset;
-        if (!isfinite((float)step.factor) || !isfinite((float)bias) ||
-            !filter_stays_finite(match, channel, step.factor))
+        if (!isfinite((float)step.factor) || !isfinite((float)bias))
             return dg_refuse(match, "channel %" PRId64 " has the factor %g and the offset %g",
                              channel, step.factor, step.offset);
+        largest = fmax(largest, fabs(step.factor));
     }
-    return true;
+    return weights_stay_finite(match, largest) ||
+           dg_refuse(match, "the factor %g would take a weight out of range", largest);
 }
 
 static const dg_guard few_channels = {NULL, has_few_channels,
@@ -122,7 +132,7 @@ static const dg_guard per_channel = {"per-channel", operand_is_per_channel,
                                      "The operand is one number, or one for each output channel."};
 static const dg_guard finite_steps = {
     "finite", steps_are_finite,
-    "Every channel's factor, new weights and new bias are finite in float32."};
+    "Every channel's factor and new bias are finite in float32, and so is every weight times " "the largest factor."};
 
 /* ---- The rewrite ---- */
 
@@ -130,17 +140,24 @@ static dg_constant *scaled_weight(dg_model *model, const dg_match *match)
 {
     const dg_constant *old = dg_bound(match, "w")->constant;
     const dg_type *type = &old->tensor.type;
-    int64_t filter_size = dg_type_count_axes(type, 1, type->rank);
+    const dg_filters filters = filters_of(match);
+    const int64_t filter_size = filters.inputs * filters.taps;
+    const int64_t input_stride = filters.taps * (filters.is_transposed ? filters.outputs : 1);
     dg_constant *scaled = dg_constant_create(model, type);
     if (!scaled || dg_type_count(type) == 0)
         return scaled;
 
-    float *weight = scaled->tensor.data;
-    dg_constant_read_all(old, weight);
-    for (int64_t channel = 0; channel < type->dims[0]; channel++) {
+    dg_constant_read_all(old, scaled->tensor.data);
+    for (int64_t channel = 0; channel < filters.groups * filters.outputs; channel++) {
         double factor = step_for(match, channel).factor;
-        for (int64_t i = 0; i < filter_size; i++, weight++)
-            *weight = (float)(*weight * factor);
+        int64_t output = channel % filters.outputs;
+        float *weight = (float *)scaled->tensor.data + (channel - output) * filter_size +
+                        output * (filters.is_transposed ? filters.taps : filter_size);
+
+        for (int64_t input = 0; input < filters.inputs; input++, weight += input_stride) {
+            for (int64_t tap = 0; tap < filters.taps; tap++)
+                weight[tap] = (float)(weight[tap] * factor);
+        }
     }
     return scaled;
 }
@@ -169,8 +186,8 @@ static void fold_step(dg_edit *edit, const dg_match *match)
     dg_replace_root(edit, match, &spec);
 }
 
-#define CONV "conv = Conv(x, #w, bias?);"
-#define FOLDED "y = Conv(x, #new_w, #new_bias)"
+#define CONV "conv = Conv|ConvTranspose(x, #w, bias?);"
+#define FOLDED "y = Conv|ConvTranspose(x, #new_w, #new_bias)"
 #define COMMON_GUARDS                                                                 \
     &dg_guard_float32, &constant_bias, &finite_steps, &own_weight, &dg_guard_private, \
         &dg_guard_no_control_edges
@@ -194,9 +211,9 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_conv_constants = {
     .name = "conv-constants",
-    .summary = "Folds a BatchNormalization, or a constant factor or offset, into a Conv's weights",
+    .summary = "Folds a BatchNormalization, or a constant factor or offset, into a convolution's weights",
     .changed = "The weight and the bias are computed again, in float64, and rounded once.",
-    .kept = "The Conv's name and attributes.",
+    .kept = "The convolution's name and attributes.",
     .never = "An operand that changes along any axis but the channels, a weight that other nodes "
              "read, and any dtype but float32.",
     .rules = rules,

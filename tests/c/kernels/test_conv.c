@@ -52,25 +52,63 @@ static float *random_floats(uint64_t *seed, int64_t count, double spread)
     return random_tensor(seed, (dg_type){DG_FLOAT32, 1, {count}}, 0, spread).data;
 }
 
-static double expected_sum(const dg_conv *conv, const float *w, int64_t place, int64_t channel)
+static int64_t count_results(const dg_conv *conv)
+{
+    const dg_window *window = &conv->window;
+
+    return window->images *
+           (conv->filters.is_transposed ? dg_window_pixels(window) : dg_window_places(window));
+}
+
+static double element_of_x(const dg_conv *conv, int64_t pixel, int64_t channel)
+{
+    int64_t channels = conv->filters.groups * conv->filters.inputs;
+    int64_t plane = dg_window_pixels(&conv->window);
+
+    if (conv->is_planar)
+        return conv->x[(pixel / plane * channels + channel) * plane + pixel % plane];
+    return conv->x[pixel * channels + channel];
+}
+
+static void add_terms(const dg_conv *conv, const float *w, int64_t tap, int64_t pixel, double *sums)
 {
     const dg_filters *filters = &conv->filters;
-    double sum = 0;
 
-    for (int64_t tap = 0; tap < filters->taps; tap++) {
-        int64_t pixel = pixel_under(&conv->window, place, tap);
-        int64_t first = (pixel * filters->groups + channel / filters->outputs) * filters->inputs;
-        for (int64_t i = 0; pixel >= 0 && i < filters->inputs; i++)
-            sum += (double)conv->x[first + i] *
-                   w[(channel * filters->inputs + i) * filters->taps + tap];
+    for (int64_t group = 0; group < filters->groups; group++) {
+        for (int64_t pair = 0; pair < filters->inputs * filters->outputs; pair++) {
+            bool by_input = filters->is_transposed;
+            int64_t input = by_input ? pair / filters->outputs : pair % filters->inputs;
+            int64_t output = by_input ? pair % filters->outputs : pair / filters->inputs;
+
+            sums[group * filters->outputs + output] +=
+                element_of_x(conv, pixel, group * filters->inputs + input) *
+                w[(group * filters->inputs * filters->outputs + pair) * filters->taps + tap];
+        }
     }
-    return sum;
+}
+
+/* A transposed convolution joins the same pairs of pixels, from the other side. */
+static double *expected_sums(const dg_conv *conv, const float *w, int64_t channels)
+{
+    double *sums = calloc((size_t)(count_results(conv) * channels), sizeof *sums);
+
+    for (int64_t place = 0; place < conv->window.images * dg_window_places(&conv->window); place++) {
+        for (int64_t tap = 0; tap < conv->filters.taps; tap++) {
+            int64_t pixel = pixel_under(&conv->window, place, tap);
+            if (pixel >= 0 && conv->filters.is_transposed)
+                add_terms(conv, w, tap, place, sums + pixel * channels);
+            else if (pixel >= 0)
+                add_terms(conv, w, tap, pixel, sums + place * channels);
+        }
+    }
+    return sums;
 }
 
 static void check_run(const dg_machine *machine, dg_conv conv, const float *w)
 {
     int64_t channels = conv.filters.groups * conv.filters.outputs;
-    int64_t count = conv.window.images * dg_window_places(&conv.window) * channels;
+    int64_t count = count_results(&conv) * channels;
+    double *sums = expected_sums(&conv, w, channels);
     dg_machine alone = with_one_thread(machine);
     float *y = random_floats(&(uint64_t){0}, count, 1), *y_alone = malloc(count * sizeof *y);
 
@@ -81,11 +119,10 @@ static void check_run(const dg_machine *machine, dg_conv conv, const float *w)
     dg_scratch_reset(machine->scratch);
 
     assert_memory_equal(y, y_alone, count * sizeof *y);
-    for (int64_t i = 0; i < count; i++) {
-        double sum = expected_sum(&conv, w, i / channels, i % channels);
-        assert_close(y[i], dg_apply_epilogue(&conv.epilogue, sum, i / channels, i % channels),
+    for (int64_t i = 0; i < count; i++)
+        assert_close(y[i], dg_apply_epilogue(&conv.epilogue, sums[i], i / channels, i % channels),
                      4e-6);
-    }
+    free(sums);
     free(y_alone);
     free(y);
 }
@@ -96,14 +133,15 @@ static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, 
     const dg_window *window = &conv.window;
     int64_t channels = conv.filters.groups * conv.filters.outputs;
     int64_t depth = conv.filters.inputs * conv.filters.taps;
-    int64_t x_count =
-        window->images * dg_window_pixels(window) * conv.filters.groups * conv.filters.inputs;
+    int64_t x_pixels =
+        conv.filters.is_transposed ? dg_window_places(window) : dg_window_pixels(window);
+    int64_t x_count = window->images * x_pixels * conv.filters.groups * conv.filters.inputs;
     dg_layout layout = dg_conv_weight_layout(machine->kernels, DG_FLOAT32, &conv.filters);
     float *x = random_floats(seed, x_count, 1);
     float *w = random_floats(seed, channels * depth, 1 / sqrt((double)depth));
     float *packed = random_floats(seed, dg_layout_count(&layout), 1);
     float *bias = random_floats(seed, channels, 1);
-    float *residual = random_floats(seed, window->images * dg_window_places(window) * channels, 1);
+    float *residual = random_floats(seed, count_results(&conv) * channels, 1);
     uint64_t features = random_bits(seed);
 
     if (has_nan)
@@ -129,15 +167,65 @@ static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, 
 
 static void test_random_windows(const dg_machine *machine)
 {
+    /* Their adjoining terms only choose a kernel, so those of all three kinds get every window. */
     static const dg_filters channels[] = {
-        {1, 5, 3}, {1, 70, 20}, {1, 3, 600}, {83, 1, 1}, {3, 2, 1}, {2, 17, 50}, {4, 1, 3},
+        {1, 5, 3},  {1, 70, 20}, {1, 3, 600},       {83, 1, 1},      {3, 2, 1},        {2, 17, 50},
+        {4, 1, 3},  {1, 40, 9},  {1, 3, 99, 0, 99}, {3, 1, 1},       {2, 1, 40, 0, 40}, {1, 1, 1},
+        {2, 40, 70},
     };
     uint64_t seed = 1;
 
-    for (size_t i = 0; i < 6 * DG_COUNT(channels); i++) {
+    for (size_t i = 0; i < 9 * DG_COUNT(channels); i++) {
         dg_conv conv = {random_window(&seed), channels[i % DG_COUNT(channels)]};
         conv.filters.taps = dg_window_taps(&conv.window);
+        conv.filters.is_transposed = i % 3 == 1;
+        conv.is_planar = i % 3 == 2 && conv.filters.groups == 1 && !conv.filters.adjoining;
         check_conv(machine, &seed, conv, i % 4 == 0);
+    }
+}
+
+/* Each form of the kernel that slides, on lines that end anywhere in a tile. */
+static void test_depthwise(const dg_machine *machine)
+{
+    uint64_t seed = 4;
+
+    for (int i = 0; i < 30; i++) {
+        int64_t taps = 3 + i % 3 * 2, stride = 1 + i / 3 % 2, pad = random_int(&seed, 0, taps + 1);
+        dg_window_axis down = make_axis(random_int(&seed, taps, 9), taps, stride, 1, pad / 2, 1);
+        dg_window_axis across =
+            make_axis(random_int(&seed, taps, 40), taps, stride, 1, pad, random_int(&seed, 0, 9));
+        dg_conv conv = {{1 + i % 2, {DG_UNIT_AXIS, down, across}},
+                        {random_int(&seed, 16, i < 24 ? 70 : 600), 1, 1, taps * taps}};
+
+        check_conv(machine, &seed, conv, i % 4 == 0);
+    }
+}
+
+/* Results that are cut into many boxes, or whose columns threads must share. */
+static void test_large_results(const dg_machine *machine)
+{
+    static const struct large_case {
+        int64_t height, width, taps, stride;
+        dg_filters filters;
+    } cases[] = {
+        {40, 70, 3, 1, {1, 20, 3}},
+        {3, 3000, 3, 2, {1, 1, 24, 0, 72}},
+        {50, 60, 1, 1, {1, 24, 8}},
+        {37, 90, 4, 2, {1, 18, 5, .is_transposed = true}},
+        {31, 900, 2, 3, {1, 2, 3, .is_transposed = true}},
+        {8, 8, 4, 2, {1, 200, 70, .is_transposed = true}},
+    };
+    uint64_t seed = 5;
+
+    for (const struct large_case *row = cases; row < cases + DG_COUNT(cases); row++) {
+        int64_t pad = (row->taps - 1) / 2;
+        dg_conv conv = {{2,
+                         {DG_UNIT_AXIS, make_axis(row->height, row->taps, row->stride, 1, pad, pad),
+                          make_axis(row->width, row->taps, row->stride, 1, pad, pad)}},
+                        row->filters};
+
+        conv.filters.taps = row->taps * row->taps;
+        check_conv(machine, &seed, conv, false);
     }
 }
 
@@ -146,7 +234,7 @@ static void test_winograd(const dg_machine *machine)
     static const struct winograd_case {
         int64_t images, planes, height, width, pad_begin, pad_end, inputs, outputs;
     } cases[] = {
-        {1, 1, 6, 6, 1, 1, 32, 32},  {2, 1, 7, 7, 1, 1, 130, 70}, {1, 1, 25, 27, 0, 0, 33, 40},
+        {1, 1, 6, 6, 1, 1, 32, 32},  {2, 1, 7, 7, 1, 1, 130, 70}, {1, 1, 25, 27, 0, 0, 33, 17},
         {1, 2, 4, 9, 3, 0, 64, 130}, {1, 1, 1, 20, 0, 4, 70, 32},
     };
     uint64_t seed = 2;
@@ -210,6 +298,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_random_windows),
+        MACHINE_TEST(test_depthwise),
+        MACHINE_TEST(test_large_results),
         MACHINE_TEST(test_winograd),
         MACHINE_TEST(test_pools),
     };

@@ -52,6 +52,12 @@ def image_operators(rng):
             f"y = Pad(c, {[rng.randrange(3) for _ in range(2 * rank)]})",
             f"y = Global{pool}(c)",
             f"y = ReduceMean(c, {rng.sample(range(-rank, 0), 2)})",
+            f"y = ReduceMax<keepdims=0>(c, {rng.sample(range(rank), rng.randint(1, rank))})",
+            f"y = Slice(c, [1], [9], [{rng.randrange(-rank, rank)}])",
+            f"y = Softmax<axis={rng.choice([1, 1 - rank])}>(c)",
+            f'y = Resize<axes=[{rng.randrange(rank)}]>(c, "", "", [5])',
+            "y = InstanceNormalization(c, scale, shift)",
+            f"s = Shape<start={rng.randrange(rank)}>(c); z = ConstantOfShape(s); y = Max(c, z)",
             f"y = Transpose<perm={permutation(rng, rank)}>(c)",
         ]
 

@@ -1,7 +1,7 @@
-/* Pooling and depthwise convolution, on a few places by a few vectors of channels at a time. */
+/* Pooling, on a few places by a few vectors of channels at a time. */
 #include "kernels/image/channelwise.h"
 
-#include "kernels/matmul/simd/epilogue.h"
+#include "kernels/simd/vec.h"
 
 #include <math.h>
 
@@ -18,11 +18,11 @@ struct tile {
 
 typedef dg_vec tile_totals[TILE_PLACES][LONE_PLACE_VECTORS];
 
-DG_INLINE dg_vec add_term(dg_channelwise_kind kind, dg_vec total, dg_vec x, dg_vec weight)
+DG_INLINE dg_vec add_term(dg_channelwise_kind kind, dg_vec total, dg_vec x)
 {
     if (kind == DG_CHANNELWISE_MAX)
         return dg_vec_select(dg_vec_eq(x, x), dg_vec_max(x, total), x);
-    return kind == DG_CHANNELWISE_AVERAGE ? dg_vec_add(total, x) : dg_vec_fma(x, weight, total);
+    return dg_vec_add(total, x);
 }
 
 /* One vector of channels of one tap, at each of the tile's places. */
@@ -32,15 +32,11 @@ DG_INLINE void add_vector(const dg_channelwise *job, dg_channelwise_kind kind, s
     int64_t step = job->window.axes[DG_WINDOW_LAST].stride * job->channels;
     int64_t channel = tile.first_channel + v * DG_LANES;
     const float *x = job->x + tap->pixel * job->channels + tile.first_place * step + channel;
-    dg_vec weight = dg_vec_zero();
 
-    if (kind == DG_CHANNELWISE_WEIGHTED_SUM)
-        weight =
-            dg_vec_load_upto(job->weights + tap->index * job->channels + channel, tile.lanes, 0);
 #pragma GCC unroll 4
     for (int i = 0; i < tile.places; i++)
         totals[i][v] =
-            add_term(kind, totals[i][v], dg_vec_load_upto(x + i * step, tile.lanes, 0), weight);
+            add_term(kind, totals[i][v], dg_vec_load_upto(x + i * step, tile.lanes, 0));
 }
 
 DG_INLINE void compute_tile(const dg_stretch *stretch, dg_channelwise_kind kind, struct tile tile)
@@ -94,50 +90,12 @@ DG_INLINE void compute_kind(const dg_stretch *stretch, dg_channelwise_kind kind)
         compute_channels(stretch, kind, first, 1, LONE_PLACE_VECTORS);
 }
 
-DG_INLINE void finish_with(const dg_stretch *stretch, dg_function activation)
-{
-    const dg_epilogue epilogue = stretch->job->epilogue;
-    int64_t channels = stretch->job->channels, end = stretch->first_place + stretch->n_places;
-
-    for (int64_t place = stretch->first_place; place < end; place++) {
-        float *y = stretch->job->y + place * channels;
-        for (int64_t channel = 0; channel < channels; channel += DG_LANES) {
-            int64_t left = channels - channel;
-            dg_vec sums = dg_vec_load_upto(y + channel, left, 0);
-            dg_vec bias = dg_load_bias(&epilogue, channel, left);
-            dg_vec_epilogue(&epilogue, activation, &bias, place, channel, left, &sums, 1);
-            dg_vec_store_upto(y + channel, sums, left);
-        }
-    }
-}
-
-/* The common cases get loops of their own. */
-static void finish_sums(const dg_stretch *stretch)
-{
-    const dg_channelwise *job = stretch->job;
-    dg_function activation = job->epilogue.activation.function;
-
-    if (activation == DG_FN_IDENTITY)
-        finish_with(stretch, DG_FN_IDENTITY);
-    else if (activation == DG_FN_CLAMP)
-        finish_with(stretch, DG_FN_CLAMP);
-    else
-        finish_with(stretch, activation);
-    dg_finish_tile(&job->epilogue,
-                   &(dg_result_tile){job->y + stretch->first_place * job->channels, job->channels,
-                                     stretch->first_place, 0, stretch->n_places, job->channels});
-}
-
 static void compute(const dg_stretch *stretch)
 {
-    if (stretch->job->kind == DG_CHANNELWISE_MAX) {
+    if (stretch->job->kind == DG_CHANNELWISE_MAX)
         compute_kind(stretch, DG_CHANNELWISE_MAX);
-    } else if (stretch->job->kind == DG_CHANNELWISE_AVERAGE) {
+    else
         compute_kind(stretch, DG_CHANNELWISE_AVERAGE);
-    } else {
-        compute_kind(stretch, DG_CHANNELWISE_WEIGHTED_SUM);
-        finish_sums(stretch);
-    }
 }
 
 const dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels) = {compute};

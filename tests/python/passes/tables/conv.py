@@ -3,26 +3,32 @@
 from helpers.support import randn
 from passes.pass_cases import Case
 
-X = "float[B,4,S,6] x"
+X = "float[B,5,S,6] x"
 WEIGHTS = {
-    "w": randn(4, 4, 3, 3) / 6,
-    "v": randn(4, 1, 3, 3) / 3,
-    "b": randn(4),
-    "channels": randn(4, 1, 1),
+    "w": randn(5, 5, 3, 3) / 6,
+    "v": randn(5, 1, 3, 3) / 3,
+    "b": randn(5),
+    "channels": randn(5, 1, 1),
     "columns": randn(6),
-    "plane": randn(4, 1, 6),
+    "plane": randn(5, 1, 6),
 }
 CONV = "c = Conv<pads=[1,1,1,1]>(x, w, b)"
-DEPTHWISE = "c = Conv<pads=[1,1,1,1], group=4>(x, v, b)"
+DEPTHWISE = "c = Conv<pads=[1,1,1,1], group=5>(x, v, b)"
 LOWERED = "Transpose FusedConv Transpose"
+
+
+NORM = "y = BatchNormalization<epsilon=0.25>(c, scale, shift, mean, variance)"
+NORM_INPUTS = ["scale", "shift", "mean", "variance"]
+STATISTICS = WEIGHTS | {name: randn(5, seed=seed) ** 2 for seed, name in enumerate(NORM_INPUTS)}
 
 
 def row(name, body, left=None, refused="", inputs=X, weights=WEIGHTS, **keywords):
     return Case(name, inputs, body, left, refused, weights=weights, **keywords)
 
 
-def between_convs(name, middle, left):
-    return row(name, f"{CONV}; {middle}; y = Conv(m, w)", f"{LOWERED} FusedConv {left}")
+def between_convs(name, middle, left, **keywords):
+    body = f"{CONV}; {middle}; y = Conv(m, w)"
+    return row(name, body, f"{LOWERED} FusedConv {left}", **keywords)
 
 
 CHANNELS_LAST = [
@@ -31,11 +37,51 @@ CHANNELS_LAST = [
     between_convs("scalars", "m = Clip(c, -1, 1)", "Clip"),
     between_convs("a value for each channel", "m = PRelu(c, channels)", "Reshape PRelu"),
     between_convs("a value for each column", "m = Sub(columns, c)", "Reshape Sub"),
-    between_convs("an operand with two axes", "m = Mul(c, plane)", "Transpose Mul Transpose"),
-    between_convs("an operand from outside", "m = Mul(c, x)", "Transpose Mul Transpose"),
+    between_convs("an operand with two axes", "m = Mul(c, plane)", "Unsqueeze Transpose Mul"),
+    between_convs("an operand from outside", "m = Mul(c, x)", "Mul"),
+    between_convs("another from outside", "n = Neg(x); m = Mul(c, n)", "Neg Transpose Mul"),
+    row("one from outside at the end", f"{CONV}; n = Neg(x); y = Mul(c, n)", f"{LOWERED} Neg Mul"),
+    between_convs(
+        "a filled operand",
+        "s = Shape(c); z = ConstantOfShape(s); m = Max(c, z)",
+        "Shape Gather Gather ConstantOfShape Max",
+    ),
+    row(
+        "part of a shape",
+        f"{CONV}; y = Shape<start=-3, end=3>(c)",
+        "Transpose FusedConv Shape Gather",
+    ),
+    between_convs("slice", "m = Slice(c, [1,-1], [9,-9], [-1,1], [2,-1])", "Slice"),
+    between_convs("slice without axes", "m = Slice(c, [0,0,1], [9,5,9])", "Slice"),
+    between_convs(
+        "split", "a, d = Split<axis=1>(c, [2,3]); m = Concat<axis=1>(d, a)", "Split Concat"
+    ),
+    between_convs("resize", 'm = Resize<mode="linear">(c, "", [1.0,1.0,2.0,1.5])', "Resize"),
+    between_convs("resize with axes", 'm = Resize<axes=[3,2]>(c, "", "", [4,7])', "Resize"),
+    between_convs("transposed", "m = ConvTranspose<strides=[2,3]>(c, w, b)", "FusedConv"),
+    between_convs(
+        "batch norm",
+        "m = BatchNormalization<epsilon=0.25>(c, scale, shift, mean, variance)",
+        "Sub Mul Add",
+        weights=STATISTICS,
+    ),
+    between_convs(
+        "instance norm",
+        "m = InstanceNormalization(c, scale, shift)",
+        "ReduceMean Sub Mul ReduceMean Add Sqrt Div Mul Add",
+        weights=STATISTICS,
+    ),
+    between_convs("softmax over the channels", "m = Softmax<axis=1>(c)", "Softmax"),
+    row(
+        "a stem",
+        "y = Conv<pads=[1,0,2,1], strides=[2,1]>(x, w)",
+        "FusedConv Transpose",
+        inputs="float[B,3,S,6] x",
+        weights={"w": randn(7, 3, 3, 2)},
+    ),
     between_convs("concat", "n = Neg(c); m = Concat<axis=-2>(c, n)", "Neg Concat"),
     between_convs("pad", 'm = Pad<mode="reflect">(c, [0,0,1,2,0,0,0,3])', "Pad"),
-    between_convs("pad with axes", "m = Pad(c, [1,2], 0.5, [2])", "Transpose Pad Transpose"),
+    between_convs("pad with axes", "m = Pad(c, [1,2], 0.5, [2])", "Pad"),
     between_convs("gate", "g = GlobalAveragePool(c); m = Mul(c, g)", "ReduceMean Mul"),
     between_convs("maximum", "g = GlobalMaxPool(c); m = Sub(c, g)", "ReduceMax Sub"),
     between_convs("mean", "g = ReduceMean(c, [1,-1]); m = Sub(c, g)", "ReduceMean Sub"),
@@ -48,7 +94,10 @@ CHANNELS_LAST = [
     row(
         "a mean that drops axes",
         f"{CONV}; y = ReduceMean<keepdims=0>(c, [2,3])",
-        f"{LOWERED} ReduceMean",
+        "Transpose FusedConv ReduceMean",
+    ),
+    row(
+        "a sum that drops one", f"{CONV}; y = ReduceSum<keepdims=0>(c, [2])", f"{LOWERED} ReduceSum"
     ),
     row(
         "sequences that are channels-last already",
@@ -58,16 +107,16 @@ CHANNELS_LAST = [
         weights={"w": randn(3, 4, 2)},
     ),
     row("indices", "y, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)", outputs="y, i"),
-    row("float64", "y = AveragePool<kernel_shape=[2,2]>(x)", inputs="double[B,4,S,6] x"),
+    row("float64", "y = AveragePool<kernel_shape=[2,2]>(x)", inputs="double[B,5,S,6] x"),
     row("no convolution", "t = Transpose<perm=[0,3,1,2]>(x); y = Neg(t)"),
 ]
 
 OTHER = "r = Conv<pads=[1,1,1,1]>(x, w)"
-TWO = f"{LOWERED} Transpose FusedConv"
+TWO = f"{LOWERED} FusedConv"
 
 CONV_EPILOGUE = [
     row("relu", f"{CONV}; y = Relu(c)", LOWERED),
-    row("relu6", f"{CONV}; y = Clip(c, 0, 6)", LOWERED, weights=WEIGHTS | {"b": 6 * randn(4)}),
+    row("relu6", f"{CONV}; y = Clip(c, 0, 6)", LOWERED, weights=WEIGHTS | {"b": 6 * randn(5)}),
     row("gelu", f"{CONV}; y = Gelu(c)", LOWERED),
     row("tanh gelu", f'{CONV}; y = Gelu<approximate="tanh">(c)', LOWERED),
     row("silu", f"{CONV}; g = Sigmoid(c); y = Mul(g, c)", LOWERED),
@@ -92,16 +141,18 @@ CONV_EPILOGUE = [
     row("read elsewhere", f"{CONV}; y = Relu(c)", refused="private", outputs="y, c"),
 ]
 
-NORM = "y = BatchNormalization<epsilon=0.25>(c, scale, shift, mean, variance)"
-STATISTICS = WEIGHTS | {
-    name: randn(4, seed=seed) ** 2
-    for seed, name in enumerate(["scale", "shift", "mean", "variance"])
-}
-
 CONV_CONSTANTS = [
     row("batch norm", f"{CONV}; {NORM}", "Conv", weights=STATISTICS),
     row(
-        "batch norm without a bias", f"c = Conv<group=4>(x, v); {NORM}", "Conv", weights=STATISTICS
+        "batch norm without a bias", f"c = Conv<group=5>(x, v); {NORM}", "Conv", weights=STATISTICS
+    ),
+    row(
+        "transposed",
+        f"c = ConvTranspose<group=2, strides=[2,1]>(x, w); {NORM}",
+        "ConvTranspose",
+        inputs="float[B,4,S,6] x",
+        weights={"w": randn(4, 3, 2, 2)}
+        | {name: randn(6, seed=seed) ** 2 for seed, name in enumerate(NORM_INPUTS)},
     ),
     row("a chain", f"{CONV}; m = Mul(channels, c); d = Div(m, 3); y = Add(d, channels)", "Conv"),
     row("dividing a constant", f"{CONV}; y = Div(channels, c)", tolerance=1e-2),
@@ -110,13 +161,13 @@ CONV_CONSTANTS = [
         "as many columns as channels",
         f"{CONV}; y = Add(c, b)",
         refused="per-channel",
-        inputs="float[B,4,S,4] x",
+        inputs="float[B,5,S,5] x",
     ),
     row(
         "an operand that adds an axis",
         f"{CONV}; y = Mul(c, deep)",
         refused="per-channel",
-        weights=WEIGHTS | {"deep": randn(1, 1, 4, 1, 1)},
+        weights=WEIGHTS | {"deep": randn(1, 1, 5, 1, 1)},
     ),
     row("division by zero", f"{CONV}; y = Div(c, 0)", refused="finite"),
     row("a shared weight", f"{CONV}; m = Mul(c, 2); y = Conv(m, w)", refused="own-weight"),
@@ -125,7 +176,7 @@ CONV_CONSTANTS = [
         "a bias that is fed",
         "c = Conv(x, w, fed); y = Mul(c, 2)",
         refused="constant-bias",
-        inputs=f"{X}, float[4] fed",
+        inputs=f"{X}, float[5] fed",
     ),
     row("read elsewhere", f"{CONV}; y = Mul(c, 2)", refused="private", outputs="y, c"),
 ]

@@ -1,0 +1,190 @@
+/* The kernels of kernels/image/direct.h. The sizes of a tile are constants, so that its sums stay
+ * in registers. A tile that overhangs the block computes its last row, or filter, several times. */
+#include "kernels/image/direct.h"
+
+#include "kernels/image/simd/depthwise.h"
+#include "kernels/matmul/simd/tile.h"
+
+enum { MOST_ROWS = DG_MOST_DIRECT_ROWS, MOST_FILTERS = 4 };
+
+DG_INLINE dg_vec load_bias(const dg_direct_block *block, int64_t column, int64_t left)
+{
+    return block->bias ? dg_vec_load_upto(block->bias + column, left, 0) : dg_vec_zero();
+}
+
+DG_INLINE void begin_tile(const dg_direct_block *block, const dg_direct_row *tile, int rows,
+                          int width, const float **x, dg_vec sums[][MOST_FILTERS])
+{
+    DG_EACH_ROW(row, rows) {
+        x[row] = block->x + tile[row].x;
+        DG_EACH_VECTOR(v, width)
+            sums[row][v] = dg_vec_zero();
+    }
+}
+
+/* ---- Lanes of outputs: each element of x meets a row of the panel ---- */
+
+DG_INLINE void multiply_panel_tile(const dg_direct_block *block, const dg_direct_row *tile,
+                                   int rows, int vectors)
+{
+    const float *x[MOST_ROWS];
+    dg_vec sums[MOST_ROWS][MOST_FILTERS], weights[DG_TILE_VECTORS];
+
+    begin_tile(block, tile, rows, vectors, x, sums);
+    for (int64_t i = 0; i < block->n_segments; i++) {
+        const float *w = block->w + block->segments[i].w;
+        int64_t at = block->segments[i].x, left = block->depth;
+        do {
+            DG_EACH_VECTOR(v, vectors)
+                weights[v] = dg_vec_load(w + v * DG_LANES);
+            DG_EACH_ROW(row, rows) {
+                dg_vec factor = dg_vec_broadcast(x[row][at]);
+                DG_EACH_VECTOR(v, vectors)
+                    sums[row][v] = dg_fma_in_place(factor, weights[v], sums[row][v]);
+            }
+            w += block->w_stride;
+            at += block->x_stride;
+        } while (--left > 0);
+    }
+    DG_EACH_VECTOR(v, vectors) {
+        int64_t left = dg_columns_left(block->columns, v, vectors);
+        dg_vec bias = load_bias(block, v * DG_LANES, left);
+        float *y = block->y + v * DG_LANES;
+
+        DG_EACH_ROW(row, rows)
+            dg_vec_store_upto(y + tile[row].y, dg_vec_add(sums[row][v], bias), left);
+    }
+}
+
+DG_INLINE void multiply_panel(const dg_direct_block *given, int vectors)
+{
+    const dg_direct_block block = *given; /* a copy, which no store can change */
+    const int rows = vectors == DG_TILE_VECTORS ? DG_TILE_ROWS : MOST_ROWS;
+
+    for (int64_t first = 0; first < block.n_rows; first += rows)
+        multiply_panel_tile(&block, block.rows + first, rows, vectors);
+}
+
+static void multiply_by_outputs(const dg_direct_block *block)
+{
+    int64_t vectors = dg_ceil_div(block->columns, DG_LANES);
+
+    if (vectors == DG_TILE_VECTORS)
+        multiply_panel(block, DG_TILE_VECTORS);
+    else if (DG_TILE_VECTORS > 3 && vectors == 3)
+        multiply_panel(block, 3);
+    else if (DG_TILE_VECTORS > 2 && vectors == 2)
+        multiply_panel(block, 2);
+    else
+        multiply_panel(block, 1);
+}
+
+/* ---- Lanes of inputs: a dot product for each result, whose lanes are added last ---- */
+
+struct dots {
+    const float *x[MOST_ROWS], *w[MOST_FILTERS];
+    int rows, filters;
+};
+
+DG_INLINE void add_dots(const struct dots *dots, dg_segment at, int64_t left,
+                        dg_vec sums[][MOST_FILTERS])
+{
+    dg_vec pixels[MOST_ROWS];
+
+    DG_EACH_ROW(row, dots->rows)
+        pixels[row] = dg_vec_load_upto(dots->x[row] + at.x, left, 0);
+    DG_EACH_VECTOR(filter, dots->filters) {
+        dg_vec weights = dg_vec_load_upto(dots->w[filter] + at.w, left, 0);
+        DG_EACH_ROW(row, dots->rows)
+            sums[row][filter] = dg_fma_in_place(pixels[row], weights, sums[row][filter]);
+    }
+}
+
+static __attribute__((noinline)) void store_dots(const dg_direct_block *block,
+                                                 const dg_direct_row *tile, int rows,
+                                                 int64_t column, const dg_vec *sums)
+{
+    float bias = block->bias ? block->bias[column] : 0;
+
+    for (int row = 0; row < rows; row++)
+        block->y[tile[row].y + column] = dg_vec_reduce_add(sums[row]) + bias;
+}
+
+DG_INLINE void multiply_dot_tile(const dg_direct_block *block, const dg_direct_row *tile,
+                                 int64_t column, struct dots dots)
+{
+    dg_vec sums[MOST_ROWS][MOST_FILTERS], stored[MOST_FILTERS][MOST_ROWS];
+
+    begin_tile(block, tile, dots.rows, dots.filters, dots.x, sums);
+    DG_EACH_VECTOR(filter, dots.filters)
+        dots.w[filter] = block->w + dg_min(column + filter, block->columns - 1) * block->w_stride;
+    for (int64_t i = 0; i < block->n_segments; i++) {
+        dg_segment at = block->segments[i];
+        int64_t left = block->depth;
+
+        for (; left >= DG_LANES; left -= DG_LANES, at.x += DG_LANES, at.w += DG_LANES)
+            add_dots(&dots, at, DG_LANES, sums);
+        if (left > 0)
+            add_dots(&dots, at, left, sums);
+    }
+    DG_EACH_VECTOR(filter, dots.filters) {
+        DG_EACH_ROW(row, dots.rows)
+            stored[filter][row] = sums[row][filter];
+    }
+    for (int64_t filter = 0; filter < dg_min(dots.filters, block->columns - column); filter++)
+        store_dots(block, tile, dots.rows, column + filter, stored[filter]);
+}
+
+DG_INLINE void multiply_dots(const dg_direct_block *block, int rows, int filters)
+{
+    for (int64_t first = 0; first < block->n_rows; first += rows) {
+        for (int64_t column = 0; column < block->columns; column += filters)
+            multiply_dot_tile(block, block->rows + first, column,
+                              (struct dots){.rows = rows, .filters = filters});
+    }
+}
+
+static void multiply_by_inputs(const dg_direct_block *block)
+{
+    if (block->columns == 1)
+        multiply_dots(block, MOST_ROWS, 1);
+    else
+        multiply_dots(block, DG_VEC_REGISTERS / (MOST_FILTERS + 1), MOST_FILTERS);
+}
+
+/* ---- Lanes of groups ---- */
+
+DG_INLINE void multiply_group_tile(const dg_direct_block *block, const dg_direct_row *tile,
+                                   int64_t column, int64_t left)
+{
+    struct dots dots = {.w = {block->w}, .rows = MOST_ROWS, .filters = 1};
+    dg_vec sums[MOST_ROWS][MOST_FILTERS], bias = load_bias(block, column, left);
+
+    begin_tile(block, tile, MOST_ROWS, 1, dots.x, sums);
+    for (const dg_segment *at = block->segments; at < block->segments + block->n_segments; at++)
+        add_dots(&dots, (dg_segment){at->x + column, at->w + column}, left, sums);
+    DG_EACH_ROW(row, MOST_ROWS)
+        dg_vec_store_upto(block->y + tile[row].y + column, dg_vec_add(sums[row][0], bias), left);
+}
+
+static void multiply_by_groups(const dg_direct_block *given)
+{
+    const dg_direct_block block = *given;
+
+    for (int64_t first = 0; first < block.n_rows; first += MOST_ROWS) {
+        int64_t column = 0;
+
+        for (; column + DG_LANES <= block.columns; column += DG_LANES)
+            multiply_group_tile(&block, block.rows + first, column, DG_LANES);
+        if (column < block.columns)
+            multiply_group_tile(&block, block.rows + first, column, block.columns - column);
+    }
+}
+
+const dg_direct_kernels DG_PER_ISA(dg_direct_kernels) = {
+    .lanes = DG_LANES,
+    .multiply = {[DG_LANES_OF_OUTPUTS] = multiply_by_outputs,
+                 [DG_LANES_OF_INPUTS] = multiply_by_inputs,
+                 [DG_LANES_OF_GROUPS] = multiply_by_groups},
+    .find_slide = DG_PER_ISA(dg_find_slide),
+};
