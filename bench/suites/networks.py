@@ -16,8 +16,8 @@ import numpy as np
 from bench import engines
 from bench.engines import ONNX_RUNTIME, Feeds
 from bench.race import Race
-from bench.suites.models import QUANTIZED_TOLERANCE
 from bench.suites.graphs import random_floats
+from bench.suites.models import QUANTIZED_TOLERANCE
 from zoo import workloads
 from zoo.architectures import model_cache
 

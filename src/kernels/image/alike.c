@@ -21,13 +21,12 @@ static void list_phase(dg_alike_axis *axis, const struct phase *phase)
             count = dg_min(count,
                            dg_ceil_div(-origin - (first - 1) * window->dilation, window->stride));
         if (end > 0) /* until the last leaves it */
-            count = dg_min(count, dg_ceil_div(window->pixels - origin - (end - 1) * window->dilation,
-                                              window->stride));
+            count =
+                dg_min(count, dg_ceil_div(window->pixels - origin - (end - 1) * window->dilation,
+                                          window->stride));
         axis->list[axis->count++] = (dg_alike){
-            phase->first_result + place * axis->result_step,
-            count,
-            phase->first_tap + first * axis->tap_step,
-            end - first,
+            phase->first_result + place * axis->result_step,     count,
+            phase->first_tap + first * axis->tap_step,           end - first,
             end > first ? origin + first * window->dilation : 0,
         };
     }
@@ -51,9 +50,12 @@ static dg_alike_axis list_transposed(const dg_window_axis *over_y, dg_alike *lis
         int64_t last_tap = tap + (n_taps - 1) * period;
         int64_t reach = last_tap * dilation - over_y->pad_begin; /* from x's first pixel */
         int64_t first = (reach % stride + stride) % stride;
-        dg_window_axis window = {axis.sources,        dg_ceil_div(axis.results - first, stride),
-                                 n_taps,              1,
-                                 axis.source_per_tap, (reach - first) / stride};
+        dg_window_axis window = {axis.sources,
+                                 dg_ceil_div(axis.results - first, stride),
+                                 n_taps,
+                                 1,
+                                 axis.source_per_tap,
+                                 (reach - first) / stride};
 
         list_phase(&axis, &(struct phase){window, first, last_tap});
     }
@@ -70,8 +72,8 @@ dg_alike_axis dg_list_alike(const dg_window_axis *axis, bool is_transposed, dg_a
     if (is_transposed)
         return list_transposed(axis, list);
 
-    dg_alike_axis listed = {axis->pixels, axis->places,   axis->taps, 1,   axis->stride,
-                            1,            axis->dilation, false,      list};
+    dg_alike_axis listed = {axis->pixels,   axis->places, axis->taps, 1, axis->stride, 1,
+                            axis->dilation, false,        list};
     list_phase(&listed, &(struct phase){*axis});
     return listed;
 }

@@ -14,7 +14,8 @@ typedef struct dg_filters {
     int64_t outputs, inputs; /* the channels of one group */
     int64_t taps;
     int64_t adjoining;  /* how many of a filter's terms lie side by side in x, if it is several */
-    bool is_transposed; /* then it is [groups][inputs][outputs][taps], and its window slides over y */
+    bool is_transposed; /* then it is [groups][inputs][outputs][taps], and its window slides over y
+                         */
 } dg_filters;
 
 typedef struct dg_conv {

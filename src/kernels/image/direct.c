@@ -49,8 +49,9 @@ dg_conv_lanes dg_choose_conv_lanes(const dg_kernels *kernels, const dg_filters *
     const int64_t lanes = kernels->direct->lanes, depth = filters->taps * filters->inputs;
     const int64_t segment = dg_max(filters->adjoining, 1);
     /* In multiply-adds of a vector, for one group. A lone filter waits for its loads. */
-    int64_t by_inputs = (filters->outputs == 1 ? 2 : dg_round_up(filters->outputs, FILTERS_AT_ONCE)) *
-                        (depth / segment * dg_ceil_div(segment, lanes) + COST_OF_ADDING_LANES / 2);
+    int64_t by_inputs =
+        (filters->outputs == 1 ? 2 : dg_round_up(filters->outputs, FILTERS_AT_ONCE)) *
+        (depth / segment * dg_ceil_div(segment, lanes) + COST_OF_ADDING_LANES / 2);
 
     if (filters->inputs == 1 && filters->outputs == 1 && filters->groups > 1)
         return DG_LANES_OF_GROUPS;
@@ -153,7 +154,8 @@ static void multiply_alike(const struct task *task)
     dg_direct_block block = {.rows = task->rows, .segments = task->segments};
 
     block.n_rows = list_rows(task, IMAGES, (dg_direct_row){0}, task->rows) - task->rows;
-    block.n_segments = list_segments(task, IMAGES + 1, (dg_segment){0}, task->segments) - task->segments;
+    block.n_segments =
+        list_segments(task, IMAGES + 1, (dg_segment){0}, task->segments) - task->segments;
     for (int i = 1; i < DG_MOST_DIRECT_ROWS; i++)
         task->rows[block.n_rows - 1 + i] = task->rows[block.n_rows - 1];
     (task->plan->lanes == DG_LANES_OF_GROUPS ? multiply_depthwise : multiply_strips)(task, block);
@@ -187,7 +189,8 @@ static void fill_with_bias(const dg_conv *conv, const dg_conv_part *part)
 
     for (int64_t row = part->row; row < part->row + part->rows; row++) {
         for (int64_t column = part->column; column < part->column + part->columns; column++)
-            conv->y[row * channels + column] = conv->epilogue.bias ? conv->epilogue.bias[column] : 0;
+            conv->y[row * channels + column] =
+                conv->epilogue.bias ? conv->epilogue.bias[column] : 0;
     }
 }
 
@@ -243,7 +246,8 @@ static bool list_axes(struct plan *plan, dg_scratch *scratch)
 
     for (int i = 1; i < N_AXES; i++) {
         axes[i] = conv->window.axes[i - 1];
-        if (is_pointwise(&axes[i]) && is_pointwise(&axes[i - 1]) && !conv->is_planar && !plan->slide) {
+        if (is_pointwise(&axes[i]) && is_pointwise(&axes[i - 1]) && !conv->is_planar &&
+            !plan->slide) {
             axes[i].pixels = axes[i].places *= axes[i - 1].places;
             axes[i - 1] = DG_UNIT_AXIS;
         }
@@ -297,8 +301,8 @@ static void measure_units(struct plan *plan)
     plan->x_channel = conv->is_planar ? plan->x_units[IMAGES] : 1;
     if (conv->is_planar)
         plan->x_units[IMAGES] *= filters->groups * filters->inputs;
-    plan->taps_adjoin =
-        filters->groups == 1 && !conv->is_planar && last->source_per_tap == 1 && last->tap_step == 1;
+    plan->taps_adjoin = filters->groups == 1 && !conv->is_planar && last->source_per_tap == 1 &&
+                        last->tap_step == 1;
 }
 
 /* Enough results that the blocks at the edges of lines, and each phase's, fill their tiles. */
@@ -372,7 +376,8 @@ bool dg_direct_run(const dg_machine *machine, const dg_conv *conv)
                        (double)dg_max(filters->taps * filters->inputs, DG_MAX_PANEL_WIDTH / 2);
     plan.n_slices = 1;
     if (threads > 1 && box_terms > 2 * MIN_TERMS_PER_TASK)
-        plan.n_slices = dg_min(dg_ceil_div((int64_t)threads * TASKS_PER_THREAD, n_boxes), plan.n_strips);
+        plan.n_slices =
+            dg_min(dg_ceil_div((int64_t)threads * TASKS_PER_THREAD, n_boxes), plan.n_strips);
     if (!take_lists(&plan, machine))
         return false;
     dg_parallel_ranges(&machine->team, n_boxes * plan.n_slices,

@@ -52,8 +52,8 @@ bool dg_conv_layout_of_input(const dg_node *node, int input, const dg_kernels *k
                              dg_layout *layout);
 void dg_conv_count_work(const dg_run *run, dg_work *work);
 
-#define DG_FLOAT_CONV_FUNCTIONS                                 \
-    .reference = dg_conv_reference, .tuned = dg_conv_tuned,     \
+#define DG_FLOAT_CONV_FUNCTIONS                             \
+    .reference = dg_conv_reference, .tuned = dg_conv_tuned, \
     .weight_layout = dg_conv_layout_of_input, .count_work = dg_conv_count_work
 
 /* Those of ONNX's QLinearConv, and of ONNX Runtime's. */

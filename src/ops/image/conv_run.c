@@ -85,10 +85,11 @@ static double sum_over_inputs(const struct result *result, dg_tap tap)
     double sum = 0;
 
     for (int64_t i = 0; i < filters->inputs; i++) {
-        int64_t in_x = dg_image_offset(&problem->x, result->place.image, tap.pixel, first_input + i);
-        int64_t kernel = filters->is_transposed
-                             ? (first_input + i) * filters->outputs + result->channel % filters->outputs
-                             : result->channel * filters->inputs + i;
+        int64_t in_x =
+            dg_image_offset(&problem->x, result->place.image, tap.pixel, first_input + i);
+        int64_t kernel = filters->is_transposed ? (first_input + i) * filters->outputs +
+                                                      result->channel % filters->outputs
+                                                : result->channel * filters->inputs + i;
         sum += dg_load_double(x->type.dtype, x->data, in_x) *
                dg_load_double(w->type.dtype, w->data, kernel * filters->taps + tap.index);
     }
@@ -182,7 +183,7 @@ bool dg_conv_is_tuned_for(const dg_type *weight)
 }
 
 bool dg_conv_layout_of_input(const dg_node *node, int input, const dg_kernels *kernels,
-                               dg_layout *layout)
+                             dg_layout *layout)
 {
     const dg_type *w = &dg_input(node, DG_CONV_W)->type;
     if (input != DG_CONV_W || !dg_conv_is_tuned_for(w))
@@ -232,5 +233,6 @@ double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight)
 
 void dg_conv_count_work(const dg_run *run, dg_work *work)
 {
-    work->operations = dg_conv_operations(dg_conv_is_transposed(run->node) ? run->in[DG_CONV_X] : run->out[0], run->in[DG_CONV_W]);
+    work->operations = dg_conv_operations(
+        dg_conv_is_transposed(run->node) ? run->in[DG_CONV_X] : run->out[0], run->in[DG_CONV_W]);
 }

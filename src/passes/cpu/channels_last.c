@@ -141,8 +141,7 @@ static bool is_window(const dg_node *node)
     const dg_op_def *form = channels_last_form(node->op);
     const dg_value *x = form ? dg_input(node, 0) : NULL;
 
-    return x && dg_dtype_in(x->type.dtype, form->inputs[0].dtypes) &&
-           x->type.rank == rank_of(node);
+    return x && dg_dtype_in(x->type.dtype, form->inputs[0].dtypes) && x->type.rank == rank_of(node);
 }
 
 /* A network's first layer reads its few planes where they are. */
@@ -210,7 +209,8 @@ static bool operands_should_move(const dg_node *node)
 
     for (int i = 0; i < node->n_inputs; i++) {
         dg_value *operand = dg_input(node, i);
-        if (operand && (operand->type.rank == DG_RANK_UNKNOWN || operand->type.rank > rank_of(node)))
+        if (operand &&
+            (operand->type.rank == DG_RANK_UNKNOWN || operand->type.rank > rank_of(node)))
             return false;
         if (!operand || operand->type.rank < rank_of(node) || is_broadcast(node, &operand->type))
             continue;
@@ -253,7 +253,8 @@ static dg_value *move_operand(dg_edit *edit, dg_value *operand, int rank)
     if (is_line(&operand->type))
         return dg_type_count(&operand->type) > 1 ? move_line(edit, operand, rank) : operand;
     if (missing > 0) {
-        operand = dg_edit_with_list(edit, &dg_op_unsqueeze, operand, dg_perm_identity(rank).at, missing);
+        operand =
+            dg_edit_with_list(edit, &dg_op_unsqueeze, operand, dg_perm_identity(rank).at, missing);
     } else if (dg_produced_by(operand, &dg_op_constant_of_shape) &&
                !dg_has_control_edges(operand->producer)) {
         dg_node_spec spec = dg_spec_of(operand->producer);
@@ -273,7 +274,8 @@ static void move_operands(dg_edit *edit, const dg_node *node)
             spec.in[i] = move_operand(edit, spec.in[i], rank_of(node));
     }
     if (node->op == &dg_op_concat)
-        dg_spec_set_attr(&spec, (dg_attr)DG_INT("axis", moved_axis(node, dg_attr_int(node, "axis"))));
+        dg_spec_set_attr(&spec,
+                         (dg_attr)DG_INT("axis", moved_axis(node, dg_attr_int(node, "axis"))));
     replace_node(edit, node, &spec);
 }
 
@@ -321,7 +323,8 @@ static dg_ints moved_axes(const dg_node *node, int input, dg_dim count)
 {
     const dg_value *given = dg_input(node, input);
     const int rank = dg_input(node, 0)->type.rank;
-    dg_ints axes = given ? given->ints : (dg_ints){dg_dim_is_number(count) && count <= rank, (int)count};
+    dg_ints axes =
+        given ? given->ints : (dg_ints){dg_dim_is_number(count) && count <= rank, (int)count};
 
     if (!axes.known || (given && !dg_ints_are_numbers(&axes)))
         return (dg_ints){0};
@@ -417,7 +420,8 @@ static bool is_global_pool(const dg_node *node)
 
 static void move_global_pool(dg_edit *edit, const dg_node *node)
 {
-    const dg_op_def *op = node->op == &dg_op_global_max_pool ? &dg_op_reduce_max : &dg_op_reduce_mean;
+    const dg_op_def *op =
+        node->op == &dg_op_global_max_pool ? &dg_op_reduce_max : &dg_op_reduce_mean;
 
     replace_images(edit, node, 0,
                    reduce_pixels(edit, op, channels_last(edit, dg_input(node, 0)), rank_of(node)));
@@ -428,7 +432,8 @@ enum { NORM_SCALE = 1, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE };
 static bool is_norm(const dg_node *node)
 {
     bool is_batch_norm = node->op == &dg_op_batch_normalization;
-    if (is_batch_norm ? dg_attr_int(node, "training_mode") : node->op != &dg_op_instance_normalization)
+    if (is_batch_norm ? dg_attr_int(node, "training_mode")
+                      : node->op != &dg_op_instance_normalization)
         return false;
 
     for (int i = 0; i < node->n_inputs; i++) {
@@ -455,9 +460,9 @@ static dg_value *batch_norm_factors(dg_edit *edit, const dg_node *node)
 static dg_value *instance_norm_factors(dg_edit *edit, const dg_node *node, dg_value *centred)
 {
     dg_value *squares = dg_edit_binary(edit, &dg_op_mul, centred, centred);
-    dg_value *variance =
-        dg_edit_binary(edit, &dg_op_add, reduce_pixels(edit, &dg_op_reduce_mean, squares, rank_of(node)),
-                       dg_edit_scalar(edit, DG_FLOAT32, dg_attr_float(node, "epsilon")));
+    dg_value *variance = dg_edit_binary(
+        edit, &dg_op_add, reduce_pixels(edit, &dg_op_reduce_mean, squares, rank_of(node)),
+        dg_edit_scalar(edit, DG_FLOAT32, dg_attr_float(node, "epsilon")));
 
     return dg_edit_binary(edit, &dg_op_div, dg_input(node, NORM_SCALE),
                           dg_edit_binary(edit, &dg_op_sqrt, variance, NULL));
@@ -466,8 +471,9 @@ static dg_value *instance_norm_factors(dg_edit *edit, const dg_node *node, dg_va
 static void move_norm(dg_edit *edit, const dg_node *node)
 {
     dg_value *x = channels_last(edit, dg_input(node, 0)), *mean = dg_input(node, NORM_MEAN);
-    dg_value *centred = dg_edit_binary(
-        edit, &dg_op_sub, x, mean ? mean : reduce_pixels(edit, &dg_op_reduce_mean, x, rank_of(node)));
+    dg_value *centred =
+        dg_edit_binary(edit, &dg_op_sub, x,
+                       mean ? mean : reduce_pixels(edit, &dg_op_reduce_mean, x, rank_of(node)));
     dg_value *factors =
         mean ? batch_norm_factors(edit, node) : instance_norm_factors(edit, node, centred);
 
@@ -500,11 +506,12 @@ static void move_shape(dg_edit *edit, const dg_node *node)
     const int rank = dg_input(node, 0)->type.rank;
     const int64_t start = dg_attr_int(node, "start"), count = dg_output(node, 0)->type.dims[0];
     const int64_t first = dg_min(dg_max(start < 0 ? start + rank : start, 0), rank);
-    dg_value *shape = dg_edit_binary(edit, &dg_op_shape, channels_last(edit, dg_input(node, 0)), NULL);
+    dg_value *shape =
+        dg_edit_binary(edit, &dg_op_shape, channels_last(edit, dg_input(node, 0)), NULL);
 
     dg_edit_replace(edit, dg_output(node, 0),
-                    dg_edit_with_list(edit, &dg_op_gather, shape, to_channels_first(rank).at + first,
-                                      (int)count));
+                    dg_edit_with_list(edit, &dg_op_gather, shape,
+                                      to_channels_first(rank).at + first, (int)count));
 }
 
 /* ---- The pass ---- */
@@ -564,9 +571,11 @@ const dg_pass dg_pass_channels_last = {
         "this pass, each such node transposes its input and its result.",
     .changed =
         "A float32 Conv or ConvTranspose becomes a FusedConv, and a MaxPool or AveragePool a "
-        "ChannelsLastMaxPool or ChannelsLastAveragePool, between two Transposes. A first layer with "
+        "ChannelsLastMaxPool or ChannelsLastAveragePool, between two Transposes. A first layer "
+        "with "
         "two to four channels needs none before it. The second Transpose sinks through elementwise "
-        "operators, Concat, Split, Slice, Pad, Resize, reductions, global pools, a Softmax over the "
+        "operators, Concat, Split, Slice, Pad, Resize, reductions, global pools, a Softmax over "
+        "the "
         "channels, QuantizeLinear and DequantizeLinear, and merges with the next Transpose. "
         "BatchNormalization and InstanceNormalization are spelled out to let it through.",
     .kept = "The order of the axes wherever any other node, or the caller, reads an image.",

@@ -132,7 +132,8 @@ static const dg_guard per_channel = {"per-channel", operand_is_per_channel,
                                      "The operand is one number, or one for each output channel."};
 static const dg_guard finite_steps = {
     "finite", steps_are_finite,
-    "Every channel's factor and new bias are finite in float32, and so is every weight times " "the largest factor."};
+    "Every channel's factor and new bias are finite in float32, and so is every weight times "
+    "the largest factor."};
 
 /* ---- The rewrite ---- */
 
@@ -211,7 +212,8 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_conv_constants = {
     .name = "conv-constants",
-    .summary = "Folds a BatchNormalization, or a constant factor or offset, into a convolution's weights",
+    .summary =
+        "Folds a BatchNormalization, or a constant factor or offset, into a convolution's weights",
     .changed = "The weight and the bias are computed again, in float64, and rounded once.",
     .kept = "The convolution's name and attributes.",
     .never = "An operand that changes along any axis but the channels, a weight that other nodes "

@@ -92,7 +92,8 @@ static double *expected_sums(const dg_conv *conv, const float *w, int64_t channe
 {
     double *sums = calloc((size_t)(count_results(conv) * channels), sizeof *sums);
 
-    for (int64_t place = 0; place < conv->window.images * dg_window_places(&conv->window); place++) {
+    for (int64_t place = 0; place < conv->window.images * dg_window_places(&conv->window);
+         place++) {
         for (int64_t tap = 0; tap < conv->filters.taps; tap++) {
             int64_t pixel = pixel_under(&conv->window, place, tap);
             if (pixel >= 0 && conv->filters.is_transposed)
@@ -169,9 +170,9 @@ static void test_random_windows(const dg_machine *machine)
 {
     /* Their adjoining terms only choose a kernel, so those of all three kinds get every window. */
     static const dg_filters channels[] = {
-        {1, 5, 3},  {1, 70, 20}, {1, 3, 600},       {83, 1, 1},      {3, 2, 1},        {2, 17, 50},
-        {4, 1, 3},  {1, 40, 9},  {1, 3, 99, 0, 99}, {3, 1, 1},       {2, 1, 40, 0, 40}, {1, 1, 1},
-        {2, 40, 70},
+        {1, 5, 3},         {1, 70, 20}, {1, 3, 600}, {83, 1, 1},        {3, 2, 1},
+        {2, 17, 50},       {4, 1, 3},   {1, 40, 9},  {1, 3, 99, 0, 99}, {3, 1, 1},
+        {2, 1, 40, 0, 40}, {1, 1, 1},   {2, 40, 70},
     };
     uint64_t seed = 1;
 
@@ -297,10 +298,8 @@ static void test_pools(const dg_machine *machine)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        MACHINE_TEST(test_random_windows),
-        MACHINE_TEST(test_depthwise),
-        MACHINE_TEST(test_large_results),
-        MACHINE_TEST(test_winograd),
+        MACHINE_TEST(test_random_windows), MACHINE_TEST(test_depthwise),
+        MACHINE_TEST(test_large_results),  MACHINE_TEST(test_winograd),
         MACHINE_TEST(test_pools),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,8 +35,7 @@ DG_INLINE void add_vector(const dg_channelwise *job, dg_channelwise_kind kind, s
 
 #pragma GCC unroll 4
     for (int i = 0; i < tile.places; i++)
-        totals[i][v] =
-            add_term(kind, totals[i][v], dg_vec_load_upto(x + i * step, tile.lanes, 0));
+        totals[i][v] = add_term(kind, totals[i][v], dg_vec_load_upto(x + i * step, tile.lanes, 0));
 }
 
 DG_INLINE void compute_tile(const dg_stretch *stretch, dg_channelwise_kind kind, struct tile tile)

@@ -48,8 +48,10 @@ DG_INLINE void multiply_tile(const dg_direct_block *block, struct form form, str
 
         DG_EACH_ROW(result, TILE)
             sums[result] = dg_vec_zero();
-        for (const dg_segment *row = block->segments; row < block->segments + block->n_segments; row++)
-            add_row(block, form, tile, (dg_segment){tile.x + row->x + column, row->w + column}, sums);
+        for (const dg_segment *row = block->segments; row < block->segments + block->n_segments;
+             row++)
+            add_row(block, form, tile, (dg_segment){tile.x + row->x + column, row->w + column},
+                    sums);
         float *y = block->y + tile.y + column;
         DG_EACH_ROW(result, TILE) {
             if (result < tile.count)
@@ -71,7 +73,8 @@ DG_INLINE void slide_along(const dg_direct_block *given, const dg_slide *slide, 
         for (int64_t done = 0; done < slide->count; done += TILE) {
             int64_t origin = (slide->first + done) * form.stride - slide->axis->pad_begin;
             int64_t count = dg_min(slide->count - done, TILE);
-            int64_t end = dg_min((count - 1) * form.stride + form.taps, slide->axis->pixels - origin);
+            int64_t end =
+                dg_min((count - 1) * form.stride + form.taps, slide->axis->pixels - origin);
 
             multiply_tile(&block, form,
                           (struct tile){line->x + origin * block.w_stride,
@@ -99,8 +102,10 @@ static void slide_any(const dg_direct_block *block, const dg_slide *slide)
 
 dg_slide_fn *DG_PER_ISA(dg_find_slide)(const dg_window_axis *axis, int64_t channels)
 {
-    bool has_form = axis->taps == 3 || axis->taps == 5 ? axis->stride <= 2
-                                                       : axis->taps == MOST_TAPS && axis->stride == 1;
+    bool has_form = axis->taps == 3 || axis->taps == 5
+                        ? axis->stride <= 2
+                        : axis->taps == MOST_TAPS && axis->stride == 1;
 
-    return DG_LANES > 1 && has_form && axis->dilation == 1 && channels >= DG_LANES ? slide_any : NULL;
+    return DG_LANES > 1 && has_form && axis->dilation == 1 && channels >= DG_LANES ? slide_any
+                                                                                   : NULL;
 }

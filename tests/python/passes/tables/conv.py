@@ -56,7 +56,11 @@ CHANNELS_LAST = [
     between_convs(
         "split", "a, d = Split<axis=1>(c, [2,3]); m = Concat<axis=1>(d, a)", "Split Concat"
     ),
-    between_convs("resize", 'm = Resize<mode="linear">(c, "", [1.0,1.0,2.0,1.5])', "Resize"),
+    between_convs(
+        "resize",
+        'm = Resize<mode="linear">(c, "", "", [2,5,9,7])',
+        "Resize",
+    ),
     between_convs("resize with axes", 'm = Resize<axes=[3,2]>(c, "", "", [4,7])', "Resize"),
     between_convs("transposed", "m = ConvTranspose<strides=[2,3]>(c, w, b)", "FusedConv"),
     between_convs(
@@ -148,10 +152,10 @@ CONV_CONSTANTS = [
     ),
     row(
         "transposed",
-        f"c = ConvTranspose<group=2, strides=[2,1]>(x, w); {NORM}",
+        f"c = ConvTranspose<strides=[2,1]>(x, w); {NORM}",
         "ConvTranspose",
         inputs="float[B,4,S,6] x",
-        weights={"w": randn(4, 3, 2, 2)}
+        weights={"w": randn(4, 6, 2, 2)}
         | {name: randn(6, seed=seed) ** 2 for seed, name in enumerate(NORM_INPUTS)},
     ),
     row("a chain", f"{CONV}; m = Mul(channels, c); d = Div(m, 3); y = Add(d, channels)", "Conv"),
