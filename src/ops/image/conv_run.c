@@ -54,7 +54,8 @@ static dg_conv describe(const dg_run *run)
     const dg_filters filters = dg_filters_of(node, w);
 
     return (dg_conv){
-        .window = filters.is_transposed ? dg_window_of(node, y, w, &x) : dg_window_of(node, &x, w, y),
+        .window =
+            filters.is_transposed ? dg_window_of(node, y, w, &x) : dg_window_of(node, &x, w, y),
         .filters = filters,
         .epilogue = {.alpha = 1, .residual_stride = filters.groups * filters.outputs},
         .is_planar = dg_conv_has(node, "planar"),
