@@ -402,11 +402,11 @@ static getopt_tables make_getopt_tables(void)
     char *letter = tables.letters + 1;
 
     for (flag_id id = 0; id < N_FLAGS; id++) {
-        int has_value = flags[id].take ? required_argument : no_argument;
+        int has_value = flags[id].value_name ? required_argument : no_argument;
         tables.names[id] = (struct option){flags[id].name, has_value, NULL, flag_code(id)};
         if (flags[id].letter)
             *letter++ = flags[id].letter;
-        if (flags[id].letter && flags[id].take)
+        if (flags[id].letter && flags[id].value_name)
             *letter++ = ':';
     }
     return tables;
@@ -418,7 +418,7 @@ static bool reject_flag(const command *cmd, char *word)
     flag_id known = flag_with_code(optopt);
     if (known != N_FLAGS)
         return fail("--%s %s", flags[known].name,
-                    flags[known].take ? "needs a value" : "takes no value");
+                    flags[known].value_name ? "needs a value" : "takes no value");
     if (optopt)
         return fail("unknown flag \"-%c\"", optopt);
 
@@ -538,7 +538,7 @@ static void print_flag_help(const struct flag *flag)
     enum { HELP_COLUMN = 33 };
     int column = flag->letter ? printf("  -%c, ", flag->letter) : printf("      ");
 
-    column += printf("--%s %s", flag->name, flag->take ? flag->value_name : "");
+    column += printf("--%s %s", flag->name, flag->value_name ? flag->value_name : "");
     if (column >= HELP_COLUMN) {
         printf("\n");
         column = 0;

@@ -14,6 +14,7 @@ from bench.suites import (
     models,
     moe,
     networks,
+    padding,
     scale,
     serving,
     sharding,
@@ -32,6 +33,7 @@ class Suite:
 
 SUITES = {
     "models": Suite(models.RACES),
+    "padding": Suite(padding.RACES),
     "matmul": Suite(matmul.RACES),
     "moe": Suite(moe.RACES),
     "attention": Suite(attention.RACES),

@@ -70,11 +70,11 @@ static bool is_cut_freely(const dg_sharding_rule *rule, char letter)
     return !factor->is_reduced && !factor->must_divide[0] && !factor->must_divide[1];
 }
 
-/* A hook that adapts the node to its blocks may go by their sizes or places. These two use theirs
- * only for an axis that they reduce. */
+/* A hook that adapts the node to its blocks may go by their sizes or places. Gather and the
+ * reductions use theirs only for an axis that they reduce. */
 static bool is_alike_for_all_blocks(const dg_op_def *op)
 {
-    return !op->sharding->localise || op == &dg_op_gather || op == &dg_op_reduce_mean;
+    return !op->sharding->localise || op == &dg_op_gather || op->sharding == dg_op_reduce_mean.sharding;
 }
 
 /* The elements of a row, if they are a number. */

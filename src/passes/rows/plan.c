@@ -104,14 +104,16 @@ static bool has_fed_mask(const dg_rows_plan *plan, const dg_node *attention)
 /* ---- Forwards ---- */
 
 /* The kept rows that the node's outputs follow, with their axes in the plan's; or NULL. */
-static dg_selection *find_source(dg_rows_plan *plan, dg_node *node)
+static dg_selection *find_source(dg_rows_plan *plan, dg_node_rows *step)
 {
+    dg_node *node = step->node;
     dg_attention_rows rows;
 
     if (dg_find_attention_rows(node, &rows, plan->axes)) {
         dg_selection *kept = select_rows(plan, (dg_selection){rows.queries, .node = node});
-        if (kept && rows.has_as_many_keys && has_fed_mask(plan, node))
-            kept->is_masked = kept->is_used = true;
+        step->hides_keys = kept && rows.has_as_many_keys && has_fed_mask(plan, node);
+        if (step->hides_keys)
+            kept->is_used = true;
         return kept;
     }
     for (int i = 0; i < node->n_inputs; i++) {
@@ -123,10 +125,11 @@ static dg_selection *find_source(dg_rows_plan *plan, dg_node *node)
     return NULL;
 }
 
-static void visit_forwards(dg_rows_plan *plan, dg_node *node)
+static void visit_forwards(dg_rows_plan *plan, dg_node_rows *step)
 {
+    const dg_node *node = step->node;
     dg_value_rows result = {.follows_attention = node->op == &dg_op_fused_attention};
-    dg_selection *source = find_source(plan, node);
+    dg_selection *source = find_source(plan, step);
 
     for (int i = 0; node->op != &dg_op_shape && i < node->n_inputs; i++) {
         const dg_value *input = dg_input(node, i);
@@ -245,14 +248,13 @@ static void take_rows(const dg_rows_plan *plan, dg_node_rows *step, dg_selection
 static void plan_attention(dg_rows_plan *plan, dg_node_rows *step, dg_selection *selection)
 {
     const dg_node *node = step->node;
+    dg_selection *keys = step->shown;
     dg_attention_rows rows;
 
     if (!dg_find_attention_rows(node, &rows, plan->axes) ||
         !dg_same_tokens(rows.queries, selection->tokens) || !outputs_agree(plan, node))
         return;
 
-    bool hides_keys = rows.has_as_many_keys && has_fed_mask(plan, node);
-    dg_selection *keys = hides_keys ? used_kept_rows(selection) : NULL;
     /* Masks that MarkKeys does not read could leave a padded query with NaN. */
     step->is_untame =
         !keys && !selection->is_pick && !plan->skips_padding && node->n_inputs > DG_FUSED_MASK;
@@ -260,8 +262,6 @@ static void plan_attention(dg_rows_plan *plan, dg_node_rows *step, dg_selection 
         return;
     take_rows(plan, step, selection);
     step->operands[DG_FUSED_K].selection = step->operands[DG_FUSED_V].selection = keys;
-    for (int i = DG_FUSED_MASK; keys && i < node->n_inputs; i++)
-        let_decide(plan, dg_input(node, i));
 }
 
 static void plan_computing(dg_rows_plan *plan, dg_node_rows *step)
@@ -386,7 +386,11 @@ static void visit_backwards(dg_rows_plan *plan, dg_node_rows *step)
     const dg_node *node = step->node;
     bool decides = false, enters_kept = false;
 
-    *step = (dg_node_rows){step->node, DG_COMPUTES_ALL, step->operands};
+    *step = (dg_node_rows){step->node, step->operands, step->hides_keys};
+    if (step->hides_keys)
+        step->shown = used_kept_rows(dg_rows_of_value(plan, node->outputs[0])->source.selection);
+    for (int i = DG_FUSED_MASK; step->shown && i < node->n_inputs; i++)
+        let_decide(plan, dg_input(node, i));
     for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
         step->operands[i] = (dg_row_set){0};
     for (int i = 0; i < node->n_outputs; i++) {
@@ -462,7 +466,7 @@ static bool allocate(dg_rows_plan *plan)
         dg_row_set *operands = dg_arena_alloc(arena, count, sizeof *operands);
         if (!operands)
             return false;
-        plan->nodes[plan->n_nodes++] = (dg_node_rows){node, .operands = operands};
+        plan->nodes[plan->n_nodes++] = (dg_node_rows){node, operands};
         most_operands = count > most_operands ? count : most_operands;
     }
     plan->axes = dg_arena_alloc(arena, most_operands, sizeof *plan->axes);
@@ -477,8 +481,8 @@ bool dg_plan_rows(dg_rows_plan *plan)
         return false;
     for (int i = 0; i < graph->n_inputs; i++)
         dg_rows_of_value(plan, graph->inputs[i].value)->is_fed = true;
-    for (dg_node *node = graph->first; node; node = node->next)
-        visit_forwards(plan, node);
+    for (int i = 0; i < plan->n_nodes; i++)
+        visit_forwards(plan, &plan->nodes[i]);
     do
         dg_find_needed_rows(plan);
     while (drop_idle_selections(plan));

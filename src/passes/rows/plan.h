@@ -23,8 +23,7 @@ typedef struct dg_selection {
     int64_t bounds[2];         /* of a pick, as in a Slice */
     struct dg_selection *kept; /* the kept rows of the same batch, which include any pick; or NULL */
     dg_node *node;             /* the first attention, or the last node that picks */
-    bool is_masked;            /* of kept rows: some attention has a mask that depends on a feed */
-    bool is_used;              /* false for kept rows without one, and if nothing is saved */
+    bool is_used;              /* false for kept rows that no mask hides, and if nothing is saved */
     int n_products;            /* that compute just these rows */
 } dg_selection;
 
@@ -53,8 +52,10 @@ typedef enum dg_row_role {
 
 typedef struct dg_node_rows {
     dg_node *node;
-    dg_row_role role;
     dg_row_set *operands; /* what it takes of each input, and then gives in each output */
+    bool hides_keys;      /* an attention over its queries' tokens, with a mask made from a feed */
+    dg_selection *shown;  /* the kept rows, if in use, which then have every key that it shows */
+    dg_row_role role;
     int weights;
     dg_row_test test; /* of the weights */
     dg_row_axes weight_axes;

@@ -122,7 +122,7 @@ static dg_value *mark_tokens(const struct rewriter *rewriter, dg_value *marks,
     for (int id = 0; id < rewriter->plan->n_values; id++)
         rewriter->packings[id].marked = NULL;
     for (const dg_node_rows *step = first; step < end; step++) {
-        if (step->node->op == &dg_op_fused_attention && step->operands[DG_FUSED_K].selection == kept)
+        if (step->shown == kept)
             marks = mark_keys(rewriter, marks, step->node);
     }
     for (const dg_node_rows *step = first; step < end; step++) {

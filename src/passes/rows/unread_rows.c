@@ -42,8 +42,7 @@ static void explain_node(const struct explainer *explainer, const dg_node_rows *
 {
     const dg_node *node = step->node;
     const dg_selection *source = dg_rows_of_value(explainer->plan, node->outputs[0])->source.selection;
-    bool has_padding = node->op == &dg_op_fused_attention ? source && source->is_masked
-                                                          : reads_padding(explainer, node);
+    bool has_padding = step->hides_keys || reads_padding(explainer, node);
 
     if (step->role != DG_COMPUTES_ALL)
         return;
