@@ -22,7 +22,7 @@ struct trial {
     size_t n_outputs;
     struct skipped_rows {
         int64_t count, of;
-    } *skipped;       /* of each output, by skip_padding */
+    } * skipped;      /* of each output, by skip_padding */
     double tolerance; /* that it is held to */
 };
 
@@ -77,7 +77,8 @@ static void watch_skipped_rows(void *context, const dg_run *run)
     for (const dg_use *use = node->outputs[0]->uses; use; use = use->next) {
         for (size_t i = 0; !use->node && i < watcher->trial->n_outputs; i++) {
             dg_tensor expected = result_of(watcher->reference, i);
-            if (strcmp(watcher->trial->outputs[i].name, node->graph->outputs[use->index].name) == 0 &&
+            if (strcmp(watcher->trial->outputs[i].name, node->graph->outputs[use->index].name) ==
+                    0 &&
                 dg_shapes_provably_equal(&expected.type, &run->out[0]->type))
                 watcher->trial->skipped[i] = (struct skipped_rows){
                     dg_clear_skipped_rows(run, &expected), dg_type_count(&run->in[2]->type)};
@@ -109,8 +110,8 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
     }
 
     dg_observer roundings = trial == &verifier->reference
-                               ? dg_record_roundings(verifier->roundings)
-                               : dg_follow_roundings(verifier->roundings, verifier->tolerance);
+                                ? dg_record_roundings(verifier->roundings)
+                                : dg_follow_roundings(verifier->roundings, verifier->tolerance);
     struct watcher watcher = {roundings, &verifier->reference, trial};
     dg_observer observer = {watch_roundings, watch_skipped_rows, &watcher};
     dg_watch watch;

@@ -26,7 +26,8 @@ struct sequence {
 static struct sequence sequence_at(const dg_run *run, int64_t query, int64_t unpacked_keys)
 {
     const dg_tensor *keys = run->in[DG_FUSED_KEY_ROWS];
-    struct sequence found = {part_at(run->in[DG_FUSED_QUERY_ROWS], query), {.count = unpacked_keys}};
+    struct sequence found = {part_at(run->in[DG_FUSED_QUERY_ROWS], query),
+                             {.count = unpacked_keys}};
     const dg_row *row = found.queries.rows;
 
     if (keys && found.queries.count > 0)
@@ -43,7 +44,8 @@ int64_t dg_count_packed_keys(const dg_run *run)
 {
     int64_t pairs = 0;
 
-    for (struct sequence s = sequence_at(run, 0, 0); s.queries.count > 0; s = next_sequence(run, &s))
+    for (struct sequence s = sequence_at(run, 0, 0); s.queries.count > 0;
+         s = next_sequence(run, &s))
         pairs += s.queries.count * s.keys.count;
     return pairs / dg_count_listed(run->in[DG_FUSED_QUERY_ROWS]);
 }

@@ -8,7 +8,8 @@ enum { X, ROWS, MARKS, HELD };
 
 static dg_row_axes axes_of(const dg_node *node)
 {
-    return (dg_row_axes){(int)dg_attr_int(node, "batch_axis"), (int)dg_attr_int(node, "token_axis")};
+    return (dg_row_axes){(int)dg_attr_int(node, "batch_axis"),
+                         (int)dg_attr_int(node, "token_axis")};
 }
 
 dg_row_view dg_view_rows(const dg_node *node, const dg_tensor *tensor, int64_t length)

@@ -2,8 +2,9 @@
  * that a tensor holds for one token.
  *
  * Each run first gives marks to its tokens, as uint8 [batch, length]. From those comes a list of
- * the rows to compute. A packed tensor has just these, and keeps its rank: its axes of the batch and
- * of the tokens have the list's first two extents, which are [1, rows] or [batch, rows of each]. */
+ * the rows to compute. A packed tensor has just these, and keeps its rank: its axes of the batch
+ * and of the tokens have the list's first two extents, which are [1, rows] or [batch, rows of
+ * each]. */
 #ifndef DG_OPS_ROWS_ROWS_H
 #define DG_OPS_ROWS_ROWS_H
 
@@ -54,8 +55,13 @@ typedef struct dg_row_axes {
 enum { DG_NO_AXIS = -1 };
 
 #define DG_NO_ROWS ((dg_row_axes){DG_NO_AXIS, DG_NO_AXIS})
-#define DG_ROW_AXES_ATTRS(axes) DG_INT("batch_axis", (axes).batch), DG_INT("token_axis", (axes).token)
-#define DG_ROW_AXES_DEFS {DG_INT("batch_axis", 0)}, {DG_INT("token_axis", 1)}
+#define DG_ROW_AXES_ATTRS(axes) \
+    DG_INT("batch_axis", (axes).batch), DG_INT("token_axis", (axes).token)
+#define DG_ROW_AXES_DEFS        \
+    {DG_INT("batch_axis", 0)},  \
+    {                           \
+        DG_INT("token_axis", 1) \
+    }
 
 /* A tensor by its rows, each of which lies in some pieces. Strides count bytes. */
 typedef struct dg_row_view {

@@ -146,8 +146,7 @@ static bool is_like_core(dg_match *match)
     /* The operator would pad a shorter mask. */
     if (mask &&
         (mask->type.rank < 1 || (mask->type.dtype != DG_FLOAT32 && mask->type.dtype != DG_BOOL) ||
-         !dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1],
-                                 heads_of(match, 1).dims[2])))
+         !dg_dims_provably_equal(mask->type.dims[mask->type.rank - 1], heads_of(match, 1).dims[2])))
         return false;
     return dg_bound_type(match, "q")->dtype == DG_FLOAT32 && has_no_options(dg_match_root(match));
 }

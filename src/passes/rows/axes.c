@@ -46,7 +46,8 @@ static bool has_extents(dg_symbols *symbols, const dg_type *type, dg_tokens toke
         return dg_dims_provably_equal(type->dims[axes.token],
                                       dg_dim_mul(symbols, tokens.batch, tokens.length));
     return dg_dims_provably_equal(type->dims[axes.token], tokens.length) &&
-           (axes.batch == DG_NO_AXIS || dg_dims_provably_equal(type->dims[axes.batch], tokens.batch));
+           (axes.batch == DG_NO_AXIS ||
+            dg_dims_provably_equal(type->dims[axes.batch], tokens.batch));
 }
 
 /* One with a batch but no tokens would have to be repeated along an axis that it may lack. */
@@ -74,7 +75,8 @@ static bool is_cut_freely(const dg_sharding_rule *rule, char letter)
  * reductions use theirs only for an axis that they reduce. */
 static bool is_alike_for_all_blocks(const dg_op_def *op)
 {
-    return !op->sharding->localise || op == &dg_op_gather || op->sharding == dg_op_reduce_mean.sharding;
+    return !op->sharding->localise || op == &dg_op_gather ||
+           op->sharding == dg_op_reduce_mean.sharding;
 }
 
 /* The elements of a row, if they are a number. */

@@ -201,11 +201,30 @@ static bool is_product(const dg_node *node)
 static bool is_tame(const dg_node *node)
 {
     static const dg_op_def *const ops[] = {
-        &dg_op_add,     &dg_op_sub,       &dg_op_mul,    &dg_op_neg,          &dg_op_cast,
-        &dg_op_relu,    &dg_op_gelu,      &dg_op_erf,    &dg_op_tanh,         &dg_op_sigmoid,
-        &dg_op_swish,   &dg_op_swiglu,    &dg_op_geglu,  &dg_op_clip,         &dg_op_softmax,
-        &dg_op_slice,   &dg_op_split,     &dg_op_concat, &dg_op_transpose,    &dg_op_gather,
-        &dg_op_leaky_relu, &dg_op_reduce_mean, &dg_op_fused_rotary, &dg_op_quantize_linear,
+        &dg_op_add,
+        &dg_op_sub,
+        &dg_op_mul,
+        &dg_op_neg,
+        &dg_op_cast,
+        &dg_op_relu,
+        &dg_op_gelu,
+        &dg_op_erf,
+        &dg_op_tanh,
+        &dg_op_sigmoid,
+        &dg_op_swish,
+        &dg_op_swiglu,
+        &dg_op_geglu,
+        &dg_op_clip,
+        &dg_op_softmax,
+        &dg_op_slice,
+        &dg_op_split,
+        &dg_op_concat,
+        &dg_op_transpose,
+        &dg_op_gather,
+        &dg_op_leaky_relu,
+        &dg_op_reduce_mean,
+        &dg_op_fused_rotary,
+        &dg_op_quantize_linear,
         &dg_op_dequantize_linear,
     };
     static const dg_op_def *const norms[] = {
@@ -242,7 +261,8 @@ static void take_rows(const dg_rows_plan *plan, dg_node_rows *step, dg_selection
     step->role = DG_COMPUTES_SOME;
     selection->n_products += is_product(step->node);
     for (int i = 0; i < step->node->n_inputs + step->node->n_outputs; i++)
-        step->operands[i] = (dg_row_set){dg_has_rows(plan->axes[i]) ? selection : NULL, plan->axes[i]};
+        step->operands[i] =
+            (dg_row_set){dg_has_rows(plan->axes[i]) ? selection : NULL, plan->axes[i]};
 }
 
 static void plan_attention(dg_rows_plan *plan, dg_node_rows *step, dg_selection *selection)

@@ -20,11 +20,12 @@ typedef struct dg_selection {
     dg_tokens tokens;
     dg_size_source sizes[2]; /* of the batch and the length */
     bool is_pick;
-    int64_t bounds[2];         /* of a pick, as in a Slice */
-    struct dg_selection *kept; /* the kept rows of the same batch, which include any pick; or NULL */
-    dg_node *node;             /* the first attention, or the last node that picks */
-    bool is_used;              /* false for kept rows that no mask hides, and if nothing is saved */
-    int n_products;            /* that compute just these rows */
+    int64_t bounds[2]; /* of a pick, as in a Slice */
+    struct dg_selection
+        *kept;      /* the kept rows of the same batch, which include any pick; or NULL */
+    dg_node *node;  /* the first attention, or the last node that picks */
+    bool is_used;   /* false for kept rows that no mask hides, and if nothing is saved */
+    int n_products; /* that compute just these rows */
 } dg_selection;
 
 typedef struct dg_row_set {
@@ -35,12 +36,12 @@ typedef struct dg_row_set {
 typedef struct dg_value_rows {
     bool is_fed;            /* it depends on the data of a feed */
     bool follows_attention; /* by any path */
-    dg_row_set source;         /* if it follows one row by row: that one's kept rows, used or not */
+    dg_row_set source;      /* if it follows one row by row: that one's kept rows, used or not */
 
-    dg_row_set needed;   /* by its readers so far, and in the end those that are computed */
-    bool is_whole;    /* some reader needs all */
-    bool enters_kept; /* some reader takes its kept rows */
-    bool decides;     /* which rows are kept depends on it, so it must not depend on that */
+    dg_row_set needed; /* by its readers so far, and in the end those that are computed */
+    bool is_whole;     /* some reader needs all */
+    bool enters_kept;  /* some reader takes its kept rows */
+    bool decides;      /* which rows are kept depends on it, so it must not depend on that */
 } dg_value_rows;
 
 typedef enum dg_row_role {

@@ -11,9 +11,9 @@ static const float certainly_hidden = -0x1p29F, hidden_on_request = -0x1p13F;
 
 struct packing {
     dg_value *computed; /* by the copy of its producer */
-    dg_row_set rows;       /* that were last asked for, and are in `value` */
+    dg_row_set rows;    /* that were last asked for, and are in `value` */
     dg_value *value;
-    dg_row_set tested;        /* by the last MarkRows for wild rows */
+    dg_row_set tested;     /* by the last MarkRows for wild rows */
     const dg_node *marked; /* the last attention with it as a mask that got a MarkKeys */
 };
 

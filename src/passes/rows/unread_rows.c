@@ -41,7 +41,8 @@ static bool reads_padding(const struct explainer *explainer, const dg_node *node
 static void explain_node(const struct explainer *explainer, const dg_node_rows *step)
 {
     const dg_node *node = step->node;
-    const dg_selection *source = dg_rows_of_value(explainer->plan, node->outputs[0])->source.selection;
+    const dg_selection *source =
+        dg_rows_of_value(explainer->plan, node->outputs[0])->source.selection;
     bool has_padding = step->hides_keys || reads_padding(explainer, node);
 
     if (step->role != DG_COMPUTES_ALL)

@@ -101,4 +101,6 @@ def test_every_rule_is_tested():
     pages = "\n".join(describe(name.encode()) for name in names)
     entries = re.split(r"^(?=\w+ \(\S+, from opset)", pages, flags=re.M)
     has_rule = re.compile(r"\nSharding\n(?!  No rule)").search
-    assert {entry.split()[0] for entry in entries if has_rule(entry)} == set(MAKERS)
+    # No file can have a lowered operator. Its rule serves unread-rows, whose tests cover it.
+    readable = [entry for entry in entries if not re.match(r"\w+ \(dougong\.cpu,", entry)]
+    assert {entry.split()[0] for entry in readable if has_rule(entry)} == set(MAKERS)
