@@ -75,6 +75,8 @@ static const char legend[] =
     "| Lines that start with *or* | Alternatives: any one of them matches. *or just x* means that "
     "the node may be missing |\n"
     "| Dashes | A node, an input or an edge that only some matches have |\n"
+    "| A last line in grey, or in bold green | A shape or a flag; green if the rule has changed it "
+    "|\n"
     "| A blue oval | Any value that comes in, or a result |\n"
     "| A yellow note | A constant, whatever its value |\n"
     "| A purple number | A constant of one element with that value, to its dtype's precision |\n\n"

@@ -21,8 +21,9 @@ struct side {
     const char *title;
     const char *id; /* starts those of its nodes */
     const dg_pattern *pattern, *opposite;
-    const struct fate *fate; /* of a node that the opposite side lacks */
-    name_set certain;        /* the names that every match binds */
+    const struct fate *fate;           /* of a node that the opposite side lacks */
+    const char *notes, *changed_notes; /* as in dg_rule */
+    name_set certain;                  /* the names that every match binds */
     FILE *out;
 };
 
@@ -150,6 +151,34 @@ static const struct fate *fate_of(const struct side *side, int name)
 
 /* ---- Labels ---- */
 
+/* Empty if the name has none. */
+static dg_text find_note(const char *notes, const char *name)
+{
+    dg_text note = {""};
+
+    for (const char *at = notes; at && *at; at += strspn(at, "; ")) {
+        size_t length = strcspn(at, ";"), skipped = strlen(name) + strlen(": ");
+        if (strncmp(at, name, strlen(name)) == 0 && at[strlen(name)] == ':')
+            dg_text_append(&note, "%.*s", (int)(length - skipped), at + skipped);
+        at += length;
+    }
+    return note;
+}
+
+/* One that the rule has changed stands out. */
+static void print_note(const struct side *side, int name, const char *before)
+{
+    dg_text changed = find_note(side->changed_notes, side->pattern->names[name]);
+    dg_text note = changed.text[0] ? changed : find_note(side->notes, side->pattern->names[name]);
+
+    if (!note.text[0])
+        return;
+    fprintf(side->out, "%s<font color=\"%s\">%s", before,
+            changed.text[0] ? DG_DOT_MADE_INK : DG_DOT_QUIET_INK, changed.text[0] ? "<b>" : "");
+    dg_dot_text(note.text, side->out);
+    fputs(changed.text[0] ? "</b></font>" : "</font>", side->out);
+}
+
 static void print_term(const struct side *side, const dg_pattern_term *term)
 {
     const char *name = side->pattern->names[term->name];
@@ -193,7 +222,7 @@ static void print_form(const struct side *side, const dg_statement *form)
 static void print_box_label(const struct side *side, int name, const struct fate *fate)
 {
     const dg_pattern *pattern = side->pattern;
-    const char *conjunction = "";
+    const char *conjunction = "", *new_row = "</td></tr><tr><td colspan=\"2\" align=\"left\">";
     FILE *out = side->out;
 
     fprintf(out, "<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\"><tr><td align=\"left\">");
@@ -204,10 +233,11 @@ static void print_box_label(const struct side *side, int name, const struct fate
     fprintf(out, " =</td><td align=\"right\"><font point-size=\"9\" color=\"%s\">  %s</font>",
             fate->ink, fate->word);
     for (const dg_statement *form = NULL; (form = next_form(pattern, name, form));) {
-        fprintf(out, "</td></tr><tr><td colspan=\"2\" align=\"left\">%s", conjunction);
+        fprintf(out, "%s%s", new_row, conjunction);
         print_form(side, form);
         conjunction = "or ";
     }
+    print_note(side, name, new_row);
     fputs("</td></tr></table>", out);
 }
 
@@ -227,8 +257,12 @@ static void draw_name(const struct side *side, int name)
         fputs(">]\n", side->out);
     } else {
         const char *constant = "shape=note color=\"" DG_DOT_CONSTANT_INK "\" fillcolor=\"#fff8c5\"";
-        fprintf(side->out, "%s label=\"%s\"]\n",
-                is_constant(pattern, name) ? constant : DG_DOT_BOUNDARY, pattern->names[name]);
+        bool has_note = find_note(side->notes, pattern->names[name]).text[0];
+        fprintf(side->out, "%s label=%c%s", is_constant(pattern, name) ? constant : DG_DOT_BOUNDARY,
+                has_note ? '<' : '"', pattern->names[name]);
+        if (has_note)
+            print_note(side, name, "<br/>");
+        fputs(has_note ? ">]\n" : "\"]\n", side->out);
     }
 }
 
@@ -308,8 +342,10 @@ static dg_status draw_sides(const dg_pass *pass, const dg_rule *rule, const char
         return err->status;
     dg_text_append(&before_id, "%sBefore", prefix);
     dg_text_append(&after_id, "%sAfter", prefix);
-    draw_side(&(struct side){"Before", before_id.text, &before, &after, &goes, .out = out});
-    draw_side(&(struct side){"After", after_id.text, &after, &before, &comes, .out = out});
+    draw_side(
+        &(struct side){"Before", before_id.text, &before, &after, &goes, rule->notes, .out = out});
+    draw_side(&(struct side){"After", after_id.text, &after, &before, &comes, rule->notes,
+                             rule->notes_after, .out = out});
     return DG_OK;
 }
 

@@ -18,6 +18,11 @@ static bool weight_is_nd(dg_match *match)
 static const dg_guard nd_weight = {"format", weight_is_nd, "The weight is ND."};
 
 #define NODE "y = GroupedMatmulFinalizeRouting(x, w, scale, ...)"
+#define FLAG_CLEAR "y: transpose_w = false;"
+#define FLAG_SET "y: transpose_w = true;"
+#define CHANNEL_SCALE_NOTES                                                                        \
+    DG_SWAP_NOTES("scale", "[E, N, 1]", "[N, 1] or [E, N, 1]", "[1, N] or [E, 1, N]", "[E, 1, N]") \
+    "scale: [E, 1, N];"
 #define GUARDS                                                                               \
     &dg_guard_swap_flag, &dg_guard_swap_types, &dg_guard_swap_ranks, &dg_guard_one_consumer, \
         &nd_weight, &dg_guard_true_swap, &dg_guard_bitcast_width, &dg_guard_packed_along_k
@@ -31,6 +36,8 @@ static const dg_rule rules[] = {
         .result = "w_typed = Bitcast(w_source);" DG_TAIL("w_source") DG_FROM_EITHER("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS, &dg_guard_tail},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_PACKED_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_PACKED_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "FR5",
@@ -39,6 +46,8 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_BITCAST("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "FR4",
@@ -48,6 +57,8 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_mx, &dg_guard_some_chain, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_swapped",
+        .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "FR3",
@@ -56,6 +67,8 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_SOURCE("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "FR2",
@@ -65,6 +78,8 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_turned",
+        .notes = DG_WEIGHT_NOTES CHANNEL_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER "scale: [E, N, 1];" FLAG_SET,
     },
     {
         .name = "FR1",
@@ -74,6 +89,8 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_swapped",
+        .notes = DG_WEIGHT_NOTES CHANNEL_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER "scale: [E, N, 1];" FLAG_SET,
     },
 };
 
@@ -81,7 +98,7 @@ const dg_pass dg_pass_finalize_routing_transpose = {
     .name = "GroupedMatmulFinalizeRoutingTransposeFusionPass",
     .summary = "Absorbs a transpose of GroupedMatmulFinalizeRouting's weight and scale",
     .cann_stage = "AfterInferShape",
-    .details = DG_SWAP_FORMS_TEXT,
+    .details = DG_SWAP_FORMS_TEXT DG_SHAPE_LETTERS_TEXT,
     .changed =
         "transpose_w becomes true. The weight's descriptor goes from [E, K, N] to [E, N, K], "
         "an MX scale's from [E, Kb, N, 2] to [E, N, Kb, 2], and a per-channel scale's from "

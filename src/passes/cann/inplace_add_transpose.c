@@ -45,6 +45,7 @@ static const dg_guard evident_order = {
     "rewritten graph would take it for M first."};
 
 #define NODE "y = QuantGroupedMatmulInplaceAdd(w, x, scale2, groups, addend, scale)"
+#define X1_NOTES "w_source: [K, M]; w_swapped: [M, K]; w: [M, K]; x: [K, N]; addend: [E, M, N];"
 #define GUARDS                                                                                  \
     &dg_guard_swap_ranks, &dg_guard_one_consumer, &dg_guard_true_swap, &dg_guard_bitcast_width, \
         &m_first, &evident_order
@@ -58,6 +59,9 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_remove_swaps,
         .near_miss = "w_swapped",
+        .notes = X1_NOTES "scale_source: [R, M, 2]; scale_swapped: [M, R, 2]; scale: [M, R, 2]; y: "
+                          "reads x1 and scale1 M first;",
+        .notes_after = "w: [K, M]; scale: [R, M, 2]; y: reads x1 and scale1 K first;",
     },
     {
         .name = "IA1",
@@ -65,6 +69,8 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") NODE,
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_remove_swaps,
+        .notes = X1_NOTES "y: reads x1 M first;",
+        .notes_after = "w: [K, M]; y: reads x1 K first;",
     },
 };
 

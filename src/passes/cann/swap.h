@@ -28,6 +28,21 @@
 /* The Reshape that ends pattern 6, and its target: a constant, or computed from `of`'s shape. */
 #define DG_TAIL(of) "sizes = Shape(" of "); target = Mul(sizes, #factors); target = sizes;" \
                     "target = #fixed; w = Reshape(w_typed, target);"
+
+/* Notes for the pictures: an operand's shapes on its way, and the one that it has afterwards. */
+#define DG_SWAP_NOTES(v, source, flat, turned, swapped) \
+    v "_source: " source ";" v "_flat: " flat ";" v "_turned: " turned ";" v "_swapped: " swapped ";"
+#define DG_WEIGHT_NOTES \
+    DG_SWAP_NOTES("w", "[E, N, K]", "[N, K]", "[K, N]", "[E, K, N]") "w: [E, K, N]; x: [M, K];"
+#define DG_PACKED_WEIGHT_NOTES \
+    DG_SWAP_NOTES("w", "[E, N, K/2]", "[N, K/2]", "[K/2, N]", "[E, K/2, N]") \
+    "w_typed: [E, K/2, N, 2]; w: [E, K/2, 2*N]; x: [M, K];"
+#define DG_MX_SCALE_NOTES \
+    DG_SWAP_NOTES("scale", "[E, N, Kb, 2]", "[N, Kb, 2]", "[Kb, N, 2]", "[E, Kb, N, 2]") \
+    "scale: [E, Kb, N, 2];"
+#define DG_WEIGHT_AFTER "w: [E, N, K];"
+#define DG_PACKED_WEIGHT_AFTER "w_typed: [E, N, K/2, 2];" DG_WEIGHT_AFTER
+#define DG_MX_SCALE_AFTER "scale: [E, N, Kb, 2];"
 // clang-format on
 
 /* Parts of the guides. */
@@ -36,6 +51,9 @@
     "Reshape where one of the two sizes is 1. Or it is a chain: Reshape, Transpose, Reshape, for " \
     "a single expert. A node is MX when its weight scale is e8m0. Where a pattern has two swaps, " \
     "both go or neither does."
+#define DG_SHAPE_LETTERS_TEXT                                                                 \
+    " E counts the experts, M the rows, K the depth, N the columns, and Kb the blocks of 64 " \
+    "along K."
 #define DG_TAIL_CHANGE_TEXT                                                                        \
     "In pattern 6 the tail Reshape stays and gives [E, N, K]: a constant target is replaced, and " \
     "a computed one measures the source."

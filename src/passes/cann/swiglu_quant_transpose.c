@@ -14,6 +14,8 @@ static const dg_guard scale_of_pattern_6 = {
     "The weight is e2m1 and its scale is swapped, or it is HiFloat8 and its scale is untouched."};
 
 #define NODE "y = GroupedMatmulSwigluQuantV2(x, x_scale, groups, w, scale, ...)"
+#define FLAG_CLEAR "y: transpose_weight = false;"
+#define FLAG_SET "y: transpose_weight = true;"
 #define GUARDS                                                                               \
     &dg_guard_swap_flag, &dg_guard_swap_types, &dg_guard_swap_ranks, &dg_guard_one_consumer, \
         &dg_guard_true_swap, &dg_guard_bitcast_width, &dg_guard_packed_along_k
@@ -29,6 +31,8 @@ static const dg_rule rules[] = {
             DG_FROM_EITHER("scale") "scale = untouched;" NODE,
         .guards = {&scale_of_pattern_6, GUARDS, &dg_guard_tail},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_PACKED_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_PACKED_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "SW5",
@@ -37,6 +41,8 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_BITCAST("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "SW4",
@@ -46,6 +52,8 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_mx, &dg_guard_some_chain, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_swapped",
+        .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "SW3",
@@ -54,6 +62,8 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_SOURCE("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
     {
         .name = "SW2",
@@ -61,6 +71,8 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") NODE,
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_WEIGHT_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER FLAG_SET,
     },
     {
         .name = "SW1",
@@ -68,6 +80,8 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") NODE,
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .notes = DG_WEIGHT_NOTES FLAG_CLEAR,
+        .notes_after = DG_WEIGHT_AFTER FLAG_SET,
     },
 };
 
@@ -75,7 +89,8 @@ const dg_pass dg_pass_swiglu_quant_transpose = {
     .name = "GroupedMatmulSwigluQuantTransposeFusionPass",
     .summary = "Absorbs a transpose of GroupedMatmulSwigluQuantV2's weight and MX scale",
     .cann_stage = "AfterInferShape",
-    .details = DG_SWAP_FORMS_TEXT,
+    .details = DG_SWAP_FORMS_TEXT DG_SHAPE_LETTERS_TEXT
+    " The picture of pattern 6 has the shapes of a source that is bytes.",
     .changed =
         "transpose_weight becomes true. The weight's descriptor goes from [E, K, N] to "
         "[E, N, K], and an MX scale's from [E, Kb, N, 2] to [E, N, Kb, 2]. " DG_TAIL_CHANGE_TEXT,

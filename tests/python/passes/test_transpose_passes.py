@@ -1,16 +1,21 @@
 """The three grouped-matmul transpose passes: every pattern, every guard, and what is unsound."""
 
+import re
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
 import dougong
 from helpers.quant_reference import CANN_CODE, E2M1, E8M0
 from helpers.support import (
+    ROOT,
     applied,
     assert_identical,
+    command,
     decisions,
     mark_nz,
     open_session,
@@ -199,6 +204,45 @@ def test_pattern(pattern, builder, arguments, constant, tmp_path):
     again = dougong.InferenceSession(tmp_path / "saved.onnx")
     assert not decisions(again, pass_of(case))
     assert_identical(again.run(None, feeds), plain)
+
+
+def notes_of(pass_name, pattern):
+    """The last line of each box of the guide's picture, by its side and name."""
+    picture = ElementTree.parse(ROOT / f"docs/passes/{pass_name}/{pattern}.svg")
+    notes = {}
+    for box in picture.findall(".//{*}g[@class='node']"):
+        side, lines = box.find("{*}title").text.split("_")[0], box.findall("{*}text")
+        if len(lines) > 1:
+            notes[side, lines[0].text.strip(" =")] = lines[-1].text
+    return notes
+
+
+@pytest.mark.parametrize("pattern", sorted({row[0] for row in PATTERNS}))
+def test_the_picture_has_the_shapes_and_the_flag_of_a_real_graph(pattern, tmp_path):
+    _, builder, arguments = next(row for row in PATTERNS if row[0] == pattern)
+    case, sizes = builder(*arguments), arguments[1]
+    notes = notes_of(pass_of(case), pattern)
+    onnx.save(case.model()[0], tmp_path / "model.onnx")
+    letters = {"E": len(sizes[0]), "K": sizes.k, "N": sizes.n, "Kb": sizes.k // 64}
+    if case.op is INPLACE_ADD:
+        letters["K"], letters["M"] = case.arrays["x1_source"].shape
+        letters["R"] = len(case.arrays["scale2"])
+
+    for side, flag in [("Before", "-O0"), ("After", f"--passes={pass_of(case)}")]:
+        graph = command("explain", tmp_path / "model.onnx", "--graph", flag).stdout
+        shapes = dict(re.findall(r"(\w+): \w+(\[.*?\])", graph))
+        operands = re.search(rf"= {case.op.name}\((.*?)\)", graph)[1].split(", ")
+        for name, port in zip(["w", "scale"], ports(case), strict=True):
+            if (side, name) in notes:
+                operand = port if port in operands else f"{port}_source"
+                assert eval(notes[side, name], letters) == eval(shapes[operand])
+                assert eval(notes[side, f"{name}_source"], letters) == eval(
+                    shapes[f"{port}_source"]
+                )
+        assert (side, "w") in notes
+        if case.op is not INPLACE_ADD:
+            attribute, value = notes[side, "y"].split(" = ")
+            assert (f"{attribute} = 1" in graph) == (value == "true") == (side == "After")
 
 
 def test_a_reshape_with_a_unit_axis_is_a_swap():

@@ -1,5 +1,6 @@
 """The generated docs, and the guides that `dougong passes` prints."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -39,6 +40,17 @@ def test_stale_files_are_named_and_mended(tmp_path):
         assert name in done.stderr
     assert update_docs(docs).returncode == 0
     assert update_docs(docs, "--check").returncode == 0
+
+
+def test_a_sentence_that_has_changed_needs_a_new_translation(tmp_path):
+    glossary = json.loads((ROOT / "tools/chinese.json").read_text())
+    glossary["sentences"]["The weight is NZ."] = glossary["sentences"].pop("The weight is ND.")
+    (tmp_path / "chinese.json").write_text(json.dumps(glossary))
+
+    done = update_docs(ROOT / "docs", "--check", "--chinese", tmp_path / "chinese.json")
+    assert done.returncode == 1
+    assert "lacks: The weight is ND." in done.stderr
+    assert "no guide says: The weight is NZ." in done.stderr
 
 
 @pytest.mark.parametrize("name", PASSES)

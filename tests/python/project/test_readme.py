@@ -53,6 +53,7 @@ def leads_somewhere(page, link):
 
 def test_links():
     pages = [*(ROOT / name for name in READMES), *(ROOT / "docs").rglob("*.md")]
+    pages += (ROOT / "examples").rglob("*.md")
     links = [
         (page, link)
         for page in pages
