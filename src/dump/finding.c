@@ -79,7 +79,7 @@ static void tell_size(const struct judge *judge)
 {
     const dg_type *file = &judge->evidence->file.type, *type = &judge->finding->type;
 
-    if (file->dtype == DG_UINT8 && file->rank == 1)
+    if (dg_is_raw(&judge->file))
         tell(judge, "the file has %zu bytes, but %s takes %zu", dg_type_bytes(file),
              dg_type_text(NULL, type).text, dg_type_bytes(type));
     else
@@ -112,11 +112,24 @@ static bool misleads(const struct judge *judge)
     return !reading->has_its_shape && judge->file.type.rank == judge->dumped.type.rank;
 }
 
+/* A file that is cut short may by chance have the size of another dtype or layout. */
+static bool is_guessed_from_size(const struct judge *judge)
+{
+    const dg_type *file = &judge->file.type, *type = &judge->finding->type;
+
+    if (dg_is_raw(&judge->file))
+        return dg_type_bytes(file) != dg_type_bytes(type);
+    return dg_type_count(file) != dg_type_count(&judge->dumped.type) &&
+           (file->rank <= 1 || !judge->reading.has_its_shape);
+}
+
 static void tell_storage(const struct judge *judge)
 {
     const dg_reading *reading = &judge->reading;
     const dg_type *stored = &reading->stored;
 
+    if (reading->is_far_off && is_guessed_from_size(judge))
+        tell_size(judge);
     if (stored->dtype != judge->expected[DG_REFERENCE].type.dtype)
         tell(judge, "in %s", dg_dtype_name(stored->dtype));
     if (reading->is_permuted)

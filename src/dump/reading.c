@@ -71,11 +71,6 @@ static int64_t offset_of(const dg_layout *layout, int64_t position)
     return dg_layout_offset(layout, index);
 }
 
-static bool is_raw(const dg_tensor *file)
-{
-    return file->type.dtype == DG_UINT8 && file->type.rank == 1;
-}
-
 static bool has_shape(const dg_tensor *file, const dg_type *stored)
 {
     dg_type storage = dg_type_storage(NULL, stored);
@@ -89,8 +84,8 @@ static void offer(const struct search *search, dg_reading reading)
     dg_dtype dtype = reading.stored.dtype;
     double weight = 1, misfits = 1e-3;
 
-    if (is_raw(file) ? dg_layout_bytes(&reading.layout) != dg_type_bytes(&file->type)
-                     : dg_layout_count(&reading.layout) != dg_type_count(&file->type))
+    if (dg_is_raw(file) ? dg_layout_bytes(&reading.layout) != dg_type_bytes(&file->type)
+                        : dg_layout_count(&reading.layout) != dg_type_count(&file->type))
         return;
     reading.has_its_shape = has_shape(file, &reading.stored);
     weight *= reading.has_its_shape ? 1 : 4;
@@ -102,6 +97,7 @@ static void offer(const struct search *search, dg_reading reading)
         misfits += misfit(dg_load_real(dtype, file->data, offset), search->samples[i].value);
     }
     reading.cost = weight * misfits;
+    reading.is_far_off = misfits > search->n_samples / 3.0;
     if (reading.cost < search->best->cost)
         *search->best = reading;
 }
@@ -193,9 +189,9 @@ static dg_dtype_set possible_dtypes(const dg_tensor *file, dg_dtype expected)
 {
     bool is_float = dg_dtype_in(expected, DG_TYPES_FLOAT);
 
-    if (is_raw(file) && is_float)
+    if (dg_is_raw(file) && is_float)
         return DG_TYPES_FLOAT;
-    if (is_raw(file))
+    if (dg_is_raw(file))
         return DG_TYPE(expected) | (dg_dtype_bits(expected) >= 32 ? DG_TYPES_INDEX : 0);
     if (is_float && file->type.dtype == DG_UINT16) /* .npy has no name for bfloat16 */
         return DG_TYPES_HALF;

@@ -185,6 +185,25 @@ def test_a_model_agrees_with_its_own_dump(tmp_path, name):
     assert {row["max_abs_error"] for row in report["tensors"] if row["verdict"] == "ok"} == {0}
 
 
+def test_operators_that_are_spelled_out_keep_the_users_names(tmp_path):
+    model = parse(
+        """g (float[2,3,4] x) => (float[2,3,3] y) {
+            soft = Softmax<axis=1>(x)
+            clipped = Clip(soft)
+            y = Einsum<equation="bik,bjk->bij">(clipped, x)
+        }""",
+        opset=12,
+    )
+    case = Case(tmp_path, model, {"x": randn(2, 3, 4)})
+    case.dump()
+    assert {path.stem for path in case.folder.iterdir()} == {"x", "soft", "clipped", "y"}
+    case.save(case.results(wrong="y"))
+    report = case.report(status=1)
+    assert (report["first_wrong_node"], report["other_suspects"]) == ("y", [])
+    assert [row["verdict"] for row in report["tensors"]] == ["ok", "ok", "ok", "wrong"]
+    assert report["rows"]["y"]["op"] == "Einsum"
+
+
 # ---- Verdicts ----
 
 
@@ -467,6 +486,7 @@ def test_files_that_are_not_compared_are_listed(small):
         ({"a.npy": b"", "a.bin": b""}, 'both "a.bin" and "a.npy" hold tensor "a"'),
         ({"a.npy": b"no array at all"}, "a.npy is not a .npy file"),
         ({"a.bin": bytes(100)}, "the file has 100 bytes, but float32[2, 20, 40] takes 6400"),
+        ({"a.bin": bytes(3200)}, "the file has 3200 bytes"),  # as float16 would
         ({"a.bin": b""}, "the file has 0 bytes"),
     ],
 )

@@ -231,7 +231,7 @@ def test_the_picture_has_the_shapes_and_the_flag_of_a_real_graph(pattern, tmp_pa
     for side, flag in [("Before", "-O0"), ("After", f"--passes={pass_of(case)}")]:
         graph = command("explain", tmp_path / "model.onnx", "--graph", flag).stdout
         shapes = dict(re.findall(r"(\w+): \w+(\[.*?\])", graph))
-        operands = re.search(rf"= {case.op.name}\((.*?)\)", graph)[1].split(", ")
+        operands = re.findall(r"\w+", re.search(rf"= {case.op.name}\((.*)", graph)[1])
         for name, port in zip(["w", "scale"], ports(case), strict=True):
             if (side, name) in notes:
                 operand = port if port in operands else f"{port}_source"
