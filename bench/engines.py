@@ -74,7 +74,12 @@ def with_onnxruntime(model: Path, feeds: Feeds, threads: int, *, exact: bool = F
 
 
 def with_openvino(
-    model: Path, feeds: Feeds, threads: int, *, shapes: Mapping[str, Sequence[int]] | None = None
+    model: Path,
+    feeds: Feeds,
+    threads: int,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    in_float32: bool = True,
 ) -> Run:
     """It is faster at a fixed shape: that of the feeds, or `shapes`, in which -1 stays open."""
     import openvino
@@ -84,7 +89,7 @@ def with_openvino(
     graph.reshape(shapes or {name: list(feed.shape) for name, feed in feeds.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        **({"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}),
         "INFERENCE_NUM_THREADS": threads,
         # By default it takes one thread per physical core, which may be fewer than were asked for.
         "ENABLE_HYPER_THREADING": True,

@@ -15,6 +15,7 @@ from bench.suites import (
     moe,
     networks,
     padding,
+    precision,
     scale,
     serving,
     sharding,
@@ -34,6 +35,7 @@ class Suite:
 SUITES = {
     "models": Suite(models.RACES),
     "padding": Suite(padding.RACES),
+    "precision": Suite(precision.RACES, is_slow=True),
     "matmul": Suite(matmul.RACES),
     "moe": Suite(moe.RACES),
     "attention": Suite(attention.RACES),

@@ -2,6 +2,8 @@
 #include "jobs.h"
 #include "tensors.h"
 
+#include "kernels/move/convert.h"
+
 /* An operand whose batch is 1 meets every matrix of the other. */
 struct shape {
     int64_t a_batch, b_batch, m, n, k;
@@ -230,6 +232,34 @@ static void test_narrow_b_gives_the_bits_of_its_widened_copy(const dg_machine *m
     }
 }
 
+static void test_rounding_gives_the_bits_of_bfloat16_operands(const dg_machine *machine)
+{
+    static const struct shape shapes[] = {
+        {1, 1, 1, 200, 301}, {1, 1, 50, 21, 33}, {1, 1, 7, 64, 9001}, {2, 2, 13, 80, 64}};
+    uint64_t seed = 7;
+
+    for (size_t i = 0; i < DG_COUNT(shapes) && dg_bfloat16_format(machine->kernels); i++) {
+        struct example example = make_example(&seed, DG_FLOAT32, shapes[i]);
+        dg_tensor a = random_tensor(&seed, example.a.type, 0, 1);
+        dg_tensor b = random_tensor(&seed, example.b.type, 0, 1);
+        dg_matmul rounded = example.job;
+
+        dg_convert_reference(DG_FLOAT32, example.a.data, DG_BFLOAT16, a.data,
+                             dg_type_count(&a.type));
+        dg_convert_reference(DG_FLOAT32, example.b.data, DG_BFLOAT16, b.data,
+                             dg_type_count(&b.type));
+        rounded.a.values.data = a.data;
+        rounded.products->weight.codes.data = b.data;
+        rounded.a.values.dtype = rounded.products->weight.codes.dtype = DG_BFLOAT16;
+        rounded.arithmetic = example.job.arithmetic = DG_BFLOAT16;
+        run(machine, rounded, shapes[i]);
+        check_other_storage(machine, &example);
+        free(a.data);
+        free(b.data);
+        free_example(&example);
+    }
+}
+
 /* Products of one a, each computed alone into its own c. `job` writes to `results` instead. */
 struct siblings {
     struct example examples[DG_MAX_PRODUCTS];
@@ -316,6 +346,7 @@ int main(void)
         MACHINE_TEST(test_every_shape_of_tile),
         MACHINE_TEST(test_bands_blocks_and_batches),
         MACHINE_TEST(test_narrow_b_gives_the_bits_of_its_widened_copy),
+        MACHINE_TEST(test_rounding_gives_the_bits_of_bfloat16_operands),
         MACHINE_TEST(test_merged_products_give_the_bits_of_each_alone),
         MACHINE_TEST(test_gated_product_gives_the_bits_of_a_multiplication),
         MACHINE_TEST(test_infinity_stays_in_its_row),

@@ -1,6 +1,7 @@
 /* Products of 8-bit integers, which are exact whatever their values. */
 #include "jobs.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -95,8 +96,62 @@ static void test_sums_are_exact(const dg_machine *machine)
     }
 }
 
+/* Multiples of 1/8, so that every order of adding their magnitudes gives the same scale. */
+static float draw_float(int64_t row, int64_t depth, unsigned *seed)
+{
+    const float x = (float)(rand_r(seed) % 33 - 16) / 8, large = rand_r(seed) % 60 ? x : 200 * x;
+    const float choices[] = {
+        x,                         /* no outliers */
+        large,                     /* a few */
+        rand_r(seed) % 20 ? 0 : x, /* sparse */
+        depth == 2 ? -100000 : x,  /* one that sets the mean */
+        0,                         /* nothing to scale */
+        depth == 0 ? NAN : large,  /* these two give NaN */
+        depth == 0 ? INFINITY : x,
+        x > 0 ? 2 : -2, /* pairs that would saturate */
+    };
+    return choices[row % (int64_t)DG_COUNT(choices)];
+}
+
+static void check_float_rows(const dg_machine *machine, int64_t m, int64_t n, int64_t k)
+{
+    float *a = malloc((size_t)(m * k) * sizeof *a), *c = malloc((size_t)(2 * m * n) * sizeof *c);
+    int8_t *b = malloc((size_t)(k * n));
+    const float scale = 0.5F;
+    unsigned seed = 2;
+
+    for (int64_t i = 0; i < m * k; i++)
+        a[i] = draw_float(i / k, i % k, &seed);
+    for (int64_t i = 0; i < k * n; i++)
+        b[i] = (int8_t)rand_r(&seed);
+
+    dg_weight weight = {dg_dense_matrices(b, DG_INT8, n, k, false), {&scale, DG_FLOAT32}, .n = n};
+    dg_matmul job = plain_job(DG_INT8, dg_dense_matrices(a, DG_FLOAT32, m, k, true), weight,
+                              DG_FLOAT32, c + m * n);
+    run_batch(machine, job, (dg_walk){0}, m, k, dg_matmul_reference);
+    job.products->c = c;
+    run_batch(machine, job, (dg_walk){0}, m, k, dg_matmul_run);
+    for (int64_t i = 0; i < m * n; i++) {
+        const float expected = c[m * n + i];
+        assert_true(isnan(expected) ? isnan(c[i])
+                                    : fabsf(c[i] - expected) <= 1e-6F * fabsf(expected) + 0.02F);
+    }
+    free(b);
+    free(c);
+    free(a);
+}
+
+static void test_float_rows_keep_their_outliers(const dg_machine *machine)
+{
+    check_float_rows(machine, 7, 5, 3);
+    check_float_rows(machine, 7, 70, 384);
+    check_float_rows(machine, 40, 70, 333);
+    check_float_rows(machine, 16, 20, 4099);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {MACHINE_TEST(test_sums_are_exact)};
+    const struct CMUnitTest tests[] = {MACHINE_TEST(test_sums_are_exact),
+                                       MACHINE_TEST(test_float_rows_keep_their_outliers)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

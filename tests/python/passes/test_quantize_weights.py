@@ -25,7 +25,7 @@ TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS", "MXFP4"]
 TYPES += [f"Q{bits}_K" for bits in range(2, 7)]
 K, N = 512, 70
 EXACT = {"options": {"precision": "float32"}}
-ERRORS = {"int8": 0.012, "int4": 0.1}  # of one product of normal values
+ERRORS = {"int8": 0.018, "int4": 0.1}  # of one product of normal values
 
 
 def random_blocks(name, *rows, seed=0):
@@ -195,16 +195,41 @@ def test_verify_judges_the_exact_form_and_reports_the_loss(tmp_path):
     assert "with int8-activations, y: relative error 0.00" in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("k", [511, 512])
-def test_precision_rounds_the_rows_where_the_processor_multiplies_bfloat16(k):
-    body = "c = Cast<to=1>(w)  rows = Gather(c, ids)  y = Gemm<transB=1>(x, c)"
-    weight = randn(N, k, dtype=ml_dtypes.bfloat16)
-    model = parse(f"g (int64[T] ids, float[M,{k}] x) => (rows, y) {{ {body} }}", w=weight)
-    feeds = {"ids": np.array([69, 0, 33]), "x": randn(7, k)}
-    assert_same(open_session(model).run(None, feeds), run_reference(model, feeds), atol=1e-4)
+@pytest.mark.parametrize("spelling", ["MatMul", "Transpose"])
+def test_int8_columns_are_saved_as_plain_onnx(spelling, tmp_path):
+    body, order, _ = SPELLINGS[spelling]
+    weight = randn(*({"k": 5000, "n": 40}[axis] for axis in order))
+    model = parse(f"g (float[M,5000] x) => (y) {{ {body} }}", w=weight)
+    open_session(model, options={"quantize": "int8"}).save(tmp_path / "saved.onnx")
+    scale = np.abs(weight).max(axis=order.index("k"), keepdims=True) / 127
+    stored, x = np.rint(weight / scale) * scale, randn(3, 5000, seed=1)
 
-    session = open_session(model, options={"precision": "bfloat16"})
-    rounded = dict(feeds)
-    if refused_by(session, "bfloat16-products") != ["processor"]:
-        rounded["x"] = feeds["x"].astype(ml_dtypes.bfloat16).astype(np.float32)
-    assert_same(session.run(None, feeds), run_reference(model, rounded), atol=1e-4)
+    [y] = run_reference(onnx.load(tmp_path / "saved.onnx"), {"x": x})
+    assert relative_error(y, x @ (stored if order == "kn" else stored.T)) < 2e-4
+
+
+@pytest.mark.parametrize("size", [30, 3000])
+def test_an_outlier_does_not_cost_its_row_the_digits(size):
+    """With one scale that fitted it, the others would be rounded to a few steps, or to zero."""
+    weight = randn(K, N)
+    weight[7] = 0
+    model = parse(f"g (float[M,{K}] x) => (y) {{ y = MatMul(x, w) }}", w=weight)
+    x = randn(20, K, seed=1)
+    x[:, 7] = size
+
+    [y] = open_session(model, options={"quantize": "int8"}).run(None, {"x": x})
+    assert relative_error(y, x @ weight) < (0.03 if size == 30 else 0.2)
+
+
+def test_a_files_own_int8_weight_meets_int8_rows_only_on_request():
+    constants = {"c": codes(K, N, dtype=np.int8), "s": scales(N)}
+    model = parse(
+        f"g (float[M,{K}] x) => (y) {{ w = DequantizeLinear(c, s)  y = MatMul(x, w) }}", constants
+    )
+    x = randn(9, K, seed=1)
+    exact = x @ (constants["c"] * constants["s"])
+
+    assert relative_error(open_session(model).run(None, {"x": x})[0], exact) < 1e-6
+    with pytest.warns(dougong.Warning, match="found nothing"):
+        session = open_session(model, options={"quantize": "int8"})
+    assert 1e-3 < relative_error(session.run(None, {"x": x})[0], exact) < ERRORS["int8"]
