@@ -15,8 +15,8 @@ from zoo import sentences, workloads
 from zoo.architectures import Feeds, Workload
 
 AS_IT_COMES = f"{OPENVINO} as it comes"
-# As shares of the largest output.
-BFLOAT16_TOLERANCE, INT8_TOLERANCE = 2e-2, 1e-1
+BFLOAT16_TOLERANCE = 2e-2  # as a share of the largest output
+INT8_TOLERANCE = 2e-2  # for each element of a vector of length 1
 
 
 def contestants(model: Path, feeds: Feeds, options: dict[str, str], threads: int) -> dict[str, Run]:
@@ -47,17 +47,23 @@ def in_bfloat16(workload: Workload, batch: int, length: int, threads: int) -> Ra
     )
 
 
+def embed(run: Run, feeds: Feeds) -> list[np.ndarray]:
+    return [sentences.pooled(run()[0], feeds)]
+
+
 def in_int8(count: int, threads: int) -> Race:
     """The real MiniLM on so many real sentences, whose padding is computed too."""
     model = sentences.real_minilm()
     feeds = sentences.tokenize(sentences.MINILM, sentences.SENTENCES[:count])
-    runs = contestants(model, feeds, {"quantize": "int8"}, threads)
-    ours, exact = (runs[name]()[0] for name in (DOUGONG, ONNX_RUNTIME))
-    cosines = (sentences.pooled(ours, feeds) * sentences.pooled(exact, feeds)).sum(axis=1)
+    runs = {
+        name: partial(embed, run, feeds)
+        for name, run in contestants(model, feeds, {"quantize": "int8"}, threads).items()
+    }
+    cosines = (runs[DOUGONG]()[0] * runs[ONNX_RUNTIME]()[0]).sum(axis=1)
     work = engines.work_of(model, feeds)
     return Race(
         runs,
-        INT8_TOLERANCE * np.abs(exact).max(),
+        INT8_TOLERANCE,
         remark=f"Cosine of the pooled vectors with float32's: mean {cosines.mean():.4f}, "
         f"least {cosines.min():.4f}.",
         work=replace(work, weight_bytes=work.weight_bytes / 4, arithmetic="int8"),
