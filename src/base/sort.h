@@ -16,4 +16,13 @@ typedef struct dg_sorter {
 /* As qsort_r. If the watch stops, the elements are all there, but in no order. */
 void dg_sort(const dg_sorter *sorter, void *elements, size_t count);
 
+typedef struct dg_keyed {
+    uint64_t key;
+    int64_t index;
+} dg_keyed;
+
+/* A radix sort, in which equal keys keep their order. Gives whichever of the two arrays, each of
+ * `count`, then holds the items. The watch stops it as above. */
+dg_keyed *dg_sort_by_key(dg_keyed *items, dg_keyed *spare, int64_t count, dg_watch *watch);
+
 #endif

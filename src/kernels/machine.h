@@ -17,6 +17,7 @@ typedef struct dg_kernels {
     const struct dg_quantize_kernels *quantize;
     const struct dg_record_kernels *records;
     const struct dg_fold_kernels *fold;
+    const struct dg_scan_kernels *scan;
     const struct dg_matmul_kernels *matmul;
     /* The extensions' tables, and then the base's. The first that has a format serves it. */
     const struct dg_weight_formats *weight_formats[DG_MAX_EXTENSIONS + 2];

@@ -12,6 +12,7 @@ enum { TO = DG_COPY_TO, FROM = DG_COPY_FROM, ROW, COLUMN }; /* the last two plac
 
 enum {
     LONG_UNIT_BYTES = 1024, /* from here on the processor's own prefetching keeps up */
+    RUN_GRAIN_BYTES = 4 * DG_COPY_GRAIN_BYTES, /* memcpy is that much quicker than tiles */
     TILE_BYTES = 16 << 10,
     TILE_EDGE_BYTES = 512,
     MAX_TILE_EDGE = 64,
@@ -113,13 +114,16 @@ static void copy_in_tiles(const dg_team *team, struct job *job)
     job->columns = take_axis(walk, walk->rank - 1);
     int across = denser_source_axis(walk, job->columns.strides[FROM]);
     job->rows = take_axis(walk, across >= 0 ? across : walk->rank - 1);
-    job->streams = across >= 0 && bytes >= STREAMING_BYTES &&
+    bool is_thin = dg_min(job->rows.extent, job->columns.extent) <= DG_THIN_TILE;
+    job->streams = across >= 0 && !is_thin && bytes >= STREAMING_BYTES &&
                    job->rows.strides[FROM] == job->unit && job->columns.strides[TO] == job->unit;
 
     int64_t tile_units = (job->streams ? STREAMING_TILE_BYTES : TILE_BYTES) / job->unit;
     /* A transposing tile is narrow, so that the cache holds a line of each of its columns. */
     int64_t width = tile_units;
-    if (across >= 0)
+    if (across >= 0 && job->rows.extent <= DG_THIN_TILE)
+        width = dg_max(tile_units / job->rows.extent, 1);
+    else if (across >= 0)
         width = dg_min(MAX_TILE_EDGE, dg_max(TILE_EDGE_BYTES / job->unit, 8));
     job->tile_columns = dg_min(job->columns.extent, width);
     job->tile_rows = dg_min(job->rows.extent, tile_units / job->tile_columns);
@@ -146,7 +150,7 @@ static void copy_bytes(const dg_team *team, struct job *job, int64_t size)
     job->unit = contiguous ? inner->extent * size : size;
     if (job->unit >= LONG_UNIT_BYTES) {
         *inner = (dg_walk_axis){job->unit, {[TO] = 1, [FROM] = 1}};
-        dg_walk_parallel(walk, team, DG_COPY_GRAIN_BYTES, move_run, job);
+        dg_walk_parallel(walk, team, RUN_GRAIN_BYTES, move_run, job);
         return;
     }
     walk->rank -= contiguous;

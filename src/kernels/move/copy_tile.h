@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+/* A tile with so few rows or columns goes straight through memory, in a few streams. */
+enum { DG_THIN_TILE = 8 };
+
 typedef struct dg_unit_tile {
     char *to;
     const char *from;

@@ -1,4 +1,4 @@
-/* The vector kernels of the reductions: each folds a tile of floats into one float per result. */
+/* The vector kernels of the reductions: each folds a tile of numbers into one for each result. */
 #ifndef DG_KERNELS_ROWS_FOLD_H
 #define DG_KERNELS_ROWS_FOLD_H
 
@@ -15,34 +15,42 @@ typedef enum dg_fold {
     /* The position of the first or last term that is NaN or equals its result's key. */
     DG_FOLD_FIND_FIRST,
     DG_FOLD_FIND_LAST,
+    DG_FOLD_PRODUCT, /* of doubles, across, in the order of the terms */
 } dg_fold;
 
 enum { DG_FOLD_MAX_RESULTS = 1024 };
 
 typedef struct dg_fold_tile {
-    const float *x;
+    const void *x;
     int64_t n_results; /* at most DG_FOLD_MAX_RESULTS */
     int64_t n_terms;   /* at least 1, and few enough for a float to count them */
     int64_t stride;    /* between lines */
     bool along;        /* a line holds one result's terms; otherwise one term of each result */
 } dg_fold_tile;
 
-/* A search of int32 or int64 for each result's first largest, or smallest, term. */
-typedef struct dg_integer_search {
-    const void *x;
-    bool is_int64, finds_smallest;
-    int64_t n_results; /* at most DG_FOLD_MAX_RESULTS */
-    int64_t n_terms;
-    int64_t result_stride, term_stride; /* unless there is one result, one of them is 1 */
-    void *values;                       /* may be NULL */
-    int64_t *indices;                   /* likewise */
-} dg_integer_search;
+typedef union dg_wide {
+    double real;
+    int64_t whole;
+} dg_wide;
+
+/* A fold of doubles or of int64, whose sums wrap around. There is no DG_FOLD_SUM_ABS or
+ * DG_FOLD_SUM_EXP, and only doubles have DG_FOLD_SUM_SQUARES. Positions are int64. */
+typedef struct dg_wide_fold {
+    dg_fold fold;
+    bool is_real;
+    bool carries_on; /* from what `results` holds; not for positions */
+    const dg_wide *keys;
+    dg_wide *results;
+} dg_wide_fold;
 
 typedef struct dg_fold_kernels {
-    /* `results` has room for DG_FOLD_MAX_RESULTS, and all of it may be written. `keys` is read only
-     * by the folds that say so. */
+    /* Of floats. `results` has room for DG_FOLD_MAX_RESULTS, and all of it may be written. `keys`
+     * is read only by the folds that say so. */
     void (*fold_tile)(dg_fold fold, const dg_fold_tile *tile, const float *keys, float *results);
-    void (*search_integers)(const dg_integer_search *search);
+    void (*fold_wide)(const dg_wide_fold *fold, const dg_fold_tile *tile);
+    /* In place. */
+    void (*divide)(dg_wide *reals, int64_t count, double divisor);
+    void (*take_roots)(dg_wide *reals, int64_t count);
 } dg_fold_kernels;
 
 #endif

@@ -1,265 +1,141 @@
-/* Reductions of float32 and the halves. Vector kernels fold tiles in float32, and the tiles'
- * results are merged in double, so the error does not grow with the number of terms. The shape
- * alone decides how the work is cut, so the number of threads cannot change a result. */
-#include "kernels/move/convert.h"
-#include "kernels/rows/fold.h"
-#include "kernels/rows/reduce_plan.h"
-
-#include <math.h>
-#include <string.h>
+/* Cuts a reduction into tiles and tasks. The shape alone decides how, so the number of threads
+ * cannot change a result. */
+#include "kernels/rows/reduce_tiles.h"
 
 enum {
-    MAX_RESULTS = DG_FOLD_MAX_RESULTS,
-    TILE_ALONG = 4096, /* floats: a second look at the tile finds it in the L1 cache */
-    TILE_ACROSS = 32768,
     MAX_LINES_ACROSS = 256, /* there, each sum is a single chain */
+    SHORT_LINE_ALONG = 24,  /* terms; a line of fewer costs more to finish than to transpose */
+    SHORT_LINE_ACROSS = 8,  /* results */
+    PRODUCT_LINES = 32,
     ENOUGH_TASKS = 32,
 };
 
-/* What is known of some consecutive results, from some of their terms. */
-typedef struct partials {
-    double values[MAX_RESULTS];
-    int64_t indices[MAX_RESULTS]; /* only in a search */
-} partials;
-
-typedef struct workspace {
-    partials so_far, latest;
-    float folded[MAX_RESULTS], keyed[MAX_RESULTS];
-    float widened[TILE_ACROSS];
-} workspace;
-
 typedef struct reduce_job {
-    dg_reduce_plan plan;
-    const dg_kernels *kernels;
-    bool along;
-    int64_t result_stride, term_stride; /* of the innermost axis of each walk */
-    int64_t tile_results, tile_terms;
+    dg_tiling tiling;
     int64_t task_results;
     /* Few results do not occupy the threads, so their terms are cut into slices too. */
     int64_t n_slices, slice_terms;
-    double *slice_values; /* [n_slices][n_results] */
+    dg_wide *slice_values; /* [n_slices][n_results] */
     int64_t *slice_indices;
-    workspace *workspaces;
+    dg_reduce_workspace *workspaces;
 } reduce_job;
 
-/* Up to `tile_results` results along the innermost kept axis. */
-typedef struct result_group {
-    const reduce_job *job;
-    workspace *work;
-    int64_t slice;
-    int64_t start;        /* the offset in x of the first result's first term */
-    int64_t first, count; /* among the results */
-    int64_t next_term;
-} result_group;
+/* ---- Tiles ---- */
 
-/* ---- Merging ---- */
-
-static double log_add_exp(double a, double b)
+/* DG_UNDEFINED if only the reference path has the reduction. */
+static dg_dtype choose_hub(const dg_reduction *reduction)
 {
-    if (a == b) /* which may be infinite */
-        return a + M_LN2;
-    return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
+    dg_dtype dtype = reduction->x->type.dtype;
+    dg_reduce_kind kind = reduction->kind;
+    int bits = dg_dtype_bits(dtype);
+
+    if (dg_type_count(&reduction->x->type) == 0)
+        return DG_UNDEFINED;
+    if (dtype == DG_FLOAT64)
+        return kind == DG_REDUCE_L1 || kind == DG_REDUCE_LOG_SUM_EXP ? DG_UNDEFINED : DG_FLOAT64;
+    if (dg_dtype_in(dtype, DG_TYPES_FLOAT))
+        return kind == DG_REDUCE_PROD ? DG_FLOAT64 : DG_FLOAT32;
+    if (dg_reduces_to_extreme(reduction))
+        return bits <= 16 ? DG_FLOAT32 : dtype == DG_UINT64 ? DG_UNDEFINED : DG_INT64;
+    /* A mean needs the whole sum. */
+    bool sum_fits = bits <= 32 && dg_type_count(&reduction->x->type) <= INT32_MAX;
+    return kind == DG_REDUCE_SUM || (kind == DG_REDUCE_MEAN && sum_fits) ? DG_INT64 : DG_UNDEFINED;
 }
 
-/* Whether a later term takes the place of the best so far. */
-static bool displaces(const dg_reduction *reduction, double later, double best)
+static void tile_along(dg_tiling *tiling, int64_t n_results, int64_t n_terms, int64_t small,
+                       int64_t large)
 {
-    if (isnan(best))
-        return isnan(later) && reduction->last_of_ties;
-    if (later == best)
-        return reduction->last_of_ties;
-    return reduction->kind == DG_REDUCE_MAX ? !(later < best) : !(later > best);
+    const dg_reduction *reduction = tiling->plan.reduction;
+    /* A product in separate lanes could overflow in one and vanish in another. */
+    bool keeps_order = reduction->kind == DG_REDUCE_PROD;
+
+    tiling->turns = keeps_order || n_terms < SHORT_LINE_ALONG;
+    tiling->tile_terms =
+        dg_min(n_terms, small / (keeps_order ? dg_min(n_results, PRODUCT_LINES) : 1));
+
+    bool is_read_once = !tiling->turns && !reduction->indices &&
+                        reduction->kind != DG_REDUCE_LOG_SUM_EXP &&
+                        reduction->x->type.dtype == tiling->hub;
+    int64_t room = is_read_once && n_terms <= small ? large : small;
+    tiling->tile_results = dg_min(room / tiling->tile_terms, DG_FOLD_MAX_RESULTS);
 }
 
-static bool is_extreme(const dg_reduction *reduction)
+static void tile_across(dg_tiling *tiling, int64_t n_results, int64_t small, int64_t large)
 {
-    return reduction->kind == DG_REDUCE_MAX || reduction->kind == DG_REDUCE_MIN;
+    tiling->turns = n_results < SHORT_LINE_ACROSS && tiling->plan.n_terms > MAX_LINES_ACROSS &&
+                    tiling->plan.reduction->kind != DG_REDUCE_PROD;
+    tiling->tile_results = dg_min(n_results, DG_FOLD_MAX_RESULTS);
+    tiling->tile_terms =
+        tiling->turns ? small / n_results : dg_min(large / tiling->tile_results, MAX_LINES_ACROSS);
 }
 
-static void merge(const dg_reduction *reduction, partials *so_far, const double *values,
-                  const int64_t *indices, int64_t count)
+static void choose_tiles(dg_tiling *tiling)
 {
-    if (is_extreme(reduction)) {
-        for (int64_t i = 0; i < count; i++) {
-            if (!displaces(reduction, values[i], so_far->values[i]))
-                continue;
-            so_far->values[i] = values[i];
-            if (reduction->indices)
-                so_far->indices[i] = indices[i];
-        }
-    } else if (reduction->kind == DG_REDUCE_LOG_SUM_EXP) {
-        for (int64_t i = 0; i < count; i++)
-            so_far->values[i] = log_add_exp(so_far->values[i], values[i]);
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            so_far->values[i] += values[i];
-    }
+    const dg_reduce_plan *plan = &tiling->plan;
+    const dg_walk_axis *results = &plan->results.axes[plan->results.rank - 1];
+    const dg_walk_axis *terms = &plan->terms.axes[plan->terms.rank - 1];
+    int64_t size = (int64_t)dg_dtype_bytes(tiling->hub, 1);
+
+    tiling->result_stride = results->strides[DG_REDUCE_X];
+    tiling->term_stride = terms->strides[DG_REDUCE_X];
+    tiling->along = tiling->term_stride == 1;
+    if (tiling->along)
+        tile_along(tiling, results->extent, terms->extent, DG_SMALL_TILE_BYTES / size,
+                   DG_LARGE_TILE_BYTES / size);
+    else
+        tile_across(tiling, results->extent, DG_SMALL_TILE_BYTES / size,
+                    DG_LARGE_TILE_BYTES / size);
 }
 
-/* ---- One tile ---- */
-
-static dg_fold_tile load_tile(const result_group *group, int64_t offset, int64_t n_terms)
+/* False if there is no tuned path. The job has one slice. */
+static bool begin_job(reduce_job *job, const dg_kernels *kernels, const dg_reduction *reduction)
 {
-    const reduce_job *job = group->job;
-    const dg_tensor *x = job->plan.reduction->x;
-    dg_fold_tile tile = {NULL, group->count, n_terms,
-                         job->along ? job->result_stride : job->term_stride, job->along};
+    dg_dtype hub = choose_hub(reduction);
 
-    if (x->type.dtype == DG_FLOAT32) {
-        tile.x = (const float *)x->data + offset;
-        return tile;
-    }
-
-    int64_t length = job->along ? n_terms : group->count;
-    int64_t total = group->count * n_terms;
-    int64_t run = tile.stride == length ? total : length;
-    const uint16_t *from = (const uint16_t *)x->data + offset;
-    for (int64_t line = 0; line * run < total; line++)
-        dg_convert(job->kernels, x->type.dtype, from + line * tile.stride, DG_FLOAT32,
-                   group->work->widened + line * run, run);
-    tile.x = group->work->widened;
-    tile.stride = length;
-    return tile;
-}
-
-static bool improves_any(const result_group *group, const double *values)
-{
-    for (int64_t i = 0; i < group->count; i++) {
-        if (displaces(group->job->plan.reduction, values[i], group->work->so_far.values[i]))
-            return true;
-    }
-    return false;
-}
-
-static void take_tile(result_group *group, const dg_fold_tile *tile)
-{
-    static const dg_fold folds[] = {
-        [DG_REDUCE_SUM] = DG_FOLD_SUM,
-        [DG_REDUCE_MEAN] = DG_FOLD_SUM,
-        [DG_REDUCE_MAX] = DG_FOLD_MAX,
-        [DG_REDUCE_MIN] = DG_FOLD_MIN,
-        [DG_REDUCE_L1] = DG_FOLD_SUM_ABS,
-        [DG_REDUCE_L2] = DG_FOLD_SUM_SQUARES,
-        [DG_REDUCE_SUM_SQUARE] = DG_FOLD_SUM_SQUARES,
-        [DG_REDUCE_LOG_SUM] = DG_FOLD_SUM,
-        [DG_REDUCE_LOG_SUM_EXP] = DG_FOLD_MAX,
-    };
-    const dg_reduction *reduction = group->job->plan.reduction;
-    const dg_fold_kernels *kernels = group->job->kernels->fold;
-    workspace *work = group->work;
-    bool is_first = group->next_term == group->slice * group->job->slice_terms;
-    partials *out = is_first ? &work->so_far : &work->latest;
-
-    kernels->fold_tile(folds[reduction->kind], tile, NULL, work->folded);
-    for (int64_t i = 0; i < group->count; i++)
-        out->values[i] = work->folded[i];
-
-    if (reduction->kind == DG_REDUCE_LOG_SUM_EXP) {
-        kernels->fold_tile(DG_FOLD_SUM_EXP, tile, work->folded, work->keyed);
-        for (int64_t i = 0; i < group->count; i++)
-            out->values[i] += isfinite(out->values[i]) ? log((double)work->keyed[i]) : 0;
-    }
-    /* Most tiles of a long search hold nothing better, so they are not searched. */
-    if (reduction->indices && (is_first || improves_any(group, out->values))) {
-        kernels->fold_tile(reduction->last_of_ties ? DG_FOLD_FIND_LAST : DG_FOLD_FIND_FIRST, tile,
-                           work->folded, work->keyed);
-        for (int64_t i = 0; i < group->count; i++)
-            out->indices[i] = group->next_term + (int64_t)work->keyed[i];
-    }
-
-    if (!is_first)
-        merge(reduction, &work->so_far, out->values, out->indices, group->count);
-    group->next_term += tile->n_terms;
-}
-
-static void take_terms(void *context, const int64_t *offsets, int64_t count, int worker)
-{
-    result_group *group = context;
-    const reduce_job *job = group->job;
-
-    (void)worker;
-    for (int64_t i = 0; i < count; i += job->tile_terms) {
-        int64_t offset = group->start + offsets[DG_REDUCE_X] + i * job->term_stride;
-        dg_fold_tile tile = load_tile(group, offset, dg_min(job->tile_terms, count - i));
-        take_tile(group, &tile);
-    }
+    if (hub == DG_UNDEFINED)
+        return false;
+    *job = (reduce_job){{dg_plan_reduction(reduction), kernels, hub}, .n_slices = 1};
+    job->slice_terms = job->tiling.plan.n_terms;
+    job->task_results = job->tiling.plan.n_results;
+    choose_tiles(&job->tiling);
+    return true;
 }
 
 /* ---- One group of results ---- */
 
-static double finish_l2(const result_group *group, int64_t i, double squares)
-{
-    /* Outside this range, a square may have overflowed float32 or lost its digits. */
-    if (squares < 0x1p-80 || isinf(squares))
-        return dg_reduce_in_double(&group->job->plan, group->start + i * group->job->result_stride);
-    return sqrt(squares);
-}
-
-static void store_group(const result_group *group)
-{
-    const reduce_job *job = group->job;
-    const dg_reduction *reduction = job->plan.reduction;
-    dg_dtype dtype = reduction->x->type.dtype;
-    workspace *work = group->work;
-
-    if (reduction->indices)
-        memcpy(reduction->indices + group->first, work->so_far.indices,
-               (size_t)group->count * sizeof(int64_t));
-    if (!reduction->values)
-        return;
-
-    for (int64_t i = 0; i < group->count; i++) {
-        double value = work->so_far.values[i];
-        if (reduction->kind == DG_REDUCE_MEAN)
-            value /= (double)job->plan.n_terms;
-        else if (reduction->kind == DG_REDUCE_LOG_SUM)
-            value = log(value);
-        else if (reduction->kind == DG_REDUCE_L2)
-            value = finish_l2(group, i, value);
-        work->folded[i] = (float)value;
-    }
-    dg_convert(job->kernels, DG_FLOAT32, work->folded, dtype,
-               (char *)reduction->values + dg_dtype_bytes(dtype, group->first), group->count);
-}
-
-static void copy_partials(double *to_values, int64_t *to_indices, const double *values,
+static void copy_partials(dg_wide *to_values, int64_t *to_indices, const dg_wide *values,
                           const int64_t *indices, int64_t count)
 {
     memcpy(to_values, values, (size_t)count * sizeof *values);
     memcpy(to_indices, indices, (size_t)count * sizeof *indices);
 }
 
-static void reduce_group(result_group *group)
+static void reduce_slice(const reduce_job *job, const dg_result_group *group, int64_t slice)
 {
-    const reduce_job *job = group->job;
-    const partials *so_far = &group->work->so_far;
-    int64_t at = group->slice * job->plan.n_results + group->first;
+    const dg_reduce_plan *plan = &job->tiling.plan;
+    const dg_partials *so_far = &group->work->so_far;
+    int64_t at = slice * plan->n_results + group->first, first_term = slice * job->slice_terms;
 
-    group->next_term = group->slice * job->slice_terms;
-    dg_walk_range(&job->plan.terms, group->next_term,
-                  dg_min(group->next_term + job->slice_terms, job->plan.n_terms), take_terms, group,
-                  0);
+    dg_group_fold(group, first_term, dg_min(first_term + job->slice_terms, plan->n_terms));
     if (job->n_slices == 1)
-        store_group(group);
+        dg_group_store(group);
     else
         copy_partials(job->slice_values + at, job->slice_indices + at, so_far->values,
                       so_far->indices, group->count);
 }
 
-static void merge_slices(result_group *group)
+static void merge_slices(const reduce_job *job, const dg_result_group *group, int64_t slice)
 {
-    const reduce_job *job = group->job;
-    partials *so_far = &group->work->so_far;
+    dg_partials *so_far = &group->work->so_far;
     int64_t at = group->first;
 
     copy_partials(so_far->values, so_far->indices, job->slice_values + at, job->slice_indices + at,
                   group->count);
-    for (int64_t slice = 1; slice < job->n_slices; slice++) {
-        at += job->plan.n_results;
-        merge(job->plan.reduction, so_far, job->slice_values + at, job->slice_indices + at,
-              group->count);
+    while (++slice < job->n_slices) {
+        at += job->tiling.plan.n_results;
+        dg_group_merge(group, job->slice_values + at, job->slice_indices + at);
     }
-    store_group(group);
+    dg_group_store(group);
 }
 
 /* ---- Tasks ---- */
@@ -267,99 +143,111 @@ static void merge_slices(result_group *group)
 typedef struct group_visit {
     const reduce_job *job;
     int64_t slice;
-    void (*visit)(result_group *group);
+    void (*visit)(const reduce_job *job, const dg_result_group *group, int64_t slice);
 } group_visit;
 
 static void visit_groups(void *context, const int64_t *offsets, int64_t count, int worker)
 {
     const group_visit *groups = context;
-    const reduce_job *job = groups->job;
+    const dg_tiling *tiling = &groups->job->tiling;
 
-    for (int64_t i = 0; i < count; i += job->tile_results) {
-        groups->visit(&(result_group){
-            .job = job,
-            .work = &job->workspaces[worker],
-            .slice = groups->slice,
-            .start = offsets[DG_REDUCE_X] + i * job->result_stride,
+    for (int64_t i = 0; i < count; i += tiling->tile_results) {
+        dg_result_group group = {
+            .tiling = tiling,
+            .work = &groups->job->workspaces[worker],
+            .start = offsets[DG_REDUCE_X] + i * tiling->result_stride,
             .first = offsets[DG_REDUCE_RESULT] + i,
-            .count = dg_min(job->tile_results, count - i),
-        });
+            .count = dg_min(tiling->tile_results, count - i),
+        };
+        groups->visit(groups->job, &group, groups->slice);
     }
 }
 
 static void reduce_task(void *context, int64_t task, int worker)
 {
     const reduce_job *job = context;
-    group_visit groups = {job, task % job->n_slices, reduce_group};
+    const dg_reduce_plan *plan = &job->tiling.plan;
+    group_visit groups = {job, task % job->n_slices, reduce_slice};
     int64_t first = task / job->n_slices * job->task_results;
 
-    dg_walk_range(&job->plan.results, first, dg_min(first + job->task_results, job->plan.n_results),
+    dg_walk_range(&plan->results, first, dg_min(first + job->task_results, plan->n_results),
                   visit_groups, &groups, worker);
 }
 
 /* Gives the number of tasks. */
 static int64_t cut_work(reduce_job *job)
 {
-    const dg_reduce_plan *plan = &job->plan;
-    const dg_walk_axis *results = &plan->results.axes[plan->results.rank - 1];
-    const dg_walk_axis *terms = &plan->terms.axes[plan->terms.rank - 1];
+    const dg_tiling *tiling = &job->tiling;
+    const dg_reduce_plan *plan = &tiling->plan;
+    const dg_reduction *reduction = plan->reduction;
+    bool is_light = reduction->x->type.dtype == DG_FLOAT32 && !tiling->turns &&
+                    !reduction->indices && reduction->kind != DG_REDUCE_LOG_SUM_EXP;
+    int64_t task_terms = is_light ? DG_TERMS_PER_TASK : DG_TERMS_PER_TASK / 2;
 
-    job->result_stride = results->strides[DG_REDUCE_X];
-    job->term_stride = terms->strides[DG_REDUCE_X];
-    job->along = job->term_stride == 1;
-    if (job->along) {
-        job->tile_terms = dg_min(terms->extent, TILE_ALONG);
-        job->tile_results = dg_min(TILE_ALONG / job->tile_terms, MAX_RESULTS);
-    } else {
-        job->tile_results = dg_min(results->extent, MAX_RESULTS);
-        job->tile_terms = dg_min(TILE_ACROSS / job->tile_results, MAX_LINES_ACROSS);
-    }
-
-    job->task_results =
-        dg_round_up(dg_ceil_div(DG_TERMS_PER_TASK, plan->n_terms), job->tile_results);
+    job->task_results = dg_ceil_div(task_terms, plan->n_terms);
+    if (!tiling->along || tiling->turns)
+        job->task_results = dg_round_up(job->task_results, tiling->tile_results);
     int64_t n_ranges = dg_ceil_div(plan->n_results, job->task_results);
     int64_t range_size = dg_min(job->task_results, plan->n_results) * plan->n_terms;
-    int64_t wanted = dg_min(ENOUGH_TASKS / n_ranges, range_size / DG_TERMS_PER_TASK);
+    int64_t wanted = dg_min(ENOUGH_TASKS / n_ranges, range_size / task_terms);
+    if (wanted < 2 || reduction->kind == DG_REDUCE_PROD)
+        return n_ranges;
+
     /* Slices leave the tiles where they are, so float32 sums do not depend on how many there are.
      */
-    job->slice_terms = dg_round_up(dg_ceil_div(plan->n_terms, dg_max(wanted, 1)),
-                                   plan->terms.rank == 1 ? job->tile_terms : terms->extent);
+    int64_t line = plan->terms.axes[plan->terms.rank - 1].extent;
+    job->slice_terms = dg_round_up(dg_ceil_div(plan->n_terms, wanted),
+                                   plan->terms.rank == 1 ? tiling->tile_terms : line);
     job->n_slices = dg_ceil_div(plan->n_terms, job->slice_terms);
     return n_ranges * job->n_slices;
 }
 
+dg_reduce_workspace *dg_take_reduce_workspaces(const dg_machine *machine)
+{
+    return dg_scratch_take(machine->scratch,
+                           (size_t)machine->team.size * sizeof(dg_reduce_workspace));
+}
+
 static bool take_scratch(reduce_job *job, const dg_machine *machine)
 {
-    size_t n_partials = job->n_slices > 1 ? (size_t)(job->n_slices * job->plan.n_results) : 1;
+    size_t count = job->n_slices > 1 ? (size_t)(job->n_slices * job->tiling.plan.n_results) : 1;
 
-    job->workspaces =
-        dg_scratch_take(machine->scratch, (size_t)machine->team.size * sizeof(workspace));
-    job->slice_values = dg_scratch_take(machine->scratch, n_partials * sizeof(double));
-    job->slice_indices = dg_scratch_take(machine->scratch, n_partials * sizeof(int64_t));
+    job->workspaces = dg_take_reduce_workspaces(machine);
+    job->slice_values = dg_scratch_take(machine->scratch, count * sizeof(dg_wide));
+    job->slice_indices = dg_scratch_take(machine->scratch, count * sizeof(int64_t));
     return job->workspaces && job->slice_values && job->slice_indices;
 }
 
 bool dg_reduce(const dg_machine *machine, const dg_reduction *reduction)
 {
-    const dg_type *type = &reduction->x->type;
+    reduce_job job;
 
-    if (dg_search_integers(machine, reduction))
-        return true;
-    /* A product in separate lanes could overflow in one and vanish in another. */
-    if (!dg_dtype_in(type->dtype, DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF) ||
-        reduction->kind == DG_REDUCE_PROD || dg_type_count(type) == 0) {
+    if (!begin_job(&job, machine->kernels, reduction)) {
         dg_reduce_reference(&machine->team, reduction);
         return true;
     }
 
-    reduce_job job = {dg_plan_reduction(reduction), machine->kernels};
     int64_t n_tasks = cut_work(&job);
     if (!take_scratch(&job, machine))
         return false;
 
+    const dg_reduce_plan *plan = &job.tiling.plan;
     dg_parallel_for(&machine->team, n_tasks, reduce_task, &job);
     if (job.n_slices > 1)
-        dg_walk_range(&job.plan.results, 0, job.plan.n_results, visit_groups,
+        dg_walk_range(&plan->results, 0, plan->n_results, visit_groups,
                       &(group_visit){&job, .visit = merge_slices}, 0);
     return true;
+}
+
+void dg_reduce_in_task(const dg_kernels *kernels, const dg_reduction *reduction,
+                       dg_reduce_workspace *workspaces, int worker)
+{
+    reduce_job job;
+
+    if (!begin_job(&job, kernels, reduction)) {
+        dg_reduce_reference(&(dg_team){1}, reduction);
+        return;
+    }
+    job.workspaces = workspaces;
+    reduce_task(&job, 0, worker);
 }

@@ -36,4 +36,11 @@ void dg_reduce_reference(const dg_team *team, const dg_reduction *reduction);
 /* With vectors where it can. False if scratch memory is short. */
 bool dg_reduce(const dg_machine *machine, const dg_reduction *reduction);
 
+/* For tasks that each have reductions of their own: a workspace for each of the machine's workers,
+ * or NULL. */
+typedef struct dg_reduce_workspace dg_reduce_workspace;
+dg_reduce_workspace *dg_take_reduce_workspaces(const dg_machine *machine);
+void dg_reduce_in_task(const dg_kernels *kernels, const dg_reduction *reduction,
+                       dg_reduce_workspace *workspaces, int worker);
+
 #endif

@@ -19,8 +19,9 @@ dg_reduce_plan dg_plan_reduction(const dg_reduction *reduction);
 /* The result whose first term is at offset `start`, computed in double. */
 double dg_reduce_in_double(const dg_reduce_plan *plan, int64_t start);
 
-/* False, with nothing done, unless it is a maximum or minimum of int32 or int64 along one axis that
- * takes the first of ties. */
-bool dg_search_integers(const dg_machine *machine, const dg_reduction *reduction);
+static inline bool dg_reduces_to_extreme(const dg_reduction *reduction)
+{
+    return reduction->kind == DG_REDUCE_MAX || reduction->kind == DG_REDUCE_MIN;
+}
 
 #endif

@@ -245,7 +245,7 @@ static void store_result(const dg_reduce_plan *plan, int64_t start, int64_t resu
     bool needs_reals = dg_dtype_in(dtype, DG_TYPES_FLOAT) || kind == DG_REDUCE_L2 ||
                        kind == DG_REDUCE_LOG_SUM || kind == DG_REDUCE_LOG_SUM_EXP;
 
-    if (kind == DG_REDUCE_MAX || kind == DG_REDUCE_MIN)
+    if (dg_reduces_to_extreme(plan->reduction))
         store_extreme(plan, start, result);
     else if (needs_reals)
         dg_store_double(dtype, plan->reduction->values, result, dg_reduce_in_double(plan, start));

@@ -19,6 +19,7 @@ extern const struct dg_winograd_kernels DG_PER_ISA(dg_winograd_kernels);
 extern const struct dg_bilinear_kernels DG_PER_ISA(dg_bilinear_kernels);
 extern const struct dg_stencil_kernels DG_PER_ISA(dg_stencil_kernels);
 extern const struct dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
+extern const struct dg_scan_kernels DG_PER_ISA(dg_scan_kernels);
 extern const struct dg_elementwise_kernels DG_PER_ISA(dg_elementwise_kernels);
 extern const struct dg_cell_kernels DG_PER_ISA(dg_cell_kernels);
 extern const struct dg_fourier_kernels DG_PER_ISA(dg_fourier_kernels);
@@ -29,6 +30,7 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .quantize = &DG_PER_ISA(dg_quantize_kernels),
     .records = &DG_PER_ISA(dg_record_kernels),
     .fold = &DG_PER_ISA(dg_fold_kernels),
+    .scan = &DG_PER_ISA(dg_scan_kernels),
     .matmul = &DG_PER_ISA(dg_matmul_kernels),
     .weight_formats = {&DG_PER_ISA(dg_weight_formats)},
     .channelwise = &DG_PER_ISA(dg_channelwise_kernels),

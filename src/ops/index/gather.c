@@ -1,56 +1,75 @@
 /* Gather, GatherElements and GatherND. */
 #include "ops/index/indexing.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
-struct gather {
-    dg_indexing indexing;
+enum { LEAST_SLICE_COST = 8 }; /* in bytes copied */
+
+struct slices {
+    const char *data;
     char *output;
     int64_t element_bytes, slice_bytes;
 };
 
-DG_INLINE void copy_slices_of(const struct gather *gather, const int64_t *offsets, int64_t count,
-                              int64_t bytes)
-{
-    const char *data = gather->indexing.data->data;
-    char *output = gather->output + offsets[DG_SLICES] * bytes;
+struct gather {
+    dg_indexing indexing;
+    struct slices slices;
+    atomic_bool has_bad_index;
+};
 
-    for (int64_t i = 0; i < count; i++) {
-        int64_t source = dg_slice_start(&gather->indexing, offsets, i);
-        memcpy(output + i * bytes, data + source * gather->element_bytes, (size_t)bytes);
-    }
+DG_INLINE void copy_slice(const void *context, int64_t slice, int64_t start)
+{
+    const struct slices *slices = context;
+
+    memcpy(slices->output + slice * slices->slice_bytes,
+           slices->data + start * slices->element_bytes, (size_t)slices->slice_bytes);
 }
 
+DG_INLINE bool copy_slices_of(const struct gather *gather, const int64_t *offsets, int64_t count,
+                              int64_t element_bytes, int64_t slice_bytes)
+{
+    struct slices slices = {gather->slices.data, gather->slices.output, element_bytes, slice_bytes};
+    return dg_visit_slices(&gather->indexing, offsets, count, copy_slice, &slices);
+}
+
+/* The commonest short slices are copied without a call for each. */
 static void copy_slices(void *context, const int64_t *offsets, int64_t count, int worker)
 {
-    const struct gather *gather = context;
+    struct gather *gather = context;
+    int64_t size = gather->slices.element_bytes, bytes = gather->slices.slice_bytes;
+    bool is_in_range = bytes == 1                ? copy_slices_of(gather, offsets, count, 1, 1)
+                       : bytes == 2              ? copy_slices_of(gather, offsets, count, size, 2)
+                       : bytes == 4 && size == 4 ? copy_slices_of(gather, offsets, count, 4, 4)
+                       : bytes == 8              ? copy_slices_of(gather, offsets, count, size, 8)
+                       : bytes == 16             ? copy_slices_of(gather, offsets, count, size, 16)
+                                     : copy_slices_of(gather, offsets, count, size, bytes);
 
     (void)worker;
-    if (gather->slice_bytes == 4) /* the commonest single elements, without a call for each */
-        copy_slices_of(gather, offsets, count, 4);
-    else if (gather->slice_bytes == 8)
-        copy_slices_of(gather, offsets, count, 8);
-    else
-        copy_slices_of(gather, offsets, count, gather->slice_bytes);
+    if (!is_in_range)
+        atomic_store(&gather->has_bad_index, true);
 }
 
-static void copy_all_slices(const dg_run *run, struct gather *gather)
+static dg_status copy_all_slices(const dg_run *run, struct gather *gather)
 {
-    gather->output = run->out[0]->data;
-    gather->element_bytes = dg_dtype_bits(run->out[0]->type.dtype) / 8;
-    gather->slice_bytes = gather->indexing.slice_length * gather->element_bytes;
-    dg_walk_parallel(&gather->indexing.walk, &run->machine->team,
-                     DG_COPY_GRAIN_BYTES / gather->slice_bytes, copy_slices, gather);
+    const dg_indexing *indexing = &gather->indexing;
+    int64_t size = dg_dtype_bits(run->out[0]->type.dtype) / 8,
+            bytes = indexing->slice_length * size;
+
+    gather->slices = (struct slices){indexing->data->data, run->out[0]->data, size, bytes};
+    atomic_init(&gather->has_bad_index, false);
+    dg_walk_parallel(&indexing->walk, &run->machine->team,
+                     DG_COPY_GRAIN_BYTES / (dg_max(bytes, LEAST_SLICE_COST) * indexing->row.extent),
+                     copy_slices, gather);
+    return atomic_load(&gather->has_bad_index) ? dg_check_indices(run, indexing) : DG_OK;
 }
 
 static dg_status gather_slices(const dg_run *run, int first_axis, int tuple_length, bool batched)
 {
     struct gather gather;
 
-    if (dg_index_slices(run, first_axis, tuple_length, batched, &gather.indexing) != DG_OK)
-        return run->err->status;
-    copy_all_slices(run, &gather);
-    return DG_OK;
+    dg_index_slices(run, first_axis, tuple_length, batched, &gather.indexing);
+    return copy_all_slices(run, &gather);
 }
 
 /* ---- Gather ---- */
@@ -102,10 +121,8 @@ static dg_status gather_elements_reference(const dg_run *run)
 {
     struct gather gather;
 
-    if (dg_index_elements(run, &gather.indexing) != DG_OK)
-        return run->err->status;
-    copy_all_slices(run, &gather);
-    return DG_OK;
+    dg_index_elements(run, &gather.indexing);
+    return copy_all_slices(run, &gather);
 }
 
 /* ---- GatherND ---- */

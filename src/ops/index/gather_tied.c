@@ -87,7 +87,8 @@ dg_status dg_gather_tied_rows(const dg_run *run)
     enum { ROWS_PER_TASK = 4 };
     dg_indexing checked;
 
-    if (dg_index_slices(run, 0, 1, false, &checked) != DG_OK)
+    dg_index_slices(run, 0, 1, false, &checked);
+    if (dg_check_indices(run, &checked) != DG_OK)
         return run->err->status;
     dg_parallel_ranges(&run->machine->team, dg_type_count(&run->in[DG_INDICES]->type),
                        ROWS_PER_TASK, run->in[DG_DATA]->packed->records ? copy_records : copy_rows,

@@ -1,5 +1,7 @@
 #include "ops/index/indexing.h"
 
+enum { SHORT_ROW = 512 }; /* elements; a step of the walk for each such row would show */
+
 /* ---- Inference ---- */
 
 void dg_append_dims(dg_type *type, const dg_type *from, int begin, int end)
@@ -83,19 +85,31 @@ void dg_name_indexed_elements(dg_sharding_rule *rule)
 
 /* ---- Execution ---- */
 
-static dg_status check_indices(const dg_run *run, const dg_indexing *indexing)
+dg_status dg_check_indices(const dg_run *run, const dg_indexing *indexing)
 {
-    int64_t count = dg_type_count(&indexing->indices->type);
+    const dg_tensor indices = *indexing->indices;
+    int64_t count = dg_type_count(&indices.type), step = indexing->tuple_length;
 
-    for (int k = 0; k < indexing->tuple_length; k++) {
+    for (int k = 0; k < step; k++) {
         int axis = indexing->first_axis + k;
-        int64_t size = indexing->data->type.dims[axis];
-        for (int64_t i = k; i < count; i += indexing->tuple_length) {
-            if (dg_check_index(run, dg_index_at(indexing->indices, i), axis, size) != DG_OK)
-                return run->err->status;
-        }
+        int64_t size = indexing->data->type.dims[axis], i = k;
+        while (i < count &&
+               (uint64_t)dg_index_at(&indices, i) + (uint64_t)size < 2 * (uint64_t)size)
+            i += step;
+        if (i < count)
+            return dg_check_index(run, dg_index_at(&indices, i), axis, size);
     }
     return DG_OK;
+}
+
+static void finish_walk(dg_indexing *indexing)
+{
+    dg_walk *walk = &indexing->walk;
+
+    dg_walk_simplify(walk);
+    indexing->row.extent = 1;
+    if (walk->rank > 1 && walk->axes[walk->rank - 1].extent * indexing->slice_length <= SHORT_ROW)
+        indexing->row = walk->axes[--walk->rank];
 }
 
 static dg_indexing begin_indexing(const dg_run *run, int first_axis, int tuple_length)
@@ -106,7 +120,7 @@ static dg_indexing begin_indexing(const dg_run *run, int first_axis, int tuple_l
     return indexing;
 }
 
-dg_status dg_index_elements(const dg_run *run, dg_indexing *indexing)
+void dg_index_elements(const dg_run *run, dg_indexing *indexing)
 {
     const dg_type *shape = &run->in[DG_INDICES]->type;
     int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), shape->rank);
@@ -119,12 +133,11 @@ dg_status dg_index_elements(const dg_run *run, dg_indexing *indexing)
     dg_walk_set_dense(walk, DG_INDICES, shape);
     dg_walk_set_dense(walk, DG_SLICES, shape);
     walk->axes[axis].strides[DG_DATA] = 0;
-    dg_walk_simplify(walk);
-    return check_indices(run, indexing);
+    finish_walk(indexing);
 }
 
-dg_status dg_index_slices(const dg_run *run, int first_axis, int tuple_length, bool batched,
-                          dg_indexing *indexing)
+void dg_index_slices(const dg_run *run, int first_axis, int tuple_length, bool batched,
+                     dg_indexing *indexing)
 {
     const dg_type *data = &run->in[DG_DATA]->type;
     int64_t n_outer = dg_type_count_axes(data, 0, first_axis);
@@ -140,6 +153,5 @@ dg_status dg_index_slices(const dg_run *run, int first_axis, int tuple_length, b
                                     [DG_INDICES] = batched ? n_indices : 0,
                                     [DG_SLICES] = n_tuples}};
     walk->axes[1] = (dg_walk_axis){n_tuples, {[DG_INDICES] = tuple_length, [DG_SLICES] = 1}};
-    dg_walk_simplify(walk);
-    return check_indices(run, indexing);
+    finish_walk(indexing);
 }

@@ -30,7 +30,10 @@ void dg_name_indexed_elements(dg_sharding_rule *rule);
 typedef struct dg_indexing {
     const dg_tensor *data, *indices;
     int first_axis, tuple_length; /* the axes of the data that a tuple indexes */
-    dg_walk walk;                 /* over the slices, in order; it leaves the indexed axes at 0 */
+    /* Over the slices, in order; it leaves the indexed axes at 0. A short innermost axis is kept
+     * apart as `row`, whose extent is otherwise 1. */
+    dg_walk walk;
+    dg_walk_axis row;
     int64_t strides[DG_MAX_RANK]; /* the data's */
     int64_t slice_length;
 } dg_indexing;
@@ -50,13 +53,13 @@ static inline int64_t dg_wrap_index(int64_t index, int64_t size)
     return index < 0 ? index + size : index;
 }
 
-/* These two fail on an index that is out of range. */
-
 /* Each index stands for one element, along the node's `axis`. */
-dg_status dg_index_elements(const dg_run *run, dg_indexing *indexing);
+void dg_index_elements(const dg_run *run, dg_indexing *indexing);
 /* The axes before the indexed ones each see the same tuples, or if `batched`, their own. */
-dg_status dg_index_slices(const dg_run *run, int first_axis, int tuple_length, bool batched,
-                          dg_indexing *indexing);
+void dg_index_slices(const dg_run *run, int first_axis, int tuple_length, bool batched,
+                     dg_indexing *indexing);
+/* Fails on the first index that is out of range. */
+dg_status dg_check_indices(const dg_run *run, const dg_indexing *indexing);
 
 static inline int64_t dg_index_at(const dg_tensor *indices, int64_t i)
 {
@@ -64,20 +67,75 @@ static inline int64_t dg_index_at(const dg_tensor *indices, int64_t i)
                                            : ((const int64_t *)indices->data)[i];
 }
 
-/* For a visit of the walk: the element of the data at which its slice number `i` starts. */
-DG_INLINE int64_t dg_slice_start(const dg_indexing *indexing, const int64_t *offsets, int64_t i)
+/* Without a call, for the commonest widths. */
+static inline void dg_copy_element(void *to, int64_t target, const void *from, int64_t source,
+                                   size_t bytes)
 {
-    const int64_t *step = indexing->walk.axes[indexing->walk.rank - 1].strides;
+    char *place = (char *)to + (size_t)target * bytes;
+    const char *element = (const char *)from + (size_t)source * bytes;
+
+    if (bytes == 4)
+        memcpy(place, element, 4);
+    else if (bytes == 8)
+        memcpy(place, element, 8);
+    else
+        memcpy(place, element, bytes);
+}
+
+/* Moves the slice of this number, which starts at element `start` of the data. */
+typedef void dg_slice_fn(const void *context, int64_t slice, int64_t start);
+
+/* Visits the slices along one axis. False as soon as an index is out of range. */
+DG_INLINE bool dg_visit_run(const dg_indexing *indexing, const dg_walk_axis *axis,
+                            const int64_t *at, dg_dtype dtype, int tuple_length, dg_slice_fn *fn,
+                            const void *context)
+{
     const int64_t *sizes = indexing->data->type.dims + indexing->first_axis;
     const int64_t *strides = indexing->strides + indexing->first_axis;
-    int64_t tuple = offsets[DG_INDICES] + i * step[DG_INDICES];
-    int64_t start = offsets[DG_DATA] + i * step[DG_DATA];
+    const int64_t first_size = sizes[0], first_stride = strides[0];
+    const int64_t data_step = axis->strides[DG_DATA], tuple_step = axis->strides[DG_INDICES];
+    const dg_tensor indices = {{dtype}, indexing->indices->data};
+    int64_t data = at[DG_DATA], tuple = at[DG_INDICES];
 
-    for (int k = 0; k < indexing->tuple_length; k++) {
-        int64_t index = dg_index_at(indexing->indices, tuple + k);
-        start += dg_wrap_index(index, sizes[k]) * strides[k];
+    for (int64_t slice = at[DG_SLICES], end = slice + axis->extent; slice < end; slice++) {
+        int64_t start = data;
+        for (int k = 0; k < tuple_length; k++) {
+            int64_t size = k ? sizes[k] : first_size;
+            int64_t index = dg_wrap_index(dg_index_at(&indices, tuple + k), size);
+            if ((uint64_t)index >= (uint64_t)size)
+                return false;
+            start += index * (k ? strides[k] : first_stride);
+        }
+        fn(context, slice, start);
+        data += data_step;
+        tuple += tuple_step;
     }
-    return start;
+    return true;
+}
+
+/* For a visit of the walk, with a constant `fn`. False as soon as an index is out of range. */
+DG_INLINE bool dg_visit_slices(const dg_indexing *indexing, const int64_t *offsets, int64_t count,
+                               dg_slice_fn *fn, const void *context)
+{
+    const dg_walk_axis *last = &indexing->walk.axes[indexing->walk.rank - 1];
+    bool has_rows = indexing->row.extent > 1, is_in_range = true;
+    dg_dtype dtype = indexing->indices->type.dtype;
+    dg_walk_axis run = has_rows ? indexing->row : *last;
+
+    run.extent = has_rows ? run.extent : count;
+    for (int64_t i = 0; i < (has_rows ? count : 1) && is_in_range; i++) {
+        int64_t at[DG_SLICES + 1];
+        for (int operand = 0; operand <= DG_SLICES; operand++)
+            at[operand] = offsets[operand] + i * last->strides[operand];
+        if (indexing->tuple_length > 1)
+            is_in_range =
+                dg_visit_run(indexing, &run, at, dtype, indexing->tuple_length, fn, context);
+        else if (dtype == DG_INT64)
+            is_in_range = dg_visit_run(indexing, &run, at, DG_INT64, 1, fn, context);
+        else
+            is_in_range = dg_visit_run(indexing, &run, at, DG_INT32, 1, fn, context);
+    }
+    return is_in_range;
 }
 
 #endif

@@ -2,6 +2,8 @@
 #include "kernels/move/convert.h"
 #include "ops/common.h"
 
+enum { WORD = sizeof(uint64_t) };
+
 static dg_status non_zero_infer(const dg_infer *infer)
 {
     int rank = infer->in[0].type->rank;
@@ -10,6 +12,49 @@ static dg_status non_zero_infer(const dg_infer *infer)
     if (rank != DG_RANK_UNKNOWN)
         infer->out[0].type.dims[0] = rank;
     return DG_OK;
+}
+
+/* Of a word of flags, which may be any bytes. */
+static int64_t count_in_word(const uint8_t *flags)
+{
+    const uint64_t ones = UINT64_MAX / 0xff, low_bits = 0x7f * ones;
+    uint64_t word;
+
+    memcpy(&word, flags, sizeof word);
+    return (int64_t)(((((word & low_bits) + low_bits) | word) >> 7 & ones) * ones >> 56);
+}
+
+static int64_t count_set(const uint8_t *flags, int64_t count)
+{
+    int64_t n_set = 0, i = 0;
+
+    for (; i + WORD <= count; i += WORD)
+        n_set += count_in_word(flags + i);
+    for (; i < count; i++)
+        n_set += flags[i] != 0;
+    return n_set;
+}
+
+/* Gives their number, which is at most `room`. No branch depends on a single flag: the next column
+ * overwrites one that does not count. */
+static int64_t list_columns(const uint8_t *flags, int64_t length, int64_t *columns, int64_t room)
+{
+    int64_t found = 0, column = 0;
+
+    for (; column + WORD <= length && found + WORD <= room; column += WORD) {
+        if (memcmp(flags + column, &(uint64_t){0}, WORD) == 0)
+            continue;
+#pragma GCC unroll WORD
+        for (int i = 0; i < WORD; i++) {
+            columns[found] = column + i;
+            found += flags[column + i] != 0;
+        }
+    }
+    for (; column < length && found < room; column++) {
+        columns[found] = column;
+        found += flags[column] != 0;
+    }
+    return found;
 }
 
 /* Row by row, so that only the last index changes from element to element. */
@@ -22,11 +67,7 @@ static void list_indices(const dg_type *shape, const uint8_t *flags, int64_t *in
 
     for (int64_t row = 0; found < n_found; row++, flags += shape->dims[last]) {
         int64_t first = found;
-        /* No branch depends on a flag: the next element overwrites one that does not count. */
-        for (int64_t column = 0; column < shape->dims[last] && found < n_found; column++) {
-            columns[found] = column;
-            found += flags[column] != 0;
-        }
+        found += list_columns(flags, shape->dims[last], columns + found, n_found - found);
         int64_t rest = row;
         for (int axis = last - 1; axis >= 0 && first < found; rest /= shape->dims[axis--]) {
             int64_t index = rest % shape->dims[axis];
@@ -39,7 +80,7 @@ static void list_indices(const dg_type *shape, const uint8_t *flags, int64_t *in
 static dg_status non_zero_reference(const dg_run *run)
 {
     const dg_tensor *x = run->in[0];
-    int64_t count = dg_type_count(&x->type), n_found = 0;
+    int64_t count = dg_type_count(&x->type);
     uint8_t *flags = x->data;
 
     if (x->type.dtype != DG_BOOL && count > 0) {
@@ -48,8 +89,8 @@ static dg_status non_zero_reference(const dg_run *run)
             return run->err->status;
         dg_convert_parallel(run->machine, x->type.dtype, x->data, DG_BOOL, flags, count);
     }
-    for (int64_t i = 0; i < count; i++)
-        n_found += flags[i] != 0;
+
+    int64_t n_found = count_set(flags, count);
     if (dg_run_size_output(run, 0, &(dg_type){DG_INT64, 2, {x->type.rank, n_found}}) != DG_OK)
         return run->err->status;
     if (x->type.rank > 0 && n_found > 0)

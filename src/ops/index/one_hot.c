@@ -1,16 +1,17 @@
 /* OneHot: a new axis that is "on" at each index and "off" elsewhere. */
-#include "ops/movement.h"
+#include "ops/index/indexing.h"
 #include "tensor/element.h"
 
-#include <string.h>
-
 enum { INDICES, DEPTH, VALUES };
+enum { OFF, ON };
 
 /* A float is truncated. */
 static int64_t integer_at(const dg_tensor *tensor, int64_t i)
 {
     int64_t integer;
 
+    if (dg_dtype_in(tensor->type.dtype, DG_TYPES_INDEX))
+        return dg_index_at(tensor, i);
     dg_store_double(DG_INT64, &integer, 0, dg_load_double(tensor->type.dtype, tensor->data, i));
     return integer;
 }
@@ -54,21 +55,21 @@ static dg_status one_hot_infer(const dg_infer *infer)
 
 static dg_status one_hot_reference(const dg_run *run)
 {
-    const dg_tensor *y = run->out[0];
+    const dg_tensor *indices = run->in[INDICES], *y = run->out[0];
     int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), y->type.rank);
     int64_t depth = y->type.dims[axis];
     int64_t inner = dg_type_count_axes(&y->type, axis + 1, y->type.rank);
     size_t bytes = dg_dtype_bytes(y->type.dtype, 1);
-    const char *off = run->in[VALUES]->data, *on = off + bytes;
-    dg_copy fill = dg_copy_filling(y, off);
+    dg_copy fill = dg_copy_filling(y, run->in[VALUES]->data);
 
     dg_copy_strided(&run->machine->team, &fill);
-    for (int64_t i = 0, count = dg_type_count(&run->in[INDICES]->type); i < count; i++) {
-        int64_t index = integer_at(run->in[INDICES], i);
-        if (index < -depth || index >= depth)
-            continue;
-        int64_t place = (i / inner * depth + (index + depth) % depth) * inner + i % inner;
-        memcpy((char *)y->data + (size_t)place * bytes, on, bytes);
+    for (int64_t first = 0, count = dg_type_count(&indices->type); first < count; first += inner) {
+        for (int64_t i = 0; i < inner; i++) {
+            int64_t index = dg_wrap_index(integer_at(indices, first + i), depth);
+            if (index >= 0 && index < depth)
+                dg_copy_element(y->data, first * depth + index * inner + i, run->in[VALUES]->data,
+                                ON, bytes);
+        }
     }
     return DG_OK;
 }

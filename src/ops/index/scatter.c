@@ -169,36 +169,48 @@ static dg_status scatter_nd_infer(const dg_infer *infer)
 
 /* ---- Execution ---- */
 
-/* For single float32 elements, which would otherwise cost two calls each. */
-DG_INLINE void update_floats(const struct scatter *scatter, const int64_t *offsets, int64_t count,
-                             bool adds)
-{
-    float *output = scatter->output;
-    const float *updates = (const float *)scatter->updates + offsets[UPDATES];
+/* Single elements of the commonest dtypes would otherwise cost two calls each. */
+struct elements {
+    char *output;
+    const char *updates;
+    int64_t bytes;
+};
 
-    for (int64_t i = 0; i < count; i++) {
-        float *target = output + dg_slice_start(&scatter->indexing, offsets, i);
-        if (adds)
-            *target += updates[i];
-        else
-            *target = updates[i];
-    }
+DG_INLINE void replace_element(const void *context, int64_t slice, int64_t start)
+{
+    const struct elements *all = context;
+    memcpy(all->output + start * all->bytes, all->updates + slice * all->bytes, (size_t)all->bytes);
+}
+
+DG_INLINE void add_float(const void *context, int64_t slice, int64_t start)
+{
+    const struct elements *all = context;
+    ((float *)all->output)[start] += ((const float *)all->updates)[slice];
+}
+
+DG_INLINE void update_slice(const void *context, int64_t slice, int64_t start)
+{
+    const struct scatter *scatter = context;
+    scatter->reduction->update(scatter, start, slice * scatter->indexing.slice_length);
 }
 
 static void update_slices(void *context, const int64_t *offsets, int64_t count, int worker)
 {
     const struct scatter *scatter = context;
-    update_fn *update = scatter->reduction->update;
-    int64_t length = scatter->indexing.slice_length;
+    const dg_indexing *indexing = &scatter->indexing;
+    update_fn *single = indexing->slice_length == 1 ? scatter->reduction->update : NULL;
+    struct elements narrow = {scatter->output, scatter->updates, 4};
+    struct elements wide = {scatter->output, scatter->updates, 8};
 
     (void)worker;
-    if (length == 1 && scatter->dtype == DG_FLOAT32 && (update == replace || update == add)) {
-        update_floats(scatter, offsets, count, update == add);
-        return;
-    }
-    for (int64_t i = 0; i < count; i++)
-        update(scatter, dg_slice_start(&scatter->indexing, offsets, i),
-               (offsets[UPDATES] + i) * length);
+    if (single == replace && scatter->element_bytes == narrow.bytes)
+        dg_visit_slices(indexing, offsets, count, replace_element, &narrow);
+    else if (single == replace && scatter->element_bytes == wide.bytes)
+        dg_visit_slices(indexing, offsets, count, replace_element, &wide);
+    else if (single == add && scatter->dtype == DG_FLOAT32)
+        dg_visit_slices(indexing, offsets, count, add_float, &narrow);
+    else
+        dg_visit_slices(indexing, offsets, count, update_slice, scatter);
 }
 
 static dg_status apply_updates(const dg_run *run, const dg_indexing *indexing)
@@ -214,6 +226,9 @@ static dg_status apply_updates(const dg_run *run, const dg_indexing *indexing)
         .output = run->out[0]->data,
     };
 
+    /* First, since the output may be the caller's own data. */
+    if (dg_check_indices(run, indexing) != DG_OK)
+        return run->err->status;
     if (scatter.reduction->update == average) {
         size_t bytes = (size_t)count * sizeof *scatter.means;
         scatter.means = dg_run_scratch(run, bytes);
@@ -233,8 +248,7 @@ static dg_status scatter_elements_reference(const dg_run *run)
 {
     dg_indexing indexing;
 
-    if (dg_index_elements(run, &indexing) != DG_OK)
-        return run->err->status;
+    dg_index_elements(run, &indexing);
     return apply_updates(run, &indexing);
 }
 
@@ -243,8 +257,7 @@ static dg_status scatter_nd_reference(const dg_run *run)
     const dg_type *indices = &run->in[DG_INDICES]->type;
     dg_indexing indexing;
 
-    if (dg_index_slices(run, 0, (int)indices->dims[indices->rank - 1], false, &indexing) != DG_OK)
-        return run->err->status;
+    dg_index_slices(run, 0, (int)indices->dims[indices->rank - 1], false, &indexing);
     return apply_updates(run, &indexing);
 }
 

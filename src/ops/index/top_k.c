@@ -1,21 +1,22 @@
 /* TopK. Equal elements keep their order, NaN is above every number, and the result is always
  * sorted. */
-#include "base/sort.h"
-#include "ops/movement.h"
-#include "tensor/element.h"
-
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
+#include "kernels/rows/reduce.h"
+#include "ops/index/ranking.h"
 
 enum { X, K };
 enum { VALUES, INDICES };
-enum { BLOCK = 16, ELEMENTS_PER_TASK = 4096 };
+enum { LINE, BEST }; /* the operands of the walk over the lines */
 
-/* The key of a float32 leaves this many low bits without meaning. */
-enum { INDEX_MASK = (1 << 29) - 1 };
-/* In a line so many times longer than k, a heap soon skips most blocks. */
-enum { HEAP_RATIO = 128 };
+enum {
+    ELEMENTS_PER_TASK = 4096,
+    HEAP_RATIO = 128, /* in a line so many times longer than k, a heap soon skips most blocks */
+    MOST_SEARCHES = 12,
+    LONGEST_SEARCHED_LINE = 4096,
+    LEAST_SEARCHED_LINES = 16,
+    LONGEST_TURNED_LINE = 64,
+    BLOCK_BYTES = 32 << 10,
+    MOST_BLOCK_LINES = 500, /* not a power of two, whose strides would share cache sets */
+};
 
 static void top_k_upgrade(dg_edit *edit, dg_node *node, int opset)
 {
@@ -53,236 +54,216 @@ static dg_status top_k_infer(const dg_infer *infer)
     return DG_OK;
 }
 
-/* ---- Ranking ---- */
+/* ---- A line at a time ---- */
 
-struct candidate {
-    uint64_t key; /* the higher, the better */
-    int64_t index;
-};
-
-struct top_k;
-
-/* Leaves the best k of the line that begins at element `start` in `best`, in order. */
-typedef void select_fn(const struct top_k *top, int64_t start, struct candidate *best, int worker);
-
-struct top_k {
-    const dg_tensor *x;
-    dg_tensor *const *out;
-    int64_t length, inner, k;
-    uint64_t flip; /* all ones to prefer the smallest */
-    select_fn *select;
-    dg_watch *watch;
-    struct candidate *candidates;
+struct job {
+    dg_top_k top;
+    const dg_run *run;
+    size_t element_bytes;
+    dg_walk lines;
+    dg_select_fn *select;
+    dg_keyed *candidates;
     int64_t candidates_per_worker;
+
+    /* For searches. */
+    int64_t block_lines;
+    size_t block_bytes;
+    char *blocks;
+    dg_reduce_workspace *workspaces;
 };
 
-static inline uint64_t real_key(double value)
+static const int64_t *line_steps(const struct job *job)
 {
-    uint64_t bits;
-
-    value += 0.0; /* -0 equals 0 */
-    memcpy(&bits, &value, sizeof bits);
-    return isnan(value) ? UINT64_MAX : bits ^ (-(bits >> 63) | (uint64_t)1 << 63);
+    return job->lines.axes[job->lines.rank - 1].strides;
 }
 
-static inline struct candidate candidate_at(const struct top_k *top, int64_t start, int64_t index)
+static void select_lines(void *context, const int64_t *offsets, int64_t count, int worker)
 {
+    const struct job *job = context;
+    const dg_top_k *top = &job->top;
+    dg_tensor *const *out = job->run->out;
+    dg_keyed *best = job->candidates + worker * job->candidates_per_worker;
+
+    for (int64_t line = 0; line < count; line++) {
+        int64_t start = offsets[LINE] + line * line_steps(job)[LINE];
+        int64_t to = offsets[BEST] + line * line_steps(job)[BEST];
+        job->select(top, start, best, worker);
+        if (dg_watch_has_stopped(top->watch, worker))
+            return;
+        for (int64_t i = 0; i < top->k; i++, to += top->inner) {
+            dg_copy_element(out[VALUES]->data, to, top->x->data, start + best[i].index * top->inner,
+                            job->element_bytes);
+            ((int64_t *)out[INDICES]->data)[to] = best[i].index;
+        }
+    }
+}
+
+/* ---- For a small k: k vector searches of a copy, each of which strikes out what it finds ---- */
+
+/* Some neighbouring lines. Short ones lie across the copy, so that they fill the vectors. */
+struct block {
+    const int64_t *offsets;
+    int64_t n_lines, line_step, element_step;
+    dg_tensor copy;
+    unsigned axes; /* the one that is searched */
+};
+
+static struct block copy_block(const struct job *job, const int64_t *offsets, int64_t n_lines,
+                               int worker)
+{
+    const dg_top_k *top = &job->top;
     dg_dtype dtype = top->x->type.dtype;
-    int64_t at = start + index * top->inner;
-    uint64_t key;
+    char *data = job->blocks + (size_t)worker * job->block_bytes;
+    struct block block = {
+        offsets, n_lines, top->length, 1, {{dtype, 2, {n_lines, top->length}}, data}, 2};
 
-    if (dtype == DG_FLOAT32)
-        key = real_key(((const float *)top->x->data)[at]);
-    else if (dg_dtype_in(dtype, DG_TYPES_FLOAT))
-        key = real_key(dg_load_double(dtype, top->x->data, at));
-    else
-        key = (uint64_t)dg_load_int(dtype, top->x->data, at) ^ (uint64_t)(dtype != DG_UINT64) << 63;
-    return (struct candidate){key ^ top->flip, index};
+    if (top->inner > 1 || top->length <= LONGEST_TURNED_LINE)
+        block = (struct block){
+            offsets, n_lines, 1, n_lines, {{dtype, 2, {top->length, n_lines}}, data}, 1};
+
+    dg_walk walk = {2,
+                    {{n_lines, {block.line_step, line_steps(job)[LINE]}},
+                     {top->length, {block.element_step, top->inner}}}};
+    dg_copy_strided(&(dg_team){1}, &(dg_copy){dtype, data, top->x->data, 0, offsets[LINE], walk});
+    return block;
 }
 
-static inline bool beats(struct candidate a, struct candidate b)
+static void take_winners(const struct job *job, const struct block *block, int64_t place,
+                         const int64_t *found, const uint64_t *struck_out)
 {
-    return (a.key > b.key) | ((a.key == b.key) & (a.index < b.index));
-}
+    void *values = job->run->out[VALUES]->data, *copy = block->copy.data;
+    int64_t *indices = job->run->out[INDICES]->data;
+    int64_t to = block->offsets[BEST] + place * job->top.inner, step = line_steps(job)[BEST];
+    size_t bytes = job->element_bytes;
 
-/* One line can take seconds, so long loops ask the watch now and then. */
-static inline bool goes_on(const struct top_k *top, int worker, int64_t turn)
-{
-    return (turn + 1) % 4096 != 0 || !dg_watch_has_stopped(top->watch, worker);
-}
-
-static int compare_candidates(const void *first, const void *second, void *context)
-{
-    const struct candidate *a = first, *b = second;
-
-    (void)context;
-    return beats(*b, *a) - beats(*a, *b);
-}
-
-static void select_by_sorting(const struct top_k *top, int64_t start, struct candidate *best,
-                              int worker)
-{
-    for (int64_t i = 0; i < top->length; i++)
-        best[i] = candidate_at(top, start, i);
-    dg_sort(&(dg_sorter){sizeof *best, compare_candidates, NULL, best + top->length, top->watch,
-                         worker},
-            best, (size_t)top->length);
-}
-
-static inline uint64_t winner_of(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
-/* For floats of up to 32 bits, where a key and an index fit one word. Unlike a heap, a tournament
- * has no branch that depends on the data. Its tree lies after the first k candidates. */
-static void select_by_tournament(const struct top_k *top, int64_t start, struct candidate *best,
-                                 int worker)
-{
-    uint64_t *tree = (uint64_t *)(best + top->k);
-    int64_t length = top->length;
-
-    for (int64_t i = 0; i < length; i++)
-        tree[length + i] = (candidate_at(top, start, i).key | INDEX_MASK) - (uint64_t)i;
-    for (int64_t node = length - 1; node > 0; node--)
-        tree[node] = winner_of(tree[2 * node], tree[2 * node + 1]);
-
-    for (int64_t place = 0; place < top->k && goes_on(top, worker, place); place++) {
-        uint64_t winner = 0; /* it loses every match, so it takes the last winner's place */
-        best[place].index = (int64_t)(~tree[1] & INDEX_MASK);
-        for (int64_t node = length + best[place].index; node > 1; node >>= 1) {
-            tree[node] = winner;
-            winner = winner_of(winner, tree[node ^ 1]);
-        }
-        tree[1] = winner;
+    for (int64_t line = 0; line < block->n_lines; line++, to += step) {
+        int64_t at = line * block->line_step + found[line] * block->element_step;
+        indices[to] = found[line];
+        dg_copy_element(values, to, copy, at, bytes);
+        dg_copy_element(copy, at, struck_out, 0, bytes);
     }
 }
 
-/* Puts `newcomer` in place of the root of a heap whose worst candidate is on top. */
-static inline void sift_down(struct candidate *heap, int64_t size, int64_t root,
-                             struct candidate newcomer)
+/* A search can't tell the worst number from one that was struck out, and takes NaN for the
+ * smallest too. */
+static bool is_doubtful(const struct job *job, int64_t best, uint64_t struck_out)
 {
-    for (int64_t child = 2 * root + 1; child < size; root = child, child = 2 * root + 1) {
-        child += child + 1 < size && beats(heap[child], heap[child + 1]);
-        if (beats(heap[child], newcomer))
-            break;
-        heap[root] = heap[child];
-    }
-    heap[root] = newcomer;
+    const dg_tensor *values = job->run->out[VALUES];
+    uint64_t last = 0;
+
+    dg_copy_element(&last, 0, values->data, best + (job->top.k - 1) * job->top.inner,
+                    job->element_bytes);
+    return last == struck_out || (job->top.flip && dg_order_key(values, best) == UINT64_MAX);
 }
 
-/* Whether a block of contiguous floats is sure to hold nothing better than `worst`. */
-static inline bool is_outclassed(const float *block, float worst, bool prefers_smallest)
+static void search_block(struct job *job, const struct block *block, int worker)
 {
-    float sign = prefers_smallest ? -1.0F : 1.0F;
-    int n_outclassed = 0;
+    const dg_top_k *top = &job->top;
+    int64_t found[MOST_BLOCK_LINES];
+    uint64_t struck_out = 0;
+    dg_reduction search = {top->flip ? DG_REDUCE_MIN : DG_REDUCE_MAX, &block->copy, block->axes,
+                           .indices = found};
 
-    for (int i = 0; i < BLOCK; i++)
-        n_outclassed += block[i] * sign <= worst * sign;
-    return n_outclassed == BLOCK;
+    dg_store_double(top->x->type.dtype, &struck_out, 0, top->flip ? INFINITY : -INFINITY);
+    for (int64_t place = 0; place < top->k; place++) {
+        dg_reduce_in_task(job->run->machine->kernels, &search, job->workspaces, worker);
+        take_winners(job, block, place, found, &struck_out);
+    }
+    for (int64_t line = 0; line < block->n_lines; line++) {
+        int64_t at[] = {block->offsets[LINE] + line * line_steps(job)[LINE],
+                        block->offsets[BEST] + line * line_steps(job)[BEST]};
+        if (is_doubtful(job, at[BEST], struck_out))
+            select_lines(job, at, 1, worker);
+    }
 }
 
-static void select_with_heap(const struct top_k *top, int64_t start, struct candidate *heap,
-                             int worker)
+static void search_lines(void *context, const int64_t *offsets, int64_t count, int worker)
 {
-    bool is_plain = top->x->type.dtype == DG_FLOAT32 && top->inner == 1;
-    const float *line = is_plain ? (const float *)top->x->data + start : NULL;
-    int64_t k = top->k;
+    struct job *job = context;
 
-    for (int64_t i = k - 1; i >= 0; i--)
-        sift_down(heap, k, i, candidate_at(top, start, i));
-    for (int64_t begin = k; begin < top->length && goes_on(top, worker, begin / BLOCK);
-         begin += BLOCK) {
-        int64_t end = dg_min(begin + BLOCK, top->length);
-        if (line && end - begin == BLOCK &&
-            is_outclassed(line + begin, line[heap[0].index], top->flip))
-            continue;
-        for (int64_t i = begin; i < end; i++) {
-            struct candidate next = candidate_at(top, start, i);
-            if (next.key > heap[0].key)
-                sift_down(heap, k, 0, next);
-        }
+    for (int64_t line = 0; line < count; line += job->block_lines) {
+        int64_t at[] = {offsets[LINE] + line * line_steps(job)[LINE],
+                        offsets[BEST] + line * line_steps(job)[BEST]};
+        struct block block = copy_block(job, at, dg_min(job->block_lines, count - line), worker);
+        search_block(job, &block, worker);
     }
-    for (int64_t size = k - 1; size > 0 && goes_on(top, worker, size); size--) {
-        struct candidate worst = heap[0];
-        sift_down(heap, size, 0, heap[size]);
-        heap[size] = worst;
-    }
+}
+
+static bool prepare_searches(struct job *job)
+{
+    const dg_machine *machine = job->run->machine;
+    int64_t line_bytes = job->top.length * (int64_t)job->element_bytes;
+    int64_t least = job->top.inner > 1 ? 2 * LEAST_SEARCHED_LINES : 1;
+
+    job->block_lines = dg_min(dg_max(BLOCK_BYTES / line_bytes, least), MOST_BLOCK_LINES);
+    job->block_bytes = (size_t)dg_round_up(job->block_lines * line_bytes, DG_CACHE_LINE);
+    job->blocks = dg_scratch_take(machine->scratch, (size_t)machine->team.size * job->block_bytes);
+    job->workspaces = dg_take_reduce_workspaces(machine);
+    return job->blocks && job->workspaces;
 }
 
 /* ---- Execution ---- */
 
-static void select_lines(void *context, int64_t begin, int64_t end, int worker)
+static struct job describe(const dg_run *run)
 {
-    const struct top_k *top = context;
-    struct candidate *best = top->candidates + worker * top->candidates_per_worker;
-    int64_t inner = top->inner;
-    size_t bytes = dg_dtype_bytes(top->x->type.dtype, 1);
-
-    for (int64_t line = begin; line < end; line++) {
-        int64_t start = line / inner * top->length * inner + line % inner;
-        int64_t to = line / inner * top->k * inner + line % inner;
-        top->select(top, start, best, worker);
-        if (dg_watch_has_stopped(top->watch, worker))
-            return;
-        for (int64_t i = 0; i < top->k; i++, to += inner) {
-            int64_t from = start + best[i].index * inner;
-            memcpy((char *)top->out[VALUES]->data + (size_t)to * bytes,
-                   (const char *)top->x->data + (size_t)from * bytes, bytes);
-            ((int64_t *)top->out[INDICES]->data)[to] = best[i].index;
-        }
-    }
-}
-
-static struct top_k describe(const dg_run *run)
-{
-    const dg_type *x = &run->in[X]->type;
+    const dg_type *x = &run->in[X]->type, *y = &run->out[VALUES]->type;
     int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), x->rank);
-
-    return (struct top_k){
+    dg_top_k top = {
         .x = run->in[X],
-        .out = run->out,
         .watch = run->machine->team.watch,
         .length = x->dims[axis],
         .inner = dg_type_count_axes(x, axis + 1, x->rank),
-        .k = run->out[VALUES]->type.dims[axis],
+        .k = y->dims[axis],
         .flip = dg_attr_int(run->node, "largest") ? 0 : UINT64_MAX,
     };
+    struct job job = {top, run, dg_dtype_bytes(x->dtype, 1), dg_walk_over(x)};
+
+    dg_walk_set_dense(&job.lines, LINE, x);
+    dg_walk_set_dense(&job.lines, BEST, y);
+    job.lines.axes[axis].extent = 1;
+    dg_walk_simplify(&job.lines);
+    return job;
 }
 
 /* `select` needs the room of `n_candidates`. */
-static dg_status select_all(const dg_run *run, struct top_k *top, select_fn *select,
-                            int64_t n_candidates)
+static dg_status visit_lines(struct job *job, dg_walk_fn *visit, dg_select_fn *select,
+                             int64_t n_candidates)
 {
-    const dg_team *team = &run->machine->team;
-    int64_t n_lines = dg_type_count(&top->x->type) / top->length;
+    const dg_team *team = &job->run->machine->team;
 
-    top->select = select;
-    top->candidates_per_worker = dg_round_up(n_candidates, DG_CACHE_LINE / sizeof *top->candidates);
-    top->candidates = dg_run_scratch(run, (size_t)(team->size * top->candidates_per_worker) *
-                                              sizeof *top->candidates);
-    if (!top->candidates)
-        return run->err->status;
-    dg_parallel_ranges(team, n_lines, dg_ceil_div(ELEMENTS_PER_TASK, top->length), select_lines,
-                       top);
+    job->select = select;
+    job->candidates_per_worker = dg_round_up(n_candidates, DG_CACHE_LINE / sizeof(dg_keyed));
+    job->candidates = dg_run_scratch(job->run, (size_t)(team->size * job->candidates_per_worker) *
+                                                   sizeof(dg_keyed));
+    if (!job->candidates)
+        return job->run->err->status;
+
+    int64_t grain = dg_max(dg_ceil_div(ELEMENTS_PER_TASK, job->top.length), job->block_lines);
+    dg_walk_parallel(&job->lines, team, grain, visit, job);
     return DG_OK;
 }
 
 static dg_status top_k_reference(const dg_run *run)
 {
-    struct top_k top = describe(run);
-    return select_all(run, &top, select_by_sorting, top.length + top.length / 2);
+    struct job job = describe(run);
+    return visit_lines(&job, select_lines, dg_select_by_sorting,
+                       job.top.length + job.top.length / 2);
 }
 
 static dg_status top_k_tuned(const dg_run *run)
 {
-    struct top_k top = describe(run);
+    struct job job = describe(run);
+    int64_t k = job.top.k, length = job.top.length;
     bool fits_a_word =
-        dg_dtype_in(top.x->type.dtype, DG_TYPES_AS_FLOAT32) && top.length < INDEX_MASK;
+        dg_dtype_in(run->in[X]->type.dtype, DG_TYPES_AS_FLOAT32) && length < DG_INDEX_MASK;
 
-    if (fits_a_word && top.length <= HEAP_RATIO * top.k)
-        return select_all(run, &top, select_by_tournament, top.k + top.length);
-    return select_all(run, &top, select_with_heap, top.k);
+    if (k <= MOST_SEARCHES && length <= LONGEST_SEARCHED_LINE &&
+        job.lines.axes[job.lines.rank - 1].extent >= LEAST_SEARCHED_LINES)
+        return prepare_searches(&job) ? visit_lines(&job, search_lines, dg_select_with_heap, k)
+                                      : dg_run_lacks_scratch(run);
+    if (fits_a_word && length <= HEAP_RATIO * k)
+        return visit_lines(&job, select_lines, dg_select_by_tournament, k + length);
+    return visit_lines(&job, select_lines, dg_select_with_heap, k);
 }
 
 static const dg_sharding_def sharding = {

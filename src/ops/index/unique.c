@@ -1,10 +1,6 @@
 /* Unique: the distinct slices along an axis, or the distinct elements. NaNs are equal, and last. */
 #include "base/sort.h"
-#include "ops/common.h"
-#include "tensor/element.h"
-
-#include <math.h>
-#include <string.h>
+#include "ops/index/ranking.h"
 
 enum { Y, INDICES, INVERSE_INDICES, COUNTS };
 
@@ -32,67 +28,53 @@ struct slices {
     int64_t outer, count, inner;
 };
 
-/* A run of equal slices in the sorted order. */
-struct group {
-    int64_t first; /* the earliest slice */
-    int64_t start, count;
-};
-
-static int compare_elements(const dg_tensor *x, int64_t i, int64_t j)
-{
-    dg_dtype dtype = x->type.dtype;
-
-    if (dg_dtype_in(dtype, DG_TYPES_FLOAT)) {
-        double a = dg_load_double(dtype, x->data, i), b = dg_load_double(dtype, x->data, j);
-        return isunordered(a, b) ? !isnan(b) - !isnan(a) : (a > b) - (a < b);
-    }
-
-    int64_t flip = dtype == DG_UINT64 ? INT64_MIN : 0; /* gives signed numbers in the same order */
-    int64_t a = dg_load_int(dtype, x->data, i) ^ flip, b = dg_load_int(dtype, x->data, j) ^ flip;
-    return (a > b) - (a < b);
-}
-
 static int compare_slices(const struct slices *slices, int64_t a, int64_t b)
 {
     for (int64_t i = 0; i < slices->outer * slices->inner; i++) {
         int64_t start = i / slices->inner * slices->count * slices->inner + i % slices->inner;
-        int order =
-            compare_elements(&slices->x, start + a * slices->inner, start + b * slices->inner);
-        if (order != 0)
-            return order;
+        uint64_t left = dg_order_key(&slices->x, start + a * slices->inner);
+        uint64_t right = dg_order_key(&slices->x, start + b * slices->inner);
+        if (left != right)
+            return left > right ? 1 : -1;
     }
     return 0;
 }
 
 static int by_content(const void *left, const void *right, void *slices)
 {
-    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
-    int order = compare_slices(slices, a, b);
-    return order != 0 ? order : (a > b) - (a < b);
+    const dg_keyed *a = left, *b = right;
+    int order = compare_slices(slices, a->index, b->index);
+    return order != 0 ? order : (a->index > b->index) - (a->index < b->index);
 }
 
-static int by_first_slice(const void *left, const void *right, void *context)
+/* Equal slices get equal keys, and keep their order. `order` has room for twice as many. */
+static const dg_keyed *sort_slices(struct slices *slices, dg_keyed *order, dg_watch *watch)
 {
-    const struct group *a = left, *b = right;
+    bool are_elements = slices->outer * slices->inner == 1;
+    int64_t count = slices->count;
 
-    (void)context;
-    return (a->first > b->first) - (a->first < b->first);
+    for (int64_t i = 0; i < count; i++)
+        order[i] = (dg_keyed){are_elements ? dg_order_key(&slices->x, i) : 0, i};
+    if (are_elements)
+        return dg_sort_by_key(order, order + count, count, watch);
+
+    dg_sort(&(dg_sorter){sizeof *order, by_content, slices, order + count, watch}, order,
+            (size_t)count);
+    for (int64_t i = 1; i < count; i++)
+        order[i].key =
+            order[i - 1].key + (compare_slices(slices, order[i - 1].index, order[i].index) != 0);
+    return order;
 }
 
-/* Sorts the slices' numbers into `order`, and gives the number of groups. */
-static int64_t find_groups(struct slices *slices, int64_t *order, struct group *groups,
-                           dg_watch *watch)
+/* A group is a run of equal slices in the sorted order. Its key is its earliest slice, and its
+ * index is where the run starts. Gives their number. */
+static int64_t find_groups(const dg_keyed *order, int64_t count, dg_keyed *groups)
 {
     int64_t n_groups = 0;
 
-    for (int64_t i = 0; i < slices->count; i++)
-        order[i] = i;
-    dg_sort(&(dg_sorter){sizeof *order, by_content, slices, groups, watch}, order,
-            (size_t)slices->count);
-    for (int64_t i = 0; i < slices->count; i++) {
-        if (i == 0 || compare_slices(slices, order[i - 1], order[i]) != 0)
-            groups[n_groups++] = (struct group){order[i], i};
-        groups[n_groups - 1].count++;
+    for (int64_t i = 0; i < count; i++) {
+        groups[n_groups] = (dg_keyed){(uint64_t)order[i].index, i};
+        n_groups += i == 0 || order[i - 1].key != order[i].key;
     }
     return n_groups;
 }
@@ -144,29 +126,31 @@ static struct slices slices_of(const dg_run *run)
 static dg_status unique_reference(const dg_run *run)
 {
     struct slices slices = slices_of(run);
-    int64_t *order = dg_run_scratch(run, (size_t)(slices.count + 1) * sizeof *order);
-    struct group *groups = dg_run_scratch(run, (size_t)(slices.count + 1) * sizeof *groups);
-    if (!order || !groups)
+    int64_t count = slices.count;
+    dg_watch *watch = run->machine->team.watch;
+    dg_keyed *room = dg_run_scratch(run, (size_t)(2 * count + 1) * sizeof *room);
+    if (!room)
         return run->err->status;
 
-    dg_watch *watch = run->machine->team.watch;
-    int64_t n_groups = find_groups(&slices, order, groups, watch);
+    const dg_keyed *order = sort_slices(&slices, room, watch);
+    dg_keyed *groups = order == room ? room + count : room;
+    int64_t n_groups = find_groups(order, count, groups);
     if (dg_attr_int(run->node, "sorted") == 0) {
-        struct group *spare = dg_run_scratch(run, (size_t)(n_groups / 2 + 1) * sizeof *spare);
+        dg_keyed *spare = dg_run_scratch(run, (size_t)(n_groups + 1) * sizeof *spare);
         if (!spare)
             return run->err->status;
-        dg_sort(&(dg_sorter){sizeof *groups, by_first_slice, NULL, spare, watch}, groups,
-                (size_t)n_groups);
+        groups = dg_sort_by_key(groups, spare, n_groups, watch);
     }
     if (size_outputs(run, &slices, n_groups) != DG_OK)
         return run->err->status;
 
     for (int64_t g = 0; g < n_groups; g++) {
-        copy_slice(&slices, groups[g].first, run->out[Y], g);
-        store_if_wanted(run->out[INDICES], g, groups[g].first);
-        store_if_wanted(run->out[COUNTS], g, groups[g].count);
-        for (int64_t i = 0; i < groups[g].count; i++)
-            store_if_wanted(run->out[INVERSE_INDICES], order[groups[g].start + i], g);
+        int64_t start = groups[g].index, end = start;
+        for (; end < count && order[end].key == order[start].key; end++)
+            store_if_wanted(run->out[INVERSE_INDICES], order[end].index, g);
+        copy_slice(&slices, order[start].index, run->out[Y], g);
+        store_if_wanted(run->out[INDICES], g, order[start].index);
+        store_if_wanted(run->out[COUNTS], g, end - start);
     }
     return DG_OK;
 }

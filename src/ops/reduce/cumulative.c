@@ -1,4 +1,5 @@
-/* CumSum, CumProd and LogCumSumExp. Floats run in double precision, and integers wrap around. */
+/* CumSum, CumProd and LogCumSumExp. */
+#include "kernels/rows/scan.h"
 #include "ops/lines.h"
 #include "ops/movement.h"
 #include "tensor/element.h"
@@ -6,8 +7,6 @@
 #include <math.h>
 
 enum { X, AXIS };
-enum { ELEMENTS_PER_TASK = 8192 };
-enum { TILE = 256 }; /* neighbouring lines that run together, so that memory is read in order */
 
 /* ---- CumSum and CumProd ---- */
 
@@ -26,94 +25,6 @@ static dg_status cumulative_infer(const dg_infer *infer)
     return dg_infer_like_input(infer);
 }
 
-struct scan {
-    dg_dtype dtype;
-    const void *x;
-    void *y;
-    int64_t length, inner;
-    bool multiplies, is_exclusive, is_reversed;
-};
-
-struct total {
-    double real;
-    uint64_t whole;
-};
-
-/* Takes one more element into the total, and stores its result. */
-DG_INLINE void accumulate(const struct scan *scan, struct total *total, int64_t at)
-{
-    dg_dtype dtype = scan->dtype;
-    struct total before = *total;
-    const struct total *result = scan->is_exclusive ? &before : total;
-
-    if (dtype == DG_FLOAT32) {
-        double x = ((const float *)scan->x)[at];
-        total->real = scan->multiplies ? before.real * x : before.real + x;
-        ((float *)scan->y)[at] = (float)result->real;
-    } else if (dg_dtype_in(dtype, DG_TYPES_FLOAT)) {
-        double x = dg_load_double(dtype, scan->x, at);
-        total->real = scan->multiplies ? before.real * x : before.real + x;
-        dg_store_double(dtype, scan->y, at, result->real);
-    } else if (dtype == DG_INT64) {
-        uint64_t x = ((const uint64_t *)scan->x)[at];
-        total->whole = scan->multiplies ? before.whole * x : before.whole + x;
-        ((uint64_t *)scan->y)[at] = result->whole;
-    } else {
-        uint64_t x = (uint64_t)dg_load_int(dtype, scan->x, at);
-        total->whole = scan->multiplies ? before.whole * x : before.whole + x;
-        dg_store_int(dtype, scan->y, at, (int64_t)result->whole);
-    }
-}
-
-/* `width` lines, of which the first starts at element `at`. */
-DG_INLINE void scan_tile(struct scan scan, int64_t at, int64_t width)
-{
-    int64_t step = scan.is_reversed ? -scan.inner : scan.inner;
-    struct total total = {scan.multiplies, scan.multiplies};
-    struct total totals[TILE];
-
-    if (width == 1) { /* with its total in a register */
-        for (int64_t i = 0; i < scan.length; i++, at += step)
-            accumulate(&scan, &total, at);
-        return;
-    }
-    for (int64_t line = 0; line < width; line++)
-        totals[line] = total;
-    for (int64_t i = 0; i < scan.length; i++, at += step) {
-        for (int64_t line = 0; line < width; line++)
-            accumulate(&scan, &totals[line], at + line);
-    }
-}
-
-/* The commonest scans get loops of their own, in which nothing is left to decide. */
-DG_INLINE struct scan as_plain_sum(struct scan scan, dg_dtype dtype)
-{
-    scan.dtype = dtype;
-    scan.multiplies = scan.is_exclusive = false;
-    return scan;
-}
-
-static void scan_tiles(void *context, int64_t begin, int64_t end, int worker)
-{
-    const struct scan *scan = context;
-    int64_t tiles_across = dg_ceil_div(scan->inner, TILE);
-    int64_t first = scan->is_reversed ? scan->length - 1 : 0;
-    bool is_plain_sum = !scan->multiplies && !scan->is_exclusive;
-
-    (void)worker;
-    for (int64_t tile = begin; tile < end; tile++) {
-        int64_t line = tile % tiles_across * TILE;
-        int64_t at = (tile / tiles_across * scan->length + first) * scan->inner + line;
-        int64_t width = dg_min(TILE, scan->inner - line);
-        if (is_plain_sum && scan->dtype == DG_FLOAT32)
-            scan_tile(as_plain_sum(*scan, DG_FLOAT32), at, width);
-        else if (is_plain_sum && scan->dtype == DG_INT64)
-            scan_tile(as_plain_sum(*scan, DG_INT64), at, width);
-        else
-            scan_tile(*scan, at, width);
-    }
-}
-
 static dg_status cumulative_reference(const dg_run *run)
 {
     const dg_type *type = &run->in[X]->type;
@@ -124,19 +35,18 @@ static dg_status cumulative_reference(const dg_run *run)
     if (dg_run_resolve_axis(run, given, type->rank, &axis) != DG_OK)
         return run->err->status;
 
-    struct scan scan = {
+    dg_scan scan = {
         .dtype = type->dtype,
         .x = run->in[X]->data,
         .y = run->out[0]->data,
+        .outer = dg_type_count_axes(type, 0, axis),
         .length = type->dims[axis],
         .inner = dg_type_count_axes(type, axis + 1, type->rank),
         .multiplies = run->node->op == &dg_op_cum_prod,
         .is_exclusive = dg_attr_int(run->node, "exclusive") != 0,
         .is_reversed = dg_attr_int(run->node, "reverse") != 0,
     };
-    int64_t n_tiles = dg_type_count_axes(type, 0, axis) * dg_ceil_div(scan.inner, TILE);
-    int64_t grain = dg_ceil_div(ELEMENTS_PER_TASK, scan.length * dg_min(scan.inner, TILE));
-    dg_parallel_ranges(&run->machine->team, n_tiles, grain, scan_tiles, &scan);
+    dg_run_scan(run->machine, &scan);
     return DG_OK;
 }
 

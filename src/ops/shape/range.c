@@ -1,10 +1,12 @@
 /* Range: start, start + delta, and so on up to the limit. */
+#include "kernels/move/convert.h"
 #include "ops/movement.h"
 #include "tensor/element.h"
 
 #include <math.h>
 
 enum { START, LIMIT, DELTA, N_INPUTS };
+enum { BLOCK = 256 };
 
 #define RANGE_TYPES (DG_TYPES_FLOAT | DG_TYPES_INDEX | DG_TYPE(DG_INT16))
 
@@ -118,18 +120,27 @@ static void fill_range(void *context, int64_t begin, int64_t end, int worker)
     const void *start = run->in[START]->data, *delta = run->in[DELTA]->data;
     dg_tensor *y = run->out[0];
     dg_dtype dtype = y->type.dtype;
+    bool is_real = dg_dtype_in(dtype, DG_TYPES_FLOAT);
+    union {
+        double reals[BLOCK];
+        uint64_t wholes[BLOCK];
+    } block;
 
     (void)worker;
-    if (dg_dtype_in(dtype, DG_TYPES_FLOAT)) {
-        double first = dg_load_double(dtype, start, 0), step = dg_load_double(dtype, delta, 0);
-        for (int64_t i = begin; i < end; i++)
-            dg_store_double(dtype, y->data, i, first + (double)i * step);
-        return;
+    for (int64_t at = begin; at < end; at += BLOCK) {
+        if (is_real) {
+            double first = dg_load_double(dtype, start, 0), step = dg_load_double(dtype, delta, 0);
+            for (int i = 0; i < BLOCK; i++)
+                block.reals[i] = first + ((double)at + i) * step;
+        } else {
+            uint64_t step = (uint64_t)dg_load_int(dtype, delta, 0);
+            uint64_t next = (uint64_t)dg_load_int(dtype, start, 0) + (uint64_t)at * step;
+            for (int i = 0; i < BLOCK; i++, next += step)
+                block.wholes[i] = next;
+        }
+        dg_convert(run->machine->kernels, is_real ? DG_FLOAT64 : DG_INT64, &block, dtype,
+                   (char *)y->data + dg_dtype_bytes(dtype, at), dg_min(BLOCK, end - at));
     }
-    uint64_t first = (uint64_t)dg_load_int(dtype, start, 0);
-    uint64_t step = (uint64_t)dg_load_int(dtype, delta, 0);
-    for (int64_t i = begin; i < end; i++)
-        dg_store_int(dtype, y->data, i, (int64_t)(first + (uint64_t)i * step));
 }
 
 static dg_status range_reference(const dg_run *run)

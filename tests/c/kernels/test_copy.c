@@ -62,13 +62,14 @@ static int64_t choose_strides(uint64_t *seed, dg_walk *walk, int side, int64_t *
 
 static void check_random_copy(uint64_t *seed, const dg_team *team, dg_dtype dtype)
 {
-    static const int64_t longest[] = {0, 5000, 200, 36, 12};
+    static const int64_t longest[] = {0, 5000, 200, 36, 12}, short_runs[] = {1, 2, 3, 4, 8, 16};
     dg_copy copy = {dtype, .walk.rank = (int)random_int(seed, 0, 4)};
 
     for (int i = 0; i < copy.walk.rank; i++) {
         bool short_run = random_int(seed, 0, 3) == 0;
-        copy.walk.axes[i].extent =
-            short_run ? 1 << random_int(seed, 0, 4) : random_int(seed, 0, longest[copy.walk.rank]);
+        copy.walk.axes[i].extent = short_run
+                                       ? short_runs[random_int(seed, 0, DG_COUNT(short_runs) - 1)]
+                                       : random_int(seed, 0, longest[copy.walk.rank]);
     }
     int64_t n_from = choose_strides(seed, &copy.walk, DG_COPY_FROM, &copy.from_offset);
     int64_t n_to = choose_strides(seed, &copy.walk, DG_COPY_TO, &copy.to_offset);

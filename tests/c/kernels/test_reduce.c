@@ -4,7 +4,9 @@
 
 #include "kernels/rows/reduce.h"
 
-static const dg_dtype dtypes[] = {DG_FLOAT32, DG_FLOAT16, DG_BFLOAT16};
+static const dg_dtype dtypes[] = {DG_FLOAT32, DG_FLOAT16, DG_BFLOAT16, DG_FLOAT64};
+static const dg_dtype integer_dtypes[] = {DG_INT8,   DG_UINT16, DG_INT32,
+                                          DG_UINT32, DG_INT64,  DG_UINT64};
 
 /* Short and long lines, ragged vectors, several tiles, and few results of many terms. */
 static const struct {
@@ -15,7 +17,8 @@ static const struct {
     {{2, 3, 5, 7}, 0xa},     {{2, 3, 1, 7}, 0x4},     {{1, 1, 1500, 3}, 0x8},
     {{1, 2, 40, 67}, 0x8},   {{1, 2, 300, 19}, 0x4},  {{1, 1, 7, 1100}, 0x4},
     {{1, 1, 2, 9001}, 0x8},  {{1, 1, 1, 70001}, 0x8}, {{1, 1, 2100, 33}, 0x4},
-    {{700, 2, 1, 101}, 0x9}, {{2, 0, 3, 1}, 0x2},
+    {{700, 2, 1, 101}, 0x9}, {{2, 0, 3, 1}, 0x2},     {{1, 2, 3000, 3}, 0x4},
+    {{1, 1, 333, 7}, 0x8},
 };
 
 typedef struct outcome {
@@ -59,6 +62,8 @@ static void check(const dg_machine *machine, dg_reduction reduction, bool with_i
         assert_int_equal(outcomes[1].indices[i], outcomes[0].indices[i]);
         assert_int_equal(outcomes[2].indices[i], outcomes[0].indices[i]);
     }
+    if (!dg_dtype_in(type->dtype, DG_TYPES_FLOAT))
+        assert_memory_equal(outcomes[1].values.data, outcomes[0].values.data, dg_type_bytes(type));
     assert_memory_equal(outcomes[1].values.data, outcomes[2].values.data, dg_type_bytes(type));
     for (size_t i = 0; i < DG_COUNT(outcomes); i++) {
         free(outcomes[i].values.data);
@@ -66,14 +71,19 @@ static void check(const dg_machine *machine, dg_reduction reduction, bool with_i
     }
 }
 
-static void check_every_kind(const dg_machine *machine, const dg_tensor *x, unsigned axes)
+static void check_searches(const dg_machine *machine, const dg_tensor *x, unsigned axes)
 {
-    for (dg_reduce_kind kind = DG_REDUCE_SUM; kind <= DG_REDUCE_LOG_SUM_EXP; kind++)
-        check(machine, (dg_reduction){kind, x, axes}, false);
     for (int variant = 0; variant < 4 && dg_type_count(&x->type) > 0; variant++) {
         dg_reduce_kind kind = variant & 1 ? DG_REDUCE_MIN : DG_REDUCE_MAX;
         check(machine, (dg_reduction){kind, x, axes, .last_of_ties = variant & 2}, true);
     }
+}
+
+static void check_every_kind(const dg_machine *machine, const dg_tensor *x, unsigned axes)
+{
+    for (dg_reduce_kind kind = DG_REDUCE_SUM; kind <= DG_REDUCE_LOG_SUM_EXP; kind++)
+        check(machine, (dg_reduction){kind, x, axes}, false);
+    check_searches(machine, x, axes);
 }
 
 /* The halves have few distinct values, so their searches are full of ties. */
@@ -91,6 +101,28 @@ static void test_shapes(const dg_machine *machine)
     }
 }
 
+/* Half the tensors have any bits, and the others few distinct values. */
+static void test_integers(const dg_machine *machine)
+{
+    static const dg_reduce_kind kinds[] = {DG_REDUCE_SUM, DG_REDUCE_MEAN, DG_REDUCE_MAX,
+                                           DG_REDUCE_MIN};
+    uint64_t seed = 3;
+
+    for (size_t i = 0; i < DG_COUNT(shapes); i++) {
+        for (size_t d = 0; d < DG_COUNT(integer_dtypes); d++) {
+            dg_type type = dg_type_make(integer_dtypes[d], 4, shapes[i].dims);
+            dg_tensor x = random_tensor(&seed, type, 0, 1);
+            for (int64_t n = 0; n < dg_type_count(&type); n++)
+                dg_store_int(type.dtype, x.data, n,
+                             (i + d) % 2 ? (int64_t)random_bits(&seed) : random_int(&seed, -9, 9));
+            for (size_t k = 0; k < DG_COUNT(kinds); k++)
+                check(machine, (dg_reduction){kinds[k], &x, shapes[i].axes}, false);
+            check_searches(machine, &x, shapes[i].axes);
+            free(x.data);
+        }
+    }
+}
+
 static void test_special_values(const dg_machine *machine)
 {
     static const struct {
@@ -101,11 +133,12 @@ static void test_special_values(const dg_machine *machine)
     uint64_t seed = 2;
 
     for (size_t i = 0; i < DG_COUNT(cases); i++) {
-        for (size_t s = 0; s < DG_COUNT(dims); s++) {
-            dg_type type = dg_type_make(DG_FLOAT32, 2, dims[s]);
+        for (size_t s = 0; s < 2 * DG_COUNT(dims); s++) {
+            dg_type type = dg_type_make(s % 2 ? DG_FLOAT64 : DG_FLOAT32, 2, dims[s / 2]);
             dg_tensor x = random_tensor(&seed, type, cases[i].all, 1);
             for (int n = 0; n < 6; n++)
-                ((float *)x.data)[random_int(&seed, 0, dg_type_count(&type) - 1)] = cases[i].some;
+                dg_store_double(type.dtype, x.data, random_int(&seed, 0, dg_type_count(&type) - 1),
+                                cases[i].some);
             for (unsigned axes = 1; axes < 4; axes++)
                 check_every_kind(machine, &x, axes);
             free(x.data);
@@ -130,6 +163,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_shapes),
+        MACHINE_TEST(test_integers),
         MACHINE_TEST(test_special_values),
         MACHINE_TEST(test_l2_survives_squares_beyond_float32),
     };

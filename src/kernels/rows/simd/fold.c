@@ -1,7 +1,6 @@
 /* Every fold turns each element into a term, and then takes the terms' sum or their maximum. A
  * minimum is the negated maximum of negated terms. */
-#include "kernels/rows/fold.h"
-#include "kernels/simd/loop.h"
+#include "kernels/rows/simd/fold_wide.h"
 #include "kernels/simd/vec_math.h"
 
 #include <stdbool.h>
@@ -108,7 +107,7 @@ DG_INLINE void fold_along(dg_fold fold, dg_fold_tile tile, const float *keys, fl
 {
     for (int64_t i = 0; i < tile.n_results; i++) {
         dg_vec key = dg_vec_broadcast(has_keys(fold) ? keys[i] : 0);
-        results[i] = fold_line(fold, tile.x + i * tile.stride, tile.n_terms, key);
+        results[i] = fold_line(fold, (const float *)tile.x + i * tile.stride, tile.n_terms, key);
     }
 }
 
@@ -123,7 +122,8 @@ DG_INLINE void join_lines(dg_fold fold, dg_fold_tile tile, int64_t first, int n_
 
 #pragma GCC unroll CHAINS
         for (int n = 0; n < n_lines; n++) {
-            dg_vec x = dg_vec_load_upto(tile.x + (first + n) * tile.stride + i, left, 0);
+            const float *line = (const float *)tile.x + (first + n) * tile.stride;
+            dg_vec x = dg_vec_load_upto(line + i, left, 0);
             total = join(fold, total, term_of(fold, x, key, dg_vec_broadcast((float)(first + n))));
         }
         dg_vec_store(results + i, total);
@@ -180,92 +180,10 @@ static void fold_tile(dg_fold fold, const dg_fold_tile *tile, const float *keys,
     case DG_FOLD_FIND_LAST:
         fold_as(DG_FOLD_FIND_LAST, tile, keys, results);
         break;
+    case DG_FOLD_PRODUCT:
+        break;
     }
 }
 
-/* ---- Integers. Flipping every bit reverses their order, so each search is for a maximum. ---- */
-
-enum { SEARCH_BLOCK = 2048 }; /* a second look at the block finds it in the L1 cache */
-
-DG_INLINE int64_t integer_at(bool is_int64, const void *x, int64_t i, int64_t flip)
-{
-    return (is_int64 ? ((const int64_t *)x)[i] : ((const int32_t *)x)[i]) ^ flip;
-}
-
-DG_INLINE int64_t largest_in(bool is_int64, const void *x, int64_t begin, int64_t end, int64_t flip)
-{
-    int64_t largest = INT64_MIN;
-
-#pragma omp simd reduction(max : largest)
-    for (int64_t i = begin; i < end; i++) {
-        int64_t term = integer_at(is_int64, x, i, flip);
-        largest = term > largest ? term : largest;
-    }
-    return largest;
-}
-
-DG_INLINE void search_along(bool is_int64, dg_integer_search search, int64_t flip, int64_t *best,
-                            int64_t *where)
-{
-    for (int64_t i = 0; i < search.n_results; i++) {
-        int64_t start = i * search.result_stride;
-        int64_t end = start + search.n_terms;
-        int64_t at = start;
-
-        for (int64_t block = start; block < end; block += SEARCH_BLOCK) {
-            int64_t largest =
-                largest_in(is_int64, search.x, block, dg_min(block + SEARCH_BLOCK, end), flip);
-            at = largest > best[i] ? block : at;
-            best[i] = dg_max(best[i], largest);
-        }
-        while (integer_at(is_int64, search.x, at, flip) != best[i])
-            at++;
-        where[i] = at - start;
-    }
-}
-
-DG_INLINE void search_across(bool is_int64, dg_integer_search search, int64_t flip, int64_t *best,
-                             int64_t *where)
-{
-    for (int64_t line = 0; line < search.n_terms; line++) {
-        DG_VECTORISE
-        for (int64_t i = 0; i < search.n_results; i++) {
-            int64_t term = integer_at(is_int64, search.x, line * search.term_stride + i, flip);
-            where[i] = term > best[i] ? line : where[i];
-            best[i] = term > best[i] ? term : best[i];
-        }
-    }
-}
-
-DG_INLINE void search_as(bool is_int64, const dg_integer_search *search)
-{
-    int64_t flip = search->finds_smallest ? -1 : 0;
-    int64_t best[DG_FOLD_MAX_RESULTS] = {0};
-    int64_t where[DG_FOLD_MAX_RESULTS] = {0};
-
-    for (int64_t i = 0; i < search->n_results; i++)
-        best[i] = INT64_MIN;
-    if (search->term_stride == 1)
-        search_along(is_int64, *search, flip, best, where);
-    else
-        search_across(is_int64, *search, flip, best, where);
-
-    for (int64_t i = 0; i < search->n_results; i++) {
-        if (search->indices)
-            search->indices[i] = where[i];
-        if (search->values && is_int64)
-            ((int64_t *)search->values)[i] = best[i] ^ flip;
-        else if (search->values)
-            ((int32_t *)search->values)[i] = (int32_t)(best[i] ^ flip);
-    }
-}
-
-static void search_integers(const dg_integer_search *search)
-{
-    if (search->is_int64)
-        search_as(true, search);
-    else
-        search_as(false, search);
-}
-
-const dg_fold_kernels DG_PER_ISA(dg_fold_kernels) = {fold_tile, search_integers};
+const dg_fold_kernels DG_PER_ISA(dg_fold_kernels) = {
+    fold_tile, DG_PER_ISA(dg_fold_wide), DG_PER_ISA(dg_divide_reals), DG_PER_ISA(dg_take_roots)};

@@ -1,0 +1,114 @@
+#include "ops/index/ranking.h"
+
+enum { BLOCK = 16 };
+
+static inline dg_keyed candidate_at(const dg_top_k *top, int64_t start, int64_t index)
+{
+    return (dg_keyed){dg_order_key(top->x, start + index * top->inner) ^ top->flip, index};
+}
+
+static inline bool beats(dg_keyed a, dg_keyed b)
+{
+    return (a.key > b.key) | ((a.key == b.key) & (a.index < b.index));
+}
+
+/* One line can take seconds, so long loops ask the watch now and then. */
+static inline bool goes_on(const dg_top_k *top, int worker, int64_t turn)
+{
+    return (turn + 1) % 4096 != 0 || !dg_watch_has_stopped(top->watch, worker);
+}
+
+static int compare_candidates(const void *first, const void *second, void *context)
+{
+    const dg_keyed *a = first, *b = second;
+
+    (void)context;
+    return beats(*b, *a) - beats(*a, *b);
+}
+
+void dg_select_by_sorting(const dg_top_k *top, int64_t start, dg_keyed *best, int worker)
+{
+    for (int64_t i = 0; i < top->length; i++)
+        best[i] = candidate_at(top, start, i);
+    dg_sort(&(dg_sorter){sizeof *best, compare_candidates, NULL, best + top->length, top->watch,
+                         worker},
+            best, (size_t)top->length);
+}
+
+static inline uint64_t winner_of(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* Unlike a heap, a tournament has no branch that depends on the data. Its tree lies after the first
+ * k candidates. */
+void dg_select_by_tournament(const dg_top_k *top, int64_t start, dg_keyed *best, int worker)
+{
+    uint64_t *tree = (uint64_t *)(best + top->k);
+    int64_t length = top->length;
+
+    for (int64_t i = 0; i < length; i++)
+        tree[length + i] = (candidate_at(top, start, i).key | DG_INDEX_MASK) - (uint64_t)i;
+    for (int64_t node = length - 1; node > 0; node--)
+        tree[node] = winner_of(tree[2 * node], tree[2 * node + 1]);
+
+    for (int64_t place = 0; place < top->k && goes_on(top, worker, place); place++) {
+        uint64_t winner = 0; /* it loses every match, so it takes the last winner's place */
+        best[place].index = (int64_t)(~tree[1] & DG_INDEX_MASK);
+        for (int64_t node = length + best[place].index; node > 1; node >>= 1) {
+            tree[node] = winner;
+            winner = winner_of(winner, tree[node ^ 1]);
+        }
+        tree[1] = winner;
+    }
+}
+
+/* Puts `newcomer` in place of the root of a heap whose worst candidate is on top. */
+static inline void sift_down(dg_keyed *heap, int64_t size, int64_t root, dg_keyed newcomer)
+{
+    for (int64_t child = 2 * root + 1; child < size; root = child, child = 2 * root + 1) {
+        child += child + 1 < size && beats(heap[child], heap[child + 1]);
+        if (beats(heap[child], newcomer))
+            break;
+        heap[root] = heap[child];
+    }
+    heap[root] = newcomer;
+}
+
+/* Whether a block of contiguous floats is sure to hold nothing better than `worst`. */
+static inline bool is_outclassed(const float *block, float worst, bool prefers_smallest)
+{
+    float sign = prefers_smallest ? -1.0F : 1.0F;
+    int n_outclassed = 0;
+
+    for (int i = 0; i < BLOCK; i++)
+        n_outclassed += block[i] * sign <= worst * sign;
+    return n_outclassed == BLOCK;
+}
+
+void dg_select_with_heap(const dg_top_k *top, int64_t start, dg_keyed *heap, int worker)
+{
+    bool is_plain = top->x->type.dtype == DG_FLOAT32 && top->inner == 1;
+    const float *line = is_plain ? (const float *)top->x->data + start : NULL;
+    int64_t k = top->k;
+
+    for (int64_t i = k - 1; i >= 0; i--)
+        sift_down(heap, k, i, candidate_at(top, start, i));
+    for (int64_t begin = k; begin < top->length && goes_on(top, worker, begin / BLOCK);
+         begin += BLOCK) {
+        int64_t end = dg_min(begin + BLOCK, top->length);
+        if (line && end - begin == BLOCK &&
+            is_outclassed(line + begin, line[heap[0].index], top->flip))
+            continue;
+        for (int64_t i = begin; i < end; i++) {
+            dg_keyed next = candidate_at(top, start, i);
+            if (next.key > heap[0].key)
+                sift_down(heap, k, 0, next);
+        }
+    }
+    for (int64_t size = k - 1; size > 0 && goes_on(top, worker, size); size--) {
+        dg_keyed worst = heap[0];
+        sift_down(heap, size, 0, heap[size]);
+        heap[size] = worst;
+    }
+}
