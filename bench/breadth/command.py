@@ -14,7 +14,9 @@ from bench.breadth.families import FAMILIES
 from bench.engines import ONNX_RUNTIME
 from bench.race import DOUGONG, DisagreementError
 
-RETIMED = 3  # times as long, for a case that seems to miss the bar
+# On a busy machine a contestant may lack a core for a while. So in a case that misses the bar, both
+# get more turns, which are so many times as long.
+RETRIES = (2, 4)
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,11 @@ def measure(case: Case, contest: Contest, arguments: argparse.Namespace) -> Resu
     runs = timing.contestants(case, contest.opener, arguments.threads, arguments.seed)
     if arguments.check:
         return None
-    result = Result(case, *timing.best_seconds(runs, arguments.seconds))
-    if contest.misses(result.ratio):
-        return Result(case, *timing.best_seconds(runs, RETIMED * arguments.seconds))
-    return result
+    best = timing.best_seconds(runs, arguments.seconds)
+    for longer in RETRIES:
+        if contest.misses(Result(case, *best).ratio):
+            best = list(map(min, best, timing.best_seconds(runs, longer * arguments.seconds)))
+    return Result(case, *best)
 
 
 def worst_table(results: list[Result], contest: Contest, least_rows: int) -> str:

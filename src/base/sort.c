@@ -51,7 +51,8 @@ static void sort_by_digit(const dg_keyed *from, dg_keyed *to, int64_t count, uin
         to[places[((from[i].key - lowest) >> shift) % DIGITS]++] = from[i];
 }
 
-dg_keyed *dg_sort_by_key(dg_keyed *items, dg_keyed *spare, int64_t count, dg_watch *watch)
+dg_keyed *dg_sort_by_key(dg_keyed *items, dg_keyed *spare, int64_t count, dg_watch *watch,
+                         int worker)
 {
     uint64_t lowest = UINT64_MAX, varying = 0;
 
@@ -59,7 +60,7 @@ dg_keyed *dg_sort_by_key(dg_keyed *items, dg_keyed *spare, int64_t count, dg_wat
         lowest = items[i].key < lowest ? items[i].key : lowest;
     for (int64_t i = 0; i < count; i++)
         varying |= items[i].key - lowest;
-    while (varying && !dg_watch_has_stopped(watch, 0)) {
+    while (varying && !dg_watch_has_stopped(watch, worker)) {
         int shift = __builtin_ctzll(varying);
         dg_keyed *sorted = spare;
 

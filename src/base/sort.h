@@ -23,6 +23,7 @@ typedef struct dg_keyed {
 
 /* A radix sort, in which equal keys keep their order. Gives whichever of the two arrays, each of
  * `count`, then holds the items. The watch stops it as above. */
-dg_keyed *dg_sort_by_key(dg_keyed *items, dg_keyed *spare, int64_t count, dg_watch *watch);
+dg_keyed *dg_sort_by_key(dg_keyed *items, dg_keyed *spare, int64_t count, dg_watch *watch,
+                         int worker);
 
 #endif

@@ -91,9 +91,9 @@ static void widen(const dg_result_group *group, dg_fold_tile *tile)
     tile->stride = length;
 }
 
-static void turn(const dg_result_group *group, dg_fold_tile *tile)
+static void turn(const dg_result_group *group, dg_dtype dtype, dg_fold_tile *tile)
 {
-    int64_t size = (int64_t)dg_dtype_bytes(group->tiling->hub, 1), length = line_length(tile);
+    int64_t size = (int64_t)dg_dtype_bytes(dtype, 1), length = line_length(tile);
     int64_t n_lines = tile->along ? tile->n_results : tile->n_terms;
 
     dg_move_tile((dg_unit_tile){(char *)group->work->turned, tile->x, length, n_lines,
@@ -112,11 +112,15 @@ static dg_fold_tile load_tile(const dg_result_group *group, int64_t offset, int6
     dg_fold_tile tile = {
         (const char *)x->data + dg_dtype_bytes(x->type.dtype, offset), group->count, n_terms,
         tiling->along ? tiling->result_stride : tiling->term_stride, tiling->along};
+    /* Elements of four bytes are the quickest to transpose. */
+    bool turns_first = tiling->turns && dg_dtype_bits(x->type.dtype) == 32;
 
+    if (turns_first)
+        turn(group, x->type.dtype, &tile);
     if (x->type.dtype != tiling->hub)
         widen(group, &tile);
-    if (tiling->turns)
-        turn(group, &tile);
+    if (tiling->turns && !turns_first)
+        turn(group, tiling->hub, &tile);
     return tile;
 }
 

@@ -101,9 +101,12 @@ DG_INLINE bool dg_visit_run(const dg_indexing *indexing, const dg_walk_axis *axi
         int64_t start = data;
         for (int k = 0; k < tuple_length; k++) {
             int64_t size = k ? sizes[k] : first_size;
-            int64_t index = dg_wrap_index(dg_index_at(&indices, tuple + k), size);
-            if ((uint64_t)index >= (uint64_t)size)
-                return false;
+            int64_t index = dg_index_at(&indices, tuple + k);
+            if (__builtin_expect((uint64_t)index >= (uint64_t)size, false)) {
+                if (index >= 0 || index < -size)
+                    return false;
+                index += size;
+            }
             start += index * (k ? strides[k] : first_stride);
         }
         fn(context, slice, start);

@@ -75,21 +75,29 @@ static inline void sift_down(dg_keyed *heap, int64_t size, int64_t root, dg_keye
     heap[root] = newcomer;
 }
 
-/* Whether a block of contiguous floats is sure to hold nothing better than `worst`. */
-static inline bool is_outclassed(const float *block, float worst, bool prefers_smallest)
+/* NULL unless the line is of contiguous floats. */
+static const float *plain_line(const dg_top_k *top, int64_t start)
 {
-    float sign = prefers_smallest ? -1.0F : 1.0F;
+    bool is_plain = top->x->type.dtype == DG_FLOAT32 && top->inner == 1;
+    return is_plain ? (const float *)top->x->data + start : NULL;
+}
+
+/* Whether a block of such a line is sure to hold nothing better than its element `worst`. */
+static inline bool can_skip(const dg_top_k *top, const float *line, int64_t begin, int64_t worst)
+{
+    float sign = top->flip ? -1.0F : 1.0F;
     int n_outclassed = 0;
 
+    if (!line || begin + BLOCK > top->length)
+        return false;
     for (int i = 0; i < BLOCK; i++)
-        n_outclassed += block[i] * sign <= worst * sign;
+        n_outclassed += line[begin + i] * sign <= line[worst] * sign;
     return n_outclassed == BLOCK;
 }
 
 void dg_select_with_heap(const dg_top_k *top, int64_t start, dg_keyed *heap, int worker)
 {
-    bool is_plain = top->x->type.dtype == DG_FLOAT32 && top->inner == 1;
-    const float *line = is_plain ? (const float *)top->x->data + start : NULL;
+    const float *line = plain_line(top, start);
     int64_t k = top->k;
 
     for (int64_t i = k - 1; i >= 0; i--)
@@ -97,8 +105,7 @@ void dg_select_with_heap(const dg_top_k *top, int64_t start, dg_keyed *heap, int
     for (int64_t begin = k; begin < top->length && goes_on(top, worker, begin / BLOCK);
          begin += BLOCK) {
         int64_t end = dg_min(begin + BLOCK, top->length);
-        if (line && end - begin == BLOCK &&
-            is_outclassed(line + begin, line[heap[0].index], top->flip))
+        if (can_skip(top, line, begin, heap[0].index))
             continue;
         for (int64_t i = begin; i < end; i++) {
             dg_keyed next = candidate_at(top, start, i);
@@ -110,5 +117,34 @@ void dg_select_with_heap(const dg_top_k *top, int64_t start, dg_keyed *heap, int
         dg_keyed worst = heap[0];
         sift_down(heap, size, 0, heap[size]);
         heap[size] = worst;
+    }
+}
+
+/* Keeps the best k of `count` candidates, whose keys are inverted, in order. */
+static void keep_best(const dg_top_k *top, dg_keyed *pool, int64_t count, int worker)
+{
+    const dg_keyed *sorted = dg_sort_by_key(pool, pool + count, count, top->watch, worker);
+    memmove(pool, sorted, (size_t)top->k * sizeof *pool);
+}
+
+void dg_select_in_rounds(const dg_top_k *top, int64_t start, dg_keyed *pool, int worker)
+{
+    const float *line = plain_line(top, start);
+    int64_t room = dg_round_size(top), count = room, begin = room;
+
+    for (int64_t i = 0; i < room; i++)
+        pool[i] = (dg_keyed){~candidate_at(top, start, i).key, i};
+    for (keep_best(top, pool, count, worker);
+         begin < top->length && !dg_watch_has_stopped(top->watch, worker);
+         keep_best(top, pool, count, worker)) {
+        dg_keyed worst = pool[top->k - 1];
+        for (count = top->k; begin < top->length && count + BLOCK <= room; begin += BLOCK) {
+            if (can_skip(top, line, begin, worst.index))
+                continue;
+            for (int64_t i = begin, end = dg_min(begin + BLOCK, top->length); i < end; i++) {
+                pool[count] = (dg_keyed){~candidate_at(top, start, i).key, i};
+                count += pool[count].key < worst.key;
+            }
+        }
     }
 }

@@ -45,5 +45,14 @@ dg_select_fn dg_select_by_sorting;
 dg_select_fn dg_select_by_tournament;
 /* Needs room for k. */
 dg_select_fn dg_select_with_heap;
+/* For a k of at least DG_LEAST_ROUND_K. Each round gathers what beats the k-th best so far, and
+ * sorts it. Needs room for two rounds. */
+dg_select_fn dg_select_in_rounds;
+enum { DG_LEAST_ROUND_K = 100 };
+
+static inline int64_t dg_round_size(const dg_top_k *top)
+{
+    return dg_min(3 * top->k, top->length);
+}
 
 #endif

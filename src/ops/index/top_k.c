@@ -261,6 +261,8 @@ static dg_status top_k_tuned(const dg_run *run)
         job.lines.axes[job.lines.rank - 1].extent >= LEAST_SEARCHED_LINES)
         return prepare_searches(&job) ? visit_lines(&job, search_lines, dg_select_with_heap, k)
                                       : dg_run_lacks_scratch(run);
+    if (k >= DG_LEAST_ROUND_K)
+        return visit_lines(&job, select_lines, dg_select_in_rounds, 2 * dg_round_size(&job.top));
     if (fits_a_word && length <= HEAP_RATIO * k)
         return visit_lines(&job, select_lines, dg_select_by_tournament, k + length);
     return visit_lines(&job, select_lines, dg_select_with_heap, k);

@@ -56,7 +56,7 @@ static const dg_keyed *sort_slices(struct slices *slices, dg_keyed *order, dg_wa
     for (int64_t i = 0; i < count; i++)
         order[i] = (dg_keyed){are_elements ? dg_order_key(&slices->x, i) : 0, i};
     if (are_elements)
-        return dg_sort_by_key(order, order + count, count, watch);
+        return dg_sort_by_key(order, order + count, count, watch, 0);
 
     dg_sort(&(dg_sorter){sizeof *order, by_content, slices, order + count, watch}, order,
             (size_t)count);
@@ -139,7 +139,7 @@ static dg_status unique_reference(const dg_run *run)
         dg_keyed *spare = dg_run_scratch(run, (size_t)(n_groups + 1) * sizeof *spare);
         if (!spare)
             return run->err->status;
-        groups = dg_sort_by_key(groups, spare, n_groups, watch);
+        groups = dg_sort_by_key(groups, spare, n_groups, watch, 0);
     }
     if (size_outputs(run, &slices, n_groups) != DG_OK)
         return run->err->status;

@@ -135,8 +135,9 @@ static void fill_range(void *context, int64_t begin, int64_t end, int worker)
         } else {
             uint64_t step = (uint64_t)dg_load_int(dtype, delta, 0);
             uint64_t next = (uint64_t)dg_load_int(dtype, start, 0) + (uint64_t)at * step;
-            for (int i = 0; i < BLOCK; i++, next += step)
-                block.wholes[i] = next;
+#pragma GCC unroll 8
+            for (int i = 0; i < BLOCK; i++)
+                block.wholes[i] = next + (uint64_t)i * step;
         }
         dg_convert(run->machine->kernels, is_real ? DG_FLOAT64 : DG_INT64, &block, dtype,
                    (char *)y->data + dg_dtype_bytes(dtype, at), dg_min(BLOCK, end - at));

@@ -132,9 +132,10 @@ static void test_special_values(const dg_machine *machine)
     static const dg_dim dims[][2] = {{5, 21}, {2, 4200}, {300, 3}};
     uint64_t seed = 2;
 
-    for (size_t i = 0; i < DG_COUNT(cases); i++) {
-        for (size_t s = 0; s < 2 * DG_COUNT(dims); s++) {
-            dg_type type = dg_type_make(s % 2 ? DG_FLOAT64 : DG_FLOAT32, 2, dims[s / 2]);
+    for (size_t turn = 0; turn < 2 * DG_COUNT(cases); turn++) {
+        size_t i = turn % DG_COUNT(cases);
+        for (size_t s = 0; s < DG_COUNT(dims); s++) {
+            dg_type type = dg_type_make(turn == i ? DG_FLOAT32 : DG_FLOAT64, 2, dims[s]);
             dg_tensor x = random_tensor(&seed, type, cases[i].all, 1);
             for (int n = 0; n < 6; n++)
                 dg_store_double(type.dtype, x.data, random_int(&seed, 0, dg_type_count(&type) - 1),

@@ -67,8 +67,7 @@ DG_INLINE float join_lanes(dg_fold fold, dg_vec lanes)
     if (is_sum(fold))
         return dg_vec_reduce_add(lanes);
 
-    float nans = dg_vec_reduce_add(dg_vec_select(dg_vec_eq(lanes, lanes), dg_vec_zero(), lanes));
-    float largest = isnan(nans) ? nans : dg_vec_reduce_max(lanes);
+    float largest = dg_vec_all(dg_vec_eq(lanes, lanes)) ? dg_vec_reduce_max(lanes) : NAN;
     return is_negated(fold) ? -largest : largest;
 }
 
@@ -81,7 +80,7 @@ DG_INLINE float fold_line(dg_fold fold, const float *x, int64_t count, dg_vec ke
     dg_vec total = identity(fold);
     int64_t i = 0;
 
-    if (count >= step) {
+    if (count >= step && !is_search(fold)) {
         dg_vec chains[CHAINS] = {total, total, total, total};
         while (i + step <= count) {
 #pragma GCC unroll CHAINS
@@ -89,7 +88,6 @@ DG_INLINE float fold_line(dg_fold fold, const float *x, int64_t count, dg_vec ke
                 if (c * DG_LANES % FLOATS_PER_LINE == 0)
                     __builtin_prefetch((const void *)((uintptr_t)(x + i) + PREFETCH_BYTES));
                 chains[c] = join(fold, chains[c], term_of(fold, dg_vec_load(x + i), key, position));
-                position = dg_vec_add(position, dg_vec_broadcast(DG_LANES));
             }
         }
         total = join(fold, join(fold, chains[0], chains[1]), join(fold, chains[2], chains[3]));
@@ -103,11 +101,32 @@ DG_INLINE float fold_line(dg_fold fold, const float *x, int64_t count, dg_vec ke
     return join_lanes(fold, total);
 }
 
+/* Skips whole vectors from one end, up to the one that holds the term. */
+DG_INLINE float search_line(dg_fold fold, const float *x, int64_t count, dg_vec key)
+{
+    int64_t begin = 0, end = count;
+
+    while (end - begin > DG_LANES) {
+        int64_t at = fold == DG_FOLD_FIND_FIRST ? begin : end - DG_LANES;
+        dg_vec terms = dg_vec_load(x + at);
+        dg_vec others = dg_vec_select(dg_vec_eq(terms, key), dg_vec_broadcast(NAN), terms);
+        if (!dg_vec_all(dg_vec_eq(others, others))) {
+            begin = at;
+            break;
+        }
+        begin += fold == DG_FOLD_FIND_FIRST ? DG_LANES : 0;
+        end -= fold == DG_FOLD_FIND_FIRST ? 0 : DG_LANES;
+    }
+    return (float)begin + fold_line(fold, x + begin, dg_min(end - begin, DG_LANES), key);
+}
+
 DG_INLINE void fold_along(dg_fold fold, dg_fold_tile tile, const float *keys, float *results)
 {
     for (int64_t i = 0; i < tile.n_results; i++) {
         dg_vec key = dg_vec_broadcast(has_keys(fold) ? keys[i] : 0);
-        results[i] = fold_line(fold, (const float *)tile.x + i * tile.stride, tile.n_terms, key);
+        const float *x = (const float *)tile.x + i * tile.stride;
+        results[i] = is_search(fold) ? search_line(fold, x, tile.n_terms, key)
+                                     : fold_line(fold, x, tile.n_terms, key);
     }
 }
 

@@ -8,9 +8,9 @@
 #include <math.h>
 
 enum {
-    WIDTH = DG_LANES > 4 ? DG_LANES / 2 : 2,
+    WIDTH = (DG_LANES + 1) / 2,
     CHAINS = 4,
-    PREFETCH_WORDS = 512,
+    PREFETCH_BYTES = 4096,
 };
 
 typedef int64_t words __attribute__((vector_size(WIDTH * sizeof(int64_t))));
@@ -42,7 +42,22 @@ DG_INLINE words load(const dg_wide *from, bool is_vector)
 
 DG_INLINE words choose(words mask, words a, words b)
 {
+#if defined(DG_SIMD_AVX2)
+    return (words)_mm256_blendv_pd((__m256d)b, (__m256d)a, (__m256d)mask);
+#else
     return (a & mask) | (b & ~mask);
+#endif
+}
+
+/* Gives `b` if either is NaN. C's operators would take three steps for it. */
+DG_INLINE words larger(bool is_real, words a, words b)
+{
+#if defined(DG_SIMD_AVX512)
+    return is_real ? (words)_mm512_max_pd((__m512d)a, (__m512d)b)
+                   : (words)_mm512_max_epi64((__m512i)a, (__m512i)b);
+#else
+    return choose(is_real ? (words)((reals)a > (reals)b) : (words)(a > b), a, b);
+#endif
 }
 
 DG_INLINE words is_nan(words x)
@@ -66,9 +81,9 @@ DG_INLINE words join(folder f, words so_far, words term)
     if (f.fold == DG_FOLD_PRODUCT)
         return (words)((reals)so_far * (reals)term);
     if (f.fold == DG_FOLD_MAX && f.is_real)
-        return choose((words)((reals)term > (reals)so_far) | is_nan(term), term, so_far);
+        return larger(true, term, so_far) | (is_nan(term) & term); /* which makes any bits a NaN */
     if (f.fold == DG_FOLD_MAX || f.fold == DG_FOLD_FIND_LAST)
-        return choose((words)(term > so_far), term, so_far);
+        return larger(false, term, so_far);
     return f.is_real ? (words)((reals)so_far + (reals)term)
                      : (words)((wrapping)so_far + (wrapping)term);
 }
@@ -101,6 +116,9 @@ DG_INLINE void fold_along(folder f, dg_fold_tile tile)
     static const dg_wide lane_numbers[] = {{.whole = 0}, {.whole = 1}, {.whole = 2}, {.whole = 3},
                                            {.whole = 4}, {.whole = 5}, {.whole = 6}, {.whole = 7}};
     const int64_t step = (int64_t)CHAINS * WIDTH;
+    /* A maximum may take a term twice, so its last vector can overlap the one before. */
+    bool overlaps = (f.fold == DG_FOLD_MAX || f.fold == DG_FOLD_FIND_LAST) && tile.n_terms >= WIDTH;
+    int64_t in_vectors = overlaps ? tile.n_terms : tile.n_terms - tile.n_terms % WIDTH;
 
     for (int64_t result = 0; result < tile.n_results; result++) {
         const dg_wide *x = (const dg_wide *)tile.x + result * tile.stride;
@@ -108,17 +126,18 @@ DG_INLINE void fold_along(folder f, dg_fold_tile tile)
         words total = broadcast(f.identity), chains[CHAINS] = {total, total, total, total};
         int64_t i = 0;
 
-        while (i + step <= tile.n_terms) {
-#pragma GCC unroll CHAINS
-            for (int c = 0; c < CHAINS; c++, i += WIDTH) {
+        for (; i + step <= tile.n_terms; i += step) {
+            DG_EACH_VECTOR(c, CHAINS) {
+                int64_t at = i + c * WIDTH;
                 if (c * sizeof(words) % DG_CACHE_LINE == 0)
-                    __builtin_prefetch(
-                        (const void *)((uintptr_t)(x + i) + PREFETCH_WORDS * sizeof *x));
-                chains[c] = join(f, chains[c], term_of(f, load(x + i, true), key, lanes + i));
+                    __builtin_prefetch((const void *)((uintptr_t)(x + at) + PREFETCH_BYTES));
+                chains[c] = join(f, chains[c], term_of(f, load(x + at, true), key, lanes + at));
             }
         }
-        for (; i + WIDTH <= tile.n_terms; i += WIDTH)
-            total = join(f, total, term_of(f, load(x + i, true), key, lanes + i));
+        for (; i < in_vectors; i += WIDTH) {
+            int64_t at = dg_min(i, tile.n_terms - WIDTH);
+            total = join(f, total, term_of(f, load(x + at, true), key, lanes + at));
+        }
         total =
             join(f, total, join(f, join(f, chains[0], chains[1]), join(f, chains[2], chains[3])));
 

@@ -62,6 +62,14 @@ typedef union totals {
     uint64_t wholes[DG_SCAN_MAX_WIDTH];
 } totals;
 
+DG_INLINE void take_in_tile(dg_scan scan, bool is_real, totals *so_far, int64_t at, int64_t line)
+{
+    if (is_real)
+        so_far->reals[line] = take_real(scan, so_far->reals[line], at + line);
+    else
+        so_far->wholes[line] = take_whole(scan, so_far->wholes[line], at + line);
+}
+
 DG_INLINE void scan_tile(dg_scan scan, bool is_real, int64_t at, int64_t step, int64_t width,
                          totals *so_far)
 {
@@ -72,13 +80,14 @@ DG_INLINE void scan_tile(dg_scan scan, bool is_real, int64_t at, int64_t step, i
             so_far->wholes[line] = scan.multiplies;
     }
     for (int64_t i = 0; i < scan.length; i++, at += step) {
-        DG_VECTORISE
-        for (int64_t line = 0; line < width; line++) {
-            if (is_real)
-                so_far->reals[line] = take_real(scan, so_far->reals[line], at + line);
-            else
-                so_far->wholes[line] = take_whole(scan, so_far->wholes[line], at + line);
+        if (scan.is_exclusive) { /* a choice inside the loop would keep it from being vectorised */
+            for (int64_t line = 0; line < width; line++)
+                take_in_tile(scan, is_real, so_far, at, line);
+            continue;
         }
+        DG_VECTORISE
+        for (int64_t line = 0; line < width; line++)
+            take_in_tile(scan, is_real, so_far, at, line);
     }
 }
 
