@@ -24,6 +24,7 @@ from passes.tables import (
     lowering,
     products,
     quantised,
+    rows,
 )
 
 # The key lists the passes to run, of which the last is under test.
@@ -53,6 +54,7 @@ TABLES = {
     "matmul-merge": products.MATMUL_MERGE,
     "quantized-matmul": quantised.QUANTIZED_MATMUL,
     "quantized-matmul matmul-quantize": quantised.MATMUL_QUANTIZE,
+    "attention unread-rows": rows.UNREAD_ROWS,
     "dequantize-late": quantised.DEQUANTIZE_LATE,
 }
 ROWS = [
