@@ -94,6 +94,23 @@ static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_g
     return visit.has_changed ? refresh(graph, err) : DG_OK;
 }
 
+static bool has_applied(const dg_report *report, const dg_pass *pass)
+{
+    for (size_t i = 0; i < report->decisions.count; i++) {
+        if (report->decisions.at[i].pass == pass->name && report->decisions.at[i].applied)
+            return true;
+    }
+    return false;
+}
+
+/* Passes that rewrite may stand in for each other: both kinds of quantising take experts. */
+static bool came_to_nothing(const dg_compilation *compilation, const dg_pass *pass)
+{
+    return dg_stage_of(compilation->pipeline, pass)->phase == DG_REWRITING
+               ? compilation->lossy_rewrites == 0
+               : !has_applied(compilation->report, pass);
+}
+
 static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
                                 dg_error *err)
 {
@@ -105,7 +122,7 @@ static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass
     if (may_run && run_pass(compilation, pass, graph, err) != DG_OK)
         return err->status;
     compilation->lossy_rewrites += rewrites_left - compilation->rewrites_left;
-    if (pass->is_an_option && compilation->lossy_rewrites == 0 &&
+    if (pass->is_an_option && came_to_nothing(compilation, pass) &&
         !dg_report_warn(compilation->report, graph->model, "%s was asked for, but %s", pass->name,
                         may_run ? "found nothing that it could take; `explain` gives any refusals"
                                 : "the choice of passes leaves it out"))

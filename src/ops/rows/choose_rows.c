@@ -55,7 +55,31 @@ static void mark_some_rows(void *context, int64_t begin, int64_t end, int worker
     }
 }
 
-static dg_status mark_rows(const dg_run *run)
+/* -1 if it is out of range, which is for the node that gathers to report. */
+static int64_t index_at(const dg_tensor *indices, int64_t place, int64_t extent)
+{
+    int64_t index = dg_load_int(indices->type.dtype, indices->data, place);
+    return index < -extent || index >= extent ? -1 : index < 0 ? index + extent : index;
+}
+
+static void mark_indexed_rows(const dg_run *run, dg_row_test test)
+{
+    const dg_tensor *indices = run->in[X];
+    int64_t batch = run->in[MARKS]->type.dims[0], length = run->in[MARKS]->type.dims[1];
+    int64_t count = dg_type_count(&indices->type);
+    uint8_t *marks = dg_begin_marking(run);
+
+    for (int64_t i = 0; i < count; i++) {
+        int64_t sequence = test == DG_READ_BY_PAIRS      ? index_at(indices, i++, batch)
+                           : test == DG_READ_BY_POSITION ? i / (count / batch)
+                                                         : 0;
+        int64_t position = index_at(indices, i, test == DG_READ_BY_INDEX ? batch * length : length);
+        if (sequence >= 0 && position >= 0)
+            marks[sequence * length + position] |= DG_TOKEN_READ;
+    }
+}
+
+static void mark_tested_rows(const dg_run *run, dg_row_test test)
 {
     const dg_type *marks = &run->in[MARKS]->type;
     struct marking job = {
@@ -63,18 +87,25 @@ static dg_status mark_rows(const dg_run *run)
         .length = marks->dims[1],
         .rows = dg_view_rows(run->node, run->in[X], marks->dims[1]),
         .dtype = run->in[X]->type.dtype,
-        .test = (dg_row_test)dg_attr_int(run->node, "test"),
+        .test = test,
     };
     int64_t grain = GRAIN_BYTES / (job.rows.n_pieces * job.rows.piece_bytes + 1) + 1;
 
     dg_parallel_ranges(&run->machine->team, dg_type_count(marks), grain, mark_some_rows, &job);
+}
+
+static dg_status mark_rows(const dg_run *run)
+{
+    dg_row_test test = (dg_row_test)dg_attr_int(run->node, "test");
+
+    (test >= DG_READ_BY_INDEX ? mark_indexed_rows : mark_tested_rows)(run, test);
     return DG_OK;
 }
 
 const dg_op_def dg_op_mark_rows = {
     .name = "MarkRows",
     .domain = DG_DOMAIN_CPU,
-    .summary = "Marks the tokens whose rows have a zero, a number that is not zero, or a huge one",
+    .summary = "Marks the tokens that x indexes, or whose rows in it are zero, not zero, or huge",
     .since_opset = 1,
     .inputs = {{"marks", DG_TYPE(DG_UINT8)}, {"x", DG_TYPES_ORDINARY}},
     .outputs = {{"y", DG_TYPE(DG_UINT8), .flags = DG_MAY_REUSE_0}},

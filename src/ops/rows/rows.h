@@ -22,6 +22,10 @@ typedef enum dg_row_test {
     DG_READ_UNLESS_ZERO,
     DG_READ_IF_ZERO,
     DG_WILD_IF_LARGE,
+    /* For these, x has indices instead of rows. */
+    DG_READ_BY_INDEX,    /* into all tokens */
+    DG_READ_BY_POSITION, /* in the sequence that axis 0 of x stands for */
+    DG_READ_BY_PAIRS,    /* of a sequence and a position */
 } dg_row_test;
 
 /* A list is int64 [.., .., 3], in the order of `index`. */

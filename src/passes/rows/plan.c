@@ -1,76 +1,7 @@
-#include "passes/rows/plan.h"
-
 #include "graph/transaction.h"
 #include "ops/attention/packed.h"
 #include "ops/matmul/product.h"
-#include "passes/common.h"
-
-/* ---- Selections ---- */
-
-static bool offers_size(dg_value *value, dg_dim size, dg_size_source *source)
-{
-    for (int axis = 0; axis < value->type.rank; axis++) {
-        if (value->type.dims[axis] == size) {
-            *source = (dg_size_source){value, axis};
-            return true;
-        }
-    }
-    return false;
-}
-
-/* The first value that has it, which is nearly always an input. */
-static dg_size_source find_size(const dg_graph *graph, dg_dim size)
-{
-    dg_size_source source = {0};
-    bool is_found = dg_dim_is_number(size);
-
-    for (int i = 0; !is_found && i < graph->n_inputs; i++)
-        is_found = offers_size(graph->inputs[i].value, size, &source);
-    for (const dg_node *node = graph->first; !is_found && node; node = node->next) {
-        for (int i = 0; !is_found && i < node->n_outputs; i++)
-            is_found = offers_size(node->outputs[i], size, &source);
-    }
-    return source;
-}
-
-static dg_selection *find_selection(dg_rows_plan *plan, const dg_selection *like)
-{
-    for (dg_selection *s = plan->selections; s < plan->selections + plan->n_selections; s++) {
-        if (dg_same_tokens(s->tokens, like->tokens) && s->is_pick == like->is_pick &&
-            s->bounds[0] == like->bounds[0] && s->bounds[1] == like->bounds[1])
-            return s;
-    }
-    return NULL;
-}
-
-/* NULL if there could be no other rows, or there are too many selections. */
-static dg_selection *select_rows(dg_rows_plan *plan, dg_selection wanted)
-{
-    dg_selection *found = find_selection(plan, &wanted);
-
-    if (found || plan->n_selections == DG_MAX_SELECTIONS || wanted.tokens.length == 1 ||
-        !dg_same_tokens(wanted.tokens, wanted.tokens))
-        return found;
-    found = &plan->selections[plan->n_selections++];
-    *found = wanted;
-    found->sizes[0] = find_size(plan->edit->graph, wanted.tokens.batch);
-    found->sizes[1] = find_size(plan->edit->graph, wanted.tokens.length);
-    found->kept = find_selection(plan, &(dg_selection){wanted.tokens});
-    return found;
-}
-
-static dg_selection *used_kept_rows(const dg_selection *selection)
-{
-    return selection && selection->kept && selection->kept->is_used ? selection->kept : NULL;
-}
-
-/* The least that has both; NULL for all. */
-static dg_selection *join(dg_selection *a, dg_selection *b)
-{
-    if (a == b)
-        return a;
-    return used_kept_rows(a) == used_kept_rows(b) ? used_kept_rows(a) : NULL;
-}
+#include "passes/rows/planner.h"
 
 /* ---- Nodes ---- */
 
@@ -109,9 +40,10 @@ static dg_selection *find_source(dg_rows_plan *plan, dg_node_rows *step)
     dg_node *node = step->node;
     dg_attention_rows rows;
 
+    step->is_masked = node->op == &dg_op_fused_attention && has_fed_mask(plan, node);
     if (dg_find_attention_rows(node, &rows, plan->axes)) {
-        dg_selection *kept = select_rows(plan, (dg_selection){rows.queries, .node = node});
-        step->hides_keys = kept && rows.has_as_many_keys && has_fed_mask(plan, node);
+        dg_selection *kept = dg_select_rows(plan, (dg_selection){rows.queries, .node = node});
+        step->hides_keys = kept && rows.has_as_many_keys && step->is_masked;
         if (step->hides_keys)
             kept->is_used = true;
         return kept;
@@ -143,35 +75,7 @@ static void visit_forwards(dg_rows_plan *plan, dg_node_rows *step)
     }
 }
 
-/* ---- Backwards: what the readers need ---- */
-
-static void need(const dg_rows_plan *plan, const dg_value *value, dg_row_set rows)
-{
-    dg_value_rows *notes = dg_rows_of_value(plan, value);
-
-    if (!rows.selection || !dg_has_all_rows(rows.selection->tokens, rows.axes))
-        notes->is_whole = true;
-    notes->enters_kept |= rows.selection && !rows.selection->is_pick;
-    if (notes->needed.selection && !notes->is_whole) {
-        rows.selection = join(rows.selection, notes->needed.selection);
-        notes->is_whole = !rows.selection || !dg_same_axes(rows.axes, notes->needed.axes);
-    }
-    notes->needed = notes->is_whole ? (dg_row_set){0} : rows;
-}
-
-static void let_decide(const dg_rows_plan *plan, const dg_value *value)
-{
-    if (value) {
-        need(plan, value, (dg_row_set){0});
-        dg_rows_of_value(plan, value)->decides = true;
-    }
-}
-
-static void need_sizes(const dg_rows_plan *plan, const dg_selection *selection)
-{
-    let_decide(plan, selection->sizes[0].value);
-    let_decide(plan, selection->sizes[1].value);
-}
+/* ---- Backwards ---- */
 
 /* What the node's outputs must have together, and one output that needs it. */
 static dg_selection *needed_of(const dg_rows_plan *plan, const dg_node *node, int *output)
@@ -182,15 +86,13 @@ static dg_selection *needed_of(const dg_rows_plan *plan, const dg_node *node, in
         dg_selection *one = dg_rows_of_value(plan, node->outputs[i])->needed.selection;
         if (!node->outputs[i]->uses)
             continue;
-        all = all && one ? join(all, one) : one;
+        all = all && one ? dg_join_selections(all, one) : one;
         *output = i;
         if (!all)
             return NULL;
     }
-    return shares_a_scale(plan, node) ? used_kept_rows(all) : all;
+    return shares_a_scale(plan, node) ? dg_used_kept_rows(all) : all;
 }
-
-/* ---- Backwards: nodes that compute some rows ---- */
 
 static bool is_product(const dg_node *node)
 {
@@ -301,104 +203,6 @@ static void plan_computing(dg_rows_plan *plan, dg_node_rows *step)
     }
 }
 
-/* ---- Backwards: nodes that read some rows ---- */
-
-static bool read_pick(const dg_node *node, int *axis, int64_t bounds[2])
-{
-    dg_dim named = DG_DIM_UNKNOWN;
-
-    if (node->op == &dg_op_gather) {
-        named = dg_attr_int(node, "axis");
-        bounds[0] = dg_only_int(dg_input(node, 1), DG_DIM_UNKNOWN);
-        bounds[1] = bounds[0] == -1 || bounds[0] == INT64_MAX ? INT64_MAX : bounds[0] + 1;
-    } else if (node->op == &dg_op_slice && dg_only_int(dg_input(node, 4), 1) == 1) {
-        named = dg_only_int(dg_input(node, 3), 0);
-        bounds[0] = dg_only_int(dg_input(node, 1), DG_DIM_UNKNOWN);
-        bounds[1] = dg_only_int(dg_input(node, 2), DG_DIM_UNKNOWN);
-    }
-    if (!dg_dim_is_number(named) || !dg_dim_is_number(bounds[0]) || !dg_dim_is_number(bounds[1]))
-        return false;
-
-    const dg_type *x = &dg_input(node, 0)->type;
-    *axis = dg_wrap_axis(named, x->rank);
-    return x->rank > 0 && dg_dtype_in(x->dtype, DG_TYPES_FLOAT);
-}
-
-/* Leaving out a few rows would save less than it costs to copy the others. */
-static bool picks_few(const int64_t bounds[2], dg_dim length)
-{
-    if (!dg_dim_is_number(length))
-        return bounds[0] < 0 || (bounds[1] >= 0 && bounds[1] < INT32_MAX);
-
-    dg_span span = dg_picked_span(bounds, length);
-    return span.end - span.begin <= length / 2;
-}
-
-static void plan_picking(dg_rows_plan *plan, dg_node_rows *step)
-{
-    dg_selection wanted = {.is_pick = true, .node = step->node, .is_used = true};
-    int axis;
-
-    if (!read_pick(step->node, &axis, wanted.bounds))
-        return;
-
-    /* Any other axis would do as the batch, but only attention's own gets past attention. */
-    const dg_value *x = dg_input(step->node, 0);
-    dg_row_set source = dg_rows_of_value(plan, x)->source;
-    bool picks_tokens = source.selection && source.axes.token == axis && source.axes.batch != axis;
-    int batch = picks_tokens ? source.axes.batch : axis - 1;
-    wanted.tokens = (dg_tokens){batch == DG_NO_AXIS ? 1 : x->type.dims[batch], x->type.dims[axis]};
-    if (!picks_few(wanted.bounds, wanted.tokens.length))
-        return;
-
-    dg_selection *pick = select_rows(plan, wanted);
-    step->picks_in_vain = picks_tokens && pick && !pick->is_used;
-    if (pick && pick->is_used) {
-        need_sizes(plan, pick);
-        step->role = DG_PICKS;
-        step->operands[0] = (dg_row_set){pick, dg_axes_for(pick->tokens, batch, axis)};
-    }
-}
-
-/* Whether the input may be weighed by another one, whose place and axes it then notes. */
-static bool find_weights(dg_rows_plan *plan, dg_node_rows *step, int input, dg_row_set source)
-{
-    const dg_node *node = step->node;
-    dg_tokens tokens = source.selection->tokens;
-
-    step->weights = node->op == &dg_op_mul ? 1 - input : 0;
-    step->test = input == 2 ? DG_READ_IF_ZERO : DG_READ_UNLESS_ZERO;
-    if (node->op == &dg_op_matmul) { /* [batch, any, length] @ [batch, length, width] */
-        const dg_type *weights = &dg_input(node, 0)->type;
-        step->weight_axes = dg_axes_for(tokens, 0, 2);
-        return input == 1 && weights->rank == 3 && dg_input(node, 1)->type.rank == 3 &&
-               dg_same_axes(source.axes, dg_axes_for(tokens, 0, 1)) &&
-               dg_same_tokens(tokens, (dg_tokens){weights->dims[0], weights->dims[2]});
-    }
-    if ((node->op != &dg_op_mul && node->op != &dg_op_where) || !follow(plan, node, input, source))
-        return false;
-    step->weight_axes = plan->axes[step->weights];
-    return dg_has_rows(step->weight_axes);
-}
-
-static void plan_weighing(dg_rows_plan *plan, dg_node_rows *step)
-{
-    for (int i = 0; i < step->node->n_inputs && step->role == DG_COMPUTES_ALL; i++) {
-        const dg_value *x = dg_input(step->node, i);
-        dg_row_set source = x ? dg_rows_of_value(plan, x)->source : (dg_row_set){0};
-        if (!used_kept_rows(source.selection) || !find_weights(plan, step, i, source))
-            continue;
-
-        const dg_value *weights = dg_input(step->node, step->weights);
-        const dg_value_rows *notes = dg_rows_of_value(plan, weights);
-        if (notes->is_fed && !notes->follows_attention) {
-            step->role = DG_WEIGHS;
-            step->operands[i] = source;
-            let_decide(plan, weights);
-        }
-    }
-}
-
 /* ---- The walks ---- */
 
 static void visit_backwards(dg_rows_plan *plan, dg_node_rows *step)
@@ -406,11 +210,11 @@ static void visit_backwards(dg_rows_plan *plan, dg_node_rows *step)
     const dg_node *node = step->node;
     bool decides = false, enters_kept = false;
 
-    *step = (dg_node_rows){step->node, step->operands, step->hides_keys};
+    step->role = DG_COMPUTES_ALL;
     if (step->hides_keys)
-        step->shown = used_kept_rows(dg_rows_of_value(plan, node->outputs[0])->source.selection);
+        step->shown = dg_used_kept_rows(dg_rows_of_value(plan, node->outputs[0])->source.selection);
     for (int i = DG_FUSED_MASK; step->shown && i < node->n_inputs; i++)
-        let_decide(plan, dg_input(node, i));
+        dg_let_decide(plan, dg_input(node, i));
     for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
         step->operands[i] = (dg_row_set){0};
     for (int i = 0; i < node->n_outputs; i++) {
@@ -422,18 +226,16 @@ static void visit_backwards(dg_rows_plan *plan, dg_node_rows *step)
         plan_computing(plan, step);
     /* Its padded rows are looked at before any is left out. */
     decides |= step->role == DG_COMPUTES_ALL && enters_kept;
-    if (!decides && !dg_has_control_edges(node) && step->role == DG_COMPUTES_ALL) {
-        plan_picking(plan, step);
-        plan_weighing(plan, step);
-    }
+    if (!decides && !dg_has_control_edges(node) && step->role == DG_COMPUTES_ALL)
+        dg_plan_reading(plan, step);
 
     for (int i = 0; i < node->n_outputs; i++)
         dg_rows_of_value(plan, node->outputs[i])->needed = step->operands[node->n_inputs + i];
     for (int i = 0; i < node->n_inputs; i++) {
         if (decides)
-            let_decide(plan, dg_input(node, i));
+            dg_let_decide(plan, dg_input(node, i));
         else if (dg_input(node, i))
-            need(plan, dg_input(node, i), step->operands[i]);
+            dg_need_rows(plan, dg_input(node, i), step->operands[i]);
     }
 }
 
@@ -446,13 +248,13 @@ void dg_find_needed_rows(dg_rows_plan *plan)
     for (dg_selection *s = plan->selections; s < plan->selections + plan->n_selections; s++) {
         s->n_products = 0;
         if (s->is_used)
-            need_sizes(plan, s);
+            dg_need_sizes(plan, s);
     }
     for (int i = 0; i < graph->n_outputs; i++) {
         const dg_value *output = graph->outputs[i].use.value;
         dg_row_set source = dg_rows_of_value(plan, output)->source;
-        source.selection = plan->skips_padding ? used_kept_rows(source.selection) : NULL;
-        need(plan, output, source);
+        source.selection = plan->skips_padding ? dg_used_kept_rows(source.selection) : NULL;
+        dg_need_rows(plan, output, source);
     }
     for (int i = plan->n_nodes - 1; i >= 0; i--)
         visit_backwards(plan, &plan->nodes[i]);

@@ -48,19 +48,20 @@ typedef enum dg_row_role {
     DG_COMPUTES_ALL,
     DG_COMPUTES_SOME,
     DG_PICKS,  /* a Gather or Slice */
-    DG_WEIGHS, /* another input, the weights, says which rows of one input count */
+    DG_WEIGHS, /* another input, its weights or indices, says which rows of one input count */
 } dg_row_role;
 
 typedef struct dg_node_rows {
     dg_node *node;
     dg_row_set *operands; /* what it takes of each input, and then gives in each output */
-    bool hides_keys;      /* an attention over its queries' tokens, with a mask made from a feed */
+    bool is_masked;       /* an attention with a mask that is made from a feed */
+    bool hides_keys;      /* and whose keys are its queries' tokens */
     dg_selection *shown;  /* the kept rows, if in use, which then have every key that it shows */
     dg_row_role role;
     int weights;
     dg_row_test test; /* of the weights */
     dg_row_axes weight_axes;
-    bool is_untame, picks_in_vain; /* for refusals */
+    bool is_untame, could_read_some, picks_in_vain; /* in any walk, for refusals */
 } dg_node_rows;
 
 typedef struct dg_rows_plan {

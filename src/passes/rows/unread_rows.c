@@ -14,8 +14,8 @@ static bool may_skip_padding(const dg_graph *graph)
 static bool option_would_help(const dg_rows_plan *exact)
 {
     dg_rows_plan plan = {exact->edit, .skips_padding = true};
-    bool helps = !exact->skips_padding && may_skip_padding(exact->edit->graph) &&
-                 dg_plan_rows(&plan) &&
+    bool helps = !exact->skips_padding && exact->n_selections > 0 &&
+                 may_skip_padding(exact->edit->graph) && dg_plan_rows(&plan) &&
                  dg_count_kept_products(&plan) > dg_count_kept_products(exact);
 
     dg_arena_free(&plan.arena);
@@ -50,15 +50,19 @@ static void explain_node(const struct explainer *explainer, const dg_node_rows *
     if (step->picks_in_vain)
         dg_pass_refuse(explainer->run, node, "saves-a-product",
                        "all rows of the products before it are needed elsewhere");
+    else if (step->is_masked && !step->hides_keys)
+        dg_pass_refuse(explainer->run, node, "own-tokens",
+                       "its keys and masks are not known to be for the same sequences, of several "
+                       "tokens, as its queries");
     else if (has_padding && step->is_untame)
         dg_pass_refuse(explainer->run, node, "stays-finite",
                        "%s might give NaN in a padded row, which no mask would hide%s",
                        node->op->name, explainer->hint);
-    else if (has_padding && !source)
+    else if (has_padding && !source && !step->could_read_some)
         dg_pass_refuse(explainer->run, node, "row-by-row",
                        "%s is not known to work row by row, so it needs the padded rows%s",
                        node->op->name, explainer->hint);
-    for (int i = 0; i < node->n_outputs; i++)
+    for (int i = 0; i < node->n_outputs && !step->could_read_some; i++)
         explainer->has_padding[node->outputs[i]->id] = has_padding && source;
 }
 
@@ -105,7 +109,7 @@ static void leave_rows_out(dg_pass_run *run, bool skips_padding)
 {
     dg_rows_plan plan = {run->edit, skips_padding};
 
-    if (dg_plan_rows(&plan) && plan.n_selections > 0) {
+    if (dg_plan_rows(&plan)) {
         explain(run, &plan, &plan.arena);
         if ((!skips_padding || dg_count_kept_products(&plan) > 0) && begin_rewrites(run, &plan))
             dg_rewrite_rows(&plan);
@@ -128,7 +132,8 @@ const dg_pass dg_pass_unread_rows = {
     .details =
         "A Gather or Slice of a few fixed positions needs only those rows of the nodes before it, "
         "back to the last attention's queries. Before that, a row is needed if a mask shows its "
-        "key to some query, or a Mul, Where or MatMul gives it a weight other than zero. Which "
+        "key to some query, a Mul, Where or MatMul gives it a weight other than zero, or it is "
+        "gathered. Which "
         "nodes work row by row is read from their sharding rules.",
     .changed = "Each run reads its masks and lists the rows to keep. Those are packed side by "
                "side, and attention takes each sequence at its own length.",

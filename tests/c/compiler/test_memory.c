@@ -29,6 +29,8 @@ static const struct subject subjects[] = {
     {FIXTURE("audio"), true},
     {FIXTURE("llama-dynamo")},
     {FIXTURE("bert-torchscript-eager"), .input_of_one_row = "token_type_ids"},
+    {FIXTURE("bert-dynamo-sdpa"), .key = "skip_padding", .value = "1"},
+    {FIXTURE("vit-dynamo")},
     {FIXTURE("mixtral-dynamo-top2"), false, "Ascend950", "quantize_experts", "int8"},
     {"tests/fixtures/deepseek-v3"},
     {"tests/fixtures/gpt-oss.gguf"},

@@ -52,6 +52,10 @@ MASKS = {
     "one sequence": padded_to(30, 4),
 }
 
+# [batch, 1]: each sequence's number, and the place of its last kept token if it ends in padding.
+LAST_KEPT = """k = Sign(attention_mask) a = Abs(k) n = ReduceSum(a, one) at = Sub(n, one)
+    d = Shape(x) e = Gather(d, zero) step = Squeeze(one) r = Range(zero, e, step)
+    b = Unsqueeze(r, one)"""
 # What follows the model's first output, x.
 HEADS = {
     "first token": "y = Gather<axis=1>(x, zero)",
@@ -59,6 +63,11 @@ HEADS = {
     "mean": """u = Unsqueeze(attention_mask, last) w = Cast<to=1>(u) p = Mul(x, w)
         s = ReduceSum<keepdims=0>(p, one) n = ReduceSum<keepdims=0>(w, one) y = Div(s, n)""",
     "sum by a product": "u = Unsqueeze(attention_mask, one) w = Cast<to=1>(u) y = MatMul(w, x)",
+    "last kept token by pairs": f"{LAST_KEPT} i = Concat<axis=1>(b, at) y = GatherND(x, i)",
+    "last kept token of the joined batch": f"""{LAST_KEPT} s = Gather(d, one)
+        o = Mul(b, s) i = Add(o, at) f = Flatten<axis=2>(x) y = Gather(f, i)""",
+    "last kept token by elements": f"""{LAST_KEPT} u = Unsqueeze(at, last) h = Gather(d, last)
+        i = Expand(u, h) y = GatherElements<axis=1>(x, i)""",
 }
 
 
@@ -120,6 +129,7 @@ def test_a_head_gives_the_same_for_every_mask(name, head):
     masks = [*MASKS.values(), 2 * RIGHT, -RIGHT]
     session = assert_unchanged(load(name, head), [feeds_for(name, mask) for mask in masks])
     assert applied(session, "unread-rows")
+    assert name not in BERTS or not refused_by(session, "unread-rows")
 
 
 @pytest.mark.parametrize("name", BERTS)
@@ -140,7 +150,9 @@ def test_a_class_token_needs_one_row_of_the_last_layer(tmp_path):
 @pytest.mark.parametrize("name", [name for name in WORKLOADS if re.match("gpt2|llama-[dto]", name)])
 def test_the_last_logits_of_a_decoder_with_a_cache(name, tmp_path):
     model, workload = load(name, "last token"), WORKLOADS[name]
-    assert_unchanged(model, [workload.feeds(3, 7, 5), workload.feeds(2, 1, 9), workload.feeds(1, 6)])
+    assert_unchanged(
+        model, [workload.feeds(3, 7, 5), workload.feeds(2, 1, 9), workload.feeds(1, 6)]
+    )
     whole = operations(model, workload.feeds(1, 20), tmp_path, "--disable=unread-rows")
     assert operations(model, workload.feeds(1, 20), tmp_path) < 0.7 * whole
 
@@ -153,8 +165,7 @@ def test_a_model_from_the_transformers_optimiser(settings):
     vars(options).update(settings)
     fused = optimize_model(str(fixture_path(name)), "bert", 2, 24, options, opt_level=0).model
     assert any(node.op_type.endswith("Attention") for node in fused.graph.node)
-    feeds = {key: array.astype(np.int32) for key, array in feeds_for(name, RIGHT).items()}
-    session = assert_unchanged(with_head(fused, "first token"), [feeds])
+    session = assert_unchanged(with_head(fused, "first token"), [feeds_for(name, RIGHT)])
     assert ops_after(session)["KeptRows"] == ops_after(session)["PickedRows"] == 1
 
 
@@ -245,6 +256,71 @@ def test_an_empty_batch(shape):
         assert_same(open_session(model, options=options).run(None, feeds), whole)
 
 
+# ---- Operators that may or may not work row by row ----
+
+# Each keeps the shape. All extents are equal, so that an axis taken for another shows in the result.
+STEPS = [
+    "{y} = MatMul({x}, w0)",
+    "{y} = MatMul({x}, w1)",
+    "{y} = MatMul(w0, {x})",
+    "{y} = MatMul({x}, {z})",
+    "{y} = Add({x}, {z})",
+    "{y} = Add({x}, w1)",
+    "{y} = Mul({x}, kept)",
+    "{y} = Tanh({x})",
+    "{y} = Softmax<axis={axis}>({x})",
+    "{y} = LpNormalization<axis={axis}>({x})",
+    "{y} = Transpose<perm={perm}>({x})",
+    "{y} = Trilu({x})",
+    "{y} = CumSum({x}, scalar{axis})",
+    "{y} = Gather<axis={axis}>({x}, order)",
+    "{y}a = ReduceMean({x}, list{axis}) {y} = Sub({z}, {y}a)",
+    "{y}a = Slice({x}, list1, list2, list{axis}) {y} = Add({z}, {y}a)",
+    "{y}a, {y}b = Split<axis={axis}, num_outputs=2>({x}) {y} = Concat<axis={axis}>({y}b, {y}a)",
+    "{y}a = Flatten<axis=2>({x}) {y}b = MatMul({y}a, w0) {y} = Reshape({y}b, cube)",
+    "{y}a = Flatten<axis=1>({x}) {y}b = Softmax({y}a) {y} = Reshape({y}b, cube)",
+    "{y}a = Reshape({x}, odd) {y}b = Softmax({y}a) {y} = Reshape({y}b, cube)",
+]
+CUBE = {
+    **{f"scalar{axis}": np.int64(axis) for axis in range(3)},
+    **{f"list{axis}": ints(axis) for axis in range(3)},
+    **{f"w{i}": randn(4, 4, seed=i) / 2 for i in range(2)},
+    "order": ints(2, 0, 3, 1),
+    "cube": ints(4, 4, 4),
+    "odd": ints(4, 2, 2, 4),
+    "split": ints(0, 0, 2, 2),
+    "join": ints(0, 0, 4),
+}
+
+
+def random_encoder(rng):
+    body, count = "kept = Unsqueeze(weights, list2)", rng.integers(3, 8)
+    for i in range(count):
+        if i == 0 or rng.random() < 0.25:
+            layer = LAYER.format(i, i + 1, MASKINGS["for each key"][1].format(i))
+            body += " " + layer.replace(f"w{i})", "w0)")
+        else:
+            names = {"x": f"x{i}", "y": f"x{i + 1}", "z": f"x{rng.integers(i + 1)}"}
+            perm = rng.permutation(3).tolist()
+            body += " " + rng.choice(STEPS).format(axis=rng.integers(3), perm=perm, **names)
+    head = rng.choice(["Gather<axis=1>({}, scalar2)", "Gather({}, scalar1)", "Mul({}, kept)"])
+    inputs = "float[4,4,4] x0, float[4,4] weights, float[4,1,1,4] mask"
+    return parse(f"g ({inputs}) => (y) {{ {body} y = {head.format(f'x{count}')} }}", CUBE)
+
+
+def test_random_steps_between_attentions():
+    rng, n_packed = np.random.default_rng(0), 0
+    for _ in range(300):
+        model, seen = random_encoder(rng), rng.random((4, 4)) < 0.6
+        feeds = {
+            "x0": randn(4, 4, 4),
+            "weights": seen.astype(np.float32),
+            "mask": np.where(seen, 0, -3e38).astype(np.float32)[:, None, None],
+        }
+        n_packed += "PackRows" in ops_after(assert_unchanged(model, [feeds], threads=1))
+    assert 50 < n_packed < 250
+
+
 # ---- On request ----
 
 
@@ -285,7 +361,10 @@ def test_a_pooled_output_beside_skipped_rows_stays(head):
 @pytest.mark.parametrize("options", [{}, {"precision": "bfloat16"}, {"quantize": "int8"}], ids=str)
 def test_with_other_options_and_any_threads(options, tmp_path):
     model, mask = load(BERTS[0]), padded_to(70, *range(0, 70, 3))
-    feeds, flags = feeds_for(BERTS[0], mask), [f"--{key}={value}" for key, value in options.items()]
+    feeds, flags = (
+        feeds_for(BERTS[0], mask),
+        [f"--option={key}={value}" for key, value in options.items()],
+    )
     one, three = (
         open_session(model, threads=threads, options=SKIPPING | options).run(None, feeds)
         for threads in (1, 3)
@@ -340,7 +419,9 @@ def test_the_option_from_the_environment(monkeypatch):
 
 
 def test_the_option_is_0_or_1():
-    assert not applied(open_session(load(BERTS[0]), options={"skip_padding": False}), "skip-padding")
+    assert not applied(
+        open_session(load(BERTS[0]), options={"skip_padding": False}), "skip-padding"
+    )
     with pytest.raises(dougong.Error, match="0 or 1"):
         open_session(load(BERTS[0]), options={"skip_padding": "yes"})
 

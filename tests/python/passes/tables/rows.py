@@ -87,6 +87,12 @@ PADDING = [
         ATTENDED + "y = Gather<axis=2>(h, 0i)",
         f"{KEPT} {PICKED} Gather",
     ),
+    Case(
+        "keys of other tokens",
+        "float[B,1,S,4] q, float[B,1,4,T] k, float[B,1,T,4] v, float[B,1,1,T] mask",
+        "s = MatMul(q, k); m = Add(s, mask); e = Softmax(m); y = MatMul(e, v)",
+        refused="own-tokens",
+    ),
     padded("an output of all rows", ATTENDED + "y = Relu(h)", refused="padding-unread"),
     padded("a plain mean", ATTENDED + "y = ReduceMean(h, [2])", refused="row-by-row"),
     padded(
