@@ -7,7 +7,7 @@
 #include "graph/converted.h"
 #include "graph/subgraphs.h"
 #include "kernels/move/relayout.h"
-#include "passes/cann/untile.h"
+#include "passes/cann/device_forms.h"
 
 bool dg_general_init(dg_general *general, dg_model *model, const dg_compilation *compilation,
                      int64_t most_tuned_nodes)
@@ -144,7 +144,7 @@ static dg_status lower(const dg_general *general, dg_graph *graph, const dg_mach
     dg_report unread = {0};
     dg_compilation compilation = {general->pipeline, &general->filter, &general->settings,
                                   machine,           &unread,          general->rewrites_left};
-    bool failed = dg_untile_operands(graph, machine, err) ||
+    bool failed = dg_leave_device_forms(graph, machine, err) ||
                   dg_run_phase(&compilation, DG_LOWERING, graph, err) ||
                   dg_program_schedule(graph, program, err) ||
                   dg_program_pack(*program, machine, general->most_tuned_nodes, err);

@@ -6,7 +6,7 @@
 #include "graph/edit.h"
 #include "graph/support.h"
 #include "ops/ops.h"
-#include "passes/cann/untile.h"
+#include "passes/cann/device_forms.h"
 #include "tensor/format.h"
 
 #include <stdlib.h>
@@ -253,7 +253,7 @@ static dg_status make_program(dg_operator *prepared, dg_error *err)
 
     dg_scratch scratch = {0};
     dg_machine machine = {dg_kernels_select(isas), {.size = 1}, &scratch};
-    dg_status status = dg_untile_operands(graph, &machine, err);
+    dg_status status = dg_leave_device_forms(graph, &machine, err);
     if (status == DG_OK)
         status = dg_program_schedule(graph, &prepared->program, err);
     if (status == DG_OK)

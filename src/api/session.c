@@ -9,7 +9,7 @@
 #include "import/import.h"
 #include "onnx/conditions.h"
 #include "onnx/onnx.h"
-#include "passes/cann/untile.h"
+#include "passes/cann/device_forms.h"
 #include "rewrite/survey.h"
 #include "runtime/plan.h"
 
@@ -171,7 +171,7 @@ static dg_status specialise(dg_model *model, dg_compilation *compilation, size_t
 static dg_status lower(dg_session *session, dg_compilation *compilation, dg_graph *graph,
                        dg_error *err)
 {
-    if (dg_untile_operands(graph, compilation->machine, err) != DG_OK ||
+    if (dg_leave_device_forms(graph, compilation->machine, err) != DG_OK ||
         dg_run_phase(compilation, DG_LOWERING, graph, err) != DG_OK ||
         dg_program_schedule(graph, &session->program, err) != DG_OK)
         return err->status;

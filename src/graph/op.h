@@ -146,6 +146,9 @@ struct dg_op_def {
      * itself. The node has been checked, and inferred if there is an `infer`. It is never executed
      * or saved. */
     dg_value *(*expand)(struct dg_edit *edit, const dg_node *node);
+    /* The same for one of a device's, with one output, that passes, targets and files must see. It
+     * is replaced only in the graph that runs, and needs no `reference` and no `sharding`. */
+    dg_value *(*decompose)(struct dg_edit *edit, const dg_node *node);
     /* For an operator whose subgraph has inputs of its own: at load, gives them their types and
      * infers it. The node has been checked, and the captured inputs have their types. */
     dg_status (*infer_subgraph)(const dg_node *node, dg_error *err);

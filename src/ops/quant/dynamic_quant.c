@@ -1,12 +1,15 @@
-/* DynamicQuant and DynamicMxQuant: quantising with scales that come from the data. */
+/* DynamicQuant, its V2 and DynamicMxQuant: quantising with scales that come from the data. */
 #include "ops/quant/dynamic_quant.h"
 
 #include "kernels/move/convert.h"
 #include "ops/cann.h"
 #include "ops/sharding.h"
+#include "tensor/element.h"
+
+#include <math.h>
 
 enum { X, SMOOTH_SCALES, GROUP_INDEX };
-enum { Y, SCALE };
+enum { Y, SCALE, OFFSET };
 enum { ELEMENTS_PER_TASK = 16384 };
 
 /* ---- Rows ---- */
@@ -33,6 +36,37 @@ static const float *row_as_floats(const struct job *job, int64_t row, int64_t gr
     return values;
 }
 
+void dg_store_code(dg_dtype dtype, void *codes, int64_t index, float value, float (*round)(float))
+{
+    bool is_integer = dtype == DG_INT8 || dtype == DG_INT4;
+    dg_store_double(dtype, codes, index, is_integer ? round(value) : value);
+}
+
+/* What the kernels lack: offsets, and int4. A NaN in the row makes its scale NaN. */
+static void quantise_plainly(const dg_quantisation *q, const float *values, int64_t width,
+                             int64_t row)
+{
+    const float least_scale = 1e-12F; /* CANN's, for a row of equal values */
+    float limit = q->dtype == DG_INT4 ? 7 : dg_narrow_limit(q->dtype);
+    float steps = 2 * limit + (q->dtype == DG_INT4 || q->dtype == DG_INT8 ? 1.0F : 0);
+    float low = width > 0 ? values[0] : 0, high = low;
+
+    for (int64_t i = 0; i < width; i++) {
+        low = values[i] < low || isnan(values[i]) ? values[i] : low;
+        high = values[i] > high || isnan(values[i]) ? values[i] : high;
+    }
+
+    float scale = q->offsets ? (high - low) / steps : fmaxf(high, -low) / limit;
+    scale = scale < least_scale ? least_scale : scale;
+    float offset = q->offsets ? limit - high / scale : 0;
+
+    for (int64_t i = 0; i < width; i++)
+        dg_store_code(q->dtype, q->y, row * width + i, values[i] / scale + offset, rintf);
+    ((float *)q->scales)[row] = scale;
+    if (q->offsets)
+        q->offsets[row] = offset;
+}
+
 static void quantise_range(void *context, int64_t begin, int64_t end, int worker)
 {
     const struct job *job = context;
@@ -47,6 +81,8 @@ static void quantise_range(void *context, int64_t begin, int64_t end, int worker
         if (q->is_mx)
             q->kernels->mx(q->dtype, values, width, q->y, row * width,
                            (uint8_t *)q->scales + row * dg_mx_scale_count(width));
+        else if (q->offsets || q->dtype == DG_INT4)
+            quantise_plainly(q, values, width, row);
         else
             ((float *)q->scales)[row] =
                 q->kernels->row(q->dtype, values, width, (uint8_t *)q->y + row * width);
@@ -70,6 +106,21 @@ dg_status dg_quantise_rows(const dg_run *run, const dg_quantisation *quantisatio
     int64_t grain = 2 * dg_ceil_div(ELEMENTS_PER_TASK / 2, job.buffer_stride);
     dg_parallel_ranges(team, n_rows, grain, quantise_range, &job);
     return DG_OK;
+}
+
+dg_type dg_type_of_row_scales(const dg_type *x)
+{
+    return dg_type_make(DG_FLOAT32, x->rank > 0 ? x->rank - 1 : DG_RANK_UNKNOWN, x->dims);
+}
+
+dg_status dg_check_pairs_of_nibbles(const dg_infer *infer, const dg_type *codes)
+{
+    dg_dim width = codes->rank > 0 ? codes->dims[codes->rank - 1] : DG_DIM_UNKNOWN;
+
+    if (codes->dtype != DG_INT4 || !dg_dim_is_number(width) || width % 2 == 0)
+        return DG_OK;
+    return dg_infer_fail(infer, DG_ERR_SHAPE, "int4 needs an even last axis, not one of %" PRId64,
+                         width);
 }
 
 static dg_status infer_quantised(const dg_infer *infer, dg_dtype_set allowed)
@@ -119,11 +170,21 @@ static dg_status dynamic_quant_infer(const dg_infer *infer)
 {
     const dg_type *x = infer->in[X].type;
 
-    if (infer_quantised(infer, DG_TYPES_ROW_QUANT) != DG_OK)
+    if (infer_quantised(infer, infer->node->op->outputs[Y].dtypes) != DG_OK)
         return infer->err->status;
-    infer->out[SCALE].type =
-        dg_type_make(DG_FLOAT32, x->rank > 0 ? x->rank - 1 : DG_RANK_UNKNOWN, x->dims);
+    infer->out[SCALE].type = dg_type_of_row_scales(x);
     return check_smoothing(infer);
+}
+
+static dg_status dynamic_quant_v2_infer(const dg_infer *infer)
+{
+    if (dynamic_quant_infer(infer) != DG_OK || dg_require_default(infer, "quant_mode") != DG_OK)
+        return infer->err->status;
+    if (dg_attr_float(infer->node, "dst_type_max") != 0)
+        return dg_infer_fail(infer, DG_ERR_UNSUPPORTED, "dst_type_max is %g, but must be 0",
+                             dg_attr_float(infer->node, "dst_type_max"));
+    infer->out[OFFSET].type = infer->out[SCALE].type;
+    return dg_check_pairs_of_nibbles(infer, &infer->out[Y].type);
 }
 
 /* The rows past the last group, and their scales, become zero. */
@@ -142,7 +203,8 @@ static dg_status read_groups(const dg_run *run, dg_quantisation *q)
                                "row %" PRId64 " and x has %" PRId64 " rows",
                                group, q->group_ends[group], end, n_rows);
     }
-    memset((uint8_t *)q->y + end * width, 0, (size_t)((n_rows - end) * width));
+    memset((uint8_t *)q->y + dg_dtype_bytes(q->dtype, end * width), 0,
+ dg_dtype_bytes(q->dtype, (n_rows - end) * width));
     memset((float *)q->scales + end, 0, dg_dtype_bytes(DG_FLOAT32, n_rows - end));
     return DG_OK;
 }
@@ -151,6 +213,11 @@ static dg_status dynamic_quant(const dg_run *run, const dg_quantize_kernels *ker
 {
     dg_quantisation quantisation = describe(run, kernels);
 
+    if (run->node->op == &dg_op_dynamic_quant_v2) {
+        memset(run->out[OFFSET]->data, 0, dg_type_bytes(&run->out[OFFSET]->type));
+        if (!dg_attr_int(run->node, "is_symmetrical"))
+            quantisation.offsets = run->out[OFFSET]->data;
+    }
     if (run->in[GROUP_INDEX] && read_groups(run, &quantisation) != DG_OK)
         return run->err->status;
     if (dg_input_as_float32(run, SMOOTH_SCALES, &quantisation.smoothing) != DG_OK)
@@ -232,6 +299,27 @@ const dg_op_def dg_op_dynamic_quant = {
     .attrs = {{DG_INT("dst_type", 2)}},
     .sharding = &sharding,
     .infer = dynamic_quant_infer,
+    .reference = dynamic_quant_reference,
+    .tuned = dynamic_quant_tuned,
+};
+
+const dg_op_def dg_op_dynamic_quant_v2 = {
+    .name = "DynamicQuantV2",
+    .domain = DG_DOMAIN_DOUGONG,
+    .summary = "Quantises each row with a scale and an offset of its own",
+    .since_opset = 1,
+    .inputs = {{"x", DG_TYPES_AS_FLOAT32},
+               {"smooth_scales", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
+               {"group_index", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
+    .outputs = {{"y", DG_TYPES_ROW_QUANT | DG_TYPE(DG_INT4)},
+                {"scale", DG_TYPE(DG_FLOAT32)},
+                {"offset", DG_TYPE(DG_FLOAT32)}},
+    .attrs = {{DG_INT("dst_type", 2)},
+              {DG_INT("is_symmetrical", 0)},
+              {DG_STRING("quant_mode", "pertoken")},
+              {DG_FLOAT("dst_type_max", 0)}},
+    .sharding = &sharding,
+    .infer = dynamic_quant_v2_infer,
     .reference = dynamic_quant_reference,
     .tuned = dynamic_quant_tuned,
 };

@@ -324,7 +324,7 @@ const dg_op_def dg_op_dequantize_linear = {
     .name = "DequantizeLinear",
     .summary = "(x - zero_point) * scale, per tensor, axis or block",
     .since_opset = 10,
-    .inputs = {{"x", CODE_TYPES | DG_TYPE(DG_INT32), 'T'},
+    .inputs = {{"x", CODE_TYPES | DG_TYPE(DG_INT32) | DG_TYPE(DG_HIFLOAT8), 'T'},
                {"x_scale", SCALE_TYPES},
                {"x_zero_point", CODE_TYPES | DG_TYPE(DG_INT32), 'T', DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPES_AS_FLOAT32}},

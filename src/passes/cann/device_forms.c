@@ -1,4 +1,4 @@
-#include "passes/cann/untile.h"
+#include "passes/cann/device_forms.h"
 
 #include "graph/model.h"
 #include "kernels/move/relayout.h"
@@ -43,7 +43,18 @@ static void untile(dg_edit *edit, dg_value *tiled, const dg_machine *machine)
     }
 }
 
-dg_status dg_untile_operands(dg_graph *graph, const dg_machine *machine, dg_error *err)
+static void decompose(dg_edit *edit, dg_node *node)
+{
+    node->part_of = node->op; /* the new nodes inherit it */
+    dg_value *result = node->op->decompose(edit, node);
+    if (edit->status != DG_OK)
+        return;
+    dg_edit_move_control_edges(edit, node, result->producer);
+    dg_edit_replace(edit, node->outputs[0], result);
+    dg_edit_prune(edit, node);
+}
+
+dg_status dg_leave_device_forms(dg_graph *graph, const dg_machine *machine, dg_error *err)
 {
     dg_edit edit = dg_edit_begin(graph, err);
 
@@ -55,8 +66,10 @@ dg_status dg_untile_operands(dg_graph *graph, const dg_machine *machine, dg_erro
         }
         for (int i = 0; edit.status == DG_OK && i < node->n_attrs; i++) {
             if (node->attrs[i].kind == DG_ATTR_GRAPH)
-                edit.status = dg_untile_operands(node->attrs[i].graph, machine, err);
+                edit.status = dg_leave_device_forms(node->attrs[i].graph, machine, err);
         }
+        if (node->op->decompose)
+            decompose(&edit, node);
     }
     return dg_edit_commit(&edit);
 }
