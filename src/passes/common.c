@@ -29,6 +29,18 @@ bool dg_require_dtype(dg_match *match, const char *name, dg_dtype_set dtypes)
     return require_dtype(match, name, dg_bound_type(match, name)->dtype, dtypes);
 }
 
+bool dg_require_movable(dg_match *match, const dg_node *node, int input, const dg_node *place)
+{
+    const dg_value *value = dg_input(node, input);
+
+    if (dg_has_control_edges(node))
+        return dg_refuse(match, "a control edge orders node \"%s\"", node->name);
+    if (value && value->producer && value->producer->position >= place->position)
+        return dg_refuse(match, "\"%s\" comes from node \"%s\", which may depend on node \"%s\"",
+                         value->name, value->producer->name, place->name);
+    return true;
+}
+
 static bool result_is_float32(dg_match *match)
 {
     const dg_value *result = dg_output(dg_match_root(match), 0);

@@ -27,6 +27,10 @@ bool dg_require_dtype(dg_match *match, const char *name, dg_dtype_set dtypes);
 /* Refuses unless it is a constant of one element that can't raise the rank of `other`. */
 bool dg_require_scalar(dg_match *match, const char *name, const char *other);
 
+/* For a node beside the match that goes into a new one in front of `place`. Refuses if a control
+ * edge orders it, or if this input of it may be computed only after `place`. */
+bool dg_require_movable(dg_match *match, const dg_node *node, int input, const dg_node *place);
+
 /* Whether `type` ends with the dims of `like` from `axis` on, and has only ones before them. */
 bool dg_spans_last_axes(const dg_type *type, const dg_type *like, int axis);
 

@@ -43,9 +43,12 @@ dg_status dg_find_pass(const dg_stage *pipeline, const char *name, const dg_pass
     dg_suggestion suggestion = {.typed = name};
 
     for (*pass = dg_next_pass(pipeline, NULL); *pass; *pass = dg_next_pass(pipeline, *pass)) {
-        if (strcasecmp((*pass)->name, name) == 0)
-            return DG_OK;
-        dg_suggestion_offer(&suggestion, (*pass)->name);
+        const char *known = (*pass)->name;
+        for (int i = 0; known; known = dg_cann_name(*pass, i++)) {
+            if (strcasecmp(known, name) == 0)
+                return DG_OK;
+            dg_suggestion_offer(&suggestion, known);
+        }
     }
     return dg_suggestion_fail(&suggestion, "pass", err);
 }

@@ -13,6 +13,11 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_finalize_routing_transpose,
          &dg_pass_swiglu_quant_transpose,
          &dg_pass_inplace_add_transpose,
+         &dg_pass_quant_matmul_v3_transpose,
+         &dg_pass_quant_matmul_v3_transpose_limit,
+         &dg_pass_quant_matmul_v4_transpose,
+         &dg_pass_weight_quant_matmul_transpose,
+         &dg_pass_weight_quant_matmul_transpose_nz,
          &dg_pass_constant_folding, /* lets inference follow more sizes */
          &dg_pass_inline_branches,
          &dg_pass_shape_arithmetic,
@@ -32,6 +37,11 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_quantize_weights,
          &dg_pass_add_layer_norm,
          &dg_pass_add_rms_norm,
+         &dg_pass_add_rms_norm_dynamic_quant,
+         &dg_pass_multi_add_rms_norm_dynamic_quant,
+         &dg_pass_ascend_quant_scatter,
+         &dg_pass_dynamic_quant_scatter,
+         &dg_pass_matmul_bias_add,
      }},
     {"in-place", DG_REWRITING,
      (list){

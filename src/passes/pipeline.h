@@ -42,7 +42,10 @@ typedef struct dg_compilation {
  * rolled back and becomes a warning, since the graph is still right without it. */
 dg_status dg_run_phase(dg_compilation *compilation, dg_phase phase, dg_graph *graph, dg_error *err);
 
-/* Fails with the nearest valid name. */
+/* The names that CANN has for a pass of Dougong's own, one by one; NULL past the last. */
+const char *dg_cann_name(const dg_pass *pass, int index);
+
+/* Takes those too. Fails with the nearest valid name. */
 dg_status dg_find_pass(const dg_stage *pipeline, const char *name, const dg_pass **pass,
                        dg_error *err);
 /* The first stage that lists the pass. */

@@ -232,6 +232,15 @@ static bool preconditions_hold(dg_pass_run *run)
     return !refusing;
 }
 
+static bool may_concern(const dg_pass *pass, const dg_graph *graph)
+{
+    const dg_node *node = graph->first;
+
+    while (pass->only_with && node && node->op != pass->only_with)
+        node = node->next;
+    return !pass->only_with || node;
+}
+
 dg_status dg_apply_pass(dg_pass_run *run, bool *changed)
 {
     if (!run->edit->graph->is_subgraph)
@@ -240,7 +249,7 @@ dg_status dg_apply_pass(dg_pass_run *run, bool *changed)
     int64_t rewrites_left = *run->rewrites_left;
 
     run->edit->author = run->pass->name;
-    if (preconditions_hold(run))
+    if (may_concern(run->pass, run->edit->graph) && preconditions_hold(run))
         (run->pass->run ? apply_function : apply_rules)(run);
 
     dg_status status = dg_edit_commit(run->edit);

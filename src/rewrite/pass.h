@@ -59,6 +59,8 @@ typedef struct dg_pass {
     bool (*loss_is_wanted)(const dg_settings *settings, const dg_graph *graph);
     bool is_an_option; /* then the user is warned if it comes to nothing */
 
+    /* Optional. A graph without this operator is passed over, and nothing is reported. */
+    const dg_op_def *only_with;
     /* Checked once, on a match without nodes. If one refuses, the pass does nothing. */
     const dg_guard *preconditions[DG_MAX_GUARDS];
 

@@ -259,7 +259,7 @@ const dg_op_def dg_op_weight_quant_batch_matmul_v2 = {
     .name = "WeightQuantBatchMatmulV2",
     .summary = "x @ ((weight + offset) * scale) + bias, for 16-bit x and a quantised weight",
     .inputs = {{"x", DG_TYPES_HALF, 'T'},
-               {"weight", CODES, .flags = DG_TAKES_NZ},
+               {"weight", CODES & ~DG_TYPE(DG_FLOAT8_E5M2), .flags = DG_TAKES_NZ},
                {"antiquant_scale", DG_TYPES_HALF | E8M0},
                {"antiquant_offset", DG_TYPES_HALF, 'T', DG_OPTIONAL},
                OPTIONAL("quant_scale", F32 | DG_TYPES_PACKED_SCALE),

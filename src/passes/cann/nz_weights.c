@@ -51,8 +51,8 @@ static void tile_weight(dg_edit *edit, const dg_match *match)
 
 static const dg_rule rules[] = {{
     .name = "constant-weight",
-    .pattern = "y = MatMul|Gemm(a, #w, c?)",
-    .result = "nz = TransData(#w); y = MatMul|Gemm(a, nz, c?)",
+    .pattern = "y = MatMul|Gemm|BatchMatMulV2(a, #w, c?)",
+    .result = "nz = TransData(#w); y = MatMul|Gemm|BatchMatMulV2(a, nz, c?)",
     .guards = {&plain_matrix, &converted, &only_products},
     .rewrite = tile_weight,
 }};
