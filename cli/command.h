@@ -33,6 +33,7 @@ typedef enum flag_id {
     FLAG_RUNS,
     FLAG_GRAPH,
     FLAG_DOT,
+    FLAG_FUSION_RESULT,
     FLAG_JSON,
     FLAG_MESH,
     FLAG_SHARD,
@@ -88,7 +89,7 @@ typedef struct request {
     char **inputs;
     size_t n_inputs;
     const char *output;
-    const char *dot, *trace;
+    const char *dot, *fusion_result, *trace;
     const char *dump; /* the folder of --dump or --against */
     double tolerance;
     int64_t seed;

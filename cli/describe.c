@@ -33,12 +33,11 @@ static dg_description chosen_description(const request *parsed)
     return parsed->given & FLAG(JSON) ? DG_DESCRIBE_REPORT_JSON : DG_DESCRIBE_REPORT;
 }
 
-static bool save_dot(const dg_session *session, const request *parsed)
+/* `path` may be NULL. */
+static bool save(const dg_session *session, dg_description what, const char *path)
 {
     dg_error err;
-    return !parsed->dot || prints_dot(parsed) ||
-           succeeded(dg_session_save_description(session, DG_DESCRIBE_DOT, parsed->dot, &err),
-                     &err);
+    return !path || succeeded(dg_session_save_description(session, what, path, &err), &err);
 }
 
 static bool check_support(const dg_session *session)
@@ -65,7 +64,8 @@ static bool explain(const request *parsed)
     char *text;
     dg_error err;
     bool ok = succeeded(dg_options_set(parsed->options, "unsupported", "report", &err), &err) &&
-              job_open(&work, parsed) && save_dot(work.session, parsed) &&
+              job_open(&work, parsed) && save(work.session, DG_DESCRIBE_DOT, prints_dot(parsed) ? NULL : parsed->dot) &&
+ save(work.session, DG_DESCRIBE_FUSION_RESULT, parsed->fusion_result) &&
               succeeded(dg_session_describe(work.session, what, &text, &err), &err) &&
               print_text(text) && check_support(work.session);
 
@@ -78,9 +78,9 @@ const command explain_command = {
     .operand = "MODEL",
     .summary = "Show what each pass did to a model, and why",
     .details = "A rewrite that was refused comes with the guard that refused it and its reason.",
-    .examples = {"model.onnx", "model.onnx --json", "model.onnx --graph -O0",
+    .examples = {"model.onnx", "model.onnx --json --fusion-result fusion_result.json", "model.onnx --graph -O0",
                  "model.onnx --dot model.dot"},
-    .accepted = FLAG(GRAPH) | FLAG(DOT) | FLAG(JSON) | SESSION_FLAGS,
+    .accepted = FLAG(GRAPH) | FLAG(DOT) | FLAG(FUSION_RESULT) | FLAG(JSON) | SESSION_FLAGS,
     .exclusive = FLAG(GRAPH) | FLAG(JSON),
     .execute = explain,
 };

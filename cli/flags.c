@@ -45,6 +45,12 @@ static bool set_target(request *parsed, char *value)
     return true;
 }
 
+static bool set_fusion_result(request *parsed, char *value)
+{
+    parsed->fusion_result = value;
+    return true;
+}
+
 static bool set_dot(request *parsed, char *value)
 {
     parsed->dot = value;
@@ -327,6 +333,7 @@ static const struct flag {
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
     [FLAG_DOT] = {"dot", 0, "draw the graph that runs, for Graphviz; - prints only that", "FILE",
                   set_dot},
+    [FLAG_FUSION_RESULT] = {"fusion-result", 0, "write the passes' counts as CANN's fusion_result.json", "FILE", set_fusion_result},
     [FLAG_JSON] = {"json", 0, "print JSON"},
     [FLAG_MESH] = {"mesh", 0, "the ranks, as named axes: dp=2,tp=4", "AXES", set_mesh},
     [FLAG_SHARD] = {"shard", 0, "cut the tensors so named: 'h*=dp,-,tp'", "GLOB=MAPPING",

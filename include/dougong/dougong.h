@@ -183,6 +183,7 @@ typedef enum dg_description {
     DG_DESCRIBE_GRAPH,       /* the graph that runs, a line per node */
     DG_DESCRIBE_MODEL_JSON,  /* the model's producer, version and metadata */
     DG_DESCRIBE_DOT,         /* the graph that runs, as a picture for Graphviz */
+    DG_DESCRIBE_FUSION_RESULT, /* the passes' counts, as CANN's fusion_result.json has them */
 } dg_description;
 
 DG_API dg_status dg_session_describe(const dg_session *session, dg_description what, char **text,

@@ -32,6 +32,9 @@ static dg_status print_description(const dg_session *session, dg_description wha
     case DG_DESCRIBE_DOT:
         printed = dg_draw_graph(session->program->graph, out);
         break;
+    case DG_DESCRIBE_FUSION_RESULT:
+        printed = dg_print_fusion_result(&session->report, out);
+        break;
     default:
         return dg_fail(err, DG_ERR_ARGUMENT, "%d is not a dg_description", (int)what);
     }

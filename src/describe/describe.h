@@ -11,6 +11,7 @@
 
 bool dg_print_report(const dg_report *report, const dg_graph *graph, FILE *out);
 bool dg_print_report_json(const dg_report *report, FILE *out);
+bool dg_print_fusion_result(const dg_report *report, FILE *out);
 bool dg_print_model_json(const dg_model *model, FILE *out);
 /* `operands` has an entry for each input and output of the rule's node. */
 bool dg_print_rule_json(const dg_sharding_rule *rule, const dg_sharding *operands, FILE *out);

@@ -35,9 +35,14 @@ dg_status dg_json_parse(const void *bytes, size_t size, json_t **object, dg_erro
     return dg_fail(err, DG_ERR_ARGUMENT, "it must hold a JSON object, not a list");
 }
 
+size_t dg_byte_order_mark_size(const void *bytes, size_t size)
+{
+    static const char mark[] = {'\xEF', '\xBB', '\xBF'};
+    return size >= sizeof mark && memcmp(bytes, mark, sizeof mark) == 0 ? sizeof mark : 0;
+}
+
 dg_status dg_json_read_file(const char *path, json_t **object, dg_error *err)
 {
-    static const char byte_order_mark[] = {'\xEF', '\xBB', '\xBF'};
     void *bytes;
     size_t size;
 
@@ -45,10 +50,7 @@ dg_status dg_json_read_file(const char *path, json_t **object, dg_error *err)
     if (dg_file_read_whole(path, &bytes, &size, err) != DG_OK)
         return err->status;
 
-    size_t start = sizeof byte_order_mark;
-    if (size < start || memcmp(bytes, byte_order_mark, start) != 0)
-        start = 0;
-
+    size_t start = dg_byte_order_mark_size(bytes, size);
     dg_status status = dg_json_parse((const char *)bytes + start, size - start, object, err);
     free(bytes);
     return status == DG_OK ? DG_OK : dg_fail_within(err, "%s", path);

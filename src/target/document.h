@@ -12,6 +12,9 @@ dg_status dg_json_load(const void *bytes, size_t size, json_t **json, dg_error *
 dg_status dg_json_parse(const void *bytes, size_t size, json_t **object, dg_error *err);
 dg_status dg_json_read_file(const char *path, json_t **object, dg_error *err);
 
+/* How many of a file's first bytes are UTF-8's byte order mark: 3 or 0. */
+size_t dg_byte_order_mark_size(const void *bytes, size_t size);
+
 /* A key that an object may have. A list of them ends with one that has no name. */
 typedef struct dg_json_key {
     const char *name;

@@ -7,6 +7,7 @@ import math
 from functools import partial
 
 import numpy as np
+from ml_dtypes import int4
 
 from helpers.quant_reference import CANN_CODE, E2M1, E4M3
 from helpers.support import node_model
@@ -280,7 +281,42 @@ def add_norm(op, draw):
 def dynamic_quant(op, draw):
     x = draw.array(draw.shape(2))
     grouped = [draw.array([2, x.shape[-1]]), np.int32([1, x[..., 0].size])]
-    return cann(op, x, *draw.one_of([[], [draw.array(x.shape[-1:])], grouped]), outputs=2)
+    smoothing = draw.one_of([[], [draw.array(x.shape[-1:])], grouped])
+    return cann(op, x, *smoothing, outputs=3 if "V2" in op else 2)
+
+
+def ascend_quant(op, draw):
+    x = draw.array(draw.shape(2)) * 20
+    axis = draw.axis(x.ndim)
+    return cann(op, x, draw.array([x.shape[axis]]), draw.array([x.shape[axis]]), axis=axis)
+
+
+def cache_scatter(op, draw):
+    shape = draw.shape(3)
+    axis = draw.integer(1, len(shape) - 2)
+    update = draw.array([*shape[:axis], 1, *shape[axis + 1 :]], np.float16)
+    starts = draw.rng.integers(0, shape[axis], shape[0])
+    indices = draw.one_of([starts, np.stack([draw.rng.permutation(shape[0]), starts], 1)])
+    if op == "Scatter":
+        return cann(op, draw.array(shape, np.float16), indices, update, axis=axis)
+    return cann(op, draw.array(shape, np.int8), indices, update, draw.array(shape[-1:]), axis=axis)
+
+
+def int4_scatter(op, draw):
+    batch, length = draw.shape(2, 2)
+    x, indices = draw.array([batch, 1, 8], np.float16), draw.rng.integers(0, length, batch, I32)
+    cache = draw.array([batch, length, 1, 8], np.int8).astype(int4)
+    terms = [draw.array([batch, length]) for _ in range(2)]
+    return cann(op, x, indices, cache, *terms, outputs=3)
+
+
+def add_norm_quant(op, draw):
+    shape = draw.shape(2)
+    x1, x2, x3 = (draw.array(shape, np.float16) for _ in range(3))
+    rows = [draw.array(shape[-1:], np.float16) for _ in range(3)]
+    if "Multi" in op:
+        return cann(op, x1, *rows, x2, x3, outputs=6)
+    return cann(op, x1, x2, *rows, outputs=7)
 
 
 def dynamic_mx_quant(op, draw):
@@ -493,7 +529,11 @@ _OTHERS = {
     "AddLayerNorm InplaceAddLayerNorm AddRmsNorm InplaceAddRmsNorm": add_norm,
     "BatchNormalization InstanceNormalization GroupNormalization": channel_norm,
     "LRN": lambda op, draw: node(op, draw.array(draw.shape(2)), size=3, alpha=1.0),
-    "DynamicQuant": dynamic_quant,
+    "DynamicQuant DynamicQuantV2": dynamic_quant,
+    "AscendQuantV2": ascend_quant,
+    "Scatter QuantUpdateScatter": cache_scatter,
+    "DynamicQuantUpdateScatterV2": int4_scatter,
+    "AddRmsNormDynamicQuantV2 MultiAddRmsNormDynamicQuant": add_norm_quant,
     "DynamicMxQuant": dynamic_mx_quant,
     "DequantizeLinear": dequantize_linear,
     "DequantizeBlocks": dequantize_blocks,
