@@ -64,8 +64,9 @@ static bool explain(const request *parsed)
     char *text;
     dg_error err;
     bool ok = succeeded(dg_options_set(parsed->options, "unsupported", "report", &err), &err) &&
-              job_open(&work, parsed) && save(work.session, DG_DESCRIBE_DOT, prints_dot(parsed) ? NULL : parsed->dot) &&
- save(work.session, DG_DESCRIBE_FUSION_RESULT, parsed->fusion_result) &&
+              job_open(&work, parsed) &&
+              save(work.session, DG_DESCRIBE_DOT, prints_dot(parsed) ? NULL : parsed->dot) &&
+              save(work.session, DG_DESCRIBE_FUSION_RESULT, parsed->fusion_result) &&
               succeeded(dg_session_describe(work.session, what, &text, &err), &err) &&
               print_text(text) && check_support(work.session);
 
@@ -78,8 +79,8 @@ const command explain_command = {
     .operand = "MODEL",
     .summary = "Show what each pass did to a model, and why",
     .details = "A rewrite that was refused comes with the guard that refused it and its reason.",
-    .examples = {"model.onnx", "model.onnx --json --fusion-result fusion_result.json", "model.onnx --graph -O0",
-                 "model.onnx --dot model.dot"},
+    .examples = {"model.onnx", "model.onnx --json --fusion-result fusion_result.json",
+                 "model.onnx --graph -O0", "model.onnx --dot model.dot"},
     .accepted = FLAG(GRAPH) | FLAG(DOT) | FLAG(FUSION_RESULT) | FLAG(JSON) | SESSION_FLAGS,
     .exclusive = FLAG(GRAPH) | FLAG(JSON),
     .execute = explain,

@@ -83,7 +83,8 @@ static bool check_destinations(const request *parsed)
     bool prints_dot = parsed->dot && strcmp(parsed->dot, "-") == 0;
 
     return ranks_all(!ranks_is_first() ||
-                     (check_writable(parsed->output) && check_writable(parsed->trace) && check_writable(parsed->fusion_result) &&
+                     (check_writable(parsed->output) && check_writable(parsed->trace) &&
+                      check_writable(parsed->fusion_result) &&
                       (prints_dot || check_writable(parsed->dot))));
 }
 

@@ -178,11 +178,11 @@ DG_API dg_status dg_verify(const char *path, const dg_options *options, const dg
 /* ---- Descriptions: each gives a text that the caller releases with dg_free ---- */
 
 typedef enum dg_description {
-    DG_DESCRIBE_REPORT,      /* what each pass did and why, for people */
-    DG_DESCRIBE_REPORT_JSON, /* the same for programs, with the warnings */
-    DG_DESCRIBE_GRAPH,       /* the graph that runs, a line per node */
-    DG_DESCRIBE_MODEL_JSON,  /* the model's producer, version and metadata */
-    DG_DESCRIBE_DOT,         /* the graph that runs, as a picture for Graphviz */
+    DG_DESCRIBE_REPORT,        /* what each pass did and why, for people */
+    DG_DESCRIBE_REPORT_JSON,   /* the same for programs, with the warnings */
+    DG_DESCRIBE_GRAPH,         /* the graph that runs, a line per node */
+    DG_DESCRIBE_MODEL_JSON,    /* the model's producer, version and metadata */
+    DG_DESCRIBE_DOT,           /* the graph that runs, as a picture for Graphviz */
     DG_DESCRIBE_FUSION_RESULT, /* the passes' counts, as CANN's fusion_result.json has them */
 } dg_description;
 

@@ -202,7 +202,8 @@ dg_status dg_read_switch_file(dg_options *options, const char *path, dg_error *e
     if (!text)
         status = dg_out_of_memory(err);
     else if (strlen(text) != size - start)
-        status = dg_fail(err, DG_ERR_ARGUMENT, "it has zero bytes, as UTF-16 does; save it as UTF-8");
+        status =
+            dg_fail(err, DG_ERR_ARGUMENT, "it has zero bytes, as UTF-16 does; save it as UTF-8");
     else
         status = apply_text(options, path, text, err);
     free(text);

@@ -92,8 +92,8 @@ static void print_introduction(const struct guide *guide)
         dg_text_append(&place, "CANN calls that stage %s. ", pass->cann_stage);
     dg_text_append(&place, "`--disable %s` switches it off.", pass->name);
     for (int i = 0; dg_cann_name(pass, i); i++)
-        dg_text_append(&place, "%s %s%s", i ? "," : " It also answers to CANN's", dg_cann_name(pass, i),
-                       dg_cann_name(pass, i + 1) ? "" : ".");
+        dg_text_append(&place, "%s %s%s", i ? "," : " It also answers to CANN's",
+                       dg_cann_name(pass, i), dg_cann_name(pass, i + 1) ? "" : ".");
 
     guide->format->heading(1, pass->name, guide->out);
     guide->format->paragraph(summary.text, guide->out);

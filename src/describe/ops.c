@@ -102,7 +102,9 @@ void dg_print_op(const dg_op_def *op, FILE *out)
     if (op->expand)
         fputs("\nIt is replaced by other operators as the model is read.\n", out);
     else if (op->decompose)
-        fputs("\nIt is saved as it is, but runs and is sharded as the operators that it stands for.\n", out);
+        fputs("\nIt is saved as it is, but runs and is sharded as the operators that it stands "
+              "for.\n",
+              out);
     else
         print_sharding(op, out);
 }

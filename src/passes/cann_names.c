@@ -10,7 +10,8 @@ static const struct {
 } look_alikes[] = {
     {&dg_pass_layer_norm, {"LayerNormFusionPass", "LayerNormONNXFusionPass"}},
     {&dg_pass_gelu, {"GeluFusionPass", "GeluONNXFusionPass"}},
-    {&dg_pass_conv_constants, {"ConvBatchnormFusionPass", "AConv2dMulFusion", "AABiasaddConvFusion"}},
+    {&dg_pass_conv_constants,
+     {"ConvBatchnormFusionPass", "AConv2dMulFusion", "AABiasaddConvFusion"}},
     {&dg_pass_add_layer_norm, {"AddLayerNormFusionPass"}},
     {&dg_pass_add_rms_norm, {"AddRmsNormFusionGraphPass", "AddRmsNormFusionPass"}},
     {&dg_pass_conv_epilogue, {"Conv2DPostCubeToExtendConv2DFusionPass"}},

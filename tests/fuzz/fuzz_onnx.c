@@ -70,7 +70,7 @@ static void compile_and_run(const uint8_t *bytes, size_t size, const dg_options 
 
     if (!accepted(dg_session_open_bytes(bytes, size, options, &session, &err), &err))
         return;
-    for (dg_description what = DG_DESCRIBE_REPORT; what <= DG_DESCRIBE_DOT; what++) {
+    for (dg_description what = DG_DESCRIBE_REPORT; what <= DG_DESCRIBE_FUSION_RESULT; what++) {
         if (accepted(dg_session_describe(session, what, &text, &err), &err))
             dg_free(text);
     }

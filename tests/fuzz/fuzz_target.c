@@ -1,4 +1,4 @@
-/* A JSON file, as a fusion switch file and as a target. A target that opens is described, and its
+/* A file, as a fusion switch file and as a target. A target that opens is described, and its
  * limits are applied to a model. */
 #include "fuzz.h"
 

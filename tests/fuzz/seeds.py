@@ -12,6 +12,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+from ascend.test_transformer_passes import TABLES as CANN_TABLES
 from helpers.checkpoints import FAMILIES, micro_model, write_gguf
 from helpers.support import ROOT, command, parse, randn
 from passes.test_passes import TABLES
@@ -57,6 +58,8 @@ def models(folder):
             yield with_constant_operands(case.model, case.data_sets[0][0])
     for table in TABLES.values():
         yield from (case.model() for case in table if case.left is not None)
+    for rows in CANN_TABLES.values():
+        yield from (row.graph()[0] for row in rows[:3])
     for make in MAKERS.values():
         model, feeds = make(Draw(0))
         yield with_constant_operands(model, [feeds[value.name] for value in model.graph.input])
@@ -137,7 +140,7 @@ def main(folder):
     seeds = {
         "onnx": (model.SerializeToString() for model in models(folder)),
         "npy": arrays(),
-        "target": (json.dumps(target).encode() for target in targets()),
+        "target": [*(json.dumps(target).encode() for target in targets()), b"ALL:off\ngelu:on\n"],
         "sharding": (request.encode() for request in REQUESTS),
         "gguf": gguf_files(folder),
         "safetensors": model_folders(folder),

@@ -126,12 +126,13 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
 
 /* ---- Comparing ---- */
 
-/* Whether it gives narrow codes and their scales. The least change to an element may then flip its
- * code. */
+/* Whether it is an Ascend operator that gives narrow codes, most with their scales. The least
+ * change to an element may then flip its code. */
 static bool quantises(const dg_node *node)
 {
-    return dg_dtype_in(node->outputs[0]->type.dtype,
-                       DG_TYPES_ROW_QUANT | DG_TYPE(DG_FLOAT4_E2M1)) &&
+    if (node->op == &dg_op_ascend_quant_v2 || node->op == &dg_op_quant_update_scatter)
+        return true;
+    return dg_dtype_in(node->outputs[0]->type.dtype, DG_TYPES_ROW_QUANT | DG_TYPES_4BIT) &&
            dg_dtype_in(node->outputs[node->n_outputs - 1]->type.dtype,
                        DG_TYPE(DG_FLOAT32) | DG_TYPE(DG_FLOAT8_E8M0));
 }

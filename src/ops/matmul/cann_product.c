@@ -144,8 +144,8 @@ static dg_status infer_shape(const dg_infer *infer, dg_type *y)
     for (int side = 0; side < 2; side++) {
         if (check_factor(infer, side, &outer[side], &depth[side]) != DG_OK)
             return infer->err->status;
-        batches[side] = dg_type_make(y->dtype, infer->in[side].type->rank - 2,
-                                     infer->in[side].type->dims);
+        batches[side] =
+            dg_type_make(y->dtype, infer->in[side].type->rank - 2, infer->in[side].type->dims);
     }
     if (dg_dims_provably_differ(depth[0], depth[1]))
         return dg_infer_fail(infer, DG_ERR_SHAPE, "K is %" PRId64 " in %s, but %" PRId64 " in %s",
@@ -176,8 +176,8 @@ static dg_status infer_dtype(const dg_infer *infer, dg_dtype *dtype)
     bool has_integer_sums = !bias || bias->dtype == DG_INT32;
     for (int side = 0; side < 2; side++) {
         const dg_type *scale = term_type(infer, product->factors[side].scale);
-        has_integer_sums &= dg_dtype_in(infer->in[side].type->dtype, INTEGER_CODES) &&
-                            (!scale || scale->rank <= 1);
+        has_integer_sums &=
+            dg_dtype_in(infer->in[side].type->dtype, INTEGER_CODES) && (!scale || scale->rank <= 1);
     }
     return dg_read_cann_dtype(infer, "dtype", has_integer_sums ? RESULTS : FLOATS, dtype);
 }
@@ -200,9 +200,12 @@ dg_status dg_cann_product_infer(const dg_infer *infer)
 
 /* ---- Definitions ---- */
 
-#define FAMILY(...)                                                                          \
+#define FAMILY(...)                                                                \
     .domain = DG_DOMAIN_DOUGONG, .since_opset = 1, .infer = dg_cann_product_infer, \
-    .decompose = dg_decompose_cann_product, .variant = &(const dg_cann_product){__VA_ARGS__}
+    .decompose = dg_decompose_cann_product, .variant = &(const dg_cann_product)    \
+    {                                                                              \
+        __VA_ARGS__                                                                \
+    }
 
 const dg_op_def dg_op_batch_matmul_v2 = {
     .name = "BatchMatMulV2",

@@ -51,7 +51,8 @@ static dg_value *unpacked_scale(dg_edit *edit, dg_value *scale)
 
 static dg_value *unpacked_offset(dg_edit *edit, dg_value *scale)
 {
-    dg_value *high = with_number(edit, &dg_op_div, dg_edit_as_dtype(edit, scale, DG_UINT64), 0x1p37);
+    dg_value *high =
+        with_number(edit, &dg_op_div, dg_edit_as_dtype(edit, scale, DG_UINT64), 0x1p37);
     dg_value *field = with_number(edit, &dg_op_bitwise_and, high, 0x1FF);
 
     /* This extends the sign of nine bits. */
@@ -74,7 +75,8 @@ static dg_value *spread(dg_edit *edit, dg_value *terms, dg_value *factor, int ax
 
     dg_value *positions = dg_edit_count_up_to(edit, dg_edit_size(edit, factor, axis));
     dg_value *blocks = with_number(edit, &dg_op_div, positions, (double)block);
-    return dg_edit_add(edit, &(dg_node_spec){&dg_op_gather, {terms, blocks}, {DG_INT("axis", axis)}});
+    return dg_edit_add(edit,
+                       &(dg_node_spec){&dg_op_gather, {terms, blocks}, {DG_INT("axis", axis)}});
 }
 
 /* Puts an MX scale's pairs into its K axis, without the spare one of an odd count. */
@@ -84,9 +86,9 @@ static dg_value *join_pairs(dg_edit *edit, dg_value *scale, dg_value *factor, dg
     dg_dim n_pairs = scale->type.dims[grid.k_axis];
     int64_t target[DG_MAX_RANK] = {0};
     dg_value *depth = dg_edit_size(edit, factor, grid.k_axis);
-    dg_value *n_blocks =
-        with_number(edit, &dg_op_div, with_number(edit, &dg_op_add, depth, (double)grid.k_block - 1),
-                    (double)grid.k_block);
+    dg_value *n_blocks = with_number(edit, &dg_op_div,
+                                     with_number(edit, &dg_op_add, depth, (double)grid.k_block - 1),
+                                     (double)grid.k_block);
 
     target[last] = dg_dim_is_number(n_pairs) ? 2 * n_pairs : -1;
     if (grid.k_axis != last)
@@ -137,8 +139,9 @@ static bool is_transposed(const dg_node *node, int side)
 
 static dg_value *upright(dg_edit *edit, const dg_node *node, int side, dg_value *factor)
 {
-    return is_transposed(node, side) ? exchange_axes(edit, factor, dg_input(node, side)->type.rank - 2)
-                                     : factor;
+    return is_transposed(node, side)
+               ? exchange_axes(edit, factor, dg_input(node, side)->type.rank - 2)
+               : factor;
 }
 
 /* In float32, as [M, K] or [K, N]. It has been scaled only if its scale is a grid. */
@@ -183,8 +186,8 @@ static dg_value *int32_result(dg_edit *edit, const dg_node *node, dg_value *bias
 static dg_value *real_sums(dg_edit *edit, const dg_node *node)
 {
     bool in_integers = has_integer_sums(node);
-    dg_value *x1 =
-        in_integers ? upright(edit, node, 0, int8_factor(edit, node, 0)) : real_factor(edit, node, 0);
+    dg_value *x1 = in_integers ? upright(edit, node, 0, int8_factor(edit, node, 0))
+                               : real_factor(edit, node, 0);
 
     if (!in_integers)
         return dg_edit_binary(edit, &dg_op_matmul, x1, real_factor(edit, node, 1));
@@ -208,8 +211,9 @@ static bool bias_comes_first(const dg_node *node, const dg_value *bias)
 {
     dg_dtype_set float_codes = DG_TYPES_FP8 | DG_TYPE(DG_HIFLOAT8) | DG_TYPE(DG_FLOAT4_E2M1);
 
-    return bias && (bias->type.dtype == DG_INT32 ||
-                    (dg_dtype_in(dg_input(node, 0)->type.dtype, float_codes) && !line_scale(node, 0)));
+    return bias &&
+           (bias->type.dtype == DG_INT32 ||
+            (dg_dtype_in(dg_input(node, 0)->type.dtype, float_codes) && !line_scale(node, 0)));
 }
 
 /* The nine bits in which CANN adds an offset. */

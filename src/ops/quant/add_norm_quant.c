@@ -34,7 +34,8 @@ static int end_of_x1(const dg_node *node)
 
 static dg_status check_shapes(const dg_infer *infer, const struct ports *ports, const dg_type *x)
 {
-    const int rows[] = {ports->gamma, ports->first_smoothing, ports->first_smoothing + 1, ports->beta};
+    const int rows[] = {ports->gamma, ports->first_smoothing, ports->first_smoothing + 1,
+                        ports->beta};
 
     for (int i = ports->x1; i < end_of_x1(infer->node); i++) {
         if (dg_shapes_provably_differ(infer->in[i].type, x))
@@ -43,7 +44,8 @@ static dg_status check_shapes(const dg_infer *infer, const struct ports *ports, 
                                  dg_shape_text(infer->symbols, x).text);
     }
     for (size_t i = 0; x->rank > 0 && i < DG_COUNT(rows); i++) {
-        if (rows[i] != NO_PORT && dg_require_shape(infer, rows[i], 1, &x->dims[x->rank - 1]) != DG_OK)
+        if (rows[i] != NO_PORT &&
+            dg_require_shape(infer, rows[i], 1, &x->dims[x->rank - 1]) != DG_OK)
             return infer->err->status;
     }
     return DG_OK;
@@ -172,7 +174,8 @@ static dg_status compute(const dg_run *run, bool use_reference)
 
     /* Only what is quantised has beta in it. */
     if (ports->beta != NO_PORT && (norm.beta = run->in[ports->beta])) {
-        norm.y = or_scratch(run, NULL, dg_type_make(DG_FLOAT32, type->rank, type->dims), &spares[2]);
+        norm.y =
+            or_scratch(run, NULL, dg_type_make(DG_FLOAT32, type->rank, type->dims), &spares[2]);
         if (!norm.y || dg_compute_norm(run, &norm, use_reference) != DG_OK)
             return run->err->status;
     }
@@ -210,10 +213,13 @@ static const dg_sharding_def sharding = {
     .build = build_rule,
 };
 
-#define FAMILY(...)                                                                    \
-    .domain = DG_DOMAIN_DOUGONG, .since_opset = 1, .sharding = &sharding,              \
-    .infer = add_norm_quant_infer, .reference = add_norm_quant_reference,              \
-    .tuned = add_norm_quant_tuned, .variant = &(const struct ports){__VA_ARGS__}
+#define FAMILY(...)                                                       \
+    .domain = DG_DOMAIN_DOUGONG, .since_opset = 1, .sharding = &sharding, \
+    .infer = add_norm_quant_infer, .reference = add_norm_quant_reference, \
+    .tuned = add_norm_quant_tuned, .variant = &(const struct ports)       \
+    {                                                                     \
+        __VA_ARGS__                                                       \
+    }
 
 /* Every output is written if it is read, whatever `output_mask` says. */
 const dg_op_def dg_op_add_rms_norm_dynamic_quant_v2 = {
@@ -253,6 +259,6 @@ const dg_op_def dg_op_multi_add_rms_norm_dynamic_quant = {
                 {"scale1", F32, .flags = DG_OPTIONAL},
                 {"scale2", F32, .flags = DG_OPTIONAL}},
     .attrs = {{DG_FLOAT("epsilon", 1e-6F)}},
-    FAMILY(.x2 = 0, .gamma = 1, .first_smoothing = 2, .x1 = 4, .beta = NO_PORT, .sum = 2, .normed = 3,
-           .widened = NO_PORT, .first_scale = 4),
+    FAMILY(.x2 = 0, .gamma = 1, .first_smoothing = 2, .x1 = 4, .beta = NO_PORT, .sum = 2,
+           .normed = 3, .widened = NO_PORT, .first_scale = 4),
 };

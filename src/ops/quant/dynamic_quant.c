@@ -204,7 +204,7 @@ static dg_status read_groups(const dg_run *run, dg_quantisation *q)
                                group, q->group_ends[group], end, n_rows);
     }
     memset((uint8_t *)q->y + dg_dtype_bytes(q->dtype, end * width), 0,
- dg_dtype_bytes(q->dtype, (n_rows - end) * width));
+           dg_dtype_bytes(q->dtype, (n_rows - end) * width));
     memset((float *)q->scales + end, 0, dg_dtype_bytes(DG_FLOAT32, n_rows - end));
     return DG_OK;
 }

@@ -105,10 +105,11 @@ static dg_status ascend_quant_reference(const dg_run *run)
 {
     const dg_node *node = run->node;
 
-    return quantise(run, 0, dg_wrap_axis(dg_attr_int(node, "axis"), run->in[0]->type.rank),
-                    (struct job){.y = run->out[0],
-                                 .power = dg_attr_int(node, "sqrt_mode") ? 2 : 1,
-                                 .round = roundings[dg_attr_choice(node, "round_mode", round_modes)]});
+    return quantise(
+        run, 0, dg_wrap_axis(dg_attr_int(node, "axis"), run->in[0]->type.rank),
+        (struct job){.y = run->out[0],
+                     .power = dg_attr_int(node, "sqrt_mode") ? 2 : 1,
+                     .round = roundings[dg_attr_choice(node, "round_mode", round_modes)]});
 }
 
 static const dg_sharding_def ascend_quant_sharding = {
@@ -157,9 +158,8 @@ static dg_status quant_scatter_reference(const dg_run *run)
 {
     const dg_tensor *past = run->in[DG_SCATTER_CACHE];
     dg_tensor codes = {run->in[DG_SCATTER_UPDATE]->type};
-    struct job job = {.y = &codes,
-                      .power = dg_attr_int(run->node, "reciprocal_scale") ? 1 : -1,
-                      .round = rintf};
+    struct job job = {
+        .y = &codes, .power = dg_attr_int(run->node, "reciprocal_scale") ? 1 : -1, .round = rintf};
 
     codes.type.dtype = past->type.dtype;
     codes.data = dg_run_scratch(run, dg_type_bytes(&codes.type));
@@ -177,7 +177,8 @@ static void build_quant_scatter_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def quant_scatter_sharding = {
-    .summary = "abcd,a,ab1d,1,1 -> ab1d, as for Scatter. The last axis, of the scales, is whole too.",
+    .summary =
+        "abcd,a,ab1d,1,1 -> ab1d, as for Scatter. The last axis, of the scales, is whole too.",
     .own_axes = "written",
     .build = build_quant_scatter_rule,
     .depends_on = {"axis"},
@@ -192,7 +193,8 @@ const dg_op_def dg_op_quant_update_scatter = {
                {"indices", DG_TYPES_INDEX},
                {"updates", DG_TYPES_HALF},
                {"quant_scales", F32 | DG_TYPE(DG_BFLOAT16)},
-               {"quant_zero_points", DG_TYPE(DG_BFLOAT16) | DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
+               {"quant_zero_points", DG_TYPE(DG_BFLOAT16) | DG_TYPE(DG_INT32),
+                .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPES_ROW_QUANT, .flags = DG_MAY_REUSE_0}},
     .attrs = {{DG_STRING("reduce", "update")},
               {DG_INT("axis", -2)},
@@ -233,12 +235,14 @@ static dg_status dynamic_scatter_infer(const dg_infer *infer)
 static dg_status write_cache(const dg_run *run, int index, void *update, int64_t bytes)
 {
     const dg_tensor *past = run->in[CODE_CACHE + index];
-    dg_type cache = dg_type_make(DG_UINT8, 3, (dg_dim[]){past->type.dims[0], past->type.dims[1], bytes});
+    dg_type cache =
+        dg_type_make(DG_UINT8, 3, (dg_dim[]){past->type.dims[0], past->type.dims[1], bytes});
     dg_type token = cache;
 
     token.dims[1] = 1;
     return dg_scatter_tokens(run, &(dg_tensor){cache, past->data}, run->in[POSITIONS],
-                             &(dg_tensor){token, update}, 1, &(dg_tensor){cache, run->out[index]->data});
+                             &(dg_tensor){token, update}, 1,
+                             &(dg_tensor){cache, run->out[index]->data});
 }
 
 static dg_status dynamic_scatter_reference(const dg_run *run)
@@ -253,7 +257,8 @@ static dg_status dynamic_scatter_reference(const dg_run *run)
             return run->err->status;
     }
 
-    dg_quantisation q = {.x = x, .dtype = DG_INT4, .y = updates[0], .scales = updates[1], .offsets = updates[2]};
+    dg_quantisation q = {
+        .x = x, .dtype = DG_INT4, .y = updates[0], .scales = updates[1], .offsets = updates[2]};
     if (dg_quantise_rows(run, &q) != DG_OK)
         return run->err->status;
     for (int64_t row = 0; row < batch; row++)

@@ -3,8 +3,8 @@
 #include "passes/common.h"
 #include "passes/passes.h"
 
-enum { SMOOTHING = 1, GROUP_INDEX };    /* inputs of DynamicQuant */
-enum { NORMED, RSTD, SUM };             /* outputs of AddRmsNorm */
+enum { SMOOTHING = 1, GROUP_INDEX }; /* inputs of DynamicQuant */
+enum { NORMED, RSTD, SUM };          /* outputs of AddRmsNorm */
 enum { N_QUANTISERS = 2, MAX_ADDS = 4 };
 
 /* Those of what the root quantises. */
@@ -40,7 +40,8 @@ static struct readers readers_of(const dg_match *match)
             continue;
         if (!readers.quantisers[1] && can_be_second(use, root))
             readers.quantisers[1] = node;
-        else if (!readers.cast && node->op == &dg_op_cast && node->outputs[0]->type.dtype == DG_FLOAT32)
+        else if (!readers.cast && node->op == &dg_op_cast &&
+                 node->outputs[0]->type.dtype == DG_FLOAT32)
             readers.cast = node;
         else if (!readers.other)
             readers.other = node;
@@ -136,7 +137,8 @@ static bool adds_can_go(dg_match *match)
 }
 
 static const dg_guard norm_form = {
-    "norm", norm_fits, "The norm is float16 or bfloat16, over the last axis, and rstd is not read."};
+    "norm", norm_fits,
+    "The norm is float16 or bfloat16, over the last axis, and rstd is not read."};
 static const dg_guard smoothing_dtype = {"smoothing", quantisers_fit,
                                          "Smoothing scales have the norm's dtype."};
 static const dg_guard movable = {
@@ -179,8 +181,10 @@ static void replace_quantiser(dg_edit *edit, dg_node *quantiser, const dg_node *
         same.name = NULL;
         codes = dg_edit_add(edit, &same);
 
-        dg_value *shape = dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {codes}, {DG_INT("end", -1)}});
-        scales = dg_edit_add(edit, &(dg_node_spec){&dg_op_reshape, {scales, shape}, {DG_INT("allowzero", 1)}});
+        dg_value *shape =
+            dg_edit_add(edit, &(dg_node_spec){&dg_op_shape, {codes}, {DG_INT("end", -1)}});
+        scales = dg_edit_add(
+            edit, &(dg_node_spec){&dg_op_reshape, {scales, shape}, {DG_INT("allowzero", 1)}});
     }
     dg_edit_replace(edit, quantiser->outputs[0], codes);
     dg_edit_replace(edit, quantiser->outputs[1], scales);
@@ -198,7 +202,8 @@ static const dg_node *fuse(dg_edit *edit, const dg_match *match, const dg_node_s
     const dg_node *fused = dg_edit_add_node(edit, spec);
     for (int i = 0; i < N_QUANTISERS && readers.quantisers[i]; i++)
         replace_quantiser(edit, readers.quantisers[i], dg_bound_node(match, "rows"),
-                          dg_output(fused, i), dg_output(fused, spec->n_outputs - N_QUANTISERS + i));
+                          dg_output(fused, i),
+                          dg_output(fused, spec->n_outputs - N_QUANTISERS + i));
     dg_edit_replace_output(edit, norm, NORMED, dg_output(fused, normed));
     dg_edit_replace_output(edit, norm, SUM, dg_output(fused, sum));
     return fused;
@@ -256,7 +261,7 @@ static const dg_rule with_adds = {
     .rewrite = fuse_with_adds,
 };
 
-#define KEPT                                                                                     \
+#define KEPT                                                                                      \
     "The norm's epsilon, and every result, bit for bit. CANN's kernel quantises the norm before " \
     "it is rounded to 16 bits, so on a device a code may differ by one."
 

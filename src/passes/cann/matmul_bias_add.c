@@ -9,7 +9,8 @@ static bool weight_is_not_widened(dg_match *match)
 
     if (dg_produced_by(weight, &dg_op_transpose))
         weight = dg_input(weight->producer, 0);
-    return !(dg_produced_by(weight, &dg_op_cast) || dg_produced_by(weight, &dg_op_dequantize_linear) ||
+    return !(dg_produced_by(weight, &dg_op_cast) ||
+             dg_produced_by(weight, &dg_op_dequantize_linear) ||
              dg_produced_by(weight, &dg_op_dequantize_blocks)) ||
            !dg_input(weight->producer, 0)->constant;
 }
@@ -39,11 +40,13 @@ static const dg_guard float_weight = {NULL, weight_is_not_widened,
 static const dg_guard float_matrices = {
     "operands", operands_are_float_matrices,
     "x1 and x2 have rank 2 or more, and are float32, float16 or bfloat16."};
-static const dg_guard bias_shape = {"bias-shape", bias_is_a_row,
-                                    "The bias has rank 1, and is as long as the product's last axis."};
+static const dg_guard bias_shape = {
+    "bias-shape", bias_is_a_row, "The bias has rank 1, and is as long as the product's last axis."};
 
-#define GUARDS \
-    {&float_weight, &float_matrices, &bias_shape, &dg_guard_private, &dg_guard_no_control_edges}
+#define GUARDS                                                                                     \
+    {                                                                                              \
+        &float_weight, &float_matrices, &bias_shape, &dg_guard_private, &dg_guard_no_control_edges \
+    }
 
 static const dg_rule rules[] = {
     {

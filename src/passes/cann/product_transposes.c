@@ -149,7 +149,8 @@ static const dg_guard unavoidable = {
     NULL, only_source_fits,
     "The factor's last axis has more than 65535 elements, and the source's has not."};
 
-/* ---- The rewrite. The notation cannot negate a flag, nor keep a Bitcast that may be absent. ---- */
+/* ---- The rewrite. The notation cannot negate a flag, nor keep a Bitcast that may be absent. ----
+ */
 
 static dg_value *without_swap(dg_edit *edit, const dg_match *match, const struct operand *operand)
 {
@@ -225,27 +226,29 @@ static const dg_rule weight_rules[] = {
 };
 // clang-format on
 
-#define FAMILY(op, its_rules)                                                                      \
-    .cann_stage = "CompatibleInherited", .only_with = &(op), .rules = (its_rules),                 \
-    .n_rules = DG_COUNT(its_rules), .preconditions = {&dg_guard_target},                           \
-    .changed = "The factor's transpose flag is inverted. A scale or offset of rank 2 or more "     \
-               "loses its swap with the factor.",                                                  \
-    .kept = "A swap that something else reads, and a scale of rank 1. Results are the same bit "   \
-            "for bit.",                                                                            \
-    .never = "What CANN accepts although it changes the result: a Transpose of other axes, a "     \
-             "Reshape that moves no axis of size 1, and a factor that is swapped without its "     \
+#define FAMILY(op, its_rules)                                                                    \
+    .cann_stage = "CompatibleInherited", .only_with = &(op), .rules = (its_rules),               \
+    .n_rules = DG_COUNT(its_rules), .preconditions = {&dg_guard_target},                         \
+    .changed = "The factor's transpose flag is inverted. A scale or offset of rank 2 or more "   \
+               "loses its swap with the factor.",                                                \
+    .kept = "A swap that something else reads, and a scale of rank 1. Results are the same bit " \
+            "for bit.",                                                                          \
+    .never = "What CANN accepts although it changes the result: a Transpose of other axes, a "   \
+             "Reshape that moves no axis of size 1, and a factor that is swapped without its "   \
              "grid of scales."
 
 const dg_pass dg_pass_quant_matmul_v3_transpose = {
     .name = "QuantBatchMatmulV3TransposeFusionPass",
     .summary = "Turns the transposes before QuantBatchMatmulV3's x1 and x2 into its flags",
-    .details = "In rule x1, scale is the operator's pertoken_scale. A Bitcast stays, on the source.",
+    .details =
+        "In rule x1, scale is the operator's pertoken_scale. A Bitcast stays, on the source.",
     FAMILY(dg_op_quant_batch_matmul_v3, v3_rules),
 };
 
 const dg_pass dg_pass_quant_matmul_v3_transpose_limit = {
     .name = "QuantBatchMatmulV3TransposeLimitFusionPass",
-    .summary = "Turns a transpose into QuantBatchMatmulV3's flag where its result is too long for the chip",
+    .summary = "Turns a transpose into QuantBatchMatmulV3's flag where its result is too long for "
+               "the chip",
     .details = "QuantBatchMatmulV3TransposeFusionPass leaves nothing for this pass, unless it is "
                "switched off.",
     FAMILY(dg_op_quant_batch_matmul_v3, v3_limit_rules),

@@ -27,7 +27,8 @@ static bool scales_serve_last_axis(dg_match *match)
     const dg_type *x = dg_bound_type(match, "x"), *scale = dg_bound_type(match, "scale");
     int64_t axis = dg_attr_int(dg_bound_node(match, "codes"), "axis");
 
-    if (x->rank > 0 && scale->rank != DG_RANK_UNKNOWN && dg_wrap_axis(axis, x->rank) == x->rank - 1 &&
+    if (x->rank > 0 && scale->rank != DG_RANK_UNKNOWN &&
+        dg_wrap_axis(axis, x->rank) == x->rank - 1 &&
         dg_dims_provably_equal(dg_dim_product(dg_match_symbols(match), scale->dims, scale->rank),
                                x->dims[x->rank - 1]))
         return true;
@@ -66,14 +67,23 @@ static const dg_guard channel_scales = {"scale-shape", scales_serve_last_axis,
                                         "There is a scale for each position along x's last axis."};
 static const dg_guard inner_axis = {"axis", writes_inner_axis, "Scatter's axis is not the last."};
 
-#define STATIC_RULE(rule_name, round_mode, filter)                                           \
-    {.name = (rule_name),                                                                    \
-     .pattern = "codes = AscendQuantV2(x, scale, offset?);"                                  \
-                "y = dougong.Scatter<axis=$axis>(cache, indices, codes)",                    \
-     .result = "y = QuantUpdateScatter<reduce=update, axis=$axis, reciprocal_scale=1,"       \
-               " round_mode=" round_mode ">(cache, indices, x, scale, offset?)",             \
-     .guards = {&(filter), &dtypes, &rounding, &channel_scales, &inner_axis, &dg_guard_private, \
-                &dg_guard_no_control_edges}}
+#define STATIC_RULE(rule_name, round_mode, filter)                                        \
+    {                                                                                     \
+        .name = (rule_name),                                                              \
+        .pattern = "codes = AscendQuantV2(x, scale, offset?);"                            \
+                   "y = dougong.Scatter<axis=$axis>(cache, indices, codes)",              \
+        .result = "y = QuantUpdateScatter<reduce=update, axis=$axis, reciprocal_scale=1," \
+                  " round_mode=" round_mode ">(cache, indices, x, scale, offset?)",       \
+        .guards = {                                                                       \
+            &(filter),                                                                    \
+            &dtypes,                                                                      \
+            &rounding,                                                                    \
+            &channel_scales,                                                              \
+            &inner_axis,                                                                  \
+            &dg_guard_private,                                                            \
+            &dg_guard_no_control_edges                                                    \
+        }                                                                                 \
+    }
 
 static const dg_rule static_rules[] = {
     STATIC_RULE("ties-to-even", "rint", not_hifloat8),
@@ -92,7 +102,8 @@ const dg_pass dg_pass_ascend_quant_scatter = {
     .n_rules = DG_COUNT(static_rules),
 };
 
-/* ---- With scales from the data. The scale and the offset have Scatters beside the pattern. ---- */
+/* ---- With scales from the data. The scale and the offset have Scatters beside the pattern. ----
+ */
 
 enum { SCALE, OFFSET, N_TERMS };
 enum { CODES_PER_WORD = 8, WIDEST_TOKEN = 14960 };
@@ -156,7 +167,8 @@ static bool require_shape(dg_match *match, const dg_value *value, int rank, cons
 static bool writes_axis_1(dg_match *match, const dg_node *scatter)
 {
     int axis = dg_wrap_axis(dg_attr_int(scatter, "axis"), scatter->outputs[0]->type.rank);
-    return axis == 1 || dg_refuse(match, "node \"%s\" writes along axis %d, not 1", scatter->name, axis);
+    return axis == 1 ||
+           dg_refuse(match, "node \"%s\" writes along axis %d, not 1", scatter->name, axis);
 }
 
 static bool shapes_fit(dg_match *match)
@@ -170,7 +182,8 @@ static bool shapes_fit(dg_match *match)
     dg_dim batch = x->dims[0], length = cache->dims[1], width = x->dims[2];
     if (!dg_dim_is_number(width) || width % CODES_PER_WORD != 0 || width > WIDEST_TOKEN)
         return dg_refuse(match, "a token has %s elements, not a multiple of %d up to %d",
-                         dg_dim_text(dg_match_symbols(match), width).text, CODES_PER_WORD, WIDEST_TOKEN);
+                         dg_dim_text(dg_match_symbols(match), width).text, CODES_PER_WORD,
+                         WIDEST_TOKEN);
     return require_shape(match, dg_bound(match, "x"), 3, (dg_dim[]){batch, 1, width}) &&
            require_shape(match, dg_bound(match, "indices"), 1, &batch) &&
            require_shape(match, dg_bound(match, "cache"), 4,
@@ -226,18 +239,18 @@ static bool caches_come_first(dg_match *match)
     return dg_require_movable(match, dg_bound_node(match, "written"), DG_SCATTER_CACHE, first);
 }
 
-static const dg_guard int4_token = {
-    "types", token_is_int4,
-    "x is float16 or bfloat16, and is quantised to int4 with offsets. The indices and the cache are "
-    "int32, and y is int4."};
-static const dg_guard cache_shapes = {
-    "shapes", shapes_fit,
-    "x is [B, 1, H], the indices [B], the cache [B, S, 1, H/8] and y [B, S, H]. H is a multiple of 8 "
-    "up to 14960, and Scatter writes along S."};
-static const dg_guard cached_terms = {
-    "terms", terms_are_cached,
-    "The scale, and the Neg of the offset, each go only into a Scatter with the same indices, whose "
-    "[B, S] goes only into an Unsqueeze to [1, B, S]."};
+static const dg_guard int4_token = {"types", token_is_int4,
+                                    "x is float16 or bfloat16, and is quantised to int4 with "
+                                    "offsets. The indices and the cache are "
+                                    "int32, and y is int4."};
+static const dg_guard cache_shapes = {"shapes", shapes_fit,
+                                      "x is [B, 1, H], the indices [B], the cache [B, S, 1, H/8] "
+                                      "and y [B, S, H]. H is a multiple of 8 "
+                                      "up to 14960, and Scatter writes along S."};
+static const dg_guard cached_terms = {"terms", terms_are_cached,
+                                      "The scale, and the Neg of the offset, each go only into a "
+                                      "Scatter with the same indices, whose "
+                                      "[B, S] goes only into an Unsqueeze to [1, B, S]."};
 static const dg_guard private_codes = {"private", codes_are_private,
                                        "Nothing outside the pattern reads the codes on their way."};
 static const dg_guard cache_order = {
@@ -251,8 +264,10 @@ static void fuse_three_scatters(dg_edit *edit, const dg_match *match)
     const int64_t target[] = {0, 0, 1, dg_bound_type(match, "x")->dims[2]};
 
     edit->cursor = first_replaced(match);
-    dg_value *nibbles = dg_edit_add(edit, &(dg_node_spec){&dg_op_bitcast, {dg_bound(match, "cache")},
-                                                          {DG_INT("type", dg_dtype_cann_code(DG_INT4))}});
+    dg_value *nibbles =
+        dg_edit_add(edit, &(dg_node_spec){&dg_op_bitcast,
+                                          {dg_bound(match, "cache")},
+                                          {DG_INT("type", dg_dtype_cann_code(DG_INT4))}});
     dg_node_spec spec = {&dg_op_dynamic_quant_update_scatter_v2,
                          {dg_bound(match, "x"), dg_bound(match, "indices"),
                           dg_edit_with_list(edit, &dg_op_reshape, nibbles, target, 4),

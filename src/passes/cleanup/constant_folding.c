@@ -23,7 +23,8 @@ static bool reads_only_constants(const dg_node *node)
     /* A file has no way to store a sequence. */
     if (dg_dtype_in(node->outputs[0]->type.dtype, DG_TYPES_CONTAINER))
         return false;
-    return !node->op->decompose && !node->stream && !dg_has_control_edges(node) && !dg_node_is_dead(node);
+    return !node->op->decompose && !node->stream && !dg_has_control_edges(node) &&
+           !dg_node_is_dead(node);
 }
 
 /* Packing transposes a weight for nothing, where folding would first copy it. */
@@ -183,7 +184,8 @@ const dg_pass dg_pass_constant_folding = {
     .kept = "The name of the node's output.",
     .never = "A node whose result would be larger than its inputs by more than the option "
              "`fold_budget`, one that a control edge orders, one with a subgraph, and one that "
-             "draws random numbers or makes a sequence or an optional. CANN's dense products. A node that "
+             "draws random numbers or makes a sequence or an optional. CANN's dense products. A "
+             "node that "
              "reads an input's default, since a feed may override it. The Transpose of a large "
              "MatMul weight, which packing absorbs without a copy. The Cast, DequantizeLinear or "
              "DequantizeBlocks of a weight that lowering keeps narrow.",

@@ -15,7 +15,8 @@ static bool operands_are_floats(dg_match *match)
     const dg_node *product = dg_bound_node(match, "product");
 
     return !dg_describe_product(product).weights->quant && !dg_input(product, DG_PRODUCT_SCALES) &&
-           !dg_input(product, DG_PRODUCT_A_SCALE);
+           !dg_input(product, DG_PRODUCT_A_SCALE) &&
+           !dg_dtype_in(dg_input(product, DG_PRODUCT_A)->type.dtype, DG_TYPES_8BIT_INT);
 }
 
 static const dg_guard unquantised = {NULL, operands_are_floats, "Neither operand is quantised."};

@@ -93,7 +93,7 @@ static dg_status run(struct trial *trial)
 
 static dg_status describe(struct trial *trial)
 {
-    for (dg_description what = DG_DESCRIBE_REPORT; what <= DG_DESCRIBE_DOT; what++) {
+    for (dg_description what = DG_DESCRIBE_REPORT; what <= DG_DESCRIBE_FUSION_RESULT; what++) {
         char *text;
         if (digest_text(trial, dg_session_describe(trial->session, what, &text, &trial->err),
                         &text))

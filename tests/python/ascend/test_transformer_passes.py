@@ -164,8 +164,8 @@ V4_ROWS = [
             arrays={"ws": scales(8, 1, dtype=F16), "one": [1]}),
     FP4.refusing("fp8 weight", "types: float8_e4m3fn", arrays={"w": codes(8, 64, dtype=E4M3)}),
     FP4.refusing("batch", "ranks: 3 and 2", arrays={"a": codes(2, 6, 64, dtype=E4M3)}),
-    FP4.refusing("unswapped scale", "scale-follows: [2, 8]", "s = Transpose(ws);", "", " s)", " ws)",
-                 arrays={"ws": scales(2, 8, dtype=F16)}),
+    FP4.refusing("unswapped scale", "scale-follows: [2, 8]", "s = Transpose(ws);", "",
+                 " s)", " ws)", arrays={"ws": scales(2, 8, dtype=F16)}),
 ]  # fmt: skip
 
 CHANNELS = Row(
@@ -218,7 +218,8 @@ NORM_ROWS = [
     WITH_CAST.refusing("two axes", "norm: [3, 32]", arrays={"gamma": randn(3, 32, dtype=F16)}),
     WITH_CAST.refusing("other reader", "readers: (Relu)", add="z = Relu(n)", outputs="y, wide, z"),
     TWO.refusing("one not smoothed", "readers: (DynamicQuant)", "(n, s2)", "(n)"),
-    TWO.refusing("two dtypes", "readers: (DynamicQuant)", "Quant(n, s2)", "Quant<dst_type=36>(n, s2)"),
+    TWO.refusing("two dtypes", "readers: (DynamicQuant)",
+                 "Quant(n, s2)", "Quant<dst_type=36>(n, s2)"),
     TWO.refusing("wide smoothing", "smoothing: float32", arrays={"s2": randn(32)}),
     WITH_CAST.refusing("smoothing from the sum", "order: \"late\"", *LATE, arrays={"axes": [0, 1]}),
 ]  # fmt: skip
@@ -247,7 +248,8 @@ MULTI_ROWS = [
     ADDS.but("five Adds", "u1 = Add(a, b)", "u0 = Add(a, g); u1 = Add(u0, b)",
              left="Add MultiAddRmsNormDynamicQuant"),
     ADDS.but("shared sum", outputs="y, u2", left="Add Add MultiAddRmsNormDynamicQuant"),
-    ADDS.but("broadcast", "Add(u2, d)", "Add(u2, s2)", left="Add Add Add MultiAddRmsNormDynamicQuant"),
+    ADDS.but("broadcast", "Add(u2, d)", "Add(u2, s2)",
+             left="Add Add Add MultiAddRmsNormDynamicQuant"),
     ADDS.but("second not smoothed", add="y2, scale2 = $DynamicQuant(n)", outputs="y, y2",
              left="MultiAddRmsNormDynamicQuant DynamicQuant"),
     ADDS.refusing("fp8", "int8: float8_e4m3fn", "Quant(", "Quant<dst_type=36>("),
@@ -280,7 +282,8 @@ STATIC_ROWS = [
     GIVEN.refusing("squared scale", "rounding: sqrt_mode is 1", "V2(", "V2<sqrt_mode=1>("),
     GIVEN.refusing("floor", "rounding: floor", "V2(", 'V2<round_mode="floor">('),
     GIVEN.refusing("scales for heads", "scale-shape: axis 1", "V2(", "V2<axis=1>("),
-    GIVEN.refusing("last axis", "axis: -1", "axis=-2", "axis=-1", arrays={"cache": codes(2, 4, 1, 9)}),
+    GIVEN.refusing("last axis", "axis: -1", "axis=-2", "axis=-1",
+                   arrays={"cache": codes(2, 4, 1, 9)}),
     GIVEN.refusing("shared codes", "private: output \"q\"", outputs="y, q"),
 ]  # fmt: skip
 
@@ -290,7 +293,8 @@ FOUND = Row(
        eights = Reshape(q, to_eights); words = $Bitcast<type=3>(eights);
        flat = Reshape(words, to_flat); update = Reshape(flat, to_update);
        written = $Scatter<axis=1>(cache, at, update);
-       rows = Reshape(written, to_rows); nibbles = $Bitcast<type=29>(rows); y = Reshape(nibbles, to_y);
+       rows = Reshape(written, to_rows); nibbles = $Bitcast<type=29>(rows);
+       y = Reshape(nibbles, to_y);
        s2 = $Scatter<axis=1>(s_cache, at, s); ys = Unsqueeze(s2, first);
        negated = Neg(o); o2 = $Scatter(o_cache, at, negated); yo = Unsqueeze(o2, first)""",
     {"x": randn(2, 1, 16, dtype=F16), "at": np.int32([4, 1]), "other": np.int32([0, 1])}
@@ -391,7 +395,9 @@ def test_the_pass_alone(name, row, tmp_path):
     saved = saved_model(session, tmp_path)
     assert Counter(node.op_type for node in saved.graph.node) == Counter(row.left.split())
     attributes = {
-        one.name: helper.get_attribute_value(one) for node in saved.graph.node for one in node.attribute
+        one.name: helper.get_attribute_value(one)
+        for node in saved.graph.node
+        for one in node.attribute
     }
     assert attributes.items() >= row.attributes.items()
     assert_identical(run_dougong(saved, feeds, optimize=False), session.run(None, feeds))
@@ -429,7 +435,15 @@ def test_a_control_edge_keeps_its_node(name, tmp_path):
 @pytest.mark.parametrize("name", TABLES)
 def test_the_chips_that_run_the_pass(name):
     model, _ = TABLES[name][0].graph()
-    for target in "host Ascend310P Ascend910B Ascend910_93 Ascend950 Ascend350 Ascend960DT".split():
+    for target in [
+        "host",
+        "Ascend310P",
+        "Ascend910B",
+        "Ascend910_93",
+        "Ascend950",
+        "Ascend350",
+        "Ascend960DT",
+    ]:
         options = {"unsupported": "report"}
         session = open_session(model, target=target, passes=[name], options=options)
         assert refused_by(session, name) == ([] if target in TARGETS[name].split() else ["target"])
