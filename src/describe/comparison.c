@@ -21,7 +21,7 @@ static const dg_node *node_of(const dg_finding *finding)
 /* The user's operator. */
 static const char *operator_of(const dg_node *node)
 {
-    return (node->part_of ? node->part_of : node->op)->name;
+    return dg_op_as_written(node)->name;
 }
 
 static const char *source_of(const dg_finding *finding)

@@ -242,7 +242,8 @@ static dg_node *create_node(dg_edit *edit, const dg_node_spec *spec)
         return NULL;
 
     node->made_by = edit->author;
-    node->part_of = edit->cursor && !spec->name ? edit->cursor->part_of : NULL;
+    node->part_of =
+        edit->cursor && strcmp(name, edit->cursor->name) == 0 ? edit->cursor->part_of : NULL;
     for (int i = 0; i < n_inputs; i++)
         node->inputs[i].mark = spec->marks[i];
     for (int i = 0; i < DG_MAX_ATTRS; i++) {

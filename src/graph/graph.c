@@ -107,9 +107,14 @@ void dg_ints_store(const dg_ints *ints, dg_dtype dtype, void *data)
         dg_store_int(dtype, data, i, ints->at[i]);
 }
 
+const dg_op_def *dg_op_as_written(const dg_node *node)
+{
+    return node->part_of ? node->part_of : node->op;
+}
+
 dg_status dg_node_blame(dg_error *err, const dg_node *node)
 {
-    const char *op = (node->part_of ? node->part_of : node->op)->name;
+    const char *op = dg_op_as_written(node)->name;
 
     if (!node->name[0]) /* it runs alone, outside any model */
         return dg_fail_within(err, "%s", op);

@@ -142,6 +142,8 @@ dg_status dg_node_fail(dg_error *err, dg_status status, const dg_node *node, con
                        ...) DG_PRINTF(4, 5);
 /* Puts the same words in front of a failure that is already recorded. */
 dg_status dg_node_blame(dg_error *err, const dg_node *node);
+/* The operator that those words name. */
+const dg_op_def *dg_op_as_written(const dg_node *node);
 
 /* ---- Building. Names are not copied. NULL or false means that memory is short. ---- */
 

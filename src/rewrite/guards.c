@@ -96,7 +96,8 @@ dg_text dg_other_readers_text(const dg_match *match, const dg_value *value)
         if (named > 0)
             dg_text_append(&text, "%s", next ? ", " : " and ");
         if (use->node)
-            dg_text_append(&text, "node \"%s\" (%s)", use->node->name, use->node->op->name);
+            dg_text_append(&text, "node \"%s\" (%s)", use->node->name,
+                           dg_op_as_written(use->node)->name);
         else
             dg_text_append(&text, "the graph's output \"%s\"", output_name(use));
         use = next;

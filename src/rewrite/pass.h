@@ -38,6 +38,9 @@ typedef struct dg_rule {
     /* The name whose node tells a near miss from an ordinary graph: once that has matched, a
      * failure to match the rest is reported. NULL for never. */
     const char *near_miss;
+    /* Optional: the name whose node the result's last call stands for in messages, if not the root.
+     */
+    const char *named_after;
     /* For the picture: what to write under a name, such as its shape, as in "w: [K, N]; y: ...;".
      * A name that `notes_after` lacks keeps its note. Either may be NULL. */
     const char *notes, *notes_after;

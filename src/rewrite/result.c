@@ -92,6 +92,8 @@ void dg_apply_result(dg_edit *edit, const dg_match *match)
 {
     const dg_pattern *result = match->result;
     dg_node *root = dg_match_root(match);
+    const char *named_after = match->rule->named_after;
+    const dg_node *namesake = named_after ? dg_bound_node(match, named_after) : NULL;
     dg_arguments arguments = {0};
 
     for (int i = 0; i < result->n_names; i++)
@@ -105,7 +107,11 @@ void dg_apply_result(dg_edit *edit, const dg_match *match)
         const char *name = node_name(match, &result->statements[i]);
         arguments.node_names[result->statements[i].name] = name == edit->cursor->name ? NULL : name;
     }
+    if (namesake)
+        arguments.node_names[result->root] = namesake->name;
     dg_build_formula(edit, result, &arguments);
+    if (namesake && edit->status == DG_OK)
+        arguments.values[result->root]->producer->part_of = dg_op_as_written(namesake);
     edit->cursor = root;
 
     for (int i = 0; i < result->n_names; i++) {

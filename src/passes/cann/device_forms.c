@@ -45,7 +45,7 @@ static void untile(dg_edit *edit, dg_value *tiled, const dg_machine *machine)
 
 static void decompose(dg_edit *edit, dg_node *node)
 {
-    node->part_of = node->op; /* the new nodes inherit it */
+    node->part_of = dg_op_as_written(node); /* the new nodes inherit it */
     dg_value *result = node->op->decompose(edit, node);
     if (edit->status != DG_OK)
         return;

@@ -54,12 +54,14 @@ static const dg_rule rules[] = {
         .pattern = "product = MatMul(x1, x2); y = Add(product, bias)",
         .result = "y = BatchMatMulV2(x1, x2, bias)",
         .guards = GUARDS,
+        .named_after = "product",
     },
     {
         .name = "gemm",
         .pattern = "product = Gemm<alpha=1, transA=$a, transB=$b>(x1, x2); y = Add(product, bias)",
         .result = "y = BatchMatMulV2<adj_x1=$a, adj_x2=$b>(x1, x2, bias)",
         .guards = GUARDS,
+        .named_after = "product",
     },
 };
 

@@ -435,15 +435,7 @@ def test_a_control_edge_keeps_its_node(name, tmp_path):
 @pytest.mark.parametrize("name", TABLES)
 def test_the_chips_that_run_the_pass(name):
     model, _ = TABLES[name][0].graph()
-    for target in [
-        "host",
-        "Ascend310P",
-        "Ascend910B",
-        "Ascend910_93",
-        "Ascend950",
-        "Ascend350",
-        "Ascend960DT",
-    ]:
+    for target in {"Ascend350", "Ascend960DT", *" ".join(TARGETS.values()).split()}:
         options = {"unsupported": "report"}
         session = open_session(model, target=target, passes=[name], options=options)
         assert refused_by(session, name) == ([] if target in TARGETS[name].split() else ["target"])
