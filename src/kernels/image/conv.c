@@ -271,40 +271,6 @@ static bool run_as_product(const dg_machine *machine, dg_conv conv)
     return describe_patches(machine, &conv, &patches) && dg_conv_multiply(machine, &conv, &patches);
 }
 
-static void finish_in_place(const dg_kernels *kernels, const dg_epilogue *epilogue, float *y,
-                            int64_t stride, int64_t rows, int64_t columns)
-{
-    dg_finish finish = {.epilogue = *epilogue, .c = y, .c_stride = stride};
-    dg_matmul_block block = {rows, columns, .sums = y, .sums_stride = stride, .finish = &finish};
-
-    if (epilogue->residual || epilogue->activation.function != DG_FN_IDENTITY)
-        kernels->matmul->finish_rows(&block, 0, rows);
-}
-
-/* Whole rows are finished as one run, unless an operand has a value for each column. */
-void dg_conv_finish(const dg_kernels *kernels, const dg_conv *conv, const dg_conv_part *part)
-{
-    enum { WIDTH = DG_MAX_PANEL_WIDTH };
-    const int64_t channels = conv->filters.groups * conv->filters.outputs;
-    const int64_t count = part->rows * part->columns, whole = count / WIDTH;
-    dg_epilogue epilogue = dg_epilogue_from(&conv->epilogue, part->row, part->column);
-    float *y = conv->y + part->row * channels + part->column;
-
-    epilogue.bias = NULL;
-    if (part->columns < channels || epilogue.later.inputs[DG_EPILOGUE_ROW]) {
-        finish_in_place(kernels, &epilogue, y, channels, part->rows, part->columns);
-        dg_finish_tile(&epilogue,
-                       &(dg_result_tile){y, channels, .rows = part->rows, part->columns});
-        return;
-    }
-    epilogue.residual_stride = WIDTH;
-    finish_in_place(kernels, &epilogue, y, WIDTH, whole, WIDTH);
-
-    dg_epilogue of_rest = dg_epilogue_from(&epilogue, whole, 0);
-    finish_in_place(kernels, &of_rest, y + whole * WIDTH, 0, 1, count % WIDTH);
-    dg_finish_tile(&epilogue, &(dg_result_tile){y, count, .rows = 1, count});
-}
-
 /* The driver prefetches a weight, and takes it in blocks. That repays what it spends on each tile
  * if the rows are few, or if the sums are deep and the weight does not stay in the cache for long.
  */

@@ -43,12 +43,4 @@ bool dg_conv_run(const dg_machine *machine, const dg_conv *conv);
 /* The same as a product of the caller's patches. The weight is always in panels. */
 bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_patches *patches);
 
-/* Some rows and columns of y. */
-typedef struct dg_conv_part {
-    int64_t row, rows, column, columns;
-} dg_conv_part;
-
-/* Applies the rest of the epilogue, in place, to sums that have their bias. */
-void dg_conv_finish(const dg_kernels *kernels, const dg_conv *conv, const dg_conv_part *part);
-
 #endif

@@ -3,9 +3,13 @@
 #include "kernels/image/direct.h"
 
 #include "kernels/image/alike.h"
+#include "kernels/image/direct_epilogue.h"
+
+#include <string.h>
 
 enum {
-    BOX_FLOATS = 4096,
+    BOX_FLOATS = 16384,
+    REVISITED_BOX_FLOATS = 4096,
     ROWS_PER_BLOCK = 24, /* fills the tiles of every kernel */
     MOST_BOX_ROWS = 4096,
     MIN_TERMS_PER_TASK = 1 << 17,
@@ -22,8 +26,9 @@ struct plan {
     dg_slide_fn *slide; /* or NULL */
     dg_alike_axis axes[N_AXES];
     int64_t x_units[N_AXES], y_units[N_AXES], w_units[N_AXES]; /* from a position to the next */
-    int64_t x_channel;                                         /* and from a channel */
     bool has_gaps, taps_adjoin;
+    dg_direct_block block; /* what all have in common */
+    dg_epilogue rest;      /* that the kernel leaves */
 
     /* A *strip* is the columns of one block. A task takes a box through a *slice* of the strips. */
     int64_t group_columns, strip_width, strips_per_group, n_strips, n_slices;
@@ -37,10 +42,11 @@ struct plan {
 struct task {
     const struct plan *plan;
     int64_t begin[N_AXES], end[N_AXES];
-    int64_t first_strip, end_strip;
+    int64_t first_strip, end_strip, column, columns;
     dg_alike alike[N_AXES];
     dg_direct_row *rows;
     dg_segment *segments;
+    dg_direct_block block;
 };
 
 dg_conv_lanes dg_choose_conv_lanes(const dg_kernels *kernels, const dg_filters *filters)
@@ -77,9 +83,12 @@ static dg_direct_row *list_rows(const struct task *task, int axis, dg_direct_row
             list = list_rows(task, axis + 1, row, list);
         return list;
     }
+
+    typedef int64_t pair __attribute__((vector_size(sizeof row)));
+    pair next = {row.x, row.y};
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < alike.count; i++, row.x += step.x, row.y += step.y)
-        *list++ = row;
+    for (int64_t i = 0; i < alike.count; i++, next += (pair){step.x, step.y})
+        memcpy(list++, &next, sizeof next);
     return list;
 }
 
@@ -108,57 +117,62 @@ static int64_t first_column(const struct plan *plan, int64_t strip)
            strip % plan->strips_per_group * plan->strip_width;
 }
 
-/* A depthwise kernel takes any number of columns. */
-static void multiply_depthwise(const struct task *task, dg_direct_block block)
+static void point_at_columns(struct task *task, int64_t column, int64_t columns)
 {
-    const struct plan *plan = task->plan;
-    const dg_conv *conv = plan->conv;
-    int64_t column = task->first_strip * plan->strip_width;
+    const dg_epilogue *epilogue = &task->plan->block.epilogue;
 
-    block.x = conv->x + column;
-    block.w = conv->w + column;
-    block.y = conv->y + column;
-    block.bias = conv->epilogue.bias ? conv->epilogue.bias + column : NULL;
-    block.columns = first_column(plan, task->end_strip) - column;
-    block.w_stride = conv->filters.groups;
-    if (plan->slide)
-        plan->slide(&block, &(dg_slide){&conv->window.axes[DG_WINDOW_LAST], task->begin[LAST],
-                                        task->end[LAST] - task->begin[LAST]});
-    else
-        plan->kernels->direct->multiply[DG_LANES_OF_GROUPS](&block);
+    task->block.y = task->plan->conv->y + column;
+    task->block.columns = columns;
+    task->block.epilogue.bias = epilogue->bias ? epilogue->bias + column : NULL;
+    task->block.epilogue.residual = epilogue->residual ? epilogue->residual + column : NULL;
 }
 
-static void multiply_strips(const struct task *task, dg_direct_block block)
+/* A depthwise kernel takes any number of columns. */
+static void multiply_depthwise(struct task *task)
 {
     const struct plan *plan = task->plan;
     const dg_conv *conv = plan->conv;
-    const int64_t depth = conv->filters.taps * conv->filters.inputs;
 
-    block.depth = conv->filters.inputs * (plan->taps_adjoin ? task->alike[LAST].n_taps : 1);
-    block.x_stride = plan->x_channel;
-    block.w_stride = plan->lanes == DG_LANES_OF_OUTPUTS ? plan->strip_width : depth;
-    for (int64_t strip = task->first_strip; strip < task->end_strip; strip++) {
-        int64_t group = strip / plan->strips_per_group, column = first_column(plan, strip);
+    task->block.x = conv->x + task->column;
+    task->block.w = conv->w + task->column;
+    point_at_columns(task, task->column, task->columns);
+    if (plan->slide)
+        plan->slide(&task->block, &(dg_slide){&conv->window.axes[DG_WINDOW_LAST], task->begin[LAST],
+                                              task->end[LAST] - task->begin[LAST]});
+    else
+        plan->kernels->direct->multiply[DG_LANES_OF_GROUPS](&task->block);
+}
 
-        block.x = conv->x + group * conv->filters.inputs * plan->x_channel;
-        block.w = conv->w + strip * depth * plan->strip_width;
-        block.y = conv->y + column;
-        block.bias = conv->epilogue.bias ? conv->epilogue.bias + column : NULL;
-        block.columns = dg_min(plan->strip_width, (group + 1) * plan->group_columns - column);
-        plan->kernels->direct->multiply[plan->lanes](&block);
+static void multiply_strips(struct task *task)
+{
+    const struct plan *plan = task->plan;
+    const dg_filters *filters = &plan->conv->filters;
+    int64_t group = task->first_strip / plan->strips_per_group;
+
+    task->block.depth = filters->inputs * (plan->taps_adjoin ? task->alike[LAST].n_taps : 1);
+    for (int64_t strip = task->first_strip, column = task->column; strip < task->end_strip;
+         strip++) {
+        int64_t left = (group + 1) * filters->outputs - column;
+
+        task->block.x = plan->conv->x + group * filters->inputs * plan->block.x_stride;
+        task->block.w = plan->conv->w + strip * filters->taps * filters->inputs * plan->strip_width;
+        point_at_columns(task, column, dg_min(plan->strip_width, left));
+        plan->kernels->direct->multiply[plan->lanes](&task->block);
+        column += task->block.columns;
+        group += left <= plan->strip_width;
     }
 }
 
-static void multiply_alike(const struct task *task)
+static void multiply_alike(struct task *task)
 {
-    dg_direct_block block = {.rows = task->rows, .segments = task->segments};
+    dg_direct_row *end = list_rows(task, IMAGES, (dg_direct_row){0}, task->rows);
 
-    block.n_rows = list_rows(task, IMAGES, (dg_direct_row){0}, task->rows) - task->rows;
-    block.n_segments =
+    for (int i = 0; i < DG_MOST_DIRECT_ROWS - 1; i++)
+        end[i] = end[-1];
+    task->block.n_rows = end - task->rows;
+    task->block.n_segments =
         list_segments(task, IMAGES + 1, (dg_segment){0}, task->segments) - task->segments;
-    for (int i = 1; i < DG_MOST_DIRECT_ROWS; i++)
-        task->rows[block.n_rows - 1 + i] = task->rows[block.n_rows - 1];
-    (task->plan->lanes == DG_LANES_OF_GROUPS ? multiply_depthwise : multiply_strips)(task, block);
+    (task->plan->lanes == DG_LANES_OF_GROUPS ? multiply_depthwise : multiply_strips)(task);
 }
 
 /* ---- One box ---- */
@@ -183,14 +197,11 @@ static void multiply_box(struct task *task, int axis)
     }
 }
 
-static void fill_with_bias(const dg_conv *conv, const dg_conv_part *part)
+static void fill_with_bias(const float *bias, const dg_result_tile *tile)
 {
-    int64_t channels = conv->filters.groups * conv->filters.outputs;
-
-    for (int64_t row = part->row; row < part->row + part->rows; row++) {
-        for (int64_t column = part->column; column < part->column + part->columns; column++)
-            conv->y[row * channels + column] =
-                conv->epilogue.bias ? conv->epilogue.bias[column] : 0;
+    for (int64_t row = 0; row < tile->rows; row++) {
+        for (int64_t column = 0; column < tile->columns; column++)
+            tile->data[row * tile->stride + column] = bias ? bias[tile->column + column] : 0;
     }
 }
 
@@ -198,30 +209,35 @@ static void fill_with_bias(const dg_conv *conv, const dg_conv_part *part)
 static void compute_box(struct task *task)
 {
     const struct plan *plan = task->plan;
-    dg_conv_part part = {.rows = 1, .column = first_column(plan, task->first_strip)};
+    dg_result_tile tile = {NULL, plan->y_units[LAST], 0, task->column, 1, task->columns};
 
-    part.columns = first_column(plan, task->end_strip) - part.column;
     for (int axis = 0; axis < N_AXES; axis++) {
-        part.row = part.row * plan->axes[axis].results + task->begin[axis];
-        part.rows *= task->end[axis] - task->begin[axis];
+        tile.row = tile.row * plan->axes[axis].results + task->begin[axis];
+        tile.rows *= task->end[axis] - task->begin[axis];
     }
+    tile.data = plan->conv->y + tile.row * tile.stride + tile.column;
     if (plan->has_gaps)
-        fill_with_bias(plan->conv, &part);
+        fill_with_bias(plan->block.epilogue.bias, &tile);
     multiply_box(task, IMAGES);
-    dg_conv_finish(plan->kernels, plan->conv, &part);
+    if (dg_epilogue_has_steps(&plan->rest))
+        dg_finish_results(plan->kernels, &plan->rest, tile);
 }
 
 static void run_tasks(void *context, int64_t begin, int64_t end, int worker)
 {
     const struct plan *plan = context;
     struct task task = {plan, .rows = plan->rows + worker * plan->most_rows,
-                        .segments = plan->segments + worker * plan->most_segments};
+                        plan->segments + worker * plan->most_segments, plan->block};
 
+    task.block.rows = task.rows;
+    task.block.segments = task.segments;
     for (int64_t number = begin; number < end; number++) {
         int64_t box = number / plan->n_slices, slice = number % plan->n_slices;
 
         task.first_strip = plan->n_strips * slice / plan->n_slices;
         task.end_strip = plan->n_strips * (slice + 1) / plan->n_slices;
+        task.column = first_column(plan, task.first_strip);
+        task.columns = first_column(plan, task.end_strip) - task.column;
         for (int axis = LAST; axis >= 0; box /= plan->n_boxes[axis--]) {
             task.begin[axis] = box % plan->n_boxes[axis] * plan->box[axis];
             task.end[axis] = dg_min(task.begin[axis] + plan->box[axis], plan->axes[axis].results);
@@ -289,7 +305,13 @@ static void measure_units(struct plan *plan)
         [DG_LANES_OF_INPUTS] = filters->inputs,
         [DG_LANES_OF_GROUPS] = filters->groups,
     };
+    const int64_t w_strides[] = {
+        [DG_LANES_OF_OUTPUTS] = plan->strip_width,
+        [DG_LANES_OF_INPUTS] = filters->taps * filters->inputs,
+        [DG_LANES_OF_GROUPS] = filters->groups,
+    };
 
+    plan->block.w_stride = w_strides[plan->lanes];
     plan->x_units[LAST] = conv->is_planar ? 1 : filters->groups * filters->inputs;
     plan->y_units[LAST] = filters->groups * filters->outputs;
     plan->w_units[LAST] = tap_floats[plan->lanes];
@@ -298,7 +320,7 @@ static void measure_units(struct plan *plan)
         plan->y_units[axis - 1] = plan->y_units[axis] * plan->axes[axis].results;
         plan->w_units[axis - 1] = plan->w_units[axis] * plan->axes[axis].taps;
     }
-    plan->x_channel = conv->is_planar ? plan->x_units[IMAGES] : 1;
+    plan->block.x_stride = conv->is_planar ? plan->x_units[IMAGES] : 1;
     if (conv->is_planar)
         plan->x_units[IMAGES] *= filters->groups * filters->inputs;
     plan->taps_adjoin = filters->groups == 1 && !conv->is_planar && last->source_per_tap == 1 &&
@@ -312,7 +334,8 @@ static int64_t choose_box_rows(const struct plan *plan, int64_t n_results, int t
     int64_t n_blocks = n_results > last->results ? last->count : last->result_step;
     int64_t least = plan->slide ? DG_MOST_DIRECT_ROWS
                                 : ROWS_PER_BLOCK * 2 * n_blocks * plan->axes[LAST - 1].result_step;
-    int64_t wanted = dg_min(BOX_FLOATS / plan->y_units[LAST], dg_ceil_div(n_results, threads));
+    int64_t floats = dg_epilogue_has_steps(&plan->rest) ? REVISITED_BOX_FLOATS : BOX_FLOATS;
+    int64_t wanted = dg_min(floats / plan->y_units[LAST], n_results / threads / TASKS_PER_THREAD);
 
     return dg_min(dg_max(wanted, dg_min(least, MOST_BOX_ROWS)), n_results);
 }
@@ -369,6 +392,8 @@ bool dg_direct_run(const dg_machine *machine, const dg_conv *conv)
         return false;
     cut_columns(&plan);
     measure_units(&plan);
+    plan.rest = dg_split_epilogue(&conv->epilogue,
+                                  plan.has_gaps || plan.lanes == DG_LANES_OF_INPUTS, &plan.block);
 
     int64_t n_results = plan.axes[IMAGES].results * plan.y_units[IMAGES] / plan.y_units[LAST];
     int64_t n_boxes = cut_boxes(&plan, choose_box_rows(&plan, n_results, threads));

@@ -31,10 +31,14 @@ typedef struct dg_segment {
     int64_t x, w;
 } dg_segment;
 
-/* y = bias + the sum of all segments' terms, for results that have the same taps. */
+/* y = epilogue(the sum of all segments' terms), for results that have the same taps. */
 typedef struct dg_direct_block {
-    const float *x, *w, *bias; /* `bias` may be NULL */
+    const float *x, *w;
     float *y;
+    /* Lanes of inputs take only its bias. The others also take a residual, then a clamp or a
+     * hard-swish, and then `affine`, if that is not NULL. */
+    dg_epilogue epilogue;
+    const dg_formula *affine;
     const dg_direct_row *rows; /* the last is repeated, to fill a tile */
     const dg_segment *segments;
     int64_t n_rows, n_segments, columns;

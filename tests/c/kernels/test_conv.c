@@ -143,6 +143,7 @@ static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, 
     float *packed = random_floats(seed, dg_layout_count(&layout), 1);
     float *bias = random_floats(seed, channels, 1);
     float *residual = random_floats(seed, count_results(&conv) * channels, 1);
+    const dg_function activations[] = {DG_FN_IDENTITY, DG_FN_RELU, DG_FN_HARD_SWISH, DG_FN_SWISH};
     uint64_t features = random_bits(seed);
 
     if (has_nan)
@@ -153,8 +154,8 @@ static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, 
     conv.epilogue = (dg_epilogue){
         .alpha = 1,
         .bias = features & 1 ? bias : NULL,
-        .activation = {features & 2 ? DG_FN_RELU : DG_FN_IDENTITY},
-        .residual = features & 4 ? residual : NULL,
+        .activation = {activations[features >> 1 & 3], 1},
+        .residual = features & 16 ? residual : NULL,
         .residual_stride = channels,
         .activates_residual = features & 8,
     };

@@ -1,16 +1,8 @@
 /* The kernels of kernels/image/direct.h. The sizes of a tile are constants, so that its sums stay
  * in registers. A tile that overhangs the block computes its last row, or filter, several times. */
-#include "kernels/image/direct.h"
-
-#include "kernels/image/simd/depthwise.h"
-#include "kernels/matmul/simd/tile.h"
+#include "kernels/image/simd/direct.h"
 
 enum { MOST_ROWS = DG_MOST_DIRECT_ROWS, MOST_FILTERS = 4 };
-
-DG_INLINE dg_vec load_bias(const dg_direct_block *block, int64_t column, int64_t left)
-{
-    return block->bias ? dg_vec_load_upto(block->bias + column, left, 0) : dg_vec_zero();
-}
 
 DG_INLINE void begin_tile(const dg_direct_block *block, const dg_direct_row *tile, int rows,
                           int width, const float **x, dg_vec sums[][MOST_FILTERS])
@@ -20,6 +12,16 @@ DG_INLINE void begin_tile(const dg_direct_block *block, const dg_direct_row *til
         DG_EACH_VECTOR(v, width)
             sums[row][v] = dg_vec_zero();
     }
+}
+
+DG_INLINE void finish_vector(const dg_direct_block *block, const dg_direct_row *tile,
+                             dg_tile_column column, dg_vec sums[][MOST_FILTERS], int64_t v)
+{
+    DG_EACH_ROW(row, column.rows) {
+        column.sums[row] = sums[row][v];
+        column.y[row] = tile[row].y;
+    }
+    dg_finish_column(block, &column);
 }
 
 /* ---- Lanes of outputs: each element of x meets a row of the panel ---- */
@@ -43,26 +45,22 @@ DG_INLINE void multiply_panel_tile(const dg_direct_block *block, const dg_direct
                     sums[row][v] = dg_fma_in_place(factor, weights[v], sums[row][v]);
             }
             w += block->w_stride;
-            at += block->x_stride;
+            at = dg_opaque(at + block->x_stride);
         } while (--left > 0);
     }
-    DG_EACH_VECTOR(v, vectors) {
-        int64_t left = dg_columns_left(block->columns, v, vectors);
-        dg_vec bias = load_bias(block, v * DG_LANES, left);
-        float *y = block->y + v * DG_LANES;
-
-        DG_EACH_ROW(row, rows)
-            dg_vec_store_upto(y + tile[row].y, dg_vec_add(sums[row][v], bias), left);
-    }
+    DG_EACH_VECTOR(v, vectors)
+        finish_vector(block, tile,
+                      (dg_tile_column){
+                          .rows = rows, v * DG_LANES, dg_columns_left(block->columns, v, vectors)},
+                      sums, v);
 }
 
-DG_INLINE void multiply_panel(const dg_direct_block *given, int vectors)
+DG_INLINE void multiply_panel(const dg_direct_block *block, int vectors)
 {
-    const dg_direct_block block = *given; /* a copy, which no store can change */
     const int rows = vectors == DG_TILE_VECTORS ? DG_TILE_ROWS : MOST_ROWS;
 
-    for (int64_t first = 0; first < block.n_rows; first += rows)
-        multiply_panel_tile(&block, block.rows + first, rows, vectors);
+    for (int64_t first = 0; first < block->n_rows; first += rows)
+        multiply_panel_tile(block, block->rows + first, rows, vectors);
 }
 
 static void multiply_by_outputs(const dg_direct_block *block)
@@ -104,7 +102,7 @@ static __attribute__((noinline)) void store_dots(const dg_direct_block *block,
                                                  const dg_direct_row *tile, int rows,
                                                  int64_t column, const dg_vec *sums)
 {
-    float bias = block->bias ? block->bias[column] : 0;
+    float bias = block->epilogue.bias ? block->epilogue.bias[column] : 0;
 
     for (int row = 0; row < rows; row++)
         block->y[tile[row].y + column] = dg_vec_reduce_add(sums[row]) + bias;
@@ -158,26 +156,19 @@ DG_INLINE void multiply_group_tile(const dg_direct_block *block, const dg_direct
                                    int64_t column, int64_t left)
 {
     struct dots dots = {.w = {block->w}, .rows = MOST_ROWS, .filters = 1};
-    dg_vec sums[MOST_ROWS][MOST_FILTERS], bias = load_bias(block, column, left);
+    dg_vec sums[MOST_ROWS][MOST_FILTERS];
 
     begin_tile(block, tile, MOST_ROWS, 1, dots.x, sums);
     for (const dg_segment *at = block->segments; at < block->segments + block->n_segments; at++)
         add_dots(&dots, (dg_segment){at->x + column, at->w + column}, left, sums);
-    DG_EACH_ROW(row, MOST_ROWS)
-        dg_vec_store_upto(block->y + tile[row].y + column, dg_vec_add(sums[row][0], bias), left);
+    finish_vector(block, tile, (dg_tile_column){.rows = MOST_ROWS, column, left}, sums, 0);
 }
 
-static void multiply_by_groups(const dg_direct_block *given)
+static void multiply_by_groups(const dg_direct_block *block)
 {
-    const dg_direct_block block = *given;
-
-    for (int64_t first = 0; first < block.n_rows; first += MOST_ROWS) {
-        int64_t column = 0;
-
-        for (; column + DG_LANES <= block.columns; column += DG_LANES)
-            multiply_group_tile(&block, block.rows + first, column, DG_LANES);
-        if (column < block.columns)
-            multiply_group_tile(&block, block.rows + first, column, block.columns - column);
+    for (int64_t first = 0; first < block->n_rows; first += MOST_ROWS) {
+        for (int64_t column = 0; column < block->columns; column += DG_LANES)
+            multiply_group_tile(block, block->rows + first, column, block->columns - column);
     }
 }
 
