@@ -119,7 +119,8 @@ static void check_run(const dg_machine *machine, dg_conv conv, const float *w)
     assert_true(dg_conv_run(&alone, &conv));
     dg_scratch_reset(machine->scratch);
 
-    assert_memory_equal(y, y_alone, count * sizeof *y);
+    for (int64_t i = 0; i < count; i++)
+        assert_close(y[i], y_alone[i], 0);
     for (int64_t i = 0; i < count; i++)
         assert_close(y[i], dg_apply_epilogue(&conv.epilogue, sums[i], i / channels, i % channels),
                      4e-6);
