@@ -144,7 +144,9 @@ static dg_status read_line(json_t *switches, const char *at, const char *end, dg
     if (!name || !state)
         status = dg_out_of_memory(err);
     else if (json_string_length(name) == 0 || !has_colon || (at != end && *at != '#'))
-        status = dg_fail(err, DG_ERR_ARGUMENT, "expected PassName:off or PassName:on, in ASCII");
+        status = dg_fail(err, DG_ERR_ARGUMENT,
+                         "expected PassName:off or PassName:on, in ASCII and without quotes; or "
+                         "else nothing but JSON");
     else
         status = add_switch(switches, name, state, err);
     json_decref(name);

@@ -21,6 +21,11 @@ static dg_value *with_term(dg_edit *edit, const dg_op_def *op, dg_value *value, 
     return term ? dg_edit_binary(edit, op, value, as_float32(edit, term)) : value;
 }
 
+static dg_value *along_last_axis(dg_edit *edit, const dg_op_def *op, dg_value *value)
+{
+    return dg_edit_binary(edit, op, value, dg_edit_int64(edit, -1));
+}
+
 static dg_value *exchange_axes(dg_edit *edit, dg_value *value, int first)
 {
     int64_t perm[DG_MAX_RANK];
@@ -62,21 +67,21 @@ static dg_value *unpacked_offset(dg_edit *edit, dg_value *scale)
 
 /* ---- Grids of scales ---- */
 
+static dg_value *scale_of(const dg_node *node, int side)
+{
+    return dg_cann_term(node, dg_cann_product_of(node)->factors[side].scale);
+}
+
 static bool is_grid(const dg_value *scale)
 {
     return scale && scale->type.rank > 1;
 }
 
-/* Repeats each of the terms along an axis for its block of the factor. */
-static dg_value *spread(dg_edit *edit, dg_value *terms, dg_value *factor, int axis, int64_t block)
+/* For each position along an axis of the factor, the number of its block. */
+static dg_value *block_numbers(dg_edit *edit, dg_value *factor, int axis, int64_t block)
 {
-    if (block == 1)
-        return terms;
-
     dg_value *positions = dg_edit_count_up_to(edit, dg_edit_size(edit, factor, axis));
-    dg_value *blocks = with_number(edit, &dg_op_div, positions, (double)block);
-    return dg_edit_add(edit,
-                       &(dg_node_spec){&dg_op_gather, {terms, blocks}, {DG_INT("axis", axis)}});
+    return with_number(edit, &dg_op_div, positions, (double)block);
 }
 
 /* Puts an MX scale's pairs into its K axis, without the spare one of an odd count. */
@@ -109,25 +114,19 @@ static dg_value *dequantise(dg_edit *edit, dg_value *codes, dg_value *scale, int
 
 static dg_value *scaled_in_blocks(dg_edit *edit, const dg_node *node, int side)
 {
-    const dg_cann_factor *terms = &dg_cann_product_of(node)->factors[side];
-    dg_value *codes = dg_input(node, side), *scale = dg_input(node, terms->scale);
-    dg_value *offset = dg_cann_term(node, terms->offset);
+    dg_value *codes = dg_input(node, side), *scale = scale_of(node, side);
     dg_scale_grid grid = dg_scale_grid_of(node, side, &codes->type, &scale->type);
-    bool is_one_number = dg_is_one_number(&scale->type);
+    bool serves_several_lines = grid.outer_block > 1 && !dg_is_one_number(&scale->type);
 
     if (grid.has_pairs)
         scale = join_pairs(edit, scale, codes, grid);
-    if (!is_one_number)
-        scale = spread(edit, scale, codes, grid.outer_axis, grid.outer_block);
-
-    dg_value *values = dequantise(edit, codes, scale, grid.k_axis, grid.k_block);
-    if (!offset)
-        return values;
-
-    dg_value *shift = with_term(edit, &dg_op_mul, as_float32(edit, offset), scale);
-    if (!is_one_number)
-        shift = spread(edit, shift, codes, grid.k_axis, grid.k_block);
-    return with_term(edit, &dg_op_add, values, shift);
+    if (serves_several_lines) {
+        dg_value *blocks = block_numbers(edit, codes, grid.outer_axis, grid.outer_block);
+        scale = dg_edit_add(
+            edit,
+            &(dg_node_spec){&dg_op_gather, {scale, blocks}, {DG_INT("axis", grid.outer_axis)}});
+    }
+    return dequantise(edit, codes, scale, grid.k_axis, grid.k_block);
 }
 
 /* ---- The product ---- */
@@ -147,22 +146,43 @@ static dg_value *upright(dg_edit *edit, const dg_node *node, int side, dg_value 
 /* In float32, as [M, K] or [K, N]. It has been scaled only if its scale is a grid. */
 static dg_value *real_factor(dg_edit *edit, const dg_node *node, int side)
 {
-    const dg_cann_factor *terms = &dg_cann_product_of(node)->factors[side];
     dg_value *factor = dg_input(node, side);
 
-    if (is_grid(dg_cann_term(node, terms->scale)))
-        return upright(edit, node, side, scaled_in_blocks(edit, node, side));
-    if (!dg_dtype_in(factor->type.dtype, DG_TYPES_AS_FLOAT32))
+    if (is_grid(scale_of(node, side)))
+        factor = scaled_in_blocks(edit, node, side);
+    else if (!dg_dtype_in(factor->type.dtype, DG_TYPES_AS_FLOAT32))
         factor = dequantise(edit, factor, dg_edit_scalar(edit, DG_FLOAT32, 1), 0, 0);
-    return with_term(edit, &dg_op_add, upright(edit, node, side, as_float32(edit, factor)),
-                     dg_cann_term(node, terms->offset));
+    return upright(edit, node, side, as_float32(edit, factor));
+}
+
+/* What x2's offsets add to the product: each, times the sum of its block of x1. Apart from the
+ * weight, they let that stay narrow. NULL if there are none. */
+static dg_value *sums_of_offsets(dg_edit *edit, const dg_node *node, dg_value *x1)
+{
+    dg_value *x2 = dg_input(node, 1), *scale = scale_of(node, 1);
+    dg_value *offset = dg_cann_term(node, dg_cann_product_of(node)->factors[1].offset);
+    if (!offset)
+        return NULL;
+
+    offset = with_term(edit, &dg_op_mul, as_float32(edit, offset), is_grid(scale) ? scale : NULL);
+    if (!is_grid(scale) || dg_is_one_number(&scale->type))
+        return dg_edit_binary(edit, &dg_op_mul, along_last_axis(edit, &dg_op_reduce_sum, x1),
+                              offset);
+
+    dg_scale_grid grid = dg_scale_grid_of(node, 1, &x2->type, &scale->type);
+    dg_value *own =
+        along_last_axis(edit, &dg_op_unsqueeze, block_numbers(edit, x2, grid.k_axis, grid.k_block));
+    dg_value *all = dg_edit_count_up_to(edit, dg_edit_size(edit, scale, grid.k_axis));
+    dg_value *members = as_float32(edit, dg_edit_binary(edit, &dg_op_equal, own, all));
+    dg_value *block_sums = dg_edit_binary(edit, &dg_op_matmul, x1, members);
+    return dg_edit_binary(edit, &dg_op_matmul, block_sums, upright(edit, node, 1, offset));
 }
 
 static bool has_integer_sums(const dg_node *node)
 {
     for (int side = 0; side < 2; side++) {
         if (!dg_dtype_in(dg_input(node, side)->type.dtype, DG_TYPE(DG_INT8) | DG_TYPE(DG_INT4)) ||
-            is_grid(dg_cann_term(node, dg_cann_product_of(node)->factors[side].scale)))
+            is_grid(scale_of(node, side)))
             return false;
     }
     return true;
@@ -185,12 +205,13 @@ static dg_value *int32_result(dg_edit *edit, const dg_node *node, dg_value *bias
 
 static dg_value *real_sums(dg_edit *edit, const dg_node *node)
 {
-    bool in_integers = has_integer_sums(node);
-    dg_value *x1 = in_integers ? upright(edit, node, 0, int8_factor(edit, node, 0))
-                               : real_factor(edit, node, 0);
+    if (!has_integer_sums(node)) {
+        dg_value *x1 = real_factor(edit, node, 0), *of_offsets = sums_of_offsets(edit, node, x1);
+        dg_value *sums = dg_edit_binary(edit, &dg_op_matmul, x1, real_factor(edit, node, 1));
+        return with_term(edit, &dg_op_add, sums, of_offsets);
+    }
 
-    if (!in_integers)
-        return dg_edit_binary(edit, &dg_op_matmul, x1, real_factor(edit, node, 1));
+    dg_value *x1 = upright(edit, node, 0, int8_factor(edit, node, 0));
     /* No operator of ONNX takes a transposed weight of integers, which packing needs to see. */
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_linear,
                                              {x1, int8_factor(edit, node, 1)},
@@ -202,7 +223,7 @@ static dg_value *real_sums(dg_edit *edit, const dg_node *node)
 /* The scale for rows or columns; NULL if there is none, or it is a grid. */
 static dg_value *line_scale(const dg_node *node, int side)
 {
-    dg_value *scale = dg_cann_term(node, dg_cann_product_of(node)->factors[side].scale);
+    dg_value *scale = scale_of(node, side);
     return is_grid(scale) ? NULL : scale;
 }
 
@@ -254,8 +275,7 @@ dg_value *dg_decompose_cann_product(dg_edit *edit, const dg_node *node)
     dg_value *y = with_term(edit, &dg_op_add, real_sums(edit, node), comes_first ? bias : NULL);
     y = with_term(edit, &dg_op_mul, y, unpacked_scale(edit, line_scale(node, 1)));
     if (row_scale)
-        y = with_term(edit, &dg_op_mul, y,
-                      dg_edit_with_list(edit, &dg_op_unsqueeze, row_scale, (int64_t[]){-1}, 1));
+        y = with_term(edit, &dg_op_mul, y, along_last_axis(edit, &dg_op_unsqueeze, row_scale));
     y = with_term(edit, &dg_op_add, y, comes_first ? NULL : bias);
     y = with_term(edit, &dg_op_mul, y, unpacked_scale(edit, dg_cann_term(node, product->y_scale)));
     return dg_edit_as_dtype(edit, with_offset(edit, node, y), dtype);

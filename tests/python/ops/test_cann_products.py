@@ -212,13 +212,13 @@ INT8_LAYER = {"x1": codes(M, K), "x2": codes(N, K), "scale": scales(N), "transpo
 INT8_LAYER |= {"pertoken_scale": scales(M), "dtype": 1}
 WEIGHT_LAYER = {"x": randn(M, K, dtype=F16), "weight": codes(N, K, dtype=INT4)}
 WEIGHT_LAYER |= {"antiquant_scale": scales(N, 5, dtype=F16), "antiquant_group_size": 32}
-WEIGHT_LAYER |= {"transpose_weight": 1}
+WEIGHT_LAYER |= {"antiquant_offset": randn(N, 5, dtype=F16), "transpose_weight": 1}
 LAYERS = pytest.mark.parametrize(("form", "given"), [(V3, INT8_LAYER), (WEIGHT, WEIGHT_LAYER)])
 
 
 @LAYERS
 def test_a_constant_weight_runs_narrow_and_is_saved_as_it_came(form, given, tmp_path):
-    model, feeds = product(form, form[1].split()[1:3], **given)
+    model, feeds = product(form, form[1].split()[1:4], **given)
     session = open_session(model, target="Ascend910B")
     assert "Linear" in ops_after(session)
     assert not {"Transpose", "DequantizeLinear"} & set(ops_after(session))
@@ -231,7 +231,7 @@ def test_a_constant_weight_runs_narrow_and_is_saved_as_it_came(form, given, tmp_
 
 @LAYERS
 def test_the_rows_may_be_free_or_cut(form, given):
-    model, feeds = product(form, form[1].split()[1:3], **given)
+    model, feeds = product(form, form[1].split()[1:4], **given)
     expected = run_dougong(model, feeds)
     assert_same(run_sharded(model, feeds, {"dp": 2}, {next(iter(feeds)): "dp,-"}), expected)
     for name in feeds:
