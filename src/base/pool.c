@@ -35,6 +35,7 @@ struct seat {
 struct job {
     alignas(DG_CACHE_LINE) atomic_uint_fast64_t gate;
     int n_seats;
+    atomic_int caller_cpu; /* -1 if the team is larger than its affinity */
     dg_task_fn *fn;
     void *context;
     dg_watch *watch;
@@ -47,6 +48,7 @@ struct slot {
     atomic_uint_fast64_t owner; /* a team's id */
     atomic_int n_dealt;         /* seats 1 to this are kept for the workers that were dealt here */
     int team_size;
+    bool has_room;  /* a core for each of the team */
     cpu_set_t cpus; /* the caller's affinity */
     struct job job;
 };
@@ -183,6 +185,22 @@ static void wait_until_dealt(struct worker *self)
     pthread_mutex_unlock(&lock);
 }
 
+/* Where the other cores have any work at all, Linux may wake a worker on its caller's core and
+ * leave it there for seconds. The two would only take turns. */
+static void leave_callers_core(struct worker *self, struct job *job)
+{
+    int cpu = atomic_load_explicit(&job->caller_cpu, memory_order_relaxed);
+    if (cpu < 0 || cpu != sched_getcpu())
+        return;
+
+    pthread_mutex_lock(&lock);
+    cpu_set_t others = self->cpus;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof self->cpus, &self->cpus);
+    pthread_mutex_unlock(&lock);
+}
+
 static void *worker_main(void *context)
 {
     struct worker *self = context;
@@ -191,9 +209,12 @@ static void *worker_main(void *context)
 
     for (;;) {
         struct post post = atomic_load(&self->post);
-        if (!post.slots)
+        if (!post.slots) {
             wait_until_dealt(self);
-        else if (join_any_job(self, post, last_serials))
+            continue;
+        }
+        leave_callers_core(self, &pool.slots[post.home].job);
+        if (join_any_job(self, post, last_serials))
             spins = 0;
         else
             spin(&spins);
@@ -327,6 +348,7 @@ static struct slot *take_slot(const dg_team *team)
         atomic_store(&slot->owner, team->id);
         slot->team_size = team->size;
         note_affinity(slot);
+        slot->has_room = CPU_COUNT(&slot->cpus) >= team->size;
     }
     deal_and_unlock();
     return slot;
@@ -389,10 +411,11 @@ void dg_team_release(dg_team *team)
     team->id = NO_OWNER;
 }
 
-static void run_job(struct job *job, const dg_team *team, int64_t count, dg_task_fn *fn,
+static void run_job(struct slot *slot, const dg_team *team, int64_t count, dg_task_fn *fn,
                     void *context)
 {
-    int n_seats = (int)dg_min(team->size, count);
+    struct job *job = &slot->job;
+    int n_seats = (int)dg_min(team->size, count), cpu = slot->has_room ? sched_getcpu() : -1;
     femode_t float_mode;
 
     fegetmode(&float_mode);
@@ -404,6 +427,7 @@ static void run_job(struct job *job, const dg_team *team, int64_t count, dg_task
     }
     /* Workers poll the gate's cache line, so it is written in one burst. */
     job->n_seats = n_seats;
+    atomic_store_explicit(&job->caller_cpu, cpu, memory_order_relaxed);
     job->fn = fn;
     job->context = context;
     job->watch = team->watch;
@@ -424,7 +448,7 @@ void dg_parallel_for(const dg_team *team, int64_t count, dg_task_fn *fn, void *c
     struct slot *slot = team->size > 1 && count > 1 ? slot_for_job(team) : NULL;
 
     if (slot) {
-        run_job(&slot->job, team, count, fn, context);
+        run_job(slot, team, count, fn, context);
         return;
     }
     for (int64_t task = 0; task < count && !dg_watch_has_stopped(team->watch, 0); task++)

@@ -1,7 +1,5 @@
 #include "base/results.h"
 
-#include "base/memory.h"
-
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -99,6 +97,22 @@ void dg_result_free(void *memory)
         free_kept(); /* whose sizes may no longer be asked for */
     }
     free(memory);
+}
+
+bool dg_result_reserve(dg_result_bytes *bytes, size_t extra)
+{
+    if (bytes->count + extra <= bytes->capacity)
+        return true;
+
+    size_t capacity = 2 * bytes->count + extra;
+    char *larger = dg_result_alloc(capacity);
+    if (!larger)
+        return false;
+    if (bytes->count > 0)
+        memcpy(larger, bytes->at, bytes->count);
+    dg_result_free(bytes->at);
+    *bytes = (dg_result_bytes){larger, bytes->count, capacity};
+    return true;
 }
 
 void dg_results_begin_keeping(void)

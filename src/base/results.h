@@ -5,13 +5,18 @@
 #ifndef DG_BASE_RESULTS_H
 #define DG_BASE_RESULTS_H
 
-#include <stddef.h>
+#include "base/memory.h"
 
 /* As dg_buffer_alloc, but one of under 1 KiB is aligned only as by malloc. free() releases it too.
  */
 void *dg_result_alloc(size_t bytes);
 /* Takes anything that free() takes. */
 void dg_result_free(void *memory);
+
+/* Bytes that grow in such memory. Zeroed, it is empty. */
+typedef DG_LIST(char) dg_result_bytes;
+/* Makes room for `extra` more. False if memory is short. */
+bool dg_result_reserve(dg_result_bytes *bytes, size_t extra);
 
 /* Called in pairs. Each ending frees the blocks that have been kept. */
 void dg_results_begin_keeping(void);

@@ -21,9 +21,10 @@ typedef struct dg_kernels {
     const struct dg_matmul_kernels *matmul;
     /* The extensions' tables, and then the base's. The first that has a format serves it. */
     const struct dg_weight_formats *weight_formats[DG_MAX_EXTENSIONS + 2];
-    const struct dg_channelwise_kernels *channelwise;
     const struct dg_direct_kernels *direct;
     const struct dg_winograd_kernels *winograd;
+    const struct dg_pooling_kernels *pooling;
+    const struct dg_resample_kernels *resample;
     const struct dg_bilinear_kernels *bilinear;
     const struct dg_stencil_kernels *stencil;
     const struct dg_softmax_kernels *softmax;

@@ -44,3 +44,19 @@ dg_status dg_map_lines(const dg_run *run, int64_t axis, dg_line_fn *fn)
                        &lines);
     return DG_OK;
 }
+
+dg_softmax dg_lines_of(const dg_run *run, dg_softmax_kind kind)
+{
+    const dg_type *type = &run->in[0]->type;
+    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), type->rank);
+
+    return (dg_softmax){
+        .kind = kind,
+        .dtype = type->dtype,
+        .outer = dg_type_count_axes(type, 0, axis),
+        .length = type->dims[axis],
+        .inner = dg_type_count_axes(type, axis + 1, type->rank),
+        .x = run->in[0]->data,
+        .y = run->out[0]->data,
+    };
+}

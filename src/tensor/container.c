@@ -117,12 +117,22 @@ static int64_t *add_words(dg_collector *collector, int64_t count)
     size_t size = (size_t)count * WORD;
 
     collector->has_failed = collector->has_failed || !dg_budget_take(collector->budget, size) ||
-                            !DG_LIST_RESERVE(&collector->bytes, size);
+                            !dg_result_reserve(&collector->bytes, size);
     if (collector->has_failed)
         return NULL;
     void *words = collector->bytes.at + collector->bytes.count;
     collector->bytes.count += size;
     return words;
+}
+
+void dg_collector_reserve(dg_collector *collector, int64_t count, size_t bytes)
+{
+    enum { MOST_WORDS = 3 + DG_MAX_RANK }; /* beside the data: the shape, padding and an offset */
+    size_t words = (size_t)count * MOST_WORDS + collector->offsets.count + TRAILER_WORDS;
+
+    /* Its pages are only touched, and counted, as elements come. */
+    if (!dg_result_reserve(&collector->bytes, bytes + words * WORD))
+        collector->has_failed = true;
 }
 
 void *dg_collect_room(dg_collector *collector, const dg_type *type)
@@ -178,7 +188,7 @@ bool dg_collector_finish(dg_collector *collector, const dg_type *type, dg_tensor
 
 void dg_collector_free(dg_collector *collector)
 {
-    free(collector->bytes.at);
+    dg_result_free(collector->bytes.at);
     free(collector->offsets.at);
     *collector = (dg_collector){0};
 }

@@ -8,7 +8,7 @@
 #define DG_TENSOR_CONTAINER_H
 
 #include "base/budget.h"
-#include "base/memory.h"
+#include "base/results.h"
 #include "tensor/tensor.h"
 
 /* ---- Types ---- */
@@ -48,11 +48,14 @@ dg_tensor dg_container_at(const dg_tensor *container, int64_t index);
 /* A container that grows. A lack of memory sticks, and shows at the end. */
 typedef struct dg_collector {
     dg_budget *budget; /* or NULL */
-    DG_LIST(char) bytes;
+    dg_result_bytes bytes;
     DG_LIST(int64_t) offsets;
     bool has_failed;
 } dg_collector;
 
+/* Makes room for so many more elements, with this many bytes of data in all, and for finishing. No
+ * element then moves. */
+void dg_collector_reserve(dg_collector *collector, int64_t count, size_t bytes);
 /* Adds an element, and gives the memory for its data; NULL once memory has run short. */
 void *dg_collect_room(dg_collector *collector, const dg_type *type);
 void dg_collect(dg_collector *collector, const dg_tensor *element);

@@ -14,6 +14,14 @@ static inline double dg_load_real(dg_dtype dtype, const void *data, int64_t inde
 /* Floats round once, to nearest, and the narrow ones saturate. Integers round towards zero and
  * saturate; NaN gives 0. */
 void dg_store_double(dg_dtype dtype, void *data, int64_t index, double value);
+/* The same, without a call for float32. */
+static inline void dg_store_real(dg_dtype dtype, void *data, int64_t index, double value)
+{
+    if (dtype == DG_FLOAT32)
+        ((float *)data)[index] = (float)value;
+    else
+        dg_store_double(dtype, data, index, value);
+}
 
 /* An inexact result gets an odd last bit, so that rounding it again equals rounding once. */
 float dg_round_to_odd(double value);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { ELEMENTS_PER_RANGE = 1 << 12 };
+enum { ELEMENTS_PER_RANGE = 1 << 14 };
 
 static void rotate_plainly(dg_pairing pairing, int64_t pairs, const dg_rotary_row *row)
 {

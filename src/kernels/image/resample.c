@@ -1,12 +1,13 @@
 #include "kernels/image/resample.h"
 
 #include "kernels/move/convert.h"
+#include "kernels/quant/quantize.h"
 #include "tensor/element.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { ELEMENTS_PER_TASK = 8192 };
+enum { ELEMENTS_PER_TASK = 8192, TERMS_PER_TASK = 1 << 17 };
 
 /* ---- Nearest: row by row, where a row is the last resized axis and all after it ---- */
 
@@ -95,20 +96,11 @@ void dg_resample_nearest(const dg_team *team, const dg_resampling *resampling)
                        pick_rows, &job);
 }
 
-/* ---- Weighted: one axis, from [outer, n_sources, inner] to [outer, n_positions, inner] ---- */
-
-struct pass {
-    const dg_resample_taps *taps;
-    float *weights; /* those of the taps, for float32 */
-    double outside;
-    const void *from;
-    void *to;
-    int64_t n_sources, n_positions, inner;
-};
+/* ---- Weighted ---- */
 
 static void blend_doubles(void *context, int64_t begin, int64_t end, int worker)
 {
-    const struct pass *pass = context;
+    const dg_resample_pass *pass = context;
     int64_t n_taps = pass->taps->n_taps, inner = pass->inner;
 
     (void)worker;
@@ -128,69 +120,65 @@ static void blend_doubles(void *context, int64_t begin, int64_t end, int worker)
     }
 }
 
-/* The compiler makes vectors of a constant `count`. */
-DG_INLINE void blend_columns(const float *from, int64_t inner, const int64_t *sources,
-                             const float *weights, int64_t n_taps, float *to, int64_t count)
+/* The most positions whose results fit one vector, and whose sources fit two. */
+static int64_t choose_group(const dg_resample_pass *pass, int64_t lanes)
 {
-    float sums[8] = {0};
+    const int64_t *sources = pass->taps->sources;
+    int64_t n_taps = pass->taps->n_taps, longest_step = 1;
 
-#pragma GCC unroll 2
-    for (int64_t tap = 0; tap < n_taps; tap++) {
-#pragma GCC unroll 8
-        for (int64_t i = 0; i < count; i++)
-            sums[i] += weights[tap] * from[sources[tap] * inner + i];
+    if (2 * pass->inner > lanes || sources[0] == DG_OUTSIDE)
+        return 0;
+    for (int64_t i = n_taps; i < pass->n_positions * n_taps; i++) {
+        if (sources[i] < sources[i - n_taps])
+            return 0;
+        longest_step = dg_max(longest_step, sources[i] - sources[i - n_taps]);
     }
-    memcpy(to, sums, (size_t)count * sizeof *sums);
+    return dg_min(lanes / pass->inner, (2 * lanes / pass->inner - 1) / longest_step + 1);
 }
 
-DG_INLINE void blend_rows(struct pass pass, int64_t begin, int64_t end, int64_t n_taps,
-                          int64_t inner)
+static void lay_out_group(const dg_resample_pass *pass, int64_t lanes, int64_t group)
 {
-    const float *from =
-        (const float *)pass.from + begin / pass.n_positions * pass.n_sources * inner;
-    const int64_t *all_sources = pass.taps->sources;
-    int64_t position = begin % pass.n_positions;
+    int64_t n_taps = pass->taps->n_taps, first = group * pass->group;
+    int64_t count = dg_min(pass->group, pass->n_positions - first);
 
-    for (int64_t row = begin; row < end; row++) {
-        const int64_t *sources = all_sources + position * n_taps;
-        const float *weights = pass.weights + position * n_taps;
-        float *to = (float *)pass.to + row * inner;
-        int64_t i = 0;
+    for (int64_t tap = 0; tap < n_taps; tap++) {
+        const int64_t *sources = pass->taps->sources + first * n_taps + tap;
+        const double *weights = pass->taps->weights + first * n_taps + tap;
+        int64_t at = (group * n_taps + tap) * lanes;
 
-        for (; sources[0] == DG_OUTSIDE && i < inner; i++)
-            to[i] = (float)pass.outside;
-        for (; i + 8 <= inner; i += 8)
-            blend_columns(from + i, inner, sources, weights, n_taps, to + i, 8);
-        for (; i < inner; i++)
-            blend_columns(from + i, inner, sources, weights, n_taps, to + i, 1);
-        if (++position == pass.n_positions) {
-            position = 0;
-            from += pass.n_sources * inner;
+        for (int64_t i = 0; i < count; i++) {
+            for (int64_t j = 0; j < pass->inner; j++, at++) {
+                pass->picks[at] = (int32_t)((sources[i * n_taps] - sources[0]) * pass->inner + j);
+                pass->weights[at] = (float)weights[i * n_taps];
+            }
         }
     }
 }
 
-/* Linear interpolation, and a pass along the last axis, get loops of their own. */
-static void blend_floats(void *context, int64_t begin, int64_t end, int worker)
+static bool run_in_groups(const dg_machine *machine, dg_resample_pass *pass, int64_t outer)
 {
-    const struct pass *pass = context;
-    int64_t n_taps = pass->taps->n_taps;
+    const dg_resample_kernels *kernels = machine->kernels->resample;
+    int64_t n_groups = dg_ceil_div(pass->n_positions, pass->group);
+    size_t bytes = (size_t)(n_groups * pass->taps->n_taps * kernels->lanes) * sizeof(float);
 
-    (void)worker;
-    if (n_taps == 2 && pass->inner == 1)
-        blend_rows(*pass, begin, end, 2, 1);
-    else if (n_taps == 2)
-        blend_rows(*pass, begin, end, 2, pass->inner);
-    else if (pass->inner == 1)
-        blend_rows(*pass, begin, end, n_taps, 1);
-    else
-        blend_rows(*pass, begin, end, n_taps, pass->inner);
+    pass->picks = dg_scratch_take(machine->scratch, bytes);
+    pass->weights = dg_scratch_take(machine->scratch, bytes);
+    if (!pass->picks || !pass->weights)
+        return false;
+    memset(pass->picks, 0, bytes);
+    memset(pass->weights, 0, bytes);
+    for (int64_t group = 0; group < n_groups; group++)
+        lay_out_group(pass, kernels->lanes, group);
+    dg_parallel_ranges(&machine->team, outer * n_groups,
+                       TERMS_PER_TASK / kernels->lanes / pass->taps->n_taps, kernels->blend_groups,
+                       pass);
+    return true;
 }
 
 static bool run_pass(const dg_machine *machine, const dg_resampling *resampling, int axis,
                      const dg_tensor *from, const dg_tensor *to)
 {
-    struct pass pass = {
+    dg_resample_pass pass = {
         .taps = &resampling->axes[axis],
         .outside = resampling->outside,
         .from = from->data,
@@ -199,19 +187,16 @@ static bool run_pass(const dg_machine *machine, const dg_resampling *resampling,
         .n_positions = to->type.dims[axis],
         .inner = dg_type_count_axes(&to->type, axis + 1, to->type.rank),
     };
-    int64_t n_weights = pass.n_positions * pass.taps->n_taps;
+    const dg_resample_kernels *kernels = machine->kernels->resample;
+    int64_t outer = dg_type_count_axes(&to->type, 0, axis);
     bool is_wide = to->type.dtype == DG_FLOAT64;
 
-    if (!is_wide) {
-        pass.weights = dg_scratch_take(machine->scratch, (size_t)n_weights * sizeof(float));
-        if (!pass.weights)
-            return false;
-        dg_convert(machine->kernels, DG_FLOAT64, pass.taps->weights, DG_FLOAT32, pass.weights,
-                   n_weights);
-    }
-    dg_parallel_ranges(&machine->team, dg_type_count_axes(&to->type, 0, axis + 1),
-                       dg_ceil_div(ELEMENTS_PER_TASK, pass.inner),
-                       is_wide ? blend_doubles : blend_floats, &pass);
+    pass.group = is_wide ? 0 : choose_group(&pass, kernels->lanes);
+    if (pass.group > 1)
+        return run_in_groups(machine, &pass, outer);
+    dg_parallel_ranges(&machine->team, outer * pass.n_positions,
+                       TERMS_PER_TASK / dg_max(pass.inner, kernels->lanes) / pass.taps->n_taps,
+                       is_wide ? blend_doubles : kernels->blend_positions, &pass);
     return true;
 }
 
@@ -240,6 +225,11 @@ static void store_result(const dg_machine *machine, const dg_tensor *result, dg_
     if (dg_dtype_in(y->type.dtype, DG_TYPES_FLOAT)) {
         dg_convert_parallel(machine, result->type.dtype, result->data, y->type.dtype, y->data,
                             count);
+        return;
+    }
+    if (result->type.dtype == DG_FLOAT32) {
+        machine->kernels->quantize->encode((dg_linear_code){y->type.dtype, 0, 1}, result->data,
+                                           count, y->data);
         return;
     }
     for (int64_t i = 0; i < count; i++)

@@ -25,9 +25,33 @@ typedef struct dg_resampling {
 /* Copies the element at each position's one source. */
 void dg_resample_nearest(const dg_team *team, const dg_resampling *resampling);
 
-/* Weighted sums, an axis at a time, in float32 or float64. The latter rounds an integer to the
- * nearest, and the former is for floats alone. False if scratch memory is short. */
+/* Weighted sums, an axis at a time, in float32 or float64. An integer is rounded to the nearest,
+ * and needs float64 if it has more than 8 bits. False if scratch memory is short. */
 bool dg_resample_weighted(const dg_machine *machine, const dg_resampling *resampling,
                           dg_dtype computed);
+
+/* ---- What an instruction set supplies ---- */
+
+/* One axis, from [outer, n_sources, inner] to [outer, n_positions, inner]. */
+typedef struct dg_resample_pass {
+    const dg_resample_taps *taps;
+    double outside;
+    const void *from;
+    void *to;
+    int64_t n_sources, n_positions, inner;
+
+    /* If `inner` is short, a vector holds a group of neighbouring positions, and picks each tap's
+     * sources from two vectors. Else `group` is 0. */
+    int64_t group;
+    int32_t *picks; /* [groups][taps][lanes], from the source of the group's first position on */
+    float *weights; /* likewise */
+} dg_resample_pass;
+
+/* For float32. They fuse no multiplication, so every instruction set gives the same bits. */
+typedef struct dg_resample_kernels {
+    int64_t lanes;
+    dg_range_fn *blend_positions; /* counts through [outer, n_positions] */
+    dg_range_fn *blend_groups;    /* through [outer, groups] */
+} dg_resample_kernels;
 
 #endif

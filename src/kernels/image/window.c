@@ -52,6 +52,15 @@ int64_t dg_taps_before(const dg_window_axis *axis, int64_t distance)
     return axis->dilation == 1 ? distance : dg_ceil_div(distance, axis->dilation);
 }
 
+dg_tap_span dg_taps_along(const dg_window_axis *axis, int64_t place)
+{
+    int64_t origin = place * axis->stride - axis->pad_begin;
+    int64_t first = dg_taps_before(axis, -origin);
+
+    return (dg_tap_span){first, dg_taps_before(axis, axis->pixels - origin) - first,
+                         origin + first * axis->dilation};
+}
+
 dg_taps dg_taps_inside(const dg_window *window, const dg_place *place)
 {
     dg_taps taps = {.left = 1};
@@ -59,44 +68,48 @@ dg_taps dg_taps_inside(const dg_window *window, const dg_place *place)
 
     for (int i = DG_WINDOW_LAST; i >= 0; i--) {
         const dg_window_axis *axis = &window->axes[i];
-        int64_t origin = place->at[i] * axis->stride - axis->pad_begin;
-        int64_t first = dg_taps_before(axis, -origin);
-        int64_t extent = dg_taps_before(axis, axis->pixels - origin) - first;
-        if (extent == 0)
+        dg_tap_span span = dg_taps_along(axis, place->at[i]);
+        if (span.count == 0)
             return (dg_taps){0};
 
-        taps.left *= extent;
-        taps.extents[i] = extent;
-        taps.tap.index += first * unit.index;
-        taps.tap.pixel += (origin + first * axis->dilation) * unit.pixel;
-        if (extent > 1)
+        taps.left *= span.count;
+        taps.extents[i] = span.count;
+        taps.tap.index += span.first * unit.index;
+        taps.tap.pixel += span.pixel * unit.pixel;
+        if (span.count > 1)
             taps.steps[i] = (dg_tap){unit.index, axis->dilation * unit.pixel};
         unit = (dg_tap){unit.index * axis->taps, unit.pixel * axis->pixels};
     }
     return taps;
 }
 
-int64_t dg_count_alike_places(const dg_window *window, const dg_place *place)
+int64_t dg_count_alike_along(const dg_window_axis *axis, int64_t place)
 {
-    const dg_window_axis *axis = &window->axes[DG_WINDOW_LAST];
-    int64_t at = place->at[DG_WINDOW_LAST];
-    int64_t origin = at * axis->stride - axis->pad_begin;
+    int64_t origin = place * axis->stride - axis->pad_begin;
     int64_t room = axis->pixels - 1 - (origin + (axis->taps - 1) * axis->dilation);
 
     if (origin < 0 || room < 0)
         return 1;
-    return dg_min(room / axis->stride + 1, axis->places - at);
+    return dg_min(room / axis->stride + 1, axis->places - place);
+}
+
+int64_t dg_count_alike_places(const dg_window *window, const dg_place *place)
+{
+    return dg_count_alike_along(&window->axes[DG_WINDOW_LAST], place->at[DG_WINDOW_LAST]);
+}
+
+int64_t dg_padded_taps_along(const dg_window_axis *axis, int64_t place)
+{
+    return dg_taps_before(axis,
+                          axis->pad_begin + axis->pixels + axis->pad_end - place * axis->stride);
 }
 
 int64_t dg_taps_within_padding(const dg_window *window, const dg_place *place)
 {
     int64_t count = 1;
 
-    for (int i = 0; i < DG_WINDOW_RANK; i++) {
-        const dg_window_axis *axis = &window->axes[i];
-        int64_t padded = axis->pad_begin + axis->pixels + axis->pad_end;
-        count *= dg_taps_before(axis, padded - place->at[i] * axis->stride);
-    }
+    for (int i = 0; i < DG_WINDOW_RANK; i++)
+        count *= dg_padded_taps_along(&window->axes[i], place->at[i]);
     return count;
 }
 

@@ -99,6 +99,17 @@ int64_t dg_count_alike_places(const dg_window *window, const dg_place *place);
 /* The taps that lie in the image or its padding. A last place may reach beyond both. */
 int64_t dg_taps_within_padding(const dg_window *window, const dg_place *place);
 
+/* ---- The same, along one axis ---- */
+
+typedef struct dg_tap_span {
+    int64_t first, count;
+    int64_t pixel; /* of the first */
+} dg_tap_span;
+
+dg_tap_span dg_taps_along(const dg_window_axis *axis, int64_t place);
+int64_t dg_count_alike_along(const dg_window_axis *axis, int64_t place);
+int64_t dg_padded_taps_along(const dg_window_axis *axis, int64_t place);
+
 /* ---- Patches: a convolution's input as the rows of a matrix ---- */
 
 /* Some adjacent channels of channels-last images, of any dtype. */

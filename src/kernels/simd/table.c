@@ -13,10 +13,11 @@ extern const struct dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels);
 extern const struct dg_record_kernels DG_PER_ISA(dg_record_kernels);
 extern const struct dg_matmul_kernels DG_PER_ISA(dg_matmul_kernels);
 extern const struct dg_weight_formats DG_PER_ISA(dg_weight_formats);
-extern const struct dg_channelwise_kernels DG_PER_ISA(dg_channelwise_kernels);
 extern const struct dg_direct_kernels DG_PER_ISA(dg_direct_kernels);
 extern const struct dg_winograd_kernels DG_PER_ISA(dg_winograd_kernels);
 extern const struct dg_bilinear_kernels DG_PER_ISA(dg_bilinear_kernels);
+extern const struct dg_pooling_kernels DG_PER_ISA(dg_pooling_kernels);
+extern const struct dg_resample_kernels DG_PER_ISA(dg_resample_kernels);
 extern const struct dg_stencil_kernels DG_PER_ISA(dg_stencil_kernels);
 extern const struct dg_fold_kernels DG_PER_ISA(dg_fold_kernels);
 extern const struct dg_scan_kernels DG_PER_ISA(dg_scan_kernels);
@@ -33,10 +34,11 @@ const dg_kernels DG_PER_ISA(dg_kernels) = {
     .scan = &DG_PER_ISA(dg_scan_kernels),
     .matmul = &DG_PER_ISA(dg_matmul_kernels),
     .weight_formats = {&DG_PER_ISA(dg_weight_formats)},
-    .channelwise = &DG_PER_ISA(dg_channelwise_kernels),
     .direct = &DG_PER_ISA(dg_direct_kernels),
     .winograd = &DG_PER_ISA(dg_winograd_kernels),
     .bilinear = &DG_PER_ISA(dg_bilinear_kernels),
+    .pooling = &DG_PER_ISA(dg_pooling_kernels),
+    .resample = &DG_PER_ISA(dg_resample_kernels),
     .stencil = &DG_PER_ISA(dg_stencil_kernels),
     .softmax = &DG_PER_ISA(dg_softmax_kernels),
     .norm = &DG_PER_ISA(dg_norm_kernels),

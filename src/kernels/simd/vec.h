@@ -15,6 +15,7 @@
  *   exponent(x)              floor(log2(x)), for a positive normal x
  *   ldexp(x, n)              x * 2^n, for a whole n from -250 to 250
  *   interleave(a, b, pair)   a[0], b[0], a[1], b[1]... into two vectors
+ *   pick(a, b, lanes)        in lane i, number lanes[i] of the lanes of `a` and then `b`
  *   reduce_add, reduce_max   over the lanes; the maximum of lanes with a NaN is unspecified */
 #ifndef DG_KERNELS_SIMD_VEC_H
 #define DG_KERNELS_SIMD_VEC_H

@@ -178,6 +178,14 @@ DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
     pair[1] = _mm256_permute2f128_ps(low, high, 0x31);
 }
 
+DG_INLINE dg_vec dg_vec_pick(dg_vec a, dg_vec b, const int32_t *lanes)
+{
+    __m256i indices = _mm256_loadu_si256((const void *)lanes);
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(a, indices),
+                            _mm256_permutevar8x32_ps(b, indices),
+                            _mm256_castsi256_ps(_mm256_slli_epi32(indices, 28)));
+}
+
 DG_INLINE float dg_vec_reduce_add(dg_vec x)
 {
     __m128 four = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));

@@ -163,6 +163,11 @@ DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
     pair[1] = _mm512_permutex2var_ps(a, _mm512_add_epi32(first, _mm512_set1_epi32(8)), b);
 }
 
+DG_INLINE dg_vec dg_vec_pick(dg_vec a, dg_vec b, const int32_t *lanes)
+{
+    return _mm512_permutex2var_ps(a, _mm512_loadu_si512(lanes), b);
+}
+
 DG_INLINE float dg_vec_reduce_add(dg_vec x)
 {
     return _mm512_reduce_add_ps(x);

@@ -172,6 +172,13 @@ DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
     pair[1] = vzip2q_f32(a, b);
 }
 
+DG_INLINE dg_vec dg_vec_pick(dg_vec a, dg_vec b, const int32_t *lanes)
+{
+    uint8x16x2_t table = {{vreinterpretq_u8_f32(a), vreinterpretq_u8_f32(b)}};
+    int32x4_t bytes = vmlaq_n_s32(vdupq_n_s32(0x03020100), vld1q_s32(lanes), 0x04040404);
+    return vreinterpretq_f32_u8(vqtbl2q_u8(table, vreinterpretq_u8_s32(bytes)));
+}
+
 DG_INLINE float dg_vec_reduce_add(dg_vec x)
 {
     return vaddvq_f32(x);

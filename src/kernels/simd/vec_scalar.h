@@ -154,6 +154,11 @@ DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
     pair[1] = b;
 }
 
+DG_INLINE dg_vec dg_vec_pick(dg_vec a, dg_vec b, const int32_t *lanes)
+{
+    return *lanes ? b : a;
+}
+
 DG_INLINE float dg_vec_reduce_add(dg_vec x)
 {
     return x;

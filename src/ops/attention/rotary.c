@@ -36,8 +36,14 @@ static const float *take_rows(const dg_run *run, const dg_tensor *table, const i
                               int64_t tokens, int64_t pairs)
 {
     dg_dtype dtype = table->type.dtype;
-    float *rows = dg_run_scratch(run, (size_t)(tokens * pairs) * sizeof *rows);
+    int64_t n_consecutive = 0;
 
+    while (n_consecutive < tokens && positions[n_consecutive] == positions[0] + n_consecutive)
+        n_consecutive++;
+    if (dtype == DG_FLOAT32 && tokens > 0 && n_consecutive == tokens)
+        return (const float *)table->data + positions[0] * pairs;
+
+    float *rows = dg_run_scratch(run, (size_t)(tokens * pairs) * sizeof *rows);
     for (int64_t i = 0; rows && pairs > 0 && i < tokens; i++) {
         size_t start = dg_dtype_bytes(dtype, positions[i] * pairs);
         dg_convert(run->machine->kernels, dtype, (const char *)table->data + start, DG_FLOAT32,

@@ -187,7 +187,7 @@ dg_status dg_infer_iteration(const dg_infer *infer, const dg_body *body)
 /* The results so far of one scan output, or of a sequence that is only appended to. */
 struct dg_stack {
     dg_type type; /* of each */
-    DG_LIST(char) bytes;
+    dg_result_bytes bytes;
     bool is_sequence; /* then they are in `sequence` instead */
     dg_collector sequence;
     dg_tensor empty; /* what the body gets in the place of a carried one */
@@ -254,6 +254,16 @@ static dg_budget *budget_of(const dg_iteration *iteration)
     return iteration->run->machine->scratch->budget;
 }
 
+/* The first result makes room for all, so that none need move. Unused pages cost nothing. */
+static size_t room_for(const dg_iteration *iteration, size_t size)
+{
+    enum { MOST_BYTES = 64 << 20 };
+
+    if (iteration->count > 0)
+        return size;
+    return size * (size_t)dg_max(dg_min(iteration->most, MOST_BYTES / (int64_t)size), 1);
+}
+
 static dg_status push_result(dg_iteration *iteration, int index)
 {
     const dg_tensor *result = &iteration->results[iteration->body.first_output + index];
@@ -270,7 +280,8 @@ static dg_status push_result(dg_iteration *iteration, int index)
             iteration->count, dg_shape_text(NULL, &stack->type).text);
     if (size == 0)
         return DG_OK;
-    if (!dg_budget_take(budget_of(iteration), size) || !DG_LIST_RESERVE(&stack->bytes, size))
+    if (!dg_budget_take(budget_of(iteration), size) ||
+        !dg_result_reserve(&stack->bytes, room_for(iteration, size)))
         return dg_run_fail(iteration->run, DG_ERR_MEMORY,
                            "out of memory for scan output \"%s\" in iteration %" PRId64,
                            body_output(&iteration->body, index)->name, iteration->count);
@@ -357,7 +368,12 @@ static dg_status give_output(const dg_iteration *iteration, int index)
         return dg_run_fail(iteration->run, DG_ERR_UNSUPPORTED,
                            "output %d would have a rank above the limit of %d", index, DG_MAX_RANK);
     dg_tensor stacked = {stacked_type(&one, iteration->count, 0), stack->bytes.at};
-    return dg_run_give_copy(iteration->run, index, &stacked);
+    if (!stacked.data || stack->bytes.count < stack->bytes.capacity / 2 ||
+        iteration->run->out[index]->data)
+        return dg_run_give_copy(iteration->run, index, &stacked);
+    *iteration->run->out[index] = stacked;
+    stack->bytes.at = NULL;
+    return DG_OK;
 }
 
 dg_status dg_iteration_end(dg_iteration *iteration, dg_status status)
@@ -365,7 +381,7 @@ dg_status dg_iteration_end(dg_iteration *iteration, dg_status status)
     for (int i = 0; i < iteration->run->node->n_outputs; i++) {
         if (status == DG_OK)
             status = give_output(iteration, i);
-        free(iteration->stacks[i].bytes.at);
+        dg_result_free(iteration->stacks[i].bytes.at);
         free(iteration->stacks[i].empty.data);
         dg_collector_free(&iteration->stacks[i].sequence);
     }

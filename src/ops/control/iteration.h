@@ -30,6 +30,7 @@ typedef struct dg_iteration {
     const dg_run *run;
     dg_body body;
     int64_t count;        /* of the iterations so far */
+    int64_t most;         /* that there will be, if the operator knows; else 0 */
     const dg_tensor **in; /* the body's inputs; the operator sets those that are not carried */
     dg_tensor *results;   /* the body's outputs in the latest iteration */
     dg_tensor *spare, **out;

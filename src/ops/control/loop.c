@@ -73,6 +73,7 @@ static dg_status loop_reference(const dg_run *run)
     dg_tensor condition = {body.graph->inputs[CONDITION].value->type, &goes_on};
     dg_status status = DG_OK;
 
+    loop.most = only_element(run->in[COUNT], 0);
     loop.in[COUNT] = &count;
     loop.in[CONDITION] = &condition;
     while (goes_on && loop.count < limit) {

@@ -153,31 +153,39 @@ static struct slices input_slices(const dg_run *run, int index)
                      listed(run->node, "scan_input_directions", index));
 }
 
-/* Gives the body a tensor in scratch memory for each scanned input. */
-static dg_status make_slices(const dg_iteration *scan)
+/* A scanned input, and the body's slice of it. One that is a single run is read where it lies. */
+struct scanned {
+    struct slices slices;
+    char *whole;
+    dg_tensor slice;
+};
+
+static struct scanned *make_slices(const dg_iteration *scan, int count)
 {
     const dg_run *run = scan->run;
+    struct scanned *all = dg_run_scratch_matrix(run, count, sizeof *all);
 
-    for (int i = scan->body.n_carried; i < dg_count_own_inputs(run->node); i++) {
+    for (int n = 0, i = scan->body.n_carried; all && n < count; n++, i++) {
         dg_type type = without_axis(&run->in[i]->type, listed(run->node, "scan_input_axes", i));
-        dg_tensor *slice = dg_run_scratch(run, sizeof *slice);
-        void *data = dg_run_scratch(run, dg_type_bytes(&type));
-        if (!slice || !data)
-            return run->err->status;
-        *slice = (dg_tensor){type, data};
-        scan->in[i] = slice;
+        struct slices slices = input_slices(run, i);
+        void *data = dg_run_scratch(run, slices.n_rows == 1 ? 0 : dg_type_bytes(&type));
+        if (!data)
+            return NULL;
+        all[n] = (struct scanned){slices, run->in[i]->data, {type, data}};
+        scan->in[i] = &all[n].slice;
     }
-    return DG_OK;
+    return all;
 }
 
-static void fill_slices(const dg_iteration *scan)
+static void fill_slice(struct scanned *input, int64_t step)
 {
-    for (int i = scan->body.n_carried; i < dg_count_own_inputs(scan->run->node); i++) {
-        struct slices slices = input_slices(scan->run, i);
-        for (int64_t row = 0; row < slices.n_rows; row++)
-            memcpy((char *)scan->in[i]->data + (size_t)row * slices.run_bytes,
-                   run_at(&slices, scan->run->in[i]->data, row, scan->count), slices.run_bytes);
-    }
+    const struct slices *slices = &input->slices;
+
+    if (slices->n_rows == 1)
+        input->slice.data = run_at(slices, input->whole, 0, step);
+    for (int64_t row = 0; slices->n_rows > 1 && row < slices->n_rows; row++)
+        memcpy((char *)input->slice.data + (size_t)row * slices->run_bytes,
+               run_at(slices, input->whole, row, step), slices->run_bytes);
 }
 
 /* The output has been stacked along axis 0, in the order of the iterations. */
@@ -213,10 +221,13 @@ static dg_status scan_reference(const dg_run *run)
     if (dg_iteration_begin(&scan, run, &body) != DG_OK)
         return run->err->status;
 
-    int64_t n_steps = input_slices(run, body.n_carried).n_steps;
-    dg_status status = make_slices(&scan);
-    while (status == DG_OK && scan.count < n_steps) {
-        fill_slices(&scan);
+    scan.most = input_slices(run, body.n_carried).n_steps;
+    int n_scanned = dg_count_own_inputs(run->node) - body.n_carried;
+    struct scanned *scanned = make_slices(&scan, n_scanned);
+    dg_status status = scanned ? DG_OK : run->err->status;
+    while (scanned && status == DG_OK && scan.count < scan.most) {
+        for (int i = 0; i < n_scanned; i++)
+            fill_slice(&scanned[i], scan.count);
         status = dg_iterate(&scan);
     }
     status = dg_iteration_end(&scan, status);

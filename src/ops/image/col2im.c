@@ -6,7 +6,7 @@
 #include "tensor/element.h"
 
 enum { COLUMNS, IMAGE_SHAPE, BLOCK_SHAPE };
-enum { ELEMENTS_PER_RANGE = 8192 };
+enum { ELEMENTS_PER_RANGE = 32768 };
 
 /* The shapes of the convolution that would read those patches. The first two dims mean nothing. */
 struct shapes {

@@ -5,6 +5,7 @@
 #include <math.h>
 
 enum { X, ROIS };
+enum { GROUP = 16, BINS_PER_TASK = 128 };
 /* A region is its image's index, and then these corners. */
 enum { LEFT = 1, TOP, RIGHT, BOTTOM, ROI_SIZE };
 
@@ -31,6 +32,11 @@ typedef struct span {
     int64_t begin, end;
 } span;
 
+static int64_t clamp_pixel(double pixel, int64_t extent)
+{
+    return pixel >= (double)extent ? extent : pixel > 0 ? (int64_t)pixel : 0;
+}
+
 /* The pixels of one bin along an axis, on which the region goes from `first` to `last`. NaN, like
  * anything else outside the image, gives none. */
 static span bin_span(float first, float last, int64_t bin, int64_t n_bins, int64_t extent)
@@ -38,41 +44,57 @@ static span bin_span(float first, float last, int64_t bin, int64_t n_bins, int64
     float size = fmaxf(last - first + 1, 1) / (float)n_bins;
     double begin = floorf((float)bin * size) + first, end = ceilf((float)(bin + 1) * size) + first;
 
-    return (span){(int64_t)fmin(fmax(begin, 0), (double)extent),
-                  (int64_t)fmin(fmax(end, 0), (double)extent)};
+    return (span){clamp_pixel(begin, extent), clamp_pixel(end, extent)};
 }
 
-static float largest(const float *plane, int64_t width, span rows, span columns)
+/* Several channels at once, so that no comparison waits for the one before. A NaN is passed over.
+ */
+static void pool_bin(const float *x, const dg_dim *in, int64_t count, span rows, span columns,
+                     float *best)
 {
-    float best = rows.begin < rows.end && columns.begin < columns.end ? -INFINITY : 0;
+    bool is_empty = rows.begin >= rows.end || columns.begin >= columns.end;
 
+    for (int64_t channel = 0; channel < count; channel++)
+        best[channel] = is_empty ? 0 : -INFINITY;
     for (int64_t row = rows.begin; row < rows.end; row++) {
-        for (int64_t column = columns.begin; column < columns.end; column++)
-            best = fmaxf(best, plane[row * width + column]);
+        for (int64_t column = columns.begin; column < columns.end; column++) {
+            const float *pixel = x + row * in[3] + column;
+            for (int64_t channel = 0; channel < count; channel++, pixel += in[2] * in[3])
+                best[channel] = *pixel > best[channel] ? *pixel : best[channel];
+        }
     }
-    return best;
 }
 
-/* A task is one channel of one region. */
-static void pool_plane(void *context, int64_t task, int worker)
+/* A group of channels of one region. */
+static void pool_planes(const dg_run *run, int64_t task)
 {
-    const dg_run *run = context;
     const dg_dim *in = run->in[X]->type.dims, *out = run->out[0]->type.dims;
-    const float *roi = (const float *)run->in[ROIS]->data + task / in[1] * ROI_SIZE;
-    const float *plane =
-        (const float *)run->in[X]->data + ((int64_t)roi[0] * in[1] + task % in[1]) * in[2] * in[3];
-    float *y = (float *)run->out[0]->data + task * out[2] * out[3];
-    float corners[ROI_SIZE];
+    int64_t region = task % out[0], first = task / out[0] * GROUP;
+    int64_t count = dg_min(GROUP, in[1] - first), n_bins = out[2] * out[3];
+    const float *roi = (const float *)run->in[ROIS]->data + region * ROI_SIZE;
+    const float *x =
+        (const float *)run->in[X]->data + ((int64_t)roi[0] * in[1] + first) * in[2] * in[3];
+    float *y = (float *)run->out[0]->data + (region * in[1] + first) * n_bins;
+    float corners[ROI_SIZE], best[GROUP];
 
-    (void)worker;
     for (int i = LEFT; i < ROI_SIZE; i++)
         corners[i] = roundf(roi[i] * dg_attr_float(run->node, "spatial_scale"));
     for (int64_t row = 0; row < out[2]; row++) {
         span rows = bin_span(corners[TOP], corners[BOTTOM], row, out[2], in[2]);
-        for (int64_t column = 0; column < out[3]; column++)
-            *y++ = largest(plane, in[3], rows,
-                           bin_span(corners[LEFT], corners[RIGHT], column, out[3], in[3]));
+        for (int64_t column = 0; column < out[3]; column++, y++) {
+            pool_bin(x, in, count, rows,
+                     bin_span(corners[LEFT], corners[RIGHT], column, out[3], in[3]), best);
+            for (int64_t channel = 0; channel < count; channel++)
+                y[channel * n_bins] = best[channel];
+        }
     }
+}
+
+static void pool_regions(void *context, int64_t begin, int64_t end, int worker)
+{
+    (void)worker;
+    for (int64_t task = begin; task < end; task++)
+        pool_planes(context, task);
 }
 
 static dg_status max_roi_pool_reference(const dg_run *run)
@@ -87,7 +109,8 @@ static dg_status max_roi_pool_reference(const dg_run *run)
                                "region %" PRId64 " is of image %g, but the batch has %" PRId64, i,
                                image, n_images);
     }
-    dg_parallel_for(&run->machine->team, out[0] * out[1], pool_plane, (void *)run);
+    dg_parallel_ranges(&run->machine->team, out[0] * dg_ceil_div(out[1], GROUP),
+                       BINS_PER_TASK / out[2] / out[3], pool_regions, (void *)run);
     return DG_OK;
 }
 

@@ -2,6 +2,8 @@
 #include "ops/image/window.h"
 #include "ops/movement.h"
 
+#include <stdatomic.h>
+
 enum { X, INDICES, OUTPUT_SHAPE };
 
 static dg_status max_unpool_infer(const dg_infer *infer)
@@ -19,34 +21,74 @@ static dg_status max_unpool_infer(const dg_infer *infer)
     return dg_require_shape(infer, INDICES, x->rank, x->dims);
 }
 
-/* In order, since of two values for one index the later stays. Gives how many were valid. */
-DG_INLINE int64_t put_back(const dg_run *run, size_t bytes)
+/* Fills elements `low` to `high` of y from values `first` to `end`. In order, since of two values
+ * for one index the later stays. Gives the first value whose index is elsewhere, or `end`. */
+DG_INLINE int64_t put_back_as(const dg_run *run, int64_t first, int64_t end, int64_t low,
+                              int64_t high, size_t bytes)
 {
     const int64_t *indices = run->in[INDICES]->data;
-    const int64_t count = dg_type_count(&run->in[X]->type);
-    const int64_t size = dg_type_count(&run->out[0]->type);
     const char *x = run->in[X]->data;
     char *y = run->out[0]->data;
-    int64_t i = 0;
+    int64_t i = first;
 
-    for (; i < count && indices[i] >= 0 && indices[i] < size; i++)
+    memset(y + low * bytes, 0, (size_t)(high - low) * bytes);
+    for (; i < end && indices[i] >= low && indices[i] < high; i++)
         memcpy(y + indices[i] * bytes, x + i * bytes, bytes);
     return i;
 }
 
+static int64_t put_back(const dg_run *run, int64_t first, int64_t end, int64_t low, int64_t high)
+{
+    size_t bytes = dg_dtype_bytes(run->out[0]->type.dtype, 1);
+
+    return bytes == sizeof(float) ? put_back_as(run, first, end, low, high, sizeof(float))
+                                  : put_back_as(run, first, end, low, high, bytes);
+}
+
 static dg_status max_unpool_reference(const dg_run *run)
 {
-    const dg_tensor *y = run->out[0];
-    size_t bytes = dg_dtype_bytes(y->type.dtype, 1);
+    const dg_type *y = &run->out[0]->type;
+    int64_t count = dg_type_count(&run->in[X]->type);
+    int64_t done = put_back(run, 0, count, 0, dg_type_count(y));
 
-    memset(y->data, 0, dg_type_bytes(&y->type));
-
-    int64_t done = bytes == sizeof(float) ? put_back(run, sizeof(float)) : put_back(run, bytes);
-    if (done < dg_type_count(&run->in[X]->type))
+    if (done < count)
         return dg_run_fail(
             run, DG_ERR_VALUE, "index %" PRId64 " is out of range for an output of shape %s",
-            ((const int64_t *)run->in[INDICES]->data)[done], dg_shape_text(NULL, &y->type).text);
+            ((const int64_t *)run->in[INDICES]->data)[done], dg_shape_text(NULL, y).text);
     return DG_OK;
+}
+
+struct planes {
+    const dg_run *run;
+    int64_t x_pixels, y_pixels;
+    atomic_bool has_strays;
+};
+
+static void fill_planes(void *context, int64_t begin, int64_t end, int worker)
+{
+    struct planes *planes = context;
+
+    (void)worker;
+    for (int64_t i = begin; i < end; i++) {
+        int64_t x_end = (i + 1) * planes->x_pixels, low = i * planes->y_pixels;
+        if (put_back(planes->run, i * planes->x_pixels, x_end, low, low + planes->y_pixels) < x_end)
+            atomic_store(&planes->has_strays, true);
+    }
+}
+
+/* MaxPool's indices stay in their own planes, which threads can then share. */
+static dg_status max_unpool_tuned(const dg_run *run)
+{
+    enum { ELEMENTS_PER_TASK = 1 << 14 };
+    const dg_type *x = &run->in[X]->type, *y = &run->out[0]->type;
+    int64_t count = dg_type_count_axes(x, 0, 2);
+    if (count != dg_type_count_axes(y, 0, 2))
+        return max_unpool_reference(run);
+
+    struct planes planes = {run, dg_type_count(x) / count, dg_type_count(y) / count};
+    dg_parallel_ranges(&run->machine->team, count, ELEMENTS_PER_TASK / planes.y_pixels, fill_planes,
+                       &planes);
+    return atomic_load(&planes.has_strays) ? max_unpool_reference(run) : DG_OK;
 }
 
 const dg_op_def dg_op_max_unpool = {
@@ -62,4 +104,5 @@ const dg_op_def dg_op_max_unpool = {
               DG_LIST_ATTR("strides")},
     .infer = max_unpool_infer,
     .reference = max_unpool_reference,
+    .tuned = max_unpool_tuned,
 };

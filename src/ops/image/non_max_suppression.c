@@ -59,8 +59,8 @@ static int64_t build_heap(const float *scores, int64_t n_boxes, const float *thr
     int64_t count = 0;
 
     for (int64_t i = 0; i < n_boxes; i++) {
-        if (!threshold || scores[i] > *threshold)
-            heap[count++] = (struct candidate){isnan(scores[i]) ? -INFINITY : scores[i], i};
+        heap[count] = (struct candidate){isnan(scores[i]) ? -INFINITY : scores[i], i};
+        count += !threshold || scores[i] > *threshold;
     }
     for (int64_t at = count / 2 - 1; at >= 0; at--)
         sift_down(heap, count, at, heap[at]);
@@ -97,29 +97,54 @@ static struct box box_of(const float *given, bool is_centred)
     return box;
 }
 
-static bool overlaps_any(struct box box, const struct box *kept, int64_t count, float threshold)
-{
-    for (const struct box *other = kept; other < kept + count; other++) {
-        float width = lesser(box.high[0], other->high[0]) - greater(box.low[0], other->low[0]);
-        float height = lesser(box.high[1], other->high[1]) - greater(box.low[1], other->low[1]);
+/* Boxes that have been kept, side by side so that the compiler makes vectors of them. Those that
+ * are still zero overlap nothing. */
+enum { BUNDLE = 8 };
+struct bundle {
+    float low[2][BUNDLE], high[2][BUNDLE], area[BUNDLE];
+};
 
-        if (lesser(width, height) > 0 &&
-            width * height / (box.area + other->area - width * height) > threshold)
-            return true;
+static void keep_box(struct bundle *kept, int64_t index, struct box box)
+{
+    struct bundle *bundle = &kept[index / BUNDLE];
+
+    if (index % BUNDLE == 0)
+        *bundle = (struct bundle){0};
+    for (int i = 0; i < 2; i++) {
+        bundle->low[i][index % BUNDLE] = box.low[i];
+        bundle->high[i][index % BUNDLE] = box.high[i];
     }
-    return false;
+    bundle->area[index % BUNDLE] = box.area;
+}
+
+static bool overlaps_any(struct box box, const struct bundle *kept, int64_t count, float threshold)
+{
+    int overlaps = 0;
+
+    for (const struct bundle *other = kept; count > 0 && !overlaps; other++, count -= BUNDLE) {
+        for (int i = 0; i < BUNDLE; i++) {
+            float width =
+                lesser(box.high[0], other->high[0][i]) - greater(box.low[0], other->low[0][i]);
+            float height =
+                lesser(box.high[1], other->high[1][i]) - greater(box.low[1], other->low[1][i]);
+            float share = width * height / (box.area + other->area[i] - width * height);
+
+            overlaps |= (lesser(width, height) > 0) & (share > threshold);
+        }
+    }
+    return overlaps;
 }
 
 /* ---- A task is one class of one image ---- */
 
 struct problem {
     const dg_run *run;
-    int64_t n_classes, n_boxes, most_kept;
+    int64_t n_classes, n_boxes, most_kept, n_bundles;
     bool is_centred;
     float iou_threshold;
     const float *score_threshold; /* or NULL */
     struct candidate *heaps;      /* [workers][n_boxes] */
-    struct box *kept;             /* [workers][most_kept] */
+    struct bundle *kept;          /* [workers][n_bundles] */
     int64_t *chosen;              /* [tasks][most_kept] */
     int64_t *counts;              /* [tasks] */
 };
@@ -129,7 +154,7 @@ static void choose_boxes(const struct problem *problem, int64_t task, int worker
     const dg_run *run = problem->run;
     const float *boxes = run->in[BOXES]->data, *scores = run->in[SCORES]->data;
     struct candidate *heap = problem->heaps + worker * problem->n_boxes;
-    struct box *kept = problem->kept + worker * problem->most_kept;
+    struct bundle *kept = problem->kept + worker * problem->n_bundles;
     int64_t count = 0, left = build_heap(scores + task * problem->n_boxes, problem->n_boxes,
                                          problem->score_threshold, heap);
 
@@ -143,7 +168,7 @@ static void choose_boxes(const struct problem *problem, int64_t task, int worker
         sift_down(heap, left, 0, heap[left]);
         if (!overlaps_any(box, kept, count, problem->iou_threshold)) {
             problem->chosen[task * problem->most_kept + count] = index;
-            kept[count++] = box;
+            keep_box(kept, count++, box);
         }
     }
     problem->counts[task] = count;
@@ -204,7 +229,8 @@ static dg_status suppression_reference(const dg_run *run)
 
     int64_t n_tasks = dims[0] * dims[1];
     problem.heaps = dg_run_scratch_matrix(run, workers, (size_t)dims[2] * sizeof *problem.heaps);
-    problem.kept = dg_run_scratch_matrix(run, workers * problem.most_kept, sizeof *problem.kept);
+    problem.n_bundles = dg_ceil_div(problem.most_kept, BUNDLE);
+    problem.kept = dg_run_scratch_matrix(run, workers * problem.n_bundles, sizeof *problem.kept);
     problem.chosen = dg_run_scratch_matrix(run, n_tasks * problem.most_kept, sizeof(int64_t));
     problem.counts = dg_run_scratch_matrix(run, n_tasks, sizeof(int64_t));
     if (!problem.heaps || !problem.kept || !problem.chosen || !problem.counts)

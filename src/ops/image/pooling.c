@@ -1,5 +1,6 @@
 /* MaxPool, AveragePool and LpPool, their global forms, and the channels-last forms of lowering. */
-#include "kernels/image/channelwise.h"
+#include "kernels/image/pooling.h"
+#include "kernels/move/convert.h"
 #include "kernels/rows/reduce.h"
 #include "ops/image/window.h"
 #include "tensor/element.h"
@@ -236,32 +237,70 @@ static dg_status pool_reference(const dg_run *run)
     return DG_OK;
 }
 
+static bool has_kernel(const struct problem *problem)
+{
+    dg_dtype dtype = problem->x->type.dtype;
+
+    if (problem->indices && (problem->is_column_major || dg_dtype_in(dtype, DG_TYPES_8BIT_INT)))
+        return false;
+    return dtype != DG_FLOAT64 && problem->power <= 2 && dg_type_count(&problem->x->type) > 0;
+}
+
+static dg_pooling pooling_of(const dg_node *node, const struct problem *problem)
+{
+    dg_pool_kind norm = problem->power == 1 ? DG_POOL_L1 : DG_POOL_L2;
+    dg_pooling job = {
+        .kind = problem->kind == POOL_MAX       ? DG_POOL_MAX
+                : problem->kind == POOL_AVERAGE ? DG_POOL_AVERAGE
+                                                : norm,
+        .dtype = problem->x->type.dtype,
+        .window = problem->window,
+        .channels = dg_is_channels_last(node) ? problem->channels : 1,
+        .x = problem->x->data,
+        .y = problem->y->data,
+        .counts_padding = problem->counts_padding,
+        .indices = problem->indices,
+    };
+
+    job.window.images *= problem->channels / job.channels;
+    return job;
+}
+
 static dg_status pool_tuned(const dg_run *run)
 {
     struct problem problem = describe(run);
-    dg_staged_images images;
-    if (problem.indices || !dg_dtype_in(problem.x->type.dtype, DG_TYPES_AS_FLOAT32))
+    if (!has_kernel(&problem) || !dg_pooling_suits(&problem.window))
         return pool_reference(run);
-    if (!dg_stage_images(run, &images))
-        return run->err->status;
 
-    dg_channelwise job = {
-        .kind = problem.kind == POOL_MAX ? DG_CHANNELWISE_MAX : DG_CHANNELWISE_AVERAGE,
-        .window = problem.window,
-        .channels = problem.channels,
-        .x = images.x,
-        .y = images.y,
-        .counts_padding = problem.counts_padding,
-    };
-    if (!dg_channelwise_run(run->machine, &job))
+    dg_pooling job = pooling_of(run->node, &problem);
+    int64_t count = dg_type_count(&problem.y->type);
+    if (dg_dtype_in(job.dtype, DG_TYPES_HALF)) {
+        job.x = dg_as_float32(run, job.dtype, job.x, dg_type_count(&problem.x->type));
+        job.y = dg_run_scratch(run, (size_t)count * sizeof(float));
+        job.dtype = DG_FLOAT32;
+    }
+    if (!job.x || !job.y)
+        return run->err->status;
+    if (!dg_pooling_run(run->machine, &job))
         return dg_run_lacks_scratch(run);
-    return dg_deliver_images(run, &images);
+    if (job.y != problem.y->data)
+        dg_convert_parallel(run->machine, DG_FLOAT32, job.y, problem.y->type.dtype, problem.y->data,
+                            count);
+    return DG_OK;
 }
 
 static dg_status global_pool_tuned(const dg_run *run)
 {
+    pool_kind kind = form_of(run->node)->kind;
+    int64_t power = kind == POOL_NORM ? dg_attr_int(run->node, "p") : 1;
+    if (power > 2)
+        return pool_reference(run);
+
+    dg_reduce_kind norm = power == 1 ? DG_REDUCE_L1 : DG_REDUCE_L2;
     dg_reduction reduction = {
-        .kind = form_of(run->node)->kind == POOL_MAX ? DG_REDUCE_MAX : DG_REDUCE_MEAN,
+        .kind = kind == POOL_MAX       ? DG_REDUCE_MAX
+                : kind == POOL_AVERAGE ? DG_REDUCE_MEAN
+                                       : norm,
         .x = run->in[0],
         .axes = dg_axes_from(2, run->in[0]->type.rank),
         .values = run->out[0]->data,
@@ -328,6 +367,7 @@ const dg_op_def dg_op_lp_pool = {
     .attrs = {POOL_ATTRS, {DG_INT("p", 2)}},
     .sharding = &sharding,
     .infer = pool_infer,
+    .tuned = pool_tuned,
 };
 
 const dg_op_def dg_op_global_max_pool = {
@@ -358,6 +398,7 @@ const dg_op_def dg_op_global_lp_pool = {
     .attrs = {{DG_INT("p", 2)}},
     .sharding = &sharding,
     .infer = pool_infer,
+    .tuned = global_pool_tuned,
 };
 
 const dg_op_def dg_op_channels_last_max_pool = {
@@ -365,7 +406,7 @@ const dg_op_def dg_op_channels_last_max_pool = {
     .domain = DG_DOMAIN_CPU,
     .summary = "MaxPool of channels-last images, without indices",
     .since_opset = 1,
-    POOL_OF(DG_TYPE(DG_FLOAT32), POOL_MAX),
+    POOL_OF(DG_TYPE(DG_FLOAT32) | DG_TYPES_8BIT_INT, POOL_MAX),
     .attrs = {POOL_ATTRS, {DG_INT("storage_order", 0)}},
     .infer = pool_infer,
     .tuned = pool_tuned,

@@ -1,5 +1,6 @@
 /* Resize's execution: where each position of the result lies in the input, and its taps there. */
 #include "kernels/image/resample.h"
+#include "kernels/image/stencil.h"
 #include "ops/image/resize.h"
 
 #include <math.h>
@@ -92,7 +93,7 @@ static double weight_at(const struct filter *filter, double distance)
     double a = filter->cubic_a, d = fabs(distance);
 
     if (filter->mode == LINEAR)
-        return fmax(1 - d, 0);
+        return d < 1 ? 1 - d : 0;
     if (d <= 1)
         return ((a + 2) * d - (a + 3)) * d * d + 1;
     return d < 2 ? a * (d - 1) * (d - 2) * (d - 2) : 0;
@@ -107,7 +108,7 @@ static int64_t clamp_source(int64_t source, int64_t size)
 static void weigh_neighbours(const struct filter *filter, double x, double stretch, int64_t size,
                              dg_resample_taps taps)
 {
-    int64_t first = (int64_t)floor(x) - taps.n_taps / 2 + 1;
+    int64_t first = dg_pixel_below(x) - taps.n_taps / 2 + 1;
     double total = 0;
 
     for (int64_t tap = 0; tap < taps.n_taps; tap++) {
@@ -184,13 +185,19 @@ static dg_status resize(const dg_run *run, dg_dtype computed)
     return DG_OK;
 }
 
+/* Both paths round bytes from float32, or they would differ wherever a sum is nearly a tie. */
+static dg_status resize_in_float32(const dg_run *run, dg_dtype_set dtypes)
+{
+    bool is_narrow = dg_dtype_in(run->out[0]->type.dtype, dtypes | DG_TYPES_8BIT_INT);
+    return resize(run, is_narrow ? DG_FLOAT32 : DG_FLOAT64);
+}
+
 dg_status dg_resize_reference(const dg_run *run)
 {
-    return resize(run, DG_FLOAT64);
+    return resize_in_float32(run, 0);
 }
 
 dg_status dg_resize_tuned(const dg_run *run)
 {
-    bool is_narrow = dg_dtype_in(run->out[0]->type.dtype, DG_TYPES_AS_FLOAT32);
-    return resize(run, is_narrow ? DG_FLOAT32 : DG_FLOAT64);
+    return resize_in_float32(run, DG_TYPES_AS_FLOAT32);
 }

@@ -7,7 +7,7 @@
 #define INTEGER_CODES (DG_TYPES_NIBBLE_INT | DG_TYPE(DG_UINT8))
 #define FLOAT_CODES (DG_TYPES_FP8 | DG_TYPE(DG_FLOAT4_E2M1))
 
-enum { IN_SCALES = 2, IN_ZERO_POINTS, GRAIN_ELEMENTS = 2048 };
+enum { IN_SCALES = 2, IN_ZERO_POINTS, GRAIN_ELEMENTS = 4096, N_NIBBLES = 16 };
 
 /* uint8 data holds 8 / bits codes a byte along its last axis, and so do its zero points. */
 struct table {
@@ -103,6 +103,8 @@ struct job {
     const dg_run *run;
     struct table table;
     dg_type gathered; /* the table's shape, with the indices in place of their axis */
+    bool has_nibbles;
+    float nibbles[N_NIBBLES]; /* what each stands for */
 };
 
 /* The table's position along an axis, for the output's; -1 for an index that is out of range. */
@@ -131,6 +133,29 @@ static float load_code(const struct table *table, const dg_tensor *tensor, int64
     return (float)dg_load_double(tensor->type.dtype, tensor->data, index);
 }
 
+/* Codes of one block. Nibbles have few enough values to look up. */
+static void dequantise(const struct job *job, int64_t from, int64_t to, int64_t count,
+                       float zero_point, float scale)
+{
+    const dg_tensor *codes = job->run->in[DG_DATA], *y = job->run->out[0];
+    int64_t done = 0;
+
+    if (job->has_nibbles && y->type.dtype == DG_FLOAT32 && from % 2 == 0 && count > 1) {
+        const uint8_t *pairs = (const uint8_t *)codes->data + from / 2;
+        float values[N_NIBBLES], *out = (float *)y->data + to;
+
+        for (int i = 0; i < N_NIBBLES; i++)
+            values[i] = (job->nibbles[i] - zero_point) * scale;
+        for (; done + 2 <= count; done += 2, pairs++) {
+            out[done] = values[*pairs & 15];
+            out[done + 1] = values[*pairs >> 4];
+        }
+    }
+    for (; done < count; done++)
+        dg_store_double(y->type.dtype, y->data, to + done,
+                        (load_code(&job->table, codes, from + done) - zero_point) * scale);
+}
+
 /* An index that is out of range gives zeros. */
 static void gather_line(const struct job *job, int64_t line)
 {
@@ -152,22 +177,21 @@ static void gather_line(const struct job *job, int64_t line)
 
     int64_t block_size = block_along(table, last);
     int64_t first_zero_point = scale_line * table->zero_points.dims[last] * table->per_byte;
-    float scale = 0;
-    for (int64_t i = 0, block = -1; i < length; i++) {
-        int64_t source = source_of(job, last, i);
+    for (int64_t i = 0, count; i < length; i += count) {
+        int64_t source = source_of(job, last, i), block = source / block_size;
+
+        count = table->gather_axis == last ? 1 : dg_min(block_size, length - i);
         if (is_outside || source < 0) {
-            dg_store_double(y->type.dtype, y->data, line * length + i, 0);
+            memset((char *)y->data + dg_dtype_bytes(y->type.dtype, line * length + i), 0,
+                   dg_dtype_bytes(y->type.dtype, count));
             continue;
         }
-        if (block < 0 || source < block * block_size || source - block * block_size >= block_size) {
-            block = source / block_size;
-            scale = (float)dg_load_double(y->type.dtype, in[IN_SCALES]->data,
-                                          scale_line * table->scales.dims[last] + block);
-            if (in[IN_ZERO_POINTS])
-                zero_point = load_code(table, in[IN_ZERO_POINTS], first_zero_point + block);
-        }
-        float code = load_code(table, in[DG_DATA], code_line * table->codes.dims[last] + source);
-        dg_store_double(y->type.dtype, y->data, line * length + i, (code - zero_point) * scale);
+        float scale = (float)dg_load_double(y->type.dtype, in[IN_SCALES]->data,
+                                            scale_line * table->scales.dims[last] + block);
+        if (in[IN_ZERO_POINTS])
+            zero_point = load_code(table, in[IN_ZERO_POINTS], first_zero_point + block);
+        dequantise(job, code_line * table->codes.dims[last] + source, line * length + i, count,
+                   zero_point, scale);
     }
 }
 
@@ -189,6 +213,10 @@ static dg_status gather_reference(const dg_run *run)
         return run->err->status;
 
     int axis = job.table.gather_axis, last = job.table.codes.rank - 1;
+    uint8_t all_nibbles[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};
+    job.has_nibbles = dg_dtype_bits(job.table.codes.dtype) == 4 * job.table.per_byte;
+    for (int i = 0; job.has_nibbles && i < N_NIBBLES; i++)
+        job.nibbles[i] = load_code(&job.table, &(dg_tensor){job.table.codes, all_nibbles}, i);
     job.gathered = job.table.codes;
     job.gathered.dims[axis] = dg_type_count(&indices->type);
     dg_parallel_ranges(&run->machine->team, dg_type_count_axes(&job.gathered, 0, last),

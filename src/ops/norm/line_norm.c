@@ -39,6 +39,17 @@ static dg_status lp_reference(const dg_run *run)
     return dg_map_lines(run, dg_attr_int(run->node, "axis"), divide_by_norm);
 }
 
+static dg_status lp_tuned(const dg_run *run)
+{
+    dg_softmax lines =
+        dg_lines_of(run, dg_attr_int(run->node, "p") == 1 ? DG_L1_NORMALISE : DG_L2_NORMALISE);
+
+    if (lines.dtype == DG_FLOAT64)
+        return lp_reference(run);
+    dg_softmax_run(run->machine, &lines);
+    return DG_OK;
+}
+
 static const dg_sharding_def lp_sharding = {
     .summary = "ab -> a1. The normalised axis is whole.",
     .own_axes = "normalised",
@@ -56,6 +67,7 @@ const dg_op_def dg_op_lp_normalization = {
     .sharding = &lp_sharding,
     .infer = lp_infer,
     .reference = lp_reference,
+    .tuned = lp_tuned,
 };
 
 /* ---- LRN ---- */

@@ -15,6 +15,8 @@
 enum {
     GRAIN = 8192,     /* even, so that no two threads write to one byte */
     MIN_FAST_RUN = 8, /* of elements with the same scale */
+    RUNS_PER_TASK = 256,
+    FAST_GRAIN = 64 << 10,
 };
 
 /* ---- Inference ---- */
@@ -238,6 +240,18 @@ static dg_status linear_reference(const dg_run *run)
     return DG_OK;
 }
 
+/* How many elements from this one on have its scale. */
+static int64_t run_from(const struct job *job, int64_t index)
+{
+    if (job->block_size == 0)
+        return job->inner - index % job->inner;
+    if (job->inner > 1)
+        return 1;
+
+    int64_t along = index % job->extent;
+    return dg_min(job->block_size - along % job->block_size, job->extent - along);
+}
+
 /* Between float32 and bytes, a run of elements with one scale at a time. */
 static void convert_runs(void *context, int64_t begin, int64_t end, int worker)
 {
@@ -250,7 +264,7 @@ static void convert_runs(void *context, int64_t begin, int64_t end, int worker)
                                (int32_t)load(job->zero_point, entry),
                                (float)load(job->scale, entry)};
 
-        count = dg_min(job->inner - index % job->inner, end - index);
+        count = dg_min(run_from(job, index), end - index);
         if (job->quantises)
             job->kernels->encode(code, (const float *)job->x->data + index, count,
                                  (char *)job->y->data + index);
@@ -267,10 +281,10 @@ static dg_status linear_tuned(const dg_run *run)
     const dg_type *codes = job.quantises ? &job.y->type : &job.x->type;
 
     if (real->dtype != DG_FLOAT32 || !dg_dtype_in(codes->dtype, DG_TYPES_8BIT_INT) ||
-        (job.quantises && job.precision != DG_FLOAT32) || job.block_size > 0 ||
-        job.inner < MIN_FAST_RUN)
+        (job.quantises && job.precision != DG_FLOAT32) || run_from(&job, 0) < MIN_FAST_RUN)
         return linear_reference(run);
-    dg_parallel_ranges(&run->machine->team, dg_type_count(real), GRAIN, convert_runs, &job);
+    dg_parallel_ranges(&run->machine->team, dg_type_count(real),
+                       dg_min(RUNS_PER_TASK * run_from(&job, 0), FAST_GRAIN), convert_runs, &job);
     return DG_OK;
 }
 

@@ -38,41 +38,49 @@ static dg_status infer_like(const dg_infer *infer)
     return dg_read_dtype(infer, "dtype", infer->node->op->outputs->dtypes, &y->dtype);
 }
 
-static void fill_normal(const dg_run *run, dg_generator *generator, void *context)
-{
-    const dg_tensor *y = run->out[0];
-    double mean = dg_attr_float(run->node, "mean"), scale = dg_attr_float(run->node, "scale");
-    double pair[2] = {0};
+enum { PIECE = 512, DRAWS_PER_TASK = 2048 };
 
-    (void)context;
-    for (int64_t i = 0, count = dg_type_count(&y->type); i < count; i++) {
-        if (i % 2 == 0)
-            dg_draw_normals(generator, y->type.dtype == DG_FLOAT64, pair);
-        dg_store_double(y->type.dtype, y->data, i, pair[i % 2] * scale + mean);
-    }
+struct distribution {
+    bool is_normal;
+    double scale, shift;
+};
+
+static void fill_numbers(const dg_run *run, dg_generator *generator, int64_t piece, void *context,
+                         int worker)
+{
+    const struct distribution distribution = *(const struct distribution *)context;
+    const dg_tensor *y = run->out[0];
+    const dg_dtype dtype = y->type.dtype;
+    int64_t first = piece * PIECE, count = dg_min(dg_type_count(&y->type) - first, PIECE);
+    double numbers[PIECE];
+
+    (void)worker;
+    if (distribution.is_normal)
+        dg_draw_normals(generator, dtype == DG_FLOAT64, numbers, dg_round_up(count, 2));
+    else
+        dg_draw_units(generator, dtype == DG_FLOAT64, numbers, count);
+    for (int64_t i = 0; i < count; i++)
+        dg_store_real(dtype, y->data, first + i,
+                      numbers[i] * distribution.scale + distribution.shift);
 }
 
-static void fill_uniform(const dg_run *run, dg_generator *generator, void *context)
+static dg_status draw_numbers(const dg_run *run, struct distribution distribution)
 {
-    const dg_tensor *y = run->out[0];
-    double low = dg_attr_float(run->node, "low"), span = dg_attr_float(run->node, "high") - low;
-
-    (void)context;
-    for (int64_t i = 0, count = dg_type_count(&y->type); i < count; i++)
-        dg_store_double(y->type.dtype, y->data, i,
-                        dg_draw_unit(generator, y->type.dtype == DG_FLOAT64) * span + low);
+    dg_draw(run, dg_ceil_div(dg_type_count(&run->out[0]->type), PIECE), DRAWS_PER_TASK / PIECE,
+            fill_numbers, &distribution);
+    return DG_OK;
 }
 
 static dg_status normal_reference(const dg_run *run)
 {
-    dg_draw(run, fill_normal, NULL);
-    return DG_OK;
+    return draw_numbers(run, (struct distribution){true, dg_attr_float(run->node, "scale"),
+                                                   dg_attr_float(run->node, "mean")});
 }
 
 static dg_status uniform_reference(const dg_run *run)
 {
-    dg_draw(run, fill_uniform, NULL);
-    return DG_OK;
+    double low = dg_attr_float(run->node, "low"), span = dg_attr_float(run->node, "high") - low;
+    return draw_numbers(run, (struct distribution){false, span, low});
 }
 
 const dg_op_def dg_op_random_normal = {
@@ -188,9 +196,9 @@ static void accumulate_weights(const dg_tensor *logits, int64_t row, double *tot
     double largest = -INFINITY, total = 0;
 
     for (int64_t i = 0; i < n_classes; i++) {
-        totals[i] = dg_load_double(logits->type.dtype, logits->data, row * n_classes + i);
-        if (isfinite(totals[i]))
-            largest = fmax(largest, totals[i]);
+        totals[i] = dg_load_real(logits->type.dtype, logits->data, row * n_classes + i);
+        if (isfinite(totals[i]) && totals[i] > largest)
+            largest = totals[i];
     }
     for (int64_t i = 0; i < n_classes; i++) {
         total += isfinite(totals[i]) ? exp(totals[i] - largest) : 0;
@@ -213,27 +221,30 @@ static int64_t first_above(const double *totals, int64_t count, double bound)
     return low;
 }
 
-static void fill_samples(const dg_run *run, dg_generator *generator, void *context)
+static void fill_samples(const dg_run *run, dg_generator *generator, int64_t row, void *context,
+                         int worker)
 {
     const dg_tensor *y = run->out[0];
     int64_t n_classes = run->in[0]->type.dims[1], n_samples = y->type.dims[1];
-    double *totals = context;
+    double *totals = (double *)context + worker * n_classes;
 
-    for (int64_t row = 0; row < y->type.dims[0]; row++) {
-        accumulate_weights(run->in[0], row, totals);
-        for (int64_t i = row * n_samples; i < (row + 1) * n_samples; i++) {
-            double bound = dg_draw_unit(generator, true) * totals[n_classes - 1];
-            dg_store_int(y->type.dtype, y->data, i, first_above(totals, n_classes, bound));
-        }
+    accumulate_weights(run->in[0], row, totals);
+    for (int64_t i = row * n_samples; i < (row + 1) * n_samples; i++) {
+        double unit;
+        dg_draw_units(generator, true, &unit, 1);
+        dg_store_int(y->type.dtype, y->data, i,
+                     first_above(totals, n_classes, unit * totals[n_classes - 1]));
     }
 }
 
 static dg_status multinomial_reference(const dg_run *run)
 {
-    double *totals = dg_run_scratch_matrix(run, run->in[0]->type.dims[1], sizeof *totals);
+    const dg_dim *dims = run->in[0]->type.dims;
+    double *totals = dg_run_scratch_matrix(run, dg_min(run->machine->team.size, dims[0]),
+                                           (size_t)dims[1] * sizeof *totals);
     if (!totals)
         return run->err->status;
-    dg_draw(run, fill_samples, totals);
+    dg_draw(run, dims[0], DRAWS_PER_TASK / dims[1], fill_samples, totals);
     return DG_OK;
 }
 

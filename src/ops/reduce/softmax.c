@@ -1,5 +1,5 @@
 /* Softmax, LogSoftmax and Hardmax. */
-#include "kernels/rows/softmax.h"
+#include "kernels/rows/reduce.h"
 #include "ops/lines.h"
 #include "ops/sharding.h"
 #include "tensor/element.h"
@@ -34,18 +34,7 @@ static void softmax_upgrade(dg_edit *edit, dg_node *node, int opset)
 
 static dg_softmax describe(const dg_run *run)
 {
-    const dg_type *type = &run->in[0]->type;
-    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), type->rank);
-
-    return (dg_softmax){
-        .logarithm = run->node->op == &dg_op_log_softmax,
-        .dtype = type->dtype,
-        .outer = dg_type_count_axes(type, 0, axis),
-        .length = type->dims[axis],
-        .inner = dg_type_count_axes(type, axis + 1, type->rank),
-        .x = run->in[0]->data,
-        .y = run->out[0]->data,
-    };
+    return dg_lines_of(run, run->node->op == &dg_op_log_softmax ? DG_LOG_SOFTMAX : DG_SOFTMAX);
 }
 
 static void reference_line(const dg_softmax *softmax, int64_t start)
@@ -71,7 +60,8 @@ static void reference_line(const dg_softmax *softmax, int64_t start)
     for (int64_t i = start; i < end; i += step) {
         double shifted = dg_load_double(softmax->dtype, softmax->x, i) - largest;
         dg_store_double(softmax->dtype, softmax->y, i,
-                        softmax->logarithm ? shifted - log_total : exp(shifted) / total);
+                        softmax->kind == DG_LOG_SOFTMAX ? shifted - log_total
+                                                        : exp(shifted) / total);
     }
 }
 
@@ -160,6 +150,28 @@ static dg_status hardmax_reference(const dg_run *run)
     return dg_map_lines(run, dg_attr_int(run->node, "axis"), mark_largest);
 }
 
+static dg_status hardmax_tuned(const dg_run *run)
+{
+    const dg_tensor *x = run->in[0];
+    dg_softmax lines = dg_lines_of(run, DG_SOFTMAX);
+    int64_t n_lines = lines.outer * lines.inner;
+    dg_reduction search = {
+        .kind = DG_REDUCE_MAX,
+        .x = x,
+        .axes = 1U << dg_wrap_axis(dg_attr_int(run->node, "axis"), x->type.rank),
+        .indices = dg_run_scratch_matrix(run, n_lines, sizeof(int64_t)),
+    };
+
+    if (!search.indices || !dg_reduce(run->machine, &search))
+        return dg_run_lacks_scratch(run);
+    memset(lines.y, 0, dg_type_bytes(&x->type));
+    for (int64_t line = 0; line < n_lines; line++) {
+        int64_t along = line / lines.inner * lines.length + search.indices[line];
+        dg_store_double(lines.dtype, lines.y, along * lines.inner + line % lines.inner, 1);
+    }
+    return DG_OK;
+}
+
 const dg_op_def dg_op_hardmax = {
     .name = "Hardmax",
     .summary = "1 at the first largest element along an axis, and 0 elsewhere",
@@ -172,4 +184,5 @@ const dg_op_def dg_op_hardmax = {
     .sharding = &sharding,
     .infer = dg_infer_along_axis,
     .reference = hardmax_reference,
+    .tuned = hardmax_tuned,
 };

@@ -4,6 +4,7 @@
 #include "tensor/element.h"
 
 enum { SEQUENCE, TENSOR };
+enum { BYTES_PER_TASK = 256 << 10 };
 
 dg_status dg_run_give_collected(const dg_run *run, int index, dg_collector *collector)
 {
@@ -21,6 +22,51 @@ dg_status dg_run_give_copy(const dg_run *run, int index, const dg_tensor *tensor
     if (dg_type_count(&tensor->type) > 0)
         memcpy(run->out[index]->data, tensor->data, dg_type_bytes(&tensor->type));
     return DG_OK;
+}
+
+/* ---- Copying tensors into a new sequence ---- */
+
+struct copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+};
+
+static void copy_tensors(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct copy *copies = context;
+
+    (void)worker;
+    for (const struct copy *copy = copies + begin; copy < copies + end; copy++) {
+        if (copy->bytes > 0)
+            memcpy(copy->to, copy->from, copy->bytes);
+    }
+}
+
+/* `tensor_at` also gets `position`. */
+static dg_status give_sequence(const dg_run *run, int64_t count, int64_t position,
+                               dg_tensor (*tensor_at)(const dg_run *, int64_t position, int64_t))
+{
+    struct copy *copies = dg_run_scratch_matrix(run, count, sizeof *copies);
+    dg_collector sequence = dg_run_collector(run);
+    size_t bytes = 0;
+    if (!copies)
+        return run->err->status;
+
+    for (int64_t i = 0; i < count; i++) {
+        dg_tensor tensor = tensor_at(run, position, i);
+        bytes += dg_type_bytes(&tensor.type);
+    }
+    dg_collector_reserve(&sequence, count, bytes);
+    for (int64_t i = 0; i < count; i++) {
+        dg_tensor tensor = tensor_at(run, position, i);
+        copies[i] = (struct copy){dg_collect_room(&sequence, &tensor.type), tensor.data,
+                                  dg_type_bytes(&tensor.type)};
+    }
+    if (!sequence.has_failed && bytes > 0)
+        dg_parallel_ranges(&run->machine->team, count, count * BYTES_PER_TASK / (int64_t)bytes,
+                           copy_tensors, copies);
+    return dg_run_give_collected(run, 0, &sequence);
 }
 
 /* ---- Positions ---- */
@@ -80,13 +126,15 @@ static dg_status construct_infer(const dg_infer *infer)
     return DG_OK;
 }
 
+static dg_tensor input_at(const dg_run *run, int64_t position, int64_t index)
+{
+    (void)position;
+    return *run->in[index];
+}
+
 static dg_status construct_reference(const dg_run *run)
 {
-    dg_collector sequence = dg_run_collector(run);
-
-    for (int i = 0; i < run->node->n_inputs; i++)
-        dg_collect(&sequence, run->in[i]);
-    return dg_run_give_collected(run, 0, &sequence);
+    return give_sequence(run, run->node->n_inputs, 0, input_at);
 }
 
 const dg_op_def dg_op_sequence_empty = {
@@ -127,21 +175,26 @@ static dg_status change_infer(const dg_infer *infer)
     return dg_check_one_element(infer, position_port(infer->node));
 }
 
+static int growth_of(const dg_run *run)
+{
+    return run->node->op == &dg_op_sequence_insert ? 1 : -1;
+}
+
+static dg_tensor changed_at(const dg_run *run, int64_t position, int64_t index)
+{
+    if (index == position && growth_of(run) > 0)
+        return *run->in[TENSOR];
+    return dg_container_at(run->in[SEQUENCE], index < position ? index : index - growth_of(run));
+}
+
 static dg_status change_reference(const dg_run *run)
 {
-    const dg_tensor *old = run->in[SEQUENCE];
-    dg_collector sequence = dg_run_collector(run);
     int64_t index;
 
     if (find_index(run, &index) != DG_OK)
         return run->err->status;
-    dg_collect_range(&sequence, old, 0, index);
-    if (run->node->op == &dg_op_sequence_insert)
-        dg_collect(&sequence, run->in[TENSOR]);
-    else
-        index++;
-    dg_collect_range(&sequence, old, index, dg_container_count(old));
-    return dg_run_give_collected(run, 0, &sequence);
+    return give_sequence(run, dg_container_count(run->in[SEQUENCE]) + growth_of(run), index,
+                         changed_at);
 }
 
 const dg_op_def dg_op_sequence_insert = {

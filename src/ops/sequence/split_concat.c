@@ -97,6 +97,7 @@ static dg_status split_reference(const dg_run *run)
     if (drops_axis)
         memmove(part.dims + axis, part.dims + axis + 1,
                 (size_t)(--part.rank - axis) * sizeof(dg_dim));
+    dg_collector_reserve(&parts, n_parts, dg_type_bytes(&whole->type));
     for (int64_t i = 0, position = 0; i < n_parts && !parts.has_failed; i++) {
         int64_t length = is_listed ? listed_size(split, i) : dg_min(size, extent - position);
         if (!drops_axis)

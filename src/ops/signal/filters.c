@@ -36,9 +36,13 @@ static dg_status fill_cosine_sum(const dg_run *run, double a, double b, double c
     const dg_tensor *y = run->out[0];
     int64_t size = y->type.dims[0], period = size - !dg_attr_int(run->node, "periodic");
 
-    for (int64_t i = 0; i < size; i++) {
-        double x = 2 * M_PI * (double)i / (double)period;
-        dg_store_double(y->type.dtype, y->data, i, a - b * cos(x) + c * cos(2 * x));
+    for (int64_t i = 0; i <= period / 2; i++) {
+        double cosine = cos(2 * M_PI * (double)i / (double)period);
+        double weight = a - b * cosine + c * (2 * cosine * cosine - 1);
+
+        dg_store_real(y->type.dtype, y->data, i, weight);
+        if (period - i < size) /* it is symmetric */
+            dg_store_real(y->type.dtype, y->data, period - i, weight);
     }
     return DG_OK;
 }
@@ -129,11 +133,8 @@ static double mel_of(double hertz)
     return 2595 * log10(1 + hertz / 700);
 }
 
-/* Band i rises from corner i to corner i + 1, and falls to corner i + 2. */
-static int64_t corner(const dg_run *run, int64_t number)
+static int64_t corner_at(const dg_run *run, double mel)
 {
-    double low = mel_of(scalar(run, LOWER_EDGE)), high = mel_of(scalar(run, UPPER_EDGE));
-    double mel = low + (double)number * ((high - low) / (scalar(run, N_BANDS) + 2));
     double bin = bin_of(run, 700 * (pow(10, mel / 2595) - 1));
 
     return (int64_t)fmin(fmax(bin, 0), (double)run->out[0]->type.dims[0] - 1);
@@ -152,15 +153,22 @@ static dg_status mel_reference(const dg_run *run)
                 run->node->op->inputs[edge].name, scalar(run, edge), scalar(run, SAMPLE_RATE));
     }
     memset(y->data, 0, dg_type_bytes(&y->type));
+
+    /* Band i rises from corner i to corner i + 1, and falls to corner i + 2. */
+    double first = mel_of(scalar(run, LOWER_EDGE));
+    double step = (mel_of(scalar(run, UPPER_EDGE)) - first) / ((double)n_bands + 2);
+    int64_t low = corner_at(run, first), peak = corner_at(run, first + step);
     for (int64_t band = 0; band < n_bands; band++) {
-        int64_t low = corner(run, band), peak = corner(run, band + 1), high = corner(run, band + 2);
+        int64_t high = corner_at(run, first + (double)(band + 2) * step);
 
         for (int64_t bin = low + 1; bin < high; bin++) {
             int64_t foot = bin < peak ? low : high;
-            dg_store_double(y->type.dtype, y->data, bin * n_bands + band,
-                            (double)(bin - foot) / (double)(peak - foot));
+            dg_store_real(y->type.dtype, y->data, bin * n_bands + band,
+                          (double)(bin - foot) / (double)(peak - foot));
         }
-        dg_store_double(y->type.dtype, y->data, peak * n_bands + band, 1);
+        dg_store_real(y->type.dtype, y->data, peak * n_bands + band, 1);
+        low = peak;
+        peak = high;
     }
     return DG_OK;
 }

@@ -144,6 +144,13 @@ static bool is_window(const dg_node *node)
     return x && dg_dtype_in(x->type.dtype, form->inputs[0].dtypes) && x->type.rank == rank_of(node);
 }
 
+/* A pool is as fast in either order, so it keeps the one that it finds. */
+static bool window_moves(const dg_node *node)
+{
+    return is_window(node) && (channels_last_form(node->op) == &dg_op_fused_conv ||
+                               has_channels_last_copy(dg_input(node, 0)));
+}
+
 /* A network's first layer reads its few planes where they are. */
 static bool is_stem(const dg_node *node)
 {
@@ -521,7 +528,7 @@ static const struct move {
     bool (*applies)(const dg_node *node);
     void (*rewrite)(dg_edit *edit, const dg_node *node);
 } moves[] = {
-    {"window", is_window, move_window},
+    {"window", window_moves, move_window},
     {"axis", has_axis, move_axis},
     {"elementwise", is_elementwise, move_operands},
     {"concat", is_concat, move_operands},
@@ -565,18 +572,16 @@ static void move_channels(dg_pass_run *run)
 
 const dg_pass dg_pass_channels_last = {
     .name = "channels-last",
-    .summary = "Keeps images channels-last from the first convolution or pool to the last",
-    .details =
-        "The kernels of convolutions and pools read a pixel's channels side by side. Without "
-        "this pass, each such node transposes its input and its result.",
+    .summary = "Keeps images channels-last from the first convolution to the last",
+    .details = "The kernels of convolutions read a pixel's channels side by side. Without "
+               "this pass, each such node transposes its input and its result.",
     .changed =
-        "A float32 Conv or ConvTranspose becomes a FusedConv, and a MaxPool or AveragePool a "
-        "ChannelsLastMaxPool or ChannelsLastAveragePool, between two Transposes. A first layer "
-        "with "
-        "two to four channels needs none before it. The second Transpose sinks through elementwise "
-        "operators, Concat, Split, Slice, Pad, Resize, reductions, global pools, a Softmax over "
-        "the "
-        "channels, QuantizeLinear and DequantizeLinear, and merges with the next Transpose. "
+        "A float32 Conv or ConvTranspose becomes a FusedConv between two Transposes. A first layer "
+        "with two to four channels needs none before it. The second Transpose sinks through "
+        "MaxPool and AveragePool, which become ChannelsLastMaxPool and ChannelsLastAveragePool, "
+        "elementwise operators, Concat, Split, Slice, Pad, Resize, reductions, global pools, a "
+        "Softmax over the channels, QuantizeLinear and DequantizeLinear, and merges with the next "
+        "Transpose. "
         "BatchNormalization and InstanceNormalization are spelled out to let it through.",
     .kept = "The order of the axes wherever any other node, or the caller, reads an image.",
     .never = "A MaxPool whose indices are read, and a node that a control edge orders. An "

@@ -2,7 +2,7 @@
 #include "machines.h"
 #include "tensors.h"
 
-#include "kernels/image/channelwise.h"
+#include "kernels/image/pooling.h"
 #include "kernels/image/winograd.h"
 #include "kernels/move/relayout.h"
 
@@ -256,44 +256,79 @@ static void test_winograd(const dg_machine *machine)
     }
 }
 
-static double expected_pool(const dg_channelwise *job, int64_t place, int64_t channel)
+static double expected_pool(const dg_pooling *job, const dg_tensor *x, int64_t place,
+                            int64_t channel, int64_t *index)
 {
     int64_t n_taps = dg_window_taps(&job->window), n_inside = 0;
-    double largest = -INFINITY, sum = 0;
+    double lowest = job->dtype == DG_FLOAT32 ? -INFINITY : job->dtype == DG_INT8 ? INT8_MIN : 0;
+    double largest = lowest, sum = 0;
 
+    *index = -1;
     for (int64_t tap = 0; tap < n_taps; tap++) {
         int64_t pixel = pixel_under(&job->window, place, tap);
         if (pixel < 0)
             continue;
-        largest = fmax(largest, job->x[pixel * job->channels + channel]);
-        sum += job->x[pixel * job->channels + channel];
+        double term = element(x, pixel * job->channels + channel);
+        if (!isnan(largest) && (*index < 0 || !(term <= largest))) {
+            largest = term;
+            *index = pixel;
+        }
+        sum += job->kind == DG_POOL_L2 ? term * term : job->kind == DG_POOL_L1 ? fabs(term) : term;
         n_inside++;
     }
-    if (job->kind == DG_CHANNELWISE_MAX)
-        return isnan(sum) ? NAN : largest;
-    return sum / (double)(job->counts_padding ? n_taps : n_inside);
+    if (job->kind == DG_POOL_AVERAGE)
+        return sum / (double)(job->counts_padding ? n_taps : n_inside);
+    return job->kind == DG_POOL_MAX ? largest : job->kind == DG_POOL_L2 ? sqrt(sum) : sum;
+}
+
+static void check_pool(const dg_machine *machine, uint64_t *seed, dg_pooling job)
+{
+    int64_t x_count = job.window.images * dg_window_pixels(&job.window) * job.channels;
+    int64_t y_count = job.window.images * dg_window_places(&job.window) * job.channels;
+    bool is_float = job.dtype == DG_FLOAT32;
+    dg_tensor x = random_tensor(seed, (dg_type){job.dtype, 1, {x_count}}, 0, is_float ? 1 : 200);
+    dg_tensor y = random_tensor(seed, (dg_type){job.dtype, 1, {y_count}}, 0, 1);
+
+    if (is_float)
+        ((float *)x.data)[x_count / 2] = NAN;
+    if (is_float && job.kind == DG_POOL_MAX && job.channels == 1)
+        job.indices = calloc((size_t)y_count, sizeof *job.indices);
+    job.x = x.data;
+    job.y = y.data;
+    assert_true(dg_pooling_run(machine, &job));
+    for (int64_t i = 0, index; i < y_count; i++) {
+        assert_close(element(&y, i),
+                     expected_pool(&job, &x, i / job.channels, i % job.channels, &index), 1e-6);
+        if (job.indices)
+            assert_int_equal(job.indices[i], index);
+    }
+    free(job.indices);
+    free(y.data);
+    free(x.data);
 }
 
 static void test_pools(const dg_machine *machine)
 {
+    static const dg_pooling forms[] = {
+        {DG_POOL_MAX, DG_FLOAT32},
+        {DG_POOL_MAX, DG_INT8},
+        {DG_POOL_MAX, DG_UINT8},
+        {DG_POOL_L1, DG_FLOAT32},
+        {DG_POOL_L2, DG_FLOAT32},
+        {DG_POOL_AVERAGE, DG_FLOAT32},
+        {DG_POOL_AVERAGE, DG_FLOAT32, .counts_padding = true},
+    };
     uint64_t seed = 3;
 
-    for (int i = 0; i < 60; i++) {
-        dg_channelwise job = {i % 3 == 0 ? DG_CHANNELWISE_MAX : DG_CHANNELWISE_AVERAGE,
-                              random_window(&seed), .counts_padding = i % 3 == 1};
-        job.channels = random_int(&seed, 1, 90);
-        int64_t x_count = job.window.images * dg_window_pixels(&job.window) * job.channels;
-        int64_t y_count = job.window.images * dg_window_places(&job.window) * job.channels;
-        float *x = random_floats(&seed, x_count, 1);
-
-        x[x_count / 2] = NAN;
-        job.x = x;
-        job.y = random_floats(&seed, y_count, 1);
-        assert_true(dg_channelwise_run(machine, &job));
-        for (int64_t j = 0; j < y_count; j++)
-            assert_close(job.y[j], expected_pool(&job, j / job.channels, j % job.channels), 1e-6);
-        free(job.y);
-        free(x);
+    for (size_t i = 0; i < 30 * DG_COUNT(forms); i++) {
+        dg_pooling job = forms[i % DG_COUNT(forms)];
+        job.window = random_window(&seed);
+        job.channels = i % 2 ? 1 : random_int(&seed, 2, 90);
+        if (i < DG_COUNT(forms)) /* several tiles each way */
+            job.window = (dg_window){1,
+                                     {DG_UNIT_AXIS, make_axis(13, 3, 1, 1, 1, 2),
+                                      make_axis(9000 / job.channels, 3, 2, 2, 2, 1)}};
+        check_pool(machine, &seed, job);
     }
 }
 

@@ -32,7 +32,13 @@ static void check(const dg_machine *machine, dg_tensor x, bool logarithm)
     const dg_dim *dims = x.type.dims;
     uint64_t seed = 0;
     dg_tensor y = random_tensor(&seed, x.type, 0, 1);
-    dg_softmax softmax = {logarithm, x.type.dtype, dims[0], dims[1], dims[2], x.data, y.data};
+    dg_softmax softmax = {logarithm ? DG_LOG_SOFTMAX : DG_SOFTMAX,
+                          x.type.dtype,
+                          dims[0],
+                          dims[1],
+                          dims[2],
+                          x.data,
+                          y.data};
 
     dg_softmax_run(machine, &softmax);
     for (int64_t line = 0; line < dims[0] * dims[2]; line++)

@@ -125,11 +125,7 @@ FLOAT_KERNEL(log_f32, 1)
 
 FLOAT_KERNEL(log1p_f32, 1)
 {
-    dg_mask is_small = dg_vec_lt(dg_vec_abs(v.x), dg_vec_broadcast(0.5F));
-    dg_vec far = logarithm(dg_vec_add(v.x, dg_vec_broadcast(1)));
-    /* The series halves its argument on the way, which would round a subnormal one. */
-    dg_mask is_tiny = dg_vec_lt(dg_vec_abs(v.x), dg_vec_broadcast(0x1p-25F));
-    return dg_vec_select(is_tiny, v.x, dg_vec_select(is_small, log_one_plus(v.x), far));
+    return logarithm_of_successor(v.x);
 }
 
 DG_INLINE void map_sines_of_row(const float *x, float *out, int64_t count, double phase,

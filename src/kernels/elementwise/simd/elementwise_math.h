@@ -70,6 +70,16 @@ DG_INLINE dg_vec logarithm(dg_vec argument)
     return dg_vec_select(dg_vec_lt(argument, dg_vec_zero()), dg_vec_broadcast(NAN), result);
 }
 
+/* log1p */
+DG_INLINE dg_vec logarithm_of_successor(dg_vec x)
+{
+    dg_mask is_small = dg_vec_lt(dg_vec_abs(x), dg_vec_broadcast(0.5F));
+    dg_vec far = logarithm(dg_vec_add(x, dg_vec_broadcast(1)));
+    /* The series halves its argument on the way, which would round a subnormal one. */
+    dg_mask is_tiny = dg_vec_lt(dg_vec_abs(x), dg_vec_broadcast(0x1p-25F));
+    return dg_vec_select(is_tiny, x, dg_vec_select(is_small, log_one_plus(x), far));
+}
+
 /* Up to here, the half turns in x times the first part of pi make an exact double. */
 #define LARGEST_ANGLE 0x1p25F
 

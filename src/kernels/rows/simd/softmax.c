@@ -1,16 +1,20 @@
 /* Softmax in three passes: the maximum, the sum of the exponentials, and the result. */
 #include "kernels/rows/softmax.h"
 
+#include "kernels/elementwise/simd/elementwise_math.h"
 #include "kernels/simd/vec_dtype.h"
 #include "kernels/simd/vec_math.h"
 
 /* Sums are taken in blocks of this many vectors, so that a long line loses no small terms. */
 enum { SUM_BLOCK = 128 };
+/* The pass that computes fetches the next row, or as far ahead in a long one, in vectors. */
+enum { MOST_AHEAD = 512 };
 
 /* A series of vectors: one row across all the lanes, or a column in each lane. */
 struct series {
     dg_dtype dtype;
-    bool logarithm, is_row;
+    dg_softmax_kind kind;
+    bool is_row;
     const void *x;
     void *y;
     int64_t start, step, count;
@@ -22,10 +26,16 @@ DG_INLINE int64_t elements_left(struct series series, int64_t i)
     return series.is_row ? series.elements - i * DG_LANES : series.elements;
 }
 
+DG_INLINE bool is_norm(struct series series)
+{
+    return series.kind == DG_L1_NORMALISE || series.kind == DG_L2_NORMALISE;
+}
+
 DG_INLINE dg_vec load(struct series series, const void *data, int64_t i)
 {
     return dg_vec_load_as(series.dtype, data, series.start + i * series.step,
-                          elements_left(series, i), series.is_row ? -INFINITY : 0);
+                          elements_left(series, i),
+                          series.is_row && !is_norm(series) ? -INFINITY : 0);
 }
 
 DG_INLINE void store(struct series series, int64_t i, dg_vec y)
@@ -37,16 +47,43 @@ DG_INLINE void store(struct series series, int64_t i, dg_vec y)
 /* Halves would be rounded twice, so their exponentials are computed again instead. */
 DG_INLINE bool keeps_exponentials(struct series series)
 {
-    return series.dtype == DG_FLOAT32 && !series.logarithm;
+    return series.dtype == DG_FLOAT32 && series.kind == DG_SOFTMAX;
 }
 
+/* Of the magnitudes, for a norm. */
 DG_INLINE dg_vec find_largest(struct series series)
 {
-    dg_vec largest = dg_vec_broadcast(-INFINITY);
+    dg_vec even = dg_vec_broadcast(-INFINITY), odd = even;
 
-    for (int64_t i = 0; i < series.count; i++)
-        largest = dg_vec_max(load(series, series.x, i), largest);
+    for (int64_t i = 0; i < series.count; i += 2) {
+        dg_vec a = load(series, series.x, i),
+               b = load(series, series.x, dg_min(i + 1, series.count - 1));
+        even = dg_vec_max(is_norm(series) ? dg_vec_abs(a) : a, even);
+        odd = dg_vec_max(is_norm(series) ? dg_vec_abs(b) : b, odd);
+    }
+    dg_vec largest = dg_vec_max(even, odd);
     return series.is_row ? dg_vec_broadcast(dg_vec_reduce_max(largest)) : largest;
+}
+
+/* For x <= 0. It splits x less exactly than dg_vec_exp, but within the rounding that x has had. */
+DG_INLINE dg_vec decay(dg_vec x)
+{
+    dg_mask vanishes = dg_vec_lt(x, dg_vec_broadcast(-104.0F)); /* underflow is slow on x86 */
+    x = dg_vec_select(vanishes, dg_vec_zero(), x);
+
+    dg_vec whole = dg_vec_round_product(x, (float)M_LOG2E);
+    dg_vec fraction = dg_vec_fma(x, dg_vec_broadcast((float)M_LOG2E), dg_vec_neg(whole));
+    return dg_vec_select(vanishes, dg_vec_zero(), dg_vec_exp2_parts(whole, fraction));
+}
+
+DG_INLINE void fetch_ahead(struct series series, int64_t i)
+{
+    if (!series.is_row)
+        return;
+
+    int64_t ahead = series.start + (i + dg_min(series.count, MOST_AHEAD)) * DG_LANES;
+    __builtin_prefetch((const char *)series.x + ahead * dg_size_as(series.dtype));
+    __builtin_prefetch((char *)series.y + ahead * dg_size_as(series.dtype), 1);
 }
 
 DG_INLINE dg_vec add_lanes(struct series series, dg_vec sum)
@@ -54,9 +91,20 @@ DG_INLINE dg_vec add_lanes(struct series series, dg_vec sum)
     return series.is_row ? dg_vec_broadcast(dg_vec_reduce_add(sum)) : sum;
 }
 
+/* A norm's elements are scaled to at most 1, so that no square overflows or vanishes. */
+DG_INLINE dg_vec term_at(struct series series, int64_t i, dg_vec largest)
+{
+    dg_vec x = load(series, series.x, i);
+
+    if (!is_norm(series))
+        return decay(dg_vec_sub(x, largest));
+    x = dg_vec_div(x, largest);
+    return series.kind == DG_L1_NORMALISE ? dg_vec_abs(x) : dg_vec_mul(x, x);
+}
+
 /* For a logarithm this is the sum less 1. The largest element's term is exactly 1 and would round
  * tiny terms away, so the ones are counted apart. */
-DG_INLINE dg_vec sum_exponentials(struct series series, dg_vec largest)
+DG_INLINE dg_vec sum_terms(struct series series, dg_vec largest)
 {
     dg_vec one = dg_vec_broadcast(1);
     dg_vec total = dg_vec_zero();
@@ -66,44 +114,48 @@ DG_INLINE dg_vec sum_exponentials(struct series series, dg_vec largest)
         dg_vec sum = dg_vec_zero();
         dg_vec ones = dg_vec_zero();
         for (int64_t i = block; i < dg_min(block + SUM_BLOCK, series.count); i++) {
-            dg_vec exponential = dg_vec_exp(dg_vec_sub(load(series, series.x, i), largest));
+            dg_vec term = term_at(series, i, largest);
+            fetch_ahead(series, i);
             if (keeps_exponentials(series))
-                store(series, i, exponential);
-            if (series.logarithm) {
-                dg_vec whole = dg_vec_select(dg_vec_eq(exponential, one), one, dg_vec_zero());
-                ones = dg_vec_add(ones, whole);
-                exponential = dg_vec_sub(exponential, whole);
+                store(series, i, term);
+            if (series.kind == DG_LOG_SOFTMAX) {
+                dg_mask is_one = dg_vec_eq(term, one);
+                ones = dg_vec_select(is_one, dg_vec_add(ones, one), ones);
+                sum = dg_vec_select(is_one, sum, dg_vec_add(sum, term));
+            } else {
+                sum = dg_vec_add(sum, term);
             }
-            sum = dg_vec_add(sum, exponential);
         }
         total = dg_vec_add(total, sum);
         total_ones = dg_vec_add(total_ones, ones);
     }
     total = add_lanes(series, total);
-    if (!series.logarithm)
+    if (series.kind != DG_LOG_SOFTMAX)
         return total;
     return dg_vec_add(total, dg_vec_sub(add_lanes(series, total_ones), one));
 }
 
-DG_INLINE dg_vec log_of_one_plus(struct series series, dg_vec total)
+DG_INLINE void divide_by_norm(struct series series)
 {
-    float lanes[DG_LANES];
+    dg_vec zero = dg_vec_zero(), one = dg_vec_broadcast(1), largest = find_largest(series);
 
-    dg_vec_store(lanes, total);
-    if (series.is_row)
-        return dg_vec_broadcast(log1pf(lanes[0]));
-    for (int lane = 0; lane < DG_LANES; lane++)
-        lanes[lane] = log1pf(lanes[lane]);
-    return dg_vec_load(lanes);
+    largest = dg_vec_select(dg_vec_lt(zero, largest), largest, one);
+    largest = dg_vec_select(dg_vec_lt(largest, dg_vec_broadcast(INFINITY)), largest, one);
+
+    dg_vec total = sum_terms(series, largest);
+    dg_vec norm = series.kind == DG_L2_NORMALISE ? dg_vec_sqrt(total) : total;
+    dg_vec share = dg_vec_select(dg_vec_eq(norm, zero), zero, dg_vec_div(one, norm));
+    for (int64_t i = 0; i < series.count; i++)
+        store(series, i, dg_vec_mul(dg_vec_div(load(series, series.x, i), largest), share));
 }
 
-DG_INLINE void normalise(struct series series)
+DG_INLINE void take_softmax(struct series series)
 {
     dg_vec largest = find_largest(series);
-    dg_vec total = sum_exponentials(series, largest);
+    dg_vec total = sum_terms(series, largest);
 
-    if (series.logarithm) {
-        dg_vec log_total = log_of_one_plus(series, total);
+    if (series.kind == DG_LOG_SOFTMAX) {
+        dg_vec log_total = logarithm_of_successor(total);
         for (int64_t i = 0; i < series.count; i++)
             store(series, i, dg_vec_sub(dg_vec_sub(load(series, series.x, i), largest), log_total));
         return;
@@ -111,27 +163,34 @@ DG_INLINE void normalise(struct series series)
 
     dg_vec share = dg_vec_div(dg_vec_broadcast(1), total);
     for (int64_t i = 0; i < series.count; i++) {
-        dg_vec exponential = keeps_exponentials(series)
-                                 ? load(series, series.y, i)
-                                 : dg_vec_exp(dg_vec_sub(load(series, series.x, i), largest));
+        dg_vec exponential =
+            keeps_exponentials(series) ? load(series, series.y, i) : term_at(series, i, largest);
         store(series, i, dg_vec_mul(exponential, share));
     }
 }
 
-/* Compiles the usual case on its own, without the choices. */
+DG_INLINE struct series in_float32(struct series series, dg_softmax_kind kind)
+{
+    series.dtype = DG_FLOAT32;
+    series.kind = kind;
+    return series;
+}
+
+/* Compiles the usual cases on their own, without the choices. */
 DG_INLINE void normalise_any(const dg_softmax *softmax, struct series series)
 {
     series.x = softmax->x;
     series.y = softmax->y;
-    if (softmax->dtype == DG_FLOAT32 && !softmax->logarithm) {
-        series.dtype = DG_FLOAT32;
-        series.logarithm = false;
-        normalise(series);
-    } else {
-        series.dtype = softmax->dtype;
-        series.logarithm = softmax->logarithm;
-        normalise(series);
-    }
+    series.dtype = softmax->dtype;
+    series.kind = softmax->kind;
+    if (series.dtype == DG_FLOAT32 && series.kind == DG_SOFTMAX)
+        take_softmax(in_float32(series, DG_SOFTMAX));
+    else if (series.dtype == DG_FLOAT32 && series.kind == DG_LOG_SOFTMAX && series.is_row)
+        take_softmax(in_float32(series, DG_LOG_SOFTMAX));
+    else if (is_norm(series))
+        divide_by_norm(series);
+    else
+        take_softmax(series);
 }
 
 static void softmax_rows(const dg_softmax *softmax, int64_t begin, int64_t end)
