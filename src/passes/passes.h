@@ -10,6 +10,7 @@ extern const dg_pass dg_pass_add_rms_norm_dynamic_quant;
 extern const dg_pass dg_pass_ascend_quant_scatter;
 extern const dg_pass dg_pass_attention;
 extern const dg_pass dg_pass_bfloat16_products;
+extern const dg_pass dg_pass_bfloat16_results;
 extern const dg_pass dg_pass_cache_append;
 extern const dg_pass dg_pass_cancel_trans_data;
 extern const dg_pass dg_pass_channels_last;

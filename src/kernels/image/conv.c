@@ -41,6 +41,29 @@ const dg_weight_format *dg_filter_format(const dg_kernels *kernels, dg_dtype dty
                                  &(dg_matrices){.dtype = dtype});
 }
 
+bool dg_conv_can_round(const dg_filters *filters)
+{
+    enum { LEAST_CHANNELS = 16 };
+
+    return !filters->is_transposed && filters->adjoining > 0 && filters->inputs % 2 == 0 &&
+           filters->inputs >= LEAST_CHANNELS && filters->outputs >= LEAST_CHANNELS;
+}
+
+static bool is_rounded(const dg_conv *conv)
+{
+    return conv->dtypes.w == DG_BFLOAT16;
+}
+
+static bool needs_rounding(const dg_conv *conv)
+{
+    return is_rounded(conv) && conv->dtypes.x != DG_BFLOAT16;
+}
+
+static int64_t element_bytes(const dg_conv *conv)
+{
+    return is_rounded(conv) ? sizeof(uint16_t) : sizeof(float);
+}
+
 dg_layout dg_filter_panels(const dg_weight_format *format, dg_dtype dtype,
                            const dg_filters *filters)
 {
@@ -52,6 +75,11 @@ dg_layout dg_filter_panels(const dg_weight_format *format, dg_dtype dtype,
         (dg_panel_axes){axis_of_outputs(filters), axis_of_inputs(filters), TAPS, DG_NO_AXIS},
         filters->outputs);
     return layout;
+}
+
+dg_layout dg_rounded_filter_panels(const dg_kernels *kernels, const dg_filters *filters)
+{
+    return dg_filter_panels(dg_bfloat16_format(kernels), DG_BFLOAT16, filters);
 }
 
 dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
@@ -89,8 +117,9 @@ static dg_window with_padding_inside(dg_window window)
 
 struct padding {
     const dg_conv *conv;
+    const dg_weight_format *rounding; /* or NULL */
     dg_window padded;
-    float *x;
+    char *x;
 };
 
 static void pad_lines(void *context, int64_t begin, int64_t end, int worker)
@@ -99,46 +128,53 @@ static void pad_lines(void *context, int64_t begin, int64_t end, int worker)
     const dg_conv *conv = padding->conv;
     const dg_window_axis *from = conv->window.axes, *to = padding->padded.axes;
     int64_t channels = conv->filters.groups * conv->filters.inputs;
-    size_t pixel_bytes = (size_t)channels * sizeof(float);
+    size_t pixel_bytes = (size_t)(channels * element_bytes(conv));
+    size_t before = (size_t)(from[2].pad_begin - to[2].pad_begin) * pixel_bytes;
+    size_t inside = (size_t)from[2].pixels * pixel_bytes, all = (size_t)to[2].pixels * pixel_bytes;
 
     (void)worker;
     for (int64_t line = begin; line < end; line++) {
-        int64_t row = line % to[1].pixels - from[1].pad_begin;
-        int64_t plane = line / to[1].pixels % to[0].pixels - from[0].pad_begin;
+        int64_t row = line % to[1].pixels - from[1].pad_begin + to[1].pad_begin;
+        int64_t plane = line / to[1].pixels % to[0].pixels - from[0].pad_begin + to[0].pad_begin;
         int64_t image = line / to[1].pixels / to[0].pixels;
-        float *out = padding->x + line * to[2].pixels * channels;
+        char *out = padding->x + line * all;
         if (row < 0 || row >= from[1].pixels || plane < 0 || plane >= from[0].pixels) {
-            memset(out, 0, (size_t)to[2].pixels * pixel_bytes);
+            memset(out, 0, all);
             continue;
         }
 
         int64_t source = (image * from[0].pixels + plane) * from[1].pixels + row;
-        memset(out, 0, (size_t)from[2].pad_begin * pixel_bytes);
-        out += from[2].pad_begin * channels;
-        memcpy(out, conv->x + source * from[2].pixels * channels,
-               (size_t)from[2].pixels * pixel_bytes);
-        memset(out + from[2].pixels * channels, 0, (size_t)from[2].pad_end * pixel_bytes);
+        int64_t count = from[2].pixels * channels;
+        memset(out, 0, before);
+        if (padding->rounding)
+            padding->rounding->round(conv->x + source * count, count, out + before);
+        else
+            memcpy(out + before, (const char *)conv->x + source * inside, inside);
+        memset(out + before + inside, 0, all - before - inside);
     }
 }
 
-/* If the window has padding, makes the convolution read a copy of x that contains it. */
-static bool pad_input(const dg_machine *machine, dg_conv *conv)
+/* Makes the convolution read a copy of x that has this window and w's dtype, unless x does. */
+static bool stage_input(const dg_machine *machine, dg_conv *conv, dg_window window)
 {
-    struct padding padding = {conv, with_padding_inside(conv->window)};
-    const dg_window_axis *axes = padding.padded.axes;
-    if (dg_window_pixels(&padding.padded) == dg_window_pixels(&conv->window))
+    struct padding padding = {conv, needs_rounding(conv) ? dg_bfloat16_format(machine->kernels) : NULL,
+                              window};
+    const dg_window_axis *axes = window.axes;
+    if (!padding.rounding && dg_window_pixels(&window) == dg_window_pixels(&conv->window))
         return true;
 
-    int64_t n_lines = conv->window.images * axes[0].pixels * axes[1].pixels;
+    int64_t n_lines = window.images * axes[0].pixels * axes[1].pixels;
     int64_t line_floats = axes[2].pixels * conv->filters.groups * conv->filters.inputs;
-    padding.x = dg_scratch_take(machine->scratch, (size_t)(n_lines * line_floats) * sizeof(float));
+    padding.x =
+        dg_scratch_take(machine->scratch, (size_t)(n_lines * line_floats * element_bytes(conv)));
     if (!padding.x)
         return false;
 
     dg_parallel_ranges(&machine->team, n_lines, MIN_FLOATS_PER_TASK / line_floats, pad_lines,
                        &padding);
-    conv->x = padding.x;
-    conv->window = padding.padded;
+    conv->x = (const void *)padding.x;
+    conv->dtypes.x = conv->dtypes.w;
+    conv->window = window;
     return true;
 }
 
@@ -161,8 +197,8 @@ static void gather_patches(const void *context, int64_t group, int64_t first_row
                            float *to)
 {
     const dg_conv *conv = context;
-    int64_t group_bytes = conv->filters.inputs * (int64_t)sizeof *to;
-    dg_patch_source source = {conv->x + group * conv->filters.inputs,
+    int64_t group_bytes = conv->filters.inputs * element_bytes(conv);
+    dg_patch_source source = {(const char *)conv->x + group * group_bytes,
                               conv->filters.groups * group_bytes, group_bytes, group_bytes};
 
     dg_gather_patches(&conv->window, &source, first_row, rows, to);
@@ -204,11 +240,19 @@ static bool describe_patches(const dg_machine *machine, dg_conv *conv, dg_patche
 
     *patches = (dg_patches){gather_patches, .context = conv};
     if (are_short || is_mostly_padding(&conv->window))
+        return stage_input(machine, conv, conv->window);
+
+    const dg_window padded = with_padding_inside(conv->window);
+    if (needs_rounding(conv) && filters->taps == 1 &&
+        dg_window_pixels(&padded) == dg_window_pixels(&conv->window)) {
+        /* No pixel is read twice, so the driver rounds each as it comes to it. */
+        *patches = (dg_patches){NULL, locate_patches, conv};
         return true;
+    }
 
     int64_t n_segments = filters->taps / adjoining;
     int64_t *offsets = dg_scratch_take(machine->scratch, (size_t)n_segments * sizeof *offsets);
-    if (!offsets || !pad_input(machine, conv))
+    if (!offsets || !stage_input(machine, conv, padded))
         return false;
     for (int64_t i = 0; i < n_segments; i++)
         offsets[i] =
@@ -243,19 +287,25 @@ static bool cut_into_parts(const dg_conv *conv, dg_scratch *scratch, dg_matmul *
     return parts != NULL;
 }
 
+static dg_dtype or_float32(dg_dtype dtype)
+{
+    return dtype ? dtype : DG_FLOAT32;
+}
+
 bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_patches *patches)
 {
     const dg_filters *filters = &conv->filters;
-    const dg_layout layout =
-        dg_filter_panels(dg_filter_format(machine->kernels, DG_FLOAT32), DG_FLOAT32, filters);
+    const dg_dtype dtype = or_float32(conv->dtypes.w);
+    const dg_layout layout = is_rounded(conv) ? dg_rounded_filter_panels(machine->kernels, filters) :
+        dg_filter_panels(dg_filter_format(machine->kernels, dtype), dtype, filters);
     dg_matmul job = {
-        .arithmetic = DG_FLOAT32,
-        .a = {{conv->x, DG_FLOAT32, filters->inputs, 1, filters->groups * filters->inputs},
+        .arithmetic = dtype,
+        .a = {{conv->x, or_float32(conv->dtypes.x), filters->inputs, 1, filters->groups * filters->inputs},
               .patches = patches},
-        .products = {{.weight = {{conv->w, DG_FLOAT32}, .n = filters->outputs},
+        .products = {{.weight = {{conv->w, dtype}, .n = filters->outputs},
                       .epilogue = conv->epilogue,
                       .c = conv->y,
-                      .c_code = {DG_FLOAT32},
+                      .c_code = {or_float32(conv->dtypes.y)},
                       .c_stride = filters->groups * filters->outputs}},
         .n_products = 1,
         .next_weight = conv->next_weight,
@@ -291,6 +341,8 @@ static bool suits_driver(const dg_conv *conv)
 
 bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
 {
+    if (is_rounded(conv))
+        return run_as_product(machine, *conv);
     if (conv->filters.is_transposed || conv->is_planar ||
         dg_choose_conv_lanes(machine->kernels, &conv->filters) != DG_LANES_OF_OUTPUTS)
         return dg_direct_run(machine, conv);

@@ -27,13 +27,23 @@ typedef struct dg_conv {
     dg_epilogue epilogue;         /* a row is a place, and a column is a channel */
     const dg_tensor *next_weight; /* as in dg_matmul */
     bool is_planar;               /* x is [images][inputs][pixels], and there is one group */
+    /* Where these are bfloat16, so is what x, w or y points to. That needs a bfloat16 w, and
+     * filters that dg_conv_can_round; a float32 x is then rounded. */
+    struct {
+        dg_dtype x, w, y;
+    } dtypes;
 } dg_conv;
+
+/* Whether bfloat16 serves these filters, and pays. */
+bool dg_conv_can_round(const dg_filters *filters);
 
 /* The format in which the driver multiplies filters of this dtype. */
 const dg_weight_format *dg_filter_format(const dg_kernels *kernels, dg_dtype dtype);
 /* [groups][panels of outputs][taps][inputs], where each tap fills whole steps. */
 dg_layout dg_filter_panels(const dg_weight_format *format, dg_dtype dtype,
                            const dg_filters *filters);
+/* Those of a bfloat16 w. */
+dg_layout dg_rounded_filter_panels(const dg_kernels *kernels, const dg_filters *filters);
 /* The layout that dg_conv_run reads: those panels, unless the outputs are few. */
 dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
                                 const dg_filters *filters);

@@ -110,7 +110,7 @@ dg_blocking dg_blocking_of(const dg_matmul_plan *plan, const dg_strip *strip)
     int64_t width = strip->columns->strip_width;
     dg_block_request request = {
         .rows = strip->rows,
-        .depth = patches && patches->locate ? patches->segment_depth : strip->part->depth,
+        .depth = patches && patches->segment_depth ? patches->segment_depth : strip->part->depth,
         .unit = format->reads_plain ? plan->wide_format->step_depth : DG_WHOLE_STEPS,
         .depth_bytes = format->prepare ? dg_max(dg_weight_bytes(strip->columns, width), 1)
                                        : width * plan->element_bytes,

@@ -80,7 +80,7 @@ static void copy_band(const dg_worker *worker, const dg_strip *band)
         void *to = (void *)dg_element_at(plan->format->row_dtype, worker->row_buffer,
                                          row * worker->a_stride);
 
-        copy_line(worker, part, dg_line_of(a, band, row), to);
+        copy_line(worker, part, a->patches ? worker->lines[row] : dg_line_of(a, band, row), to);
         if (!dg_has_mx_scales(a))
             continue;
         load_mx_scales(worker, part, dg_line_of(a, band, row));
@@ -168,10 +168,8 @@ static void point_at_values(dg_worker *worker, const dg_strip *band)
     int64_t first_row = band->part->a_row + band->row;
 
     worker->a_rows = a->lines ? a->lines + first_row : NULL;
-    if (a->patches) {
-        a->patches->locate(a->patches->context, first_row, band->rows, worker->lines);
+    if (a->patches)
         worker->a_rows = worker->lines;
-    }
     worker->a = start_of_line(&a->values, band->part, worker->a_rows ? 0 : first_row);
 }
 
@@ -182,10 +180,12 @@ void dg_provide_rows(dg_worker *worker, const dg_strip *strip)
 
     if (plan->rescales)
         load_row_scales(worker, strip);
+    if (patches && patches->locate)
+        patches->locate(patches->context, strip->part->a_row + strip->row, strip->rows, worker->lines);
 
     if (are_read_in_place(plan)) {
         point_at_values(worker, strip);
-    } else if (patches) {
+    } else if (patches && patches->gather) {
         patches->gather(patches->context, strip->part->a_matrix, strip->part->a_row + strip->row,
                         strip->rows, worker->row_buffer);
     } else if (plan->format->prepare) {
@@ -202,7 +202,7 @@ void dg_point_at_rows(const dg_worker *worker, dg_matmul_block *block)
     const dg_patches *patches = worker->plan->job->a.patches;
     int64_t offset = format->prepare ? 0 : block->first;
 
-    if (patches && patches->locate) {
+    if (patches && patches->segment_depth) {
         int64_t within = block->first % patches->segment_depth;
 
         offset = patches->segment_offsets[block->first / patches->segment_depth] + within;
@@ -223,7 +223,7 @@ static int64_t choose_stride(const dg_matmul_plan *plan)
             ? format->prepared_bytes(plan->depth, plan->job->products->weight.block_depth)
             : (plan->depth + 1) * size;
 
-    if (plan->job->a.patches)
+    if (plan->job->a.patches && plan->job->a.patches->gather)
         return plan->depth;
     return (dg_ceil_div(bytes, DG_CACHE_LINE) | 1) * DG_CACHE_LINE / size;
 }
@@ -233,9 +233,9 @@ void dg_reserve_rows(dg_worker *worker, dg_carver *carver)
     const dg_matmul_plan *plan = worker->plan;
 
     worker->row_scales = dg_carve(carver, plan->band_rows * (int64_t)sizeof(float));
+    worker->lines = dg_carve(carver, plan->band_rows * (int64_t)sizeof(int64_t));
     if (are_read_in_place(plan)) {
         worker->a_stride = plan->job->a.values.line_stride;
-        worker->lines = dg_carve(carver, plan->band_rows * (int64_t)sizeof(int64_t));
         return;
     }
     worker->a_rows = NULL;

@@ -63,6 +63,7 @@ static dg_status fused_conv_infer(const dg_infer *infer)
     last.in = (dg_operand[]){{&images}, infer->in[DG_CONV_W], infer->in[DG_CONV_BIAS]};
     if ((dg_conv_is_transposed(infer->node) ? dg_infer_conv_transpose : conv_infer)(&last) != DG_OK)
         return infer->err->status;
+    infer->out[0].type.dtype = (dg_dtype)dg_attr_int(infer->node, "to");
     return dg_check_epilogue(infer, DG_CONV_EPILOGUE_PORTS);
 }
 
@@ -101,21 +102,24 @@ const dg_op_def dg_op_conv = {
     DG_FLOAT_CONV_FUNCTIONS,
 };
 
+#define WIDE_OR_ROUNDED (DG_TYPE(DG_FLOAT32) | DG_TYPE(DG_BFLOAT16))
+
 const dg_op_def dg_op_fused_conv = {
     .name = "FusedConv",
     .domain = DG_DOMAIN_CPU,
     .summary = "Conv or ConvTranspose of channels-last images, and then elementwise steps",
     .since_opset = 1,
-    .inputs = {{"x", DG_TYPE(DG_FLOAT32)},
-               {"w", DG_TYPE(DG_FLOAT32)},
+    .inputs = {{"x", WIDE_OR_ROUNDED},
+               {"w", WIDE_OR_ROUNDED},
                {"bias", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                DG_RESIDUAL_PORT,
                DG_ROW_PORTS},
-    .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
+    .outputs = {{"y", WIDE_OR_ROUNDED}},
     .attrs = {DG_CONV_ATTRS,
               DG_TRANSPOSED_CONV_ATTRS,
               {DG_INT("transposed", 0)},
               {DG_INT("planar", 0)},
+{DG_INT("to", DG_FLOAT32)},
               DG_STEPS_ATTR},
     .infer = fused_conv_infer,
     DG_FLOAT_CONV_FUNCTIONS,

@@ -43,6 +43,8 @@ double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
 /* Whether the node has this attribute of FusedConv, and it is set. */
 bool dg_conv_has(const dg_node *node, const char *flag);
 bool dg_conv_is_transposed(const dg_node *node);
+/* Whether it is a FusedConv with a bfloat16 weight, which rounds x to that too. */
+bool dg_conv_is_rounded(const dg_node *node);
 /* The type of a FusedConv's x, as if it were channels-last. */
 dg_type dg_conv_images(const dg_node *node, const dg_type *x);
 

@@ -17,6 +17,11 @@ bool dg_conv_is_transposed(const dg_node *node)
     return node->op == &dg_op_conv_transpose || dg_conv_has(node, "transposed");
 }
 
+bool dg_conv_is_rounded(const dg_node *node)
+{
+    return node->op == &dg_op_fused_conv && dg_input(node, DG_CONV_W)->type.dtype == DG_BFLOAT16;
+}
+
 dg_type dg_conv_images(const dg_node *node, const dg_type *x)
 {
     dg_type images = *x;
@@ -147,7 +152,7 @@ static void reference_places(void *context, int64_t begin, int64_t end, int work
             int64_t index = dg_image_offset(&problem->y, place.image, row % n_places, channel);
             double sum = sum_of_products(&(struct result){problem, place, channel});
             if (bias)
-                sum += dg_load_double(y->type.dtype, bias->data, channel);
+                sum += dg_load_double(bias->type.dtype, bias->data, channel);
             dg_store_double(y->type.dtype, y->data, index,
                             dg_apply_epilogue(&conv->epilogue, sum, row, channel));
         }
@@ -191,7 +196,7 @@ bool dg_conv_layout_of_input(const dg_node *node, int input, const dg_kernels *k
         return false;
 
     dg_filters filters = dg_filters_of(node, w);
-    *layout = dg_conv_weight_layout(kernels, w->dtype, &filters);
+    *layout = dg_conv_is_rounded(node) ? dg_rounded_filter_panels(kernels, &filters) : dg_conv_weight_layout(kernels, w->dtype, &filters);
     return true;
 }
 
@@ -203,16 +208,31 @@ const float *dg_packed_filters(const dg_run *run, const dg_layout *layout)
     return packed ? dg_as_float32(run, w->type.dtype, packed, dg_layout_count(layout)) : NULL;
 }
 
+static void find_weight(const dg_run *run, dg_conv *conv)
+{
+    const dg_tensor *w = run->in[DG_CONV_W];
+
+    if (dg_conv_is_rounded(run->node)) { /* and so constant, and packed */
+        conv->w = w->data;
+        conv->dtypes.w = DG_BFLOAT16;
+        conv->dtypes.x = run->in[DG_CONV_X]->type.dtype;
+        conv->dtypes.y = run->out[0]->type.dtype;
+        return;
+    }
+
+    dg_layout layout = dg_conv_weight_layout(run->machine->kernels, w->type.dtype, &conv->filters);
+    conv->w = dg_packed_filters(run, &layout);
+}
+
 dg_status dg_conv_tuned(const dg_run *run)
 {
     if (!dg_conv_is_tuned_for(&run->in[DG_CONV_W]->type))
         return dg_conv_reference(run);
 
     dg_conv conv = describe(run);
-    dg_layout layout =
-        dg_conv_weight_layout(run->machine->kernels, run->in[DG_CONV_W]->type.dtype, &conv.filters);
     dg_staged_images images;
-    conv.w = dg_packed_filters(run, &layout);
+
+    find_weight(run, &conv);
     if (!conv.w || dg_input_as_float32(run, DG_CONV_BIAS, &conv.epilogue.bias) != DG_OK ||
         !dg_load_epilogue(run, DG_CONV_EPILOGUE_PORTS, &conv.epilogue) ||
         !dg_stage_images(run, &images))

@@ -2,6 +2,7 @@
  * multiplies that. */
 #include "graph/converted.h"
 #include "kernels/matmul/formats.h"
+#include "ops/image/conv.h"
 #include "passes/cpu/linear.h"
 #include "passes/moe/experts.h"
 #include "passes/passes.h"
@@ -104,6 +105,35 @@ static void round_experts(dg_edit *edit, const dg_match *match)
     round_operands(edit, match, dg_grouped_linear_spec(dg_match_root(match)));
 }
 
+/* ---- Convolutions ---- */
+
+static bool has_float_filters(dg_match *match)
+{
+    return is_requested(dg_match_settings(match)) && dg_bound_type(match, "b")->dtype == DG_FLOAT32;
+}
+
+static bool has_wide_filters(dg_match *match)
+{
+    const dg_filters filters = dg_filters_of(dg_match_root(match), dg_bound_type(match, "b"));
+
+    return dg_conv_can_round(&filters) ||
+           dg_refuse(match, "%sa group has %" PRId64 " input and %" PRId64 " output channels",
+                     filters.is_transposed ? "it is transposed, and " : "", filters.inputs,
+                     filters.outputs);
+}
+
+static const dg_guard float_filters = {NULL, has_float_filters,
+                                       "The option is set, and the weight is float32."};
+static const dg_guard wide_filters = {
+    "channels", has_wide_filters,
+    "It is not transposed, and a group has at least 16 output channels and an even number of at "
+    "least 16 input channels."};
+
+static void round_filters(dg_edit *edit, const dg_match *match)
+{
+    dg_edit_set_input(edit, dg_match_root(match), DG_CONV_W, rounded_weight(edit, match));
+}
+
 /* ---- Attention ---- */
 
 static bool attends_to_float32(dg_match *match)
@@ -145,6 +175,13 @@ static const dg_rule rules[] = {
         .result = "y = GroupedLinear(a, b, ...)",
         .guards = {&float_experts, &dg_guard_no_control_edges},
         .rewrite = round_experts,
+    },
+    {
+        .name = "convolution",
+        .pattern = "y = FusedConv(x, #b, ...)",
+        .result = "y = FusedConv(x, b, ...)",
+        .guards = {&float_filters, &wide_filters},
+        .rewrite = round_filters,
     },
     {
         .name = "attention",
