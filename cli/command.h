@@ -47,6 +47,7 @@ typedef enum flag_id {
     FLAG_DISABLE,
     FLAG_QUANTIZE,
     FLAG_QUANTIZE_EXPERTS,
+    FLAG_PRECISION,
     FLAG_SKIP_PADDING,
     FLAG_CACHE,
     FLAG_CONTEXT,
@@ -62,10 +63,10 @@ typedef uint64_t flag_set;
 #define INPUT_FLAGS (FLAG(INPUT) | FLAG(RANDOM) | FLAG(SEED))
 #define TOKEN_FLAGS (FLAG(PROMPT_TOKENS) | FLAG(NEW_TOKENS) | FLAG(DEPTH) | FLAG(SEQUENCES))
 #define SHARDING_FLAGS (FLAG(MESH) | FLAG(SHARD) | FLAG(AUTO) | FLAG(STRICT))
-#define SESSION_FLAGS                                                                             \
-    (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) |   \
-     FLAG(QUANTIZE) | FLAG(QUANTIZE_EXPERTS) | FLAG(SKIP_PADDING) | FLAG(CACHE) | FLAG(CONTEXT) | \
-     FLAG(SWITCH_FILE) | FLAG(OPTION))
+#define SESSION_FLAGS                                                                           \
+    (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
+     FLAG(QUANTIZE) | FLAG(QUANTIZE_EXPERTS) | FLAG(PRECISION) | FLAG(SKIP_PADDING) |           \
+     FLAG(CACHE) | FLAG(CONTEXT) | FLAG(SWITCH_FILE) | FLAG(OPTION))
 
 typedef struct integer_list {
     int count;

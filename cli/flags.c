@@ -185,6 +185,11 @@ static bool set_quantize_experts(request *parsed, char *value)
     return set_key(parsed, "quantize_experts", value);
 }
 
+static bool set_precision(request *parsed, char *value)
+{
+    return set_key(parsed, "precision", value);
+}
+
 static bool skip_padding(request *parsed, char *value)
 {
     (void)value;
@@ -356,6 +361,8 @@ static const struct flag {
                        set_quantize},
     [FLAG_QUANTIZE_EXPERTS] = {"quantize-experts", 0, "int8, mxfp8 or mxfp4; it changes results",
                                "TYPE", set_quantize_experts},
+    [FLAG_PRECISION] = {"precision", 0, "multiply in float32 or bfloat16; it changes results",
+                        "TYPE", set_precision},
     [FLAG_SKIP_PADDING] = {"skip-padding", 0, "compute no padded row; outputs are zero there", NULL,
                            skip_padding},
     [FLAG_CACHE] = {"cache", 0, "a checkpoint's KV cache: float32, float16 or int8", "TYPE",

@@ -157,8 +157,8 @@ static void pad_lines(void *context, int64_t begin, int64_t end, int worker)
 /* Makes the convolution read a copy of x that has this window and w's dtype, unless x does. */
 static bool stage_input(const dg_machine *machine, dg_conv *conv, dg_window window)
 {
-    struct padding padding = {conv, needs_rounding(conv) ? dg_bfloat16_format(machine->kernels) : NULL,
-                              window};
+    struct padding padding = {
+        conv, needs_rounding(conv) ? dg_bfloat16_format(machine->kernels) : NULL, window};
     const dg_window_axis *axes = window.axes;
     if (!padding.rounding && dg_window_pixels(&window) == dg_window_pixels(&conv->window))
         return true;
@@ -296,11 +296,14 @@ bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_p
 {
     const dg_filters *filters = &conv->filters;
     const dg_dtype dtype = or_float32(conv->dtypes.w);
-    const dg_layout layout = is_rounded(conv) ? dg_rounded_filter_panels(machine->kernels, filters) :
-        dg_filter_panels(dg_filter_format(machine->kernels, dtype), dtype, filters);
+    const dg_layout layout =
+        is_rounded(conv)
+            ? dg_rounded_filter_panels(machine->kernels, filters)
+            : dg_filter_panels(dg_filter_format(machine->kernels, dtype), dtype, filters);
     dg_matmul job = {
         .arithmetic = dtype,
-        .a = {{conv->x, or_float32(conv->dtypes.x), filters->inputs, 1, filters->groups * filters->inputs},
+        .a = {{conv->x, or_float32(conv->dtypes.x), filters->inputs, 1,
+               filters->groups * filters->inputs},
               .patches = patches},
         .products = {{.weight = {{conv->w, dtype}, .n = filters->outputs},
                       .epilogue = conv->epilogue,

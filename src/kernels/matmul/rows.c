@@ -181,7 +181,8 @@ void dg_provide_rows(dg_worker *worker, const dg_strip *strip)
     if (plan->rescales)
         load_row_scales(worker, strip);
     if (patches && patches->locate)
-        patches->locate(patches->context, strip->part->a_row + strip->row, strip->rows, worker->lines);
+        patches->locate(patches->context, strip->part->a_row + strip->row, strip->rows,
+                        worker->lines);
 
     if (are_read_in_place(plan)) {
         point_at_values(worker, strip);

@@ -119,7 +119,7 @@ const dg_op_def dg_op_fused_conv = {
               DG_TRANSPOSED_CONV_ATTRS,
               {DG_INT("transposed", 0)},
               {DG_INT("planar", 0)},
-{DG_INT("to", DG_FLOAT32)},
+              {DG_INT("to", DG_FLOAT32)},
               DG_STEPS_ATTR},
     .infer = fused_conv_infer,
     DG_FLOAT_CONV_FUNCTIONS,

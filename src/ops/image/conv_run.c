@@ -196,7 +196,8 @@ bool dg_conv_layout_of_input(const dg_node *node, int input, const dg_kernels *k
         return false;
 
     dg_filters filters = dg_filters_of(node, w);
-    *layout = dg_conv_is_rounded(node) ? dg_rounded_filter_panels(kernels, &filters) : dg_conv_weight_layout(kernels, w->dtype, &filters);
+    *layout = dg_conv_is_rounded(node) ? dg_rounded_filter_panels(kernels, &filters)
+                                       : dg_conv_weight_layout(kernels, w->dtype, &filters);
     return true;
 }
 

@@ -55,7 +55,9 @@ LONG_STEPS = {
     "float64-conv": lambda: node_model(
         "Conv", [ones(1, 1, 2**21, dtype=float), ones(1, 1, 2**14, dtype=float)]
     ),
-    "top-k": lambda: node_model("TopK", [randn(2**23).astype(float) / 3, np.int64([2**23])], outputs=2),
+    "top-k": lambda: node_model(
+        "TopK", [randn(2**23).astype(float) / 3, np.int64([2**23])], outputs=2
+    ),
     "unique": lambda: node_model("Unique", [randn(2**22, 2)], axis=0),
     "pool": lambda: node_model("MaxPool", [ones(1, 1, 2**22)], kernel_shape=[2**16]),
     "lp-pool": lambda: node_model("LpPool", [ones(1, 1, 2**21)], kernel_shape=[2**12]),
