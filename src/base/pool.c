@@ -411,6 +411,12 @@ void dg_team_release(dg_team *team)
     team->id = NO_OWNER;
 }
 
+const dg_team *dg_team_for_job(const dg_team *team, bool is_brief)
+{
+    static const dg_team alone = {.size = 1};
+    return is_brief && team->size > 1 && !find_slot(team->id) ? &alone : team;
+}
+
 static void run_job(struct slot *slot, const dg_team *team, int64_t count, dg_task_fn *fn,
                     void *context)
 {

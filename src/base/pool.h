@@ -5,6 +5,7 @@
 #ifndef DG_BASE_POOL_H
 #define DG_BASE_POOL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { DG_MAX_THREADS = 256 };
@@ -21,6 +22,10 @@ typedef struct dg_team {
 /* Never fails. The caller counts against the cores until the release, even in a team of one. */
 dg_team dg_team_acquire(int threads);
 void dg_team_release(dg_team *team);
+
+/* A team's first shared job costs a few microseconds more than the later ones. So for a job that is
+ * about as brief, this gives a team of one, unless `team` has shared work before. */
+const dg_team *dg_team_for_job(const dg_team *team, bool is_brief);
 
 /* `worker` is below the team's size, and no two tasks run under one number at the same time. */
 typedef void dg_task_fn(void *context, int64_t task, int worker);

@@ -109,5 +109,8 @@ void dg_convert_parallel(const dg_machine *machine, dg_dtype from, const void *i
                          void *out, int64_t count)
 {
     struct job job = {machine->kernels, from, to, in, out};
-    dg_parallel_ranges(&machine->team, count, GRAIN, convert_range, &job);
+    bool is_brief = from == to && count < 4 * (int64_t)GRAIN;
+
+    dg_parallel_ranges(dg_team_for_job(&machine->team, is_brief), count, GRAIN, convert_range,
+                       &job);
 }

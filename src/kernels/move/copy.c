@@ -12,7 +12,6 @@ enum { TO = DG_COPY_TO, FROM = DG_COPY_FROM, ROW, COLUMN }; /* the last two plac
 
 enum {
     LONG_UNIT_BYTES = 1024, /* from here on the processor's own prefetching keeps up */
-    RUN_GRAIN_BYTES = 4 * DG_COPY_GRAIN_BYTES, /* memcpy is that much quicker than tiles */
     TILE_BYTES = 16 << 10,
     TILE_EDGE_BYTES = 512,
     MAX_TILE_EDGE = 64,
@@ -148,9 +147,11 @@ static void copy_bytes(const dg_team *team, struct job *job, int64_t size)
         walk->axes[i].strides[FROM] *= size;
     }
     job->unit = contiguous ? inner->extent * size : size;
+    team =
+        dg_team_for_copy(team, dg_walk_count(walk) / (contiguous ? inner->extent : 1), job->unit);
     if (job->unit >= LONG_UNIT_BYTES) {
         *inner = (dg_walk_axis){job->unit, {[TO] = 1, [FROM] = 1}};
-        dg_walk_parallel(walk, team, RUN_GRAIN_BYTES, move_run, job);
+        dg_walk_parallel(walk, team, DG_COPY_GRAIN_BYTES, move_run, job);
         return;
     }
     walk->rank -= contiguous;

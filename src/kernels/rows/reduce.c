@@ -8,6 +8,7 @@ enum {
     SHORT_LINE_ACROSS = 8,  /* results */
     PRODUCT_LINES = 32,
     ENOUGH_TASKS = 32,
+    BRIEF_TERMS = 3 * DG_TERMS_PER_TASK,
 };
 
 typedef struct reduce_job {
@@ -232,7 +233,9 @@ bool dg_reduce(const dg_machine *machine, const dg_reduction *reduction)
         return false;
 
     const dg_reduce_plan *plan = &job.tiling.plan;
-    dg_parallel_for(&machine->team, n_tasks, reduce_task, &job);
+    bool is_brief = plan->n_results * plan->n_terms < BRIEF_TERMS &&
+                    reduction->kind != DG_REDUCE_LOG_SUM_EXP && !job.tiling.turns;
+    dg_parallel_for(dg_team_for_job(&machine->team, is_brief), n_tasks, reduce_task, &job);
     if (job.n_slices > 1)
         dg_walk_range(&plan->results, 0, plan->n_results, visit_groups,
                       &(group_visit){&job, .visit = merge_slices}, 0);

@@ -2,7 +2,7 @@
 
 #include "base/util.h"
 
-enum { ELEMENTS_PER_TASK = 8192, LEAST_WIDTH = 64 };
+enum { ELEMENTS_PER_TASK = 8192, LEAST_WIDTH = 64, BRIEF_ELEMENTS = 96 << 10 };
 
 typedef struct scan_job {
     const dg_scan *scan;
@@ -27,15 +27,18 @@ static void scan_tiles(void *context, int64_t begin, int64_t end, int worker)
 
 void dg_run_scan(const dg_machine *machine, const dg_scan *scan)
 {
+    bool is_brief =
+        scan->inner >= LEAST_WIDTH && scan->outer * scan->length * scan->inner < BRIEF_ELEMENTS;
+    const dg_team *team = dg_team_for_job(&machine->team, is_brief);
     /* Tiles are as wide as leaves one for each thread, and the threads get equally many. */
-    int64_t shares = dg_ceil_div(machine->team.size, scan->outer);
+    int64_t shares = dg_ceil_div(team->size, scan->outer);
     int64_t wanted = dg_round_up(dg_ceil_div(scan->inner, DG_SCAN_MAX_WIDTH), shares);
     scan_job job = {scan, machine->kernels->scan,
                     dg_round_up(dg_ceil_div(scan->inner, wanted), LEAST_WIDTH)};
 
     job.tiles_across = dg_ceil_div(scan->inner, job.width);
     dg_parallel_ranges(
-        &machine->team, scan->outer * job.tiles_across,
+        team, scan->outer * job.tiles_across,
         dg_ceil_div(ELEMENTS_PER_TASK, scan->length * dg_min(scan->inner, job.width)), scan_tiles,
         &job);
 }

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { LEAST_SLICE_COST = 8 }; /* in bytes copied */
+enum { INDEX_COST = 12 }; /* in bytes copied */
 
 struct slices {
     const char *data;
@@ -55,12 +55,13 @@ static dg_status copy_all_slices(const dg_run *run, struct gather *gather)
     const dg_indexing *indexing = &gather->indexing;
     int64_t size = dg_dtype_bits(run->out[0]->type.dtype) / 8,
             bytes = indexing->slice_length * size;
+    int64_t count = dg_walk_count(&indexing->walk) * indexing->row.extent;
+    int64_t cost = bytes + INDEX_COST;
 
     gather->slices = (struct slices){indexing->data->data, run->out[0]->data, size, bytes};
     atomic_init(&gather->has_bad_index, false);
-    dg_walk_parallel(&indexing->walk, &run->machine->team,
-                     DG_COPY_GRAIN_BYTES / (dg_max(bytes, LEAST_SLICE_COST) * indexing->row.extent),
-                     copy_slices, gather);
+    dg_walk_parallel(&indexing->walk, dg_team_for_copy(&run->machine->team, count, cost),
+                     DG_COPY_GRAIN_BYTES / (cost * indexing->row.extent), copy_slices, gather);
     return atomic_load(&gather->has_bad_index) ? dg_check_indices(run, indexing) : DG_OK;
 }
 

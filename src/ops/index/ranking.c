@@ -90,6 +90,7 @@ static inline bool can_skip(const dg_top_k *top, const float *line, int64_t begi
 
     if (!line || begin + BLOCK > top->length)
         return false;
+#pragma GCC unroll 4
     for (int i = 0; i < BLOCK; i++)
         n_outclassed += line[begin + i] * sign <= line[worst] * sign;
     return n_outclassed == BLOCK;
@@ -120,31 +121,45 @@ void dg_select_with_heap(const dg_top_k *top, int64_t start, dg_keyed *heap, int
     }
 }
 
-/* Keeps the best k of `count` candidates, whose keys are inverted, in order. */
-static void keep_best(const dg_top_k *top, dg_keyed *pool, int64_t count, int worker)
+/* Sorts `count` candidates, of which those from `first` on lack their keys, and keeps the best k.
+ * The keys are inverted, so that the best come first. */
+static void keep_best(const dg_top_k *top, int64_t start, dg_keyed *pool, int64_t first,
+                      int64_t count, int worker)
 {
-    const dg_keyed *sorted = dg_sort_by_key(pool, pool + count, count, top->watch, worker);
-    memmove(pool, sorted, (size_t)top->k * sizeof *pool);
+    for (int64_t i = first; i < count; i++)
+        pool[i].key = ~candidate_at(top, start, pool[i].index).key;
+    memmove(pool, dg_sort_by_key(pool, pool + count, count, top->watch, worker),
+            (size_t)top->k * sizeof *pool);
+}
+
+/* Adds to the best k what may beat the last of them, from `*next` on. Gives the new count. */
+static int64_t gather_round(const dg_top_k *top, int64_t start, dg_keyed *pool, int64_t *next)
+{
+    const float *line = plain_line(top, start);
+    const dg_keyed worst = pool[top->k - 1];
+    float sign = top->flip ? -1.0F : 1.0F, limit = line ? line[worst.index] * sign : 0;
+    int64_t count = top->k, begin = *next;
+
+    for (; begin < top->length && count + BLOCK <= dg_round_size(top); begin += BLOCK) {
+        if (can_skip(top, line, begin, worst.index))
+            continue;
+        for (int64_t i = begin, end = dg_min(begin + BLOCK, top->length); i < end; i++) {
+            pool[count].index = i;
+            count +=
+                line ? !(line[i] * sign <= limit) : ~candidate_at(top, start, i).key < worst.key;
+        }
+    }
+    *next = begin;
+    return count;
 }
 
 void dg_select_in_rounds(const dg_top_k *top, int64_t start, dg_keyed *pool, int worker)
 {
-    const float *line = plain_line(top, start);
-    int64_t room = dg_round_size(top), count = room, begin = room;
+    int64_t next = dg_round_size(top);
 
-    for (int64_t i = 0; i < room; i++)
-        pool[i] = (dg_keyed){~candidate_at(top, start, i).key, i};
-    for (keep_best(top, pool, count, worker);
-         begin < top->length && !dg_watch_has_stopped(top->watch, worker);
-         keep_best(top, pool, count, worker)) {
-        dg_keyed worst = pool[top->k - 1];
-        for (count = top->k; begin < top->length && count + BLOCK <= room; begin += BLOCK) {
-            if (can_skip(top, line, begin, worst.index))
-                continue;
-            for (int64_t i = begin, end = dg_min(begin + BLOCK, top->length); i < end; i++) {
-                pool[count] = (dg_keyed){~candidate_at(top, start, i).key, i};
-                count += pool[count].key < worst.key;
-            }
-        }
-    }
+    for (int64_t i = 0; i < next; i++)
+        pool[i].index = i;
+    keep_best(top, start, pool, 0, next, worker);
+    while (next < top->length && !dg_watch_has_stopped(top->watch, worker))
+        keep_best(top, start, pool, top->k, gather_round(top, start, pool, &next), worker);
 }

@@ -193,7 +193,7 @@ static bool prepare_searches(struct job *job)
 {
     const dg_machine *machine = job->run->machine;
     int64_t line_bytes = job->top.length * (int64_t)job->element_bytes;
-    int64_t least = job->top.inner > 1 ? 2 * LEAST_SEARCHED_LINES : 1;
+    int64_t least = (int64_t)LEAST_SEARCHED_LINES * (job->top.inner > 1 ? 2 : 1);
 
     job->block_lines = dg_min(dg_max(BLOCK_BYTES / line_bytes, least), MOST_BLOCK_LINES);
     job->block_bytes = (size_t)dg_round_up(job->block_lines * line_bytes, DG_CACHE_LINE);

@@ -113,41 +113,57 @@ static dg_status range_infer(const dg_infer *infer)
     return DG_OK;
 }
 
-/* Each element is computed from the start, in the widest type, so errors do not add up. */
-static void fill_range(void *context, int64_t begin, int64_t end, int worker)
+static void store_block(const dg_run *run, dg_dtype dtype, const void *block, int64_t at,
+                        int64_t end)
+{
+    const dg_tensor *y = run->out[0];
+
+    dg_convert(run->machine->kernels, dtype, block, y->type.dtype,
+               (char *)y->data + dg_dtype_bytes(y->type.dtype, at), dg_min(BLOCK, end - at));
+}
+
+/* Each element is computed from the start, in double, so errors do not add up. */
+static void fill_floats(void *context, int64_t begin, int64_t end, int worker)
 {
     const dg_run *run = context;
-    const void *start = run->in[START]->data, *delta = run->in[DELTA]->data;
-    dg_tensor *y = run->out[0];
-    dg_dtype dtype = y->type.dtype;
-    bool is_real = dg_dtype_in(dtype, DG_TYPES_FLOAT);
-    union {
-        double reals[BLOCK];
-        uint64_t wholes[BLOCK];
-    } block;
+    dg_dtype dtype = run->out[0]->type.dtype;
+    double first = dg_load_double(dtype, run->in[START]->data, 0);
+    double step = dg_load_double(dtype, run->in[DELTA]->data, 0), block[BLOCK];
 
     (void)worker;
     for (int64_t at = begin; at < end; at += BLOCK) {
-        if (is_real) {
-            double first = dg_load_double(dtype, start, 0), step = dg_load_double(dtype, delta, 0);
-            for (int i = 0; i < BLOCK; i++)
-                block.reals[i] = first + ((double)at + i) * step;
-        } else {
-            uint64_t step = (uint64_t)dg_load_int(dtype, delta, 0);
-            uint64_t next = (uint64_t)dg_load_int(dtype, start, 0) + (uint64_t)at * step;
-#pragma GCC unroll 8
-            for (int i = 0; i < BLOCK; i++)
-                block.wholes[i] = next + (uint64_t)i * step;
-        }
-        dg_convert(run->machine->kernels, is_real ? DG_FLOAT64 : DG_INT64, &block, dtype,
-                   (char *)y->data + dg_dtype_bytes(dtype, at), dg_min(BLOCK, end - at));
+        for (int i = 0; i < BLOCK; i++)
+            block[i] = first + ((double)at + i) * step;
+        store_block(run, DG_FLOAT64, block, at, end);
+    }
+}
+
+static void fill_integers(void *context, int64_t begin, int64_t end, int worker)
+{
+    const dg_run *run = context;
+    dg_dtype dtype = run->out[0]->type.dtype;
+    uint64_t first = (uint64_t)dg_load_int(dtype, run->in[START]->data, 0);
+    uint64_t step = (uint64_t)dg_load_int(dtype, run->in[DELTA]->data, 0), block[BLOCK];
+
+    (void)worker;
+    for (int i = 0; i < BLOCK; i++)
+        block[i] = first + (uint64_t)(begin + i) * step;
+    for (int64_t at = begin; at < end; at += BLOCK) {
+        store_block(run, DG_INT64, block, at, end);
+#pragma GCC unroll 4
+        for (int i = 0; i < BLOCK; i++)
+            block[i] += BLOCK * step;
     }
 }
 
 static dg_status range_reference(const dg_run *run)
 {
-    dg_parallel_ranges(&run->machine->team, run->out[0]->type.dims[0],
-                       DG_COPY_GRAIN_BYTES / sizeof(int64_t), fill_range, (void *)run);
+    const dg_type *y = &run->out[0]->type;
+
+    dg_parallel_ranges(dg_team_for_copy(&run->machine->team, y->dims[0], 2 * sizeof(int64_t)),
+                       y->dims[0], DG_COPY_GRAIN_BYTES / sizeof(int64_t),
+                       dg_dtype_in(y->dtype, DG_TYPES_FLOAT) ? fill_floats : fill_integers,
+                       (void *)run);
     return DG_OK;
 }
 

@@ -55,10 +55,11 @@ static dg_status trilu_reference(const dg_run *run)
         .diagonal = dg_min(k, DG_MAX_ELEMENTS), /* so that adding a row can't overflow */
         .upper = dg_attr_int(run->node, "upper") != 0,
     };
-    int64_t grain = DG_COPY_GRAIN_BYTES / (triangle.n_columns * triangle.element_bytes);
+    int64_t n_rows = dg_type_count_axes(x, 0, x->rank - 1);
+    int64_t row_bytes = triangle.n_columns * triangle.element_bytes;
 
-    dg_parallel_ranges(&run->machine->team, dg_type_count_axes(x, 0, x->rank - 1), grain, cut_rows,
-                       &triangle);
+    dg_parallel_ranges(dg_team_for_copy(&run->machine->team, n_rows, row_bytes), n_rows,
+                       DG_COPY_GRAIN_BYTES / row_bytes, cut_rows, &triangle);
     return DG_OK;
 }
 
