@@ -1,8 +1,9 @@
-/* Applying a function to every element of tensors that broadcast to the result's shape. */
+/* Applying a function, or a chain of them, to every element of tensors that broadcast to the
+ * result's shape. Nothing here takes scratch memory. */
 #ifndef DG_KERNELS_ELEMENTWISE_ELEMENTWISE_H
 #define DG_KERNELS_ELEMENTWISE_ELEMENTWISE_H
 
-#include "kernels/elementwise/function.h"
+#include "kernels/elementwise/chain.h"
 #include "kernels/machine.h"
 #include "tensor/tensor.h"
 
@@ -16,12 +17,26 @@ typedef struct dg_elementwise {
 } dg_elementwise;
 
 void dg_elementwise_reference(const dg_elementwise *job);
-/* Takes no scratch memory. */
 void dg_elementwise_tuned(const dg_machine *machine, const dg_elementwise *job);
+
+/* Apart from single numbers, the inputs that broadcast have at most so many different shapes. */
+enum { DG_MAX_BROADCASTS = 3 };
+
+/* The same for a chain. Each step gives the bits that it would give alone, and DG_FN_IDENTITY
+ * converts as dg_convert does. */
+typedef struct dg_chain_job {
+    const dg_chain *chain;
+    int n_inputs;
+    const dg_tensor *const *in;
+    const dg_tensor *out;
+} dg_chain_job;
+
+void dg_chain_reference(const dg_chain_job *job);
+void dg_chain_tuned(const dg_machine *machine, const dg_chain_job *job);
 
 /* ---- What an instruction set supplies ---- */
 
-/* Consecutive elements of every operand. */
+/* Consecutive elements of every operand. An argument that the function lacks is NULL. */
 typedef struct dg_block {
     const dg_formula *formula;
     const void *in[DG_MAX_ARGUMENTS];
@@ -35,16 +50,18 @@ typedef struct dg_block {
 
 typedef void dg_block_fn(const dg_block *block);
 
-/* A kernel's numbers are all of the type that its table is named for; its bools are bytes. Every
- * function from reals to reals has one in float32. One without a kernel is applied in plain form.
- */
+/* For a function without a kernel. Their numbers and bools are float64, int64 and uint64. */
+dg_block_fn dg_plain_reals, dg_plain_integers, dg_plain_uint64;
+
+/* Each table has DG_N_FUNCTIONS entries, some of them NULL. A kernel's numbers are all of the type
+ * that its table is named for; its bools are bytes. Every function from reals to reals has one in
+ * float32. */
 typedef struct dg_elementwise_kernels {
-    dg_block_fn *float32[DG_N_FUNCTIONS];
-    dg_block_fn *float64[DG_N_FUNCTIONS];
-    dg_block_fn *int64[DG_N_FUNCTIONS];
-    dg_block_fn *boolean[DG_N_FUNCTIONS];
-    /* out[i] = in[picks[i]], or in[0] if `picks` is NULL, for elements of 1, 4 or 8 bytes. */
-    void (*spread)(size_t size, const void *in, const uint16_t *picks, void *out, int64_t count);
+    dg_block_fn *const *float32, *const *float64;
+    dg_block_fn *const *int64, *const *int32, *const *uint8, *const *boolean;
+    /* Writes each of `count` elements of 1, 2, 4 or 8 bytes `times` times. It may spoil the next
+     * DG_CACHE_LINE bytes. */
+    void (*repeat)(int64_t size, const void *in, int64_t count, int64_t times, void *out);
 } dg_elementwise_kernels;
 
 #endif

@@ -1,7 +1,11 @@
 /* Arithmetic on two tensors, with broadcasting. */
 #include "ops/elementwise/elementwise.h"
 
+#include "kernels/move/convert.h"
 #include "tensor/element.h"
+
+#include <stdatomic.h>
+#include <string.h>
 
 const dg_op_def dg_op_add = {
     .name = "Add",
@@ -32,19 +36,47 @@ const dg_op_def dg_op_mul = {
 
 /* ---- Div and Mod ---- */
 
+struct zero_search {
+    const dg_kernels *kernels;
+    const dg_tensor *divisor;
+    atomic_bool has_found;
+};
+
+static void look_for_zero(void *context, int64_t begin, int64_t end, int worker)
+{
+    enum { PIECE = 4096 };
+    struct zero_search *search = context;
+    dg_dtype dtype = search->divisor->type.dtype;
+    uint8_t is_nonzero[PIECE];
+    (void)worker;
+
+    for (; begin < end; begin += PIECE) {
+        int64_t count = dg_min(PIECE, end - begin);
+        dg_convert(search->kernels, dtype,
+                   (const char *)search->divisor->data + dg_dtype_bytes(dtype, begin), DG_BOOL,
+                   is_nonzero, count);
+        if (memchr(is_nonzero, 0, (size_t)count))
+            search->has_found = true;
+    }
+}
+
 static dg_status check_divisor(const dg_run *run)
 {
+    enum { GRAIN = 16384 };
     const dg_tensor *divisor = run->in[1];
-    int64_t count = dg_type_count(&divisor->type);
+    struct zero_search search = {run->machine->kernels, divisor};
+    int64_t first = 0;
 
     if (dg_dtype_in(divisor->type.dtype, DG_TYPES_FLOAT))
         return DG_OK;
-    for (int64_t i = 0; i < count; i++) {
-        if (dg_load_int(divisor->type.dtype, divisor->data, i) == 0)
-            return dg_run_fail(run, DG_ERR_VALUE,
-                               "integer division by zero: element %" PRId64 " of B is 0", i);
-    }
-    return DG_OK;
+    dg_parallel_ranges(&run->machine->team, dg_type_count(&divisor->type), GRAIN, look_for_zero,
+                       &search);
+    if (!search.has_found)
+        return DG_OK;
+    while (dg_load_int(divisor->type.dtype, divisor->data, first) != 0)
+        first++;
+    return dg_run_fail(run, DG_ERR_VALUE, "integer division by zero: element %" PRId64 " of B is 0",
+                       first);
 }
 
 static dg_status divide_reference(const dg_run *run)

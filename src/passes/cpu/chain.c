@@ -3,13 +3,12 @@
 #include "passes/cpu/chain.h"
 
 #include "graph/model.h"
-#include "kernels/walk.h"
+#include "kernels/elementwise/elementwise.h"
 #include "ops/elementwise/steps.h"
 
 #include <string.h>
 
-/* A walk has an operand for each shape of broadcast, and one for the result. */
-enum { MAX_BROADCASTS = DG_WALK_OPERANDS - 1, MAX_NODES = 2 * DG_MAX_CHAIN_STEPS };
+enum { MAX_NODES = 2 * DG_MAX_CHAIN_STEPS };
 
 #define FITS "steps-fit"
 #define PRIVATE "private"
@@ -111,7 +110,7 @@ static bool add_input(struct gatherer *gatherer, const dg_node *node, dg_value *
 
     if (input >= 0)
         gatherer->values[input] = gatherer->so_far.inputs[input] = operand;
-    if (input < 0 || (!gatherer->root && count_broadcasts(gatherer) > MAX_BROADCASTS))
+    if (input < 0 || (!gatherer->root && count_broadcasts(gatherer) > DG_MAX_BROADCASTS))
         return stop(gatherer, FITS, "there is no room for \"%s\", of shape %s", operand->name,
                     dg_shape_text(node->graph->model->symbols, &operand->type).text);
     return true;

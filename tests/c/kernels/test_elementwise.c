@@ -83,6 +83,7 @@ static void check_job(const dg_machine *machine, dg_elementwise job, dg_type sha
     dg_tensor actual = awkward_tensor(&seed, shape, shape.dtype);
     double tolerance = shape.dtype == DG_FLOAT16    ? 0x1p-10
                        : shape.dtype == DG_BFLOAT16 ? 0x1p-7
+                       : shape.dtype == DG_FLOAT64  ? 4 * DBL_EPSILON
                                                     : 1e-6;
     dg_text what = {""};
 
@@ -106,17 +107,17 @@ static int count_arguments(dg_function function)
 
 static bool gives_bool(dg_function function)
 {
-    return function == DG_FN_IS_NAN || function == DG_FN_EQUAL || function == DG_FN_LESS ||
-           function == DG_FN_LESS_OR_EQUAL;
+    return function == DG_FN_IS_NAN || function == DG_FN_IS_INF || function == DG_FN_EQUAL ||
+           function == DG_FN_LESS || function == DG_FN_LESS_OR_EQUAL;
 }
 
 /* The magnitude below which a function's error is absolute. */
 static double error_floor(dg_function function, dg_dtype dtype)
 {
     if (function == DG_FN_GELU || function == DG_FN_GELU_TANH || function == DG_FN_HARD_SIGMOID ||
-        function == DG_FN_HARD_SWISH)
+        function == DG_FN_HARD_SWISH || function == DG_FN_AFFINE)
         return 1;
-    return dtype == DG_FLOAT16 ? 0x1p-14 : 100 * FLT_MIN;
+    return dtype == DG_FLOAT16 ? 0x1p-14 : dtype == DG_FLOAT64 ? DBL_MIN : 100 * FLT_MIN;
 }
 
 static void check_function(const dg_machine *machine, dg_function function, dg_dtype dtype)
@@ -133,6 +134,17 @@ static void check_function(const dg_machine *machine, dg_function function, dg_d
     for (int64_t i = 0; function == DG_FN_MUL_ADD && i < shape.dims[0]; i++)
         dg_store_double(dtype, in[1].data, i, i % 2 ? 0.5 : -1); /* not every set has an FMA */
     check_job(machine, job, shape, error_floor(function, dtype));
+
+    /* Integers that fit in doubles are divided as those, and a whole bias is subtracted exactly. */
+    job.formula.alpha = 3;
+    for (int64_t i = 0; dg_dtype_bits(dtype) == 64 && i < 2 * shape.dims[0]; i++) {
+        const dg_tensor *operand = &in[i % 2];
+        if (dg_dtype_in(operand->type.dtype, DG_TYPES_INTEGER))
+            dg_store_int(dtype, operand->data, i / 2,
+                         (int64_t)random_bits(&seed) >> random_int(&seed, 13, 63));
+    }
+    if (dg_dtype_in(dtype, DG_TYPES_INTEGER))
+        check_job(machine, job, shape, 0);
     for (int i = 0; i < DG_MAX_ARGUMENTS; i++)
         free(in[i].data);
 }

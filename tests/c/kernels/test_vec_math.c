@@ -38,6 +38,16 @@ static const struct accuracy {
     {"log1p", DG_FN_LOG1P, log1p, 3},
     {"sin", DG_FN_SIN, sin, 1},
     {"cos", DG_FN_COS, cos, 1},
+    {"tan", DG_FN_TAN, tan, 3},
+    {"asin", DG_FN_ASIN, asin, 3},
+    {"acos", DG_FN_ACOS, acos, 2},
+    {"atan", DG_FN_ATAN, atan, 2},
+    {"sinh", DG_FN_SINH, sinh, 3},
+    {"cosh", DG_FN_COSH, cosh, 3},
+    {"asinh", DG_FN_ASINH, asinh, 4},
+    {"acosh", DG_FN_ACOSH, acosh, 4},
+    {"atanh", DG_FN_ATANH, atanh, 4},
+    {"log", DG_FN_LOG, log, 3},
     {"erf", DG_FN_ERF, erf, 3},
     {"tanh", DG_FN_TANH, tanh, 2},
     {"sigmoid", DG_FN_SIGMOID, sigmoid, 3},
@@ -50,6 +60,8 @@ static void check_value(const struct accuracy *row, float x, float actual)
 {
     double exact = row->exact(x);
     float rounded = (float)exact;
+    if (x == 0 && rounded == 0 && signbit(actual) != signbit(rounded))
+        fail_msg("%s(%g) gave %g", row->name, x, actual);
     if (actual == rounded || (isnan(actual) && isnan(rounded)))
         return;
 

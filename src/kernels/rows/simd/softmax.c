@@ -1,7 +1,7 @@
 /* Softmax in three passes: the maximum, the sum of the exponentials, and the result. */
 #include "kernels/rows/softmax.h"
 
-#include "kernels/elementwise/simd/elementwise_math.h"
+#include "kernels/elementwise/simd/float_math.h"
 #include "kernels/simd/vec_dtype.h"
 #include "kernels/simd/vec_math.h"
 
@@ -155,7 +155,7 @@ DG_INLINE void take_softmax(struct series series)
     dg_vec total = sum_terms(series, largest);
 
     if (series.kind == DG_LOG_SOFTMAX) {
-        dg_vec log_total = logarithm_of_successor(total);
+        dg_vec log_total = log_of_one_plus_any(total);
         for (int64_t i = 0; i < series.count; i++)
             store(series, i, dg_vec_sub(dg_vec_sub(load(series, series.x, i), largest), log_total));
         return;
