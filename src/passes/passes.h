@@ -22,6 +22,7 @@ extern const dg_pass dg_pass_dead_code;
 extern const dg_pass dg_pass_dequantize_blocks;
 extern const dg_pass dg_pass_dequantize_late;
 extern const dg_pass dg_pass_dynamic_quant_scatter;
+extern const dg_pass dg_pass_elementwise;
 extern const dg_pass dg_pass_finalize_routing_transpose;
 extern const dg_pass dg_pass_gelu;
 extern const dg_pass dg_pass_inline_branches;

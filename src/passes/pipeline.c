@@ -79,6 +79,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_matmul_merge,
          &dg_pass_matmul_quantize,
          &dg_pass_bfloat16_results,
+         &dg_pass_elementwise,
      }},
     {NULL},
 };

@@ -3,7 +3,6 @@
 
 #include "kernels/move/convert.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { TASK_COST = 32768, LEAST_TASK = 2 * DG_MAX_CHAIN_TILE /* elements */ };
@@ -154,11 +153,8 @@ void dg_chain_tuned(const dg_machine *machine, const dg_chain_job *job)
     shared.out = job->out->data;
     dg_plan_chain(&shared.plan, machine->kernels, job);
 
-    static int TC;
-    if (!TC)
-        TC = getenv("TC") ? atoi(getenv("TC")) : TASK_COST;
     int64_t n_tiles = dg_walk_count(&plan->tiles);
-    int64_t grain = dg_max(TC / plan->cost, LEAST_TASK) / plan->tile_size;
+    int64_t grain = dg_max(TASK_COST / plan->cost, LEAST_TASK) / plan->tile_size;
     int64_t most_tasks = n_tiles / grain;
     if (most_tasks < 2) {
         compute_range(&shared, 0, n_tiles, 0);

@@ -1,11 +1,5 @@
 #include "ops/elementwise/epilogue.h"
 
-const dg_chain *dg_steps_of(const dg_node *node)
-{
-    const dg_attr *steps = dg_find_attr(node, "steps");
-    return steps ? steps->chain : NULL;
-}
-
 dg_status dg_check_epilogue(const dg_infer *infer, dg_epilogue_ports ports)
 {
     const dg_type *y = &infer->out[0].type, *residual = infer->in[ports.residual].type;

@@ -3,7 +3,7 @@
 #define DG_OPS_ELEMENTWISE_EPILOGUE_H
 
 #include "kernels/matmul/epilogue.h"
-#include "ops/common.h"
+#include "ops/elementwise/steps.h"
 
 /* Where the node has the inputs DG_EPILOGUE_RESIDUAL and DG_EPILOGUE_ROW. The other row is next. */
 typedef struct dg_epilogue_ports {
@@ -17,9 +17,6 @@ typedef struct dg_epilogue_ports {
                      {"row1", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}
 #define DG_STEPS_ATTR {{"steps", DG_ATTR_CHAIN}, DG_NO_DEFAULT}
 // clang-format on
-
-/* NULL if the node has none. */
-const dg_chain *dg_steps_of(const dg_node *node);
 
 /* The node's input that is this one of the chain's, which is not the sum. */
 static inline int dg_epilogue_port(dg_epilogue_ports ports, int input)

@@ -70,7 +70,7 @@ static dg_chain_step absorb_constants(const dg_node *node, const dg_chain_step *
     const int *arguments = step->arguments;
     float number, high;
 
-    if (step->dtype != DG_FLOAT32)
+    if (step->dtype != DG_FLOAT32 || dg_input(node, 0)->type.dtype != DG_FLOAT32)
         return *step;
     if (step->formula.function == DG_FN_CLIP && is_parameter(node, arguments[1], &number) &&
         is_parameter(node, arguments[2], &high))
@@ -141,17 +141,32 @@ static void append_fold(dg_chain *chain, const dg_node *node)
     }
 }
 
+const dg_chain *dg_steps_of(const dg_node *node)
+{
+    const dg_attr *steps = dg_find_attr(node, "steps");
+    return steps ? steps->chain : NULL;
+}
+
+bool dg_has_steps(const dg_op_def *op)
+{
+    return op->is_formula || op == &dg_op_cast || op == &dg_op_fused_elementwise;
+}
+
 bool dg_chain_of_node(const dg_node *node, dg_chain *chain)
 {
     const dg_op_def *op = node->op;
     dg_dtype dtype = node->outputs[0]->type.dtype;
 
     *chain = (dg_chain){0};
-    if (!op->is_formula || node->n_inputs > DG_MAX_CHAIN_INPUTS || !has_plain_types(node) ||
+    if (!dg_has_steps(op) || node->n_inputs > DG_MAX_CHAIN_INPUTS || !has_plain_types(node) ||
         may_divide_by_zero(node))
         return false;
 
-    if (op->inputs[0].flags & DG_VARIADIC) {
+    if (op == &dg_op_fused_elementwise) {
+        *chain = *dg_steps_of(node);
+    } else if (op == &dg_op_cast) {
+        append_call(chain, node, &(dg_elementwise_call){{DG_FN_IDENTITY}, 1}, dtype);
+    } else if (op->inputs[0].flags & DG_VARIADIC) {
         append_fold(chain, node);
     } else {
         dg_elementwise_call call = dg_call_of(node);

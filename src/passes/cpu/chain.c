@@ -145,13 +145,15 @@ static bool may_be_gate(const struct gatherer *gatherer, const dg_node *node)
 static bool check_operands(struct gatherer *gatherer, const dg_node *node)
 {
     dg_symbols *symbols = node->graph->model->symbols;
-    bool is_head = !gatherer->root && gatherer->so_far.n_nodes == 0;
+    /* The first node's operands make the shape, but these two refuse to enlarge theirs. */
+    bool makes_shape = !gatherer->root && gatherer->so_far.n_nodes == 0 &&
+                       node->op != &dg_op_clip && node->op != &dg_op_prelu;
 
     for (int i = 0; i < node->n_inputs; i++) {
         const dg_value *operand = dg_input(node, i);
         if (!operand || number_of(gatherer, operand) >= 0)
             continue;
-        if (!is_head && !keeps_shape(&operand->type, gatherer->shape))
+        if (!makes_shape && !keeps_shape(&operand->type, gatherer->shape))
             return stop(gatherer, FITS, "\"%s\" has shape %s, which may enlarge %s", operand->name,
                         dg_shape_text(symbols, &operand->type).text,
                         dg_shape_text(symbols, gatherer->shape).text);
@@ -285,6 +287,13 @@ dg_gathered dg_gather_chain(dg_node *head)
     return grow(&(struct gatherer){.shape = &head->outputs[0]->type}, head, NULL);
 }
 
+void dg_replace_chain(dg_edit *edit, dg_node *last, const dg_node_spec *spec)
+{
+    edit->cursor = last; /* after every operand */
+    dg_edit_replace(edit, last->outputs[0], dg_edit_add(edit, spec));
+    dg_edit_prune(edit, last);
+}
+
 /* ---- Epilogues ---- */
 
 static dg_gathered gather_epilogue(const dg_match *match)
@@ -346,7 +355,5 @@ void dg_absorb_steps(dg_edit *edit, const dg_match *match, dg_node_spec *spec,
     for (int i = DG_EPILOGUE_RESIDUAL; i < DG_EPILOGUE_INPUTS; i++)
         spec->in[dg_epilogue_port(ports, i)] = gathered.inputs[i];
     dg_spec_set_attr(spec, (dg_attr)DG_STEPS("steps", &gathered.chain));
-    edit->cursor = gathered.last; /* after every operand */
-    dg_edit_replace(edit, gathered.last->outputs[0], dg_edit_add(edit, spec));
-    dg_edit_prune(edit, gathered.last);
+    dg_replace_chain(edit, gathered.last, spec);
 }

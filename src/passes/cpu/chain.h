@@ -18,6 +18,8 @@ typedef struct dg_gathered {
 
 /* The longest chain that starts with this node, and whose steps nothing else reads. */
 dg_gathered dg_gather_chain(dg_node *head);
+/* Adds a node in the place of a chain's last, and removes the chain. */
+void dg_replace_chain(dg_edit *edit, dg_node *last, const dg_node_spec *spec);
 
 /* ---- For a rule whose root is a product or a convolution, without steps ---- */
 

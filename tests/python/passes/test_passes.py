@@ -50,6 +50,7 @@ TABLES = {
     "matmul-epilogue": lowering.MATMUL_EPILOGUE,
     "matmul-transpose": lowering.MATMUL_TRANSPOSE,
     "narrow-weights": products.NARROW_WEIGHTS,
+    "elementwise": elementwise.ELEMENTWISE,
     "matmul-gate": products.MATMUL_GATE,
     "matmul-merge": products.MATMUL_MERGE,
     "quantized-matmul": quantised.QUANTIZED_MATMUL,

@@ -26,3 +26,48 @@ SWISH = [
     Case("float64", "double[6] x", "g = Sigmoid(x); y = Mul(g, x)", dtype=np.float64),
     Case("read elsewhere", X, "g = Sigmoid(x); y = Mul(g, x)", refused="private", outputs="y, g"),
 ]
+
+FUSED = "FusedElementwise"
+XZ = f"{X}, float[B,S,6] z"
+FOUR_SHAPES = f"{X}, float[6] a, float[S,1] b, float[B,1,1] c, float[S,6] d"
+
+ELEMENTWISE = [
+    Case("two steps", X, "a = Abs(x); y = Sqrt(a)", FUSED),
+    Case("read twice", X, f"{RAMP} p = Mul(s, r); y = Div(p, 5)", FUSED, feeds=WIDE),
+    Case("two branches", XZ, "a = Tanh(x); b = Sigmoid(z); y = Mul(a, b)", FUSED),
+    Case("bools", XZ, "m = Greater(x, 0.5); n = Not(m); y = Where(n, x, z)", FUSED),
+    Case("casts", X, "m = Less(x, 0); i = Cast<to=7>(m); y = Mul(i, 3i)", FUSED),
+    Case("a sum of three", XZ, "y = Sum(x, z, x)", FUSED),
+    Case("a mean of halves", "float16[B,6] x, float16[6] z", "y = Mean(x, z, x)", FUSED),
+    Case("the first node broadcasts", FOUR_SHAPES, "s = Add(a, b); y = Relu(s)", FUSED),
+    Case(
+        "four shapes of broadcast",
+        FOUR_SHAPES,
+        "p = Add(x, a); q = Mul(p, b); r = Sub(q, c); y = Max(r, d)",
+        f"{FUSED} Max",
+        "steps-fit",
+    ),
+    Case(
+        "more steps than fit",
+        X,
+        "t0 = Neg(x);" + "".join(f"t{i + 1} = Sin(t{i});" for i in range(18)) + "y = Neg(t18)",
+        f"{FUSED} {FUSED}",
+        "steps-fit",
+    ),
+    Case(
+        "a constant that adds an axis",
+        X,
+        "a = Mul(x, deep); y = Relu(a)",
+        FUSED,
+        weights={"deep": randn(1, 1, 1, 1)},
+    ),
+    Case("an operand that enlarges", FOUR_SHAPES, "n = Neg(a); y = Add(n, x)", refused="steps-fit"),
+    Case("read elsewhere", X, "a = Abs(x); y = Sqrt(a)", refused="private", outputs="y, a"),
+    Case("sizes", X, "s = Shape(x); a = Add(s, 1i); y = Mul(a, 2i)"),
+    Case(
+        "an integer divisor",
+        "int64[B,S] x, int64[B,S] z",
+        "a = Neg(x); y = Div(a, z)",
+        feeds={"z": np.full((2, 5), 3)},
+    ),
+]
