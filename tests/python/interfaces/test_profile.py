@@ -34,7 +34,8 @@ def events_in(path):
 
 
 def test_tables_count_calls_and_share_out_the_whole_run(run):
-    graph = "g (float[8,16] x) => (float[8,32] y) { a = Exp(x) b = Exp(a) y = MatMul(b, w) }"
+    body = "a = Exp(x) b = MatMul(a, w) c = Softmax(b) y = Exp(c)"
+    graph = f"g (float[8,16] x) => (float[8,32] y) {{ {body} }}"
     _, operators, nodes = run(graph, "--profile").split("\n\n")
     rows = {line.split()[-1]: line.split() for line in operators.splitlines()[1:]}
 

@@ -251,7 +251,7 @@ def gated_product(rng):
 
 def sibling_products(rng):
     *rows, k, n = sizes(rng, rng.randint(3, 4))
-    body = "p = MatMul(a, u); q = MatMul(a, v); s = Add(q, bias); y = Sub(p, s)"
+    body = "p = MatMul(a, u); q = MatMul(a, v); s = Add(q, bias); y = Concat<axis=0>(p, s)"
     return graph(body, {"a": [*rows, k]}, {"u": [k, n], "v": [k, n], "bias": [n]})
 
 
