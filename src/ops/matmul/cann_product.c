@@ -119,6 +119,7 @@ static dg_status check_factor(const dg_infer *infer, int side, dg_dim *outer, dg
 {
     const dg_cann_factor *terms = &dg_cann_product_of(infer->node)->factors[side];
     const dg_type *factor = infer->in[side].type, *scale = term_type(infer, terms->scale);
+    const dg_type *offset = term_type(infer, terms->offset);
 
     if (factor->rank < 2)
         return dg_infer_fail(infer, DG_ERR_SHAPE, "%s has shape %s, but needs a rank of 2 or more",
@@ -129,9 +130,13 @@ static dg_status check_factor(const dg_infer *infer, int side, dg_dim *outer, dg
     *depth = factor->dims[axes.k_axis];
     if (!scale)
         return DG_OK;
-    if (terms->offset && dg_require_shape(infer, terms->offset, scale->rank, scale->dims) != DG_OK)
+    if (scale->rank == DG_RANK_UNKNOWN || (offset && offset->rank == DG_RANK_UNKNOWN))
+        return dg_infer_fail(
+            infer, DG_ERR_SHAPE, "%s has an unknown rank",
+            port_name(infer, scale->rank == DG_RANK_UNKNOWN ? terms->scale : terms->offset));
+    if (offset && dg_require_shape(infer, terms->offset, scale->rank, scale->dims) != DG_OK)
         return infer->err->status;
-    if (scale->rank > 1 || scale->rank == DG_RANK_UNKNOWN || scale->dtype == DG_FLOAT8_E8M0)
+    if (scale->rank > 1 || scale->dtype == DG_FLOAT8_E8M0)
         return check_grid(infer, side, terms->scale);
     return dg_is_one_number(scale) ? DG_OK : dg_require_shape(infer, terms->scale, 1, outer);
 }

@@ -219,7 +219,7 @@ static void fuse_with_cast(dg_edit *edit, const dg_match *match)
     for (int i = 0; i < FIRST_SMOOTHING; i++)
         spec.in[i] = dg_input(norm_of(match), i);
     dg_spec_set_attr(&spec, *dg_get_attr(dg_match_root(match), "dst_type"));
-    dg_edit_replace(edit, cast->outputs[0], dg_output(fuse(edit, match, &spec, Y4, X), Y3));
+    dg_edit_replace(edit, dg_output(cast, 0), dg_output(fuse(edit, match, &spec, Y4, X), Y3));
     dg_edit_prune(edit, cast);
 }
 

@@ -138,7 +138,7 @@ static dg_node *first_replaced(const dg_match *match)
 
     for (int term = 0; term < N_TERMS; term++) {
         dg_node *unsqueeze = branch_of(match, term).unsqueeze;
-        first = unsqueeze->position < first->position ? unsqueeze : first;
+        first = unsqueeze && unsqueeze->position < first->position ? unsqueeze : first;
     }
     return first;
 }
@@ -199,7 +199,7 @@ static bool terms_are_cached(dg_match *match)
 
     for (int term = 0; term < N_TERMS; term++) {
         struct branch branch = branch_of(match, term);
-        if (!branch.unsqueeze)
+        if (!branch.scatter || !branch.unsqueeze)
             return dg_refuse(match, "the %s does not go through just %sScatter and Unsqueeze",
                              term == SCALE ? "scale" : "offset", term == SCALE ? "" : "Neg, ");
         if (dg_input(branch.scatter, DG_SCATTER_INDICES) != dg_bound(match, "indices"))
@@ -279,7 +279,7 @@ static void fuse_three_scatters(dg_edit *edit, const dg_match *match)
 
     dg_edit_replace(edit, dg_bound(match, "y"), dg_output(fused, 0));
     for (int term = 0; term < N_TERMS; term++) {
-        dg_edit_replace(edit, branches[term].unsqueeze->outputs[0], dg_output(fused, 1 + term));
+        dg_edit_replace(edit, dg_output(branches[term].unsqueeze, 0), dg_output(fused, 1 + term));
         dg_edit_prune(edit, branches[term].unsqueeze);
     }
 }

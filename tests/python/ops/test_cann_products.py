@@ -284,6 +284,14 @@ def test_a_bad_node_is_named(form, change, message):
         open_session(model)
 
 
+@pytest.mark.parametrize("name", WEIGHT[1].split()[:4])
+def test_a_rank_must_be_known(name):
+    model, _ = product(WEIGHT, **WEIGHT_LAYER)
+    next(one for one in model.graph.input if one.name == name).type.tensor_type.ClearField("shape")
+    with pytest.raises(dougong.Error, match=f"{name} .*(rank of 2|unknown rank)"):
+        open_session(model)
+
+
 def test_a_size_that_breaks_at_run_time_names_the_users_operator():
     model, feeds = product(V3, **INT8_LAYER)
     free_axis(model, "x1", 1, "K")
