@@ -200,7 +200,9 @@ dg_status dg_read_switch_file(dg_options *options, const char *path, dg_error *e
         return err->status;
 
     size_t start = dg_byte_order_mark_size(bytes, size);
-    char *text = strndup(size ? (const char *)bytes + start : "", size - start);
+    char *text = calloc(size - start + 1, 1);
+    if (text && size > 0)
+        memcpy(text, (const char *)bytes + start, size - start);
     if (!text)
         status = dg_out_of_memory(err);
     else if (strlen(text) != size - start)
