@@ -27,12 +27,6 @@ void plan_begin(struct plan *plan, const char *function)
         plan->status = ACLNN_ERR_RUNTIME_ERROR;
 }
 
-aclnnStatus plan_end_query(struct plan *plan)
-{
-    dg_options_free(plan->options);
-    return plan->status;
-}
-
 aclnnStatus plan_end(struct plan *plan, uint64_t *workspaceSize, aclOpExecutor **executor)
 {
     aclOpExecutor *handle = NULL;
@@ -49,7 +43,7 @@ aclnnStatus plan_end(struct plan *plan, uint64_t *workspaceSize, aclOpExecutor *
         *workspaceSize = 0;
     if (executor)
         *executor = handle;
-    return plan_end_query(plan);
+    return plan->status;
 }
 
 /* ---- Failures ---- */

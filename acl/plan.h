@@ -18,7 +18,7 @@ struct plan {
     aclnnStatus shape_status; /* for shapes that one of Dougong's operators refuses */
     aclnnStatus view_status;  /* for a view past its storage shape */
     aclnnStatus null_status;
-    dg_options *options;
+    const dg_options *options;
     struct executor executor;
 };
 
@@ -26,7 +26,6 @@ void plan_begin(struct plan *plan, const char *function);
 /* Hands out the executor, or releases it after a failure. */
 aclnnStatus plan_end(struct plan *plan, uint64_t *workspaceSize, aclOpExecutor **executor);
 /* For a call that has no second phase. */
-aclnnStatus plan_end_query(struct plan *plan);
 
 bool plan_is_ok(const struct plan *plan);
 void plan_fail(struct plan *plan, aclnnStatus status, const char *format, ...) PRINTF(3, 4);

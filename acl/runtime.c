@@ -6,12 +6,9 @@
 
 aclError aclInit(const char *configPath)
 {
-    dg_options *options = open_target(__func__);
-
     (void)configPath;
-    if (!options)
+    if (!open_target(__func__))
         return ACL_ERROR_INVALID_PARAM;
-    dg_options_free(options);
     if (registry_set_initialised(true))
         return fail(__func__, ACL_ERROR_REPEAT_INITIALIZE, "it has been called already");
     return ACL_SUCCESS;

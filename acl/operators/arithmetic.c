@@ -68,6 +68,14 @@ static dg_dtype working_dtype(const struct plan *plan, dg_dtype sum)
     return promote(sum, DG_FLOAT32);
 }
 
+static bool is_one(const struct tensor *scalar)
+{
+    dg_array array = {.dtype = scalar->descriptor.dtype, .data = scalar->data};
+    double value;
+
+    return array.data && dg_array_get(&array, 0, &value) && value == 1;
+}
+
 aclnnStatus aclnnAddGetWorkspaceSize(const aclTensor *self, const aclTensor *other,
                                      const aclScalar *alpha, aclTensor *out,
                                      uint64_t *workspaceSize, aclOpExecutor **executor)
@@ -84,10 +92,17 @@ aclnnStatus aclnnAddGetWorkspaceSize(const aclTensor *self, const aclTensor *oth
 
     first = plan_cast(&plan, plan_cast(&plan, first, sum), working);
     second = plan_cast(&plan, plan_cast(&plan, second, sum), working);
-    factor = plan_cast(&plan, sum == DG_BOOL ? plan_cast(&plan, factor, sum) : factor, working);
-    struct step scale = {"Mul", {{"A", second}, {"B", factor}}, {{"C", {"other"}}}};
-    struct step add = {"Add", {{"A", first}, {"B", plan_add(&plan, &scale)}}, {{"C"}}};
-    plan_store(&plan, plan_cast(&plan, plan_add(&plan, &add), sum), result);
+    if (!is_one(&factor)) {
+        factor = plan_cast(&plan, sum == DG_BOOL ? plan_cast(&plan, factor, sum) : factor, working);
+        second =
+            plan_add(&plan, &(struct step){"Mul", {{"A", second}, {"B", factor}}, {{"C", {"other"}}}});
+    }
+
+    bool is_direct = working == sum && sum == result.descriptor.dtype;
+    struct step add = {"Add", {{"A", first}, {"B", second}}, {{"C", is_direct ? result : (struct tensor){0}}}};
+    struct tensor total = plan_add(&plan, &add);
+    if (!is_direct)
+        plan_store(&plan, plan_cast(&plan, total, sum), result);
     return plan_end(&plan, workspaceSize, executor);
 }
 

@@ -98,7 +98,7 @@ aclnnStatus aclnnNpuFormatCastCalculateSizeAndFormat(const aclTensor *src, int d
     plan_require(&plan, additional != DG_UNDEFINED || additionalDtype == ACL_DT_UNDEFINED,
                  "additionalDtype %d is not supported", additionalDtype);
     if (!plan_is_ok(&plan))
-        return plan_end_query(&plan);
+        return plan.status;
 
     if (dg_format_is_tiled(format)) {
         *actualFormat = dg_format_code(tiling.format);
@@ -107,7 +107,7 @@ aclnnStatus aclnnNpuFormatCastCalculateSizeAndFormat(const aclTensor *src, int d
         *actualFormat = dstFormat;
         hand_out_shape(&plan, tiling.rank, tiling.dims, dstShape, dstShapeSize);
     }
-    return plan_end_query(&plan);
+    return plan.status;
 }
 
 /* Whether the query gives this destination, for some additional dtype. */
@@ -210,7 +210,7 @@ static aclnnStatus calculate_size(struct plan *plan, const aclIntArray *shape, d
         plan_blame(plan, "shape", &err);
     if (plan_is_ok(plan))
         *size = (uint64_t)count;
-    return plan_end_query(plan);
+    return plan->status;
 }
 
 aclnnStatus aclnnCalculateMatmulWeightSize(const aclIntArray *shape, uint64_t *size)

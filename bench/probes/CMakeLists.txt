@@ -12,3 +12,9 @@ foreach(name ${instruction_sets})
   endforeach()
   target_link_libraries(probes PRIVATE probes_${name})
 endforeach()
+
+# Calls through each C interface. ONNX Runtime's table comes from its caller, of either library.
+add_library(callers MODULE callers.c)
+target_include_directories(callers PRIVATE ${PROJECT_SOURCE_DIR}/ort/interface)
+target_link_libraries(callers PRIVATE dougong dougong_acl)
+set_target_properties(callers PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

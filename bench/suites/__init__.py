@@ -9,6 +9,7 @@ from bench.race import Figures, Race
 from bench.suites import (
     attention,
     audio,
+    interfaces,
     layouts,
     matmul,
     models,
@@ -40,6 +41,7 @@ SUITES = {
     "moe": Suite(moe.RACES),
     "attention": Suite(attention.RACES),
     "audio": Suite(audio.RACES),
+    "interfaces": Suite(interfaces.RACES),
     "layouts": Suite(layouts.RACES),
     "sharding": Suite(sharding.RACES),
     "scale": Suite(scale.RACES),

@@ -1,6 +1,5 @@
 """Moves arrays between numpy and the C API's dg_array, copying only where the layouts differ."""
 
-import ctypes
 import math
 import struct
 from collections.abc import Collection, Sequence
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._dlpack import from_dlpack
 from ._dtypes import BY_CODE, UINT8, DType, from_numpy
-from ._library import MAX_RANK, Error, call, lib
+from ._library import MAX_RANK, Error
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -21,9 +20,6 @@ Shape = tuple[int, ...]
 RECORD = struct.Struct(f"Pii{MAX_RANK}qP")
 _UNUSED_DIMS = [(0,) * (MAX_RANK - rank) for rank in range(MAX_RANK + 1)]
 _BOOL = np.dtype(np.bool_)
-
-# What ctypes passes as the address of a writable buffer, which it keeps alive.
-pointer_to = (ctypes.c_char * 0).from_buffer
 
 
 class Tensor(NamedTuple):
@@ -116,20 +112,13 @@ def to_input(value: Any, declared: DType | None, what: str, name_address: int = 
     return describe(dtype, array.shape, to_c_layout(array, dtype), name_address)
 
 
-def _address(dense: Any) -> int:
-    try:  # several times faster, but only for a writable array of one of numpy's own dtypes
-        return ctypes.addressof(pointer_to(dense))
-    except (TypeError, ValueError):
-        return int(dense.ctypes.data)
-
-
 def _record(dtype: DType, shape: Shape, address: int, name_address: int = 0) -> bytes:
     rank = len(shape)
     return RECORD.pack(name_address, dtype.code, rank, *shape, *_UNUSED_DIMS[rank], address)
 
 
 def describe(dtype: DType, shape: Shape, stored: Array, name_address: int = 0) -> Tensor:
-    return Tensor(_record(dtype, shape, _address(stored), name_address), stored)
+    return Tensor(_record(dtype, shape, _native.address_of(stored), name_address), stored)
 
 
 def adopt(record: bytes) -> Array:
@@ -144,9 +133,7 @@ def adopt(record: bytes) -> Array:
 
 def allocate(dtype: DType, shape: Shape) -> Array:
     """Like np.empty, but aligned as the kernels like it, and on huge pages if it is large."""
-    array = ctypes.create_string_buffer(_record(dtype, shape, 0), RECORD.size)
-    call(lib.dg_array_allocate, array)
-    return adopt(array.raw)
+    return _native.allocate(_record(dtype, shape, 0), dtype.numpy)
 
 
 class Destination:
@@ -174,9 +161,9 @@ def overlapping(outputs: Collection[Array], inputs: Collection[Array]) -> set[in
     if len(owners) == len(outputs) and all(x.base is None for x in inputs):
         return set()  # no array is a view, and a decoder's step has no time for the rest
 
-    extents = [(_address(y), y.nbytes, place) for place, y in enumerate(outputs)]
+    extents = [(_native.address_of(y), y.nbytes, place) for place, y in enumerate(outputs)]
     donated = {extent[:2] for extent in extents}
-    extents += [(*at, -1) for at in {(_address(x), x.nbytes) for x in inputs} - donated]
+    extents += [(*at, -1) for at in {(_native.address_of(x), x.nbytes) for x in inputs} - donated]
     found = set()
     furthest, end = -1, 0
     for begin, size, place in sorted(extents):

@@ -194,7 +194,6 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_format_name": (c_char_p, c_int),
     "dg_format_from_name": (c_int, c_char_p, POINTER(c_int), _ERR),
     "dg_format_code": (c_int, c_int),
-    "dg_array_allocate": (c_int, c_void_p, _ERR),
     "dg_array_pack": (c_int, c_void_p, c_int, c_void_p, c_size_t, _ERR),
     "dg_array_unpack": (c_bool, c_void_p, c_size_t, c_void_p),
     "dg_tiling_resolve": (c_int, _TILING, c_int, c_void_p, _ERR),

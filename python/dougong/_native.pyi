@@ -10,6 +10,12 @@ from ._ports import Ports
 
 _Result = TypeVar("_Result")
 
+def address_of(array: Array, /) -> int:
+    """Of its first element."""
+
+def allocate(record: bytes, dtype: np.dtype[Any], /) -> Array:
+    """dg_array_allocate."""
+
 def adopt(record: bytes, dtype: np.dtype[Any], /) -> Array:
     """Takes over the data that the library allocated for a dg_array."""
 

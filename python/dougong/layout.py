@@ -17,6 +17,7 @@ The arguments that recur:
 import contextlib
 import ctypes
 import enum
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,9 +26,10 @@ from typing import Any
 import numpy as np
 
 from . import _library, _tiling
-from ._arrays import Array, allocate, as_array, dtype_of, to_c_layout
+from ._arrays import Array, Shape, allocate, as_array, dtype_of, to_c_layout
 from ._dtypes import BY_CODE, UINT8, DType
-from ._library import Error, Tiling, call, integer, lib
+from ._library import Error, Handle, Tiling, call, integer, lib
+from ._native import address_of
 from ._tiling import Target
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
 ]
 
 _NZ = "FRACTAL_NZ"
+_NAMES = str, type(None)
 
 
 # ---- Looking up ----
@@ -164,6 +167,21 @@ def _destination(out: Array | None, dtype: DType, shape: tuple[int, ...]) -> Arr
     return out[:count].reshape(shape)
 
 
+def _plan_packing(
+    code: int, shape: Shape, strides: Shape, forms: tuple[str, str | None, Any], options: Handle
+) -> tuple[Tiling, Shape, Any]:
+    """The tiling, its storage shape, and the strides in elements."""
+    element, (format, plain_format, additional_dtype) = BY_CODE[code], forms
+    tiling = _tiling.unresolved(element, shape, format, plain_format)
+    _tiling.resolve(tiling, additional_dtype, options)
+    _, steps = _tiling.c_integers((s // element.numpy.itemsize for s in strides), "the strides")
+    return _as_numpy_holds(tiling), _tiling.storage_shape(tiling), steps
+
+
+# Planning takes several times as long as a small conversion.
+_recent_packings = functools.lru_cache(maxsize=64)(_plan_packing)
+
+
 def to_tiled(
     array: Any,
     format: str,
@@ -178,16 +196,16 @@ def to_tiled(
     """Converts an array, strided or not, to a tiled format. The result has the storage shape."""
     plain, element = _typed_array(array, dtype, "the array")
     options = _tiling.options_for(target, threads)
-    tiling = _tiling.unresolved(element, plain.shape, format, plain_format)
-    _tiling.resolve(tiling, additional_dtype, options)
+    if not plain.dtype.isnative or math.gcd(*plain.strides) % plain.itemsize:
+        plain = np.array(plain, element.numpy)
+    forms = format, plain_format, additional_dtype
+    plan = _recent_packings if all(isinstance(x, _NAMES) for x in forms) else _plan_packing
+    tiling, storage_shape, strides = plan(element.code, plain.shape, plain.strides, forms, options)
     _tiling.warn_if_assumed(tiling, target)
 
-    if not plain.dtype.isnative or any(stride % plain.itemsize for stride in plain.strides):
-        plain = np.array(plain, element.numpy)
-    _, strides = _tiling.c_integers((s // plain.itemsize for s in plain.strides), "the strides")
-    stored = _destination(out, element, _tiling.storage_shape(tiling))
-    source, into = plain.ctypes.data, stored.ctypes.data
-    call(lib.dg_tiling_pack, _as_numpy_holds(tiling), source, strides, into, stored.nbytes, options)
+    stored = _destination(out, element, storage_shape)
+    source, into = address_of(plain), address_of(stored)
+    call(lib.dg_tiling_pack, tiling, source, strides, into, stored.nbytes, options)
     return stored
 
 
@@ -211,7 +229,7 @@ def from_tiled(
 
     tiles = np.ascontiguousarray(tiles, element.numpy)
     plain = _destination(out, element, _tiling.shape(tiling))
-    source, into = tiles.ctypes.data, plain.ctypes.data
+    source, into = address_of(tiles), address_of(plain)
     call(lib.dg_tiling_unpack, _as_numpy_holds(tiling), source, into, plain.nbytes, options)
     return plain
 

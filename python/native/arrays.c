@@ -77,15 +77,30 @@ PyObject *adopt_array(const dg_array *array, PyObject *dtype)
     return result;
 }
 
-PyObject *native_adopt(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *adopt_record(PyObject *arguments, bool allocates)
 {
     PyObject *record, *dtype;
     dg_array array;
+    dg_error err;
 
     if (!PyArg_ParseTuple(arguments, "OO", &record, &dtype) || !read_record(record, &array) ||
         !load_numpy())
         return NULL;
+    if (allocates && dg_array_allocate(&array, &err) != DG_OK) {
+        raise_failure(&err);
+        return NULL;
+    }
     return adopt_array(&array, dtype);
+}
+
+PyObject *native_adopt(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return adopt_record(arguments, false);
+}
+
+PyObject *native_allocate(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return adopt_record(arguments, true);
 }
 
 /* ---- Inputs ---- */
@@ -143,6 +158,16 @@ bool borrow_plain_array(PyObject *value, PyObject *dtype, bool is_written, dg_ar
     Py_XDECREF(capsule);
     Py_XDECREF(its_dtype);
     return is_plain && (is_written || !has_strange_bools(array));
+}
+
+PyObject *native_address_of(PyObject *Py_UNUSED(module), PyObject *array)
+{
+    PyObject *capsule = load_numpy() ? PyObject_GetAttr(array, numpy.interface_name) : NULL;
+    const struct array_interface *interface = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+    PyObject *address = interface ? PyLong_FromVoidPtr(interface->data) : NULL;
+
+    Py_XDECREF(capsule);
+    return address;
 }
 
 bool load_numpy(void)

@@ -13,6 +13,9 @@
 
 #include "dougong/dougong.h"
 
+/* Raises the dougong.Error for it. */
+void raise_failure(const dg_error *err);
+
 /* ---- arrays.c ---- */
 
 /* From the bytes of a dg_array. */
@@ -25,6 +28,8 @@ bool borrow_plain_array(PyObject *value, PyObject *dtype, bool is_written, dg_ar
 /* A numpy array that takes over the data, even if this fails. */
 PyObject *adopt_array(const dg_array *array, PyObject *dtype);
 
+PyObject *native_address_of(PyObject *module, PyObject *array);
+PyObject *native_allocate(PyObject *module, PyObject *arguments);
 PyObject *native_adopt(PyObject *module, PyObject *arguments);
 
 /* ---- signals.c ---- */

@@ -87,18 +87,6 @@ static PyObject *take_outputs(const struct call *call, PyObject *results)
     return results;
 }
 
-static void raise_failure(const dg_error *err)
-{
-    PyObject *library = PyImport_ImportModule("dougong._library");
-    PyObject *error =
-        library ? PyObject_CallMethod(library, "failure", "iy", err->status, err->message) : NULL;
-
-    if (error)
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_XDECREF(error);
-    Py_XDECREF(library);
-}
-
 static bool hand_over_trace(const char *trace, PyObject *take_trace)
 {
     PyObject *result = PyObject_CallFunction(take_trace, "y", trace);

@@ -16,16 +16,22 @@ enum { MAX_ITEMS = 1 << 16 }; /* in any list of a call */
 
 /* ---- The node ---- */
 
+static bool is_public(const dg_op_def *op)
+{
+    return strcmp(dg_op_domain(op), DG_DOMAIN_CPU) != 0;
+}
+
 static const dg_op_def *find_operator(const char *name, dg_error *err)
 {
     dg_suggestion suggestion = {.typed = name};
 
     for (const dg_op_def *const *op = dg_ops; *op; op++) {
-        if (strcmp(dg_op_domain(*op), DG_DOMAIN_CPU) == 0)
-            continue;
-        if (strcmp((*op)->name, name) == 0)
+        if (dg_same_name((*op)->name, name) && is_public(*op))
             return *op;
-        dg_suggestion_offer(&suggestion, (*op)->name);
+    }
+    for (const dg_op_def *const *op = dg_ops; *op; op++) {
+        if (is_public(*op))
+            dg_suggestion_offer(&suggestion, (*op)->name);
     }
     dg_suggestion_fail(&suggestion, "operator", err);
     return NULL;

@@ -5,9 +5,11 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <time.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -147,18 +149,37 @@ dg_status dg_allowed_isas(dg_isa_set *allowed, dg_error *err)
     return DG_OK;
 }
 
+/* A cgroup's files take longer to read than a single operator takes to prepare and run, so a limit
+ * is read at most once a second. */
+struct limit {
+    atomic_int_fast64_t value, second;
+};
+
+static int64_t recent(struct limit *limit, int64_t (*read_limit)(const char *root))
+{
+    int64_t second = time(NULL);
+
+    if (atomic_load(&limit->second) != second) {
+        atomic_store(&limit->value, read_limit(""));
+        atomic_store(&limit->second, second);
+    }
+    return atomic_load(&limit->value);
+}
+
 int dg_cpu_cores(void)
 {
+    static struct limit quota = {.second = -1};
     cpu_set_t allowed;
     int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : sysconf(_SC_NPROCESSORS_ONLN);
 
-    return (int)dg_max(1, dg_min(cores, dg_cgroup_cores("")));
+    return (int)dg_max(1, dg_min(cores, recent(&quota, dg_cgroup_cores)));
 }
 
 int64_t dg_cpu_memory_bytes(void)
 {
+    static struct limit limit = {.second = -1};
     int64_t physical = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return dg_min(physical, dg_cgroup_memory_bytes(""));
+    return dg_min(physical, recent(&limit, dg_cgroup_memory_bytes));
 }
