@@ -25,7 +25,6 @@ struct plan {
 void plan_begin(struct plan *plan, const char *function);
 /* Hands out the executor, or releases it after a failure. */
 aclnnStatus plan_end(struct plan *plan, uint64_t *workspaceSize, aclOpExecutor **executor);
-/* For a call that has no second phase. */
 
 bool plan_is_ok(const struct plan *plan);
 void plan_fail(struct plan *plan, aclnnStatus status, const char *format, ...) PRINTF(3, 4);

@@ -94,12 +94,13 @@ aclnnStatus aclnnAddGetWorkspaceSize(const aclTensor *self, const aclTensor *oth
     second = plan_cast(&plan, plan_cast(&plan, second, sum), working);
     if (!is_one(&factor)) {
         factor = plan_cast(&plan, sum == DG_BOOL ? plan_cast(&plan, factor, sum) : factor, working);
-        second =
-            plan_add(&plan, &(struct step){"Mul", {{"A", second}, {"B", factor}}, {{"C", {"other"}}}});
+        second = plan_add(
+            &plan, &(struct step){"Mul", {{"A", second}, {"B", factor}}, {{"C", {"other"}}}});
     }
 
     bool is_direct = working == sum && sum == result.descriptor.dtype;
-    struct step add = {"Add", {{"A", first}, {"B", second}}, {{"C", is_direct ? result : (struct tensor){0}}}};
+    struct step add = {
+        "Add", {{"A", first}, {"B", second}}, {{"C", is_direct ? result : (struct tensor){0}}}};
     struct tensor total = plan_add(&plan, &add);
     if (!is_direct)
         plan_store(&plan, plan_cast(&plan, total, sum), result);

@@ -70,8 +70,10 @@ static bool keep(void *block, int size_class)
 
 static void free_kept(void)
 {
-    for (int i = 0; i < N_SLOTS; i++)
-        free(block_in(atomic_exchange(&slots[i], 0)));
+    for (int i = 0; i < N_SLOTS; i++) {
+        if (atomic_load(&slots[i]))
+            free(block_in(atomic_exchange(&slots[i], 0)));
+    }
 }
 
 void *dg_result_alloc(size_t bytes)
