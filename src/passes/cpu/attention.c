@@ -176,7 +176,7 @@ static void lower_operator(dg_edit *edit, const dg_match *match)
     static const int64_t k_perm[HEAD_RANK] = {0, 1, 3, 2};
     const dg_attr *scale = dg_find_attr(dg_match_root(match), "scale");
     dg_type q = heads_of(match, 0);
-    int64_t repeats = q.dims[1] / heads_of(match, 1).dims[1];
+    int64_t repeats = dg_dim_div(NULL, q.dims[1], heads_of(match, 1).dims[1]);
     dg_node_spec spec = {
         .op = &dg_op_fused_attention,
         .in[N_OPERANDS] = dg_bound(match, "mask"),

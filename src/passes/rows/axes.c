@@ -174,7 +174,7 @@ bool dg_find_attention_rows(const dg_node *node, dg_attention_rows *rows, dg_row
         return false;
     for (int i = DG_FUSED_Q; i <= DG_FUSED_V; i++) {
         dg_perm perm = dg_perm_of_attr(node, perm_names[i]);
-        const dg_dim *dims = dg_input(node, i)->type.dims;
+        const dg_dim *dims = node->inputs[i].value->type.dims;
         int batch = (int)perm.at[DG_BATCH], token = (int)perm.at[token_axes[i]];
         tokens[i] = (dg_tokens){dims[batch], dims[token]};
         axes[i] = dg_axes_for(tokens[i], batch, token);

@@ -1,6 +1,5 @@
 #include "graph/transaction.h"
 #include "ops/attention/packed.h"
-#include "ops/matmul/product.h"
 #include "passes/rows/planner.h"
 
 /* ---- Nodes ---- */
@@ -94,60 +93,6 @@ static dg_selection *needed_of(const dg_rows_plan *plan, const dg_node *node, in
     return shares_a_scale(plan, node) ? dg_used_kept_rows(all) : all;
 }
 
-static bool is_product(const dg_node *node)
-{
-    return node->op->tuned == dg_product_tuned || node->op == &dg_op_fused_attention;
-}
-
-/* Whether moderate numbers give finite ones. A NaN in a padded row would pass any mask. */
-static bool is_tame(const dg_node *node)
-{
-    static const dg_op_def *const ops[] = {
-        &dg_op_add,
-        &dg_op_sub,
-        &dg_op_mul,
-        &dg_op_neg,
-        &dg_op_cast,
-        &dg_op_relu,
-        &dg_op_gelu,
-        &dg_op_erf,
-        &dg_op_tanh,
-        &dg_op_sigmoid,
-        &dg_op_swish,
-        &dg_op_swiglu,
-        &dg_op_geglu,
-        &dg_op_clip,
-        &dg_op_softmax,
-        &dg_op_slice,
-        &dg_op_split,
-        &dg_op_concat,
-        &dg_op_transpose,
-        &dg_op_gather,
-        &dg_op_leaky_relu,
-        &dg_op_reduce_mean,
-        &dg_op_fused_rotary,
-        &dg_op_quantize_linear,
-        &dg_op_dequantize_linear,
-    };
-    static const dg_op_def *const norms[] = {
-        &dg_op_layer_normalization, &dg_op_add_layer_norm, &dg_op_inplace_add_layer_norm,
-        &dg_op_rms_normalization,   &dg_op_add_rms_norm,   &dg_op_inplace_add_rms_norm,
-    };
-    double divisor;
-
-    for (size_t i = 0; i < DG_COUNT(ops); i++) {
-        if (node->op == ops[i])
-            return true;
-    }
-    for (size_t i = 0; i < DG_COUNT(norms); i++) {
-        if (node->op == norms[i])
-            return dg_attr_float(node, "epsilon") > 0;
-    }
-    if (node->op == &dg_op_div)
-        return dg_value_scalar(dg_input(node, 1), &divisor) && divisor != 0;
-    return is_product(node) || node->op->flags & DG_OP_VIEW;
-}
-
 static bool outputs_agree(const dg_rows_plan *plan, const dg_node *node)
 {
     for (int i = 0; i < node->n_outputs; i++) {
@@ -161,7 +106,7 @@ static bool outputs_agree(const dg_rows_plan *plan, const dg_node *node)
 static void take_rows(const dg_rows_plan *plan, dg_node_rows *step, dg_selection *selection)
 {
     step->role = DG_COMPUTES_SOME;
-    selection->n_products += is_product(step->node);
+    selection->n_products += dg_is_product(step->node);
     for (int i = 0; i < step->node->n_inputs + step->node->n_outputs; i++)
         step->operands[i] =
             (dg_row_set){dg_has_rows(plan->axes[i]) ? selection : NULL, plan->axes[i]};
@@ -197,7 +142,7 @@ static void plan_computing(dg_rows_plan *plan, dg_node_rows *step)
         plan_attention(plan, step, selection);
     } else if (selection && follow(plan, node, node->n_inputs + output, rows) &&
                outputs_agree(plan, node)) {
-        step->is_untame = !selection->is_pick && !plan->skips_padding && !is_tame(node);
+        step->is_untame = !selection->is_pick && !plan->skips_padding && !dg_is_tame(node);
         if (!step->is_untame)
             take_rows(plan, step, selection);
     }

@@ -21,6 +21,12 @@ void dg_let_decide(const dg_rows_plan *plan, const dg_value *value);
 /* That for the values from which a selection takes its sizes. */
 void dg_need_sizes(const dg_rows_plan *plan, const dg_selection *selection);
 
+/* ---- tame.c ---- */
+
+/* A matmul or an attention. */
+bool dg_is_product(const dg_node *node);
+bool dg_is_tame(const dg_node *node);
+
 /* ---- readers.c ---- */
 
 /* Gives the step the role DG_PICKS or DG_WEIGHS, if it can have one. */

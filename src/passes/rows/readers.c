@@ -128,7 +128,7 @@ static void plan_weighing(dg_rows_plan *plan, dg_node_rows *step, int input)
     const dg_value *x = dg_input(step->node, input);
     dg_row_set rows = x ? dg_rows_of_value(plan, x)->source : (dg_row_set){0};
 
-    if (!dg_used_kept_rows(rows.selection) ||
+    if (!rows.selection || !rows.selection->is_used ||
         !(weighs_elements(plan, step, input, rows) || sums_rows(step, input, rows) ||
           indexes_rows(step, input, rows)))
         return;

@@ -72,11 +72,17 @@ static void explain(dg_pass_run *run, const dg_rows_plan *plan, dg_arena *arena)
     struct explainer explainer = {
         run, plan, dg_arena_alloc(arena, (size_t)plan->n_values, sizeof(bool)),
         option_would_help(plan) ? "; skip_padding=1 would leave them out" : ""};
+    bool has_mask = false;
 
     if (!dg_edit_require_memory(run->edit, explainer.has_padding))
         return;
-    for (int i = 0; i < plan->n_nodes; i++)
+    for (int i = 0; i < plan->n_nodes; i++) {
         explain_node(&explainer, &plan->nodes[i]);
+        has_mask |= plan->nodes[i].is_masked;
+    }
+    if (plan->skips_padding && !has_mask)
+        dg_pass_refuse(run, NULL, "masked-attention",
+                       "no fused attention has a mask that is made from an input");
     for (int i = 0; !plan->skips_padding && i < graph->n_outputs; i++) {
         const dg_value *output = graph->outputs[i].use.value;
         if (explainer.has_padding[output->id])

@@ -256,9 +256,25 @@ def test_an_empty_batch(shape):
         assert_same(open_session(model, options=options).run(None, feeds), whole)
 
 
+@pytest.mark.parametrize("function", ["Sqrt(x0)", "Log(x0)", "Div(x0, x0)"])
+@pytest.mark.parametrize("product", ["Identity(raw)", "MatMul(raw, w)"])
+def test_a_nan_that_only_a_padded_row_gets_spreads_as_ever(product, function):
+    model, feeds = encoder("filled", -1e9, "first token"), encoder_feeds("filled", -1e9, RIGHT)
+    text = f"g (raw) => (x0) {{ a = {product} x0 = {function.replace('x0', 'a')} }}"
+    start = parse(text, w=np.eye(8, dtype=np.float32)).graph
+    model.graph.input[0].name = "raw"
+    model.graph.initializer.extend(start.initializer)
+    for node in reversed(start.node):
+        model.graph.node.insert(0, node)
+    padding = np.float32(-1 if function.startswith("Sqrt") else 0)
+    feeds["raw"] = np.where(RIGHT[..., None] != 0, np.abs(feeds.pop("x0")), padding)
+    [y] = assert_unchanged(model, [feeds]).run(None, feeds)
+    assert np.isfinite(y).all(axis=1).tolist() == RIGHT.all(axis=1).tolist()
+
+
 # ---- Operators that may or may not work row by row ----
 
-# Each keeps the shape. All extents are equal, so that an axis taken for another shows in the result.
+# Each keeps the shape. All extents are equal, so that one taken for another shows in the result.
 STEPS = [
     "{y} = MatMul({x}, w0)",
     "{y} = MatMul({x}, w1)",
@@ -429,7 +445,8 @@ def test_the_option_is_0_or_1():
 @pytest.mark.parametrize("others", [{}, {"quantize": "int8"}], ids=str)
 def test_a_model_without_a_mask_gets_a_warning(others):
     with pytest.warns(dougong.Warning, match="skip-padding was asked for"):
-        open_session(load("vit-dynamo"), options=SKIPPING | others)
+        session = open_session(load("vit-dynamo"), options=SKIPPING | others)
+    assert refused_by(session, "skip-padding") == ["masked-attention"]
 
 
 def test_explain_points_to_the_option():

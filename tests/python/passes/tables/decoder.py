@@ -66,6 +66,13 @@ ATTENTION = [
         opset=23,
     ),
     Case("the operator with a short mask", f"{OPERANDS}, float[S,1] seen", OPERATOR, opset=24),
+    Case(
+        "the operator with its heads side by side",
+        "float[B,S,48] q, float[B,T,16] k, float[B,T,8] v",
+        "y = Attention<q_num_heads=6, kv_num_heads=2>(q, k, v)",
+        f"Reshape Reshape Reshape {FUSED} Reshape",
+        opset=24,
+    ),
     Case("the causal operator", OPERANDS, "y = Attention<is_causal=1>(q, k, v)", opset=23),
     Case("two masks", f"{MASKED}, float[4,S,T] bias", before_mask("u = Add(t, bias)"), FUSED),
     Case("kept scores", SELECTED, before_mask("u = Where(seen, t, -3e38)"), FUSED, feeds=CAUSAL),

@@ -32,7 +32,7 @@ PICKS = [
     ),
     picking(
         "through a transpose, with a term for each position",
-        "a = Add(x, t); q = MatMul(a, w); p = Transpose<perm=[2,0,1]>(q); y = Gather<axis=2>(p, 1i)",
+        "a = Add(x, t); q = MatMul(a, w); p = Transpose<perm=[2,0,1]>(q);y = Gather<axis=2>(p, 1i)",
         f"{PICKED} PackRows Add MatMul Transpose Gather",
         "float[B,S,4] x, float[S,4] t",
     ),
