@@ -32,6 +32,8 @@ Engine = Callable[[Path, Feeds, int], Run]
 PROGRAM = BUILD / "dougong"
 ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
 PACKAGES = {DOUGONG: "dougong", ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino"}
+# Otherwise ONNX Runtime's threads spin on after a run, and take the cores from the next contestant.
+RESTING = {"session.force_spinning_stop": "1"}
 
 
 def versions() -> dict[str, str]:
@@ -46,24 +48,17 @@ def with_dougong(model: Path, feeds: Feeds, threads: int) -> Run:
 
 
 def open_onnxruntime(
-    model: Path | bytes, threads: int, *, exact: bool = False, spin_seconds: float = 0
+    model: Path | bytes, threads: int, *, exact: bool = False, settings: Mapping[str, str] = RESTING
 ) -> Any:
-    """Without VNNI, its default int8 kernel saturates. `exact` chooses a slower one.
-
-    Left alone, its threads spin on long after a run, and take the cores from the next contestant.
-    They stop at its end, or after `spin_seconds` without work.
-    """
+    """Without VNNI, its default int8 kernel saturates. `exact` chooses a slower one."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 3  # some kernels warn in every run
-    if spin_seconds:
-        microseconds = str(round(1e6 * spin_seconds))
-        options.add_session_config_entry("session.intra_op.spin_duration_us", microseconds)
-    else:
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+    for key, value in settings.items():
+        options.add_session_config_entry(key, value)
     options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

@@ -18,7 +18,8 @@ from bench.race import DisagreementError, Run
 Opener = Callable[[bytes, int], Any]  # gives a session for a model and a number of threads
 
 # ONNX Runtime's threads spin from one run to the next, which is its best, and stop in the pause.
-SPIN_SECONDS, PAUSE_SECONDS = 0.0003, 0.001
+SPIN_MICROSECONDS, PAUSE_SECONDS = 300, 0.001
+CORES = sorted(os.sched_getaffinity(0))
 TURNS, MIN_TURNS = 4, 2
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"}
@@ -40,8 +41,12 @@ def with_avx2(model: bytes, threads: int) -> Any:
 
 
 def with_onnxruntime(model: bytes, threads: int) -> Any:
+    settings = {"session.intra_op.spin_duration_us": str(SPIN_MICROSECONDS)}
+    # On a busy machine, Linux may leave two of its threads on one core. It counts cores from 1.
+    if 1 < threads == len(CORES):
+        settings["session.intra_op_thread_affinities"] = ";".join(str(x + 1) for x in CORES[1:])
     try:
-        return open_onnxruntime(model, threads, spin_seconds=SPIN_SECONDS)
+        return open_onnxruntime(model, threads, settings=settings)
     except Exception as error:
         if type(error).__name__ == "NotImplemented":
             raise NoKernelError from None
@@ -88,6 +93,8 @@ def runner(session: Any, feeds: Mapping[str, np.ndarray]) -> Run:
 
 def time_block(run: Run, seconds: float) -> float:
     time.sleep(PAUSE_SECONDS)
+    os.sched_setaffinity(0, CORES[:1])  # moves to the core that no worker is tied to
+    os.sched_setaffinity(0, CORES)
     stamps = [time.perf_counter()]
     while stamps[-1] - stamps[0] < seconds:
         run()

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { INDEX_COST = 12 }; /* in bytes copied */
+enum { INDEX_COST = 40 }; /* in bytes copied */
 
 struct slices {
     const char *data;

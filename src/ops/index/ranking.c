@@ -96,23 +96,38 @@ static inline bool can_skip(const dg_top_k *top, const float *line, int64_t begi
     return n_outclassed == BLOCK;
 }
 
-void dg_select_with_heap(const dg_top_k *top, int64_t start, dg_keyed *heap, int worker)
+/* The first element from `i` on that may be better than the element `worst`; or the length. */
+static int64_t find_contender(const dg_top_k *top, int64_t start, int64_t i, int64_t worst)
 {
     const float *line = plain_line(top, start);
+
+    if (line) {
+        float sign = top->flip ? -1.0F : 1.0F;
+        while (can_skip(top, line, i, worst))
+            i += BLOCK;
+        while (i < top->length && line[i] * sign <= line[worst] * sign)
+            i++;
+    } else if (top->x->type.dtype == DG_INT64) {
+        const int64_t *x = (const int64_t *)top->x->data + start, flip = (int64_t)top->flip;
+        while (i < top->length && (x[i * top->inner] ^ flip) <= (x[worst * top->inner] ^ flip))
+            i++;
+    }
+    return i;
+}
+
+void dg_select_with_heap(const dg_top_k *top, int64_t start, dg_keyed *heap, int worker)
+{
     int64_t k = top->k;
 
     for (int64_t i = k - 1; i >= 0; i--)
         sift_down(heap, k, i, candidate_at(top, start, i));
-    for (int64_t begin = k; begin < top->length && goes_on(top, worker, begin / BLOCK);
-         begin += BLOCK) {
-        int64_t end = dg_min(begin + BLOCK, top->length);
-        if (can_skip(top, line, begin, heap[0].index))
-            continue;
-        for (int64_t i = begin; i < end; i++) {
-            dg_keyed next = candidate_at(top, start, i);
-            if (next.key > heap[0].key)
-                sift_down(heap, k, 0, next);
-        }
+    for (int64_t i = k - 1, turn = 0; goes_on(top, worker, turn); turn++) {
+        i = find_contender(top, start, i + 1, heap[0].index);
+        if (i == top->length)
+            break;
+        dg_keyed next = candidate_at(top, start, i);
+        if (next.key > heap[0].key)
+            sift_down(heap, k, 0, next);
     }
     for (int64_t size = k - 1; size > 0 && goes_on(top, worker, size); size--) {
         dg_keyed worst = heap[0];

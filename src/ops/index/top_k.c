@@ -12,6 +12,7 @@ enum {
     HEAP_RATIO = 128, /* in a line so many times longer than k, a heap soon skips most blocks */
     MOST_SEARCHES = 12,
     LONGEST_SEARCHED_LINE = 4096,
+    LONGEST_SEARCHED_ROW_BYTES = 8 << 10, /* a heap goes through a longer row sooner */
     LEAST_SEARCHED_LINES = 16,
     LONGEST_TURNED_LINE = 64,
     BLOCK_BYTES = 32 << 10,
@@ -256,8 +257,11 @@ static dg_status top_k_tuned(const dg_run *run)
     int64_t k = job.top.k, length = job.top.length;
     bool fits_a_word =
         dg_dtype_in(run->in[X]->type.dtype, DG_TYPES_AS_FLOAT32) && length < DG_INDEX_MASK;
+    int64_t longest = job.top.inner > 1
+                          ? LONGEST_SEARCHED_LINE
+                          : LONGEST_SEARCHED_ROW_BYTES / dg_max((int64_t)job.element_bytes, 4);
 
-    if (k <= MOST_SEARCHES && length <= LONGEST_SEARCHED_LINE &&
+    if (k <= MOST_SEARCHES && length <= longest &&
         job.lines.axes[job.lines.rank - 1].extent >= LEAST_SEARCHED_LINES)
         return prepare_searches(&job) ? visit_lines(&job, search_lines, dg_select_with_heap, k)
                                       : dg_run_lacks_scratch(run);

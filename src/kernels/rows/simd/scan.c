@@ -5,6 +5,8 @@
 #include "kernels/simd/loop.h"
 #include "tensor/element.h"
 
+enum { ROWS_AHEAD = 2 };
+
 DG_INLINE double load_real(dg_scan scan, int64_t at)
 {
     return scan.dtype == DG_FLOAT64 ? ((const double *)scan.x)[at]
@@ -70,6 +72,17 @@ DG_INLINE void take_in_tile(dg_scan scan, bool is_real, totals *so_far, int64_t 
         so_far->wholes[line] = take_whole(scan, so_far->wholes[line], at + line);
 }
 
+/* The processor does not foresee the jump from one row of a tile to the next. */
+static void prefetch_row(dg_scan scan, int64_t at, int64_t width)
+{
+    size_t start = dg_dtype_bytes(scan.dtype, at), end = dg_dtype_bytes(scan.dtype, at + width);
+
+    for (size_t byte = start; byte < end; byte += DG_CACHE_LINE) {
+        __builtin_prefetch((const char *)scan.x + byte);
+        __builtin_prefetch((char *)scan.y + byte, 1);
+    }
+}
+
 DG_INLINE void scan_tile(dg_scan scan, bool is_real, int64_t at, int64_t step, int64_t width,
                          totals *so_far)
 {
@@ -80,6 +93,8 @@ DG_INLINE void scan_tile(dg_scan scan, bool is_real, int64_t at, int64_t step, i
             so_far->wholes[line] = scan.multiplies;
     }
     for (int64_t i = 0; i < scan.length; i++, at += step) {
+        if (width < scan.inner && i + ROWS_AHEAD < scan.length)
+            prefetch_row(scan, at + ROWS_AHEAD * step, width);
         if (scan.is_exclusive) { /* a choice inside the loop would keep it from being vectorised */
             for (int64_t line = 0; line < width; line++)
                 take_in_tile(scan, is_real, so_far, at, line);
