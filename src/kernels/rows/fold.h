@@ -18,7 +18,7 @@ typedef enum dg_fold {
     DG_FOLD_PRODUCT, /* of doubles, across, in the order of the terms */
 } dg_fold;
 
-enum { DG_FOLD_MAX_RESULTS = 1024 };
+enum { DG_FOLD_MAX_RESULTS = 1024, DG_RANK_MULTIPLE = 32 };
 
 typedef struct dg_fold_tile {
     const void *x;
@@ -48,6 +48,9 @@ typedef struct dg_fold_kernels {
      * is read only by the folds that say so. */
     void (*fold_tile)(dg_fold fold, const dg_fold_tile *tile, const float *keys, float *results);
     void (*fold_wide)(const dg_wide_fold *fold, const dg_fold_tile *tile);
+    /* How many of the words are above each one. Both arrays are read and written up to the next
+     * multiple of DG_RANK_MULTIPLE. */
+    void (*rank)(const dg_wide *words, int64_t count, dg_wide *ranks);
     /* In place. */
     void (*divide)(dg_wide *reals, int64_t count, double divisor);
     void (*take_roots)(dg_wide *reals, int64_t count);

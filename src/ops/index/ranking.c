@@ -1,5 +1,7 @@
 #include "ops/index/ranking.h"
 
+#include "kernels/rows/fold.h"
+
 enum { BLOCK = 16 };
 
 static inline dg_keyed candidate_at(const dg_top_k *top, int64_t start, int64_t index)
@@ -35,6 +37,25 @@ void dg_select_by_sorting(const dg_top_k *top, int64_t start, dg_keyed *best, in
             best, (size_t)top->length);
 }
 
+/* Its key and its index in one word. */
+static inline uint64_t packed_candidate(const dg_top_k *top, int64_t start, int64_t index)
+{
+    return (candidate_at(top, start, index).key | DG_INDEX_MASK) - (uint64_t)index;
+}
+
+void dg_select_by_counting(const dg_top_k *top, int64_t start, dg_keyed *best, int worker)
+{
+    _Static_assert(DG_MOST_COUNTED % DG_RANK_MULTIPLE == 0, "the kernel needs whole vectors");
+    dg_wide words[DG_MOST_COUNTED] = {0}, ranks[DG_MOST_COUNTED];
+
+    (void)worker;
+    for (int64_t i = 0; i < top->length; i++)
+        words[i].whole = (int64_t)packed_candidate(top, start, i) ^ INT64_MIN;
+    top->kernels->fold->rank(words, top->length, ranks);
+    for (int64_t i = 0; i < top->length; i++)
+        best[ranks[i].whole].index = i;
+}
+
 static inline uint64_t winner_of(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;
@@ -48,7 +69,7 @@ void dg_select_by_tournament(const dg_top_k *top, int64_t start, dg_keyed *best,
     int64_t length = top->length;
 
     for (int64_t i = 0; i < length; i++)
-        tree[length + i] = (candidate_at(top, start, i).key | DG_INDEX_MASK) - (uint64_t)i;
+        tree[length + i] = packed_candidate(top, start, i);
     for (int64_t node = length - 1; node > 0; node--)
         tree[node] = winner_of(tree[2 * node], tree[2 * node + 1]);
 

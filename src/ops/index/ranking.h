@@ -33,6 +33,7 @@ typedef struct dg_top_k {
     int64_t length, inner, k; /* a line has `length` elements, `inner` apart */
     uint64_t flip;            /* all ones to prefer the smallest */
     dg_watch *watch;
+    const dg_kernels *kernels;
 } dg_top_k;
 
 /* Leaves the indices of the best k of the line that begins at element `start` in `best`, in order.
@@ -43,6 +44,9 @@ typedef void dg_select_fn(const dg_top_k *top, int64_t start, dg_keyed *best, in
 dg_select_fn dg_select_by_sorting;
 /* For floats of up to 32 bits, and fewer than DG_INDEX_MASK. Needs room for k and a line. */
 dg_select_fn dg_select_by_tournament;
+/* For the same floats, up to DG_MOST_COUNTED: compares each with all. Needs room for a line. */
+dg_select_fn dg_select_by_counting;
+enum { DG_MOST_COUNTED = 192 };
 /* Needs room for k. */
 dg_select_fn dg_select_with_heap;
 /* For a k of at least DG_LEAST_ROUND_K. Each round gathers what beats the k-th best so far, and

@@ -9,7 +9,8 @@ enum { LINE, BEST }; /* the operands of the walk over the lines */
 
 enum {
     ELEMENTS_PER_TASK = 4096,
-    HEAP_RATIO = 128, /* in a line so many times longer than k, a heap soon skips most blocks */
+    HEAP_RATIO = 128,   /* in a line so many times longer than k, a heap soon skips most blocks */
+    COUNTING_RATIO = 4, /* in a line no more times longer than k, a tournament saves little */
     MOST_SEARCHES = 12,
     LONGEST_SEARCHED_LINE = 4096,
     LONGEST_SEARCHED_ROW_BYTES = 8 << 10, /* a heap goes through a longer row sooner */
@@ -212,6 +213,7 @@ static struct job describe(const dg_run *run)
     dg_top_k top = {
         .x = run->in[X],
         .watch = run->machine->team.watch,
+        .kernels = run->machine->kernels,
         .length = x->dims[axis],
         .inner = dg_type_count_axes(x, axis + 1, x->rank),
         .k = y->dims[axis],
@@ -265,6 +267,8 @@ static dg_status top_k_tuned(const dg_run *run)
         job.lines.axes[job.lines.rank - 1].extent >= LEAST_SEARCHED_LINES)
         return prepare_searches(&job) ? visit_lines(&job, search_lines, dg_select_with_heap, k)
                                       : dg_run_lacks_scratch(run);
+    if (fits_a_word && length <= dg_min(COUNTING_RATIO * k, DG_MOST_COUNTED))
+        return visit_lines(&job, select_lines, dg_select_by_counting, length);
     if (k >= DG_LEAST_ROUND_K)
         return visit_lines(&job, select_lines, dg_select_in_rounds, 2 * dg_round_size(&job.top));
     if (fits_a_word && length <= HEAP_RATIO * k)

@@ -30,7 +30,7 @@ def assert_top_k(x, k, indices, **attributes):
 def test_top_k_keeps_the_order_of_ties(dtype, largest):
     cases = [((300, 64), 1, 8), ((2, 5000), 1, 30), ((3, 70, 5), 1, 70), ((40, 3), 0, 1)]
     cases += [((1100, 7), 1, 2), ((37, 301), 1, 5), ((2, 300, 50), 1, 3), ((20, 3), 1, 3)]
-    cases += [((2, 9001), 1, 150), ((310, 2), 0, 100), ((1, 200), 1, 200)]
+    cases += [((2, 9001), 1, 150), ((310, 2), 0, 100), ((1, 200), 1, 200), ((2, 192), 1, 99)]
     for shape, axis, k in [*cases, ((4, 1), 1, 1), ((4, 6), 1, 0), ((0, 6), 1, 2)]:
         x = (randn(*shape) * 20).astype(np.int64).astype(dtype)
         ranks = np.unique(x, return_inverse=True)[1].reshape(shape)

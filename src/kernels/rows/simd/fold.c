@@ -205,4 +205,5 @@ static void fold_tile(dg_fold fold, const dg_fold_tile *tile, const float *keys,
 }
 
 const dg_fold_kernels DG_PER_ISA(dg_fold_kernels) = {
-    fold_tile, DG_PER_ISA(dg_fold_wide), DG_PER_ISA(dg_divide_reals), DG_PER_ISA(dg_take_roots)};
+    fold_tile, DG_PER_ISA(dg_fold_wide), DG_PER_ISA(dg_rank_words), DG_PER_ISA(dg_divide_reals),
+    DG_PER_ISA(dg_take_roots)};

@@ -214,6 +214,20 @@ void DG_PER_ISA(dg_fold_wide)(const dg_wide_fold *fold, const dg_fold_tile *tile
         fold_either(false, fold, tile);
 }
 
+void DG_PER_ISA(dg_rank_words)(const dg_wide *all, int64_t count, dg_wide *ranks)
+{
+    for (int64_t first = 0; first < count; first += (int64_t)CHAINS * WIDTH) {
+        words own[CHAINS], above[CHAINS] = {0};
+
+        memcpy(own, all + first, sizeof own);
+        for (int64_t i = 0; i < count; i++) {
+            DG_EACH_VECTOR(c, CHAINS)
+                above[c] -= (words)(broadcast(all[i].whole) > own[c]);
+        }
+        memcpy(ranks + first, above, sizeof above);
+    }
+}
+
 void DG_PER_ISA(dg_divide_reals)(dg_wide *values, int64_t count, double divisor)
 {
     DG_VECTORISE
