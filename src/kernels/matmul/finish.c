@@ -120,6 +120,14 @@ static bool load_finish(dg_worker *worker, const dg_strip *strip)
             epilogue->activation.function != DG_FN_IDENTITY);
 }
 
+static bool is_rounded_by_kernel(const dg_matmul_plan *plan, const dg_strip *strip)
+{
+    const dg_product *product = strip->columns->product;
+
+    return plan->format->row_dtype == DG_BFLOAT16 && product->c_code.dtype == DG_BFLOAT16 &&
+           !product->epilogue.later.chain && !is_gate(plan, strip);
+}
+
 const dg_finish *dg_begin_strip(dg_worker *worker, const dg_strip *strip, dg_matmul_block *block)
 {
     const dg_matmul_plan *plan = worker->plan;
@@ -141,6 +149,10 @@ const dg_finish *dg_begin_strip(dg_worker *worker, const dg_strip *strip, dg_mat
         finish->c = place_in_c(strip, finish->targets ? 0 : row_in_c(strip));
         finish->c_stride = product->c_stride;
     }
+    if (finishes && is_rounded_by_kernel(plan, strip)) {
+        finish->rounded = place_in_c(strip, row_in_c(strip));
+        finish->rounded_stride = product->c_stride;
+    }
     if (sums_in_c) {
         block->sums = finish->c;
         block->sums_stride = finish->c_stride;
@@ -157,7 +169,8 @@ void dg_end_strip(const dg_worker *worker, const dg_strip *strip)
 
     dg_finish_tile(&finish->epilogue, &(dg_result_tile){finish->c, finish->c_stride,
                                                         .rows = strip->rows, strip->width});
-    for (int64_t row = 0; finish->c == worker->sums && row < strip->rows; row++) {
+    for (int64_t row = 0; finish->c == worker->sums && !finish->rounded && row < strip->rows;
+         row++) {
         const void *results = dg_element_at(dtype, worker->sums, row * plan->strip_width);
         void *to = place_in_c(strip, row_in_c(strip) + row);
 

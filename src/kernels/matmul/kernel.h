@@ -44,6 +44,8 @@ typedef struct dg_finish {
     dg_epilogue epilogue;
     float *c; /* it may be where the sums are */
     int64_t c_stride;
+    uint16_t *rounded; /* if set, the kernel of two bfloat16 stores the results there, not in c */
+    int64_t rounded_stride;
     const int64_t *targets; /* as in dg_matmul */
     const float *factors;
 } dg_finish;

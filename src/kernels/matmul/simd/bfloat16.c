@@ -6,19 +6,14 @@
 
 enum { PER_VECTOR = 2 * DG_LANES };
 
-DG_INLINE __m512i round_two(dg_vec low, dg_vec high)
-{
-    return (__m512i)_mm512_cvtne2ps_pbh(high, low);
-}
-
 /* A vector of consecutive elements, with zeros past the `left` that there are. */
 DG_INLINE __m512i round_run(const float *from, int64_t left)
 {
     if (left >= PER_VECTOR)
-        return round_two(dg_vec_load(from), dg_vec_load(from + DG_LANES));
-    return round_two(dg_vec_load_upto(from, left, 0),
-                     left > DG_LANES ? dg_vec_load_part(from + DG_LANES, left - DG_LANES, 0)
-                                     : dg_vec_zero());
+        return dg_round_two(dg_vec_load(from), dg_vec_load(from + DG_LANES));
+    return dg_round_two(dg_vec_load_upto(from, left, 0),
+                        left > DG_LANES ? dg_vec_load_part(from + DG_LANES, left - DG_LANES, 0)
+                                        : dg_vec_zero());
 }
 
 void DG_PER_EXTENSION(dg_round_row)(const float *from, int64_t count, void *to)
@@ -48,7 +43,7 @@ static void pair_rows(const float *b, int64_t row_stride, int64_t depth, int64_t
             dg_vec even = dg_vec_load_upto(b + i, columns - i, 0);
             dg_vec odd = k + 1 < depth ? dg_vec_load_upto(b + row_stride + i, columns - i, 0)
                                        : dg_vec_zero();
-            _mm512_storeu_si512(to + i, _mm512_permutexvar_epi16(order, round_two(even, odd)));
+            _mm512_storeu_si512(to + i, _mm512_permutexvar_epi16(order, dg_round_two(even, odd)));
         }
     }
 }

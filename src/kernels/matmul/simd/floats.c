@@ -1,5 +1,6 @@
 /* The register-blocked kernel for float32 sums. With AVX-512 BF16, each 32-bit element of a and b
  * is a pair of bfloat16 instead, and the same loops add both products. */
+#include "kernels/matmul/simd/epilogue.h"
 #include "kernels/matmul/simd/prefetch.h"
 #include "kernels/matmul/simd/tile.h"
 #include "kernels/simd/vec_dtype.h"
@@ -32,6 +33,7 @@ struct tile {
     dg_prefetcher prefetcher;
     int n_streams; /* 0 if the prefetcher is used instead */
     dg_streams streams;
+    const dg_epilogue *clamping; /* the block's, if it is no more than a clamp; or NULL */
 };
 
 struct form {
@@ -56,6 +58,44 @@ DG_INLINE void add_products(const char *const *a, int64_t step, const void *b, t
         dg_vec factor = dg_vec_broadcast(element);
         DG_EACH_VECTOR(v, form.vectors)
             sums[row][v] = dg_fma_in_place(factor, b_row[v], sums[row][v]);
+    }
+}
+
+/* Only the common tiles have the code for that. */
+DG_INLINE bool is_finished_in_registers(const struct tile *tile, int rows, int n_streams)
+{
+    return n_streams && rows >= DG_TILE_ROWS - 1 && tile->clamping;
+}
+
+DG_INLINE void store_results(const dg_finish *finish, int64_t row, int64_t column, const dg_vec *y)
+{
+#if defined(DG_SIMD_BF16)
+    if (finish->rounded) {
+        uint16_t *to = finish->rounded + row * finish->rounded_stride + column;
+        DG_EACH_VECTOR(v, DG_TILE_VECTORS / 2)
+            _mm512_storeu_si512(to + 2 * v * DG_LANES, dg_round_two(y[2 * v], y[2 * v + 1]));
+        return;
+    }
+#endif
+    float *to = finish->c + row * finish->c_stride + column;
+    DG_EACH_VECTOR(v, DG_TILE_VECTORS)
+        dg_vec_store(to + v * DG_LANES, y[v]);
+}
+
+DG_INLINE void finish_in_registers(const struct tile *tile, tile_sums sums, int rows)
+{
+    const int64_t first_row = tile->first_row, column = tile->first_column;
+    const dg_finish finish = *tile->block->finish; /* copies, which no store can change */
+    dg_epilogue epilogue = *tile->clamping;
+    dg_vec bias[DG_TILE_VECTORS];
+
+    epilogue.gate = NULL;
+    DG_EACH_VECTOR(v, DG_TILE_VECTORS)
+        bias[v] = dg_load_bias(&epilogue, column + v * DG_LANES, DG_LANES);
+    DG_EACH_ROW(row, rows) {
+        dg_vec_epilogue(&epilogue, DG_FN_CLAMP, bias, first_row + row, column, DG_LANES, sums[row],
+                        DG_TILE_VECTORS);
+        store_results(&finish, first_row + row, column, sums[row]);
     }
 }
 
@@ -94,13 +134,17 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows, struct form form)
         add_products(a, step, b, sums, rows, form);
     }
 
+    tile->streams.next = streams.next;
+    tile->prefetcher.countdown = countdown;
+    if (is_finished_in_registers(tile, rows, form.n_streams)) {
+        finish_in_registers(tile, sums, rows);
+        return;
+    }
     DG_EACH_ROW(row, rows) {
         DG_EACH_VECTOR(v, form.vectors)
             dg_vec_store_upto(c + row * stride + v * DG_LANES, sums[row][v],
                               dg_columns_left(columns, v, form.vectors));
     }
-    tile->streams.next = streams.next;
-    tile->prefetcher.countdown = countdown;
 }
 
 DG_INLINE void multiply_tile_of_form(struct tile *tile, struct form form)
@@ -164,6 +208,36 @@ static void plan_prefetching(struct tile *tile, int64_t n_tiles)
         tile->prefetcher = dg_plan_prefetch(upcoming, n_tiles * tile->n_steps);
 }
 
+/* No activation, and ReLU, are clamps too. */
+static const dg_epilogue *as_clamp(const dg_matmul_block *block, dg_epilogue *clamping)
+{
+    const dg_finish *finish = block->finish;
+
+    if (!finish || finish->rescale || finish->targets || finish->epilogue.gate ||
+        block->columns % DG_PANEL_WIDTH != 0)
+        return NULL;
+
+    const dg_function function = finish->epilogue.activation.function;
+    *clamping = finish->epilogue;
+    if (function == DG_FN_IDENTITY || function == DG_FN_RELU)
+        clamping->activation = (dg_formula){.function = DG_FN_CLAMP,
+                                            .alpha = function == DG_FN_RELU ? 0 : -INFINITY,
+                                            .beta = INFINITY};
+    return clamping->activation.function == DG_FN_CLAMP ? clamping : NULL;
+}
+
+static void finish_from_memory(const dg_matmul_block *block, int64_t first_row, int rows)
+{
+    DG_PER_ISA(dg_finish_rows)(block, first_row, rows);
+#if defined(DG_SIMD_BF16)
+    const dg_finish *finish = block->finish;
+    for (int64_t row = first_row; finish->rounded && row < first_row + rows; row++)
+        DG_PER_EXTENSION(dg_round_row)
+        (finish->c + row * finish->c_stride, block->columns,
+         finish->rounded + row * finish->rounded_stride);
+#endif
+}
+
 void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block)
 {
     const dg_dtype dtype = DEPTHS_PER_STEP == 1 ? block->b.dtype : DG_FLOAT32;
@@ -172,7 +246,9 @@ void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block)
     const int64_t pitch = block->b.row_stride * size;
     const char *b = (const char *)block->b.data + block->first / DEPTHS_PER_STEP * pitch;
     struct tile tile = {block, dtype, b, pitch, dg_ceil_div(block->depth, DEPTHS_PER_STEP)};
+    dg_epilogue clamping;
 
+    tile.clamping = as_clamp(block, &clamping);
     plan_prefetching(&tile, tiles.count * dg_ceil_div(block->columns, DG_PANEL_WIDTH));
     for (int64_t i = 0; i < tiles.count; i++, tile.first_row += tile.rows) {
         tile.rows = tiles.least_rows + (i < tiles.n_taller);
@@ -183,7 +259,7 @@ void DG_PER_EXTENSION(dg_multiply_floats)(const dg_matmul_block *block)
             tile.columns = dg_min(block->columns - tile.first_column, DG_PANEL_WIDTH);
             multiply_any_tile(&tile);
         }
-        if (block->finish)
-            DG_PER_ISA(dg_finish_rows)(block, tile.first_row, tile.rows);
+        if (block->finish && !is_finished_in_registers(&tile, tile.rows, tile.n_streams))
+            finish_from_memory(block, tile.first_row, tile.rows);
     }
 }

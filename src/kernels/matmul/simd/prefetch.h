@@ -138,7 +138,10 @@ DG_INLINE void dg_prefetch_results(const dg_matmul_block *block, int64_t first_r
     const dg_finish *finish = block->finish;
 
     for (int64_t row = first_row; block->results_are_far && row < first_row + rows; row++) {
-        if (finish && finish->c != block->sums)
+        if (finish && finish->rounded)
+            dg_prefetch_row((const void *)(finish->rounded + row * finish->rounded_stride),
+                            block->columns / 2);
+        else if (finish && finish->c != block->sums)
             dg_prefetch_row(dg_row_of_c(finish, row), block->columns);
         else if (!block->accumulate)
             dg_prefetch_row((const float *)block->sums + row * block->sums_stride, block->columns);

@@ -39,6 +39,13 @@ DG_INLINE dg_vec dg_fma_in_place(dg_vec a, dg_vec b, dg_vec sum)
 #endif
 }
 
+#if defined(DG_SIMD_BF16)
+DG_INLINE __m512i dg_round_two(dg_vec low, dg_vec high)
+{
+    return (__m512i)_mm512_cvtne2ps_pbh(high, low);
+}
+#endif
+
 /* The columns from vector `v` on. Only the last vector can be partial. */
 DG_INLINE int64_t dg_columns_left(int64_t columns, int64_t v, int vectors)
 {
