@@ -35,6 +35,7 @@ typedef enum flag_id {
     FLAG_DOT,
     FLAG_FUSION_RESULT,
     FLAG_JSON,
+    FLAG_CHECK,
     FLAG_MESH,
     FLAG_SHARD,
     FLAG_AUTO,
@@ -43,6 +44,7 @@ typedef enum flag_id {
     FLAG_THREADS,
     FLAG_DIM,
     FLAG_OPTIMIZE,
+    FLAG_PASS_FILE,
     FLAG_PASSES,
     FLAG_DISABLE,
     FLAG_QUANTIZE,
@@ -66,7 +68,7 @@ typedef uint64_t flag_set;
 #define SESSION_FLAGS                                                                           \
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
      FLAG(QUANTIZE) | FLAG(QUANTIZE_EXPERTS) | FLAG(PRECISION) | FLAG(SKIP_PADDING) |           \
-     FLAG(CACHE) | FLAG(CONTEXT) | FLAG(SWITCH_FILE) | FLAG(OPTION))
+     FLAG(CACHE) | FLAG(CONTEXT) | FLAG(SWITCH_FILE) | FLAG(PASS_FILE) | FLAG(OPTION))
 
 typedef struct integer_list {
     int count;
@@ -80,6 +82,12 @@ typedef struct layout_request {
     dg_format from, to;
 } layout_request;
 
+/* A flag about passes. It takes effect once all the pass files are known. */
+typedef struct pass_flag {
+    flag_id id;
+    char *value;
+} pass_flag;
+
 /* A parsed command line. Its strings point into argv. */
 typedef struct request {
     const char *operand; /* NULL if an optional one was left out */
@@ -89,6 +97,8 @@ typedef struct request {
     const char *target, *switch_file, *mesh;
     char **inputs;
     size_t n_inputs;
+    pass_flag *pass_flags;
+    size_t n_pass_flags;
     const char *output;
     const char *dot, *fusion_result, *trace;
     const char *dump; /* the folder of --dump or --against */

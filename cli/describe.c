@@ -131,17 +131,61 @@ const command ops_command = {
     .execute = list_ops,
 };
 
+static bool check_passes(const request *parsed)
+{
+    char *report;
+    dg_error err;
+    dg_status status = dg_check_passes(parsed->options, &report, &err);
+
+    if (report)
+        print_text(report);
+    fflush(stdout); /* so that the verdict follows it */
+    return succeeded(status, &err);
+}
+
+static bool draw_pass(const request *parsed)
+{
+    char *dot;
+    dg_error err;
+
+    if (!parsed->operand)
+        return fail("--dot needs the NAME of a pass");
+    if (!succeeded(dg_options_draw_pass(parsed->options, parsed->operand, &dot, &err), &err))
+        return false;
+    if (prints_dot(parsed))
+        return print_text(dot);
+
+    bool ok = succeeded(dg_write_file(parsed->dot, dot, strlen(dot), &err), &err);
+    dg_free(dot);
+    return ok;
+}
+
 static bool list_passes(const request *parsed)
 {
-    return print_listing(dg_describe_passes, parsed->operand);
+    char *text;
+    dg_error err;
+
+    if (parsed->given & FLAG(CHECK))
+        return check_passes(parsed);
+    if (parsed->dot && !draw_pass(parsed))
+        return false;
+    return prints_dot(parsed) ||
+           (succeeded(dg_options_describe_passes(parsed->options, parsed->operand, &text, &err),
+                      &err) &&
+            print_text(text));
 }
 
 const command passes_command = {
     .name = "passes",
     .operand = "[NAME]",
-    .summary = "List the passes, or print one's guide",
-    .details = "These are the names that --passes and --disable take.",
-    .examples = {"gelu"},
+    .summary = "List the passes, print one's guide, or check a file of your own",
+    .details =
+        "These are the names that --passes and --disable take. With --check, NAME is a pass\n"
+        "file, and the status is 1 if a rule changes results or could not be tried.",
+    .examples = {"gelu", "--check passes.json",
+                 "hard-swish --pass-file passes.json --dot pass.dot"},
+    .accepted = FLAG(CHECK) | FLAG(DOT) | FLAG(PASS_FILE) | FLAG(PASSES) | FLAG(TARGET),
+    .exclusive = FLAG(CHECK) | FLAG(DOT),
     .execute = list_passes,
 };
 

@@ -218,14 +218,44 @@ static bool for_each_pass(request *parsed, char *list,
     return true;
 }
 
+static bool add_pass_flag(request *parsed, flag_id id, char *value)
+{
+    parsed->pass_flags[parsed->n_pass_flags++] = (pass_flag){id, value};
+    return true;
+}
+
+static bool add_pass_file(request *parsed, char *value)
+{
+    parsed->given |= FLAG(PASS_FILE);
+    return add_pass_flag(parsed, FLAG_PASS_FILE, value);
+}
+
 static bool select_passes(request *parsed, char *value)
 {
-    return for_each_pass(parsed, value, dg_options_select_pass);
+    return add_pass_flag(parsed, FLAG_PASSES, value);
 }
 
 static bool disable_passes(request *parsed, char *value)
 {
-    return for_each_pass(parsed, value, dg_options_disable_pass);
+    return add_pass_flag(parsed, FLAG_DISABLE, value);
+}
+
+static bool apply_pass_flags(request *parsed)
+{
+    const pass_flag *end = parsed->pass_flags + parsed->n_pass_flags;
+
+    for (const pass_flag *flag = parsed->pass_flags; flag < end; flag++) {
+        if (flag->id == FLAG_PASS_FILE && !set_key(parsed, "pass_file", flag->value))
+            return false;
+    }
+    for (const pass_flag *flag = parsed->pass_flags; flag < end; flag++) {
+        if (flag->id != FLAG_PASS_FILE &&
+            !for_each_pass(parsed, flag->value,
+                           flag->id == FLAG_PASSES ? dg_options_select_pass
+                                                   : dg_options_disable_pass))
+            return false;
+    }
+    return true;
 }
 
 static bool parse_list(const char *flag_name, char *text, integer_list *list)
@@ -336,12 +366,13 @@ static const struct flag {
     [FLAG_RUNS] = {"runs", 0, "time N runs (default: a second's worth; 3 for tokens)", "N",
                    set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
-    [FLAG_DOT] = {"dot", 0, "draw the graph that runs, for Graphviz; - prints only that", "FILE",
+    [FLAG_DOT] = {"dot", 0, "draw it for Graphviz; - prints only that", "FILE",
                   set_dot},
     [FLAG_FUSION_RESULT] = {"fusion-result", 0,
                             "write the passes' counts as CANN's fusion_result.json", "FILE",
                             set_fusion_result},
     [FLAG_JSON] = {"json", 0, "print JSON"},
+    [FLAG_CHECK] = {"check", 0, "try each rule on graphs made from its pattern"},
     [FLAG_MESH] = {"mesh", 0, "the ranks, as named axes: dp=2,tp=4", "AXES", set_mesh},
     [FLAG_SHARD] = {"shard", 0, "cut the tensors so named: 'h*=dp,-,tp'", "GLOB=MAPPING",
                     add_shard},
@@ -354,6 +385,7 @@ static const struct flag {
     [FLAG_DIM] = {"dim", 0, "fix a named dim of the inputs", "NAME=N", set_dim},
     [FLAG_OPTIMIZE] = {"optimize", 'O', "-O0 skips every pass; the tuned kernels stay", "LEVEL",
                        set_optimize},
+    [FLAG_PASS_FILE] = {"pass-file", 0, "add the passes of a JSON file", "FILE", add_pass_file},
     [FLAG_PASSES] = {"passes", 0, "run only these passes (see `dougong passes`)", "A,B",
                      select_passes},
     [FLAG_DISABLE] = {"disable", 0, "skip these passes", "A,B", disable_passes},
@@ -515,15 +547,21 @@ bool request_parse(request *parsed, const command *cmd, int argc, char **argv)
     *parsed = (request){
         .options = dg_options_create(),
         .inputs = calloc((size_t)argc, sizeof *parsed->inputs),
+        .pass_flags = calloc((size_t)argc, sizeof *parsed->pass_flags),
         .sequences = 1,
     };
     if (!allocated(parsed->options) || !allocated(parsed->inputs) ||
-        !parse_flags(parsed, cmd, argc, argv))
+        !allocated(parsed->pass_flags) || !parse_flags(parsed, cmd, argc, argv))
         return false;
     parsed->operand = argv[optind];
     parsed->second_operand = parsed->operand ? argv[optind + 1] : NULL;
-    return has(parsed->given, FLAG_HELP) ||
-           (check_operands(cmd, argc - optind, argv + optind) && check_flags(cmd, parsed->given));
+    if (has(parsed->given, FLAG_HELP))
+        return true;
+    if (parsed->operand && has(parsed->given, FLAG_CHECK))
+        add_pass_file(parsed, argv[optind]);
+    /* Without a file to read, the name of a pass can be judged now. */
+    return check_operands(cmd, argc - optind, argv + optind) && check_flags(cmd, parsed->given) &&
+           (has(parsed->given, FLAG_PASS_FILE) || apply_pass_flags(parsed));
 }
 
 bool request_load(request *parsed)
@@ -538,6 +576,8 @@ bool request_load(request *parsed)
     if (parsed->target &&
         !succeeded(dg_options_set_target(parsed->options, parsed->target, &err), &err))
         return false;
+    if (has(parsed->given, FLAG_PASS_FILE) && !apply_pass_flags(parsed))
+        return false;
     return !parsed->switch_file || set_key(parsed, "fusion_switch_file", parsed->switch_file);
 }
 
@@ -545,6 +585,7 @@ void request_free(request *parsed)
 {
     dg_options_free(parsed->options);
     free(parsed->inputs);
+    free(parsed->pass_flags);
 }
 
 /* ---- Help ---- */

@@ -75,7 +75,7 @@ file(CONFIGURE OUTPUT generated/target/embedded.h CONTENT "${arrays}")
 file(GLOB messaging_sources CONFIGURE_DEPENDS comm/*.c) # comm/mpi/ is a plug-in
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
      target/*.c graph/*.c ops/*.c rewrite/*.c passes/*.c spmd/*.c onnx/*.c import/*.c
-     runtime/*.c generate/*.c dump/*.c describe/*.c api/*.c)
+     runtime/*.c generate/*.c dump/*.c check/*.c describe/*.c api/*.c)
 add_library(dougong_objects OBJECT ${messaging_sources} ${compiler_sources})
 target_include_directories(dougong_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")

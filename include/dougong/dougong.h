@@ -35,7 +35,8 @@ DG_API dg_status dg_options_set_threads(dg_options *options, int threads, dg_err
 DG_API dg_status dg_options_set_target(dg_options *options, const char *target, dg_error *err);
 /* False skips every pass; the tuned kernels stay. */
 DG_API void dg_options_set_optimize(dg_options *options, bool optimize);
-/* Once any pass is selected, only the selected ones run. */
+/* Once any pass is selected, only the selected ones run. Set the option pass_file before naming
+ * one of its passes. */
 DG_API dg_status dg_options_select_pass(dg_options *options, const char *pass, dg_error *err);
 DG_API dg_status dg_options_disable_pass(dg_options *options, const char *pass, dg_error *err);
 /* Fixes a named dim of the model's inputs. The session then refuses other sizes. */
@@ -196,6 +197,17 @@ DG_API dg_status dg_session_save_description(const dg_session *session, dg_descr
 DG_API dg_status dg_describe_ops(const char *name, char **text, dg_error *err);
 DG_API dg_status dg_describe_passes(const char *name, char **text, dg_error *err);
 DG_API dg_status dg_describe_targets(const char *name, char **text, dg_error *err);
+
+/* As dg_describe_passes, with those of the option pass_file. `options` may be NULL. */
+DG_API dg_status dg_options_describe_passes(const dg_options *options, const char *name,
+                                            char **text, dg_error *err);
+/* Each rule's pattern beside its result, as one picture for Graphviz. */
+DG_API dg_status dg_options_draw_pass(const dg_options *options, const char *name, char **dot,
+                                      dg_error *err);
+/* Tries rules on graphs that are made from their patterns: those of the selected passes, or else of
+ * the pass files, or else the built-in ones. Fails with DG_ERR_MISMATCH if one changes results or
+ * could not be tried. Then too there is a report, with the smallest such graph; else it is NULL. */
+DG_API dg_status dg_check_passes(const dg_options *options, char **report, dg_error *err);
 
 /* A GGUF file's key-value metadata, its tokenizer included, as one JSON object. A text that is no
  * UTF-8 is null, and so is a number that is not finite. The caller releases it with dg_free. */

@@ -20,7 +20,7 @@ from ._path import stand_in
 from ._tokens import Sequence
 
 if TYPE_CHECKING:
-    from . import layout, spmd
+    from . import layout, passes, spmd
     from ._ort.binding import IOBinding
     from ._ort.environment import get_available_providers, get_device, set_default_logger_severity
     from ._ort.metadata import ModelMetadata, NodeArg
@@ -47,6 +47,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "layout",
+    "passes",
     "set_default_logger_severity",
     "spmd",
     "stand_in",
@@ -55,7 +56,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # These are imported on first use: text needs no numpy, and only the backend needs onnx.
-    if name in ("backend", "layout", "spmd"):
+    if name in ("backend", "layout", "passes", "spmd"):
         return importlib.import_module(f".{name}", __name__)
     api = {} if name.startswith("_") else vars(importlib.import_module("._ort.api", __name__))
     if name not in api:

@@ -92,7 +92,7 @@ class LanguageModel:
         context: int | None = None,
         threads: int | None = None,
         target: _options.Path = "host",
-        options: Mapping[str, str | float] | None = None,
+        options: Mapping[str, _options.Path | float] | None = None,
     ) -> None:
         named = {"quantize": quantize, "cache": cache, "context": context}
         given = {key: value for key, value in named.items() if value is not None}

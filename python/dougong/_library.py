@@ -252,6 +252,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_scheduler_add": (c_int, c_void_p, POINTER(Request), _INTS, _ERR),
     "dg_scheduler_cancel": (None, c_void_p, c_int64),
     "dg_scheduler_run": (c_int, c_void_p, ctypes.c_double, _EVENTS, POINTER(c_size_t), *_WATCHED),
+    "dg_options_describe_passes": (c_int, c_void_p, c_char_p, _OUT, _ERR),
+    "dg_options_draw_pass": (c_int, c_void_p, c_char_p, _OUT, _ERR),
+    "dg_check_passes": (c_int, c_void_p, c_void_p, _ERR),
     "dg_describe_ops": (c_int, c_char_p, _OUT, _ERR),
 }
 

@@ -14,8 +14,10 @@ def _pass_names(names: Iterable[str]) -> list[bytes]:
     return [encode(name, "the name of a pass") for name in listed]
 
 
-def _option_text(value: str | float) -> str:
+def _option_text(value: Path | float) -> str:
     """True is 1, and 64e6 is a whole number of bytes."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     is_whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
     return str(int(value) if is_whole else value)
 
@@ -28,9 +30,13 @@ def make_options(
     passes: Iterable[str] | None = None,
     disable: Iterable[str] = (),
     dims: Mapping[str, int],
-    options: Mapping[str, str | float],
+    options: Mapping[str, Path | float],
 ) -> Handle:
     handle = new_options(target, threads)
+    # A pass file comes first, since the rest may name its passes.
+    for key, value in sorted(options.items(), key=lambda item: item[0] != "pass_file"):
+        text = encode(_option_text(value), f'option "{key}"')
+        call(lib.dg_options_set, handle, encode(key, "the key of an option"), text)
     selected = None if passes is None else _pass_names(passes)
     lib.dg_options_set_optimize(handle, optimize and selected != [])
     for pass_name in selected or ():
@@ -40,7 +46,4 @@ def make_options(
     for name, size in dims.items():
         checked_size = integer(size, ctypes.c_int64, f'dim "{name}"')
         call(lib.dg_options_set_dim, handle, encode(name, "the name of a dim"), checked_size)
-    for key, value in options.items():
-        text = encode(_option_text(value), f'option "{key}"')
-        call(lib.dg_options_set, handle, encode(key, "the key of an option"), text)
     return handle

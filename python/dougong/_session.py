@@ -94,7 +94,7 @@ class InferenceSession(Session):
         passes: Iterable[str] | None = None,
         disable: Iterable[str] = (),
         dims: Mapping[str, int] | None = None,
-        options: Mapping[str, str | float] | None = None,
+        options: Mapping[str, Path | float] | None = None,
         **ignored: Any,
     ) -> None:
         ort = sess_options or SessionOptions()

@@ -96,7 +96,7 @@ def plan(
     passes: Iterable[str] | None = None,
     disable: Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
-    options: Mapping[str, str | float] | None = None,
+    options: Mapping[str, Path | float] | None = None,
 ) -> dict[str, Any]:
     """Plans how a whole model lies on a mesh, and returns what `dougong shard --json` prints.
 

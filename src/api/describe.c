@@ -5,7 +5,6 @@
 #include "base/new_file.h"
 #include "base/page.h"
 #include "base/suggest.h"
-#include "describe/guide.h"
 #include "graph/print.h"
 #include "ops/ops.h"
 
@@ -110,24 +109,6 @@ dg_status dg_describe_ops(const char *name, char **text, dg_error *err)
         print_ops_named(name, page.out);
     else
         dg_print_op_list(page.out);
-    return dg_page_close(&page, true, text, err);
-}
-
-dg_status dg_describe_passes(const char *name, char **text, dg_error *err)
-{
-    const dg_pass *pass = NULL;
-    dg_page page;
-
-    if (name && dg_find_pass(dg_pipeline, name, &pass, err) != DG_OK)
-        return err->status;
-    if (!dg_page_open(&page))
-        return dg_out_of_memory(err);
-    if (!pass) {
-        dg_print_pass_list(dg_pipeline, page.out);
-    } else if (dg_print_guide(dg_pipeline, pass, &dg_terminal_format, page.out, err) != DG_OK) {
-        dg_page_discard(&page);
-        return err->status;
-    }
     return dg_page_close(&page, true, text, err);
 }
 

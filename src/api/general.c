@@ -7,7 +7,8 @@
 #include "graph/converted.h"
 #include "graph/subgraphs.h"
 #include "kernels/move/relayout.h"
-#include "passes/cann/device_forms.h"
+#include "passes/cann/untile.h"
+#include "rewrite/function.h"
 
 bool dg_general_init(dg_general *general, dg_model *model, const dg_compilation *compilation,
                      int64_t most_tuned_nodes)
@@ -138,15 +139,30 @@ static dg_status copy_graph(dg_model *model, const dg_model *original, const dg_
     return dg_graph_infer(model->graph, err);
 }
 
+static dg_status make_runnable(const dg_compilation *compilation, dg_graph *graph, dg_error *err)
+{
+    if (dg_spell_out_functions(graph, &compilation->report->functions, err) != DG_OK)
+        return err->status;
+    return dg_untile_operands(graph, compilation->machine, err);
+}
+
+dg_status dg_lower(dg_compilation *compilation, dg_graph *graph, dg_program **program,
+                   dg_error *err)
+{
+    bool failed = make_runnable(compilation, graph, err) ||
+                  dg_run_phase(compilation, DG_LOWERING, graph, err) ||
+                  make_runnable(compilation, graph, err) || /* what a user's pass has made there */
+                  dg_program_schedule(graph, program, err);
+    return failed ? err->status : DG_OK;
+}
+
 static dg_status lower(const dg_general *general, dg_graph *graph, const dg_machine *machine,
                        dg_program **program, dg_error *err)
 {
     dg_report unread = {0};
     dg_compilation compilation = {general->pipeline, &general->filter, &general->settings,
                                   machine,           &unread,          general->rewrites_left};
-    bool failed = dg_leave_device_forms(graph, machine, err) ||
-                  dg_run_phase(&compilation, DG_LOWERING, graph, err) ||
-                  dg_program_schedule(graph, program, err) ||
+    bool failed = dg_lower(&compilation, graph, program, err) ||
                   dg_program_pack(*program, machine, general->most_tuned_nodes, err);
 
     dg_report_free(&unread);

@@ -6,6 +6,10 @@
 #include "api/options.h"
 #include "runtime/program.h"
 
+/* Lowers and schedules a graph, for this program as for the session's own. */
+dg_status dg_lower(dg_compilation *compilation, dg_graph *graph, dg_program **program,
+                   dg_error *err);
+
 /* What a session keeps for that. A zeroed one may be freed. */
 typedef struct dg_general {
     const dg_stage *pipeline;

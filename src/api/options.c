@@ -43,6 +43,7 @@ void dg_options_free(dg_options *options)
     dg_map_free(&options->overrides.named_dims);
     dg_map_free(&options->overrides.denoted_dims);
     dg_target_release(options->target);
+    dg_pass_file_release(options->pass_file);
     dg_arena_free(&options->texts);
     free(options);
 }
@@ -120,6 +121,16 @@ dg_status dg_options_target(const dg_options *options, dg_target **target, dg_er
 {
     *target = options ? dg_target_share(options->target) : NULL;
     return *target ? DG_OK : dg_target_open(NULL, target, err);
+}
+
+dg_settings dg_options_settings(const dg_options *options, const dg_target *target)
+{
+    dg_settings settings = options->settings;
+
+    settings.target = target;
+    if (settings.l2_bytes < 0)
+        settings.l2_bytes = target->l2_bytes;
+    return settings;
 }
 
 const char *dg_options_chip(const dg_options *options)
@@ -376,6 +387,18 @@ static bool set_verify_tolerance(dg_options *options, const char *value)
     return true;
 }
 
+static dg_status read_pass_file(dg_options *options, const char *path, dg_error *err)
+{
+    dg_pass_file *file;
+
+    if (dg_pass_file_open(path, options->pass_file, &file, err) != DG_OK)
+        return err->status;
+    dg_pass_file_release(options->pass_file);
+    options->pass_file = file;
+    options->pipeline = file->pipeline;
+    return DG_OK;
+}
+
 static const char takes_bytes[] = "a number of bytes, such as 4096 or 2G";
 
 static const struct {
@@ -393,6 +416,7 @@ static const struct {
     {"kernels", "tuned or reference", set_kernels},
     {"l2_size", takes_bytes, set_l2_size},
     {"memory_limit", takes_bytes, set_memory_limit},
+    {"pass_file", .read = read_pass_file},
     {"precision", "float32 or bfloat16", set_precision},
     {"quantize", "int8, int4 or none", set_quantize},
     {"quantize_experts", "int8, mxfp8, mxfp4 or none", set_quantize_experts},

@@ -4,7 +4,7 @@
 #include "dougong/dougong.h"
 #include "graph/language.h"
 #include "onnx/overrides.h"
-#include "passes/pipeline.h"
+#include "passes/file/pass_file.h"
 #include "spmd/request.h"
 
 typedef struct dg_fixed_dim {
@@ -31,6 +31,7 @@ struct dg_options {
     dg_progress_fn *report_progress;
     void *progress_context;
 
+    dg_pass_file *pass_file; /* the last; or NULL */
     const dg_stage *pipeline;
     bool only_plans_sharding; /* the session stops there, and can't run */
     /* Verification lowers these to find the first rewrite, or kernel, that changes a result. */
@@ -43,6 +44,8 @@ dg_options dg_default_options(void);
 int dg_options_threads(const dg_options *options);
 int64_t dg_options_memory_limit(const dg_options *options);
 dg_status dg_options_target(const dg_options *options, dg_target **target, dg_error *err);
+
+dg_settings dg_options_settings(const dg_options *options, const dg_target *target);
 
 /* Opens a target, and checks its support table against the operators' definitions. */
 dg_status dg_open_checked_target(const char *name, dg_target **target, dg_error *err);

@@ -9,7 +9,6 @@
 #include "import/import.h"
 #include "onnx/conditions.h"
 #include "onnx/onnx.h"
-#include "passes/cann/device_forms.h"
 #include "rewrite/survey.h"
 #include "runtime/plan.h"
 
@@ -171,9 +170,7 @@ static dg_status specialise(dg_model *model, dg_compilation *compilation, size_t
 static dg_status lower(dg_session *session, dg_compilation *compilation, dg_graph *graph,
                        dg_error *err)
 {
-    if (dg_leave_device_forms(graph, compilation->machine, err) != DG_OK ||
-        dg_run_phase(compilation, DG_LOWERING, graph, err) != DG_OK ||
-        dg_program_schedule(graph, &session->program, err) != DG_OK)
+    if (dg_lower(compilation, graph, &session->program, err) != DG_OK)
         return err->status;
     return take_census(session->program, &session->report.after, err);
 }
@@ -187,9 +184,7 @@ static dg_status choose_target(dg_session *session, const dg_options *options,
         return err->status;
 
     session->report.target = model->target->name;
-    settings->target = model->target;
-    if (settings->l2_bytes < 0)
-        settings->l2_bytes = model->target->l2_bytes;
+    *settings = dg_options_settings(options, model->target);
     return DG_OK;
 }
 
@@ -314,6 +309,7 @@ static dg_status open_model(dg_model *model, const dg_options *options, dg_sessi
     }
 
     session->model = model;
+    session->pass_file = dg_pass_file_share(options ? options->pass_file : NULL);
     dg_status status = compile_with_threads(session, options ? options : &defaults, err);
     if (status == DG_OK)
         *opened = session;
@@ -373,6 +369,7 @@ void dg_session_free(dg_session *session)
     dg_report_free(&session->report);
     dg_sharding_plan_free(&session->sharding);
     dg_model_free(session->model);
+    dg_pass_file_release(session->pass_file);
     free(session);
 }
 

@@ -21,6 +21,7 @@ struct dg_session {
     dg_model *model;     /* its graph is the rewritten one, which is saved */
     dg_program *program; /* of the specialised and lowered graph */
     dg_general general;
+    dg_pass_file *pass_file; /* which the graphs and the report refer to; or NULL */
     int threads;
     dg_report report;
     dg_sharding_plan sharding; /* zeroed unless it was asked for */

@@ -4,7 +4,8 @@
 #include "describe/describe.h"
 #include "dougong/spmd.h"
 #include "onnx/onnx.h"
-#include "passes/cann/device_forms.h"
+#include "passes/cann/untile.h"
+#include "rewrite/function.h"
 #include "spmd/partition.h"
 #include "spmd/unfuse.h"
 
@@ -26,7 +27,8 @@ dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original
     dg_graph *graph = session->model->graph;
     dg_sharding_plan *plan = &session->sharding;
 
-    if (dg_leave_device_forms(graph, machine, err) ||
+    if (dg_spell_out_functions(graph, &session->report.functions, err) ||
+        dg_untile_operands(graph, machine, err) ||
         (request->is_automatic && dg_unfuse_products(graph, has_annotation, request, err)) ||
         dg_plan_sharding(plan, graph, original, request, err))
         return err->status;

@@ -1,5 +1,8 @@
 #include "describe/guide.h"
 
+#include "graph/print.h"
+#include "rewrite/function.h"
+
 #include <string.h>
 
 struct guide {
@@ -79,13 +82,21 @@ static void print_section(const struct guide *guide, const char *heading, const 
     guide->format->paragraph(text, guide->out);
 }
 
+static dg_text sentence(const char *summary)
+{
+    size_t length = strlen(summary);
+    dg_text text = {""};
+
+    dg_text_append(&text, "%s%s", summary, length > 0 && summary[length - 1] == '.' ? "" : ".");
+    return text;
+}
+
 static void print_introduction(const struct guide *guide)
 {
     const dg_pass *pass = guide->pass;
     const dg_stage *stage = dg_stage_of(guide->pipeline, pass);
-    dg_text summary = {""}, place = {""};
+    dg_text place = {""};
 
-    dg_text_append(&summary, "%s.", pass->summary);
     dg_text_append(&place, "It runs in stage %s, so `dougong compile` %s what it makes. ",
                    stage->name, stage->phase == DG_REWRITING ? "saves" : "does not save");
     if (pass->cann_stage)
@@ -96,7 +107,7 @@ static void print_introduction(const struct guide *guide)
                        dg_cann_name(pass, i), dg_cann_name(pass, i + 1) ? "" : ".");
 
     guide->format->heading(1, pass->name, guide->out);
-    guide->format->paragraph(summary.text, guide->out);
+    guide->format->paragraph(sentence(pass->summary).text, guide->out);
     if (pass->details)
         guide->format->paragraph(pass->details, guide->out);
     guide->format->paragraph(place.text, guide->out);
@@ -159,6 +170,37 @@ static void print_rules(const struct guide *guide)
     for (const dg_rule *rule = pass->rules; rule < pass->rules + pass->n_rules; rule++) {
         guide->format->heading(3, rule->name, guide->out);
         guide->format->rule(pass, rule, filters_text(rule->guards).text, guide->out);
+    }
+}
+
+static dg_text function_text(const dg_function *function)
+{
+    const dg_op_def *op = &function->op;
+    dg_text text = {""};
+
+    if (op->summary)
+        dg_text_append(&text, "%s ", sentence(op->summary).text);
+    for (int i = 0; i < dg_count_ports(op->inputs); i++)
+        dg_text_append(&text, "%s%s", i ? ", " : "It takes ", op->inputs[i].name);
+    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++)
+        dg_text_append(&text, ", %s = %s", op->attrs[i].fallback.name,
+                       dg_attr_text(&op->attrs[i].fallback).text);
+    dg_text_append(&text, ", and computes `%s`.", function->formula.text);
+    return text;
+}
+
+static void print_functions(const struct guide *guide)
+{
+    bool has_heading = false;
+
+    for (const dg_op_def *const *op = guide->pass->own_ops; op && *op; op++) {
+        if (!rules_contain(guide->pass, (*op)->name))
+            continue;
+        if (!has_heading)
+            print_section(guide, "Operators",
+                          "Each runs as its formula, and is saved as an ONNX function.");
+        has_heading = true;
+        guide->format->guard((*op)->name, function_text(dg_function_of(*op)).text, guide->out);
     }
 }
 
@@ -261,6 +303,7 @@ dg_status dg_print_guide(const dg_stage *pipeline, const dg_pass *pass,
 
     print_introduction(&guide);
     print_rules(&guide);
+    print_functions(&guide);
     print_section(&guide, "What changes", pass->changed);
     print_section(&guide, "What is kept", pass->kept);
     print_preconditions(&guide);

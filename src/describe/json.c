@@ -87,6 +87,8 @@ bool dg_print_report_json(const dg_report *report, FILE *out)
     failures |= json_object_set_new(object, "unsupported", unsupported_json(report));
     failures |= json_object_set_new(object, "ops_before", counts_json(&report->before.ops));
     failures |= json_object_set_new(object, "ops_after", counts_json(&report->after.ops));
+    if (report->functions.count > 0)
+        failures |= json_object_set_new(object, "own_ops", counts_json(&report->functions));
     failures |= json_object_set_new(object, "planned_bytes_before",
                                     bytes_json(report->before.planned_bytes));
     failures |=

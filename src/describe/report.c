@@ -229,6 +229,9 @@ bool dg_print_report(const dg_report *report, const dg_graph *graph, FILE *out)
     if (!print_decisions(report, out))
         return false;
     print_op_counts(&report->before.ops, &report->after.ops, out);
+    for (size_t i = 0; i < report->functions.count; i++)
+        fprintf(out, "%s%s: %d made, and run as its formula\n", i ? "" : "\n",
+                report->functions.at[i].name, report->functions.at[i].count);
     print_planned_memory(report, graph, out);
     return true;
 }

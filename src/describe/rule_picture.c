@@ -67,18 +67,22 @@ static name_set unread_names(const dg_pattern *pattern)
     return names;
 }
 
-/* These names, and those that are bound with them whichever alternatives match. */
-static name_set certain_names(const dg_pattern *pattern, name_set names)
+/* These names, and those that are bound with them whichever alternatives match. `known` holds the
+ * answer for each single name that has been asked about. */
+static name_set certain_names(const dg_pattern *pattern, name_set names, name_set *known)
 {
     name_set certain = names;
 
     for (int name = 0; name < pattern->n_names; name++) {
         if (!(names & only(name)) || !pattern->is_defined[name])
             continue;
-        name_set common = ~(name_set)0;
-        for (const dg_statement *form = NULL; (form = next_form(pattern, name, form));)
-            common &= certain_names(pattern, names_read(form, false));
-        certain |= common;
+        if (!known[name]) {
+            name_set common = ~(name_set)0;
+            for (const dg_statement *form = NULL; (form = next_form(pattern, name, form));)
+                common &= certain_names(pattern, names_read(form, false), known);
+            known[name] = common | only(name);
+        }
+        certain |= known[name];
     }
     return certain;
 }
@@ -317,7 +321,7 @@ static void draw_side(struct side *side)
 {
     const dg_pattern *pattern = side->pattern;
 
-    side->certain = certain_names(pattern, unread_names(pattern));
+    side->certain = certain_names(pattern, unread_names(pattern), (name_set[DG_MAX_NAMES]){0});
     fprintf(side->out, "subgraph cluster_%s {\nlabel=<<b>%s</b>> margin=14\n", side->id,
             side->title);
     for (int name = 0; name < pattern->n_names; name++) {

@@ -18,14 +18,14 @@ void dg_print_name(const char *name, FILE *out)
     }
 }
 
-static bool is_spelled_out(const dg_tensor *tensor)
+bool dg_is_spelled_out(const dg_tensor *tensor)
 {
     return tensor && tensor->data && tensor->type.rank <= 1 &&
            dg_dtype_in(tensor->type.dtype, DG_TYPES_ORDINARY) &&
            dg_type_count(&tensor->type) <= SPELLED_OUT_ELEMENTS;
 }
 
-static void print_elements(const dg_tensor *tensor, FILE *out)
+void dg_print_elements(const dg_tensor *tensor, FILE *out)
 {
     dg_dtype dtype = tensor->type.dtype;
 
@@ -87,14 +87,14 @@ void dg_attr_print_value(const dg_attr *attr, FILE *out)
         fputc(']', out);
         break;
     case DG_ATTR_INTS:
-        print_elements(&(dg_tensor){{DG_INT64, 1, {attr->count}}, (void *)attr->ints}, out);
+        dg_print_elements(&(dg_tensor){{DG_INT64, 1, {attr->count}}, (void *)attr->ints}, out);
         break;
     case DG_ATTR_FLOATS:
-        print_elements(&(dg_tensor){{DG_FLOAT32, 1, {attr->count}}, (void *)attr->floats}, out);
+        dg_print_elements(&(dg_tensor){{DG_FLOAT32, 1, {attr->count}}, (void *)attr->floats}, out);
         break;
     case DG_ATTR_TENSOR:
-        if (is_spelled_out(&attr->tensor->tensor))
-            print_elements(&attr->tensor->tensor, out);
+        if (dg_is_spelled_out(&attr->tensor->tensor))
+            dg_print_elements(&attr->tensor->tensor, out);
         else
             fputs(dg_type_text(NULL, &attr->tensor->tensor.type).text, out);
         break;
@@ -126,8 +126,8 @@ static void print_operand(const dg_value *value, FILE *out)
 {
     if (!value)
         fputc('_', out);
-    else if (is_spelled_out(dg_value_tensor(value)))
-        print_elements(dg_value_tensor(value), out);
+    else if (dg_is_spelled_out(dg_value_tensor(value)))
+        dg_print_elements(dg_value_tensor(value), out);
     else
         dg_print_name(value->name, out);
 }
@@ -160,8 +160,6 @@ static void print_call(const dg_node *node, FILE *out)
     }
 }
 
-static void print_graph(const dg_graph *graph, int indent, FILE *out);
-
 static void print_node(const dg_node *node, int indent, FILE *out)
 {
     fprintf(out, "%*s", indent, "");
@@ -179,12 +177,12 @@ static void print_node(const dg_node *node, int indent, FILE *out)
     for (int i = 0; i < node->n_attrs; i++) {
         if (node->attrs[i].kind == DG_ATTR_GRAPH) {
             fprintf(out, "%*s%s:\n", indent + INDENT, "", node->attrs[i].name);
-            print_graph(node->attrs[i].graph, indent + 2 * INDENT, out);
+            dg_graph_print_indented(node->attrs[i].graph, indent + 2 * INDENT, out);
         }
     }
 }
 
-static void print_graph(const dg_graph *graph, int indent, FILE *out)
+void dg_graph_print_indented(const dg_graph *graph, int indent, FILE *out)
 {
     for (int i = 0; i < graph->n_inputs; i++) {
         fprintf(out, "%*sinput ", indent, "");
@@ -204,5 +202,5 @@ static void print_graph(const dg_graph *graph, int indent, FILE *out)
 
 void dg_graph_print(const dg_graph *graph, FILE *out)
 {
-    print_graph(graph, 0, out);
+    dg_graph_print_indented(graph, 0, out);
 }

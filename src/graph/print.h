@@ -9,6 +9,11 @@
 #include <stdio.h>
 
 void dg_graph_print(const dg_graph *graph, FILE *out);
+void dg_graph_print_indented(const dg_graph *graph, int indent, FILE *out);
+/* Whether the graph's text gives this constant's elements in the place of its name. */
+bool dg_is_spelled_out(const dg_tensor *tensor);
+/* As one list. */
+void dg_print_elements(const dg_tensor *tensor, FILE *out);
 void dg_attr_print_value(const dg_attr *attr, FILE *out);
 /* The same, or "left out" for an attribute of no kind. */
 dg_text dg_attr_text(const dg_attr *attr);

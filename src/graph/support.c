@@ -2,11 +2,8 @@
 
 #include "base/suggest.h"
 #include "graph/model.h"
-#include "target/document.h"
 
 #include <string.h>
-
-typedef enum outcome { MET, MISSED, UNDECIDED } outcome;
 
 static int find_port(const dg_port *ports, const char *name)
 {
@@ -18,8 +15,9 @@ static int find_port(const dg_port *ports, const char *name)
 }
 
 /* NULL if the node leaves that port out. */
-static const dg_value *value_at(const dg_node *node, const char *port)
+static const dg_value *value_at(const void *context, const char *port)
 {
+    const dg_node *node = context;
     int input = find_port(node->op->inputs, port);
     int output = find_port(node->op->outputs, port);
 
@@ -28,86 +26,17 @@ static const dg_value *value_at(const dg_node *node, const char *port)
     return output >= 0 ? dg_output(node, output) : NULL;
 }
 
-/* ---- One condition. Each test also tells what it found: "is bfloat16". ---- */
-
-static outcome met_if(bool holds)
+static const dg_attr *attr_at(const void *node, const char *name)
 {
-    return holds ? MET : MISSED;
-}
-
-static outcome test_attr(const dg_attr *attr, const json_t *values, dg_text *found)
-{
-    if (attr->kind == DG_ATTR_INT) {
-        dg_text_append(found, "is %" PRId64, attr->i);
-        return met_if(dg_json_lists_number(values, (double)attr->i));
-    }
-    const char *text = attr->s ? attr->s : "";
-    dg_text_append(found, "is \"%s\"", text);
-    return met_if(dg_json_lists_name(values, text));
-}
-
-static outcome test_last_axis(const dg_type *type, int64_t least_bytes, dg_text *found)
-{
-    dg_dim length = type->rank > 0 ? type->dims[type->rank - 1] : 1;
-
-    if (type->rank == DG_RANK_UNKNOWN || !dg_dim_is_number(length)) {
-        dg_text_append(found, "has a last axis that is not fixed");
-        return UNDECIDED;
-    }
-    int64_t bytes = (int64_t)dg_dtype_bytes(type->dtype, length);
-    dg_text_append(found, "has a last axis of %" PRId64 " bytes", bytes);
-    return met_if(bytes >= least_bytes);
-}
-
-static outcome test_dtype_of(const dg_node *node, dg_dtype dtype, const char *port, dg_text *found)
-{
-    const dg_value *other = value_at(node, port);
-
-    if (!other)
-        return MET;
-    dg_text_append(found, "is %s and %s is %s", dg_dtype_name(dtype), port,
-                   dg_dtype_name(other->type.dtype));
-    return met_if(dtype == other->type.dtype);
-}
-
-/* A port that is left out gives `if_absent`. */
-static outcome test(const dg_node *node, const dg_condition *condition, outcome if_absent,
-                    dg_text *found)
-{
-    const json_t *operand = condition->operand;
-
-    if (condition->test == DG_TEST_VALUES)
-        return test_attr(dg_get_attr(node, condition->subject), operand, found);
-
-    const dg_value *value = value_at(node, condition->subject);
-    if (!value)
-        return if_absent;
-
-    const dg_type *type = &value->type;
-    switch (condition->test) {
-    case DG_TEST_DTYPE_OF:
-        return test_dtype_of(node, type->dtype, json_string_value(operand), found);
-    case DG_TEST_MIN_LAST_AXIS_BYTES:
-        return test_last_axis(type, json_integer_value(operand), found);
-    case DG_TEST_FORMATS:
-        dg_text_append(found, "is %s", dg_format_name(type->format));
-        return met_if(dg_json_lists_name(operand, dg_format_name(type->format)));
-    case DG_TEST_READ:
-        dg_text_append(found, value->uses ? "is read" : "is not read");
-        return met_if((value->uses != NULL) == json_is_true(operand));
-    default:
-        dg_text_append(found, "is %s", dg_dtype_name(type->dtype));
-        return met_if(dg_dtype_in(type->dtype, condition->dtypes) ==
-                      (condition->test == DG_TEST_DTYPES));
-    }
+    return dg_get_attr(node, name);
 }
 
 /* ---- One node ---- */
 
-static bool applies(const dg_node *node, const dg_limit *limit)
+static bool applies(dg_subjects *subjects, const dg_limit *limit)
 {
     for (size_t i = 0; i < limit->when.count; i++) {
-        if (test(node, &limit->when.at[i], MISSED, &(dg_text){""}) != MET)
+        if (dg_test_condition(subjects, &limit->when.at[i], DG_MISSED, &(dg_text){""}) != DG_MET)
             return false;
     }
     return true;
@@ -121,14 +50,18 @@ static const char *separator(const dg_text *reasons)
 static void apply_limit(const dg_node *node, const dg_limit *limit, dg_text *refusals,
                         dg_text *doubts)
 {
+    dg_subjects subjects = {value_at, attr_at, node, node->graph->model->symbols};
+
+    if (!applies(&subjects, limit))
+        return;
     for (size_t i = 0; i < limit->needs.count; i++) {
         const dg_condition *need = &limit->needs.at[i];
         dg_text found = {""};
-        outcome result = test(node, need, MET, &found);
-        if (result == MET)
+        dg_outcome result = dg_test_condition(&subjects, need, DG_MET, &found);
+        if (result == DG_MET)
             continue;
 
-        dg_text *reasons = result == MISSED && !limit->only_warns ? refusals : doubts;
+        dg_text *reasons = result == DG_MISSED && !limit->only_warns ? refusals : doubts;
         dg_text_append(reasons, "%s%s %s, but %s requires that %s", separator(reasons),
                        need->subject, found.text, node->graph->model->target->name,
                        dg_need_text(limit, need).text);
@@ -159,10 +92,8 @@ dg_support_verdict dg_judge_node(const dg_node *node)
         dg_text_append(&refusals, "%s does not have %s", target->name, row->name);
     if (row->support == DG_SUPPORT_UNKNOWN)
         dg_text_append(&doubts, "it is unknown whether %s has %s", target->name, row->name);
-    for (size_t i = 0; row->support != DG_SUPPORT_NO && i < row->n_limits; i++) {
-        if (applies(node, &row->limits[i]))
-            apply_limit(node, &row->limits[i], &refusals, &doubts);
-    }
+    for (size_t i = 0; row->support != DG_SUPPORT_NO && i < row->n_limits; i++)
+        apply_limit(node, &row->limits[i], &refusals, &doubts);
     note_ignored_indice_dtype(node, &doubts);
     return refusals.text[0] ? (dg_support_verdict){true, refusals}
                             : (dg_support_verdict){false, doubts};
@@ -200,18 +131,12 @@ static dg_status check_attr(const dg_op_def *op, const char *name, dg_error *err
 
 static dg_status check_condition(const dg_op_def *op, const dg_condition *condition, dg_error *err)
 {
-    const json_t *operand = condition->operand;
+    const char *other = dg_other_subject(condition);
 
     if (condition->test == DG_TEST_VALUES)
         return check_attr(op, condition->subject, err);
-    if (condition->test == DG_TEST_DTYPE_OF &&
-        check_port(op, json_string_value(operand), err) != DG_OK)
+    if ((other && check_port(op, other, err) != DG_OK) || dg_check_formats(condition, err) != DG_OK)
         return err->status;
-    for (size_t i = 0; condition->test == DG_TEST_FORMATS && i < json_array_size(operand); i++) {
-        dg_format format;
-        if (dg_format_from_name(json_string_value(json_array_get(operand, i)), &format, err))
-            return err->status;
-    }
     return check_port(op, condition->subject, err);
 }
 

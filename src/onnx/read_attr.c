@@ -191,8 +191,7 @@ static dg_span only_attribute(dg_span node)
     return count == 1 ? found : (dg_span){0};
 }
 
-dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span node,
-                                dg_constant **constant)
+const char *dg_constant_attr_name(dg_attr_kind kind)
 {
     static const char *const names[] = {
         [DG_ATTR_INT] = "value_int",
@@ -203,6 +202,12 @@ dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span 
         [DG_ATTR_TENSOR] = "value",
         [DG_ATTR_TYPE] = NULL,
     };
+    return names[kind];
+}
+
+dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span node,
+                                dg_constant **constant)
+{
     dg_error *err = reader->err;
     dg_span attribute = only_attribute(node);
     dg_span sparse = dg_wire_span(dg_follow_reference(call, attribute), ATTRIBUTE_SPARSE_TENSOR);
@@ -215,7 +220,9 @@ dg_status dg_read_constant_node(dg_reader *reader, const dg_call *call, dg_span 
         return dg_read_sparse_tensor(reader, sparse, constant);
     if (dg_read_attr(reader, call, attribute, &attr))
         return err->status;
-    if (!names[attr.kind] || strcmp(attr.name, names[attr.kind]) != 0)
+
+    const char *name = dg_constant_attr_name(attr.kind);
+    if (!name || strcmp(attr.name, name) != 0)
         return dg_fail(err, DG_ERR_MODEL, "attribute \"%s\" cannot be %s", attr.name,
                        dg_attr_kind_name(attr.kind));
     if (attr.kind == DG_ATTR_STRING)

@@ -2,6 +2,8 @@
 #ifndef DG_ONNX_SCHEMA_H
 #define DG_ONNX_SCHEMA_H
 
+#include "graph/attr.h"
+
 #include "tensor/dtype.h"
 
 enum {
@@ -43,6 +45,7 @@ enum {
     FUNCTION_INPUT = 4,
     FUNCTION_OUTPUT = 5,
     FUNCTION_NODE = 7,
+    FUNCTION_DOC_STRING = 8,
     FUNCTION_OPSET_IMPORT = 9,
     FUNCTION_DOMAIN = 10,
     FUNCTION_DEFAULT = 11,
@@ -153,5 +156,8 @@ static inline dg_dtype dg_onnx_stored_dtype(dg_dtype dtype)
         return DG_UINT8;
     return dtype == DG_FLOAT4_E1M2 ? DG_UINT4 : dtype;
 }
+
+/* The attribute in which a Constant holds a value of this kind, or NULL. */
+const char *dg_constant_attr_name(dg_attr_kind kind);
 
 #endif

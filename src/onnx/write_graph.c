@@ -11,8 +11,7 @@
 static void write_graph(dg_writer *writer, uint32_t field, const dg_graph *graph,
                         const dg_node *owner, const dg_graph_names *outer);
 
-static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *attr,
-                       const dg_graph_names *names)
+int dg_attr_type_code(dg_attr_kind kind)
 {
     static const int holds[] = {
         [DG_ATTR_INT] = HOLDS_INT,       [DG_ATTR_FLOAT] = HOLDS_FLOAT,
@@ -21,8 +20,15 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
         [DG_ATTR_GRAPH] = HOLDS_GRAPH,   [DG_ATTR_STRINGS] = HOLDS_STRINGS,
         [DG_ATTR_TYPE] = HOLDS_TYPE,     [DG_ATTR_CHAIN] = 0,
     };
+    return holds[kind];
+}
+
+/* Only a graph needs its node, and the names around that. */
+static void write_attr(dg_writer *writer, uint32_t field, const dg_attr *attr, const dg_node *node,
+                       const dg_graph_names *names)
+{
     dg_encoder *encoder = &writer->encoder;
-    size_t attribute = dg_encode_begin(encoder, NODE_ATTRIBUTE);
+    size_t attribute = dg_encode_begin(encoder, field);
 
     dg_encode_text(encoder, ATTRIBUTE_NAME, attr->name);
     switch (attr->kind) {
@@ -59,8 +65,13 @@ static void write_attr(dg_writer *writer, const dg_node *node, const dg_attr *at
     case DG_ATTR_CHAIN: /* only lowered graphs have one */
         break;
     }
-    dg_encode_int(encoder, ATTRIBUTE_TYPE, holds[attr->kind]);
+    dg_encode_int(encoder, ATTRIBUTE_TYPE, dg_attr_type_code(attr->kind));
     dg_encode_end(encoder, attribute);
+}
+
+void dg_write_attr(dg_writer *writer, uint32_t field, const dg_attr *attr)
+{
+    write_attr(writer, field, attr, NULL, NULL);
 }
 
 static const char *node_name(const dg_node *node, const dg_graph_names *names)
@@ -112,19 +123,41 @@ static int least_opset(const dg_node *node)
     return ceil_mode && ceil_mode->i != 0 ? DROPS_EMPTY_WINDOWS : node->op->since_opset;
 }
 
+static void note_operator(dg_writer *writer, const dg_op_def *op, int opset)
+{
+    const char *domain = dg_op_domain(op);
+
+    assert(strcmp(domain, DG_DOMAIN_CPU) != 0);
+    if (strcmp(domain, DG_DOMAIN_ONNX) == 0)
+        writer->opset = (int)dg_max(writer->opset, opset);
+    writer->uses_dougong_domain |= strcmp(domain, DG_DOMAIN_DOUGONG) == 0;
+    writer->uses_microsoft_domain |= strcmp(domain, DG_DOMAIN_MICROSOFT) == 0;
+}
+
+static void note_function(dg_writer *writer, const dg_function *function)
+{
+    for (size_t i = 0; i < writer->functions.count; i++) {
+        if (writer->functions.at[i] == function)
+            return;
+    }
+    writer->encoder.out_of_memory |= !DG_LIST_PUSH(&writer->functions, function);
+    for (int i = 0; i < function->formula.n_statements; i++) {
+        const dg_op_def *op = function->formula.statements[i].ops[0];
+        if (op)
+            note_operator(writer, op, op->since_opset);
+    }
+}
+
 static void write_operator(dg_writer *writer, const dg_node *node)
 {
     const dg_op_def *op = node->op;
 
+    note_operator(writer, op, least_opset(node));
+    if (dg_function_of(op))
+        note_function(writer, dg_function_of(op));
     dg_encode_text(&writer->encoder, NODE_OP_TYPE, op->name);
-    if (strcmp(dg_op_domain(op), DG_DOMAIN_ONNX) == 0) {
-        writer->opset = (int)dg_max(writer->opset, least_opset(node));
-        return;
-    }
-    assert(strcmp(op->domain, DG_DOMAIN_CPU) != 0);
-    writer->uses_dougong_domain |= strcmp(op->domain, DG_DOMAIN_DOUGONG) == 0;
-    writer->uses_microsoft_domain |= strcmp(op->domain, DG_DOMAIN_MICROSOFT) == 0;
-    dg_encode_text(&writer->encoder, NODE_DOMAIN, op->domain);
+    if (strcmp(dg_op_domain(op), DG_DOMAIN_ONNX) != 0)
+        dg_encode_text(&writer->encoder, NODE_DOMAIN, op->domain);
 }
 
 static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_names *names)
@@ -141,7 +174,7 @@ static void write_node(dg_writer *writer, const dg_node *node, const dg_graph_na
     dg_encode_text(encoder, NODE_NAME, node_name(node, names));
     write_operator(writer, node);
     for (int i = 0; i < node->n_attrs; i++)
-        write_attr(writer, node, &node->attrs[i], names);
+        write_attr(writer, NODE_ATTRIBUTE, &node->attrs[i], node, names);
     if (node->runs_after.count)
         write_control_edges(encoder, node, names);
     if (node->op->on_load && strcmp(dg_op_domain(node->op), DG_DOMAIN_DOUGONG) == 0)

@@ -18,12 +18,25 @@ static int ir_version_of(int opset)
     return version;
 }
 
-static void write_opset(dg_encoder *encoder, const char *domain, int version)
+static void write_opset(dg_encoder *encoder, uint32_t field, const char *domain, int version)
 {
-    size_t import = dg_encode_begin(encoder, MODEL_OPSET_IMPORT);
+    size_t import = dg_encode_begin(encoder, field);
     dg_encode_text(encoder, OPSET_DOMAIN, domain);
     dg_encode_int(encoder, OPSET_VERSION, version);
     dg_encode_end(encoder, import);
+}
+
+void dg_write_opsets(dg_writer *writer, uint32_t field)
+{
+    dg_encoder *encoder = &writer->encoder;
+
+    if (writer->uses_dougong_domain)
+        write_opset(encoder, field, DG_DOMAIN_DOUGONG, DOUGONG_OPSET);
+    if (writer->uses_microsoft_domain)
+        write_opset(encoder, field, DG_DOMAIN_MICROSOFT, MICROSOFT_OPSET);
+    if (writer->functions.count > 0 && field == MODEL_OPSET_IMPORT)
+        write_opset(encoder, field, DG_DOMAIN_USER, writer->functions.at[0]->op.since_opset);
+    write_opset(encoder, field, DG_DOMAIN_ONNX, writer->opset);
 }
 
 static void write_info(dg_encoder *encoder, const dg_model_info *info)
@@ -66,12 +79,10 @@ dg_status dg_write_model(dg_writer *writer, FILE *file, dg_error *err)
     if (writer->sharding)
         dg_write_device_configuration(writer);
     dg_write_main_graph(writer);
+    for (size_t i = 0; i < writer->functions.count; i++)
+        dg_write_function(writer, writer->functions.at[i]);
     /* These come last, so a file that is cut short anywhere is refused. */
-    if (writer->uses_dougong_domain)
-        write_opset(encoder, DG_DOMAIN_DOUGONG, DOUGONG_OPSET);
-    if (writer->uses_microsoft_domain)
-        write_opset(encoder, DG_DOMAIN_MICROSOFT, MICROSOFT_OPSET);
-    write_opset(encoder, DG_DOMAIN_ONNX, writer->opset);
+    dg_write_opsets(writer, MODEL_OPSET_IMPORT);
 
     dg_map_free(&writer->value_names);
     dg_map_free(&writer->node_names);
@@ -93,4 +104,5 @@ void dg_writer_free(dg_writer *writer)
 {
     dg_encoder_free(&writer->encoder);
     free(writer->inner_weights.at);
+    free(writer->functions.at);
 }

@@ -7,6 +7,7 @@
 #include "graph/op.h"
 #include "onnx/encoder.h"
 #include "onnx/schema.h"
+#include "rewrite/function.h"
 #include "spmd/plan.h"
 
 /* Whoever finds memory short sets `encoder.out_of_memory`, and the pass's output is discarded. */
@@ -19,6 +20,7 @@ typedef struct dg_writer {
     /* What the graph needs, as far as it has been seen. */
     int opset;
     bool uses_dougong_domain, uses_microsoft_domain;
+    DG_LIST(const dg_function *) functions;
 
     const char *data_location; /* NULL while the weights go into the model's own file */
     FILE *data_file;
@@ -38,6 +40,7 @@ dg_writer dg_writer_make(const dg_model *model, const dg_sharding_plan *sharding
 void dg_writer_free(dg_writer *writer);
 /* One pass over the model, which only measures it if `file` is NULL. */
 dg_status dg_write_model(dg_writer *writer, FILE *file, dg_error *err);
+void dg_write_opsets(dg_writer *writer, uint32_t field);
 
 /* ---- write_names.c: labels become names that are unique in the whole model ---- */
 
@@ -75,5 +78,12 @@ void dg_write_node_sharding(dg_writer *writer, const dg_node *node, const dg_gra
 /* ---- write_graph.c ---- */
 
 void dg_write_main_graph(dg_writer *writer);
+/* Any but a graph. */
+void dg_write_attr(dg_writer *writer, uint32_t field, const dg_attr *attr);
+int dg_attr_type_code(dg_attr_kind kind);
+
+/* ---- write_functions.c ---- */
+
+void dg_write_function(dg_writer *writer, const dg_function *function);
 
 #endif

@@ -28,6 +28,8 @@ typedef struct dg_pass_filter {
     DG_LIST(const dg_pass *) selected, disabled;
 } dg_pass_filter;
 
+bool dg_filter_allows(const dg_pass_filter *filter, const dg_pass *pass);
+
 typedef struct dg_compilation {
     const dg_stage *pipeline;
     const dg_pass_filter *filter;

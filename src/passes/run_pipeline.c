@@ -13,7 +13,7 @@ static bool is_listed(const dg_pass *pass, const dg_pass *const *list, size_t co
     return false;
 }
 
-static bool is_allowed(const dg_pass_filter *filter, const dg_pass *pass)
+bool dg_filter_allows(const dg_pass_filter *filter, const dg_pass *pass)
 {
     if (filter->none || is_listed(pass, filter->disabled.at, filter->disabled.count))
         return false;
@@ -115,7 +115,7 @@ static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass
                                 dg_error *err)
 {
     int64_t rewrites_left = compilation->rewrites_left;
-    bool may_run = is_allowed(compilation->filter, pass);
+    bool may_run = dg_filter_allows(compilation->filter, pass);
 
     if (compilation->filter->only_exact || !pass->loss_is_wanted(compilation->settings, graph))
         return DG_OK;
@@ -135,7 +135,8 @@ static dg_status run_if_wanted(dg_compilation *compilation, const dg_pass *pass,
 {
     if (pass->loss_is_wanted)
         return run_lossy_pass(compilation, pass, graph, err);
-    return is_allowed(compilation->filter, pass) ? run_pass(compilation, pass, graph, err) : DG_OK;
+    return dg_filter_allows(compilation->filter, pass) ? run_pass(compilation, pass, graph, err)
+                                                       : DG_OK;
 }
 
 static dg_status note_progress(const dg_compilation *compilation, dg_error *err)

@@ -35,6 +35,10 @@ dg_typing dg_constant_typing(const dg_statement *statement, const dg_op_def *op,
  * hold it. */
 dg_value *dg_build_constant(dg_edit *edit, const dg_pattern_term *term,
                             const dg_arguments *arguments, dg_dtype dtype);
+/* The name of the pattern that this name of its result replaces, or -1. One that the result reads
+ * itself is only a step of it, unless it is the root's. */
+int dg_replaced_name(const dg_pattern *pattern, const dg_pattern *result, int name);
+
 /* The attribute that a term sets. It has no name if it is to be left out. */
 dg_attr dg_attr_of_term(const dg_attr_term *term, const dg_arguments *arguments);
 /* How many outputs the statement's node has. */

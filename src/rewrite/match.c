@@ -6,13 +6,15 @@
 #include <limits.h>
 #include <math.h>
 
-/* A term that still has to match a value. Goals chain on the C stack, so backtracking is merely a
- * return. */
+/* A term that still has to match a value, or an attribute that has to match its reader's. Goals
+ * chain on the C stack, so backtracking is merely a return. */
 struct goal {
     const dg_pattern_term *term;
     dg_value *value;
     const dg_node *reader; /* NULL at the root */
     const struct goal *next;
+    const dg_attr_term *attr; /* in the place of `term`; `n_attrs` of them are left */
+    int n_attrs;
 };
 
 /* A complete match outranks any near miss. */
@@ -33,8 +35,12 @@ static void keep_if_furthest(dg_match *match, const char *guard, int progress)
 
 static bool is_near_miss(const dg_match *match)
 {
-    const char *landmark = match->rule->near_miss;
-    return landmark && dg_bound_node(match, landmark) && !match->matched_whole &&
+    const dg_rule *rule = match->rule;
+    bool is_near = rule->near_miss
+                       ? dg_bound_node(match, rule->near_miss) != NULL
+                       : rule->near_miss_nodes && match->n_nodes >= rule->near_miss_nodes;
+
+    return is_near && !match->matched_whole &&
            (!match->refusal.rule || match->n_nodes > match->refusal.progress);
 }
 
@@ -278,29 +284,36 @@ static bool solve_inputs(dg_match *match, const dg_statement *statement, const d
     return solve(match, rest);
 }
 
-/* Matches the attributes from `index` on, and then the inputs. */
-static bool solve_attrs(dg_match *match, const dg_statement *statement, int index,
-                        const dg_node *node, const struct goal *rest)
+static bool solve_attr(dg_match *match, const struct goal *goal)
 {
-    if (index == statement->n_attrs) {
-        bool commutes = (node->op->flags & DG_OP_COMMUTATIVE) && statement->n_terms >= 2;
-        return solve_inputs(match, statement, node, false, rest) ||
-               (commutes && solve_inputs(match, statement, node, true, rest));
-    }
-
-    const dg_attr_term *term = &statement->attrs[index];
+    const dg_attr_term *term = goal->attr;
+    const struct goal more = {NULL, NULL, goal->reader, goal->next, term + 1, goal->n_attrs - 1};
+    const struct goal *rest = more.n_attrs > 0 ? &more : goal->next;
     struct dg_variable *variable = term->variable < 0 ? NULL : &match->variables[term->variable];
-    dg_attr found = attr_or_none(node, term->attr.name);
+    dg_attr found = attr_or_none(goal->reader, term->attr.name);
+
     if (variable && !variable->is_bound) {
         *variable = (struct dg_variable){true, found};
-        if (solve_attrs(match, statement, index + 1, node, rest))
+        if (solve(match, rest))
             return true;
         *variable = (struct dg_variable){0};
         return false;
     }
-    if (!is_same_attr(node, &found, variable ? variable->attr : term->attr))
-        return miss_attr(match, node, term, &found);
-    return solve_attrs(match, statement, index + 1, node, rest);
+    if (!is_same_attr(goal->reader, &found, variable ? variable->attr : term->attr))
+        return miss_attr(match, goal->reader, term, &found);
+    return solve(match, rest);
+}
+
+/* The attributes come last, so that a wrong one is the nearest of misses. */
+static bool solve_node(dg_match *match, const dg_statement *statement, const dg_node *node,
+                       const struct goal *next)
+{
+    const struct goal attrs = {NULL, NULL, node, next, statement->attrs, statement->n_attrs};
+    const struct goal *rest = statement->n_attrs > 0 ? &attrs : next;
+    bool commutes = (node->op->flags & DG_OP_COMMUTATIVE) && statement->n_terms >= 2;
+
+    return solve_inputs(match, statement, node, false, rest) ||
+           (commutes && solve_inputs(match, statement, node, true, rest));
 }
 
 /* Binds the names of the call's outputs from `output` on, and then matches the rest. */
@@ -308,7 +321,7 @@ static bool solve_outputs(dg_match *match, const dg_statement *statement,
                           const dg_statement *output, dg_node *node, const struct goal *rest)
 {
     if (!output)
-        return solve_attrs(match, statement, 0, node, rest);
+        return solve_node(match, statement, node, rest);
 
     struct dg_binding *binding = &match->bindings[output->name], before = *binding;
     dg_value *value = dg_output(node, output->port);
@@ -377,6 +390,8 @@ static bool solve(dg_match *match, const struct goal *goal)
     if (match->steps_left == 0)
         return false;
     match->steps_left--;
+    if (goal->attr)
+        return solve_attr(match, goal);
 
     const dg_pattern_term *term = goal->term;
     if (term->kind == DG_TERM_ANYTHING)

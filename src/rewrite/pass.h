@@ -23,7 +23,7 @@ typedef struct dg_guard {
 } dg_guard;
 
 /* The texts are in the notation of pattern.h. The result reads the pattern's names and variables.
- * Where it defines a name that the pattern does too, the root's or another, it replaces that value.
+ * It replaces the root, and any other value of the pattern whose name it defines and does not read.
  */
 typedef struct dg_rule {
     const char *name;
@@ -38,6 +38,7 @@ typedef struct dg_rule {
     /* The name whose node tells a near miss from an ordinary graph: once that has matched, a
      * failure to match the rest is reported. NULL for never. */
     const char *near_miss;
+    int near_miss_nodes; /* or else: once this many nodes have */
     /* Optional: the name whose node the result's last call stands for in messages, if not the root.
      */
     const char *named_after;
@@ -102,6 +103,8 @@ extern const dg_guard dg_guard_private;
 extern const dg_guard dg_guard_no_control_edges;
 /* For a rule whose `result` replaces an intermediate. */
 extern const dg_guard dg_guard_no_cycle;
+/* For one whose root may have several outputs. */
+extern const dg_guard dg_guard_all_outputs;
 /* A precondition: the target follows the rule that has the pass's name in target/rules.json. */
 extern const dg_guard dg_guard_target;
 

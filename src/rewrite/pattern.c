@@ -24,7 +24,7 @@ struct parser {
 
 /* ---- Failures ---- */
 
-static dg_status add_position(const dg_pattern *pattern, const char *at, dg_error *err)
+dg_status dg_fail_at(const dg_pattern *pattern, const char *at, dg_error *err)
 {
     const char *start = pattern->text;
     int statement = 1;
@@ -48,7 +48,7 @@ dg_status dg_pattern_fail(const dg_pattern *pattern, const char *at, dg_error *e
     va_start(args, format);
     dg_vfail(err, DG_ERR_ARGUMENT, format, args);
     va_end(args);
-    return add_position(pattern, at, err);
+    return dg_fail_at(pattern, at, err);
 }
 
 static bool expected(const struct parser *parser, const char *what)
@@ -161,6 +161,12 @@ static bool parse_list(struct parser *parser, bool is_whole, int *first, int *co
 }
 
 /* ---- Names ---- */
+
+bool dg_is_plain_name(const char *name)
+{
+    size_t length = strspn(name, LETTERS DIGITS);
+    return strspn(name, LETTERS) > 0 && !name[length] && length <= DG_MAX_NAME_LENGTH;
+}
 
 static int find_name(const dg_name *names, int count, const char *name)
 {
@@ -450,6 +456,8 @@ static bool parse_term(struct parser *parser, dg_statement *statement)
     term->source.at = skip_space(parser);
     bool ok = parse_bare_term(parser, term);
     term->source.length = (int)(parser->at - term->source.at);
+    if (ok && term->kind == DG_TERM_NAME)
+        parser->pattern->is_read[term->name] = true;
     return ok;
 }
 
@@ -536,7 +544,7 @@ dg_status dg_pattern_parse_with(dg_pattern *pattern, const char *text,
     do {
         if (!parse_statement(&parser) ||
             !(accept(&parser, ";") || !*parser.at || expected(&parser, "\";\"")))
-            return add_position(pattern, parser.at, err);
+            return dg_fail_at(pattern, parser.at, err);
     } while (*skip_space(&parser));
     return DG_OK;
 }

@@ -50,10 +50,10 @@ enum {
 typedef char dg_name[DG_MAX_NAME_LENGTH + 1];
 
 /* A part of the text. */
-typedef struct dg_span {
+typedef struct dg_excerpt {
     const char *at;
     int length;
-} dg_span;
+} dg_excerpt;
 
 typedef enum dg_term_kind {
     DG_TERM_NAME,
@@ -70,13 +70,13 @@ typedef struct dg_pattern_term {
     const double *list;
     int count; /* of the list */
     bool is_optional, is_constant;
-    dg_span source;
+    dg_excerpt source;
 } dg_pattern_term;
 
 typedef struct dg_attr_term {
     dg_attr attr; /* for a variable, only the name and the kind */
     int variable; /* or -1 */
-    dg_span source;
+    dg_excerpt source;
 } dg_attr_term;
 
 /* One output of a call. Those of one call are neighbours, and differ only in `name` and `port`. */
@@ -90,15 +90,15 @@ typedef struct dg_statement {
     int n_terms;
     bool allows_more_inputs;
     int port;
-    int n_outputs;  /* that the call has at least */
-    dg_span source; /* from the first operator's name on; it tells the calls apart */
+    int n_outputs;     /* that the call has at least */
+    dg_excerpt source; /* from the first operator's name on; it tells the calls apart */
 } dg_statement;
 
 /* It points into itself and into its text, so neither may move. */
 typedef struct dg_pattern {
     const char *text;
     dg_name names[DG_MAX_NAMES];
-    bool is_defined[DG_MAX_NAMES];
+    bool is_defined[DG_MAX_NAMES], is_read[DG_MAX_NAMES];
     int n_names;
     dg_name variables[DG_MAX_VARIABLES];
     int n_variables;
@@ -124,6 +124,15 @@ dg_status dg_pattern_parse_with(dg_pattern *pattern, const char *text,
 int dg_pattern_find(const dg_pattern *pattern, const char *name);
 int dg_pattern_find_variable(const dg_pattern *pattern, const char *name);
 
+/* Whether the name stands for a call within another, and so for nothing in any other text. */
+static inline bool dg_is_nested_call(const dg_pattern *pattern, int name)
+{
+    return pattern->names[name][0] == '%';
+}
+
+/* Whether a text could spell it. */
+bool dg_is_plain_name(const char *name);
+
 /* The next output of the same call, or NULL. */
 const dg_statement *dg_next_output(const dg_pattern *pattern, const dg_statement *statement);
 const dg_statement *dg_first_output(const dg_pattern *pattern, const dg_statement *statement);
@@ -131,5 +140,7 @@ const dg_statement *dg_first_output(const dg_pattern *pattern, const dg_statemen
 /* Fails with: statement 2, column 5 of "y = Lgo(s)": <text> */
 dg_status dg_pattern_fail(const dg_pattern *pattern, const char *at, dg_error *err,
                           const char *format, ...) DG_PRINTF(4, 5);
+/* Puts the same words in front of a failure that is already recorded. */
+dg_status dg_fail_at(const dg_pattern *pattern, const char *at, dg_error *err);
 
 #endif

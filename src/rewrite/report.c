@@ -30,6 +30,7 @@ void dg_report_free(dg_report *report)
     free(report->warnings.at);
     free(report->before.ops.at);
     free(report->after.ops.at);
+    free(report->functions.at);
 }
 
 bool dg_report_warn(dg_report *report, dg_model *model, const char *format, ...)
@@ -41,7 +42,7 @@ bool dg_report_warn(dg_report *report, dg_model *model, const char *format, ...)
     return warning && DG_LIST_PUSH(&report->warnings, warning);
 }
 
-static bool count_op(dg_op_counts *counts, const char *name)
+bool dg_count_op(dg_op_counts *counts, const char *name)
 {
     size_t i = 0;
     while (i < counts->count && strcmp(counts->at[i].name, name) < 0)
@@ -60,7 +61,7 @@ static bool count_op(dg_op_counts *counts, const char *name)
 bool dg_count_ops(const dg_graph *graph, dg_op_counts *counts)
 {
     for (const dg_node *node = graph->first; node; node = node->next) {
-        if (!count_op(counts, node->op->name))
+        if (!dg_count_op(counts, node->op->name))
             return false;
         for (int i = 0; dg_subgraph(node, i); i++) {
             if (!dg_count_ops(dg_subgraph(node, i), counts))

@@ -47,6 +47,7 @@ typedef struct dg_report {
     DG_LIST(const char *) passes_run;
     DG_LIST(const char *) warnings;
     dg_census before, after;
+    dg_op_counts functions; /* the nodes that were spelled out for lowering */
 } dg_report;
 
 void dg_report_free(dg_report *report);
@@ -55,6 +56,7 @@ size_t dg_count_objected_nodes(const dg_objections *objections);
 
 /* False if memory is short. */
 bool dg_report_warn(dg_report *report, dg_model *model, const char *format, ...) DG_PRINTF(3, 4);
+bool dg_count_op(dg_op_counts *counts, const char *name);
 bool dg_count_ops(const dg_graph *graph, dg_op_counts *counts);
 
 /* For a pass that runs again, and so gives its reasons again. */

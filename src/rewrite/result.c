@@ -2,11 +2,16 @@
 #include "rewrite/formula.h"
 #include "rewrite/match.h"
 
-/* The matched value that this name of the result replaces, or NULL. */
+int dg_replaced_name(const dg_pattern *pattern, const dg_pattern *result, int name)
+{
+    int old = result->is_defined[name] ? dg_pattern_find(pattern, result->names[name]) : -1;
+
+    return old == pattern->root || !result->is_read[name] ? old : -1;
+}
+
 static dg_value *replaced_value(const dg_match *match, int name)
 {
-    const dg_pattern *result = match->result;
-    int old = result->is_defined[name] ? dg_pattern_find(match->pattern, result->names[name]) : -1;
+    int old = dg_replaced_name(match->pattern, match->result, name);
 
     return old >= 0 && match->bindings[old].node ? match->bindings[old].value : NULL;
 }
@@ -66,6 +71,21 @@ static bool operands_come_first(dg_match *match)
 const dg_guard dg_guard_no_cycle = {
     "no-cycle", operands_come_first,
     "If a replaced intermediate has other readers, the result's operands are computed before it."};
+
+static bool other_outputs_are_replaced(dg_match *match)
+{
+    const dg_node *root = dg_match_root(match);
+
+    for (int port = 1; port < root->n_outputs; port++) {
+        const dg_value *output = root->outputs[port];
+        if (!dg_is_replaced(match, output) && !dg_require_private(match, output))
+            return false;
+    }
+    return true;
+}
+
+const dg_guard dg_guard_all_outputs = {"all-outputs", other_outputs_are_replaced,
+                                       "The result gives every output of the root that is read."};
 
 static void replace(dg_edit *edit, const char *name, dg_value *old, dg_value *replacement)
 {

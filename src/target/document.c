@@ -91,6 +91,28 @@ bool dg_json_is_name(const json_t *json)
     return json_string_length(json) > 0;
 }
 
+bool dg_json_is_text(const json_t *json)
+{
+    const unsigned char *c = (const unsigned char *)json_string_value(json);
+
+    for (; c && *c; c++) {
+        bool is_c1 = c[0] == 0xc2 && c[1] < 0xa0;
+        if ((*c < ' ' || *c == 0x7f || is_c1) && !strchr("\t\r\n", *c))
+            return false;
+    }
+    return c != NULL;
+}
+
+bool dg_json_is_list(const json_t *json)
+{
+    return json_is_array(json);
+}
+
+bool dg_json_is_word(const json_t *json, const char *word)
+{
+    return json_is_string(json) && strcmp(json_string_value(json), word) == 0;
+}
+
 bool dg_json_is_names(const json_t *json)
 {
     for (size_t i = 0; i < json_array_size(json); i++) {

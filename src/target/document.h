@@ -27,10 +27,14 @@ dg_status dg_json_check_keys(json_t *json, const dg_json_key *keys, dg_error *er
 
 /* For `accepts`. */
 bool dg_json_is_name(const json_t *json);
+bool dg_json_is_text(const json_t *json); /* without control characters, but for white space */
+bool dg_json_is_list(const json_t *json);
 bool dg_json_is_names(const json_t *json);
 bool dg_json_is_count(const json_t *json);
 bool dg_json_is_flag(const json_t *json);
 bool dg_json_is_object(const json_t *json);
+
+bool dg_json_is_word(const json_t *json, const char *word);
 
 /* Whether `list` is an array that holds this name, in any letter case, or this number. */
 bool dg_json_lists_name(const json_t *list, const char *name);

@@ -27,7 +27,7 @@ const dg_support_row *dg_target_row(const dg_target *target, const char *name)
 
 /* ---- In words ---- */
 
-static dg_text choices_text(const json_t *list)
+static dg_text list_text(const json_t *list, const char *last_separator)
 {
     dg_text text = {""};
     size_t count = json_array_size(list);
@@ -35,13 +35,18 @@ static dg_text choices_text(const json_t *list)
     for (size_t i = 0; i < count; i++) {
         const json_t *item = json_array_get(list, i);
         if (i > 0)
-            dg_text_append(&text, i + 1 < count ? ", " : " or ");
+            dg_text_append(&text, "%s", i + 1 < count ? ", " : last_separator);
         if (json_is_string(item))
             dg_text_append(&text, "%s", json_string_value(item));
         else
-            dg_text_append(&text, "%" JSON_INTEGER_FORMAT, json_integer_value(item));
+            dg_text_append(&text, "%.16g", json_number_value(item));
     }
     return text;
+}
+
+static dg_text choices_text(const json_t *list)
+{
+    return list_text(list, " or ");
 }
 
 /* "x is float16 or float32" */
@@ -70,6 +75,21 @@ static dg_text condition_text(const dg_condition *condition)
     case DG_TEST_READ:
         dg_text_append(&text, json_is_true(operand) ? "is read" : "is not read");
         break;
+    case DG_TEST_CONSTANT:
+        dg_text_append(&text, json_is_true(operand) ? "is a constant" : "is not a constant");
+        break;
+    case DG_TEST_RANKS:
+        dg_text_append(&text, "has rank %s", choices_text(operand).text);
+        break;
+    case DG_TEST_SHAPE:
+        dg_text_append(&text, "has shape [%s]", list_text(operand, ", ").text);
+        break;
+    case DG_TEST_SHAPE_OF:
+        dg_text_append(&text, "has the shape of %s", json_string_value(operand));
+        break;
+    case DG_TEST_BROADCASTS_TO:
+        dg_text_append(&text, "broadcasts to the shape of %s", json_string_value(operand));
+        break;
     }
     return text;
 }
@@ -84,6 +104,11 @@ dg_text dg_need_text(const dg_limit *limit, const dg_condition *need)
     if (limit->note)
         dg_text_append(&text, " (%s)", limit->note);
     return text;
+}
+
+const char *dg_other_subject(const dg_condition *condition)
+{
+    return json_string_value(condition->operand);
 }
 
 /* ---- aclnn interfaces ---- */
@@ -116,19 +141,42 @@ dg_status dg_check_argument_dtype(const dg_target *target, const char *interface
 
 /* ---- Reading ---- */
 
-static bool is_list(const json_t *json)
+static bool is_list_of(const json_t *json, bool (*accepts)(const json_t *item))
 {
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        if (!accepts(json_array_get(json, i)))
+            return false;
+    }
     return json_is_array(json);
+}
+
+static bool is_value(const json_t *json)
+{
+    return json_is_number(json) || dg_json_is_text(json);
 }
 
 static bool is_values(const json_t *json)
 {
-    for (size_t i = 0; i < json_array_size(json); i++) {
-        const json_t *item = json_array_get(json, i);
-        if (!json_is_integer(item) && !json_is_string(item))
+    return json_array_size(json) > 0 && is_list_of(json, is_value);
+}
+
+static bool is_ranks(const json_t *json)
+{
+    return json_array_size(json) > 0 && is_list_of(json, dg_json_is_count);
+}
+
+static bool is_dim(const json_t *json)
+{
+    return dg_json_is_count(json) || (dg_json_is_name(json) && dg_json_is_text(json));
+}
+
+static bool is_shape(const json_t *json)
+{
+    for (size_t i = 1; i < json_array_size(json); i++) {
+        if (dg_json_is_word(json_array_get(json, i), "..."))
             return false;
     }
-    return json_array_size(json) > 0;
+    return json_array_size(json) <= DG_MAX_RANK && is_list_of(json, is_dim);
 }
 
 static const dg_json_key test_keys[] = {
@@ -138,7 +186,13 @@ static const dg_json_key test_keys[] = {
     [DG_TEST_FORMATS] = {"formats", dg_json_is_names, "a list of formats"},
     [DG_TEST_MIN_LAST_AXIS_BYTES] = {"min_last_axis_bytes", dg_json_is_count, "a number of bytes"},
     [DG_TEST_READ] = {"read", dg_json_is_flag, "true or false"},
-    [DG_TEST_VALUES] = {"values", is_values, "a list of integers or strings"},
+    [DG_TEST_CONSTANT] = {"constant", dg_json_is_flag, "true or false"},
+    [DG_TEST_RANKS] = {"ranks", is_ranks, "a list of ranks"},
+    [DG_TEST_SHAPE] = {"shape", is_shape,
+                       "a list of sizes and names, which may start with \"...\""},
+    [DG_TEST_SHAPE_OF] = {"shape_of", dg_json_is_name, "the name of a port"},
+    [DG_TEST_BROADCASTS_TO] = {"broadcasts_to", dg_json_is_name, "the name of a port"},
+    [DG_TEST_VALUES] = {"values", is_values, "a list of numbers or strings"},
     {NULL},
 };
 
@@ -152,7 +206,7 @@ static const dg_json_key limit_keys[] = {
 
 static const dg_json_key row_keys[] = {
     {"support", dg_json_is_name, "\"yes\", \"no\" or \"unknown\""},
-    {"limits", is_list, "a list"},
+    {"limits", dg_json_is_list, "a list"},
     {NULL},
 };
 
@@ -218,14 +272,21 @@ static dg_status read_conditions(json_t *subjects, dg_arena *arena, dg_condition
     return DG_OK;
 }
 
+dg_status dg_read_needs(json_t *subjects, dg_arena *arena, dg_conditions *needs, dg_error *err)
+{
+    if (read_conditions(subjects, arena, needs, err) != DG_OK)
+        return err->status;
+    if (needs->count == 0)
+        return dg_fail(err, DG_ERR_ARGUMENT, "\"needs\" must give at least one condition");
+    return DG_OK;
+}
+
 static dg_status read_limit(json_t *json, dg_arena *arena, dg_limit *limit, dg_error *err)
 {
     if (dg_json_check_keys(json, limit_keys, err) != DG_OK ||
         read_conditions(json_object_get(json, "when"), arena, &limit->when, err) != DG_OK ||
-        read_conditions(json_object_get(json, "needs"), arena, &limit->needs, err) != DG_OK)
+        dg_read_needs(json_object_get(json, "needs"), arena, &limit->needs, err) != DG_OK)
         return err->status;
-    if (limit->needs.count == 0)
-        return dg_fail(err, DG_ERR_ARGUMENT, "\"needs\" must give at least one condition");
 
     limit->only_warns = json_is_true(json_object_get(json, "warning"));
     limit->note = json_string_value(json_object_get(json, "note"));

@@ -12,6 +12,11 @@ typedef enum dg_test {
     DG_TEST_FORMATS,
     DG_TEST_MIN_LAST_AXIS_BYTES,
     DG_TEST_READ,
+    DG_TEST_CONSTANT,
+    DG_TEST_RANKS,
+    DG_TEST_SHAPE,
+    DG_TEST_SHAPE_OF,
+    DG_TEST_BROADCASTS_TO,
     DG_TEST_VALUES, /* the only one whose subject is an attribute */
 } dg_test;
 
@@ -53,6 +58,13 @@ dg_text dg_need_text(const dg_limit *limit, const dg_condition *need);
  * them. Only the tests of dtypes count. */
 dg_status dg_check_argument_dtype(const dg_target *target, const char *interface,
                                   const char *argument, dg_dtype dtype, dg_error *err);
+
+/* The port that the condition compares its subject with, or NULL. */
+const char *dg_other_subject(const dg_condition *condition);
+
+/* The value of a key "needs". The conditions refer to it. */
+dg_status dg_read_needs(struct json_t *subjects, dg_arena *arena, dg_conditions *needs,
+                        dg_error *err);
 
 /* Checks the "operators" of the target's description, and fills in its rows from them. */
 dg_status dg_read_support_table(dg_target *target, dg_error *err);

@@ -26,6 +26,7 @@ LAYERS = [
     "runtime",
     "generate",
     "dump",
+    "check",
     "describe",
     "api",
 ]
@@ -41,7 +42,7 @@ SUBFOLDERS = {
         *("random", "signal", "recurrent"),
         *("matmul", "rows", "attention", "image", "moe", "sequence", "control", "contrib"),
     ],
-    "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu", "rows"],
+    "passes": ["cleanup", "fusion", "quant", "moe", "cann", "cpu", "file", "rows"],
     "api": ["tiling", "verify"],
 }
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"

@@ -1,0 +1,298 @@
+#include "check/check.h"
+
+#include "base/page.h"
+#include "base/watch.h"
+#include "check/judge.h"
+#include "graph/print.h"
+#include "passes/cann/untile.h"
+#include "rewrite/driver.h"
+#include "rewrite/function.h"
+
+#include <stdlib.h>
+
+/* A rule is tried until it has been compared on so many graphs, or the seeds run out. */
+enum { ENOUGH_GRAPHS = 1000, N_SEEDS = 10000 };
+enum { MOST_ELEMENTS_SHOWN = 64 };
+
+/* One rule's way through the seeds. */
+struct check {
+    dg_checker *checker;
+    const dg_pass *pass;
+    dg_pass alone; /* with only this rule */
+    dg_pattern pattern;
+    dg_error *err;
+
+    int n_compared;
+    dg_text obstacle; /* why the seed that got furthest led to no comparison */
+    int obstacle_rank;
+    char *finding; /* the smallest so far, as it is printed */
+    int64_t finding_size;
+};
+
+typedef enum obstacle { NOT_BUILT = 1, NOT_MATCHED, REFUSED, NOT_COMPARED } obstacle;
+
+static void note_obstacle(struct check *check, obstacle rank, const char *format, ...)
+    DG_PRINTF(3, 4);
+
+static void note_obstacle(struct check *check, obstacle rank, const char *format, ...)
+{
+    va_list args;
+
+    if ((int)rank <= check->obstacle_rank)
+        return;
+    check->obstacle_rank = (int)rank;
+    check->obstacle = (dg_text){""};
+    va_start(args, format);
+    dg_text_vappend(&check->obstacle, format, args);
+    va_end(args);
+}
+
+/* Any other failure belongs to one seed. */
+static dg_status only_fatal(dg_status status)
+{
+    return status == DG_ERR_MEMORY || status == DG_ERR_STOPPED ? status : DG_OK;
+}
+
+/* ---- Findings ---- */
+
+/* Of two graphs with as many elements, the plainer is the smaller. */
+static int64_t size_of(const dg_graph *graph)
+{
+    int64_t size = graph->n_outputs;
+
+    for (const dg_node *node = graph->first; node; node = node->next) {
+        size += node->n_attrs;
+        for (int i = 0; i < node->n_inputs; i++) {
+            const dg_type *type = dg_input(node, i) ? &dg_input(node, i)->type : NULL;
+            if (type && dg_type_is_static(type))
+                size += 16 * dg_type_count(type) + type->rank + 4 * (type->dtype != DG_FLOAT32);
+        }
+    }
+    return size;
+}
+
+static void print_data(const char *name, const dg_tensor *tensor, FILE *out)
+{
+    if (dg_type_count(&tensor->type) > MOST_ELEMENTS_SHOWN)
+        return;
+    fprintf(out, "    %s: %s = ", name, dg_type_text(NULL, &tensor->type).text);
+    dg_print_elements(tensor, out);
+    fputc('\n', out);
+}
+
+/* The inputs, and the constants that the graph's text shows only by name. */
+static void print_all_data(const dg_sample *sample, FILE *out)
+{
+    const dg_graph *graph = sample->model->graph;
+
+    for (int i = 0; i < graph->n_inputs; i++)
+        print_data(graph->inputs[i].value->name, &sample->inputs[i], out);
+    for (const dg_node *node = graph->first; node; node = node->next) {
+        for (const dg_use *use = node->inputs; use < node->inputs + node->n_inputs; use++) {
+            const dg_tensor *tensor = dg_value_tensor(use->value);
+            if (tensor && use == use->value->uses && !dg_is_spelled_out(tensor))
+                print_data(use->value->name, tensor, out);
+        }
+    }
+}
+
+/* `after` is NULL if the rewrite failed. */
+static dg_status keep_finding(struct check *check, const dg_sample *sample, const dg_graph *after,
+                              const char *what)
+{
+    const dg_graph *before = sample->model->graph;
+    dg_page page;
+
+    if (!dg_page_open(&page))
+        return dg_out_of_memory(check->err);
+    fprintf(page.out, "%s\n  before\n", after ? "CHANGES RESULTS" : "FAILS");
+    dg_graph_print_indented(before, 4, page.out);
+    if (after) {
+        fputs("  after\n", page.out);
+        dg_graph_print_indented(after, 4, page.out);
+        fputs("  with\n", page.out);
+        print_all_data(sample, page.out);
+    }
+    fputs("  ", page.out);
+    dg_print_name(what, page.out);
+
+    free(check->finding);
+    check->finding = NULL;
+    check->finding_size = size_of(before);
+    return dg_page_close(&page, true, &check->finding, check->err);
+}
+
+/* ---- One seed ---- */
+
+/* NULL if memory is short. */
+static dg_model *create_model(const struct check *check)
+{
+    dg_model *model = dg_model_create();
+
+    if (model)
+        model->target = dg_target_share(check->checker->target);
+    return model;
+}
+
+/* Gives a rewritten copy of the graph, or NULL if the pass leaves it as it is. */
+static dg_status rewrite(struct check *check, const dg_pass *pass, const dg_graph *graph,
+                         dg_graph **copy)
+{
+    if (!(*copy = dg_graph_clone(graph)))
+        return dg_out_of_memory(check->err);
+
+    dg_edit edit = dg_edit_begin(*copy, check->err);
+    dg_report report = {0};
+    int64_t rewrites_left = INT64_MAX;
+    dg_pass_run run = {pass,    &edit,         check->checker->settings, check->checker->machine,
+                       &report, &rewrites_left};
+    bool changed;
+
+    dg_status status = dg_apply_pass(&run, &changed);
+    if (!changed && report.decisions.count > 0)
+        note_obstacle(check, REFUSED, "each graph was refused, as by [%s] %s",
+                      report.decisions.at[0].guard, report.decisions.at[0].reason);
+    dg_report_free(&report);
+    if (!changed)
+        *copy = NULL;
+    if (status != DG_OK || !changed)
+        return status;
+    return dg_graph_sort(*copy, DG_DATA_EDGES, check->err) ? check->err->status
+                                                           : dg_graph_infer(*copy, check->err);
+}
+
+/* A program of a copy, in a model of its own: packing frees the constants that it does not need. */
+struct runnable {
+    dg_model *model;
+    dg_program *program;
+};
+
+static dg_status prepare(const struct check *check, const dg_graph *graph,
+                         struct runnable *runnable)
+{
+    const dg_machine *machine = check->checker->machine;
+    dg_model *model = runnable->model = create_model(check);
+    dg_graph *copy = model ? dg_graph_clone_into(model, graph) : NULL;
+    dg_error *err = check->err;
+
+    if (!copy)
+        return dg_out_of_memory(err);
+    model->graph = copy;
+    if (dg_graph_infer(copy, err) || dg_spell_out_functions(copy, NULL, err) ||
+        dg_untile_operands(copy, machine, err) ||
+        dg_program_schedule(copy, &runnable->program, err))
+        return err->status;
+    return dg_program_pack(runnable->program, machine, 0, err);
+}
+
+static dg_status compare(struct check *check, const dg_sample *sample, const dg_graph *after)
+{
+    struct runnable both[2] = {0};
+    dg_verdict verdict = DG_NO_VERDICT;
+    dg_text difference;
+    dg_status status = prepare(check, sample->model->graph, &both[0]);
+
+    if (status == DG_OK)
+        status = prepare(check, after, &both[1]);
+    if (status == DG_OK)
+        status = dg_judge_programs(sample, both[0].program, both[1].program, &verdict, &difference,
+                                   check->err);
+    for (int i = 0; i < 2; i++) {
+        dg_program_release(both[i].program);
+        dg_model_free(both[i].model);
+    }
+
+    check->n_compared += verdict != DG_NO_VERDICT;
+    note_obstacle(check, NOT_COMPARED, "no graph that it rewrote gave finite results");
+    return verdict == DG_OTHER_RESULTS ? keep_finding(check, sample, after, difference.text)
+                                       : only_fatal(status);
+}
+
+static dg_status try_sample(struct check *check, dg_sample *sample, uint64_t seed)
+{
+    dg_error *err = check->err;
+    dg_graph *after, *after_all_rules;
+
+    if (dg_make_sample(sample, check->alone.rules, &check->pattern, seed, err) != DG_OK) {
+        note_obstacle(check, NOT_BUILT, "no graph could be built: %s", err->message);
+        return only_fatal(err->status);
+    }
+
+    const dg_graph *before = sample->model->graph;
+    if (check->finding && size_of(before) >= check->finding_size)
+        return DG_OK;
+    note_obstacle(check, NOT_MATCHED, "it matched none of the graphs");
+    /* Each of two rules may settle, and yet undo the other. */
+    if (rewrite(check, &check->alone, before, &after) != DG_OK ||
+        (after && check->pass->n_rules > 1 &&
+         rewrite(check, check->pass, before, &after_all_rules) != DG_OK))
+        return err->status == DG_ERR_MEMORY ? DG_ERR_MEMORY
+                                            : keep_finding(check, sample, NULL, err->message);
+    return after ? compare(check, sample, after) : DG_OK;
+}
+
+static dg_status try_seed(struct check *check, uint64_t seed)
+{
+    dg_sample sample = {create_model(check)};
+    if (!sample.model)
+        return dg_out_of_memory(check->err);
+
+    dg_status status = try_sample(check, &sample, seed);
+    dg_model_free(sample.model);
+    return status;
+}
+
+/* ---- Rules and passes ---- */
+
+static void print_verdict(const struct check *check)
+{
+    dg_checker *checker = check->checker;
+    FILE *out = checker->out;
+
+    fprintf(out, "%s/%s: ", check->pass->name, check->alone.rules->name);
+    if (check->finding) {
+        fputs(check->finding, out);
+        checker->n_unsound++;
+    } else if (check->n_compared == 0) {
+        fputs("NOT TRIED: ", out);
+        dg_print_name(check->obstacle.text, out);
+        checker->n_untried++;
+    } else {
+        fprintf(out, "ok on %d graph%s", check->n_compared, check->n_compared > 1 ? "s" : "");
+        checker->n_sound++;
+    }
+    fputc('\n', out);
+}
+
+static dg_status check_rule(dg_checker *checker, const dg_pass *pass, const dg_rule *rule,
+                            dg_error *err)
+{
+    struct check check = {checker, pass, *pass, .err = err};
+
+    check.alone.rules = rule;
+    check.alone.n_rules = 1;
+    dg_status status = dg_pattern_parse_with(&check.pattern, rule->pattern, pass->own_ops, err);
+    for (int seed = 0; status == DG_OK && seed < N_SEEDS && check.n_compared < ENOUGH_GRAPHS;
+         seed++)
+        status = try_seed(&check, (uint64_t)seed);
+    if (status == DG_OK)
+        print_verdict(&check);
+    free(check.finding);
+    return status;
+}
+
+dg_status dg_check_pass(dg_checker *checker, const dg_pass *pass, dg_error *err)
+{
+    if (pass->loss_is_wanted || pass->n_rules == 0) {
+        fprintf(checker->out, "%s: skipped, since it %s\n", pass->name,
+                pass->loss_is_wanted ? "is meant to change results" : "has no patterns");
+        return DG_OK;
+    }
+    for (size_t i = 0; i < pass->n_rules; i++) {
+        if (dg_watch_note(checker->machine->team.watch, "checking rules", (int64_t)i,
+                          (int64_t)pass->n_rules, err) != DG_OK ||
+            check_rule(checker, pass, &pass->rules[i], err) != DG_OK)
+            return err->status;
+    }
+    return DG_OK;
+}

@@ -1,0 +1,22 @@
+/* Making up a small graph that a rule's pattern matches. No operator says what operands it takes,
+ * so each node is guessed at until inference accepts it. */
+#ifndef DG_CHECK_SAMPLE_H
+#define DG_CHECK_SAMPLE_H
+
+#include "graph/model.h"
+#include "rewrite/pass.h"
+#include "rewrite/pattern.h"
+
+enum { DG_MOST_SAMPLE_INPUTS = 64, DG_MOST_SAMPLE_OUTPUTS = 16 };
+
+typedef struct dg_sample {
+    dg_model *model;
+    dg_tensor inputs[DG_MOST_SAMPLE_INPUTS]; /* of its graph; the data is in its arena */
+} dg_sample;
+
+/* Gives the model a graph, whose values have the pattern's names. One seed gives one graph. Any
+ * failure but DG_ERR_MEMORY means only that this seed led nowhere. */
+dg_status dg_make_sample(dg_sample *sample, const dg_rule *rule, const dg_pattern *pattern,
+                         uint64_t seed, dg_error *err);
+
+#endif

@@ -1,0 +1,29 @@
+/* An operator that a formula defines. It stays one node while the graph is rewritten, is saved as
+ * an ONNX function, and is spelled out before lowering, so it never runs itself. */
+#ifndef DG_REWRITE_FUNCTION_H
+#define DG_REWRITE_FUNCTION_H
+
+#include "rewrite/formula.h"
+#include "rewrite/report.h"
+
+#define DG_DOMAIN_USER "user"
+
+/* Its ports have names of the formula, and each variable of that is an attribute with a default. */
+typedef struct dg_function {
+    dg_op_def op;
+    dg_pattern formula;
+} dg_function;
+
+/* The `infer` of every function. */
+dg_status dg_infer_function(const dg_infer *infer);
+
+/* NULL for any other operator. */
+static inline const dg_function *dg_function_of(const dg_op_def *op)
+{
+    return op->infer == dg_infer_function ? (const dg_function *)op : NULL;
+}
+
+/* Replaces each such node, in subgraphs too, by its formula. `counts` may be NULL. */
+dg_status dg_spell_out_functions(dg_graph *graph, dg_op_counts *counts, dg_error *err);
+
+#endif
