@@ -8,7 +8,7 @@ REQUIRE_ALL ?= OFF
 VENV ?= .venv
 # Likewise, for `make test-applications`.
 APPLICATIONS_VENV ?= .venv-applications
-FUZZERS ?= onnx npy target sharding gguf safetensors
+FUZZERS ?= onnx npy target passes sharding gguf safetensors
 FUZZ_SECONDS ?= 600
 
 PYTHON := $(abspath $(VENV))/bin/python

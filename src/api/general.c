@@ -7,7 +7,7 @@
 #include "graph/converted.h"
 #include "graph/subgraphs.h"
 #include "kernels/move/relayout.h"
-#include "passes/cann/untile.h"
+#include "passes/cann/device_forms.h"
 #include "rewrite/function.h"
 
 bool dg_general_init(dg_general *general, dg_model *model, const dg_compilation *compilation,
@@ -143,7 +143,7 @@ static dg_status make_runnable(const dg_compilation *compilation, dg_graph *grap
 {
     if (dg_spell_out_functions(graph, &compilation->report->functions, err) != DG_OK)
         return err->status;
-    return dg_untile_operands(graph, compilation->machine, err);
+    return dg_leave_device_forms(graph, compilation->machine, err);
 }
 
 dg_status dg_lower(dg_compilation *compilation, dg_graph *graph, dg_program **program,

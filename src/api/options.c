@@ -1,6 +1,7 @@
 #include "api/options.h"
 
 #include "base/suggest.h"
+#include "check/check.h"
 #include "dougong/operator.h"
 #include "graph/support.h"
 #include "ops/ops.h"
@@ -18,6 +19,7 @@ dg_options dg_default_options(void)
         .pipeline = dg_pipeline,
         .most_rewrites = INT64_MAX,
         .most_tuned_nodes = INT64_MAX,
+        .most_check_seeds = DG_CHECK_SEEDS,
     };
 }
 

@@ -36,6 +36,7 @@ struct dg_options {
     bool only_plans_sharding; /* the session stops there, and can't run */
     /* Verification lowers these to find the first rewrite, or kernel, that changes a result. */
     int64_t most_rewrites, most_tuned_nodes;
+    int most_check_seeds; /* for each rule; the fuzzer lowers it */
 };
 
 dg_options dg_default_options(void);

@@ -87,6 +87,7 @@ static dg_status check_on_machine(dg_checker *checker, const dg_options *options
     dg_watch watch;
     machine.team.watch =
         dg_watch_start(&watch, options->report_progress, options->progress_context);
+    checker->most_seeds = options->most_check_seeds;
     checker->machine = &machine;
     checker->settings = &settings;
     dg_status status = check_passes(checker, options, err);

@@ -4,7 +4,7 @@
 #include "describe/describe.h"
 #include "dougong/spmd.h"
 #include "onnx/onnx.h"
-#include "passes/cann/untile.h"
+#include "passes/cann/device_forms.h"
 #include "rewrite/function.h"
 #include "spmd/partition.h"
 #include "spmd/unfuse.h"
@@ -28,7 +28,7 @@ dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original
     dg_sharding_plan *plan = &session->sharding;
 
     if (dg_spell_out_functions(graph, &session->report.functions, err) ||
-        dg_untile_operands(graph, machine, err) ||
+        dg_leave_device_forms(graph, machine, err) ||
         (request->is_automatic && dg_unfuse_products(graph, has_annotation, request, err)) ||
         dg_plan_sharding(plan, graph, original, request, err))
         return err->status;

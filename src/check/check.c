@@ -4,14 +4,15 @@
 #include "base/watch.h"
 #include "check/judge.h"
 #include "graph/print.h"
-#include "passes/cann/untile.h"
+#include "passes/cann/device_forms.h"
 #include "rewrite/driver.h"
 #include "rewrite/function.h"
+#include "rewrite/match.h"
 
 #include <stdlib.h>
 
-/* A rule is tried until it has been compared on so many graphs, or the seeds run out. */
-enum { ENOUGH_GRAPHS = 1000, N_SEEDS = 10000 };
+/* A rule is tried until it has been compared on so many graphs, or the search has cost enough. */
+enum { ENOUGH_GRAPHS = 1000, MOST_ATTEMPTS = 100000 };
 enum { MOST_ELEMENTS_SHOWN = 64 };
 
 /* One rule's way through the seeds. */
@@ -22,7 +23,7 @@ struct check {
     dg_pattern pattern;
     dg_error *err;
 
-    int n_compared;
+    int n_compared, n_attempts;
     dg_text obstacle; /* why the seed that got furthest led to no comparison */
     int obstacle_rank;
     char *finding; /* the smallest so far, as it is printed */
@@ -179,33 +180,53 @@ static dg_status prepare(const struct check *check, const dg_graph *graph,
         return dg_out_of_memory(err);
     model->graph = copy;
     if (dg_graph_infer(copy, err) || dg_spell_out_functions(copy, NULL, err) ||
-        dg_untile_operands(copy, machine, err) ||
+        dg_leave_device_forms(copy, machine, err) ||
         dg_program_schedule(copy, &runnable->program, err))
         return err->status;
     return dg_program_pack(runnable->program, machine, 0, err);
 }
 
-static dg_status compare(struct check *check, const dg_sample *sample, const dg_graph *after)
+static dg_status judge(struct check *check, const dg_sample *sample, const dg_graph *after,
+                       dg_verdict *verdict, dg_text *difference)
 {
     struct runnable both[2] = {0};
-    dg_verdict verdict = DG_NO_VERDICT;
-    dg_text difference;
     dg_status status = prepare(check, sample->model->graph, &both[0]);
 
+    *verdict = DG_NO_VERDICT;
     if (status == DG_OK)
         status = prepare(check, after, &both[1]);
     if (status == DG_OK)
-        status = dg_judge_programs(sample, both[0].program, both[1].program, &verdict, &difference,
+        status = dg_judge_programs(sample, both[0].program, both[1].program, verdict, difference,
                                    check->err);
     for (int i = 0; i < 2; i++) {
         dg_program_release(both[i].program);
         dg_model_free(both[i].model);
     }
+    check->n_compared += *verdict != DG_NO_VERDICT;
+    note_obstacle(check, NOT_COMPARED, "no graph that it matched ran, and gave finite results");
+    return only_fatal(status);
+}
 
-    check->n_compared += verdict != DG_NO_VERDICT;
-    note_obstacle(check, NOT_COMPARED, "no graph that it rewrote gave finite results");
+static dg_status compare(struct check *check, const dg_sample *sample, const dg_graph *after)
+{
+    dg_verdict verdict;
+    dg_text difference;
+    dg_status status = judge(check, sample, after, &verdict, &difference);
+
     return verdict == DG_OTHER_RESULTS ? keep_finding(check, sample, after, difference.text)
-                                       : only_fatal(status);
+                                       : status;
+}
+
+/* A rewrite that fails is no fault if the graph itself cannot run. */
+static dg_status blame_failure(struct check *check, const dg_sample *sample)
+{
+    dg_error failure = *check->err;
+    dg_verdict verdict;
+    if (only_fatal(failure.status) != DG_OK)
+        return failure.status;
+
+    dg_status status = judge(check, sample, sample->model->graph, &verdict, &(dg_text){""});
+    return verdict == DG_SAME_RESULTS ? keep_finding(check, sample, NULL, failure.message) : status;
 }
 
 static dg_status try_sample(struct check *check, dg_sample *sample, uint64_t seed)
@@ -221,13 +242,12 @@ static dg_status try_sample(struct check *check, dg_sample *sample, uint64_t see
     const dg_graph *before = sample->model->graph;
     if (check->finding && size_of(before) >= check->finding_size)
         return DG_OK;
-    note_obstacle(check, NOT_MATCHED, "it matched none of the graphs");
+    note_obstacle(check, NOT_MATCHED, "no graph met the pattern and its conditions");
     /* Each of two rules may settle, and yet undo the other. */
     if (rewrite(check, &check->alone, before, &after) != DG_OK ||
         (after && check->pass->n_rules > 1 &&
          rewrite(check, check->pass, before, &after_all_rules) != DG_OK))
-        return err->status == DG_ERR_MEMORY ? DG_ERR_MEMORY
-                                            : keep_finding(check, sample, NULL, err->message);
+        return blame_failure(check, sample);
     return after ? compare(check, sample, after) : DG_OK;
 }
 
@@ -238,6 +258,7 @@ static dg_status try_seed(struct check *check, uint64_t seed)
         return dg_out_of_memory(check->err);
 
     dg_status status = try_sample(check, &sample, seed);
+    check->n_attempts += sample.n_attempts;
     dg_model_free(sample.model);
     return status;
 }
@@ -272,7 +293,8 @@ static dg_status check_rule(dg_checker *checker, const dg_pass *pass, const dg_r
     check.alone.rules = rule;
     check.alone.n_rules = 1;
     dg_status status = dg_pattern_parse_with(&check.pattern, rule->pattern, pass->own_ops, err);
-    for (int seed = 0; status == DG_OK && seed < N_SEEDS && check.n_compared < ENOUGH_GRAPHS;
+    for (int seed = 0; status == DG_OK && seed < checker->most_seeds &&
+                       check.n_compared < ENOUGH_GRAPHS && check.n_attempts < MOST_ATTEMPTS;
          seed++)
         status = try_seed(&check, (uint64_t)seed);
     if (status == DG_OK)
@@ -281,11 +303,28 @@ static dg_status check_rule(dg_checker *checker, const dg_pass *pass, const dg_r
     return status;
 }
 
+/* Empty if there is none. */
+static dg_text reason_to_skip(const dg_checker *checker, const dg_pass *pass)
+{
+    dg_match match = {pass, checker->settings};
+
+    if (pass->n_rules == 0)
+        return (dg_text){"it has no patterns"};
+    if (pass->loss_is_wanted)
+        return (dg_text){"it is meant to change results"};
+
+    const dg_guard *const *refusing = dg_first_refusal(&match, pass->preconditions);
+    if (refusing && !match.reason.text[0])
+        return (dg_text){"a precondition does not hold"};
+    return refusing ? match.reason : (dg_text){""};
+}
+
 dg_status dg_check_pass(dg_checker *checker, const dg_pass *pass, dg_error *err)
 {
-    if (pass->loss_is_wanted || pass->n_rules == 0) {
-        fprintf(checker->out, "%s: skipped, since it %s\n", pass->name,
-                pass->loss_is_wanted ? "is meant to change results" : "has no patterns");
+    dg_text reason = reason_to_skip(checker, pass);
+
+    if (reason.text[0]) {
+        fprintf(checker->out, "%s: skipped: %s\n", pass->name, reason.text);
         return DG_OK;
     }
     for (size_t i = 0; i < pass->n_rules; i++) {

@@ -6,10 +6,13 @@
 
 #include <stdio.h>
 
+enum { DG_CHECK_SEEDS = 20000 };
+
 typedef struct dg_checker {
     const dg_settings *settings;
     dg_target *target; /* the same as the settings' */
     const dg_machine *machine;
+    int most_seeds; /* for each rule */
     FILE *out;
     int n_sound, n_unsound, n_untried; /* rules, so far */
 } dg_checker;

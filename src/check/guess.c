@@ -25,19 +25,25 @@ static dg_dim guess_size(dg_guesser *guesser)
 
 /* ---- What the guards ask for ---- */
 
-const dg_condition *dg_find_hint(dg_guesser *guesser, const char *subject, dg_test test)
+static const dg_condition *find_condition(const dg_needs *needs, const char *subject, dg_test test)
 {
-    const dg_guard *const *guards = guesser->rule->guards;
-
-    for (int i = 0; i < DG_MAX_GUARDS && guards[i]; i++) {
-        const dg_needs *needs = dg_needs_of(guards[i]);
-        for (size_t j = 0; needs && j < needs->conditions.count; j++) {
-            const dg_condition *need = &needs->conditions.at[j];
-            if (need->test == test && strcmp(dg_variable_of_subject(need->subject), subject) == 0)
-                return need;
-        }
+    for (size_t i = 0; needs && i < needs->conditions.count; i++) {
+        const dg_condition *need = &needs->conditions.at[i];
+        if (need->test == test && strcmp(dg_variable_of_subject(need->subject), subject) == 0)
+            return need;
     }
     return NULL;
+}
+
+const dg_condition *dg_find_hint(dg_guesser *guesser, const char *subject, dg_test test)
+{
+    const dg_rule *rule = guesser->rule;
+    const dg_condition *hint =
+        guesser->follows_sample ? find_condition(rule->sample, subject, test) : NULL;
+
+    for (int i = 0; !hint && i < DG_MAX_GUARDS && rule->guards[i]; i++)
+        hint = find_condition(dg_needs_of(rule->guards[i]), subject, test);
+    return hint;
 }
 
 /* Keeps the last axes. */
@@ -116,7 +122,8 @@ dg_dtype dg_guess_dtype(dg_guesser *guesser, dg_dtype_set allowed)
     if (is_usual && dg_dtype_in(DG_FLOAT32, allowed))
         return DG_FLOAT32;
     allowed &= DG_TYPES_ALL & ~DG_TYPES_COMPLEX;
-    return any_of(guesser, allowed & DG_TYPES_ORDINARY ? allowed & DG_TYPES_ORDINARY : allowed);
+    return any_of(guesser,
+                  dg_dtype_in(DG_FLOAT32, allowed) ? allowed & DG_TYPES_ORDINARY : allowed);
 }
 
 static dg_type any_shape(dg_guesser *guesser, int rank)
@@ -210,6 +217,7 @@ dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, uint6
             ? DG_FLOAT32
             : any_of(&guesser, dg_guess_chance(&guesser, 50) ? DG_TYPES_FLOAT : DG_TYPES_ORDINARY);
     guesser.boldness = 25 * dg_guess_below(&guesser, 3);
+    guesser.follows_sample = dg_guess_chance(&guesser, 50);
     guesser.is_positive = dg_guess_chance(&guesser, 25);
 
     /* An intermediate can be steered only through what it is made from. */
@@ -242,8 +250,8 @@ void dg_guess_data(dg_guesser *guesser, const dg_tensor *tensor)
     dg_dtype dtype = tensor->type.dtype;
     double amplitude = amplitudes[dg_guess_below(guesser, DG_COUNT(amplitudes))];
     bool is_positive = guesser->is_positive || dg_dtype_in(dtype, DG_TYPES_UNSIGNED);
-    bool has_ties = dg_guess_chance(guesser, 20), is_uniform = dg_guess_chance(guesser, 10);
-    double uniform = dg_guess_chance(guesser, 70);
+    bool has_ties = dg_guess_chance(guesser, 20), is_uniform = dg_guess_chance(guesser, 15);
+    double uniform = dg_guess_chance(guesser, 80);
 
     for (int64_t i = 0; i < dg_type_count(&tensor->type); i++) {
         double fraction = (double)(dg_random_bits(&guesser->stream) >> 11) * 0x1p-53;

@@ -15,7 +15,7 @@ typedef struct dg_guesser {
     dg_dim sizes[DG_GUESSED_SIZES];
     dg_type base;
     int boldness; /* the percentage of attributes and operands that stray from the usual */
-    bool is_positive;
+    bool is_positive, follows_sample;
     int list_length; /* of a Slice's operands */
 } dg_guesser;
 
@@ -25,7 +25,8 @@ dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, uint6
 int dg_guess_below(dg_guesser *guesser, int count);
 bool dg_guess_chance(dg_guesser *guesser, int percent);
 
-/* One of the rule's own conditions on the subject that has this test, or NULL. */
+/* One of the conditions of the rule's sample or guards on the subject that has this test, or NULL.
+ */
 const dg_condition *dg_find_hint(dg_guesser *guesser, const char *subject, dg_test test);
 
 dg_dtype dg_guess_dtype(dg_guesser *guesser, dg_dtype_set allowed);

@@ -164,11 +164,13 @@ static int64_t guess_int(dg_guesser *guesser, const char *name, const dg_type *x
     static const int64_t small[] = {0, 0, 1, 1, 1, 2, 2, -1, 3};
 
     if (is(name, "to") || is(name, "dtype") || is(name, "output_dtype"))
-        return dg_guess_dtype(guesser, dg_guess_chance(guesser, 50)
+        return dg_guess_dtype(guesser, dg_guess_chance(guesser, 25)
                                            ? DG_TYPES_ORDINARY
                                            : DG_TYPES_ORDINARY & ~DG_TYPE(x->dtype));
     if (strstr(name, "axis"))
         return dg_guess_below(guesser, 2 * x->rank + 1) - x->rank;
+    if (strstr(name, "block") || is(name, "bits"))
+        return 1 << dg_guess_below(guesser, 6);
     return is(name, "num_outputs") ? 2 : ANY(guesser, small);
 }
 
@@ -194,7 +196,7 @@ static bool follow_values(dg_guesser *guesser, const char *variable, dg_attr *at
 dg_attr dg_guess_attr(dg_guesser *guesser, const dg_attr_def *def, const char *variable,
                       const dg_type *x, dg_attr_storage *storage)
 {
-    static const float reals[] = {1, 0.5F, 2, 0.125F, 1.5F, 3};
+    static const float reals[] = {1, 0.5F, 2, 0.125F, 1.5F, 3, 1.0F / 6};
     dg_attr attr = {def->fallback.name, def->fallback.kind};
     int percent = guesser->boldness + (variable || def->presence == DG_NO_DEFAULT ? 30 : 0);
 

@@ -12,6 +12,7 @@ enum { DG_MOST_SAMPLE_INPUTS = 64, DG_MOST_SAMPLE_OUTPUTS = 16 };
 typedef struct dg_sample {
     dg_model *model;
     dg_tensor inputs[DG_MOST_SAMPLE_INPUTS]; /* of its graph; the data is in its arena */
+    int n_attempts;                          /* at nodes */
 } dg_sample;
 
 /* Gives the model a graph, whose values have the pattern's names. One seed gives one graph. Any

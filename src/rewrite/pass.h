@@ -42,6 +42,7 @@ typedef struct dg_rule {
     /* Optional: the name whose node the result's last call stands for in messages, if not the root.
      */
     const char *named_after;
+    const struct dg_needs *sample; /* or NULL: what the graphs of a check should be like */
     /* For the picture: what to write under a name, such as its shape, as in "w: [K, N]; y: ...;".
      * A name that `notes_after` lacks keeps its note. Either may be NULL. */
     const char *notes, *notes_after;

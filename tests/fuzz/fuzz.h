@@ -5,6 +5,9 @@
 #include "dougong/dougong.h"
 
 #include <assert.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 /* seeds.py writes it into the folder in which the fuzzers run. */
 #define SMALL_MODEL "model.onnx"
@@ -19,6 +22,21 @@ static inline bool accepted(dg_status status, const dg_error *err)
     assert(status == DG_OK || (status == err->status && err->message[0]));
     assert(status != DG_ERR_INTERNAL);
     return status == DG_OK;
+}
+
+typedef struct memory_file {
+    int descriptor; /* for the caller to close */
+    char path[32];
+} memory_file;
+
+static inline memory_file open_memory_file(const uint8_t *bytes, size_t size)
+{
+    memory_file file = {memfd_create("input", 0)};
+    ssize_t written = write(file.descriptor, bytes, size);
+
+    assert(written == (ssize_t)size);
+    snprintf(file.path, sizeof file.path, "/proc/self/fd/%d", file.descriptor);
+    return file;
 }
 
 /* One thread keeps the coverage of an input the same each time. */

@@ -2,10 +2,6 @@
  * limits are applied to a model. */
 #include "fuzz.h"
 
-#include <stdio.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 static void use_target(const char *path, const dg_options *options)
 {
     dg_session *session;
@@ -23,19 +19,13 @@ static void use_target(const char *path, const dg_options *options)
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
-    int file = memfd_create("target", 0);
-    ssize_t written = write(file, bytes, size);
-    char path[32];
-
-    assert(written == (ssize_t)size);
-    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-
+    memory_file file = open_memory_file(bytes, size);
     dg_options *options = create_options();
     dg_error err;
-    accepted(dg_options_set(options, "fusion_switch_file", path, &err), &err);
-    if (accepted(dg_options_set_target(options, path, &err), &err))
-        use_target(path, options);
+    accepted(dg_options_set(options, "fusion_switch_file", file.path, &err), &err);
+    if (accepted(dg_options_set_target(options, file.path, &err), &err))
+        use_target(file.path, options);
     dg_options_free(options);
-    close(file);
+    close(file.descriptor);
     return 0;
 }

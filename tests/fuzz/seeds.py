@@ -15,6 +15,7 @@ from onnx.backend.test.loader import load_model_tests
 from ascend.test_transformer_passes import TABLES as CANN_TABLES
 from helpers.checkpoints import FAMILIES, micro_model, write_gguf
 from helpers.support import ROOT, command, parse, randn
+from passes.pass_files import FUNCTION_FILES, SOUND, UNSOUND, one_rule
 from passes.test_passes import TABLES
 from sharding.sharding_cases import MAKERS, Draw
 
@@ -102,6 +103,16 @@ def targets():
     yield {"Switch": {"GraphFusion": {"ALL": "off", "add-layer-norm": "on"}}}
 
 
+def pass_files():
+    for path in sorted((ROOT / "examples/passes").glob("*.json")):
+        yield json.loads(path.read_text())
+    for row in [*SOUND.values(), *UNSOUND.values()]:
+        yield one_rule(*row[:3])
+    yield from FUNCTION_FILES
+    yield one_rule("sum = Add(a, b); y = LayerNormalization(sum, #g, _)", "y = Mul(Add(a, b), g)")
+    yield one_rule("y = Relu(MatMul(x, #w))", "y = Max(MatMul(x, w), 0)", stage="lowering")
+
+
 REQUESTS = [
     "tp=2\nauto",
     "dp=2,tp=4\nauto\nstrict",
@@ -141,6 +152,7 @@ def main(folder):
         "onnx": (model.SerializeToString() for model in models(folder)),
         "npy": arrays(),
         "target": [*(json.dumps(target).encode() for target in targets()), b"ALL:off\ngelu:on\n"],
+        "passes": (json.dumps(file).encode() for file in pass_files()),
         "sharding": (request.encode() for request in REQUESTS),
         "gguf": gguf_files(folder),
         "safetensors": model_folders(folder),

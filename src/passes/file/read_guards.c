@@ -3,7 +3,6 @@
 #include "graph/support.h"
 #include "passes/common.h"
 #include "passes/file/reader.h"
-#include "rewrite/needs.h"
 
 enum { MOST_OWN_GUARDS = DG_MAX_GUARDS - 3 }; /* the others are added to any rule */
 
@@ -70,22 +69,36 @@ static const char *requirement_text(dg_arena *arena, const dg_needs *needs)
                          : dg_arena_printf(arena, "%s.", text.text);
 }
 
-static dg_status read_needs(const dg_pass_reader *reader, json_t *json, const dg_pattern *pattern,
-                            const dg_guard **guard)
+dg_status dg_read_rule_needs(const dg_pass_reader *reader, json_t *json, const dg_pattern *pattern,
+                             dg_needs **needs)
 {
-    dg_needs *needs = dg_arena_alloc(reader->arena, 1, sizeof *needs);
     dg_error *err = reader->err;
 
-    if (!needs)
+    if (!(*needs = dg_arena_alloc(reader->arena, 1, sizeof **needs)))
         return dg_out_of_memory(err);
-    if (dg_check_entry(json, guard_keys, 2, err) ||
-        dg_read_text(reader, json, "reason", &needs->reason) ||
-        dg_read_needs(json_object_get(json, "needs"), reader->arena, &needs->conditions, err))
+
+    dg_conditions *conditions = &(*needs)->conditions;
+    if (dg_read_needs(json, reader->arena, conditions, err) != DG_OK)
         return err->status;
-    for (size_t i = 0; i < needs->conditions.count; i++) {
-        if (check_need(pattern, &needs->conditions.at[i], err) != DG_OK)
-            return dg_fail_within(err, "needs");
+    for (size_t i = 0; i < conditions->count; i++) {
+        if (check_need(pattern, &conditions->at[i], err) != DG_OK)
+            return err->status;
     }
+    return DG_OK;
+}
+
+static dg_status read_guard(const dg_pass_reader *reader, json_t *json, const dg_pattern *pattern,
+                            const dg_guard **guard)
+{
+    dg_error *err = reader->err;
+    dg_needs *needs;
+
+    if (dg_check_entry(json, guard_keys, 2, err) != DG_OK)
+        return err->status;
+    if (dg_read_rule_needs(reader, json_object_get(json, "needs"), pattern, &needs) != DG_OK)
+        return dg_fail_within(err, "needs");
+    if (dg_read_text(reader, json, "reason", &needs->reason) != DG_OK)
+        return err->status;
     needs->guard = (dg_guard){json_string_value(json_object_get(json, "name")), dg_needs_hold,
                               requirement_text(reader->arena, needs)};
     *guard = &needs->guard;
@@ -134,7 +147,7 @@ dg_status dg_read_guards(const dg_pass_reader *reader, json_t *guards, const dg_
         json_t *json = json_array_get(guards, i);
         const dg_guard *guard = NULL;
         if (json_is_string(json) ? find_guard(json_string_value(json), &guard, err)
-                                 : read_needs(reader, json, pattern, &guard))
+                                 : read_guard(reader, json, pattern, &guard))
             return dg_fail_within_entry(json, "guard", i, err);
         add_guard(rule, guard);
     }

@@ -11,6 +11,7 @@ static const dg_json_key rule_keys[] = {
     {"result", dg_json_is_statements, DG_TAKES_STATEMENTS},
     {"guards", dg_json_is_list, "a list"},
     {"near_miss", dg_json_is_label, "a name of the pattern"},
+    {"sample", dg_json_is_object, "an object"},
     {NULL},
 };
 
@@ -157,7 +158,9 @@ static dg_status read_near_miss(const json_t *json, const dg_pattern *pattern, d
 static dg_status read_parts(const dg_pass_reader *reader, json_t *json, dg_pattern *pattern,
                             dg_pattern *result, dg_rule *rule)
 {
+    json_t *sample = json_object_get(json, "sample");
     dg_error *err = reader->err;
+    dg_needs *needs = NULL;
 
     if (dg_read_statements(reader, json, "pattern", pattern) || check_pattern(pattern, err))
         return dg_fail_within(err, "pattern");
@@ -165,6 +168,9 @@ static dg_status read_parts(const dg_pass_reader *reader, json_t *json, dg_patte
         return dg_fail_within(err, "result");
     if (read_near_miss(json, pattern, rule, err) != DG_OK)
         return dg_fail_within(err, "near_miss");
+    if (sample && dg_read_rule_needs(reader, sample, pattern, &needs) != DG_OK)
+        return dg_fail_within(err, "sample");
+    rule->sample = needs;
     rule->name = json_string_value(json_object_get(json, "name"));
     rule->pattern = pattern->text;
     rule->result = result->text;

@@ -4,6 +4,7 @@
 
 #include "passes/file/pass_file.h"
 #include "rewrite/function.h"
+#include "rewrite/needs.h"
 #include "target/document.h"
 
 typedef struct dg_pass_reader {
@@ -48,6 +49,9 @@ dg_status dg_check_variables(const dg_pattern *formula,
 /* ---- read_rule.c, read_guards.c and read_operator.c ---- */
 
 dg_status dg_read_rule(const dg_pass_reader *reader, json_t *json, dg_rule *rule);
+/* Conditions on the pattern's names and variables. */
+dg_status dg_read_rule_needs(const dg_pass_reader *reader, json_t *json, const dg_pattern *pattern,
+                             dg_needs **needs);
 /* `guards` may be NULL. The rule gets those that every rule needs too. */
 dg_status dg_read_guards(const dg_pass_reader *reader, json_t *guards, const dg_pattern *pattern,
                          const dg_pattern *result, dg_rule *rule);
