@@ -66,7 +66,8 @@ static int64_t size_of(const dg_graph *graph)
         for (int i = 0; i < node->n_inputs; i++) {
             const dg_type *type = dg_input(node, i) ? &dg_input(node, i)->type : NULL;
             if (type && dg_type_is_static(type))
-                size += 16 * dg_type_count(type) + type->rank + 4 * (type->dtype != DG_FLOAT32);
+                size += 16 * dg_type_count(type) + abs(type->rank - 1) +
+                        4 * (type->dtype != DG_FLOAT32);
         }
     }
     return size;

@@ -1,4 +1,6 @@
 /* Putting a rule's result in the place of its match. */
+#include "graph/model.h"
+#include "graph/transaction.h"
 #include "rewrite/formula.h"
 #include "rewrite/match.h"
 
@@ -108,6 +110,22 @@ static const char *node_name(const dg_match *match, const dg_statement *statemen
     return dg_match_root(match)->name;
 }
 
+/* So that a graph's text tells the result's own steps apart. */
+static void label_steps(dg_edit *edit, const dg_pattern *result, const dg_arguments *arguments)
+{
+    for (int i = 0; edit->status == DG_OK && i < result->n_statements; i++) {
+        const dg_statement *statement = &result->statements[i];
+        dg_value *value = arguments->values[statement->name];
+        if (statement->n_ops == 0 || !result->is_read[statement->name])
+            continue;
+        const char *label = dg_arena_printf(&edit->graph->model->arena, "%s/%s", value->name,
+                                            result->names[statement->name] +
+                                                dg_is_nested_call(result, statement->name));
+        if (dg_edit_require_memory(edit, label))
+            value->name = label;
+    }
+}
+
 void dg_apply_result(dg_edit *edit, const dg_match *match)
 {
     const dg_pattern *result = match->result;
@@ -133,6 +151,7 @@ void dg_apply_result(dg_edit *edit, const dg_match *match)
     if (namesake && edit->status == DG_OK)
         arguments.values[result->root]->producer->part_of = dg_op_as_written(namesake);
     edit->cursor = root;
+    label_steps(edit, result, &arguments);
 
     for (int i = 0; i < result->n_names; i++) {
         dg_value *old = replaced_value(match, i);

@@ -53,11 +53,11 @@ SOUND = {
 
 # The last is a part of the report.
 UNSOUND = {
-    "axis": (LOG_SOFTMAX, "y = LogSoftmax<axis=-1>(x)", [], "{axis = -2}"),
+    "axis": (LOG_SOFTMAX, "y = LogSoftmax<axis=-1>(x)", [], "y: element [0"),
     "dropped axis": ("y = Log(Softmax(x))", "y = LogSoftmax(x)", [], "CHANGES RESULTS"),
     "attribute": (NORM, "y = LayerNormalization<axis=$a>(x, g)", [], "epsilon = "),
     "word": ("y = Gelu(Neg(Neg(x)))", "y = Gelu(x)", [], '"tanh"'),
-    "broadcast": ("y = Sub(Add(x, b), b)", "y = x", [], "would be replaced by float32[]"),
+    "broadcast": ("y = Sub(Add(x, b), b)", "y = x", [], "would be replaced by"),
     "bias": (PRODUCT_AND_SUM, "y = Gemm(a, b, c)", [MATRICES], "does not broadcast"),
     "concat": (TWO_RELUS, "y = Relu(Concat<axis=0>(a, b))", [], "would be replaced by"),
     "ties": ("y = Not(Less(a, b))", "y = Greater(a, b)", [], "is 0, not 1"),

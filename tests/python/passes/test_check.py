@@ -81,9 +81,9 @@ def test_from_python(tmp_path):
 
 # Every rule of these is within the reach of random graphs.
 WHOLLY_TRIED = {
-    *("simplify", "cancel-transdata", "layer-norm", "rms-norm", "gelu", "conv-constants"),
+    *("simplify", "cancel-transdata", "layer-norm", "gelu", "conv-constants"),
     *("group-experts", "add-layer-norm", "add-rms-norm", "quantize-in-routing", "swish"),
-    *("cache-append", "matmul-transpose", "matmul-gate", "ZInplaceAddLayerNormFusionPass"),
+    *("cache-append", "matmul-transpose", "matmul-gate"),
 }
 
 

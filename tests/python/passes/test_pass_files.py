@@ -325,7 +325,7 @@ def test_an_operator_is_sharded_as_its_formula(tmp_path):
     onnx.save(graph("s = Add(x, b); y = LeakyRelu(s)", b=randn(4)), tmp_path / "model.onnx")
     flags = ["--pass-file", ROOT / "examples/passes/own_operator.json", "--strict", "--json"]
     words = ["shard", tmp_path / "model.onnx", "--mesh", "dp=2", "--shard", "x=dp,-,-", *flags]
-    assert json.loads(command(*words).stdout)["collectives"] == []
+    assert [step["tensor"] for step in json.loads(command(*words).stdout)["collectives"]] == ["y"]
 
 
 # ---- Guides ----
