@@ -87,12 +87,12 @@ typedef void dg_slice_fn(const void *context, int64_t slice, int64_t start);
 
 /* Visits the slices along one axis. False as soon as an index is out of range. */
 DG_INLINE bool dg_visit_run(const dg_indexing *indexing, const dg_walk_axis *axis,
-                            const int64_t *at, dg_dtype dtype, int tuple_length, dg_slice_fn *fn,
-                            const void *context)
+                            const int64_t *at, dg_dtype dtype, int tuple_length,
+                            int64_t first_stride, dg_slice_fn *fn, const void *context)
 {
     const int64_t *sizes = indexing->data->type.dims + indexing->first_axis;
     const int64_t *strides = indexing->strides + indexing->first_axis;
-    const int64_t first_size = sizes[0], first_stride = strides[0];
+    const int64_t first_size = sizes[0];
     const int64_t data_step = axis->strides[DG_DATA], tuple_step = axis->strides[DG_INDICES];
     const dg_tensor indices = {{dtype}, indexing->indices->data};
     int64_t data = at[DG_DATA], tuple = at[DG_INDICES];
@@ -126,17 +126,22 @@ DG_INLINE bool dg_visit_slices(const dg_indexing *indexing, const int64_t *offse
     dg_walk_axis run = has_rows ? indexing->row : *last;
 
     run.extent = has_rows ? run.extent : count;
+    /* With constant steps, the loop over a row of the last axis is half as long. */
+    const dg_walk_axis plain = {run.extent, {[DG_INDICES] = 1}};
+    int64_t stride = indexing->strides[indexing->first_axis];
+    bool is_plain = stride == 1 && run.strides[DG_DATA] == 0 && run.strides[DG_INDICES] == 1;
+
     for (int64_t i = 0; i < (has_rows ? count : 1) && is_in_range; i++) {
         int64_t at[DG_SLICES + 1];
         for (int operand = 0; operand <= DG_SLICES; operand++)
             at[operand] = offsets[operand] + i * last->strides[operand];
         if (indexing->tuple_length > 1)
-            is_in_range =
-                dg_visit_run(indexing, &run, at, dtype, indexing->tuple_length, fn, context);
-        else if (dtype == DG_INT64)
-            is_in_range = dg_visit_run(indexing, &run, at, DG_INT64, 1, fn, context);
+            is_in_range = dg_visit_run(indexing, &run, at, dtype, indexing->tuple_length, stride,
+                                       fn, context);
+        else if (dtype == DG_INT64 && is_plain)
+            is_in_range = dg_visit_run(indexing, &plain, at, DG_INT64, 1, 1, fn, context);
         else
-            is_in_range = dg_visit_run(indexing, &run, at, DG_INT32, 1, fn, context);
+            is_in_range = dg_visit_run(indexing, &run, at, dtype, 1, stride, fn, context);
     }
     return is_in_range;
 }

@@ -64,14 +64,6 @@ typedef union totals {
     uint64_t wholes[DG_SCAN_MAX_WIDTH];
 } totals;
 
-DG_INLINE void take_in_tile(dg_scan scan, bool is_real, totals *so_far, int64_t at, int64_t line)
-{
-    if (is_real)
-        so_far->reals[line] = take_real(scan, so_far->reals[line], at + line);
-    else
-        so_far->wholes[line] = take_whole(scan, so_far->wholes[line], at + line);
-}
-
 /* The processor does not foresee the jump from one row of a tile to the next. */
 static void prefetch_row(dg_scan scan, int64_t at, int64_t width)
 {
@@ -95,25 +87,21 @@ DG_INLINE void scan_tile(dg_scan scan, bool is_real, int64_t at, int64_t step, i
     for (int64_t i = 0; i < scan.length; i++, at += step) {
         if (width < scan.inner && i + ROWS_AHEAD < scan.length)
             prefetch_row(scan, at + ROWS_AHEAD * step, width);
-        if (scan.is_exclusive) { /* a choice inside the loop would keep it from being vectorised */
-            for (int64_t line = 0; line < width; line++)
-                take_in_tile(scan, is_real, so_far, at, line);
-            continue;
-        }
         DG_VECTORISE
-        for (int64_t line = 0; line < width; line++)
-            take_in_tile(scan, is_real, so_far, at, line);
+        for (int64_t line = 0; line < width; line++) {
+            if (is_real)
+                so_far->reals[line] = take_real(scan, so_far->reals[line], at + line);
+            else
+                so_far->wholes[line] = take_whole(scan, so_far->wholes[line], at + line);
+        }
     }
 }
 
-DG_INLINE void scan_as(dg_scan scan, dg_dtype dtype, bool multiplies, int64_t at, int64_t count,
-                       int64_t width, totals *so_far)
+DG_INLINE void scan_all(dg_scan scan, int64_t at, int64_t count, int64_t width, totals *so_far)
 {
-    bool is_real = DG_TYPES_FLOAT & DG_TYPE(dtype);
+    bool is_real = DG_TYPES_FLOAT & DG_TYPE(scan.dtype);
     int64_t step = scan.is_reversed ? -scan.inner : scan.inner;
 
-    scan.dtype = dtype;
-    scan.multiplies = multiplies;
     for (int64_t i = 0; i < count; i++, at += scan.length * scan.inner) {
         if (width == 1)
             scan_line(scan, is_real, at, step);
@@ -122,10 +110,26 @@ DG_INLINE void scan_as(dg_scan scan, dg_dtype dtype, bool multiplies, int64_t at
     }
 }
 
+/* A choice inside its loop would keep a tile from being vectorised, so only a single line may still
+ * be exclusive. */
+DG_INLINE void scan_as(dg_scan scan, dg_dtype dtype, bool multiplies, int64_t at, int64_t count,
+                       int64_t width, totals *so_far)
+{
+    scan.dtype = dtype;
+    scan.multiplies = multiplies;
+    if (width == 1) {
+        scan_all(scan, at, count, 1, so_far);
+        return;
+    }
+    scan.is_exclusive = false;
+    scan_all(scan, at, count, width, so_far);
+}
+
 /* The commonest scans get loops of their own. */
 static void scan_lines(const dg_scan *scan, int64_t at, int64_t count, int64_t width)
 {
-    dg_dtype summed = scan->multiplies ? DG_UNDEFINED : scan->dtype;
+    dg_dtype dtype = scan->is_exclusive && width > 1 ? DG_UNDEFINED : scan->dtype;
+    dg_dtype summed = scan->multiplies ? DG_UNDEFINED : dtype;
     _Alignas(DG_CACHE_LINE) totals so_far;
 
     if (summed == DG_FLOAT32)
@@ -136,10 +140,10 @@ static void scan_lines(const dg_scan *scan, int64_t at, int64_t count, int64_t w
         scan_as(*scan, DG_INT32, false, at, count, width, &so_far);
     else if (summed == DG_INT64)
         scan_as(*scan, DG_INT64, false, at, count, width, &so_far);
-    else if (scan->dtype == DG_FLOAT32)
+    else if (dtype == DG_FLOAT32)
         scan_as(*scan, DG_FLOAT32, true, at, count, width, &so_far);
     else
-        scan_as(*scan, scan->dtype, scan->multiplies, at, count, width, &so_far);
+        scan_all(*scan, at, count, width, &so_far);
 }
 
 const dg_scan_kernels DG_PER_ISA(dg_scan_kernels) = {scan_lines};
