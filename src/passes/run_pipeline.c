@@ -111,6 +111,21 @@ static bool came_to_nothing(const dg_compilation *compilation, const dg_pass *pa
                : !has_applied(compilation->report, pass);
 }
 
+/* The reason of a precondition, if one refused. */
+static const char *why_nothing(const dg_report *report, const dg_pass *pass)
+{
+    for (size_t i = 0; i < report->decisions.count; i++) {
+        if (report->decisions.at[i].pass == pass->name && !report->decisions.at[i].node)
+            return report->decisions.at[i].reason;
+    }
+    return "found nothing that it could take; `explain` gives any refusals";
+}
+
+static bool is_by_request(const dg_pass *pass, const dg_graph *graph)
+{
+    return pass->is_an_option && !pass->loss_is_wanted(&(dg_settings){0}, graph);
+}
+
 static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass, dg_graph *graph,
                                 dg_error *err)
 {
@@ -119,12 +134,13 @@ static dg_status run_lossy_pass(dg_compilation *compilation, const dg_pass *pass
 
     if (compilation->filter->only_exact || !pass->loss_is_wanted(compilation->settings, graph))
         return DG_OK;
+    bool is_requested = is_by_request(pass, graph);
     if (may_run && run_pass(compilation, pass, graph, err) != DG_OK)
         return err->status;
     compilation->lossy_rewrites += rewrites_left - compilation->rewrites_left;
-    if (pass->is_an_option && came_to_nothing(compilation, pass) &&
+    if (is_requested && came_to_nothing(compilation, pass) &&
         !dg_report_warn(compilation->report, graph->model, "%s was asked for, but %s", pass->name,
-                        may_run ? "found nothing that it could take; `explain` gives any refusals"
+                        may_run ? why_nothing(compilation->report, pass)
                                 : "the choice of passes leaves it out"))
         return dg_out_of_memory(err);
     return DG_OK;

@@ -13,6 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_LOSSY_OPTIONS = 4 };
+
 static const double quantised_tolerance = 5e-2;
 
 /* One compilation of the model, and its results. */
@@ -270,23 +272,23 @@ static dg_status find_culprit(const struct verifier *verifier, dg_options option
 /* ---- The whole check ---- */
 
 /* The lossy passes that the options or the exact program ask for; empty if there are none. */
-static dg_text wanted_losses(const dg_options *options, const dg_program *exact)
+static dg_text wanted_losses(const dg_options *options, const dg_graph *exact)
 {
     dg_text names = {""};
 
     for (const dg_pass *pass = dg_next_pass(options->pipeline, NULL); pass;
          pass = dg_next_pass(options->pipeline, pass)) {
-        if (pass->loss_is_wanted && pass->loss_is_wanted(&options->settings, exact->graph))
+        if (pass->loss_is_wanted && pass->loss_is_wanted(&options->settings, exact))
             dg_text_append(&names, "%s%s", names.text[0] ? " and " : "", pass->name);
     }
     return names;
 }
 
-/* It replaces the trial with one that has the lossy passes. */
+/* Compiles with the lossy passes, and says what they change. */
 static dg_status print_losses(const struct verifier *verifier, const dg_options *options,
-                              struct trial *trial, FILE *out)
+                              const dg_graph *exact, struct trial *trial, FILE *out)
 {
-    dg_text losses = wanted_losses(options, trial->session->program);
+    dg_text losses = wanted_losses(options, exact);
 
     if (!losses.text[0])
         return DG_OK;
@@ -304,8 +306,52 @@ static dg_status print_losses(const struct verifier *verifier, const dg_options 
     return DG_OK;
 }
 
+/* Lists the settings with each lossy option alone. Skipping padding comes last, since its trial
+ * clears rows of the reference. */
+static int list_lossy_options(dg_settings all, dg_settings *each)
+{
+    dg_settings none = all;
+    int count = 0;
+
+    none.weight_bits = 0;
+    none.expert_dtype = DG_UNDEFINED;
+    none.precision = all.precision == DG_BFLOAT16 ? DG_UNDEFINED : all.precision;
+    none.skips_padding = false;
+    for (int i = 0; i < MOST_LOSSY_OPTIONS; i++)
+        each[i] = none;
+    if (all.weight_bits)
+        each[count++].weight_bits = all.weight_bits;
+    if (all.expert_dtype)
+        each[count++].expert_dtype = all.expert_dtype;
+    if (all.precision == DG_BFLOAT16)
+        each[count++].precision = all.precision;
+    if (all.skips_padding)
+        each[count++].skips_padding = true;
+    return count;
+}
+
+/* Of each lossy option, if there are several, and then of them all. */
+static dg_status print_each_loss(const struct verifier *verifier, const dg_options *options,
+                                 const dg_graph *exact, FILE *out)
+{
+    dg_settings each[MOST_LOSSY_OPTIONS];
+    const int count = list_lossy_options(options->settings, each);
+    dg_options alone = *options;
+    struct trial trial = {0};
+    dg_status status = DG_OK;
+
+    for (int i = 0; count > 1 && i < count && status == DG_OK; i++) {
+        alone.settings = each[i];
+        status = print_losses(verifier, &alone, exact, &trial, out);
+    }
+    if (status == DG_OK)
+        status = print_losses(verifier, options, exact, &trial, out);
+    end_trial(&trial);
+    return status;
+}
+
 static dg_status summarize(const struct verifier *verifier, const dg_options *options,
-                           struct trial *trial, char **summary)
+                           const struct trial *trial, char **summary)
 {
     dg_page page;
     if (!dg_page_open(&page))
@@ -317,7 +363,7 @@ static dg_status summarize(const struct verifier *verifier, const dg_options *op
         fprintf(page.out, ": relative error %.2g, within %g\n", error_of(verifier, trial, i),
                 trial->tolerance);
     }
-    if (print_losses(verifier, options, trial, page.out) != DG_OK) {
+    if (print_each_loss(verifier, options, trial->session->program->graph, page.out) != DG_OK) {
         dg_page_discard(&page);
         return verifier->err->status;
     }

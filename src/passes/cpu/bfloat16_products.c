@@ -200,8 +200,9 @@ const dg_pass dg_pass_bfloat16_products = {
     .changed = "A weight is rounded as it is loaded, and takes half the memory. Other operands are "
                "rounded as they are read. They are multiplied up to twice as fast.",
     .kept = "The sums, and everything between the products, in float32.",
-    .never = "Quantised weights, and attention over a KV cache.",
+    .never = "Quantised weights, attention over a KV cache, and the first convolution of an image.",
     .loss_is_wanted = is_wanted,
+    .is_an_option = true,
     .preconditions = {&native},
     .rules = rules,
     .n_rules = DG_COUNT(rules),

@@ -1,21 +1,35 @@
 """The option `precision`, against numpy on operands that were rounded first."""
 
+import re
+import warnings
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 import dougong
-from helpers.support import assert_same, open_session, parse, randn, refused_by, run_reference
+from helpers.support import (
+    assert_identical,
+    assert_same,
+    command,
+    decisions,
+    open_session,
+    parse,
+    randn,
+    refused_by,
+    run_reference,
+)
 from passes.tables import experts
 
 OPTIONS = {"precision": "bfloat16"}
 PASS = "bfloat16-products"
 
 
-def rounding_session(model):
+def rounding_session(model, **options):
     """Skips the test where the processor lacks bfloat16."""
-    session = dougong.InferenceSession(model, options=OPTIONS)
+    with warnings.catch_warnings(action="ignore", category=dougong.Warning):
+        session = dougong.InferenceSession(model, options=OPTIONS, **options)
     if refused_by(session, PASS) == ["processor"]:
         pytest.skip("the processor cannot multiply bfloat16")
     return session
@@ -94,6 +108,57 @@ def test_attention(transpose, queries, keys, depth):
     assert 1e-4 < np.abs(y - expected).max() < 6e-3  # from rounding the probabilities
 
 
+@pytest.mark.parametrize(
+    ("attributes", "weight"),
+    [
+        ("pads=[1,1,1,1]", (40, 32, 3, 3)),
+        ("strides=[2,2]", (70, 32, 1, 1)),
+        ("pads=[0,1,2,0]", (16, 32, 1, 1)),
+        ("group=2, dilations=[2,2], pads=[1,0,1,0]", (48, 16, 2, 3)),
+        ("strides=[9,9], pads=[20,20,20,20]", (64, 32, 2, 2)),
+    ],
+)
+def test_convolutions(attributes, weight, stored):
+    body = f"x = Relu(image)  c = Conv<{attributes}>(x, w, bias)  y = Relu(c)"
+    text = f"g (float[N,32,13,11] image) => (y) {{ {body} }}"
+    w, bias, image = randn(*weight), randn(weight[0]), randn(2, 32, 13, 11, seed=1)
+    expected = run_reference(parse(text, w=rounded(w), bias=bias), {"image": rounded(image)})
+
+    session = rounding_session(stored(parse(text, w=w, bias=bias)))
+    assert_same(session.run(None, {"image": image}), expected, atol=1e-4)
+
+
+def test_storing_results_rounded_changes_no_bit():
+    body = """s = Conv(image, w0)  a = Conv(s, w1)  b = Relu(a)  c = Conv<pads=[1,1,1,1]>(b, w2)
+              d = Sigmoid(c)  e = Conv(d, w3)  f = Add(e, s)  g = Flatten<axis=3>(f)
+              h = MatMul(g, up)  i = Gelu(h)  y = MatMul(i, down)"""
+    shapes = {"w0": (32, 3, 1, 1), "w1": (64, 32, 1, 1), "w2": (20, 64, 3, 3), "w3": (32, 20, 1, 1)}
+    shapes |= {"up": (17, 200), "down": (200, 9)}
+    model = parse(
+        f"g (float[1,3,9,17] image) => (y) {{ {body} }}",
+        {name: randn(*shape) / 4 for name, shape in shapes.items()},
+    ).SerializeToString()
+    feeds = {"image": randn(1, 3, 9, 17)}
+
+    session = rounding_session(model)
+    assert len(decisions(session, "bfloat16-results")) == 3
+    assert refused_by(session, PASS) == ["channels"]
+    wide = rounding_session(model, disable=["bfloat16-results"])
+    assert_identical(session.run(None, feeds), wide.run(None, feeds))
+
+
+def test_verify_reports_each_option_alone_and_then_all(tmp_path):
+    model = parse("g (float[40,64] x) => (y) { y = MatMul(x, w) }", w=randn(64, 30))
+    onnx.save(model, tmp_path / "m.onnx")
+    flags = ["--random", "--verify", "--quantize", "int4", "--precision", "bfloat16"]
+
+    done = command("run", tmp_path / "m.onnx", *flags, "-o", tmp_path / "y.npz")
+    lines = re.findall(r"with (.*), y: relative error (\S+)", done.stdout + done.stderr)
+    quantising = "quantize-weights and int8-activations"
+    assert [name for name, _ in lines] == [quantising, PASS, f"{quantising} and {PASS}"]
+    assert float(lines[1][1]) < 0.01 < float(lines[0][1])
+
+
 def test_experts():
     weights = {"w_in": randn(5, 160, 64), "w_out": randn(5, 64, 80)}
     inputs = experts.LAYER_INPUTS.replace("S,6", "S,64")
@@ -130,6 +195,8 @@ def test_without_the_instructions_the_model_runs_in_float32(monkeypatch):
     model = parse("g (float[M,64] x) => (y) { y = MatMul(x, w) }", w=randn(64, 30))
     feeds = {"x": randn(5, 64)}
 
-    session = open_session(model, options=OPTIONS)
-    assert refused_by(session, PASS) == ["processor"]
+    with pytest.warns(
+        dougong.Warning, match="cannot multiply bfloat16, so the model runs in float"
+    ):
+        session = open_session(model, options=OPTIONS)
     assert_same(session.run(None, feeds), run_reference(model, feeds), atol=1e-5)

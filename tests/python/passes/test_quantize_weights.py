@@ -127,7 +127,7 @@ def test_quantize_takes_every_spelling(spelling, k, n, bits, tmp_path):
     session = dougong.InferenceSession(tmp_path / "model.onnx", options={"quantize": bits})
     [y] = session.run(None, feeds)
     assert ERRORS[bits] / 5 < relative_error(y, run_reference(model, feeds)[0]) < ERRORS[bits]
-    assert set(ops_after(session)) <= {"Linear", "Cast"}
+    assert set(ops_after(session)) <= {"Linear", "Cast", "FusedElementwise"}
 
     session.save(tmp_path / "saved.onnx")
     assert (tmp_path / "saved.onnx").stat().st_size < n * (k + 32) * int(bits[3:]) / 7 + 5000

@@ -233,8 +233,8 @@ static void finish_from_memory(const dg_matmul_block *block, int64_t first_row, 
     const dg_finish *finish = block->finish;
     for (int64_t row = first_row; finish->rounded && row < first_row + rows; row++)
         DG_PER_EXTENSION(dg_round_row)
-        (finish->c + row * finish->c_stride, block->columns,
-         finish->rounded + row * finish->rounded_stride);
+    (finish->c + row * finish->c_stride, block->columns,
+     finish->rounded + row * finish->rounded_stride);
 #endif
 }
 
