@@ -9,6 +9,7 @@ import pytest
 from ml_dtypes import bfloat16
 from onnx import helper
 
+import dougong
 from helpers.cann_graphs import INT4, codes, free_axis, graph, scales
 from helpers.quant_reference import E2M1, E4M3, E8M0, HIF8
 from helpers.support import (
@@ -468,3 +469,10 @@ def test_a_quantised_layer_in_onnxs_operators_with_free_rows(tmp_path):
         "MultiAddRmsNormDynamicQuant",
         "QuantBatchMatmulV3",
     ]
+
+
+@pytest.mark.parametrize("name", [MULTI, WEIGHT_NZ])
+def test_the_check_passes_those_that_ascend950_does_not_run(name):
+    """passes/test_check.py has the others."""
+    report = dougong.passes.check(passes=[name], target=TARGETS[name].split()[0])
+    assert ": ok on " in report
