@@ -5,7 +5,11 @@
 
 #include <string.h>
 
-enum { TASK_COST = 32768, LEAST_TASK = 2 * DG_MAX_CHAIN_TILE /* elements */ };
+enum {
+    TASK_COST = 16384,
+    BRIEF_COST = 5 * TASK_COST,         /* of a job that is not worth waking a thread for */
+    LEAST_TASK = 2 * DG_MAX_CHAIN_TILE, /* elements */
+};
 
 /* ---- Broadcasting ---- */
 
@@ -105,7 +109,7 @@ static void compute_blocks(void *context, const int64_t *offsets, int64_t n_tile
     }
 }
 
-void dg_begin_chain(dg_chain_worker *worker, const dg_chain_plan *plan)
+static void begin_chain(dg_chain_worker *worker, const dg_chain_plan *plan)
 {
     int64_t block = plan->tiles_per_block * plan->tile_size;
     char *next = worker->arena;
@@ -120,10 +124,40 @@ void dg_begin_chain(dg_chain_worker *worker, const dg_chain_plan *plan)
     }
 }
 
-void dg_compute_tiles(dg_chain_worker *worker, int64_t begin, int64_t end, void *out)
+/* Writes the results of tiles `begin` to `end - 1`, from `out` on. */
+static void compute_tiles(dg_chain_worker *worker, int64_t begin, int64_t end, void *out)
 {
     worker->places[DG_OUTPUT_PLACE] = out;
     dg_walk_range(&worker->plan->tiles, begin, end, compute_blocks, worker, 0);
+}
+
+/* ---- Pieces ---- */
+
+void dg_begin_reading(dg_chain_reader *reader, const dg_chain_plan *plan)
+{
+    begin_chain(&reader->worker, plan);
+    reader->held_tile = -1;
+}
+
+void dg_read_chain(dg_chain_reader *reader, int64_t first, int64_t count, float *out)
+{
+    int64_t size = reader->worker.plan->tile_size;
+
+    for (int64_t done = 0, length; done < count; done += length) {
+        int64_t tile = (first + done) / size, skipped = (first + done) % size;
+        int64_t n_whole = skipped == 0 ? (count - done) / size : 0;
+
+        if (n_whole > 0) {
+            length = n_whole * size;
+            compute_tiles(&reader->worker, tile, tile + n_whole, out + done);
+            continue;
+        }
+        if (reader->held_tile != tile)
+            compute_tiles(&reader->worker, tile, tile + 1, reader->tile);
+        reader->held_tile = tile;
+        length = dg_min(count - done, size - skipped);
+        memcpy(out + done, reader->tile + skipped, (size_t)length * sizeof *out);
+    }
 }
 
 /* ---- Jobs ---- */
@@ -140,9 +174,8 @@ static void compute_range(void *context, int64_t begin, int64_t end, int thread)
     dg_chain_worker worker; /* too large to zero */
     (void)thread;
 
-    dg_begin_chain(&worker, plan);
-    dg_compute_tiles(&worker, begin, end,
-                     shared->out + begin * plan->tile_size * plan->output_size);
+    begin_chain(&worker, plan);
+    compute_tiles(&worker, begin, end, shared->out + begin * plan->tile_size * plan->output_size);
 }
 
 void dg_chain_tuned(const dg_machine *machine, const dg_chain_job *job)
@@ -156,13 +189,15 @@ void dg_chain_tuned(const dg_machine *machine, const dg_chain_job *job)
     int64_t n_tiles = dg_walk_count(&plan->tiles);
     int64_t grain = dg_max(TASK_COST / plan->cost, LEAST_TASK) / plan->tile_size;
     int64_t most_tasks = n_tiles / grain;
-    if (most_tasks < 2) {
+    bool is_brief = n_tiles * plan->tile_size < BRIEF_COST / plan->cost;
+    const dg_team *team = dg_team_for_job(&machine->team, is_brief);
+    if (most_tasks < 2 || (is_brief && team->size == 1)) {
         compute_range(&shared, 0, n_tiles, 0);
         return;
     }
     /* Equal tasks, which start at whole cache lines where they can. */
     grain = dg_ceil_div(n_tiles, most_tasks & ~1);
-    dg_parallel_ranges(&machine->team, n_tiles,
+    dg_parallel_ranges(team, n_tiles,
                        plan->tile_size == 1 ? dg_round_up(grain, DG_CACHE_LINE) : grain,
                        compute_range, &shared);
 }

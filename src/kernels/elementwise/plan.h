@@ -67,8 +67,15 @@ typedef struct dg_chain_worker {
     _Alignas(DG_CACHE_LINE) char arena[DG_CHAIN_ARENA_BYTES];
 } dg_chain_worker;
 
-void dg_begin_chain(dg_chain_worker *worker, const dg_chain_plan *plan);
-/* Writes the results of tiles `begin` to `end - 1`, from `out` on. */
-void dg_compute_tiles(dg_chain_worker *worker, int64_t begin, int64_t end, void *out);
+/* For a chain that gives float32, and whose results are wanted in any pieces. */
+typedef struct dg_chain_reader {
+    dg_chain_worker worker;
+    int64_t held_tile; /* the latest of which only a part was wanted */
+    float tile[DG_MAX_CHAIN_TILE];
+} dg_chain_reader;
+
+void dg_begin_reading(dg_chain_reader *reader, const dg_chain_plan *plan);
+/* Writes `count` results, from number `first` on. */
+void dg_read_chain(dg_chain_reader *reader, int64_t first, int64_t count, float *out);
 
 #endif

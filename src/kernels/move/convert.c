@@ -49,7 +49,8 @@ static struct route find_route(const dg_convert_kernels *kernels, dg_dtype from,
         return (struct route){DG_UNDEFINED};
     if (dg_dtype_in(from, DG_TYPES_NIBBLE_INT) && dg_dtype_in(to, WHOLE_NUMBERS))
         return (struct route){DG_UNDEFINED};
-    if (is_whole && dg_dtype_in(to, WHOLE_NUMBERS))
+    bool fits_int64 = is_whole && !dg_dtype_in(from, DG_TYPES_NIBBLE_INT | DG_TYPE(DG_UINT64));
+    if ((is_whole && dg_dtype_in(to, WHOLE_NUMBERS)) || (fits_int64 && to == DG_FLOAT64))
         return (struct route){DG_INT64, kernels->to_int64, kernels->from_int64};
 
     bool rounds_to_float32 = to == DG_FLOAT32 || (is_whole && dg_dtype_in(to, DG_TYPES_HALF));

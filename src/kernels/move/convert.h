@@ -30,7 +30,7 @@ typedef struct dg_convert_kernels {
     dg_convert_fn *to_float32;   /* from any other dtype */
     dg_convert_fn *from_float32; /* to fp8, or any other ordinary one but uint64 */
     dg_convert_fn *to_int64;     /* from any other ordinary integer, or bool */
-    dg_convert_fn *from_int64;   /* to the same */
+    dg_convert_fn *from_int64;   /* to the same, or float64 */
 } dg_convert_kernels;
 
 #endif

@@ -54,7 +54,7 @@ static void tile_along(dg_tiling *tiling, int64_t n_results, int64_t n_terms, in
     tiling->tile_terms =
         dg_min(n_terms, small / (keeps_order ? dg_min(n_results, PRODUCT_LINES) : 1));
 
-    bool is_read_once = !tiling->turns && !reduction->indices &&
+    bool is_read_once = !tiling->turns && !reduction->source.compute && !reduction->indices &&
                         reduction->kind != DG_REDUCE_LOG_SUM_EXP &&
                         reduction->x->type.dtype == tiling->hub;
     int64_t room = is_read_once && n_terms <= small ? large : small;
@@ -159,6 +159,7 @@ static void visit_groups(void *context, const int64_t *offsets, int64_t count, i
             .start = offsets[DG_REDUCE_X] + i * tiling->result_stride,
             .first = offsets[DG_REDUCE_RESULT] + i,
             .count = dg_min(tiling->tile_results, count - i),
+            .worker = worker,
         };
         groups->visit(groups->job, &group, groups->slice);
     }
@@ -182,7 +183,8 @@ static int64_t cut_work(reduce_job *job)
     const dg_reduce_plan *plan = &tiling->plan;
     const dg_reduction *reduction = plan->reduction;
     bool is_light = reduction->x->type.dtype == DG_FLOAT32 && !tiling->turns &&
-                    !reduction->indices && reduction->kind != DG_REDUCE_LOG_SUM_EXP;
+                    !reduction->source.compute && !reduction->indices &&
+                    reduction->kind != DG_REDUCE_LOG_SUM_EXP;
     int64_t task_terms = is_light ? DG_TERMS_PER_TASK : DG_TERMS_PER_TASK / 2;
 
     job->task_results = dg_ceil_div(task_terms, plan->n_terms);

@@ -18,6 +18,12 @@ typedef enum dg_reduce_kind {
     DG_REDUCE_LOG_SUM_EXP,
 } dg_reduce_kind;
 
+/* Writes `count` elements of x, from number `first` on. No two threads call it as one worker. */
+typedef struct dg_term_source {
+    void (*compute)(void *context, int worker, int64_t first, int64_t count, float *terms);
+    void *context;
+} dg_term_source;
+
 /* Each result comes from its terms: the elements that differ only along the reduced axes. A NaN is
  * both the largest and the smallest term. Integer sums and products wrap around. */
 typedef struct dg_reduction {
@@ -29,6 +35,10 @@ typedef struct dg_reduction {
     /* For a maximum or minimum of at least one term: which term it is. Else NULL. */
     int64_t *indices;
     bool last_of_ties; /* otherwise the first */
+
+    /* If set, x is float32, has elements, and needs no data. Only dg_reduce takes this, for a sum,
+     * mean, maximum, minimum, L1 norm or sum of squares. */
+    dg_term_source source;
 } dg_reduction;
 
 /* Element by element, in double or in exact integers. */

@@ -76,19 +76,37 @@ static int64_t line_length(const dg_fold_tile *tile)
     return tile->along ? tile->n_terms : tile->n_results;
 }
 
+/* The lines of a tile, as runs that are consecutive in x. */
+static int64_t run_length(const dg_fold_tile *tile)
+{
+    return tile->stride == line_length(tile) ? tile->n_results * tile->n_terms : line_length(tile);
+}
+
 static void widen(const dg_result_group *group, dg_fold_tile *tile)
 {
     const dg_tiling *tiling = group->tiling;
     dg_dtype dtype = tiling->plan.reduction->x->type.dtype;
-    int64_t length = line_length(tile), total = tile->n_results * tile->n_terms;
-    int64_t run = tile->stride == length ? total : length;
 
-    for (int64_t line = 0; line * run < total; line++)
+    for (int64_t line = 0, run = run_length(tile); line * run < tile->n_results * tile->n_terms;
+         line++)
         dg_convert(tiling->kernels, dtype,
                    (const char *)tile->x + dg_dtype_bytes(dtype, line * tile->stride), tiling->hub,
                    (char *)group->work->widened + dg_dtype_bytes(tiling->hub, line * run), run);
     tile->x = group->work->widened;
-    tile->stride = length;
+    tile->stride = line_length(tile);
+}
+
+static void compute_terms(const dg_result_group *group, int64_t offset, dg_fold_tile *tile)
+{
+    const dg_term_source *source = &group->tiling->plan.reduction->source;
+    float *terms = (float *)group->work->widened;
+
+    for (int64_t line = 0, run = run_length(tile); line * run < tile->n_results * tile->n_terms;
+         line++)
+        source->compute(source->context, group->worker, offset + line * tile->stride, run,
+                        terms + line * run);
+    tile->x = terms;
+    tile->stride = line_length(tile);
 }
 
 static void turn(const dg_result_group *group, dg_dtype dtype, dg_fold_tile *tile)
@@ -109,12 +127,16 @@ static dg_fold_tile load_tile(const dg_result_group *group, int64_t offset, int6
 {
     const dg_tiling *tiling = group->tiling;
     const dg_tensor *x = tiling->plan.reduction->x;
-    dg_fold_tile tile = {
-        (const char *)x->data + dg_dtype_bytes(x->type.dtype, offset), group->count, n_terms,
-        tiling->along ? tiling->result_stride : tiling->term_stride, tiling->along};
+    dg_fold_tile tile = {NULL, group->count, n_terms,
+                         tiling->along ? tiling->result_stride : tiling->term_stride,
+                         tiling->along};
     /* Elements of four bytes are the quickest to transpose. */
     bool turns_first = tiling->turns && dg_dtype_bits(x->type.dtype) == 32;
 
+    if (tiling->plan.reduction->source.compute)
+        compute_terms(group, offset, &tile);
+    else
+        tile.x = (const char *)x->data + dg_dtype_bytes(x->type.dtype, offset);
     if (turns_first)
         turn(group, x->type.dtype, &tile);
     if (x->type.dtype != tiling->hub)

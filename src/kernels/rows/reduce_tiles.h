@@ -41,6 +41,7 @@ typedef struct dg_result_group {
     dg_reduce_workspace *work;
     int64_t start;        /* the offset in x of the first result's first term */
     int64_t first, count; /* among the results */
+    int worker;
 } dg_result_group;
 
 /* These work on the workspace's `so_far`. The first sets it. */

@@ -14,6 +14,7 @@
  *   select(mask, a, b)       `a` where the mask is true
  *   exponent(x)              floor(log2(x)), for a positive normal x
  *   ldexp(x, n)              x * 2^n, for a whole n from -250 to 250
+ *   ldexp_normal(x, n)       the same, but quicker, for an n from -126 to 127
  *   interleave(a, b, pair)   a[0], b[0], a[1], b[1]... into two vectors
  *   pick(a, b, lanes)        in lane i, number lanes[i] of the lanes of `a` and then `b`
  *   reduce_add, reduce_max   over the lanes; the maximum of lanes with a NaN is unspecified */

@@ -170,6 +170,11 @@ DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
     return dg_vec_mul(dg_vec_mul(x, dg_power_of_two(half)), dg_power_of_two(rest));
 }
 
+DG_INLINE dg_vec dg_vec_ldexp_normal(dg_vec x, dg_vec n)
+{
+    return dg_vec_mul(x, dg_power_of_two(_mm256_cvtps_epi32(n)));
+}
+
 DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
 {
     dg_vec low = _mm256_unpacklo_ps(a, b);

@@ -156,6 +156,11 @@ DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
     return _mm512_scalef_ps(x, n);
 }
 
+DG_INLINE dg_vec dg_vec_ldexp_normal(dg_vec x, dg_vec n)
+{
+    return dg_vec_ldexp(x, n);
+}
+
 DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
 {
     __m512i first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);

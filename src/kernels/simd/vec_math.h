@@ -23,12 +23,18 @@ DG_INLINE dg_vec dg_vec_round_product(dg_vec x, float factor)
     return dg_vec_sub(dg_vec_fma(x, dg_vec_broadcast(factor), no_fraction), no_fraction);
 }
 
-/* 2^(whole + fraction), for a fraction from -1/2 to 1/2. */
-DG_INLINE dg_vec dg_vec_exp2_parts(dg_vec whole, dg_vec fraction)
+/* For a fraction from -1/2 to 1/2. */
+DG_INLINE dg_vec dg_vec_exp2_fraction(dg_vec fraction)
 {
     static const float terms[] = {1.0F,          6.931472e-01F, 2.4022648e-01F, 5.5503596e-02F,
                                   9.618499e-03F, 1.339097e-03F, 1.532931e-04F};
-    return dg_vec_ldexp(dg_vec_polynomial(fraction, terms, DG_COUNT(terms)), whole);
+    return dg_vec_polynomial(fraction, terms, DG_COUNT(terms));
+}
+
+/* 2^(whole + fraction) */
+DG_INLINE dg_vec dg_vec_exp2_parts(dg_vec whole, dg_vec fraction)
+{
+    return dg_vec_ldexp(dg_vec_exp2_fraction(fraction), whole);
 }
 
 DG_INLINE dg_vec dg_vec_exp(dg_vec x)
@@ -60,36 +66,40 @@ DG_INLINE dg_vec dg_vec_log2_normal_tail(dg_vec t)
 DG_INLINE dg_vec dg_vec_normal_tail(dg_vec t, dg_vec log2_tail)
 {
     dg_vec whole = dg_vec_round_product(log2_tail, 1.0F);
-    dg_vec tail = dg_vec_exp2_parts(whole, dg_vec_sub(log2_tail, whole));
+    dg_vec tail = dg_vec_ldexp_normal(dg_vec_exp2_fraction(dg_vec_sub(log2_tail, whole)), whole);
     return dg_vec_select(dg_vec_lt(dg_vec_broadcast(6.0F), t), dg_vec_zero(), tail);
 }
 
 DG_INLINE dg_vec dg_vec_erf(dg_vec x)
 {
-    static const float terms[] = {
+    static const float near[] = {
         1.2837917e-01F, -3.761263e-01F,  1.1283618e-01F, -2.6855126e-02F,
         5.190734e-03F,  -8.0307614e-04F, 7.920368e-05F}; /* of erf(t) / t - 1, in t^2 */
+    static const float far[] = {
+        -2.6684167e+00F, -3.8072124e+00F, -1.2165194e+00F,
+        -5.9187878e-02F, 1.302177e-02F,   -1.6597045e-03F}; /* of log2(1 - erf(t)), in t - 1 */
     dg_vec one = dg_vec_broadcast(1.0F);
-    dg_vec t = dg_vec_abs(x);
-    dg_vec small = dg_vec_fma(t, dg_vec_polynomial(dg_vec_mul(t, t), terms, DG_COUNT(terms)), t);
-    dg_vec deviations = dg_vec_mul(t, dg_vec_broadcast((float)M_SQRT2));
-    dg_vec tail = dg_vec_normal_tail(deviations, dg_vec_log2_normal_tail(deviations));
-    dg_vec large = dg_vec_fma(tail, dg_vec_broadcast(-2.0F), one);
-    return dg_vec_copysign(dg_vec_select(dg_vec_lt(t, one), small, large), x);
+    dg_vec t = dg_vec_min(dg_vec_broadcast(4.0F), dg_vec_abs(x));
+    dg_vec small = dg_vec_fma(t, dg_vec_polynomial(dg_vec_mul(t, t), near, DG_COUNT(near)), t);
+    dg_vec power = dg_vec_polynomial(dg_vec_sub(t, one), far, DG_COUNT(far));
+    dg_vec whole = dg_vec_round_product(power, 1.0F);
+    dg_vec tail = dg_vec_ldexp_normal(dg_vec_exp2_fraction(dg_vec_sub(power, whole)), whole);
+    return dg_vec_copysign(dg_vec_select(dg_vec_lt(t, one), small, dg_vec_sub(one, tail)), x);
 }
 
+/* It is g / (g + 2) for g = exp(2|x|) - 1, whose series is kept apart from its 1. */
 DG_INLINE dg_vec dg_vec_tanh(dg_vec x)
 {
-    static const float terms[] = {-3.3333284e-01F, 1.3331486e-01F, -5.3743172e-02F, 2.0649709e-02F,
-                                  -5.716203e-03F}; /* of (tanh(t) - t) / t^3, in t^2 */
+    static const float terms[] = {4.9999997e-01F, 1.6666543e-01F, 4.16672e-02F, 8.36658e-03F,
+                                  1.388251e-03F}; /* of (exp(r) - 1 - r) / r^2 */
     dg_vec one = dg_vec_broadcast(1.0F);
-    dg_vec t = dg_vec_min(dg_vec_broadcast(10.0F), dg_vec_abs(x));
-    dg_vec square = dg_vec_mul(t, t);
-    dg_vec small =
-        dg_vec_fma(dg_vec_mul(t, square), dg_vec_polynomial(square, terms, DG_COUNT(terms)), t);
-    dg_vec growth = dg_vec_exp(dg_vec_add(t, t));
-    dg_vec large = dg_vec_sub(one, dg_vec_div(dg_vec_broadcast(2.0F), dg_vec_add(growth, one)));
-    return dg_vec_copysign(dg_vec_select(dg_vec_lt(t, dg_vec_broadcast(0.625F)), small, large), x);
+    dg_vec t = dg_vec_min(dg_vec_broadcast(20.0F), dg_vec_abs(dg_vec_add(x, x)));
+    dg_vec whole = dg_vec_round_product(t, (float)M_LOG2E);
+    dg_vec r = dg_vec_fma(whole, dg_vec_broadcast((float)-M_LN2), t);
+    dg_vec series = dg_vec_fma(dg_vec_mul(r, r), dg_vec_polynomial(r, terms, DG_COUNT(terms)), r);
+    dg_vec scale = dg_vec_ldexp_normal(one, whole);
+    dg_vec growth = dg_vec_fma(scale, series, dg_vec_sub(scale, one));
+    return dg_vec_copysign(dg_vec_div(growth, dg_vec_add(growth, dg_vec_broadcast(2.0F))), x);
 }
 
 DG_INLINE dg_vec dg_vec_sigmoid(dg_vec x)

@@ -166,6 +166,11 @@ DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
     return vmulq_f32(vmulq_f32(x, dg_power_of_two(half)), dg_power_of_two(vsubq_s32(whole, half)));
 }
 
+DG_INLINE dg_vec dg_vec_ldexp_normal(dg_vec x, dg_vec n)
+{
+    return vmulq_f32(x, dg_power_of_two(vcvtq_s32_f32(n)));
+}
+
 DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
 {
     pair[0] = vzip1q_f32(a, b);

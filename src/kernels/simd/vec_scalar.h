@@ -148,6 +148,11 @@ DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
     return isnan(n) ? n : ldexpf(x, (int)n);
 }
 
+DG_INLINE dg_vec dg_vec_ldexp_normal(dg_vec x, dg_vec n)
+{
+    return dg_vec_ldexp(x, n);
+}
+
 DG_INLINE void dg_vec_interleave(dg_vec a, dg_vec b, dg_vec *pair)
 {
     pair[0] = a;

@@ -7,9 +7,9 @@ typedef struct reduce_variant {
     dg_dim (*combine)(dg_symbols *symbols, dg_dim a, dg_dim b);
 } reduce_variant;
 
-static dg_reduce_kind kind_of(const dg_node *node)
+dg_reduce_kind dg_reduce_kind_of(const dg_op_def *op)
 {
-    return ((const reduce_variant *)node->op->variant)->kind;
+    return ((const reduce_variant *)op->variant)->kind;
 }
 
 dg_type dg_reduced_type(const dg_type *x, unsigned axes, bool keep)
@@ -109,7 +109,7 @@ static dg_reduction describe_reduce(const dg_run *run)
 
     for (int64_t i = 0; i < n_listed; i++)
         axes |= 1U << dg_wrap_axis(((const int64_t *)list->data)[i], rank);
-    return (dg_reduction){kind_of(run->node), run->in[0], axes, run->out[0]->data};
+    return (dg_reduction){dg_reduce_kind_of(run->node->op), run->in[0], axes, run->out[0]->data};
 }
 
 static dg_status reduce_reference(const dg_run *run)
@@ -130,7 +130,7 @@ static void reduce_upgrade(dg_edit *edit, dg_node *node, int opset)
 
 static dg_partial_kind partial_kind_of(const dg_node *node)
 {
-    switch (kind_of(node)) {
+    switch (dg_reduce_kind_of(node->op)) {
     case DG_REDUCE_SUM:
         return DG_PARTIAL_SUM;
     case DG_REDUCE_MEAN: /* each rank would round its share of an integer mean */
@@ -172,7 +172,7 @@ static void localise_mean(dg_local_node *local)
     dg_edit *edit = local->edit;
     dg_dim count = 1;
 
-    if (kind_of(node) != DG_REDUCE_MEAN || !local->is_partial)
+    if (dg_reduce_kind_of(node->op) != DG_REDUCE_MEAN || !local->is_partial)
         return;
     for (int axis = 0; axis < x->rank; axis++) {
         if (local->rule->own_axes & 1U << axis)

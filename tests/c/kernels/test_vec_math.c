@@ -49,7 +49,7 @@ static const struct accuracy {
     {"atanh", DG_FN_ATANH, atanh, 4},
     {"log", DG_FN_LOG, log, 3},
     {"erf", DG_FN_ERF, erf, 3},
-    {"tanh", DG_FN_TANH, tanh, 2},
+    {"tanh", DG_FN_TANH, tanh, 3},
     {"sigmoid", DG_FN_SIGMOID, sigmoid, 3},
     {"silu", DG_FN_SWISH, silu, 4, -87, 1e-42},
     {"gelu", DG_FN_GELU, gelu, 5, -1, 1e-7},

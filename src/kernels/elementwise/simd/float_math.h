@@ -3,7 +3,11 @@
 #define DG_KERNELS_ELEMENTWISE_SIMD_FLOAT_MATH_H
 
 #include "kernels/elementwise/simd/double_math.h"
+#include "kernels/simd/vec_int.h"
 #include "kernels/simd/vec_math.h"
+#include "tensor/half.h"
+
+#include <float.h>
 
 /* Unlike dg_vec_min and dg_vec_max, these pass on a NaN from either side. */
 DG_INLINE dg_vec smaller(dg_vec a, dg_vec b)
@@ -66,21 +70,42 @@ DG_INLINE dg_vec log_one_plus(dg_vec u)
     return dg_vec_mul(ratio, dg_vec_polynomial(dg_vec_mul(ratio, ratio), terms, DG_COUNT(terms)));
 }
 
-/* It is split into a power of 2 and a factor from 3/4 to 3/2, so nothing cancels near 1. */
-DG_INLINE dg_vec logarithm(dg_vec argument)
+/* x is split into a power of 2 and a factor near 1, so nothing cancels near 1. Of a positive normal
+ * x, this is log(x) - boost * log(2). */
+DG_INLINE dg_vec log_of_normal(dg_vec x, dg_vec boost)
 {
-    dg_mask is_tiny = dg_vec_lt(argument, dg_vec_broadcast(0x1p-100F));
-    dg_vec boost = dg_vec_select(is_tiny, dg_vec_broadcast(32), dg_vec_zero());
-    dg_vec x = dg_vec_ldexp(dg_vec_abs(argument), boost);
-    dg_vec one = dg_vec_broadcast(1);
-    dg_vec power = dg_vec_add(dg_vec_exponent(dg_vec_mul(x, dg_vec_broadcast(2.0F / 3))), one);
-    dg_vec rest = log_one_plus(dg_vec_sub(dg_vec_ldexp(x, dg_vec_neg(power)), one));
-    dg_vec result = dg_vec_fma(dg_vec_sub(power, boost), dg_vec_broadcast((float)M_LN2), rest);
+    static const float terms[] = {-4.999999e-01F,  3.333395e-01F,   -2.500176e-01F,
+                                  1.9962022e-01F,  -1.6570304e-01F, 1.4918347e-01F,
+                                  -1.4309314e-01F, 8.7360434e-02F}; /* of (log(1 + u) - u) / u^2 */
+    const uint32_t one = dg_float_bits(1), least = dg_float_bits((float)M_SQRT1_2);
+    dg_ivec shifted = dg_ivec_of_floats(x) + (one - least);
+    dg_vec power = dg_vec_sub(dg_ivec_to_float((shifted >> 23) - 127), boost);
+    dg_vec u = dg_vec_sub(dg_ivec_as_floats((shifted & 0x7fffff) + least), dg_vec_broadcast(1));
+    dg_vec rest = dg_vec_fma(dg_vec_mul(u, u), dg_vec_polynomial(u, terms, DG_COUNT(terms)), u);
 
-    dg_vec infinity = dg_vec_broadcast(INFINITY);
+    return dg_vec_fma(power, dg_vec_broadcast((float)M_LN2), rest);
+}
+
+/* It gives a normal number the same bits. */
+__attribute__((noinline, unused)) static dg_vec log_of_any(dg_vec x)
+{
+    dg_vec zero = dg_vec_zero(), infinity = dg_vec_broadcast(INFINITY);
+    dg_vec boost =
+        dg_vec_select(dg_vec_lt(x, dg_vec_broadcast(FLT_MIN)), dg_vec_broadcast(32), zero);
+    dg_vec result = log_of_normal(dg_vec_ldexp_normal(x, boost), boost);
+
     result = dg_vec_select(dg_vec_lt(x, infinity), result, x);
-    result = dg_vec_select(dg_vec_eq(x, dg_vec_zero()), dg_vec_neg(infinity), result);
-    return dg_vec_select(dg_vec_lt(argument, dg_vec_zero()), dg_vec_broadcast(NAN), result);
+    result = dg_vec_select(dg_vec_eq(x, zero), dg_vec_neg(infinity), result);
+    return dg_vec_select(dg_vec_lt(x, zero), dg_vec_broadcast(NAN), result);
+}
+
+DG_INLINE dg_vec logarithm(dg_vec x)
+{
+    dg_vec normal = dg_vec_clamp(x, dg_vec_broadcast(FLT_MIN), dg_vec_broadcast(FLT_MAX));
+
+    if (__builtin_expect(dg_vec_all(dg_vec_eq(x, normal)), true))
+        return log_of_normal(x, dg_vec_zero());
+    return log_of_any(x);
 }
 
 /* What rounding 1 + u loses is added back, to first order. */

@@ -6,6 +6,7 @@
 #include "tensor/narrow.h"
 
 #include <math.h>
+#include <string.h>
 
 // clang-format off
 /* C's own conversion, of every element. */
@@ -19,10 +20,6 @@
     DG_VECTORISE                        \
     for (int64_t i = 0; i < count; i++) \
         ((to_type *)out)[i] = ((const from_type *)in)[i] != 0
-
-#define SATURATE_ALL(to_type, lowest, highest) \
-    for (int64_t i = 0; i < count; i++)        \
-        ((to_type *)out)[i] = (to_type)saturate(((const float *)in)[i], lowest, highest)
 // clang-format on
 
 DG_INLINE void widen_halves(bool is_f16, const uint16_t *in, float *out, int64_t count)
@@ -70,15 +67,6 @@ DG_INLINE void narrow_to_bytes(dg_dtype dtype, const float *in, uint8_t *out, in
     DG_VECTORISE
     for (int64_t i = 0; i < count; i++)
         out[i] = dg_narrow(dtype, in[i]);
-}
-
-DG_INLINE int64_t saturate(float x, int64_t lowest, int64_t highest)
-{
-    if (x >= (float)highest)
-        return highest;
-    if (x > (float)lowest)
-        return (int64_t)x;
-    return isnan(x) ? 0 : lowest;
 }
 
 static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
@@ -143,6 +131,58 @@ static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
     }
 }
 
+/* Rounds towards zero and saturates. False, and then `out` is of no use, if any is NaN or needs
+ * more than an int32. */
+static bool truncate_to_words(const float *in, float lowest, float highest, int32_t *out,
+                              int64_t count)
+{
+    typedef float floats __attribute__((vector_size(DG_LANES * sizeof(float))));
+    typedef int32_t words __attribute__((vector_size(sizeof(floats))));
+
+    for (int64_t i = 0; i < count; i += DG_LANES) {
+        dg_vec x = dg_vec_load_upto(in + i, count - i, 0);
+        floats lanes;
+
+        x = dg_vec_min(dg_vec_broadcast(highest), dg_vec_max(dg_vec_broadcast(lowest), x));
+        if (!dg_vec_all(dg_vec_lt(dg_vec_abs(x), dg_vec_broadcast(0x1p31F))))
+            return false;
+        memcpy(&lanes, &x, sizeof x);
+        words whole = __builtin_convertvector(lanes, words);
+        memcpy(out + i, &whole, sizeof whole);
+    }
+    return true;
+}
+
+static void store_words(int bits, const int32_t *in, void *out, int64_t count)
+{
+    if (bits == 8) {
+        CAST_ALL(uint8_t, int32_t);
+    } else if (bits == 16) {
+        CAST_ALL(uint16_t, int32_t);
+    } else if (bits == 32) {
+        memcpy(out, in, (size_t)count * sizeof *in);
+    } else {
+        CAST_ALL(int64_t, int32_t);
+    }
+}
+
+static void to_integers(dg_dtype dtype, const float *in, char *out, int64_t count)
+{
+    enum { PIECE = 1024 };
+    int bits = dg_dtype_bits(dtype);
+    bool is_signed = dg_dtype_in(dtype, DG_TYPES_SIGNED);
+    float span = ldexpf(1, bits - is_signed);
+    _Alignas(DG_CACHE_LINE) int32_t whole[PIECE];
+
+    for (int64_t done = 0; done < count; done += PIECE, out += PIECE / 8 * bits) {
+        int64_t length = dg_min(PIECE, count - done);
+        if (truncate_to_words(in + done, is_signed ? -span : 0, span - 1, whole, length))
+            store_words(bits, whole, out, length);
+        else
+            dg_convert_reference(DG_FLOAT32, in + done, dtype, out, length);
+    }
+}
+
 static void from_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
 {
     switch (dtype) {
@@ -161,29 +201,11 @@ static void from_float32(dg_dtype dtype, const void *in, void *out, int64_t coun
     case DG_FLOAT64:
         CAST_ALL(double, float);
         break;
-    case DG_INT8:
-        SATURATE_ALL(int8_t, INT8_MIN, INT8_MAX);
-        break;
-    case DG_UINT8:
-        SATURATE_ALL(uint8_t, 0, UINT8_MAX);
-        break;
-    case DG_INT16:
-        SATURATE_ALL(int16_t, INT16_MIN, INT16_MAX);
-        break;
-    case DG_UINT16:
-        SATURATE_ALL(uint16_t, 0, UINT16_MAX);
-        break;
-    case DG_INT32:
-        SATURATE_ALL(int32_t, INT32_MIN, INT32_MAX);
-        break;
-    case DG_UINT32:
-        SATURATE_ALL(uint32_t, 0, UINT32_MAX);
-        break;
-    case DG_INT64:
-        SATURATE_ALL(int64_t, INT64_MIN, INT64_MAX);
+    case DG_BOOL:
+        TEST_ALL(uint8_t, float);
         break;
     default:
-        TEST_ALL(uint8_t, float);
+        to_integers(dtype, in, out, count);
     }
 }
 
@@ -233,6 +255,9 @@ static void from_int64(dg_dtype dtype, const void *in, void *out, int64_t count)
         break;
     case DG_UINT64:
         CAST_ALL(uint64_t, int64_t);
+        break;
+    case DG_FLOAT64:
+        CAST_ALL(double, int64_t);
         break;
     default:
         TEST_ALL(uint8_t, int64_t);

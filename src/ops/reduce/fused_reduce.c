@@ -1,0 +1,107 @@
+/* FusedReduce: a chain of elementwise steps and then a reduction, which computes each tile of its
+ * terms as it comes to it. */
+#include "kernels/elementwise/plan.h"
+#include "ops/elementwise/steps.h"
+#include "ops/reduce/reduce.h"
+
+#include <string.h>
+
+/* Those that read each term once. */
+static const dg_op_def *const reductions[] = {&dg_op_reduce_sum, &dg_op_reduce_mean,
+                                              &dg_op_reduce_max, &dg_op_reduce_min,
+                                              &dg_op_reduce_l1,  &dg_op_reduce_sum_square};
+
+const dg_op_def *dg_closing_reduction(const char *name)
+{
+    for (size_t i = 0; i < DG_COUNT(reductions); i++) {
+        if (strcmp(reductions[i]->name, name) == 0)
+            return reductions[i];
+    }
+    return NULL;
+}
+
+static unsigned axes_of(const dg_node *node)
+{
+    return (2U << dg_attr_int(node, "last_axis")) - (1U << dg_attr_int(node, "first_axis"));
+}
+
+static dg_status fused_infer(const dg_infer *infer)
+{
+    dg_type terms;
+
+    if (dg_infer_chain(infer, &terms) != DG_OK)
+        return infer->err->status;
+    infer->out[0].type =
+        dg_reduced_type(&terms, axes_of(infer->node), dg_attr_int(infer->node, "keepdims"));
+    return DG_OK;
+}
+
+/* The terms get their type, but no data. */
+static dg_reduction describe(const dg_run *run, dg_tensor *terms)
+{
+    dg_operand in[DG_MAX_PORTS];
+    dg_infer infer = dg_run_inference(run, in);
+    const dg_op_def *op = dg_closing_reduction(dg_attr_string(run->node, "reduction"));
+
+    terms->data = NULL;
+    dg_infer_chain(&infer, &terms->type);
+    return (dg_reduction){dg_reduce_kind_of(op), terms, axes_of(run->node), run->out[0]->data};
+}
+
+static dg_status fused_reference(const dg_run *run)
+{
+    dg_tensor terms;
+    dg_reduction reduction = describe(run, &terms);
+    dg_chain_job job = dg_chain_job_of(run, &terms);
+
+    if (dg_type_count(&terms.type) > 0) {
+        terms.data = dg_run_scratch(run, dg_type_bytes(&terms.type));
+        if (!terms.data)
+            return run->err->status;
+        dg_chain_reference(&job);
+    }
+    return dg_run_reduction(run, reduction, true);
+}
+
+static void compute_terms(void *readers, int worker, int64_t first, int64_t count, float *terms)
+{
+    dg_read_chain((dg_chain_reader *)readers + worker, first, count, terms);
+}
+
+static dg_status fused_tuned(const dg_run *run)
+{
+    dg_tensor terms;
+    dg_reduction reduction = describe(run, &terms);
+    if (dg_type_count(&terms.type) == 0)
+        return dg_run_reduction(run, reduction, true);
+
+    int n_workers = run->machine->team.size;
+    dg_chain_reader *readers = dg_run_scratch(run, (size_t)n_workers * sizeof *readers);
+    if (!readers)
+        return run->err->status;
+
+    dg_chain_job job = dg_chain_job_of(run, &terms);
+    dg_chain_plan plan; /* too large to zero */
+    dg_plan_chain(&plan, run->machine->kernels, &job);
+    for (int i = 0; i < n_workers; i++)
+        dg_begin_reading(&readers[i], &plan);
+    reduction.source = (dg_term_source){compute_terms, readers};
+    return dg_run_reduction(run, reduction, false);
+}
+
+const dg_op_def dg_op_fused_reduce = {
+    .name = "FusedReduce",
+    .domain = DG_DOMAIN_CPU,
+    .summary = "A list of elementwise steps, and then a reduction over neighbouring axes",
+    .since_opset = 1,
+    .inputs = {{"x", DG_TYPES_ORDINARY, .flags = DG_VARIADIC}},
+    .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
+    .attrs = {{{"steps", DG_ATTR_CHAIN}, DG_REQUIRED},
+              {DG_STRING("reduction", ""), DG_REQUIRED},
+              {DG_INT("first_axis", 0), DG_REQUIRED},
+              {DG_INT("last_axis", 0), DG_REQUIRED},
+              {DG_INT("keepdims", 1)}},
+    .infer = fused_infer,
+    .reference = fused_reference,
+    .tuned = fused_tuned,
+};
