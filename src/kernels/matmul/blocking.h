@@ -50,6 +50,8 @@ bool dg_outgrows_cache(dg_caches caches, int64_t count);
 /* In multiply-adds. */
 int64_t dg_strip_cost(int64_t rows, int64_t columns, int64_t depth);
 enum { DG_LEAST_TASK_COST = 1 << 17 };
+/* Below this, another core would spend as long fetching the operands as multiplying them. */
+enum { DG_LEAST_SHARED_COST = 6 * DG_LEAST_TASK_COST };
 
 /* Where rows are added to their targets in order, a task takes some columns through all the parts.
  * How many such *sweeps* there should be; 0 if they would leave threads idle. */

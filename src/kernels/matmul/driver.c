@@ -192,6 +192,10 @@ bool dg_matmul_run(const dg_machine *machine, const dg_matmul *job)
 {
     struct run run = {.watch = machine->team.watch};
 
+    if (dg_is_small(machine->kernels, job)) {
+        dg_run_small(machine, job);
+        return true;
+    }
     if (!dg_plan_matmul(&run.plan, machine, job))
         return false;
     run.n_workers = dg_min(machine->team.size, run.plan.n_tasks);

@@ -45,6 +45,13 @@ static inline bool dg_is_register_activation(dg_function function)
            function == DG_FN_SWISH || function == DG_FN_GELU || function == DG_FN_GELU_TANH;
 }
 
+/* Whether it does anything before its later steps. */
+static inline bool dg_changes_sums(const dg_epilogue *epilogue)
+{
+    return epilogue->alpha != 1 || epilogue->bias || epilogue->residual || epilogue->gate ||
+           epilogue->activation.function != DG_FN_IDENTITY;
+}
+
 /* Gives the epilogue a whole chain, of which it takes in registers as many steps as it can. */
 void dg_epilogue_set_steps(dg_epilogue *epilogue, const dg_later_steps *steps);
 

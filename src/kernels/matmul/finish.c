@@ -115,9 +115,7 @@ static bool load_finish(dg_worker *worker, const dg_strip *strip)
         epilogue->gate_stride = plan->strip_width;
     }
     return !dg_dtype_in(job->arithmetic, WIDE_SUMS) &&
-           (plan->rescales || job->targets || epilogue->alpha != 1 || epilogue->bias ||
-            epilogue->residual || epilogue->gate ||
-            epilogue->activation.function != DG_FN_IDENTITY);
+           (plan->rescales || job->targets || dg_changes_sums(epilogue));
 }
 
 static bool is_rounded_by_kernel(const dg_matmul_plan *plan, const dg_strip *strip)

@@ -9,6 +9,7 @@ enum {
     DG_MAX_PANEL_WIDTH = 64,
     DG_WHOLE_STEPS = 32, /* blocks of packed codes start at multiples of this depth */
     DG_IN_RECORDS = 0,   /* as the bits of a format: it takes all of GGUF's types */
+    DG_SMALL_DEPTH = 8,  /* of a b that stays in registers */
     DG_AMPLE_ROWS = 48,  /* with fewer, b is used faster than memory delivers it */
 };
 
@@ -142,6 +143,8 @@ typedef struct dg_matmul_kernels {
     void (*add_scaled)(const float *row, int64_t count, float factor, float *to);
     /* Applies the block's `finish`, as its kernel would have. */
     void (*finish_rows)(const dg_matmul_block *block, int64_t first_row, int64_t rows);
+    /* For float32, with such a depth and at most a vector of columns. The sums are dense. */
+    void (*multiply_small)(const dg_matmul_block *block);
 } dg_matmul_kernels;
 
 #endif

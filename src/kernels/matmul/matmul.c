@@ -59,5 +59,6 @@ bool dg_matmul_set_batch(dg_matmul *job, dg_walk *batch, int64_t m, int64_t k, d
     }
     job->parts = parts;
     job->n_parts = count;
+    job->is_batch = true;
     return parts != NULL;
 }

@@ -125,6 +125,7 @@ typedef struct dg_matmul {
     bool is_gated; /* of two alike in width and format, the first only gates the second */
     const dg_matmul_part *parts; /* at least one, and none without rows */
     int64_t n_parts;
+    bool is_batch; /* the parts are of one size, and follow each other in c */
 
     /* If set, each row of the one product, times its factor, is added to the row of a float32 c
      * that this names, in rising order. */

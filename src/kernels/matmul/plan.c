@@ -209,9 +209,23 @@ static void count_tasks(dg_matmul_plan *plan, int threads)
     plan->n_tasks = n_shares * plan->tasks_per_share;
 }
 
+/* A vector holds the more elements the narrower they are, so the rows count for less. */
+static int count_threads(const dg_matmul *job, int most)
+{
+    int64_t columns = 0, cost = 0;
+
+    for (int i = 0; i < job->n_products; i++)
+        columns += job->products[i].weight.n;
+    for (int64_t i = 0; i < job->n_parts && cost < DG_LEAST_SHARED_COST; i++)
+        cost +=
+            dg_strip_cost(job->parts[i].rows * dg_dtype_bits(job->arithmetic) / 32,
+                          dg_round_up(columns, DG_CACHE_LINE / sizeof(float)), job->parts[i].depth);
+    return cost < DG_LEAST_SHARED_COST ? 1 : most;
+}
+
 bool dg_plan_matmul(dg_matmul_plan *plan, const dg_machine *machine, const dg_matmul *job)
 {
-    int threads = machine->team.size;
+    const int threads = count_threads(job, machine->team.size);
 
     *plan = (dg_matmul_plan){job, machine->kernels, dg_this_core()};
     for (int i = 0; i < job->n_products; i++) {

@@ -4,6 +4,7 @@
  *   driver.c   takes each task through its strips, and each strip through its blocks
  *   rows.c     brings a band of a into the form that the kernel reads
  *   panels.c   finds or makes a panel of b, and its scales
+ *   small.c    takes the jobs that are too small for all that
  *   overflow.c takes again the sums that an MX scale took out of range
  *   finish.c   says where a strip's sums go, and how they become results */
 #ifndef DG_KERNELS_MATMUL_PLAN_H
@@ -150,6 +151,11 @@ void dg_provide_panel(const dg_worker *worker, const dg_strip *strip, dg_matmul_
 /* The strip's entries of an array at one depth, as float32 or int32, padded with zeros. */
 void dg_load_columns(const dg_worker *worker, const dg_strip *strip, const dg_matrices *array,
                      int64_t depth, dg_dtype dtype, void *to);
+
+/* ---- small.c ---- */
+
+bool dg_is_small(const dg_kernels *kernels, const dg_matmul *job);
+void dg_run_small(const dg_machine *machine, const dg_matmul *job);
 
 /* ---- overflow.c ---- */
 

@@ -174,6 +174,25 @@ static void test_every_shape_of_tile(const dg_machine *machine)
     }
 }
 
+/* Without an epilogue these take a path of their own, and with a transposed b the usual one. */
+static void test_tiny_matrices(const dg_machine *machine)
+{
+    uint64_t seed = 8;
+
+    for (int64_t k = 1; k <= DG_SMALL_DEPTH + 1; k++) {
+        for (int64_t n = 1; n <= 17; n += 1 + n / 4) {
+            int64_t batch = n % 2 ? 1 : 1500;
+            struct example example = make_example(
+                &seed, DG_FLOAT32, (struct shape){k % 2 ? batch : 1, batch, 10000 / batch, n, k});
+
+            example.job.products->epilogue = (dg_epilogue){.alpha = 1};
+            run(machine, example.job, example.shape);
+            check_other_storage(machine, &example);
+            free_example(&example);
+        }
+    }
+}
+
 static void test_bands_blocks_and_batches(const dg_machine *machine)
 {
     static const dg_dtype dtypes[] = {DG_FLOAT32, DG_FLOAT16, DG_BFLOAT16};
@@ -344,6 +363,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_every_shape_of_tile),
+        MACHINE_TEST(test_tiny_matrices),
         MACHINE_TEST(test_bands_blocks_and_batches),
         MACHINE_TEST(test_narrow_b_gives_the_bits_of_its_widened_copy),
         MACHINE_TEST(test_rounding_gives_the_bits_of_bfloat16_operands),

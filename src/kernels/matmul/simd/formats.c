@@ -86,7 +86,8 @@ static void add_scaled(const float *row, int64_t count, float factor, float *to)
 }
 
 const dg_matmul_kernels DG_PER_ISA(dg_matmul_kernels) = {DG_PER_ISA(dg_copy_floats), unpack_codes,
-                                                         add_scaled, DG_PER_ISA(dg_finish_rows)};
+                                                         add_scaled, DG_PER_ISA(dg_finish_rows),
+                                                         DG_PER_ISA(dg_multiply_small)};
 
 #endif
 

@@ -84,6 +84,8 @@ void DG_PER_EXTENSION(dg_round_block)(const dg_matmul_block *block, void *to, in
 /* codes.c */
 void DG_PER_ISA(dg_widen_codes)(const dg_matmul_block *block, void *to, int64_t stride);
 void DG_PER_ISA(dg_multiply_codes)(const dg_matmul_block *block);
+/* small.c */
+void DG_PER_ISA(dg_multiply_small)(const dg_matmul_block *block);
 /* wide.c */
 void DG_PER_ISA(dg_widen_to_float64)(const dg_matmul_block *block, void *to, int64_t stride);
 void DG_PER_ISA(dg_multiply_wide)(const dg_matmul_block *block);
