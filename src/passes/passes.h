@@ -18,6 +18,7 @@ extern const dg_pass dg_pass_common_subexpressions;
 extern const dg_pass dg_pass_constant_folding;
 extern const dg_pass dg_pass_conv_constants;
 extern const dg_pass dg_pass_conv_epilogue;
+extern const dg_pass dg_pass_quantized_conv;
 extern const dg_pass dg_pass_dead_code;
 extern const dg_pass dg_pass_dequantize_blocks;
 extern const dg_pass dg_pass_dequantize_late;

@@ -60,6 +60,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_swish,
          &dg_pass_channels_last,
          &dg_pass_conv_epilogue,
+         &dg_pass_quantized_conv,
          &dg_pass_attention, /* while its products are still plain MatMuls */
          &dg_pass_rotary,
          &dg_pass_cache_append,

@@ -194,7 +194,7 @@ static void locate_patches(const void *context, int64_t first_row, int64_t rows,
 }
 
 static void gather_patches(const void *context, int64_t group, int64_t first_row, int64_t rows,
-                           float *to)
+                           void *to)
 {
     const dg_conv *conv = context;
     int64_t group_bytes = conv->filters.inputs * element_bytes(conv);
@@ -264,10 +264,10 @@ static bool describe_patches(const dg_machine *machine, dg_conv *conv, dg_patche
 /* ---- The job ---- */
 
 /* Groups share the cache lines of a pixel, so all of them take some places before the next. */
-static bool cut_into_parts(const dg_conv *conv, dg_scratch *scratch, dg_matmul *job)
+bool dg_conv_set_parts(dg_matmul *job, const dg_window *window, const dg_filters *filters,
+                       int64_t depth, dg_scratch *scratch)
 {
-    const dg_filters *filters = &conv->filters;
-    int64_t n_rows = conv->window.images * dg_window_places(&conv->window);
+    int64_t n_rows = window->images * dg_window_places(window);
     int64_t n_runs = filters->groups == 1 ? 1 : dg_ceil_div(n_rows, ROWS_OF_ALL_GROUPS);
     dg_matmul_part *parts =
         dg_scratch_take(scratch, (size_t)(n_runs * filters->groups) * sizeof *parts);
@@ -276,13 +276,8 @@ static bool cut_into_parts(const dg_conv *conv, dg_scratch *scratch, dg_matmul *
     for (int64_t run = 0; parts && run < n_runs; run++) {
         int64_t row = n_rows * run / n_runs, rows = n_rows * (run + 1) / n_runs - row;
         for (int64_t group = 0; group < filters->groups; group++)
-            parts[job->n_parts++] = (dg_matmul_part){group,
-                                                     group,
-                                                     row,
-                                                     rows,
-                                                     row,
-                                                     group * filters->outputs,
-                                                     .depth = filters->taps * filters->inputs};
+            parts[job->n_parts++] = (dg_matmul_part){
+                group, group, row, rows, row, group * filters->outputs, .depth = depth};
     }
     return parts != NULL;
 }
@@ -314,7 +309,9 @@ bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_p
         .next_weight = conv->next_weight,
     };
     dg_matrices_set_packed(&job.products->weight.codes, &layout, 1);
-    return cut_into_parts(conv, machine->scratch, &job) && dg_matmul_run(machine, &job);
+    return dg_conv_set_parts(&job, &conv->window, filters, filters->taps * filters->inputs,
+                             machine->scratch) &&
+           dg_matmul_run(machine, &job);
 }
 
 static bool run_as_product(const dg_machine *machine, dg_conv conv)

@@ -53,4 +53,8 @@ bool dg_conv_run(const dg_machine *machine, const dg_conv *conv);
 /* The same as a product of the caller's patches. The weight is always in panels. */
 bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_patches *patches);
 
+/* Gives a convolution's job its parts, with a matrix for each group. */
+bool dg_conv_set_parts(dg_matmul *job, const dg_window *window, const dg_filters *filters,
+                       int64_t depth, dg_scratch *scratch);
+
 #endif

@@ -248,12 +248,6 @@ static void run_tasks(void *context, int64_t begin, int64_t end, int worker)
 
 /* ---- Planning ---- */
 
-static bool is_pointwise(const dg_window_axis *axis)
-{
-    return axis->taps == 1 && axis->stride == 1 && axis->pad_begin == 0 &&
-           axis->pixels == axis->places;
-}
-
 static bool list_axes(struct plan *plan, dg_scratch *scratch)
 {
     const dg_conv *conv = plan->conv;
@@ -262,8 +256,8 @@ static bool list_axes(struct plan *plan, dg_scratch *scratch)
 
     for (int i = 1; i < N_AXES; i++) {
         axes[i] = conv->window.axes[i - 1];
-        if (is_pointwise(&axes[i]) && is_pointwise(&axes[i - 1]) && !conv->is_planar &&
-            !plan->slide) {
+        if (dg_axis_is_pointwise(&axes[i]) && dg_axis_is_pointwise(&axes[i - 1]) &&
+            !conv->is_planar && !plan->slide) {
             axes[i].pixels = axes[i].places *= axes[i - 1].places;
             axes[i - 1] = DG_UNIT_AXIS;
         }

@@ -61,6 +61,9 @@ typedef struct dg_direct_kernels {
     void (*multiply[DG_LANES_OF_GROUPS + 1])(const dg_direct_block *block);
     /* The kernel that loads each pixel once for all the taps of a row; NULL if it has none. */
     dg_slide_fn *(*find_slide)(const dg_window_axis *axis, int64_t channels);
+    /* For sums of integers: adds to each column in int32, and then scales it. */
+    void (*rescale)(float *sums, int64_t rows, int64_t columns, const uint32_t *addends,
+                    const float *scales);
 } dg_direct_kernels;
 
 #endif

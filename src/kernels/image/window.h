@@ -19,6 +19,13 @@ typedef struct dg_window_axis {
 
 #define DG_UNIT_AXIS ((dg_window_axis){1, 1, 1, 1, 1})
 
+/* Whether each place reads its own pixel, and no other. */
+static inline bool dg_axis_is_pointwise(const dg_window_axis *axis)
+{
+    return axis->taps == 1 && axis->stride == 1 && axis->pad_begin == 0 &&
+           axis->pixels == axis->places;
+}
+
 /* Images with fewer axes have unit axes in front. */
 typedef struct dg_window {
     int64_t images;

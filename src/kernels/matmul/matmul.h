@@ -50,7 +50,7 @@ typedef struct dg_patches {
     /* One of these is set. The first writes whole rows. The second names the line of a's values at
      * which each row starts; its depth then lies in equal segments, at these offsets from there.
      * Rows that the driver must convert have no segments. */
-    void (*gather)(const void *context, int64_t group, int64_t first_row, int64_t rows, float *to);
+    void (*gather)(const void *context, int64_t group, int64_t first_row, int64_t rows, void *to);
     void (*locate)(const void *context, int64_t first_row, int64_t rows, int64_t *lines);
     const void *context;
     int64_t segment_depth;

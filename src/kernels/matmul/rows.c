@@ -108,7 +108,8 @@ static void quantise(const dg_worker *worker, float scale, dg_int_row *row)
     row->dtype = given ? given : DG_INT8;
 }
 
-static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t index)
+static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t index,
+                        const void *patch)
 {
     const dg_matmul *job = worker->plan->job;
     const dg_weight_format *format = worker->plan->format;
@@ -116,7 +117,7 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
     const dg_matmul_part *part = band->part;
     int64_t line = dg_line_of(a, band, index);
     dg_int_row row = {
-        .elements = start_of_line(&a->values, part, line),
+        .elements = patch ? patch : start_of_line(&a->values, part, line),
         .dtype = a->values.dtype,
         .depth = part->depth,
         .block_depth = job->products->weight.block_depth,
@@ -146,6 +147,22 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
     if (dg_has_exact_sums(job, job->products)) /* b's zero point meets a less its own */
         total -= (uint32_t)(row.zero_point * row.depth);
     worker->row_totals[index] = (int32_t)total;
+}
+
+/* Patches are gathered a few at a time, into the spare row. */
+static void prepare_band(const dg_worker *worker, const dg_strip *band)
+{
+    enum { AT_ONCE = sizeof(int64_t) };
+    const dg_patches *patches = worker->plan->job->a.patches;
+    const dg_matmul_part *part = band->part;
+
+    for (int64_t row = 0; row < band->rows; row++) {
+        if (patches && row % AT_ONCE == 0)
+            patches->gather(patches->context, part->a_matrix, part->a_row + band->row + row,
+                            dg_min(band->rows - row, AT_ONCE), worker->spare_row);
+        prepare_row(worker, band, row,
+                    patches ? (char *)worker->spare_row + row % AT_ONCE * part->depth : NULL);
+    }
 }
 
 /* ---- Any band ---- */
@@ -186,12 +203,11 @@ void dg_provide_rows(dg_worker *worker, const dg_strip *strip)
 
     if (are_read_in_place(plan)) {
         point_at_values(worker, strip);
+    } else if (plan->format->prepare) {
+        prepare_band(worker, strip);
     } else if (patches && patches->gather) {
         patches->gather(patches->context, strip->part->a_matrix, strip->part->a_row + strip->row,
                         strip->rows, worker->row_buffer);
-    } else if (plan->format->prepare) {
-        for (int64_t row = 0; row < strip->rows; row++)
-            prepare_row(worker, strip, row);
     } else {
         copy_band(worker, strip);
     }
@@ -224,7 +240,7 @@ static int64_t choose_stride(const dg_matmul_plan *plan)
             ? format->prepared_bytes(plan->depth, plan->job->products->weight.block_depth)
             : (plan->depth + 1) * size;
 
-    if (plan->job->a.patches && plan->job->a.patches->gather)
+    if (!format->prepare && plan->job->a.patches && plan->job->a.patches->gather)
         return plan->depth;
     return (dg_ceil_div(bytes, DG_CACHE_LINE) | 1) * DG_CACHE_LINE / size;
 }

@@ -17,6 +17,17 @@
 /* The inputs of the float convolutions. Only FusedConv has those of an epilogue. */
 enum { DG_CONV_X, DG_CONV_W, DG_CONV_BIAS, DG_CONV_RESIDUAL, DG_CONV_ROW };
 
+/* QuantizedConv has all those, and then these. */
+enum {
+    DG_CONV_X_SCALE = DG_CONV_ROW + DG_EPILOGUE_ROWS,
+    DG_CONV_X_ZERO_POINT,
+    DG_CONV_W_SCALE,
+    DG_CONV_W_ZERO_POINT,
+    DG_CONV_Y_SCALE,
+    DG_CONV_Y_ZERO_POINT,
+    DG_CONV_SUM_BIAS,
+};
+
 #define DG_CONV_EPILOGUE_PORTS ((dg_epilogue_ports){DG_CONV_RESIDUAL, DG_CONV_ROW})
 
 /* Fails unless `group` is positive and might divide the weight's first axis. */
@@ -57,6 +68,9 @@ void dg_conv_count_work(const dg_run *run, dg_work *work);
 #define DG_FLOAT_CONV_FUNCTIONS                             \
     .reference = dg_conv_reference, .tuned = dg_conv_tuned, \
     .weight_layout = dg_conv_layout_of_input, .count_work = dg_conv_count_work
+
+/* Makes the spec of a ConvInteger or QLinearConv that of a QuantizedConv, with the same images. */
+void dg_make_quantized_conv(dg_node_spec *spec);
 
 /* Those of ONNX's QLinearConv, and of ONNX Runtime's. */
 // clang-format off

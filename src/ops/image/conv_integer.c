@@ -1,10 +1,9 @@
-/* ConvInteger and QLinearConv: for each image and group, the product of patches and filters. */
-#include "kernels/move/copy.h"
+/* ConvInteger, QLinearConv, and QuantizedConv: their channels-last form, which may also have the
+ * bias and the steps of a FusedConv. */
+#include "kernels/image/conv_int8.h"
 #include "ops/image/conv.h"
 #include "ops/matmul/product.h"
 #include "ops/movement.h"
-
-enum { MIN_BYTES_PER_TASK = 1 << 14 };
 
 /* An operator's `variant`: which input is what. The images are input 0, so 0 stands for none. */
 struct ports {
@@ -17,6 +16,35 @@ struct ports {
 static const struct ports *ports_of(const dg_node *node)
 {
     return node->op->variant;
+}
+
+static const struct ports all_ports = {
+    .x = {DG_CONV_X, DG_CONV_X_ZERO_POINT, DG_CONV_X_SCALE},
+    .w = {DG_CONV_W, DG_CONV_W_ZERO_POINT, DG_CONV_W_SCALE},
+    .y = {0, DG_CONV_Y_ZERO_POINT, DG_CONV_Y_SCALE},
+    .bias = DG_CONV_SUM_BIAS,
+};
+
+void dg_make_quantized_conv(dg_node_spec *spec)
+{
+    const struct ports *from = spec->op->variant, *to = &all_ports;
+    const int moves[][2] = {
+        {from->x.zero_point, to->x.zero_point},
+        {from->x.scale, to->x.scale},
+        {from->w.data, to->w.data},
+        {from->w.zero_point, to->w.zero_point},
+        {from->w.scale, to->w.scale},
+        {from->y.zero_point, to->y.zero_point},
+        {from->y.scale, to->y.scale},
+        {from->bias, to->bias},
+    };
+    const dg_node_spec old = *spec;
+
+    spec->op = &dg_op_quantized_conv;
+    for (int i = 1; i < DG_MAX_PORTS; i++)
+        spec->in[i] = NULL;
+    for (size_t i = 0; i < DG_COUNT(moves); i++)
+        spec->in[moves[i][1]] = moves[i][0] > 0 ? old.in[moves[i][0]] : NULL;
 }
 
 /* ---- Inference ---- */
@@ -43,7 +71,9 @@ static dg_status conv_infer(const dg_infer *infer)
                            ports->y.scale};
     dg_type *y = &infer->out[0].type;
 
-    y->dtype = ports->y.zero_point ? infer->in[ports->y.zero_point].type->dtype : DG_INT32;
+    y->dtype = ports->x.scale && infer->in[ports->x.scale].type ? DG_FLOAT32 : DG_INT32;
+    if (ports->y.zero_point && infer->in[ports->y.zero_point].type)
+        y->dtype = infer->in[ports->y.zero_point].type->dtype;
     if (dg_infer_conv(infer, infer->in[ports->w.data].type,
                       ports->bias ? infer->in[ports->bias].type : NULL) != DG_OK)
         return infer->err->status;
@@ -56,17 +86,33 @@ static dg_status conv_infer(const dg_infer *infer)
     return check_per_channel(infer, ports->w.scale, dg_image_channels(infer->node, y));
 }
 
-/* ---- The weight. Its depth is [taps][input channels], and each tap fills whole steps. ---- */
+static dg_status quantized_conv_infer(const dg_infer *infer)
+{
+    if (conv_infer(infer) != DG_OK ||
+        dg_check_bias(infer, infer->in[DG_CONV_BIAS].type,
+                      dg_image_channels(infer->node, &infer->out[0].type)) != DG_OK)
+        return infer->err->status;
+    return dg_check_epilogue(infer, DG_CONV_EPILOGUE_PORTS);
+}
 
-/* The reference reads a row for each filter. */
-static const dg_weight_format rows_of_filters = {
-    .bits = 8, .panel_width = 1, .step_depth = 1, .column_multiple = 1};
+/* ---- Execution ---- */
+
+/* Only the driver has an epilogue, and float results. */
+static bool is_on_driver(const dg_node *node, const dg_type *w)
+{
+    const dg_filters filters = dg_filters_of(node, w);
+    bool has_epilogue =
+        node->op == &dg_op_quantized_conv && (dg_input(node, DG_CONV_BIAS) || dg_steps_of(node) ||
+                                              dg_output(node, 0)->type.dtype == DG_FLOAT32);
+
+    return dg_type_count(w) > 0 && (has_epilogue || !dg_int8_conv_runs_in_floats(&filters));
+}
 
 static bool weight_layout(const dg_node *node, int input, const dg_kernels *kernels,
                           dg_layout *layout)
 {
     const dg_type *w = &dg_input(node, input)->type;
-    if (input != ports_of(node)->w.data || dg_type_count(w) == 0)
+    if (input != ports_of(node)->w.data || !is_on_driver(node, w))
         return false;
 
     dg_filters filters = dg_filters_of(node, w);
@@ -74,125 +120,102 @@ static bool weight_layout(const dg_node *node, int input, const dg_kernels *kern
     return true;
 }
 
-/* ---- Execution ---- */
-
-struct problem {
-    dg_window window;
-    dg_filters filters;
-    int64_t m, k;
-    dg_matmul job;          /* of one image, with a matrix for each group */
-    dg_patch_source source; /* that image's first group */
-    char *patches;
-};
-
 static dg_matrices terms_of(const dg_run *run, int input, int64_t lines)
 {
     return dg_terms_of_lines(input > 0 ? run->in[input] : NULL, lines);
 }
 
-static bool describe_product(const dg_run *run, const dg_weight_format *format,
-                             struct problem *problem)
+/* With the weight as it is given, and the images channels-last. */
+static bool describe(const dg_run *run, dg_int8_conv *conv, dg_staged_images *images)
 {
     const struct ports *ports = ports_of(run->node);
-    const dg_tensor *w = run->in[ports->w.data];
-    const dg_layout layout = dg_filter_panels(format, w->type.dtype, &problem->filters);
-    int64_t n = problem->filters.outputs;
-    dg_product *product = problem->job.products;
+    const dg_tensor *x = run->in[0], *w = run->in[ports->w.data];
+    const dg_filters filters = dg_filters_of(run->node, &w->type);
+    const int64_t n = filters.outputs, channels = filters.groups * n;
+    if (!dg_stage_images(run, images))
+        return false;
 
-    *product = (dg_product){
-        .weight = {dg_dense_matrices(dg_as_packed(run, w, &layout, NULL), w->type.dtype, n,
-                                     problem->k, true),
-                   terms_of(run, ports->w.scale, n), terms_of(run, ports->w.zero_point, n), n},
-        .sum_bias = terms_of(run, ports->bias, n),
-        .epilogue = {.alpha = 1},
-        .c_code = dg_code_of_result(run, ports->y.scale, ports->y.zero_point),
-        .c_stride = n,
+    *conv = (dg_int8_conv){
+        .window = dg_window_of(run->node, &x->type, &w->type, &run->out[0]->type),
+        .filters = filters,
+        .x = {{images->x, x->type.dtype},
+              terms_of(run, ports->x.scale, 1),
+              terms_of(run, ports->x.zero_point, 1)},
+        .product = {.weight = {{w->data, w->type.dtype},
+                               terms_of(run, ports->w.scale, n),
+                               terms_of(run, ports->w.zero_point, n),
+                               n},
+                    .sum_bias = terms_of(run, ports->bias, n),
+                    .epilogue = {.alpha = 1, .residual_stride = channels},
+                    .c = images->y,
+                    .c_code = dg_code_of_result(run, run->in[ports->y.scale] ? ports->y.scale : 0,
+                                                ports->y.zero_point),
+                    .c_stride = channels},
+        .next_weight = run->next_weight,
     };
-    if (format != &rows_of_filters && problem->k > 0)
-        dg_matrices_set_packed(&product->weight.codes, &layout, 1);
-    return product->weight.codes.data != NULL;
+    return run->node->op != &dg_op_quantized_conv ||
+           (dg_input_as_float32(run, DG_CONV_BIAS, &conv->product.epilogue.bias) == DG_OK &&
+            dg_load_epilogue(run, DG_CONV_EPILOGUE_PORTS, &conv->product.epilogue));
 }
 
-static bool describe(const dg_run *run, bool is_tuned, struct problem *problem)
+/* A group at a time: the product of all its patches, and of its filters as rows of the same order.
+ */
+static bool multiply_patches(const dg_run *run, const dg_int8_conv *conv)
 {
-    const struct ports *ports = ports_of(run->node);
-    const dg_type *x = &run->in[0]->type, *w = &run->in[ports->w.data]->type;
-    const dg_weight_format *format =
-        is_tuned ? dg_filter_format(run->machine->kernels, w->dtype) : &rows_of_filters;
-    const dg_filters filters = dg_filters_of(run->node, w);
-    const dg_matrices zero_point = terms_of(run, ports->x.zero_point, 1);
+    static const dg_weight_format as_rows = {
+        .bits = 8, .panel_width = 1, .step_depth = 1, .column_multiple = 1};
+    const dg_filters *filters = &conv->filters;
+    const dg_tensor *w = run->in[ports_of(run->node)->w.data];
+    const dg_layout layout = dg_filter_panels(&as_rows, w->type.dtype, filters);
+    const int64_t m = conv->window.images * dg_window_places(&conv->window);
+    const int64_t k = filters->taps * filters->inputs;
+    const uint8_t *zero_point = conv->x.zero_points.data;
+    char *patches = dg_run_scratch_matrix(run, m, (size_t)k);
+    dg_matmul job = {DG_INT8, conv->x, {conv->product}, 1, .n_parts = 1};
 
-    problem->window = dg_window_of(run->node, x, w, &run->out[0]->type);
-    problem->filters = filters;
-    problem->source = (dg_patch_source){
-        .pixel_bytes = filters.groups * filters.inputs,
-        .wanted_bytes = filters.inputs,
-        .tap_bytes = dg_round_up(filters.inputs, format->step_depth),
-        .padding = zero_point.dtype ? *(const uint8_t *)zero_point.data : 0,
-    };
-    problem->m = dg_window_places(&problem->window);
-    problem->k = filters.taps * problem->source.tap_bytes;
-    problem->patches = dg_run_scratch_matrix(run, filters.groups * problem->m, (size_t)problem->k);
-    problem->job = (dg_matmul){
-        .arithmetic = DG_INT8,
-        .a = {dg_dense_matrices(problem->patches, x->dtype, problem->m, problem->k, true),
-              terms_of(run, ports->x.scale, 1), zero_point},
-        .n_products = 1,
-    };
-    return problem->patches && describe_product(run, format, problem) &&
-           dg_matmul_set_batch(&problem->job, DG_MATMUL_PAIRS(filters.groups), problem->m,
-                               problem->k, run->machine->scratch);
-}
+    job.a.values = (dg_matrices){patches, conv->x.values.dtype, 0, 1, k};
+    job.products->weight.codes = dg_dense_matrices(dg_as_packed(run, w, &layout, NULL),
+                                                   w->type.dtype, filters->outputs, k, true);
+    if (!patches || !job.products->weight.codes.data)
+        return false;
+    for (int64_t group = 0; group < filters->groups; group++) {
+        dg_patch_source source = {(const char *)conv->x.values.data + group * filters->inputs,
+                                  filters->groups * filters->inputs, filters->inputs,
+                                  filters->inputs, zero_point ? *zero_point : 0};
 
-/* The rows are counted through the groups. */
-static void gather_rows(void *context, int64_t begin, int64_t end, int worker)
-{
-    const struct problem *problem = context;
-    int64_t n_places = problem->m;
-
-    (void)worker;
-    for (int64_t row = begin, count; row < end; row += count) {
-        dg_patch_source source = problem->source;
-        source.data = (const char *)source.data + row / n_places * source.wanted_bytes;
-        count = dg_min(end - row, n_places - row % n_places);
-        dg_gather_patches(&problem->window, &source, row % n_places, count,
-                          problem->patches + row * problem->k);
+        dg_gather_patches(&conv->window, &source, 0, m, patches);
+        job.parts = &(dg_matmul_part){0, group, 0, m, 0, group * filters->outputs, .depth = k};
+        if (!dg_matmul_reference(run->machine, &job))
+            return false;
     }
+    return true;
 }
 
-/* The products are [images][groups][places][outputs]. */
-static void deliver(const dg_run *run, const struct problem *problem, const void *products)
+static bool run_kernels(const dg_run *run, dg_int8_conv *conv)
 {
-    dg_type matrices = {
-        run->out[0]->type.dtype,
-        3,
-        {problem->window.images * problem->filters.groups, problem->filters.outputs, problem->m}};
+    const int input = ports_of(run->node)->w.data;
+    const dg_tensor *w = run->in[input];
+    if (dg_type_count(&w->type) == 0)
+        return multiply_patches(run, conv);
+    if (!is_on_driver(run->node, &w->type))
+        return dg_int8_conv_run_in_floats(run->machine, conv);
 
-    dg_reorder_channels(run, &matrices, DG_COPY_FROM, run->out[0]->data, products);
+    const dg_layout layout = dg_filter_panels(
+        dg_filter_format(run->machine->kernels, w->type.dtype), w->type.dtype, &conv->filters);
+    conv->product.weight.codes.data = dg_as_packed(run, w, &layout, NULL);
+    return conv->product.weight.codes.data && dg_int8_conv_run(run->machine, conv);
 }
 
 static dg_status convolve(const dg_run *run, bool is_tuned)
 {
-    const dg_team *team = &run->machine->team;
-    struct problem problem;
+    dg_int8_conv conv;
     dg_staged_images images;
-    if (!describe(run, is_tuned, &problem))
-        return dg_run_lacks_scratch(run);
-    if (!dg_stage_images(run, &images))
-        return run->err->status;
 
-    int64_t x_bytes = dg_window_pixels(&problem.window) * problem.source.pixel_bytes;
-    int64_t y_bytes = (int64_t)dg_type_bytes(&run->out[0]->type) / problem.window.images;
-    for (int64_t image = 0; image < problem.window.images; image++) {
-        problem.source.data = (const char *)images.x + image * x_bytes;
-        problem.job.products->c = (char *)images.y + image * y_bytes;
-        dg_parallel_ranges(team, problem.filters.groups * problem.m,
-                           MIN_BYTES_PER_TASK / dg_max(problem.k, 1), gather_rows, &problem);
-        if (!(is_tuned ? dg_matmul_run : dg_matmul_reference)(run->machine, &problem.job))
-            return dg_run_lacks_scratch(run);
-    }
-    deliver(run, &problem, images.y);
-    return DG_OK;
+    if (!describe(run, &conv, &images))
+        return run->err->status;
+    if (!(is_tuned ? run_kernels(run, &conv) : multiply_patches(run, &conv)))
+        return dg_run_lacks_scratch(run);
+    return dg_deliver_images(run, &images);
 }
 
 static dg_status conv_reference(const dg_run *run)
@@ -240,6 +263,34 @@ const dg_op_def dg_op_qlinear_conv = {
                                      .y = {.zero_point = 7, .scale = 6},
                                      .bias = 8},
     .infer = conv_infer,
+    .reference = conv_reference,
+    .tuned = conv_tuned,
+    .weight_layout = weight_layout,
+    .count_work = count_products,
+};
+
+const dg_op_def dg_op_quantized_conv = {
+    .name = "QuantizedConv",
+    .domain = DG_DOMAIN_CPU,
+    .summary = "FusedConv of 8-bit operands. The result is int32 without scales, and quantised if "
+               "it has its own",
+    .since_opset = 1,
+    .inputs = {{"x", DG_TYPES_8BIT_INT, 'X'},
+               {"w", DG_TYPES_8BIT_INT, 'W'},
+               {"bias", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+               DG_RESIDUAL_PORT,
+               DG_ROW_PORTS,
+               {"x_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+               {"x_zero_point", DG_TYPES_8BIT_INT, 'X', DG_OPTIONAL},
+               {"w_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+               {"w_zero_point", DG_TYPES_8BIT_INT, 'W', DG_OPTIONAL},
+               {"y_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+               {"y_zero_point", DG_TYPES_8BIT_INT, .flags = DG_OPTIONAL},
+               {"sum_bias", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}},
+    .outputs = {{"y", DG_TYPES_8BIT_INT | DG_TYPE(DG_INT32) | DG_TYPE(DG_FLOAT32)}},
+    .attrs = {DG_CONV_ATTRS, DG_STEPS_ATTR},
+    .variant = &all_ports,
+    .infer = quantized_conv_infer,
     .reference = conv_reference,
     .tuned = conv_tuned,
     .weight_layout = weight_layout,

@@ -202,7 +202,7 @@ static void place_points(const struct problem *problem, dg_place place, int64_t 
 }
 
 static void sample_patches(const void *context, int64_t group, int64_t first_row, int64_t rows,
-                           float *to)
+                           void *to)
 {
     const struct problem *problem = context;
     const dg_dim *x = problem->run->in[X]->type.dims;
@@ -215,7 +215,7 @@ static void sample_patches(const void *context, int64_t group, int64_t first_row
         int64_t left_in_image = problem->places - (first_row + done) % problem->places;
 
         job.count = dg_min(dg_min(rows - done, left_in_image), DG_BILINEAR_POINTS);
-        job.y = to + done * job.y_stride;
+        job.y = (float *)to + done * job.y_stride;
         for (int64_t tap = 0; tap < filters->taps; tap++) {
             for (int64_t channel = first; channel < end; channel += job.channels) {
                 int64_t offset_group = channel / problem->offset_channels;

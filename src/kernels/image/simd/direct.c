@@ -2,6 +2,8 @@
  * in registers. A tile that overhangs the block computes its last row, or filter, several times. */
 #include "kernels/image/simd/direct.h"
 
+#include "kernels/simd/loop.h"
+
 enum { MOST_ROWS = DG_MOST_DIRECT_ROWS, MOST_FILTERS = 4 };
 
 DG_INLINE void begin_tile(const dg_direct_block *block, const dg_direct_row *tile, int rows,
@@ -172,10 +174,21 @@ static void multiply_by_groups(const dg_direct_block *block)
     }
 }
 
+static void rescale(float *sums, int64_t rows, int64_t columns, const uint32_t *addends,
+                    const float *scales)
+{
+    for (float *row = sums; row < sums + rows * columns; row += columns) {
+        DG_VECTORISE
+        for (int64_t i = 0; i < columns; i++)
+            row[i] = (float)(int32_t)((uint32_t)(int32_t)row[i] + addends[i]) * scales[i];
+    }
+}
+
 const dg_direct_kernels DG_PER_ISA(dg_direct_kernels) = {
     .lanes = DG_LANES,
     .multiply = {[DG_LANES_OF_OUTPUTS] = multiply_by_outputs,
                  [DG_LANES_OF_INPUTS] = multiply_by_inputs,
                  [DG_LANES_OF_GROUPS] = multiply_by_groups},
     .find_slide = DG_PER_ISA(dg_find_slide),
+    .rescale = rescale,
 };
