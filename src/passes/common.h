@@ -77,6 +77,8 @@ void dg_absorb_transpose(dg_edit *edit, dg_node *node, int input, const char *pe
 /* Whether it is a DequantizeLinear that dequantize-late moves into or behind each of its readers.
  */
 bool dg_is_dequantised_late(const dg_node *node, const dg_settings *settings);
+/* Whether quantized-conv moves this DequantizeLinear into each of its readers. */
+bool dg_is_filter_of_integers(const dg_node *dequantise);
 
 /* Adds a node whose first output takes the place of the root's. */
 void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *spec);

@@ -80,7 +80,8 @@ static double real_result(const dg_matmul *job, const dg_product *product, struc
     }
     if (job->arithmetic == DG_FLOAT64)
         return sum;
-    return dg_apply_epilogue(&product->epilogue, sum, at.part->c_row + at.row, at.column);
+    return dg_apply_epilogue(&product->epilogue, sum, at.part->c_row + at.row,
+                             at.part->c_column + at.column);
 }
 
 static void compute_element(const dg_matmul *job, const dg_product *product, struct place at)

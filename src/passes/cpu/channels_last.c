@@ -1,7 +1,7 @@
 /* Each rewrite makes a node work on channels-last images, and transposes its result back. The nodes
  * are visited in order, so those Transposes sink through a network until something needs them. */
 #include "graph/model.h"
-#include "ops/sharding.h"
+#include "ops/image/conv.h"
 #include "passes/common.h"
 #include "passes/passes.h"
 #include "tensor/element.h"
@@ -125,6 +125,8 @@ static const dg_op_def *channels_last_form(const dg_op_def *op)
     static const dg_op_def *const forms[][2] = {
         {&dg_op_conv, &dg_op_fused_conv},
         {&dg_op_conv_transpose, &dg_op_fused_conv},
+        {&dg_op_conv_integer, &dg_op_quantized_conv},
+        {&dg_op_qlinear_conv, &dg_op_quantized_conv},
         {&dg_op_max_pool, &dg_op_channels_last_max_pool},
         {&dg_op_average_pool, &dg_op_channels_last_average_pool},
     };
@@ -168,6 +170,8 @@ static void move_window(dg_edit *edit, const dg_node *node)
     const bool is_planar = is_stem(node);
     dg_node_spec spec = is_planar ? dg_spec_of(node) : with_moved_images(edit, node);
 
+    if (channels_last_form(node->op) == &dg_op_quantized_conv)
+        dg_make_quantized_conv(&spec);
     spec.op = channels_last_form(node->op);
     if (is_planar)
         dg_spec_set_attr(&spec, (dg_attr)DG_INT("planar", 1));

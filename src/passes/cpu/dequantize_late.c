@@ -144,6 +144,8 @@ bool dg_is_dequantised_late(const dg_node *node, const dg_settings *settings)
 {
     if (node->op != &dg_op_dequantize_linear)
         return false;
+    if (dg_is_filter_of_integers(node))
+        return true;
     if (is_narrow_weight(node, 3))
         return !settings->expert_dtype && only_experts_read(node);
     return is_narrow_weight(node, 2) && only_products_read(node, node->outputs[0], false);

@@ -52,7 +52,7 @@ bool dg_is_filter_of_integers(const dg_node *dequantise)
             !suits_integers(conv, dequantise))
             return false;
     }
-    return true;
+    return dg_output(dequantise, 0)->uses != NULL;
 }
 
 /* ---- The operands of a convolution ---- */

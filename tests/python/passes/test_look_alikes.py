@@ -63,7 +63,7 @@ GENERATORS = {
     networks.scaled_conv: {"conv-constants": "batch-norm arithmetic"},
     networks.activated_conv: {"conv-epilogue": "steps"},
     networks.image_operators: {
-        "channels-last": "window elementwise concat pad global-pool mean transpose"
+        "channels-last": "window elementwise concat slice-or-pad global-pool reduction transpose"
     },
     networks.dynamic_product: {"quantized-matmul": "integer", "matmul-quantize": "dynamic"},
     networks.dequantised_operand: {"dequantize-late": "both weight table"},
