@@ -87,7 +87,7 @@ static double real_result(const dg_matmul *job, const dg_product *product, struc
 static void compute_element(const dg_matmul *job, const dg_product *product, struct place at)
 {
     dg_dtype dtype = product->c_code.dtype;
-    int64_t index = (at.part->c_row + at.row) * product->c_stride + at.column;
+    int64_t index = (at.part->c_row + at.row) * product->c_stride + at.part->c_column + at.column;
 
     if (dg_dtype_in(dtype, DG_TYPES_INTEGER) && dg_dtype_bits(dtype) > 8) {
         dg_store_int(dtype, product->c, index, (int64_t)sum_integers(&job->a, product, at));
