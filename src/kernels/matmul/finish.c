@@ -167,15 +167,21 @@ void dg_end_strip(const dg_worker *worker, const dg_strip *strip)
 
     dg_finish_tile(&finish->epilogue, &(dg_result_tile){finish->c, finish->c_stride,
                                                         .rows = strip->rows, strip->width});
-    for (int64_t row = 0; finish->c == worker->sums && !finish->rounded && row < strip->rows;
-         row++) {
-        const void *results = dg_element_at(dtype, worker->sums, row * plan->strip_width);
-        void *to = place_in_c(strip, row_in_c(strip) + row);
+    if (finish->c != worker->sums || finish->rounded)
+        return;
 
-        if (dg_dtype_bits(product->c_code.dtype) == 8)
-            plan->kernels->quantize->encode(product->c_code, results, strip->width, to);
+    const int64_t bits = dg_dtype_bits(product->c_code.dtype);
+    const int64_t results_pitch = plan->strip_width * dg_dtype_bits(dtype) / 8;
+    const char *results = worker->sums;
+    char *to = place_in_c(strip, row_in_c(strip));
+    for (int64_t row = 0; row < strip->rows; row++) {
+        if (bits == 8)
+            plan->kernels->quantize->encode(product->c_code, (const float *)results, strip->width,
+                                            to);
         else
             dg_convert_line(plan, dtype, results, product->c_code.dtype, to, strip->width);
+        results += results_pitch;
+        to += product->c_stride * bits / 8;
     }
 }
 

@@ -44,6 +44,7 @@ TABLES = {
     "swish": elementwise.SWISH,
     "channels-last": conv.CHANNELS_LAST,
     "channels-last conv-epilogue": conv.CONV_EPILOGUE,
+    "channels-last conv-epilogue quantized-conv": conv.QUANTIZED_CONV,
     "attention": lowering.ATTENTION + decoder.ATTENTION,
     "rotary": decoder.ROTARY,
     "cache-append": decoder.CACHE_APPEND,

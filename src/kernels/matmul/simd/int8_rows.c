@@ -36,11 +36,15 @@ int64_t DG_PER_EXTENSION(dg_int8_row_bytes)(int64_t depth, int64_t block_depth)
 
 static uint32_t add_lanes(dg_ivec x)
 {
+#if defined(DG_SIMD_AVX512) /* GCC would go through memory */
+    uint32_t total = (uint32_t)_mm512_reduce_add_epi32((__m512i)x);
+#else
     uint32_t total = 0;
 
 #pragma omp simd reduction(+ : total)
     for (int lane = 0; lane < DG_LANES; lane++)
         total += x[lane];
+#endif
     return total;
 }
 
@@ -146,14 +150,14 @@ static uint32_t fill_words(const struct source *source, dg_prepared_row *row)
     return of_outliers;
 }
 
-/* For a row that is whole vectors of words already. */
-static uint32_t copy_words(const void *elements, dg_prepared_row *row)
+/* For a row that is whole vectors of words already, but for their sign bits. */
+static uint32_t copy_words(const void *elements, uint32_t flip, dg_prepared_row *row)
 {
     uint32_t *words = row->words;
     dg_ivec totals = {0};
 
     for (int64_t index = 0, end = row->depth / DG_WORD; index < end; index += DG_LANES) {
-        dg_ivec x = dg_ivec_load((const char *)elements + index * DG_WORD);
+        dg_ivec x = dg_ivec_load((const char *)elements + index * DG_WORD) ^ flip;
 
         dg_ivec_store(words + index, x);
         totals += dg_ivec_dot((dg_ivec){0}, dg_ivec_broadcast(0x01010101), x);
@@ -251,9 +255,15 @@ int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepa
     to->starts = (dg_group_start *)(to->words + count_words(row->depth));
     to->squares = (uint16_t *)(to->starts + count_groups(row->depth));
     to->outliers = (dg_outlier *)(to->squares + count_groups(row->depth));
-    if (!DG_DOT_MAY_SATURATE && row->dtype == DG_INT8 && row->zero_point == 0 &&
-        row->depth % ((int64_t)WHOLE_VECTORS * DG_WORD) == 0)
-        return (int32_t)copy_words(row->elements, to);
+    /* Codes that start at their zero point, as after a ReLU, would mostly get this offset anyway.
+     */
+    bool is_lifted = DG_INT8_STEP == DG_WORD && source.zero == 0 && row->band_rows >= MANY_ROWS;
+    if (!DG_DOT_MAY_SATURATE && row->dtype != DG_FLOAT32 && (source.zero == 128 || is_lifted) &&
+        row->depth % ((int64_t)WHOLE_VECTORS * DG_WORD) == 0) {
+        to->offset = 128 - source.zero;
+        return (int32_t)(copy_words(row->elements, dg_sign_flip(row->dtype, false), to) +
+                         (uint32_t)((row->zero_point + to->offset) * row->depth));
+    }
     if (DG_INT8_STEP == DG_WORD && row->dtype != DG_FLOAT32 && source.zero != 128 && row->depth > 0)
         to->offset = choose_offset(&source, row->band_rows);
     source.zero += to->offset;

@@ -1,7 +1,10 @@
 """Tables for the passes around convolutions."""
 
+import numpy as np
+
 from helpers.support import randn
 from passes.pass_cases import Case
+from passes.tables.quantised import codes
 
 X = "float[B,5,S,6] x"
 WEIGHTS = {
@@ -183,4 +186,56 @@ CONV_CONSTANTS = [
         inputs=f"{X}, float[5] fed",
     ),
     row("read elsewhere", f"{CONV}; y = Mul(c, 2)", refused="private", outputs="y, c"),
+]
+
+
+def quantised(name, body, left=None, refused="", *, filters=(32, 16, 3, 3), **keywords):
+    """Scales are powers of two, so that the reference's float sums are exact, and round alike."""
+    n = filters[0]
+    weights = {
+        "w": codes(*filters, dtype=np.int8) // 8,
+        "ws": np.exp2(-8 - np.arange(n, dtype=np.float32) % 3),
+        "wz": codes(n, dtype=np.int8) // 32,
+        "b": np.arange(n, dtype=np.float32) / 8,
+        "xz": np.uint8(100),
+        "yz": np.int8(-3),
+    }
+    return Case(name, "float[B,16,S,6] x", body, left, refused, weights=weights, **keywords)
+
+
+ROUNDED = "q = QuantizeLinear(x, 0.03125, xz); a = DequantizeLinear(q, 0.03125, xz);"
+QDQ = f"{ROUNDED} f = DequantizeLinear<axis=0>(w, ws, wz); c = Conv<pads=[1,0,1,2]>(a, f, b);"
+IN_INTEGERS = "QuantizeLinear Transpose QuantizedConv Transpose"
+ADDENDS = f"{ROUNDED} r = QuantizeLinear(x, 0.07, yz); d = DequantizeLinear(r, 0.07, yz);"
+
+QUANTIZED_CONV = [
+    quantised("float result", f"{QDQ} y = Neg(c)", IN_INTEGERS),
+    quantised("quantised result", f"{QDQ} y = QuantizeLinear(c, 0.125, yz)", IN_INTEGERS),
+    quantised("steps", f"{QDQ} r = Relu(c); y = QuantizeLinear(r, 0.0625, yz)", IN_INTEGERS),
+    quantised(
+        "a result that is read elsewhere",
+        f"{QDQ} y = QuantizeLinear(c, 0.125, yz)",
+        f"{IN_INTEGERS} QuantizeLinear Transpose",
+        "private",
+        outputs="y, c",
+    ),
+    quantised(
+        "a result with a scale for each channel",
+        f"{QDQ} y = QuantizeLinear(c, ws, wz)",
+        f"{IN_INTEGERS} QuantizeLinear",
+    ),
+    quantised("few outputs", f"{QDQ} y = Neg(c)", filters=(8, 16, 3, 3)),
+    quantised(
+        "a scale for each input channel",
+        f"{ROUNDED} s = Slice(ws, [0], [16]); f = DequantizeLinear<axis=1>(w, s); y = Conv(a, f)",
+    ),
+    quantised(
+        "sum",
+        f"{ADDENDS} s = Add(a, d); y = QuantizeLinear(s, 0.05, yz)",
+        "QuantizeLinear QuantizeLinear QuantizedAdd",
+    ),
+    quantised(
+        "a sum that broadcasts",
+        f"{ROUNDED} d = DequantizeLinear(yz, 0.5, yz); s = Add(a, d); y = QuantizeLinear(s, 0.05, yz)",
+    ),
 ]
