@@ -236,6 +236,7 @@ QUANTIZED_CONV = [
     ),
     quantised(
         "a sum that broadcasts",
-        f"{ROUNDED} d = DequantizeLinear(yz, 0.5, yz); s = Add(a, d); y = QuantizeLinear(s, 0.05, yz)",
+        f"{ROUNDED} d = DequantizeLinear(yz, 0.5, yz); s = Add(a, d);"
+        "y = QuantizeLinear(s, 0.05, yz)",
     ),
 ]
