@@ -143,7 +143,8 @@ static bool is_window(const dg_node *node)
     const dg_op_def *form = channels_last_form(node->op);
     const dg_value *x = form ? dg_input(node, 0) : NULL;
 
-    return x && dg_dtype_in(x->type.dtype, form->inputs[0].dtypes) && x->type.rank == rank_of(node);
+    return x && dg_dtype_in(x->type.dtype, form->inputs[0].dtypes & ~DG_TYPES_HALF) &&
+           x->type.rank == rank_of(node);
 }
 
 /* A pool is as fast in either order, so it keeps the one that it finds. */
