@@ -150,8 +150,9 @@ static bool is_window(const dg_node *node)
 /* A pool is as fast in either order, so it keeps the one that it finds. */
 static bool window_moves(const dg_node *node)
 {
-    return is_window(node) && (channels_last_form(node->op) == &dg_op_fused_conv ||
-                               has_channels_last_copy(dg_input(node, 0)));
+    bool is_pool = node->op == &dg_op_max_pool || node->op == &dg_op_average_pool;
+
+    return is_window(node) && (!is_pool || has_channels_last_copy(dg_input(node, 0)));
 }
 
 /* A network's first layer reads its few planes where they are. */
