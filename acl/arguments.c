@@ -20,6 +20,15 @@ static bool look_up(struct plan *plan, enum kind kind, const char *name, const v
     return plan_is_ok(plan);
 }
 
+/* 0 for a handle that look_up will refuse. */
+static uint64_t count_of(enum kind kind, const void *handle)
+{
+    size_t size = 0;
+
+    registry_size(kind, handle, &size);
+    return size / element_size(kind);
+}
+
 /* The descriptor has been checked, so this cannot overflow. */
 static int64_t last_position(const dg_descriptor *view)
 {
@@ -136,16 +145,17 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
 struct tensor read_list(struct plan *plan, const char *name, const aclTensorList *handle,
                         unsigned flags)
 {
-    struct tensor_list list = {0};
+    const aclTensor *first = NULL;
+    uint64_t count = count_of(KIND_TENSOR_LIST, handle);
 
-    if (!look_up(plan, KIND_TENSOR_LIST, name, handle, flags, &list))
+    if (!look_up(plan, KIND_TENSOR_LIST, name, handle, flags, count == 1 ? &first : NULL))
         return (struct tensor){name};
-    if (list.count > 1 || (list.count == 0 && !(flags & OPTIONAL))) {
+    if (count > 1 || (count == 0 && !(flags & OPTIONAL))) {
         plan_fail(plan, ACLNN_ERR_PARAM_INVALID, "%s has %" PRIu64 " tensors, but must have one",
-                  name, list.count);
+                  name, count);
         return (struct tensor){name};
     }
-    return read_tensor(plan, name, list.first, flags);
+    return read_tensor(plan, name, first, flags);
 }
 
 struct tensor read_scalar(struct plan *plan, const char *name, const aclScalar *handle)
@@ -161,13 +171,15 @@ struct tensor read_scalar(struct plan *plan, const char *name, const aclScalar *
     return (struct tensor){name, {.dtype = scalar.dtype}, .data = copy};
 }
 
-struct int_array read_int_array(struct plan *plan, const char *name, const aclIntArray *handle,
-                                unsigned flags)
+struct array read_array(struct plan *plan, enum kind kind, const char *name, const void *handle,
+                        unsigned flags)
 {
-    struct int_array array = {0};
+    uint64_t count = count_of(kind, handle);
+    void *copy = count > 0 ? plan_allocate(plan, count * element_size(kind)) : NULL;
 
-    look_up(plan, KIND_INT_ARRAY, name, handle, flags, &array);
-    return array;
+    if (!look_up(plan, kind, name, handle, flags, copy))
+        return (struct array){0};
+    return (struct array){count, {copy}};
 }
 
 void refuse_tensor(struct plan *plan, struct tensor tensor)

@@ -1,6 +1,5 @@
 #include "descriptors.h"
 
-#include "registry.h"
 #include "status.h"
 
 #include <inttypes.h>
@@ -17,9 +16,9 @@ static void *create(const char *function, enum kind kind, const void *contents, 
 }
 
 static aclnnStatus destroy(const char *function, enum kind kind, const char *name,
-                           const void *handle, void *contents)
+                           const void *handle)
 {
-    if (handle && !registry_remove(kind, handle, contents))
+    if (handle && !registry_remove(kind, handle, NULL))
         return fail_on_handle(function, ACLNN_ERR_PARAM_INVALID, name);
     return ACLNN_SUCCESS;
 }
@@ -132,10 +131,10 @@ aclTensor *aclCreateTensor(const int64_t *viewDims, uint64_t viewDimsNum, aclDat
 
 aclnnStatus aclDestroyTensor(const aclTensor *tensor)
 {
-    return destroy(__func__, KIND_TENSOR, "tensor", tensor, NULL);
+    return destroy(__func__, KIND_TENSOR, "tensor", tensor);
 }
 
-/* ---- Scalars, arrays and lists ---- */
+/* ---- Scalars ---- */
 
 aclScalar *aclCreateScalar(void *value, aclDataType dataType)
 {
@@ -153,54 +152,99 @@ aclScalar *aclCreateScalar(void *value, aclDataType dataType)
 
 aclnnStatus aclDestroyScalar(const aclScalar *scalar)
 {
-    return destroy(__func__, KIND_SCALAR, "scalar", scalar, NULL);
+    return destroy(__func__, KIND_SCALAR, "scalar", scalar);
+}
+
+/* ---- Arrays and lists ---- */
+
+size_t element_size(enum kind kind)
+{
+    switch (kind) {
+    case KIND_INT_ARRAY:
+        return sizeof(int64_t);
+    case KIND_FLOAT_ARRAY:
+        return sizeof(float);
+    case KIND_BOOL_ARRAY:
+        return sizeof(bool);
+    default:
+        return sizeof(void *);
+    }
+}
+
+static void *create_array(const char *function, enum kind kind, const void *values, uint64_t count)
+{
+    if (!has_values(function, "value", values, count))
+        return NULL;
+    if (count > PTRDIFF_MAX / 2 / element_size(kind)) {
+        fail(function, ACLNN_ERR_INNER, "out of memory for a size of %" PRIu64, count);
+        return NULL;
+    }
+    return create(function, kind, values, count * element_size(kind));
+}
+
+static aclnnStatus destroy_list(const char *function, enum kind kind, enum kind member_kind,
+                                const void *list)
+{
+    size_t size = 0;
+
+    registry_size(kind, list, &size);
+    const void **members = malloc(size + 1);
+    if (!members)
+        return fail(function, ACLNN_ERR_INNER, "out of memory");
+
+    bool is_live = registry_read(kind, list, members);
+    for (size_t i = 0; is_live && i < size / sizeof *members; i++)
+        registry_remove(member_kind, members[i], NULL); /* it may be gone already */
+    free(members);
+    return destroy(function, kind, "list", list);
 }
 
 aclIntArray *aclCreateIntArray(const int64_t *value, uint64_t size)
 {
-    struct int_array array = {size};
-
-    if (!has_values(__func__, "value", value, size))
-        return NULL;
-    for (size_t i = 0; i < size && i < COUNT(array.values); i++)
-        array.values[i] = value[i];
-    return create(__func__, KIND_INT_ARRAY, &array, sizeof array);
+    return create_array(__func__, KIND_INT_ARRAY, value, size);
 }
 
 aclnnStatus aclDestroyIntArray(const aclIntArray *array)
 {
-    return destroy(__func__, KIND_INT_ARRAY, "array", array, NULL);
+    return destroy(__func__, KIND_INT_ARRAY, "array", array);
+}
+
+aclFloatArray *aclCreateFloatArray(const float *value, uint64_t size)
+{
+    return create_array(__func__, KIND_FLOAT_ARRAY, value, size);
+}
+
+aclnnStatus aclDestroyFloatArray(const aclFloatArray *array)
+{
+    return destroy(__func__, KIND_FLOAT_ARRAY, "array", array);
+}
+
+aclBoolArray *aclCreateBoolArray(const bool *value, uint64_t size)
+{
+    return create_array(__func__, KIND_BOOL_ARRAY, value, size);
+}
+
+aclnnStatus aclDestroyBoolArray(const aclBoolArray *array)
+{
+    return destroy(__func__, KIND_BOOL_ARRAY, "array", array);
 }
 
 aclTensorList *aclCreateTensorList(const aclTensor *const *value, uint64_t size)
 {
-    struct tensor_list list = {size};
-
-    if (!has_values(__func__, "value", value, size))
-        return NULL;
-    if (size > 0) {
-        list.members = calloc(size, sizeof *list.members);
-        if (!list.members) {
-            fail(__func__, ACLNN_ERR_INNER, "out of memory for %" PRIu64 " tensors", size);
-            return NULL;
-        }
-        memcpy(list.members, value, size * sizeof *list.members);
-        list.first = value[0];
-    }
-
-    aclTensorList *handle = create(__func__, KIND_TENSOR_LIST, &list, sizeof list);
-    if (!handle)
-        free(list.members);
-    return handle;
+    return create_array(__func__, KIND_TENSOR_LIST, value, size);
 }
 
 aclnnStatus aclDestroyTensorList(const aclTensorList *list)
 {
-    struct tensor_list removed = {0};
-    aclnnStatus status = destroy(__func__, KIND_TENSOR_LIST, "list", list, &removed);
+    return destroy_list(__func__, KIND_TENSOR_LIST, KIND_TENSOR, list);
+}
 
-    for (uint64_t i = 0; i < removed.count; i++)
-        registry_remove(KIND_TENSOR, removed.members[i], NULL); /* it may be gone already */
-    free(removed.members);
-    return status;
+aclScalarList *aclCreateScalarList(const aclScalar *const *value, uint64_t size)
+{
+    return create_array(__func__, KIND_SCALAR_LIST, value, size);
+}
+
+aclnnStatus aclDestroyScalarList(const aclScalarList *list)
+{
+    return destroy_list(__func__, KIND_SCALAR_LIST, KIND_SCALAR, list);
 }

@@ -4,6 +4,7 @@
 
 #include "aclnn/aclnn_base.h"
 #include "dougong/operator.h"
+#include "registry.h"
 
 /* Also an operand of a plan, which may be a temporary. An absent one has no dtype. */
 struct tensor {
@@ -19,16 +20,21 @@ struct scalar {
     char bytes[16];
 };
 
-struct int_array {
+/* A copy of an array or list. */
+struct array {
     uint64_t count;
-    int64_t values[DG_MAX_RANK]; /* the first ones: no call reads more than a shape */
+    union {
+        const void *data;
+        const int64_t *ints;
+        const float *floats;
+        const bool *bools;
+        const aclTensor *const *tensors;
+        const aclScalar *const *scalars;
+    };
 };
 
-struct tensor_list {
-    uint64_t count;
-    const aclTensor *first;    /* NULL if it is empty */
-    const aclTensor **members; /* only for whoever removes it from the registry */
-};
+/* The size of an element of an array or list of this kind. */
+size_t element_size(enum kind kind);
 
 /* FRACTAL_NZ, or one of its variants. */
 bool is_nz(dg_format format);

@@ -52,8 +52,9 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
 struct tensor read_list(struct plan *plan, const char *name, const aclTensorList *handle,
                         unsigned flags);
 struct tensor read_scalar(struct plan *plan, const char *name, const aclScalar *handle);
-struct int_array read_int_array(struct plan *plan, const char *name, const aclIntArray *handle,
-                                unsigned flags);
+/* Any array or list. The copy lives as long as the executor; an absent one is empty. */
+struct array read_array(struct plan *plan, enum kind kind, const char *name, const void *handle,
+                        unsigned flags);
 /* What read_tensor checks: the descriptor, and that it lies within its allocation. */
 void check_tensor(struct plan *plan, const char *name, const struct tensor *tensor, unsigned flags);
 /* For an optional argument that Dougong does not implement. */
@@ -62,7 +63,7 @@ void refuse_tensor(struct plan *plan, struct tensor tensor);
 /* These name an argument as the function's parameter is named. */
 #define TENSOR(plan, argument, flags) read_tensor(plan, #argument, argument, flags)
 #define LIST(plan, argument, flags) read_list(plan, #argument, argument, flags)
-#define INT_ARRAY(plan, argument, flags) read_int_array(plan, #argument, argument, flags)
+#define INT_ARRAY(plan, argument, flags) read_array(plan, KIND_INT_ARRAY, #argument, argument, flags)
 // clang-format off
 #define INT_ATTRIBUTE(name, argument) {#argument, {(name), DG_ATTRIBUTE_INT, .i = (argument)}}
 #define FLOAT_ATTRIBUTE(name, argument) \

@@ -90,6 +90,16 @@ void *registry_add(enum kind kind, const void *contents, size_t size)
     return added ? (void *)handle : NULL;
 }
 
+bool registry_size(enum kind kind, const void *handle, size_t *size)
+{
+    pthread_mutex_lock(&registry.lock);
+    const struct record *record = find_exactly(&registry.handles, kind, handle);
+    if (record)
+        *size = record->size;
+    pthread_mutex_unlock(&registry.lock);
+    return record != NULL;
+}
+
 bool registry_read(enum kind kind, const void *handle, void *contents)
 {
     return fetch(&registry.handles, kind, handle, contents, false);

@@ -13,8 +13,12 @@ enum kind {
     KIND_CONTEXT,
     KIND_TENSOR,
     KIND_SCALAR,
+    /* These five hold plain C arrays: of int64_t, float, bool, and the members' handles. */
     KIND_INT_ARRAY,
+    KIND_FLOAT_ARRAY,
+    KIND_BOOL_ARRAY,
     KIND_TENSOR_LIST,
+    KIND_SCALAR_LIST,
     KIND_EXECUTOR,
     KIND_DEVICE_MEMORY,
     KIND_HOST_MEMORY,
@@ -24,6 +28,7 @@ enum kind {
 void *registry_add(enum kind kind, const void *contents, size_t size);
 /* Each is false unless the handle is a live one of this kind. `contents` may be NULL for a read or
  * a removal. */
+bool registry_size(enum kind kind, const void *handle, size_t *size); /* which never changes */
 bool registry_read(enum kind kind, const void *handle, void *contents);
 bool registry_write(enum kind kind, const void *handle, const void *contents);
 bool registry_remove(enum kind kind, const void *handle, void *contents);

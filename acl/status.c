@@ -2,6 +2,7 @@
 
 #include "target.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static _Thread_local char last_error[sizeof(dg_error) + 256];
@@ -11,11 +12,26 @@ const char *aclGetRecentErrMsg(void)
     return !last_error[0] && targets_ascend() ? NULL : last_error;
 }
 
+/* CANN's rules: the newer name of the switch wins, and level 4 silences even errors. */
+static bool logs_to_stdout(void)
+{
+    const char *prints = getenv("ASCEND_LOG_PRINT_TO_STDOUT");
+    const char *level = getenv("ASCEND_GLOBAL_LOG_LEVEL");
+
+    if (!prints || !*prints)
+        prints = getenv("ASCEND_SLOG_PRINT_TO_STDOUT");
+    return prints && strcmp(prints, "1") == 0 && !(level && strcmp(level, "4") == 0);
+}
+
 int vfail(const char *function, int status, const char *format, va_list args)
 {
     size_t length = (size_t)snprintf(last_error, sizeof last_error, "%s: ", function);
 
     vsnprintf(last_error + length, sizeof last_error - length, format, args);
+    if (logs_to_stdout()) {
+        printf("[ERROR] %s (status %d)\n", last_error, status);
+        fflush(stdout); /* a program that ignores the status may crash next */
+    }
     return status;
 }
 

@@ -198,18 +198,19 @@ SECOND_PHASE(aclnnNpuFormatCast)
 static aclnnStatus calculate_size(struct plan *plan, const aclIntArray *shape, dg_dtype dtype,
                                   uint64_t *size)
 {
-    struct int_array dims = INT_ARRAY(plan, shape, REQUIRED);
+    struct array dims = INT_ARRAY(plan, shape, REQUIRED);
     int64_t count = 0;
     dg_error err;
 
     plan_require_pointer(plan, "size", size);
-    plan_require(plan, dims.count <= COUNT(dims.values), "shape has too many dims: %" PRIu64,
+    plan_require(plan, dims.count <= DG_MAX_RANK, "shape has too many dims: %" PRIu64,
                  dims.count);
     if (plan_is_ok(plan) &&
-        dg_matmul_weight_size(dtype, (int)dims.count, dims.values, plan->options, &count, &err))
+        dg_matmul_weight_size(dtype, (int)dims.count, dims.ints, plan->options, &count, &err))
         plan_blame(plan, "shape", &err);
     if (plan_is_ok(plan))
         *size = (uint64_t)count;
+    executor_release(&plan->executor);
     return plan->status;
 }
 

@@ -25,7 +25,10 @@ typedef int32_t aclnnStatus;
 typedef struct aclTensor aclTensor;
 typedef struct aclScalar aclScalar;
 typedef struct aclIntArray aclIntArray;
+typedef struct aclFloatArray aclFloatArray;
+typedef struct aclBoolArray aclBoolArray;
 typedef struct aclTensorList aclTensorList;
+typedef struct aclScalarList aclScalarList;
 typedef struct aclOpExecutor aclOpExecutor;
 
 /* Each copies what it is given, but for a tensor's data, and returns NULL if it fails. Strides and
@@ -36,13 +39,19 @@ ACL_API aclTensor *aclCreateTensor(const int64_t *viewDims, uint64_t viewDimsNum
                                    uint64_t storageDimsNum, void *tensorData);
 ACL_API aclScalar *aclCreateScalar(void *value, aclDataType dataType);
 ACL_API aclIntArray *aclCreateIntArray(const int64_t *value, uint64_t size);
+ACL_API aclFloatArray *aclCreateFloatArray(const float *value, uint64_t size);
+ACL_API aclBoolArray *aclCreateBoolArray(const bool *value, uint64_t size);
 ACL_API aclTensorList *aclCreateTensorList(const aclTensor *const *value, uint64_t size);
+ACL_API aclScalarList *aclCreateScalarList(const aclScalar *const *value, uint64_t size);
 
 /* NULL is allowed. A list's members are destroyed with it. */
 ACL_API aclnnStatus aclDestroyTensor(const aclTensor *tensor);
 ACL_API aclnnStatus aclDestroyScalar(const aclScalar *scalar);
 ACL_API aclnnStatus aclDestroyIntArray(const aclIntArray *array);
+ACL_API aclnnStatus aclDestroyFloatArray(const aclFloatArray *array);
+ACL_API aclnnStatus aclDestroyBoolArray(const aclBoolArray *array);
 ACL_API aclnnStatus aclDestroyTensorList(const aclTensorList *list);
+ACL_API aclnnStatus aclDestroyScalarList(const aclScalarList *list);
 
 #ifdef __cplusplus
 }
