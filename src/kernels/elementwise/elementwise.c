@@ -80,6 +80,9 @@ static void take_actions(const dg_chain_worker *worker, unsigned fetched, int64_
             for (int i = 0; i < DG_MAX_ARGUMENTS; i++)
                 block.in[i] = i < action->n_in ? places[action->in[i]] : NULL;
             action->kernel(&block);
+        } else if (action->formula) {
+            dg_recode(plan->kernels->quantize, action->formula, action->from, places[action->in[0]],
+                      action->to, places[action->out], count);
         } else if (!action->lasts || fetched >> action->in[0] & 1) {
             dg_convert(plan->kernels, action->from, places[action->in[0]], action->to,
                        places[action->out], count);

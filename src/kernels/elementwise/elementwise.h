@@ -4,7 +4,7 @@
 #define DG_KERNELS_ELEMENTWISE_ELEMENTWISE_H
 
 #include "kernels/elementwise/chain.h"
-#include "kernels/machine.h"
+#include "kernels/quant/quantize.h"
 #include "tensor/tensor.h"
 
 /* Dtypes are ordinary and may differ: the arithmetic is real if any input is a float. The output
@@ -23,13 +23,18 @@ void dg_elementwise_tuned(const dg_machine *machine, const dg_elementwise *job);
 enum { DG_MAX_BROADCASTS = 3 };
 
 /* The same for a chain. Each step gives the bits that it would give alone, and DG_FN_IDENTITY
- * converts as dg_convert does. */
+ * converts as dg_convert does. If its alpha is not 0, it is QuantizeLinear or DequantizeLinear
+ * between float32 and bytes, with that scale, and with beta as the zero point. */
 typedef struct dg_chain_job {
     const dg_chain *chain;
     int n_inputs;
     const dg_tensor *const *in;
     const dg_tensor *out;
 } dg_chain_job;
+
+/* Such a step, on consecutive elements. */
+void dg_recode(const dg_quantize_kernels *kernels, const dg_formula *formula, dg_dtype from,
+               const void *in, dg_dtype to, void *out, int64_t count);
 
 void dg_chain_reference(const dg_chain_job *job);
 void dg_chain_tuned(const dg_machine *machine, const dg_chain_job *job);

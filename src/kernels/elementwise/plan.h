@@ -24,7 +24,7 @@ enum {
 
 _Static_assert((int)DG_MAX_BROADCASTS < (int)DG_WALK_OPERANDS, "a walk follows every shape");
 
-/* A kernel, or else a conversion. */
+/* A kernel, or else a conversion, which has a formula if it has a scale. */
 typedef struct dg_chain_action {
     dg_block_fn *kernel;
     const dg_formula *formula;

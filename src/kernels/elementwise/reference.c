@@ -43,6 +43,17 @@ void dg_plain_uint64(const dg_block *block)
     plain_whole_numbers(block, true);
 }
 
+void dg_recode(const dg_quantize_kernels *kernels, const dg_formula *formula, dg_dtype from,
+               const void *in, dg_dtype to, void *out, int64_t count)
+{
+    dg_linear_code code = {to == DG_FLOAT32 ? from : to, (int32_t)formula->beta, formula->alpha};
+
+    if (to == DG_FLOAT32)
+        kernels->decode(code, in, count, out);
+    else
+        kernels->encode(code, in, count, out);
+}
+
 /* ---- Jobs ---- */
 
 struct element {
@@ -55,7 +66,10 @@ static void take_step(const dg_chain_step *step, const struct element *values, s
     const struct element *first = &values[step->arguments[0]];
     const struct element *last = &values[step->arguments[step->n_arguments - 1]];
 
-    if (step->formula.function == DG_FN_IDENTITY) {
+    if (step->formula.function == DG_FN_IDENTITY && step->formula.alpha != 0) {
+        dg_recode(&dg_quantize_reference, &step->formula, first->dtype, first->data, out.dtype,
+                  out.data, 1);
+    } else if (step->formula.function == DG_FN_IDENTITY) {
         dg_convert_reference(first->dtype, first->data, out.dtype, out.data, 1);
     } else if (dg_dtype_in(first->dtype, DG_TYPES_FLOAT) ||
                dg_dtype_in(last->dtype, DG_TYPES_FLOAT)) {

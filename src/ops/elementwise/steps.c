@@ -141,6 +141,31 @@ static void append_fold(dg_chain *chain, const dg_node *node)
     }
 }
 
+static bool is_recoding(const dg_op_def *op)
+{
+    return op == &dg_op_quantize_linear || op == &dg_op_dequantize_linear;
+}
+
+/* Only between float32 and bytes, with one constant scale and zero point. */
+static void append_recoding(dg_chain *chain, const dg_node *node)
+{
+    enum { X, SCALE, ZERO_POINT };
+    const bool quantises = node->op == &dg_op_quantize_linear;
+    const dg_dtype from = dg_input(node, X)->type.dtype, to = node->outputs[0]->type.dtype;
+    const dg_value *scale = dg_input(node, SCALE), *zero_point = dg_input(node, ZERO_POINT);
+    double step, zero = 0;
+
+    if ((quantises ? from : to) != DG_FLOAT32 || scale->type.dtype != DG_FLOAT32 ||
+        !dg_dtype_in(quantises ? to : from, DG_TYPES_8BIT_INT) ||
+        (quantises && dg_attr_int(node, "precision") != 0))
+        return;
+    if (dg_value_scalar(scale, &step) && step != 0 &&
+        (!zero_point || dg_value_scalar(zero_point, &zero)))
+        dg_chain_append(
+            chain, &(dg_chain_step){
+                       {DG_FN_IDENTITY, (float)step, (float)zero}, 1, {X}, to, node->op->name});
+}
+
 const dg_chain *dg_steps_of(const dg_node *node)
 {
     const dg_attr *steps = dg_find_attr(node, "steps");
@@ -149,7 +174,7 @@ const dg_chain *dg_steps_of(const dg_node *node)
 
 bool dg_has_steps(const dg_op_def *op)
 {
-    return op->is_formula || op == &dg_op_cast || op == &dg_op_fused_elementwise;
+    return op->is_formula || op == &dg_op_cast || is_recoding(op) || op == &dg_op_fused_elementwise;
 }
 
 bool dg_chain_of_node(const dg_node *node, dg_chain *chain)
@@ -166,6 +191,8 @@ bool dg_chain_of_node(const dg_node *node, dg_chain *chain)
         *chain = *dg_steps_of(node);
     } else if (op == &dg_op_cast) {
         append_call(chain, node, &(dg_elementwise_call){{DG_FN_IDENTITY}, 1}, dtype);
+    } else if (is_recoding(op)) {
+        append_recoding(chain, node);
     } else if (op->inputs[0].flags & DG_VARIADIC) {
         append_fold(chain, node);
     } else {

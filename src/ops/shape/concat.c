@@ -4,8 +4,8 @@
 
 /* Copies the part that starts at `position` into the whole, or out of it. `whole_side` is
  * DG_COPY_TO or DG_COPY_FROM. Gives the position of the next part. */
-static int64_t copy_part(const dg_run *run, const dg_tensor *whole, int whole_side,
-                         const dg_tensor *part, int64_t position)
+static int64_t copy_part(const dg_run *run, const dg_team *team, const dg_tensor *whole,
+                         int whole_side, const dg_tensor *part, int64_t position)
 {
     int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), whole->type.rank);
     int64_t inner = dg_type_count_axes(&whole->type, axis + 1, whole->type.rank);
@@ -21,8 +21,47 @@ static int64_t copy_part(const dg_run *run, const dg_tensor *whole, int whole_si
         copy.from = whole->data;
         copy.from_offset = position * inner;
     }
-    dg_copy_strided(&run->machine->team, &copy);
+    dg_copy_strided(team, &copy);
     return position + part->type.dims[axis];
+}
+
+struct parts {
+    const dg_run *run;
+    const dg_tensor *whole, *const *at;
+    int whole_side, count, axis;
+    int64_t n_shares;
+};
+
+static void copy_share(void *context, int64_t share, int worker)
+{
+    const struct parts *parts = context;
+    const dg_team *team = parts->n_shares > 1 ? &(dg_team){.size = 1} : &parts->run->machine->team;
+    int64_t first = parts->count * share / parts->n_shares, position = 0;
+
+    (void)worker;
+    for (int64_t i = 0; i < first; i++)
+        position += parts->at[i]->type.dims[parts->axis];
+    for (int64_t i = first; i < parts->count * (share + 1) / parts->n_shares; i++)
+        position =
+            copy_part(parts->run, team, parts->whole, parts->whole_side, parts->at[i], position);
+}
+
+/* Threads share each part, or else the list, if that is long and its parts seldom share a line. */
+static dg_status copy_parts(struct parts parts)
+{
+    enum { SHARES_PER_THREAD = 4, LEAST_RUN_BYTES = 1024 };
+    const dg_type *whole = &parts.whole->type;
+    const dg_team *team =
+        dg_team_for_copy(&parts.run->machine->team, (int64_t)dg_type_bytes(whole) / 8, 8);
+
+    parts.axis = dg_wrap_axis(dg_attr_int(parts.run->node, "axis"), whole->rank);
+    parts.n_shares = (int64_t)team->size * SHARES_PER_THREAD;
+    int64_t run_bytes = dg_dtype_bits(whole->dtype) / 8 *
+                        (dg_type_count_axes(whole, parts.axis, whole->rank) / parts.count);
+    if (team->size == 1 || parts.count < 2 * parts.n_shares || run_bytes < LEAST_RUN_BYTES)
+        parts.n_shares = 1;
+    dg_parallel_for(team, parts.n_shares, copy_share, &parts);
+    return DG_OK;
 }
 
 /* A sum of sizes that stops just above the limit, so that numbers can't overflow. */
@@ -128,11 +167,7 @@ static dg_status concat_infer(const dg_infer *infer)
 
 static dg_status concat_reference(const dg_run *run)
 {
-    int64_t position = 0;
-
-    for (int i = 0; i < run->node->n_inputs; i++)
-        position = copy_part(run, run->out[0], DG_COPY_TO, run->in[i], position);
-    return DG_OK;
+    return copy_parts((struct parts){run, run->out[0], run->in, DG_COPY_TO, run->node->n_inputs});
 }
 
 static dg_status fused_concat_infer(const dg_infer *infer)
@@ -158,7 +193,7 @@ static dg_status fused_concat_reference(const dg_run *run)
         copy.walk.axes[i].extent = view.axes[i].extent;
         copy.walk.axes[i].strides[DG_COPY_FROM] = view.axes[i].strides[0];
     }
-    copy.to_offset = copy_part(run, run->out[0], DG_COPY_TO, run->in[0], 0) *
+    copy.to_offset = copy_part(run, &run->machine->team, run->out[0], DG_COPY_TO, run->in[0], 0) *
                      copy.walk.axes[axis].strides[DG_COPY_TO];
     dg_copy_strided(&run->machine->team, &copy);
     return DG_OK;
@@ -234,11 +269,8 @@ static dg_status split_infer(const dg_infer *infer)
 
 static dg_status split_reference(const dg_run *run)
 {
-    int64_t position = 0;
-
-    for (int i = 0; i < run->node->n_outputs; i++)
-        position = copy_part(run, run->in[0], DG_COPY_FROM, run->out[i], position);
-    return DG_OK;
+    return copy_parts((struct parts){run, run->in[0], (const dg_tensor *const *)run->out,
+                                     DG_COPY_FROM, run->node->n_outputs});
 }
 
 static void split_upgrade(dg_edit *edit, dg_node *node, int opset)

@@ -41,6 +41,8 @@ static unsigned neighbouring_axes(const dg_node *reduction)
     int rank = dg_input(reduction, 0)->type.rank;
     unsigned axes = 0;
 
+    if (reduction->op == &dg_op_global_average_pool)
+        return rank > 2 ? (1U << rank) - (1U << 2) : 0;
     if (rank < 1 || (list && !dg_ints_are_numbers(&list->ints)))
         return 0;
     for (int i = 0; list && i < list->ints.count; i++)
@@ -62,10 +64,12 @@ static void close_chain(dg_pass_run *run, dg_node *reduction)
     if (!axes || !gathered.last || !dg_pass_begin_rewrite(run, reduction, "reduction"))
         return;
 
+    bool is_pool = reduction->op == &dg_op_global_average_pool;
     dg_node_spec spec = spec_of_chain(&dg_op_fused_reduce, &gathered, terms->producer);
-    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("reduction", reduction->op->name));
+    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("reduction", (is_pool ? &dg_op_reduce_mean : reduction->op)->name));
     dg_spec_set_attr(&spec, (dg_attr)DG_INT("first_axis", __builtin_ctz(axes)));
     dg_spec_set_attr(&spec, (dg_attr)DG_INT("last_axis", 31 - __builtin_clz(axes)));
+    if (!is_pool)
     dg_spec_set_attr(&spec, *dg_get_attr(reduction, "keepdims"));
     dg_replace_chain(run->edit, reduction, &spec);
 }
@@ -79,7 +83,7 @@ static void fuse_chains(dg_pass_run *run)
             continue;
         if (dg_has_steps(node->op))
             fuse_from(run, node);
-        else if (dg_closing_reduction(node->op->name) == node->op)
+        else if (dg_closing_reduction(node->op->name) == node->op || node->op == &dg_op_global_average_pool)
             close_chain(run, node);
     }
 }
@@ -88,10 +92,11 @@ const dg_pass dg_pass_elementwise = {
     .name = "elementwise",
     .summary = "Fuses a chain of elementwise nodes, and a reduction that ends it, into one node",
     .details = "A chain has up to 16 steps and 12 inputs, of any ordinary dtypes: arithmetic, "
-               "functions, comparisons, Where and Cast. Its steps all have one shape, to which its "
-               "inputs broadcast. A value may be read twice within it. If it gives float32, it may "
-               "end with a ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceL1 or "
-               "ReduceSumSquare over neighbouring axes.",
+               "functions, comparisons, Where, Cast, and QuantizeLinear and DequantizeLinear of "
+               "bytes with one constant scale. Its steps all have one shape, to which its inputs "
+               "broadcast. A value may be read twice within it. If it gives float32, it may end "
+               "with a ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceL1 or ReduceSumSquare "
+               "over neighbouring axes, or with a GlobalAveragePool.",
     .changed = "FusedElementwise, or FusedReduce, lists the steps in its attribute `steps`. It "
                "takes them all on one block "
                "of elements before the next, so what lies between them never leaves the cache.",

@@ -33,7 +33,7 @@ LAYERS = [
 # The subfolders of a layer, lowest first. The layer's own files come below them all.
 SUBFOLDERS = {
     "kernels": [
-        *("simd", "move", "elementwise", "quant", "rows"),
+        *("simd", "move", "quant", "elementwise", "rows"),
         *("matmul", "image", "attention", "recurrent", "signal"),
     ],
     "comm": ["mpi"],

@@ -31,12 +31,20 @@ FUSED = "FusedElementwise"
 XZ = f"{X}, float[B,S,6] z"
 FOUR_SHAPES = f"{X}, float[6] a, float[S,1] b, float[B,1,1] c, float[S,6] d"
 
+CODE = {"step": np.float32(0.03), "zero": np.int8(-7)}
+QUANTISED = """q = QuantizeLinear(x, step, zero); a = DequantizeLinear(q, step, zero)
+    r = QuantizeLinear(z, step); b = DequantizeLinear(r, step)
+    s = Add(a, b); y = QuantizeLinear(s, step, zero)"""
+
 ELEMENTWISE = [
     Case("two steps", X, "a = Abs(x); y = Sqrt(a)", FUSED),
     Case("read twice", X, f"{RAMP} p = Mul(s, r); y = Div(p, 5)", FUSED, feeds=WIDE),
     Case("two branches", XZ, "a = Tanh(x); b = Sigmoid(z); y = Mul(a, b)", FUSED),
     Case("bools", XZ, "m = Greater(x, 0.5); n = Not(m); y = Where(n, x, z)", FUSED),
     Case("casts", X, "m = Less(x, 0); i = Cast<to=7>(m); y = Mul(i, 3i)", FUSED),
+    Case("a pool", X, "a = Abs(x); y = GlobalAveragePool(a)", "FusedReduce"),
+    Case("quantised", XZ, QUANTISED, FUSED, weights=CODE),
+    Case("a scale that is fed", f"{X}, float step", "a = Abs(x); y = QuantizeLinear(a, step)"),
     Case("a sum of three", XZ, "y = Sum(x, z, x)", FUSED),
     Case("a mean of halves", "float16[B,6] x, float16[6] z", "y = Mean(x, z, x)", FUSED),
     Case("the first node broadcasts", FOUR_SHAPES, "s = Add(a, b); y = Relu(s)", FUSED),
