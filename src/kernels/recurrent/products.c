@@ -4,6 +4,8 @@
 #include "kernels/matmul/formats.h"
 #include "kernels/recurrent/lane.h"
 
+enum { LEAST_SHARE_COST = 1 << 20 };
+
 struct rows {
     const void *data;
     int64_t count, depth;
@@ -30,8 +32,12 @@ static void drive(dg_lane *lane, struct rows rows, const dg_weight *weight, int 
         job.a.scales = (dg_matrices){&rows.code.scale, DG_FLOAT32};
         job.a.zero_points = (dg_matrices){&zero_point, DG_UINT8};
     }
+
+    dg_machine machine = lane->machine;
+    if (dg_strip_cost(rows.count, weight->n, rows.depth) < 2 * (int64_t)LEAST_SHARE_COST)
+        machine.team.size = 1;
     dg_scratch_reset(&lane->scratch);
-    if (!(lane->is_reference ? dg_matmul_reference : dg_matmul_run)(&lane->machine, &job))
+    if (!(lane->is_reference ? dg_matmul_reference : dg_matmul_run)(&machine, &job))
         lane->lacks_memory = true;
 }
 
@@ -75,7 +81,6 @@ static void sweep_share(void *context, int64_t share, int worker)
 static void sweep_panels(const dg_lane *lane, struct rows rows, const dg_weight *weight, int matrix,
                          int n_matrices, void *c)
 {
-    enum { LEAST_SHARE_COST = 1 << 20 };
     const dg_matrices *codes = &weight->codes;
     const dg_weight_format *format =
         dg_find_weight_format(lane->machine.kernels, DG_FLOAT32, codes);

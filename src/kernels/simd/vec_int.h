@@ -75,9 +75,15 @@ DG_INLINE dg_ivec dg_ivec_broadcast(uint32_t value)
 /* A byte, or a 16-bit number, for each lane. */
 DG_INLINE dg_ivec dg_ivec_load_bytes(const void *from)
 {
+#if defined(DG_SIMD_AVX512) /* GCC would widen them in steps */
+    return (dg_ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+#elif defined(DG_SIMD_AVX2)
+    return (dg_ivec)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+#else
     uint8_t __attribute__((vector_size(DG_LANES))) x;
     memcpy(&x, from, sizeof x);
     return __builtin_convertvector(x, dg_ivec);
+#endif
 }
 
 DG_INLINE dg_ivec dg_ivec_load_shorts(const void *from)

@@ -222,6 +222,7 @@ static dg_status concat_infer(const dg_infer *infer)
     return DG_OK;
 }
 
+/* Each part is quantised again by itself, so that only bytes are joined. */
 static dg_value *expand_concat(dg_edit *edit, const dg_node *node)
 {
     dg_node_spec spec = dg_wrapped_spec(node, &dg_op_concat);
@@ -232,9 +233,9 @@ static dg_value *expand_concat(dg_edit *edit, const dg_node *node)
             spec = (dg_node_spec){spec.op, {dg_edit_add(edit, &spec)}, {spec.attrs[0]}};
             count = 1;
         }
-        spec.in[count++] = dequantised(edit, node, input, 1);
+        spec.in[count++] = quantised(edit, node, dequantised(edit, node, input, 1), CONCAT_SCALE);
     }
-    return quantised(edit, node, dg_edit_add(edit, &spec), CONCAT_SCALE);
+    return dg_edit_add(edit, &spec);
 }
 
 const dg_op_def dg_op_qlinear_concat = {

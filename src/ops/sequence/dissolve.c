@@ -3,6 +3,7 @@
  * SequenceConstruct, and an operator that reads such a one reads its inputs instead. So shapes
  * reach the nodes behind it, and the passes see plain tensors. What is out of range is left for the
  * run to report. */
+#include "graph/subgraphs.h"
 #include "graph/transaction.h"
 #include "ops/sequence/sequence.h"
 
@@ -96,6 +97,27 @@ static dg_value *list_sizes(dg_edit *edit, const dg_node *node, int *count)
     return dg_edit_int64s(edit, sizes, *count);
 }
 
+/* A reader that is sure to take the sequence as one: a subgraph, or a position that is fed. */
+static bool needs_sequence(const dg_node *reader)
+{
+    if (!reader || dg_subgraph(reader, 0))
+        return true;
+
+    const dg_value *position = dg_input(reader, reader->op == &dg_op_sequence_insert ? 2 : 1);
+    return reader->op->on_load == dg_dissolve_container && position && !position->producer &&
+           !position->constant;
+}
+
+/* Splitting it and constructing it again would only copy it twice. */
+static bool stays_sequence(const dg_value *sequence)
+{
+    const dg_use *use = sequence->uses;
+
+    while (use && needs_sequence(use->node))
+        use = use->next;
+    return sequence->uses && !use;
+}
+
 static dg_value *dissolve_split(dg_edit *edit, const dg_node *node)
 {
     const dg_value *split = dg_input(node, 1);
@@ -167,7 +189,7 @@ static dg_value *dissolve(dg_edit *edit, const dg_node *node)
     tensors list;
 
     if (node->op == &dg_op_split_to_sequence)
-        return dissolve_split(edit, node);
+        return stays_sequence(node->outputs[0]) ? NULL : dissolve_split(edit, node);
     if (node->op == &dg_op_optional_has_element || node->op == &dg_op_optional_get_element)
         return dissolve_optional(edit, node);
     if (!list_tensors(dg_input(node, 0), &list))

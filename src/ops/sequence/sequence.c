@@ -1,6 +1,7 @@
 /* Making a sequence, changing it and looking into it. */
 #include "ops/sequence/sequence.h"
 
+#include "kernels/move/convert.h"
 #include "tensor/element.h"
 
 enum { SEQUENCE, TENSOR };
@@ -43,9 +44,21 @@ static void copy_tensors(void *context, int64_t begin, int64_t end, int worker)
     }
 }
 
-/* `tensor_at` also gets `position`. */
-static dg_status give_sequence(const dg_run *run, int64_t count, int64_t position,
-                               dg_tensor (*tensor_at)(const dg_run *, int64_t position, int64_t))
+/* Threads share the list, or else each of a few tensors. */
+static void copy_all(const dg_machine *machine, struct copy *copies, int64_t count, int64_t bytes)
+{
+    if (count >= 4 * (int64_t)machine->team.size) {
+        dg_parallel_ranges(&machine->team, count, count * BYTES_PER_TASK / bytes, copy_tensors,
+                           copies);
+        return;
+    }
+    for (const struct copy *copy = copies; copy < copies + count; copy++)
+        dg_convert_parallel(machine, DG_UINT8, copy->from, DG_UINT8, copy->to,
+                            (int64_t)copy->bytes);
+}
+
+dg_status dg_run_give_sequence(const dg_run *run, int64_t count, dg_tensor_at_fn *tensor_at,
+                               int64_t parameter)
 {
     struct copy *copies = dg_run_scratch_matrix(run, count, sizeof *copies);
     dg_collector sequence = dg_run_collector(run);
@@ -54,18 +67,17 @@ static dg_status give_sequence(const dg_run *run, int64_t count, int64_t positio
         return run->err->status;
 
     for (int64_t i = 0; i < count; i++) {
-        dg_tensor tensor = tensor_at(run, position, i);
+        dg_tensor tensor = tensor_at(run, parameter, i);
         bytes += dg_type_bytes(&tensor.type);
     }
     dg_collector_reserve(&sequence, count, bytes);
     for (int64_t i = 0; i < count; i++) {
-        dg_tensor tensor = tensor_at(run, position, i);
+        dg_tensor tensor = tensor_at(run, parameter, i);
         copies[i] = (struct copy){dg_collect_room(&sequence, &tensor.type), tensor.data,
                                   dg_type_bytes(&tensor.type)};
     }
     if (!sequence.has_failed && bytes > 0)
-        dg_parallel_ranges(&run->machine->team, count, count * BYTES_PER_TASK / (int64_t)bytes,
-                           copy_tensors, copies);
+        copy_all(run->machine, copies, count, (int64_t)bytes);
     return dg_run_give_collected(run, 0, &sequence);
 }
 
@@ -126,15 +138,15 @@ static dg_status construct_infer(const dg_infer *infer)
     return DG_OK;
 }
 
-static dg_tensor input_at(const dg_run *run, int64_t position, int64_t index)
+static dg_tensor input_at(const dg_run *run, int64_t unused, int64_t index)
 {
-    (void)position;
+    (void)unused;
     return *run->in[index];
 }
 
 static dg_status construct_reference(const dg_run *run)
 {
-    return give_sequence(run, run->node->n_inputs, 0, input_at);
+    return dg_run_give_sequence(run, run->node->n_inputs, input_at, 0);
 }
 
 const dg_op_def dg_op_sequence_empty = {
@@ -193,8 +205,8 @@ static dg_status change_reference(const dg_run *run)
 
     if (find_index(run, &index) != DG_OK)
         return run->err->status;
-    return give_sequence(run, dg_container_count(run->in[SEQUENCE]) + growth_of(run), index,
-                         changed_at);
+    return dg_run_give_sequence(run, dg_container_count(run->in[SEQUENCE]) + growth_of(run),
+                                changed_at, index);
 }
 
 const dg_op_def dg_op_sequence_insert = {

@@ -20,6 +20,10 @@ static inline dg_collector dg_run_collector(const dg_run *run)
 
 /* Makes what has been collected an output of the node. */
 dg_status dg_run_give_collected(const dg_run *run, int index, dg_collector *collector);
+/* Makes output 0 a sequence of copies. `tensor_at` gets `parameter` and an index below `count`. */
+typedef dg_tensor dg_tensor_at_fn(const dg_run *run, int64_t parameter, int64_t index);
+dg_status dg_run_give_sequence(const dg_run *run, int64_t count, dg_tensor_at_fn *tensor_at,
+                               int64_t parameter);
 /* Makes a copy of the tensor an output whose size depends on data. */
 dg_status dg_run_give_copy(const dg_run *run, int index, const dg_tensor *tensor);
 

@@ -79,10 +79,38 @@ static dg_status check_sizes(const dg_run *run, int axis)
     return DG_OK;
 }
 
+static int split_axis(const dg_run *run)
+{
+    return dg_wrap_axis(dg_attr_int(run->node, "axis"), run->in[WHOLE]->type.rank);
+}
+
+static dg_type part_type(const dg_run *run, int axis, int64_t size, int64_t length)
+{
+    const dg_tensor *split = run->in[SPLIT];
+    dg_type part = run->in[WHOLE]->type;
+
+    part.dims[axis] = length;
+    if (dg_split_drops_axis(run->node, split ? &split->type : NULL, size))
+        memmove(part.dims + axis, part.dims + axis + 1,
+                (size_t)(--part.rank - axis) * sizeof(dg_dim));
+    return part;
+}
+
+/* One of equal parts that lie one after the other. */
+static dg_tensor dense_part_at(const dg_run *run, int64_t size, int64_t index)
+{
+    const dg_type *whole = &run->in[WHOLE]->type;
+    int axis = split_axis(run);
+    int64_t start = index * size * dg_type_count_axes(whole, axis + 1, whole->rank);
+
+    return (dg_tensor){part_type(run, axis, size, dg_min(size, whole->dims[axis] - index * size)),
+                       (char *)run->in[WHOLE]->data + dg_dtype_bytes(whole->dtype, start)};
+}
+
 static dg_status split_reference(const dg_run *run)
 {
     const dg_tensor *whole = run->in[WHOLE], *split = run->in[SPLIT];
-    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), whole->type.rank);
+    int axis = split_axis(run);
     bool is_listed = split && split->type.rank == 1;
     if (is_listed && check_sizes(run, axis) != DG_OK)
         return run->err->status;
@@ -90,18 +118,14 @@ static dg_status split_reference(const dg_run *run)
     int64_t extent = whole->type.dims[axis];
     int64_t size = split && !is_listed ? listed_size(split, 0) : 1;
     int64_t n_parts = is_listed ? split->type.dims[0] : dg_ceil_div(extent, size);
-    bool drops_axis = dg_split_drops_axis(run->node, split ? &split->type : NULL, size);
-    dg_collector parts = dg_run_collector(run);
-    dg_type part = whole->type;
+    if (!is_listed && dg_type_count_axes(&whole->type, 0, axis) == 1)
+        return dg_run_give_sequence(run, n_parts, dense_part_at, size);
 
-    if (drops_axis)
-        memmove(part.dims + axis, part.dims + axis + 1,
-                (size_t)(--part.rank - axis) * sizeof(dg_dim));
+    dg_collector parts = dg_run_collector(run);
     dg_collector_reserve(&parts, n_parts, dg_type_bytes(&whole->type));
     for (int64_t i = 0, position = 0; i < n_parts && !parts.has_failed; i++) {
         int64_t length = is_listed ? listed_size(split, i) : dg_min(size, extent - position);
-        if (!drops_axis)
-            part.dims[axis] = length;
+        dg_type part = part_type(run, axis, size, length);
         void *room = dg_collect_room(&parts, &part);
         if (room)
             copy_part(run, whole, DG_COPY_FROM, axis, position, length, room);

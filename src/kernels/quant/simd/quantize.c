@@ -210,9 +210,14 @@ static void decode(dg_linear_code code, const void *row, int64_t count, float *o
 {
     const uint8_t *bytes = row;
     const int32_t flip = -dg_lowest_byte(code.dtype), zero = code.zero_point + flip;
+    int64_t i = 0;
 
-    DG_VECTORISE
-    for (int64_t i = 0; i < count; i++)
+#pragma GCC unroll 2
+    for (; i + DG_LANES <= count; i += DG_LANES) {
+        dg_ivec steps = (dg_ivec_load_bytes(bytes + i) ^ (uint32_t)flip) - (uint32_t)zero;
+        dg_vec_store(out + i, dg_vec_mul(dg_ivec_to_float(steps), dg_vec_broadcast(code.scale)));
+    }
+    for (; i < count; i++)
         out[i] = (float)((bytes[i] ^ flip) - zero) * code.scale;
 }
 
