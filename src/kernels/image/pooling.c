@@ -28,7 +28,7 @@ struct tile {
     int64_t image, layer;
     int64_t row, n_rows, column, n_columns;
     int64_t origin, begin, end; /* the pixel at which a line starts, and those inside the image */
-    char *buffer;
+    char *memory, *buffer;
     float row_divisors[MOST_ROWS], *column_divisors;
 };
 
@@ -80,6 +80,10 @@ static void choose_columns(struct tile *tile, int64_t column)
     int64_t limit = tile->origin + span_of(axis, tile->n_columns);
     tile->begin = dg_min(dg_max(tile->origin, 0), limit);
     tile->end = dg_max(dg_min(limit, axis->pixels), tile->begin);
+
+    /* So that the first pass stores whole cache lines. */
+    int64_t padding = (tile->begin - tile->origin) * job->channels * tile->plan->size;
+    tile->buffer = tile->memory + (dg_round_up(padding, DG_CACHE_LINE) - padding);
     fill_padding(tile, tile->origin, tile->begin);
     fill_padding(tile, tile->end, limit);
 
@@ -237,7 +241,7 @@ static void pool_tiles(void *context, int64_t begin, int64_t end, int worker)
     const struct plan *plan = context;
     const dg_window_axis *axes = plan->job->window.axes;
     char *memory = plan->memory + worker * plan->worker_bytes;
-    struct tile tile = {plan, .column = -1, .buffer = memory,
+    struct tile tile = {plan, .column = -1, .memory = memory,
                         .column_divisors = (float *)(memory + plan->buffer_bytes)};
 
     for (int64_t task = begin; task < end; task++) {
@@ -273,7 +277,7 @@ static void choose_tile(struct plan *plan)
     plan->rows =
         dg_min(dg_min(dg_ceil_div(BUFFER_BYTES, line_bytes), MOST_ROWS), axes[HEIGHT].places);
     plan->n_down = dg_ceil_div(axes[HEIGHT].places, plan->rows);
-    plan->buffer_bytes = plan->rows * line_bytes + DG_POOL_SLACK;
+    plan->buffer_bytes = plan->rows * line_bytes + DG_CACHE_LINE + DG_POOL_SLACK;
     plan->worker_bytes =
         plan->buffer_bytes + dg_round_up(plan->columns * (int64_t)sizeof(float), DG_CACHE_LINE);
 }

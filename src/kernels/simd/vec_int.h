@@ -33,6 +33,10 @@ DG_INLINE void dg_ivec_store_bytes(uint8_t *to, dg_ivec x, int64_t left)
     typedef uint8_t byte_lanes __attribute__((vector_size(DG_LANES)));
 #if defined(DG_SIMD_AVX512) /* GCC would convert each half apart */
     byte_lanes bytes = (byte_lanes)_mm512_cvtepi32_epi8((__m512i)x);
+#elif defined(DG_SIMD_AVX2)
+    __m256i fours = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    byte_lanes bytes = (byte_lanes)_mm_cvtsi128_si64(
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
 #else
     byte_lanes bytes = __builtin_convertvector(x, byte_lanes);
 #endif

@@ -93,11 +93,19 @@ struct problem {
 static void add_floats(const dg_kernels *kernels, const float *run, int64_t length, float *to,
                        int64_t step)
 {
-    if (step == 1) {
+    enum { LONG_RUN = 64, FEW = 4 };
+    int64_t i = 0;
+
+    if (step == 1 && length >= LONG_RUN) {
         kernels->matmul->add_scaled(run, length, 1, to);
         return;
     }
-    for (int64_t i = 0; i < length; i++)
+    for (float sums[FEW]; step == 1 && i + FEW <= length; i += FEW) { /* which become a vector */
+        for (int j = 0; j < FEW; j++)
+            sums[j] = to[i + j] + run[i + j];
+        memcpy(to + i, sums, sizeof sums);
+    }
+    for (; i < length; i++)
         to[i * step] += run[i];
 }
 

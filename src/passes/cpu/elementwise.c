@@ -66,11 +66,12 @@ static void close_chain(dg_pass_run *run, dg_node *reduction)
 
     bool is_pool = reduction->op == &dg_op_global_average_pool;
     dg_node_spec spec = spec_of_chain(&dg_op_fused_reduce, &gathered, terms->producer);
-    dg_spec_set_attr(&spec, (dg_attr)DG_STRING("reduction", (is_pool ? &dg_op_reduce_mean : reduction->op)->name));
+    dg_spec_set_attr(&spec, (dg_attr)DG_STRING(
+                                "reduction", (is_pool ? &dg_op_reduce_mean : reduction->op)->name));
     dg_spec_set_attr(&spec, (dg_attr)DG_INT("first_axis", __builtin_ctz(axes)));
     dg_spec_set_attr(&spec, (dg_attr)DG_INT("last_axis", 31 - __builtin_clz(axes)));
     if (!is_pool)
-    dg_spec_set_attr(&spec, *dg_get_attr(reduction, "keepdims"));
+        dg_spec_set_attr(&spec, *dg_get_attr(reduction, "keepdims"));
     dg_replace_chain(run->edit, reduction, &spec);
 }
 
@@ -83,7 +84,8 @@ static void fuse_chains(dg_pass_run *run)
             continue;
         if (dg_has_steps(node->op))
             fuse_from(run, node);
-        else if (dg_closing_reduction(node->op->name) == node->op || node->op == &dg_op_global_average_pool)
+        else if (dg_closing_reduction(node->op->name) == node->op ||
+                 node->op == &dg_op_global_average_pool)
             close_chain(run, node);
     }
 }

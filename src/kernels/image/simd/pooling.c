@@ -116,8 +116,12 @@ DG_INLINE void combine_floats(const dg_pool_pass pass, struct form form)
 DG_INLINE void combine_block(const dg_pool_pass *pass, const uint8_t *x, uint8_t *y, int count,
                              uint8_t flip)
 {
-    uint8_t totals[BYTES] = {0};
+    uint8_t totals[BYTES], first = pass->terms[0].count && pass->terms[1].count ? UINT8_MAX : 0;
 
+    /* GCC would write zeros in halves, and the first whole load would wait for them. */
+    DG_VECTORISE
+    for (int k = 0; k < count; k++)
+        totals[k] = (x[k] ^ flip) & first;
     for (int64_t i = 0; i < pass->terms[0].count; i++, x += pass->terms[0].step) {
         const uint8_t *term = x;
         for (int64_t j = 0; j < pass->terms[1].count; j++, term += pass->terms[1].step) {

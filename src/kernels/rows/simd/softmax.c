@@ -3,6 +3,7 @@
 
 #include "kernels/elementwise/simd/float_math.h"
 #include "kernels/simd/vec_dtype.h"
+#include "kernels/simd/vec_int.h"
 #include "kernels/simd/vec_math.h"
 
 /* Sums are taken in blocks of this many vectors, so that a long line loses no small terms. */
@@ -65,15 +66,19 @@ DG_INLINE dg_vec find_largest(struct series series)
     return series.is_row ? dg_vec_broadcast(dg_vec_reduce_max(largest)) : largest;
 }
 
-/* For x <= 0. It splits x less exactly than dg_vec_exp, but within the rounding that x has had. */
+/* exp(x) for x <= 0, in fewer steps than dg_vec_exp. It errs by less than the rounding that x has
+ * had, and gives 0 for what would be nearly subnormal, since underflow is slow on x86. */
 DG_INLINE dg_vec decay(dg_vec x)
 {
-    dg_mask vanishes = dg_vec_lt(x, dg_vec_broadcast(-104.0F)); /* underflow is slow on x86 */
-    x = dg_vec_select(vanishes, dg_vec_zero(), x);
+    /* Adding this rounds to a whole number, and leaves its biased exponent in the last bits. */
+    const dg_vec rounder = dg_vec_broadcast(0x1.8p23F + 127),
+                 log2_e = dg_vec_broadcast((float)M_LOG2E);
+    dg_vec rounded = dg_vec_fma(x, log2_e, rounder);
+    dg_vec fraction = dg_vec_fma(x, log2_e, dg_vec_sub(rounder, rounded));
+    dg_vec power = dg_ivec_as_floats(dg_ivec_of_floats(rounded) << 23);
 
-    dg_vec whole = dg_vec_round_product(x, (float)M_LOG2E);
-    dg_vec fraction = dg_vec_fma(x, dg_vec_broadcast((float)M_LOG2E), dg_vec_neg(whole));
-    return dg_vec_select(vanishes, dg_vec_zero(), dg_vec_exp2_parts(whole, fraction));
+    return dg_vec_select(dg_vec_lt(x, dg_vec_broadcast(-86.5F)), dg_vec_zero(),
+                         dg_vec_mul(dg_vec_exp2_fraction(fraction), power));
 }
 
 DG_INLINE void fetch_ahead(struct series series, int64_t i)
