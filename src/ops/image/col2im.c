@@ -93,19 +93,11 @@ struct problem {
 static void add_floats(const dg_kernels *kernels, const float *run, int64_t length, float *to,
                        int64_t step)
 {
-    enum { LONG_RUN = 64, FEW = 4 };
-    int64_t i = 0;
-
-    if (step == 1 && length >= LONG_RUN) {
+    if (step == 1) {
         kernels->matmul->add_scaled(run, length, 1, to);
         return;
     }
-    for (float sums[FEW]; step == 1 && i + FEW <= length; i += FEW) { /* which become a vector */
-        for (int j = 0; j < FEW; j++)
-            sums[j] = to[i + j] + run[i + j];
-        memcpy(to + i, sums, sizeof sums);
-    }
-    for (; i < length; i++)
+    for (int64_t i = 0; i < length; i++)
         to[i * step] += run[i];
 }
 
@@ -114,18 +106,22 @@ static void add_tap(const struct problem *problem, int64_t row, void *sums)
 {
     const dg_tensor *x = problem->run->in[COLUMNS];
     dg_place tap = dg_place_at(&problem->by_taps, row);
-    dg_taps runs = dg_taps_inside(&problem->by_taps, &tap);
+    const dg_taps runs = dg_taps_inside(&problem->by_taps, &tap);
     const int64_t length = runs.extents[DG_WINDOW_LAST], step = runs.steps[DG_WINDOW_LAST].pixel;
 
-    runs.extents[DG_WINDOW_LAST] = 1;
-    for (runs.left /= dg_max(length, 1); runs.left > 0; dg_taps_next(&runs)) {
-        int64_t first = row * problem->places + runs.tap.index;
-        if (!problem->sums)
-            add_floats(problem->run->machine->kernels, (const float *)x->data + first, length,
-                       (float *)sums + runs.tap.pixel, step);
-        for (int64_t i = 0; problem->sums && i < length; i++)
-            ((double *)sums)[runs.tap.pixel + i * step] +=
-                dg_load_double(x->type.dtype, x->data, first + i);
+    for (int64_t layer = 0; layer < runs.extents[0]; layer++) {
+        int64_t first = row * problem->places + runs.tap.index + layer * runs.steps[0].index;
+        int64_t pixel = runs.tap.pixel + layer * runs.steps[0].pixel;
+
+        for (int64_t line = 0; line < runs.extents[1]; line++) {
+            if (!problem->sums)
+                add_floats(problem->run->machine->kernels, (const float *)x->data + first, length,
+                           (float *)sums + pixel, step);
+            for (int64_t i = 0; problem->sums && i < length; i++)
+                ((double *)sums)[pixel + i * step] += dg_load_double(x->type.dtype, x->data, first + i);
+            first += runs.steps[1].index;
+            pixel += runs.steps[1].pixel;
+        }
     }
 }
 

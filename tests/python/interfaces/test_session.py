@@ -117,6 +117,14 @@ def test_importing_needs_no_onnx():
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
+def test_a_float32_model_needs_no_ml_dtypes(tmp_path):
+    onnx.save(two_outputs(), tmp_path / "model.onnx")
+    script = """import sys, dougong
+dougong.InferenceSession(sys.argv[1]).run(None, {"x": [[1, 2, 3, 4]]})
+sys.exit("ml_dtypes" in sys.modules)"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model.onnx"], check=True)
+
+
 # ---- Options ----
 
 
@@ -302,6 +310,30 @@ def test_bad_runs(session, names, feeds, message):
 
 def test_outputs_come_in_the_order_asked(session):
     assert_same(session.run(["negated", "y", "y"], {"x": X}), [-X, X @ W, X @ W])
+
+
+def test_a_large_output_is_reused_only_once_it_is_dropped():
+    model, feeds = node_model("Neg", [randn(300, 1000)])
+    session = open_session(model)
+    (kept,), (dropped,) = session.run(None, feeds), session.run(None, feeds)
+    address = dropped.ctypes.data
+    del dropped
+    (third,) = session.run(None, {"x0": -feeds["x0"]})
+    assert third.ctypes.data == address
+    assert_same([kept, third], [-feeds["x0"], feeds["x0"]])
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray])
+def test_a_run_keeps_no_reference_to_its_arrays(form):
+    model, _ = node_model("Sum", 20 * [X])
+    session, x = open_session(model), form(X.copy())
+    before = sys.getrefcount(x)
+    (y,) = session.run(None, {f"x{i}": x for i in range(20)})
+    with pytest.raises(dougong.Error, match="x20"):
+        session.run(None, {f"x{i}": x for i in range(21)})
+    gc.collect()
+    assert sys.getrefcount(x) == before
+    assert_same([y], [20 * X])
 
 
 def test_outputs_outlive_later_runs_and_the_session():

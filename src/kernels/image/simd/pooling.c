@@ -10,9 +10,9 @@ enum { VECTORS = 4, BYTES = 32 };
 
 /* ---- Floats ---- */
 
-/* Constants, for which the loops are compiled. */
+/* The loops are compiled for each constant one. */
 struct form {
-    bool is_max;
+    dg_pool_kind kind;
     bool takes_evens;
 };
 
@@ -25,14 +25,14 @@ DG_INLINE dg_vec load_term(struct form form, const float *x, int64_t lanes)
     return dg_vec_load_upto(x, lanes, 0);
 }
 
-DG_INLINE dg_vec add_term(const dg_pool_pass *pass, struct form form, dg_pool_kind kind,
+DG_INLINE dg_vec add_term(const dg_pool_pass *pass, struct form form,
                           dg_vec total, dg_vec x)
 {
-    if (form.is_max)
+    if (form.kind == DG_POOL_MAX)
         return dg_vec_select(dg_vec_eq(x, x), dg_vec_max(x, total), x);
-    if (kind == DG_POOL_AVERAGE || !pass->is_first)
+    if (form.kind == DG_POOL_AVERAGE || !pass->is_first)
         return dg_vec_add(total, x);
-    return kind == DG_POOL_L2 ? dg_vec_fma(x, x, total) : dg_vec_add(total, dg_vec_abs(x));
+    return form.kind == DG_POOL_L2 ? dg_vec_fma(x, x, total) : dg_vec_add(total, dg_vec_abs(x));
 }
 
 DG_INLINE dg_vec finish_sum(const dg_pool_pass *pass, dg_pool_kind kind, dg_vec sum, int64_t run,
@@ -64,7 +64,7 @@ DG_INLINE void fetch_next(const dg_pool_pass *pass, const float *x, float *y, in
 }
 
 /* Elements from `at` on of `count` runs, so that short runs too give independent totals. */
-DG_INLINE void combine_vectors(const dg_pool_pass *pass, struct form form, dg_pool_kind kind,
+DG_INLINE void combine_vectors(const dg_pool_pass *pass, struct form form,
                                int64_t run, int count, int64_t at, int64_t lanes)
 {
     const float *x = (const float *)pass->x + run * pass->x_step + at * (1 + form.takes_evens);
@@ -73,42 +73,41 @@ DG_INLINE void combine_vectors(const dg_pool_pass *pass, struct form form, dg_po
 
     fetch_next(pass, x, y, count);
     DG_EACH_VECTOR(v, count)
-        totals[v] = dg_vec_broadcast(form.is_max ? -INFINITY : 0);
+        totals[v] = dg_vec_broadcast(form.kind == DG_POOL_MAX ? -INFINITY : 0);
     for (int64_t i = 0; i < pass->terms[0].count; i++, x += pass->terms[0].step) {
         const float *term = x;
         for (int64_t j = 0; j < pass->terms[1].count; j++, term += pass->terms[1].step) {
             DG_EACH_VECTOR(v, count)
-                totals[v] = add_term(pass, form, kind, totals[v],
+                totals[v] = add_term(pass, form, totals[v],
                                      load_term(form, term + v * pass->x_step, lanes));
         }
     }
     DG_EACH_VECTOR(v, count) {
-        if (!form.is_max && !pass->is_first)
-            totals[v] = finish_sum(pass, kind, totals[v], run + v, at, lanes);
+        if (form.kind != DG_POOL_MAX && !pass->is_first)
+            totals[v] = finish_sum(pass, form.kind, totals[v], run + v, at, lanes);
         dg_vec_store_upto(y + v * pass->y_step, totals[v], lanes);
     }
 }
 
-DG_INLINE void combine_runs(const dg_pool_pass *pass, struct form form, dg_pool_kind kind,
+DG_INLINE void combine_runs(const dg_pool_pass *pass, struct form form,
                             int64_t run, int count)
 {
     int64_t at = 0;
 
     for (; at + DG_LANES <= pass->length; at += DG_LANES)
-        combine_vectors(pass, form, kind, run, count, at, DG_LANES);
+        combine_vectors(pass, form, run, count, at, DG_LANES);
     if (at < pass->length)
-        combine_vectors(pass, form, kind, run, count, at, (pass->length - at) % DG_LANES);
+        combine_vectors(pass, form, run, count, at, (pass->length - at) % DG_LANES);
 }
 
 DG_INLINE void combine_floats(const dg_pool_pass pass, struct form form)
 {
-    dg_pool_kind kind = pass.job->kind;
     int64_t run = 0;
 
     for (; run + VECTORS <= pass.n_runs; run += VECTORS)
-        combine_runs(&pass, form, kind, run, VECTORS);
+        combine_runs(&pass, form, run, VECTORS);
     for (; run < pass.n_runs; run++)
-        combine_runs(&pass, form, kind, run, 1);
+        combine_runs(&pass, form, run, 1);
 }
 
 /* ---- Bytes, in which `flip` makes an int8 compare as a uint8 ---- */
@@ -163,20 +162,31 @@ static void combine_bytes(const dg_pool_pass pass)
         combine_blocks(&pass, 1, flip);
 }
 
+DG_INLINE void combine_kind(const dg_pool_pass *pass, dg_pool_kind kind)
+{
+    if (pass->stride == 2)
+        combine_floats(*pass, (struct form){kind, true});
+    else
+        combine_floats(*pass, (struct form){kind, false});
+}
+
+/* Norms are rare, so they have one plain loop. */
+static void combine_norms(const dg_pool_pass pass)
+{
+    for (int64_t run = 0; run < pass.n_runs; run++)
+        combine_runs(&pass, (struct form){pass.job->kind, pass.stride == 2}, run, 1);
+}
+
 static void combine(const dg_pool_pass *pass)
 {
-    bool is_max = pass->job->kind == DG_POOL_MAX;
-
     if (pass->job->dtype != DG_FLOAT32)
         combine_bytes(*pass);
-    else if (is_max && pass->stride == 2)
-        combine_floats(*pass, (struct form){true, true});
-    else if (is_max)
-        combine_floats(*pass, (struct form){true, false});
-    else if (pass->stride == 2)
-        combine_floats(*pass, (struct form){false, true});
+    else if (pass->job->kind == DG_POOL_MAX)
+        combine_kind(pass, DG_POOL_MAX);
+    else if (pass->job->kind == DG_POOL_AVERAGE)
+        combine_kind(pass, DG_POOL_AVERAGE);
     else
-        combine_floats(*pass, (struct form){false, false});
+        combine_norms(*pass);
 }
 
 const dg_pooling_kernels DG_PER_ISA(dg_pooling_kernels) = {combine};
