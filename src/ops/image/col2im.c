@@ -118,7 +118,8 @@ static void add_tap(const struct problem *problem, int64_t row, void *sums)
                 add_floats(problem->run->machine->kernels, (const float *)x->data + first, length,
                            (float *)sums + pixel, step);
             for (int64_t i = 0; problem->sums && i < length; i++)
-                ((double *)sums)[pixel + i * step] += dg_load_double(x->type.dtype, x->data, first + i);
+                ((double *)sums)[pixel + i * step] +=
+                    dg_load_double(x->type.dtype, x->data, first + i);
             first += runs.steps[1].index;
             pixel += runs.steps[1].pixel;
         }

@@ -25,8 +25,7 @@ DG_INLINE dg_vec load_term(struct form form, const float *x, int64_t lanes)
     return dg_vec_load_upto(x, lanes, 0);
 }
 
-DG_INLINE dg_vec add_term(const dg_pool_pass *pass, struct form form,
-                          dg_vec total, dg_vec x)
+DG_INLINE dg_vec add_term(const dg_pool_pass *pass, struct form form, dg_vec total, dg_vec x)
 {
     if (form.kind == DG_POOL_MAX)
         return dg_vec_select(dg_vec_eq(x, x), dg_vec_max(x, total), x);
@@ -64,8 +63,8 @@ DG_INLINE void fetch_next(const dg_pool_pass *pass, const float *x, float *y, in
 }
 
 /* Elements from `at` on of `count` runs, so that short runs too give independent totals. */
-DG_INLINE void combine_vectors(const dg_pool_pass *pass, struct form form,
-                               int64_t run, int count, int64_t at, int64_t lanes)
+DG_INLINE void combine_vectors(const dg_pool_pass *pass, struct form form, int64_t run, int count,
+                               int64_t at, int64_t lanes)
 {
     const float *x = (const float *)pass->x + run * pass->x_step + at * (1 + form.takes_evens);
     float *y = (float *)pass->y + run * pass->y_step + at;
@@ -89,8 +88,7 @@ DG_INLINE void combine_vectors(const dg_pool_pass *pass, struct form form,
     }
 }
 
-DG_INLINE void combine_runs(const dg_pool_pass *pass, struct form form,
-                            int64_t run, int count)
+DG_INLINE void combine_runs(const dg_pool_pass *pass, struct form form, int64_t run, int count)
 {
     int64_t at = 0;
 
