@@ -3,7 +3,8 @@
  * A last-bit difference in what a node quantises can flip a rounding, and each later quantisation
  * multiplies the flips, until the results differ as much as quantising itself changes them. So the
  * reference run records what each such node reads. A later run whose own value is within the
- * tolerance of that goes on from the recorded one, and so rounds alike. */
+ * tolerance of that goes on from the recorded one, and so rounds alike. Where a fused step
+ * hides that value, it goes on from the recorded codes, if its own differ by a few flips. */
 #ifndef DG_API_VERIFY_ROUNDINGS_H
 #define DG_API_VERIFY_ROUNDINGS_H
 

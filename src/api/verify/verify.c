@@ -88,6 +88,14 @@ static void watch_skipped_rows(void *context, const dg_run *run)
     }
 }
 
+static void watch_results(void *context, const dg_run *run)
+{
+    const struct watcher *watcher = context;
+
+    watcher->roundings.after_step(watcher->roundings.context, run);
+    watch_skipped_rows(context, run);
+}
+
 /* Ends the trial that was there. */
 static dg_status run_trial(const struct verifier *verifier, const dg_options *options,
                            struct trial *trial)
@@ -115,7 +123,7 @@ static dg_status run_trial(const struct verifier *verifier, const dg_options *op
                                 ? dg_record_roundings(verifier->roundings)
                                 : dg_follow_roundings(verifier->roundings, verifier->tolerance);
     struct watcher watcher = {roundings, &verifier->reference, trial};
-    dg_observer observer = {watch_roundings, watch_skipped_rows, &watcher};
+    dg_observer observer = {watch_roundings, watch_results, &watcher};
     dg_watch watch;
     dg_status status = dg_session_run_observed(
         trial->session, &observer,

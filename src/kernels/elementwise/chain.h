@@ -22,6 +22,13 @@ typedef struct dg_chain_step {
     const char *name; /* for people */
 } dg_chain_step;
 
+/* A conversion with an alpha is QuantizeLinear or DequantizeLinear between float32 and bytes. That
+ * is its scale, and beta its zero point. */
+static inline bool dg_is_recoding(const dg_chain_step *step)
+{
+    return step->formula.function == DG_FN_IDENTITY && step->formula.alpha != 0;
+}
+
 typedef struct dg_chain {
     int n_steps;
     int8_t last_readers[DG_CHAIN_VALUES]; /* the last step that reads each value */

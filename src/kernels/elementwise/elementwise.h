@@ -23,8 +23,7 @@ void dg_elementwise_tuned(const dg_machine *machine, const dg_elementwise *job);
 enum { DG_MAX_BROADCASTS = 3 };
 
 /* The same for a chain. Each step gives the bits that it would give alone, and DG_FN_IDENTITY
- * converts as dg_convert does. If its alpha is not 0, it is QuantizeLinear or DequantizeLinear
- * between float32 and bytes, with that scale, and with beta as the zero point. */
+ * converts as dg_convert does. */
 typedef struct dg_chain_job {
     const dg_chain *chain;
     int n_inputs;
@@ -32,7 +31,7 @@ typedef struct dg_chain_job {
     const dg_tensor *out;
 } dg_chain_job;
 
-/* Such a step, on consecutive elements. */
+/* A step for which dg_is_recoding holds, on consecutive elements. */
 void dg_recode(const dg_quantize_kernels *kernels, const dg_formula *formula, dg_dtype from,
                const void *in, dg_dtype to, void *out, int64_t count);
 

@@ -184,7 +184,7 @@ static void add_step(struct planner *planner, const dg_chain *chain, int index)
         result =
             convert(plan, result, is_last ? DG_OUTPUT_PLACE : take_buffer(planner, step->dtype),
                     step->dtype);
-    if (!has_kernel && step->formula.alpha != 0)
+    if (dg_is_recoding(step))
         plan->actions[plan->n_actions - 1].formula = &step->formula;
     planner->values[DG_FIRST_RESULT + index] = result;
 }

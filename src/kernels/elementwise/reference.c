@@ -66,7 +66,7 @@ static void take_step(const dg_chain_step *step, const struct element *values, s
     const struct element *first = &values[step->arguments[0]];
     const struct element *last = &values[step->arguments[step->n_arguments - 1]];
 
-    if (step->formula.function == DG_FN_IDENTITY && step->formula.alpha != 0) {
+    if (dg_is_recoding(step)) {
         dg_recode(&dg_quantize_reference, &step->formula, first->dtype, first->data, out.dtype,
                   out.data, 1);
     } else if (step->formula.function == DG_FN_IDENTITY) {

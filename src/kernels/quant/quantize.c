@@ -103,6 +103,15 @@ static void decode(dg_linear_code code, const void *row, int64_t count, float *o
         out[i] = (float)(dg_load_int(code.dtype, row, i) - code.zero_point) * code.scale;
 }
 
+static double sum(dg_linear_code code, const void *row, int64_t count)
+{
+    int64_t total = 0;
+
+    for (int64_t i = 0; i < count; i++)
+        total += dg_load_int(code.dtype, row, i) - code.zero_point;
+    return (double)total * code.scale;
+}
+
 const dg_quantize_kernels dg_quantize_reference = {
     .smooth = smooth,
     .row = dg_row_quant_reference,
@@ -111,6 +120,7 @@ const dg_quantize_kernels dg_quantize_reference = {
     .range = range_of,
     .encode = encode,
     .decode = decode,
+    .sum = sum,
 };
 
 /* ---- A whole tensor's range ---- */

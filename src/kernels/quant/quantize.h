@@ -62,6 +62,8 @@ typedef struct dg_quantize_kernels {
     /* Rounds to nearest, ties to even, and saturates. NaN gives the lowest code. */
     void (*encode)(dg_linear_code code, const float *row, int64_t count, void *out);
     void (*decode)(dg_linear_code code, const void *row, int64_t count, float *out);
+    /* Of what they stand for. It is exact until it is scaled. */
+    double (*sum)(dg_linear_code code, const void *row, int64_t count);
 } dg_quantize_kernels;
 
 extern const dg_quantize_kernels dg_quantize_reference;

@@ -166,6 +166,15 @@ static void append_recoding(dg_chain *chain, const dg_node *node)
                        {DG_FN_IDENTITY, (float)step, (float)zero}, 1, {X}, to, node->op->name});
 }
 
+bool dg_ends_quantised(const dg_chain *chain)
+{
+    if (chain->n_steps == 0)
+        return false;
+
+    const dg_chain_step *last = &chain->steps[chain->n_steps - 1];
+    return dg_is_recoding(last) && last->dtype != DG_FLOAT32;
+}
+
 const dg_chain *dg_steps_of(const dg_node *node)
 {
     const dg_attr *steps = dg_find_attr(node, "steps");

@@ -15,6 +15,10 @@ bool dg_chain_of_node(const dg_node *node, dg_chain *chain);
 /* Makes `first` also do what `second` does to its result, if one step can, with the same bits. */
 bool dg_merge_steps(dg_chain_step *first, const dg_chain_step *second);
 
+/* Whether its last step is a QuantizeLinear. No step may follow one, so that --verify sees the
+ * codes. */
+bool dg_ends_quantised(const dg_chain *chain);
+
 /* ---- Fused nodes ---- */
 
 /* The attribute "steps"; NULL if the node has none. */

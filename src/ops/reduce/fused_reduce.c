@@ -68,12 +68,52 @@ static void compute_terms(void *readers, int worker, int64_t first, int64_t coun
     dg_read_chain((dg_chain_reader *)readers + worker, first, count, terms);
 }
 
+/* ---- Means of quantised rows, as in a global pool, which are summed as integers ---- */
+
+struct rows {
+    const dg_run *run;
+    int64_t length;
+};
+
+static void average_rows(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct rows *rows = context;
+    const dg_run *run = rows->run;
+    const dg_formula *formula = &dg_steps_of(run->node)->steps[0].formula;
+    dg_linear_code code = {run->in[0]->type.dtype, (int32_t)formula->beta, formula->alpha};
+
+    (void)worker;
+    for (int64_t row = begin; row < end; row++) {
+        const char *codes = (const char *)run->in[0]->data + row * rows->length;
+        double sum = run->machine->kernels->quantize->sum(code, codes, rows->length);
+        ((float *)run->out[0]->data)[row] = (float)(sum / (double)rows->length);
+    }
+}
+
+/* False if this is no such mean. */
+static bool average_codes(const dg_run *run, const dg_reduction *reduction)
+{
+    enum { BYTES_PER_TASK = 1 << 17, ROW_COST = 512 };
+    const dg_chain *chain = dg_steps_of(run->node);
+    int64_t n_rows = dg_type_count(&run->out[0]->type);
+    struct rows rows = {run, dg_type_count(&reduction->x->type) / n_rows};
+
+    if (reduction->kind != DG_REDUCE_MEAN || chain->n_steps > 1 || !dg_is_recoding(chain->steps) ||
+        dg_attr_int(run->node, "last_axis") < reduction->x->type.rank - 1)
+        return false;
+    dg_parallel_ranges(&run->machine->team, n_rows, BYTES_PER_TASK / (rows.length + ROW_COST),
+                       average_rows, &rows);
+    return true;
+}
+
 static dg_status fused_tuned(const dg_run *run)
 {
     dg_tensor terms;
     dg_reduction reduction = describe(run, &terms);
     if (dg_type_count(&terms.type) == 0)
         return dg_run_reduction(run, reduction, true);
+    if (average_codes(run, &reduction))
+        return DG_OK;
 
     int n_workers = run->machine->team.size;
     dg_chain_reader *readers = dg_run_scratch(run, (size_t)n_workers * sizeof *readers);

@@ -101,7 +101,7 @@ static dg_value *list_sizes(dg_edit *edit, const dg_node *node, int *count)
 static bool needs_sequence(const dg_node *reader)
 {
     if (!reader || dg_subgraph(reader, 0))
-        return true;
+        return reader;
 
     const dg_value *position = dg_input(reader, reader->op == &dg_op_sequence_insert ? 2 : 1);
     return reader->op->on_load == dg_dissolve_container && position && !position->producer &&

@@ -199,7 +199,8 @@ static bool add_node(struct gatherer *gatherer, dg_node *node)
     dg_gathered *so_far = &gatherer->so_far;
     dg_chain own;
 
-    if (!dg_chain_of_node(node, &own) || (gatherer->root && may_be_gate(gatherer, node)))
+    if (dg_ends_quantised(&so_far->chain) || !dg_chain_of_node(node, &own) ||
+        (gatherer->root && may_be_gate(gatherer, node)))
         return false;
     if (dg_has_control_edges(node))
         return stop(gatherer, FITS, "a control edge orders node \"%s\"", node->name);

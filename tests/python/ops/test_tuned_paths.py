@@ -80,6 +80,22 @@ def test_random_numbers_do_not_depend_on_threads(op):
     assert len(np.unique(alone[0], axis=0)) > 50
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("shape", [(2, 9, 7, 7), (1, 2, 1100, 1001)])
+def test_the_mean_of_codes_is_exact(shape, dtype):
+    model = parse(
+        f"""g ({dtype.__name__}[N, C, H, W] x) => (float[N, C, 1, 1] y) {{
+            real = DequantizeLinear(x, step, zero)
+            y = GlobalAveragePool(real)
+        }}""",
+        step=np.float32(0.25),
+        zero=dtype(3),
+    )
+    x = codes(*shape, dtype=dtype)
+    expected = (0.25 * (x - 3.0)).mean(axis=(2, 3), keepdims=True, dtype=np.float64)
+    assert_identical(run_dougong(model, {"x": x}), [expected.astype(np.float32)])
+
+
 def test_a_split_that_must_stay_a_sequence_is_not_dissolved():
     model = parse(
         """g (float[40, 4000] x, int64 i) => (float[N, 4000] y) {

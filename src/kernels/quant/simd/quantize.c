@@ -221,6 +221,27 @@ static void decode(dg_linear_code code, const void *row, int64_t count, float *o
         out[i] = (float)((bytes[i] ^ flip) - zero) * code.scale;
 }
 
+/* Each code is first made an int8. */
+static double sum(dg_linear_code code, const void *row, int64_t count)
+{
+    enum { BLOCK = 1 << 20 }; /* whose sums fit the lanes */
+    const uint8_t *bytes = row, flip = code.dtype == DG_UINT8 ? 0x80 : 0;
+    const int64_t step = sizeof(dg_ivec), whole = count - count % step;
+    const dg_ivec ones = dg_ivec_broadcast(0x01010101);
+    int64_t total = (flip - code.zero_point) * count, i = 0;
+
+    while (i < whole) {
+        dg_ivec sums = {0};
+        for (int64_t end = dg_min(i + BLOCK, whole); i < end; i += step)
+            sums = dg_ivec_dot(sums, ones, dg_ivec_load(bytes + i) ^ (ones * flip));
+        for (int lane = 0; lane < DG_LANES; lane++)
+            total += (int32_t)sums[lane];
+    }
+    for (; i < count; i++)
+        total += (int8_t)(bytes[i] ^ flip);
+    return (double)total * code.scale;
+}
+
 const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels) = {
     .smooth = smooth,
     .row = quantise_row,
@@ -229,4 +250,5 @@ const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels) = {
     .range = range_of,
     .encode = encode,
     .decode = decode,
+    .sum = sum,
 };

@@ -43,7 +43,7 @@ ELEMENTWISE = [
     Case("bools", XZ, "m = Greater(x, 0.5); n = Not(m); y = Where(n, x, z)", FUSED),
     Case("casts", X, "m = Less(x, 0); i = Cast<to=7>(m); y = Mul(i, 3i)", FUSED),
     Case("a pool", X, "a = Abs(x); y = GlobalAveragePool(a)", "FusedReduce"),
-    Case("quantised", XZ, QUANTISED, FUSED, weights=CODE),
+    Case("quantised", XZ, QUANTISED, f"QuantizeLinear QuantizeLinear {FUSED}", weights=CODE),
     Case("a scale that is fed", f"{X}, float step", "a = Abs(x); y = QuantizeLinear(a, step)"),
     Case("a sum of three", XZ, "y = Sum(x, z, x)", FUSED),
     Case("a mean of halves", "float16[B,6] x, float16[6] z", "y = Mean(x, z, x)", FUSED),
