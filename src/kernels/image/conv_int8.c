@@ -58,9 +58,13 @@ bool dg_int8_conv_run(const dg_machine *machine, const dg_int8_conv *conv)
 
 bool dg_int8_conv_runs_in_floats(const dg_filters *filters)
 {
-    enum { FEW_CHANNELS = 16, MOST_EXACT_TERMS = (1 << 24) / (UINT8_MAX * UINT8_MAX) };
+    enum {
+        FEW_INPUTS = 15,
+        FEW_OUTPUTS = 32,
+        MOST_EXACT_TERMS = (1 << 24) / (UINT8_MAX * UINT8_MAX)
+    };
 
-    return dg_min(filters->inputs, filters->outputs) < FEW_CHANNELS &&
+    return (filters->inputs <= FEW_INPUTS || filters->outputs <= FEW_OUTPUTS) &&
            filters->taps * filters->inputs <= MOST_EXACT_TERMS;
 }
 

@@ -1,11 +1,15 @@
-/* Each point is a matrix product, with a row for each tile. A strip of all 16 is computed in the
- * cache, a block of input channels at a time. The weights are transformed there too: that takes
- * less time than reading the 16 points of a filter from memory in place of its 9 taps. */
+/* Each point is a matrix product, with a row for each tile. A strip of them all is computed in the
+ * cache. The weights are transformed there too: that takes less time than reading a filter's points
+ * from memory in place of its 9 taps.
+ *
+ * With small tiles, a tall band meets the weights a block of input channels at a time. With large
+ * ones, a few columns of all the weights stay in the cache while short bands pass. */
 #include "kernels/image/winograd.h"
 
 #include "kernels/matmul/blocking.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 enum {
     BLOCK_DEPTH = 64,
@@ -14,6 +18,11 @@ enum {
     MAX_INPUTS = 256, /* with more, a band's points no longer stay in the cache */
     MIN_PLACES = 36,
     MIN_BAND_TILES = 16, /* to repay transforming the weights */
+    /* For large tiles. */
+    LARGE_MAX_INPUTS = 128,
+    LARGE_MIN_SIDE = 20,
+    LARGE_STRIP_WIDTH = 32,
+    LARGE_BAND_TILES = 18,
     ROWS = DG_WINDOW_LAST - 1,
     COLUMNS = DG_WINDOW_LAST,
 };
@@ -21,9 +30,9 @@ enum {
 static const float zeros[MAX_INPUTS]; /* a pixel of the padding */
 
 struct workspace {
-    alignas(DG_CACHE_LINE) dg_planes pixels; /* [band_rows][BLOCK_DEPTH] */
-    dg_planes weights;                       /* [BLOCK_DEPTH][panel_width] */
-    dg_planes products;                      /* [band_rows][panel_width] */
+    alignas(DG_CACHE_LINE) dg_planes pixels; /* [band_rows][block_depth] */
+    dg_planes weights;                       /* [block_depth][strip_width] */
+    dg_planes products;                      /* [band_rows][strip_width] */
     const float *taps;                       /* that `weights` came from */
 };
 
@@ -32,14 +41,16 @@ struct plan {
     const dg_kernels *kernels;
     dg_window tiles; /* with a place for each tile */
     const dg_weight_format *format;
-    int64_t n_tiles, band_rows, panel_width, n_panels;
+    int side, n_points; /* of a tile */
+    int64_t n_tiles, band_rows, n_bands, block_depth;
+    int64_t panel_width, strip_width, n_strips;
     struct workspace *workspaces;
 };
 
-/* A band of tiles, by a panel of the outputs. */
+/* A band of tiles, by some columns of a panel. */
 struct strip {
     int64_t row, rows;
-    int64_t panel, column, columns;
+    int64_t column, columns;
 };
 
 static bool is_plain_three(const dg_window_axis *axis)
@@ -60,10 +71,10 @@ bool dg_winograd_pays(const dg_conv *conv)
 }
 
 /* The window whose places are the tiles. */
-static dg_window window_of_tiles(dg_window window)
+static dg_window window_of_tiles(dg_window window, int side)
 {
     for (int i = ROWS; i <= COLUMNS; i++)
-        window.axes[i].places = dg_ceil_div(window.axes[i].places, DG_TILE_SIDE);
+        window.axes[i].places = dg_ceil_div(window.axes[i].places, side);
     return window;
 }
 
@@ -76,17 +87,17 @@ static dg_planes planes_from(dg_planes planes, int64_t offset)
 
 /* The channels from `first` on, of each pixel of the tile's square. */
 DG_INLINE void find_square(const struct plan *plan, const dg_place *tile, int64_t first,
-                           const float *square[DG_WINOGRAD_POINTS])
+                           const float *square[DG_MOST_POINTS])
 {
     const dg_window_axis *axes = plan->tiles.axes;
     int64_t channels = plan->conv->filters.inputs;
     int64_t height = axes[ROWS].pixels, width = axes[COLUMNS].pixels;
     int64_t plane = tile->image * axes[0].pixels + tile->at[0] * axes[0].stride;
-    int64_t top = tile->at[ROWS] * DG_TILE_SIDE - axes[ROWS].pad_begin;
-    int64_t left = tile->at[COLUMNS] * DG_TILE_SIDE - axes[COLUMNS].pad_begin;
+    int64_t top = tile->at[ROWS] * plan->side - axes[ROWS].pad_begin;
+    int64_t left = tile->at[COLUMNS] * plan->side - axes[COLUMNS].pad_begin;
 
-    for (int64_t down = top; down < top + DG_SQUARE_SIDE; down++) {
-        for (int64_t across = left; across < left + DG_SQUARE_SIDE; across++) {
+    for (int64_t down = top; down < top + plan->side + DG_TILE_BORDER; down++) {
+        for (int64_t across = left; across < left + plan->side + DG_TILE_BORDER; across++) {
             bool is_inside = down >= 0 && down < height && across >= 0 && across < width;
             int64_t pixel = (plane * height + down) * width + across;
             *square++ = is_inside ? plan->conv->x + pixel * channels + first : zeros;
@@ -102,56 +113,97 @@ static void transform_band(const struct plan *plan, const struct strip *strip, i
     dg_place tile = dg_place_at(&plan->tiles, strip->row);
 
     for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile)) {
-        const float *square[DG_WINOGRAD_POINTS];
+        const float *square[DG_MOST_POINTS];
 
         find_square(plan, &tile, first, square);
-        plan->kernels->winograd->transform_pixels(square, dg_min(BLOCK_DEPTH, channels - first),
-                                                  planes_from(points, row * BLOCK_DEPTH));
+        plan->kernels->winograd->transform_pixels(plan->side, square,
+                                                  dg_min(plan->block_depth, channels - first),
+                                                  planes_from(points, row * plan->block_depth));
     }
 }
 
-/* The first tap of a block of the weight. Past a panel's last block comes the next panel's first,
+/* The first tap of a block of the weight. Past a strip's last block comes the next strip's first,
  * and NULL past them all. */
-static const float *block_of_weight(const struct plan *plan, int64_t panel, int64_t first)
+static const float *block_of_weight(const struct plan *plan, int64_t column, int64_t first)
 {
-    int64_t channels = plan->conv->filters.inputs;
+    const int64_t channels = plan->conv->filters.inputs, width = plan->panel_width;
 
-    if (first == channels)
-        return panel + 1 < plan->n_panels ? block_of_weight(plan, panel + 1, 0) : NULL;
-    return plan->conv->w + (panel * DG_WINOGRAD_TAPS * channels + first) * plan->panel_width;
+    if (first == channels) {
+        column += plan->strip_width;
+        return column < plan->conv->filters.outputs ? block_of_weight(plan, column, 0) : NULL;
+    }
+    return plan->conv->w + (column / width * DG_WINOGRAD_TAPS * channels + first) * width +
+           column % width;
 }
 
-/* Adds the channels from `first` on to each point's product, and fetches the next block's taps. */
+static void transform_block(const struct plan *plan, const float *taps, int64_t depth,
+                            int64_t columns, dg_planes points)
+{
+    const int64_t width = plan->panel_width, at_once = plan->strip_width == width ? depth : 1;
+
+    for (int64_t row = 0; row < depth; row += at_once)
+        plan->kernels->winograd->transform_weights(
+            plan->side, taps + row * width, plan->conv->filters.inputs * width,
+            at_once > 1 ? depth * width : columns, planes_from(points, row * plan->strip_width));
+}
+
+/* What to fetch during each point's product. With large tiles that is the next band's squares,
+ * and else the next block's taps. */
+static void list_upcoming(const struct plan *plan, const struct strip *strip, int64_t end,
+                          dg_upcoming *list)
+{
+    const int64_t channels = plan->conv->filters.inputs, size = sizeof(float);
+
+    memset(list, 0, (size_t)plan->n_points * sizeof *list);
+    if (plan->side == DG_SMALL_TILE) {
+        const float *next = block_of_weight(plan, strip->column, end);
+        for (int tap = 0; next && tap < DG_WINOGRAD_TAPS; tap++)
+            list[tap] = (dg_upcoming){next + tap * channels * plan->panel_width,
+                                      dg_min(BLOCK_DEPTH, channels), plan->panel_width * size};
+        return;
+    }
+
+    enum { N = DG_LARGE_TILE + DG_TILE_BORDER };
+    const dg_place tile = dg_place_at(&plan->tiles, (strip->row + strip->rows) % plan->n_tiles);
+    const int64_t piece = dg_ceil_div(strip->rows * DG_LARGE_TILE * channels, N);
+    const float *square[DG_MOST_POINTS],
+        *last = plan->conv->x + plan->tiles.images * dg_window_pixels(&plan->tiles) * channels - 1;
+
+    find_square(plan, &tile, 0, square);
+    for (int point = 0; point < N * N; point++) {
+        const float *row = square[point / N * N + 1];
+        if (row != zeros && point % N * piece < last - row)
+            list[point] = (dg_upcoming){row + point % N * piece, 1, piece * size};
+    }
+}
+
+/* Adds the channels from `first` on to each point's product, and fetches what is needed next. */
 static void multiply_block(const struct plan *plan, const struct strip *strip, int64_t first,
                            struct workspace *space)
 {
-    int64_t width = plan->panel_width, channels = plan->conv->filters.inputs;
-    int64_t tap_stride = channels * width;
+    const int64_t channels = plan->conv->filters.inputs;
     dg_matmul_block block = {
         .rows = strip->rows,
-        .depth = dg_min(BLOCK_DEPTH, channels - first),
+        .depth = dg_min(plan->block_depth, channels - first),
         .columns = dg_round_up(strip->columns, plan->format->column_multiple),
-        .a_stride = BLOCK_DEPTH,
-        .b = {NULL, DG_FLOAT32, width, 1},
-        .sums_stride = width,
+        .a_stride = plan->block_depth,
+        .b = {NULL, DG_FLOAT32, plan->strip_width, 1},
+        .sums_stride = plan->strip_width,
         .accumulate = first > 0,
     };
-    const float *taps = block_of_weight(plan, strip->panel, first);
-    const float *next = block_of_weight(plan, strip->panel, first + block.depth);
+    const float *taps = block_of_weight(plan, strip->column, first);
+    dg_upcoming upcoming[DG_MOST_POINTS];
 
+    list_upcoming(plan, strip, first + block.depth, upcoming);
     if (space->taps != taps)
-        plan->kernels->winograd->transform_weights(taps, tap_stride, block.depth * width,
-                                                   space->weights);
+        transform_block(plan, taps, block.depth, block.columns, space->weights);
     space->taps = taps;
 
-    for (int64_t point = 0; point < DG_WINOGRAD_POINTS; point++) {
+    for (int point = 0; point < plan->n_points; point++) {
         block.a = space->pixels.data + point * space->pixels.stride;
         block.b.data = space->weights.data + point * space->weights.stride;
         block.sums = space->products.data + point * space->products.stride;
-        block.upcoming = (dg_upcoming){0};
-        if (next && point < DG_WINOGRAD_TAPS)
-            block.upcoming = (dg_upcoming){next + point * tap_stride, block.depth,
-                                           width * (int64_t)sizeof(float)};
+        block.upcoming = upcoming[point];
         plan->format->multiply(&block);
     }
 }
@@ -166,7 +218,7 @@ static void convolve_directly(const void *context, int place, float *sums)
 {
     const struct tile *tile = context;
     const struct plan *plan = tile->plan;
-    const float *square[DG_WINOGRAD_POINTS];
+    const float *square[DG_MOST_POINTS];
     dg_matmul_block block = {
         .rows = 1,
         .depth = plan->conv->filters.inputs,
@@ -177,23 +229,24 @@ static void convolve_directly(const void *context, int place, float *sums)
 
     find_square(plan, &tile->place, 0, square);
     for (int tap = 0; tap < DG_WINOGRAD_TAPS; tap++, block.accumulate = true) {
-        block.a = square[(place / DG_TILE_SIDE + tap / 3) * DG_SQUARE_SIDE + place % DG_TILE_SIDE +
-                         tap % 3];
+        block.a = square[(place / plan->side + tap / 3) * (plan->side + DG_TILE_BORDER) +
+                         place % plan->side + tap % 3];
         block.b.data =
-            block_of_weight(plan, tile->strip->panel, 0) + tap * block.depth * plan->panel_width;
+            block_of_weight(plan, tile->strip->column, 0) + tap * block.depth * plan->panel_width;
         plan->format->multiply(&block);
     }
 }
 
-static void list_rows(const dg_window *window, const dg_place *tile, int64_t rows[DG_TILE_PLACES])
+static void list_rows(const struct plan *plan, const dg_place *tile, int64_t *rows)
 {
+    const dg_window *window = &plan->conv->window;
     int64_t height = window->axes[ROWS].places, width = window->axes[COLUMNS].places;
     int64_t plane = tile->image * window->axes[0].places + tile->at[0];
 
-    for (int i = 0; i < DG_TILE_PLACES; i++) {
-        int64_t down = tile->at[ROWS] * DG_TILE_SIDE + i / DG_TILE_SIDE;
-        int64_t across = tile->at[COLUMNS] * DG_TILE_SIDE + i % DG_TILE_SIDE;
-        rows[i] = down < height && across < width ? (plane * height + down) * width + across : -1;
+    for (int64_t down = tile->at[ROWS] * plan->side, i = 0; i < plan->side; i++, down++) {
+        for (int64_t across = tile->at[COLUMNS] * plan->side, j = 0; j < plan->side; j++, across++)
+            *rows++ =
+                down < height && across < width ? (plane * height + down) * width + across : -1;
     }
 }
 
@@ -206,24 +259,24 @@ static void finish_strip(const struct plan *plan, const struct strip *strip, dg_
                              .epilogue = &epilogue,   convolve_directly,     &tile};
 
     for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile.place)) {
-        list_rows(&conv->window, &tile.place, output.rows);
-        plan->kernels->winograd->finish_tile(planes_from(products, row * plan->panel_width),
-                                             &output);
+        list_rows(plan, &tile.place, output.rows);
+        plan->kernels->winograd->finish_tile(
+            plan->side, planes_from(products, row * plan->strip_width), &output);
     }
 }
 
-/* Strips go along each band first. */
 static void compute_strip(void *context, int64_t index, int worker)
 {
     const struct plan *plan = context;
+    const bool is_large = plan->side == DG_LARGE_TILE;
+    const int64_t band = is_large ? index % plan->n_bands : index / plan->n_strips;
     struct workspace *space = &plan->workspaces[worker];
-    struct strip strip = {index / plan->n_panels * plan->band_rows,
-                          .panel = index % plan->n_panels};
+    struct strip strip = {plan->n_tiles * band / plan->n_bands};
 
-    strip.rows = dg_min(plan->band_rows, plan->n_tiles - strip.row);
-    strip.column = strip.panel * plan->panel_width;
-    strip.columns = dg_min(plan->panel_width, plan->conv->filters.outputs - strip.column);
-    for (int64_t first = 0; first < plan->conv->filters.inputs; first += BLOCK_DEPTH) {
+    strip.rows = plan->n_tiles * (band + 1) / plan->n_bands - strip.row;
+    strip.column = (is_large ? index / plan->n_bands : index % plan->n_strips) * plan->strip_width;
+    strip.columns = dg_min(plan->strip_width, plan->conv->filters.outputs - strip.column);
+    for (int64_t first = 0; first < plan->conv->filters.inputs; first += plan->block_depth) {
         transform_band(plan, &strip, first, space->pixels);
         multiply_block(plan, &strip, first, space);
     }
@@ -235,11 +288,11 @@ static void compute_strip(void *context, int64_t index, int worker)
 /* Every band transforms the weights again, so bands are as tall as the cache allows. */
 static int64_t choose_band_rows(const struct plan *plan, int threads)
 {
-    int64_t tile_bytes = DG_WINOGRAD_POINTS * BLOCK_DEPTH * (int64_t)sizeof(float);
+    int64_t tile_bytes = plan->n_points * plan->block_depth * (int64_t)sizeof(float);
     dg_band_request request = {
         .rows = plan->n_tiles,
         .n_parts = 1,
-        .n_strips = plan->n_panels,
+        .n_strips = plan->n_strips,
         .most_rows = dg_max(dg_cpu_cache_bytes(2) / 4 / tile_bytes, MIN_BAND_TILES),
         .least_rows = MIN_BAND_TILES,
         .b_is_packed = true,
@@ -249,13 +302,14 @@ static int64_t choose_band_rows(const struct plan *plan, int threads)
 }
 
 /* An odd number of cache lines apart, the planes do not evict each other. */
-static bool take_planes(dg_scratch *scratch, int64_t count, dg_planes *planes)
+static bool take_planes(const struct plan *plan, dg_scratch *scratch, int64_t count,
+                        dg_planes *planes)
 {
     int64_t per_line = DG_CACHE_LINE / sizeof(float);
 
     planes->stride = (dg_ceil_div(count, per_line) | 1) * per_line;
     planes->data =
-        dg_scratch_take(scratch, (size_t)planes->stride * DG_WINOGRAD_POINTS * sizeof(float));
+        dg_scratch_take(scratch, (size_t)planes->stride * plan->n_points * sizeof(float));
     return planes->data != NULL;
 }
 
@@ -264,9 +318,33 @@ static bool take_workspace(const struct plan *plan, dg_scratch *scratch, struct 
     int64_t rows = plan->band_rows;
 
     *space = (struct workspace){0};
-    return take_planes(scratch, rows * BLOCK_DEPTH, &space->pixels) &&
-           take_planes(scratch, BLOCK_DEPTH * plan->panel_width, &space->weights) &&
-           take_planes(scratch, rows * plan->panel_width, &space->products);
+    return take_planes(plan, scratch, rows * plan->block_depth, &space->pixels) &&
+           take_planes(plan, scratch, plan->block_depth * plan->strip_width, &space->weights) &&
+           take_planes(plan, scratch, rows * plan->strip_width, &space->products);
+}
+
+static void choose_sizes(struct plan *plan, int threads)
+{
+    const dg_filters *filters = &plan->conv->filters;
+    const dg_window_axis *axes = plan->conv->window.axes;
+
+    plan->panel_width = dg_panel_width(plan->format, filters->outputs);
+    /* Small tiles are as fast if they have one block, and wider strips. */
+    const bool is_large =
+        filters->inputs <= LARGE_MAX_INPUTS &&
+        (filters->inputs > BLOCK_DEPTH || plan->panel_width <= LARGE_STRIP_WIDTH) &&
+        dg_min(axes[ROWS].places, axes[COLUMNS].places) >= LARGE_MIN_SIDE;
+
+    plan->side = is_large ? DG_LARGE_TILE : DG_SMALL_TILE;
+    plan->n_points = (plan->side + DG_TILE_BORDER) * (plan->side + DG_TILE_BORDER);
+    plan->tiles = window_of_tiles(plan->conv->window, plan->side);
+    plan->n_tiles = plan->tiles.images * dg_window_places(&plan->tiles);
+    plan->block_depth =
+        is_large ? dg_round_up(filters->inputs, plan->format->column_multiple) : BLOCK_DEPTH;
+    plan->strip_width = is_large ? dg_min(plan->panel_width, LARGE_STRIP_WIDTH) : plan->panel_width;
+    plan->n_strips = dg_ceil_div(filters->outputs, plan->strip_width);
+    plan->band_rows = is_large ? LARGE_BAND_TILES : choose_band_rows(plan, threads);
+    plan->n_bands = dg_ceil_div(plan->n_tiles, plan->band_rows);
 }
 
 bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv)
@@ -274,7 +352,6 @@ bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv)
     struct plan plan = {
         .conv = conv,
         .kernels = machine->kernels,
-        .tiles = window_of_tiles(conv->window),
         .format = dg_filter_format(machine->kernels, DG_FLOAT32),
         .workspaces =
             dg_scratch_take(machine->scratch, (size_t)machine->team.size * sizeof *plan.workspaces),
@@ -282,16 +359,11 @@ bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv)
     if (!plan.workspaces)
         return false;
 
-    plan.n_tiles = plan.tiles.images * dg_window_places(&plan.tiles);
-    plan.panel_width = dg_panel_width(plan.format, conv->filters.outputs);
-    plan.n_panels = dg_ceil_div(conv->filters.outputs, plan.panel_width);
-    plan.band_rows = choose_band_rows(&plan, machine->team.size);
-
-    int64_t n_strips = dg_ceil_div(plan.n_tiles, plan.band_rows) * plan.n_panels;
-    for (int64_t i = 0; i < dg_min(machine->team.size, n_strips); i++) {
+    choose_sizes(&plan, machine->team.size);
+    for (int64_t i = 0; i < dg_min(machine->team.size, plan.n_bands * plan.n_strips); i++) {
         if (!take_workspace(&plan, machine->scratch, &plan.workspaces[i]))
             return false;
     }
-    dg_parallel_for(&machine->team, n_strips, compute_strip, &plan);
+    dg_parallel_for(&machine->team, plan.n_bands * plan.n_strips, compute_strip, &plan);
     return true;
 }

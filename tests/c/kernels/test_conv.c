@@ -123,7 +123,7 @@ static void check_run(const dg_machine *machine, dg_conv conv, const float *w)
         assert_close(y[i], y_alone[i], 0);
     for (int64_t i = 0; i < count; i++)
         assert_close(y[i], dg_apply_epilogue(&conv.epilogue, sums[i], i / channels, i % channels),
-                     4e-6);
+                     dg_winograd_pays(&conv) ? 1e-5 : 4e-6);
     free(sums);
     free(y_alone);
     free(y);
@@ -238,7 +238,7 @@ static void test_winograd(const dg_machine *machine)
         int64_t images, planes, height, width, pad_begin, pad_end, inputs, outputs;
     } cases[] = {
         {1, 1, 6, 6, 1, 1, 32, 32},  {2, 1, 7, 7, 1, 1, 130, 70}, {1, 1, 25, 27, 0, 0, 33, 17},
-        {1, 2, 4, 9, 3, 0, 64, 130}, {1, 1, 1, 20, 0, 4, 70, 32},
+        {1, 2, 4, 9, 3, 0, 64, 130}, {1, 1, 1, 20, 0, 4, 70, 32}, {2, 1, 21, 20, 1, 1, 100, 70},
     };
     uint64_t seed = 2;
 

@@ -147,9 +147,9 @@ def conv_model(w, then=""):
 
 
 @each_kind
-@pytest.mark.parametrize(("inputs", "outputs"), [(32, 32), (100, 75)])
-def test_winograd(inputs, outputs, kind):
-    x, w = draw(kind, 3, inputs, 7, 8), randn(outputs, inputs, 3, 3) / 16
+@pytest.mark.parametrize(("inputs", "outputs", "side"), [(32, 32, 7), (100, 75, 7), (40, 24, 21)])
+def test_winograd(inputs, outputs, side, kind):
+    x, w = draw(kind, 3, inputs, side, side + 1), randn(outputs, inputs, 3, 3) / 16
     # That of the largest result at the same pixel.
     bound = 64 * EPSILON * np.sqrt(convolve(wide(x) ** 2, wide(w) ** 2)).max(1, keepdims=True)
     assert_accurate(run_in_every_batch(conv_model(w), x), convolve(wide(x), wide(w)), bound)
@@ -163,8 +163,9 @@ def test_an_infinite_pixel_saturates_what_follows():
 
 
 @pytest.mark.parametrize("outlier", [1e4, 1e12, 1e30])
-def test_an_outlier_under_a_tap_of_zero_leaves_no_trace(outlier):
-    x, w = randn(1, 32, 8, 8), randn(32, 32, 3, 3) / 16
+@pytest.mark.parametrize("side", [8, 20])
+def test_an_outlier_under_a_tap_of_zero_leaves_no_trace(outlier, side):
+    x, w = randn(1, 32, side, side), randn(32, 32, 3, 3) / 16
     x[0, 5, 3, 4] = outlier
     w[:, :, 1, 1] = 0
     (y,) = run_dougong(conv_model(w), {"x": x})

@@ -100,14 +100,36 @@ DG_INLINE void add_dots(const struct dots *dots, dg_segment at, int64_t left,
     }
 }
 
+/* Adding the two halves of each pair's interleaving halves the vectors, and leaves the rows' sums
+ * in alternating lanes. So a tree of those adds the lanes of several rows at once. */
 static __attribute__((noinline)) void store_dots(const dg_direct_block *block,
                                                  const dg_direct_row *tile, int rows,
                                                  int64_t column, const dg_vec *sums)
 {
-    float bias = block->epilogue.bias ? block->epilogue.bias[column] : 0;
+    enum { AT_ONCE = (int)DG_LANES < (int)MOST_ROWS ? (int)DG_LANES : (int)MOST_ROWS };
+    const float bias = block->epilogue.bias ? block->epilogue.bias[column] : 0;
+    float *y = block->y + column, lanes[MOST_ROWS + DG_LANES];
 
+    for (int first = 0; first < MOST_ROWS; first += AT_ONCE) {
+        dg_vec tree[AT_ONCE], pair[2];
+
+        DG_EACH_ROW(row, AT_ONCE)
+            tree[row] = sums[first + row];
+#pragma GCC unroll 3
+        for (int count = AT_ONCE / 2; count > 0; count /= 2) {
+            DG_EACH_VECTOR(i, count) {
+                dg_vec_interleave(tree[i], tree[i + count], pair);
+                tree[i] = dg_vec_add(pair[0], pair[1]);
+            }
+        }
+        if ((int)DG_LANES > (int)AT_ONCE) {
+            dg_vec_interleave(tree[0], tree[0], pair);
+            tree[0] = dg_vec_add(pair[0], pair[1]);
+        }
+        dg_vec_store(lanes + first, tree[0]);
+    }
     for (int row = 0; row < rows; row++)
-        block->y[tile[row].y + column] = dg_vec_reduce_add(sums[row]) + bias;
+        y[tile[row].y] = lanes[row * DG_LANES / AT_ONCE] + bias;
 }
 
 DG_INLINE void multiply_dot_tile(const dg_direct_block *block, const dg_direct_row *tile,
@@ -128,8 +150,8 @@ DG_INLINE void multiply_dot_tile(const dg_direct_block *block, const dg_direct_r
             add_dots(&dots, at, left, sums);
     }
     DG_EACH_VECTOR(filter, dots.filters) {
-        DG_EACH_ROW(row, dots.rows)
-            stored[filter][row] = sums[row][filter];
+        DG_EACH_ROW(row, MOST_ROWS)
+            stored[filter][row] = row < dots.rows ? sums[row][filter] : dg_vec_zero();
     }
     for (int64_t filter = 0; filter < dg_min(dots.filters, block->columns - column); filter++)
         store_dots(block, tile, dots.rows, column + filter, stored[filter]);
