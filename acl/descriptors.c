@@ -101,32 +101,59 @@ static void take_shape_from_tiles(dg_descriptor *nz)
     nz->dims[nz->rank - 1] = (int64_t)((uint64_t)tiles[0] * (uint64_t)tiles[3]);
 }
 
+static bool describe(const char *function, const int64_t *viewDims, uint64_t viewDimsNum,
+                     aclDataType dataType, const int64_t *stride, int64_t offset, aclFormat format,
+                     const int64_t *storageDims, uint64_t storageDimsNum, struct tensor *tensor)
+{
+    dg_descriptor *descriptor = &tensor->descriptor;
+
+    tensor->dtype_code = dataType;
+    tensor->format_code = format;
+    *descriptor = (dg_descriptor){.dtype = dg_dtype_from_code(dataType),
+                                  .offset = offset,
+                                  .format = dg_format_from_code(format),
+                                  .has_strides = stride != NULL};
+    if (!copy_shape(function, "viewDims", viewDims, viewDimsNum, descriptor->dims,
+                    &descriptor->rank) ||
+        !copy_shape(function, "storageDims", storageDims, storageDimsNum, descriptor->storage_dims,
+                    &descriptor->storage_rank))
+        return false;
+    if (stride)
+        memcpy(descriptor->strides, stride, viewDimsNum * sizeof *stride);
+    tensor->is_contiguous = !stride || is_row_major(descriptor);
+    if (is_nz(descriptor->format))
+        take_shape_from_tiles(descriptor);
+    tensor->is_viewed_as_tiles = descriptor->rank != (int)viewDimsNum;
+    return true;
+}
+
 aclTensor *aclCreateTensor(const int64_t *viewDims, uint64_t viewDimsNum, aclDataType dataType,
                            const int64_t *stride, int64_t offset, aclFormat format,
                            const int64_t *storageDims, uint64_t storageDimsNum, void *tensorData)
 {
-    struct tensor tensor = {
-        .descriptor = {.dtype = dg_dtype_from_code(dataType),
-                       .offset = offset,
-                       .format = dg_format_from_code(format),
-                       .has_strides = stride != NULL},
-        .dtype_code = dataType,
-        .format_code = format,
-        .data = tensorData,
-    };
-    dg_descriptor *descriptor = &tensor.descriptor;
+    struct tensor tensor = {.data = tensorData};
 
-    if (!copy_shape(__func__, "viewDims", viewDims, viewDimsNum, descriptor->dims,
-                    &descriptor->rank) ||
-        !copy_shape(__func__, "storageDims", storageDims, storageDimsNum, descriptor->storage_dims,
-                    &descriptor->storage_rank))
+    if (!describe(__func__, viewDims, viewDimsNum, dataType, stride, offset, format, storageDims,
+                  storageDimsNum, &tensor))
         return NULL;
-    if (stride)
-        memcpy(descriptor->strides, stride, viewDimsNum * sizeof *stride);
-    tensor.is_contiguous = !stride || is_row_major(descriptor);
-    if (is_nz(descriptor->format))
-        take_shape_from_tiles(descriptor);
     return create(__func__, KIND_TENSOR, &tensor, sizeof tensor);
+}
+
+aclnnStatus aclInitTensor(aclTensor *tensor, const int64_t *viewDims, uint64_t viewDimsNum,
+                          aclDataType dataType, const int64_t *stride, int64_t offset,
+                          aclFormat format, const int64_t *storageDims, uint64_t storageDimsNum,
+                          void *tensorData)
+{
+    struct tensor anew = {.data = tensorData};
+
+    if (!tensor)
+        return fail_on_null(__func__, ACLNN_ERR_PARAM_NULLPTR, "tensor");
+    if (!describe(__func__, viewDims, viewDimsNum, dataType, stride, offset, format, storageDims,
+                  storageDimsNum, &anew))
+        return ACLNN_ERR_PARAM_INVALID;
+    if (!registry_write(KIND_TENSOR, tensor, &anew))
+        return fail_on_handle(__func__, ACLNN_ERR_PARAM_INVALID, "tensor");
+    return ACLNN_SUCCESS;
 }
 
 aclnnStatus aclDestroyTensor(const aclTensor *tensor)

@@ -12,6 +12,7 @@ struct tensor {
     dg_descriptor descriptor;    /* its dtype or format is undefined if Dougong lacks that */
     int dtype_code, format_code; /* as the caller gave them */
     bool is_contiguous;
+    bool is_viewed_as_tiles; /* the caller gave the storage shape as the view */
     void *data;
 };
 
@@ -35,6 +36,9 @@ struct array {
 
 /* The size of an element of an array or list of this kind. */
 size_t element_size(enum kind kind);
+
+/* A copy that the program releases with delete[], as it does CANN's. NULL if memory is short. */
+int64_t *hand_out_dims(const int64_t *dims, int rank);
 
 /* FRACTAL_NZ, or one of its variants. */
 bool is_nz(dg_format format);

@@ -112,3 +112,17 @@ aclError aclrtMemset(void *devPtr, size_t maxCount, int32_t value, size_t count)
     memset(devPtr, value, count);
     return ACL_SUCCESS;
 }
+
+aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t count,
+                          aclrtMemcpyKind kind, aclrtStream stream)
+{
+    aclError status = aclrtSynchronizeStream(stream);
+    return status != ACL_SUCCESS ? status : aclrtMemcpy(dst, destMax, src, count, kind);
+}
+
+aclError aclrtMemsetAsync(void *devPtr, size_t maxCount, int32_t value, size_t count,
+                          aclrtStream stream)
+{
+    aclError status = aclrtSynchronizeStream(stream);
+    return status != ACL_SUCCESS ? status : aclrtMemset(devPtr, maxCount, value, count);
+}

@@ -20,6 +20,17 @@ aclError aclFinalize(void)
     return ACL_SUCCESS;
 }
 
+aclnnStatus aclnnInit(const char *configPath)
+{
+    (void)configPath;
+    return open_target(__func__) ? ACLNN_SUCCESS : ACLNN_ERR_RUNTIME_ERROR;
+}
+
+aclnnStatus aclnnFinalize(void)
+{
+    return ACLNN_SUCCESS;
+}
+
 static aclError check_device(const char *function, int32_t device)
 {
     if (device < 0)
@@ -84,6 +95,17 @@ aclError aclrtSynchronizeStream(aclrtStream stream)
 {
     if (stream && !registry_read(KIND_STREAM, stream, NULL))
         return fail_on_handle(__func__, ACL_ERROR_INVALID_PARAM, "stream");
+    return ACL_SUCCESS;
+}
+
+aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout)
+{
+    (void)timeout;
+    return aclrtSynchronizeStream(stream);
+}
+
+aclError aclrtSynchronizeDevice(void)
+{
     return ACL_SUCCESS;
 }
 

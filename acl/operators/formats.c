@@ -6,11 +6,7 @@
 #include "registry.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
-
-/* C++'s operator new[], if the process has it. */
-extern void *new_array(size_t bytes) __asm__("_Znam") __attribute__((weak));
 
 static void begin_interface(struct plan *plan, const char *function, const char *interface,
                             aclnnStatus refusal)
@@ -67,13 +63,9 @@ static dg_tiling resolve_cast(struct plan *plan, const dg_descriptor *src, dg_fo
 static void hand_out_shape(struct plan *plan, int rank, const int64_t *dims, int64_t **shape,
                            uint64_t *count)
 {
-    size_t bytes = (size_t)rank * sizeof *dims;
-
-    *shape = new_array ? new_array(bytes) : malloc(bytes);
+    *shape = hand_out_dims(dims, rank);
     *count = (uint64_t)rank;
-    if (*shape)
-        memcpy(*shape, dims, bytes);
-    else
+    if (!*shape)
         plan_fail(plan, ACLNN_ERR_INNER, "out of memory");
 }
 
@@ -203,8 +195,7 @@ static aclnnStatus calculate_size(struct plan *plan, const aclIntArray *shape, d
     dg_error err;
 
     plan_require_pointer(plan, "size", size);
-    plan_require(plan, dims.count <= DG_MAX_RANK, "shape has too many dims: %" PRIu64,
-                 dims.count);
+    plan_require(plan, dims.count <= DG_MAX_RANK, "shape has too many dims: %" PRIu64, dims.count);
     if (plan_is_ok(plan) &&
         dg_matmul_weight_size(dtype, (int)dims.count, dims.ints, plan->options, &count, &err))
         plan_blame(plan, "shape", &err);

@@ -1,57 +1,19 @@
-/* The descriptors that aclnn's operators take, and their statuses.
- *
- * An operator aclnnX has two phases. aclnnXGetWorkspaceSize checks the arguments, reads no tensor's
+/* An operator aclnnX has two phases. aclnnXGetWorkspaceSize checks the arguments, reads no tensor's
  * data, and gives an executor and a workspace size of 0. aclnnX computes and spends the executor.
  */
-#ifndef DOUGONG_ACLNN_BASE_H
-#define DOUGONG_ACLNN_BASE_H
+#ifndef DOUGONG_ACLNN_ACLNN_BASE_H
+#define DOUGONG_ACLNN_ACLNN_BASE_H
 
-#include "../acl/acl.h"
+#include "acl_meta.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-typedef int32_t aclnnStatus;
-
-#define ACLNN_SUCCESS 0
-#define ACLNN_ERR_PARAM_NULLPTR 161001
-#define ACLNN_ERR_PARAM_INVALID 161002
-#define ACLNN_ERR_RUNTIME_ERROR 361001
-#define ACLNN_ERR_INNER 561000
-#define ACLNN_ERR_INNER_TILING_ERROR 561002
-#define ACLNN_ERR_INNER_NULLPTR 561103
-
-typedef struct aclTensor aclTensor;
-typedef struct aclScalar aclScalar;
-typedef struct aclIntArray aclIntArray;
-typedef struct aclFloatArray aclFloatArray;
-typedef struct aclBoolArray aclBoolArray;
-typedef struct aclTensorList aclTensorList;
-typedef struct aclScalarList aclScalarList;
-typedef struct aclOpExecutor aclOpExecutor;
-
-/* Each copies what it is given, but for a tensor's data, and returns NULL if it fails. Strides and
- * the offset count elements, and NULL strides mean row-major. */
-ACL_API aclTensor *aclCreateTensor(const int64_t *viewDims, uint64_t viewDimsNum,
-                                   aclDataType dataType, const int64_t *stride, int64_t offset,
-                                   aclFormat format, const int64_t *storageDims,
-                                   uint64_t storageDimsNum, void *tensorData);
-ACL_API aclScalar *aclCreateScalar(void *value, aclDataType dataType);
-ACL_API aclIntArray *aclCreateIntArray(const int64_t *value, uint64_t size);
-ACL_API aclFloatArray *aclCreateFloatArray(const float *value, uint64_t size);
-ACL_API aclBoolArray *aclCreateBoolArray(const bool *value, uint64_t size);
-ACL_API aclTensorList *aclCreateTensorList(const aclTensor *const *value, uint64_t size);
-ACL_API aclScalarList *aclCreateScalarList(const aclScalar *const *value, uint64_t size);
-
-/* NULL is allowed. A list's members are destroyed with it. */
-ACL_API aclnnStatus aclDestroyTensor(const aclTensor *tensor);
-ACL_API aclnnStatus aclDestroyScalar(const aclScalar *scalar);
-ACL_API aclnnStatus aclDestroyIntArray(const aclIntArray *array);
-ACL_API aclnnStatus aclDestroyFloatArray(const aclFloatArray *array);
-ACL_API aclnnStatus aclDestroyBoolArray(const aclBoolArray *array);
-ACL_API aclnnStatus aclDestroyTensorList(const aclTensorList *list);
-ACL_API aclnnStatus aclDestroyScalarList(const aclScalarList *list);
+/* Neither is needed, and the file is not read. aclnnInit fails if DOUGONG_TARGET names no target.
+ */
+ACL_API aclnnStatus aclnnInit(const char *configPath);
+ACL_API aclnnStatus aclnnFinalize(void);
 
 #ifdef __cplusplus
 }

@@ -31,6 +31,7 @@ FAMILIES = [
     "Ascend960DT",
     "Ascend960PR",
 ]
+OLDER_FAMILIES = ["Ascend310B", "Ascend910"]
 F16, BF16, F32 = np.float16, bfloat16, np.float32
 
 
@@ -94,7 +95,7 @@ def test_a_misspelt_target_gets_the_nearest_name():
 
 def test_the_list_has_every_family_and_chip():
     rows = {row[0]: row[1:7] for row in map(str.split, command("targets").stdout.splitlines())}
-    assert len(rows) == len(["heading", "host"]) + len(FAMILIES) + 27
+    assert len(rows) == len(["heading", "host"]) + len(FAMILIES + OLDER_FAMILIES) + 35
     assert rows["Ascend910B4"] == ["Ascend910B", "2201", "20", "40", "96", "MiB"]
     assert rows["Ascend910_9362"] == ["Ascend910_93", "2201", "20", "40", "168", "MiB"]
     assert rows["Ascend950"] == rows["Ascend950PR_9599"]
@@ -136,6 +137,19 @@ SUPPORT = {
 def test_support_by_family(model, expected):
     assert verdict(model, "host") == "y"
     assert "".join(verdict(model, family) for family in FAMILIES) == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [("diag", "ny"), ("diag bf16", "nn"), ("argmax", "ny"), ("rms", "nn"), ("standard", "yy")],
+)
+def test_support_on_the_older_families(case, expected):
+    assert "".join(verdict(SUPPORT[case][0], family) for family in OLDER_FAMILIES) == expected
+
+
+def test_a_file_may_have_the_name_of_a_built_in_target(tmp_path):
+    mine = {"name": "Ascend310B", "architecture": 3002, "operators": {"Diag": "yes"}}
+    assert verdict(diag(F32), write(tmp_path / "mine.json", mine)) == "y"
 
 
 def finalize_routing(**attributes):
