@@ -2,6 +2,7 @@
  * double, so the error does not grow with the number of terms. Others are folded in 64 bits. */
 #include "kernels/rows/reduce_tiles.h"
 
+#include "kernels/elementwise/elementwise.h"
 #include "kernels/move/convert.h"
 #include "kernels/move/copy_tile.h"
 
@@ -20,6 +21,12 @@ static void fold_wide(const dg_tiling *tiling, dg_wide_fold fold, const dg_fold_
 {
     fold.is_real = tiling->hub != DG_INT64;
     tiling->kernels->fold->fold_wide(&fold, tile);
+}
+
+static void take_logs(const dg_kernels *kernels, float *values, int64_t count)
+{
+    kernels->elementwise->float32[DG_FN_LOG](
+        &(dg_block){&(dg_formula){DG_FN_LOG}, {values}, values, count, .rows = 1});
 }
 
 /* ---- Merging ---- */
@@ -159,8 +166,9 @@ static void fold_floats(const dg_result_group *group, const dg_fold_tile *tile, 
     if (kind != DG_REDUCE_LOG_SUM_EXP)
         return;
     kernels->fold->fold_tile(DG_FOLD_SUM_EXP, tile, work->folded, work->keyed);
+    take_logs(kernels, work->keyed, group->count);
     for (int64_t i = 0; i < group->count; i++)
-        values[i].real += isfinite(values[i].real) ? logf(work->keyed[i]) : 0;
+        values[i].real += isfinite(values[i].real) ? work->keyed[i] : 0;
 }
 
 static bool improves_any(const dg_result_group *group, const dg_wide *values)
@@ -259,6 +267,22 @@ static void finish_l2(const dg_result_group *group, dg_wide *values)
     }
 }
 
+static void finish_log_sum(const dg_result_group *group, dg_wide *values)
+{
+    const dg_tiling *tiling = group->tiling;
+    float *sums = group->work->folded;
+
+    /* The sum of a single tile is a float, and is still there. */
+    if (tiling->hub == DG_FLOAT32 && tiling->plan.terms.rank == 1 &&
+        tiling->plan.n_terms <= tiling->tile_terms) {
+        take_logs(tiling->kernels, sums, group->count);
+        dg_convert(tiling->kernels, DG_FLOAT32, sums, DG_FLOAT64, values, group->count);
+        return;
+    }
+    for (int64_t i = 0; i < group->count; i++)
+        values[i].real = log(values[i].real);
+}
+
 static void finish(const dg_result_group *group, dg_wide *values)
 {
     const dg_tiling *tiling = group->tiling;
@@ -273,10 +297,7 @@ static void finish(const dg_result_group *group, dg_wide *values)
     } else if (kind == DG_REDUCE_L2) {
         finish_l2(group, values);
     } else if (kind == DG_REDUCE_LOG_SUM) {
-        /* One tile's sum is a float, whose logarithm is quicker. */
-        bool are_floats = tiling->hub == DG_FLOAT32 && n_terms <= tiling->tile_terms;
-        for (int64_t i = 0; i < count; i++)
-            values[i].real = are_floats ? logf((float)values[i].real) : log(values[i].real);
+        finish_log_sum(group, values);
     }
 }
 

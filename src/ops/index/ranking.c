@@ -174,12 +174,14 @@ static int64_t gather_round(const dg_top_k *top, int64_t start, dg_keyed *pool, 
     const float *line = plain_line(top, start);
     const dg_keyed worst = pool[top->k - 1];
     float sign = top->flip ? -1.0F : 1.0F, limit = line ? line[worst.index] * sign : 0;
-    int64_t count = top->k, begin = *next;
+    int64_t count = top->k, begin = *next, length = top->length, room = dg_round_size(top);
+    /* Early on, too many blocks hold a contender for a test of each to pay. */
+    bool skips = begin / (2 * BLOCK) > top->k;
 
-    for (; begin < top->length && count + BLOCK <= dg_round_size(top); begin += BLOCK) {
-        if (can_skip(top, line, begin, worst.index))
+    for (; begin < length && count + BLOCK <= room; begin += BLOCK) {
+        if (skips && can_skip(top, line, begin, worst.index))
             continue;
-        for (int64_t i = begin, end = dg_min(begin + BLOCK, top->length); i < end; i++) {
+        for (int64_t i = begin, end = dg_min(begin + BLOCK, length); i < end; i++) {
             pool[count].index = i;
             count +=
                 line ? !(line[i] * sign <= limit) : ~candidate_at(top, start, i).key < worst.key;

@@ -13,10 +13,11 @@ enum {
     COUNTING_RATIO = 4, /* in a line no more times longer than k, a tournament saves little */
     MOST_SEARCHES = 12,
     LONGEST_SEARCHED_LINE = 4096,
-    LONGEST_SEARCHED_ROW_BYTES = 8 << 10, /* a heap goes through a longer row sooner */
+    LONGEST_SEARCHED_ROW = 2048, /* a heap goes through a longer one sooner */
+    LONGEST_WIDE_ROW = 128,      /* the same, for elements of 8 bytes */
     LEAST_SEARCHED_LINES = 16,
     LONGEST_TURNED_LINE = 64,
-    BLOCK_BYTES = 32 << 10,
+    BLOCK_BYTES = 64 << 10,
     MOST_BLOCK_LINES = 500, /* not a power of two, whose strides would share cache sets */
 };
 
@@ -241,7 +242,7 @@ static dg_status visit_lines(struct job *job, dg_walk_fn *visit, dg_select_fn *s
     if (!job->candidates)
         return job->run->err->status;
 
-    int64_t grain = dg_max(dg_ceil_div(ELEMENTS_PER_TASK, job->top.length), job->block_lines);
+    int64_t grain = dg_max(dg_ceil_div(ELEMENTS_PER_TASK, job->top.length), job->block_lines / 2);
     dg_walk_parallel(&job->lines, team, grain, visit, job);
     return DG_OK;
 }
@@ -259,9 +260,8 @@ static dg_status top_k_tuned(const dg_run *run)
     int64_t k = job.top.k, length = job.top.length;
     bool fits_a_word =
         dg_dtype_in(run->in[X]->type.dtype, DG_TYPES_AS_FLOAT32) && length < DG_INDEX_MASK;
-    int64_t longest = job.top.inner > 1
-                          ? LONGEST_SEARCHED_LINE
-                          : LONGEST_SEARCHED_ROW_BYTES / dg_max((int64_t)job.element_bytes, 4);
+    int64_t longest_row = job.element_bytes > 4 ? LONGEST_WIDE_ROW : LONGEST_SEARCHED_ROW;
+    int64_t longest = job.top.inner > 1 ? LONGEST_SEARCHED_LINE : longest_row;
 
     if (k <= MOST_SEARCHES && length <= longest &&
         job.lines.axes[job.lines.rank - 1].extent >= LEAST_SEARCHED_LINES)

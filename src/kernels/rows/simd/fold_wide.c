@@ -126,12 +126,13 @@ DG_INLINE void fold_along(folder f, dg_fold_tile tile)
         words total = broadcast(f.identity), chains[CHAINS] = {total, total, total, total};
         int64_t i = 0;
 
-        for (; i + step <= tile.n_terms; i += step) {
+        for (words first = lanes; i + step <= tile.n_terms; i += step, first += step) {
             DG_EACH_VECTOR(c, CHAINS) {
                 int64_t at = i + c * WIDTH;
                 if (c * sizeof(words) % DG_CACHE_LINE == 0)
                     __builtin_prefetch((const void *)((uintptr_t)(x + at) + PREFETCH_BYTES));
-                chains[c] = join(f, chains[c], term_of(f, load(x + at, true), key, lanes + at));
+                chains[c] =
+                    join(f, chains[c], term_of(f, load(x + at, true), key, first + c * WIDTH));
             }
         }
         for (; i < in_vectors; i += WIDTH) {
