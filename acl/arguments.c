@@ -3,7 +3,6 @@
 
 #include "registry.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -68,7 +67,7 @@ void check_tensor(struct plan *plan, const char *name, const struct tensor *tens
 {
     const dg_descriptor *descriptor = &tensor->descriptor;
     struct executor *executor = &plan->executor;
-    struct span span = {name, tensor->data};
+    struct span span = {executor->spans, name, tensor->data};
     dg_error err;
 
     plan_require(plan, descriptor->dtype != DG_UNDEFINED, "%s has dtype %d, which is not supported",
@@ -85,8 +84,11 @@ void check_tensor(struct plan *plan, const char *name, const struct tensor *tens
     if (!plan_is_ok(plan) || (flags & WITHOUT_DATA))
         return;
 
-    assert(executor->n_spans < COUNT(executor->spans));
-    executor->spans[executor->n_spans++] = span;
+    struct span *kept = plan_allocate(plan, sizeof span);
+    if (!kept)
+        return;
+    *kept = span;
+    executor->spans = kept;
     plan->status = check_span(plan->function, &span);
     if (plan->is_ascend && !dg_format_is_tiled(descriptor->format))
         check_view_as_cann_does(plan, name, descriptor);

@@ -2,6 +2,7 @@
 
 #include "registry.h"
 
+#include <stdalign.h>
 #include <stdlib.h>
 
 aclnnStatus check_span(const char *function, const struct span *span)
@@ -19,30 +20,54 @@ aclnnStatus check_span(const char *function, const struct span *span)
                 span->name, span->bytes, room);
 }
 
+struct block {
+    struct block *previous;
+    alignas(max_align_t) char bytes[];
+};
+
+void *executor_allocate(struct executor *executor, size_t bytes)
+{
+    struct block *block = bytes < PTRDIFF_MAX / 2 ? malloc(sizeof *block + bytes) : NULL;
+
+    if (!block)
+        return NULL;
+    block->previous = executor->memory;
+    executor->memory = block;
+    return block->bytes;
+}
+
 void executor_release(struct executor *executor)
 {
-    for (size_t i = 0; i < executor->n_stages; i++)
-        dg_operator_free(executor->stages[i].prepared);
-    for (size_t i = 0; i < executor->n_temporaries; i++)
-        free(executor->temporaries[i]);
+    for (struct stage *stage = executor->first_stage; stage; stage = stage->next)
+        dg_operator_free(stage->prepared);
+    while (executor->memory) {
+        struct block *previous = executor->memory->previous;
+        free(executor->memory);
+        executor->memory = previous;
+    }
+}
+
+static aclnnStatus run_stage(const char *function, const struct stage *stage)
+{
+    dg_error err;
+
+    if (stage->run)
+        return stage->run(function, stage->context);
+    if (dg_operator_run(stage->prepared, stage->inputs, stage->outputs, &err) == DG_OK)
+        return ACLNN_SUCCESS;
+    reword(&err, &stage->wording);
+    return fail(function, status_of(&err), "%s", err.message);
 }
 
 static aclnnStatus run(const char *function, const struct executor *executor)
 {
-    for (size_t i = 0; i < executor->n_spans; i++) {
-        aclnnStatus status = check_span(function, &executor->spans[i]);
-        if (status != ACLNN_SUCCESS)
-            return status;
-    }
-    for (size_t i = 0; i < executor->n_stages; i++) {
-        const struct stage *stage = &executor->stages[i];
-        dg_error err;
-        if (dg_operator_run(stage->prepared, stage->inputs, stage->outputs, &err) != DG_OK) {
-            reword(&err, &stage->wording);
-            return fail(function, status_of(&err), "%s", err.message);
-        }
-    }
-    return ACLNN_SUCCESS;
+    aclnnStatus status = ACLNN_SUCCESS;
+
+    for (const struct span *span = executor->spans; span && !status; span = span->next)
+        status = check_span(function, span);
+    for (const struct stage *stage = executor->first_stage; stage && !status; stage = stage->next)
+        status = run_stage(function, stage);
+    return status;
 }
 
 aclnnStatus execute(const char *function, aclOpExecutor *handle, aclrtStream stream)

@@ -1,37 +1,44 @@
-/* What an operator's first phase leaves for its second: Dougong's operators, to be run in order. */
+/* What an operator's first phase leaves for its second: stages, to be run in order. */
 #ifndef ACL_EXECUTOR_H
 #define ACL_EXECUTOR_H
 
 #include "dougong/operator.h"
 #include "status.h"
 
-/* Enough for every aclnn operator here, whatever its arguments. */
-enum { MAX_INPUTS = 10, MAX_OUTPUTS = 4, MAX_STAGES = 10, MAX_SPANS = 16 };
+/* Work that is no operator of Dougong's. It records a failure as one of `function`. */
+typedef aclnnStatus kernel(const char *function, void *context);
 
+/* One of Dougong's operators, or else a kernel. */
 struct stage {
+    struct stage *next;
     dg_operator *prepared;
-    const void *inputs[MAX_INPUTS];
-    void *outputs[MAX_OUTPUTS];
+    const void **inputs;
+    void **outputs;
+    size_t n_inputs, n_outputs;
     struct wording wording;
+    kernel *run;
+    void *context;
 };
 
 /* The memory of one of the caller's tensors. */
 struct span {
+    struct span *next;
     const char *name;
     const void *data;
     size_t bytes;
 };
 
 struct executor {
-    struct stage stages[MAX_STAGES];
-    void *temporaries[MAX_STAGES];
-    struct span spans[MAX_SPANS]; /* checked in both phases: a program may free one in between */
-    size_t n_stages, n_temporaries, n_spans;
+    struct stage *first_stage, *last_stage;
+    struct span *spans;   /* checked in both phases: a program may free one in between */
+    struct block *memory; /* which holds the stages and the spans too */
 };
 
 /* Fails, as `function`, unless the span lies within a live allocation. */
 aclnnStatus check_span(const char *function, const struct span *span);
 
+/* NULL if memory is short. */
+void *executor_allocate(struct executor *executor, size_t bytes);
 void executor_release(struct executor *executor);
 
 /* The second phase of any operator. */

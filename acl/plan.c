@@ -86,21 +86,45 @@ void plan_require_pointer(struct plan *plan, const char *name, const void *point
 
 void *plan_allocate(struct plan *plan, size_t bytes)
 {
-    struct executor *executor = &plan->executor;
-    void *memory = plan_is_ok(plan) ? malloc(bytes + 1) : NULL;
+    void *memory = plan_is_ok(plan) ? executor_allocate(&plan->executor, bytes) : NULL;
 
-    if (!memory) {
+    if (!memory)
         plan_fail(plan, ACLNN_ERR_INNER, "out of memory for a temporary of %zu bytes", bytes);
-        return NULL;
-    }
-    assert(executor->n_temporaries < COUNT(executor->temporaries));
-    return executor->temporaries[executor->n_temporaries++] = memory;
+    return memory;
 }
 
-static void add_name(struct wording *wording, const char *dougong, const char *aclnn)
+struct stage *plan_add_stage(struct plan *plan, size_t n_inputs, size_t n_outputs)
 {
-    if (aclnn)
-        wording->names[wording->count++] = (struct name){dougong, aclnn};
+    struct executor *executor = &plan->executor;
+    struct stage *stage =
+        plan_allocate(plan, sizeof *stage + (n_inputs + n_outputs) * sizeof(void *));
+
+    if (!stage)
+        return NULL;
+
+    void **addresses = (void **)(stage + 1);
+    *stage = (struct stage){
+        .inputs = (const void **)addresses, addresses + n_inputs, n_inputs, n_outputs};
+    *(executor->last_stage ? &executor->last_stage->next : &executor->first_stage) = stage;
+    return executor->last_stage = stage;
+}
+
+void plan_refuse(struct plan *plan, const struct stage *stage, dg_error *err)
+{
+    reword(err, &stage->wording);
+    plan_fail(plan, err->status == DG_ERR_SHAPE ? plan->shape_status : status_of(err), "%s",
+              err->message);
+}
+
+void plan_add_kernel(struct plan *plan, kernel *run, const void *context, size_t size)
+{
+    void *copy = plan_allocate(plan, size);
+    struct stage *stage = plan_add_stage(plan, 0, 0);
+
+    if (!stage)
+        return;
+    stage->run = run;
+    stage->context = memcpy(copy, context, size);
 }
 
 static struct wording wording_of(const struct step *step)
@@ -143,42 +167,38 @@ static dg_status prepare(const struct step *step, const dg_options *options, str
     }
     for (size_t i = 0; i < MAX_OUTPUTS && step->outputs[i].port; i++)
         outputs[call.n_outputs++] = descriptor_at(&step->outputs[i]);
+    stage->n_inputs = call.n_inputs;
+    stage->n_outputs = call.n_outputs;
     return dg_operator_prepare(&call, options, &stage->prepared, err);
 }
 
-static void make_temporary(struct plan *plan, struct tensor *tensor, const dg_descriptor *result)
+struct tensor plan_temporary(struct plan *plan, const char *name, dg_descriptor descriptor)
 {
     size_t bytes = 0;
     dg_error err;
 
-    if (dg_descriptor_bytes(result, &bytes, &err) != DG_OK)
-        plan_blame(plan, result->port, &err);
-    tensor->descriptor = *result;
-    tensor->data = plan_allocate(plan, bytes);
+    if (plan_is_ok(plan) && dg_descriptor_bytes(&descriptor, &bytes, &err) != DG_OK)
+        plan_blame(plan, name ? name : "a temporary", &err);
+    return (struct tensor){name, descriptor, .is_contiguous = true, plan_allocate(plan, bytes)};
 }
 
 struct tensor plan_add(struct plan *plan, struct step *step)
 {
-    struct executor *executor = &plan->executor;
+    struct stage *stage = plan_add_stage(plan, MAX_INPUTS, MAX_OUTPUTS);
     dg_descriptor results[MAX_OUTPUTS];
     dg_error err;
 
-    if (!plan_is_ok(plan))
+    if (!stage)
         return (struct tensor){0};
-
-    assert(executor->n_stages < COUNT(executor->stages));
-    struct stage *stage = &executor->stages[executor->n_stages++];
     stage->wording = wording_of(step);
     if (prepare(step, plan->options, stage, results, &err) != DG_OK) {
-        reword(&err, &stage->wording);
-        plan_fail(plan, err.status == DG_ERR_SHAPE ? plan->shape_status : status_of(&err), "%s",
-                  err.message);
+        plan_refuse(plan, stage, &err);
         return (struct tensor){0};
     }
     for (size_t i = 0; i < MAX_OUTPUTS && step->outputs[i].port; i++) {
         struct tensor *tensor = &step->outputs[i].tensor;
         if (tensor->descriptor.dtype == DG_UNDEFINED)
-            make_temporary(plan, tensor, &results[i]);
+            *tensor = plan_temporary(plan, tensor->name, results[i]);
         stage->outputs[i] = tensor->data;
     }
     return step->outputs[0].tensor;
@@ -191,11 +211,14 @@ static struct tensor add_cast(struct plan *plan, struct tensor from, dg_dtype dt
     return plan_add(plan, &step);
 }
 
+struct tensor plan_copy(struct plan *plan, struct tensor tensor, dg_dtype dtype)
+{
+    return add_cast(plan, tensor, dtype, (struct tensor){tensor.name});
+}
+
 struct tensor plan_cast(struct plan *plan, struct tensor tensor, dg_dtype dtype)
 {
-    if (tensor.descriptor.dtype == dtype)
-        return tensor;
-    return add_cast(plan, tensor, dtype, (struct tensor){tensor.name});
+    return tensor.descriptor.dtype == dtype ? tensor : plan_copy(plan, tensor, dtype);
 }
 
 void plan_store(struct plan *plan, struct tensor tensor, struct tensor out)

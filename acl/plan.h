@@ -63,7 +63,8 @@ void refuse_tensor(struct plan *plan, struct tensor tensor);
 /* These name an argument as the function's parameter is named. */
 #define TENSOR(plan, argument, flags) read_tensor(plan, #argument, argument, flags)
 #define LIST(plan, argument, flags) read_list(plan, #argument, argument, flags)
-#define INT_ARRAY(plan, argument, flags) read_array(plan, KIND_INT_ARRAY, #argument, argument, flags)
+#define INT_ARRAY(plan, argument, flags) \
+    read_array(plan, KIND_INT_ARRAY, #argument, argument, flags)
 // clang-format off
 #define INT_ATTRIBUTE(name, argument) {#argument, {(name), DG_ATTRIBUTE_INT, .i = (argument)}}
 #define FLOAT_ATTRIBUTE(name, argument) \
@@ -72,7 +73,7 @@ void refuse_tensor(struct plan *plan, struct tensor tensor);
 
 /* ---- Steps ---- */
 
-enum { MAX_ATTRIBUTES = 8 };
+enum { MAX_INPUTS = 10, MAX_OUTPUTS = 4, MAX_ATTRIBUTES = 8 };
 
 struct binding {
     const char *port;
@@ -92,6 +93,8 @@ struct step {
 
 /* Fills in the step's temporaries, and gives its first output. */
 struct tensor plan_add(struct plan *plan, struct step *step);
+/* To a dense temporary. */
+struct tensor plan_copy(struct plan *plan, struct tensor tensor, dg_dtype dtype);
 /* The tensor itself if it has this dtype, else a temporary. */
 struct tensor plan_cast(struct plan *plan, struct tensor tensor, dg_dtype dtype);
 /* Copies to `out`, in its dtype. */
@@ -100,6 +103,15 @@ void plan_store(struct plan *plan, struct tensor tensor, struct tensor out);
 struct tensor plan_convert(struct plan *plan, struct tensor from, dg_format from_format,
                            struct tensor to, dg_format to_format);
 
+/* Has the second phase call a function, with a copy of the context. */
+void plan_add_kernel(struct plan *plan, kernel *run, const void *context, size_t size);
+/* An empty stage, with room for the addresses. NULL after a failure. */
+struct stage *plan_add_stage(struct plan *plan, size_t n_inputs, size_t n_outputs);
+/* Passes on why Dougong refused a stage's operator. */
+void plan_refuse(struct plan *plan, const struct stage *stage, dg_error *err);
+
+/* Its elements are not initialised. */
+struct tensor plan_temporary(struct plan *plan, const char *name, dg_descriptor descriptor);
 /* Memory that lives as long as the executor. NULL after a failure. */
 void *plan_allocate(struct plan *plan, size_t bytes);
 

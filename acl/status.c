@@ -71,6 +71,16 @@ aclnnStatus status_of(const dg_error *err)
 
 /* ---- Rewording ---- */
 
+void add_name(struct wording *wording, const char *dougong, const char *aclnn)
+{
+    for (size_t i = 0; i < wording->count; i++) {
+        if (wording->names[i].dougong == dougong)
+            return;
+    }
+    if (aclnn && wording->count < MAX_NAMES)
+        wording->names[wording->count++] = (struct name){dougong, aclnn};
+}
+
 static void append(dg_error *err, const char *text, size_t length)
 {
     size_t used = strlen(err->message);

@@ -31,6 +31,8 @@ struct wording {
     size_t count;
 };
 
+/* Does nothing if `aclnn` is NULL, or there is no room or no need. */
+void add_name(struct wording *wording, const char *dougong, const char *aclnn);
 /* Puts the caller's names in a message of that operator. If it names no argument, as "the inner
  * sizes are 3 and 4" does not, they are all listed before it. */
 void reword(dg_error *err, const struct wording *wording);

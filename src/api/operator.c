@@ -12,8 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_ITEMS = 1 << 16 }; /* in any list of a call */
-
 /* ---- The node ---- */
 
 static bool is_public(const dg_op_def *op)
@@ -106,7 +104,7 @@ static dg_status read_attribute(const dg_attribute *given, dg_attr *attr, dg_err
         *attr = (dg_attr)DG_FLOAT(name, given->f);
     else if (given->kind == DG_ATTRIBUTE_STRING && given->s)
         *attr = (dg_attr)DG_STRING(name, given->s);
-    else if (given->kind == DG_ATTRIBUTE_INTS && given->n_ints <= MAX_ITEMS &&
+    else if (given->kind == DG_ATTRIBUTE_INTS && given->n_ints <= DG_MAX_ITEMS &&
              (given->ints || given->n_ints == 0))
         *attr = (dg_attr)DG_INTS(name, given->ints, (int)given->n_ints);
     else
@@ -249,17 +247,34 @@ static dg_status settle_outputs(dg_operator *prepared, dg_error *err)
 
 /* ---- Preparing ---- */
 
-static dg_status make_program(dg_operator *prepared, dg_error *err)
+dg_status dg_operator_create(const dg_options *options, dg_operator **prepared, dg_error *err)
+{
+    *prepared = calloc(1, sizeof **prepared);
+
+    dg_model *model = *prepared ? dg_model_create() : NULL;
+    if (!model)
+        return dg_out_of_memory(err);
+    (*prepared)->model = model;
+    (*prepared)->threads = dg_options_threads(options);
+    model->budget.limit = dg_options_memory_limit(options);
+    return dg_options_target(options, &model->target, err);
+}
+
+dg_status dg_operator_compile(dg_operator *prepared, dg_optimiser *optimise, dg_error *err)
 {
     dg_graph *graph = prepared->model->graph;
     dg_isa_set isas;
 
+    if (settle_outputs(prepared, err) != DG_OK)
+        return dg_fail_within(err, "%s", graph->name);
     if (dg_allowed_isas(&isas, err) != DG_OK)
         return err->status;
 
     dg_scratch scratch = {0};
     dg_machine machine = {dg_kernels_select(isas), {.size = 1}, &scratch};
     dg_status status = dg_leave_device_forms(graph, &machine, err);
+    if (status == DG_OK && optimise)
+        status = optimise(graph, &machine, err);
     if (status == DG_OK)
         status = dg_program_schedule(graph, &prepared->program, err);
     if (status == DG_OK)
@@ -268,40 +283,28 @@ static dg_status make_program(dg_operator *prepared, dg_error *err)
     return status;
 }
 
-static dg_status prepare(dg_operator *prepared, const dg_operator_call *call,
-                         const dg_options *options, dg_error *err)
+static dg_status prepare(dg_operator *prepared, const dg_operator_call *call, dg_error *err)
 {
     const dg_op_def *op = find_operator(call->name ? call->name : "", err);
     if (!op)
         return err->status;
-    if (call->n_inputs > MAX_ITEMS || call->n_outputs > MAX_ITEMS || call->n_attributes > MAX_ITEMS)
+    if (call->n_inputs > DG_MAX_ITEMS || call->n_outputs > DG_MAX_ITEMS ||
+        call->n_attributes > DG_MAX_ITEMS)
         return dg_fail(err, DG_ERR_ARGUMENT, "a call has at most %d inputs, outputs or attributes",
-                       MAX_ITEMS);
+                       DG_MAX_ITEMS);
 
-    dg_model *model = prepared->model = dg_model_create();
-    if (!model)
-        return dg_out_of_memory(err);
-    prepared->threads = dg_options_threads(options);
-    model->budget.limit = dg_options_memory_limit(options);
-    if (dg_options_target(options, &model->target, err) != DG_OK)
-        return err->status;
-
+    dg_model *model = prepared->model;
     if (build_graph(prepared, op, call, err) != DG_OK)
         return dg_fail_within(err, "%s", op->name);
     if (dg_graph_infer(model->graph, err) != DG_OK || check_support(model->graph, err) != DG_OK)
         return err->status;
-    if (settle_outputs(prepared, err) != DG_OK)
-        return dg_fail_within(err, "%s", op->name);
-    return make_program(prepared, err);
+    return dg_operator_compile(prepared, NULL, err);
 }
 
 dg_status dg_operator_prepare(const dg_operator_call *call, const dg_options *options,
                               dg_operator **prepared, dg_error *err)
 {
-    *prepared = calloc(1, sizeof **prepared);
-    if (!*prepared)
-        return dg_out_of_memory(err);
-    if (prepare(*prepared, call, options, err) != DG_OK) {
+    if (dg_operator_create(options, prepared, err) || prepare(*prepared, call, err)) {
         dg_operator_free(*prepared);
         *prepared = NULL;
         return err->status;

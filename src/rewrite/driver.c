@@ -188,7 +188,8 @@ static dg_status parse_rule(const dg_pass *pass, const dg_rule *rule, struct par
         return err->status;
     if (dg_pattern_parse_with(&parsed->result, rule->result, pass->own_ops, err) != DG_OK)
         return err->status;
-    return rule->rewrite ? DG_OK : dg_check_formula(&parsed->result, err);
+    return rule->rewrite ? DG_OK
+                         : dg_check_formula(&parsed->result, DG_OP_RANDOM | DG_OP_COLLECTIVE, err);
 }
 
 static void apply_rules(dg_pass_run *run)

@@ -33,14 +33,15 @@ static bool sets_attr(const dg_statement *statement, const char *name)
     return false;
 }
 
-static dg_status check_op(const dg_pattern *formula, const dg_statement *statement, dg_error *err)
+static dg_status check_op(const dg_pattern *formula, const dg_statement *statement, unsigned impure,
+                          dg_error *err)
 {
     const dg_op_def *op = statement->ops[0];
     const char *at = statement->source.at;
 
     if (statement->n_ops > 1 || statement->allows_more_inputs)
         return dg_pattern_fail(formula, at, err, "only a pattern may have \"|\" or \"...\"");
-    if (op->flags & (DG_OP_RANDOM | DG_OP_COLLECTIVE))
+    if (op->flags & impure)
         return dg_pattern_fail(formula, at, err, "%s is not a function of its inputs alone",
                                op->name);
     if (op->expand && statement->n_outputs > 1)
@@ -71,7 +72,7 @@ static dg_status check_operands(const dg_pattern *formula, const dg_statement *s
     return DG_OK;
 }
 
-dg_status dg_check_formula(const dg_pattern *formula, dg_error *err)
+dg_status dg_check_formula(const dg_pattern *formula, unsigned impure, dg_error *err)
 {
     bool is_built[DG_MAX_NAMES] = {0};
 
@@ -82,7 +83,7 @@ dg_status dg_check_formula(const dg_pattern *formula, dg_error *err)
                                    "%s is defined twice; only a pattern has alternatives",
                                    formula->names[statement->name]);
         if (check_operands(formula, statement, is_built, err) != DG_OK ||
-            (statement->n_ops > 0 && check_op(formula, statement, err) != DG_OK))
+            (statement->n_ops > 0 && check_op(formula, statement, impure, err) != DG_OK))
             return err->status;
         is_built[statement->name] = true;
     }
@@ -141,7 +142,13 @@ dg_value *dg_build_constant(dg_edit *edit, const dg_pattern_term *term,
     for (int i = 0; value && i < dg_type_count(&type); i++) {
         double number = element_of(term, variable, i);
         void *data = value->constant->tensor.data;
+        if (variable && variable->kind == DG_ATTR_FLOAT && arguments->unrounded)
+            number = arguments->unrounded[term->name];
         dg_store_double(dtype, data, i, number);
+        if (variable && dtype == DG_INT64 && variable->kind == DG_ATTR_INT)
+            ((int64_t *)data)[i] = variable->i; /* a double would round it */
+        if (variable && dtype == DG_INT64 && variable->kind == DG_ATTR_INTS)
+            ((int64_t *)data)[i] = variable->ints[i];
         if (dg_dtype_in(dtype, DG_TYPES_ORDINARY & ~DG_TYPES_FLOAT) &&
             dg_load_double(dtype, data, i) != number)
             dg_edit_fail(edit, DG_ERR_DTYPE, "%s does not hold %g", dg_dtype_name(dtype), number);

@@ -11,11 +11,13 @@ typedef struct dg_arguments {
     dg_value *values[DG_MAX_NAMES];
     dg_attr variables[DG_MAX_VARIABLES];  /* the name does not count; a kind of 0 means absent */
     const char *node_names[DG_MAX_NAMES]; /* for a call, by its first output; NULL: the cursor's */
+    const double *unrounded;              /* the float variables with all their digits; or NULL */
 } dg_arguments;
 
 /* Fails, with the position, unless the text can be built: it has nothing that only a pattern may,
- * defines each name once and before its uses, and gives its operators what they require. */
-dg_status dg_check_formula(const dg_pattern *formula, dg_error *err);
+ * defines each name once and before its uses, and gives its operators what they require. No
+ * operator may have one of the `impure` flags. */
+dg_status dg_check_formula(const dg_pattern *formula, unsigned impure, dg_error *err);
 
 /* Adds the nodes of a checked text at the cursor, and spells shorthand out. The caller gives the
  * variables and the values that the text does not define, and gets those that it does. */

@@ -165,7 +165,7 @@ static dg_status check_formula(const dg_function *function, dg_error *err)
 {
     const dg_pattern *formula = &function->formula;
 
-    if (dg_check_formula(formula, err) != DG_OK)
+    if (dg_check_formula(formula, DG_OP_RANDOM | DG_OP_COLLECTIVE, err) != DG_OK)
         return err->status;
     for (int i = 0; i < formula->n_statements; i++) {
         if (check_statement(function, &formula->statements[i], err) != DG_OK)

@@ -126,7 +126,7 @@ static dg_status check_result(const dg_pattern *pattern, const dg_pattern *resul
 {
     int root = dg_pattern_find(result, pattern->names[pattern->root]);
 
-    if (dg_check_formula(result, err) != DG_OK)
+    if (dg_check_formula(result, DG_OP_RANDOM | DG_OP_COLLECTIVE, err) != DG_OK)
         return err->status;
     if (root < 0 || !result->is_defined[root])
         return dg_fail(err, DG_ERR_ARGUMENT, "it must define %s, the pattern's root",

@@ -46,6 +46,7 @@ SUBFOLDERS = {
     "api": ["tiling", "verify"],
 }
 PUBLIC_TYPES = ROOT / "include/dougong/types.h"
+GENERATED = BUILD / "acl/generated"
 FRONT_ENDS = ["acl", "cli", "examples", "include", "ort"]
 
 
@@ -110,14 +111,14 @@ def test_a_front_end_includes_only_the_public_headers(name):
 
 
 @pytest.mark.parametrize(
-    ("library", "folder", "prefix"),
+    ("library", "folders", "prefix"),
     [
-        (Path(dougong.__file__).with_name("libdougong.so"), "include", "dg_"),
-        (BUILD / "libdougong_acl.so", "acl/include", "acl"),
+        (Path(dougong.__file__).with_name("libdougong.so"), [ROOT / "include"], "dg_"),
+        (BUILD / "libdougong_acl.so", [ROOT / "acl/include", GENERATED / "include"], "acl"),
     ],
 )
-def test_a_library_exports_exactly_its_public_functions(library, folder, prefix):
-    headers = "".join(path.read_text() for path in (ROOT / folder).rglob("*.h"))
+def test_a_library_exports_exactly_its_public_functions(library, folders, prefix):
+    headers = "".join(path.read_text() for folder in folders for path in folder.rglob("*.h"))
     declared = set(re.findall(rf"^\w+_API\s[^(;]*\b({prefix}\w+)\(", headers, re.MULTILINE))
     symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", library], text=True)
     assert {line.split()[-1] for line in symbols.splitlines()} == declared

@@ -1,0 +1,1 @@
+"""What each API should give, a file for each family, written apart from the table."""

@@ -1,0 +1,151 @@
+"""What is made of the table: headers, C, the manual's list, and signatures for the tests."""
+
+import json
+import textwrap
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from .nodes import Pools
+from .rows import KINDS, Api, Parameter, Row, Table
+from .statements import Body
+
+NOTICE = "Generated from Dougong's table of aclnn APIs."
+
+
+def wrap(text: str) -> str:
+    return textwrap.fill(text, 100, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def first_phase(api: Api) -> str:
+    parameters = [f"{p.c_type()}{p.label}" for p in api.parameters]
+    parameters += ["uint64_t *workspaceSize", "aclOpExecutor **executor"]
+    return f"aclnnStatus {api.name}GetWorkspaceSize({', '.join(parameters)})"
+
+
+# ---- Headers ----
+
+
+def declaration(api: Api) -> str:
+    second = "void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream"
+    about = api.row.about.replace("`", "").replace("*/", "* /")
+    lines = [f"/* {about} */"] if about and not api.base else []
+    lines += [f"ACL_API {first_phase(api)};", f"ACL_API aclnnStatus {api.name}({second});"]
+    if api is api.row.apis[0]:
+        lines += [f"ACL_API {text};" for text in api.row.declarations]
+    return "\n".join(map(wrap, lines))
+
+
+def header(name: str, apis: list[Api]) -> str:
+    guard = f"DOUGONG_ACLNNOP_{name.upper()}_H"
+    parts = [
+        f"/* {NOTICE} */\n#ifndef {guard}\n#define {guard}",
+        '#include "aclnn/aclnn_base.h"',
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *map(declaration, apis),
+        "#ifdef __cplusplus\n}\n#endif\n#endif\n",
+    ]
+    return "\n\n".join(parts)
+
+
+def headers(table: Table) -> dict[str, str]:
+    members: dict[str, list[Api]] = {}
+    for api in table.apis.values():
+        for name in api.headers:
+            members.setdefault(name, []).append(api)
+    return {f"aclnnop/aclnn_{name}.h": header(name, apis) for name, apis in members.items()}
+
+
+def calls_header(table: Table) -> str:
+    """The prototypes of the C functions that rows call."""
+    lines = [f"/* {NOTICE} */", "#ifndef ACL_CALLS_H\n#define ACL_CALLS_H", '#include "plan.h"']
+    for row in (row for row in table.rows if row.call):
+        parameters = [f"{KINDS[p.kind][0]}{name}" for name, p in row.parameters().items()]
+        lines.append(wrap(f"void {row.call}(struct plan *plan, {', '.join(parameters)});"))
+    return "\n".join([*lines, "#endif\n"])
+
+
+# ---- table.c ----
+
+
+def argument(parameter: Parameter) -> str:
+    kind = KINDS[parameter.kind][1]
+    member = {"INT": "i = (int64_t)", "DTYPE": "i = ", "REAL": "f = "}.get(kind, "pointer = ")
+    return f"{{.{member}{parameter.label}}}"
+
+
+def entry_points(api: Api, record: str) -> str:
+    lines = [f"static const struct api api = {record};"]
+    lines.append(f"union argument arguments[] = {{{', '.join(map(argument, api.parameters))}}};")
+    if not api.row.call:
+        lines.append("return first_phase(__func__, &api, arguments, workspaceSize, executor);")
+    else:
+        labels = {p.name: p.label for p in api.parameters}
+        passed = ", ".join(labels.get(name, "0") for name in api.row.parameters())
+        checks = [*lines, "interpret(&plan, &api, arguments);"] if api.row.body else []
+        lines = ["struct plan plan;", "plan_begin(&plan, __func__);", *checks]
+        lines.append(f"{api.row.call}(&plan, {passed});")
+        lines.append("return plan_end(&plan, workspaceSize, executor);")
+    return "\n    ".join([f"{first_phase(api)}\n{{", *lines]) + f"\n}}\nSECOND_PHASE({api.name})"
+
+
+def parameter_record(parameter: Parameter, row: Row, pools: Pools) -> str:
+    names = parameter.label, parameter.name, "" if row.call else parameter.result
+    kind = f"PARAMETER_{KINDS[parameter.kind][1]}"
+    return "{{{}, {}, {}, {}, {:d}}}".format(*map(pools.text, names), kind, parameter.is_optional)
+
+
+def array(declaration: str, items: Iterable[str]) -> str:
+    return f"{declaration}[] = {{\n" + "".join(f"    {item},\n" for item in items) + "};"
+
+
+def source(table: Table, functions: dict[str, int]) -> str:
+    pools = Pools()
+    parameters: list[str] = []
+    entries = []
+    for api in table.apis.values():
+        body = pools.siblings((Body(api, table, functions).tree,))
+        record = f"{{{len(parameters)}, {body}, {len(api.parameters)}, {api.is_foreach:d}}}"
+        parameters += [parameter_record(p, api.row, pools) for p in api.parameters]
+        entries.append(entry_points(api, record))
+    includes = [*headers(table), "calls.h", "interpreter/functions.h"]
+    parts = [
+        f"/* {NOTICE} */",
+        "".join(f'#include "{name}"\n' for name in includes) + "#include <math.h>",
+        f"const uint16_t name_of_dtype = {pools.text('T')}, name_of_index = {pools.text('index')};",
+        array("const char *const table_texts", map(json.dumps, pools.texts)),
+        array("const double table_reals", pools.reals),
+        array("function *const table_functions", pools.functions),
+        array("const struct node table_nodes", pools.nodes),
+        array("const struct parameter table_parameters", parameters),
+    ]
+    return "\n\n".join(parts + entries) + "\n"
+
+
+# ---- For people and for tests ----
+
+
+def manual(table: Table) -> str:
+    lines = ["# The aclnn APIs", "", f"{NOTICE} There are {len(table.apis)}."]
+    for family in sorted({row.family for row in table.rows}):
+        lines += ["", f"## {family}", "", "| APIs | Headers | What they do |", "|---|---|---|"]
+        for row in (row for row in table.rows if row.family == family):
+            names = ", ".join(f"`{api.name}`" for api in row.apis)
+            files = dict.fromkeys(f"`aclnn_{name}.h`" for api in row.apis for name in api.headers)
+            about = row.about.replace("|", "\\|")
+            lines.append(f"| {names} | {', '.join(files)} | {about} |")
+    return "\n".join(lines) + "\n"
+
+
+def signatures(table: Table) -> str:
+    return json.dumps(
+        {
+            api.name: {
+                "family": api.row.family,
+                "parameters": [asdict(parameter) for parameter in api.parameters],
+                "outputs": api.outputs,
+                "is_foreach": api.is_foreach,
+                "base": api.base,
+            }
+            for api in table.apis.values()
+        }
+    )
