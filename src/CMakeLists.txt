@@ -78,6 +78,9 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
      runtime/*.c generate/*.c dump/*.c check/*.c describe/*.c api/*.c)
 add_library(dougong_objects OBJECT ${messaging_sources} ${compiler_sources})
 target_include_directories(dougong_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+# Nobody waits for these, so they are built small.
+file(GLOB cold_sources CONFIGURE_DEPENDS check/*.c describe/*.c passes/file/*.c)
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY}
                                              ${CMAKE_DL_LIBS})

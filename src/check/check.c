@@ -3,6 +3,7 @@
 #include "base/page.h"
 #include "base/watch.h"
 #include "check/judge.h"
+#include "check/search.h"
 #include "graph/print.h"
 #include "passes/cann/device_forms.h"
 #include "rewrite/driver.h"
@@ -15,7 +16,7 @@
 enum { ENOUGH_GRAPHS = 1000, MOST_ATTEMPTS = 100000 };
 enum { MOST_ELEMENTS_SHOWN = 64 };
 
-/* One rule's way through the seeds. */
+/* One rule's way through its graphs. */
 struct check {
     dg_checker *checker;
     const dg_pass *pass;
@@ -24,31 +25,44 @@ struct check {
     dg_error *err;
 
     int n_compared, n_attempts;
-    dg_text obstacle; /* why the seed that got furthest led to no comparison */
-    int obstacle_rank;
+    dg_search search;
+    int progress;     /* of the graph that is being tried */
+    dg_text obstacle; /* what stopped the one that got furthest */
+    int obstacle_progress;
     char *finding; /* the smallest so far, as it is printed */
     int64_t finding_size;
 };
 
-typedef enum obstacle { NOT_BUILT = 1, NOT_MATCHED, REFUSED, NOT_COMPARED } obstacle;
+/* How far a graph has come. A refusal adds the guards before its own. */
+enum { NOT_BUILT = 1, BUILT, REFUSED, MATCHED = REFUSED + DG_MAX_GUARDS + 1, COMPARED };
 
-static void note_obstacle(struct check *check, obstacle rank, const char *format, ...)
-    DG_PRINTF(3, 4);
-
-static void note_obstacle(struct check *check, obstacle rank, const char *format, ...)
+DG_PRINTF(3, 4)
+static void note_obstacle(struct check *check, int progress, const char *format, ...)
 {
     va_list args;
 
-    if ((int)rank <= check->obstacle_rank)
+    check->progress = (int)dg_max(check->progress, progress);
+    if (progress <= check->obstacle_progress)
         return;
-    check->obstacle_rank = (int)rank;
+    check->obstacle_progress = progress;
     check->obstacle = (dg_text){""};
     va_start(args, format);
     dg_text_vappend(&check->obstacle, format, args);
     va_end(args);
 }
 
-/* Any other failure belongs to one seed. */
+static void note_refusal(struct check *check, const dg_decision *refusal)
+{
+    const dg_guard *const *guards = check->alone.rules->guards;
+    int passed = 0;
+
+    while (passed < DG_MAX_GUARDS && guards[passed] && guards[passed]->name != refusal->guard)
+        passed++;
+    note_obstacle(check, strcmp(refusal->guard, "pattern") == 0 ? BUILT : REFUSED + passed,
+                  "each graph was refused, as by [%s] %s", refusal->guard, refusal->reason);
+}
+
+/* Any other failure belongs to one graph. */
 static dg_status only_fatal(dg_status status)
 {
     return status == DG_ERR_MEMORY || status == DG_ERR_STOPPED ? status : DG_OK;
@@ -124,7 +138,7 @@ static dg_status keep_finding(struct check *check, const dg_sample *sample, cons
     return dg_page_close(&page, true, &check->finding, check->err);
 }
 
-/* ---- One seed ---- */
+/* ---- One graph ---- */
 
 /* NULL if memory is short. */
 static dg_model *create_model(const struct check *check)
@@ -152,8 +166,7 @@ static dg_status rewrite(struct check *check, const dg_pass *pass, const dg_grap
 
     dg_status status = dg_apply_pass(&run, &changed);
     if (!changed && report.decisions.count > 0)
-        note_obstacle(check, REFUSED, "each graph was refused, as by [%s] %s",
-                      report.decisions.at[0].guard, report.decisions.at[0].reason);
+        note_refusal(check, &report.decisions.at[0]);
     dg_report_free(&report);
     if (!changed)
         *copy = NULL;
@@ -203,8 +216,11 @@ static dg_status judge(struct check *check, const dg_sample *sample, const dg_gr
         dg_program_release(both[i].program);
         dg_model_free(both[i].model);
     }
-    check->n_compared += *verdict != DG_NO_VERDICT;
-    note_obstacle(check, NOT_COMPARED, "no graph that it matched ran, and gave finite results");
+    if (*verdict != DG_NO_VERDICT) {
+        check->n_compared++;
+        check->progress = COMPARED;
+    }
+    note_obstacle(check, MATCHED, "no graph that it matched ran, and gave finite results");
     return only_fatal(status);
 }
 
@@ -230,12 +246,12 @@ static dg_status blame_failure(struct check *check, const dg_sample *sample)
     return verdict == DG_SAME_RESULTS ? keep_finding(check, sample, NULL, failure.message) : status;
 }
 
-static dg_status try_sample(struct check *check, dg_sample *sample, uint64_t seed)
+static dg_status try_sample(struct check *check, dg_sample *sample, const dg_recipe *recipe)
 {
     dg_error *err = check->err;
     dg_graph *after, *after_all_rules;
 
-    if (dg_make_sample(sample, check->alone.rules, &check->pattern, seed, err) != DG_OK) {
+    if (dg_make_sample(sample, check->alone.rules, &check->pattern, recipe, err) != DG_OK) {
         note_obstacle(check, NOT_BUILT, "no graph could be built: %s", err->message);
         return only_fatal(err->status);
     }
@@ -243,7 +259,7 @@ static dg_status try_sample(struct check *check, dg_sample *sample, uint64_t see
     const dg_graph *before = sample->model->graph;
     if (check->finding && size_of(before) >= check->finding_size)
         return DG_OK;
-    note_obstacle(check, NOT_MATCHED, "no graph met the pattern and its conditions");
+    note_obstacle(check, BUILT, "no graph met the pattern and its conditions");
     /* Each of two rules may settle, and yet undo the other. */
     if (rewrite(check, &check->alone, before, &after) != DG_OK ||
         (after && check->pass->n_rules > 1 &&
@@ -252,13 +268,19 @@ static dg_status try_sample(struct check *check, dg_sample *sample, uint64_t see
     return after ? compare(check, sample, after) : DG_OK;
 }
 
-static dg_status try_seed(struct check *check, uint64_t seed)
+static dg_status try_next(struct check *check, int n_tried)
 {
     dg_sample sample = {create_model(check)};
     if (!sample.model)
         return dg_out_of_memory(check->err);
 
-    dg_status status = try_sample(check, &sample, seed);
+    /* While fresh graphs often reach the rule, they are the more varied. */
+    dg_recipe recipe =
+        dg_search_next(&check->search, &check->pattern, 4 * check->n_compared < n_tried);
+    check->progress = 0;
+    dg_status status = try_sample(check, &sample, &recipe);
+    if (check->progress > NOT_BUILT)
+        dg_search_note(&check->search, &recipe, check->progress);
     check->n_attempts += sample.n_attempts;
     dg_model_free(sample.model);
     return status;
@@ -286,6 +308,12 @@ static void print_verdict(const struct check *check)
     fputc('\n', out);
 }
 
+static bool should_go_on(const struct check *check, int n_tried)
+{
+    return n_tried < check->checker->most_seeds && check->n_compared < ENOUGH_GRAPHS &&
+           check->n_attempts < MOST_ATTEMPTS;
+}
+
 static dg_status check_rule(dg_checker *checker, const dg_pass *pass, const dg_rule *rule,
                             dg_error *err)
 {
@@ -294,10 +322,8 @@ static dg_status check_rule(dg_checker *checker, const dg_pass *pass, const dg_r
     check.alone.rules = rule;
     check.alone.n_rules = 1;
     dg_status status = dg_pattern_parse_with(&check.pattern, rule->pattern, pass->own_ops, err);
-    for (int seed = 0; status == DG_OK && seed < checker->most_seeds &&
-                       check.n_compared < ENOUGH_GRAPHS && check.n_attempts < MOST_ATTEMPTS;
-         seed++)
-        status = try_seed(&check, (uint64_t)seed);
+    for (int n_tried = 0; status == DG_OK && should_go_on(&check, n_tried); n_tried++)
+        status = try_next(&check, n_tried);
     if (status == DG_OK)
         print_verdict(&check);
     free(check.finding);

@@ -203,11 +203,11 @@ dg_type dg_guess_shape(dg_guesser *guesser, const dg_type *neighbour)
     }
 }
 
-dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, uint64_t seed)
+dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, const dg_recipe *recipe)
 {
     static const dg_dim sizes[] = {1, 2, 2, 2, 3, 3, 4, 4, 5, 8};
     static const int ranks[] = {0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5};
-    dg_guesser guesser = {dg_random_stream(seed, 0), rule, pattern};
+    dg_guesser guesser = {recipe->style, recipe->data, rule, pattern};
 
     for (int i = 0; i < DG_GUESSED_SIZES; i++)
         guesser.sizes[i] = sizes[dg_guess_below(&guesser, DG_COUNT(sizes))];
@@ -254,7 +254,7 @@ void dg_guess_data(dg_guesser *guesser, const dg_tensor *tensor)
     double uniform = dg_guess_chance(guesser, 80);
 
     for (int64_t i = 0; i < dg_type_count(&tensor->type); i++) {
-        double fraction = (double)(dg_random_bits(&guesser->stream) >> 11) * 0x1p-53;
+        double fraction = (double)(dg_random_bits(&guesser->data_stream) >> 11) * 0x1p-53;
         double number = amplitude * (is_positive ? fraction : 2 * fraction - 1);
         if (has_ties)
             number = round(2 * number) / 2;

@@ -2,14 +2,14 @@
 #ifndef DG_CHECK_GUESS_H
 #define DG_CHECK_GUESS_H
 
+#include "check/sample.h"
 #include "rewrite/needs.h"
-#include "rewrite/pattern.h"
 
 enum { DG_GUESSED_SIZES = 3 };
 
 /* What all the guesses for one graph share, so that they often agree. */
 typedef struct dg_guesser {
-    uint64_t stream;
+    uint64_t stream, data_stream;
     const dg_rule *rule;
     const dg_pattern *pattern;
     dg_dim sizes[DG_GUESSED_SIZES];
@@ -19,7 +19,7 @@ typedef struct dg_guesser {
     int list_length; /* of a Slice's operands */
 } dg_guesser;
 
-dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, uint64_t seed);
+dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, const dg_recipe *recipe);
 
 /* From 0 to count - 1. */
 int dg_guess_below(dg_guesser *guesser, int count);

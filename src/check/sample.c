@@ -20,6 +20,7 @@ struct progress {
 struct sampler {
     dg_sample *sample;
     const dg_pattern *pattern;
+    const dg_recipe *recipe;
     dg_guesser guesser;
     dg_edit edit;
     struct progress made;
@@ -188,7 +189,7 @@ static bool leaves_out(struct sampler *sampler, const struct call *call, int ind
     const dg_port *port = dg_port_at(call->op->inputs, index);
 
     return (port->flags & DG_OPTIONAL) &&
-           (!port->dtypes || !chance(sampler, call->operands[index].is_blamed ? 75 : percent));
+           (!port->dtypes || !chance(sampler, call->operands[index].is_blamed ? 50 : percent));
 }
 
 static dg_value *operand_for(struct sampler *sampler, const struct call *call, int index)
@@ -426,8 +427,9 @@ static dg_dtype_set dtypes_wanted_at(const struct call *call, int index)
  * that `a = b` leads to. A leaf is left for its reader, which knows what would suit. */
 static int define(struct sampler *sampler, int name, dg_dtype_set wanted)
 {
-    const dg_statement *form = choose_form(sampler, name);
+    sampler->guesser.stream = sampler->recipe->nodes[name];
 
+    const dg_statement *form = choose_form(sampler, name);
     if (sampler->aliases[name] >= 0)
         return sampler->aliases[name];
     if (!form || sampler->made.has_value[name] || sampler->edit.status != DG_OK)
@@ -441,7 +443,9 @@ static int define(struct sampler *sampler, int name, dg_dtype_set wanted)
         if (term->is_optional && sampler->pattern->is_defined[term->name] &&
             !sampler->made.has_value[term->name] && chance(sampler, 50))
             bind(sampler, term->name, NULL);
+        uint64_t stream = sampler->guesser.stream;
         call.sources[i] = define(sampler, term->name, dtypes_wanted_at(&call, i));
+        sampler->guesser.stream = stream;
     }
     if (form->n_ops == 0)
         return sampler->aliases[name] = call.sources[0];
@@ -472,14 +476,14 @@ static void add_outputs(struct sampler *sampler, dg_value *root)
 }
 
 dg_status dg_make_sample(dg_sample *sample, const dg_rule *rule, const dg_pattern *pattern,
-                         uint64_t seed, dg_error *err)
+                         const dg_recipe *recipe, dg_error *err)
 {
     dg_graph *graph =
         dg_graph_create(sample->model, "sample", DG_MOST_SAMPLE_INPUTS, DG_MOST_SAMPLE_OUTPUTS);
     if (!graph)
         return dg_out_of_memory(err);
 
-    struct sampler sampler = {sample, pattern, dg_guesser_make(rule, pattern, seed),
+    struct sampler sampler = {sample, pattern, recipe, dg_guesser_make(rule, pattern, recipe),
                               dg_edit_begin(graph, err)};
     for (int name = 0; name < DG_MAX_NAMES; name++)
         sampler.aliases[name] = -1;

@@ -9,15 +9,21 @@
 
 enum { DG_MOST_SAMPLE_INPUTS = 64, DG_MOST_SAMPLE_OUTPUTS = 16 };
 
+/* The seeds of a graph. A change to one leaves the rest of it much the same. */
+typedef struct dg_recipe {
+    uint64_t style, data;
+    uint64_t nodes[DG_MAX_NAMES]; /* by the name that each defines */
+} dg_recipe;
+
 typedef struct dg_sample {
     dg_model *model;
     dg_tensor inputs[DG_MOST_SAMPLE_INPUTS]; /* of its graph; the data is in its arena */
     int n_attempts;                          /* at nodes */
 } dg_sample;
 
-/* Gives the model a graph, whose values have the pattern's names. One seed gives one graph. Any
- * failure but DG_ERR_MEMORY means only that this seed led nowhere. */
+/* Gives the model a graph, whose values have the pattern's names. Any
+ * failure but DG_ERR_MEMORY means only that this recipe led nowhere. */
 dg_status dg_make_sample(dg_sample *sample, const dg_rule *rule, const dg_pattern *pattern,
-                         uint64_t seed, dg_error *err);
+                         const dg_recipe *recipe, dg_error *err);
 
 #endif

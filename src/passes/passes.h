@@ -55,7 +55,7 @@ extern const dg_pass dg_pass_shape_arithmetic;
 extern const dg_pass dg_pass_simplify;
 extern const dg_pass dg_pass_skip_padding;
 extern const dg_pass dg_pass_swiglu_quant_transpose;
-extern const dg_pass dg_pass_swish;
+extern const dg_pass dg_pass_gated_activations;
 extern const dg_pass dg_pass_unread_rows;
 extern const dg_pass dg_pass_weight_quant_matmul_transpose;
 extern const dg_pass dg_pass_weight_quant_matmul_transpose_nz;

@@ -57,7 +57,7 @@ const dg_stage dg_pipeline[] = {
          &dg_pass_quantize_in_routing,
          &dg_pass_grouped_epilogue,
          &dg_pass_widen_arithmetic, /* the fusions below are for float32 */
-         &dg_pass_swish,
+         &dg_pass_gated_activations,
          &dg_pass_channels_last,
          &dg_pass_conv_epilogue,
          &dg_pass_quantized_conv,

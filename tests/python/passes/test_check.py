@@ -81,8 +81,14 @@ def test_from_python(tmp_path):
 
 # Every rule of these is within the reach of random graphs.
 WHOLLY_TRIED = {
-    *("simplify", "cancel-transdata", "layer-norm", "gelu", "conv-constants"),
-    *("group-experts", "add-layer-norm", "add-rms-norm", "quantize-in-routing", "swish"),
+    *("simplify", "cancel-transdata", "layer-norm", "rms-norm", "gelu", "conv-constants"),
+    *(
+        "group-experts",
+        "add-layer-norm",
+        "add-rms-norm",
+        "quantize-in-routing",
+        "gated-activations",
+    ),
     *("cache-append", "matmul-transpose", "matmul-gate"),
 }
 

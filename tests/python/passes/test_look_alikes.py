@@ -53,7 +53,7 @@ GENERATORS = {
     decoder.rotation: {"rotary": "rotate-half transposed-operand"},
     decoder.decoder_operators: {"attention": "operator", "rotary": "operator"},
     decoder.appended_transpose: {"cache-append": "transposed-part"},
-    random_graphs.swish: {"swish": "sigmoid hard-sigmoid clip"},
+    random_graphs.swish: {"gated-activations": "sigmoid hard-sigmoid clip"},
     random_graphs.epilogue: {"matmul-epilogue": "gemm scale bias steps"},
     random_graphs.viewed_epilogue: {"matmul-epilogue": "view"},
     random_graphs.narrow_weight: {"narrow-weights": "product table"},

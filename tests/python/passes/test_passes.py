@@ -41,7 +41,7 @@ TABLES = {
     "group-experts": experts.GROUP_EXPERTS,
     "add-layer-norm": fusion.ADD_LAYER_NORM,
     "add-rms-norm": fusion.ADD_RMS_NORM,
-    "swish": elementwise.SWISH,
+    "gated-activations": elementwise.SWISH,
     "channels-last": conv.CHANNELS_LAST,
     "channels-last conv-epilogue": conv.CONV_EPILOGUE,
     "channels-last conv-epilogue quantized-conv": conv.QUANTIZED_CONV,

@@ -4,16 +4,6 @@
 
 #include <math.h>
 
-static void replace_with_swish(dg_edit *edit, const dg_match *match)
-{
-    dg_replace_root(edit, match, &(dg_node_spec){&dg_op_swish, {dg_bound(match, "x")}});
-}
-
-static void replace_with_hard_swish(dg_edit *edit, const dg_match *match)
-{
-    dg_replace_root(edit, match, &(dg_node_spec){&dg_op_hard_swish, {dg_bound(match, "x")}});
-}
-
 /* Paddle writes the slope as 0.1666667, which is two floats away. */
 static bool ramp_is_standard(dg_match *match)
 {
@@ -38,14 +28,12 @@ static const dg_rule rules[] = {
         .pattern = "gate = Sigmoid(x); y = Mul(x, gate)",
         .result = "y = Swish(x)",
         .guards = {&float32, &dg_guard_private, &dg_guard_no_control_edges},
-        .rewrite = replace_with_swish,
     },
     {
         .name = "hard-sigmoid",
         .pattern = "gate = HardSigmoid(x); y = Mul(x, gate)",
         .result = "y = HardSwish(x)",
         .guards = {&float32, &standard_ramp, &dg_guard_private, &dg_guard_no_control_edges},
-        .rewrite = replace_with_hard_swish,
     },
     {
         .name = "clip",
@@ -55,12 +43,11 @@ static const dg_rule rules[] = {
                    "y = Div(product, 6); y = Mul(product, 0.16666666666666666); y = Mul(x, gate)",
         .result = "y = HardSwish(x)",
         .guards = {&float32, &dg_guard_private, &dg_guard_no_control_edges},
-        .rewrite = replace_with_hard_swish,
     },
 };
 
-const dg_pass dg_pass_swish = {
-    .name = "swish",
+const dg_pass dg_pass_gated_activations = {
+    .name = "gated-activations",
     .summary = "Fuses a spelled-out SiLU or hard-swish into one node",
     .changed = "A product or a convolution can then apply it to its sums while they are in "
                "registers. A hard-swish is rounded in other places, so its last bit may differ.",
