@@ -230,8 +230,9 @@ static dg_status compare(struct check *check, const dg_sample *sample, const dg_
     dg_text difference;
     dg_status status = judge(check, sample, after, &verdict, &difference);
 
-    return verdict == DG_OTHER_RESULTS ? keep_finding(check, sample, after, difference.text)
-                                       : status;
+    if (status != DG_OK || verdict != DG_OTHER_RESULTS)
+        return status;
+    return keep_finding(check, sample, after, difference.text);
 }
 
 /* A rewrite that fails is no fault if the graph itself cannot run. */

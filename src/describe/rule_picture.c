@@ -24,6 +24,7 @@ struct side {
     const struct fate *fate;           /* of a node that the opposite side lacks */
     const char *notes, *changed_notes; /* as in dg_rule */
     name_set certain;                  /* the names that every match binds */
+    const char *rule;                  /* its name, in a picture of several; else NULL */
     FILE *out;
 };
 
@@ -322,8 +323,12 @@ static void draw_side(struct side *side)
     const dg_pattern *pattern = side->pattern;
 
     side->certain = certain_names(pattern, unread_names(pattern), (name_set[DG_MAX_NAMES]){0});
-    fprintf(side->out, "subgraph cluster_%s {\nlabel=<<b>%s</b>> margin=14\n", side->id,
-            side->title);
+    fprintf(side->out, "subgraph cluster_%s {\nlabel=<<b>%s</b>", side->id, side->title);
+    if (side->rule) {
+        fputs(": ", side->out);
+        dg_dot_text(side->rule, side->out);
+    }
+    fputs("> margin=14\n", side->out);
     for (int name = 0; name < pattern->n_names; name++) {
         if (box_of(pattern, name) == name && !is_mere_alias(pattern, name)) {
             draw_name(side, name);
@@ -335,21 +340,23 @@ static void draw_side(struct side *side)
     fputs("}\n", side->out);
 }
 
-static dg_status draw_sides(const dg_pass *pass, const dg_rule *rule, const char *prefix, FILE *out,
+static dg_status draw_sides(const dg_pass *pass, const dg_rule *rule, bool is_alone, FILE *out,
                             dg_error *err)
 {
     dg_pattern before, after;
+    const char *name = is_alone ? NULL : rule->name;
+    int number = is_alone ? 0 : (int)(rule - pass->rules); /* 0 is not printed */
     dg_text before_id = {""}, after_id = {""};
 
     if (dg_pattern_parse_with(&before, rule->pattern, pass->own_ops, err) != DG_OK ||
         dg_pattern_parse_with(&after, rule->result, pass->own_ops, err) != DG_OK)
         return err->status;
-    dg_text_append(&before_id, "%sBefore", prefix);
-    dg_text_append(&after_id, "%sAfter", prefix);
-    draw_side(
-        &(struct side){"Before", before_id.text, &before, &after, &goes, rule->notes, .out = out});
+    dg_text_append(&before_id, "Before%.0d", number);
+    dg_text_append(&after_id, "After%.0d", number);
+    draw_side(&(struct side){"Before", before_id.text, &before, &after, &goes, rule->notes,
+                             .rule = name, .out = out});
     draw_side(&(struct side){"After", after_id.text, &after, &before, &comes, rule->notes,
-                             rule->notes_after, .out = out});
+                             rule->notes_after, .rule = name, .out = out});
     return DG_OK;
 }
 
@@ -362,7 +369,7 @@ static void begin_picture(FILE *out)
 dg_status dg_draw_rule(const dg_pass *pass, const dg_rule *rule, FILE *out, dg_error *err)
 {
     begin_picture(out);
-    dg_status status = draw_sides(pass, rule, "", out, err);
+    dg_status status = draw_sides(pass, rule, true, out, err);
     fputs("}\n", out);
     return status;
 }
@@ -374,14 +381,8 @@ dg_status dg_draw_rules(const dg_pass *pass, FILE *out, dg_error *err)
 
     begin_picture(out);
     for (size_t i = 0; i < pass->n_rules; i++) {
-        dg_text prefix = {""};
-        dg_text_append(&prefix, "rule%zu", i);
-        fprintf(out, "subgraph cluster_%s {\nlabel=<", prefix.text);
-        dg_dot_text(pass->rules[i].name, out);
-        fputs(">\n", out);
-        if (draw_sides(pass, &pass->rules[i], prefix.text, out, err) != DG_OK)
+        if (draw_sides(pass, &pass->rules[i], false, out, err) != DG_OK)
             return err->status;
-        fputs("}\n", out);
     }
     fputs("}\n", out);
     return DG_OK;

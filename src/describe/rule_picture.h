@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 dg_status dg_draw_rule(const dg_pass *pass, const dg_rule *rule, FILE *out, dg_error *err);
-/* All the rules in one picture, each in a frame with its name. */
+/* All the rules in one picture, each with its name. */
 dg_status dg_draw_rules(const dg_pass *pass, FILE *out, dg_error *err);
 
 #endif

@@ -112,13 +112,18 @@ void dg_attr_print_value(const dg_attr *attr, FILE *out)
 
 dg_text dg_attr_text(const dg_attr *attr)
 {
-    dg_text text = {"left out"};
-    FILE *out = attr->kind ? fmemopen(text.text, sizeof text.text - 1, "w") : NULL;
+    dg_text text = {""};
 
-    if (out) {
-        dg_attr_print_value(attr, out);
-        fclose(out);
-    }
+    if (attr->kind == DG_ATTR_INT)
+        dg_text_append(&text, "%" PRId64, attr->i);
+    else if (attr->kind == DG_ATTR_FLOAT)
+        dg_text_append(&text, "%.7g", attr->f);
+    else if (attr->kind == DG_ATTR_STRING)
+        dg_text_append(&text, "\"%s\"", attr->s ? attr->s : "");
+    else if (attr->kind == DG_ATTR_INTS)
+        text = dg_dims_text(NULL, attr->ints, attr->count);
+    else
+        dg_text_append(&text, "%s", attr->kind ? dg_attr_kind_name(attr->kind) : "left out");
     return text;
 }
 

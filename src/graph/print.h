@@ -15,7 +15,7 @@ bool dg_is_spelled_out(const dg_tensor *tensor);
 /* As one list. */
 void dg_print_elements(const dg_tensor *tensor, FILE *out);
 void dg_attr_print_value(const dg_attr *attr, FILE *out);
-/* The same, or "left out" for an attribute of no kind. */
+/* For a message. An attribute of no kind is "left out". */
 dg_text dg_attr_text(const dg_attr *attr);
 /* With control characters escaped. */
 void dg_print_name(const char *name, FILE *out);

@@ -27,14 +27,13 @@ static dg_outcome test_attr(const dg_attr *attr, const json_t *values, dg_text *
 {
     dg_attr given = attr ? *attr : (dg_attr){0};
 
-    if (given.kind == DG_ATTR_STRING && !given.s)
-        given.s = "";
     dg_text_append(found, "is %s", dg_attr_text(&given).text);
     if (given.kind == DG_ATTR_INT)
         return met_if(dg_json_lists_number(values, (double)given.i));
     if (given.kind == DG_ATTR_FLOAT)
         return met_if(lists_float(values, given.f));
-    return met_if(given.kind == DG_ATTR_STRING && dg_json_lists_name(values, given.s));
+    return met_if(given.kind == DG_ATTR_STRING &&
+                  dg_json_lists_name(values, given.s ? given.s : ""));
 }
 
 /* ---- Shapes ---- */

@@ -91,7 +91,10 @@ static dg_status run_pass(dg_compilation *compilation, const dg_pass *pass, dg_g
         return err->status;
     if (visit.has_run && !DG_LIST_PUSH(&compilation->report->passes_run, pass->name))
         return dg_out_of_memory(err);
-    return visit.has_changed ? refresh(graph, err) : DG_OK;
+    if (!visit.has_changed || refresh(graph, err) == DG_OK)
+        return DG_OK;
+    /* What a built-in pass brings to light is the model's fault; here it may be the rule's. */
+    return pass->own_ops ? dg_fail_within(err, "after pass %s", pass->name) : err->status;
 }
 
 static bool has_applied(const dg_report *report, const dg_pass *pass)

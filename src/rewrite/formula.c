@@ -209,6 +209,11 @@ static dg_node *build_call(dg_edit *edit, const dg_pattern *formula, const dg_st
         spec.in[i] =
             dg_build_constant(edit, term, arguments, like ? like->type.dtype : typing.dtype);
     }
+    for (int i = 0; i < statement->n_terms; i++) {
+        const dg_node *old = arguments->predecessors[statement->name];
+        if (spec.in[i] && dg_input(old, i) == spec.in[i])
+            spec.marks[i] = old->inputs[i].mark;
+    }
     for (int i = 0; i < statement->n_attrs; i++)
         spec.attrs[i] = dg_attr_of_term(&statement->attrs[i], arguments);
     return dg_edit_add_node(edit, &spec);

@@ -11,6 +11,8 @@ typedef struct dg_arguments {
     dg_value *values[DG_MAX_NAMES];
     dg_attr variables[DG_MAX_VARIABLES];  /* the name does not count; a kind of 0 means absent */
     const char *node_names[DG_MAX_NAMES]; /* for a call, by its first output; NULL: the cursor's */
+    /* Likewise, or NULL: a node whose marks it keeps, on the inputs that they share. */
+    const dg_node *predecessors[DG_MAX_NAMES];
     const double *unrounded;              /* the float variables with all their digits; or NULL */
 } dg_arguments;
 

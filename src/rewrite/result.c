@@ -100,14 +100,14 @@ static void replace(dg_edit *edit, const char *name, dg_value *old, dg_value *re
     dg_edit_replace(edit, old, replacement);
 }
 
-/* A node that the pattern has too keeps its name. Any other takes the root's. */
-static const char *node_name(const dg_match *match, const dg_statement *statement)
+/* The matched node that the statement's own follows, having the same operator; or NULL. */
+static const dg_node *predecessor(const dg_match *match, const dg_statement *statement)
 {
     for (int i = 0; statement->n_ops > 0 && i < match->n_nodes; i++) {
         if (match->nodes[i]->op == statement->ops[0])
-            return match->nodes[i]->name;
+            return match->nodes[i];
     }
-    return dg_match_root(match)->name;
+    return NULL;
 }
 
 /* So that a graph's text tells the result's own steps apart. */
@@ -142,7 +142,9 @@ void dg_apply_result(dg_edit *edit, const dg_match *match)
     }
     edit->cursor = first_node_that_is_read(match);
     for (int i = 0; i < result->n_statements; i++) {
-        const char *name = node_name(match, &result->statements[i]);
+        const dg_node *old = predecessor(match, &result->statements[i]);
+        const char *name = (old ? old : root)->name;
+        arguments.predecessors[result->statements[i].name] = old;
         arguments.node_names[result->statements[i].name] = name == edit->cursor->name ? NULL : name;
     }
     if (namesake)

@@ -16,6 +16,8 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#define OWN_PASSES "examples/passes/own_operator.json"
+
 struct subject {
     const char *path;
     bool is_small; /* so that every allocation is failed, and not just those on new paths */
@@ -31,6 +33,7 @@ static const struct subject subjects[] = {
     {FIXTURE("bert-torchscript-eager"), .input_of_one_row = "token_type_ids"},
     {FIXTURE("bert-dynamo-sdpa"), .key = "skip_padding", .value = "1"},
     {FIXTURE("vit-dynamo")},
+    {"examples/passes/model.onnx", true, .key = "pass_file", .value = OWN_PASSES},
     {FIXTURE("mixtral-dynamo-top2"), false, "Ascend950", "quantize_experts", "int8"},
     {"tests/fixtures/deepseek-v3"},
     {"tests/fixtures/gpt-oss.gguf"},
@@ -256,6 +259,25 @@ static dg_status list_definitions(struct trial *trial)
     return failed ? err->status : DG_OK;
 }
 
+static dg_status check_own_passes(struct trial *trial)
+{
+    static const char pass[] = "bias-leaky-relu";
+    dg_options *options = dg_options_create();
+    dg_error *err = &trial->err;
+    char *text;
+
+    if (!options)
+        return dg_out_of_memory(err);
+    options->most_check_seeds = 40;
+    bool failed =
+        dg_options_set(options, "pass_file", OWN_PASSES, err) ||
+        digest_text(trial, dg_options_describe_passes(options, pass, &text, err), &text) ||
+        digest_text(trial, dg_options_draw_pass(options, pass, &text, err), &text) ||
+        digest_text(trial, dg_check_passes(options, &text, err), &text);
+    dg_options_free(options);
+    return failed ? err->status : DG_OK;
+}
+
 /* A strided input, and an output on top of the other, so that both need copies. */
 static dg_status run_one_operator(struct trial *trial)
 {
@@ -295,6 +317,7 @@ static const struct job {
     {"plan a sharding", plan_sharding},
     {"save a sharding", save_sharding, .writes_file = true},
     {"list definitions", list_definitions},
+    {"check own passes", check_own_passes},
     {"run one operator", run_one_operator},
 };
 
