@@ -51,7 +51,7 @@ def log_softmax(axis=1, **keywords):
 
 
 def run(folder, file, model, feeds=X, **keywords):
-    """Runs the file's pass alone, holds the results against ONNX Runtime's, and gives the session."""
+    """Runs the file's pass alone, and holds the results against ONNX Runtime's."""
     options = {"pass_file": write(folder, file)}
     keywords = {"passes": ["mine"], **keywords}
     return check(model, feeds, oracle=run_onnxruntime, options=options, **keywords)
@@ -137,11 +137,10 @@ def test_an_intermediate_is_replaced_unless_that_closes_a_cycle(tmp_path):
 
 
 def test_in_a_subgraph(tmp_path):
-    branch = "b () => (float[2,3,4] r) { s = Softmax<axis=1>(x) r = Log(s) }"
-    model = graph(
-        f"y = If(c) <then_branch = {branch}, else_branch = e () => (float[2,3,4] n) {{ n = Neg(x) }}>",
-        inputs="float[2,3,4] x, bool c",
-    )
+    taken = "a () => (float[2,3,4] r) { s = Softmax<axis=1>(x) r = Log(s) }"
+    other = "b () => (float[2,3,4] n) { n = Neg(x) }"
+    body = f"y = If(c) <then_branch = {taken}, else_branch = {other}>"
+    model = graph(body, inputs="float[2,3,4] x, bool c")
     operator = {"name": "Mine", "inputs": ["x"], "formula": "y = LogSoftmax<axis=1>(x)"}
     file = one_rule(SOUND["fixed axis"][0], "y = Mine(x)", operators=[operator])
     assert run(tmp_path, file, model, X | {"c": np.array(True)}).report()["own_ops"] == {"Mine": 1}
