@@ -396,17 +396,17 @@ static const dg_statement *choose_form(struct sampler *sampler, int name)
 /* An operator of lowering trusts its operands, so it cannot be guessed at. */
 static const dg_op_def *choose_op(struct sampler *sampler, const dg_statement *form)
 {
-    const dg_op_def *chosen = NULL;
+    const dg_op_def *chosen = NULL, *lowered = NULL;
     int count = 0;
 
     for (int i = 0; i < form->n_ops; i++) {
-        if (strcmp(dg_op_domain(form->ops[i]), DG_DOMAIN_CPU) != 0 &&
-            dg_guess_below(&sampler->guesser, ++count) == 0)
+        if (strcmp(dg_op_domain(form->ops[i]), DG_DOMAIN_CPU) == 0)
+            lowered = form->ops[i];
+        else if (dg_guess_below(&sampler->guesser, ++count) == 0)
             chosen = form->ops[i];
     }
-    if (!chosen && form->n_ops > 0)
-        dg_edit_fail(&sampler->edit, DG_ERR_UNSUPPORTED, "only lowering makes %s",
-                     form->ops[0]->name);
+    if (!chosen && lowered)
+        dg_edit_fail(&sampler->edit, DG_ERR_UNSUPPORTED, "only lowering makes %s", lowered->name);
     if (chosen && (chosen->flags & (DG_OP_RANDOM | DG_OP_COLLECTIVE)))
         dg_edit_fail(&sampler->edit, DG_ERR_UNSUPPORTED, "%s is not a function of its inputs alone",
                      chosen->name);

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -109,6 +110,8 @@ def pass_files():
     for row in [*SOUND.values(), *UNSOUND.values()]:
         yield one_rule(*row[:3])
     yield from FUNCTION_FILES
+    for op in sorted(set(re.findall(r"^ *([A-Z]\w+) ", command("ops").stdout, re.MULTILINE))):
+        yield one_rule(f"t = {op}(...); y = Identity(t)", "y = t")
     yield one_rule("sum = Add(a, b); y = LayerNormalization(sum, #g, _)", "y = Mul(Add(a, b), g)")
     yield one_rule("y = Relu(MatMul(x, #w))", "y = Max(MatMul(x, w), 0)", stage="lowering")
 

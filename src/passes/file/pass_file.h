@@ -24,7 +24,7 @@ typedef struct dg_pass_file {
 } dg_pass_file;
 
 /* `earlier` may be NULL. A failure names the file, the pass, the rule and the position. */
-dg_status dg_pass_file_open(const char *path, dg_pass_file *earlier, dg_pass_file **file,
+dg_status dg_pass_file_open(const char *path, dg_pass_file *earlier, dg_pass_file **opened,
                             dg_error *err);
 /* These take NULL. */
 dg_pass_file *dg_pass_file_share(dg_pass_file *file);

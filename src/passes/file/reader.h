@@ -55,8 +55,8 @@ dg_status dg_read_rule_needs(const dg_pass_reader *reader, json_t *json, const d
 /* `guards` may be NULL. The rule gets those that every rule needs too. */
 dg_status dg_read_guards(const dg_pass_reader *reader, json_t *guards, const dg_pattern *pattern,
                          const dg_pattern *result, dg_rule *rule);
-/* 0 if the pattern has no such variable. One that binds an operand counts as an int. */
-dg_attr_kind dg_bound_kind(const void *pattern, const char *variable);
+/* Of a pattern: 0 if it has no such variable. One that binds an operand counts as an int. */
+dg_attr_kind dg_bound_kind(const void *context, const char *variable);
 dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_function *function);
 
 #endif
