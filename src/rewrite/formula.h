@@ -13,7 +13,7 @@ typedef struct dg_arguments {
     const char *node_names[DG_MAX_NAMES]; /* for a call, by its first output; NULL: the cursor's */
     /* Likewise, or NULL: a node whose marks it keeps, on the inputs that they share. */
     const dg_node *predecessors[DG_MAX_NAMES];
-    const double *unrounded;              /* the float variables with all their digits; or NULL */
+    const double *unrounded; /* the float variables with all their digits; or NULL */
 } dg_arguments;
 
 /* Fails, with the position, unless the text can be built: it has nothing that only a pattern may,
