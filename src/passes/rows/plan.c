@@ -25,7 +25,7 @@ static bool follow(dg_rows_plan *plan, const dg_node *node, int operand, dg_row_
 static bool has_fed_mask(const dg_rows_plan *plan, const dg_node *attention)
 {
     for (int i = DG_FUSED_MASK; i < attention->n_inputs; i++) {
-        if (dg_input(attention, i) && dg_rows_of_value(plan, dg_input(attention, i))->is_fed)
+        if (dg_input(attention, i) && dg_rows_of_value(plan, dg_input(attention, i))->feeds)
             return true;
     }
     return false;
@@ -42,6 +42,7 @@ static dg_selection *find_source(dg_rows_plan *plan, dg_node_rows *step)
     step->is_masked = node->op == &dg_op_fused_attention && has_fed_mask(plan, node);
     if (dg_find_attention_rows(node, &rows, plan->axes)) {
         dg_selection *kept = dg_select_rows(plan, (dg_selection){rows.queries, .node = node});
+        step->has_as_many_keys = rows.has_as_many_keys;
         step->hides_keys = kept && rows.has_as_many_keys && step->is_masked;
         if (step->hides_keys)
             kept->is_used = true;
@@ -56,6 +57,26 @@ static dg_selection *find_source(dg_rows_plan *plan, dg_node_rows *step)
     return NULL;
 }
 
+/* A decoder's sequences may be as long as its encoder's, and then share their kept rows. But they
+ * do not share their padding. Cross-attention is known by keys that come from other feeds. */
+static bool is_padded(const dg_rows_plan *plan, const dg_node_rows *step, const dg_selection *kept)
+{
+    const dg_node *node = step->node;
+
+    if (node->op == &dg_op_fused_attention) {
+        const dg_value_rows *q = dg_rows_of_value(plan, dg_input(node, DG_FUSED_Q));
+        const dg_value_rows *k = dg_rows_of_value(plan, dg_input(node, DG_FUSED_K));
+        return step->has_as_many_keys && q->feeds == k->feeds ? step->hides_keys : q->is_padded;
+    }
+    for (int i = 0; i < node->n_inputs; i++) {
+        const dg_value_rows *x =
+            dg_input(node, i) ? dg_rows_of_value(plan, dg_input(node, i)) : NULL;
+        if (x && x->source.selection == kept && !x->is_padded)
+            return false;
+    }
+    return true;
+}
+
 static void visit_forwards(dg_rows_plan *plan, dg_node_rows *step)
 {
     const dg_node *node = step->node;
@@ -64,12 +85,13 @@ static void visit_forwards(dg_rows_plan *plan, dg_node_rows *step)
 
     for (int i = 0; node->op != &dg_op_shape && i < node->n_inputs; i++) {
         const dg_value *input = dg_input(node, i);
-        result.is_fed |= input && dg_rows_of_value(plan, input)->is_fed;
+        result.feeds |= input ? dg_rows_of_value(plan, input)->feeds : 0;
         result.follows_attention |= input && dg_rows_of_value(plan, input)->follows_attention;
     }
     for (int i = 0; i < node->n_outputs; i++) {
         dg_row_axes axes = plan->axes[node->n_inputs + i];
         result.source = (dg_row_set){dg_has_rows(axes) ? source : NULL, axes};
+        result.is_padded = result.source.selection && is_padded(plan, step, source);
         *dg_rows_of_value(plan, node->outputs[i]) = result;
     }
 }
@@ -189,7 +211,8 @@ void dg_find_needed_rows(dg_rows_plan *plan)
     const dg_graph *graph = plan->edit->graph;
 
     for (dg_value_rows *value = plan->values; value < plan->values + plan->n_values; value++)
-        *value = (dg_value_rows){value->is_fed, value->follows_attention, value->source};
+        *value = (dg_value_rows){value->feeds, value->follows_attention, value->source,
+                                 value->is_padded};
     for (dg_selection *s = plan->selections; s < plan->selections + plan->n_selections; s++) {
         s->n_products = 0;
         if (s->is_used)
@@ -198,7 +221,8 @@ void dg_find_needed_rows(dg_rows_plan *plan)
     for (int i = 0; i < graph->n_outputs; i++) {
         const dg_value *output = graph->outputs[i].use.value;
         dg_row_set source = dg_rows_of_value(plan, output)->source;
-        source.selection = plan->skips_padding ? dg_used_kept_rows(source.selection) : NULL;
+        bool may_be_zero = plan->skips_padding && dg_rows_of_value(plan, output)->is_padded;
+        source.selection = may_be_zero ? dg_used_kept_rows(source.selection) : NULL;
         dg_need_rows(plan, output, source);
     }
     for (int i = plan->n_nodes - 1; i >= 0; i--)
@@ -247,7 +271,7 @@ bool dg_plan_rows(dg_rows_plan *plan)
     if (!dg_edit_require_memory(plan->edit, allocate(plan)))
         return false;
     for (int i = 0; i < graph->n_inputs; i++)
-        dg_rows_of_value(plan, graph->inputs[i].value)->is_fed = true;
+        dg_rows_of_value(plan, graph->inputs[i].value)->feeds = UINT64_C(1) << i % 64;
     for (int i = 0; i < plan->n_nodes; i++)
         visit_forwards(plan, &plan->nodes[i]);
     do

@@ -34,9 +34,10 @@ typedef struct dg_row_set {
 } dg_row_set;
 
 typedef struct dg_value_rows {
-    bool is_fed;            /* it depends on the data of a feed */
+    uint64_t feeds;         /* on whose data it depends: a bit for each, modulo 64 */
     bool follows_attention; /* by any path */
     dg_row_set source;      /* if it follows one row by row: that one's kept rows, used or not */
+    bool is_padded;         /* the masks of that one are for its own sequences */
 
     dg_row_set needed; /* by its readers so far, and in the end those that are computed */
     bool is_whole;     /* some reader needs all */
@@ -53,10 +54,11 @@ typedef enum dg_row_role {
 
 typedef struct dg_node_rows {
     dg_node *node;
-    dg_row_set *operands; /* what it takes of each input, and then gives in each output */
-    bool is_masked;       /* an attention with a mask that is made from a feed */
-    bool hides_keys;      /* and whose keys are its queries' tokens */
-    dg_selection *shown;  /* the kept rows, if in use, which then have every key that it shows */
+    dg_row_set *operands;  /* what it takes of each input, and then gives in each output */
+    bool is_masked;        /* an attention with a mask that is made from a feed */
+    bool has_as_many_keys; /* as queries */
+    bool hides_keys;       /* both, so that its masks have a say in which rows are kept */
+    dg_selection *shown;   /* the kept rows, if in use, which then have every key that it shows */
     dg_row_role role;
     int weights;
     dg_row_test test; /* of the weights */

@@ -135,7 +135,7 @@ static void plan_weighing(dg_rows_plan *plan, dg_node_rows *step, int input)
 
     const dg_value *weights = dg_input(step->node, step->weights);
     const dg_value_rows *notes = dg_rows_of_value(plan, weights);
-    if (notes->is_fed && !notes->follows_attention) {
+    if (notes->feeds && !notes->follows_attention) {
         step->role = DG_WEIGHS;
         step->operands[input] = rows;
         dg_let_decide(plan, weights);

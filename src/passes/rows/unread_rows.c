@@ -66,6 +66,18 @@ static void explain_node(const struct explainer *explainer, const dg_node_rows *
         explainer->has_padding[node->outputs[i]->id] = has_padding && source;
 }
 
+static void explain_output(const struct explainer *explainer, const dg_value *y, const char *name)
+{
+    if (!explainer->has_padding[y->id])
+        return;
+    if (!dg_rows_of_value(explainer->plan, y)->is_padded)
+        dg_pass_refuse(explainer->run, y->producer, "own-tokens",
+                       "the rows of the output \"%s\" are not known to be the masks' tokens", name);
+    else if (!explainer->plan->skips_padding)
+        dg_pass_refuse(explainer->run, y->producer, "padding-unread",
+                       "the output \"%s\" shows the padded rows%s", name, explainer->hint);
+}
+
 static void explain(dg_pass_run *run, const dg_rows_plan *plan, dg_arena *arena)
 {
     const dg_graph *graph = run->edit->graph;
@@ -83,13 +95,8 @@ static void explain(dg_pass_run *run, const dg_rows_plan *plan, dg_arena *arena)
     if (plan->skips_padding && !has_mask)
         dg_pass_refuse(run, NULL, "masked-attention",
                        "no fused attention has a mask that is made from an input");
-    for (int i = 0; !plan->skips_padding && i < graph->n_outputs; i++) {
-        const dg_value *output = graph->outputs[i].use.value;
-        if (explainer.has_padding[output->id])
-            dg_pass_refuse(run, output->producer, "padding-unread",
-                           "the output \"%s\" shows the padded rows%s", graph->outputs[i].name,
-                           explainer.hint);
-    }
+    for (int i = 0; i < graph->n_outputs; i++)
+        explain_output(&explainer, graph->outputs[i].use.value, graph->outputs[i].name);
 }
 
 /* ---- The passes ---- */

@@ -364,6 +364,40 @@ def test_nothing_in_a_skipped_row_matters(masking, fill):
         assert_same(session.run(None, feeds), [expected], **CLOSE)
 
 
+UNMASKED = LAYER.format(2, 3, "m2 = Identity(s2)")
+CROSS = """r = Reshape(x3, split) q = Transpose<perm=[0,2,1,3]>(r) s = MatMul(q, k1)
+    m = Add(s, mask) e = Softmax(m) a = MatMul(e, q1) t = Transpose<perm=[0,2,1,3]>(a)
+    j = Reshape(t, join)"""
+
+
+@pytest.mark.filterwarnings("ignore:skip-padding was asked for")
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{UNMASKED} y = MatMul(x3, w0)",
+        f"{UNMASKED} {CROSS} y = Add(j, x3)",
+        f"x3 = Relu(x2) {CROSS} y = MatMul(j, w0)",
+    ],
+    ids=["a second tower", "a decoder", "cross-attention alone"],
+)
+def test_other_sequences_of_the_same_length_keep_their_rows(body):
+    inputs, masking = MASKINGS["for each key"]
+    layers = LAYER.format(0, 1, masking.format(0)) + LAYER.format(1, 9, masking.format(1))
+    model = parse(
+        f"g (float[B,S,8] x0, float[B,S,8] x2, {inputs}) => (y, x9) {{ {layers} {body} }}",
+        {f"w{i}": randn(8, 8, seed=i) / 3 for i in range(3)},
+        split=ints(0, 0, 2, 4),
+        join=ints(0, 0, 8),
+    )
+    feeds = encoder_feeds("for each key", -1e9, RIGHT) | {"x2": randn(*RIGHT.shape, 8, seed=5)}
+    del feeds["attention_mask"]
+    y, encoded = run_onnxruntime(model, feeds)
+
+    session = open_session(model, options=SKIPPING)
+    assert_same(session.run(None, feeds), [y, kept_rows(encoded, RIGHT)], **CLOSE)
+    assert refused_by(session, "skip-padding") == ["own-tokens"] * ("mask" in body)
+
+
 @pytest.mark.parametrize("head", ["first token", "mean"])
 def test_a_pooled_output_beside_skipped_rows_stays(head):
     model = load(BERTS[0], head, keeps_output=True)
