@@ -32,6 +32,8 @@ static const struct subject subjects[] = {
     {FIXTURE("llama-dynamo")},
     {FIXTURE("bert-torchscript-eager"), .input_of_one_row = "token_type_ids"},
     {FIXTURE("bert-dynamo-sdpa"), .key = "skip_padding", .value = "1"},
+    {FIXTURE("bert-dynamo-sdpa"), .key = "precision", .value = "bfloat16"},
+    {FIXTURE("bert-dynamo-sdpa"), .key = "quantize", .value = "int8"},
     {FIXTURE("vit-dynamo")},
     {"examples/passes/model.onnx", true, .key = "pass_file", .value = OWN_PASSES},
     {FIXTURE("mixtral-dynamo-top2"), false, "Ascend950", "quantize_experts", "int8"},

@@ -7,10 +7,12 @@ import subprocess
 from ctypes import c_char_p, c_void_p
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import pytest
 
-from helpers.support import BUILD, ROOT, parse
+import dougong
+from helpers.support import BUILD, ROOT, fixture_path, parse
 
 OURS = BUILD / "dougong-ort" / "libonnxruntime.so"
 THEIRS = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*"))
@@ -18,7 +20,7 @@ INTERFACE = ROOT / "ort" / "interface"
 EXAMPLE = BUILD / "examples" / "run_as_onnxruntime"
 MODEL = ROOT / "examples" / "sorter.onnx"
 SORTED = "1 1 2 3 4 5 6 9\n"
-NOT_IMPLEMENTED = 9
+NOT_IMPLEMENTED, INT64 = 9, 7
 
 # Each slot's name, and its answer if it is not served.
 SLOTS = [
@@ -124,6 +126,34 @@ def test_a_config_entry_has_priority_over_the_environment(call, monkeypatch):
     env, options = create(call, "CreateEnv", 2, b""), create(call, "CreateSessionOptions")
     call("AddSessionConfigEntry", options, b"dougong.memory_limit", b"1G")
     assert create(call, "CreateSession", env, bytes(MODEL), options)
+
+
+def run_on_integers(call, model, feeds, output, shape):
+    """Gives one output of float32."""
+    env, memory = create(call, "CreateEnv", 3, b""), create(call, "CreateCpuMemoryInfo", 0, 0)
+    session = create(call, "CreateSession", env, bytes(model), None)
+    names = (c_char_p * len(feeds))(*map(str.encode, feeds))
+    values = (c_void_p * len(feeds))()
+    for i, x in enumerate(feeds.values()):
+        tensor = x.ctypes.data, x.nbytes, x.ctypes.shape, x.ndim, INT64
+        values[i] = create(call, "CreateTensorWithDataAsOrtValue", memory, *tensor)
+    y = create(call, "Run", session, None, names, values, len(feeds), (c_char_p * 1)(output), 1)
+    data = ctypes.cast(create(call, "GetTensorMutableData", y), ctypes.POINTER(ctypes.c_float))
+    return np.ctypeslib.as_array(data, shape)
+
+
+@pytest.mark.filterwarnings("ignore:bfloat16-products was asked for")
+@pytest.mark.parametrize("others", [{}, {"quantize": "int8"}, {"precision": "bfloat16"}], ids=str)
+def test_the_environment_skips_padding_and_narrows(call, others, monkeypatch):
+    model, options = fixture_path("bert-dynamo-sdpa"), {"skip_padding": 1, **others}
+    mask = np.tri(3, 12, 9, dtype=np.int64)
+    feeds = {"input_ids": 5 * mask, "attention_mask": mask, "token_type_ids": 0 * mask}
+    expected = dougong.InferenceSession(model, options=options).run(None, feeds)[0]
+
+    monkeypatch.setenv("DOUGONG_OPTIONS", ",".join(f"{k}={v}" for k, v in options.items()))
+    y = run_on_integers(call, model, feeds, b"last_hidden_state", expected.shape)
+    np.testing.assert_array_equal(y, expected)
+    np.testing.assert_array_equal(y.any(axis=2), mask)
 
 
 @pytest.mark.parametrize(("severity", "n_heard"), [(2, 1), (3, 0)])
