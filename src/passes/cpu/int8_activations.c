@@ -77,10 +77,11 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_int8_activations = {
     .name = "int8-activations",
     .summary = "Multiplies quantised weights in integers, by rounding the other operand",
-    .details = "It changes results. It runs by default for weights in GGUF's types and those that "
-               "the option `quantize` made, which are stored for this arithmetic. With the option "
-               "`precision` set to float32, they are multiplied in float32, at a fraction of the "
-               "speed.",
+    .details =
+        "It changes results. It runs by default for weights in GGUF's types and those that "
+        "the option `quantize` made, which are stored for this arithmetic. With the option "
+        "`precision` set to float32, and no `quantize`, they are multiplied in float32, at a "
+        "fraction of the speed.",
     .changed = "Against GGUF's types, each 32 elements of a row become int8 with a scale of their "
                "own. Against a scale for each column, a row has one scale, which its outliers do "
                "not set: they exceed int8, and are multiplied apart. Products are summed exactly.",

@@ -1,5 +1,6 @@
 #include "passes/cpu/linear.h"
 
+#include "graph/subgraphs.h"
 #include "kernels/quant/records.h"
 
 static bool operands_are_matrices(dg_match *match)
@@ -40,11 +41,15 @@ bool dg_keeps_its_rows(const dg_node *node)
 
 bool dg_any_node(const dg_graph *graph, bool (*holds)(const dg_node *node))
 {
-    const dg_node *node = graph->first;
-
-    while (node && !holds(node))
-        node = node->next;
-    return node;
+    for (const dg_node *node = graph->first; node; node = node->next) {
+        if (holds(node))
+            return true;
+        for (int i = 0; dg_subgraph(node, i); i++) {
+            if (dg_any_node(dg_subgraph(node, i), holds))
+                return true;
+        }
+    }
+    return false;
 }
 
 static bool is_absent_or_constant(const dg_node *node, int input)

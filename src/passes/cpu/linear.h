@@ -17,6 +17,7 @@ dg_node_spec dg_linear_spec(const dg_node *product);
 
 /* Whether it is one of those, and takes its rows as they are. */
 bool dg_keeps_its_rows(const dg_node *node);
+/* In the graph, or in a subgraph at any depth. */
 bool dg_any_node(const dg_graph *graph, bool (*holds)(const dg_node *node));
 
 /* ---- For joining products of one input ---- */

@@ -208,6 +208,17 @@ def test_int8_columns_are_saved_as_plain_onnx(spelling, tmp_path):
     assert relative_error(y, x @ (stored if order == "kn" else stored.T)) < 2e-4
 
 
+@pytest.mark.parametrize("bits", ERRORS)
+def test_a_saved_loop_still_multiplies_in_integers(bits, tmp_path):
+    body = "b (int64 i, bool c, v) => (d, p) { d = Identity(c) p = MatMul(v, w) }"
+    text = f"g (float[M,{K}] x) => (y) {{ y = Loop(n, , x) <body = {body}> }}"
+    session = open_session(parse(text, w=randn(K, K), n=np.int64(2)), options={"quantize": bits})
+    session.save(tmp_path / "saved.onnx")
+
+    again, feeds = dougong.InferenceSession(tmp_path / "saved.onnx"), {"x": randn(3, K)}
+    assert_identical(again.run(None, feeds), session.run(None, feeds))
+
+
 @pytest.mark.parametrize("size", [30, 3000])
 def test_an_outlier_does_not_cost_its_row_the_digits(size):
     """With one scale that fitted it, the others would be rounded to a few steps, or to zero."""
