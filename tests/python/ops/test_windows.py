@@ -93,6 +93,14 @@ def test_conv_transpose(seed):
     )
 
 
+def test_a_long_transposed_kernel_needs_little_memory():
+    """All the terms at once would take 64 MiB."""
+    x, w = randn(1, 1, 4096), randn(1, 1, 4096, seed=1) / 64
+    model, feeds = node_model("ConvTranspose", [x, w], constants=[1])
+    [y] = run_dougong(model, feeds, options={"memory_limit": 8 << 20})
+    np.testing.assert_allclose(y[0, 0], np.convolve(x[0, 0], w[0, 0]), atol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [(1, 32, 6, 6), (2, 70, 9, 7)])
 def test_a_conv_that_winograd_serves(shape):
     operands = [randn(*shape), randn(40, shape[1], 3, 3) / 20, randn(40)]
