@@ -45,6 +45,8 @@ static dg_alike_axis list_transposed(const dg_window_axis *over_y, dg_alike *lis
     dg_alike_axis axis = {over_y->places, over_y->pixels,    over_y->taps,      stride, 1,
                           -period,        dilation / common, n_phases < stride, list};
 
+    axis.span = (over_y->taps - 1) * dilation + 1;
+    axis.lead = axis.span - 1 - over_y->pad_begin;
     for (int64_t tap = 0; tap < n_phases; tap++) {
         int64_t n_taps = dg_ceil_div(over_y->taps - tap, period);
         int64_t last_tap = tap + (n_taps - 1) * period;
@@ -74,6 +76,8 @@ dg_alike_axis dg_list_alike(const dg_window_axis *axis, bool is_transposed, dg_a
 
     dg_alike_axis listed = {axis->pixels,   axis->places, axis->taps, 1, axis->stride, 1,
                             axis->dilation, false,        list};
+    listed.span = (axis->taps - 1) * axis->dilation + 1;
+    listed.lead = axis->pad_begin;
     list_phase(&listed, &(struct phase){*axis});
     return listed;
 }
@@ -94,4 +98,16 @@ dg_alike dg_alike_within(const dg_alike_axis *axis, dg_alike alike, int64_t begi
     alike.result += skipped * axis->result_step;
     alike.source += skipped * axis->source_per_result;
     return alike;
+}
+
+int64_t dg_first_source(const dg_alike_axis *axis, int64_t begin)
+{
+    return dg_ceil_div(dg_max(begin * axis->source_per_result - axis->lead, 0), axis->result_step);
+}
+
+int64_t dg_most_sources(const dg_alike_axis *axis, int64_t n_results)
+{
+    int64_t reach = (n_results - 1) * axis->source_per_result + axis->span;
+
+    return dg_min(dg_ceil_div(reach, axis->result_step), axis->sources);
 }

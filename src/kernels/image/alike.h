@@ -20,6 +20,9 @@ typedef struct dg_alike_axis {
     bool has_gaps; /* some results are in no entry */
     dg_alike *list;
     int64_t count;
+    /* Pixel s of x may reach result r if s * result_step - r * source_per_result + lead is from 0
+     * to span - 1. */
+    int64_t span, lead;
 } dg_alike_axis;
 
 /* The most entries that the list may need. A transposed convolution's window slides over y. */
@@ -28,5 +31,9 @@ dg_alike_axis dg_list_alike(const dg_window_axis *axis, bool is_transposed, dg_a
 
 /* The part of an entry that lies among these results. Its count may be 0. */
 dg_alike dg_alike_within(const dg_alike_axis *axis, dg_alike alike, int64_t begin, int64_t end);
+
+/* The first pixel of x that these results may read, and how many from there. */
+int64_t dg_first_source(const dg_alike_axis *axis, int64_t begin);
+int64_t dg_most_sources(const dg_alike_axis *axis, int64_t n_results);
 
 #endif

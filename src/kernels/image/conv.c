@@ -339,14 +339,18 @@ static bool suits_driver(const dg_conv *conv)
              dg_outgrows_cache(dg_this_core(), filters->groups * filters->outputs * depth)));
 }
 
+bool dg_conv_is_direct(const dg_kernels *kernels, const dg_conv *conv)
+{
+    return !is_rounded(conv) &&
+           (conv->filters.is_transposed || conv->is_planar ||
+            dg_choose_conv_lanes(kernels, &conv->filters) != DG_LANES_OF_OUTPUTS ||
+            !(dg_winograd_pays(conv) || suits_driver(conv)));
+}
+
 bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
 {
-    if (is_rounded(conv))
-        return run_as_product(machine, *conv);
-    if (conv->filters.is_transposed || conv->is_planar ||
-        dg_choose_conv_lanes(machine->kernels, &conv->filters) != DG_LANES_OF_OUTPUTS)
+    if (dg_conv_is_direct(machine->kernels, conv))
         return dg_direct_run(machine, conv);
-    if (dg_winograd_pays(conv))
-        return dg_winograd_run(machine, conv);
-    return suits_driver(conv) ? run_as_product(machine, *conv) : dg_direct_run(machine, conv);
+    return !is_rounded(conv) && dg_winograd_pays(conv) ? dg_winograd_run(machine, conv)
+                                                       : run_as_product(machine, *conv);
 }

@@ -27,6 +27,7 @@ typedef struct dg_conv {
     dg_epilogue epilogue;         /* a row is a place, and a column is a channel */
     const dg_tensor *next_weight; /* as in dg_matmul */
     bool is_planar;               /* x is [images][inputs][pixels], and there is one group */
+    bool is_channels_first;       /* x and y both are; only for dg_direct_run, and without steps */
     /* Where these are bfloat16, so is what x, w or y points to. That needs a bfloat16 w, and
      * filters that dg_conv_can_round; a float32 x is then rounded. */
     struct {
@@ -50,6 +51,8 @@ dg_layout dg_conv_weight_layout(const dg_kernels *kernels, dg_dtype dtype,
 
 /* No operand may be empty. False if there is no scratch memory. */
 bool dg_conv_run(const dg_machine *machine, const dg_conv *conv);
+/* Whether that would call dg_direct_run. */
+bool dg_conv_is_direct(const dg_kernels *kernels, const dg_conv *conv);
 /* The same as a product of the caller's patches. The weight is always in panels. */
 bool dg_conv_multiply(const dg_machine *machine, const dg_conv *conv, const dg_patches *patches);
 

@@ -235,6 +235,20 @@ static bool operands_should_move(const dg_node *node)
     return n_moved > n_others || (n_moved > 0 && n_moved == n_others && precedes_window(node));
 }
 
+/* It follows no other, and only the caller reads its result. It does better to transpose its own
+ * images, a piece at a time. */
+static bool is_lone_conv(const dg_node *node)
+{
+    if (channels_last_form(node->op) != &dg_op_fused_conv || !is_window(node) ||
+        has_channels_last_copy(dg_input(node, 0)))
+        return false;
+    for (const dg_use *use = dg_output(node, 0)->uses; use; use = use->next) {
+        if (use->node)
+            return false;
+    }
+    return true;
+}
+
 static bool is_elementwise(const dg_node *node)
 {
     return node->op->sharding == &dg_elementwise_sharding && operands_should_move(node);
@@ -564,10 +578,12 @@ static const struct move *find_move(const dg_node *node)
 static void move_channels(dg_pass_run *run)
 {
     dg_edit *edit = run->edit;
+    /* Only a FusedConv is rounded. */
+    const bool rounds = dg_pass_bfloat16_products.loss_is_wanted(run->settings, edit->graph);
 
     for (dg_node *node = edit->graph->first; node; node = node->next) {
         const struct move *move = find_move(node);
-        if (!move)
+        if (!move || (!rounds && is_lone_conv(node)))
             continue;
         if (!dg_pass_begin_rewrite(run, node, move->name))
             return;
@@ -590,7 +606,8 @@ const dg_pass dg_pass_channels_last = {
         "Transpose. "
         "BatchNormalization and InstanceNormalization are spelled out to let it through.",
     .kept = "The order of the axes wherever any other node, or the caller, reads an image.",
-    .never = "A MaxPool whose indices are read, and a node that a control edge orders. An "
+    .never = "A convolution that follows no other and whose result only the caller reads. A "
+             "MaxPool whose indices are read, and a node that a control edge orders. An "
              "elementwise node or Concat that would need more Transposes than it saves.",
     .run = move_channels,
 };

@@ -93,6 +93,19 @@ def test_conv_transpose(seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_images_that_are_transposed_in_many_pieces(seed):
+    rng = random.Random(seed)
+    attributes, pixels = draw_window(rng)
+    pixels = [side * {1: 900, 2: 9, 3: 3}[len(pixels)] for side in pixels]
+    groups, inputs, outputs = [(24, 1, 1), (1, 3, 20), (1, 40, 1)][seed % 3]
+    op = ["Conv", "ConvTranspose"][seed % 2]
+    sides = (groups * outputs, inputs) if op == "Conv" else (groups * inputs, outputs)
+    w = randn(*sides, *attributes["kernel_shape"]) / inputs
+    operands = [randn(2, groups * inputs, *pixels), w, randn(groups * outputs)]
+    check_every_path(*node_model(op, operands, constants=[1, 2], group=groups, **attributes))
+
+
 def test_a_long_transposed_kernel_needs_little_memory():
     """All the terms at once would take 64 MiB."""
     x, w = randn(1, 1, 4096), randn(1, 1, 4096, seed=1) / 64

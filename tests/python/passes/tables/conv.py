@@ -35,6 +35,7 @@ def between_convs(name, middle, left, **keywords):
 
 
 CHANNELS_LAST = [
+    row("a lone conv", "y = Conv(x, w)"),
     row("conv", f"{CONV}; y = Neg(c)", f"{LOWERED} Neg"),
     between_convs("activation", "m = HardSwish(c)", "HardSwish"),
     between_convs("scalars", "m = Clip(c, -1, 1)", "Clip"),
@@ -81,8 +82,8 @@ CHANNELS_LAST = [
     between_convs("softmax over the channels", "m = Softmax<axis=1>(c)", "Softmax"),
     row(
         "a stem",
-        "y = Conv<pads=[1,0,2,1], strides=[2,1]>(x, w)",
-        "FusedConv Transpose",
+        "c = Conv<pads=[1,0,2,1], strides=[2,1]>(x, w); y = Neg(c)",
+        "FusedConv Neg Transpose",
         inputs="float[B,3,S,6] x",
         weights={"w": randn(7, 3, 3, 2)},
     ),
