@@ -339,10 +339,19 @@ static bool suits_driver(const dg_conv *conv)
              dg_outgrows_cache(dg_this_core(), filters->groups * filters->outputs * depth)));
 }
 
+/* The other methods need whole images transposed, which a light layer does not repay. */
+static bool is_light_and_channels_first(const dg_conv *conv)
+{
+    enum { MOST_CHANNELS = 32 };
+
+    return conv->is_channels_first && conv->filters.inputs <= MOST_CHANNELS &&
+           conv->filters.outputs <= 2 * MOST_CHANNELS;
+}
+
 bool dg_conv_is_direct(const dg_kernels *kernels, const dg_conv *conv)
 {
     return !is_rounded(conv) &&
-           (conv->filters.is_transposed || conv->is_planar ||
+           (conv->filters.is_transposed || conv->is_planar || is_light_and_channels_first(conv) ||
             dg_choose_conv_lanes(kernels, &conv->filters) != DG_LANES_OF_OUTPUTS ||
             !(dg_winograd_pays(conv) || suits_driver(conv)));
 }

@@ -161,9 +161,29 @@ static void fill_with_bias(const float *bias, const dg_result_tile *tile)
     }
 }
 
+/* The products' own transposition has the widest vectors, but writes only whole ones. This leaves
+ * the rest in `copy`, whose walk is over pixels and channels. */
+static void transpose_vectors(const dg_kernels *kernels, dg_copy *copy)
+{
+    const bool makes_pixels = copy->walk.axes[1].strides[DG_COPY_TO] == 1;
+    dg_walk_axis *rows = &copy->walk.axes[!makes_pixels], *columns = &copy->walk.axes[makes_pixels];
+    const int64_t whole = columns->extent - columns->extent % kernels->direct->lanes;
+    const dg_matrix from = {(const float *)copy->from + copy->from_offset, DG_FLOAT32, 1,
+                            columns->strides[DG_COPY_FROM]};
+
+    if (rows->strides[DG_COPY_FROM] != 1 || columns->strides[DG_COPY_TO] != 1 ||
+        rows->extent < kernels->direct->lanes)
+        return;
+    kernels->matmul->copy(&from, rows->extent, whole, (float *)copy->to + copy->to_offset,
+                          rows->strides[DG_COPY_TO]);
+    columns->extent -= whole;
+    copy->to_offset += whole;
+    copy->from_offset += whole * from.column_stride;
+}
+
 /* Between a box of channels-first images, of the sizes `all`, and its channels-last copy. */
-static void copy_box(dg_copy copy, int staged, const int64_t *all, const int64_t *begin,
-                     const int64_t *sizes, const int64_t *units)
+static void copy_box(const dg_kernels *kernels, dg_copy copy, int staged, const int64_t *all,
+                     const int64_t *begin, const int64_t *sizes, const int64_t *units)
 {
     const int image = staged == DG_COPY_TO ? DG_COPY_FROM : DG_COPY_TO;
     const int64_t channels = units[DG_BOX_LAST];
@@ -184,6 +204,9 @@ static void copy_box(dg_copy copy, int staged, const int64_t *all, const int64_t
         offset += begin[axis] * unit;
     }
     *(image == DG_COPY_TO ? &copy.to_offset : &copy.from_offset) = offset;
+    dg_walk_simplify(&copy.walk);
+    if (copy.walk.rank == 2 && channels > 1)
+        transpose_vectors(kernels, &copy);
     dg_copy_strided(&(dg_team){.size = 1}, &copy);
 }
 
@@ -199,8 +222,8 @@ static void stage_sources(struct task *task)
         first[axis] = dg_first_source(&plan->axes[axis], task->begin[axis]);
         task->origin.x -= first[axis] * plan->x_units[axis];
     }
-    copy_box((dg_copy){DG_FLOAT32, task->staged, plan->conv->x}, DG_COPY_TO, all, first,
-             plan->staged_x, plan->x_units);
+    copy_box(plan->kernels, (dg_copy){DG_FLOAT32, task->staged, plan->conv->x}, DG_COPY_TO, all,
+             first, plan->staged_x, plan->x_units);
 }
 
 static void deliver_results(const struct task *task)
@@ -210,8 +233,8 @@ static void deliver_results(const struct task *task)
 
     for (int axis = 0; axis < DG_BOX_RANK; axis++)
         all[axis] = plan->axes[axis].results;
-    copy_box((dg_copy){DG_FLOAT32, plan->conv->y, task->y}, DG_COPY_FROM, all, task->begin,
-             plan->box, plan->y_units);
+    copy_box(plan->kernels, (dg_copy){DG_FLOAT32, plan->conv->y, task->y}, DG_COPY_FROM, all,
+             task->begin, plan->box, plan->y_units);
 }
 
 /* A box's results follow each other in y. */

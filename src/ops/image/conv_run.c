@@ -234,9 +234,9 @@ dg_status dg_conv_tuned(const dg_run *run)
     dg_staged_images images = {run->in[DG_CONV_X]->data, run->out[0]->data};
 
     find_weight(run, &conv);
-    conv.is_channels_first = !dg_is_channels_last(run->node) &&
-                             run->out[0]->type.dtype == DG_FLOAT32 &&
-                             dg_conv_is_direct(run->machine->kernels, &conv);
+    conv.is_channels_first =
+        !dg_is_channels_last(run->node) && run->out[0]->type.dtype == DG_FLOAT32;
+    conv.is_channels_first &= dg_conv_is_direct(run->machine->kernels, &conv);
     if (!conv.w || dg_input_as_float32(run, DG_CONV_BIAS, &conv.epilogue.bias) != DG_OK ||
         !dg_load_epilogue(run, DG_CONV_EPILOGUE_PORTS, &conv.epilogue) ||
         (!conv.is_channels_first && !dg_stage_images(run, &images)))

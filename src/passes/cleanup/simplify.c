@@ -244,7 +244,7 @@ static void transpose_without_reshapes(dg_edit *edit, const dg_match *match)
 static const dg_rule rules[] = {
     {
         .name = "identity",
-        .pattern = "y = Identity(x)",
+        .pattern = "y = Identity|Concat(x)",
         .result = "y = x",
         .guards = {&dg_guard_no_control_edges},
     },

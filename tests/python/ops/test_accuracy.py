@@ -147,7 +147,7 @@ def conv_model(w, then=""):
 
 
 @each_kind
-@pytest.mark.parametrize(("inputs", "outputs", "side"), [(32, 32, 7), (100, 75, 7), (40, 24, 21)])
+@pytest.mark.parametrize(("inputs", "outputs", "side"), [(33, 32, 7), (100, 75, 7), (40, 24, 21)])
 def test_winograd(inputs, outputs, side, kind):
     x, w = draw(kind, 3, inputs, side, side + 1), randn(outputs, inputs, 3, 3) / 16
     # That of the largest result at the same pixel.
@@ -156,7 +156,7 @@ def test_winograd(inputs, outputs, side, kind):
 
 
 def test_an_infinite_pixel_saturates_what_follows():
-    x, w = randn(1, 32, 8, 8), randn(32, 32, 3, 3) / 16
+    x, w = randn(1, 40, 8, 8), randn(32, 40, 3, 3) / 16
     x[0, 5, 3, 4] = np.inf
     expected = np.tanh(convolve(wide(x), wide(w))).astype(F32)
     assert_same(run_dougong(conv_model(w, "Tanh"), {"x": x}), [expected])
@@ -165,7 +165,7 @@ def test_an_infinite_pixel_saturates_what_follows():
 @pytest.mark.parametrize("outlier", [1e4, 1e12, 1e30])
 @pytest.mark.parametrize("side", [8, 20])
 def test_an_outlier_under_a_tap_of_zero_leaves_no_trace(outlier, side):
-    x, w = randn(1, 32, side, side), randn(32, 32, 3, 3) / 16
+    x, w = randn(1, 40, side, side), randn(32, 40, 3, 3) / 16
     x[0, 5, 3, 4] = outlier
     w[:, :, 1, 1] = 0
     (y,) = run_dougong(conv_model(w), {"x": x})
@@ -175,7 +175,7 @@ def test_an_outlier_under_a_tap_of_zero_leaves_no_trace(outlier, side):
 @pytest.mark.parametrize("tap", [(0, 0), (1, 1), (2, 1)], ids=str)
 @pytest.mark.parametrize("outlier", [1e3, 1e4, 1e6])
 def test_an_outlier_tap_over_a_pixel_of_zero_leaves_no_trace(outlier, tap):
-    x, w = np.maximum(randn(1, 32, 20, 20), 0), randn(32, 32, 3, 3) / 16
+    x, w = np.maximum(randn(1, 40, 20, 20), 0), randn(32, 40, 3, 3) / 16
     w[0, 0][tap] = outlier
     expected = convolve(wide(x), wide(w)).astype(F32)
     assert_same(run_dougong(conv_model(w), {"x": x}), [expected], rtol=1e-4, atol=1e-4)

@@ -114,7 +114,7 @@ def test_a_long_transposed_kernel_needs_little_memory():
     np.testing.assert_allclose(y[0, 0], np.convolve(x[0, 0], w[0, 0]), atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(1, 32, 6, 6), (2, 70, 9, 7)])
+@pytest.mark.parametrize("shape", [(1, 33, 6, 6), (2, 70, 9, 7), (1, 80, 21, 23)])
 def test_a_conv_that_winograd_serves(shape):
     operands = [randn(*shape), randn(40, shape[1], 3, 3) / 20, randn(40)]
     check_every_path(*node_model("Conv", operands, constants=[1, 2], pads=[1, 1, 1, 1]))

@@ -95,6 +95,7 @@ def around_swap(first, second):
 SIMPLIFY = [
     Case("identity", X, "a = Identity(x); y = Neg(a)", "Neg"),
     Case("identity from input to output", X, "y = Identity(x)", ""),
+    Case("concat of one part", X, "a = Concat<axis=0>(x); y = Neg(a)", "Neg"),
     Case("dropout", X, "a = Dropout(x, 0.5); y = Neg(a)", "Neg"),
     Case(
         "dropout that may train",

@@ -98,7 +98,7 @@ CHANNELS_LAST = [
         "p = MaxPool<kernel_shape=[2,2]>(c); m = AveragePool<kernel_shape=[2,2]>(p)",
         "ChannelsLastMaxPool ChannelsLastAveragePool",
     ),
-    between_convs("softmax", "m = Softmax(c)", "Transpose Softmax Transpose"),
+    row("softmax", f"{CONV}; y = Softmax(c)", f"{LOWERED} Softmax"),
     row(
         "a mean that drops axes",
         f"{CONV}; y = ReduceMean<keepdims=0>(c, [2,3])",
