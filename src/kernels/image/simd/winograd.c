@@ -165,7 +165,8 @@ static void transform_weights(int side, const float *taps, int64_t tap_stride, i
 
 /* The least square that a result may have. Up to 17 bits may cancel; by chance, more do in one
  * result of 30,000, or of 15,000 in a large tile. But an outlier, among the pixels or the taps,
- * dwarfs the first row of products or the last, which it cannot both reach, and then only 7 may. */
+ * dwarfs the first row of products or the last, which it cannot both reach, and then only 7 may, or
+ * 5 in a large tile. */
 DG_INLINE dg_vec least_sound_square(int side, const line squares)
 {
     dg_vec all = squares[0];
@@ -173,7 +174,7 @@ DG_INLINE dg_vec least_sound_square(int side, const line squares)
     DG_EACH_ROW(row, side + 1)
         all = dg_vec_add(all, squares[row + 1]);
 
-    dg_vec strict = dg_vec_mul(all, dg_vec_broadcast(0x1p-14F));
+    dg_vec strict = dg_vec_mul(all, dg_vec_broadcast(side == DG_SMALL_TILE ? 0x1p-14F : 0x1p-10F));
     dg_mask is_even = dg_vec_le(strict, dg_vec_min(squares[0], squares[side + 1]));
 
     return dg_vec_select(is_even, dg_vec_mul(all, dg_vec_broadcast(0x1p-34F)), strict);
