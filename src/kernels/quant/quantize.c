@@ -103,6 +103,23 @@ static void decode(dg_linear_code code, const void *row, int64_t count, float *o
         out[i] = (float)(dg_load_int(code.dtype, row, i) - code.zero_point) * code.scale;
 }
 
+static void add(const dg_linear_code codes[3], const void *a, const void *b, int64_t count,
+                void *out)
+{
+    for (int64_t i = 0; i < count; i++) {
+        float x, y;
+        decode(codes[0], (const char *)a + i, 1, &x);
+        decode(codes[1], (const char *)b + i, 1, &y);
+        encode(codes[2], &(float){x + y}, 1, (char *)out + i);
+    }
+}
+
+static void look_up(const uint8_t table[256], const uint8_t *row, int64_t count, uint8_t *out)
+{
+    for (int64_t i = 0; i < count; i++)
+        out[i] = table[row[i]];
+}
+
 static double sum(dg_linear_code code, const void *row, int64_t count)
 {
     int64_t total = 0;
@@ -120,6 +137,8 @@ const dg_quantize_kernels dg_quantize_reference = {
     .range = range_of,
     .encode = encode,
     .decode = decode,
+    .add = add,
+    .look_up = look_up,
     .sum = sum,
 };
 

@@ -62,6 +62,11 @@ typedef struct dg_quantize_kernels {
     /* Rounds to nearest, ties to even, and saturates. NaN gives the lowest code. */
     void (*encode)(dg_linear_code code, const float *row, int64_t count, void *out);
     void (*decode)(dg_linear_code code, const void *row, int64_t count, float *out);
+    /* Decodes two rows, adds them and encodes the sums. `codes` are for a, b and out. */
+    void (*add)(const dg_linear_code codes[3], const void *a, const void *b, int64_t count,
+                void *out);
+    /* Replaces each byte by its entry of the table. `out` may be `row`. */
+    void (*look_up)(const uint8_t table[256], const uint8_t *row, int64_t count, uint8_t *out);
     /* Of what they stand for. It is exact until it is scaled. */
     double (*sum)(dg_linear_code code, const void *row, int64_t count);
 } dg_quantize_kernels;

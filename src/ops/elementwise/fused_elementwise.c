@@ -32,11 +32,48 @@ static dg_status fused_reference(const dg_run *run)
     return DG_OK;
 }
 
+/* ---- A function from bytes to bytes, such as a quantised activation, is a table ---- */
+
+enum { N_CODES = 256, LEAST_LOOKED_UP = 8 * N_CODES, LOOK_UP_GRAIN = 1 << 15 };
+
+struct tabulated {
+    const dg_run *run;
+    uint8_t table[N_CODES];
+};
+
+static void look_up_range(void *context, int64_t begin, int64_t end, int worker)
+{
+    const struct tabulated *job = context;
+    const dg_run *run = job->run;
+
+    (void)worker;
+    run->machine->kernels->quantize->look_up(job->table, (const uint8_t *)run->in[0]->data + begin,
+                                             end - begin, (uint8_t *)run->out[0]->data + begin);
+}
+
+static void tabulate(const dg_run *run, int64_t count)
+{
+    struct tabulated job = {run};
+    dg_tensor codes = {{run->in[0]->type.dtype, 1, {N_CODES}}, job.table};
+    dg_tensor results = {{run->out[0]->type.dtype, 1, {N_CODES}}, job.table};
+
+    for (int i = 0; i < N_CODES; i++)
+        job.table[i] = (uint8_t)i;
+    dg_chain_tuned(run->machine, &(dg_chain_job){dg_steps_of(run->node), 1,
+                                                 (const dg_tensor *[]){&codes}, &results});
+    dg_parallel_ranges(&run->machine->team, count, LOOK_UP_GRAIN, look_up_range, &job);
+}
+
 static dg_status fused_tuned(const dg_run *run)
 {
     dg_chain_job job = dg_chain_job_of(run, run->out[0]);
 
-    dg_chain_tuned(run->machine, &job);
+    if (job.n_inputs == 1 && job.chain->n_steps > 2 &&
+        dg_dtype_in(job.in[0]->type.dtype, DG_TYPES_8BIT_INT) && dg_ends_quantised(job.chain) &&
+        dg_type_count(&job.out->type) >= LEAST_LOOKED_UP)
+        tabulate(run, dg_type_count(&job.out->type));
+    else
+        dg_chain_tuned(run->machine, &job);
     return DG_OK;
 }
 

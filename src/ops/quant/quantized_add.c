@@ -1,10 +1,10 @@
-/* QuantizedAdd: the residual connection of a network in the QDQ format, a piece at a time. */
-#include "kernels/matmul/kernel.h"
+/* QuantizedAdd: the residual connection of a network in the QDQ format. */
+#include "kernels/quant/quantize.h"
 #include "ops/movement.h"
 #include "tensor/element.h"
 
 enum { A, A_SCALE, A_ZERO_POINT, B, B_SCALE, B_ZERO_POINT, Y_SCALE, Y_ZERO_POINT };
-enum { PIECE = 2048, PIECES_PER_TASK = 8 };
+enum { GRAIN = 1 << 15 };
 
 static dg_status quantized_add_infer(const dg_infer *infer)
 {
@@ -24,7 +24,7 @@ static dg_status quantized_add_infer(const dg_infer *infer)
 struct problem {
     const dg_run *run;
     const dg_quantize_kernels *kernels;
-    dg_linear_code a, b, y;
+    dg_linear_code codes[3];
 };
 
 /* The zero point is the input after the scale. */
@@ -41,26 +41,20 @@ static void add_range(void *context, int64_t begin, int64_t end, int worker)
 {
     const struct problem *problem = context;
     const dg_run *run = problem->run;
-    _Alignas(DG_CACHE_LINE) float a[PIECE], b[PIECE];
 
     (void)worker;
-    for (int64_t first = begin; first < end; first += PIECE) {
-        int64_t count = dg_min(end - first, PIECE);
-
-        problem->kernels->decode(problem->a, (const char *)run->in[A]->data + first, count, a);
-        problem->kernels->decode(problem->b, (const char *)run->in[B]->data + first, count, b);
-        run->machine->kernels->matmul->add_scaled(b, count, 1, a);
-        problem->kernels->encode(problem->y, a, count, (char *)run->out[0]->data + first);
-    }
+    problem->kernels->add(problem->codes, (const char *)run->in[A]->data + begin,
+                          (const char *)run->in[B]->data + begin, end - begin,
+                          (char *)run->out[0]->data + begin);
 }
 
 static dg_status add_with(const dg_run *run, const dg_quantize_kernels *kernels)
 {
-    struct problem problem = {run, kernels, code_at(run, A_SCALE), code_at(run, B_SCALE),
-                              code_at(run, Y_SCALE)};
+    struct problem problem = {
+        run, kernels, {code_at(run, A_SCALE), code_at(run, B_SCALE), code_at(run, Y_SCALE)}};
 
-    dg_parallel_ranges(&run->machine->team, dg_type_count(&run->out[0]->type),
-                       (int64_t)PIECE * PIECES_PER_TASK, add_range, &problem);
+    dg_parallel_ranges(&run->machine->team, dg_type_count(&run->out[0]->type), GRAIN, add_range,
+                       &problem);
     return DG_OK;
 }
 

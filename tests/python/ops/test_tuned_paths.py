@@ -96,6 +96,27 @@ def test_the_mean_of_codes_is_exact(shape, dtype):
     assert_identical(run_dougong(model, {"x": x}), [expected.astype(np.float32)])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("function", ["Sigmoid(real)", "Add(real, other)"])
+def test_fusing_quantised_steps_keeps_their_bits(function, dtype):
+    model = parse(
+        f"""g ({dtype.__name__}[N] x, {dtype.__name__}[N] z) => (uint8[N] y) {{
+            real = DequantizeLinear(x, step, zero)
+            other = DequantizeLinear(z, step, zero)
+            result = {function}
+            y = QuantizeLinear(result, fine, middle)
+        }}""",
+        step=np.float32(0.02),
+        zero=dtype(3),
+        fine=np.float32(0.013),
+        middle=np.uint8(100),
+    )
+    feeds = dict(zip("xz", codes(2, 100_003, dtype=dtype), strict=True))
+    session = check(model, feeds, threads=3)
+    assert "QuantizeLinear" not in ops_after(session)
+    assert_identical(session.run(None, feeds), run_dougong(model, feeds, optimize=False))
+
+
 def test_a_split_that_must_stay_a_sequence_is_not_dissolved():
     model = parse(
         """g (float[40, 4000] x, int64 i) => (float[N, 4000] y) {

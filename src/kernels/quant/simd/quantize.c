@@ -175,20 +175,27 @@ static dg_range range_of(const float *row, int64_t count)
                       dg_vec_reduce_add(nans) == 0 ? dg_vec_reduce_max(high) : NAN};
 }
 
-DG_INLINE void encode(dg_linear_code code, const float *row, int64_t count, void *out)
+DG_INLINE dg_ivec encoded(dg_linear_code code, dg_vec x)
 {
     const float lowest = (float)(dg_lowest_byte(code.dtype) - code.zero_point);
     const dg_vec low = dg_vec_broadcast(lowest), high = dg_vec_broadcast(lowest + UINT8_MAX);
     /* Adding it rounds to a whole number, which is left in the last bits. */
     const dg_vec rounder = dg_vec_broadcast(0x1.8p23F);
+    dg_vec steps = dg_vec_div(x, dg_vec_broadcast(code.scale));
+    dg_vec rounded = dg_vec_add(dg_vec_min(dg_vec_max(steps, low), high), rounder);
 
-    for (int64_t i = 0; i < count; i += DG_LANES) {
-        dg_vec x =
-            dg_vec_div(dg_vec_load_upto(row + i, count - i, 0), dg_vec_broadcast(code.scale));
-        dg_vec rounded = dg_vec_add(dg_vec_min(dg_vec_max(x, low), high), rounder);
-        dg_ivec codes = dg_ivec_load(&rounded) + (uint32_t)code.zero_point;
-        dg_ivec_store_bytes((uint8_t *)out + i, codes, count - i);
-    }
+    return dg_ivec_load(&rounded) + (uint32_t)code.zero_point;
+}
+
+DG_INLINE void encode(dg_linear_code code, const float *row, int64_t count, void *out)
+{
+    int64_t i = 0;
+
+    for (; i + DG_LANES <= count; i += DG_LANES)
+        dg_ivec_store_bytes((uint8_t *)out + i, encoded(code, dg_vec_load(row + i)), DG_LANES);
+    if (i < count)
+        dg_ivec_store_bytes((uint8_t *)out + i,
+                            encoded(code, dg_vec_load_part(row + i, count - i, 0)), count - i);
 }
 
 /* All scales come first, so that no division waits for one. */
@@ -206,19 +213,56 @@ static void quantise_in_blocks(const float *row, int64_t count, int64_t block, i
     }
 }
 
+DG_INLINE dg_vec decoded(dg_linear_code code, const void *bytes)
+{
+    const uint32_t flip = (uint32_t)-dg_lowest_byte(code.dtype);
+    dg_ivec steps = (dg_ivec_load_bytes(bytes) ^ flip) - ((uint32_t)code.zero_point + flip);
+
+    return dg_vec_mul(dg_ivec_to_float(steps), dg_vec_broadcast(code.scale));
+}
+
 static void decode(dg_linear_code code, const void *row, int64_t count, float *out)
 {
     const uint8_t *bytes = row;
-    const int32_t flip = -dg_lowest_byte(code.dtype), zero = code.zero_point + flip;
     int64_t i = 0;
 
 #pragma GCC unroll 2
-    for (; i + DG_LANES <= count; i += DG_LANES) {
-        dg_ivec steps = (dg_ivec_load_bytes(bytes + i) ^ (uint32_t)flip) - (uint32_t)zero;
-        dg_vec_store(out + i, dg_vec_mul(dg_ivec_to_float(steps), dg_vec_broadcast(code.scale)));
+    for (; i + DG_LANES <= count; i += DG_LANES)
+        dg_vec_store(out + i, decoded(code, bytes + i));
+    if (i < count && i > 0) /* the last vector overlaps the one before */
+        dg_vec_store(out + count - DG_LANES, decoded(code, bytes + count - DG_LANES));
+    else if (i < count)
+        dg_quantize_reference.decode(code, row, count, out);
+}
+
+static void add(const dg_linear_code codes[3], const void *a, const void *b, int64_t count,
+                void *out)
+{
+    const dg_linear_code of_a = codes[0], of_b = codes[1], of_out = codes[2];
+    const uint8_t *x = a, *y = b;
+    uint8_t *z = out;
+
+    for (; count >= DG_LANES; count -= DG_LANES, x += DG_LANES, y += DG_LANES, z += DG_LANES)
+        dg_ivec_store_bytes(z, encoded(of_out, dg_vec_add(decoded(of_a, x), decoded(of_b, y))),
+                            DG_LANES);
+    dg_quantize_reference.add(codes, x, y, count, z);
+}
+
+/* A byte's low half finds it in each of the table's 16 rows, and its high half chooses one. */
+static void look_up(const uint8_t table[256], const uint8_t *row, int64_t count, uint8_t *out)
+{
+    typedef uint8_t bytes __attribute__((vector_size(sizeof(dg_ivec))));
+    const int64_t step = sizeof(dg_ivec);
+
+    for (; DG_LANES > 4 && count >= step; count -= step, row += step, out += step) {
+        dg_ivec x = dg_ivec_load(row), low = x & 0x0f0f0f0f, y = {0};
+#pragma GCC unroll 16
+        for (int64_t high = 0; high < 16; high++)
+            y |= dg_ivec_look_up(table + 16 * high, low) &
+                 (dg_ivec)((bytes)(x ^ low) == (uint8_t)(16 * high));
+        dg_ivec_store(out, y);
     }
-    for (; i < count; i++)
-        out[i] = (float)((bytes[i] ^ flip) - zero) * code.scale;
+    dg_quantize_reference.look_up(table, row, count, out);
 }
 
 /* Each code is first made an int8. */
@@ -250,5 +294,7 @@ const dg_quantize_kernels DG_PER_ISA(dg_quantize_kernels) = {
     .range = range_of,
     .encode = encode,
     .decode = decode,
+    .add = add,
+    .look_up = look_up,
     .sum = sum,
 };
