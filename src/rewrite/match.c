@@ -1,9 +1,8 @@
 #include "rewrite/match.h"
 
-#include "graph/print.h"
+#include "rewrite/refusal.h"
 #include "tensor/element.h"
 
-#include <limits.h>
 #include <math.h>
 
 /* A term that still has to match a value, or an attribute that has to match its reader's. Goals
@@ -17,130 +16,14 @@ struct goal {
     int n_attrs;
 };
 
-/* A complete match outranks any near miss. */
-enum { PROGRESS_OF_WHOLE_MATCH = DG_MAX_NAMES };
-
 /* Commutative operators can make the search exponential. */
 enum { MOST_STEPS = 100000 };
 
 static bool solve(dg_match *match, const struct goal *goal);
 
-/* ---- Refusals ---- */
-
-static void keep_if_furthest(dg_match *match, const char *guard, int progress)
-{
-    if (!match->refusal.rule || progress > match->refusal.progress)
-        match->refusal = (dg_refusal){match->rule, guard, match->reason, progress};
-}
-
-static bool is_near_miss(const dg_match *match)
-{
-    const dg_rule *rule = match->rule;
-    bool is_near = rule->near_miss
-                       ? dg_bound_node(match, rule->near_miss) != NULL
-                       : rule->near_miss_nodes && match->n_nodes >= rule->near_miss_nodes;
-
-    return is_near && !match->matched_whole &&
-           (!match->refusal.rule || match->n_nodes > match->refusal.progress);
-}
-
-static dg_text found_text(const dg_value *value)
-{
-    dg_text text = {""};
-    double scalar;
-
-    if (!value)
-        dg_text_append(&text, "nothing");
-    else if (dg_value_scalar(value, &scalar))
-        dg_text_append(&text, "%.9g of rank %d", scalar, value->type.rank);
-    else if (value->producer)
-        dg_text_append(&text, "\"%s\" from %s", value->name, value->producer->op->name);
-    else
-        dg_text_append(&text, "%s \"%s\"", value->constant ? "constant" : "input", value->name);
-    return text;
-}
-
-static dg_text wanted_text(const dg_match *match, const dg_pattern_term *term)
-{
-    const dg_pattern *pattern = match->pattern;
-    dg_text text = {""};
-
-    if (term->kind == DG_TERM_NUMBER) {
-        dg_text_append(&text, "the scalar %.9g", term->number);
-        return text;
-    }
-    if (term->kind != DG_TERM_NAME) {
-        dg_text_append(&text, "the constant %.*s", term->source.length, term->source.at);
-        return text;
-    }
-    if (match->bindings[term->name].value) {
-        dg_text_append(&text, "\"%s\" again", match->bindings[term->name].value->name);
-        return text;
-    }
-    for (int i = 0; i < pattern->n_statements; i++) {
-        const dg_statement *statement = &pattern->statements[i];
-        for (int j = 0; statement->name == term->name && j < statement->n_ops; j++)
-            dg_text_append(&text, "%s%s", text.text[0] ? " or " : "", statement->ops[j]->name);
-    }
-    if (!text.text[0])
-        dg_text_append(&text, "%s", term->is_constant ? "a constant" : "a value");
-    return text;
-}
-
 static bool miss(dg_match *match, const struct goal *goal)
 {
-    if (goal->reader && is_near_miss(match)) {
-        dg_refuse(match, "node \"%s\" (%s) reads %s, where the pattern has %s", goal->reader->name,
-                  goal->reader->op->name, found_text(goal->value).text,
-                  wanted_text(match, goal->term).text);
-        keep_if_furthest(match, "pattern", match->n_nodes);
-    }
-    return false;
-}
-
-static bool miss_attr(dg_match *match, const dg_node *node, const dg_attr_term *term,
-                      const dg_attr *found)
-{
-    dg_text wanted = {""};
-
-    if (!is_near_miss(match))
-        return false;
-    dg_text_append(&wanted, "%.*s", term->source.length, term->source.at);
-    if (term->variable >= 0)
-        dg_text_append(&wanted, ", which is %s",
-                       dg_attr_text(&match->variables[term->variable].attr).text);
-    dg_refuse(match, "%s of node \"%s\" (%s) is %s, where the pattern has %s", term->attr.name,
-              node->name, node->op->name, dg_attr_text(found).text, wanted.text);
-    keep_if_furthest(match, "pattern", match->n_nodes);
-    return false;
-}
-
-const dg_guard *const *dg_first_refusal(dg_match *match, const dg_guard *const *guards)
-{
-    for (int i = 0; i < DG_MAX_GUARDS && guards[i]; i++) {
-        match->reason.text[0] = '\0';
-        match->guard = guards[i];
-        if (!guards[i]->holds(match))
-            return &guards[i];
-    }
-    return NULL;
-}
-
-static bool guards_hold(dg_match *match)
-{
-    const dg_guard *const *refusing = dg_first_refusal(match, match->rule->guards);
-    if (!refusing)
-        return true;
-
-    match->matched_whole = true;
-    if (match->refusal.progress < PROGRESS_OF_WHOLE_MATCH)
-        match->refusal.rule = NULL;
-    if ((*refusing)->name) {
-        int guards_passed = (int)(refusing - match->rule->guards);
-        keep_if_furthest(match, (*refusing)->name,
-                         PROGRESS_OF_WHOLE_MATCH + match->n_nodes * DG_MAX_GUARDS + guards_passed);
-    }
-    return false;
+    return dg_miss_term(match, goal->reader, goal->term, goal->value);
 }
 
 /* ---- Numbers ---- */
@@ -300,7 +183,7 @@ static bool solve_attr(dg_match *match, const struct goal *goal)
         return false;
     }
     if (!is_same_attr(goal->reader, &found, variable ? variable->attr : term->attr))
-        return miss_attr(match, goal->reader, term, &found);
+        return dg_miss_attr(match, goal->reader, term, &found);
     return solve(match, rest);
 }
 
@@ -386,7 +269,7 @@ static bool solve_new_name(dg_match *match, const struct goal *goal)
 static bool solve(dg_match *match, const struct goal *goal)
 {
     if (!goal)
-        return guards_hold(match);
+        return dg_guards_hold(match);
     if (match->steps_left == 0)
         return false;
     match->steps_left--;
@@ -442,9 +325,7 @@ bool dg_match_at(dg_match *match, dg_node *root)
     match->steps_left = MOST_STEPS;
     if (solve(match, &(struct goal){&term, root->outputs[0]}))
         return true;
-    if (match->steps_left == 0) {
-        dg_refuse(match, "the search for a match was given up after %d steps", MOST_STEPS);
-        keep_if_furthest(match, "pattern", INT_MAX);
-    }
+    if (match->steps_left == 0)
+        dg_give_up(match, MOST_STEPS);
     return false;
 }
