@@ -51,8 +51,8 @@ static const char *last_softmax(const dg_session *session)
 static void check(void (*rewrite)(dg_edit *, const dg_match *), const char *culprit)
 {
     const dg_guard last = {NULL, is_last_softmax};
-    const dg_rule rule = {"careless", .pattern = "y = Softmax(x)", .guards = {&last},
-                          .rewrite = rewrite};
+    const dg_rule rule = {"careless", "y = Softmax(x)", .result = "y = Softmax(x)",
+                          .guards = {&last}, .rewrite = rewrite};
     const dg_pass wrong = {.name = "wrong", .rules = &rule, .n_rules = rewrite ? 1 : 0};
     const dg_stage pipeline[] = {
         {"Test", DG_REWRITING, (const dg_pass *[]){&dg_pass_add_layer_norm, &wrong, NULL}},
