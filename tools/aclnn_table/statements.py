@@ -118,7 +118,7 @@ class Body:
     def use(self, text: str) -> Node:
         if text in self.table.apis:
             row = self.table.apis[text].row
-            self.bound |= row.parameters().keys()
+            self.bound.update(row.parameters())
             return self.block(row.body)
         name, _, arguments = text.removesuffix(")").partition("(")
         if name not in self.table.macros:

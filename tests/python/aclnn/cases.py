@@ -48,7 +48,8 @@ class Case:
     def expect(self, values):
         """The oracle takes the parameters that it names, or else the inputs in their order."""
         if inspect.isfunction(self.oracle) and not self.oracle.__module__.startswith("torch"):
-            names = inspect.signature(self.oracle).parameters
+            takes_all = inspect.getfullargspec(self.oracle).varkw
+            names = values if takes_all else inspect.signature(self.oracle).parameters
             results = self.oracle(**{name: values[name] for name in names if name in values})
         else:
             results = self.oracle(*values.values())
