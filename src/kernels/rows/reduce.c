@@ -57,8 +57,10 @@ static void tile_along(dg_tiling *tiling, int64_t n_results, int64_t n_terms, in
     bool is_read_once = !tiling->turns && !reduction->source.compute && !reduction->indices &&
                         reduction->kind != DG_REDUCE_LOG_SUM_EXP &&
                         reduction->x->type.dtype == tiling->hub;
+    if (is_read_once && dg_reduces_to_extreme(reduction)) /* which has no error to grow */
+        tiling->tile_terms = dg_min(n_terms, large);
     int64_t room = is_read_once && n_terms <= small ? large : small;
-    tiling->tile_results = dg_min(room / tiling->tile_terms, DG_FOLD_MAX_RESULTS);
+    tiling->tile_results = dg_min(dg_max(room / tiling->tile_terms, 1), DG_FOLD_MAX_RESULTS);
 }
 
 static void tile_across(dg_tiling *tiling, int64_t n_results, int64_t small, int64_t large)

@@ -69,6 +69,9 @@ void dg_group_merge(const dg_result_group *group, const dg_wide *later, const in
     } else if (reduction->kind == DG_REDUCE_LOG_SUM_EXP) {
         for (int64_t i = 0; i < group->count; i++)
             values[i].real = log_add_exp(values[i].real, later[i].real);
+    } else if (group->count == 1 && group->tiling->hub != DG_INT64 &&
+               !dg_reduces_to_extreme(reduction)) {
+        values->real += later->real;
     } else {
         dg_fold fold = dg_reduces_to_extreme(reduction) ? folds[reduction->kind] : DG_FOLD_SUM;
         fold_wide(group->tiling, (dg_wide_fold){fold, .carries_on = true, .results = values},
@@ -162,7 +165,10 @@ static void fold_floats(const dg_result_group *group, const dg_fold_tile *tile, 
     dg_reduce_workspace *work = group->work;
 
     kernels->fold->fold_tile(folds[kind], tile, NULL, work->folded);
-    dg_convert(kernels, DG_FLOAT32, work->folded, DG_FLOAT64, values, group->count);
+    if (group->count == 1) /* of a long line, which has many tiles */
+        values->real = work->folded[0];
+    else
+        dg_convert(kernels, DG_FLOAT32, work->folded, DG_FLOAT64, values, group->count);
     if (kind != DG_REDUCE_LOG_SUM_EXP)
         return;
     kernels->fold->fold_tile(DG_FOLD_SUM_EXP, tile, work->folded, work->keyed);

@@ -220,12 +220,16 @@ void DG_PER_ISA(dg_rank_words)(const dg_wide *all, int64_t count, dg_wide *ranks
     for (int64_t first = 0; first < count; first += (int64_t)CHAINS * WIDTH) {
         words own[CHAINS], above[CHAINS] = {0};
 
-        memcpy(own, all + first, sizeof own);
+        DG_EACH_VECTOR(c, CHAINS)
+            own[c] = load(all + first + c * WIDTH, true);
         for (int64_t i = 0; i < count; i++) {
             DG_EACH_VECTOR(c, CHAINS)
                 above[c] -= (words)(broadcast(all[i].whole) > own[c]);
         }
-        memcpy(ranks + first, above, sizeof above);
+        DG_EACH_VECTOR(c, CHAINS) {
+            words counted = above[c];
+            memcpy(ranks + first + c * WIDTH, &counted, sizeof counted);
+        }
     }
 }
 
