@@ -23,7 +23,8 @@ from dougong import layout
 
 SHAPES = {"tiny": (16, 16), "large": (2048, 1024)}
 ELEMENTS_PER_BLOCK, MOST_CALLS = 200_000_000, 20_000
-SPIN_SECONDS = 0.001  # ONNX Runtime's threads spin from one call to the next, which is its best
+# ONNX Runtime's threads spin from one call to the next, which is its best.
+SPINNING = {"session.intra_op.spin_duration_us": "1000"}
 
 SCRIPT = """
 import sys, numpy, onnxruntime
@@ -48,7 +49,7 @@ class Job:
     def sessions(self) -> dict[str, Any]:
         return {
             DOUGONG: dougong.InferenceSession(self.model, threads=self.threads),
-            ONNX_RUNTIME: open_onnxruntime(self.model, self.threads, spin_seconds=SPIN_SECONDS),
+            ONNX_RUNTIME: open_onnxruntime(self.model, self.threads, settings=SPINNING),
         }
 
 
