@@ -21,7 +21,11 @@ set(acl_includedir ${CMAKE_INSTALL_INCLUDEDIR}/dougong-acl)
 target_include_directories(dougong_acl PRIVATE . ${generated}
                                        PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                               $<BUILD_INTERFACE:${generated}/include>
-                                              $<INSTALL_INTERFACE:${acl_includedir}>)
+                                              $<INSTALL_INTERFACE:${acl_includedir}>
+                                              # Programs also leave out the folder.
+                                              $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include/aclnnop>
+                                              $<BUILD_INTERFACE:${generated}/include/aclnnop>
+                                              $<INSTALL_INTERFACE:${acl_includedir}/aclnnop>)
 set_target_properties(dougong_acl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME acl
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                              INSTALL_RPATH $ORIGIN)

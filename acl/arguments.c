@@ -67,7 +67,7 @@ void check_tensor(struct plan *plan, const char *name, const struct tensor *tens
 {
     const dg_descriptor *descriptor = &tensor->descriptor;
     struct executor *executor = &plan->executor;
-    struct span span = {executor->spans, name, tensor->data};
+    struct span span = {.name = name, .data = tensor->data, .handle = tensor->handle};
     dg_error err;
 
     plan_require(plan, descriptor->dtype != DG_UNDEFINED, "%s has dtype %d, which is not supported",
@@ -88,8 +88,10 @@ void check_tensor(struct plan *plan, const char *name, const struct tensor *tens
     if (!kept)
         return;
     *kept = span;
-    executor->spans = kept;
-    plan->status = check_span(plan->function, &span);
+    *(executor->last_span ? &executor->last_span->next : &executor->spans) = kept;
+    executor->last_span = kept;
+    if (span.data) /* a repeatable executor may be given it later */
+        plan->status = check_span(plan->function, &span);
     if (plan->is_ascend && !dg_format_is_tiled(descriptor->format))
         check_view_as_cann_does(plan, name, descriptor);
 }
@@ -132,6 +134,7 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
 
     if (!look_up(plan, KIND_TENSOR, name, handle, flags, &tensor))
         return (struct tensor){name};
+    tensor.handle = handle;
     check_dtype_on_target(plan, name, descriptor->dtype);
     if (!(flags & UNCHECKED))
         check_tensor(plan, name, &tensor, flags);

@@ -14,6 +14,7 @@ struct tensor {
     bool is_contiguous;
     bool is_viewed_as_tiles; /* the caller gave the storage shape as the view */
     void *data;
+    const aclTensor *handle; /* in a plan: the caller's tensor whose data it is */
 };
 
 struct scalar {

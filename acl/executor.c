@@ -1,6 +1,6 @@
 #include "executor.h"
 
-#include "registry.h"
+#include "descriptors.h"
 
 #include <stdalign.h>
 #include <stdlib.h>
@@ -70,19 +70,58 @@ static aclnnStatus run(const char *function, const struct executor *executor)
     return status;
 }
 
+aclnnStatus executor_take(const char *function, const aclOpExecutor *handle, aclnnStatus if_null,
+                          struct executor *executor)
+{
+    *executor = (struct executor){.is_taken = true};
+    if (!handle)
+        return fail_on_null(function, if_null, "executor");
+    if (!registry_swap(KIND_EXECUTOR, handle, executor))
+        return fail(function, ACLNN_ERR_PARAM_INVALID,
+                    "executor was never created, or has been run already or destroyed");
+    if (executor->is_taken)
+        return fail(function, ACLNN_ERR_PARAM_INVALID, "executor is in use by another thread");
+    return ACLNN_SUCCESS;
+}
+
+static void *address_now(const aclTensor *handle, const void *before)
+{
+    struct tensor tensor = {.data = (void *)before};
+
+    registry_read(KIND_TENSOR, handle, &tensor);
+    return tensor.data;
+}
+
+void executor_follow_tensors(const struct executor *executor)
+{
+    for (struct span *span = executor->spans; span; span = span->next)
+        span->data = address_now(span->handle, span->data);
+    for (struct stage *stage = executor->first_stage; stage; stage = stage->next) {
+        for (size_t i = 0; i < stage->n_inputs; i++)
+            stage->inputs[i] = address_now(stage->input_handles[i], stage->inputs[i]);
+        for (size_t i = 0; i < stage->n_outputs; i++)
+            stage->outputs[i] = address_now(stage->output_handles[i], stage->outputs[i]);
+    }
+}
+
 aclnnStatus execute(const char *function, aclOpExecutor *handle, aclrtStream stream)
 {
     struct executor executor;
 
-    if (!handle)
-        return fail_on_null(function, ACLNN_ERR_PARAM_NULLPTR, "executor");
-    if (aclrtSynchronizeStream(stream) != ACL_SUCCESS)
+    if (stream && !registry_read(KIND_STREAM, stream, NULL))
         return fail_on_handle(function, ACLNN_ERR_PARAM_INVALID, "stream");
-    if (!registry_remove(KIND_EXECUTOR, handle, &executor))
-        return fail(function, ACLNN_ERR_PARAM_INVALID,
-                    "executor was never created, or has been run already");
 
-    aclnnStatus status = run(function, &executor);
-    executor_release(&executor);
+    aclnnStatus status = executor_take(function, handle, ACLNN_ERR_PARAM_NULLPTR, &executor);
+    if (status != ACLNN_SUCCESS)
+        return status;
+    if (executor.is_repeatable)
+        executor_follow_tensors(&executor);
+    status = run(function, &executor);
+    if (executor.is_repeatable) {
+        registry_write(KIND_EXECUTOR, handle, &executor);
+    } else {
+        registry_remove(KIND_EXECUTOR, handle, NULL);
+        executor_release(&executor);
+    }
     return status;
 }

@@ -15,6 +15,7 @@ struct stage {
     const void **inputs;
     void **outputs;
     size_t n_inputs, n_outputs;
+    const aclTensor **input_handles, **output_handles; /* NULL for a temporary */
     struct wording wording;
     kernel *run;
     void *context;
@@ -26,12 +27,15 @@ struct span {
     const char *name;
     const void *data;
     size_t bytes;
+    const aclTensor *handle;
 };
 
 struct executor {
     struct stage *first_stage, *last_stage;
-    struct span *spans;   /* checked in both phases: a program may free one in between */
-    struct block *memory; /* which holds the stages and the spans too */
+    struct span *spans, *last_span; /* checked in both phases: a program may free one in between */
+    struct block *memory;           /* which holds the stages and the spans too */
+    bool is_repeatable;
+    bool is_taken; /* then this only holds its place in the registry */
 };
 
 /* Fails, as `function`, unless the span lies within a live allocation. */
@@ -40,6 +44,12 @@ aclnnStatus check_span(const char *function, const struct span *span);
 /* NULL if memory is short. */
 void *executor_allocate(struct executor *executor, size_t bytes);
 void executor_release(struct executor *executor);
+
+/* Gives one thread the executor, until it writes it back to the registry or removes it. */
+aclnnStatus executor_take(const char *function, const aclOpExecutor *handle, aclnnStatus if_null,
+                          struct executor *executor);
+/* Takes up the addresses that the caller's tensors have now, of those that still exist. */
+void executor_follow_tensors(const struct executor *executor);
 
 /* The second phase of any operator. */
 aclnnStatus execute(const char *function, aclOpExecutor *handle, aclrtStream stream);

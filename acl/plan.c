@@ -96,17 +96,32 @@ void *plan_allocate(struct plan *plan, size_t bytes)
 struct stage *plan_add_stage(struct plan *plan, size_t n_inputs, size_t n_outputs)
 {
     struct executor *executor = &plan->executor;
-    struct stage *stage =
-        plan_allocate(plan, sizeof *stage + (n_inputs + n_outputs) * sizeof(void *));
+    size_t count = n_inputs + n_outputs;
+    struct stage *stage = plan_allocate(plan, sizeof *stage + 2 * count * sizeof(void *));
 
     if (!stage)
         return NULL;
 
     void **addresses = (void **)(stage + 1);
-    *stage = (struct stage){
-        .inputs = (const void **)addresses, addresses + n_inputs, n_inputs, n_outputs};
+    const aclTensor **handles = (const aclTensor **)(addresses + count);
+    *stage = (struct stage){.inputs = (const void **)addresses,
+                            .outputs = addresses + n_inputs,
+                            .input_handles = handles,
+                            .output_handles = handles + n_inputs};
     *(executor->last_stage ? &executor->last_stage->next : &executor->first_stage) = stage;
     return executor->last_stage = stage;
+}
+
+void stage_add_input(struct stage *stage, const struct tensor *tensor)
+{
+    stage->input_handles[stage->n_inputs] = tensor->handle;
+    stage->inputs[stage->n_inputs++] = tensor->data;
+}
+
+void stage_add_output(struct stage *stage, const struct tensor *tensor)
+{
+    stage->output_handles[stage->n_outputs] = tensor->handle;
+    stage->outputs[stage->n_outputs++] = tensor->data;
 }
 
 void plan_refuse(struct plan *plan, const struct stage *stage, dg_error *err)
@@ -162,13 +177,11 @@ static dg_status prepare(const struct step *step, const dg_options *options, str
         const struct tensor *tensor = &step->inputs[i].tensor;
         if (tensor->descriptor.dtype == DG_UNDEFINED)
             continue;
-        stage->inputs[call.n_inputs] = tensor->data;
+        stage_add_input(stage, tensor);
         inputs[call.n_inputs++] = descriptor_at(&step->inputs[i]);
     }
     for (size_t i = 0; i < MAX_OUTPUTS && step->outputs[i].port; i++)
         outputs[call.n_outputs++] = descriptor_at(&step->outputs[i]);
-    stage->n_inputs = call.n_inputs;
-    stage->n_outputs = call.n_outputs;
     return dg_operator_prepare(&call, options, &stage->prepared, err);
 }
 
@@ -199,7 +212,7 @@ struct tensor plan_add(struct plan *plan, struct step *step)
         struct tensor *tensor = &step->outputs[i].tensor;
         if (tensor->descriptor.dtype == DG_UNDEFINED)
             *tensor = plan_temporary(plan, tensor->name, results[i]);
-        stage->outputs[i] = tensor->data;
+        stage_add_output(stage, tensor);
     }
     return step->outputs[0].tensor;
 }

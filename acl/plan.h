@@ -107,6 +107,8 @@ struct tensor plan_convert(struct plan *plan, struct tensor from, dg_format from
 void plan_add_kernel(struct plan *plan, kernel *run, const void *context, size_t size);
 /* An empty stage, with room for the addresses. NULL after a failure. */
 struct stage *plan_add_stage(struct plan *plan, size_t n_inputs, size_t n_outputs);
+void stage_add_input(struct stage *stage, const struct tensor *tensor);
+void stage_add_output(struct stage *stage, const struct tensor *tensor);
 /* Passes on why Dougong refused a stage's operator. */
 void plan_refuse(struct plan *plan, const struct stage *stage, dg_error *err);
 

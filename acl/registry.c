@@ -115,6 +115,19 @@ bool registry_write(enum kind kind, const void *handle, const void *contents)
     return record != NULL;
 }
 
+bool registry_swap(enum kind kind, const void *handle, void *contents)
+{
+    pthread_mutex_lock(&registry.lock);
+    struct record *record = find_exactly(&registry.handles, kind, handle);
+    for (size_t i = 0; record && i < record->size; i++) {
+        char *kept = (char *)record->contents + i, *given = (char *)contents + i, byte = *kept;
+        *kept = *given;
+        *given = byte;
+    }
+    pthread_mutex_unlock(&registry.lock);
+    return record != NULL;
+}
+
 bool registry_remove(enum kind kind, const void *handle, void *contents)
 {
     return fetch(&registry.handles, kind, handle, contents, true);

@@ -31,6 +31,7 @@ void *registry_add(enum kind kind, const void *contents, size_t size);
 bool registry_size(enum kind kind, const void *handle, size_t *size); /* which never changes */
 bool registry_read(enum kind kind, const void *handle, void *contents);
 bool registry_write(enum kind kind, const void *handle, const void *contents);
+bool registry_swap(enum kind kind, const void *handle, void *contents);
 bool registry_remove(enum kind kind, const void *handle, void *contents);
 
 /* False if memory is short. */

@@ -136,12 +136,12 @@ static void add_stage(struct scope *scope, struct value outputs)
         return;
     for (int64_t i = 0; i < scope->inputs.i; i++) {
         const struct tensor *tensor = &scope->inputs.items[i].given->tensor;
-        stage->inputs[i] = tensor->data;
+        stage_add_input(stage, tensor);
         add_name(&stage->wording, tensor->name, tensor->name);
     }
     for (int64_t i = 0; i < outputs.i; i++) {
         const struct tensor *tensor = &outputs.items[i].given->tensor;
-        stage->outputs[i] = tensor->data;
+        stage_add_output(stage, tensor);
         add_name(&stage->wording, tensor->name, tensor->name);
     }
     if (dg_builder_finish(scope->builder, &stage->prepared, &err) != DG_OK)

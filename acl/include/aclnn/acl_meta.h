@@ -75,6 +75,27 @@ ACL_API aclnnStatus aclInitTensor(aclTensor *tensor, const int64_t *viewDims, ui
                                   uint64_t storageDimsNum, void *tensorData);
 ACL_API aclnnStatus aclSetRawTensorAddr(aclTensor *tensor, void *addr);
 
+/* A repeatable executor outlasts its second phase, and must be destroyed. */
+ACL_API aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor *executor);
+ACL_API aclnnStatus aclDestroyAclOpExecutor(aclOpExecutor *executor);
+
+/* Each gives other memory to a tensor that the first phase was given. `index` is not needed. */
+ACL_API aclnnStatus aclSetTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor,
+                                     void *addr);
+ACL_API aclnnStatus aclSetInputTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor,
+                                          void *addr);
+ACL_API aclnnStatus aclSetOutputTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor,
+                                           void *addr);
+ACL_API aclnnStatus aclSetDynamicTensorAddr(aclOpExecutor *executor, size_t index,
+                                            size_t relativeIndex, aclTensorList *tensors,
+                                            void *addr);
+ACL_API aclnnStatus aclSetDynamicInputTensorAddr(aclOpExecutor *executor, size_t index,
+                                                 size_t relativeIndex, aclTensorList *tensors,
+                                                 void *addr);
+ACL_API aclnnStatus aclSetDynamicOutputTensorAddr(aclOpExecutor *executor, size_t index,
+                                                  size_t relativeIndex, aclTensorList *tensors,
+                                                  void *addr);
+
 #ifdef __cplusplus
 }
 #endif

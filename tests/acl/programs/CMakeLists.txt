@@ -11,7 +11,8 @@ set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON) # so that the headers' own warnings show
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${WERROR}>:-Werror>)
 
 # Each header compiles alone, in both languages, and declares printf.
-get_target_property(include_dir dougong::acl INTERFACE_INCLUDE_DIRECTORIES)
+get_target_property(include_dirs dougong::acl INTERFACE_INCLUDE_DIRECTORIES)
+list(GET include_dirs 0 include_dir)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include_dir} ${include_dir}/*.h)
 foreach(header ${headers})
   foreach(language c cpp)
