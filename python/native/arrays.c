@@ -120,12 +120,18 @@ static bool has_strange_bools(const dg_array *array)
 {
     const uint8_t *bytes = array->data;
     int64_t count = array->dtype == DG_BOOL ? dg_array_count(array) : 0;
-    uint64_t bits = 0;
+    uint64_t words[8] = {0}, bits = 0; /* several, for vectors */
 
-    for (uint64_t word; count >= 8; count -= 8, bytes += 8) {
-        memcpy(&word, bytes, sizeof word);
-        bits |= word;
+    for (; count >= (int64_t)sizeof words; count -= (int64_t)sizeof words, bytes += sizeof words) {
+#pragma GCC unroll 8
+        for (size_t i = 0; i < 8; i++) {
+            uint64_t word;
+            memcpy(&word, bytes + i * sizeof word, sizeof word);
+            words[i] |= word;
+        }
     }
+    for (size_t i = 0; i < 8; i++)
+        bits |= words[i];
     while (count > 0)
         bits |= bytes[--count];
     return bits & ~UINT64_C(0x0101010101010101);

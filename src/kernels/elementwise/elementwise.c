@@ -7,7 +7,8 @@
 
 enum {
     TASK_COST = 16384,
-    BRIEF_COST = 5 * TASK_COST,         /* of a job that is not worth waking a thread for */
+    BRIEF_COST = 5 * TASK_COST, /* of a job that is not worth waking a thread for */
+    UNIFORM_FLOATS = DG_CACHE_LINE / sizeof(float),
     LEAST_TASK = 2 * DG_MAX_CHAIN_TILE, /* elements */
 };
 
@@ -56,9 +57,10 @@ static bool fetch(dg_chain_worker *worker, int index, int64_t offset, int64_t n_
 
     if (!input->is_spread)
         worker->places[index] = (char *)from;
-    else if (input->operand == DG_NO_OPERAND)
-        plan->kernels->elementwise->repeat(input->size, from, 1, n_tiles * plan->tile_size,
-                                           worker->places[index]);
+    else if (input->is_uniform || input->operand == DG_NO_OPERAND)
+        plan->kernels->elementwise->repeat(
+            input->size, from, 1, input->is_uniform ? UNIFORM_FLOATS : n_tiles * plan->tile_size,
+            worker->places[index]);
     else
         lay_out(plan, input, plan->tiles.rank - 1, n_tiles, from, worker->places[index]);
     return true;
@@ -77,8 +79,11 @@ static void take_actions(const dg_chain_worker *worker, unsigned fetched, int64_
         if (action->kernel) {
             block.formula = action->formula;
             block.out = places[action->out];
-            for (int i = 0; i < DG_MAX_ARGUMENTS; i++)
-                block.in[i] = i < action->n_in ? places[action->in[i]] : NULL;
+            for (int i = 0; i < DG_MAX_ARGUMENTS; i++) {
+                int place = action->in[i];
+                block.in[i] = i < action->n_in ? places[place] : NULL;
+                block.is_uniform[i] = place < plan->n_inputs && plan->inputs[place].is_uniform;
+            }
             action->kernel(&block);
         } else if (action->formula) {
             dg_recode(plan->kernels->quantize, action->formula, action->from, places[action->in[0]],

@@ -47,9 +47,11 @@ typedef struct dg_block {
     void *out;
     int64_t count;
 
-    /* Only a kernel from float32 to float32 takes more than one row of them. */
+    /* Only a kernel from float32 to float32 takes more than one row of them, or, if it has several
+     * arguments, one that is uniform: a cache line of equal elements, which stands for them all. */
     int64_t rows;
     int64_t in_strides[DG_MAX_ARGUMENTS], out_stride;
+    bool is_uniform[DG_MAX_ARGUMENTS];
 } dg_block;
 
 typedef void dg_block_fn(const dg_block *block);

@@ -17,6 +17,7 @@ typedef enum dg_function {
     DG_FN_FLOOR,
     DG_FN_ROUND,
     DG_FN_SQRT,
+    DG_FN_HALF_POWER, /* pow(x, 1/2), which is no sqrt of -0 and of -infinity */
     DG_FN_RECIPROCAL,
     DG_FN_CUBE,
     DG_FN_EXP,

@@ -39,6 +39,11 @@ static double sign(const dg_reals *v)
     return isnan(v->x) ? v->x : (v->x > 0) - (v->x < 0);
 }
 
+static double half_power(double x)
+{
+    return x == -INFINITY ? INFINITY : fabs(sqrt(x));
+}
+
 static double reciprocal(const dg_reals *v)
 {
     return 1 / v->x;
@@ -234,6 +239,7 @@ static const struct form {
     [DG_FN_FLOOR] = {.of_x = floor},
     [DG_FN_ROUND] = {.of_x = rint},
     [DG_FN_SQRT] = {.of_x = sqrt},
+    [DG_FN_HALF_POWER] = {.of_x = half_power},
     [DG_FN_RECIPROCAL] = {reciprocal},
     [DG_FN_CUBE] = {cube},
     [DG_FN_EXP] = {.of_x = exp},

@@ -86,6 +86,7 @@ struct planner {
     dg_chain_plan *plan;
     struct value values[DG_CHAIN_VALUES];
     bool is_free[DG_MAX_CHAIN_PLACES];
+    bool is_read_in_full[DG_MAX_CHAIN_PLACES]; /* so it cannot be uniform */
 };
 
 static int size_of(dg_dtype dtype)
@@ -137,6 +138,8 @@ static dg_dtype add_kernel(struct planner *planner, const dg_chain_step *step)
                                          values[step->arguments[0]].dtype,
                                          values[step->arguments[step->n_arguments - 1]].dtype);
     dg_chain_action action = {kernel.run, &step->formula, .n_in = step->n_arguments};
+    bool takes_uniform = kernel.numbers == DG_FLOAT32 && step->dtype != DG_BOOL &&
+                         step->formula.function != DG_FN_SELECT && step->n_arguments > 1;
     bool is_temporary[DG_MAX_ARGUMENTS] = {0};
 
     for (int i = 0; i < step->n_arguments; i++) {
@@ -150,6 +153,8 @@ static dg_dtype add_kernel(struct planner *planner, const dg_chain_step *step)
             plan->actions[plan->n_actions - 1].lasts = !is_temporary[i];
         }
         action.in[i] = argument.place;
+        planner->is_read_in_full[values[step->arguments[i]].place] |=
+            !takes_uniform || argument.place > DG_OUTPUT_PLACE;
     }
     for (int i = 0; i < step->n_arguments; i++)
         planner->is_free[action.in[i]] = is_temporary[i];
@@ -169,6 +174,8 @@ static void add_step(struct planner *planner, const dg_chain *chain, int index)
 
     if (has_kernel)
         result.dtype = add_kernel(planner, step);
+    else
+        planner->is_read_in_full[result.place] = true;
     for (int i = 0; i < step->n_arguments; i++) {
         if (chain->last_readers[step->arguments[i]] == index)
             planner->is_free[planner->values[step->arguments[i]].place] = true;
@@ -251,6 +258,11 @@ static int64_t block_capacity(const dg_chain_plan *plan)
     if (bytes == 0)
         return INT64_MAX;
 
+    /* What streams past must not push the buffers out of the cache. */
+    bytes += plan->output_size;
+    for (int i = 0; i < plan->n_inputs; i++)
+        bytes += plan->inputs[i].operand == DG_WHOLE_OPERAND ? plan->inputs[i].size : 0;
+
     int capacity = (int)dg_min(room / bytes, DG_MAX_CHAIN_BLOCK);
     return capacity < WHOLE_VECTORS ? capacity : capacity - capacity % WHOLE_VECTORS;
 }
@@ -265,12 +277,19 @@ static void cut_into_tiles(dg_chain_plan *plan)
     while (walk->rank > 1 && plan->tile_size * walk->axes[walk->rank - 1].extent <= capacity / 2)
         plan->tile_size *= walk->axes[--walk->rank].extent;
     plan->tiles_per_block = dg_min(walk->axes[walk->rank - 1].extent, capacity / plan->tile_size);
+}
 
-    for (dg_chain_input *input = plan->inputs; input < plan->inputs + plan->n_inputs; input++) {
-        input->is_spread = input->operand == DG_NO_OPERAND;
-        for (int axis = walk->rank - 1; !input->is_spread && axis < plan->full_rank; axis++)
-            input->is_spread =
-                walk->axes[axis].strides[input->operand] == 0 && input->operand != DG_WHOLE_OPERAND;
+static void describe_block(const dg_chain_plan *plan, dg_chain_input *input, bool is_read_in_full)
+{
+    if (input->operand == DG_WHOLE_OPERAND)
+        return;
+
+    input->is_uniform = !is_read_in_full;
+    for (int axis = plan->tiles.rank - 1; axis < plan->full_rank; axis++) {
+        bool moves =
+            input->operand != DG_NO_OPERAND && plan->tiles.axes[axis].strides[input->operand] != 0;
+        input->is_spread |= !moves;
+        input->is_uniform &= !moves;
     }
 }
 
@@ -290,4 +309,6 @@ void dg_plan_chain(dg_chain_plan *plan, const dg_kernels *kernels, const dg_chai
     for (int i = 0; i < job->chain->n_steps; i++)
         add_step(&planner, job->chain, i);
     cut_into_tiles(plan);
+    for (int i = 0; i < job->n_inputs; i++)
+        describe_block(plan, &plan->inputs[i], planner.is_read_in_full[i]);
 }

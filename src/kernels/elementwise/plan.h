@@ -36,7 +36,8 @@ typedef struct dg_chain_action {
 typedef struct dg_chain_input {
     const char *data;
     int size, operand;
-    bool is_spread; /* a block's elements are not consecutive in it */
+    bool is_spread;  /* a block's elements are not consecutive in it */
+    bool is_uniform; /* they are all one, and its readers take that as it is */
 } dg_chain_input;
 
 /* A tile is the last axes of the walk, as far as they are short. A block is a run of tiles. */

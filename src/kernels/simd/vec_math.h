@@ -37,19 +37,29 @@ DG_INLINE dg_vec dg_vec_exp2_parts(dg_vec whole, dg_vec fraction)
     return dg_vec_ldexp(dg_vec_exp2_fraction(fraction), whole);
 }
 
+/* (exp(r) - 1 - r) / r^2, for r within ln 2 / 2 of 0. */
+DG_INLINE dg_vec dg_vec_exp_curvature(dg_vec r)
+{
+    static const float terms[] = {4.9999997e-01F, 1.6666543e-01F, 4.16672e-02F, 8.36658e-03F,
+                                  1.388251e-03F};
+    return dg_vec_polynomial(r, terms, DG_COUNT(terms));
+}
+
 DG_INLINE dg_vec dg_vec_exp(dg_vec x)
 {
-    /* Lanes that round to 0, such as masked scores, are kept out: underflow is slow on x86. */
+    dg_vec zero = dg_vec_zero(), one = dg_vec_broadcast(1.0F);
     dg_mask vanishes = dg_vec_lt(x, dg_vec_broadcast(-104.0F));
-    x = dg_vec_select(vanishes, dg_vec_zero(), dg_vec_min(dg_vec_broadcast(89.0F), x));
+    x = dg_vec_min(dg_vec_broadcast(89.0F), x);
 
     /* ln 2 is taken in two parts, the first so short that its product is exact. */
     dg_vec whole = dg_vec_round_product(x, (float)M_LOG2E);
-    dg_vec rest = dg_vec_fma(whole, dg_vec_broadcast(-0x1.62e4p-1F), x);
-    rest = dg_vec_fma(whole, dg_vec_broadcast((float)(0x1.62e4p-1 - M_LN2)), rest);
+    dg_vec r = dg_vec_fma(whole, dg_vec_broadcast(-0x1.62e4p-1F), x);
+    r = dg_vec_fma(whole, dg_vec_broadcast((float)(0x1.62e4p-1 - M_LN2)), r);
+    dg_vec near_one = dg_vec_fma(dg_vec_fma(dg_vec_exp_curvature(r), r, one), r, one);
 
-    dg_vec fraction = dg_vec_mul(rest, dg_vec_broadcast((float)M_LOG2E));
-    return dg_vec_select(vanishes, dg_vec_zero(), dg_vec_exp2_parts(whole, fraction));
+    /* Lanes that round to 0, such as masked scores, are kept out: underflow is slow on x86. */
+    return dg_vec_ldexp(dg_vec_select(vanishes, zero, near_one),
+                        dg_vec_select(vanishes, zero, whole));
 }
 
 /* The chance that a standard normal variable exceeds t >= 0 takes two long chains of steps. A
@@ -90,13 +100,11 @@ DG_INLINE dg_vec dg_vec_erf(dg_vec x)
 /* It is g / (g + 2) for g = exp(2|x|) - 1, whose series is kept apart from its 1. */
 DG_INLINE dg_vec dg_vec_tanh(dg_vec x)
 {
-    static const float terms[] = {4.9999997e-01F, 1.6666543e-01F, 4.16672e-02F, 8.36658e-03F,
-                                  1.388251e-03F}; /* of (exp(r) - 1 - r) / r^2 */
     dg_vec one = dg_vec_broadcast(1.0F);
     dg_vec t = dg_vec_min(dg_vec_broadcast(20.0F), dg_vec_abs(dg_vec_add(x, x)));
     dg_vec whole = dg_vec_round_product(t, (float)M_LOG2E);
     dg_vec r = dg_vec_fma(whole, dg_vec_broadcast((float)-M_LN2), t);
-    dg_vec series = dg_vec_fma(dg_vec_mul(r, r), dg_vec_polynomial(r, terms, DG_COUNT(terms)), r);
+    dg_vec series = dg_vec_fma(dg_vec_mul(r, r), dg_vec_exp_curvature(r), r);
     dg_vec scale = dg_vec_ldexp_normal(one, whole);
     dg_vec growth = dg_vec_fma(scale, series, dg_vec_sub(scale, one));
     return dg_vec_copysign(dg_vec_div(growth, dg_vec_add(growth, dg_vec_broadcast(2.0F))), x);

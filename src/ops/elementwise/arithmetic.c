@@ -145,6 +145,10 @@ void dg_simplify_power(dg_elementwise_call *call, dg_dtype dtype, const dg_tenso
         *call = (dg_elementwise_call){{DG_FN_MUL}, 2, {0, 0}};
     else if (power == 3)
         *call = (dg_elementwise_call){{DG_FN_CUBE}, 1, {0}};
+    else if (power == 0.5)
+        *call = (dg_elementwise_call){{DG_FN_HALF_POWER}, 1, {0}};
+    else if (power == -1)
+        *call = (dg_elementwise_call){{DG_FN_RECIPROCAL}, 1, {0}};
 }
 
 static dg_status pow_tuned(const dg_run *run)

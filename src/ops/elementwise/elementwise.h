@@ -23,8 +23,11 @@ typedef struct dg_elementwise_op {
 } dg_elementwise_op;
 
 dg_elementwise_call dg_call_of(const dg_node *node);
-/* Multiplies a small whole power of floats out. `exponent` is NULL if it is not known. */
+/* Gives a common power of floats its own function. `exponent` is NULL if it is not known. */
 void dg_simplify_power(dg_elementwise_call *call, dg_dtype dtype, const dg_tensor *exponent);
+/* Makes parameters of the arguments of a float32 call that are numbers, where a function has them.
+ * `numbers` has an entry for each argument, which is NaN for any other. */
+void dg_absorb_numbers(dg_elementwise_call *call, const float *numbers);
 /* Of Min, Max, Sum and Mean: how this input joins the result of those before it, and in what. */
 dg_formula dg_fold_formula(const dg_node *node, int input);
 dg_dtype dg_fold_dtype(const dg_node *node, int input);

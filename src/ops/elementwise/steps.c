@@ -17,69 +17,16 @@ static bool may_set_rank(const dg_node *node, const dg_value *constant)
     return constant->type.rank > 0;
 }
 
-static bool is_parameter(const dg_node *node, int value, float *number)
+/* NaN unless the value is an input, and a float32 constant that may become a parameter. */
+static float number_at(const dg_node *node, int value)
 {
+    const dg_value *input = value < DG_FIRST_RESULT ? dg_input(node, value) : NULL;
     double scalar;
 
-    if (value >= DG_FIRST_RESULT || !dg_value_scalar(dg_input(node, value), &scalar) ||
-        may_set_rank(node, dg_input(node, value)))
-        return false;
-    *number = (float)scalar;
-    return !isnan(scalar);
-}
-
-static dg_chain_step affine(int x, float factor, float addend)
-{
-    return (dg_chain_step){{DG_FN_AFFINE, factor, addend}, 1, {x}, DG_FLOAT32, "Affine"};
-}
-
-static dg_chain_step clamp(int x, float low, float high)
-{
-    return (dg_chain_step){{DG_FN_CLAMP, low, high}, 1, {x}, DG_FLOAT32, "Clip"};
-}
-
-static bool has_exact_reciprocal(float number)
-{
-    int exponent;
-    return fabsf(frexpf(number, &exponent)) == 0.5F && isnormal(1 / number);
-}
-
-/* A float32 step of x and a number. Adding -0 changes nothing, not even the sign of a zero. */
-static dg_chain_step with_number(const dg_chain_step *step, int x, float number, bool is_second)
-{
-    switch (step->formula.function) {
-    case DG_FN_ADD:
-        return affine(x, 1, number);
-    case DG_FN_SUB:
-        return is_second ? affine(x, 1, -number) : affine(x, -1, number);
-    case DG_FN_MUL:
-        return affine(x, number, -0.0F);
-    case DG_FN_DIV:
-        return is_second && has_exact_reciprocal(number) ? affine(x, 1 / number, -0.0F) : *step;
-    case DG_FN_MAX:
-        return clamp(x, number, INFINITY);
-    case DG_FN_MIN:
-        return clamp(x, -INFINITY, number);
-    default:
-        return *step;
-    }
-}
-
-static dg_chain_step absorb_constants(const dg_node *node, const dg_chain_step *step)
-{
-    const int *arguments = step->arguments;
-    float number, high;
-
-    if (step->dtype != DG_FLOAT32 || dg_input(node, 0)->type.dtype != DG_FLOAT32)
-        return *step;
-    if (step->formula.function == DG_FN_CLIP && is_parameter(node, arguments[1], &number) &&
-        is_parameter(node, arguments[2], &high))
-        return clamp(arguments[0], number, high);
-    for (int i = 1; step->n_arguments == 2 && i >= 0; i--) {
-        if (is_parameter(node, arguments[i], &number))
-            return with_number(step, arguments[1 - i], number, i == 1);
-    }
-    return *step;
+    if (!input || input->type.dtype != DG_FLOAT32 || !dg_value_scalar(input, &scalar) ||
+        may_set_rank(node, input))
+        return NAN;
+    return (float)scalar;
 }
 
 bool dg_merge_steps(dg_chain_step *first, const dg_chain_step *second)
@@ -119,16 +66,22 @@ static bool may_divide_by_zero(const dg_node *node)
            (!dg_value_scalar(dg_input(node, 1), &divisor) || divisor == 0);
 }
 
-static void append_call(dg_chain *chain, const dg_node *node, const dg_elementwise_call *call,
+static void append_call(dg_chain *chain, const dg_node *node, dg_elementwise_call call,
                         dg_dtype dtype)
 {
-    const int *inputs = call->inputs;
-    dg_chain_step step = {
-        call->formula, call->n_arguments, {inputs[0], inputs[1], inputs[2]}, dtype, node->op->name};
+    float numbers[DG_MAX_ARGUMENTS] = {NAN, NAN, NAN};
 
-    for (int i = call->n_arguments; i < DG_MAX_ARGUMENTS; i++)
-        step.arguments[i] = 0;
-    step = absorb_constants(node, &step);
+    for (int i = 0; i < call.n_arguments; i++)
+        numbers[i] = number_at(node, call.inputs[i]);
+    dg_absorb_numbers(&call, numbers);
+
+    dg_function function = call.formula.function;
+    const char *name = function == DG_FN_AFFINE  ? "Affine"
+                       : function == DG_FN_CLAMP ? "Clip"
+                                                 : node->op->name;
+    dg_chain_step step = {call.formula, call.n_arguments, .dtype = dtype, name};
+    for (int i = 0; i < call.n_arguments; i++)
+        step.arguments[i] = call.inputs[i];
     dg_chain_append(chain, &step);
 }
 
@@ -136,7 +89,7 @@ static void append_fold(dg_chain *chain, const dg_node *node)
 {
     for (int i = 1; i < node->n_inputs; i++) {
         int so_far = i == 1 ? 0 : DG_FIRST_RESULT + i - 2;
-        append_call(chain, node, &(dg_elementwise_call){dg_fold_formula(node, i), 2, {so_far, i}},
+        append_call(chain, node, (dg_elementwise_call){dg_fold_formula(node, i), 2, {so_far, i}},
                     dg_fold_dtype(node, i));
     }
 }
@@ -199,7 +152,7 @@ bool dg_chain_of_node(const dg_node *node, dg_chain *chain)
     if (op == &dg_op_fused_elementwise) {
         *chain = *dg_steps_of(node);
     } else if (op == &dg_op_cast) {
-        append_call(chain, node, &(dg_elementwise_call){{DG_FN_IDENTITY}, 1}, dtype);
+        append_call(chain, node, (dg_elementwise_call){{DG_FN_IDENTITY}, 1}, dtype);
     } else if (is_recoding(op)) {
         append_recoding(chain, node);
     } else if (op->inputs[0].flags & DG_VARIADIC) {
@@ -208,7 +161,7 @@ bool dg_chain_of_node(const dg_node *node, dg_chain *chain)
         dg_elementwise_call call = dg_call_of(node);
         if (op == &dg_op_pow)
             dg_simplify_power(&call, dtype, dg_value_tensor(dg_input(node, 1)));
-        append_call(chain, node, &call, dtype);
+        append_call(chain, node, call, dtype);
     }
     return chain->n_steps > 0;
 }

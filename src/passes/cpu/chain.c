@@ -291,7 +291,7 @@ dg_gathered dg_gather_chain(dg_node *head)
 void dg_replace_chain(dg_edit *edit, dg_node *last, const dg_node_spec *spec)
 {
     edit->cursor = last; /* after every operand */
-    dg_edit_replace(edit, last->outputs[0], dg_edit_add(edit, spec));
+    dg_edit_replace(edit, dg_output(last, 0), dg_edit_add(edit, spec));
     dg_edit_prune(edit, last);
 }
 
@@ -324,7 +324,7 @@ static bool passes_guard(dg_match *match, const char *guard)
 {
     dg_gathered gathered = gather_epilogue(match);
 
-    return gathered.last || strcmp(gathered.guard, guard) != 0 ||
+    return gathered.last || !gathered.guard || strcmp(gathered.guard, guard) != 0 ||
            dg_refuse(match, "%s", gathered.reason.text);
 }
 

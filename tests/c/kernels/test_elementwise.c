@@ -129,6 +129,8 @@ static void check_function(const dg_machine *machine, dg_function function, dg_d
 
     for (int i = 0; i < DG_MAX_ARGUMENTS; i++)
         in[i] = awkward_tensor(&seed, shape, function == DG_FN_SELECT && i == 0 ? DG_BOOL : dtype);
+    if (function == DG_FN_IDENTITY) /* with a scale, it would quantise */
+        job.formula.alpha = 0;
     if (function == DG_FN_ADD_DIVIDE) /* so that a sum overflows on both paths or neither */
         job.formula.alpha = 1;
     for (int64_t i = 0; function == DG_FN_MUL_ADD && i < shape.dims[0]; i++)
@@ -141,7 +143,8 @@ static void check_function(const dg_machine *machine, dg_function function, dg_d
         const dg_tensor *operand = &in[i % 2];
         if (dg_dtype_in(operand->type.dtype, DG_TYPES_INTEGER))
             dg_store_int(dtype, operand->data, i / 2,
-                         (int64_t)random_bits(&seed) >> random_int(&seed, 13, 63));
+                         (int64_t)random_bits(&seed) >> random_int(&seed, 13, 63) &
+                             (function == DG_FN_POW && i % 2 ? 127 : -1));
     }
     if (dg_dtype_in(dtype, DG_TYPES_INTEGER))
         check_job(machine, job, shape, 0);
@@ -208,6 +211,8 @@ static void test_broadcasting(const dg_machine *machine)
             in[i] = awkward_tensor(&seed, shape_that_broadcasts_to(&seed, &shape),
                                    i == 0 ? DG_BOOL : shape.dtype);
         check_job(machine, (dg_elementwise){{DG_FN_SELECT}, 3, {in, in + 1, in + 2}}, shape, 0);
+        if (shape.dtype != DG_BOOL)
+            check_job(machine, (dg_elementwise){{DG_FN_MAX}, 2, {in + 1, in + 2}}, shape, 0);
         for (int i = 0; i < DG_MAX_ARGUMENTS; i++)
             free(in[i].data);
     }
@@ -243,6 +248,9 @@ static void check_conversion(const dg_machine *machine, dg_dtype from, dg_dtype 
     dg_tensor expected = awkward_tensor(&seed, shape, to);
     dg_tensor actual = awkward_tensor(&seed, shape, to);
 
+    /* Stretches of everyday numbers take quicker ways. */
+    for (int64_t i = 0; i < count / 2; i++)
+        dg_store_double(from, in.data, i, 400 * random_float(&seed));
     dg_convert_reference(from, in.data, to, expected.data, count);
     dg_convert_parallel(machine, from, in.data, to, actual.data, count);
     assert_same(&actual, &expected, 0, 0, dg_dtype_name(from));
@@ -259,7 +267,7 @@ static void test_conversions(const dg_machine *machine)
 {
     for (dg_dtype_set from = DG_TYPES_ORDINARY; from; from &= from - 1) {
         for (dg_dtype_set to = DG_TYPES_ORDINARY; to; to &= to - 1)
-            check_conversion(machine, __builtin_ctzll(from), __builtin_ctzll(to), 1061);
+            check_conversion(machine, __builtin_ctzll(from), __builtin_ctzll(to), 2085);
     }
     check_conversion(machine, DG_FLOAT16, DG_INT64, 40001); /* on several threads */
 }

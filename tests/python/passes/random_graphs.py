@@ -203,6 +203,13 @@ def swish(rng):
     return graph(rng.choice(forms), {"x": sizes(rng, 2)})
 
 
+def chain(rng):
+    rows, columns = sizes(rng, 2)
+    middle = rng.choice(["t = Tanh(s)", "m = Less(s, 0.5); t = Where(m, x, s)", "t = Mul(s, 3)"])
+    end = rng.choice(["y = Max(t, s)", "y = ReduceSum(t, [1])", "y = ReduceMax(t, [0])"])
+    return graph(f"s = Sub(x, row); {middle}; {end}", {"x": [rows, columns], "row": [columns]})
+
+
 def epilogue(rng):
     rank = rng.randint(2, 3)
     *batch, m, k, n = sizes(rng, rank + 1)

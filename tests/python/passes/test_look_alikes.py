@@ -54,6 +54,7 @@ GENERATORS = {
     decoder.decoder_operators: {"attention": "operator", "rotary": "operator"},
     decoder.appended_transpose: {"cache-append": "transposed-part"},
     random_graphs.swish: {"gated-activations": "sigmoid hard-sigmoid clip"},
+    random_graphs.chain: {"elementwise": "chain reduction"},
     random_graphs.epilogue: {"matmul-epilogue": "gemm scale bias steps"},
     random_graphs.viewed_epilogue: {"matmul-epilogue": "view"},
     random_graphs.narrow_weight: {"narrow-weights": "product table"},

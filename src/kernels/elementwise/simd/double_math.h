@@ -62,6 +62,18 @@ DG_INLINE dg_dvec dg_dvec_fma(dg_dvec a, dg_dvec b, dg_dvec c)
 
 /* ---- Small steps ---- */
 
+DG_INLINE dg_dvec dg_dvec_load(const double *from)
+{
+    dg_dvec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+DG_INLINE void dg_dvec_store(double *to, dg_dvec x)
+{
+    memcpy(to, &x, sizeof x);
+}
+
 DG_INLINE dg_dvec dg_dvec_of(double value)
 {
     return value - (dg_dvec){0};

@@ -4,23 +4,12 @@
 
 #include <float.h>
 
-/* ---- Arithmetic ---- */
+/* ---- Loops that the compiler vectorises ---- */
 
 /* As arguments, both sides are loaded whatever the condition, which a vector loop needs. */
 DG_INLINE double pick(bool condition, double a, double b)
 {
     return condition ? a : b;
-}
-
-/* These pass on a NaN from either side. */
-DG_INLINE double smaller(double a, double b)
-{
-    return pick((a < b) | (a != a), a, b);
-}
-
-DG_INLINE double larger(double a, double b)
-{
-    return pick((a > b) | (a != a), a, b);
 }
 
 #define ARITHMETIC(name, element) DG_LINE_KERNEL(name, double, double, double, element)
@@ -36,14 +25,11 @@ ARITHMETIC(add_f64, x[i] + y[i])
 ARITHMETIC(sub_f64, x[i] - y[i])
 ARITHMETIC(mul_f64, x[i] * y[i])
 ARITHMETIC(div_f64, x[i] / y[i])
-ARITHMETIC(min_f64, smaller(x[i], y[i]))
-ARITHMETIC(max_f64, larger(x[i], y[i]))
-ARITHMETIC(clip_f64, smaller(larger(x[i], y[i]), z[i]))
 DG_LINE_KERNEL(select_f64, double, uint8_t, double, pick(x[i], y[i], z[i]))
 DG_TESTS(f64, double)
 // clang-format on
 
-/* ---- Elementary functions ---- */
+/* ---- Functions of vectors ---- */
 
 DG_INLINE dg_dvec at_most(dg_dvec x, double limit)
 {
@@ -92,39 +78,39 @@ DG_INLINE dg_dvec sigmoid(dg_dvec x)
     return DG_DVEC_SELECT(x < 0, decay, dg_dvec_of(1)) / (1 + decay);
 }
 
-DG_INLINE void map_doubles(dg_block_fn *kernel, const dg_block *block, dg_dvec (*function)(dg_dvec))
+/* These pass on a NaN from either side. */
+DG_INLINE dg_dvec smaller(dg_dvec a, dg_dvec b)
 {
-    const double *in = block->in[0];
-    double *out = block->out;
+    return DG_DVEC_SELECT(a != a, a, DG_DVEC_SELECT(a < b, a, b));
+}
 
-    for (int64_t i = 0, count = dg_in_whole_lines(block); i < count; i += DG_DOUBLE_LANES) {
-        dg_dvec x;
-        memcpy(&x, in + i, sizeof x);
-        x = function(x);
-        memcpy(out + i, &x, sizeof x);
+DG_INLINE dg_dvec larger(dg_dvec a, dg_dvec b)
+{
+    return DG_DVEC_SELECT(a != a, a, DG_DVEC_SELECT(a > b, a, b));
+}
+
+/* A kernel whose lanes are an expression of X, Y and Z. */
+#define KERNEL(name, expression)                                                                  \
+    static void name(const dg_block *block)                                                       \
+    {                                                                                             \
+        const dg_block own = *block; /* a copy, which no store can change */                      \
+        for (int64_t i = 0; i < dg_in_whole_lines(&own); i += DG_DOUBLE_LANES)                    \
+            dg_dvec_store((double *)own.out + i, expression);                                     \
+        DG_PER_ISA(dg_finish_lines)(name, block, sizeof(double), sizeof(double), sizeof(double)); \
     }
-    DG_PER_ISA(dg_finish_lines)(kernel, block, sizeof *out, sizeof *in, 0);
-}
+#define X dg_dvec_load((const double *)own.in[0] + i)
+#define Y dg_dvec_load((const double *)own.in[1] + i)
+#define Z dg_dvec_load((const double *)own.in[2] + i)
 
-static void exp_f64(const dg_block *block)
-{
-    map_doubles(exp_f64, block, exponential);
-}
-
-static void log_f64(const dg_block *block)
-{
-    map_doubles(log_f64, block, logarithm);
-}
-
-static void tanh_f64(const dg_block *block)
-{
-    map_doubles(tanh_f64, block, hyperbolic_tangent);
-}
-
-static void sigmoid_f64(const dg_block *block)
-{
-    map_doubles(sigmoid_f64, block, sigmoid);
-}
+// clang-format off
+KERNEL(exp_f64, exponential(X))
+KERNEL(log_f64, logarithm(X))
+KERNEL(tanh_f64, hyperbolic_tangent(X))
+KERNEL(sigmoid_f64, sigmoid(X))
+KERNEL(min_f64, smaller(X, Y))
+KERNEL(max_f64, larger(X, Y))
+KERNEL(clip_f64, smaller(larger(X, Y), Z))
+// clang-format on
 
 dg_block_fn *const DG_PER_ISA(dg_float64_kernels)[DG_N_FUNCTIONS] = {
     [DG_FN_ABS] = abs_f64,   [DG_FN_NEG] = neg_f64,

@@ -37,6 +37,12 @@ DG_INLINE dg_vec shrink(dg_vec x, dg_vec bias, dg_vec limit)
     return dg_vec_select(dg_vec_lt(x, dg_vec_neg(limit)), dg_vec_add(x, bias), lowered);
 }
 
+DG_INLINE dg_vec half_power(dg_vec x)
+{
+    dg_mask is_lowest = dg_vec_eq(x, dg_vec_broadcast(-INFINITY));
+    return dg_vec_abs(dg_vec_select(is_lowest, x, dg_vec_sqrt(x)));
+}
+
 /* Ties go to the even number. From 2^23 on, a float has no room for a fraction. */
 DG_INLINE dg_vec nearest_whole(dg_vec x)
 {

@@ -13,30 +13,30 @@ struct lanes {
 /* `function` is called in one place only, so that the kernel stays small. */
 DG_INLINE void map_floats(const dg_block *block, int n_inputs, dg_vec (*function)(struct lanes))
 {
-    const float *x = block->in[0], *y = block->in[1], *z = block->in[2];
-    float *out = block->out;
-    int64_t count = block->count;
+    int64_t count = block->count, steps[DG_MAX_ARGUMENTS];
     struct lanes v = {
         .alpha = dg_vec_broadcast(block->formula->alpha),
         .beta = dg_vec_broadcast(block->formula->beta),
         .formula = block->formula,
     };
 
-    for (int64_t rows = block->rows;;) {
-        for (int64_t i = 0; i < count; i += DG_LANES) {
-            v.x = dg_vec_load_upto(x + i, count - i, 1);
-            if (n_inputs > 1)
-                v.y = dg_vec_load_upto(y + i, count - i, 1);
-            if (n_inputs > 2)
-                v.z = dg_vec_load_upto(z + i, count - i, 1);
-            dg_vec_store_upto(out + i, function(v), count - i);
+    DG_EACH_VECTOR(i, DG_MAX_ARGUMENTS)
+        steps[i] = block->is_uniform[i] ? 0 : DG_LANES;
+    for (int64_t row = 0; row < block->rows; row++) {
+        float *out = (float *)block->out + row * block->out_stride;
+        const float *in[DG_MAX_ARGUMENTS];
+        int64_t at[DG_MAX_ARGUMENTS] = {0};
+
+        DG_EACH_VECTOR(i, n_inputs)
+            in[i] = (const float *)block->in[i] + row * block->in_strides[i];
+        for (int64_t done = 0; done < count; done += DG_LANES) {
+            dg_vec *arguments[] = {&v.x, &v.y, &v.z};
+            DG_EACH_VECTOR(i, n_inputs) {
+                *arguments[i] = dg_vec_load_upto(in[i] + at[i], count - done, 1);
+                at[i] += n_inputs > 1 ? steps[i] : DG_LANES;
+            }
+            dg_vec_store_upto(out + done, function(v), count - done);
         }
-        if (--rows == 0)
-            return;
-        x += block->in_strides[0];
-        y = n_inputs > 1 ? y + block->in_strides[1] : NULL;
-        z = n_inputs > 2 ? z + block->in_strides[2] : NULL;
-        out += block->out_stride;
     }
 }
 
@@ -95,6 +95,7 @@ KERNEL(ceil_f32, 1, dg_vec_neg(whole_below(dg_vec_neg(v.x))))
 KERNEL(floor_f32, 1, whole_below(v.x))
 KERNEL(round_f32, 1, nearest_whole(v.x))
 KERNEL(sqrt_f32, 1, dg_vec_sqrt(v.x))
+KERNEL(half_power_f32, 1, half_power(v.x))
 KERNEL(reciprocal_f32, 1, dg_vec_div(dg_vec_broadcast(1), v.x))
 KERNEL(cube_f32, 1, dg_vec_mul(dg_vec_mul(v.x, v.x), v.x))
 KERNEL(exp_f32, 1, dg_vec_exp(v.x))
@@ -181,6 +182,7 @@ dg_block_fn *const DG_PER_ISA(dg_float32_kernels)[DG_N_FUNCTIONS] = {
     [DG_FN_FLOOR] = floor_f32,
     [DG_FN_ROUND] = round_f32,
     [DG_FN_SQRT] = sqrt_f32,
+    [DG_FN_HALF_POWER] = half_power_f32,
     [DG_FN_RECIPROCAL] = reciprocal_f32,
     [DG_FN_CUBE] = cube_f32,
     [DG_FN_EXP] = exp_f32,

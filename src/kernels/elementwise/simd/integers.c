@@ -45,13 +45,13 @@ LONG_KERNEL(prelu_i64, (uint64_t)x[i] * (uint64_t)pick_i64(x[i] < 0, y[i], 1))
 LONG_KERNEL(shift_left_i64, pick_i64((uint64_t)y[i] < 64, (int64_t)((uint64_t)x[i] << (y[i] & 63)), 0))
 LONG_KERNEL(shift_right_i64, x[i] >> pick_i64((uint64_t)y[i] < 64, y[i], 63))
 
-/* A caller's true may be any byte but 0. */
-BOOL_KERNEL(not_bool, !x[i])
-BOOL_KERNEL(and_bool, (x[i] != 0) & (y[i] != 0))
-BOOL_KERNEL(or_bool, (x[i] | y[i]) != 0)
-BOOL_KERNEL(xor_bool, !x[i] != !y[i])
-BOOL_KERNEL(equal_bool, !x[i] == !y[i])
-BOOL_KERNEL(select_bool, pick_u8(x[i], y[i], z[i]) != 0)
+/* A caller's true may be any byte but 0. Its minimum with 1 vectorises better than a test. */
+BOOL_KERNEL(not_bool, smaller_u8(x[i], 1) ^ 1)
+BOOL_KERNEL(and_bool, smaller_u8(smaller_u8(x[i], y[i]), 1))
+BOOL_KERNEL(or_bool, smaller_u8(x[i] | y[i], 1))
+BOOL_KERNEL(xor_bool, smaller_u8(x[i], 1) ^ smaller_u8(y[i], 1))
+BOOL_KERNEL(equal_bool, smaller_u8(x[i], 1) ^ smaller_u8(y[i], 1) ^ 1)
+BOOL_KERNEL(select_bool, smaller_u8(pick_u8(x[i], y[i], z[i]), 1))
 // clang-format on
 
 /* ---- Shrink ---- */
@@ -74,6 +74,43 @@ static void shrink_i64(const dg_block *block)
         shrink_by_whole_number(block);
     else
         dg_plain_integers(block);
+}
+
+/* ---- Pow ---- */
+
+/* By squaring, for as many bits as the line's largest exponent has. */
+static void raise_line(const uint64_t *bases, const uint64_t *exponents, uint64_t all_bits,
+                       uint64_t *out)
+{
+    for (int i = 0; i < DG_LINE; i += DG_DOUBLE_LANES) {
+        dg_dbits square, bits, result = (dg_dbits){0} + 1;
+        memcpy(&square, bases + i, sizeof square);
+        memcpy(&bits, exponents + i, sizeof bits);
+
+        for (uint64_t left = all_bits; left; left >>= 1, bits >>= 1, square *= square)
+            result *= ((square - 1) & -(bits & 1)) + 1;
+        memcpy(out + i, &result, sizeof result);
+    }
+}
+
+static void pow_i64(const dg_block *block)
+{
+    const uint64_t *x = block->in[0], *y = block->in[1];
+    uint64_t *out = block->out;
+
+    for (int64_t done = 0; done < dg_in_whole_lines(block); done += DG_LINE) {
+        uint64_t all_bits = 0;
+#pragma omp simd reduction(| : all_bits)
+        for (int i = 0; i < DG_LINE; i++)
+            all_bits |= y[done + i];
+
+        if (all_bits & DG_SIGN_BIT)
+            dg_plain_integers(
+                &(dg_block){block->formula, {x + done, y + done}, out + done, DG_LINE, 1});
+        else
+            raise_line(x + done, y + done, all_bits, out + done);
+    }
+    DG_PER_ISA(dg_finish_lines)(pow_i64, block, sizeof *out, sizeof *x, sizeof *y);
 }
 
 /* ---- Division, which vectors have only for floats ---- */
@@ -144,6 +181,7 @@ dg_block_fn *const DG_PER_ISA(dg_int64_kernels)[DG_N_FUNCTIONS] = {
     [DG_FN_DIV] = divide_i64,
     [DG_FN_MOD] = divide_i64,
     [DG_FN_REM] = divide_i64,
+    [DG_FN_POW] = pow_i64,
     [DG_FN_SHIFT_LEFT] = shift_left_i64,
     [DG_FN_SHIFT_RIGHT] = shift_right_i64,
 };

@@ -69,6 +69,26 @@ DG_INLINE void narrow_to_bytes(dg_dtype dtype, const float *in, uint8_t *out, in
         out[i] = dg_narrow(dtype, in[i]);
 }
 
+/* Only AVX-512 and NEON convert int64, but most are small enough to be converted as int32. */
+static void floats_from_int64(const int64_t *in, float *out, int64_t count)
+{
+#if defined(DG_SIMD_AVX2)
+    enum { PIECE = 256 };
+    for (; count >= PIECE; in += PIECE, out += PIECE, count -= PIECE) {
+        uint64_t high_bits = 0;
+#pragma omp simd reduction(| : high_bits)
+        for (int i = 0; i < PIECE; i++)
+            high_bits |= (uint64_t)in[i] - (uint64_t)INT32_MIN;
+        if (high_bits > UINT32_MAX)
+            break;
+        DG_VECTORISE
+        for (int i = 0; i < PIECE; i++)
+            out[i] = (float)(int32_t)in[i];
+    }
+#endif
+    CAST_ALL(float, int64_t);
+}
+
 static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
 {
     switch (dtype) {
@@ -121,7 +141,7 @@ static void to_float32(dg_dtype dtype, const void *in, void *out, int64_t count)
         CAST_ALL(float, uint32_t);
         break;
     case DG_INT64:
-        CAST_ALL(float, int64_t);
+        floats_from_int64(in, out, count);
         break;
     case DG_UINT64:
         CAST_ALL(float, uint64_t);
