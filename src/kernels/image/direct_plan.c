@@ -6,6 +6,7 @@ enum {
     BOX_FLOATS = 16384,
     REVISITED_BOX_FLOATS = 4096,
     ROWS_PER_BLOCK = 24, /* fills the tiles of every kernel */
+    LONG_BOX_UNITS = 8,
     MOST_BOX_ROWS = 4096,
     MIN_TERMS_PER_TASK = 1 << 17,
     STAGED_PER_SHARED = 3,
@@ -124,19 +125,23 @@ static int64_t choose_box_rows(const dg_direct_plan *plan, int64_t n_results, in
 }
 
 /* Returns the number of boxes. */
-static int64_t cut_boxes(dg_direct_plan *plan, int64_t rows)
+static int64_t cut_boxes(dg_direct_plan *plan, int64_t rows, int threads)
 {
     int64_t n_boxes = 1;
 
     plan->most_rows = 1;
     for (int axis = DG_BOX_LAST; axis >= 0; axis--) {
         const dg_alike_axis *along = &plan->axes[axis];
-        int64_t unit = axis < DG_BOX_LAST ? 1 : plan->slide ? DG_MOST_DIRECT_ROWS : ROWS_PER_BLOCK;
-        int64_t n_even = dg_max(along->results / dg_max(rows, 1), 1);
-        int64_t size = dg_ceil_div(along->results, n_even);
+        int64_t unit = along->result_step * (plan->slide ? DG_MOST_DIRECT_ROWS : ROWS_PER_BLOCK);
+        int64_t count = dg_max(along->results / dg_max(rows, 1), 1);
+        int64_t size =
+            dg_ceil_div(along->results, count > threads ? count - count % threads : count);
 
+        /* Short boxes are better alike than whole tiles, so that threads keep their rows. */
+        if (axis < DG_BOX_LAST || (!plan->slide && size < LONG_BOX_UNITS * unit))
+            unit = along->result_step;
         if (size > along->result_step)
-            size = dg_min(dg_round_up(size, unit * along->result_step), along->results);
+            size = dg_min(dg_round_up(size, unit), along->results);
         plan->box[axis] = size;
         plan->n_boxes[axis] = dg_ceil_div(along->results, size);
         plan->most_rows *= size;
@@ -200,7 +205,7 @@ bool dg_plan_direct(dg_direct_plan *plan, const dg_machine *machine, const dg_co
 
     int64_t n_results =
         plan->axes[DG_IMAGES].results * plan->y_units[DG_IMAGES] / plan->y_units[DG_BOX_LAST];
-    int64_t n_boxes = cut_boxes(plan, choose_box_rows(plan, n_results, threads));
+    int64_t n_boxes = cut_boxes(plan, choose_box_rows(plan, n_results, threads), threads);
     double box_terms = (double)(plan->most_rows * plan->y_units[DG_BOX_LAST]) *
                        (double)dg_max(filters->taps * filters->inputs, DG_MAX_PANEL_WIDTH / 2);
     plan->n_slices = 1;
