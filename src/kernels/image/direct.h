@@ -39,6 +39,7 @@ typedef struct dg_direct_block {
      * hard-swish, and then `affine`, if that is not NULL. */
     dg_epilogue epilogue;
     const dg_formula *affine;
+    dg_direct_row lead;        /* how far ahead to prefetch, in x and in y; or zeros */
     const dg_direct_row *rows; /* the last is repeated, to fill a tile */
     const dg_segment *segments;
     int64_t n_rows, n_segments, columns;

@@ -1,6 +1,7 @@
 #include "kernels/image/direct_plan.h"
 
 #include "kernels/image/direct_epilogue.h"
+#include "kernels/matmul/blocking.h"
 
 enum {
     BOX_FLOATS = 16384,
@@ -102,6 +103,20 @@ static void measure_units(dg_direct_plan *plan)
                         last->tap_step == 1;
 }
 
+/* Images that have left the cache are prefetched some results ahead. */
+static void choose_leads(dg_direct_plan *plan, int threads)
+{
+    enum { LEAD_RESULTS = 12, LEAST_LEAD = 384, CACHES = 4 };
+    const int64_t x_count = plan->axes[DG_IMAGES].sources * plan->x_units[DG_IMAGES];
+    const int64_t y_count = plan->axes[DG_IMAGES].results * plan->y_units[DG_IMAGES];
+
+    if (plan->conv->is_channels_first ||
+        !dg_outgrows_cache(dg_this_core(), (x_count + y_count) / threads / CACHES))
+        return;
+    plan->block.lead.x = dg_max(LEAD_RESULTS * plan->x_units[DG_BOX_LAST], LEAST_LEAD);
+    plan->block.lead.y = dg_max(LEAD_RESULTS * plan->y_units[DG_BOX_LAST], LEAST_LEAD);
+}
+
 /* Enough results that the blocks at the edges of lines, and each phase's, fill their tiles. */
 static int64_t choose_box_rows(const dg_direct_plan *plan, int64_t n_results, int threads)
 {
@@ -200,6 +215,7 @@ bool dg_plan_direct(dg_direct_plan *plan, const dg_machine *machine, const dg_co
         return false;
     cut_columns(plan);
     measure_units(plan);
+    choose_leads(plan, threads);
     plan->rest = dg_split_epilogue(
         &conv->epilogue, plan->has_gaps || plan->lanes == DG_LANES_OF_INPUTS, &plan->block);
 

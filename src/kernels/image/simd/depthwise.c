@@ -49,6 +49,18 @@ DG_INLINE void add_rows(struct tile tile, struct form form, dg_tile_column *resu
     }
 }
 
+/* Only the last rows of the window are new: the line above has read the others. */
+DG_INLINE void prefetch_pixels(struct tile tile, struct form form, int64_t column)
+{
+    const dg_direct_block *block = tile.block;
+
+    for (int64_t row = dg_max(block->n_segments - form.stride, 0); row < block->n_segments; row++) {
+        int64_t at = tile.x + block->segments[row].x + column + block->lead.x * form.stride;
+        for (int i = 0; i < TILE * form.stride; i++, at += block->w_stride)
+            __builtin_prefetch(dg_ahead(block->x, at));
+    }
+}
+
 /* The last vector of channels overlaps the one before, if they are no multiple of the lanes. Rows
  * beyond `count` are stored first, where the last result then replaces them. */
 DG_INLINE void multiply_tile(struct tile tile, struct form form, int64_t y, int64_t count)
@@ -60,6 +72,8 @@ DG_INLINE void multiply_tile(struct tile tile, struct form form, int64_t y, int6
         reversed.y[TILE - 1 - row] = y + dg_min(row, count - 1) * block->w_stride;
     for (int64_t column = 0; column < block->columns; column += DG_LANES) {
         results.column = reversed.column = dg_min(column, block->columns - DG_LANES);
+        if (block->lead.x && column % (DG_CACHE_LINE / sizeof(float)) == 0)
+            prefetch_pixels(tile, form, column);
         DG_EACH_ROW(row, TILE)
             results.sums[row] = dg_vec_zero();
         if (form.taps == 3 && form.stride == 1)

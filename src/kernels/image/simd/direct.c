@@ -5,6 +5,7 @@
 #include "kernels/simd/loop.h"
 
 enum { MOST_ROWS = DG_MOST_DIRECT_ROWS, MOST_FILTERS = 4 };
+enum { MOST_PREFETCHED_DEPTH = 48 }; /* deeper sums leave the processor time to do so itself */
 
 DG_INLINE void begin_tile(const dg_direct_block *block, const dg_direct_row *tile, int rows,
                           int width, const float **x, dg_vec sums[][MOST_FILTERS])
@@ -35,6 +36,8 @@ DG_INLINE void multiply_panel_tile(const dg_direct_block *block, const dg_direct
     dg_vec sums[MOST_ROWS][MOST_FILTERS], weights[DG_TILE_VECTORS];
 
     begin_tile(block, tile, rows, vectors, x, sums);
+    if (block->lead.x && block->n_segments == 1 && block->depth <= MOST_PREFETCHED_DEPTH)
+        dg_prefetch_row(dg_ahead(x[0], block->lead.x), rows * block->depth);
     for (int64_t i = 0; i < block->n_segments; i++) {
         const float *w = block->w + block->segments[i].w;
         int64_t at = block->segments[i].x, left = block->depth;

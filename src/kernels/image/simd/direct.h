@@ -4,6 +4,7 @@
 
 #include "kernels/image/direct.h"
 #include "kernels/matmul/simd/epilogue.h"
+#include "kernels/matmul/simd/prefetch.h"
 #include "kernels/matmul/simd/tile.h"
 
 /* Hides a number from the compiler, which would otherwise make an induction variable of each
@@ -12,6 +13,12 @@ DG_INLINE int64_t dg_opaque(int64_t number)
 {
     __asm__("" : "+r"(number));
     return number;
+}
+
+/* It may lie past the end of the array. */
+DG_INLINE const void *dg_ahead(const float *floats, int64_t offset)
+{
+    return dg_address((uintptr_t)floats + (uintptr_t)offset * sizeof(float));
 }
 
 /* One vector of columns of a tile's sums. */
@@ -40,6 +47,9 @@ DG_INLINE void dg_finish_column(const dg_direct_block *block, dg_tile_column *ti
         tile->sums[row] = dg_vec_add(tile->sums[row], bias);
     if (epilogue->residual) {
         DG_EACH_ROW(row, tile->rows)
+            __builtin_prefetch(
+                dg_ahead(epilogue->residual + tile->column + tile->y[row], block->lead.y));
+        DG_EACH_ROW(row, tile->rows)
             dg_add_vectors(epilogue->residual + tile->column + tile->y[row], tile->left,
                            &tile->sums[row], 1);
     }
@@ -47,6 +57,10 @@ DG_INLINE void dg_finish_column(const dg_direct_block *block, dg_tile_column *ti
         dg_activate_column(epilogue, DG_FN_CLAMP, tile);
     else if (epilogue->activation.function == DG_FN_HARD_SWISH)
         dg_activate_column(epilogue, DG_FN_HARD_SWISH, tile);
+    if (block->lead.y) {
+        DG_EACH_ROW(row, tile->rows)
+            __builtin_prefetch(dg_ahead(y + tile->y[row], block->lead.y), 1);
+    }
     if (block->affine) {
         DG_EACH_ROW(row, tile->rows)
             tile->sums[row] = dg_vec_fma(tile->sums[row], dg_vec_broadcast(block->affine->alpha),
