@@ -149,9 +149,10 @@ static int64_t cut_boxes(dg_direct_plan *plan, int64_t rows, int threads)
         const dg_alike_axis *along = &plan->axes[axis];
         int64_t unit = along->result_step * (plan->slide ? DG_MOST_DIRECT_ROWS : ROWS_PER_BLOCK);
         int64_t count = dg_max(along->results / dg_max(rows, 1), 1);
-        int64_t size =
-            dg_ceil_div(along->results, count > threads ? count - count % threads : count);
+        if (count > threads && rows > 1) /* outside an axis that is cut, a box has one position */
+            count -= count % threads;
 
+        int64_t size = dg_ceil_div(along->results, count);
         /* Short boxes are better alike than whole tiles, so that threads keep their rows. */
         if (axis < DG_BOX_LAST || (!plan->slide && size < LONG_BOX_UNITS * unit))
             unit = along->result_step;

@@ -9,7 +9,6 @@
 #include "kernels/matmul/blocking.h"
 
 #include <stdalign.h>
-#include <string.h>
 
 enum {
     BLOCK_DEPTH = 64,
@@ -154,7 +153,6 @@ static void list_upcoming(const struct plan *plan, const struct strip *strip, in
 {
     const int64_t channels = plan->conv->filters.inputs, size = sizeof(float);
 
-    memset(list, 0, (size_t)plan->n_points * sizeof *list);
     if (plan->side == DG_SMALL_TILE) {
         const float *next = block_of_weight(plan, strip->column, end);
         for (int tap = 0; next && tap < DG_WINOGRAD_TAPS; tap++)
@@ -192,7 +190,7 @@ static void multiply_block(const struct plan *plan, const struct strip *strip, i
         .accumulate = first > 0,
     };
     const float *taps = block_of_weight(plan, strip->column, first);
-    dg_upcoming upcoming[DG_MOST_POINTS];
+    dg_upcoming upcoming[DG_MOST_POINTS] = {0};
 
     list_upcoming(plan, strip, first + block.depth, upcoming);
     if (space->taps != taps)

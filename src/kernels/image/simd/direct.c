@@ -156,7 +156,7 @@ DG_INLINE void multiply_dot_tile(const dg_direct_block *block, const dg_direct_r
         DG_EACH_ROW(row, MOST_ROWS)
             stored[filter][row] = row < dots.rows ? sums[row][filter] : dg_vec_zero();
     }
-    for (int64_t filter = 0; filter < dg_min(dots.filters, block->columns - column); filter++)
+    for (int64_t filter = 0; filter < dots.filters && column + filter < block->columns; filter++)
         store_dots(block, tile, dots.rows, column + filter, stored[filter]);
 }
 

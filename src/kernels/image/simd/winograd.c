@@ -114,24 +114,19 @@ DG_INLINE void transform_vector(int side, const float *const *square, int64_t of
     }
 }
 
-DG_INLINE void transform_square(int side, const float *const *square, int64_t channels,
-                                dg_planes points)
-{
-    int64_t offset = 0;
-
-    for (; offset + DG_LANES <= channels; offset += DG_LANES)
-        transform_vector(side, square, offset, DG_LANES, points);
-    if (offset < channels)
-        transform_vector(side, square, offset, channels - offset, points);
-}
-
+/* A large tile has a whole vector of channels, so its last one may overlap the one before. */
 static void transform_pixels(int side, const float *const *square, int64_t channels,
                              dg_planes points)
 {
-    if (side == DG_SMALL_TILE)
-        transform_square(DG_SMALL_TILE, square, channels, points);
-    else
-        transform_square(DG_LARGE_TILE, square, channels, points);
+    for (int64_t offset = 0; offset < channels; offset += DG_LANES) {
+        if (side == DG_LARGE_TILE)
+            transform_vector(DG_LARGE_TILE, square, dg_min(offset, channels - DG_LANES), DG_LANES,
+                             points);
+        else if (channels - offset >= DG_LANES)
+            transform_vector(DG_SMALL_TILE, square, offset, DG_LANES, points);
+        else
+            transform_vector(DG_SMALL_TILE, square, offset, channels - offset, points);
+    }
 }
 
 DG_INLINE void transform_filters(int side, const float *taps, int64_t tap_stride, int64_t count,
