@@ -133,6 +133,10 @@ struct value cast(struct scope *scope, struct value value, dg_dtype dtype)
         result.i = apply_to(scope, "y = Cast<to=$to>(x)", operand_of(scope, value),
                             (dg_binding){"to", DG_BIND_INT, dtype}, value.origin);
         result.given = NULL;
+    } else if (value.kind == REAL && category_of(dtype) == CATEGORY_FLOAT) {
+        dg_array rounded = {.dtype = dtype, .data = &(double){0}};
+        dg_array_set(&rounded, 0, value.f);
+        dg_array_get(&rounded, 0, &result.f);
     }
     result.dtype = value.kind == NOTHING ? DG_UNDEFINED : dtype;
     return result;

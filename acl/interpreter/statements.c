@@ -75,7 +75,7 @@ static void promote_names(struct scope *scope, const struct node *statement)
             slot->value.i = is_true(slot->value);
             slot->value.kind = INT;
         }
-        if (!name->number)
+        if (!name->number && !is_number(slot->value))
             slot->value = cast(scope, slot->value, dtype);
         slot->value = cast(scope, slot->value, working);
     }

@@ -37,6 +37,13 @@ typedef enum dg_function {
     DG_FN_ASINH,
     DG_FN_ACOSH,
     DG_FN_ATANH,
+    DG_FN_EXP2,
+    DG_FN_LOG2,
+    DG_FN_LOG10,
+    DG_FN_ERFC,
+    DG_FN_ERFINV,
+    DG_FN_LGAMMA,
+    DG_FN_DIGAMMA,
     DG_FN_NOT,
     DG_FN_COMPLEMENT,
     DG_FN_IS_NAN,
@@ -70,6 +77,8 @@ typedef enum dg_function {
     DG_FN_MOD, /* with the sign of y */
     DG_FN_REM, /* with the sign of x */
     DG_FN_POW,
+    DG_FN_ATAN2,
+    DG_FN_GCD,
     DG_FN_MIN,
     DG_FN_MAX,
     DG_FN_PRELU,

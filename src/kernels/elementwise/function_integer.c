@@ -114,6 +114,19 @@ static int64_t power(const dg_integers *v)
     return (int64_t)result;
 }
 
+static int64_t common_divisor(const dg_integers *v)
+{
+    uint64_t a = is_negative(v, v->x) ? -(uint64_t)v->x : (uint64_t)v->x;
+    uint64_t b = is_negative(v, v->y) ? -(uint64_t)v->y : (uint64_t)v->y;
+
+    while (b) {
+        uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return (int64_t)a;
+}
+
 static int64_t minimum(const dg_integers *v)
 {
     return is_below(v, v->x, v->y) ? v->x : v->y;
@@ -198,6 +211,7 @@ static int64_t (*const functions[DG_N_FUNCTIONS])(const dg_integers *v) = {
     [DG_FN_MOD] = modulo,
     [DG_FN_REM] = truncated_rest,
     [DG_FN_POW] = power,
+    [DG_FN_GCD] = common_divisor,
     [DG_FN_MIN] = minimum,
     [DG_FN_MAX] = maximum,
     [DG_FN_PRELU] = prelu,

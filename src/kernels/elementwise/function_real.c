@@ -1,6 +1,8 @@
 /* The functions of kernels/elementwise/function.h on real numbers, in double precision. */
 #include "kernels/elementwise/function.h"
 
+#include "kernels/elementwise/special.h"
+
 #include <math.h>
 
 /* Unlike fmin and fmax, these pass a NaN on. */
@@ -259,6 +261,13 @@ static const struct form {
     [DG_FN_ASINH] = {.of_x = asinh},
     [DG_FN_ACOSH] = {.of_x = acosh},
     [DG_FN_ATANH] = {.of_x = atanh},
+    [DG_FN_EXP2] = {.of_x = exp2},
+    [DG_FN_LOG2] = {.of_x = log2},
+    [DG_FN_LOG10] = {.of_x = log10},
+    [DG_FN_ERFC] = {.of_x = erfc},
+    [DG_FN_ERFINV] = {.of_x = dg_erfinv},
+    [DG_FN_LGAMMA] = {.of_x = dg_lgamma},
+    [DG_FN_DIGAMMA] = {.of_x = dg_digamma},
     [DG_FN_IS_NAN] = {is_nan},
     [DG_FN_IS_INF] = {is_inf},
     [DG_FN_RELU] = {relu},
@@ -288,6 +297,7 @@ static const struct form {
     [DG_FN_MOD] = {modulo},
     [DG_FN_REM] = {.of_x_y = fmod},
     [DG_FN_POW] = {.of_x_y = pow},
+    [DG_FN_ATAN2] = {.of_x_y = atan2},
     [DG_FN_MIN] = {.of_x_y = smaller},
     [DG_FN_MAX] = {.of_x_y = larger},
     [DG_FN_PRELU] = {prelu},

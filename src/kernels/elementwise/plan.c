@@ -39,7 +39,8 @@ static struct kernel choose_kernel(const dg_elementwise_kernels *kernels, dg_fun
 {
     const dg_dtype_set in_float32 = DG_TYPE(DG_FLOAT32) | DG_TYPES_HALF;
 
-    if (dg_dtype_in(last, in_float32) && dg_dtype_in(first, in_float32 | DG_TYPE(DG_BOOL)))
+    if (dg_dtype_in(last, in_float32) && dg_dtype_in(first, in_float32 | DG_TYPE(DG_BOOL)) &&
+        kernels->float32[function])
         return (struct kernel){kernels->float32[function], DG_FLOAT32, DG_BOOL};
     if (dg_dtype_in(first, DG_TYPES_FLOAT) || dg_dtype_in(last, DG_TYPES_FLOAT)) {
         if (kernels->float64[function])
@@ -60,14 +61,16 @@ static struct kernel choose_kernel(const dg_elementwise_kernels *kernels, dg_fun
 static int cost_of(struct kernel kernel, dg_function function)
 {
     static const uint8_t extra[DG_N_FUNCTIONS] = {
-        [DG_FN_SQRT] = 1,  [DG_FN_EXP] = 2,       [DG_FN_EXPM1] = 3,    [DG_FN_LOG] = 3,
-        [DG_FN_LOG1P] = 4, [DG_FN_ERF] = 4,       [DG_FN_SIN] = 5,      [DG_FN_COS] = 5,
-        [DG_FN_TAN] = 9,   [DG_FN_ASIN] = 3,      [DG_FN_ACOS] = 3,     [DG_FN_ATAN] = 3,
-        [DG_FN_SINH] = 4,  [DG_FN_COSH] = 3,      [DG_FN_TANH] = 3,     [DG_FN_ASINH] = 7,
-        [DG_FN_ACOSH] = 7, [DG_FN_ATANH] = 7,     [DG_FN_ELU] = 3,      [DG_FN_SELU] = 3,
-        [DG_FN_CELU] = 3,  [DG_FN_SIGMOID] = 3,   [DG_FN_SOFTPLUS] = 5, [DG_FN_MISH] = 3,
-        [DG_FN_GELU] = 3,  [DG_FN_GELU_TANH] = 3, [DG_FN_SWISH] = 3,    [DG_FN_SCALED_TANH] = 3,
-        [DG_FN_DIV] = 1,   [DG_FN_MOD] = 3,       [DG_FN_REM] = 3,      [DG_FN_POW] = 15,
+        [DG_FN_SQRT] = 1,   [DG_FN_EXP] = 2,       [DG_FN_EXPM1] = 3,    [DG_FN_LOG] = 3,
+        [DG_FN_LOG1P] = 4,  [DG_FN_ERF] = 4,       [DG_FN_SIN] = 5,      [DG_FN_COS] = 5,
+        [DG_FN_TAN] = 9,    [DG_FN_ASIN] = 3,      [DG_FN_ACOS] = 3,     [DG_FN_ATAN] = 3,
+        [DG_FN_SINH] = 4,   [DG_FN_COSH] = 3,      [DG_FN_TANH] = 3,     [DG_FN_ASINH] = 7,
+        [DG_FN_ACOSH] = 7,  [DG_FN_ATANH] = 7,     [DG_FN_ELU] = 3,      [DG_FN_SELU] = 3,
+        [DG_FN_CELU] = 3,   [DG_FN_SIGMOID] = 3,   [DG_FN_SOFTPLUS] = 5, [DG_FN_MISH] = 3,
+        [DG_FN_GELU] = 3,   [DG_FN_GELU_TANH] = 3, [DG_FN_SWISH] = 3,    [DG_FN_SCALED_TANH] = 3,
+        [DG_FN_DIV] = 1,    [DG_FN_MOD] = 3,       [DG_FN_REM] = 3,      [DG_FN_POW] = 15,
+        [DG_FN_EXP2] = 2,   [DG_FN_LOG2] = 3,      [DG_FN_LOG10] = 3,    [DG_FN_ERFC] = 5,
+        [DG_FN_ERFINV] = 6, [DG_FN_LGAMMA] = 25,   [DG_FN_ATAN2] = 4,
     };
 
     if (kernel.bools != DG_BOOL)

@@ -2,6 +2,7 @@
 #include "machines.h"
 
 #include "kernels/elementwise/elementwise.h"
+#include "kernels/elementwise/special.h"
 #include "tensor/half.h"
 
 #include <float.h>
@@ -49,6 +50,12 @@ static const struct accuracy {
     {"atanh", DG_FN_ATANH, atanh, 4},
     {"log", DG_FN_LOG, log, 3},
     {"erf", DG_FN_ERF, erf, 3},
+    {"exp2", DG_FN_EXP2, exp2, 2},
+    {"log2", DG_FN_LOG2, log2, 3},
+    {"log10", DG_FN_LOG10, log10, 3},
+    {"erfc", DG_FN_ERFC, erfc, 8},
+    {"erfinv", DG_FN_ERFINV, dg_erfinv, 5},
+    {"lgamma", DG_FN_LGAMMA, lgamma, 1, 3, 1e-9},
     {"tanh", DG_FN_TANH, tanh, 3},
     {"sigmoid", DG_FN_SIGMOID, sigmoid, 3},
     {"silu", DG_FN_SWISH, silu, 4, -87, 1e-42},

@@ -52,7 +52,7 @@ class Case:
             names = values if takes_all else inspect.signature(self.oracle).parameters
             results = self.oracle(**{name: values[name] for name in names if name in values})
         else:
-            results = self.oracle(*values.values())
+            results = self.oracle(*(values[name] for name in values if name != "index"))
         return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -74,7 +74,7 @@ class Trial:
     n_drawn: int = 0
 
     def __str__(self):
-        return f"{self.variant} {self.dtype} {self.other_dtype or str()} turn {self.turn}"
+        return f"{self.variant} {self.dtype} {self.other_dtype or ''} turn {self.turn}"
 
     def shape(self, spec):
         if spec.shape is not None:

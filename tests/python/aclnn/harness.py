@@ -11,6 +11,7 @@ from aclnn.library import FILLER, SIGNATURES, Device
 
 # Relative, and absolute beside results of about 1.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+TOLERANCES |= {torch.complex128: 1e-9, torch.complex64: 2e-5}
 
 for module in pkgutil.iter_modules(oracles.__path__):
     importlib.import_module(f"{oracles.__name__}.{module.name}")
@@ -51,6 +52,7 @@ def expect(signature, case, inputs):
     if not signature["is_foreach"]:
         return case.expect(inputs)
     lists = {name: value for name, value in inputs.items() if isinstance(value, list)}
+    lists["index"] = range(len(next(iter(lists.values()))))
     rows = zip(*lists.values(), strict=True)
     results = [case.expect(inputs | dict(zip(lists, row, strict=True))) for row in rows]
     return [list(column) for column in zip(*results, strict=True)]

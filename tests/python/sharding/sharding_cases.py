@@ -466,6 +466,9 @@ _UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Ta
 
 _ELEMENTWISE = {
     _UNARY: elementwise(F32),
+    "Exp2 Log2 Log10 Erfc Erfinv Lgamma Digamma": elementwise(F32, domain="dougong"),
+    "Atan2": elementwise(F32, F32, domain="dougong"),
+    "Gcd": elementwise(np.int32, np.int32, domain="dougong"),
     "Expm1 Log1p": elementwise(F32, opset=29),
     "Identity Shape Size": elementwise(F32),
     "Add Sub Mul Div Pow Equal Less LessOrEqual Greater GreaterOrEqual": elementwise(F32, F32),

@@ -77,19 +77,25 @@ DG_INLINE dg_vec log_one_plus(dg_vec u)
 }
 
 /* x is split into a power of 2 and a factor near 1, so nothing cancels near 1. Of a positive normal
- * x, this is log(x) - boost * log(2). */
-DG_INLINE dg_vec log_of_normal(dg_vec x, dg_vec boost)
+ * x, this is the factor's logarithm. */
+DG_INLINE dg_vec split_log(dg_vec x, dg_vec *power)
 {
     static const float terms[] = {-4.999999e-01F,  3.333395e-01F,   -2.500176e-01F,
                                   1.9962022e-01F,  -1.6570304e-01F, 1.4918347e-01F,
                                   -1.4309314e-01F, 8.7360434e-02F}; /* of (log(1 + u) - u) / u^2 */
     const uint32_t one = dg_float_bits(1), least = dg_float_bits((float)M_SQRT1_2);
     dg_ivec shifted = dg_ivec_of_floats(x) + (one - least);
-    dg_vec power = dg_vec_sub(dg_ivec_to_float((shifted >> 23) - 127), boost);
     dg_vec u = dg_vec_sub(dg_ivec_as_floats((shifted & 0x7fffff) + least), dg_vec_broadcast(1));
-    dg_vec rest = dg_vec_fma(dg_vec_mul(u, u), dg_vec_polynomial(u, terms, DG_COUNT(terms)), u);
 
-    return dg_vec_fma(power, dg_vec_broadcast((float)M_LN2), rest);
+    *power = dg_ivec_to_float((shifted >> 23) - 127);
+    return dg_vec_fma(dg_vec_mul(u, u), dg_vec_polynomial(u, terms, DG_COUNT(terms)), u);
+}
+
+/* log(x) - boost * log(2) */
+DG_INLINE dg_vec log_of_normal(dg_vec x, dg_vec boost)
+{
+    dg_vec power, rest = split_log(x, &power);
+    return dg_vec_fma(dg_vec_sub(power, boost), dg_vec_broadcast((float)M_LN2), rest);
 }
 
 /* It gives a normal number the same bits. */

@@ -1,6 +1,7 @@
 /* Kernels in float32, for the functions of kernels/elementwise/function.h. */
 #include "kernels/elementwise/simd/float_math.h"
 #include "kernels/elementwise/simd/lines.h"
+#include "kernels/elementwise/simd/special_math.h"
 
 #include <float.h>
 
@@ -115,6 +116,12 @@ KERNEL(tanh_f32, 1, dg_vec_tanh(v.x))
 KERNEL(asinh_f32, 1, up_to(LARGEST_ROOT, v.x, v, area_sine(v.x)))
 KERNEL(acosh_f32, 1, up_to(LARGEST_ROOT, v.x, v, area_cosine(v.x)))
 KERNEL(atanh_f32, 1, area_tangent(v.x))
+KERNEL(exp2_f32, 1, power_of_two(v.x))
+KERNEL(log2_f32, 1, log_in_base(v.x, 1))
+KERNEL(log10_f32, 1, log_in_base(v.x, M_LN2 / M_LN10))
+KERNEL(erfc_f32, 1, complementary_erf(v.x))
+KERNEL(erfinv_f32, 1, inverse_erf(v.x))
+KERNEL(lgamma_f32, 1, up_to(LARGEST_GAMMA_ARGUMENT, unless_pole(v.x), v, log_gamma(v.x)))
 
 KERNEL(relu_f32, 1, dg_vec_relu(v.x))
 KERNEL(leaky_relu_f32, 1, dg_vec_leaky_relu(v.x, v.alpha))
@@ -145,6 +152,7 @@ KERNEL(div_f32, 2, dg_vec_div(v.x, v.y))
 KERNEL(mod_f32, 2, up_to(LARGEST_QUOTIENT, quotient_size(v), v, in_doubles(rest_like_divisor, v.x, v.y)))
 KERNEL(rem_f32, 2, up_to(LARGEST_QUOTIENT, quotient_size(v), v, in_doubles(rest_like_dividend, v.x, v.y)))
 KERNEL(pow_f32, 2, up_to(FLT_MAX, larger(dg_vec_abs(v.x), dg_vec_abs(v.y)), v, power(v.x, v.y)))
+KERNEL(atan2_f32, 2, up_to(INFINITY, dg_vec_div(v.x, v.y), v, angle_of_point(v.x, v.y)))
 KERNEL(min_f32, 2, smaller(v.x, v.y))
 KERNEL(max_f32, 2, larger(v.x, v.y))
 KERNEL(prelu_f32, 2, dg_vec_select(dg_vec_lt(dg_vec_zero(), v.x), v.x, dg_vec_mul(v.x, v.y)))
@@ -202,6 +210,12 @@ dg_block_fn *const DG_PER_ISA(dg_float32_kernels)[DG_N_FUNCTIONS] = {
     [DG_FN_ASINH] = asinh_f32,
     [DG_FN_ACOSH] = acosh_f32,
     [DG_FN_ATANH] = atanh_f32,
+    [DG_FN_EXP2] = exp2_f32,
+    [DG_FN_LOG2] = log2_f32,
+    [DG_FN_LOG10] = log10_f32,
+    [DG_FN_ERFC] = erfc_f32,
+    [DG_FN_ERFINV] = erfinv_f32,
+    [DG_FN_LGAMMA] = lgamma_f32,
     [DG_FN_IS_NAN] = is_nan_f32,
     [DG_FN_IS_INF] = is_inf_f32,
     [DG_FN_RELU] = relu_f32,
@@ -231,6 +245,7 @@ dg_block_fn *const DG_PER_ISA(dg_float32_kernels)[DG_N_FUNCTIONS] = {
     [DG_FN_MOD] = mod_f32,
     [DG_FN_REM] = rem_f32,
     [DG_FN_POW] = pow_f32,
+    [DG_FN_ATAN2] = atan2_f32,
     [DG_FN_MIN] = min_f32,
     [DG_FN_MAX] = max_f32,
     [DG_FN_PRELU] = prelu_f32,
