@@ -61,6 +61,7 @@ class Body:
             "refuse": lambda: self.requirement("False", *split(rest, ",")),
             "promote": lambda: self.promotion(rest),
             "use": lambda: self.use(rest),
+            "optional": lambda: self.optional(rest.split()),
             "return": lambda: Node("RETURN"),
         }
         try:
@@ -96,6 +97,10 @@ class Body:
     def binding(self, code: str, name: str, value: str) -> Node:
         self.bound.add(name.strip())
         return Node(code, (self.expressions.of_text(value),), name.strip())
+
+    def optional(self, names: list[str]) -> Node:
+        self.bound.update(names)
+        return Node("BLOCK")
 
     def requirement(self, condition: str, message: str, status: str = INVALID) -> Node:
         pieces = re.split(r"\{(.*?)\}", message[1:-1])

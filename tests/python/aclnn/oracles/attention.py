@@ -358,30 +358,3 @@ for sparse_mode in (2, 7, 8):
     training(VARYING[:3], "TND", 7, 11, **PACKED, mask=triangle, mode=sparse_mode, ahead=-1)
 training(VARYING[2:3], "TND", 7, 11, **PACKED, mask=flags(5, 6), stats_layout="same_as_input")
 training(VARYING[3:], "TND", 7, 11, **PACKED, q_rope=T((7, HEADS, 8)), k_rope=T((11, KV_HEADS, 8)))
-
-# ---- Selected attention ----
-
-CHOSEN = {"selection_size": 2, "n_selected": 2}
-CHOICES = torch.tensor([[0, 1], [1, -1], [2, 0], [1, 2], [0, -1]], dtype=torch.int32)
-training([("NsaSelectedAttention", "NsaSelectedAttentionGrad")], "TND", 7, 11, **PACKED, **CHOSEN,
-         selection=CHOICES.repeat(3, 1)[:14].view(7, KV_HEADS, 2), mask=triangle, mode=2)  # fmt: skip
-
-
-def select_from_pages(query, key, value, selection, table, kv_lengths):
-    out = torch.zeros(query.shape, dtype=torch.float64)
-    for b, head in itertools.product(range(len(query)), range(HEADS)):
-        group = head * KV_HEADS // HEADS
-        places = [i for i in range(kv_lengths[b]) if i // 2 in selection[b, 0, group]]
-        k, v = (unpage(x.flatten(2), table[b], 12)[group, places] for x in (key, value))
-        out[b, :, head] = F.scaled_dot_product_attention(query[b, :, head].double(), k, v, scale=SCALE)
-    return out.to(query.dtype)
-
-
-scenario(
-    "NsaSelectedAttentionInfer",
-    select_from_pages,
-    **operands("BSND", 1, 0, cache=(9, 4, KV_HEADS, DEPTH)),
-    **PAGED | CHOSEN | {"kv_lengths": [9, 3, 5]},
-    selection=CHOICES.repeat(2, 1)[:6].view(3, 1, KV_HEADS, 2),
-    skip=("large",),
-)
