@@ -33,6 +33,7 @@ typedef enum flag_id {
     FLAG_RUNS,
     FLAG_GRAPH,
     FLAG_DOT,
+    FLAG_GUIDE,
     FLAG_FUSION_RESULT,
     FLAG_JSON,
     FLAG_CHECK,
@@ -100,7 +101,7 @@ typedef struct request {
     pass_flag *pass_flags;
     size_t n_pass_flags;
     const char *output;
-    const char *dot, *fusion_result, *trace;
+    const char *dot, *guide, *fusion_result, *trace;
     const char *dump; /* the folder of --dump or --against */
     double tolerance;
     int64_t seed;

@@ -1,6 +1,7 @@
 /* dougong explain, shard, ops, passes and targets: each prints one of the library's descriptions.
  */
 #include "dougong/spmd.h"
+#include "guide.h"
 #include "job.h"
 
 #include <jansson.h>
@@ -148,8 +149,6 @@ static bool draw_pass(const request *parsed)
     char *dot;
     dg_error err;
 
-    if (!parsed->operand)
-        return fail("--dot needs the NAME of a pass");
     if (!succeeded(dg_options_draw_pass(parsed->options, parsed->operand, &dot, &err), &err))
         return false;
     if (prints_dot(parsed))
@@ -167,6 +166,10 @@ static bool list_passes(const request *parsed)
 
     if (parsed->given & FLAG(CHECK))
         return check_passes(parsed);
+    if (!parsed->operand && (parsed->dot || parsed->guide))
+        return fail("--%s needs the NAME of a pass", parsed->dot ? "dot" : "guide");
+    if (parsed->guide)
+        return write_guide(parsed);
     if (parsed->dot && !draw_pass(parsed))
         return false;
     return prints_dot(parsed) ||
@@ -183,9 +186,10 @@ const command passes_command = {
         "These are the names that --passes and --disable take. With --check, NAME is a pass\n"
         "file, and the status is 1 if a rule changes results or could not be tried.",
     .examples = {"gelu", "--check passes.json",
-                 "hard-swish --pass-file passes.json --dot pass.dot"},
-    .accepted = FLAG(CHECK) | FLAG(DOT) | FLAG(PASS_FILE) | FLAG(PASSES) | FLAG(TARGET),
-    .exclusive = FLAG(CHECK) | FLAG(DOT),
+                 "hard-swish --pass-file passes.json --guide guides"},
+    .accepted =
+        FLAG(CHECK) | FLAG(DOT) | FLAG(GUIDE) | FLAG(PASS_FILE) | FLAG(PASSES) | FLAG(TARGET),
+    .exclusive = FLAG(CHECK) | FLAG(DOT) | FLAG(GUIDE),
     .execute = list_passes,
 };
 

@@ -12,16 +12,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* For the caller to free; NULL on failure. */
-static char *path_in(const char *folder, const char *name, const char *suffix)
-{
-    char *path;
-
-    if (asprintf(&path, "%s%s%s%s", folder, has_suffix(folder, "/") ? "" : "/", name, suffix) < 0)
-        path = NULL;
-    return allocated(path) ? path : NULL;
-}
-
 /* The library's callbacks hold their messages in its `err`, and end with this. */
 static dg_status hand_back(bool ok, char *path, dg_error *err)
 {

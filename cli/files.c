@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -36,6 +37,15 @@ bool read_raw(const char *path, dg_array *raw)
         memcpy(raw->data, bytes, size);
     free(bytes);
     return ok;
+}
+
+char *path_in(const char *folder, const char *name, const char *suffix)
+{
+    char *path;
+
+    if (asprintf(&path, "%s%s%s%s", folder, has_suffix(folder, "/") ? "" : "/", name, suffix) < 0)
+        path = NULL;
+    return allocated(path) ? path : NULL;
 }
 
 bool make_folder(const char *path)

@@ -6,9 +6,10 @@
 
 bool has_suffix(const char *path, const char *suffix);
 
-/* For the caller to free; NULL on failure. */
+/* Both are for the caller to free, and NULL on failure. */
+char *path_in(const char *folder, const char *name, const char *suffix);
 uint8_t *read_file(const char *path, size_t *size);
-/* The same, as a list of uint8. */
+/* A file as a list of uint8. */
 bool read_raw(const char *path, dg_array *raw);
 /* With its parents, unless it exists. */
 bool make_folder(const char *path);

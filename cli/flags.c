@@ -51,6 +51,12 @@ static bool set_fusion_result(request *parsed, char *value)
     return true;
 }
 
+static bool set_guide(request *parsed, char *value)
+{
+    parsed->guide = value;
+    return true;
+}
+
 static bool set_dot(request *parsed, char *value)
 {
     parsed->dot = value;
@@ -367,6 +373,8 @@ static const struct flag {
                    set_runs},
     [FLAG_GRAPH] = {"graph", 0, "print the graph that runs, a line per node"},
     [FLAG_DOT] = {"dot", 0, "draw it for Graphviz; - prints only that", "FILE", set_dot},
+    [FLAG_GUIDE] = {"guide", 0, "write its guide there, as Markdown with pictures", "DIR",
+                    set_guide},
     [FLAG_FUSION_RESULT] = {"fusion-result", 0,
                             "write the passes' counts as CANN's fusion_result.json", "FILE",
                             set_fusion_result},

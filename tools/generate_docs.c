@@ -1,7 +1,7 @@
 /* Prints the generated pages and pictures as one JSON object, from each path under docs/ to its
  * text. A picture is given as DOT; update_docs.py renders it. */
 #include "base/page.h"
-#include "describe/rule_picture.h"
+#include "describe/markdown.h"
 #include "markdown.h"
 #include "passes/pipeline.h"
 
@@ -23,33 +23,38 @@ static FILE *begin_file(dg_page *page)
     return page->out;
 }
 
-DG_PRINTF(3, 4) static void end_file(json_t *files, dg_page *page, const char *path_format, ...)
+static void end_file(json_t *files, dg_page *page, const char *path)
 {
-    dg_text path = {""};
     dg_error err;
     char *text;
-    va_list args;
 
-    va_start(args, path_format);
-    dg_text_vappend(&path, path_format, args);
-    va_end(args);
     require(dg_page_close(page, true, &text, &err) == DG_OK, err.message);
-    require(!json_object_get(files, path.text), "two rules of a pass have the same name");
-    require(json_object_set_new(files, path.text, json_string(text)) == 0, "cannot store a page");
+    require(json_object_set_new(files, path, json_string(text)) == 0, "cannot store a page");
     free(text);
 }
 
 static void add_pass(json_t *files, const dg_pass *pass)
 {
+    json_t *guide = json_object(), *text;
+    const char *name;
     dg_page page;
     dg_error err;
 
-    require(write_guide(pass, begin_file(&page), &err) == DG_OK, err.message);
-    end_file(files, &page, "passes/%s.md", pass->name);
-    for (size_t i = 0; i < pass->n_rules; i++) {
-        require(dg_draw_rule(pass, &pass->rules[i], begin_file(&page), &err) == DG_OK, err.message);
-        end_file(files, &page, "passes/%s/%s.svg", pass->name, pass->rules[i].name);
+    require(dg_add_guide_files(guide, dg_pipeline, pass, &err) == DG_OK, err.message);
+    require(json_object_size(guide) == 1 + pass->n_rules, "two rules of a pass have the same name");
+    json_object_foreach(guide, name, text) {
+        dg_text path = {""};
+
+        if (strchr(name, '/'))
+            fputs(json_string_value(text), begin_file(&page));
+        else
+            fprintf(begin_file(&page),
+                    "%s\n%s\n[All passes, and how to read the pictures](README.md)\n",
+                    generated_notice, json_string_value(text));
+        dg_text_append(&path, "passes/%s", name);
+        end_file(files, &page, path.text);
     }
+    json_decref(guide);
 }
 
 int main(void)

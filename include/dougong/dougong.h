@@ -204,6 +204,10 @@ DG_API dg_status dg_options_describe_passes(const dg_options *options, const cha
 /* Each rule's pattern beside its result, as one picture for Graphviz. */
 DG_API dg_status dg_options_draw_pass(const dg_options *options, const char *name, char **dot,
                                       dg_error *err);
+/* The guide as a page of Markdown with a picture for each rule: a JSON object that maps relative
+ * paths to their texts. An .svg is given as DOT, for Graphviz. */
+DG_API dg_status dg_options_guide_files(const dg_options *options, const char *name, char **json,
+                                        dg_error *err);
 /* Tries rules on graphs that are made from their patterns: those of the selected passes, or else of
  * the pass files, or else the built-in ones. Fails with DG_ERR_MISMATCH if one changes results or
  * could not be tried. Then too there is a report, with the smallest such graph; else it is NULL. */

@@ -5,6 +5,7 @@
 #include "check/check.h"
 #include "describe/describe.h"
 #include "describe/guide.h"
+#include "describe/markdown.h"
 #include "describe/rule_picture.h"
 
 static const dg_stage *pipeline_of(const dg_options *options)
@@ -57,6 +58,24 @@ dg_status dg_options_draw_pass(const dg_options *options, const char *name, char
     return finish(&page, dg_draw_rules(pass, page.out, err), dot, err);
 }
 
+dg_status dg_options_guide_files(const dg_options *options, const char *name, char **json,
+                                 dg_error *err)
+{
+    const dg_pass *pass;
+    dg_page page;
+
+    if (dg_find_pass(pipeline_of(options), name, &pass, err) != DG_OK)
+        return err->status;
+    if (!dg_page_open(&page))
+        return dg_out_of_memory(err);
+
+    json_t *files = json_object();
+    dg_status status = dg_add_guide_files(files, pipeline_of(options), pass, err);
+    if (!dg_json_dump(files, page.out) && status == DG_OK)
+        status = dg_out_of_memory(err);
+    return finish(&page, status, json, err);
+}
+
 /* ---- Checking ---- */
 
 static bool is_to_be_checked(const dg_options *options, const dg_pass *pass)
@@ -66,9 +85,17 @@ static bool is_to_be_checked(const dg_options *options, const dg_pass *pass)
             dg_pass_file_has(options->pass_file, pass));
 }
 
+/* Most built-in rules of lowering read what another has made, and no graph of a check has that. */
+static bool may_stay_untried(const dg_options *options, const dg_pass *pass)
+{
+    return !options->pass_file && !options->passes.only_selected &&
+           dg_stage_of(options->pipeline, pass)->phase == DG_LOWERING;
+}
+
 static dg_status check_passes(dg_checker *checker, const dg_options *options, dg_error *err)
 {
     for (const dg_pass *pass = NULL; (pass = dg_next_pass(options->pipeline, pass));) {
+        checker->may_skip_rules = may_stay_untried(options, pass);
         if (is_to_be_checked(options, pass) && dg_check_pass(checker, pass, err) != DG_OK)
             return err->status;
     }

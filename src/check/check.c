@@ -9,6 +9,7 @@
 #include "rewrite/driver.h"
 #include "rewrite/function.h"
 #include "rewrite/match.h"
+#include "target/document.h"
 
 #include <stdlib.h>
 
@@ -21,7 +22,7 @@ struct check {
     dg_checker *checker;
     const dg_pass *pass;
     dg_pass alone; /* with only this rule */
-    dg_pattern pattern;
+    dg_template template;
     dg_error *err;
 
     int n_compared, n_attempts;
@@ -252,7 +253,7 @@ static dg_status try_sample(struct check *check, dg_sample *sample, const dg_rec
     dg_error *err = check->err;
     dg_graph *after, *after_all_rules;
 
-    if (dg_make_sample(sample, check->alone.rules, &check->pattern, recipe, err) != DG_OK) {
+    if (dg_make_sample(sample, &check->template, recipe, err) != DG_OK) {
         note_obstacle(check, NOT_BUILT, "no graph could be built: %s", err->message);
         return only_fatal(err->status);
     }
@@ -277,7 +278,7 @@ static dg_status try_next(struct check *check, int n_tried)
 
     /* While fresh graphs often reach the rule, they are the more varied. */
     dg_recipe recipe =
-        dg_search_next(&check->search, &check->pattern, 4 * check->n_compared < n_tried);
+        dg_search_next(&check->search, &check->template.pattern, 4 * check->n_compared < n_tried);
     check->progress = 0;
     dg_status status = try_sample(check, &sample, &recipe);
     if (check->progress > NOT_BUILT)
@@ -299,9 +300,9 @@ static void print_verdict(const struct check *check)
         fputs(check->finding, out);
         checker->n_unsound++;
     } else if (check->n_compared == 0) {
-        fputs("NOT TRIED: ", out);
+        fputs(checker->may_skip_rules ? "skipped: " : "NOT TRIED: ", out);
         dg_print_name(check->obstacle.text, out);
-        checker->n_untried++;
+        checker->n_untried += !checker->may_skip_rules;
     } else {
         fprintf(out, "ok on %d graph%s", check->n_compared, check->n_compared > 1 ? "s" : "");
         checker->n_sound++;
@@ -315,19 +316,36 @@ static bool should_go_on(const struct check *check, int n_tried)
            check->n_attempts < MOST_ATTEMPTS;
 }
 
+/* The sample's conditions point into `json`. */
+static dg_status read_template(struct check *check, json_t **json, dg_arena *arena)
+{
+    dg_template *template = &check->template;
+    const dg_rule *rule = template->rule;
+    dg_error *err = check->err;
+
+    if (rule->sample && (dg_json_parse(rule->sample, strlen(rule->sample), json, err) ||
+                         dg_read_needs(*json, arena, &template->sample, err)))
+        return err->status;
+    return dg_pattern_parse_with(&template->pattern, rule->pattern, check->pass->own_ops, err);
+}
+
 static dg_status check_rule(dg_checker *checker, const dg_pass *pass, const dg_rule *rule,
                             dg_error *err)
 {
-    struct check check = {checker, pass, *pass, .err = err};
+    struct check check = {checker, pass, *pass, .template.rule = rule, .err = err};
+    json_t *json = NULL;
+    dg_arena arena = {0};
 
     check.alone.rules = rule;
     check.alone.n_rules = 1;
-    dg_status status = dg_pattern_parse_with(&check.pattern, rule->pattern, pass->own_ops, err);
+    dg_status status = read_template(&check, &json, &arena);
     for (int n_tried = 0; status == DG_OK && should_go_on(&check, n_tried); n_tried++)
         status = try_next(&check, n_tried);
     if (status == DG_OK)
         print_verdict(&check);
     free(check.finding);
+    json_decref(json);
+    dg_arena_free(&arena);
     return status;
 }
 

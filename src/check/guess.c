@@ -25,24 +25,32 @@ static dg_dim guess_size(dg_guesser *guesser)
 
 /* ---- What the guards ask for ---- */
 
-static const dg_condition *find_condition(const dg_needs *needs, const char *subject, dg_test test)
+static const dg_condition *find_condition(const dg_conditions *needs, const char *subject,
+                                          dg_test test)
 {
-    for (size_t i = 0; needs && i < needs->conditions.count; i++) {
-        const dg_condition *need = &needs->conditions.at[i];
+    for (size_t i = 0; i < needs->count; i++) {
+        const dg_condition *need = &needs->at[i];
         if (need->test == test && strcmp(dg_variable_of_subject(need->subject), subject) == 0)
             return need;
     }
     return NULL;
 }
 
+const dg_condition *dg_find_in_sample(const dg_guesser *guesser, const char *subject, dg_test test)
+{
+    return guesser->follows_sample ? find_condition(&guesser->template->sample, subject, test)
+                                   : NULL;
+}
+
 const dg_condition *dg_find_hint(dg_guesser *guesser, const char *subject, dg_test test)
 {
-    const dg_rule *rule = guesser->rule;
-    const dg_condition *hint =
-        guesser->follows_sample ? find_condition(rule->sample, subject, test) : NULL;
+    const dg_guard *const *guards = guesser->template->rule->guards;
+    const dg_condition *hint = dg_find_in_sample(guesser, subject, test);
 
-    for (int i = 0; !hint && i < DG_MAX_GUARDS && rule->guards[i]; i++)
-        hint = find_condition(dg_needs_of(rule->guards[i]), subject, test);
+    for (int i = 0; !hint && i < DG_MAX_GUARDS && guards[i]; i++) {
+        if (dg_needs_of(guards[i]))
+            hint = find_condition(&dg_needs_of(guards[i])->conditions, subject, test);
+    }
     return hint;
 }
 
@@ -102,6 +110,17 @@ void dg_follow_hints(dg_guesser *guesser, const char *name, dg_type *type)
         dg_dim *last = &type->dims[type->rank - 1];
         *last = dg_max(*last, dg_min(least, MOST_HINTED_SIZE));
     }
+}
+
+bool dg_has_sample_shape(dg_guesser *guesser, const char *name, const dg_type *type)
+{
+    const dg_condition *hint = dg_find_in_sample(guesser, name, DG_TEST_SHAPE);
+    dg_type wanted = *type;
+
+    if (!hint || !dg_type_is_static(type))
+        return true;
+    follow_shape(guesser, hint->operand, &wanted);
+    return dg_shapes_provably_equal(&wanted, type);
 }
 
 /* ---- Types ---- */
@@ -203,11 +222,12 @@ dg_type dg_guess_shape(dg_guesser *guesser, const dg_type *neighbour)
     }
 }
 
-dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, const dg_recipe *recipe)
+dg_guesser dg_guesser_make(const dg_template *template, const dg_recipe *recipe)
 {
     static const dg_dim sizes[] = {1, 2, 2, 2, 3, 3, 4, 4, 5, 8};
     static const int ranks[] = {0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5};
-    dg_guesser guesser = {recipe->style, recipe->data, rule, pattern};
+    const dg_pattern *pattern = &template->pattern;
+    dg_guesser guesser = {recipe->style, recipe->data, template};
 
     for (int i = 0; i < DG_GUESSED_SIZES; i++)
         guesser.sizes[i] = sizes[dg_guess_below(&guesser, DG_COUNT(sizes))];
@@ -246,10 +266,11 @@ static double largest_number(const dg_pattern *pattern)
 
 void dg_guess_data(dg_guesser *guesser, const dg_tensor *tensor)
 {
-    const double amplitudes[] = {1, 2, 4, 8, 2 * largest_number(guesser->pattern)};
+    const double amplitudes[] = {1, 2, 4, 8, 2 * largest_number(&guesser->template->pattern)};
     dg_dtype dtype = tensor->type.dtype;
     double amplitude = amplitudes[dg_guess_below(guesser, DG_COUNT(amplitudes))];
-    bool is_positive = guesser->is_positive || dg_dtype_in(dtype, DG_TYPES_UNSIGNED);
+    bool is_positive =
+        guesser->is_positive || dg_dtype_in(dtype, DG_TYPES_UNSIGNED | DG_TYPE(DG_FLOAT8_E8M0));
     bool has_ties = dg_guess_chance(guesser, 20), is_uniform = dg_guess_chance(guesser, 15);
     double uniform = dg_guess_chance(guesser, 80);
 

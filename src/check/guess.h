@@ -10,8 +10,7 @@ enum { DG_GUESSED_SIZES = 3 };
 /* What all the guesses for one graph share, so that they often agree. */
 typedef struct dg_guesser {
     uint64_t stream, data_stream;
-    const dg_rule *rule;
-    const dg_pattern *pattern;
+    const dg_template *template;
     dg_dim sizes[DG_GUESSED_SIZES];
     dg_type base;
     int boldness; /* the percentage of attributes and operands that stray from the usual */
@@ -19,14 +18,16 @@ typedef struct dg_guesser {
     int list_length; /* of a Slice's operands */
 } dg_guesser;
 
-dg_guesser dg_guesser_make(const dg_rule *rule, const dg_pattern *pattern, const dg_recipe *recipe);
+dg_guesser dg_guesser_make(const dg_template *template, const dg_recipe *recipe);
 
 /* From 0 to count - 1. */
 int dg_guess_below(dg_guesser *guesser, int count);
 bool dg_guess_chance(dg_guesser *guesser, int percent);
 
-/* One of the conditions of the rule's sample or guards on the subject that has this test, or NULL.
- */
+/* The condition of the rule's sample that puts this test to the subject, if the graph follows the
+ * sample; else NULL. */
+const dg_condition *dg_find_in_sample(const dg_guesser *guesser, const char *subject, dg_test test);
+/* The same, or else one of a guard's. */
 const dg_condition *dg_find_hint(dg_guesser *guesser, const char *subject, dg_test test);
 
 dg_dtype dg_guess_dtype(dg_guesser *guesser, dg_dtype_set allowed);
@@ -34,6 +35,8 @@ dg_dtype dg_guess_dtype(dg_guesser *guesser, dg_dtype_set allowed);
 dg_type dg_guess_shape(dg_guesser *guesser, const dg_type *neighbour);
 /* Bends the type towards what the rule's guards need of the name. */
 void dg_follow_hints(dg_guesser *guesser, const char *name, dg_type *type);
+/* Whether the name has the shape, if any, that the graph's sample gives it. */
+bool dg_has_sample_shape(dg_guesser *guesser, const char *name, const dg_type *type);
 void dg_guess_data(dg_guesser *guesser, const dg_tensor *tensor);
 
 /* ---- guess_parameters.c ---- */
@@ -46,9 +49,9 @@ typedef union dg_attr_storage {
     float floats[DG_MAX_INTS];
 } dg_attr_storage;
 
-/* For a node whose first input is `x`. `variable` is the one that binds it, or NULL. The attribute
+/* For a node whose first input is `x`. `values` is a hint, or NULL. The attribute
  * has no kind if it is to be left out. */
-dg_attr dg_guess_attr(dg_guesser *guesser, const dg_attr_def *def, const char *variable,
-                      const dg_type *x, dg_attr_storage *storage);
+dg_attr dg_guess_attr(dg_guesser *guesser, const dg_attr_def *def, bool is_bound,
+                      const dg_condition *values, const dg_type *x, dg_attr_storage *storage);
 
 #endif

@@ -125,7 +125,7 @@ dg_type dg_guess_ints(dg_guesser *guesser, const char *port, const dg_type *x, i
     type = dg_guess_shape(guesser, x);
     if (dg_type_count(&type) > DG_MAX_INTS || dg_guess_chance(guesser, 50))
         type = (dg_type){DG_INT64, dg_guess_below(guesser, 2), {1 + dg_guess_below(guesser, 2)}};
-    fill(guesser, (int)dg_type_count(&type), -dg_guess_chance(guesser, guesser->boldness),
+    fill(guesser, DG_MAX_INTS, -dg_guess_chance(guesser, guesser->boldness),
          dg_guess_below(guesser, 3), ints);
     return type;
 }
@@ -174,12 +174,8 @@ static int64_t guess_int(dg_guesser *guesser, const char *name, const dg_type *x
     return is(name, "num_outputs") ? 2 : ANY(guesser, small);
 }
 
-static bool follow_values(dg_guesser *guesser, const char *variable, dg_attr *attr)
+static bool follow_values(dg_guesser *guesser, const dg_condition *hint, dg_attr *attr)
 {
-    const dg_condition *hint = variable ? dg_find_hint(guesser, variable, DG_TEST_VALUES) : NULL;
-    if (!hint)
-        return false;
-
     int choice = dg_guess_below(guesser, (int)json_array_size(hint->operand));
     const json_t *value = json_array_get(hint->operand, (size_t)choice);
     if (attr->kind == DG_ATTR_INT && json_is_integer(value))
@@ -193,14 +189,14 @@ static bool follow_values(dg_guesser *guesser, const char *variable, dg_attr *at
     return true;
 }
 
-dg_attr dg_guess_attr(dg_guesser *guesser, const dg_attr_def *def, const char *variable,
-                      const dg_type *x, dg_attr_storage *storage)
+dg_attr dg_guess_attr(dg_guesser *guesser, const dg_attr_def *def, bool is_bound,
+                      const dg_condition *values, const dg_type *x, dg_attr_storage *storage)
 {
     static const float reals[] = {1, 0.5F, 2, 0.125F, 1.5F, 3, 1.0F / 6};
     dg_attr attr = {def->fallback.name, def->fallback.kind};
-    int percent = guesser->boldness + (variable || def->presence == DG_NO_DEFAULT ? 30 : 0);
+    int percent = guesser->boldness + (is_bound || def->presence == DG_NO_DEFAULT ? 30 : 0);
 
-    if (follow_values(guesser, variable, &attr))
+    if (values && follow_values(guesser, values, &attr))
         return attr;
     if (def->presence != DG_REQUIRED && !dg_guess_chance(guesser, percent))
         return (dg_attr){0};

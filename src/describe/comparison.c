@@ -11,6 +11,7 @@ enum { MOST_LISTED = 8 };
 static const char *const verdicts[DG_N_FINDING_KINDS] = {
     [DG_AGREES] = "ok",           [DG_RANDOM] = "random",         [DG_WRONG] = "wrong",
     [DG_INHERITED] = "inherited", [DG_REARRANGED] = "rearranged", [DG_WRONG_SIZE] = "wrong-size",
+    [DG_DRIFTED] = "drifted",
 };
 
 static const dg_node *node_of(const dg_finding *finding)

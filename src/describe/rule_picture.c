@@ -262,7 +262,8 @@ static void draw_name(const struct side *side, int name)
         fputs(">]\n", side->out);
     } else {
         const char *constant = "shape=note color=\"" DG_DOT_CONSTANT_INK "\" fillcolor=\"#fff8c5\"";
-        bool has_note = find_note(side->notes, pattern->names[name]).text[0];
+        bool has_note = find_note(side->notes, pattern->names[name]).text[0] ||
+                        find_note(side->changed_notes, pattern->names[name]).text[0];
         fprintf(side->out, "%s label=%c%s", is_constant(pattern, name) ? constant : DG_DOT_BOUNDARY,
                 has_note ? '<' : '"', pattern->names[name]);
         if (has_note)

@@ -13,6 +13,7 @@ static const double quantised_tolerance = 5e-2;
 struct trace {
     double tolerances[DG_N_SIDES];
     bool is_dumped, is_suspect;
+    bool follows_codes, follows_difference; /* on the way to it, itself included */
 };
 
 struct comparer {
@@ -86,11 +87,15 @@ static dg_status match_files(struct comparer *comparer)
 
 /* ---- Running ---- */
 
+static bool may_flip(const dg_value *value, double tolerance)
+{
+    return tolerance > 0 && dg_dtype_in(value->type.dtype, DG_TYPES_CODES);
+}
+
 /* What the tolerance of a value becomes for those that are computed from it. */
 static double passed_on(const dg_value *value, double tolerance)
 {
-    bool may_flip = tolerance > 0 && dg_dtype_in(value->type.dtype, DG_TYPES_CODES);
-    return may_flip ? fmax(tolerance, quantised_tolerance) : tolerance;
+    return may_flip(value, tolerance) ? fmax(tolerance, quantised_tolerance) : tolerance;
 }
 
 /* The least precise dtype on the way to a result sets its tolerance. */
@@ -109,6 +114,23 @@ static void trace_tolerances(struct comparer *comparer, const dg_node *node, int
             fmax(tolerance, dg_tolerance_of(node->outputs[i]->type.dtype));
 }
 
+static void trace_causes(struct comparer *comparer, const dg_node *node)
+{
+    bool follows_codes = false, follows_difference = false;
+
+    for (const dg_use *use = node->inputs; use < node->inputs + node->n_inputs; use++) {
+        const struct trace *trace = use->value ? &comparer->traces[use->value->id] : NULL;
+        follows_codes |= trace && trace->follows_codes;
+        follows_difference |= trace && trace->follows_difference;
+    }
+    for (int i = 0; i < node->n_outputs; i++) {
+        struct trace *trace = &comparer->traces[node->outputs[i]->id];
+        trace->follows_codes =
+            follows_codes || may_flip(node->outputs[i], trace->tolerances[DG_REFERENCE]);
+        trace->follows_difference = follows_difference;
+    }
+}
+
 static dg_status step(struct comparer *comparer)
 {
     dg_stepper *reference = &comparer->runs[DG_REFERENCE], *own = &comparer->runs[DG_OWN];
@@ -118,6 +140,7 @@ static dg_status step(struct comparer *comparer)
 
     for (int side = 0; side < DG_N_SIDES; side++)
         trace_tolerances(comparer, node, side);
+    trace_causes(comparer, node);
     if (dg_stepper_step(reference, err) != DG_OK)
         return err->status;
 
@@ -181,6 +204,7 @@ static dg_status judge(struct comparer *comparer, const dg_named_tensor *tensor,
     const dg_dump_files *files = comparer->files;
     dg_comparison *result = comparer->result;
     dg_evidence evidence = gather_evidence(comparer, tensor->value);
+    struct trace *trace = &comparer->traces[tensor->value->id];
     dg_finding finding = {tensor, file};
     dg_dtype dtype = DG_UNDEFINED;
     dg_text note = {""};
@@ -193,8 +217,11 @@ static dg_status judge(struct comparer *comparer, const dg_named_tensor *tensor,
     free(evidence.file.data);
     dg_scratch_reset(comparer->machine.scratch);
 
+    if (finding.kind == DG_INHERITED && trace->follows_codes && !trace->follows_difference)
+        finding.kind = DG_DRIFTED;
+    trace->follows_difference |= dg_is_a_difference(finding.kind);
     if (dtype != DG_UNDEFINED)
-        restart_trace(&comparer->traces[tensor->value->id], dtype);
+        restart_trace(trace, dtype);
     if (finding.kind == DG_RANDOM &&
         dg_stepper_imitate(&comparer->runs[DG_REFERENCE], &comparer->runs[DG_OWN], comparer->err))
         return comparer->err->status;

@@ -10,6 +10,7 @@ typedef enum dg_finding_kind {
     DG_RANDOM,     /* its node draws random numbers, so both sides take the dump's */
     DG_WRONG,      /* the dump's own inputs do not give it */
     DG_INHERITED,  /* they do, and yet it differs from the reference */
+    DG_DRIFTED,    /* the same, but only since roundings to quantised codes have flipped */
     DG_REARRANGED, /* its elements are right, but not in their places */
     DG_WRONG_SIZE,
     DG_N_FINDING_KINDS,
@@ -17,7 +18,7 @@ typedef enum dg_finding_kind {
 
 static inline bool dg_is_a_difference(dg_finding_kind kind)
 {
-    return kind != DG_AGREES && kind != DG_RANDOM;
+    return kind != DG_AGREES && kind != DG_RANDOM && kind != DG_DRIFTED;
 }
 
 /* Each of these has two sides. The reference comes from the model's inputs alone. The tensor's own

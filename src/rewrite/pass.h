@@ -42,7 +42,9 @@ typedef struct dg_rule {
     /* Optional: the name whose node the result's last call stands for in messages, if not the root.
      */
     const char *named_after;
-    const struct dg_needs *sample; /* or NULL: what the graphs of a check should be like */
+    /* Optional: what half of a check's graphs should be like, as the JSON of a target's `needs`.
+     * An input under `...` has its port's name. "name.part" is an attribute, or an input's mark. */
+    const char *sample;
     /* For the picture: what to write under a name, such as its shape, as in "w: [K, N]; y: ...;".
      * A name that `notes_after` lacks keeps its note. Either may be NULL. */
     const char *notes, *notes_after;

@@ -12,6 +12,8 @@ static void describe(const dg_options *options, const dg_pass *pass)
         dg_free(text);
     if (accepted(dg_options_draw_pass(options, pass->name, &text, &err), &err))
         dg_free(text);
+    if (accepted(dg_options_guide_files(options, pass->name, &text, &err), &err))
+        dg_free(text);
 }
 
 static void apply(const dg_options *options)

@@ -27,6 +27,16 @@ static const dg_guard nd_weight = {"format", weight_is_nd, "The weight is ND."};
     &dg_guard_swap_flag, &dg_guard_swap_types, &dg_guard_swap_ranks, &dg_guard_one_consumer, \
         &nd_weight, &dg_guard_true_swap, &dg_guard_bitcast_width, &dg_guard_packed_along_k
 
+// clang-format off
+#define SAMPLE(e, operands) \
+    DG_SAMPLE(operands DG_SHAPED("group_list", e) DG_SHAPED("row_index", 4) DG_SET("y.output_bs", 3))
+#define CHANNEL_SAMPLE(e) \
+    SAMPLE(e, DG_WEIGHT_SAMPLE("int8", 2, e) DG_TYPED("scale_source", "float32", e,6,1) \
+              DG_SHAPED("scale_flat", e,6,1) DG_SHAPED("scale_turned", e,1,6) \
+              DG_SHAPED("scale_swapped", e,1,6) DG_SET("scale.type", 0))
+#define MX_SAMPLE(e) SAMPLE(e, DG_WEIGHT_SAMPLE("float8_e4m3fn", 36, e) DG_MX_SCALE_SAMPLE(e))
+// clang-format on
+
 /* Where two patterns fit, the higher is the one reported. */
 static const dg_rule rules[] = {
     {
@@ -36,6 +46,7 @@ static const dg_rule rules[] = {
         .result = "w_typed = Bitcast(w_source);" DG_TAIL("w_source") DG_FROM_EITHER("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS, &dg_guard_tail},
         .rewrite = dg_absorb_swaps,
+        .sample = SAMPLE(2, DG_PACKED_WEIGHT_SAMPLE DG_MX_SCALE_SAMPLE(2)),
         .notes = DG_PACKED_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_PACKED_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -46,6 +57,7 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_BITCAST("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .sample = MX_SAMPLE(1),
         .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -57,6 +69,7 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_mx, &dg_guard_some_chain, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_swapped",
+        .sample = MX_SAMPLE(1),
         .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -67,6 +80,7 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_SOURCE("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .sample = MX_SAMPLE(2),
         .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -78,6 +92,7 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_turned",
+        .sample = CHANNEL_SAMPLE(1),
         .notes = DG_WEIGHT_NOTES CHANNEL_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER "scale: [E, N, 1];" FLAG_SET,
     },
@@ -89,6 +104,7 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_swapped",
+        .sample = CHANNEL_SAMPLE(2),
         .notes = DG_WEIGHT_NOTES CHANNEL_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER "scale: [E, N, 1];" FLAG_SET,
     },

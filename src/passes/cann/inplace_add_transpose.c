@@ -50,6 +50,18 @@ static const dg_guard evident_order = {
     &dg_guard_swap_ranks, &dg_guard_one_consumer, &dg_guard_true_swap, &dg_guard_bitcast_width, \
         &m_first, &evident_order
 
+// clang-format off
+#define M_FIRST(port) DG_SET("y." port, 2)
+#define SAMPLE(dtype, code, scales) \
+    DG_SAMPLE(DG_TYPED("w_source", dtype, 8,4) DG_SHAPED("w_swapped", 4,8) DG_SET("w.type", code) \
+              DG_TYPED("x", dtype, 8,6) DG_SHAPED("groups", 2) DG_SHAPED("addend", 2,4,6) \
+              M_FIRST("x1") scales)
+#define MX_SCALES \
+    DG_TYPED("scale_source", "float8_e8m0", 2,4,2) DG_SHAPED("scale_swapped", 4,2,2) \
+    DG_SET("scale.type", 37) DG_TYPED("scale2", "float8_e8m0", 2,6,2) M_FIRST("scale1")
+#define CHANNEL_SCALES DG_TYPED("scale", "float32", 2) DG_TYPED("scale2", "float32", 2,6)
+// clang-format on
+
 static const dg_rule rules[] = {
     {
         .name = "IA2",
@@ -59,6 +71,7 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_remove_swaps,
         .near_miss = "w_swapped",
+        .sample = SAMPLE("float8_e4m3fn", 36, MX_SCALES),
         .notes = X1_NOTES "scale_source: [R, M, 2]; scale_swapped: [M, R, 2]; scale: [M, R, 2]; y: "
                           "reads x1 and scale1 M first;",
         .notes_after = "w: [K, M]; scale: [R, M, 2]; y: reads x1 and scale1 K first;",
@@ -69,6 +82,7 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") NODE,
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_remove_swaps,
+        .sample = SAMPLE("hifloat8", 34, CHANNEL_SCALES),
         .notes = X1_NOTES "y: reads x1 M first;",
         .notes_after = "w: [K, M]; y: reads x1 K first;",
     },

@@ -43,6 +43,24 @@
 #define DG_WEIGHT_AFTER "w: [E, N, K];"
 #define DG_PACKED_WEIGHT_AFTER "w_typed: [E, N, K/2, 2];" DG_WEIGHT_AFTER
 #define DG_MX_SCALE_AFTER "scale: [E, N, Kb, 2];"
+
+/* Samples for the check, in which M is 4, N is 6 and K is 8. A chain needs one expert. Dtypes in
+ * attributes are CANN's numbers. Each part ends with a comma, so a test that is always true closes
+ * the object. */
+#define DG_SHAPED(name, ...) "\"" name "\":{\"shape\":[" #__VA_ARGS__ "]},"
+#define DG_TYPED(name, dtype, ...) \
+    "\"" name "\":{\"dtypes\":[\"" dtype "\"],\"shape\":[" #__VA_ARGS__ "]},"
+#define DG_SET(name, value) "\"" name "\":{\"values\":[" #value "]},"
+#define DG_SAMPLE(parts) "{" parts "\"y\":{\"read\":true}}"
+#define DG_WEIGHT_SAMPLE(dtype, code, e) \
+    DG_TYPED("x", dtype, 4,8) DG_TYPED("w_source", dtype, e,6,8) DG_SHAPED("w_flat", 6,8) \
+    DG_SHAPED("w_turned", 8,6) DG_SHAPED("w_swapped", e,8,6) DG_SET("w.type", code)
+#define DG_PACKED_WEIGHT_SAMPLE \
+    DG_TYPED("x", "float4_e2m1", 4,8) DG_TYPED("w_source", "int8", 2,6,4) \
+    DG_SHAPED("w_swapped", 2,4,6) DG_SET("w_typed.type", 40) DG_SHAPED("w", 2,4,12)
+#define DG_MX_SCALE_SAMPLE(e) \
+    DG_TYPED("scale_source", "float8_e8m0", e,6,1,2) DG_SHAPED("scale_flat", 6,1,2) \
+    DG_SHAPED("scale_turned", 1,6,2) DG_SHAPED("scale_swapped", e,1,6,2) DG_SET("scale.type", 37)
 // clang-format on
 
 /* Parts of the guides. */

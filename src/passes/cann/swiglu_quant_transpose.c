@@ -20,6 +20,17 @@ static const dg_guard scale_of_pattern_6 = {
     &dg_guard_swap_flag, &dg_guard_swap_types, &dg_guard_swap_ranks, &dg_guard_one_consumer, \
         &dg_guard_true_swap, &dg_guard_bitcast_width, &dg_guard_packed_along_k
 
+// clang-format off
+#define CHANNEL_SAMPLE(e) \
+    DG_SAMPLE(DG_WEIGHT_SAMPLE("int8", 2, e) DG_TYPED("scale", "float32", e,6) \
+              DG_TYPED("x_scale", "float32", 4) DG_SHAPED("groups", e))
+#define MX_SAMPLE_OF(e, weight) \
+    DG_SAMPLE(weight DG_MX_SCALE_SAMPLE(e) DG_TYPED("x_scale", "float8_e8m0", 4,1,2) \
+              DG_SHAPED("groups", e) DG_SET("y.dequant_mode", 2) DG_SET("y.quant_mode", 2) \
+              DG_SET("y.quant_dtype", 36))
+#define MX_SAMPLE(e) MX_SAMPLE_OF(e, DG_WEIGHT_SAMPLE("float8_e4m3fn", 36, e))
+// clang-format on
+
 /* Where two patterns fit, the higher is the one reported. */
 static const dg_rule rules[] = {
     {
@@ -31,6 +42,7 @@ static const dg_rule rules[] = {
             DG_FROM_EITHER("scale") "scale = untouched;" NODE,
         .guards = {&scale_of_pattern_6, GUARDS, &dg_guard_tail},
         .rewrite = dg_absorb_swaps,
+        .sample = MX_SAMPLE_OF(2, DG_PACKED_WEIGHT_SAMPLE),
         .notes = DG_PACKED_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_PACKED_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -41,6 +53,7 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_BITCAST("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .sample = MX_SAMPLE(1),
         .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -52,6 +65,7 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_mx, &dg_guard_some_chain, GUARDS},
         .rewrite = dg_absorb_swaps,
         .near_miss = "w_swapped",
+        .sample = MX_SAMPLE(1),
         .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -62,6 +76,7 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") DG_FROM_SOURCE("scale") NODE,
         .guards = {&dg_guard_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .sample = MX_SAMPLE(2),
         .notes = DG_WEIGHT_NOTES DG_MX_SCALE_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER DG_MX_SCALE_AFTER FLAG_SET,
     },
@@ -71,6 +86,7 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") NODE,
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .sample = CHANNEL_SAMPLE(1),
         .notes = DG_WEIGHT_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER FLAG_SET,
     },
@@ -80,6 +96,7 @@ static const dg_rule rules[] = {
         .result = DG_FROM_EITHER("w") NODE,
         .guards = {&dg_guard_not_mx, GUARDS},
         .rewrite = dg_absorb_swaps,
+        .sample = CHANNEL_SAMPLE(2),
         .notes = DG_WEIGHT_NOTES FLAG_CLEAR,
         .notes_after = DG_WEIGHT_AFTER FLAG_SET,
     },

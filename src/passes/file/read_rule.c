@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_NODES_FOR_A_NEAR_MISS = 3 };
+enum { MOST_NODES_FOR_A_NEAR_MISS = 3, MOST_NOTE_BYTES = 100 };
 
 static const dg_json_key rule_keys[] = {
     {"name", dg_json_is_label, DG_TAKES_LABEL},
@@ -12,6 +12,8 @@ static const dg_json_key rule_keys[] = {
     {"guards", dg_json_is_list, "a list"},
     {"near_miss", dg_json_is_label, "a name of the pattern"},
     {"sample", dg_json_is_object, "an object"},
+    {"notes", dg_json_is_object, "an object"},
+    {"notes_after", dg_json_is_object, "an object"},
     {NULL},
 };
 
@@ -155,12 +157,48 @@ static dg_status read_near_miss(const json_t *json, const dg_pattern *pattern, d
     return DG_OK;
 }
 
+static dg_status read_sample(const dg_pass_reader *reader, json_t *sample,
+                             const dg_pattern *pattern, dg_rule *rule)
+{
+    dg_needs *needs;
+    if (dg_read_rule_needs(reader, sample, pattern, &needs) != DG_OK)
+        return reader->err->status;
+
+    size_t size = json_dumpb(sample, NULL, 0, 0);
+    char *text = size > 0 ? dg_arena_alloc(reader->arena, size + 1, 1) : NULL;
+    rule->sample = text;
+    return text && json_dumpb(sample, text, size, 0) == size ? DG_OK
+                                                             : dg_out_of_memory(reader->err);
+}
+
+/* Gives them in the form that a built-in rule has. `notes` may be NULL. */
+static dg_status read_notes(const dg_pass_reader *reader, json_t *notes, const dg_pattern *names,
+                            const char **text)
+{
+    const char *name;
+    json_t *note;
+
+    json_object_foreach(notes, name, note) {
+        if (dg_require_name(names, name, reader->err) != DG_OK)
+            return reader->err->status;
+        if (!dg_json_is_name(note) || !dg_json_is_text(note) ||
+            json_string_length(note) > MOST_NOTE_BYTES || strchr(json_string_value(note), ';'))
+            return dg_fail(reader->err, DG_ERR_ARGUMENT,
+                           "%s takes a text of at most %d bytes, without \";\"", name,
+                           MOST_NOTE_BYTES);
+        *text = dg_arena_printf(reader->arena, "%s%s: %s;", *text ? *text : "", name,
+                                json_string_value(note));
+        if (!*text)
+            return dg_out_of_memory(reader->err);
+    }
+    return DG_OK;
+}
+
 static dg_status read_parts(const dg_pass_reader *reader, json_t *json, dg_pattern *pattern,
                             dg_pattern *result, dg_rule *rule)
 {
     json_t *sample = json_object_get(json, "sample");
     dg_error *err = reader->err;
-    dg_needs *needs = NULL;
 
     if (dg_read_statements(reader, json, "pattern", pattern) || check_pattern(pattern, err))
         return dg_fail_within(err, "pattern");
@@ -168,9 +206,12 @@ static dg_status read_parts(const dg_pass_reader *reader, json_t *json, dg_patte
         return dg_fail_within(err, "result");
     if (read_near_miss(json, pattern, rule, err) != DG_OK)
         return dg_fail_within(err, "near_miss");
-    if (sample && dg_read_rule_needs(reader, sample, pattern, &needs) != DG_OK)
+    if (sample && read_sample(reader, sample, pattern, rule) != DG_OK)
         return dg_fail_within(err, "sample");
-    rule->sample = needs;
+    if (read_notes(reader, json_object_get(json, "notes"), pattern, &rule->notes))
+        return dg_fail_within(err, "notes");
+    if (read_notes(reader, json_object_get(json, "notes_after"), result, &rule->notes_after))
+        return dg_fail_within(err, "notes_after");
     rule->name = json_string_value(json_object_get(json, "name"));
     rule->pattern = pattern->text;
     rule->result = result->text;

@@ -275,6 +275,7 @@ static dg_status check_own_passes(struct trial *trial)
         dg_options_set(options, "pass_file", OWN_PASSES, err) ||
         digest_text(trial, dg_options_describe_passes(options, pass, &text, err), &text) ||
         digest_text(trial, dg_options_draw_pass(options, pass, &text, err), &text) ||
+        digest_text(trial, dg_options_guide_files(options, pass, &text, err), &text) ||
         digest_text(trial, dg_check_passes(options, &text, err), &text);
     dg_options_free(options);
     return failed ? err->status : DG_OK;

@@ -293,6 +293,29 @@ def test_codes_may_flip_but_not_round_another_way(tmp_path):
     case.compare(status=1)
 
 
+def test_flipped_roundings_are_no_difference_unless_they_follow_one(tmp_path):
+    x = np.float32([0.49999] + [0] * 38 + [2])
+    model = parse(
+        """g (float[40] x) => (float[40] y) {
+            a = Abs(x)
+            codes = QuantizeLinear(a, one, zero)
+            y = DequantizeLinear(codes, one, zero)
+        }""",
+        one=np.float32(1),
+        zero=np.int8(0),
+    )
+    case = Case(tmp_path, model, {"x": x})
+    case.save(case.results(wrong="a", factor=1.00005))
+    report = case.report(status=0)
+    assert report["verdicts"] == {"a": "ok", "codes": "ok", "y": "drifted"}
+    assert report["first_difference"] is None
+
+    case.save(case.results(wrong="y"))
+    assert case.report(status=1)["first_difference"] == "y"
+    case.save(case.results(wrong="a"))
+    assert case.report(status=1)["verdicts"] == {"a": "wrong", "codes": "ok", "y": "inherited"}
+
+
 def test_integers_are_exact_in_any_width(tmp_path):
     case = one_node(tmp_path, np.array([1 << 60, 5]))
     case.save({"y": np.array([-(1 << 60) + 1, -5])})

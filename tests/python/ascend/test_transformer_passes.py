@@ -469,10 +469,3 @@ def test_a_quantised_layer_in_onnxs_operators_with_free_rows(tmp_path):
         "MultiAddRmsNormDynamicQuant",
         "QuantBatchMatmulV3",
     ]
-
-
-@pytest.mark.parametrize("name", [MULTI, WEIGHT_NZ])
-def test_the_check_passes_those_that_ascend950_does_not_run(name):
-    """passes/test_check.py has the others."""
-    report = dougong.passes.check(passes=[name], target=TARGETS[name].split()[0])
-    assert ": ok on " in report

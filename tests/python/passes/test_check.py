@@ -62,6 +62,14 @@ def test_a_sample_leads_to_graphs_that_chance_would_not_find(tmp_path):
     assert "ok on" in check(tmp_path, one_rule(*rule, rule={"sample": {"x": {"shape": [77]}}}), 0)
 
 
+def test_a_sample_may_give_the_shape_of_an_intermediate(tmp_path):
+    rule = ("r = Reshape(x, sizes); y = Neg(Neg(r))", "y = r")
+    guards = [needs(x={"shape": [77]}, r={"shape": [7, 11]})]
+    assert "NOT TRIED" in check(tmp_path, one_rule(*rule, guards), 1)
+    sample = {"sample": {"r": {"shape": [7, 11]}}}
+    assert "ok on" in check(tmp_path, one_rule(*rule, guards, rule=sample), 0)
+
+
 def test_a_formula_is_checked_with_its_rule(tmp_path):
     file = FUNCTION_FILES[0]
     assert "ok on" in check(tmp_path, file, 0)
@@ -79,33 +87,32 @@ def test_from_python(tmp_path):
 
 # ---- The built-in rules ----
 
-# Every rule of these is within the reach of random graphs.
+# The passes of lowering whose every rule is within the reach of random graphs.
 WHOLLY_TRIED = {
-    *("simplify", "cancel-transdata", "layer-norm", "rms-norm", "gelu", "conv-constants"),
-    *(
-        "group-experts",
-        "add-layer-norm",
-        "add-rms-norm",
-        "quantize-in-routing",
-        "gated-activations",
-    ),
-    *("cache-append", "matmul-transpose", "matmul-gate"),
+    "quantize-in-routing",
+    "gated-activations",
+    "cache-append",
+    "matmul-transpose",
+    "matmul-gate",
 }
 
 
-def built_in_report(**keywords):
-    try:
-        return dougong.passes.check(**keywords)
-    except dougong.Error as error:
-        return str(error)
-
-
 def test_no_built_in_rule_changes_results():
-    report = built_in_report()
-    for_chips = re.findall(r"^(\S+): skipped: the target is host", report, re.MULTILINE)
-    report += built_in_report(passes=for_chips, target="Ascend950")
+    """The check fails, too, if a rule before lowering is not tried."""
+    report = command("passes", "--check").stdout
+    for_chips = set(re.findall(r"^(\S+): skipped: the target is host", report, re.MULTILINE))
+    for target in ("Ascend950", "Ascend910B", "Ascend310P"):
+        more = dougong.passes.check(passes=for_chips, target=target)
+        for_chips -= set(re.findall(r"^(\S+)/", more, re.MULTILINE))
+    assert not for_chips
 
-    verdicts = re.findall(r"^(\S+)/\S+: (ok|NOT TRIED|FAILS|CHANGES)", report, re.MULTILINE)
-    assert {verdict for _, verdict in verdicts} == {"ok", "NOT TRIED"}, report
-    tried = {name for name, verdict in verdicts if verdict == "ok"}
-    assert tried - {name for name, verdict in verdicts if verdict != "ok"} >= WHOLLY_TRIED, report
+    tried, skipped = (
+        set(re.findall(rf"^(\S+)/\S+: {verdict}", report, re.MULTILINE))
+        for verdict in ("ok", "skipped")
+    )
+    assert tried - skipped >= WHOLLY_TRIED, report
+
+
+def test_a_built_in_pass_that_is_asked_for_must_be_tried():
+    report = command("passes", "--check", "--passes", "matmul-quantize", status=1).stdout
+    assert "NOT TRIED: no graph could be built: only lowering makes Linear" in report

@@ -350,6 +350,52 @@ def test_text_stays_text(tmp_path):
         assert "&lt;b&gt;&quot;&amp;\\N %s&lt;/b&gt;" in svg.stdout
 
 
+needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
+
+
+def write_guide(folder, file):
+    """Gives the page, and the text of each picture that it shows."""
+    name = file["passes"][0]["name"]
+    path = write(folder, file)
+    listed = command("passes", name, "--pass-file", path, "--guide", folder / "a/b").stdout.split()
+    assert set(listed) == {str(path) for path in folder.rglob("*.*")} - {str(path)}
+    (page,) = (path.read_text() for path in folder.glob("a/b/*.md"))
+    links = re.findall(r"^!\[.*\]\((.*)\)$", page, re.MULTILINE)
+    return page, [(folder / "a/b" / link).read_text() for link in links]
+
+
+@needs_graphviz
+def test_the_guide_as_a_page_has_a_picture_for_each_rule(tmp_path):
+    notes = {"notes": {"s": "[M, K]", "y": "sums to <1"}, "notes_after": {"x": "[K, M]"}}
+    file = one_rule(LOG_SOFTMAX, "y = LogSoftmax<axis=$a>(x)", rule=notes, details="长" * 999)
+    file["passes"][0] |= {"name": "../up", "summary": "长" * 999}
+    file["passes"][0]["rules"].append({"name": "../*", "pattern": "y = Abs(x)", "result": "y = x"})
+    page, (first, second) = write_guide(tmp_path, file)
+    assert "\n### ../\\*\n" in page
+    assert all(text in first for text in ("LogSoftmax", "[M, K]", "[K, M]", "sums to &lt;1"))
+    assert "Abs" in second
+
+
+@needs_graphviz
+def test_the_page_of_a_built_in_pass_is_the_manuals(tmp_path):
+    command("passes", "gelu", "--guide", tmp_path)
+    assert (tmp_path / "gelu.md").read_text() in (ROOT / "docs/passes/gelu.md").read_text()
+
+
+def test_a_page_without_graphviz(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "need Graphviz" in command("passes", "gelu", "--guide", tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("notes", "cause"),
+    [({"z": "[M]"}, 'unknown name "z"'), ({"x": "a; b"}, "x takes a text"), ({"x": 1}, "x takes")],
+)
+def test_a_bad_note(notes, cause, tmp_path):
+    with pytest.raises(dougong.Error, match=f'rule "only": notes: {cause}'):
+        dougong.passes.describe(pass_file=write(tmp_path, rule_with(notes=notes)))
+
+
 def test_the_manual(tmp_path):
     """Writes the page's files, runs its commands, and compares what it shows of their output."""
     page = (ROOT / "docs/writing-passes.md").read_text()
@@ -365,7 +411,7 @@ def test_the_manual(tmp_path):
     commands = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", sessions, re.MULTILINE)
     assert len(commands) >= 6
     for line, shown in commands:
-        if line.startswith("dot ") and not shutil.which("dot"):
+        if "--guide" in line and not shutil.which("dot"):
             continue
         script = f"PATH={shlex.quote(str(BUILD))}:$PATH; {line}"
         done = subprocess.run(
