@@ -209,8 +209,9 @@ DG_API dg_status dg_options_draw_pass(const dg_options *options, const char *nam
 DG_API dg_status dg_options_guide_files(const dg_options *options, const char *name, char **json,
                                         dg_error *err);
 /* Tries rules on graphs that are made from their patterns: those of the selected passes, or else of
- * the pass files, or else the built-in ones. Fails with DG_ERR_MISMATCH if one changes results or
- * could not be tried. Then too there is a report, with the smallest such graph; else it is NULL. */
+ * the pass files, or else the built-in ones. Fails with DG_ERR_MISMATCH if one changes results,
+ * or if one that is selected or from a file could not be tried. Then too there is a report, with
+ * the smallest such graph; else it is NULL. */
 DG_API dg_status dg_check_passes(const dg_options *options, char **report, dg_error *err);
 
 /* A GGUF file's key-value metadata, its tokenizer included, as one JSON object. A text that is no

@@ -37,7 +37,8 @@ def check(
     """Tries each rule on graphs that are made from its pattern, and gives the report.
 
     It takes the named passes, or else the file's, or else the built-in ones. If a rule changes
-    results, or could not be tried, it raises an Error whose message ends with the report.
+    results, or one of the first two kinds could not be tried, it raises an Error whose message
+    ends with the report.
     """
     report = ctypes.c_char_p()
     try:

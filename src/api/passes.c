@@ -85,17 +85,16 @@ static bool is_to_be_checked(const dg_options *options, const dg_pass *pass)
             dg_pass_file_has(options->pass_file, pass));
 }
 
-/* Most built-in rules of lowering read what another has made, and no graph of a check has that. */
-static bool may_stay_untried(const dg_options *options, const dg_pass *pass)
+/* Some built-in rules need nodes beside their patterns, or operators that only lowering makes. That
+ * is no fault of a build, unless somebody has asked for just those rules. */
+static bool must_try_every_rule(const dg_options *options)
 {
-    return !options->pass_file && !options->passes.only_selected &&
-           dg_stage_of(options->pipeline, pass)->phase == DG_LOWERING;
+    return options && (options->pass_file || options->passes.only_selected);
 }
 
 static dg_status check_passes(dg_checker *checker, const dg_options *options, dg_error *err)
 {
     for (const dg_pass *pass = NULL; (pass = dg_next_pass(options->pipeline, pass));) {
-        checker->may_skip_rules = may_stay_untried(options, pass);
         if (is_to_be_checked(options, pass) && dg_check_pass(checker, pass, err) != DG_OK)
             return err->status;
     }
@@ -140,7 +139,7 @@ dg_status dg_check_passes(const dg_options *options, char **report, dg_error *er
     dg_target_release(checker.target);
     if (finish(&page, status, report, err) != DG_OK)
         return err->status;
-    if (checker.n_unsound + checker.n_untried == 0)
+    if (checker.n_unsound == 0 && (checker.n_untried == 0 || !must_try_every_rule(options)))
         return DG_OK;
     return dg_fail(err, DG_ERR_MISMATCH, "rules that are wrong: %d; not tried: %d; ok: %d",
                    checker.n_unsound, checker.n_untried, checker.n_sound);

@@ -300,9 +300,9 @@ static void print_verdict(const struct check *check)
         fputs(check->finding, out);
         checker->n_unsound++;
     } else if (check->n_compared == 0) {
-        fputs(checker->may_skip_rules ? "skipped: " : "NOT TRIED: ", out);
+        fputs("NOT TRIED: ", out);
         dg_print_name(check->obstacle.text, out);
-        checker->n_untried += !checker->may_skip_rules;
+        checker->n_untried++;
     } else {
         fprintf(out, "ok on %d graph%s", check->n_compared, check->n_compared > 1 ? "s" : "");
         checker->n_sound++;

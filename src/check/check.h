@@ -12,8 +12,7 @@ typedef struct dg_checker {
     const dg_settings *settings;
     dg_target *target; /* the same as the settings' */
     const dg_machine *machine;
-    int most_seeds;      /* for each rule */
-    bool may_skip_rules; /* one that cannot be tried is then no failure */
+    int most_seeds; /* for each rule */
     FILE *out;
     int n_sound, n_unsound, n_untried; /* rules, so far */
 } dg_checker;

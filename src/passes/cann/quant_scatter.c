@@ -1,5 +1,6 @@
 /* CANN's two passes for tokens that are quantised on their way into a KV cache. */
 #include "ops/index/tensor_scatter.h"
+#include "passes/cann/samples.h"
 #include "passes/common.h"
 #include "passes/passes.h"
 
@@ -67,27 +68,23 @@ static const dg_guard channel_scales = {"scale-shape", scales_serve_last_axis,
                                         "There is a scale for each position along x's last axis."};
 static const dg_guard inner_axis = {"axis", writes_inner_axis, "Scatter's axis is not the last."};
 
-#define STATIC_RULE(rule_name, round_mode, filter)                                        \
-    {                                                                                     \
-        .name = (rule_name),                                                              \
-        .pattern = "codes = AscendQuantV2(x, scale, offset?);"                            \
-                   "y = dougong.Scatter<axis=$axis>(cache, indices, codes)",              \
-        .result = "y = QuantUpdateScatter<reduce=update, axis=$axis, reciprocal_scale=1," \
-                  " round_mode=" round_mode ">(cache, indices, x, scale, offset?)",       \
-        .guards = {                                                                       \
-            &(filter),                                                                    \
-            &dtypes,                                                                      \
-            &rounding,                                                                    \
-            &channel_scales,                                                              \
-            &inner_axis,                                                                  \
-            &dg_guard_private,                                                            \
-            &dg_guard_no_control_edges                                                    \
-        }                                                                                 \
-    }
+// clang-format off
+#define STATIC_RULE(rule_name, round_mode, filter, dtype, code)                                  \
+    {.name = (rule_name),                                                                        \
+     .pattern = "codes = AscendQuantV2(x, scale, offset?);"                                      \
+                "y = dougong.Scatter<axis=$axis>(cache, indices, codes)",                        \
+     .result = "y = QuantUpdateScatter<reduce=update, axis=$axis, reciprocal_scale=1,"           \
+               " round_mode=" round_mode ">(cache, indices, x, scale, offset?)",                 \
+     .guards = {&(filter), &dtypes, &rounding, &channel_scales, &inner_axis, &dg_guard_private,  \
+                &dg_guard_no_control_edges},                                                     \
+     .sample = DG_SAMPLE(DG_TYPED("x", "bfloat16", 2,1,8) DG_TYPED("scale", "bfloat16", 8)       \
+                         DG_TYPED("offset", "bfloat16", 8) DG_TYPED("cache", dtype, 2,4,8)       \
+                         DG_SHAPED("indices", 2) DG_SET("codes.dst_type", code) DG_SET("axis", 1))}
+// clang-format on
 
 static const dg_rule static_rules[] = {
-    STATIC_RULE("ties-to-even", "rint", not_hifloat8),
-    STATIC_RULE("hifloat8", "round", hifloat8),
+    STATIC_RULE("ties-to-even", "rint", not_hifloat8, "int8", 2),
+    STATIC_RULE("hifloat8", "round", hifloat8, "hifloat8", 34),
 };
 
 const dg_pass dg_pass_ascend_quant_scatter = {

@@ -7,6 +7,7 @@
 #define DG_PASSES_CANN_SWAP_H
 
 #include "ops/moe/grouped.h"
+#include "passes/cann/samples.h"
 #include "passes/common.h"
 
 /* Parts of patterns. */
@@ -44,14 +45,7 @@
 #define DG_PACKED_WEIGHT_AFTER "w_typed: [E, N, K/2, 2];" DG_WEIGHT_AFTER
 #define DG_MX_SCALE_AFTER "scale: [E, N, Kb, 2];"
 
-/* Samples for the check, in which M is 4, N is 6 and K is 8. A chain needs one expert. Dtypes in
- * attributes are CANN's numbers. Each part ends with a comma, so a test that is always true closes
- * the object. */
-#define DG_SHAPED(name, ...) "\"" name "\":{\"shape\":[" #__VA_ARGS__ "]},"
-#define DG_TYPED(name, dtype, ...) \
-    "\"" name "\":{\"dtypes\":[\"" dtype "\"],\"shape\":[" #__VA_ARGS__ "]},"
-#define DG_SET(name, value) "\"" name "\":{\"values\":[" #value "]},"
-#define DG_SAMPLE(parts) "{" parts "\"y\":{\"read\":true}}"
+/* Parts of samples, in which M is 4, N is 6 and K is 8. A chain needs one expert. */
 #define DG_WEIGHT_SAMPLE(dtype, code, e) \
     DG_TYPED("x", dtype, 4,8) DG_TYPED("w_source", dtype, e,6,8) DG_SHAPED("w_flat", 6,8) \
     DG_SHAPED("w_turned", 8,6) DG_SHAPED("w_swapped", e,8,6) DG_SET("w.type", code)

@@ -9,7 +9,6 @@ import pytest
 from ml_dtypes import bfloat16
 from onnx import helper
 
-import dougong
 from helpers.cann_graphs import INT4, codes, free_axis, graph, scales
 from helpers.quant_reference import E2M1, E4M3, E8M0, HIF8
 from helpers.support import (

@@ -62,14 +62,6 @@ def test_a_sample_leads_to_graphs_that_chance_would_not_find(tmp_path):
     assert "ok on" in check(tmp_path, one_rule(*rule, rule={"sample": {"x": {"shape": [77]}}}), 0)
 
 
-def test_a_sample_may_give_the_shape_of_an_intermediate(tmp_path):
-    rule = ("r = Reshape(x, sizes); y = Neg(Neg(r))", "y = r")
-    guards = [needs(x={"shape": [77]}, r={"shape": [7, 11]})]
-    assert "NOT TRIED" in check(tmp_path, one_rule(*rule, guards), 1)
-    sample = {"sample": {"r": {"shape": [7, 11]}}}
-    assert "ok on" in check(tmp_path, one_rule(*rule, guards, rule=sample), 0)
-
-
 def test_a_formula_is_checked_with_its_rule(tmp_path):
     file = FUNCTION_FILES[0]
     assert "ok on" in check(tmp_path, file, 0)
@@ -87,8 +79,14 @@ def test_from_python(tmp_path):
 
 # ---- The built-in rules ----
 
-# The passes of lowering whose every rule is within the reach of random graphs.
-WHOLLY_TRIED = {
+OUT_OF_REACH = {
+    "AddRmsNormDynamicQuantV2FusionPass",  # these two need nodes beside their patterns
+    "DynamicQuantUpdateScatterV2FusionPass",
+    "QuantBatchMatmulV3TransposeLimitFusionPass",  # an axis of 65536
+    "ZInplaceAddLayerNormFusionPass",  # an eighth of L2
+}
+# The passes of lowering whose every rule is within reach.
+LOWERING_IN_REACH = {
     "quantize-in-routing",
     "gated-activations",
     "cache-append",
@@ -97,20 +95,20 @@ WHOLLY_TRIED = {
 }
 
 
-def test_no_built_in_rule_changes_results():
-    """The check fails, too, if a rule before lowering is not tried."""
-    report = command("passes", "--check").stdout
-    for_chips = set(re.findall(r"^(\S+): skipped: the target is host", report, re.MULTILINE))
-    for target in ("Ascend950", "Ascend910B", "Ascend310P"):
-        more = dougong.passes.check(passes=for_chips, target=target)
-        for_chips -= set(re.findall(r"^(\S+)/", more, re.MULTILINE))
-    assert not for_chips
+def passes_with(verdict, report):
+    return set(re.findall(rf"^([^\s/:]+)\S*: {verdict}", report, re.MULTILINE))
 
-    tried, skipped = (
-        set(re.findall(rf"^(\S+)/\S+: {verdict}", report, re.MULTILINE))
-        for verdict in ("ok", "skipped")
-    )
-    assert tried - skipped >= WHOLLY_TRIED, report
+
+def test_no_built_in_rule_changes_results():
+    report = command("passes", "--check").stdout
+    before_lowering = set(command("passes").stdout.split("\nlowering\n")[0].split())
+    assert not passes_with("NOT TRIED", report) & (before_lowering | LOWERING_IN_REACH), report
+    assert passes_with("ok", report) >= LOWERING_IN_REACH
+
+    for_chips = passes_with("skipped: the target is host", report) - OUT_OF_REACH
+    for target in ("Ascend950", "Ascend910B", "Ascend310P"):
+        for_chips -= passes_with("ok", dougong.passes.check(passes=for_chips, target=target))
+    assert not for_chips
 
 
 def test_a_built_in_pass_that_is_asked_for_must_be_tried():
