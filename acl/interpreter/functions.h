@@ -38,4 +38,6 @@ function builtin_broadcast; /* shape, shape */
 function builtin_is_chip;   /* name */
 function builtin_follows;   /* rule */
 
+function builtin_write_rows; /* tensor, rows, places */
+
 #endif

@@ -107,7 +107,7 @@ static struct value value_of(struct scope *scope, int index, union argument argu
 /* ---- One graph ---- */
 
 static void store_result(struct scope *scope, struct value result, bool is_assigned,
-                         struct value out, struct value *outputs)
+                         struct value out)
 {
     if (out.kind == SEQUENCE) {
         result = as_sequence(scope, result);
@@ -115,7 +115,7 @@ static void store_result(struct scope *scope, struct value result, bool is_assig
             blame(scope, out.origin, ACLNN_ERR_PARAM_INVALID,
                   "the list has %" PRId64 " tensors, but must have %" PRId64, out.i, result.i);
         for (int64_t i = 0; is_ok(scope) && i < out.i; i++)
-            store_result(scope, result.items[i], is_assigned, out.items[i], outputs);
+            store_result(scope, result.items[i], is_assigned, out.items[i]);
     }
     if (out.kind != TENSOR || (!is_assigned && is_empty(&out.given->tensor.descriptor)))
         return;
@@ -123,12 +123,13 @@ static void store_result(struct scope *scope, struct value result, bool is_assig
                  "%s is not computed for these arguments", out.given->tensor.name);
     if (is_ok(scope) && (result.kind != TENSOR || result.given != out.given)) {
         store(scope, result, out);
-        append(scope, outputs, out);
+        append(scope, &scope->outputs, out);
     }
 }
 
-static void add_stage(struct scope *scope, struct value outputs)
+static void add_stage(struct scope *scope)
 {
+    struct value outputs = scope->outputs;
     struct stage *stage = plan_add_stage(scope->plan, (size_t)scope->inputs.i, (size_t)outputs.i);
     dg_error err;
 
@@ -151,12 +152,11 @@ static void add_stage(struct scope *scope, struct value outputs)
 static void run_row(struct scope *scope, const struct api *api, const struct value *values,
                     int64_t index)
 {
-    struct value outputs = {SEQUENCE};
     dg_error err;
 
     scope->n_names = 0;
     scope->has_returned = false;
-    scope->inputs = (struct value){SEQUENCE};
+    scope->inputs = scope->outputs = scope->row_writers = (struct value){SEQUENCE};
     assign(scope, name_of_index, int_value(index));
     for (int i = 0; i < api->n_parameters; i++) {
         slot_of(scope, scope->parameters[i].name)->value = values[i];
@@ -168,10 +168,11 @@ static void run_row(struct scope *scope, const struct api *api, const struct val
     for (int i = 0; is_ok(scope) && i < api->n_parameters; i++) {
         const struct slot *slot = slot_of(scope, scope->parameters[i].result);
         if (slot->name)
-            store_result(scope, slot->value, slot->is_assigned, values[i], &outputs);
+            store_result(scope, slot->value, slot->is_assigned, values[i]);
     }
-    if (outputs.i > 0)
-        add_stage(scope, outputs);
+    if (scope->outputs.i > 0)
+        add_stage(scope);
+    add_row_writers(scope);
     for (int64_t i = 0; i < scope->inputs.i; i++)
         scope->inputs.items[i].given->is_input = false;
     dg_builder_free(scope->builder);

@@ -19,6 +19,7 @@ struct value {
         const char *text;
         struct value *items;
         struct given *given; /* NULL for a computed tensor */
+        struct row_writer *writer;
     };
 };
 
@@ -38,6 +39,7 @@ struct scope {
 
     dg_builder *builder;
     struct value inputs; /* the caller's tensors, in the builder's order */
+    struct value outputs, row_writers;
     bool has_returned;
     int n_names;
     struct slot {
@@ -107,6 +109,11 @@ dg_descriptor describe(struct scope *scope, struct value value);
 struct value cast(struct scope *scope, struct value value, dg_dtype dtype);
 void apply_formula(struct scope *scope, const struct node *formula);
 void store(struct scope *scope, struct value value, struct value out);
+
+/* ---- write_rows.c ---- */
+
+/* Their stages follow that of the graph. */
+void add_row_writers(struct scope *scope);
 
 /* ---- statements.c ---- */
 

@@ -88,3 +88,10 @@ def test_a_uint64_scale_holds_a_float():
     results = [call(FUSED, given | {"dequant1": x, "dequant2": x}) for x in (scale, bits)]
     assert results[0].any()
     assert results[0].equal(results[1])
+
+
+def test_a_slot_past_the_cache_is_refused():
+    caches = dict.fromkeys(["k_cache", "v_cache"], CACHE.half())
+    tokens = dict.fromkeys(["key", "value"], CACHE[0].half())
+    with pytest.raises(Refusal, match="keyCacheRef has 4 rows, and no row 4"):
+        call("aclnnScatterPaKvCache", caches | tokens | {"slots": torch.tensor([0, 4])})
