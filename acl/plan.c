@@ -192,7 +192,8 @@ struct tensor plan_temporary(struct plan *plan, const char *name, dg_descriptor 
 
     if (plan_is_ok(plan) && dg_descriptor_bytes(&descriptor, &bytes, &err) != DG_OK)
         plan_blame(plan, name ? name : "a temporary", &err);
-    return (struct tensor){name, descriptor, .is_contiguous = true, plan_allocate(plan, bytes)};
+    return (struct tensor){name, descriptor, .is_contiguous = true,
+                           .data = plan_allocate(plan, bytes)};
 }
 
 struct tensor plan_add(struct plan *plan, struct step *step)
