@@ -27,7 +27,7 @@ typedef struct dg_conv {
     dg_epilogue epilogue;         /* a row is a place, and a column is a channel */
     const dg_tensor *next_weight; /* as in dg_matmul */
     bool is_planar;               /* x is [images][inputs][pixels], and there is one group */
-    bool is_channels_first;       /* x and y both are; only if dg_conv_is_direct, without steps */
+    bool is_channels_first;       /* x and y both are; only if dg_conv_is_direct */
     /* Where these are bfloat16, so is what x, w or y points to. That needs a bfloat16 w, and
      * filters that dg_conv_can_round; a float32 x is then rounded. */
     struct {

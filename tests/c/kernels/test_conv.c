@@ -2,6 +2,7 @@
 #include "machines.h"
 #include "tensors.h"
 
+#include "kernels/image/conv_int8.h"
 #include "kernels/image/pooling.h"
 #include "kernels/image/winograd.h"
 #include "kernels/move/relayout.h"
@@ -63,9 +64,10 @@ static int64_t count_results(const dg_conv *conv)
 static double element_of_x(const dg_conv *conv, int64_t pixel, int64_t channel)
 {
     int64_t channels = conv->filters.groups * conv->filters.inputs;
-    int64_t plane = dg_window_pixels(&conv->window);
+    int64_t plane = conv->filters.is_transposed ? dg_window_places(&conv->window)
+                                                : dg_window_pixels(&conv->window);
 
-    if (conv->is_planar)
+    if (conv->is_planar || conv->is_channels_first)
         return conv->x[(pixel / plane * channels + channel) * plane + pixel % plane];
     return conv->x[pixel * channels + channel];
 }
@@ -105,6 +107,15 @@ static double *expected_sums(const dg_conv *conv, const float *w, int64_t channe
     return sums;
 }
 
+static int64_t place_in_y(const dg_conv *conv, int64_t row, int64_t channel)
+{
+    int64_t channels = conv->filters.groups * conv->filters.outputs;
+    int64_t plane = count_results(conv) / conv->window.images;
+
+    return conv->is_channels_first ? (row / plane * channels + channel) * plane + row % plane
+                                   : row * channels + channel;
+}
+
 static void check_run(const dg_machine *machine, dg_conv conv, const float *w)
 {
     int64_t channels = conv.filters.groups * conv.filters.outputs;
@@ -122,7 +133,8 @@ static void check_run(const dg_machine *machine, dg_conv conv, const float *w)
     for (int64_t i = 0; i < count; i++)
         assert_close(y[i], y_alone[i], 0);
     for (int64_t i = 0; i < count; i++)
-        assert_close(y[i], dg_apply_epilogue(&conv.epilogue, sums[i], i / channels, i % channels),
+        assert_close(y[place_in_y(&conv, i / channels, i % channels)],
+                     dg_apply_epilogue(&conv.epilogue, sums[i], i / channels, i % channels),
                      dg_winograd_pays(&conv) ? 1e-5 : 4e-6);
     free(sums);
     free(y_alone);
@@ -216,6 +228,7 @@ static void test_large_results(const dg_machine *machine)
         {50, 60, 1, 1, {1, 24, 8}},
         {37, 90, 4, 2, {1, 18, 5, .is_transposed = true}},
         {31, 900, 2, 3, {1, 2, 3, .is_transposed = true}},
+        {30, 41, 5, 2, {35, 1, 1}},
         {8, 8, 4, 2, {1, 200, 70, .is_transposed = true}},
     };
     uint64_t seed = 5;
@@ -229,6 +242,84 @@ static void test_large_results(const dg_machine *machine)
 
         conv.filters.taps = row->taps * row->taps;
         check_conv(machine, &seed, conv, false);
+        conv.is_channels_first = true;
+        assert_true(dg_conv_is_direct(machine->kernels, &conv));
+        check_conv(machine, &seed, conv, false);
+    }
+}
+
+static uint8_t *random_codes(uint64_t *seed, int64_t count, int zero_point, float *centred)
+{
+    uint8_t *codes = malloc((size_t)count);
+
+    for (int64_t i = 0; i < count; i++) {
+        codes[i] = (uint8_t)random_bits(seed);
+        centred[i] = (float)(codes[i] - zero_point);
+    }
+    return codes;
+}
+
+/* Against the float convolution of the codes less their zero points. */
+static void check_int8(const dg_machine *machine, uint64_t *seed, dg_conv conv, uint8_t x_zero)
+{
+    const dg_filters *filters = &conv.filters;
+    const uint8_t w_zero = 120;
+    const int64_t channels = filters->groups * filters->outputs,
+                  count = count_results(&conv) * channels;
+    const int64_t x_count =
+        conv.window.images * dg_window_pixels(&conv.window) * filters->groups * filters->inputs;
+    const int64_t w_count = channels * filters->inputs * filters->taps;
+    const dg_layout layout =
+        dg_filter_panels(dg_filter_format(machine->kernels, DG_UINT8), DG_UINT8, filters);
+    float *x = random_floats(seed, x_count, 1), *w = random_floats(seed, w_count, 1);
+    uint8_t *x_codes = random_codes(seed, x_count, x_zero, x),
+            *w_codes = random_codes(seed, w_count, w_zero, w);
+    void *packed = malloc(dg_layout_bytes(&layout));
+    int32_t *y = malloc((size_t)count * sizeof *y);
+    const bool in_floats = dg_int8_conv_runs_in_floats(filters);
+    dg_int8_conv codes = {
+        conv.window,
+        *filters,
+        {{x_codes, DG_UINT8}, .zero_points = {&x_zero, DG_UINT8}},
+        {.weight = {{in_floats ? w_codes : packed, DG_UINT8},
+                    .zero_points = {&w_zero, DG_UINT8},
+                    filters->outputs},
+         .epilogue = {.alpha = 1},
+         .c = y,
+         .c_code = {DG_INT32},
+         .c_stride = channels},
+    };
+
+    dg_layout_pack(machine, &layout, w_codes, NULL, packed);
+    assert_true((in_floats ? dg_int8_conv_run_in_floats : dg_int8_conv_run)(machine, &codes));
+    dg_scratch_reset(machine->scratch);
+    conv.x = x;
+
+    double *sums = expected_sums(&conv, w, channels);
+    for (int64_t i = 0; i < count; i++)
+        assert_close(y[i], sums[i], 0);
+    free(sums);
+    free(y);
+    free(packed);
+    free(w_codes);
+    free(x_codes);
+    free(w);
+    free(x);
+}
+
+static void test_int8(const dg_machine *machine)
+{
+    static const dg_filters channels[] = {
+        {1, 70, 64}, {2, 40, 21}, {19, 1, 1}, {1, 5, 3}, {1, 3, 300}};
+    uint64_t seed = 6;
+
+    for (size_t i = 0; i < 4 * DG_COUNT(channels); i++) {
+        dg_conv conv = {random_window(&seed), channels[i % DG_COUNT(channels)]};
+        if (i < 2)
+            conv.window =
+                (dg_window){2, {DG_UNIT_AXIS, DG_UNIT_AXIS, make_axis(37, 1, 1, 1, 0, 0)}};
+        conv.filters.taps = dg_window_taps(&conv.window);
+        check_int8(machine, &seed, conv, (uint8_t[]){0, 128, 77}[i % 3]);
     }
 }
 
@@ -336,8 +427,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_random_windows), MACHINE_TEST(test_depthwise),
-        MACHINE_TEST(test_large_results),  MACHINE_TEST(test_winograd),
-        MACHINE_TEST(test_pools),
+        MACHINE_TEST(test_large_results),  MACHINE_TEST(test_int8),
+        MACHINE_TEST(test_winograd),       MACHINE_TEST(test_pools),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
