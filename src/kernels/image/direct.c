@@ -79,7 +79,8 @@ static void point_at_columns(struct task *task, int64_t column, int64_t columns)
     task->block.y = task->y + column;
     task->block.columns = columns;
     task->block.epilogue.bias = epilogue->bias ? epilogue->bias + column : NULL;
-    task->block.epilogue.residual = epilogue->residual ? epilogue->residual + column : NULL;
+    task->block.epilogue.residual =
+        epilogue->residual ? epilogue->residual + (column - task->origin.y) : NULL;
 }
 
 /* A depthwise kernel takes any number of columns. */
