@@ -495,6 +495,7 @@ _OTHERS = {
     "Softmax LogSoftmax Hardmax LpNormalization Flatten": along_axis,
     "TopK": top_k,
     "CumSum CumProd": cum_sum,
+    "CumExtreme": lambda op, draw: cann(op, draw.array(draw.shape(2)), axis=1, outputs=2),
     "LogCumSumExp": lambda op, draw: node(op, draw.array(draw.shape(2)), axis=1, opset=29),
     "Pad": pad,
     "Resize": resize,
