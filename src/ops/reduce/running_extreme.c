@@ -13,25 +13,25 @@ struct scan {
 };
 
 /* Each line takes its turn a position at a time, so that memory is read in order. */
-#define DEFINE_SCAN(type)                                                                  \
-    static void scan_##type(void *context, int64_t begin, int64_t end, int worker)         \
-    {                                                                                      \
-        const struct scan scan = *(const struct scan *)context;                            \
-        const type *x = scan.run->in[0]->data;                                             \
-        int64_t *places = scan.run->out[1]->data;                                          \
-        __typeof__(type) *y = scan.run->out[0]->data;                                      \
-                                                                                           \
-        (void)worker;                                                                      \
-        for (int64_t step = begin * scan.length; step < end * scan.length; step++) {       \
-            const int64_t position = step % scan.length;                                   \
-            for (int64_t i = step * scan.inner; i < (step + 1) * scan.inner; i++) {        \
-                const type best = position > 0 ? y[i - scan.inner] : x[i];                 \
-                const bool wins =                                                          \
+#define DEFINE_SCAN(type)                                                                   \
+    static void scan_##type(void *context, int64_t begin, int64_t end, int worker)          \
+    {                                                                                       \
+        const struct scan scan = *(const struct scan *)context;                             \
+        const type *x = scan.run->in[0]->data;                                              \
+        int64_t *places = scan.run->out[1]->data;                                           \
+        __typeof__(type) *y = scan.run->out[0]->data;                                       \
+                                                                                            \
+        (void)worker;                                                                       \
+        for (int64_t step = begin * scan.length; step < end * scan.length; step++) {        \
+            const int64_t position = step % scan.length;                                    \
+            for (int64_t i = step * scan.inner; i < (step + 1) * scan.inner; i++) {         \
+                const type best = position > 0 ? y[i - scan.inner] : x[i];                  \
+                const bool wins =                                                           \
                     (scan.is_largest ? x[i] >= best : x[i] <= best) || isnan((double)x[i]); \
-                y[i] = wins ? x[i] : best;                                                 \
-                places[i] = wins ? position : places[i - scan.inner];                      \
-            }                                                                              \
-        }                                                                                  \
+                y[i] = wins ? x[i] : best;                                                  \
+                places[i] = wins ? position : places[i - scan.inner];                       \
+            }                                                                               \
+        }                                                                                   \
     }
 
 DEFINE_SCAN(float)

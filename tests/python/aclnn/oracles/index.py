@@ -1,5 +1,5 @@
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from aclnn.cases import ALL, NUMBERS, Each, T, case
 
@@ -224,7 +224,7 @@ case(
 
 
 def rising(*shape):
-    return lambda dtype: torch.randint(-4, 5, shape).sort().values.to(dtype)
+    return lambda dtype: torch.randint(-4, 5, shape).to(dtype).sort().values
 
 
 SIDES = {"outInt32": Each(False, True), "right": Each(False, True, True), "dtypes": NUMBERS}
@@ -257,7 +257,12 @@ case(
     **SIDES,
 )
 
-case("RepeatInterleaveTensor", lambda repeats: torch.repeat_interleave(repeats), repeats=places(9, below=3), outputSize=0)
+case(
+    "RepeatInterleaveTensor",
+    lambda repeats: torch.repeat_interleave(repeats),
+    repeats=places(9, below=3),
+    outputSize=0,
+)
 case(
     "RepeatInterleave",
     lambda self, repeats: self.repeat_interleave(repeats),

@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from aclnn.cases import ALL, Each, T, case
 
@@ -89,7 +89,9 @@ case(
 )
 case("Cat", torch.cat, tensors=Each([X, T(("n", 2, 5)), T((0,))], [X] * 40), dim=1, dtypes=ALL)
 case("Stack", torch.stack, tensors=[X, X, X], dim=Each(0, -1, 2), dtypes=ALL)
-case("ChunkCat", torch._chunk_cat, tensors=[T((5, 3)), T((7,))], dim=0, numChunks=3, skip=("mixed",))
+case(
+    "ChunkCat", torch._chunk_cat, tensors=[T((5, 3)), T((7,))], dim=0, numChunks=3, skip=("mixed",)
+)
 
 case(
     "ConstantPadNd",
@@ -97,7 +99,11 @@ case(
     padding=Each([1, 2, 0, 3], [2, -1]),
     **MOVED,
 )
-for name, mode in {"Reflection": "reflect", "Replication": "replicate", "Circular": "circular"}.items():
+for name, mode in {
+    "Reflection": "reflect",
+    "Replication": "replicate",
+    "Circular": "circular",
+}.items():
     for axes in range(1 + (mode == "circular"), 4):
         case(
             f"{name}Pad{axes}d",
@@ -127,6 +133,12 @@ case("InplaceOne", torch.ones_like, selfRef=T(), dtypes=ALL)
 case("Eye", torch.eye, n=Each(3, 0, 5), m=4)
 STEPS = {"start": Each(0.5, 2**40, 7), "end": Each(3.0, 2**40 + 9, -2), "step": Each(0.25, 2, -3)}
 case("Arange", torch.arange, **STEPS)
-case("Range", lambda start, end, step: torch.arange(start, end + step / 100, step), start=0.5, end=Each(3.0, 3.1), step=0.25)
+case(
+    "Range",
+    lambda start, end, step: torch.arange(start, end + step / 100, step),
+    start=0.5,
+    end=Each(3.0, 3.1),
+    step=0.25,
+)
 case("Linspace", torch.linspace, start=-1.5, end=4, steps=Each(7, 1, 0))
 case("LogSpace", torch.logspace, start=-1.5, end=4, steps=Each(7, 1, 0), base=2.5)

@@ -16,7 +16,7 @@ def own(dtype):
 
 def with_nans(dtype):
     x = torch.randn(3, 5, 38).to(dtype)
-    x[0, 1, 7] = x[1, :, 3] = x[2, 2] = torch.nan
+    x[0, 1, 7] = x[1, 1:, 3] = x[2, 2, 5:] = torch.nan
     return x
 
 
@@ -81,7 +81,9 @@ case("Amin", over(torch.amin), self=FULL, dtypes=ALL, **DIMS)
 case("MaxV2", over(torch.amax), self=FULL, noop=False, dtypes=ALL, **DIMS)
 case(
     "Aminmax",
-    lambda self, dims, keepdim: tuple(over(f)(self, dims, keepdim) for f in (torch.amin, torch.amax)),
+    lambda self, dims, keepdim: tuple(
+        over(f)(self, dims, keepdim) for f in (torch.amin, torch.amax)
+    ),
     self=FULL,
     **DIMS,
 )
