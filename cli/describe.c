@@ -184,8 +184,7 @@ const command passes_command = {
     .summary = "List the passes, print one's guide, or check a file of your own",
     .details =
         "These are the names that --passes and --disable take. With --check, NAME is a pass\n"
-        "file, and the status is 1 if a rule changes results,\n"
-        "or if one of the file could not be tried.",
+        "file, and the status is 1 if one of its rules changes results or could not be tried.",
     .examples = {"gelu", "--check passes.json",
                  "hard-swish --pass-file passes.json --guide guides"},
     .accepted =

@@ -62,6 +62,34 @@ def test_a_sample_leads_to_graphs_that_chance_would_not_find(tmp_path):
     assert "ok on" in check(tmp_path, one_rule(*rule, rule={"sample": {"x": {"shape": [77]}}}), 0)
 
 
+@pytest.mark.parametrize(
+    ("swap", "status", "verdict"),
+    [
+        ("Transpose<perm=[0, 2, 1]>(stored)", 0, "ok on"),
+        ("Reshape(stored, sizes)", 1, "CHANGES RESULTS"),
+    ],
+)
+def test_a_sample_steers_the_swap_before_a_grouped_matmul(swap, status, verdict, tmp_path):
+    product = (
+        "y = GroupedMatmulSwigluQuantV2<transpose_weight={}, group_list_type=1, dequant_dtype=0>"
+        "(x, xs, groups, {}, ws)"
+    )
+    shapes = {
+        "x": [4, 8],
+        "xs": [4],
+        "groups": [2],
+        "stored": [2, 6, 8],
+        "w": [2, 8, 6],
+        "ws": [2, 6],
+    }
+    sample = {name: {"shape": shape} for name, shape in shapes.items()}
+    for name, dtype in {"x": "int8", "stored": "int8", "ws": "float32"}.items():
+        sample[name]["dtypes"] = [dtype]
+    guards = [needs(stored={"shape": ["e", "n", "k"]}, w={"shape": ["e", "k", "n"]})]
+    rule = (f"w = {swap}; {product.format(0, 'w')}", product.format(1, "stored"), guards)
+    assert verdict in check(tmp_path, one_rule(*rule, rule={"sample": sample}), status)
+
+
 def test_a_formula_is_checked_with_its_rule(tmp_path):
     file = FUNCTION_FILES[0]
     assert "ok on" in check(tmp_path, file, 0)
