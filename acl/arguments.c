@@ -136,6 +136,7 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
         return (struct tensor){name};
     tensor.handle = handle;
     check_dtype_on_target(plan, name, descriptor->dtype);
+    check_on_chip(plan, name, descriptor);
     if (!(flags & UNCHECKED))
         check_tensor(plan, name, &tensor, flags);
     if (!plan_is_ok(plan))

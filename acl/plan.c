@@ -25,6 +25,8 @@ void plan_begin(struct plan *plan, const char *function)
     plan->options = open_target(function);
     if (!plan->options)
         plan->status = ACLNN_ERR_RUNTIME_ERROR;
+    else if (plan->is_ascend)
+        find_chip_rules(plan);
 }
 
 aclnnStatus plan_end(struct plan *plan, uint64_t *workspaceSize, aclOpExecutor **executor)

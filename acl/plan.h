@@ -5,6 +5,7 @@
 #ifndef ACL_PLAN_H
 #define ACL_PLAN_H
 
+#include "chips.h"
 #include "descriptors.h"
 #include "executor.h"
 
@@ -14,6 +15,8 @@ struct plan {
     char interface[64]; /* its row in the target's support table */
     bool is_ascend;     /* then CANN's own limits apply */
     int max_rank;       /* of an argument, on an Ascend target */
+    enum chip chip;
+    const struct api_rules *rules; /* NULL if none apply */
     /* What CANN returns varies with the operator. */
     aclnnStatus shape_status; /* for shapes that one of Dougong's operators refuses */
     aclnnStatus view_status;  /* for a view past its storage shape */

@@ -44,6 +44,19 @@ int fail(const char *function, int status, const char *format, ...)
     return status;
 }
 
+void log_warning(const char *format, ...)
+{
+    const char *level = getenv("ASCEND_GLOBAL_LOG_LEVEL");
+    dg_error text;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text.message, sizeof text.message, format, args);
+    va_end(args);
+    if (!level || (strcmp(level, "3") != 0 && strcmp(level, "4") != 0))
+        fprintf(stderr, "[WARNING] Dougong: %s\n", text.message);
+}
+
 int fail_on_null(const char *function, int status, const char *argument)
 {
     return fail(function, status, "%s is null", argument);

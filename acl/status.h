@@ -15,6 +15,9 @@
 int fail(const char *function, int status, const char *format, ...) PRINTF(3, 4);
 int vfail(const char *function, int status, const char *format, va_list args) PRINTF(3, 0);
 
+/* To the standard error, unless CANN's log level is above that of warnings. */
+void log_warning(const char *format, ...) PRINTF(1, 2);
+
 int fail_on_null(const char *function, int status, const char *argument);
 /* For a handle that the registry does not know. */
 int fail_on_handle(const char *function, int status, const char *argument);

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from . import output
+from .chips import read_rules
 from .rows import read_table
 from .text import TableError
 
@@ -17,14 +18,15 @@ def read_functions(header: Path) -> dict[str, int]:
 
 def generate(acl: Path) -> dict[str, str]:
     table = read_table(acl / "table")
+    rules = read_rules(acl / "table/chips.rules")
     headers = {f"include/{name}": text for name, text in output.headers(table).items()}
     if written := [name for name in headers if (acl / name).exists()]:
         raise TableError(f"{acl / written[0]} would hide the table's header of that name")
     return headers | {
         "calls.h": output.calls_header(table),
-        "table.c": output.source(table, read_functions(acl / "interpreter/functions.h")),
-        "aclnn-apis.md": output.manual(table),
-        "signatures.json": output.signatures(table),
+        "table.c": output.source(table, rules, read_functions(acl / "interpreter/functions.h")),
+        "aclnn-apis.md": output.manual(table, rules),
+        "signatures.json": output.signatures(table, rules),
     }
 
 

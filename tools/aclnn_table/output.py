@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from .nodes import Pools
+from .chips import CHIPS, Rules, TensorRule
+from .nodes import Pools, index_in
 from .rows import KINDS, Api, Parameter, Row, Table
 from .statements import Body
 
@@ -98,7 +99,35 @@ def array(declaration: str, items: Iterable[str]) -> str:
     return f"{declaration}[] = {{\n" + "".join(f"    {item},\n" for item in items) + "};"
 
 
-def source(table: Table, functions: dict[str, int]) -> str:
+def bits(prefix: str, names: Iterable[str]) -> str:
+    return " | ".join(f"1ULL << {prefix}{name.upper()}" for name in sorted(names)) or "0"
+
+
+def rule_record(parameter: Parameter, rule: TensorRule, sets: dict[str, int], pools: Pools) -> str:
+    dtypes = ", ".join(str(index_in(sets, bits("DG_", rule.dtypes[chip]))) for chip in CHIPS)
+    formats = "UINT32_MAX" if rule.formats is None else bits("DG_FORMAT_", rule.formats)
+    numbers = pools.text(parameter.label), pools.text(parameter.name), *rule.ranks
+    return f"{{{', '.join(map(str, numbers))}, {{{dtypes}}}, {formats}}}"
+
+
+def chip_rules(table: Table, rules: Rules, pools: Pools) -> list[str]:
+    sets: dict[str, int] = {}
+    tensors: list[str] = []
+    apis = []
+    for name, api in sorted(table.apis.items()):
+        own = [p for p in api.parameters if p.kind in {"tensor", "list"}]
+        lacking, unknown = (bits("CHIP_", rules.chips(name, word)) for word in ("not", "unknown"))
+        apis.append(f'{{"{name}", {lacking}, {unknown}, {len(own)}, {len(tensors)}}}')
+        tensors += [rule_record(p, rules.tensor(name, p.label), sets, pools) for p in own]
+    return [
+        array("const uint64_t table_dtype_sets", sets),
+        array("const struct tensor_rule table_tensor_rules", tensors),
+        array("const struct api_rules table_api_rules", apis),
+        f"const size_t table_n_apis = {len(apis)};\n_Atomic bool table_has_warned[{len(apis)}];",
+    ]
+
+
+def source(table: Table, rules: Rules, functions: dict[str, int]) -> str:
     pools = Pools()
     parameters: list[str] = []
     entries = []
@@ -111,6 +140,7 @@ def source(table: Table, functions: dict[str, int]) -> str:
     parts = [
         f"/* {NOTICE} */",
         "".join(f'#include "{name}"\n' for name in includes) + "#include <math.h>",
+        *chip_rules(table, rules, pools),
         f"const uint16_t name_of_dtype = {pools.text('T')}, name_of_index = {pools.text('index')};",
         array("const char *const table_texts", map(json.dumps, pools.texts)),
         array("const double table_reals", pools.reals),
@@ -124,19 +154,21 @@ def source(table: Table, functions: dict[str, int]) -> str:
 # ---- For people and for tests ----
 
 
-def manual(table: Table) -> str:
+def manual(table: Table, rules: Rules) -> str:
     lines = ["# The aclnn APIs", "", f"{NOTICE} There are {len(table.apis)}."]
+    lines.append("The last column has the Ascend chips that lack the first API of a row.")
     for family in sorted({row.family for row in table.rows}):
-        lines += ["", f"## {family}", "", "| APIs | Headers | What they do |", "|---|---|---|"]
+        lines += ["", f"## {family}", "", "| APIs | Headers | What they do | Not on |", "|---|---|---|---|"]
         for row in (row for row in table.rows if row.family == family):
             names = ", ".join(f"`{api.name}`" for api in row.apis)
             files = dict.fromkeys(f"`aclnn_{name}.h`" for api in row.apis for name in api.headers)
             about = row.about.replace("|", "\\|")
-            lines.append(f"| {names} | {', '.join(files)} | {about} |")
+            lacking = ", ".join(rules.chips(row.apis[0].name, "not"))
+            lines.append(f"| {names} | {', '.join(files)} | {about} | {lacking} |")
     return "\n".join(lines) + "\n"
 
 
-def signatures(table: Table) -> str:
+def signatures(table: Table, rules: Rules) -> str:
     return json.dumps(
         {
             api.name: {
@@ -145,6 +177,7 @@ def signatures(table: Table) -> str:
                 "outputs": api.outputs,
                 "is_foreach": api.is_foreach,
                 "base": api.base,
+                "labels_in_rules": sorted(rules.labels(api.name)),
             }
             for api in table.apis.values()
         }

@@ -1,0 +1,88 @@
+#include "chips.h"
+
+#include "interpreter/table.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* N_CHIPS for one of another family. A later name starts with an earlier one. */
+static enum chip family_of(const char *chip)
+{
+    static const char *const families[] = {"Ascend310B", "Ascend310P",   "Ascend910",
+                                           "Ascend910B", "Ascend910_93", "Ascend950"};
+
+    for (int family = N_CHIPS - 1; family >= 0; family--) {
+        if (strncmp(chip, families[family], strlen(families[family])) == 0)
+            return (enum chip)family;
+    }
+    return N_CHIPS;
+}
+
+static int compare_names(const void *name, const void *rules)
+{
+    return strcmp(name, ((const struct api_rules *)rules)->api);
+}
+
+void find_chip_rules(struct plan *plan)
+{
+    const char *chip = dg_options_chip(plan->options);
+    const struct api_rules *rules =
+        bsearch(plan->interface, table_api_rules, table_n_apis, sizeof *rules, compare_names);
+
+    plan->chip = family_of(chip);
+    if (!rules) /* a function without phases */
+        return;
+    if (rules->lacking >> plan->chip & 1)
+        plan_fail(plan, ACLNN_ERR_RUNTIME_ERROR, "%s does not have %s", chip, rules->api);
+    else if (plan->chip < N_CHIPS && !(rules->unknown >> plan->chip & 1))
+        plan->rules = rules;
+    else if (!atomic_exchange(&table_has_warned[rules - table_api_rules], true))
+        log_warning("it is unknown whether %s has %s, and which tensors it takes", chip, rules->api);
+}
+
+static const char *name_of_dtype_bit(int bit)
+{
+    return dg_dtype_name((dg_dtype)bit);
+}
+
+static const char *name_of_format_bit(int bit)
+{
+    return dg_format_name((dg_format)bit);
+}
+
+static void require_member(struct plan *plan, const char *name, int found, uint64_t set,
+                           const char *(*name_of)(int bit))
+{
+    if (found < 0 || set >> found & 1)
+        return;
+
+    char list[512] = "";
+    for (size_t used = 0; set && used < sizeof list; set &= set - 1) {
+        const char *member = name_of(__builtin_ctzll(set));
+        if (strcmp(member, "undefined") != 0)
+            used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "", member);
+    }
+    plan_fail(plan, ACLNN_ERR_PARAM_INVALID, "%s is %s, but %s takes %s%s", name, name_of(found),
+              dg_options_chip(plan->options), *list ? "only " : "none", list);
+}
+
+void check_on_chip(struct plan *plan, const char *name, const dg_descriptor *tensor)
+{
+    for (int i = 0; plan->rules && i < plan->rules->n_tensors; i++) {
+        const struct tensor_rule *rule = &table_tensor_rules[plan->rules->first_tensor + i];
+        const char *label = table_texts[rule->label];
+        if (strcmp(name, label) != 0 && strcmp(name, table_texts[rule->name]) != 0)
+            continue;
+
+        require_member(plan, label, tensor->dtype ? (int)tensor->dtype : -1,
+                       table_dtype_sets[rule->dtypes[plan->chip]], name_of_dtype_bit);
+        require_member(plan, label, tensor->format, rule->formats, name_of_format_bit);
+        /* The view of a tiled tensor may be its storage, and an empty one stands for none. */
+        if (!dg_format_is_tiled(tensor->format) && !is_empty(tensor))
+            plan_require(plan, rule->least_rank <= tensor->rank && tensor->rank <= rule->most_rank,
+                         "%s has rank %d, but %s takes only %d to %d", label, tensor->rank,
+                         dg_options_chip(plan->options), rule->least_rank, rule->most_rank);
+        return;
+    }
+}
