@@ -38,7 +38,8 @@ void find_chip_rules(struct plan *plan)
     else if (plan->chip < N_CHIPS && !(rules->unknown >> plan->chip & 1))
         plan->rules = rules;
     else if (!atomic_exchange(&table_has_warned[rules - table_api_rules], true))
-        log_warning("it is unknown whether %s has %s, and which tensors it takes", chip, rules->api);
+        log_warning("it is unknown whether %s has %s, and which tensors it takes", chip,
+                    rules->api);
 }
 
 static const char *name_of_dtype_bit(int bit)
@@ -61,7 +62,8 @@ static void require_member(struct plan *plan, const char *name, int found, uint6
     for (size_t used = 0; set && used < sizeof list; set &= set - 1) {
         const char *member = name_of(__builtin_ctzll(set));
         if (strcmp(member, "undefined") != 0)
-            used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "", member);
+            used +=
+                (size_t)snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "", member);
     }
     plan_fail(plan, ACLNN_ERR_PARAM_INVALID, "%s is %s, but %s takes %s%s", name, name_of(found),
               dg_options_chip(plan->options), *list ? "only " : "none", list);

@@ -11,7 +11,7 @@ struct tensor_rule {
     uint16_t label, name; /* as in a parameter of interpreter/table.h */
     uint8_t least_rank, most_rank;
     uint16_t dtypes[N_CHIPS]; /* each indexes table_dtype_sets */
-    uint32_t formats;        /* a bit for each */
+    uint32_t formats;         /* a bit for each */
 };
 
 struct api_rules {

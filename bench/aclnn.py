@@ -5,12 +5,14 @@ oracle. A call is both phases. Both sides use every core.
 """
 
 import argparse
+import ctypes
 import importlib
 import math
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +27,12 @@ ELEMENTS = 1 << 20
 MOST_RATIO = 2
 
 
-def best_seconds(run: Callable[[], object], repeats: int) -> float:
+def best_seconds(
+    run: Callable[[], object], repeats: int, reset: Callable[[], object] = list
+) -> float:
     times = []
     for _ in range(repeats + 1):
+        reset()
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -56,6 +61,14 @@ def large_inputs(signature: dict[str, Any], case: Any) -> Iterator[dict[str, Any
             yield inputs
 
 
+def restore(values: dict[str, Any], overwritten: dict[str, Any]) -> None:
+    """On one thread, so that PyTorch's others are not spinning during our call."""
+    for key, original in overwritten.items():
+        for view, x in zip(harness.members(values[key]), harness.members(original), strict=True):
+            if x is not None:
+                ctypes.memmove(view.data_ptr(), x.contiguous().data_ptr(), x.nbytes)
+
+
 def race(name: str, repeats: int) -> tuple[float, float] | None:
     """Our seconds and PyTorch's. None if the case cannot be enlarged."""
     signature, case = library.SIGNATURES[name], harness.cases_of(name)[0]
@@ -63,11 +76,12 @@ def race(name: str, repeats: int) -> tuple[float, float] | None:
         try:
             expected = harness.expected_outputs(signature, harness.expect(signature, case, inputs))
             with library.Device() as device:
-                run = device.prepare(name, harness.place(device, inputs, expected), case.formats)
-                ours = best_seconds(run, repeats)
+                values = harness.place(device, inputs, expected)
+                reset = partial(restore, values, {k: inputs[k] for k in expected if k in inputs})
+                ours = best_seconds(device.prepare(name, values, case.formats), repeats, reset)
         except (RuntimeError, IndexError, ValueError, library.Refusal):
             continue
-        return ours, best_seconds(lambda x=inputs: harness.expect(signature, case, x), repeats)  # type: ignore[misc]
+        return ours, best_seconds(partial(harness.expect, signature, case, inputs), repeats)
     return None
 
 

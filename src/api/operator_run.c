@@ -1,5 +1,5 @@
-/* Running a single operator. A program takes dense tensors that share no memory, so any other is
- * staged in a buffer: gathered before the run, or scattered after it. */
+/* Running a single operator. A program takes dense tensors that share all their memory or none, so
+ * any other is staged in a buffer: gathered before the run, or scattered after it. */
 #include "api/operator.h"
 
 #include <stdlib.h>
@@ -47,7 +47,10 @@ static bool shares_memory(const struct run *run, int output)
     const void *data = run->outputs[output];
 
     for (int i = 0; i < run->graph->n_inputs; i++) {
-        if (dg_views_overlap(view, data, &run->prepared->inputs[i], run->inputs[i]))
+        const dg_view *input = &run->prepared->inputs[i];
+        bool is_donated = run->tensors[i].data == dg_view_dense_data(view, data) &&
+                          dg_type_bytes(&input->stored) == dg_type_bytes(&view->stored);
+        if (!is_donated && !run->staged[i] && dg_views_overlap(view, data, input, run->inputs[i]))
             return true;
     }
     for (int i = 0; i < output; i++) {

@@ -57,7 +57,9 @@ class Rules:
         return rule
 
     def labels(self, api: str) -> set[str]:
-        heads = [line.text.partition(":")[0] for line in self.blocks.get(api, []) if ":" in line.text]
+        heads = [
+            line.text.partition(":")[0] for line in self.blocks.get(api, []) if ":" in line.text
+        ]
         return {label for head in heads for label in head.partition(" on ")[0].split()} - {"*"}
 
 

@@ -158,7 +158,13 @@ def manual(table: Table, rules: Rules) -> str:
     lines = ["# The aclnn APIs", "", f"{NOTICE} There are {len(table.apis)}."]
     lines.append("The last column has the Ascend chips that lack the first API of a row.")
     for family in sorted({row.family for row in table.rows}):
-        lines += ["", f"## {family}", "", "| APIs | Headers | What they do | Not on |", "|---|---|---|---|"]
+        lines += [
+            "",
+            f"## {family}",
+            "",
+            "| APIs | Headers | What they do | Not on |",
+            "|---|---|---|---|",
+        ]
         for row in (row for row in table.rows if row.family == family):
             names = ", ".join(f"`{api.name}`" for api in row.apis)
             files = dict.fromkeys(f"`aclnn_{name}.h`" for api in row.apis for name in api.headers)

@@ -37,6 +37,7 @@ typedef enum dg_function {
     DG_FN_ASINH,
     DG_FN_ACOSH,
     DG_FN_ATANH,
+    DG_FN_TRUNC,
     DG_FN_EXP2,
     DG_FN_LOG2,
     DG_FN_LOG10,

@@ -261,6 +261,7 @@ static const struct form {
     [DG_FN_ASINH] = {.of_x = asinh},
     [DG_FN_ACOSH] = {.of_x = acosh},
     [DG_FN_ATANH] = {.of_x = atanh},
+    [DG_FN_TRUNC] = {.of_x = trunc},
     [DG_FN_EXP2] = {.of_x = exp2},
     [DG_FN_LOG2] = {.of_x = log2},
     [DG_FN_LOG10] = {.of_x = log10},

@@ -1,9 +1,14 @@
-/* The functions that aclnn has and ONNX lacks, where no formula of others is as accurate. */
+/* The functions that aclnn has and ONNX lacks, where no formula of others is as good. */
 #include "ops/elementwise/elementwise.h"
 
 #define SPECIAL(op_name, text, function)                                                 \
     .name = (op_name), .domain = DG_DOMAIN_DOUGONG, .summary = (text), .since_opset = 1, \
     DG_ELEMENTWISE(function)
+
+const dg_op_def dg_op_trunc = {
+    SPECIAL("Trunc", "Rounds towards zero", DG_FN_TRUNC),
+    DG_UNARY_PORTS(DG_TYPES_FLOAT),
+};
 
 const dg_op_def dg_op_exp2 = {
     SPECIAL("Exp2", "2 to the power of x", DG_FN_EXP2),

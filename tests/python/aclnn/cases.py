@@ -71,6 +71,8 @@ class Trial:
     turn: int = 0  # of each Each
     other_dtype: torch.dtype | None = None  # of the tensors after the first
     full_shape: tuple = (2, 3, 38)
+    rows: int = 3  # a dim of "n"
+    factor: int = 1  # of the other dims but those of 1
     n_drawn: int = 0
 
     def __str__(self):
@@ -78,8 +80,9 @@ class Trial:
 
     def shape(self, spec):
         if spec.shape is not None:
-            rows = 0 if self.variant == "empty" else 3
-            return tuple(rows if dim == "n" else dim for dim in spec.shape)
+            rows = 0 if self.variant == "empty" else self.rows
+            sizes = {"n": rows, 1: 1}
+            return tuple(sizes[dim] if dim in sizes else dim * self.factor for dim in spec.shape)
         if self.variant == "broadcast" and self.n_drawn:
             return [(38,), (3, 1), ()][self.n_drawn % 3]
         return (2, 0, 38) if self.variant == "empty" else self.full_shape
@@ -93,6 +96,8 @@ class Trial:
         if spec.low is not None:
             values = spec.low + (spec.high - spec.low) * torch.rand(shape, dtype=torch.float64)
             return (values if dtype.is_floating_point else values.floor()).to(dtype)
+        if dtype.is_complex:
+            return torch.randn(shape, dtype=dtype)
         values = torch.randn(shape, dtype=torch.float64) * (2 if dtype.is_floating_point else 5)
         if self.variant == "large":
             values *= 10 ** (4 * torch.rand(shape))

@@ -66,6 +66,20 @@ def expect_in_float64(signature, case, inputs, dtype):
     return each(lambda y: y.to(dtype) if y.dtype == torch.float64 else y, results)
 
 
+def expected_outputs(signature, results):
+    return dict(zip([p["name"] for p in outputs_of(signature)], results, strict=True))
+
+
+def place(device, inputs, expected, is_strided=False):
+    """Every argument, in the device's memory."""
+    outputs = {
+        key: each(lambda y: device.empty(y.shape, y.dtype, is_strided), result)
+        for key, result in expected.items()
+        if key not in inputs
+    }
+    return outputs | {k: each(lambda x: device.copy(x, is_strided), x) for k, x in inputs.items()}
+
+
 def fits(result, target):
     return all(
         y.shape == x.shape and torch.can_cast(y.dtype, x.dtype)
@@ -97,15 +111,12 @@ def run_trial(name, case, trial):
         results = expect_in_float64(signature, case, copies, trial.dtype)
     else:
         results = expect(signature, case, copies)
-    expected = dict(zip([p["name"] for p in outputs_of(signature)], results, strict=True))
+    expected = expected_outputs(signature, results)
     if not all(inputs.get(key) is None or fits(y, inputs[key]) for key, y in expected.items()):
         return False
 
     with Device() as device:
-        values = {
-            key: each(lambda y: device.empty(y.shape, y.dtype, is_strided), result)
-            for key, result in expected.items()
-        } | {key: each(lambda x: device.copy(x, is_strided), x) for key, x in inputs.items()}
+        values = place(device, inputs, expected, is_strided)
         device.prepare(name, values, case.formats)()
         for key in expected if is_strided else ():
             each(assert_gaps_untouched, values[key])

@@ -1,6 +1,7 @@
 """What the table's APIs refuse, on the host and on each chip, and in whose words."""
 
 import pytest
+
 from helpers.support import MAY_SKIP
 
 if MAY_SKIP:

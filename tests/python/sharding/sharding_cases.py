@@ -466,7 +466,7 @@ _UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Ta
 
 _ELEMENTWISE = {
     _UNARY: elementwise(F32),
-    "Exp2 Log2 Log10 Erfc Erfinv Lgamma Digamma": elementwise(F32, domain="dougong"),
+    "Trunc Exp2 Log2 Log10 Erfc Erfinv Lgamma Digamma": elementwise(F32, domain="dougong"),
     "Atan2": elementwise(F32, F32, domain="dougong"),
     "Gcd": elementwise(np.int32, np.int32, domain="dougong"),
     "Expm1 Log1p": elementwise(F32, opset=29),

@@ -116,6 +116,7 @@ KERNEL(tanh_f32, 1, dg_vec_tanh(v.x))
 KERNEL(asinh_f32, 1, up_to(LARGEST_ROOT, v.x, v, area_sine(v.x)))
 KERNEL(acosh_f32, 1, up_to(LARGEST_ROOT, v.x, v, area_cosine(v.x)))
 KERNEL(atanh_f32, 1, area_tangent(v.x))
+KERNEL(trunc_f32, 1, dg_vec_copysign(whole_below(dg_vec_abs(v.x)), v.x))
 KERNEL(exp2_f32, 1, power_of_two(v.x))
 KERNEL(log2_f32, 1, log_in_base(v.x, 1))
 KERNEL(log10_f32, 1, log_in_base(v.x, M_LN2 / M_LN10))
@@ -210,6 +211,7 @@ dg_block_fn *const DG_PER_ISA(dg_float32_kernels)[DG_N_FUNCTIONS] = {
     [DG_FN_ASINH] = asinh_f32,
     [DG_FN_ACOSH] = acosh_f32,
     [DG_FN_ATANH] = atanh_f32,
+    [DG_FN_TRUNC] = trunc_f32,
     [DG_FN_EXP2] = exp2_f32,
     [DG_FN_LOG2] = log2_f32,
     [DG_FN_LOG10] = log10_f32,

@@ -44,28 +44,32 @@ case("IsInf", torch.isinf, dtypes=ALL, x=Each(T(), special))
 case("Erfinv", torch.erfinv, self=T(low=-1, high=1))
 case("Frac", torch.frac)
 case("RoundDecimals", lambda self, decimals: self.round(decimals=decimals), decimals=Each(1, -1, 0))
-case("NanToNum", torch.nan_to_num, dtypes=ALL, self=special, forNan=1.5, posinf=9.0, neginf=-7.0)
+case(
+    "NanToNum",
+    torch.nan_to_num,
+    dtypes=ALL,
+    self=Each(T(), special),
+    forNan=1.5,
+    posinf=9.0,
+    neginf=-7.0,
+)
 case(
     "Cast",
     lambda self, to: self.to(to),
     dtypes=ALL,
     self=T(low=0, high=100),
-    to=Each(*ALL, torch.float8_e5m2),
+    to=Each(*ALL[1:], torch.float8_e5m2, torch.float32),
 )
 
 COMPLEX = (torch.complex64, torch.complex128)
 
 
-def complex_numbers(dtype):
-    return torch.randn(3, 5, dtype=dtype)
-
-
 case("Complex", torch.complex, dtypes=(torch.float32, torch.float64), skip=("mixed",))
 case("Polar", torch.polar, dtypes=(torch.float32, torch.float64), skip=("mixed",))
+case("Real", lambda self: self.real.clone(), dtypes=COMPLEX)
 case("Real", torch.real)
-case("Real", torch.real, dtypes=COMPLEX, self=complex_numbers)
 case("AngleV2", torch.angle, dtypes=NUMBERS)
-case("AngleV2", torch.angle, dtypes=COMPLEX, x=complex_numbers)
+case("AngleV2", torch.angle, dtypes=COMPLEX)
 
 # ---- Arithmetic ----
 
