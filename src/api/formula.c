@@ -181,7 +181,8 @@ static void add_further_operands(const dg_builder *builder, dg_edit *edit,
         call->terms[last].name != dg_pattern_find(formula, several->name))
         dg_edit_fail(edit, DG_ERR_ARGUMENT, "the list %s must end a formula of one call",
                      several->name);
-    for (size_t i = 1; edit->status == DG_OK && i < several->count; i++) {
+    /* From the last, so that the inputs grow only once. */
+    for (size_t i = several->count; edit->status == DG_OK && i-- > 1;) {
         dg_value *value = value_at(builder, several->ints[i], edit->err);
         if (value)
             dg_edit_set_input(edit, builder->graph->last, last + (int)i, value);
