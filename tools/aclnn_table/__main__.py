@@ -19,7 +19,8 @@ def read_functions(header: Path) -> dict[str, int]:
 def generate(acl: Path) -> dict[str, str]:
     table = read_table(acl / "table")
     rules = read_rules(acl / "table/chips.rules")
-    headers = {f"include/{name}": text for name, text in output.headers(table).items()}
+    texts = output.headers(table) | output.forwarding_headers(table)
+    headers = {f"include/{name}": text for name, text in texts.items()}
     if written := [name for name in headers if (acl / name).exists()]:
         raise TableError(f"{acl / written[0]} would hide the table's header of that name")
     return headers | {
@@ -40,7 +41,7 @@ def main() -> None:
         files = {args.generated / name: text for name, text in generate(args.acl).items()}
     except TableError as error:
         sys.exit(str(error))
-    for path in set(args.generated.glob("include/*/*.h")) - files.keys():
+    for path in set(args.generated.glob("include/**/*.h")) - files.keys():
         path.unlink()
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -56,6 +56,12 @@ def headers(table: Table) -> dict[str, str]:
     return {f"aclnnop/aclnn_{name}.h": header(name, apis) for name, apis in members.items()}
 
 
+def forwarding_headers(table: Table) -> dict[str, str]:
+    """CANN has each header in level2/ as well."""
+    names = [name.removeprefix("aclnnop/") for name in headers(table)]
+    return {f"aclnnop/level2/{name}": f'#include "../{name}"\n' for name in names}
+
+
 def calls_header(table: Table) -> str:
     """The prototypes of the C functions that rows call."""
     lines = [f"/* {NOTICE} */", "#ifndef ACL_CALLS_H\n#define ACL_CALLS_H", '#include "plan.h"']

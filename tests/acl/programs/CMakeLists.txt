@@ -14,6 +14,7 @@ add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${WERROR}>:-Werror>)
 get_target_property(include_dirs dougong::acl INTERFACE_INCLUDE_DIRECTORIES)
 list(GET include_dirs 0 include_dir)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include_dir} ${include_dir}/*.h)
+list(FILTER headers EXCLUDE REGEX level2/)
 foreach(header ${headers})
   foreach(language c cpp)
     file(CONFIGURE OUTPUT alone/${header}.${language}

@@ -1,5 +1,6 @@
-#include "aclnn_add.h" // the other spelling
-#include "aclnn_sum.h"
+// With the other two spellings of an include.
+#include "aclnn_add.h"
+#include "aclnnop/level2/aclnn_sum.h"
 #include "harness.h"
 
 static void followsItsTensors()

@@ -40,7 +40,10 @@ def call(name, given):
         ({"layout": "SH"}, "inputLayout is SH"),
         ({"heads": 3}, "query has 2 heads, but must have 3"),
         ({"kv_lengths": [4, 5]}, r"actualSeqLengthsKvOptional is \[4, 5\]"),
-        ({"mask": torch.zeros(2048, 2048).bool(), "mode": 3}, "attenMaskOptional .* does not cover"),
+        (
+            {"mask": torch.zeros(2048, 2048).bool(), "mode": 3},
+            "attenMaskOptional .* does not cover",
+        ),
         ({"q_scale": torch.ones(2, 2, 1)}, "dequantScaleQueryOptional is not supported"),
         ({"keys": [CACHE.char()], "values": [CACHE.char()]}, "must each have an antiquant scale"),
         ({"out": QUERY.char()}, "quantScale2Optional must be given"),

@@ -3,7 +3,7 @@
 import itertools
 
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from aclnn.cases import T, case
 from aclnn.library import SIGNATURES
@@ -94,7 +94,7 @@ def factor_of(x, mode, b, length, table):
     return x.reshape(KV_HEADS if x.numel() > 1 else 1, 1, -1)
 
 
-def infer(  # noqa: PLR0913, PLR0915, PLR0912, C901
+def infer(
     query, heads, scale, layout, kv_heads, key=None, value=None, keys=None, values=None, pse=None,
     mask=None, q_lengths=None, kv_lengths=None, dequant1=None, quant1=None, dequant2=None,
     quant2=None, offset2=None, both_scale=None, both_offset=None, table=None, q_pads=None,
@@ -150,7 +150,9 @@ def infer(  # noqa: PLR0913, PLR0915, PLR0912, C901
         if sink is None and quant1 is None:
             y = F.scaled_dot_product_attention(q, k, v, bias, scale=scale, enable_gqa=True)
         if quant2 is not None:
-            y = y * quant2.view(heads, 1, -1) + (0 if offset2 is None else offset2.view(heads, 1, -1))
+            y = y * quant2.view(heads, 1, -1) + (
+                0 if offset2 is None else offset2.view(heads, 1, -1)
+            )
             y = y.round().clamp(-128, 127)
         out.append(y)
         lse[at] = scores.logsumexp(-1, True).nan_to_num(neginf=torch.inf).float()
@@ -204,7 +206,9 @@ RAGGED = {"q_lengths": [5, 2, 0], "kv_lengths": [7, 1, 4]}
 PACKED = {"q_lengths": [2, 2, 7], "kv_lengths": [4, 5, 11]}
 PAGED = {"table": pages, "page_size": 4, "kv_lengths": [9, 12, 0]}
 
-inference(f"PromptFlashAttention {PROMPT} {FUSED}", "BSH", 5, 7, mask=flags(8, 8), behind=2, ahead=1)
+inference(
+    f"PromptFlashAttention {PROMPT} {FUSED}", "BSH", 5, 7, mask=flags(8, 8), behind=2, ahead=1
+)
 inference(PROMPT, "NSD", 5, 7, batch=1, skip=())
 inference(f"{PROMPT} {FUSED}", "BNSD_BSND", 5, 7, **RAGGED, mask=flags(3, 5, 7), mode=1,
           pse=T((1, HEADS, 5, 8)))  # fmt: skip
@@ -259,7 +263,9 @@ def train(given):
         keys = torch.cat([keys, to_bnsd(given["k_rope"], layout, KV_HEADS)], -1)
     rows = tokens_of(get("q_lengths"), layout, len(queries), queries.shape[2])
     columns = tokens_of(get("kv_lengths"), layout, len(keys), keys.shape[2])
-    bits = None if get("kept") is None else (given["kept"][:, None] >> torch.arange(8) & 1).flatten()
+    bits = (
+        None if get("kept") is None else (given["kept"][:, None] >> torch.arange(8) & 1).flatten()
+    )
     out, maxima, sums = queries.new_zeros(*queries.shape[:3], values.shape[3]), [], []
 
     for b, (at, kv_at) in enumerate(zip(rows, columns, strict=True)):
@@ -274,7 +280,9 @@ def train(given):
             seen = seen & ~(mask if mask.dim() == 2 else mask[b])[..., : size[0], : size[1]]
         bias = torch.zeros(seen.shape, dtype=torch.float64).masked_fill(~seen, -torch.inf)
         if pse_type > 1:
-            gaps = torch.arange(size[0])[:, None] + (get("q_origin") or [0])[0] - torch.arange(size[1])
+            gaps = (
+                torch.arange(size[0])[:, None] + (get("q_origin") or [0])[0] - torch.arange(size[1])
+            )
             bias = bias - pse.view(-1, 1, 1) * gaps.abs() ** (0.5 if pse_type == 3 else 1)
         elif pse is not None:
             bias = bias + pse[b % len(pse)].double() * (scale if pse_type else 1)
@@ -312,7 +320,9 @@ def forward(**given):
 def backward(**given):
     names = [name for name in ("query", "q_rope", "key", "k_rope", "value") if name in given]
     leaves = {name: given[name].double().requires_grad_() for name in names}
-    gradients = torch.autograd.grad(train(given | leaves)[0], [*leaves.values()], given["dy"].double())
+    gradients = torch.autograd.grad(
+        train(given | leaves)[0], [*leaves.values()], given["dy"].double()
+    )
     unused = () if "selection" in given else (None,)
     return *(gradient.to(given["query"].dtype) for gradient in gradients), *unused
 
@@ -327,7 +337,11 @@ def training(versions, layout, n_queries, n_keys, /, batch=3, **arguments):
         x = torch.randn(spec.shape, generator=generator)
         return x > 0.5 if spec.dtype == torch.bool else x
 
-    specs = operands(layout, n_queries, n_keys, batch) | {"keep": 1.0, "mode": 0, "pse_type": 1} | arguments
+    specs = (
+        operands(layout, n_queries, n_keys, batch)
+        | {"keep": 1.0, "mode": 0, "pse_type": 1}
+        | arguments
+    )
     given = {name: draw(spec) for name, spec in (specs | {"dy": specs["query"]}).items()}
     given |= zip(("attended", "maxima", "totals"), train(given), strict=True)
     outputs = ("maxima", "totals")

@@ -1,7 +1,7 @@
 """The APIs that write a KV cache, or read one back."""
 
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from aclnn.cases import Each, T
 from aclnn.oracles.attention import floats, pages, scenario

@@ -31,7 +31,15 @@ def rotate_both(query, key, cos, sin, style="half"):
 
 
 MODES = Each(0, 1, 2, 3)
-case("RotaryPositionEmbedding InterleaveRope", rotary, x=X, cos=TABLE, sin=TABLE, mode=MODES, **OPTIONS)
+case(
+    "RotaryPositionEmbedding InterleaveRope",
+    rotary,
+    x=X,
+    cos=TABLE,
+    sin=TABLE,
+    mode=MODES,
+    **OPTIONS,
+)
 case("RotaryPositionEmbeddingGrad", rotary_gradients, dy=X, cos=TABLE, sin=TABLE, x=Each(X, X, X, X, None),
      mode=MODES, **OPTIONS)  # fmt: skip
 case("RotaryPositionEmbeddingGrad", rotary_gradients, dy=X, cos=X, sin=X, x=X, mode=0, **OPTIONS)

@@ -3,12 +3,25 @@
 import itertools
 
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from aclnn.cases import T
 from aclnn.oracles.attention import (
-    DEPTH, HEADS, KV_HEADS, PACKED, PAGED, SCALE, flags, operands, pages, scenario, scores_of, train,
-    training, triangle, unpage,
+    DEPTH,
+    HEADS,
+    KV_HEADS,
+    PACKED,
+    PAGED,
+    SCALE,
+    flags,
+    operands,
+    pages,
+    scenario,
+    scores_of,
+    train,
+    training,
+    triangle,
+    unpage,
 )
 
 # ---- Selected attention ----
@@ -25,7 +38,9 @@ def select_from_pages(query, key, value, selection, table, kv_lengths):
         group = head * KV_HEADS // HEADS
         places = [i for i in range(kv_lengths[b]) if i // 2 in selection[b, 0, group]]
         k, v = (unpage(x.flatten(2), table[b], 12)[group, places] for x in (key, value))
-        out[b, :, head] = F.scaled_dot_product_attention(query[b, :, head].double(), k, v, scale=SCALE)
+        out[b, :, head] = F.scaled_dot_product_attention(
+            query[b, :, head].double(), k, v, scale=SCALE
+        )
     return out.to(query.dtype)
 
 
