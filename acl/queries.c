@@ -47,8 +47,11 @@ static aclnnStatus get_dims(const char *function, const aclTensor *handle, enum 
     struct tensor tensor;
     const dg_descriptor *descriptor = &tensor.descriptor;
     const int64_t *choices[] = {descriptor->dims, descriptor->strides, descriptor->storage_dims};
-    aclnnStatus status = look_at(function, handle, dims ? count : NULL, &tensor);
 
+    if (!dims)
+        return fail_on_null(function, ACLNN_ERR_PARAM_NULLPTR, "a result");
+
+    aclnnStatus status = look_at(function, handle, count, &tensor);
     if (status != ACLNN_SUCCESS)
         return status;
 

@@ -223,12 +223,31 @@ inference(LATEST, "BSH", 5, 7, **RAGGED, q_pads=torch.tensor([0]), kv_pads=torch
           mask=flags(3, 1, 5, 7), wants_lse=True)  # fmt: skip
 inference(LATEST, "BNSD", 5, 7, k_prefix=T((1, KV_HEADS, 4, DEPTH)), prefix_length=[3],
           v_prefix=T((1, KV_HEADS, 4, DEPTH)), mask=triangle, mode=3)  # fmt: skip
-inference(LATEST, "TND_NTD", 7, 0, cache=(9, KV_HEADS, 4, DEPTH), **PAGED, q_lengths=[2, 6, 7],
-          q_rope=T((7, HEADS, 8)), k_rope=T((9, KV_HEADS, 4, 8)), mask=triangle, mode=3)  # fmt: skip
+inference(
+    LATEST,
+    "TND_NTD",
+    7,
+    0,
+    cache=(9, KV_HEADS, 4, DEPTH),
+    **PAGED,
+    q_lengths=[2, 6, 7],
+    q_rope=T((7, HEADS, 8)),
+    k_rope=T((9, KV_HEADS, 4, 8)),
+    mask=triangle,
+    mode=3,
+)
 inference(f"{PROMPT} {FUSED}", "BSND", 5, 7, quant2=T((HEADS, DEPTH), torch.float32, 5, 90),
           offset2=T((HEADS, DEPTH), torch.float32), skip=("large", "strided"))  # fmt: skip
-inference(f"{PROMPT} {LATEST}", "BNSD", 5, 7, dequant1=torch.tensor([0.01]),
-          quant1=torch.tensor([127.0]), dequant2=torch.tensor([0.002]), dtypes=(torch.int8,))  # fmt: skip
+inference(
+    f"{PROMPT} {LATEST}",
+    "BNSD",
+    5,
+    7,
+    dequant1=torch.tensor([0.01]),
+    quant1=torch.tensor([127.0]),
+    dequant2=torch.tensor([0.002]),
+    dtypes=(torch.int8,),
+)
 
 EVERY_INCRE = f"IncreFlashAttention IncreFlashAttentionV2 {INCRE}"
 LISTED = [T((1, length, KV_HEADS, DEPTH)) for length in (3, 7, 5)]
@@ -245,8 +264,17 @@ inference(FUSED, "BSH", 1, 7, both_scale=floats(2, 3, 8), both_mode=1)
 for how, scales in enumerate(
     [(1,), (1, 3, 12), (KV_HEADS,), (3, KV_HEADS, 12), (9, 4), (9, KV_HEADS, 4)]
 ):
-    inference(LATEST, "BSH", 1, 0, cache=(9, 4, KV_HEADS * DEPTH), **PAGED, k_mode=how, v_mode=how,
-              **dict.fromkeys(["k_scale", "v_scale", "k_offset", "v_offset"], floats(*scales)))  # fmt: skip
+    inference(
+        LATEST,
+        "BSH",
+        1,
+        0,
+        cache=(9, 4, KV_HEADS * DEPTH),
+        **PAGED,
+        k_mode=how,
+        v_mode=how,
+        **dict.fromkeys(["k_scale", "v_scale", "k_offset", "v_offset"], floats(*scales)),
+    )
 
 
 # ---- Training ----

@@ -63,9 +63,15 @@ def split_and_cache(x, cos, sin, k_cache, v_cache, indices, sizes, cache_mode, *
 
 for form in (
     {"x": T((2, 3, 64)), "cache_mode": "page", "indices": torch.tensor([9, 0, 14, 3, 4, 7]).int()},
-    {"x": T((2, 3, 64), torch.int32), "cache_mode": "contiguous", "indices": torch.tensor([2, 0]).int(),
-     "weight_scale": floats(64), "token_scale": floats(6), "bias": T((64,), torch.int32)},
-):  # fmt: skip
+    {
+        "x": T((2, 3, 64), torch.int32),
+        "cache_mode": "contiguous",
+        "indices": torch.tensor([2, 0]).int(),
+        "weight_scale": floats(64),
+        "token_scale": floats(6),
+        "bias": T((64,), torch.int32),
+    },
+):
     scenario(
         "DequantRopeQuantKvcache",
         split_and_cache,
@@ -121,12 +127,25 @@ def latent_prolog(x, cos, sin, slots, kv_cache, kr_cache, cache_mode, **given):
 
 
 LATENT = {
-    "x": T((2, 3, 20)), "weightDq": T((20, 24)), "weightUqQr": T((24, 80)), "weightUk": T((2, 8, 64)),
-    "weightDkvKr": T((20, 96)), "rmsnormGammaCq": T((24,)), "rmsnormGammaCkv": T((64,)),
-    "cos": T((2, 3, 32)), "sin": T((2, 3, 32)), "slots": torch.tensor([[9, 0, 11], [3, 4, 7]]),
-    "kv_cache": T((3, 4, 1, 64)), "kr_cache": T((3, 4, 1, 32)), "q_epsilon": 0.5, "kv_epsilon": 2.0,
-    "q_factor": 0.5, "kv_factor": 1.5, "cache_mode": Each("PA_BSND", "PA_NZ"), "skip": ("large",),
-}  # fmt: skip
+    "x": T((2, 3, 20)),
+    "weightDq": T((20, 24)),
+    "weightUqQr": T((24, 80)),
+    "weightUk": T((2, 8, 64)),
+    "weightDkvKr": T((20, 96)),
+    "rmsnormGammaCq": T((24,)),
+    "rmsnormGammaCkv": T((64,)),
+    "cos": T((2, 3, 32)),
+    "sin": T((2, 3, 32)),
+    "slots": torch.tensor([[9, 0, 11], [3, 4, 7]]),
+    "kv_cache": T((3, 4, 1, 64)),
+    "kr_cache": T((3, 4, 1, 32)),
+    "q_epsilon": 0.5,
+    "kv_epsilon": 2.0,
+    "q_factor": 0.5,
+    "kv_factor": 1.5,
+    "cache_mode": Each("PA_BSND", "PA_NZ"),
+    "skip": ("large",),
+}
 
 
 def in_int8(*names):
@@ -134,8 +153,10 @@ def in_int8(*names):
 
 
 PARTLY = in_int8("weightUqQr", "kv_cache") | {
-    "uq_scale": floats(1, 80), "smooth": floats(1, 24), "kv_scale": T((1, 64), torch.float32, 9, 30),
-}  # fmt: skip
+    "uq_scale": floats(1, 80),
+    "smooth": floats(1, 24),
+    "kv_scale": T((1, 64), torch.float32, 9, 30),
+}
 WHOLLY = PARTLY | in_int8("x", "weightDq", "weightDkvKr") | {
     "x_scale": floats(6, 1), "dq_scale": floats(1, 24), "dkv_scale": floats(1, 96),
 }  # fmt: skip

@@ -40,11 +40,28 @@ case(
     mode=MODES,
     **OPTIONS,
 )
-case("RotaryPositionEmbeddingGrad", rotary_gradients, dy=X, cos=TABLE, sin=TABLE, x=Each(X, X, X, X, None),
-     mode=MODES, **OPTIONS)  # fmt: skip
+case(
+    "RotaryPositionEmbeddingGrad",
+    rotary_gradients,
+    dy=X,
+    cos=TABLE,
+    sin=TABLE,
+    x=Each(X, X, X, X, None),
+    mode=MODES,
+    **OPTIONS,
+)
 case("RotaryPositionEmbeddingGrad", rotary_gradients, dy=X, cos=X, sin=X, x=X, mode=0, **OPTIONS)
-case("ApplyRotaryPosEmb ApplyRotaryPosEmbV2", rotate_both, query=X, key=T((2, "n", 2, 16)), cos=TABLE,
-     sin=TABLE, layout=1, style=Each("half", "interleave", "quarter"), **OPTIONS)  # fmt: skip
+case(
+    "ApplyRotaryPosEmb ApplyRotaryPosEmbV2",
+    rotate_both,
+    query=X,
+    key=T((2, "n", 2, 16)),
+    cos=TABLE,
+    sin=TABLE,
+    layout=1,
+    style=Each("half", "interleave", "quarter"),
+    **OPTIONS,
+)
 
 
 def rotate_by_position(positions, query, key, cache, sections, head_size, is_neox):

@@ -28,8 +28,17 @@ from aclnn.oracles.attention import (
 
 CHOSEN = {"selection_size": 2, "n_selected": 2}
 CHOICES = torch.tensor([[0, 1], [1, -1], [2, 0], [1, 2], [0, -1]], dtype=torch.int32)
-training([("NsaSelectedAttention", "NsaSelectedAttentionGrad")], "TND", 7, 11, **PACKED, **CHOSEN,
-         selection=CHOICES.repeat(3, 1)[:14].view(7, KV_HEADS, 2), mask=triangle, mode=2)  # fmt: skip
+training(
+    [("NsaSelectedAttention", "NsaSelectedAttentionGrad")],
+    "TND",
+    7,
+    11,
+    **PACKED,
+    **CHOSEN,
+    selection=CHOICES.repeat(3, 1)[:14].view(7, KV_HEADS, 2),
+    mask=triangle,
+    mode=2,
+)
 
 
 def select_from_pages(query, key, value, selection, table, kv_lengths):
@@ -81,8 +90,15 @@ def compress_last(x, weight, slots, lengths, table, cache):
 scenario("NsaCompress", compress, **WINDOWS, lengths=[7, 10, 20])
 scenario("NsaCompressGrad", compress_gradients, **WINDOWS, lengths=[7, 10, 20], dy=T((6, 2, 8)))
 for form in ({}, {"x": T((9, 4, 2, 8)), "table": pages, "page_size": 4}):
-    scenario("NsaCompressWithCache", compress_last, **WINDOWS | form, lengths=[6, 10, 4], length_type=1,
-             slots=torch.tensor([3, 0, 1]).int(), cache=T((5, 2, 8)))  # fmt: skip
+    scenario(
+        "NsaCompressWithCache",
+        compress_last,
+        **WINDOWS | form,
+        lengths=[6, 10, 4],
+        length_type=1,
+        slots=torch.tensor([3, 0, 1]).int(),
+        cache=T((5, 2, 8)),
+    )
 scenario("NsaCompressWithCache", compress_last, **WINDOWS, lengths=[7, 10, 3], length_type=1,
          slots=torch.tensor([3, 0, 1]).int(), cache=T((5, 2, 8)))  # fmt: skip
 
@@ -125,7 +141,22 @@ def decode_compressed(query, key, value, table, kv_lengths):
     return torch.stack(out).transpose(1, 2).to(query.dtype), torch.stack(best)
 
 
-scenario("NsaCompressAttention", attend_compressed, **operands("TND", 7, 18), **BLOCKS, n_selected=3,
-         q_lengths=[2, 7], kv_lengths=[8, 18], block_counts=[4, 9], forced=flags(5, 5))  # fmt: skip
-scenario("NsaCompressAttentionInfer", decode_compressed, **BLOCKS, n_selected=5,
-         **operands("BSND", 1, 0, cache=(9, 4, KV_HEADS * DEPTH)), **PAGED | {"kv_lengths": [9, 12, 11]})  # fmt: skip
+scenario(
+    "NsaCompressAttention",
+    attend_compressed,
+    **operands("TND", 7, 18),
+    **BLOCKS,
+    n_selected=3,
+    q_lengths=[2, 7],
+    kv_lengths=[8, 18],
+    block_counts=[4, 9],
+    forced=flags(5, 5),
+)
+scenario(
+    "NsaCompressAttentionInfer",
+    decode_compressed,
+    **BLOCKS,
+    n_selected=5,
+    **operands("BSND", 1, 0, cache=(9, 4, KV_HEADS * DEPTH)),
+    **PAGED | {"kv_lengths": [9, 12, 11]},
+)
