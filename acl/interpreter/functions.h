@@ -39,5 +39,6 @@ function builtin_is_chip;   /* name */
 function builtin_follows;   /* rule */
 
 function builtin_write_rows; /* tensor, rows, places */
+function builtin_shrink;     /* tensor, elements, sizes */
 
 #endif

@@ -1,5 +1,5 @@
-/* Writing a few rows of a large tensor where it lies. An output of the graph would be copied whole.
- */
+/* Outputs that are written after the graph has run: a few rows of a large tensor, which the graph
+ * would copy whole, and results whose shape depends on the data. */
 #include "interpreter/functions.h"
 #include "interpreter/scope.h"
 
@@ -12,6 +12,8 @@ struct row_writer {
     const int64_t *places;
     const char *rows;
     int64_t n_rows, width, capacity;
+    const int64_t *sizes; /* if set, `rows` starts with one result of this shape */
+    int rank;
 };
 
 static int64_t position_of(const dg_descriptor *view, int64_t index)
@@ -48,6 +50,45 @@ static aclnnStatus write_rows(const char *caller, void *context)
     return ACLNN_SUCCESS;
 }
 
+static void set_shape(const aclTensor *handle, const int64_t *sizes, int rank)
+{
+    struct tensor tensor;
+    dg_descriptor *view = &tensor.descriptor;
+
+    if (!registry_read(KIND_TENSOR, handle, &tensor)) /* the program has destroyed it */
+        return;
+    view->rank = rank;
+    for (int64_t axis = rank - 1, stride = 1; axis >= 0; stride *= sizes[axis--]) {
+        view->dims[axis] = sizes[axis];
+        view->strides[axis] = stride;
+    }
+    registry_write(KIND_TENSOR, handle, &tensor);
+}
+
+static aclnnStatus write_result(const char *caller, void *context)
+{
+    struct row_writer writer = *(const struct row_writer *)context;
+    const dg_descriptor *view = &writer.tensor.descriptor;
+    const bool fits = view->rank == writer.rank &&
+                      memcmp(view->dims, writer.sizes, (size_t)view->rank * sizeof(int64_t)) == 0;
+    const int64_t room = writer.width, first = 0;
+
+    writer.places = &first;
+    writer.width = 1;
+    for (int axis = 0; axis < writer.rank; axis++)
+        writer.width *= writer.sizes[axis];
+    if (writer.width > room)
+        return fail(caller, ACLNN_ERR_PARAM_INVALID,
+                    "%s has room for %" PRId64 " elements, but the result has %" PRId64,
+                    writer.tensor.name, room, writer.width);
+    if (!fits && !writer.tensor.is_contiguous)
+        return fail(caller, ACLNN_ERR_PARAM_INVALID,
+                    "%s must be contiguous, since it takes the result's shape", writer.tensor.name);
+    if (writer.tensor.is_contiguous)
+        set_shape(writer.tensor.handle, writer.sizes, writer.rank);
+    return write_rows(caller, &writer);
+}
+
 /* Makes the value an output of the graph, and gives where it will be. */
 static const void *keep(struct scope *scope, const char *name, struct value value, dg_dtype dtype)
 {
@@ -64,6 +105,24 @@ static const void *keep(struct scope *scope, const char *name, struct value valu
     return given->tensor.data;
 }
 
+static void require_plain(struct scope *scope, const struct tensor *tensor)
+{
+    const dg_descriptor *view = &tensor->descriptor;
+
+    plan_require(scope->plan, !dg_format_is_tiled(view->format) && dg_dtype_bits(view->dtype) >= 8,
+                 "%s must have a plain format, and elements of 8 bits or more", tensor->name);
+}
+
+static void add_writer(struct scope *scope, const struct row_writer *writer)
+{
+    struct row_writer *kept = plan_allocate(scope->plan, sizeof *writer);
+
+    if (kept) {
+        *kept = *writer;
+        append(scope, &scope->row_writers, (struct value){.writer = kept});
+    }
+}
+
 /* The rows and their places are computed tensors of [n, width] and [n]. */
 struct value builtin_write_rows(struct scope *scope, const struct value *x)
 {
@@ -75,8 +134,7 @@ struct value builtin_write_rows(struct scope *scope, const struct value *x)
     struct row_writer writer = {.tensor = *tensor, .n_rows = rows.dims[0], .width = rows.dims[1]};
     int64_t count = 1;
 
-    plan_require(scope->plan, !dg_format_is_tiled(view->format) && dg_dtype_bits(view->dtype) >= 8,
-                 "%s must have a plain format, and elements of 8 bits or more", tensor->name);
+    require_plain(scope, tensor);
     if (is_empty(view))
         return x[0];
     for (int axis = 0; axis < view->rank; axis++)
@@ -84,12 +142,27 @@ struct value builtin_write_rows(struct scope *scope, const struct value *x)
     writer.capacity = writer.width > 0 ? count / writer.width : 0;
     writer.rows = keep(scope, tensor->name, x[1], view->dtype);
     writer.places = keep(scope, tensor->name, x[2], DG_INT64);
+    add_writer(scope, &writer);
+    return x[0];
+}
 
-    struct row_writer *kept = plan_allocate(scope->plan, sizeof writer);
-    if (kept) {
-        *kept = writer;
-        append(scope, &scope->row_writers, (struct value){.writer = kept});
-    }
+/* The elements are a computed list as long as the tensor, and the sizes are computed too. */
+struct value builtin_shrink(struct scope *scope, const struct value *x)
+{
+    if (!is_ok(scope))
+        return (struct value){0};
+
+    const struct tensor *tensor = &x[0].given->tensor;
+    struct row_writer writer = {.tensor = *tensor,
+                                .n_rows = 1,
+                                .width = describe(scope, x[1]).dims[0],
+                                .capacity = 1,
+                                .rank = (int)describe(scope, x[2]).dims[0]};
+
+    require_plain(scope, tensor);
+    writer.rows = keep(scope, tensor->name, x[1], tensor->descriptor.dtype);
+    writer.sizes = keep(scope, tensor->name, x[2], DG_INT64);
+    add_writer(scope, &writer);
     return x[0];
 }
 
@@ -101,7 +174,7 @@ void add_row_writers(struct scope *scope)
         if (!stage)
             return;
         stage_add_output(stage, &writer->tensor);
-        stage->run = write_rows;
+        stage->run = writer->sizes ? write_result : write_rows;
         stage->context = writer;
         writer->stage = stage;
     }

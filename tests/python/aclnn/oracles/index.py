@@ -296,6 +296,39 @@ case(
 )
 
 
+def embedding_bags(weight, indices, offsets, mode, perSampleWeights):
+    """PyTorch fills in the other outputs only where its own gradient needs them."""
+    output = F.embedding_bag(
+        indices,
+        weight,
+        offsets,
+        mode=["sum", "mean", "max"][mode],
+        per_sample_weights=perSampleWeights,
+        padding_idx=2,
+    )
+    _, bags, sizes, rows = torch.embedding_bag(
+        weight, indices, offsets, False, 2, False, None, False, 2
+    )
+    return output, bags, sizes, rows if mode == 2 else torch.empty(0, dtype=torch.int64)
+
+
+case(
+    "EmbeddingBag",
+    embedding_bags,
+    weight=T((5, 4)),
+    indices=places(12),
+    offsets=torch.tensor([0, 3, 3, 8]),
+    scaleGradByFreq=False,
+    mode=Each(0, 1, 2),
+    sparse=False,
+    perSampleWeights=Each(T((12,)), None, None),
+    includeLastOffset=False,
+    paddingIdx=2,
+    in_float64=True,
+    **ONE_DTYPE,
+)
+
+
 def filter_logits(logits, p, k):
     for row, values in enumerate(logits):
         if k is not None:
