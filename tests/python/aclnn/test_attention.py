@@ -98,3 +98,12 @@ def test_a_slot_past_the_cache_is_refused():
     tokens = dict.fromkeys(["key", "value"], CACHE[0].half())
     with pytest.raises(Refusal, match="keyCacheRef has 4 rows, and no row 4"):
         call("aclnnScatterPaKvCache", caches | tokens | {"slots": torch.tensor([0, 4])})
+
+
+def test_a_chip_has_its_rules(monkeypatch):
+    paged = DECODE | PAGED | {"table": torch.tensor([[1], [0]]).int()}
+    expected = call(FUSED, paged)
+    monkeypatch.setenv("DOUGONG_TARGET", "Ascend910B")
+    assert call(FUSED, paged).equal(expected)
+    with pytest.raises(Refusal, match=r"161002: .*query is float32, but Ascend910B2 takes only"):
+        call(FUSED, DECODE | {"query": QUERY.float()})
