@@ -32,8 +32,10 @@ function(add_instruction_set name)
   set_property(GLOBAL APPEND PROPERTY DOUGONG_INSTRUCTION_SETS ${name})
 endfunction()
 
+# For code that hardly runs: the scalar kernels, and what is done once as a model is loaded.
+set(small $<$<CONFIG:Release>:-Os>)
 set(dot DEFINES DG_SIMD_DOT KERNELS int8.c int8_rows.c int4.c records.c)
-add_instruction_set(scalar)
+add_instruction_set(scalar FLAGS ${small})
 if(DOUGONG_SCALAR_ONLY)
   set_source_files_properties(kernels/machine.c PROPERTIES COMPILE_DEFINITIONS DG_SCALAR_ONLY)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
@@ -78,9 +80,10 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
      runtime/*.c generate/*.c dump/*.c check/*.c describe/*.c api/*.c)
 add_library(dougong_objects OBJECT ${messaging_sources} ${compiler_sources})
 target_include_directories(dougong_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-# Nobody waits for these, so they are built small.
-file(GLOB cold_sources CONFIGURE_DEPENDS check/*.c describe/*.c passes/file/*.c)
-set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
+file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
+     target/*.c ops/contrib/*.c rewrite/*.c passes/*.c spmd/*.c onnx/*.c import/*.c dump/*.c
+     check/*.c describe/*.c api/verify/*.c)
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS ${small})
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY}
                                              ${CMAKE_DL_LIBS})

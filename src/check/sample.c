@@ -69,9 +69,9 @@ static void redraw(struct dg_guessed_call *call, const char *message, uint64_t *
     for (int i = 0; i < DG_MAX_PORTS; i++)
         is_blamed |=
             redraw_if_blamed(&call->operands[i], call->op->inputs[i].name, message, stream);
-    for (int i = 0; i < DG_MAX_ATTRS; i++)
+    for (int i = 0; i < call->op->attrs.count; i++)
         is_blamed |=
-            redraw_if_blamed(&call->attrs[i], call->op->attrs[i].fallback.name, message, stream);
+            redraw_if_blamed(&call->attrs[i], call->op->attrs.at[i].fallback.name, message, stream);
     if (is_blamed && dg_random_bits(stream) % 8 > 0)
         return;
 

@@ -222,7 +222,7 @@ static const dg_condition *values_of_part(const struct dg_sampler *sampler,
 
 static dg_attr attr_for(struct dg_sampler *sampler, struct dg_guessed_call *call, int index)
 {
-    const dg_attr_def *def = &call->op->attrs[index];
+    const dg_attr_def *def = &call->op->attrs.at[index];
     dg_attr_def blamed = {def->fallback, DG_REQUIRED};
     const dg_attr_term *term = term_for(call->statement, def->fallback.name);
     struct dg_sample_progress *made = &sampler->made;
@@ -256,6 +256,6 @@ void dg_guess_call(struct dg_sampler *sampler, struct dg_guessed_call *call)
         if (mark)
             call->spec.marks[i] = (uint8_t)json_integer_value(json_array_get(mark->operand, 0));
     }
-    for (int i = 0; i < DG_MAX_ATTRS && call->op->attrs[i].fallback.name; i++)
+    for (int i = 0; i < call->op->attrs.count; i++)
         call->spec.attrs[i] = attr_for(sampler, call, i);
 }

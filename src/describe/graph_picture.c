@@ -56,8 +56,8 @@ static void draw_attr(struct picture *picture, const dg_attr *attr, const char *
 
 static bool is_default(const dg_op_def *op, const dg_attr *attr)
 {
-    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++) {
-        const dg_attr_def *def = &op->attrs[i];
+    for (int i = 0; i < op->attrs.count; i++) {
+        const dg_attr_def *def = &op->attrs.at[i];
         if (def->presence == DG_HAS_DEFAULT && strcmp(def->fallback.name, attr->name) == 0)
             return dg_attrs_equal(&def->fallback, attr);
     }

@@ -182,9 +182,9 @@ static dg_text function_text(const dg_function *function)
         dg_text_append(&text, "%s ", sentence(op->summary).text);
     for (int i = 0; i < dg_count_ports(op->inputs); i++)
         dg_text_append(&text, "%s%s", i ? ", " : "It takes ", op->inputs[i].name);
-    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++)
-        dg_text_append(&text, ", %s = %s", op->attrs[i].fallback.name,
-                       dg_attr_text(&op->attrs[i].fallback).text);
+    for (int i = 0; i < op->attrs.count; i++)
+        dg_text_append(&text, ", %s = %s", op->attrs.at[i].fallback.name,
+                       dg_attr_text(&op->attrs.at[i].fallback).text);
     dg_text_append(&text, ", and computes `%s`.", function->formula.text);
     return text;
 }

@@ -62,17 +62,17 @@ static void print_ports(const char *heading, const dg_port *ports, FILE *out)
     }
 }
 
-static void print_attrs(const dg_attr_def *attrs, FILE *out)
+static void print_attrs(dg_attr_defs attrs, FILE *out)
 {
-    for (int i = 0; i < DG_MAX_ATTRS && attrs[i].fallback.name; i++) {
-        const dg_attr *attr = &attrs[i].fallback;
+    for (int i = 0; i < attrs.count; i++) {
+        const dg_attr *attr = &attrs.at[i].fallback;
         fprintf(out, "%s  %s: %s, ", i ? "" : "\nAttributes\n", attr->name,
                 dg_attr_kind_name(attr->kind));
-        if (attrs[i].presence == DG_HAS_DEFAULT) {
+        if (attrs.at[i].presence == DG_HAS_DEFAULT) {
             fputs("by default ", out);
             dg_attr_print_value(attr, out);
         } else {
-            fputs(attrs[i].presence == DG_REQUIRED ? "required" : "optional", out);
+            fputs(attrs.at[i].presence == DG_REQUIRED ? "required" : "optional", out);
         }
         fputc('\n', out);
     }

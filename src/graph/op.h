@@ -55,6 +55,18 @@ typedef struct dg_attr_def {
     dg_attr_presence presence;
 } dg_attr_def;
 
+/* At most DG_MAX_ATTRS. Most operators have one or two, so a definition does not hold them itself.
+ */
+typedef struct dg_attr_defs {
+    const dg_attr_def *at;
+    int count;
+} dg_attr_defs;
+
+// clang-format off
+#define DG_ATTRS(...) \
+    {(const dg_attr_def[]){__VA_ARGS__}, sizeof((dg_attr_def[]){__VA_ARGS__}) / sizeof(dg_attr_def)}
+// clang-format on
+
 /* ---- Inference: at load with symbols, at bind with numbers, and in a run with data ---- */
 
 typedef struct dg_operand {
@@ -128,7 +140,7 @@ struct dg_op_def {
     int oldest_opset;    /* the first that `upgrade` takes; 0 if there is no older form */
     dg_port inputs[DG_MAX_PORTS];
     dg_port outputs[DG_MAX_PORTS];
-    dg_attr_def attrs[DG_MAX_ATTRS];
+    dg_attr_defs attrs;
     unsigned flags;
     const void *variant; /* for the functions that a family shares: which member this is */
     bool is_formula;     /* `variant` is that of ops/elementwise/elementwise.h */

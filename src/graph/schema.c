@@ -53,9 +53,9 @@ bool dg_use_needs_untiling(const dg_use *use)
 
 const dg_attr_def *dg_find_attr_def(const dg_op_def *op, const char *name)
 {
-    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++) {
-        if (dg_same_name(op->attrs[i].fallback.name, name))
-            return &op->attrs[i];
+    for (int i = 0; i < op->attrs.count; i++) {
+        if (dg_same_name(op->attrs.at[i].fallback.name, name))
+            return &op->attrs.at[i];
     }
     return NULL;
 }
@@ -110,8 +110,8 @@ static dg_status check_attrs(const dg_node *node, dg_error *err)
             return dg_fail(err, DG_ERR_MODEL, "attribute \"%s\" must be %s, not %s", attr->name,
                            dg_attr_kind_name(def->fallback.kind), dg_attr_kind_name(attr->kind));
     }
-    for (int i = 0; i < DG_MAX_ATTRS; i++) {
-        const dg_attr_def *def = &node->op->attrs[i];
+    for (int i = 0; i < node->op->attrs.count; i++) {
+        const dg_attr_def *def = &node->op->attrs.at[i];
         if (def->presence == DG_REQUIRED && !dg_find_attr(node, def->fallback.name))
             return dg_fail(err, DG_ERR_MODEL, "attribute \"%s\" is missing", def->fallback.name);
     }

@@ -144,8 +144,8 @@ dg_name_list dg_names_without_influence(const dg_op_def *op)
         if (role_of_input(op->sharding, i) == DG_OPERAND_PARAMETER)
             add_unless_it_matters(&names, op->sharding, op->inputs[i].name);
     }
-    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++)
-        add_unless_it_matters(&names, op->sharding, op->attrs[i].fallback.name);
+    for (int i = 0; i < op->attrs.count; i++)
+        add_unless_it_matters(&names, op->sharding, op->attrs.at[i].fallback.name);
     return names;
 }
 

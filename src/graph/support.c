@@ -118,8 +118,8 @@ static dg_status check_attr(const dg_op_def *op, const char *name, dg_error *err
 {
     dg_suggestion suggestion = {.typed = name};
 
-    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++) {
-        const dg_attr *attr = &op->attrs[i].fallback;
+    for (int i = 0; i < op->attrs.count; i++) {
+        const dg_attr *attr = &op->attrs.at[i].fallback;
         if (attr->kind != DG_ATTR_INT && attr->kind != DG_ATTR_STRING)
             continue;
         if (strcmp(attr->name, name) == 0)

@@ -143,8 +143,8 @@ void dg_write_function(dg_writer *writer, const dg_function *function)
         dg_encode_text(encoder, FUNCTION_INPUT, op->inputs[i].name);
     for (int i = 0; i < dg_count_ports(op->outputs); i++)
         dg_encode_text(encoder, FUNCTION_OUTPUT, op->outputs[i].name);
-    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++)
-        dg_write_attr(writer, FUNCTION_DEFAULT, &op->attrs[i].fallback);
+    for (int i = 0; i < op->attrs.count; i++)
+        dg_write_attr(writer, FUNCTION_DEFAULT, &op->attrs.at[i].fallback);
     for (int i = 0; i < formula->n_statements; i++) {
         const dg_statement *statement = &formula->statements[i];
         if (statement->n_ops == 0)

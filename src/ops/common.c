@@ -154,10 +154,8 @@ dg_status dg_refuse_attr(const dg_infer *infer, const char *name, const char *ch
 dg_status dg_require_default(const dg_infer *infer, const char *name)
 {
     const dg_attr *given = dg_get_attr(infer->node, name);
-    const dg_attr_def *def = infer->node->op->attrs;
+    const dg_attr_def *def = dg_find_attr_def(infer->node->op, name);
 
-    while (strcmp(def->fallback.name, name) != 0)
-        def++;
     if (dg_attrs_equal(given, &def->fallback))
         return DG_OK;
     if (given->kind == DG_ATTR_STRING)

@@ -47,7 +47,8 @@ static dg_status check_op(const dg_pattern *formula, const dg_statement *stateme
     if (op->expand && statement->n_outputs > 1)
         return dg_pattern_fail(formula, at, err, "only the first output of %s can be named",
                                op->name);
-    for (const dg_attr_def *def = op->attrs; def < op->attrs + DG_MAX_ATTRS; def++) {
+    for (int i = 0; i < op->attrs.count; i++) {
+        const dg_attr_def *def = &op->attrs.at[i];
         if (def->fallback.kind == DG_ATTR_GRAPH)
             return dg_pattern_fail(formula, at, err, "%s needs a subgraph", op->name);
         if (def->presence == DG_REQUIRED && !sets_attr(statement, def->fallback.name))

@@ -11,6 +11,7 @@
 /* Its ports have names of the formula, and each variable of that is an attribute with a default. */
 typedef struct dg_function {
     dg_op_def op;
+    dg_attr_def attrs[DG_MAX_ATTRS]; /* those of `op` */
     dg_pattern formula;
 } dg_function;
 

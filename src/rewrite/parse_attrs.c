@@ -19,8 +19,8 @@ static bool parse_attr_name(dg_parser *parser, const dg_statement *statement, dg
             continue;
         }
         dg_suggestion suggestion = {.typed = word};
-        for (int j = 0; !def && j < DG_MAX_ATTRS && op->attrs[j].fallback.name; j++)
-            dg_suggestion_offer(&suggestion, op->attrs[j].fallback.name);
+        for (int j = 0; !def && j < op->attrs.count; j++)
+            dg_suggestion_offer(&suggestion, op->attrs.at[j].fallback.name);
         dg_unknown(parser, &suggestion, "attribute", start);
         dg_fail_within(parser->err, "%s", op->name);
         return false;

@@ -93,7 +93,7 @@ const dg_op_def dg_op_causal_conv_with_state = {
                {"bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},
                {"past_state", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32}, {"present_state", DG_TYPES_AS_FLOAT32}},
-    .attrs = {{DG_STRING("activation", "none")}, {DG_INT("dilation", 1)}},
+    .attrs = DG_ATTRS({DG_STRING("activation", "none")}, {DG_INT("dilation", 1)}),
     .infer = causal_conv_infer,
     .expand = expand_causal_conv,
 };

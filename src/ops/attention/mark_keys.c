@@ -127,10 +127,8 @@ const dg_op_def dg_op_mark_keys = {
                {"bias", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                {"selector", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPE(DG_UINT8), .flags = DG_MAY_REUSE_0}},
-    .attrs = {{DG_FLOAT("fill", 0)},
-              {DG_INT("fills_on", 0)},
-              {DG_INT("zeroed_rows", DG_ZERO_NO_ROWS)},
-              {DG_FLOAT("hidden", 0)}},
+    .attrs = DG_ATTRS({DG_FLOAT("fill", 0)}, {DG_INT("fills_on", 0)},
+                      {DG_INT("zeroed_rows", DG_ZERO_NO_ROWS)}, {DG_FLOAT("hidden", 0)}),
     .infer = dg_infer_like_input,
     .reference = mark_keys,
 };

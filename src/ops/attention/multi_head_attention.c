@@ -211,7 +211,7 @@ const dg_op_def dg_op_multi_head_attention = {
                 {"present_key", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                 {"present_value", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL},
                 {"qk", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
-    .attrs = {DG_MULTI_HEAD_ATTRS},
+    .attrs = DG_ATTRS(DG_MULTI_HEAD_ATTRS),
     .expand = expand,
     .infer = check_forms,
 };

@@ -7,8 +7,8 @@ dg_node_spec dg_wrapped_spec(const dg_node *wrapper, const dg_op_def *op)
     dg_node_spec spec = {op};
     int count = 0;
 
-    for (int i = 0; i < DG_MAX_ATTRS && op->attrs[i].fallback.name; i++) {
-        const dg_attr *attr = dg_find_attr(wrapper, op->attrs[i].fallback.name);
+    for (int i = 0; i < op->attrs.count; i++) {
+        const dg_attr *attr = dg_find_attr(wrapper, op->attrs.at[i].fallback.name);
         if (attr)
             spec.attrs[count++] = *attr;
     }
@@ -86,9 +86,8 @@ const dg_op_def dg_op_simplified_layer_normalization = {
     .since_opset = 1,
     .inputs = {{"X", DG_TYPES_FLOAT}, {"scale", DG_TYPES_FLOAT}},
     .outputs = {{"Y", DG_TYPES_FLOAT}, {"inv_std_var", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
-    .attrs = {{DG_INT("axis", -1)},
-              {DG_FLOAT("epsilon", 1e-5F)},
-              {DG_INT("stash_type", DG_FLOAT32)}},
+    .attrs = DG_ATTRS({DG_INT("axis", -1)}, {DG_FLOAT("epsilon", 1e-5F)},
+                      {DG_INT("stash_type", DG_FLOAT32)}),
     .expand = expand_simplified_norm,
 };
 
@@ -176,7 +175,7 @@ const dg_op_def dg_op_skip_layer_normalization = {
                 {"mean", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                 {"inv_std_var", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                 {"input_skip_bias_sum", DG_TYPES_FLOAT, .flags = DG_OPTIONAL}},
-    .attrs = {{DG_FLOAT("epsilon", 1e-12F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("epsilon", 1e-12F)}),
     .expand = expand_skip_norm,
     .infer = skip_norm_infer,
 };
@@ -194,7 +193,7 @@ const dg_op_def dg_op_skip_simplified_layer_normalization = {
                 {"mean", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                 {"inv_std_var", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                 {"input_skip_bias_sum", DG_TYPES_FLOAT, .flags = DG_OPTIONAL}},
-    .attrs = {{DG_FLOAT("epsilon", 1e-12F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("epsilon", 1e-12F)}),
     .expand = expand_skip_simplified_norm,
     .infer = skip_norm_infer,
 };
@@ -270,7 +269,7 @@ const dg_op_def dg_op_quick_gelu = {
     .since_opset = 1,
     .inputs = {{"X", DG_TYPES_FLOAT}},
     .outputs = {{"Y", DG_TYPES_FLOAT}},
-    .attrs = {{DG_FLOAT("alpha", 1.702F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.702F)}),
     .expand = expand_quick_gelu,
 };
 
@@ -319,10 +318,7 @@ const dg_op_def dg_op_microsoft_fused_matmul = {
     .since_opset = 1,
     .inputs = {{"A", DG_TYPES_FLOAT, 'T'}, {"B", DG_TYPES_FLOAT, 'T'}},
     .outputs = {{"Y", DG_TYPES_FLOAT}},
-    .attrs = {{DG_FLOAT("alpha", 1)},
-              {DG_INT("transA", 0)},
-              {DG_INT("transB", 0)},
-              {DG_INT("transBatchA", 0)},
-              {DG_INT("transBatchB", 0)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1)}, {DG_INT("transA", 0)}, {DG_INT("transB", 0)},
+                      {DG_INT("transBatchA", 0)}, {DG_INT("transBatchB", 0)}),
     .expand = expand_fused_matmul,
 };

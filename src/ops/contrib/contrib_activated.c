@@ -52,7 +52,7 @@ static dg_value *activated(dg_edit *edit, const dg_node *node, dg_value *x, cons
         if (spec.op == &dg_op_clip)
             spec.in[1 + i] = dg_edit_scalar(edit, dg_input(node, 0)->type.dtype, parameters[i]);
         else
-            spec.attrs[i] = (dg_attr)DG_FLOAT(spec.op->attrs[i].fallback.name, parameters[i]);
+            spec.attrs[i] = (dg_attr)DG_FLOAT(spec.op->attrs.at[i].fallback.name, parameters[i]);
     }
     return dg_edit_add(edit, &spec);
 }
@@ -100,9 +100,8 @@ const dg_op_def dg_op_microsoft_fused_conv = {
                {"B", DG_TYPES_FLOAT, 'T', DG_OPTIONAL},
                {"Z", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPES_FLOAT}},
-    .attrs = {DG_CONV_ATTRS,
-              {DG_STRING("activation", ""), DG_NO_DEFAULT},
-              {{"activation_params", DG_ATTR_FLOATS}}},
+    .attrs = DG_ATTRS(DG_CONV_ATTRS, {DG_STRING("activation", ""), DG_NO_DEFAULT},
+                      {{"activation_params", DG_ATTR_FLOATS}}),
     .expand = expand_conv,
     .infer = conv_infer,
 };
@@ -116,14 +115,11 @@ const dg_op_def dg_op_fused_gemm = {
                {"B", DG_TYPES_FLOAT, 'T'},
                {"C", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPES_FLOAT}},
-    .attrs = {{DG_FLOAT("alpha", 1)},
-              {DG_FLOAT("beta", 1)},
-              {DG_INT("transA", 0)},
-              {DG_INT("transB", 0)},
-              {DG_STRING("activation", ""), DG_REQUIRED},
-              {DG_FLOAT("activation_alpha", 0), DG_NO_DEFAULT},
-              {DG_FLOAT("activation_beta", 0), DG_NO_DEFAULT},
-              {DG_FLOAT("activation_gamma", 0), DG_NO_DEFAULT}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1)}, {DG_FLOAT("beta", 1)}, {DG_INT("transA", 0)},
+                      {DG_INT("transB", 0)}, {DG_STRING("activation", ""), DG_REQUIRED},
+                      {DG_FLOAT("activation_alpha", 0), DG_NO_DEFAULT},
+                      {DG_FLOAT("activation_beta", 0), DG_NO_DEFAULT},
+                      {DG_FLOAT("activation_gamma", 0), DG_NO_DEFAULT}),
     .expand = expand_gemm,
     .infer = check_activation,
 };

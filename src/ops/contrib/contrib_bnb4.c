@@ -155,12 +155,10 @@ const dg_op_def dg_op_matmul_bnb4 = {
                {"B", DG_TYPE(DG_UINT8)},
                {"absmax", DG_TYPES_AS_FLOAT32, 'T'}},
     .outputs = {{"Y", DG_TYPES_AS_FLOAT32}},
-    .attrs = {{DG_INT("K", 0), DG_REQUIRED},
-              {DG_INT("N", 0), DG_REQUIRED},
-              {DG_INT("block_size", 0), DG_REQUIRED},
-              {DG_INT("quant_type", 0), DG_REQUIRED},
-              {DG_INT("transB", 1)},
-              {DG_INT("training_mode", 0)}},
+    .attrs =
+        DG_ATTRS({DG_INT("K", 0), DG_REQUIRED}, {DG_INT("N", 0), DG_REQUIRED},
+                 {DG_INT("block_size", 0), DG_REQUIRED}, {DG_INT("quant_type", 0), DG_REQUIRED},
+                 {DG_INT("transB", 1)}, {DG_INT("training_mode", 0)}),
     .expand = expand_bnb4,
     .infer = bnb4_infer,
 };

@@ -115,7 +115,7 @@ const dg_op_def dg_op_embed_layer_normalization = {
                 {"mask_index", INT32, .flags = DG_OPTIONAL},
                 {"embedding_sum", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}},
     /* The second only tells ONNX Runtime's own inference whether there is a mask_index. */
-    .attrs = {{DG_FLOAT("epsilon", 1e-12F)}, {DG_INT("mask_index_type", 1)}},
+    .attrs = DG_ATTRS({DG_FLOAT("epsilon", 1e-12F)}, {DG_INT("mask_index_type", 1)}),
     .expand = expand_embedding,
     .infer = embedding_infer,
 };
@@ -144,7 +144,7 @@ const dg_op_def dg_op_qembed_layer_normalization = {
                {"gamma_zero_point", DG_TYPES_8BIT_INT},
                {"beta_zero_point", DG_TYPES_8BIT_INT}},
     .outputs = {{"layernorm_out", FLOAT32}, {"mask_index_out", INT32, .flags = DG_OPTIONAL}},
-    .attrs = {{DG_FLOAT("epsilon", 1e-12F)}, {DG_INT("mask_index_type", 1)}},
+    .attrs = DG_ATTRS({DG_FLOAT("epsilon", 1e-12F)}, {DG_INT("mask_index_type", 1)}),
     .expand = expand_embedding,
     .infer = embedding_infer,
 };

@@ -247,7 +247,7 @@ const dg_op_def dg_op_moe = {
                FLOATS("fc2_experts_bias", DG_OPTIONAL), FLOATS("fc3_experts_weights", DG_OPTIONAL),
                FLOATS("fc3_experts_bias", DG_OPTIONAL)},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
-    .attrs = {SHARED_ATTRS},
+    .attrs = DG_ATTRS(SHARED_ATTRS),
     .infer = dg_moe_infer,
     .expand = expand_moe,
 };
@@ -266,15 +266,13 @@ const dg_op_def dg_op_qmoe = {
                CODES("fc3_zero_points", DG_OPTIONAL), FLOATS("router_weights", DG_OPTIONAL),
                DG_REFUSED_PORT("fc1_global_scale"), DG_REFUSED_PORT("fc2_global_scale")},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
-    .attrs = {SHARED_ATTRS,
-              {DG_STRING("quant_type", "int")},
-              {DG_INT("expert_weight_bits", 4)},
-              {DG_INT("fc1_expert_weight_bits", 0), DG_NO_DEFAULT},
-              {DG_INT("fc2_expert_weight_bits", 0), DG_NO_DEFAULT},
-              {DG_INT("fc3_expert_weight_bits", 0), DG_NO_DEFAULT},
-              {DG_INT("block_size", 0)},
-              {DG_INT("weights_prepacked", -1)},
-              {DG_INT("accuracy_level", 0)}}, /* a least accuracy, which float32 meets */
+    .attrs =
+        DG_ATTRS(SHARED_ATTRS, {DG_STRING("quant_type", "int")}, {DG_INT("expert_weight_bits", 4)},
+                 {DG_INT("fc1_expert_weight_bits", 0), DG_NO_DEFAULT},
+                 {DG_INT("fc2_expert_weight_bits", 0), DG_NO_DEFAULT},
+                 {DG_INT("fc3_expert_weight_bits", 0), DG_NO_DEFAULT}, {DG_INT("block_size", 0)},
+                 {DG_INT("weights_prepacked", -1)},
+                 {DG_INT("accuracy_level", 0)}), /* a least accuracy, which float32 meets */
     .infer = dg_moe_infer,
     .expand = expand_moe,
 };

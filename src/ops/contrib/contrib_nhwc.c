@@ -50,7 +50,7 @@ const dg_op_def dg_op_microsoft_qlinear_conv = {
     .since_opset = 1,
     .inputs = {DG_QLINEAR_CONV_INPUTS},
     .outputs = {{"y", DG_TYPES_8BIT_INT}},
-    .attrs = {DG_CONV_ATTRS, {DG_INT("channels_last", 0)}},
+    .attrs = DG_ATTRS(DG_CONV_ATTRS, {DG_INT("channels_last", 0)}),
     .expand = expand_conv,
 };
 
@@ -66,8 +66,7 @@ const dg_op_def dg_op_nhwc_max_pool = {
     .since_opset = 1,
     .inputs = {{"x", DG_TYPES_8BIT_INT}},
     .outputs = {{"y", DG_TYPES_8BIT_INT}},
-    .attrs = {DG_WINDOW_ATTRS,
-              {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
-              {DG_INT("ceil_mode", 0)}},
+    .attrs = DG_ATTRS(DG_WINDOW_ATTRS, {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
+                      {DG_INT("ceil_mode", 0)}),
     .expand = expand_max_pool,
 };

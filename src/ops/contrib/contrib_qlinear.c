@@ -174,7 +174,7 @@ const dg_op_def dg_op_qlinear_leaky_relu = {
     .summary = "LeakyRelu of a quantised tensor, quantised",
     QUANTISED(&dg_op_leaky_relu, 1),
     .inputs = {OPERAND("X"), TERMS("Y")},
-    .attrs = {{DG_FLOAT("alpha", 0.01F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 0.01F)}),
 };
 
 const dg_op_def dg_op_qlinear_softmax = {
@@ -182,7 +182,7 @@ const dg_op_def dg_op_qlinear_softmax = {
     .summary = "Softmax of a quantised tensor, quantised",
     QUANTISED(&dg_op_softmax, 1, .add = add_softmax),
     .inputs = {OPERAND("X"), TERMS("Y")},
-    .attrs = {{DG_INT("axis", -1)}, {DG_INT("opset", 0), DG_REQUIRED}},
+    .attrs = DG_ATTRS({DG_INT("axis", -1)}, {DG_INT("opset", 0), DG_REQUIRED}),
 };
 
 const dg_op_def dg_op_qlinear_average_pool = {
@@ -190,11 +190,9 @@ const dg_op_def dg_op_qlinear_average_pool = {
     .summary = "AveragePool of a quantised tensor, quantised",
     QUANTISED(&dg_op_average_pool, 1, .add = add_pool),
     .inputs = {OPERAND("X"), TERMS("Y")},
-    .attrs = {DG_WINDOW_ATTRS,
-              {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
-              {DG_INT("ceil_mode", 0)},
-              {DG_INT("count_include_pad", 0)},
-              {DG_INT("channels_last", 0)}},
+    .attrs = DG_ATTRS(DG_WINDOW_ATTRS, {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
+                      {DG_INT("ceil_mode", 0)}, {DG_INT("count_include_pad", 0)},
+                      {DG_INT("channels_last", 0)}),
 };
 
 const dg_op_def dg_op_qlinear_global_average_pool = {
@@ -202,7 +200,7 @@ const dg_op_def dg_op_qlinear_global_average_pool = {
     .summary = "GlobalAveragePool of a quantised tensor, quantised",
     QUANTISED(&dg_op_global_average_pool, 1, .add = add_pool),
     .inputs = {OPERAND("X"), TERMS("Y")},
-    .attrs = {{DG_INT("channels_last", 0)}},
+    .attrs = DG_ATTRS({DG_INT("channels_last", 0)}),
 };
 
 /* ---- QLinearConcat ---- */
@@ -247,7 +245,7 @@ const dg_op_def dg_op_qlinear_concat = {
                {"Y_zero_point", DG_TYPES_8BIT_INT},
                {"inputs", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32), .flags = DG_VARIADIC}},
     .outputs = {{"Y", DG_TYPES_8BIT_INT}},
-    .attrs = {{DG_INT("axis", 0), DG_REQUIRED}},
+    .attrs = DG_ATTRS({DG_INT("axis", 0), DG_REQUIRED}),
     .expand = expand_concat,
     .infer = concat_infer,
 };
@@ -306,7 +304,7 @@ const dg_op_def dg_op_qgemm = {
                {"y_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                {"y_zero_point", DG_TYPES_8BIT_INT, .flags = DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32)}},
-    .attrs = {{DG_FLOAT("alpha", 1)}, {DG_INT("transA", 0)}, {DG_INT("transB", 0)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1)}, {DG_INT("transA", 0)}, {DG_INT("transB", 0)}),
     .expand = expand_gemm,
     .infer = gemm_infer,
 };

@@ -76,8 +76,8 @@ const dg_op_def dg_op_if = {
     .since_opset = 1,
     .inputs = {{"cond", DG_TYPE(DG_BOOL)}},
     .outputs = {{"outputs", DG_TYPES_ANY_VALUE, .flags = DG_VARIADIC}},
-    .attrs = {{{"then_branch", DG_ATTR_GRAPH}, DG_REQUIRED},
-              {{"else_branch", DG_ATTR_GRAPH}, DG_REQUIRED}},
+    .attrs = DG_ATTRS({{"then_branch", DG_ATTR_GRAPH}, DG_REQUIRED},
+                      {{"else_branch", DG_ATTR_GRAPH}, DG_REQUIRED}),
     .infer = if_infer,
     .reference = if_reference,
 };

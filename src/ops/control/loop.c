@@ -94,7 +94,7 @@ const dg_op_def dg_op_loop = {
                {"cond", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL},
                {"v_initial", TYPES_CARRIED, .flags = DG_OPTIONAL | DG_VARIADIC}},
     .outputs = {{"v_final_and_scan_outputs", TYPES_CARRIED, .flags = DG_VARIADIC}},
-    .attrs = {{{"body", DG_ATTR_GRAPH}, DG_REQUIRED}},
+    .attrs = DG_ATTRS({{"body", DG_ATTR_GRAPH}, DG_REQUIRED}),
     .infer_subgraph = loop_infer_subgraph,
     .infer = loop_infer,
     .reference = loop_reference,

@@ -88,7 +88,7 @@ const dg_op_def dg_op_sequence_map = {
                {"additional_inputs", DG_TYPES_BYTES | DG_TYPES_SEQUENCE,
                 .flags = DG_OPTIONAL | DG_VARIADIC}},
     .outputs = {{"out_sequence", DG_TYPES_SEQUENCE, .flags = DG_VARIADIC}},
-    .attrs = {{{"body", DG_ATTR_GRAPH}, DG_REQUIRED}},
+    .attrs = DG_ATTRS({{"body", DG_ATTR_GRAPH}, DG_REQUIRED}),
     .infer_subgraph = map_infer_subgraph,
     .infer = map_infer,
     .reference = map_reference,

@@ -17,7 +17,7 @@ const dg_op_def dg_op_leaky_relu = {
     .summary = "x, or alpha * x below 0",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_FLOAT("alpha", 0.01F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 0.01F)}),
     DG_ELEMENTWISE(DG_FN_LEAKY_RELU),
 };
 
@@ -26,7 +26,7 @@ const dg_op_def dg_op_elu = {
     .summary = "x, or alpha * (exp(x) - 1) below 0",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_FLOAT("alpha", 1.0F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
     DG_ELEMENTWISE(DG_FN_ELU),
 };
 
@@ -35,7 +35,7 @@ const dg_op_def dg_op_selu = {
     .summary = "gamma * Elu(x)",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_FLOAT("alpha", 1.6732632F)}, {DG_FLOAT("gamma", 1.050701F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.6732632F)}, {DG_FLOAT("gamma", 1.050701F)}),
     DG_ELEMENTWISE(DG_FN_SELU),
 };
 
@@ -44,7 +44,7 @@ const dg_op_def dg_op_celu = {
     .summary = "x, or alpha * (exp(x / alpha) - 1) below 0",
     .since_opset = 12,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_FLOAT("alpha", 1.0F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
     DG_ELEMENTWISE(DG_FN_CELU),
 };
 
@@ -61,7 +61,7 @@ const dg_op_def dg_op_hard_sigmoid = {
     .summary = "alpha * x + beta, kept between 0 and 1",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_FLOAT("alpha", 0.2F)}, {DG_FLOAT("beta", 0.5F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 0.2F)}, {DG_FLOAT("beta", 0.5F)}),
     DG_ELEMENTWISE(DG_FN_HARD_SIGMOID),
 };
 
@@ -102,7 +102,7 @@ const dg_op_def dg_op_swish = {
     .summary = "x * Sigmoid(alpha * x)",
     .since_opset = 24,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_FLOAT("alpha", 1.0F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
     DG_ELEMENTWISE(DG_FN_SWISH),
 };
 
@@ -111,7 +111,7 @@ const dg_op_def dg_op_thresholded_relu = {
     .summary = "x above alpha, and else 0",
     .since_opset = 10,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_FLOAT("alpha", 1.0F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
     DG_ELEMENTWISE(DG_FN_THRESHOLDED_RELU),
 };
 
@@ -120,7 +120,7 @@ const dg_op_def dg_op_shrink = {
     .summary = "x moved towards 0 by bias, or 0 where |x| is at most lambd",
     .since_opset = 9,
     DG_UNARY_PORTS(DG_TYPES_NUMBER),
-    .attrs = {{DG_FLOAT("bias", 0.0F)}, {DG_FLOAT("lambd", 0.5F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("bias", 0.0F)}, {DG_FLOAT("lambd", 0.5F)}),
     DG_ELEMENTWISE(DG_FN_SHRINK),
 };
 
@@ -144,7 +144,7 @@ const dg_op_def dg_op_gelu = {
     .summary = "x times the normal distribution function of x, exact or by tanh",
     .since_opset = 20,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
-    .attrs = {{DG_STRING("approximate", "none")}},
+    .attrs = DG_ATTRS({DG_STRING("approximate", "none")}),
     DG_APPLIES(DG_FN_GELU, adapt_gelu),
     .infer = infer_gelu,
     DG_ELEMENTWISE_RUN,

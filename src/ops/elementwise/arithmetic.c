@@ -125,7 +125,7 @@ const dg_op_def dg_op_mod = {
     .summary = "The remainder of A / B, with the sign of B, or of A if fmod is 1",
     .since_opset = 10,
     DG_BINARY_PORTS(DG_TYPES_NUMBER, DG_TYPES_NUMBER),
-    .attrs = {{DG_INT("fmod", 0)}},
+    .attrs = DG_ATTRS({DG_INT("fmod", 0)}),
     DG_APPLIES(DG_FN_MOD, adapt_mod),
     .sharding = &dg_elementwise_sharding,
     .infer = infer_mod,

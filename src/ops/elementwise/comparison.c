@@ -64,7 +64,7 @@ const dg_op_def dg_op_is_inf = {
     .since_opset = 10,
     .inputs = {{"X", DG_TYPES_FLOAT}},
     .outputs = {{"Y", DG_TYPES_BOOL}},
-    .attrs = {{DG_INT("detect_negative", 1)}, {DG_INT("detect_positive", 1)}},
+    .attrs = DG_ATTRS({DG_INT("detect_negative", 1)}, {DG_INT("detect_positive", 1)}),
     DG_ELEMENTWISE(DG_FN_IS_INF),
 };
 

@@ -62,7 +62,7 @@ const dg_op_def dg_op_dropout = {
                {"training_mode", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_FLOAT | DG_TYPES_FP8, .flags = DG_MAY_REUSE_0},
                 {"mask", DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL}},
-    .attrs = {{DG_INT("seed", 0), DG_NO_DEFAULT}},
+    .attrs = DG_ATTRS({DG_INT("seed", 0), DG_NO_DEFAULT}),
     .upgrade = dropout_upgrade,
     .sharding = &sharding,
     .infer = dropout_infer,

@@ -4,8 +4,10 @@
 
 static float parameter(const dg_node *node, int index)
 {
-    const dg_attr *declared = &node->op->attrs[index].fallback;
+    if (index >= node->op->attrs.count)
+        return 0;
 
+    const dg_attr *declared = &node->op->attrs.at[index].fallback;
     if (declared->kind == DG_ATTR_INT)
         return (float)dg_attr_int(node, declared->name);
     return declared->kind == DG_ATTR_FLOAT ? dg_attr_float(node, declared->name) : 0;

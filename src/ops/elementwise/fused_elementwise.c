@@ -86,7 +86,7 @@ const dg_op_def dg_op_fused_elementwise = {
     .since_opset = 1,
     .inputs = {{"x", DG_TYPES_ORDINARY, .flags = DG_VARIADIC}},
     .outputs = {{"y", DG_TYPES_ORDINARY, .flags = MAY_REUSE_ANY}},
-    .attrs = {{{"steps", DG_ATTR_CHAIN}, DG_REQUIRED}},
+    .attrs = DG_ATTRS({{"steps", DG_ATTR_CHAIN}, DG_REQUIRED}),
     .infer = fused_infer,
     .reference = fused_reference,
     .tuned = fused_tuned,

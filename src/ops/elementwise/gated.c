@@ -15,7 +15,7 @@ static dg_status gated_infer(const dg_infer *infer)
 /* The operator's `variant` is the activation, with which it shares its one attribute. */
 static dg_value *expand_gated(dg_edit *edit, const dg_node *node)
 {
-    const dg_attr *attr = dg_get_attr(node, node->op->attrs[0].fallback.name);
+    const dg_attr *attr = dg_get_attr(node, node->op->attrs.at[0].fallback.name);
     dg_value *gate =
         dg_edit_add(edit, &(dg_node_spec){node->op->variant, {dg_input(node, 0)}, {*attr}});
     return dg_edit_add(edit, &(dg_node_spec){&dg_op_mul, {gate, dg_input(node, 1)}});
@@ -27,7 +27,7 @@ const dg_op_def dg_op_swiglu = {
     .since_opset = 28,
     .inputs = {{"A", DG_TYPES_FLOAT, 'T'}, {"B", DG_TYPES_FLOAT, 'T'}},
     .outputs = {{"Y", DG_TYPES_FLOAT}},
-    .attrs = {{DG_FLOAT("alpha", 1)}},
+    .attrs = DG_ATTRS({DG_FLOAT("alpha", 1)}),
     .variant = &dg_op_swish,
     .expand = expand_gated,
     .infer = gated_infer,
@@ -39,7 +39,7 @@ const dg_op_def dg_op_geglu = {
     .since_opset = 29,
     .inputs = {{"A", DG_TYPES_FLOAT, 'T'}, {"B", DG_TYPES_FLOAT, 'T'}},
     .outputs = {{"Y", DG_TYPES_FLOAT}},
-    .attrs = {{DG_STRING("approximate", "none")}},
+    .attrs = DG_ATTRS({DG_STRING("approximate", "none")}),
     .variant = &dg_op_gelu,
     .expand = expand_gated,
     .infer = gated_infer,

@@ -92,7 +92,7 @@ const dg_op_def dg_op_bit_shift = {
     .since_opset = 11,
     .inputs = {{"X", DG_TYPES_INTEGER, 'T'}, {"Y", DG_TYPES_INTEGER, 'T'}},
     .outputs = {{"Z", DG_TYPES_INTEGER, 'T', DG_MAY_REUSE_EITHER}},
-    .attrs = {{DG_STRING("direction", ""), DG_REQUIRED}},
+    .attrs = DG_ATTRS({DG_STRING("direction", ""), DG_REQUIRED}),
     DG_APPLIES(DG_FN_SHIFT_LEFT, adapt_bit_shift),
     .infer = infer_bit_shift,
     DG_ELEMENTWISE_RUN,

@@ -96,7 +96,7 @@ const dg_op_def dg_op_affine_grid = {
     .since_opset = 20,
     .inputs = {{"theta", DG_TYPES_FLOAT}, {"size", DG_TYPE(DG_INT64)}},
     .outputs = {{"grid", DG_TYPES_FLOAT}},
-    .attrs = {{DG_INT("align_corners", 0)}},
+    .attrs = DG_ATTRS({DG_INT("align_corners", 0)}),
     .infer = affine_grid_infer,
     .reference = affine_grid_reference,
 };

@@ -186,7 +186,7 @@ const dg_op_def dg_op_col2im = {
                {"image_shape", DG_TYPE(DG_INT64)},
                {"block_shape", DG_TYPE(DG_INT64)}},
     .outputs = {{"output", DG_TYPES_FLOAT}},
-    .attrs = {DG_SPACING_ATTRS},
+    .attrs = DG_ATTRS(DG_SPACING_ATTRS),
     .infer = col2im_infer,
     .reference = col2im_reference,
     .tuned = col2im_tuned,

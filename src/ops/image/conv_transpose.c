@@ -39,7 +39,7 @@ const dg_op_def dg_op_conv_transpose = {
                {"W", DG_TYPES_FLOAT, 'T'},
                {"B", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}},
     .outputs = {{"Y", DG_TYPES_FLOAT, 'T'}},
-    .attrs = {DG_CONV_ATTRS, DG_TRANSPOSED_CONV_ATTRS},
+    .attrs = DG_ATTRS(DG_CONV_ATTRS, DG_TRANSPOSED_CONV_ATTRS),
     .sharding = &sharding,
     .infer = dg_infer_conv_transpose,
     DG_FLOAT_CONV_FUNCTIONS,

@@ -251,7 +251,7 @@ const dg_op_def dg_op_non_max_suppression = {
                {"iou_threshold", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
                {"score_threshold", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
     .outputs = {{"selected_indices", DG_TYPE(DG_INT64)}},
-    .attrs = {{DG_INT("center_point_box", 0)}},
+    .attrs = DG_ATTRS({DG_INT("center_point_box", 0)}),
     .infer = suppression_infer,
     .reference = suppression_reference,
 };

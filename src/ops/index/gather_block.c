@@ -39,7 +39,7 @@ static const dg_op_def gather_block = {
                {"indices", DG_TYPES_INDEX},
                {"extents", DG_TYPE(DG_INT64)}},
     .outputs = {{"output", DG_TYPES_BYTES}},
-    .attrs = {{DG_INT("axis", 0)}, {DG_INT("part", 0)}},
+    .attrs = DG_ATTRS({DG_INT("axis", 0)}, {DG_INT("part", 0)}),
     .infer = dg_infer_gathered_type,
     .reference = gather_block_reference,
 };

@@ -131,6 +131,6 @@ const dg_op_def dg_op_compress = {
     .since_opset = 9,
     .inputs = {{"input", DG_TYPES_BYTES}, {"condition", DG_TYPE(DG_BOOL)}},
     .outputs = {{"output", DG_TYPES_BYTES}},
-    .attrs = {{DG_INT("axis", 0), DG_NO_DEFAULT}},
+    .attrs = DG_ATTRS({DG_INT("axis", 0), DG_NO_DEFAULT}),
     .expand = expand_compress,
 };

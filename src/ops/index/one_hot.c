@@ -116,7 +116,7 @@ const dg_op_def dg_op_one_hot = {
                {"depth", DG_TYPES_NUMBER},
                {"values", DG_TYPES_BYTES}},
     .outputs = {{"output", DG_TYPES_BYTES}},
-    .attrs = {{DG_INT("axis", -1)}},
+    .attrs = DG_ATTRS({DG_INT("axis", -1)}),
     .upgrade = one_hot_upgrade,
     .sharding = &sharding,
     .infer = one_hot_infer,

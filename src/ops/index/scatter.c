@@ -284,7 +284,7 @@ const dg_op_def dg_op_scatter_elements = {
                {"indices", DG_TYPES_INDEX},
                {"updates", DG_TYPES_BYTES, 'T'}},
     .outputs = {{"output", DG_TYPES_BYTES, .flags = DG_MAY_REUSE_0}},
-    .attrs = {{DG_INT("axis", 0)}, {DG_STRING("reduction", "none")}},
+    .attrs = DG_ATTRS({DG_INT("axis", 0)}, {DG_STRING("reduction", "none")}),
     .sharding = &elements_sharding,
     .infer = scatter_elements_infer,
     .reference = scatter_elements_reference,
@@ -306,7 +306,7 @@ const dg_op_def dg_op_scatter = {
                {"indices", DG_TYPES_INDEX},
                {"updates", DG_TYPES_BYTES, 'T'}},
     .outputs = {{"output", DG_TYPES_BYTES}},
-    .attrs = {{DG_INT("axis", 0)}},
+    .attrs = DG_ATTRS({DG_INT("axis", 0)}),
     .expand = expand_scatter,
 };
 
@@ -335,7 +335,7 @@ const dg_op_def dg_op_scatter_nd = {
                {"indices", DG_TYPES_INDEX},
                {"updates", DG_TYPES_BYTES, 'T'}},
     .outputs = {{"output", DG_TYPES_BYTES, .flags = DG_MAY_REUSE_0}},
-    .attrs = {{DG_STRING("reduction", "none")}},
+    .attrs = DG_ATTRS({DG_STRING("reduction", "none")}),
     .sharding = &nd_sharding,
     .infer = scatter_nd_infer,
     .reference = scatter_nd_reference,

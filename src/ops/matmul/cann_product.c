@@ -220,7 +220,7 @@ const dg_op_def dg_op_batch_matmul_v2 = {
                OPTIONAL("bias", FLOATS),
                DG_REFUSED_PORT("offset_w")},
     .outputs = {{"y", FLOATS}},
-    .attrs = {{DG_INT("adj_x1", 0)}, {DG_INT("adj_x2", 0)}, {DG_INT("offset_x", 0)}},
+    .attrs = DG_ATTRS({DG_INT("adj_x1", 0)}, {DG_INT("adj_x2", 0)}, {DG_INT("offset_x", 0)}),
     FAMILY({{"adj_x1"}, {"adj_x2"}}, .bias = 2),
 };
 
@@ -234,10 +234,8 @@ const dg_op_def dg_op_quant_batch_matmul_v3 = {
                OPTIONAL("bias", FLOATS | DG_TYPE(DG_INT32)),
                OPTIONAL("pertoken_scale", F32 | E8M0)},
     .outputs = {{"y", RESULTS}},
-    .attrs = {{DG_INT("dtype", 0), DG_REQUIRED},
-              {DG_INT("transpose_x1", 0)},
-              {DG_INT("transpose_x2", 0)},
-              {DG_INT("group_size", 0)}},
+    .attrs = DG_ATTRS({DG_INT("dtype", 0), DG_REQUIRED}, {DG_INT("transpose_x1", 0)},
+                      {DG_INT("transpose_x2", 0)}, {DG_INT("group_size", 0)}),
     FAMILY({{"transpose_x1", 5}, {"transpose_x2", 2}}, .bias = 4, .y_offset = 3),
 };
 
@@ -255,11 +253,9 @@ const dg_op_def dg_op_quant_batch_matmul_v4 = {
                DG_REFUSED_PORT("y_offset"),
                DG_REFUSED_PORT("x2_table")},
     .outputs = {{"y", RESULTS}},
-    .attrs = {{DG_INT("dtype", 0), DG_REQUIRED},
-              {DG_INT("compute_type", -1)},
-              {DG_INT("transpose_x1", 0)},
-              {DG_INT("transpose_x2", 0)},
-              {DG_INT("group_size", -1)}},
+    .attrs = DG_ATTRS({DG_INT("dtype", 0), DG_REQUIRED}, {DG_INT("compute_type", -1)},
+                      {DG_INT("transpose_x1", 0)}, {DG_INT("transpose_x2", 0)},
+                      {DG_INT("group_size", -1)}),
     FAMILY({{"transpose_x1", 3}, {"transpose_x2", 4}}, .bias = 2, .y_scale = 5, .y_offset = 7),
 };
 
@@ -274,10 +270,8 @@ const dg_op_def dg_op_weight_quant_batch_matmul_v2 = {
                OPTIONAL("quant_offset", F32),
                OPTIONAL("bias", FLOATS)},
     .outputs = {{"y", DG_TYPES_HALF | DG_TYPE(DG_INT8)}},
-    .attrs = {{DG_INT("transpose_x", 0)},
-              {DG_INT("transpose_weight", 0)},
-              {DG_INT("antiquant_group_size", 0)},
-              {DG_INT("dtype", -1)},
-              {DG_INT("inner_precise", 0)}},
+    .attrs = DG_ATTRS({DG_INT("transpose_x", 0)}, {DG_INT("transpose_weight", 0)},
+                      {DG_INT("antiquant_group_size", 0)}, {DG_INT("dtype", -1)},
+                      {DG_INT("inner_precise", 0)}),
     FAMILY({{"transpose_x"}, {"transpose_weight", 2, 3}}, .bias = 6, .y_scale = 4, .y_offset = 5),
 };

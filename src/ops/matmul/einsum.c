@@ -322,6 +322,6 @@ const dg_op_def dg_op_einsum = {
     .since_opset = 12,
     .inputs = {{"Inputs", DG_TYPES_NUMBER, 'T', DG_VARIADIC}},
     .outputs = {{"Output", DG_TYPES_NUMBER}},
-    .attrs = {{DG_STRING("equation", ""), DG_REQUIRED}},
+    .attrs = DG_ATTRS({DG_STRING("equation", ""), DG_REQUIRED}),
     .expand = expand_einsum,
 };

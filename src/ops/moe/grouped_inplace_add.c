@@ -196,7 +196,7 @@ const dg_op_def dg_op_quant_grouped_matmul_inplace_add = {
                {"y", F32},
                {"scale1", F32 | E8M0}},
     .outputs = {{"y", F32, .flags = DG_MAY_REUSE(Y)}},
-    .attrs = {{DG_INT("group_list_type", DG_LIST_OF_ENDS)}, {DG_INT("group_size", 0)}},
+    .attrs = DG_ATTRS({DG_INT("group_list_type", DG_LIST_OF_ENDS)}, {DG_INT("group_size", 0)}),
     .variant = &variant,
     .on_load = fix_axis_orders,
     .sharding = &sharding,

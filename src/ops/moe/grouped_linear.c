@@ -89,14 +89,10 @@ const dg_op_def dg_op_grouped_linear = {
                {"zero_points", INTEGERS, .flags = DG_OPTIONAL},
                {"bias", F32, .flags = DG_OPTIONAL}},
     .outputs = {{"y", F32}},
-    .attrs = {{DG_INT("transpose_weight", 0)},
-              {DG_INT("group_list_type", DG_LIST_OF_SIZES)},
-              {DG_INT("swiglu", 0)},
-              {DG_INT("block_size", 0)},
-
-              {DG_STRING("type", "")},
-              {DG_INT("K", 0)},
-              {DG_INT("quantize_a", 0)}},
+    .attrs =
+        DG_ATTRS({DG_INT("transpose_weight", 0)}, {DG_INT("group_list_type", DG_LIST_OF_SIZES)},
+                 {DG_INT("swiglu", 0)}, {DG_INT("block_size", 0)}, {DG_STRING("type", "")},
+                 {DG_INT("K", 0)}, {DG_INT("quantize_a", 0)}),
     .variant = &variant,
     .infer = dg_grouped_infer,
     .reference = dg_grouped_op_reference,

@@ -236,15 +236,14 @@ const dg_op_def dg_op_moe_init_routing_v3 = {
                 {"expanded_row_idx", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL},
                 {"expert_tokens_count_or_cumsum", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                 {"expanded_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}},
-    .attrs = {{DG_INT("active_num", -1)},
-              {DG_INT("expert_capacity", -1)}, /* matters only to drop_pad_mode 1 */
-              {DG_INT("expert_num", -1)},
-              {DG_INT("drop_pad_mode", 0)},
-              {DG_INT("expert_tokens_num_type", 0)},
-              {DG_INT("expert_tokens_num_flag", 0)}, /* the group list is written regardless */
-              {DG_INT("quant_mode", NOT_QUANTISED)},
-              {DG_INTS("active_expert_range", NULL, 0)},
-              {DG_INT("row_idx_type", 0)}},
+    .attrs =
+        DG_ATTRS({DG_INT("active_num", -1)},
+                 {DG_INT("expert_capacity", -1)}, /* matters only to drop_pad_mode 1 */
+                 {DG_INT("expert_num", -1)}, {DG_INT("drop_pad_mode", 0)},
+                 {DG_INT("expert_tokens_num_type", 0)},
+                 {DG_INT("expert_tokens_num_flag", 0)}, /* the group list is written regardless */
+                 {DG_INT("quant_mode", NOT_QUANTISED)}, {DG_INTS("active_expert_range", NULL, 0)},
+                 {DG_INT("row_idx_type", 0)}),
     .sharding = &sharding,
     .infer = routing_infer,
     .reference = routing_reference,

@@ -83,7 +83,7 @@ const dg_op_def dg_op_onnx_grouped_matmul = {
                {"group_indices", DG_TYPES_INDEX},
                {"bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_AS_FLOAT32}},
-    .attrs = {{DG_INT("transB", 0)}},
+    .attrs = DG_ATTRS({DG_INT("transB", 0)}),
     .infer = grouped_infer,
     .expand = expand_grouped,
 };

@@ -238,7 +238,8 @@ const dg_op_def dg_op_add_rms_norm_dynamic_quant_v2 = {
                 {"x", HALF, .flags = DG_OPTIONAL},
                 {"scale1", F32, .flags = DG_OPTIONAL},
                 {"scale2", F32, .flags = DG_OPTIONAL}},
-    .attrs = {{DG_FLOAT("epsilon", 1e-6F)}, DG_LIST_ATTR("output_mask"), {DG_INT("dst_type", 2)}},
+    .attrs = DG_ATTRS({DG_FLOAT("epsilon", 1e-6F)}, DG_LIST_ATTR("output_mask"),
+                      {DG_INT("dst_type", 2)}),
     FAMILY(.x1 = 0, .x2 = 1, .gamma = 2, .first_smoothing = 3, .beta = 5, .widened = 2, .normed = 3,
            .sum = 4, .first_scale = 5),
 };
@@ -258,7 +259,7 @@ const dg_op_def dg_op_multi_add_rms_norm_dynamic_quant = {
                 {"y", HALF, .flags = DG_OPTIONAL},
                 {"scale1", F32, .flags = DG_OPTIONAL},
                 {"scale2", F32, .flags = DG_OPTIONAL}},
-    .attrs = {{DG_FLOAT("epsilon", 1e-6F)}},
+    .attrs = DG_ATTRS({DG_FLOAT("epsilon", 1e-6F)}),
     FAMILY(.x2 = 0, .gamma = 1, .first_smoothing = 2, .x1 = 4, .beta = NO_PORT, .sum = 2,
            .normed = 3, .widened = NO_PORT, .first_scale = 4),
 };

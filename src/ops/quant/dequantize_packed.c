@@ -64,9 +64,8 @@ const dg_op_def dg_op_dequantize_packed = {
     .since_opset = 29,
     .inputs = {{"x", DG_TYPE(DG_UINT8)}},
     .outputs = {{"y", DG_TYPES_FLOAT}},
-    .attrs = {{DG_STRING("format", ""), DG_REQUIRED},
-              {{"shape", DG_ATTR_INTS}, DG_REQUIRED},
-              {DG_INT("output_dtype", DG_FLOAT32)}},
+    .attrs = DG_ATTRS({DG_STRING("format", ""), DG_REQUIRED},
+                      {{"shape", DG_ATTR_INTS}, DG_REQUIRED}, {DG_INT("output_dtype", DG_FLOAT32)}),
     .infer = packed_infer,
     .expand = expand_packed,
 };

@@ -128,7 +128,7 @@ const dg_op_def dg_op_rnn = {
     .oldest_opset = 1,
     .inputs = {FLOAT_INPUTS},
     .outputs = {OUTPUTS(DG_TYPES_FLOAT)},
-    .attrs = {ATTRS, {DG_INT("layout", 0)}},
+    .attrs = DG_ATTRS(ATTRS, {DG_INT("layout", 0)}),
     .upgrade = layer_upgrade,
     FUNCTIONS(DG_CELL_RNN),
 };
@@ -140,7 +140,7 @@ const dg_op_def dg_op_gru = {
     .oldest_opset = 1,
     .inputs = {FLOAT_INPUTS},
     .outputs = {OUTPUTS(DG_TYPES_FLOAT)},
-    .attrs = {ATTRS, {DG_INT("layout", 0)}, {DG_INT("linear_before_reset", 0)}},
+    .attrs = DG_ATTRS(ATTRS, {DG_INT("layout", 0)}, {DG_INT("linear_before_reset", 0)}),
     .upgrade = layer_upgrade,
     FUNCTIONS(DG_CELL_GRU),
 };
@@ -152,7 +152,7 @@ const dg_op_def dg_op_lstm = {
     .oldest_opset = 1,
     .inputs = {FLOAT_INPUTS, OPTIONAL("initial_c", DG_TYPES_FLOAT), OPTIONAL("P", DG_TYPES_FLOAT)},
     .outputs = {OUTPUTS(DG_TYPES_FLOAT), OPTIONAL("Y_c", DG_TYPES_FLOAT)},
-    .attrs = {ATTRS, {DG_INT("input_forget", 0)}, {DG_INT("layout", 0)}},
+    .attrs = DG_ATTRS(ATTRS, {DG_INT("input_forget", 0)}, {DG_INT("layout", 0)}),
     .upgrade = layer_upgrade,
     FUNCTIONS(DG_CELL_LSTM),
 };
@@ -175,6 +175,6 @@ const dg_op_def dg_op_dynamic_quantize_lstm = {
                {"R_scale", FLOAT32},
                {"R_zero_point", DG_TYPES_8BIT_INT, 'R'}},
     .outputs = {OUTPUTS(FLOAT32), OPTIONAL("Y_c", FLOAT32)},
-    .attrs = {ATTRS, {DG_INT("input_forget", 0)}},
+    .attrs = DG_ATTRS(ATTRS, {DG_INT("input_forget", 0)}),
     FUNCTIONS(DG_CELL_LSTM),
 };

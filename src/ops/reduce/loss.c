@@ -106,7 +106,7 @@ const dg_op_def dg_op_negative_log_likelihood_loss = {
                {"target", DG_TYPES_INDEX},
                {"weight", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}},
     .outputs = {{"loss", DG_TYPES_FLOAT}},
-    .attrs = {{DG_INT("ignore_index", 0), DG_NO_DEFAULT}, {DG_STRING("reduction", "mean")}},
+    .attrs = DG_ATTRS({DG_INT("ignore_index", 0), DG_NO_DEFAULT}, {DG_STRING("reduction", "mean")}),
     .infer = loss_infer,
     .expand = expand_likelihood,
 };
@@ -119,7 +119,7 @@ const dg_op_def dg_op_softmax_cross_entropy_loss = {
                {"labels", DG_TYPES_INDEX},
                {"weights", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_FLOAT}, {"log_prob", DG_TYPES_FLOAT, .flags = DG_OPTIONAL}},
-    .attrs = {{DG_INT("ignore_index", 0), DG_NO_DEFAULT}, {DG_STRING("reduction", "mean")}},
+    .attrs = DG_ATTRS({DG_INT("ignore_index", 0), DG_NO_DEFAULT}, {DG_STRING("reduction", "mean")}),
     .infer = loss_infer,
     .expand = expand_cross_entropy,
 };

@@ -215,7 +215,7 @@ static const dg_sharding_def reduce_sharding = {
         .oldest_opset = 1,                                                                     \
         .inputs = {{"data", (dtypes)}, {"axes", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},     \
         .outputs = {{"reduced", (dtypes)}},                                                    \
-        .attrs = {{DG_INT("keepdims", 1)}, {DG_INT("noop_with_empty_axes", 0)}},               \
+        .attrs = DG_ATTRS({DG_INT("keepdims", 1)}, {DG_INT("noop_with_empty_axes", 0)}),               \
         .flags = (op_flags),                                                                   \
         .variant = &(const reduce_variant){__VA_ARGS__},                                       \
         .sharding = &reduce_sharding,                                                          \

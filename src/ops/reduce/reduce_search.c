@@ -74,7 +74,7 @@ static const dg_sharding_def arg_sharding = {
         .since_opset = 1, /* later opsets only allow more */                                       \
         .inputs = {{"data", DG_TYPES_NUMBER}},                                                     \
         .outputs = {{"reduced", DG_TYPE(DG_INT64)}},                                               \
-        .attrs = {{DG_INT("axis", 0)}, {DG_INT("keepdims", 1)}, {DG_INT("select_last_index", 0)}}, \
+        .attrs = DG_ATTRS({DG_INT("axis", 0)}, {DG_INT("keepdims", 1)}, {DG_INT("select_last_index", 0)}), \
         .variant = &(const dg_reduce_kind){(kind)},                                                \
         .sharding = &arg_sharding,                                                                 \
         .infer = arg_infer,                                                                        \
@@ -192,9 +192,9 @@ static const dg_sharding_def with_value_sharding = {
         .since_opset = 1,                                                                       \
         .inputs = {{"x", SEARCHED}},                                                            \
         .outputs = {{"indice", DG_TYPES_INDEX}, {"values", SEARCHED, .flags = DG_OPTIONAL}},    \
-        .attrs = {{DG_INT("dimension", 0), DG_REQUIRED},                                        \
+        .attrs = DG_ATTRS({DG_INT("dimension", 0), DG_REQUIRED},                                        \
                   {DG_INT("keep_dims", 0)},                                                     \
-                  {DG_INT("indice_dtype", 0), DG_NO_DEFAULT}},                                  \
+                  {DG_INT("indice_dtype", 0), DG_NO_DEFAULT}),                                  \
         .variant = &(const dg_reduce_kind){(kind)},                                             \
         .sharding = &with_value_sharding,                                                       \
         .infer = with_value_infer,                                                              \

@@ -109,7 +109,7 @@ const dg_op_def dg_op_mark_rows = {
     .since_opset = 1,
     .inputs = {{"marks", DG_TYPE(DG_UINT8)}, {"x", DG_TYPES_ORDINARY}},
     .outputs = {{"y", DG_TYPE(DG_UINT8), .flags = DG_MAY_REUSE_0}},
-    .attrs = {DG_ROW_AXES_DEFS, {DG_INT("test", DG_READ_UNLESS_ZERO)}},
+    .attrs = DG_ATTRS(DG_ROW_AXES_DEFS, {DG_INT("test", DG_READ_UNLESS_ZERO)}),
     .infer = dg_infer_like_input,
     .reference = mark_rows,
 };
@@ -178,7 +178,7 @@ const dg_op_def dg_op_picked_rows = {
     .since_opset = 1,
     .inputs = {{"marks", DG_TYPE(DG_UINT8)}},
     .outputs = {{"rows", DG_TYPE(DG_INT64)}},
-    .attrs = {{DG_INTS("picks", NULL, 0)}},
+    .attrs = DG_ATTRS({DG_INTS("picks", NULL, 0)}),
     .infer = picked_infer,
     .reference = list_picked_rows,
 };
@@ -242,7 +242,7 @@ const dg_op_def dg_op_kept_rows = {
     .since_opset = 1,
     .inputs = {{"marks", DG_TYPE(DG_UINT8)}},
     .outputs = {{"rows", DG_TYPE(DG_INT64)}},
-    .attrs = {{DG_INTS("picks", NULL, 0)}, {DG_INT("exact", 1)}},
+    .attrs = DG_ATTRS({DG_INTS("picks", NULL, 0)}, {DG_INT("exact", 1)}),
     .flags = DG_OP_BOUNDED,
     .infer = kept_infer,
     .reference = list_kept_rows,

@@ -132,7 +132,7 @@ const dg_op_def dg_op_pack_rows = {
                {"marks", DG_TYPE(DG_UINT8)},
                {"held", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
     .outputs = {{"y", DG_TYPES_BYTES}},
-    .attrs = {DG_ROW_AXES_DEFS},
+    .attrs = DG_ATTRS(DG_ROW_AXES_DEFS),
     .infer = pack_infer,
     .reference = pack,
     .count_work = dg_count_selection,
@@ -210,7 +210,7 @@ const dg_op_def dg_op_unpack_rows = {
     .since_opset = 1,
     .inputs = {{"x", DG_TYPES_BYTES}, {"rows", DG_TYPE(DG_INT64)}, {"marks", DG_TYPE(DG_UINT8)}},
     .outputs = {{"y", DG_TYPES_BYTES}},
-    .attrs = {DG_ROW_AXES_DEFS, {DG_INT("only_seen", 0)}},
+    .attrs = DG_ATTRS(DG_ROW_AXES_DEFS, {DG_INT("only_seen", 0)}),
     .infer = unpack_infer,
     .reference = unpack,
 };
@@ -233,7 +233,7 @@ const dg_op_def dg_op_reshape_rows = {
     .since_opset = 1,
     .inputs = {{"x", DG_TYPES_BYTES}, {"rows", DG_TYPE(DG_INT64)}},
     .outputs = {{"y", DG_TYPES_BYTES}},
-    .attrs = {DG_ROW_AXES_DEFS, {DG_INTS("shape", NULL, 0)}},
+    .attrs = DG_ATTRS(DG_ROW_AXES_DEFS, {DG_INTS("shape", NULL, 0)}),
     .flags = DG_OP_VIEW,
     .infer = reshape_infer,
 };

@@ -45,7 +45,7 @@ const dg_op_def dg_op_optional = {
     .since_opset = 15,
     .inputs = {{"input", TYPES_HELD, .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_CONTAINER}},
-    .attrs = {{{"type", DG_ATTR_TYPE}, DG_NO_DEFAULT}},
+    .attrs = DG_ATTRS({{"type", DG_ATTR_TYPE}, DG_NO_DEFAULT}),
     .infer = optional_infer,
     .reference = optional_reference,
 };

@@ -154,7 +154,7 @@ const dg_op_def dg_op_sequence_empty = {
     .summary = "A sequence without tensors",
     .since_opset = 11,
     .outputs = {{"output", DG_TYPES_SEQUENCE}},
-    .attrs = {{DG_INT("dtype", DG_FLOAT32)}},
+    .attrs = DG_ATTRS({DG_INT("dtype", DG_FLOAT32)}),
     .infer = empty_infer,
     .reference = construct_reference,
 };

@@ -37,7 +37,7 @@ const dg_op_def dg_op_eye_like = {
     .since_opset = 9,
     .inputs = {{"input", DG_TYPES_ORDINARY}},
     .outputs = {{"output", DG_TYPES_ORDINARY}},
-    .attrs = {{DG_INT("dtype", 0), DG_NO_DEFAULT}, {DG_INT("k", 0)}},
+    .attrs = DG_ATTRS({DG_INT("dtype", 0), DG_NO_DEFAULT}, {DG_INT("k", 0)}),
     .infer = eye_like_infer,
     .reference = eye_like_reference,
 };

@@ -175,7 +175,7 @@ const dg_op_def dg_op_range = {
                {"limit", RANGE_TYPES, 'T'},
                {"delta", RANGE_TYPES, 'T'}},
     .outputs = {{"output", RANGE_TYPES}},
-    .attrs = {{DG_INT("stash_type", DG_FLOAT32)}},
+    .attrs = DG_ATTRS({DG_INT("stash_type", DG_FLOAT32)}),
     .sharding = &dg_generator_sharding,
     .infer = range_infer,
     .reference = range_reference,

@@ -248,7 +248,7 @@ const dg_op_def dg_op_reshape = {
     .oldest_opset = 5,
     .inputs = {{"data", DG_TYPES_ALL, .flags = DG_TAKES_NZ}, {"shape", DG_TYPE(DG_INT64)}},
     .outputs = {{"reshaped", DG_TYPES_ALL}},
-    .attrs = {{DG_INT("allowzero", 0)}},
+    .attrs = DG_ATTRS({DG_INT("allowzero", 0)}),
     .flags = DG_OP_VIEW,
     .sharding = &sharding,
     .infer = reshape_infer,

@@ -78,7 +78,7 @@ const dg_op_def dg_op_shape = {
     .oldest_opset = 1,
     .inputs = {{"data", DG_TYPES_ALL, .flags = DG_ANY_FORMAT}},
     .outputs = {{"shape", DG_TYPE(DG_INT64)}},
-    .attrs = {{DG_INT("start", 0)}, {DG_INT("end", 0), DG_NO_DEFAULT}},
+    .attrs = DG_ATTRS({DG_INT("start", 0)}, {DG_INT("end", 0), DG_NO_DEFAULT}),
     .sharding = &sharding,
     .infer = shape_infer,
     .reference = shape_reference,

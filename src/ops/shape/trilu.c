@@ -80,7 +80,7 @@ const dg_op_def dg_op_trilu = {
     .since_opset = 14,
     .inputs = {{"input", DG_TYPES_BYTES}, {"k", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_BYTES}},
-    .attrs = {{DG_INT("upper", 1)}},
+    .attrs = DG_ATTRS({DG_INT("upper", 1)}),
     .sharding = &sharding,
     .infer = trilu_infer,
     .reference = trilu_reference,

@@ -70,9 +70,10 @@ static void hamming_upgrade(dg_edit *edit, dg_node *node, int opset)
     dg_edit_set_attr(edit, node, (dg_attr)DG_FLOAT("beta", 21.0F / 46));
 }
 
-#define WINDOW(...)                                                                           \
-    .inputs = {{"size", DG_TYPES_INDEX}}, .outputs = {{"output", DG_TYPES_NUMBER}},           \
-    .attrs = {{DG_INT("output_datatype", DG_FLOAT32)}, {DG_INT("periodic", 1)}, __VA_ARGS__}, \
+#define WINDOW(...)                                                                              \
+    .inputs = {{"size", DG_TYPES_INDEX}}, .outputs = {{"output", DG_TYPES_NUMBER}},              \
+    .attrs =                                                                                     \
+        DG_ATTRS({DG_INT("output_datatype", DG_FLOAT32)}, {DG_INT("periodic", 1)}, __VA_ARGS__), \
     .infer = window_infer
 
 const dg_op_def dg_op_hann_window = {
@@ -183,7 +184,7 @@ const dg_op_def dg_op_mel_weight_matrix = {
                {"lower_edge_hertz", DG_TYPES_FLOAT},
                {"upper_edge_hertz", DG_TYPES_FLOAT}},
     .outputs = {{"output", DG_TYPES_NUMBER}},
-    .attrs = {{DG_INT("output_datatype", DG_FLOAT32)}},
+    .attrs = DG_ATTRS({DG_INT("output_datatype", DG_FLOAT32)}),
     .infer = mel_infer,
     .reference = mel_reference,
 };

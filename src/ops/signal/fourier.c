@@ -145,7 +145,7 @@ const dg_op_def dg_op_dft = {
                {"dft_length", DG_TYPES_INDEX, .flags = DG_OPTIONAL},
                {"axis", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_FLOAT}},
-    .attrs = {{DG_INT("inverse", 0)}, {DG_INT("onesided", 0)}},
+    .attrs = DG_ATTRS({DG_INT("inverse", 0)}, {DG_INT("onesided", 0)}),
     .upgrade = dft_upgrade,
     .infer = dft_infer,
     .reference = dft_reference,
@@ -250,7 +250,7 @@ const dg_op_def dg_op_stft = {
                {"window", DG_TYPES_FLOAT, 'T', DG_OPTIONAL},
                {"frame_length", DG_TYPES_INDEX, .flags = DG_OPTIONAL}},
     .outputs = {{"output", DG_TYPES_FLOAT}},
-    .attrs = {{DG_INT("onesided", 1)}},
+    .attrs = DG_ATTRS({DG_INT("onesided", 1)}),
     .infer = stft_infer,
     .reference = stft_reference,
 };

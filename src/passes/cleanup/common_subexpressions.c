@@ -122,8 +122,8 @@ static void describe(struct key *key, const dg_node *node)
     }
 
     /* In the definition's order, and with its defaults, however the file spelled them. */
-    for (int i = 0; i < DG_MAX_ATTRS && node->op->attrs[i].fallback.name; i++) {
-        const dg_attr_def *def = &node->op->attrs[i];
+    for (int i = 0; i < node->op->attrs.count; i++) {
+        const dg_attr_def *def = &node->op->attrs.at[i];
         const dg_attr *attr = dg_find_attr(node, def->fallback.name);
         if (attr || def->presence == DG_HAS_DEFAULT)
             add_attr(key, attr ? attr : &def->fallback);

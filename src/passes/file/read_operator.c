@@ -116,12 +116,14 @@ static dg_status read_default(const dg_pass_reader *reader, const json_t *json, 
     return dg_attr_own(attr, reader->arena) ? DG_OK : dg_out_of_memory(reader->err);
 }
 
-static dg_status read_attributes(const dg_pass_reader *reader, json_t *attributes, dg_op_def *op)
+static dg_status read_attributes(const dg_pass_reader *reader, json_t *attributes,
+                                 dg_function *function)
 {
-    dg_attr_def *def = op->attrs;
+    dg_attr_def *def = function->attrs;
     const char *name;
     json_t *json;
 
+    function->op.attrs = (dg_attr_defs){def, (int)json_object_size(attributes)};
     json_object_foreach(attributes, name, json) {
         def->fallback.name = name;
         if (!dg_is_plain_name(name))
@@ -188,7 +190,7 @@ dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_functi
     op->infer = dg_infer_function;
     if (check_name_is_free(reader, op->name) ||
         dg_read_text(reader, json, "summary", &op->summary) ||
-        read_attributes(reader, json_object_get(json, "attributes"), op))
+        read_attributes(reader, json_object_get(json, "attributes"), function))
         return err->status;
     if (dg_read_statements(reader, json, "formula", formula) != DG_OK)
         return dg_fail_within(err, "formula");

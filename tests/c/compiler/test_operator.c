@@ -191,6 +191,7 @@ static void survives_every_operator(void **state)
         dg_operator *prepared;
         char out[256];
 
+        assert_in_range((*op)->attrs.count, 0, DG_MAX_ATTRS);
         for (int i = 0; i < dg_count_ports((*op)->inputs); i++) {
             const dg_port *port = &(*op)->inputs[i];
             data[i] = zeros;
