@@ -159,8 +159,12 @@ bool dg_chain_of_node(const dg_node *node, dg_chain *chain)
         append_fold(chain, node);
     } else {
         dg_elementwise_call call = dg_call_of(node);
-        if (op == &dg_op_pow)
-            dg_simplify_power(&call, dtype, dg_value_tensor(dg_input(node, 1)));
+        if (op == &dg_op_pow) {
+            const dg_value *exponent = dg_input(node, 1);
+            dg_simplify_power(&call, dtype, dg_value_tensor(exponent));
+            if (call.formula.function != DG_FN_POW && may_set_rank(node, exponent))
+                return false;
+        }
         append_call(chain, node, call, dtype);
     }
     return chain->n_steps > 0;

@@ -141,3 +141,10 @@ def test_shapes_that_do_not_broadcast_are_blamed_on_the_users_node():
     model.graph.node[0].name = "sum"
     with pytest.raises(dougong.Error, match=r'"sum".*\[2\] and \[3\] do not broadcast'):
         run_dougong(model, {"x": randn(2), "z": randn(3)})
+
+
+@pytest.mark.parametrize("end", ["Neg(p)", "ReduceSum(p, [0])"])
+def test_an_exponent_of_higher_rank_raises_the_rank(end):
+    two = np.full((1, 1), 2, np.float32)
+    model, feeds = prepare({"x": [5]}, f"p = Pow(x, two); y = {end}", {"two": two})
+    assert_same(run_dougong(model, feeds), run_onnxruntime(model, feeds))
