@@ -28,7 +28,8 @@ DG_INLINE dg_vec log_in_base(dg_vec x, double of_two)
     return dg_vec_select(dg_vec_eq(x, normal), result, dg_vec_mul(log_of_any(x), factor));
 }
 
-/* erfc(x) is t * exp(-x^2) * p(t), for t = 2 / (2 + x). What the square loses is put back. */
+/* erfc(x) is t * exp(-x^2) * p(t), for t = 2 / (2 + x). What the square loses is put back. That
+ * is found from a head of 12 bits, whose square is exact even without an FMA. */
 DG_INLINE dg_vec complementary_erf(dg_vec x)
 {
     static const float terms[] = {5.1079136e-01F,  6.8716097e-01F, 5.5894524e-01F, 1.457419e-01F,
@@ -36,7 +37,9 @@ DG_INLINE dg_vec complementary_erf(dg_vec x)
                                   -7.186019e-02F,  1.823564e-02F}; /* in t - 1/2 */
     dg_vec two = dg_vec_broadcast(2), size = dg_vec_min(dg_vec_broadcast(10.2F), dg_vec_abs(x));
     dg_vec t = dg_vec_div(two, dg_vec_add(two, size)), square = dg_vec_mul(size, size);
-    dg_vec lost = dg_vec_fma(dg_vec_neg(size), size, square);
+    dg_vec head = dg_vec_mul(dg_vec_round_product(size, 0x1p8F), dg_vec_broadcast(0x1p-8F));
+    dg_vec lost = dg_vec_fma(dg_vec_sub(head, size), dg_vec_add(head, size),
+                             dg_vec_fma(dg_vec_neg(head), head, square));
     dg_vec scaled = dg_vec_mul(
         t, dg_vec_polynomial(dg_vec_sub(t, dg_vec_broadcast(0.5F)), terms, DG_COUNT(terms)));
     dg_vec tail = dg_vec_mul(dg_vec_fma(scaled, lost, scaled), dg_vec_exp(dg_vec_neg(square)));

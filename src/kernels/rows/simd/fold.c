@@ -7,6 +7,8 @@
 
 enum {
     CHAINS = 4, /* independent accumulators, to hide the latency of each step */
+    /* Along a line there are at least 16 sums, or rounding errors would grow too large in each. */
+    LINE_CHAINS = DG_LANES * CHAINS < 16 ? 16 / DG_LANES : CHAINS,
     FLOATS_PER_LINE = DG_CACHE_LINE / sizeof(float),
     PREFETCH_BYTES = 4096, /* the processor's own prefetching stops at the end of a page */
 };
@@ -75,22 +77,25 @@ DG_INLINE float fold_line(dg_fold fold, const float *x, int64_t count, dg_vec ke
 {
     static const float lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     _Static_assert(DG_COUNT(lane_numbers) >= DG_LANES, "a number for each lane");
-    const int64_t step = (int64_t)CHAINS * DG_LANES;
+    const int64_t step = (int64_t)LINE_CHAINS * DG_LANES;
     dg_vec position = dg_vec_load(lane_numbers);
     dg_vec total = identity(fold);
     int64_t i = 0;
 
     if (count >= step && !is_search(fold)) {
-        dg_vec chains[CHAINS] = {total, total, total, total};
+        dg_vec chains[LINE_CHAINS];
+        DG_EACH_VECTOR(c, LINE_CHAINS)
+            chains[c] = total;
         while (i + step <= count) {
-#pragma GCC unroll CHAINS
-            for (int c = 0; c < CHAINS; c++, i += DG_LANES) {
+#pragma GCC unroll LINE_CHAINS
+            for (int c = 0; c < LINE_CHAINS; c++, i += DG_LANES) {
                 if (c * DG_LANES % FLOATS_PER_LINE == 0)
                     __builtin_prefetch((const void *)((uintptr_t)(x + i) + PREFETCH_BYTES));
                 chains[c] = join(fold, chains[c], term_of(fold, dg_vec_load(x + i), key, position));
             }
         }
-        total = join(fold, join(fold, chains[0], chains[1]), join(fold, chains[2], chains[3]));
+        DG_EACH_VECTOR(c, LINE_CHAINS / 2)
+            total = join(fold, total, join(fold, chains[2 * c], chains[2 * c + 1]));
     }
     for (; i < count; i += DG_LANES) {
         dg_vec term = term_of(fold, dg_vec_load_upto(x + i, count - i, 0), key, position);
