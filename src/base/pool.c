@@ -186,18 +186,22 @@ static void wait_until_dealt(struct worker *self)
 }
 
 /* Where the other cores have any work at all, Linux may wake a worker on its caller's core and
- * leave it there for seconds. The two would only take turns. */
-static void leave_callers_core(struct worker *self, struct job *job)
+ * leave it there for seconds. The two would only take turns. The worker keeps within the
+ * affinity that it has, which `taskset` may have narrowed. */
+static void leave_callers_core(struct job *job)
 {
     int cpu = atomic_load_explicit(&job->caller_cpu, memory_order_relaxed);
     if (cpu < 0 || cpu != sched_getcpu())
         return;
 
+    cpu_set_t own;
     pthread_mutex_lock(&lock);
-    cpu_set_t others = self->cpus;
-    CPU_CLR(cpu, &others);
-    if (sched_setaffinity(0, sizeof others, &others) == 0)
-        sched_setaffinity(0, sizeof self->cpus, &self->cpus);
+    if (sched_getaffinity(0, sizeof own, &own) == 0) {
+        cpu_set_t others = own;
+        CPU_CLR(cpu, &others);
+        if (sched_setaffinity(0, sizeof others, &others) == 0)
+            sched_setaffinity(0, sizeof own, &own);
+    }
     pthread_mutex_unlock(&lock);
 }
 
@@ -213,7 +217,7 @@ static void *worker_main(void *context)
             wait_until_dealt(self);
             continue;
         }
-        leave_callers_core(self, &pool.slots[post.home].job);
+        leave_callers_core(&pool.slots[post.home].job);
         if (join_any_job(self, post, last_serials))
             spins = 0;
         else

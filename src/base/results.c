@@ -76,16 +76,25 @@ static void free_kept(void)
     }
 }
 
+static void *alloc_in_class(int size_class)
+{
+    void *kept = take_kept(size_class);
+    return kept ? kept : dg_buffer_alloc(bytes_of_class(size_class));
+}
+
 void *dg_result_alloc(size_t bytes)
 {
     if (bytes < SMALL) /* aligning takes several times as long as allocating */
         return malloc(bytes ? bytes : 1);
-    if (bytes < LARGE || bytes > MOST_KEPT)
+    if (bytes < LARGE)
         return dg_buffer_alloc(bytes);
 
-    int size_class = class_that_holds(bytes);
-    void *kept = take_kept(size_class);
-    return kept ? kept : dg_buffer_alloc(bytes_of_class(size_class));
+    void *block =
+        bytes > MOST_KEPT ? dg_buffer_alloc(bytes) : alloc_in_class(class_that_holds(bytes));
+    if (block)
+        return block;
+    free_kept(); /* under `ulimit -v` they may be what is in the way */
+    return dg_buffer_alloc(bytes);
 }
 
 void dg_result_free(void *memory)
