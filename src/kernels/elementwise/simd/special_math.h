@@ -89,7 +89,8 @@ DG_INLINE dg_vec unless_pole(dg_vec x)
 
 DG_INLINE dg_dvec log_gamma_in_doubles(dg_dvec x, dg_dvec fraction)
 {
-    static const double terms[] = {1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680, 1.0 / 1188};
+    static const double terms[] = {1.0 / 12,   -1.0 / 360,      1.0 / 1260, -1.0 / 1680,
+                                   1.0 / 1188, -691.0 / 360360, 1.0 / 156};
     dg_dvec z = DG_DVEC_SELECT(x < 0, 1 - x, x), product = z;
 
     for (int i = 1; i < STEPS_UP; i++)
