@@ -24,7 +24,6 @@ class Rules:
     sets: dict[str, set[str]] = field(default_factory=lambda: {name: {name} for name in DTYPES})
     blocks: dict[str, list[Line]] = field(default_factory=dict)  # by API
     defaults: list[Line] = field(default_factory=list)
-    operators: dict[str, str] = field(default_factory=dict)  # a graph operator's API
 
     def chips(self, api: str, keyword: str) -> list[str]:
         """Those after `not`, or after `unknown`."""
@@ -71,9 +70,6 @@ def read_rules(path: Path) -> Rules:
             rules.sets[rest[0]] = set(rest[2:])
         elif first == "every":
             rules.defaults = line.block
-        elif first == "operators":
-            pairs = (word.partition("=") for entry in line.block for word in entry.text.split())
-            rules.operators |= {name: f"aclnn{api or name}" for name, _, api in pairs}
         else:
             rules.blocks |= dict.fromkeys([first, *rest], line.block)
     return rules

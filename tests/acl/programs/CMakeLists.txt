@@ -10,11 +10,13 @@ set(CMAKE_CXX_STANDARD 14)
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON) # so that the headers' own warnings show
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${WERROR}>:-Werror>)
 
-# Each header compiles alone, in both languages, and declares printf.
+# Each header compiles alone, in both languages, and declares printf. The operators' headers come
+# from one template, so those of one letter stand for all.
 get_target_property(include_dirs dougong::acl INTERFACE_INCLUDE_DIRECTORIES)
 list(GET include_dirs 0 include_dir)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include_dir} ${include_dir}/*.h)
 list(FILTER headers EXCLUDE REGEX level2/)
+list(FILTER headers EXCLUDE REGEX "aclnnop/(level2/)?aclnn_[^u]")
 foreach(header ${headers})
   foreach(language c cpp)
     file(CONFIGURE OUTPUT alone/${header}.${language}

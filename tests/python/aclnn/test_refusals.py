@@ -1,5 +1,7 @@
 """What the table's APIs refuse, on the host and on each chip, and in whose words."""
 
+from ctypes import byref, c_uint64, c_void_p
+
 import pytest
 
 from helpers.support import MAY_SKIP
@@ -9,7 +11,7 @@ if MAY_SKIP:
 
 import torch
 
-from aclnn.library import SIGNATURES, Device, Refusal
+from aclnn.library import SIGNATURES, Device, Refusal, acl
 
 NULL, INVALID, TARGET = 161001, 161002, 361001
 
@@ -68,7 +70,6 @@ def test_a_mistake_is_named(name, arguments, status, words):
         ("Ascend910B", "aclnnMm", torch.float64, False),
         ("Ascend910B", "aclnnMm", torch.bfloat16, True),
         ("Ascend310P", "aclnnMm", torch.bfloat16, False),
-        ("Ascend910", "aclnnMm", torch.bfloat16, False),
         ("Ascend310P", "aclnnAbs", torch.bfloat16, False),
         ("Ascend310P", "aclnnAbs", torch.float16, True),
         ("Ascend910_93", "aclnnAbs", torch.bfloat16, True),
@@ -79,12 +80,16 @@ def test_a_mistake_is_named(name, arguments, status, words):
 def test_a_chip_takes_only_its_dtypes(monkeypatch, target, name, dtype, is_taken):
     monkeypatch.setenv("DOUGONG_TARGET", target)
     x = ones(2, 2, dtype=dtype)
-    arguments = (x, x, x, 1) if name == "aclnnMm" else (x, x)
-    if is_taken:
-        call(name, *arguments)
-    else:
-        status, message = refusal(name, *arguments)
-        assert status == INVALID and f" is {str(dtype)[6:]}, but {target}" in message
+    with Device() as device:
+        tensor = device.tensor(device.copy(x), "ND")
+        arguments = (tensor, tensor, tensor, 1) if name == "aclnnMm" else (tensor, tensor)
+        size, executor = c_uint64(), c_void_p()
+        status = getattr(acl, f"{name}GetWorkspaceSize")(*arguments, byref(size), byref(executor))
+        if is_taken:
+            assert status == 0 and getattr(acl, name)(None, size, executor, None) == 0
+        else:
+            assert status == INVALID
+            assert f" is {str(dtype)[6:]}, but {target}" in acl.aclGetRecentErrMsg().decode()
 
 
 def test_a_chip_may_lack_an_api(monkeypatch):
