@@ -4,6 +4,10 @@
 
 #include <stdlib.h>
 
+/* An arena up to this size stays in the caches. There it matters more which core used a line last
+ * than how many lines there are. */
+enum { CACHED_BYTES = 24 << 20 };
+
 static const dg_node *node_of(const dg_plan *plan, int step)
 {
     return plan->steps[step].instruction->node;
@@ -183,12 +187,13 @@ static void lay_out(dg_plan *plan, dg_offsets *offsets, dg_arena_range **ranges)
     plan->arena_bytes = offsets->end;
 }
 
-static bool assign_offsets(dg_plan *plan)
+static bool assign_offsets(dg_plan *plan, bool keeps_sizes)
 {
     dg_offsets offsets;
     dg_arena_range **ranges = calloc((size_t)plan->n_buffers + 1, sizeof(dg_arena_range *));
     bool ok = dg_offsets_create(&offsets, (size_t)plan->n_buffers) && ranges;
 
+    offsets.keeps_sizes = keeps_sizes;
     if (ok)
         lay_out(plan, &offsets, ranges);
     dg_offsets_free(&offsets);
@@ -215,5 +220,8 @@ dg_status dg_plan_memory(dg_plan *plan, const dg_graph *graph, dg_error *err)
 
     claim_output_buffers(plan, graph);
     chain_releases(plan);
-    return assign_offsets(plan) ? DG_OK : dg_out_of_memory(err);
+    if (!assign_offsets(plan, true) ||
+        (plan->arena_bytes > CACHED_BYTES && !assign_offsets(plan, false)))
+        return dg_out_of_memory(err);
+    return DG_OK;
 }

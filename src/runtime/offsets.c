@@ -49,7 +49,9 @@ static dg_arena_range *find_gap(const dg_offsets *offsets, size_t bytes)
     for (int bit = class_of(bytes); !best && (offsets->end >> bit) > 0; bit++) {
         dg_arena_range *gap = LIST_FIRST(&offsets->gaps[bit]);
         for (int i = 0; gap && i < MOST_CANDIDATES; i++, gap = LIST_NEXT(gap, in_class)) {
-            if (gap->bytes >= bytes && fits_better(gap, best))
+            if (offsets->keeps_sizes && gap->bytes == bytes)
+                return gap;
+            if (!offsets->keeps_sizes && gap->bytes >= bytes && fits_better(gap, best))
                 best = gap;
         }
     }
@@ -76,8 +78,8 @@ dg_arena_range *dg_offsets_take(dg_offsets *offsets, size_t bytes)
     bytes = (size_t)dg_round_up((int64_t)bytes, DG_CACHE_LINE);
 
     dg_arena_range *range = find_gap(offsets, bytes);
-    if (!range && offsets->top && offsets->top->is_gap) /* it can be stretched to fit */
-        range = offsets->top;
+    if (!range && !offsets->keeps_sizes && offsets->top && offsets->top->is_gap)
+        range = offsets->top; /* it can be stretched to fit */
     if (range)
         unlist_gap(range);
     else
@@ -101,11 +103,11 @@ static void absorb_above(dg_offsets *offsets, dg_arena_range *range)
 
 void dg_offsets_give_back(dg_offsets *offsets, dg_arena_range *range)
 {
-    if (range->above && range->above->is_gap) {
+    if (!offsets->keeps_sizes && range->above && range->above->is_gap) {
         unlist_gap(range->above);
         absorb_above(offsets, range);
     }
-    if (range->below && range->below->is_gap) {
+    if (!offsets->keeps_sizes && range->below && range->below->is_gap) {
         range = range->below;
         unlist_gap(range);
         absorb_above(offsets, range);

@@ -22,6 +22,9 @@ typedef struct dg_offsets {
     size_t n_ranges;
     dg_arena_range *top;
     size_t end;
+    /* If set, a range is reused only at its own size, so each thread finds its part of it in its
+     * own cache. Gaps may then be adjacent. */
+    bool keeps_sizes;
     LIST_HEAD(, dg_arena_range) gaps[DG_SIZE_CLASSES]; /* by the highest bit of their size */
 } dg_offsets;
 

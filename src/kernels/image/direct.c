@@ -13,6 +13,7 @@ struct task {
     dg_direct_row *rows;
     dg_segment *segments;
     dg_direct_block block;
+    dg_lookahead ahead;
     float *staged; /* this worker's */
     const float *x;
     float *y;
@@ -230,16 +231,18 @@ static void stage_sources(struct task *task)
 static void deliver_results(const struct task *task)
 {
     const dg_direct_plan *plan = task->plan;
-    int64_t all[DG_BOX_RANK];
+    int64_t all[DG_BOX_RANK], sizes[DG_BOX_RANK];
 
-    for (int axis = 0; axis < DG_BOX_RANK; axis++)
+    for (int axis = 0; axis < DG_BOX_RANK; axis++) {
         all[axis] = plan->axes[axis].results;
+        sizes[axis] = task->end[axis] - task->begin[axis];
+    }
     copy_box(plan->kernels, (dg_copy){DG_FLOAT32, plan->conv->y, task->y}, DG_COPY_FROM, all,
-             task->begin, plan->box, plan->y_units);
+             task->begin, sizes, plan->y_units);
 }
 
-/* A box's results follow each other in y. */
-static void compute_box(struct task *task)
+/* A box's results follow each other in y. This has no data yet. */
+static dg_result_tile results_of(const struct task *task)
 {
     const dg_direct_plan *plan = task->plan;
     dg_result_tile tile = {NULL, plan->y_units[DG_BOX_LAST], 0, task->column, 1, task->columns};
@@ -248,6 +251,14 @@ static void compute_box(struct task *task)
         tile.row = tile.row * plan->axes[axis].results + task->begin[axis];
         tile.rows *= task->end[axis] - task->begin[axis];
     }
+    return tile;
+}
+
+static void compute_box(struct task *task)
+{
+    const dg_direct_plan *plan = task->plan;
+    dg_result_tile tile = results_of(task);
+
     if (task->staged) {
         stage_sources(task);
         task->y = task->staged + plan->staged_x_floats;
@@ -263,6 +274,64 @@ static void compute_box(struct task *task)
         deliver_results(task);
 }
 
+/* False if it is empty. */
+static bool find_box(struct task *task, int64_t box)
+{
+    const dg_direct_plan *plan = task->plan;
+
+    for (int axis = DG_BOX_LAST; axis >= 0; box /= plan->cuts[axis--].count) {
+        const dg_box_cut cut = plan->cuts[axis];
+        const int64_t start = box % cut.count / cut.per_share * cut.share, i = box % cut.per_share;
+
+        task->begin[axis] = start + i * cut.size;
+        task->end[axis] = dg_min(start + (i + 1 < cut.per_share ? (i + 1) * cut.size : cut.share),
+                                 plan->axes[axis].results);
+        if (task->begin[axis] >= task->end[axis])
+            return false;
+    }
+    return true;
+}
+
+static void look_at(dg_lookahead *ahead, const float *floats, int64_t first, int64_t count)
+{
+    if (!floats || ahead->count == DG_COUNT(ahead->spans))
+        return;
+    ahead->spans[ahead->count].next = (uintptr_t)floats + (uintptr_t)first * sizeof(float);
+    ahead->spans[ahead->count++].end =
+        (uintptr_t)floats + (uintptr_t)(first + count) * sizeof(float);
+}
+
+/* The box reads about the same fraction of its image as it writes. */
+static void look_at_box(struct task *task)
+{
+    const dg_direct_plan *plan = task->plan;
+    const dg_conv *conv = plan->conv;
+    const dg_result_tile tile = results_of(task);
+    const int64_t per_image = plan->y_units[DG_IMAGES] / tile.stride;
+    const int64_t plane = conv->is_planar ? plan->block.x_stride : plan->x_units[DG_IMAGES];
+    const double per_result = (double)plane / (double)per_image;
+    const int64_t first = task->begin[DG_IMAGES] * plan->x_units[DG_IMAGES] +
+                          (int64_t)((double)(tile.row % per_image) * per_result) +
+                          plan->axes[DG_BOX_LAST - 1].span / 2 * plan->x_units[DG_BOX_LAST - 1];
+
+    look_at(&task->ahead, conv->y, tile.row * tile.stride, tile.rows * tile.stride);
+    look_at(&task->ahead, conv->epilogue.residual, tile.row * tile.stride, tile.rows * tile.stride);
+    for (int64_t i = 0; i < (conv->is_planar ? conv->filters.inputs : 1); i++)
+        look_at(&task->ahead, conv->x, first + i * plane,
+                (int64_t)((double)tile.rows * per_result));
+}
+
+/* Past a thread's last task lie another's rows, which it must leave in that one's cache. */
+static void look_ahead(struct task *task, int64_t next, int worker)
+{
+    const dg_direct_plan *plan = task->plan;
+
+    task->ahead.count = 0;
+    if (plan->n_shares && next < plan->n_tasks &&
+        next != plan->n_tasks * (worker + 1) / plan->n_shares && find_box(task, next))
+        look_at_box(task);
+}
+
 static void run_tasks(void *context, int64_t begin, int64_t end, int worker)
 {
     const dg_direct_plan *plan = context;
@@ -272,20 +341,20 @@ static void run_tasks(void *context, int64_t begin, int64_t end, int worker)
     task.staged = plan->staged ? plan->staged + worker * plan->staged_floats : NULL;
     task.x = plan->conv->x;
     task.y = plan->conv->y;
+    task.block.ahead = &task.ahead;
     task.block.rows = task.rows;
     task.block.segments = task.segments;
-    for (int64_t number = begin; number < end; number++) {
+    end = end * plan->n_tasks / plan->n_runs;
+    for (int64_t number = begin * plan->n_tasks / plan->n_runs; number < end; number++) {
         int64_t box = number / plan->n_slices, slice = number % plan->n_slices;
 
         task.first_strip = plan->n_strips * slice / plan->n_slices;
         task.end_strip = plan->n_strips * (slice + 1) / plan->n_slices;
         task.column = first_column(plan, task.first_strip);
         task.columns = first_column(plan, task.end_strip) - task.column;
-        for (int axis = DG_BOX_LAST; axis >= 0; box /= plan->n_boxes[axis--]) {
-            task.begin[axis] = box % plan->n_boxes[axis] * plan->box[axis];
-            task.end[axis] = dg_min(task.begin[axis] + plan->box[axis], plan->axes[axis].results);
-        }
-        compute_box(&task);
+        look_ahead(&task, number + 1, worker);
+        if (find_box(&task, box))
+            compute_box(&task);
     }
 }
 
@@ -295,6 +364,6 @@ bool dg_direct_run(const dg_machine *machine, const dg_conv *conv)
 
     if (!dg_plan_direct(&plan, machine, conv))
         return false;
-    dg_parallel_ranges(&machine->team, plan.n_tasks, plan.tasks_at_once, run_tasks, &plan);
+    dg_parallel_ranges(&machine->team, plan.n_runs, 1, run_tasks, &plan);
     return true;
 }

@@ -31,6 +31,14 @@ typedef struct dg_segment {
     int64_t x, w;
 } dg_segment;
 
+/* Memory that is needed next. Lanes of outputs prefetch a cache line of it at each term. */
+typedef struct dg_lookahead {
+    struct {
+        uintptr_t next, end;
+    } spans[6];
+    int count; /* the last goes first */
+} dg_lookahead;
+
 /* y = epilogue(the sum of all segments' terms), for results that have the same taps. */
 typedef struct dg_direct_block {
     const float *x, *w;
@@ -39,7 +47,8 @@ typedef struct dg_direct_block {
      * hard-swish, and then `affine`, if that is not NULL. */
     dg_epilogue epilogue;
     const dg_formula *affine;
-    dg_direct_row lead;        /* how far ahead to prefetch, in x and in y; or zeros */
+    dg_direct_row lead; /* how far ahead to prefetch, in x and in y; or zeros */
+    dg_lookahead *ahead;
     const dg_direct_row *rows; /* the last is repeated, to fill a tile */
     const dg_segment *segments;
     int64_t n_rows, n_segments, columns;

@@ -7,7 +7,6 @@ enum {
     BOX_FLOATS = 16384,
     REVISITED_BOX_FLOATS = 4096,
     ROWS_PER_BLOCK = 24, /* fills the tiles of every kernel */
-    LONG_BOX_UNITS = 8,
     MOST_BOX_ROWS = 4096,
     MIN_TERMS_PER_TASK = 1 << 17,
     STAGED_PER_SHARED = 3,
@@ -139,43 +138,52 @@ static int64_t choose_box_rows(const dg_direct_plan *plan, int64_t n_results, in
     return dg_min(dg_max(wanted, dg_min(least, MOST_BOX_ROWS)), n_results);
 }
 
+/* Threads get equal shares, and so keep their rows from layer to layer. */
+static dg_box_cut cut_axis(const dg_alike_axis *along, int64_t rows, int64_t tile, int threads)
+{
+    const int64_t count = dg_max(along->results / dg_max(rows, 1), 1);
+    /* Outside an axis that is cut, a box has one position. */
+    const int64_t shares = count >= threads && rows > 1 ? threads : 1;
+    dg_box_cut cut = {dg_round_up(dg_ceil_div(along->results, shares), along->result_step)};
+
+    cut.size = dg_ceil_div(cut.share, count / shares);
+    if (cut.size > along->result_step) {
+        int64_t unit = along->result_step * (cut.size >= along->result_step * tile ? tile : 1);
+        cut.size = dg_min(dg_max((cut.size + unit / 2) / unit, 1) * unit, cut.share);
+    }
+    cut.per_share = dg_max((cut.share + (cut.size - 1) / 2) / cut.size, 1);
+    cut.count = cut.per_share * dg_ceil_div(along->results, cut.share);
+    return cut;
+}
+
 /* Returns the number of boxes. */
 static int64_t cut_boxes(dg_direct_plan *plan, int64_t rows, int threads)
 {
-    int64_t n_boxes = 1;
+    int64_t n_boxes = 1, tile = plan->slide ? DG_MOST_DIRECT_ROWS : ROWS_PER_BLOCK;
 
     plan->most_rows = 1;
-    for (int axis = DG_BOX_LAST; axis >= 0; axis--) {
-        const dg_alike_axis *along = &plan->axes[axis];
-        int64_t unit = along->result_step * (plan->slide ? DG_MOST_DIRECT_ROWS : ROWS_PER_BLOCK);
-        int64_t count = dg_max(along->results / dg_max(rows, 1), 1);
-        if (count > threads && rows > 1) /* outside an axis that is cut, a box has one position */
-            count -= count % threads;
+    for (int axis = DG_BOX_LAST; axis >= 0; axis--, tile = 1) {
+        const dg_box_cut cut = plan->cuts[axis] = cut_axis(&plan->axes[axis], rows, tile, threads);
 
-        int64_t size = dg_ceil_div(along->results, count);
-        /* Short boxes are better alike than whole tiles, so that threads keep their rows. */
-        if (axis < DG_BOX_LAST || (!plan->slide && size < LONG_BOX_UNITS * unit))
-            unit = along->result_step;
-        if (size > along->result_step)
-            size = dg_min(dg_round_up(size, unit), along->results);
-        plan->box[axis] = size;
-        plan->n_boxes[axis] = dg_ceil_div(along->results, size);
-        plan->most_rows *= size;
-        n_boxes *= plan->n_boxes[axis];
-        rows = size < along->results ? 0 : rows / size;
+        plan->box[axis] = dg_min(dg_max(cut.size, cut.share - (cut.per_share - 1) * cut.size),
+                                 plan->axes[axis].results);
+        plan->most_rows *= plan->box[axis];
+        n_boxes *= cut.count;
+        rows = cut.count > 1 ? 0 : rows / plan->box[axis];
     }
     return n_boxes;
 }
 
 static bool take_lists(dg_direct_plan *plan, const dg_machine *machine)
 {
-    const int64_t per_line = DG_CACHE_LINE / sizeof(dg_segment), workers = machine->team.size;
+    enum { PAGE_BYTES = 4096 }; /* a core prefetches its neighbour's list from any closer */
+    const int64_t per_page = PAGE_BYTES / sizeof(dg_segment), workers = machine->team.size;
 
     plan->most_segments = 1;
     for (int axis = 0; axis < DG_BOX_RANK; axis++)
         plan->most_segments *= dg_min(plan->axes[axis].taps, plan->axes[axis].sources);
-    plan->most_segments = dg_round_up(plan->most_segments, per_line);
-    plan->most_rows = dg_round_up(plan->most_rows + DG_MOST_DIRECT_ROWS, per_line);
+    plan->most_segments = dg_round_up(plan->most_segments, per_page);
+    plan->most_rows = dg_round_up(plan->most_rows + DG_MOST_DIRECT_ROWS, per_page);
     plan->rows =
         dg_scratch_take(machine->scratch, (size_t)(workers * plan->most_rows) * sizeof *plan->rows);
     plan->segments = dg_scratch_take(machine->scratch, (size_t)(workers * plan->most_segments) *
@@ -229,7 +237,11 @@ bool dg_plan_direct(dg_direct_plan *plan, const dg_machine *machine, const dg_co
     if (threads > 1 && !conv->is_channels_first && box_terms > 2 * MIN_TERMS_PER_TASK)
         plan->n_slices =
             dg_min(dg_ceil_div((int64_t)threads * TASKS_PER_THREAD, n_boxes), plan->n_strips);
+    if (plan->lanes == DG_LANES_OF_OUTPUTS && !conv->is_channels_first && plan->n_slices == 1)
+        plan->n_shares = threads;
     plan->n_tasks = n_boxes * plan->n_slices;
-    plan->tasks_at_once = (int64_t)(MIN_TERMS_PER_TASK / box_terms);
+    plan->n_runs = dg_ceil_div(plan->n_tasks, dg_max((int64_t)(MIN_TERMS_PER_TASK / box_terms), 1));
+    if (plan->n_runs > threads)
+        plan->n_runs -= plan->n_runs % threads;
     return take_lists(plan, machine) && (!conv->is_channels_first || take_stages(plan, machine));
 }

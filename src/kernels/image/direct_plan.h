@@ -8,6 +8,13 @@
 /* The batch is an axis of a box too, before the window's. */
 enum { DG_IMAGES, DG_BOX_RANK = 1 + DG_WINDOW_RANK, DG_BOX_LAST = DG_BOX_RANK - 1 };
 
+/* An axis is cut into shares, and each of those into boxes, of which the last takes what is left.
+ */
+typedef struct dg_box_cut {
+    int64_t share, size;      /* in results */
+    int64_t per_share, count; /* of boxes */
+} dg_box_cut;
+
 typedef struct dg_direct_plan {
     const dg_conv *conv;
     const dg_kernels *kernels;
@@ -22,7 +29,8 @@ typedef struct dg_direct_plan {
 
     /* A *strip* is the columns of one block. A task takes a box through a *slice* of the strips. */
     int64_t group_columns, strip_width, strips_per_group, n_strips, n_slices;
-    int64_t box[DG_BOX_RANK], n_boxes[DG_BOX_RANK];
+    dg_box_cut cuts[DG_BOX_RANK];
+    int64_t box[DG_BOX_RANK]; /* the largest */
 
     dg_direct_row *rows; /* lists for each worker */
     dg_segment *segments;
@@ -31,7 +39,8 @@ typedef struct dg_direct_plan {
     /* Of channels-first images, each worker has a box of y and its part of x, channels-last. */
     float *staged;
     int64_t staged_x[DG_BOX_RANK], staged_x_floats, staged_floats;
-    int64_t n_tasks, tasks_at_once;
+    int64_t n_tasks, n_runs; /* a thread takes a run of tasks at once */
+    int64_t n_shares; /* of the tasks. Within one, each prefetches the next; 0 if none does */
 } dg_direct_plan;
 
 /* False if there is no scratch memory. */

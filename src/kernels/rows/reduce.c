@@ -70,6 +70,12 @@ static void tile_across(dg_tiling *tiling, int64_t n_results, int64_t small, int
     tiling->tile_results = dg_min(n_results, DG_FOLD_MAX_RESULTS);
     tiling->tile_terms =
         tiling->turns ? small / n_results : dg_min(large / tiling->tile_results, MAX_LINES_ACROSS);
+
+    /* Equal slices leave each thread the rows that it has just computed. */
+    const int64_t n_terms = tiling->plan.n_terms;
+    if (!tiling->turns && n_terms * tiling->tile_results >= DG_TERMS_PER_TASK)
+        tiling->tile_terms =
+            dg_ceil_div(n_terms, dg_round_up(dg_ceil_div(n_terms, tiling->tile_terms), 2));
 }
 
 static void choose_tiles(dg_tiling *tiling)
@@ -195,6 +201,8 @@ static int64_t cut_work(reduce_job *job)
     int64_t n_ranges = dg_ceil_div(plan->n_results, job->task_results);
     int64_t range_size = dg_min(job->task_results, plan->n_results) * plan->n_terms;
     int64_t wanted = dg_min(ENOUGH_TASKS / n_ranges, range_size / task_terms);
+    if (!tiling->along && n_ranges == 1 && wanted > 0) /* an even number, as of the tiles */
+        wanted = 2 * dg_max(wanted / 2, 1);
     if (wanted < 2 || reduction->kind == DG_REDUCE_PROD)
         return n_ranges;
 

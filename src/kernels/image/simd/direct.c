@@ -29,11 +29,26 @@ DG_INLINE void finish_vector(const dg_direct_block *block, const dg_direct_row *
 
 /* ---- Lanes of outputs: each element of x meets a row of the panel ---- */
 
+/* Where a tile starts to prefetch. With nothing left, that is in the weights, which it has. */
+DG_INLINE uintptr_t take_lines(const dg_direct_block *block)
+{
+    dg_lookahead *ahead = block->ahead;
+    if (ahead->count == 0)
+        return (uintptr_t)block->w;
+
+    const int last = ahead->count - 1;
+    const uintptr_t first = ahead->spans[last].next;
+    ahead->spans[last].next += (uintptr_t)(block->n_segments * block->depth) * DG_CACHE_LINE;
+    ahead->count -= ahead->spans[last].next >= ahead->spans[last].end;
+    return first;
+}
+
 DG_INLINE void multiply_panel_tile(const dg_direct_block *block, const dg_direct_row *tile,
                                    int rows, int vectors)
 {
     const float *x[MOST_ROWS];
     dg_vec sums[MOST_ROWS][MOST_FILTERS], weights[DG_TILE_VECTORS];
+    uintptr_t ahead = take_lines(block);
 
     begin_tile(block, tile, rows, vectors, x, sums);
     if (block->lead.x && block->n_segments == 1 && block->depth <= MOST_PREFETCHED_DEPTH)
@@ -49,6 +64,8 @@ DG_INLINE void multiply_panel_tile(const dg_direct_block *block, const dg_direct
                 DG_EACH_VECTOR(v, vectors)
                     sums[row][v] = dg_fma_in_place(factor, weights[v], sums[row][v]);
             }
+            __builtin_prefetch(dg_address(ahead), 0, 2);
+            ahead += DG_CACHE_LINE;
             w += block->w_stride;
             at = dg_opaque(at + block->x_stride);
         } while (--left > 0);
