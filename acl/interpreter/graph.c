@@ -12,9 +12,9 @@ static void check(struct scope *scope, dg_status status, const dg_error *err, ui
     if (status == DG_OK)
         return;
 
-    const char *reason = strstr(err->message, "): ");
+    const char *reason = err->message + strcspn(err->message, ": ");
     blame(scope, origin, status == DG_ERR_SHAPE ? scope->plan->shape_status : status_of(err), "%s",
-          reason ? reason + 3 : err->message);
+          *reason == ':' ? reason + 2 : err->message);
 }
 
 dg_descriptor describe(struct scope *scope, struct value value)

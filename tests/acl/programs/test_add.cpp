@@ -18,7 +18,7 @@ static void broadcastsBetweenViews()
     }
 
     Tensor wrong({4}, ACL_FLOAT), whole({4, 3}, ACL_INT32), repeated({4, 3}, ACL_FLOAT, {0, 1});
-    CHECK_REFUSED(PREPARE(aclnnAdd, self, wrong, alpha, out), 161002, "self, other, out: ");
+    CHECK_REFUSED(PREPARE(aclnnAdd, self, wrong, alpha, out), 161002, "self, other, alpha: shapes");
     CHECK_REFUSED(PREPARE(aclnnAdd, self, other, alpha, wrong), 161002, "\"out\" is float32[4]");
     CHECK_REFUSED(PREPARE(aclnnAdd, self, other, alpha, whole), 161002, "out is int32");
     CHECK_REFUSED(PREPARE(aclnnAdd, whole, whole, alpha, whole), 161002, "alpha is float32");

@@ -15,7 +15,7 @@ void test()
     }
 
     Tensor complex({2, 2}, ACL_COMPLEX64), text({2, 2}, ACL_STRING);
-    CHECK_REFUSED(PREPARE(aclnnCast, self, ACL_INT32, half), 161002, "dtype is 3, but out has");
+    CHECK_REFUSED(PREPARE(aclnnCast, self, ACL_INT32, half), 161002, "dtype is int32, but out is");
     CHECK_REFUSED(PREPARE(aclnnCast, complex, ACL_FLOAT16, half), 161002, "\"self\") is complex64");
     CHECK_REFUSED(PREPARE(aclnnCast, text, ACL_FLOAT16, half), 161002, "self has dtype 13");
 }

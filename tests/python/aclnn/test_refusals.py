@@ -45,7 +45,7 @@ X, INTS = ones(2, 3), ones(2, 3, dtype=torch.int32)
     [
         ("aclnnMul", (X, None, X), NULL, "other is null"),
         ("aclnnMul", (X, ones(4), X), INVALID, "self, other: "),
-        ("aclnnMul", (X, X, ones(3, 2)), INVALID, '"out" is float32[3,2]'),
+        ("aclnnMul", (X, X, ones(3, 2)), INVALID, '"out" is float32[3, 2]'),
         ("aclnnInplaceMul", (ones(3), X), INVALID, '"selfRef" is float32[3]'),
         ("aclnnExp", (INTS, INTS), INVALID, "out is int32, which cannot hold a result of floats"),
         ("aclnnAcos", (ones(2, dtype=torch.complex64), X), INVALID, "input: complex64 is not"),
@@ -98,11 +98,11 @@ def test_a_chip_may_lack_an_api(monkeypatch):
 
 
 def test_a_chip_takes_only_its_ranks(monkeypatch):
-    arguments = ones(2, 2, 2), ones(2, 2, 2), ones(2, 2), ones(2, 2, 2)
-    call("aclnnSoftmaxCrossEntropyWithLogits", *arguments)
+    arguments = ones(4), "none", ones(2)
+    call("aclnnGeluMul", *arguments)
     monkeypatch.setenv("DOUGONG_TARGET", "Ascend910B")
-    status, message = refusal("aclnnSoftmaxCrossEntropyWithLogits", *arguments)
-    assert status == INVALID and "features has rank 3" in message
+    status, message = refusal("aclnnGeluMul", *arguments)
+    assert status == INVALID and "input has rank 1" in message
 
 
 def test_what_is_unknown_is_said_once(monkeypatch, capfd):
