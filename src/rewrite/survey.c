@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "graph/model.h"
 #include "graph/support.h"
+#include "target/operators.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +37,11 @@ static dg_objection *find_or_add(survey *found, const dg_op_def *op,
 
 static bool survey_node(survey *found, const dg_node *node)
 {
+    const dg_target *target = node->graph->model->target;
     dg_support_verdict verdict = dg_judge_node(node);
+
+    if (!dg_target_row(target, node->op->name) && dg_input(node, 0))
+        verdict.reason = dg_doubt_by_api(target, node->op->name, dg_input(node, 0)->type.dtype);
     if (!verdict.reason.text[0])
         return true;
 
