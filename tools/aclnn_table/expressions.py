@@ -97,7 +97,7 @@ class Expressions:
         condition = self.of(source.ifs[0]) if source.ifs else constant(1)
         return Node("COMPREHENSION", (self.of(source.iter), condition, self.of(item)), name)
 
-    def of(self, tree: ast.expr | None) -> Node:  # noqa: C901, PLR0911, PLR0912
+    def of(self, tree: ast.expr | None) -> Node:
         match tree:
             case None:
                 return NOTHING

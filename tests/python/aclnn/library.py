@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from ctypes import byref, c_int64, c_uint64, c_void_p
 
 import torch
+
 from helpers.support import BUILD
 
 SIGNATURES = json.loads((BUILD / "acl/generated/signatures.json").read_text())
@@ -27,7 +28,7 @@ acl = ctypes.CDLL(str(BUILD / "libdougong_acl.so"))
 acl.aclGetRecentErrMsg.restype = ctypes.c_char_p
 
 
-class Refusal(Exception):  # noqa: N818
+class Refusal(Exception):
     def __init__(self, status):
         super().__init__(f"{status}: {acl.aclGetRecentErrMsg().decode()}")
         self.status = status
@@ -91,7 +92,7 @@ class Device(ExitStack):
         address = c_void_p(value.data_ptr())
         return self.create("Scalar", address, CODES[value.dtype], is_member=is_member)
 
-    def argument(self, kind, value, format_name):  # noqa: PLR0911
+    def argument(self, kind, value, format_name):
         if value is None or kind == "tensor":
             return self.tensor(value, format_name)
         if kind == "scalar":

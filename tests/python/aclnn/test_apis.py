@@ -1,6 +1,7 @@
 """Every API of the table against its oracles, which are in oracles/."""
 
 import pytest
+
 from helpers.support import MAY_SKIP
 
 if MAY_SKIP:

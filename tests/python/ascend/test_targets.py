@@ -129,7 +129,7 @@ SUPPORT = {
     "in-place layer, fp32 gamma": (norm("InplaceAddLayerNorm", F16, gamma=F32), "nnnyyyy"),
     "rms": (norm("AddRmsNorm", F16), "yyyy???"),
     "in-place rms bf16": (norm("InplaceAddRmsNorm", BF16), "nyyy???"),
-    "standard": (node_model("Softmax", [randn(2, 3, dtype=BF16)])[0], "yyyyyyy"),
+    "standard": (node_model("Softmax", [randn(2, 3, dtype=BF16)])[0], "?yyyyyy"),
 }
 
 
@@ -141,7 +141,7 @@ def test_support_by_family(model, expected):
 
 @pytest.mark.parametrize(
     ("case", "expected"),
-    [("diag", "ny"), ("diag bf16", "nn"), ("argmax", "ny"), ("rms", "nn"), ("standard", "yy")],
+    [("diag", "ny"), ("diag bf16", "nn"), ("argmax", "ny"), ("rms", "nn"), ("standard", "??")],
 )
 def test_support_on_the_older_families(case, expected):
     assert "".join(verdict(SUPPORT[case][0], family) for family in OLDER_FAMILIES) == expected
