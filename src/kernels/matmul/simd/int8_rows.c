@@ -70,7 +70,12 @@ DG_INLINE byte_vector load_elements(const struct source *source, int64_t first)
     if (source->count - first >= (int64_t)sizeof bytes)
         bytes = (byte_vector)dg_ivec_load(source->bytes + first);
     else if (first < source->count)
+#if defined(DG_SIMD_AVX512)
+        bytes = (byte_vector)_mm512_mask_loadu_epi8(
+            (__m512i)bytes, (1ULL << (source->count - first)) - 1, source->bytes + first);
+#else
         memcpy(&bytes, source->bytes + first, (size_t)(source->count - first));
+#endif
     return bytes ^ source->flip;
 }
 
@@ -150,14 +155,15 @@ static uint32_t fill_words(const struct source *source, dg_prepared_row *row)
     return of_outliers;
 }
 
-/* For a row that is whole vectors of words already, but for their sign bits. */
-static uint32_t copy_words(const void *elements, uint32_t flip, dg_prepared_row *row)
+/* With 128 taken off, every element is an int8. */
+static uint32_t copy_words(struct source source, dg_prepared_row *row)
 {
     uint32_t *words = row->words;
     dg_ivec totals = {0};
 
-    for (int64_t index = 0, end = row->depth / DG_WORD; index < end; index += DG_LANES) {
-        dg_ivec x = dg_ivec_load((const char *)elements + index * DG_WORD) ^ flip;
+    source.zero = 128;
+    for (int64_t index = 0, end = count_words(source.count); index < end; index += DG_LANES) {
+        dg_ivec x = (dg_ivec)load_elements(&source, index * DG_WORD) ^ 0x80808080;
 
         dg_ivec_store(words + index, x);
         totals += dg_ivec_dot((dg_ivec){0}, dg_ivec_broadcast(0x01010101), x);
@@ -259,9 +265,9 @@ int32_t DG_PER_EXTENSION(dg_prepare_for_int8)(const dg_int_row *row, void *prepa
      */
     bool is_lifted = DG_INT8_STEP == DG_WORD && source.zero == 0 && row->band_rows >= MANY_ROWS;
     if (!DG_DOT_MAY_SATURATE && row->dtype != DG_FLOAT32 && (source.zero == 128 || is_lifted) &&
-        row->depth % ((int64_t)WHOLE_VECTORS * DG_WORD) == 0) {
+        row->depth > 0) {
         to->offset = 128 - source.zero;
-        return (int32_t)(copy_words(row->elements, dg_sign_flip(row->dtype, false), to) +
+        return (int32_t)(copy_words(source, to) +
                          (uint32_t)((row->zero_point + to->offset) * row->depth));
     }
     if (DG_INT8_STEP == DG_WORD && row->dtype != DG_FLOAT32 && source.zero != 128 && row->depth > 0)
