@@ -106,24 +106,31 @@ static void check_dtype_on_target(struct plan *plan, const char *name, dg_dtype 
 }
 
 /* The descriptor has been checked, so none of the numbers that count can overflow. */
-static void see_as_int4(struct plan *plan, const char *name, dg_descriptor *weight)
+void see_as_nibbles(struct plan *plan, struct tensor *tensor, dg_dtype dtype)
 {
-    enum { PER_INT32 = 8 };
-    int last = weight->rank - 1;
-    bool is_tiled = dg_format_is_tiled(weight->format);
+    enum { PER_WORD = 8 };
+    dg_descriptor *words = &tensor->descriptor;
+    int last = words->rank - 1;
+    bool is_transposed = words->has_strides && last > 0 && words->strides[last] != 1 &&
+                         words->strides[last - 1] == 1;
+    int inner = last - is_transposed;
+    bool is_tiled = dg_format_is_tiled(words->format);
 
     plan_require(plan,
-                 is_tiled || !weight->has_strides || weight->dims[last] <= 1 ||
-                     weight->strides[last] == 1,
-                 "%s holds int4 packed in int32, so its last stride must be 1", name);
-    for (int axis = 0; axis < last && !is_tiled; axis++)
-        weight->strides[axis] = weight->dims[axis] > 1 ? weight->strides[axis] * PER_INT32 : 0;
+                 last >= 0 && (is_tiled || !words->has_strides || words->dims[inner] <= 1 ||
+                               words->strides[inner] == 1),
+                 "%s holds %s packed in %s, so one of its last two strides must be 1", tensor->name,
+                 dg_dtype_name(dtype), dg_dtype_name(words->dtype));
+    if (!plan_is_ok(plan))
+        return;
+    for (int axis = 0; axis <= last && words->has_strides; axis++)
+        words->strides[axis] = words->dims[axis] > 1 ? words->strides[axis] * PER_WORD : 0;
     if (is_tiled)
-        weight->storage_dims[weight->storage_rank - 1] *= PER_INT32;
-    weight->dtype = DG_INT4;
-    weight->dims[last] *= PER_INT32;
-    weight->strides[last] = 1;
-    weight->offset *= PER_INT32;
+        words->storage_dims[words->storage_rank - 1] *= PER_WORD;
+    words->dtype = dtype;
+    words->dims[inner] *= PER_WORD;
+    words->strides[inner] = 1;
+    words->offset *= PER_WORD;
 }
 
 struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,
@@ -143,8 +150,6 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
         return (struct tensor){name};
 
     tensor.name = name;
-    if ((flags & MAY_PACK_INT4) && descriptor->dtype == DG_INT32 && descriptor->rank > 0)
-        see_as_int4(plan, name, descriptor);
     return tensor;
 }
 

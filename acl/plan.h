@@ -45,8 +45,7 @@ enum argument_flags {
     OPTIONAL = 1 << 0,
     WITHOUT_DATA = 1 << 1,
     MUST_BE_NZ = 1 << 2,
-    MAY_PACK_INT4 = 1 << 3, /* an int32 element holds eight int4 ones, along the last axis */
-    UNCHECKED = 1 << 4,     /* but for its dtype: the caller calls check_tensor */
+    UNCHECKED = 1 << 3, /* but for its dtype: the caller calls check_tensor */
 };
 
 struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,
@@ -60,6 +59,8 @@ struct array read_array(struct plan *plan, enum kind kind, const char *name, con
                         unsigned flags);
 /* What read_tensor checks: the descriptor, and that it lies within its allocation. */
 void check_tensor(struct plan *plan, const char *name, const struct tensor *tensor, unsigned flags);
+/* Each 32-bit element becomes eight of 4 bits, along the axis that is innermost in memory. */
+void see_as_nibbles(struct plan *plan, struct tensor *tensor, dg_dtype dtype);
 /* For an optional argument that Dougong does not implement. */
 void refuse_tensor(struct plan *plan, struct tensor tensor);
 

@@ -240,6 +240,18 @@ struct value builtin_format(struct scope *scope, const struct value *x)
     return (struct value){TEXT, .text = dg_format_name(describe(scope, *x).format)};
 }
 
+/* It changes how the argument itself is seen, so an output is written that way too. */
+struct value builtin_unpack(struct scope *scope, const struct value *x)
+{
+    struct value value = *x;
+
+    if (!value.given || value.given->is_input || dg_dtype_bits(value.dtype) != 32)
+        return blame(scope, value.origin, ACLNN_ERR_INNER, "it cannot be unpacked");
+    value.dtype = (dg_dtype)x[1].i;
+    see_as_nibbles(scope->plan, &value.given->tensor, value.dtype);
+    return value;
+}
+
 struct value builtin_as_dtype(struct scope *scope, const struct value *x)
 {
     (void)scope;

@@ -29,6 +29,7 @@ function builtin_int;    /* number */
 function builtin_shape;     /* tensor */
 function builtin_dtype;     /* tensor */
 function builtin_format;    /* tensor */
+function builtin_unpack;    /* tensor, dtype */
 function builtin_as_dtype;  /* number */
 function builtin_from_code; /* number */
 function builtin_category;  /* dtype */

@@ -2,7 +2,6 @@
  * takes no such liberty. */
 #include "aclnnop/aclnn_matmul.h"
 #include "aclnnop/aclnn_mm.h"
-#include "aclnnop/aclnn_weight_quant_batch_matmul_v2.h"
 #include "plan.h"
 #include "promotion.h"
 
@@ -51,12 +50,6 @@ static struct tensor require_matrix(struct plan *plan, struct tensor tensor)
     return tensor;
 }
 
-static void require_dtype(struct plan *plan, const struct tensor *tensor, dg_dtype dtype)
-{
-    plan_require(plan, tensor->descriptor.dtype == dtype, "%s is %s, but must be %s", tensor->name,
-                 dg_dtype_name(tensor->descriptor.dtype), dg_dtype_name(dtype));
-}
-
 aclnnStatus aclnnMatmulGetWorkspaceSize(const aclTensor *self, const aclTensor *mat2,
                                         aclTensor *out, int8_t cubeMathType,
                                         uint64_t *workspaceSize, aclOpExecutor **executor)
@@ -87,47 +80,3 @@ aclnnStatus aclnnMmGetWorkspaceSize(const aclTensor *a, const aclTensor *b, aclT
 }
 
 SECOND_PHASE(aclnnMm)
-
-static struct tensor dequantise(struct plan *plan, struct tensor weight, struct tensor scale)
-{
-    const dg_descriptor *scales = &scale.descriptor;
-    bool is_row = scales->rank == 1 || (scales->rank == 2 && scales->dims[0] == 1);
-
-    require_dtype(plan, &weight, DG_INT8);
-    require_dtype(plan, &scale, DG_FLOAT16);
-    plan_require(plan, is_row && scales->dims[scales->rank - 1] == weight.descriptor.dims[1],
-                 "antiquantScale must have shape [N] or [1, N], where weight has N columns");
-
-    struct tensor plain = plan_convert(plan, weight, weight.descriptor.format,
-                                       (struct tensor){weight.name}, DG_FORMAT_ND);
-    struct step step = {
-        "Mul", {{"A", plan_cast(plan, plain, DG_FLOAT16)}, {"B", scale}}, {{"C", {weight.name}}}};
-    return plan_add(plan, &step);
-}
-
-aclnnStatus aclnnWeightQuantBatchMatmulV2GetWorkspaceSize(
-    const aclTensor *x, const aclTensor *weight, const aclTensor *antiquantScale,
-    const aclTensor *antiquantOffset, const aclTensor *quantScale, const aclTensor *quantOffset,
-    const aclTensor *bias, int antiquantGroupSize, const aclTensor *y, uint64_t *workspaceSize,
-    aclOpExecutor **executor)
-{
-    struct plan plan;
-
-    plan_begin(&plan, __func__);
-    struct tensor left = require_matrix(&plan, TENSOR(&plan, x, REQUIRED));
-    struct tensor right = require_matrix(&plan, TENSOR(&plan, weight, MUST_BE_NZ));
-    struct tensor scale = TENSOR(&plan, antiquantScale, REQUIRED);
-    struct tensor out = TENSOR(&plan, y, REQUIRED);
-
-    refuse_tensor(&plan, TENSOR(&plan, antiquantOffset, OPTIONAL));
-    refuse_tensor(&plan, TENSOR(&plan, quantScale, OPTIONAL));
-    refuse_tensor(&plan, TENSOR(&plan, quantOffset, OPTIONAL));
-    refuse_tensor(&plan, TENSOR(&plan, bias, OPTIONAL));
-    plan_require(&plan, antiquantGroupSize == 0, "antiquantGroupSize is %d, but must be 0",
-                 antiquantGroupSize);
-    require_dtype(&plan, &left, DG_FLOAT16);
-    multiply(&plan, left, dequantise(&plan, right, scale), out);
-    return plan_end(&plan, workspaceSize, executor);
-}
-
-SECOND_PHASE(aclnnWeightQuantBatchMatmulV2)
