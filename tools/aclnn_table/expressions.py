@@ -77,6 +77,8 @@ class Expressions:
         return self.of(self.parse(text))
 
     def name(self, name: str) -> Node:
+        if name == "None":  # a macro's argument
+            return constant(None)
         self.read.add(name)
         return Node("NAME", text=name)
 

@@ -74,6 +74,8 @@ class Device(ExitStack):
     def tensor(self, view, format_name, is_member=False):
         if view is None:
             return c_void_p()
+        if callable(format_name):
+            return format_name(self, view, is_member)
         storage = view.untyped_storage()
         return self.create(
             "Tensor",
