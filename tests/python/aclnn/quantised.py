@@ -127,9 +127,9 @@ def situ(x, beta, linear_beta):
 def exponents(peak, kind, largest=None):
     """By OCP's rule, or rounded up so that the peak is at most `largest`."""
     if largest:
-        return (peak / largest).double().log2().ceil().clamp(min=-127).float()
+        return (peak / largest).double().log2().ceil().clamp(-127, 128).float()
     emax = {E4M3: 8, E5M2: 15, "e2m1": 2, "e1m2": 0}[kind]
-    return (peak.double().log2().floor() - emax).clamp(min=-127).float()
+    return (peak.double().log2().floor() - emax).clamp(-127, 128).float()
 
 
 def paired(found, axis):
@@ -142,7 +142,7 @@ def mx(x, kind=E4M3, axis=-1, size=32, largest=None, mode="rint", least=0):  # n
     axis %= x.ndim
     blocks = x.float().movedim(axis, -1).split(size, -1)
     found = [exponents(b.abs().amax(-1, True).clamp(min=least), kind, largest) for b in blocks]
-    y = torch.cat([b / 2**e for b, e in zip(blocks, found, strict=True)], -1)
+    y = torch.cat([(b / 2**e).nan_to_num() for b, e in zip(blocks, found, strict=True)], -1)
     return encode(y.movedim(-1, axis), kind, mode), paired(torch.cat(found, -1), axis)
 
 
