@@ -108,8 +108,8 @@ static void check_dtype_on_target(struct plan *plan, const char *name, dg_dtype 
 /* The descriptor has been checked, so none of the numbers that count can overflow. */
 void see_as_nibbles(struct plan *plan, struct tensor *tensor, dg_dtype dtype)
 {
-    enum { PER_WORD = 8 };
     dg_descriptor *words = &tensor->descriptor;
+    int per_word = dg_dtype_bits(words->dtype) / 4;
     int last = words->rank - 1;
     bool is_transposed = words->has_strides && last > 0 && words->strides[last] != 1 &&
                          words->strides[last - 1] == 1;
@@ -124,13 +124,13 @@ void see_as_nibbles(struct plan *plan, struct tensor *tensor, dg_dtype dtype)
     if (!plan_is_ok(plan))
         return;
     for (int axis = 0; axis <= last && words->has_strides; axis++)
-        words->strides[axis] = words->dims[axis] > 1 ? words->strides[axis] * PER_WORD : 0;
+        words->strides[axis] = words->dims[axis] > 1 ? words->strides[axis] * per_word : 0;
     if (is_tiled)
-        words->storage_dims[words->storage_rank - 1] *= PER_WORD;
+        words->storage_dims[words->storage_rank - 1] *= per_word;
     words->dtype = dtype;
-    words->dims[inner] *= PER_WORD;
+    words->dims[inner] *= per_word;
     words->strides[inner] = 1;
-    words->offset *= PER_WORD;
+    words->offset *= per_word;
 }
 
 struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,

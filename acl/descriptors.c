@@ -60,6 +60,43 @@ struct tensor as_storage(struct tensor tensor)
     return tensor;
 }
 
+void swap_last_two(int64_t *values, int count)
+{
+    int64_t last = values[count - 1];
+
+    values[count - 1] = values[count - 2];
+    values[count - 2] = last;
+}
+
+static void take_tiles_from_shape(dg_descriptor *nz)
+{
+    int64_t c0 = 256 / dg_dtype_bits(nz->dtype);
+    const int64_t *matrix = &nz->dims[nz->rank - 2];
+    int64_t tiles[] = {matrix[1] / c0 + (matrix[1] % c0 > 0), matrix[0] / 16 + (matrix[0] % 16 > 0),
+                       16, c0};
+
+    memcpy(nz->storage_dims, nz->dims, sizeof nz->dims);
+    memcpy(&nz->storage_dims[nz->rank - 2], tiles, sizeof tiles);
+    nz->storage_rank = nz->rank + 2;
+}
+
+bool see_nz_as_stored(struct tensor *tensor)
+{
+    dg_descriptor *nz = &tensor->descriptor;
+
+    if (!is_nz(nz->format) || !nz->dtype || nz->rank < 2 || tensor->is_viewed_as_tiles)
+        return false;
+
+    bool is_turned = !tensor->is_contiguous && nz->strides[nz->rank - 2] == 1;
+    if (is_turned) {
+        swap_last_two(nz->dims, nz->rank);
+        swap_last_two(nz->strides, nz->rank);
+    }
+    if (nz->format == DG_FORMAT_FRACTAL_NZ && nz->storage_rank == 1 && nz->rank + 2 <= DG_MAX_RANK)
+        take_tiles_from_shape(nz);
+    return is_turned;
+}
+
 static bool copy_shape(const char *function, const char *name, const int64_t *given, uint64_t count,
                        int64_t *dims, int *rank)
 {

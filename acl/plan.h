@@ -59,7 +59,7 @@ struct array read_array(struct plan *plan, enum kind kind, const char *name, con
                         unsigned flags);
 /* What read_tensor checks: the descriptor, and that it lies within its allocation. */
 void check_tensor(struct plan *plan, const char *name, const struct tensor *tensor, unsigned flags);
-/* Each 32-bit element becomes eight of 4 bits, along the axis that is innermost in memory. */
+/* Each element becomes several of 4 bits, along the axis that is innermost in memory. */
 void see_as_nibbles(struct plan *plan, struct tensor *tensor, dg_dtype dtype);
 /* For an optional argument that Dougong does not implement. */
 void refuse_tensor(struct plan *plan, struct tensor tensor);

@@ -245,7 +245,7 @@ struct value builtin_unpack(struct scope *scope, const struct value *x)
 {
     struct value value = *x;
 
-    if (!value.given || value.given->is_input || dg_dtype_bits(value.dtype) != 32)
+    if (!value.given || value.given->is_input || dg_dtype_bits(value.dtype) < 8)
         return blame(scope, value.origin, ACLNN_ERR_INNER, "it cannot be unpacked");
     value.dtype = (dg_dtype)x[1].i;
     see_as_nibbles(scope->plan, &value.given->tensor, value.dtype);

@@ -21,8 +21,13 @@ dg_descriptor describe(struct scope *scope, struct value value)
 {
     if (value.kind != TENSOR)
         return (dg_descriptor){.dtype = value.dtype};
-    return value.given ? value.given->tensor.descriptor
-                       : dg_builder_describe(scope->builder, value.i);
+    if (!value.given)
+        return dg_builder_describe(scope->builder, value.i);
+
+    dg_descriptor view = value.given->tensor.descriptor;
+    if (value.given->is_turned)
+        swap_last_two(view.dims, view.rank);
+    return view;
 }
 
 static struct value computed(struct scope *scope, int64_t index, uint64_t origin)
@@ -53,12 +58,30 @@ static dg_descriptor port_of(const struct given *given)
     descriptor.port = given->tensor.name;
     if (!dg_format_is_tiled(descriptor.format))
         descriptor.format = DG_FORMAT_ND;
+    /* Only a format's name tells TransData of a C0 that is not the dtype's own. */
+    for (int i = 0; given->tensor.descriptor.format == DG_FORMAT_FRACTAL_NZ && i < 5; i++) {
+        int64_t c0 = descriptor.storage_dims[descriptor.storage_rank - 1];
+        if (c0 == 2 << i && c0 * dg_dtype_bits(descriptor.dtype) < 256)
+            descriptor.format = (dg_format)(DG_FORMAT_FRACTAL_NZ_C0_2 + i);
+    }
     return descriptor;
 }
 
 static dg_binding format_of(const dg_descriptor *descriptor)
 {
     return (dg_binding){"format", DG_BIND_STRING, .s = dg_format_name(descriptor->format)};
+}
+
+static int64_t turned(struct scope *scope, int64_t x, int rank, uint64_t origin)
+{
+    int64_t order[DG_MAX_RANK];
+
+    for (int axis = 0; axis < rank; axis++)
+        order[axis] = axis;
+    swap_last_two(order, rank);
+    return apply_to(scope, "y = Transpose<perm=$order>(x)", x,
+                    (dg_binding){"order", DG_BIND_INTS, .ints = order, .count = (size_t)rank},
+                    origin);
 }
 
 static int64_t input_of(struct scope *scope, struct value value)
@@ -75,6 +98,8 @@ static int64_t input_of(struct scope *scope, struct value value)
     if (dg_format_is_tiled(port.format))
         given->value = apply_to(scope, "y = TransData<src_format=$format, dst_format=ND>(x)",
                                 given->value, format_of(&port), value.origin);
+    if (given->is_turned)
+        given->value = turned(scope, given->value, port.rank, value.origin);
     return given->value;
 }
 
@@ -261,6 +286,8 @@ void store(struct scope *scope, struct value value, struct value out)
     dg_descriptor found = dg_builder_describe(scope->builder, result);
     if (found.rank != port.rank && count_of(&found) == 1 && count_of(&port) == 1)
         result = apply_to(scope, "y = Reshape(x, $shape)", result, shape, out.origin);
+    if (out.given->is_turned)
+        result = turned(scope, result, port.rank, out.origin);
     if (dg_format_is_tiled(port.format))
         result = apply_to(scope, "y = TransData<src_format=ND, dst_format=$format>(x)", result,
                           format_of(&port), out.origin);

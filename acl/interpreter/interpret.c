@@ -10,12 +10,18 @@
 static struct value tensor_value(struct scope *scope, const char *label, const void *handle,
                                  unsigned flags)
 {
-    struct tensor tensor = read_tensor(scope->plan, label, handle, flags);
-    struct given *given = tensor.descriptor.dtype ? scope_allocate(scope, sizeof *given) : NULL;
+    struct tensor tensor = read_tensor(scope->plan, label, handle, flags | UNCHECKED);
+    bool is_turned = see_nz_as_stored(&tensor);
+
+    if (handle && is_ok(scope))
+        check_tensor(scope->plan, label, &tensor, flags);
+
+    struct given *given = handle && is_ok(scope) ? scope_allocate(scope, sizeof *given) : NULL;
 
     if (!given)
         return (struct value){0};
     given->tensor = tensor;
+    given->is_turned = is_turned;
     return (struct value){TENSOR, tensor.descriptor.dtype, .given = given};
 }
 

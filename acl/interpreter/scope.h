@@ -26,8 +26,9 @@ struct value {
 /* One of the caller's tensors. */
 struct given {
     struct tensor tensor;
-    bool is_input; /* of the builder */
-    int64_t value; /* there */
+    bool is_turned; /* the caller sees the transpose of `tensor`, which is NZ */
+    bool is_input;  /* of the builder */
+    int64_t value;  /* there */
 };
 
 enum { MAX_BOUND_NAMES = 192, MAX_ITEMS = 1 << 16 };

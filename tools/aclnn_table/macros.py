@@ -30,7 +30,8 @@ def expand(text: str, macros: dict[str, Macro], shared: list[str]) -> str:
         macro, is_formula = macros[name], name[0].isupper()
         arguments = arguments_of(name, macro, text[opening + 1 : end])
         for parameter, argument in arguments.items():
-            uses = substitute(macro.text, {parameter: "\0"}).count("\0")
+            outside_holes = re.sub(r"\{.*?\}", "", macro.text)
+            uses = substitute(outside_holes, {parameter: "\0"}).count("\0")
             if not is_formula:
                 arguments[parameter] = f"({argument})"
             elif uses > 1 and argument.endswith(")"):

@@ -167,10 +167,10 @@ def from_mx(x, scale, axis=-1):
 # ---- For `formats` ----
 
 
-def describe(device, data, shape, code, layout, storage, is_member):  # noqa: PLR0913
+def describe(device, data, shape, code, layout, storage, is_member, strides=None):  # noqa: PLR0913
     dims, stored = array_of(c_int64, shape), array_of(c_int64, storage)
     rest = c_int64(0), layout, *stored, c_void_p(data.data_ptr())
-    return device.create("Tensor", *dims, code, None, *rest, is_member=is_member)
+    return device.create("Tensor", *dims, code, strides, *rest, is_member=is_member)
 
 
 def as_nibbles(code):
@@ -183,7 +183,7 @@ def as_nibbles(code):
     return create
 
 
-def as_nz(device, view, is_member, code=None):
+def as_nz(device, view, is_member, code=None, is_turned=False):
     """A tiled copy of an input. With a code, each of its bytes is two elements."""
     width, per_element = 32 // view.itemsize, 2 if code else 1
     data = view.contiguous().view(torch.uint8)
@@ -191,7 +191,14 @@ def as_nz(device, view, is_member, code=None):
     tiles = device.copy(data.unflatten(-1, (-1, 32)).unflatten(-3, (-1, 16)).movedim(-2, -4))
     shape = (*view.shape[:-1], per_element * view.shape[-1])
     storage = (*tiles.shape[:-1], per_element * width)
-    return describe(device, tiles, shape, code or CODES[view.dtype], NZ, storage, is_member)
+    seen = torch.empty(shape).mT if is_turned else torch.empty(shape)
+    strides, code = array_of(c_int64, seen.stride())[0], code or CODES[view.dtype]
+    return describe(device, tiles, seen.shape, code, NZ, storage, is_member, strides)
+
+
+def as_turned_nz(device, view, is_member):
+    """The view is the transpose of the matrix that was tiled."""
+    return as_nz(device, view.mT, is_member, is_turned=True)
 
 
 AS_E2M1, AS_E1M2 = as_nibbles(40), as_nibbles(41)

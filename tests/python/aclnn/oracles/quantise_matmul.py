@@ -5,7 +5,7 @@ import torch.nn.functional as F  # noqa: N812
 
 from aclnn.cases import Each, T
 from aclnn.quantised import (
-    E4M3, as_nz, by_rows, decode, encode, fixed, from_mx, int4s, int8s, pack_scale, packed_scales,
+    E4M3, as_nz, as_turned_nz, by_rows, decode, encode, fixed, from_mx, int4s, int8s, pack_scale, packed_scales,
     positive, powers, real_scale,
 )  # fmt: skip
 
@@ -150,6 +150,7 @@ for arguments in [
 ]:  # fmt: skip
     fixed("WeightQuantBatchMatmulV2 WeightQuantBatchMatmulV3", weight_quant, **WEIGHT_QUANT | arguments)
     fixed("WeightQuantBatchMatmulNz", weight_quant, **WEIGHT_QUANT | arguments, formats={"weight": as_nz})
+fixed("WeightQuantBatchMatmulNz", weight_quant, **WEIGHT_QUANT, formats={"weight": as_turned_nz})
 
 OFFSETS = torch.arange(-8.0, 8)
 fixed(
