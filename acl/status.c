@@ -2,6 +2,7 @@
 
 #include "target.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -105,6 +106,15 @@ static bool is_word(const char *text, size_t length, const char *word)
     return strlen(word) == length && strncmp(text, word, length) == 0;
 }
 
+static bool is_snake_case_of(const char *word, size_t length, const char *name)
+{
+    for (size_t i = 0; i < length; i++) {
+        if (word[i] != '_' && tolower((unsigned char)*name++) != word[i])
+            return false;
+    }
+    return memchr(word, '_', length) && (!*name || strcmp(name, "Optional") == 0);
+}
+
 /* NULL if the word names no argument. */
 static const char *aclnn_name(const struct wording *wording, const char *word, size_t length)
 {
@@ -112,14 +122,15 @@ static const char *aclnn_name(const struct wording *wording, const char *word, s
     if (word[length] != '"' && (is_word(word, length, "input") || is_word(word, length, "output")))
         return NULL;
     for (size_t i = 0; i < wording->count; i++) {
-        if (is_word(word, length, wording->names[i].dougong))
-            return wording->names[i].aclnn;
+        const struct name *name = &wording->names[i];
+        if ((name->dougong && is_word(word, length, name->dougong)) ||
+            is_snake_case_of(word, length, name->aclnn))
+            return name->aclnn;
     }
     return NULL;
 }
 
-/* Whether it met any name. */
-static bool translate(const char *text, const struct wording *wording, dg_error *translation)
+bool translate(const char *text, const struct wording *wording, dg_error *translation)
 {
     static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
     bool has_name = false;

@@ -36,6 +36,9 @@ struct wording {
 
 /* Does nothing if `aclnn` is NULL, or there is no room or no need. */
 void add_name(struct wording *wording, const char *dougong, const char *aclnn);
+/* Appends the text with the caller's names, which also replace their own snake case. True if it met
+ * any. */
+bool translate(const char *text, const struct wording *wording, dg_error *translation);
 /* Puts the caller's names in a message of that operator. If it names no argument, as "the inner
  * sizes are 3 and 4" does not, they are all listed before it. */
 void reword(dg_error *err, const struct wording *wording);

@@ -13,8 +13,17 @@ static void check(struct scope *scope, dg_status status, const dg_error *err, ui
         return;
 
     const char *reason = err->message + strcspn(err->message, ": ");
-    blame(scope, origin, status == DG_ERR_SHAPE ? scope->plan->shape_status : status_of(err), "%s",
-          *reason == ':' ? reason + 2 : err->message);
+    struct wording wording = {0};
+    dg_error message = {0};
+
+    for (uint64_t rest = origin; rest && wording.count < MAX_NAMES; rest &= rest - 1)
+        wording.names[wording.count++].aclnn =
+            table_texts[scope->parameters[__builtin_ctzll(rest)].label];
+
+    bool has_name = translate(*reason == ':' ? reason + 2 : err->message, &wording, &message);
+    blame(scope, has_name ? 0 : origin,
+          status == DG_ERR_SHAPE ? scope->plan->shape_status : status_of(err), "%s",
+          message.message);
 }
 
 dg_descriptor describe(struct scope *scope, struct value value)
