@@ -25,10 +25,10 @@ static void takesTransposedWeights(const Experts &layer)
         flipped.put(i, layer.weight(i / K / N, i % K, i / K % N));
     CHECK_OK(route(layer, layer.transposedWeight(), layer.scale, nullptr, false));
     CHECK_OK(route(layer, flipped, layer.scale, nullptr, true));
-    CHECK_REFUSED(route(layer, flipped, layer.scale, nullptr, false), 161002, "x2 has shape");
+    CHECK_REFUSED(route(layer, flipped, layer.scale, nullptr, false), 161002, "has shape");
 
     useTarget("Ascend910B");
-    CHECK_REFUSED(route(layer, flipped, layer.scale, nullptr, true), 361001, "transposeX2 is 1");
+    CHECK_REFUSED(route(layer, flipped, layer.scale, nullptr, true), 161002, "x2 is int8");
 }
 
 // Eight weights go in an int32, a scale is a float's bits, and the bias is 8 * sum(weight * scale).

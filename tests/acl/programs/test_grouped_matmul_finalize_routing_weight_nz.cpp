@@ -20,5 +20,5 @@ void test()
     layer.rowIndex.put(1, Experts::TOKENS);
     CHECK_REFUSED(route(nz), 161002, "rowIndex[1]");
     useTarget("Ascend310P");
-    CHECK_REFUSED(route(nz), 361001, "Ascend310P does not have");
+    CHECK_REFUSED(route(nz), 361001, "does not have");
 }

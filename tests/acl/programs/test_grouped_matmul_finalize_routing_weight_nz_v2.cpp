@@ -19,9 +19,9 @@ void test()
     CHECK_OK(route(nullptr));
     layer.checkRouted(out);
 
-    CHECK_REFUSED(route(layer.scale), 161002, "antiquantScale is not supported");
+    CHECK_REFUSED(route(layer.scale), 161002, "antiquantScaleOptional is not supported");
     layer.counts.set({2, 0, 1000000});
     CHECK_REFUSED(route(nullptr), 161002, "groupList[2] has size 1000000");
     CHECK_OK(aclDestroyIntArray(tuning));
-    CHECK_REFUSED(route(nullptr), 161002, "tuningConfig was never created, or has been destroyed");
+    CHECK_REFUSED(route(nullptr), 161002, "tuningConfigOptional was never created");
 }

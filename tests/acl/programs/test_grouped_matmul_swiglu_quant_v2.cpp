@@ -42,7 +42,7 @@ static void quantisesInMxRuns()
     CHECK_EQUAL(outputScale.at(0), UNSCALED - 7);
 
     useTarget("Ascend910B");
-    CHECK_REFUSED(run(), 361001, "x is float8_e4m3fn");
+    CHECK_REFUSED(run(), 161002, "x is float8_e4m3fn");
 }
 
 void test()

@@ -27,9 +27,9 @@ static void multipliesFloats()
     const aclTensor *both[] = {x, x};
     aclTensorList *two = aclCreateTensorList(both, 2);
     CHECK_REFUSED(multiply(two, weight.list(), nullptr, nullptr, nullptr, groups, 1, out), 161002,
-                  "x has 2 tensors");
+                  "but the result is float16[6, 2]");
     CHECK_REFUSED(multiply(x.list(), weight.list(), nullptr, nullptr, nullptr, groups, 7, out),
-                  161002, "groupListType 7");
+                  161002, "groupListType is 7");
     CHECK_OK(aclDestroyTensorList(two));
 }
 
@@ -44,7 +44,7 @@ static void multipliesInt8(Experts &layer, Tensor weight)
 
     CHECK_REFUSED(multiply(layer.x.list(), weight.list(), nullptr, layer.scale.list(),
                            layer.scale.list(), layer.ends, 0, out),
-                  161002, "perTokenScale has shape [3, 64]");
+                  161002, "perTokenScaleOptional has shape [3, 64]");
     CHECK_REFUSED(
         multiply(layer.x.list(), weight.list(), nullptr, nullptr, nullptr, layer.ends, 0, out),
         161001, "scale is missing");

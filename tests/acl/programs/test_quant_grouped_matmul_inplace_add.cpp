@@ -28,5 +28,5 @@ void test()
     CHECK_EQUAL(y.at(0), 105);
     useTarget("Ascend910B");
     CHECK_REFUSED(RUN(aclnnQuantGroupedMatmulInplaceAdd, x1, x2, scale1, scale2, groups, y, 0, 0),
-                  361001, "Ascend910B does not have");
+                  361001, "does not have");
 }

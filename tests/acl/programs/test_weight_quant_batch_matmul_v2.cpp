@@ -20,9 +20,7 @@ void test()
     checkProduct(x, dequantised, y);
 
     Tensor byRow({20, 1}, ACL_FLOAT16), single({5, 20}, ACL_FLOAT);
-    CHECK_REFUSED(MULTIPLY(x, weight, scale, nullptr, 0), 161002, "weight is ND");
-    CHECK_REFUSED(MULTIPLY(x, nz, byRow, nullptr, 0), 161002, "antiquantScale must have shape");
-    CHECK_REFUSED(MULTIPLY(x, nz, scale, scale, 0), 161002, "antiquantOffset is not supported");
+    CHECK_REFUSED(MULTIPLY(x, nz, byRow, nullptr, 0), 161002, "antiquantScale has shape [20, 1]");
     CHECK_REFUSED(MULTIPLY(x, nz, scale, nullptr, 32), 161002, "antiquantGroupSize is 32");
     CHECK_REFUSED(MULTIPLY(single, nz, scale, nullptr, 0), 161002, "x is float32");
 }

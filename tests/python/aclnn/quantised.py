@@ -4,7 +4,7 @@ from ctypes import c_int64, c_void_p
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from aclnn.cases import T, case
 from aclnn.library import CODES, array_of
@@ -138,7 +138,7 @@ def paired(found, axis):
     return codes.unflatten(-1, (codes.shape[-1] // 2, 2)).movedim(-2, axis).view(E8M0)
 
 
-def mx(x, kind=E4M3, axis=-1, size=32, largest=None, mode="rint", least=0):  # noqa: PLR0913
+def mx(x, kind=E4M3, axis=-1, size=32, largest=None, mode="rint", least=0):
     axis %= x.ndim
     blocks = x.float().movedim(axis, -1).split(size, -1)
     found = [exponents(b.abs().amax(-1, True).clamp(min=least), kind, largest) for b in blocks]
@@ -167,7 +167,7 @@ def from_mx(x, scale, axis=-1):
 # ---- For `formats` ----
 
 
-def describe(device, data, shape, code, layout, storage, is_member, strides=None):  # noqa: PLR0913
+def describe(device, data, shape, code, layout, storage, is_member, strides=None):
     dims, stored = array_of(c_int64, shape), array_of(c_int64, storage)
     rest = c_int64(0), layout, *stored, c_void_p(data.data_ptr())
     return device.create("Tensor", *dims, code, strides, *rest, is_member=is_member)

@@ -3,6 +3,7 @@
 import ctypes
 
 import pytest
+
 from helpers.support import MAY_SKIP
 
 if MAY_SKIP:
@@ -36,7 +37,9 @@ def test_refusal_names_its_cause(name, change, reason):
     case = cases_of(f"aclnn{name}")[0]
 
     def as_before(values):
-        return case.expect(values | {key: Trial("plain", torch.half).draw(case.arguments[key]) for key in change})
+        return case.expect(
+            values | {key: Trial("plain", torch.half).draw(case.arguments[key]) for key in change}
+        )
 
     changed = replace(case, arguments=case.arguments | change)
     changed.expect = as_before

@@ -1,7 +1,7 @@
 """Gating, and moving tokens to their experts and back."""
 
 import torch
-import torch.nn.functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from aclnn.cases import Each, T
 from aclnn.quantised import by_rows, encode, fixed, positive
@@ -23,10 +23,21 @@ def gating(x, bias, groupSelectMode, normType):
 
 
 fixed(
-    "MoeGatingTopK", gating, x=T(("n", 16)), bias=T((16,), None, 0, 0.2), k=3, kGroup=2, groupCount=4,
-    groupSelectMode=Each(0, 1), renorm=0, normType=Each(0, 1, 1, 0), outFlag=True, routedScalingFactor=2.5,
-    eps=0.01, **DISTINCT,
-)  # fmt: skip
+    "MoeGatingTopK",
+    gating,
+    x=T(("n", 16)),
+    bias=T((16,), None, 0, 0.2),
+    k=3,
+    kGroup=2,
+    groupCount=4,
+    groupSelectMode=Each(0, 1),
+    renorm=0,
+    normType=Each(0, 1, 1, 0),
+    outFlag=True,
+    routedScalingFactor=2.5,
+    eps=0.01,
+    **DISTINCT,
+)
 
 
 def softmax_gating(x, finished, renorm=None):
@@ -38,14 +49,21 @@ def softmax_gating(x, finished, renorm=None):
 
 
 fixed(
-    "MoeGatingTopKSoftmax MoeGatingTopKSoftmaxV2", softmax_gating, x=T(("n", 8)), k=2, renorm=Each(0, 1),
-    finished=T(("n",), torch.bool), outputSoftmaxResultFlag=True, **DISTINCT,
-)  # fmt: skip
+    "MoeGatingTopKSoftmax MoeGatingTopKSoftmaxV2",
+    softmax_gating,
+    x=T(("n", 8)),
+    k=2,
+    renorm=Each(0, 1),
+    finished=T(("n",), torch.bool),
+    outputSoftmaxResultFlag=True,
+    **DISTINCT,
+)
 fixed(
     "MoeComputeExpertTokens",
     lambda sortedExperts: torch.searchsorted(sortedExperts, torch.arange(5), right=True).int(),
-    sortedExperts=torch.tensor([0, 0, 2, 3, 3, 3, 5], dtype=torch.int32), numExperts=5,
-)  # fmt: skip
+    sortedExperts=torch.tensor([0, 0, 2, 3, 3, 3, 5], dtype=torch.int32),
+    numExperts=5,
+)
 
 # ---- Sorting by expert ----
 
@@ -58,13 +76,24 @@ def init_routing(x, rowIdx, expertIdx, activeNum, scale=None):
     order = order_of(expertIdx)
     rows = rowIdx.flatten()[order]
     y = x[rows[: 2 * activeNum] % 6]
-    return encode(y.float() * scale + 3) if scale else y, rows.argsort().int(), expertIdx.flatten()[order]
+    return (
+        encode(y.float() * scale + 3) if scale else y,
+        rows.argsort().int(),
+        expertIdx.flatten()[order],
+    )
 
 
 fixed(
-    "MoeInitRouting MoeInitRoutingQuant", init_routing, x=TOKENS, expertIdx=EXPERTS, activeNum=Each(6, 4),
-    rowIdx=torch.arange(12, dtype=torch.int32).view(2, 6).T.contiguous(), scale=9, offset=3, dtypes=FLOATS,
-)  # fmt: skip
+    "MoeInitRouting MoeInitRoutingQuant",
+    init_routing,
+    x=TOKENS,
+    expertIdx=EXPERTS,
+    activeNum=Each(6, 4),
+    rowIdx=torch.arange(12, dtype=torch.int32).view(2, 6).T.contiguous(),
+    scale=9,
+    offset=3,
+    dtypes=FLOATS,
+)
 
 
 def quantise(rows, experts, mode, scale, offset):
@@ -73,7 +102,9 @@ def quantise(rows, experts, mode, scale, offset):
     return by_rows(rows.float() * scale[experts])
 
 
-def init_routing_v2(x, expertIdx, activeNum, dropPadMode, countFlag, quantMode=None, scale=None, offset=None):  # noqa: PLR0913
+def init_routing_v2(
+    x, expertIdx, activeNum, dropPadMode, countFlag, quantMode=None, scale=None, offset=None
+):
     order, counts = order_of(expertIdx), expertIdx.flatten().bincount(minlength=5).int()
     if dropPadMode:
         rows, places, experts = x.new_zeros(10, 8), torch.full((12,), -1), torch.arange(10) // 2
@@ -95,21 +126,36 @@ for quantising in [
     {"quantMode": 1, "scale": positive(5, 8), "offset": None},
 ]:
     fixed(
-        "MoeInitRoutingV2 MoeInitRoutingQuantV2", init_routing_v2, x=TOKENS, expertIdx=EXPERTS,
-        activeNum=Each(0, 7, 0), expertCapacity=2, expertNum=5, dropPadMode=Each(0, 0, 1),
-        countFlag=Each(1, 2, 0), beforeFlag=True, **quantising, dtypes=FLOATS,
-    )  # fmt: skip
+        "MoeInitRoutingV2 MoeInitRoutingQuantV2",
+        init_routing_v2,
+        x=TOKENS,
+        expertIdx=EXPERTS,
+        activeNum=Each(0, 7, 0),
+        expertCapacity=2,
+        expertNum=5,
+        dropPadMode=Each(0, 0, 1),
+        countFlag=Each(1, 2, 0),
+        beforeFlag=True,
+        **quantising,
+        dtypes=FLOATS,
+    )
 
 
-def init_routing_v3(x, expertIdx, scale, expertTokensNumType, quantMode, activeExpertRange, rowIdxType):  # noqa: PLR0913
+def init_routing_v3(
+    x, expertIdx, scale, expertTokensNumType, quantMode, activeExpertRange, rowIdxType
+):
     start, stop = activeExpertRange
     experts = expertIdx.flatten()
     is_active = (start <= experts) & (experts < stop)
     order = order_of(torch.where(is_active, experts, stop))
-    places = order.where(is_active[order], -1) if rowIdxType else order.argsort().where(is_active, -1)
+    places = (
+        order.where(is_active[order], -1) if rowIdxType else order.argsort().where(is_active, -1)
+    )
     counts = experts.bincount(minlength=5)[start:stop]
     pairs = torch.tensor([[start + i, count] for i, count in enumerate(counts) if count])
-    totals = [counts.cumsum(0), counts, F.pad(pairs, (0, 0, 0, 5 - len(pairs)))][expertTokensNumType]
+    totals = [counts.cumsum(0), counts, F.pad(pairs, (0, 0, 0, 5 - len(pairs)))][
+        expertTokensNumType
+    ]
     y, scales = x[order // 2], scale[order // 2] if quantMode < 0 else None
     if quantMode > 0:
         y, scales = quantise(y, experts[order], 1, scale, None)
@@ -117,11 +163,23 @@ def init_routing_v3(x, expertIdx, scale, expertTokensNumType, quantMode, activeE
 
 
 fixed(
-    "MoeInitRoutingV3", init_routing_v3, x=TOKENS, expertIdx=EXPERTS, offset=None, activeNum=12,
-    scale=Each(positive(6), positive(6), positive(5, 8)), expertCapacity=0, expertNum=5, dropPadMode=0,
-    expertTokensNumType=Each(2, 1, 0), expertTokensNumFlag=True, quantMode=Each(-1, -1, 1),
-    activeExpertRange=Each([1, 4], [2, 5], [0, 5]), rowIdxType=Each(0, 1), dtypes=FLOATS,
-)  # fmt: skip
+    "MoeInitRoutingV3",
+    init_routing_v3,
+    x=TOKENS,
+    expertIdx=EXPERTS,
+    offset=None,
+    activeNum=12,
+    scale=Each(positive(6), positive(6), positive(5, 8)),
+    expertCapacity=0,
+    expertNum=5,
+    dropPadMode=0,
+    expertTokensNumType=Each(2, 1, 0),
+    expertTokensNumFlag=True,
+    quantMode=Each(-1, -1, 1),
+    activeExpertRange=Each([1, 4], [2, 5], [0, 5]),
+    rowIdxType=Each(0, 1),
+    dtypes=FLOATS,
+)
 
 
 def permute(tokens, indices, numOutTokens, probs=None, span=None):
@@ -132,9 +190,16 @@ def permute(tokens, indices, numOutTokens, probs=None, span=None):
 
 
 fixed(
-    "MoeTokenPermute MoeTokenPermuteWithEp", permute, tokens=TOKENS, indices=EXPERTS, probs=T((6, 2)),
-    span=[3, 9], numOutTokens=Each(0, 5, -2), paddedMode=False, dtypes=FLOATS,
-)  # fmt: skip
+    "MoeTokenPermute MoeTokenPermuteWithEp",
+    permute,
+    tokens=TOKENS,
+    indices=EXPERTS,
+    probs=T((6, 2)),
+    span=[3, 9],
+    numOutTokens=Each(0, 5, -2),
+    paddedMode=False,
+    dtypes=FLOATS,
+)
 
 MAP = torch.tensor([[1, 0, 1], [0, 1, 1], [1, 1, 0], [0, 1, 1], [0, 1, 1], [1, 1, 0]]).bool()
 MAPPED = torch.arange(6).expand(3, 6).masked_select(MAP.T)
@@ -148,9 +213,15 @@ def permute_by_map(tokens, probs, dropAndPad):
 
 
 fixed(
-    "MoeTokenPermuteWithRoutingMap", permute_by_map, tokens=TOKENS, routingMap=Each(MAP, MAP.char()),
-    probs=T((6, 3)), numOutTokens=12, dropAndPad=Each(False, True), dtypes=FLOATS,
-)  # fmt: skip
+    "MoeTokenPermuteWithRoutingMap",
+    permute_by_map,
+    tokens=TOKENS,
+    routingMap=Each(MAP, MAP.char()),
+    probs=T((6, 3)),
+    numOutTokens=12,
+    dropAndPad=Each(False, True),
+    dtypes=FLOATS,
+)
 
 # ---- Back to the tokens ----
 
@@ -168,8 +239,22 @@ def unpermute(permutedTokens, sortedIndices, probs, span=(0, 12)):
 
 
 UNPERMUTE = SUMMING | {"sortedIndices": shuffled, "paddedMode": False, "restoreShape": None}
-fixed("MoeTokenUnpermute", unpermute, permutedTokens=T((12, 8)), probs=Each(positive(6, 2), None), **UNPERMUTE)
-fixed("MoeTokenUnpermuteWithEp", unpermute, permutedTokens=TOKENS, probs=positive(6, 2), numTopk=2, span=[3, 9], **UNPERMUTE)
+fixed(
+    "MoeTokenUnpermute",
+    unpermute,
+    permutedTokens=T((12, 8)),
+    probs=Each(positive(6, 2), None),
+    **UNPERMUTE,
+)
+fixed(
+    "MoeTokenUnpermuteWithEp",
+    unpermute,
+    permutedTokens=TOKENS,
+    probs=positive(6, 2),
+    numTopk=2,
+    span=[3, 9],
+    **UNPERMUTE,
+)
 
 
 def unpermute_by_map(permutedTokens, probs, paddedMode):
@@ -181,13 +266,19 @@ def unpermute_by_map(permutedTokens, probs, paddedMode):
 
 
 fixed(
-    "MoeTokenUnpermuteWithRoutingMap", unpermute_by_map, permutedTokens=T((12, 8)), routingMap=MAP,
-    sortedIndices=Each(order_of(MAPPED).int(), PADDED.flatten().int()), probs=T((6, 3), None, 0, 1),
-    paddedMode=Each(False, True), restoreShape=[6, 8], **SUMMING,
-)  # fmt: skip
+    "MoeTokenUnpermuteWithRoutingMap",
+    unpermute_by_map,
+    permutedTokens=T((12, 8)),
+    routingMap=MAP,
+    sortedIndices=Each(order_of(MAPPED).int(), PADDED.flatten().int()),
+    probs=T((6, 3), None, 0, 1),
+    paddedMode=Each(False, True),
+    restoreShape=[6, 8],
+    **SUMMING,
+)
 
 
-def finalize_routing(expandedX, expandedRowIdx, x1, x2, bias, scales, expertIdx, dropPadMode=0):  # noqa: PLR0913
+def finalize_routing(expandedX, expandedRowIdx, x1, x2, bias, scales, expertIdx, dropPadMode=0):
     y = x1.float() + x2
     for token in range(6):
         for k in range(2):
@@ -197,12 +288,26 @@ def finalize_routing(expandedX, expandedRowIdx, x1, x2, bias, scales, expertIdx,
     return y.to(x1.dtype)
 
 
-FINALIZE = SUMMING | {"x1": TOKENS, "x2": TOKENS, "bias": T((5, 8)), "scales": positive(6, 2), "expertIdx": EXPERTS}
+FINALIZE = SUMMING | {
+    "x1": TOKENS,
+    "x2": TOKENS,
+    "bias": T((5, 8)),
+    "scales": positive(6, 2),
+    "expertIdx": EXPERTS,
+}
 fixed(
-    "MoeFinalizeRouting MoeFinalizeRoutingV2", finalize_routing, expandedX=T((12, 8)),
-    expandedRowIdx=shuffled, dropPadMode=Each(0, 2), **FINALIZE,
-)  # fmt: skip
+    "MoeFinalizeRouting MoeFinalizeRoutingV2",
+    finalize_routing,
+    expandedX=T((12, 8)),
+    expandedRowIdx=shuffled,
+    dropPadMode=Each(0, 2),
+    **FINALIZE,
+)
 fixed(
-    "MoeFinalizeRoutingV2", finalize_routing, expandedX=T((4, 3, 8)), dropPadMode=Each(1, 3),
-    expandedRowIdx=lambda dtype: shuffled(dtype) - 1, **FINALIZE,
-)  # fmt: skip
+    "MoeFinalizeRoutingV2",
+    finalize_routing,
+    expandedX=T((4, 3, 8)),
+    dropPadMode=Each(1, 3),
+    expandedRowIdx=lambda dtype: shuffled(dtype) - 1,
+    **FINALIZE,
+)
