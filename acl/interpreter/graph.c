@@ -251,7 +251,7 @@ void apply_formula(struct scope *scope, const struct node *formula)
 
     const dg_binding *binding = bindings;
     FOR_CHILDREN(term, formula) {
-        if (term->code == CODE_RESULT && is_ok(scope))
+        if (term->code == CODE_RESULT && is_ok(scope) && binding < bindings + count)
             assign(scope, child_of(term)->text,
                    binding->kind ? computed(scope, binding->i, origin) : (struct value){0});
         binding++;

@@ -50,9 +50,11 @@ struct scope {
     } slots[MAX_BOUND_NAMES];
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `child_` */
 #define FOR_CHILDREN(child_, parent)                                                \
     for (const struct node *child_ = child_of(parent); (child_)->code != CODE_NONE; \
          (child_) = next_of(child_))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline const struct node *child_of(const struct node *node)
 {
