@@ -252,6 +252,23 @@ struct value builtin_unpack(struct scope *scope, const struct value *x)
     return value;
 }
 
+/* If an argument is a transposed view, it is from now on seen as it is stored, and needs no copy.
+ */
+struct value builtin_turn(struct scope *scope, const struct value *x)
+{
+    dg_descriptor view = describe(scope, *x);
+    int last = view.rank - 1;
+    bool is_turned = x->given && !x->given->is_input && !dg_format_is_tiled(view.format) &&
+                     view.has_strides && last > 0 && view.strides[last] > 1 &&
+                     view.strides[last - 1] == 1 && view.dims[last] > 1;
+
+    for (int i = 0; is_turned && i < 2; i++) {
+        x->given->tensor.descriptor.dims[last - i] = view.dims[last - 1 + i];
+        x->given->tensor.descriptor.strides[last - i] = view.strides[last - 1 + i];
+    }
+    return int_value(is_turned);
+}
+
 struct value builtin_as_dtype(struct scope *scope, const struct value *x)
 {
     (void)scope;

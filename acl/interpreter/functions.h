@@ -30,6 +30,7 @@ function builtin_shape;     /* tensor */
 function builtin_dtype;     /* tensor */
 function builtin_format;    /* tensor */
 function builtin_unpack;    /* tensor, dtype */
+function builtin_turn;      /* tensor */
 function builtin_as_dtype;  /* number */
 function builtin_from_code; /* number */
 function builtin_category;  /* dtype */

@@ -34,7 +34,7 @@ def expand(text: str, macros: dict[str, Macro], shared: list[str]) -> str:
             uses = substitute(outside_holes, {parameter: "\0"}).count("\0")
             if not is_formula:
                 arguments[parameter] = f"({argument})"
-            elif uses > 1 and argument.endswith(")"):
+            elif uses > 1 and argument[0].isupper() and argument.endswith(")"):
                 arguments[parameter] = f"shared{len(shared)}_"
                 shared.append(f"{arguments[parameter]} = {argument}")
         body = substitute(macro.text, arguments)

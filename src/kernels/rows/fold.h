@@ -2,6 +2,8 @@
 #ifndef DG_KERNELS_ROWS_FOLD_H
 #define DG_KERNELS_ROWS_FOLD_H
 
+#include "tensor/dtype.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -54,6 +56,9 @@ typedef struct dg_fold_kernels {
     /* In place. */
     void (*divide)(dg_wide *reals, int64_t count, double divisor);
     void (*take_roots)(dg_wide *reals, int64_t count);
+
+    /* a is float32, float16 or bfloat16, and b the same or float32. */
+    float (*dot)(dg_dtype a_dtype, const void *a, dg_dtype b_dtype, const void *b, int64_t count);
 } dg_fold_kernels;
 
 #endif

@@ -112,7 +112,7 @@ static dg_status fused_tuned(const dg_run *run)
     dg_reduction reduction = describe(run, &terms);
     if (dg_type_count(&terms.type) == 0)
         return dg_run_reduction(run, reduction, true);
-    if (average_codes(run, &reduction))
+    if (average_codes(run, &reduction) || dg_sum_dot_products(run, &reduction))
         return DG_OK;
 
     int n_workers = run->machine->team.size;

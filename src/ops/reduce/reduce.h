@@ -15,4 +15,7 @@ const dg_op_def *dg_closing_reduction(const char *name);
 
 dg_status dg_run_reduction(const dg_run *run, dg_reduction reduction, bool use_reference);
 
+/* Computes a FusedReduce with some terms, if it is a sum of products along rows; else false. */
+bool dg_sum_dot_products(const dg_run *run, const dg_reduction *reduction);
+
 #endif

@@ -15,9 +15,7 @@ void test()
     CHECK_OK(RUN(aclnnMatmul, self, mat2.castToNz(), out, 0));
     checkProduct(self, mat2, out);
 
-    Tensor single({17, 19}, ACL_FLOAT), shallow({16, 19}, ACL_FLOAT16);
-    CHECK_REFUSED(PREPARE(aclnnMatmul, self, single, out, 0), 161002,
-                  "\"self\" and \"mat2\" must have one dtype");
+    Tensor shallow({16, 19}, ACL_FLOAT16);
     CHECK_REFUSED(PREPARE(aclnnMatmul, self, shallow, out, 0), 161002,
-                  "self, mat2, out: cannot multiply");
+                  "which cannot be multiplied");
 }

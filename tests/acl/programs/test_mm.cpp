@@ -12,5 +12,5 @@ void test()
     checkProduct(a, b, out);
 
     Tensor batched({1, 3, 33}, ACL_BF16);
-    CHECK_REFUSED(PREPARE(aclnnMm, batched, b, out, 0), 161002, "a has rank 3");
+    CHECK_REFUSED(PREPARE(aclnnMm, batched, b, out, 0), 161002, "self has rank 3");
 }

@@ -1,6 +1,7 @@
 /* Every fold turns each element into a term, and then takes the terms' sum or their maximum. A
  * minimum is the negated maximum of negated terms. */
 #include "kernels/rows/simd/fold_wide.h"
+#include "kernels/simd/vec_dtype.h"
 #include "kernels/simd/vec_math.h"
 
 #include <stdbool.h>
@@ -209,6 +210,44 @@ static void fold_tile(dg_fold fold, const dg_fold_tile *tile, const float *keys,
     }
 }
 
-const dg_fold_kernels DG_PER_ISA(dg_fold_kernels) = {
-    fold_tile, DG_PER_ISA(dg_fold_wide), DG_PER_ISA(dg_rank_words), DG_PER_ISA(dg_divide_reals),
-    DG_PER_ISA(dg_take_roots)};
+DG_INLINE dg_vec add_products(dg_dtype a_dtype, const void *a, dg_dtype b_dtype, const void *b,
+                              int64_t index, int64_t left, dg_vec total)
+{
+    return dg_vec_fma(dg_vec_load_as(a_dtype, a, index, left, 0),
+                      dg_vec_load_as(b_dtype, b, index, left, 0), total);
+}
+
+DG_INLINE float dot_as(dg_dtype a_dtype, const void *a, dg_dtype b_dtype, const void *b,
+                       int64_t count)
+{
+    dg_vec chains[CHAINS] = {dg_vec_zero(), dg_vec_zero(), dg_vec_zero(), dg_vec_zero()};
+    int64_t i = 0;
+
+    while (i + (int64_t)CHAINS * DG_LANES <= count) {
+#pragma GCC unroll CHAINS
+        for (int c = 0; c < CHAINS; c++, i += DG_LANES)
+            chains[c] = add_products(a_dtype, a, b_dtype, b, i, DG_LANES, chains[c]);
+    }
+    for (; i < count; i += DG_LANES)
+        chains[0] = add_products(a_dtype, a, b_dtype, b, i, count - i, chains[0]);
+    return dg_vec_reduce_add(
+        dg_vec_add(dg_vec_add(chains[0], chains[1]), dg_vec_add(chains[2], chains[3])));
+}
+
+static float dot(dg_dtype a_dtype, const void *a, dg_dtype b_dtype, const void *b, int64_t count)
+{
+    if (a_dtype == DG_FLOAT32)
+        return dot_as(DG_FLOAT32, a, DG_FLOAT32, b, count);
+    if (b_dtype == DG_FLOAT32)
+        return a_dtype == DG_FLOAT16 ? dot_as(DG_FLOAT16, a, DG_FLOAT32, b, count)
+                                     : dot_as(DG_BFLOAT16, a, DG_FLOAT32, b, count);
+    return a_dtype == DG_FLOAT16 ? dot_as(DG_FLOAT16, a, DG_FLOAT16, b, count)
+                                 : dot_as(DG_BFLOAT16, a, DG_BFLOAT16, b, count);
+}
+
+const dg_fold_kernels DG_PER_ISA(dg_fold_kernels) = {fold_tile,
+                                                     DG_PER_ISA(dg_fold_wide),
+                                                     DG_PER_ISA(dg_rank_words),
+                                                     DG_PER_ISA(dg_divide_reals),
+                                                     DG_PER_ISA(dg_take_roots),
+                                                     dot};
