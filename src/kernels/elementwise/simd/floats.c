@@ -123,6 +123,7 @@ KERNEL(log10_f32, 1, log_in_base(v.x, M_LN2 / M_LN10))
 KERNEL(erfc_f32, 1, complementary_erf(v.x))
 KERNEL(erfinv_f32, 1, inverse_erf(v.x))
 KERNEL(lgamma_f32, 1, up_to(LARGEST_GAMMA_ARGUMENT, unless_pole(v.x), v, log_gamma(v.x)))
+KERNEL(digamma_f32, 1, apply_plainly(v.formula, v.x, v.x))
 
 KERNEL(relu_f32, 1, dg_vec_relu(v.x))
 KERNEL(leaky_relu_f32, 1, dg_vec_leaky_relu(v.x, v.alpha))
@@ -218,6 +219,7 @@ dg_block_fn *const DG_PER_ISA(dg_float32_kernels)[DG_N_FUNCTIONS] = {
     [DG_FN_ERFC] = erfc_f32,
     [DG_FN_ERFINV] = erfinv_f32,
     [DG_FN_LGAMMA] = lgamma_f32,
+    [DG_FN_DIGAMMA] = digamma_f32,
     [DG_FN_IS_NAN] = is_nan_f32,
     [DG_FN_IS_INF] = is_inf_f32,
     [DG_FN_RELU] = relu_f32,
