@@ -38,10 +38,12 @@ def declaration(api: Api) -> str:
 
 def header(name: str, apis: list[Api]) -> str:
     guard = f"DOUGONG_ACLNNOP_{name.upper()}_H"
+    # CANN's examples fill a bool array from a std::array, and leave it to the header to declare that.
+    takes_bools = any(p.kind == "bools" for api in apis for p in api.parameters)
     parts = [
         f"/* {NOTICE} */\n#ifndef {guard}\n#define {guard}",
         '#include "aclnn/aclnn_base.h"',
-        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        "#ifdef __cplusplus\n" + "#include <array>\n" * takes_bools + 'extern "C" {\n#endif',
         *map(declaration, apis),
         "#ifdef __cplusplus\n}\n#endif\n#endif\n",
     ]

@@ -55,7 +55,7 @@ def expect(signature, case, inputs):
     lists["index"] = range(len(next(iter(lists.values()))))
     rows = zip(*lists.values(), strict=True)
     results = [case.expect(inputs | dict(zip(lists, row, strict=True))) for row in rows]
-    return [list(column) for column in zip(*results, strict=True)]
+    return [None if column[0] is None else list(column) for column in zip(*results, strict=True)]
 
 
 def expect_in_float64(signature, case, inputs, dtype):
