@@ -164,7 +164,8 @@ void plan_ctc_loss(struct plan *plan, const aclTensor *logProbs, const aclTensor
     plan_store(plan, alphas, alpha_out);
 }
 
-/* The forward recursion is done again: a loss that was zeroed no longer shows that it was infinite. */
+/* The forward recursion is done again: a loss that was zeroed no longer shows that it was infinite.
+ */
 void plan_ctc_gradient(struct plan *plan, const aclTensor *gradOut, const aclTensor *logProbs,
                        const aclTensor *targets, const aclIntArray *inputLengths,
                        const aclIntArray *targetLengths, const aclTensor *negLogLikelihood,

@@ -38,7 +38,7 @@ def declaration(api: Api) -> str:
 
 def header(name: str, apis: list[Api]) -> str:
     guard = f"DOUGONG_ACLNNOP_{name.upper()}_H"
-    # CANN's examples fill a bool array from a std::array, and leave it to the header to declare that.
+    # CANN's examples fill a bool array from a std::array, which they leave to the header.
     takes_bools = any(p.kind == "bools" for api in apis for p in api.parameters)
     parts = [
         f"/* {NOTICE} */\n#ifndef {guard}\n#define {guard}",

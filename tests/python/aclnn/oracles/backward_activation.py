@@ -100,7 +100,9 @@ ALONG = {
     "dim": Each(-1, 1, 0),
     **ALIKE,
 }
-case("SoftmaxBackward", lambda dy, y, dim: aten._softmax_backward_data(dy, y, dim, y.dtype), **ALONG)
+case(
+    "SoftmaxBackward", lambda dy, y, dim: aten._softmax_backward_data(dy, y, dim, y.dtype), **ALONG
+)
 case(
     "LogSoftmaxBackward",
     lambda dy, y, dim: aten._log_softmax_backward_data(dy, y, dim, y.dtype),

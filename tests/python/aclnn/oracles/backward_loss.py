@@ -123,7 +123,7 @@ case(
 )
 
 
-def ctc(gradOut, logProbs, targets, inputLengths, targetLengths, blank, zeroInfinity):  # noqa: PLR0917
+def ctc(gradOut, logProbs, targets, inputLengths, targetLengths, blank, zeroInfinity):
     lengths = (inputLengths, targetLengths)
     return autograd(
         lambda x: F.ctc_loss(x, targets.long(), *lengths, blank, "none", zeroInfinity),

@@ -20,7 +20,7 @@ def permuted(dy, indices):
     return autograd(lambda x: spread @ x, dy, dy.new_zeros(3, 5))
 
 
-def combined(dy, indices, x, weights, bias=None, expertIdx=None):  # noqa: PLR0917
+def combined(dy, indices, x, weights, bias=None, expertIdx=None):
     def forward(x, weights):
         rows = choices(indices, x.numel() // 5) @ x.view(-1, 5)
         return ((rows if bias is None else rows + bias[expertIdx]) * weights[..., None]).sum(1)
@@ -30,9 +30,7 @@ def combined(dy, indices, x, weights, bias=None, expertIdx=None):  # noqa: PLR09
 
 
 ROWS = Each(small(6, 5), small(4, 5))
-case(
-    "MoeTokenPermuteGrad", permuted, dy=ROWS, indices=PLACES, top_k=2, paddedMode=False, **ROUTED
-)
+case("MoeTokenPermuteGrad", permuted, dy=ROWS, indices=PLACES, top_k=2, paddedMode=False, **ROUTED)
 ROUTES = {
     "indices": Each(PLACES, PLACES, DROPPED),
     "dropPadMode": Each(0, 0, 1),

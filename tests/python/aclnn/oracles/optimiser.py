@@ -13,7 +13,7 @@ FLAGS = {"amsgrad": Each(True, False, False), "maximize": Each(False, True, Fals
 PEAK = Each(POSITIVE, None, POSITIVE)
 
 
-def third_step(var, grad, m, v, peak=None, amsgrad=False, maximize=False, **changes):  # noqa: PLR0917
+def third_step(var, grad, m, v, peak=None, amsgrad=False, maximize=False, **changes):
     options = {"lr": 0.125, "beta1": 0.75, "beta2": 0.875, "eps": 2**-6, "weight_decay": 0.25}
     options |= {"decoupled_weight_decay": True, "amsgrad": amsgrad, "maximize": maximize}
     steps = [torch.tensor(changes.pop("step", 2.0))]
@@ -21,7 +21,7 @@ def third_step(var, grad, m, v, peak=None, amsgrad=False, maximize=False, **chan
     return var, m, v, peak
 
 
-def adamw(var, grad, m, v, peak, amsgrad, maximize):  # noqa: PLR0917
+def adamw(var, grad, m, v, peak, amsgrad, maximize):
     return third_step(var, grad, m, v, peak, amsgrad, maximize)
 
 
@@ -33,18 +33,18 @@ def tensorflow(var, grad, m, v, useNesterov):
     return var, m, v
 
 
-def scaled(var, grad, m, v, peak, gradScale, found, amsgrad, maximize):  # noqa: PLR0917
+def scaled(var, grad, m, v, peak, gradScale, found, amsgrad, maximize):
     if found:
         return var, m, v, peak
     return adamw(var, grad / (gradScale or 1), m, v, peak, amsgrad, maximize)
 
 
-def averaged(var, grad, m, v, average, mode, biasCorrection):  # noqa: PLR0917
+def averaged(var, grad, m, v, average, mode, biasCorrection):
     third_step(var, grad, m, v, decoupled_weight_decay=mode, step=2.0 if biasCorrection else 1e6)
     return var, m, v, var.lerp(average, 0.9)
 
 
-def descend(var, grad, velocity, gradScale, nesterov, maximize, isFirstStep):  # noqa: PLR0917
+def descend(var, grad, velocity, gradScale, nesterov, maximize, isFirstStep):
     grad, buffers = grad / (gradScale or 1), [None if isFirstStep else velocity]
     options = {"weight_decay": 0.25, "lr": 0.125, "dampening": 0.5, "foreach": False}
     momentum = 0 if velocity is None else 0.75
