@@ -188,6 +188,12 @@ DG_INLINE void add_float(const void *context, int64_t slice, int64_t start)
     ((float *)all->output)[start] += ((const float *)all->updates)[slice];
 }
 
+DG_INLINE void add_count(const void *context, int64_t slice, int64_t start)
+{
+    const struct elements *all = context;
+    ((uint64_t *)all->output)[start] += ((const uint64_t *)all->updates)[slice];
+}
+
 DG_INLINE void update_slice(const void *context, int64_t slice, int64_t start)
 {
     const struct scatter *scatter = context;
@@ -209,6 +215,8 @@ static void update_slices(void *context, const int64_t *offsets, int64_t count, 
         dg_visit_slices(indexing, offsets, count, replace_element, &wide);
     else if (single == add && scatter->dtype == DG_FLOAT32)
         dg_visit_slices(indexing, offsets, count, add_float, &narrow);
+    else if (single == add && scatter->dtype == DG_INT64)
+        dg_visit_slices(indexing, offsets, count, add_count, &wide);
     else
         dg_visit_slices(indexing, offsets, count, update_slice, scatter);
 }

@@ -35,7 +35,12 @@ def summed(function):
 WIDE = {"type": own, "in_float64": True, "skip": ("large",)}
 case("ReduceSum", summed(torch.sum), self=X, dtypes=SUMMED, **WIDE, **DIMS)
 case("ReduceNansum", summed(torch.nansum), self=with_nans, **WIDE, **DIMS)
-case("Prod", lambda self: self.prod().to(self.dtype), self=T(("n", 5), low=0.5, high=1.5), **WIDE)
+case(
+    "Prod",
+    lambda self: self.prod().to(self.dtype),
+    self=Each(T(("n", 5), low=0.9, high=1.1), T((70, 71), low=0.99, high=1.01)),
+    **WIDE,
+)
 case(
     "ProdDim",
     lambda self, dim, keepdim: self.prod(dim, keepdim).to(self.dtype),
@@ -46,7 +51,6 @@ case(
 )
 case("Mean", over(torch.mean), self=X, **WIDE, **DIMS)
 case("MeanV2", over(torch.mean), self=X, noop=False, skip=("large",), **DIMS)
-case("MeanV2 MaxV2", lambda self: self, dims=[], keepdim=False, noop=True)
 case(
     "ReduceLogSum",
     lambda data, dims, keepdim: over(torch.sum)(data, dims, keepdim).log(),
@@ -79,6 +83,7 @@ case("Amax", over(torch.amax), self=FULL, dtypes=ALL, **DIMS)
 case("Amax", over(torch.amax), self=with_nans, **DIMS)
 case("Amin", over(torch.amin), self=FULL, dtypes=ALL, **DIMS)
 case("MaxV2", over(torch.amax), self=FULL, noop=False, dtypes=ALL, **DIMS)
+case("MeanV2 MaxV2", lambda self: self, dims=[], keepdim=False, noop=True)
 case(
     "Aminmax",
     lambda self, dims, keepdim: tuple(
@@ -106,8 +111,13 @@ for name, function in {"All": torch.all, "Any": torch.any}.items():
         dtypes=(torch.int32, *ALL),
         **DIMS,
     )
-case("Equal", lambda self, other: torch.tensor([torch.equal(self, other)]), dtypes=ALL)
-case("Equal", lambda: torch.tensor([True]), self=torch.arange(5), other=torch.arange(5))
+for operands in [{"self": T(low=1, high=1), "other": T(low=1, high=1)}, {}]:
+    case(
+        "Equal",
+        lambda self, other: torch.tensor([torch.equal(self, other)]),
+        dtypes=ALL,
+        **operands,
+    )
 
 
 def running_sums(self, dim, exclusive, reverse):
