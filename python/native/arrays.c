@@ -115,28 +115,6 @@ bool read_record(PyObject *record, dg_array *array)
     return true;
 }
 
-/* numpy takes any other byte than 0 for true, and kernels only 1. */
-static bool has_strange_bools(const dg_array *array)
-{
-    const uint8_t *bytes = array->data;
-    int64_t count = array->dtype == DG_BOOL ? dg_array_count(array) : 0;
-    uint64_t words[8] = {0}, bits = 0; /* several, for vectors */
-
-    for (; count >= (int64_t)sizeof words; count -= (int64_t)sizeof words, bytes += sizeof words) {
-#pragma GCC unroll 8
-        for (size_t i = 0; i < 8; i++) {
-            uint64_t word;
-            memcpy(&word, bytes + i * sizeof word, sizeof word);
-            words[i] |= word;
-        }
-    }
-    for (size_t i = 0; i < 8; i++)
-        bits |= words[i];
-    while (count > 0)
-        bits |= bytes[--count];
-    return bits & ~UINT64_C(0x0101010101010101);
-}
-
 static bool read_interface(const struct array_interface *interface, dg_array *array)
 {
     int flags = C_CONTIGUOUS | ALIGNED;
@@ -150,7 +128,7 @@ static bool read_interface(const struct array_interface *interface, dg_array *ar
     return true;
 }
 
-bool borrow_plain_array(PyObject *value, PyObject *dtype, bool is_written, dg_array *array)
+bool borrow_plain_array(PyObject *value, PyObject *dtype, dg_array *array)
 {
     if ((PyObject *)Py_TYPE(value) != numpy.ndarray)
         return false;
@@ -163,7 +141,7 @@ bool borrow_plain_array(PyObject *value, PyObject *dtype, bool is_written, dg_ar
         PyErr_Clear();
     Py_XDECREF(capsule);
     Py_XDECREF(its_dtype);
-    return is_plain && (is_written || !has_strange_bools(array));
+    return is_plain;
 }
 
 PyObject *native_address_of(PyObject *Py_UNUSED(module), PyObject *array)

@@ -24,7 +24,7 @@ bool read_record(PyObject *record, dg_array *array);
 bool load_numpy(void);
 /* Fills in the shape and the data of `array`, if `value` is a numpy array of exactly this dtype
  * that the library can use where it lies. Raises nothing. */
-bool borrow_plain_array(PyObject *value, PyObject *dtype, bool is_written, dg_array *array);
+bool borrow_plain_array(PyObject *value, PyObject *dtype, dg_array *array);
 /* A numpy array that takes over the data, even if this fails. */
 PyObject *adopt_array(const dg_array *array, PyObject *dtype);
 

@@ -28,7 +28,7 @@ static bool describe(struct holder *holder, bool is_output, dg_array *array)
 
     *array = (dg_array){.dtype = port_code(port)};
     if ((is_output && value == Py_None) ||
-        borrow_plain_array(value, PyTuple_GetItem(port, PORT_DTYPE), is_output, array))
+        borrow_plain_array(value, PyTuple_GetItem(port, PORT_DTYPE), array))
         return true;
 
     holder->value = PyObject_CallFunctionObjArgs(PyTuple_GetItem(port, PORT_CONVERT), value, NULL);

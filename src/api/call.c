@@ -1,6 +1,7 @@
 /* A run: checking the caller's arrays, and putting them in the graph's order. */
 #include "api/session.h"
 
+#include "api/bools.h"
 #include "api/descriptor.h"
 #include "base/suggest.h"
 #include "graph/conditions.h"
@@ -19,6 +20,7 @@ struct call {
     dg_tensor *fed, *wanted;  /* in the caller's order */
     size_t n_fed, n_wanted;
     bool has_destinations; /* some output has the caller's memory */
+    dg_arena copies;
 };
 
 /* The array's place among the model's inputs or outputs; -1 after a failure. */
@@ -244,7 +246,13 @@ static bool allocate_call(struct call *call, const dg_session *session, size_t n
     return true;
 }
 
-/* Free `call->fed` even if this fails. */
+static void end_call(struct call *call)
+{
+    dg_arena_free(&call->copies);
+    free(call->fed);
+}
+
+/* End the call even if this fails. */
 static dg_status prepare_call(struct call *call, const dg_session *session, const dg_array *inputs,
                               size_t n_inputs, const dg_array *outputs, size_t n_outputs,
                               dg_error *err)
@@ -277,7 +285,20 @@ static dg_status conclude_on_ranks(dg_ranks *ranks, const struct call *call,
     return shared;
 }
 
-static dg_status run_call(dg_session *session, const struct call *call, const dg_team *team,
+static dg_status normalise_bools(struct call *call, const dg_graph *graph, dg_error *err)
+{
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const dg_tensor *input = call->inputs[i];
+        bool is_fed = (uintptr_t)input - (uintptr_t)call->fed < call->n_fed * sizeof *input;
+
+        if (is_fed && input->type.dtype == DG_BOOL &&
+            !dg_normalise_bools(graph->inputs[i].value, (dg_tensor *)input, &call->copies))
+            return dg_out_of_memory(err);
+    }
+    return DG_OK;
+}
+
+static dg_status run_call(dg_session *session, struct call *call, const dg_team *team,
                           const dg_observer *observer, dg_error *err)
 {
     dg_program *program = session->program;
@@ -289,6 +310,8 @@ static dg_status run_call(dg_session *session, const struct call *call, const dg
     if (status == DG_ERR_SHAPE)
         status = dg_general_program(&session->general, session->model, program->kernels, team,
                                     &program, err);
+    if (status == DG_OK)
+        status = normalise_bools(call, program->graph, err);
     if (status != DG_OK)
         return status;
     return dg_program_run(program, team, observer, call->inputs, call->outputs, err);
@@ -311,7 +334,7 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
         status = conclude_on_ranks(session->model->ranks, &call, outputs, status, err);
     for (size_t i = 0; status == DG_OK && i < n_outputs; i++)
         outputs[i] = dg_array_of_tensor(outputs[i].name, &call.wanted[i]);
-    free(call.fed);
+    end_call(&call);
     return status;
 }
 
@@ -324,13 +347,15 @@ dg_status dg_session_call(dg_session *session, dg_watch *watch, const dg_array *
 
     if (status == DG_OK && session->model->is_specialised)
         status = dg_check_conditions(session->program->graph, call.inputs, err);
+    if (status == DG_OK)
+        status = normalise_bools(&call, session->program->graph, err);
     if (status == DG_OK) {
         dg_team team = dg_team_acquire(session->threads);
         team.watch = watch;
         status = execute(context, session->program, &team, call.inputs, err);
         dg_team_release(&team);
     }
-    free(call.fed);
+    end_call(&call);
     return status;
 }
 

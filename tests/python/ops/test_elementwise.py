@@ -278,3 +278,26 @@ def test_refusals_name_the_node(op, inputs, attributes, message, constant):
     constants = range(len(inputs)) if constant else ()
     with pytest.raises(dougong.Error, match=f'node "node" .*{message}'):
         run_dougong(*node_model(op, inputs, constants=constants, **attributes))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = And(a, b)",
+        "y = Xor(a, b)",
+        "y = Equal(a, b)",
+        "y = Not(a)",
+        "t = Not(b) y = Where(b, a, t)",
+        "y = Identity(a)",
+        "y = Concat<axis=0>(a, b)",
+        "y = ReduceMin(a)",
+        "y = Compress(b, a)",
+    ],
+)
+def test_any_byte_but_zero_is_true(body):
+    model = parse(f"g (bool[N] a, bool[N] b) => (bool[M] y) {{ {body} }}")
+    a, b = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 255]), (2, 203))
+    [actual] = run_dougong(model, {"a": a.view(bool), "b": b.view(bool)})
+    [expected] = run_reference(model, {"a": a != 0, "b": b != 0})
+    assert actual.tobytes() == expected.tobytes()
+    assert a.max() == 255
