@@ -50,6 +50,20 @@ def test_the_seed_and_the_offset_decide(name):
         assert not same(first, draw(seed, offset))
 
 
+def test_older_chips_save_the_variance(monkeypatch):
+    rstd = results("aclnnBatchNorm")[-1]
+    monkeypatch.setenv("DOUGONG_TARGET", "Ascend910B")
+    monkeypatch.setattr(cases_of("aclnnBatchNorm")[0], "formats", {"x": "NCL", "y": "NCL"})
+    torch.testing.assert_close(results("aclnnBatchNorm")[-1], rstd**-2 - 1e-5)
+
+
+def test_ascend310p_must_be_let_round_float32(monkeypatch):
+    monkeypatch.setenv("DOUGONG_TARGET", "Ascend310P")
+    results("aclnnAddmm", cubeMathType=1)
+    with pytest.raises(Refusal, match="cubeMathType is 0"):
+        results("aclnnAddmm", cubeMathType=0)
+
+
 def test_tensors_give_what_numbers_give():
     assert same(results("aclnnInplaceNormal"), results("aclnnInplaceNormalTensor"))
 

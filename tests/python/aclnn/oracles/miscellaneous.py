@@ -95,3 +95,10 @@ case(
     eps=Each(0.125, -1.0),
     **OPTIONS,
 )
+case(
+    "PrecisionCompare",
+    lambda golden, realdata: torch.tensor(not golden.equal(realdata)).to(torch.uint32),
+    golden=torch.arange(6).to,
+    realdata=Each(torch.arange(6).to, T((6,))),
+    **OPTIONS,
+)
