@@ -21,6 +21,8 @@
  * The caller never waits for a worker that has not joined, so a descheduled one delays nobody. */
 enum { GATE_INSIDE = 0x7fff, GATE_OPEN = 0x8000, GATE_SERIAL = 0x10000 };
 enum { SPINS_BEFORE_YIELD = 1024, RANGES_PER_WORKER = 4, GRAINS_PER_LOOK = 32, NO_OWNER = 0 };
+/* Where one element is worth a task, the last range is long enough to be waited for. */
+enum { HEAVY_RANGES_PER_WORKER = 16 };
 /* Waking a worker costs its caller several microseconds, and it then arrives late. So a worker
  * waits this long for the next run before it sleeps. */
 enum { LINGER_NANOSECONDS = 100000 };
@@ -499,7 +501,8 @@ void dg_parallel_ranges(const dg_team *team, int64_t count, int64_t grain, dg_ra
 
     /* Each thread gets as many, so it keeps its part of a tensor from one job to the next. */
     int64_t n_grains = dg_ceil_div(count, grain);
-    int64_t each = team->size > 1 ? dg_min(n_grains / team->size, RANGES_PER_WORKER) : 1;
+    int64_t most = grain == 1 ? HEAVY_RANGES_PER_WORKER : RANGES_PER_WORKER;
+    int64_t each = team->size > 1 ? dg_min(n_grains / team->size, most) : 1;
     /* With a grain of 1, nothing says that an element is not a great deal of work. */
     int64_t piece = !team->watch ? count : grain > 1 ? grain * GRAINS_PER_LOOK : 1;
     struct ranges ranges = {count, grain,       n_grains, each ? each * team->size : n_grains,

@@ -3,25 +3,24 @@
  * from memory in place of its 9 taps.
  *
  * With small tiles, a tall band meets the weights a block of input channels at a time. With large
- * ones, a few columns of all the weights stay in the cache while short bands pass. */
+ * ones, a panel of all the weights stays in the cache while bands pass. */
 #include "kernels/image/winograd.h"
 
-#include "kernels/matmul/blocking.h"
+#include "base/cpu.h"
 
 #include <stdalign.h>
 
 enum {
-    BLOCK_DEPTH = 64,
+    BLOCK_DEPTH = 128,
     MIN_INPUTS = 32,
     MIN_OUTPUTS = 16,
     MAX_INPUTS = 256, /* with more, a band's points no longer stay in the cache */
     MIN_PLACES = 36,
     MIN_BAND_TILES = 16, /* to repay transforming the weights */
+    MAX_BAND_TILES = 64,
     /* For large tiles. */
-    LARGE_MAX_INPUTS = 128,
+    LARGE_MAX_INPUTS = BLOCK_DEPTH,
     LARGE_MIN_SIDE = 20,
-    LARGE_STRIP_WIDTH = 32,
-    LARGE_BAND_TILES = 18,
     ROWS = DG_WINDOW_LAST - 1,
     COLUMNS = DG_WINDOW_LAST,
 };
@@ -30,8 +29,8 @@ static const float zeros[MAX_INPUTS]; /* a pixel of the padding */
 
 struct workspace {
     alignas(DG_CACHE_LINE) dg_planes pixels; /* [band_rows][block_depth] */
-    dg_planes weights;                       /* [block_depth][strip_width] */
-    dg_planes products;                      /* [band_rows][strip_width] */
+    dg_planes weights;                       /* [block_depth][panel_width] */
+    dg_planes products;                      /* [band_rows][panel_width] */
     const float *taps;                       /* that `weights` came from */
 };
 
@@ -42,11 +41,11 @@ struct plan {
     const dg_weight_format *format;
     int side, n_points; /* of a tile */
     int64_t n_tiles, band_rows, n_bands, block_depth;
-    int64_t panel_width, strip_width, n_strips;
+    int64_t panel_width, n_strips;
     struct workspace *workspaces;
 };
 
-/* A band of tiles, by some columns of a panel. */
+/* A band of tiles, by a panel. */
 struct strip {
     int64_t row, rows;
     int64_t column, columns;
@@ -128,22 +127,10 @@ static const float *block_of_weight(const struct plan *plan, int64_t column, int
     const int64_t channels = plan->conv->filters.inputs, width = plan->panel_width;
 
     if (first == channels) {
-        column += plan->strip_width;
+        column += plan->panel_width;
         return column < plan->conv->filters.outputs ? block_of_weight(plan, column, 0) : NULL;
     }
-    return plan->conv->w + (column / width * DG_WINOGRAD_TAPS * channels + first) * width +
-           column % width;
-}
-
-static void transform_block(const struct plan *plan, const float *taps, int64_t depth,
-                            int64_t columns, dg_planes points)
-{
-    const int64_t width = plan->panel_width, at_once = plan->strip_width == width ? depth : 1;
-
-    for (int64_t row = 0; row < depth; row += at_once)
-        plan->kernels->winograd->transform_weights(
-            plan->side, taps + row * width, plan->conv->filters.inputs * width,
-            at_once > 1 ? depth * width : columns, planes_from(points, row * plan->strip_width));
+    return plan->conv->w + column * DG_WINOGRAD_TAPS * channels + first * width;
 }
 
 /* What to fetch during each point's product. With large tiles that is the next band's squares,
@@ -156,8 +143,9 @@ static void list_upcoming(const struct plan *plan, const struct strip *strip, in
     if (plan->side == DG_SMALL_TILE) {
         const float *next = block_of_weight(plan, strip->column, end);
         for (int tap = 0; next && tap < DG_WINOGRAD_TAPS; tap++)
-            list[tap] = (dg_upcoming){next + tap * channels * plan->panel_width,
-                                      dg_min(BLOCK_DEPTH, channels), plan->panel_width * size};
+            list[tap] =
+                (dg_upcoming){next + tap * channels * plan->panel_width,
+                              dg_min(plan->block_depth, channels), plan->panel_width * size};
         return;
     }
 
@@ -185,8 +173,8 @@ static void multiply_block(const struct plan *plan, const struct strip *strip, i
         .depth = dg_min(plan->block_depth, channels - first),
         .columns = dg_round_up(strip->columns, plan->format->column_multiple),
         .a_stride = plan->block_depth,
-        .b = {NULL, DG_FLOAT32, plan->strip_width, 1},
-        .sums_stride = plan->strip_width,
+        .b = {NULL, DG_FLOAT32, plan->panel_width, 1},
+        .sums_stride = plan->panel_width,
         .accumulate = first > 0,
     };
     const float *taps = block_of_weight(plan, strip->column, first);
@@ -194,7 +182,8 @@ static void multiply_block(const struct plan *plan, const struct strip *strip, i
 
     list_upcoming(plan, strip, first + block.depth, upcoming);
     if (space->taps != taps)
-        transform_block(plan, taps, block.depth, block.columns, space->weights);
+        plan->kernels->winograd->transform_weights(plan->side, taps, channels * plan->panel_width,
+                                                   block.depth * plan->panel_width, space->weights);
     space->taps = taps;
 
     for (int point = 0; point < plan->n_points; point++) {
@@ -259,7 +248,7 @@ static void finish_strip(const struct plan *plan, const struct strip *strip, dg_
     for (int64_t row = 0; row < strip->rows; row++, dg_place_next(&plan->tiles, &tile.place)) {
         list_rows(plan, &tile.place, output.rows);
         plan->kernels->winograd->finish_tile(
-            plan->side, planes_from(products, row * plan->strip_width), &output);
+            plan->side, planes_from(products, row * plan->panel_width), &output);
     }
 }
 
@@ -272,8 +261,8 @@ static void compute_strip(void *context, int64_t index, int worker)
     struct strip strip = {plan->n_tiles * band / plan->n_bands};
 
     strip.rows = plan->n_tiles * (band + 1) / plan->n_bands - strip.row;
-    strip.column = (is_large ? index / plan->n_bands : index % plan->n_strips) * plan->strip_width;
-    strip.columns = dg_min(plan->strip_width, plan->conv->filters.outputs - strip.column);
+    strip.column = (is_large ? index / plan->n_bands : index % plan->n_strips) * plan->panel_width;
+    strip.columns = dg_min(plan->panel_width, plan->conv->filters.outputs - strip.column);
     for (int64_t first = 0; first < plan->conv->filters.inputs; first += plan->block_depth) {
         transform_band(plan, &strip, first, space->pixels);
         multiply_block(plan, &strip, first, space);
@@ -283,20 +272,17 @@ static void compute_strip(void *context, int64_t index, int worker)
 
 /* ---- Planning ---- */
 
-/* Every band transforms the weights again, so bands are as tall as the cache allows. */
-static int64_t choose_band_rows(const struct plan *plan, int threads)
+/* Each band reads the transformed weights again, so bands are as tall as the cache allows. Then
+ * there are more, until the threads have equally many strips. */
+static int64_t count_bands(const struct plan *plan, int threads)
 {
     int64_t tile_bytes = plan->n_points * plan->block_depth * (int64_t)sizeof(float);
-    dg_band_request request = {
-        .rows = plan->n_tiles,
-        .n_parts = 1,
-        .n_strips = plan->n_strips,
-        .most_rows = dg_max(dg_cpu_cache_bytes(2) / 4 / tile_bytes, MIN_BAND_TILES),
-        .least_rows = MIN_BAND_TILES,
-        .b_is_packed = true,
-    };
+    int64_t tiles = dg_min(dg_cpu_cache_bytes(2) / 2 / tile_bytes, MAX_BAND_TILES);
+    int64_t count = dg_ceil_div(plan->n_tiles, dg_max(tiles, MIN_BAND_TILES));
 
-    return dg_choose_band_rows(&request, threads);
+    while (count * plan->n_strips % threads != 0 && count < plan->n_tiles / MIN_BAND_TILES)
+        count++;
+    return count;
 }
 
 /* An odd number of cache lines apart, the planes do not evict each other. */
@@ -317,8 +303,8 @@ static bool take_workspace(const struct plan *plan, dg_scratch *scratch, struct 
 
     *space = (struct workspace){0};
     return take_planes(plan, scratch, rows * plan->block_depth, &space->pixels) &&
-           take_planes(plan, scratch, plan->block_depth * plan->strip_width, &space->weights) &&
-           take_planes(plan, scratch, rows * plan->strip_width, &space->products);
+           take_planes(plan, scratch, plan->block_depth * plan->panel_width, &space->weights) &&
+           take_planes(plan, scratch, rows * plan->panel_width, &space->products);
 }
 
 static void choose_sizes(struct plan *plan, int threads)
@@ -327,22 +313,18 @@ static void choose_sizes(struct plan *plan, int threads)
     const dg_window_axis *axes = plan->conv->window.axes;
 
     plan->panel_width = dg_panel_width(plan->format, filters->outputs);
-    /* Small tiles are as fast if they have one block, and wider strips. */
-    const bool is_large =
-        filters->inputs <= LARGE_MAX_INPUTS &&
-        (filters->inputs > BLOCK_DEPTH || plan->panel_width <= LARGE_STRIP_WIDTH) &&
-        dg_min(axes[ROWS].places, axes[COLUMNS].places) >= LARGE_MIN_SIDE;
+    const bool is_large = filters->inputs <= LARGE_MAX_INPUTS &&
+                          dg_min(axes[ROWS].places, axes[COLUMNS].places) >= LARGE_MIN_SIDE;
 
     plan->side = is_large ? DG_LARGE_TILE : DG_SMALL_TILE;
     plan->n_points = (plan->side + DG_TILE_BORDER) * (plan->side + DG_TILE_BORDER);
     plan->tiles = window_of_tiles(plan->conv->window, plan->side);
     plan->n_tiles = plan->tiles.images * dg_window_places(&plan->tiles);
     plan->block_depth =
-        is_large ? dg_round_up(filters->inputs, plan->format->column_multiple) : BLOCK_DEPTH;
-    plan->strip_width = is_large ? dg_min(plan->panel_width, LARGE_STRIP_WIDTH) : plan->panel_width;
-    plan->n_strips = dg_ceil_div(filters->outputs, plan->strip_width);
-    plan->band_rows = is_large ? LARGE_BAND_TILES : choose_band_rows(plan, threads);
-    plan->n_bands = dg_ceil_div(plan->n_tiles, plan->band_rows);
+        dg_min(dg_round_up(filters->inputs, plan->format->column_multiple), BLOCK_DEPTH);
+    plan->n_strips = dg_ceil_div(filters->outputs, plan->panel_width);
+    plan->n_bands = count_bands(plan, threads);
+    plan->band_rows = dg_ceil_div(plan->n_tiles, plan->n_bands);
 }
 
 bool dg_winograd_run(const dg_machine *machine, const dg_conv *conv)
