@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-/* An arena up to this size stays in the caches. There it matters more which core used a line last
- * than how many lines there are. */
-enum { CACHED_BYTES = 24 << 20 };
+/* Up to this size, it matters more which core last used a line of the arena than how many lines
+ * there are. It must also be a small part of what the memory limit leaves. */
+enum { ROOMY_BYTES = 64 << 20, ROOMY_PER_LIMIT = 16 };
 
 static const dg_node *node_of(const dg_plan *plan, int step)
 {
@@ -220,8 +220,11 @@ dg_status dg_plan_memory(dg_plan *plan, const dg_graph *graph, dg_error *err)
 
     claim_output_buffers(plan, graph);
     chain_releases(plan);
+
+    const dg_budget *budget = &graph->model->budget;
+    const int64_t roomy = dg_min((budget->limit - budget->used) / ROOMY_PER_LIMIT, ROOMY_BYTES);
     if (!assign_offsets(plan, true) ||
-        (plan->arena_bytes > CACHED_BYTES && !assign_offsets(plan, false)))
+        (plan->arena_bytes > (size_t)dg_max(roomy, 0) && !assign_offsets(plan, false)))
         return dg_out_of_memory(err);
     return DG_OK;
 }

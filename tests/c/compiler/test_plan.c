@@ -119,6 +119,23 @@ static void test_live_ranges_never_overlap(void **state)
     dg_offsets_free(&offsets);
 }
 
+static void test_a_range_may_be_kept_for_its_own_size(void **state)
+{
+    (void)state;
+    dg_offsets offsets;
+
+    assert_true(dg_offsets_create(&offsets, 5));
+    offsets.keeps_sizes = true;
+    dg_arena_range *large = dg_offsets_take(&offsets, 1024),
+                   *small = dg_offsets_take(&offsets, 512);
+    dg_offsets_give_back(&offsets, large);
+    dg_offsets_give_back(&offsets, small);
+    assert_int_equal(dg_offsets_take(&offsets, 640)->offset, 1536);
+    assert_int_equal(dg_offsets_take(&offsets, 512)->offset, 1024);
+    assert_int_equal(dg_offsets_take(&offsets, 1024)->offset, 0);
+    dg_offsets_free(&offsets);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -127,6 +144,7 @@ int main(void)
         cmocka_unit_test(test_a_view_keeps_its_buffer_from_being_overwritten),
         cmocka_unit_test(test_shape_arithmetic_is_no_step),
         cmocka_unit_test(test_live_ranges_never_overlap),
+        cmocka_unit_test(test_a_range_may_be_kept_for_its_own_size),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
