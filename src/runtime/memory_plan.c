@@ -1,4 +1,5 @@
 /* Which values share a buffer, and where in the arena each buffer lies. */
+#include "graph/model.h"
 #include "runtime/offsets.h"
 #include "runtime/plan.h"
 

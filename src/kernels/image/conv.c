@@ -4,6 +4,7 @@
 #include "kernels/image/conv.h"
 
 #include "kernels/image/direct.h"
+#include "kernels/image/planes.h"
 #include "kernels/image/winograd.h"
 #include "kernels/matmul/blocking.h"
 
@@ -358,6 +359,8 @@ bool dg_conv_is_direct(const dg_kernels *kernels, const dg_conv *conv)
 
 bool dg_conv_run(const dg_machine *machine, const dg_conv *conv)
 {
+    if (dg_planes_pay(conv))
+        return dg_planes_run(machine, conv);
     if (dg_conv_is_direct(machine->kernels, conv))
         return dg_direct_run(machine, conv);
     return !is_rounded(conv) && dg_winograd_pays(conv) ? dg_winograd_run(machine, conv)

@@ -18,6 +18,13 @@ typedef struct dg_filters {
                          */
 } dg_filters;
 
+/* Converts channels-last images that are not float32, some whole pixels at a time. */
+typedef struct dg_conv_codec {
+    void (*load)(const void *context, int64_t first, int64_t count, float *pixels);
+    void (*store)(const void *context, int64_t first, int64_t count, float *results);
+    const void *context;
+} dg_conv_codec;
+
 typedef struct dg_conv {
     dg_window window;
     dg_filters filters;
@@ -28,6 +35,7 @@ typedef struct dg_conv {
     const dg_tensor *next_weight; /* as in dg_matmul */
     bool is_planar;               /* x is [images][inputs][pixels], and there is one group */
     bool is_channels_first;       /* x and y both are; only if dg_conv_is_direct */
+    const dg_conv_codec *codec;   /* if not NULL, it stands for x and y; only for dg_direct_run */
     /* Where these are bfloat16, so is what x, w or y points to. That needs a bfloat16 w, and
      * filters that dg_conv_can_round; a float32 x is then rounded. */
     struct {

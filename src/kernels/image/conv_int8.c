@@ -4,8 +4,6 @@
 #include "kernels/move/convert.h"
 #include "kernels/move/relayout.h"
 
-enum { FLOATS_AT_ONCE = 4096 };
-
 static int32_t zero_point_of(const dg_rows *x)
 {
     return x->zero_points.dtype ? (int32_t)dg_matrices_at(&x->zero_points, 0, 0, 0) : 0;
@@ -71,7 +69,6 @@ bool dg_int8_conv_runs_in_floats(const dg_filters *filters)
 struct widened {
     const dg_kernels *kernels;
     const dg_int8_conv *conv;
-    float *x, *sums;
     int64_t channels;
     uint32_t *addends; /* these two have an entry for each channel */
     float *scales;
@@ -110,60 +107,47 @@ static const float *widen_weight(const dg_machine *machine, const struct widened
     return packed;
 }
 
-static void widen_images(void *context, int64_t begin, int64_t end, int worker)
+static void widen_pixels(const void *context, int64_t first, int64_t count, float *pixels)
 {
     const struct widened *wide = context;
     const dg_rows *x = &wide->conv->x;
+    const int64_t channels = wide->conv->filters.groups * wide->conv->filters.inputs;
 
-    (void)worker;
     wide->kernels->quantize->decode((dg_linear_code){x->values.dtype, zero_point_of(x), 1},
-                                    (const char *)x->values.data + begin, end - begin,
-                                    wide->x + begin);
+                                    (const char *)x->values.data + first * channels,
+                                    count * channels, pixels);
 }
 
 /* With the bits that the driver's finisher gives. */
-static void finish_places(void *context, int64_t begin, int64_t end, int worker)
+static void finish_places(const void *context, int64_t place, int64_t n_places, float *sums)
 {
     const struct widened *wide = context;
     const dg_product *product = &wide->conv->product;
-    const int64_t channels = wide->channels, first = begin * channels,
-                  count = end * channels - first;
-    float *sums = wide->sums + first;
+    const int64_t channels = wide->channels, first = place * channels, count = n_places * channels;
 
-    (void)worker;
     if (product->c_code.dtype == DG_INT32) {
         dg_convert(wide->kernels, DG_FLOAT32, sums, DG_INT32, (int32_t *)product->c + first, count);
         return;
     }
-    wide->kernels->direct->rescale(sums, end - begin, channels, wide->addends, wide->scales);
+    wide->kernels->direct->rescale(sums, n_places, channels, wide->addends, wide->scales);
     wide->kernels->quantize->encode(product->c_code, sums, count, (char *)product->c + first);
 }
 
 bool dg_int8_conv_run_in_floats(const dg_machine *machine, const dg_int8_conv *conv)
 {
-    const dg_window *window = &conv->window;
-    const dg_filters *filters = &conv->filters;
-    const int64_t channels = filters->groups * filters->outputs;
-    const int64_t x_count =
-        window->images * dg_window_pixels(window) * filters->groups * filters->inputs;
-    const int64_t n_places = window->images * dg_window_places(window);
+    const int64_t channels = conv->filters.groups * conv->filters.outputs;
     struct widened wide = {
         machine->kernels,
         conv,
-        dg_scratch_take(machine->scratch, (size_t)x_count * sizeof(float)),
-        dg_scratch_take(machine->scratch, (size_t)(n_places * channels) * sizeof(float)),
         channels,
         dg_scratch_take(machine->scratch, (size_t)channels * sizeof(uint32_t)),
         dg_scratch_take(machine->scratch, (size_t)channels * sizeof(float)),
     };
-    if (!wide.x || !wide.sums || !wide.addends || !wide.scales)
+    if (!wide.addends || !wide.scales)
         return false;
 
-    dg_conv in_floats = {*window,   *filters,    wide.x, widen_weight(machine, &wide),
-                         wide.sums, {.alpha = 1}};
-    dg_parallel_ranges(&machine->team, x_count, FLOATS_AT_ONCE, widen_images, &wide);
-    if (!in_floats.w || !dg_direct_run(machine, &in_floats))
-        return false;
-    dg_parallel_ranges(&machine->team, n_places, FLOATS_AT_ONCE / channels, finish_places, &wide);
-    return true;
+    const dg_conv in_floats = {conv->window, conv->filters, .w = widen_weight(machine, &wide),
+                               .epilogue = {.alpha = 1},
+                               .codec = &(dg_conv_codec){widen_pixels, finish_places, &wide}};
+    return in_floats.w && dg_direct_run(machine, &in_floats);
 }

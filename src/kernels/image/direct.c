@@ -212,6 +212,20 @@ static void copy_box(const dg_kernels *kernels, dg_copy copy, int staged, const 
     dg_copy_strided(&(dg_team){.size = 1}, &copy);
 }
 
+/* From this axis inwards. `pixel` counts along the axes outside it. */
+static void load_lines(const dg_direct_plan *plan, const int64_t *first, int axis, int64_t pixel,
+                       float *to)
+{
+    const dg_conv_codec *codec = plan->conv->codec;
+    const int64_t count = dg_min(plan->staged_x[axis], plan->axes[axis].sources - first[axis]);
+
+    pixel = pixel * plan->axes[axis].sources + first[axis];
+    if (axis == DG_BOX_LAST && count > 0)
+        codec->load(codec->context, pixel, count, to);
+    for (int64_t i = 0; axis < DG_BOX_LAST && i < count; i++)
+        load_lines(plan, first, axis + 1, pixel + i, to + i * plan->x_units[axis]);
+}
+
 static void stage_sources(struct task *task)
 {
     const dg_direct_plan *plan = task->plan;
@@ -224,8 +238,11 @@ static void stage_sources(struct task *task)
         first[axis] = dg_first_source(&plan->axes[axis], task->begin[axis]);
         task->origin.x -= first[axis] * plan->x_units[axis];
     }
-    copy_box(plan->kernels, (dg_copy){DG_FLOAT32, task->staged, plan->conv->x}, DG_COPY_TO, all,
-             first, plan->staged_x, plan->x_units);
+    if (plan->conv->codec)
+        load_lines(plan, first, DG_IMAGES, 0, task->staged);
+    else
+        copy_box(plan->kernels, (dg_copy){DG_FLOAT32, task->staged, plan->conv->x}, DG_COPY_TO, all,
+                 first, plan->staged_x, plan->x_units);
 }
 
 static void deliver_results(const struct task *task)
@@ -270,7 +287,9 @@ static void compute_box(struct task *task)
     multiply_box(task, DG_IMAGES);
     if (dg_epilogue_has_steps(&plan->rest))
         dg_finish_results(plan->kernels, &plan->rest, tile);
-    if (task->staged)
+    if (plan->conv->codec)
+        plan->conv->codec->store(plan->conv->codec->context, tile.row, tile.rows, tile.data);
+    else if (task->staged)
         deliver_results(task);
 }
 

@@ -66,9 +66,25 @@ typedef struct dg_slide {
 
 typedef void dg_slide_fn(const dg_direct_block *block, const dg_slide *slide);
 
+enum { DG_PLANES_AT_ONCE = 4, DG_PLANE_RUN = 128 };
+
+/* y[plane][i] = bias[plane] + the sum of w[plane][term] * x[offsets[term] + i]. It may go on to a
+ * multiple of DG_PLANE_RUN. */
+typedef struct dg_plane_block {
+    const float *x;
+    float *y;
+    int64_t y_stride, count;
+    const int64_t *offsets;
+    int64_t n_terms;
+    int n_planes; /* 1 or DG_PLANES_AT_ONCE */
+    const float *w[DG_PLANES_AT_ONCE];
+    float bias[DG_PLANES_AT_ONCE];
+} dg_plane_block;
+
 typedef struct dg_direct_kernels {
     int lanes;
     void (*multiply[DG_LANES_OF_GROUPS + 1])(const dg_direct_block *block);
+    void (*multiply_planes)(const dg_plane_block *block);
     /* The kernel that loads each pixel once for all the taps of a row; NULL if it has none. */
     dg_slide_fn *(*find_slide)(const dg_window_axis *axis, int64_t channels);
     /* For sums of integers: adds to each column in int32, and then scales it. */

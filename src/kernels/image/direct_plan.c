@@ -29,6 +29,11 @@ dg_conv_lanes dg_choose_conv_lanes(const dg_kernels *kernels, const dg_filters *
                                                                  : DG_LANES_OF_OUTPUTS;
 }
 
+static bool is_staged(const dg_conv *conv)
+{
+    return conv->is_channels_first || conv->codec;
+}
+
 static bool list_axes(dg_direct_plan *plan, dg_scratch *scratch)
 {
     const dg_conv *conv = plan->conv;
@@ -38,7 +43,7 @@ static bool list_axes(dg_direct_plan *plan, dg_scratch *scratch)
     for (int i = 1; i < DG_BOX_RANK; i++) {
         axes[i] = conv->window.axes[i - 1];
         if (dg_axis_is_pointwise(&axes[i]) && dg_axis_is_pointwise(&axes[i - 1]) &&
-            !conv->is_planar && (i > 1 || !conv->is_channels_first) && !plan->slide) {
+            !conv->is_planar && (i > 1 || !is_staged(conv)) && !plan->slide) {
             axes[i].pixels = axes[i].places *= axes[i - 1].places;
             axes[i - 1] = DG_UNIT_AXIS;
         }
@@ -109,7 +114,7 @@ static void choose_leads(dg_direct_plan *plan, int threads)
     const int64_t x_count = plan->axes[DG_IMAGES].sources * plan->x_units[DG_IMAGES];
     const int64_t y_count = plan->axes[DG_IMAGES].results * plan->y_units[DG_IMAGES];
 
-    if (plan->conv->is_channels_first ||
+    if (is_staged(plan->conv) ||
         !dg_outgrows_cache(dg_this_core(), (x_count + y_count) / threads / CACHES))
         return;
     plan->block.lead.x = dg_max(LEAD_RESULTS * plan->x_units[DG_BOX_LAST], LEAST_LEAD);
@@ -128,7 +133,7 @@ static int64_t choose_box_rows(const dg_direct_plan *plan, int64_t n_results, in
     int64_t wanted =
         dg_min(floats / plan->y_units[DG_BOX_LAST], n_results / threads / TASKS_PER_THREAD);
 
-    if (plan->conv->is_channels_first) { /* what boxes share is staged for each */
+    if (is_staged(plan->conv)) { /* what boxes share is staged for each */
         int64_t shared_lines =
             dg_min(plan->axes[DG_BOX_LAST - 1].span - 1, n_results / last->results);
         int64_t shared = dg_max(shared_lines * last->results, last->span - 1);
@@ -234,14 +239,14 @@ bool dg_plan_direct(dg_direct_plan *plan, const dg_machine *machine, const dg_co
     double box_terms = (double)(plan->most_rows * plan->y_units[DG_BOX_LAST]) *
                        (double)dg_max(filters->taps * filters->inputs, DG_MAX_PANEL_WIDTH / 2);
     plan->n_slices = 1;
-    if (threads > 1 && !conv->is_channels_first && box_terms > 2 * MIN_TERMS_PER_TASK)
+    if (threads > 1 && !is_staged(conv) && box_terms > 2 * MIN_TERMS_PER_TASK)
         plan->n_slices =
             dg_min(dg_ceil_div((int64_t)threads * TASKS_PER_THREAD, n_boxes), plan->n_strips);
-    if (plan->lanes == DG_LANES_OF_OUTPUTS && !conv->is_channels_first && plan->n_slices == 1)
+    if (plan->lanes == DG_LANES_OF_OUTPUTS && !is_staged(conv) && plan->n_slices == 1)
         plan->n_shares = threads;
     plan->n_tasks = n_boxes * plan->n_slices;
     plan->n_runs = dg_ceil_div(plan->n_tasks, dg_max((int64_t)(MIN_TERMS_PER_TASK / box_terms), 1));
     if (plan->n_runs > threads)
         plan->n_runs -= plan->n_runs % threads;
-    return take_lists(plan, machine) && (!conv->is_channels_first || take_stages(plan, machine));
+    return take_lists(plan, machine) && (!is_staged(conv) || take_stages(plan, machine));
 }

@@ -36,7 +36,7 @@ typedef struct dg_direct_plan {
     dg_segment *segments;
     int64_t most_rows, most_segments;
 
-    /* Of channels-first images, each worker has a box of y and its part of x, channels-last. */
+    /* Of channels-first or encoded images, each worker has a box of y and its part of x. */
     float *staged;
     int64_t staged_x[DG_BOX_RANK], staged_x_floats, staged_floats;
     int64_t n_tasks, n_runs; /* a thread takes a run of tasks at once */

@@ -3,6 +3,7 @@
 #include "tensors.h"
 
 #include "kernels/image/conv_int8.h"
+#include "kernels/image/planes.h"
 #include "kernels/image/pooling.h"
 #include "kernels/image/winograd.h"
 #include "kernels/move/relayout.h"
@@ -172,6 +173,9 @@ static void check_conv(const dg_machine *machine, uint64_t *seed, dg_conv conv, 
         .residual_stride = channels,
         .activates_residual = features & 8,
     };
+    if (dg_planes_pay(
+            &(dg_conv){conv.window, conv.filters, .is_channels_first = conv.is_channels_first}))
+        conv.epilogue = (dg_epilogue){.alpha = 1, .bias = conv.epilogue.bias};
     check_run(machine, conv, w);
     free(residual);
     free(bias);
@@ -245,6 +249,32 @@ static void test_large_results(const dg_machine *machine)
         conv.is_channels_first = true;
         assert_true(dg_conv_is_direct(machine->kernels, &conv));
         check_conv(machine, &seed, conv, false);
+    }
+}
+
+/* With each layout of the weight. */
+static void test_planes(const dg_machine *machine)
+{
+    static const dg_filters channels[] = {{7, 1, 1}, {3, 4, 4},         {2, 1, 3},
+                                          {2, 8, 1}, {2, 2, 16, 0, 48}, {3, 7, 2}};
+    uint64_t seed = 6;
+
+    for (size_t i = 0; i < 4 * DG_COUNT(channels); i++) {
+        dg_conv conv = {{1 + i % 2, {DG_UNIT_AXIS, DG_UNIT_AXIS}},
+                        channels[i % DG_COUNT(channels)],
+                        .is_channels_first = true};
+        const bool is_line = i % 5 == 0;
+
+        for (int axis = is_line ? DG_WINDOW_LAST : 1; axis <= DG_WINDOW_LAST; axis++) {
+            int64_t pixels = random_int(&seed, 23, 70) + (is_line ? 300 : 0);
+            int64_t taps = random_int(&seed, 1, 4), dilation = random_int(&seed, 1, 2);
+            int64_t pad = random_int(&seed, 0, 7);
+            conv.window.axes[axis] =
+                make_axis(pixels, taps, 1, dilation, pad, random_int(&seed, 0, 3));
+        }
+        conv.filters.taps = dg_window_taps(&conv.window);
+        assert_true(dg_planes_pay(&conv));
+        check_conv(machine, &seed, conv, i % 4 == 0);
     }
 }
 
@@ -428,7 +458,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MACHINE_TEST(test_random_windows), MACHINE_TEST(test_depthwise),
         MACHINE_TEST(test_large_results),  MACHINE_TEST(test_int8),
-        MACHINE_TEST(test_winograd),       MACHINE_TEST(test_pools),
+        MACHINE_TEST(test_planes),         MACHINE_TEST(test_winograd),
+        MACHINE_TEST(test_pools),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -216,6 +216,43 @@ static void multiply_by_groups(const dg_direct_block *block)
     }
 }
 
+/* ---- Lanes of pixels ---- */
+
+DG_INLINE void multiply_runs(dg_plane_block block, int planes, int vectors)
+{
+    for (int64_t i = 0; i < block.count; i += (int64_t)vectors * DG_LANES) {
+        dg_vec sums[DG_PLANES_AT_ONCE][MOST_ROWS], pixels[MOST_ROWS];
+
+        DG_EACH_ROW(plane, planes) {
+            DG_EACH_ROW(v, vectors)
+                sums[plane][v] = dg_vec_broadcast(block.bias[plane]);
+        }
+        for (int64_t term = 0; term < block.n_terms; term++) {
+            DG_EACH_ROW(v, vectors)
+                pixels[v] = dg_vec_load(block.x + i + block.offsets[term] + v * DG_LANES);
+            DG_EACH_ROW(plane, planes) {
+                dg_vec weight = dg_vec_broadcast(block.w[plane][term]);
+                DG_EACH_ROW(v, vectors)
+                    sums[plane][v] = dg_fma_in_place(pixels[v], weight, sums[plane][v]);
+            }
+        }
+        DG_EACH_ROW(plane, planes) {
+            DG_EACH_ROW(v, vectors)
+                dg_vec_store(block.y + plane * block.y_stride + i + v * DG_LANES, sums[plane][v]);
+        }
+    }
+}
+
+static void multiply_planes(const dg_plane_block *block)
+{
+    _Static_assert(DG_PLANE_RUN % (MOST_ROWS * DG_LANES) == 0, "a run is whole tiles");
+
+    if (block->n_planes == 1)
+        multiply_runs(*block, 1, MOST_ROWS);
+    else
+        multiply_runs(*block, DG_PLANES_AT_ONCE, DG_TILE_VECTORS);
+}
+
 static void rescale(float *sums, int64_t rows, int64_t columns, const uint32_t *addends,
                     const float *scales)
 {
@@ -231,6 +268,7 @@ const dg_direct_kernels DG_PER_ISA(dg_direct_kernels) = {
     .multiply = {[DG_LANES_OF_OUTPUTS] = multiply_by_outputs,
                  [DG_LANES_OF_INPUTS] = multiply_by_inputs,
                  [DG_LANES_OF_GROUPS] = multiply_by_groups},
+    .multiply_planes = multiply_planes,
     .find_slide = DG_PER_ISA(dg_find_slide),
     .rescale = rescale,
 };

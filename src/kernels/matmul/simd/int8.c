@@ -80,7 +80,8 @@ DG_INLINE void add_steps(struct tile *tile, const uint32_t *const *words, dg_row
 
 #endif
 
-DG_INLINE void multiply_tile(struct tile *tile, int rows)
+/* The sums of the other vectors are not stored, and so not computed. */
+DG_INLINE void multiply_tile(struct tile *tile, int vectors, int rows)
 {
     const dg_matmul_block *block = tile->block;
     const int64_t stride = block->sums_stride;
@@ -97,14 +98,20 @@ DG_INLINE void multiply_tile(struct tile *tile, int rows)
     }
     add_steps(tile, words, sums, rows);
     DG_EACH_ROW(row, rows) {
-        DG_EACH_VECTOR(v, DG_TILE_VECTORS)
+        DG_EACH_VECTOR(v, vectors)
             dg_ivec_store(c + row * stride + v * DG_LANES, sums[row][v]);
     }
 }
 
 static __attribute__((noinline)) void multiply_any_tile(struct tile *tile, int rows)
 {
-    DG_WITH_CONSTANT_ROWS(multiply_tile, rows, tile);
+    enum { HALF = DG_TILE_VECTORS / 2 };
+
+    if (HALF > 1 && !DG_DOT_MAY_SATURATE && rows == DG_INT_TILE_ROWS &&
+        tile->block->columns <= HALF * DG_LANES)
+        multiply_tile(tile, HALF, DG_INT_TILE_ROWS);
+    else
+        DG_WITH_CONSTANT_ROWS(multiply_tile, rows, tile, DG_TILE_VECTORS);
 }
 
 /* ---- What the words lack, over the panel's whole depth ---- */
