@@ -53,7 +53,7 @@ static dg_alike_axis list_transposed(const dg_window_axis *over_y, dg_alike *lis
         int64_t reach = last_tap * dilation - over_y->pad_begin; /* from x's first pixel */
         int64_t first = (reach % stride + stride) % stride;
         dg_window_axis window = {axis.sources,
-                                 dg_ceil_div(axis.results - first, stride),
+                                 dg_ceil_div(dg_max(axis.results - first, 0), stride),
                                  n_taps,
                                  1,
                                  axis.source_per_tap,

@@ -93,6 +93,13 @@ def test_conv_transpose(seed):
     )
 
 
+@pytest.mark.parametrize("stride", [3, 5])
+def test_a_transposed_result_that_is_shorter_than_its_stride(stride):
+    operands = [randn(2, 4, 1, 1), randn(4, 24, 3, 3)]
+    window = {"strides": [stride] * 2, "pads": [1] * 4}
+    check_convolution(random.Random(0), "ConvTranspose", operands, **window)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_images_that_are_transposed_in_many_pieces(seed):
     rng = random.Random(seed)
