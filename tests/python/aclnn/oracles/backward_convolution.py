@@ -3,6 +3,8 @@ from torch.nn import functional as F
 
 from aclnn.cases import Each, T, case
 from aclnn.gradients import ALIKE, autograd, cast, fixed, masked, small
+from aclnn.oracles.convolution import deformable_conv
+from aclnn.oracles.miscellaneous import deformable_attention
 
 aten = torch.ops.aten
 
@@ -51,6 +53,51 @@ case(
     bias=small(4),
     pad=1,
     cubeMathType=1,
+    **ALIKE,
+)
+
+
+# No point lies on a cell's edge, where the slope jumps.
+IMAGE = fixed(2, 4, 3, 10).repeat(1, 1, 3, 1).cumsum(2).sin().bfloat16().double()
+OFFSET = (fixed(2, 3, 4, 9).repeat(1, 12, 1, 1).cumsum(1) % 2) - 63 / 64
+case(
+    "DeformableConv2dBackward",
+    lambda dy, x, weight, offset: autograd(
+        lambda *xs: deformable_conv(*xs)[0], dy, x, weight, offset, x.new_zeros(6)
+    ),
+    x=cast(IMAGE),
+    dy=small(2, 6, 4, 9),
+    samples=cast(deformable_conv(IMAGE, fixed(6, 4, 3, 2), OFFSET, None)[1]),
+    weight=small(6, 4, 3, 2),
+    offset=cast(OFFSET),
+    kernel=[3, 2],
+    stride=[1, 1, 2, 1],
+    padding=[1, 0, 0, 0],
+    dilation=[1] * 4,
+    groups=1,
+    deformableGroups=2,
+    modulated=True,
+    dtypes=(torch.float32, torch.float64),
+    **ALIKE,
+)
+case(
+    "MultiScaleDeformableAttentionGrad",
+    lambda dy, value, spatialShape, location, attnWeight: autograd(
+        lambda x, at, weights: deformable_attention(
+            x, at, spatialShape=spatialShape, attnWeight=weights
+        ),
+        dy,
+        value,
+        location,
+        attnWeight,
+    ),
+    value=small(2, 22, 3, 4),
+    spatialShape=torch.tensor([[3, 4], [5, 2]]),
+    levelStartIndex=torch.tensor([0, 12]),
+    location=T((2, 5, 3, 2, 6, 2), low=-0.25, high=1.25),
+    attnWeight=small(2, 5, 3, 2, 6),
+    dy=small(2, 5, 12),
+    dtypes=(torch.float32, torch.float64),
     **ALIKE,
 )
 

@@ -80,7 +80,7 @@ def deformable_conv(x, weight, offset, bias):
         columns = torch.arange(9) + j + across[:, group, i, j]
         grid = torch.stack([columns / 4.5 - 1, rows / 4 - 1], -1)
         found = F.grid_sample(x.chunk(2, 1)[group], grid, align_corners=True)
-        samples.chunk(2, 1)[group][..., i::3, j::2] = found * mask[:, group, i, j, None]
+        samples[:, 2 * group : 2 * group + 2, i::3, j::2] = found * mask[:, group, i, j, None]
     return F.conv2d(samples, weight, bias, (3, 2)), samples
 
 
