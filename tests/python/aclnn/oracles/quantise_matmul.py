@@ -1,20 +1,27 @@
 """Products of quantised matrices."""
 
+from ctypes import c_int64
+
 import torch
 from torch.nn import functional as F
 
 from aclnn.cases import Each, T
 from aclnn.quantised import (
     E4M3,
+    E8M0,
+    ND,
+    NZ,
     as_nz,
     as_turned_nz,
     by_rows,
     decode,
+    describe,
     encode,
     fixed,
     from_mx,
     int4s,
     int8s,
+    mx,
     pack_scale,
     packed_scales,
     positive,
@@ -253,4 +260,75 @@ fixed(
     bias=T((9,)),
     transposeX1=False,
     transposeX2=True,
+)
+fixed(
+    "QuantMatmulActivationQuantWeightNz",
+    lambda x1, x2, x1Scale, x2Scale: mx(F.gelu(from_mx(x1, x1Scale) @ from_mx(x2, x2Scale, 0))),
+    **PLAIN
+    | {
+        "x1": T((5, 64), E4M3, 0, 0.5),
+        "x2": T((64, 32), E4M3, -0.25, 0.25),
+        "x1Scale": powers(5, 1, 2),
+        "x2Scale": powers(1, 32, 2),
+    },
+    activationType="gelu_erf",
+    quantMode="mx",
+    roundMode=None,
+    scaleAlg=0,
+    dstTypeMax=0,
+    formats={"x2": as_nz},
+)
+
+
+def as_weight(layout, storage):
+    """Bytes as float4_e2m1 [K, N] = [64, 16], where K is innermost."""
+    strides = (c_int64 * 2)(1, 64)
+    return lambda device, view, _: describe(
+        device, view, (64, 16), 40, layout, storage, False, strides
+    )
+
+
+fixed(
+    "WeightQuantPreprocess",
+    lambda weight, weightScale, bias: (
+        weight.view(16, 2, 16).transpose(0, 1),
+        weightScale,
+        None,
+        bias,
+    ),
+    weight=T((16, 32), torch.uint8, 0, 256),
+    weightScale=powers(1, 16, 2),
+    offset=None,
+    bias=T((16,)),
+    xDtype=E4M3,
+    xScaleDtype=E8M0,
+    kGroupSize=32,
+    skip=DENSE,
+    formats={"weight": as_weight(ND, (16, 64)), "outWeight": as_weight(NZ, (2, 1, 16, 32))},
+)
+
+
+def quant_convolution(input, weight, bias, scale, stride, padding, dilation):
+    convolve = F.conv2d if input.ndim == 4 else F.conv3d
+    y = convolve(input.float(), weight.float(), None, stride, padding, dilation).movedim(1, -1)
+    y = y * scale + bias if scale.is_floating_point() else (y + bias) * real_scale(scale)
+    return y.movedim(-1, 1).bfloat16()
+
+
+fixed(
+    "QuantConvolution",
+    quant_convolution,
+    input=Each(int8s(2, 3, 4, 5, 6), int8s(2, 3, 5, 6), T((2, 3, 5, 6), E4M3, -4, 4)),
+    weight=Each(int8s(32, 3, 2, 2, 2), int8s(32, 3, 2, 2), T((32, 3, 2, 2), E4M3, -4, 4)),
+    bias=Each(positive(32), SUMS, positive(32)),
+    scale=Each(positive(32, about=0.001), packed_scales(32), packed_scales(32)),
+    offset=None,
+    stride=Each([1, 2, 1], [2, 1], [1, 1]),
+    padding=Each([1, 0, 1], [0, 1], [1, 1]),
+    dilation=Each([1, 1, 2], [1, 2], [1, 1]),
+    transposed=False,
+    outputPadding=None,
+    groups=1,
+    offsetx=0,
+    roundMode=None,
 )
