@@ -68,12 +68,26 @@ void swap_last_two(int64_t *values, int count)
     values[count - 2] = last;
 }
 
+static int64_t count_tiles(int64_t size, int64_t tile)
+{
+    return size / tile + (size % tile > 0);
+}
+
+/* Without strides, the tiles may show that the view is the transpose. */
+static bool fits_only_turned(const dg_descriptor *nz)
+{
+    const int64_t *matrix = &nz->dims[nz->rank - 2], *tiles = &nz->storage_dims[nz->rank - 2];
+
+    return nz->storage_rank == nz->rank + 2 && tiles[3] > 0 &&
+           count_tiles(matrix[0], tiles[3]) == tiles[0] && count_tiles(matrix[1], 16) == tiles[1] &&
+           (count_tiles(matrix[1], tiles[3]) != tiles[0] || count_tiles(matrix[0], 16) != tiles[1]);
+}
+
 static void take_tiles_from_shape(dg_descriptor *nz)
 {
     int64_t c0 = 256 / dg_dtype_bits(nz->dtype);
     const int64_t *matrix = &nz->dims[nz->rank - 2];
-    int64_t tiles[] = {matrix[1] / c0 + (matrix[1] % c0 > 0), matrix[0] / 16 + (matrix[0] % 16 > 0),
-                       16, c0};
+    int64_t tiles[] = {count_tiles(matrix[1], c0), count_tiles(matrix[0], 16), 16, c0};
 
     memcpy(nz->storage_dims, nz->dims, sizeof nz->dims);
     memcpy(&nz->storage_dims[nz->rank - 2], tiles, sizeof tiles);
@@ -87,7 +101,8 @@ bool see_nz_as_stored(struct tensor *tensor)
     if (!is_nz(nz->format) || !nz->dtype || nz->rank < 2 || tensor->is_viewed_as_tiles)
         return false;
 
-    bool is_turned = !tensor->is_contiguous && nz->strides[nz->rank - 2] == 1;
+    bool is_turned = nz->has_strides ? !tensor->is_contiguous && nz->strides[nz->rank - 2] == 1
+                                     : fits_only_turned(nz);
     if (is_turned) {
         swap_last_two(nz->dims, nz->rank);
         swap_last_two(nz->strides, nz->rank);

@@ -240,6 +240,12 @@ struct value builtin_format(struct scope *scope, const struct value *x)
     return (struct value){TEXT, .text = dg_format_name(describe(scope, *x).format)};
 }
 
+struct value builtin_is_turned(struct scope *scope, const struct value *x)
+{
+    (void)scope;
+    return int_value(x->kind == TENSOR && x->given && x->given->is_turned);
+}
+
 /* It changes how the argument itself is seen, so an output is written that way too. */
 struct value builtin_unpack(struct scope *scope, const struct value *x)
 {

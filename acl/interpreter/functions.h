@@ -29,6 +29,7 @@ function builtin_int;    /* number */
 function builtin_shape;     /* tensor */
 function builtin_dtype;     /* tensor */
 function builtin_format;    /* tensor */
+function builtin_is_turned; /* tensor */
 function builtin_unpack;    /* tensor, dtype */
 function builtin_turn;      /* tensor */
 function builtin_as_dtype;  /* number */

@@ -280,9 +280,9 @@ fixed(
 )
 
 
-def as_weight(layout, storage):
+def as_weight(layout, storage, has_strides=True):
     """Bytes as float4_e2m1 [K, N] = [64, 16], where K is innermost."""
-    strides = (c_int64 * 2)(1, 64)
+    strides = (c_int64 * 2)(1, 64) if has_strides else None
     return lambda device, view, _: describe(
         device, view, (64, 16), 40, layout, storage, False, strides
     )
@@ -304,7 +304,10 @@ fixed(
     xScaleDtype=E8M0,
     kGroupSize=32,
     skip=DENSE,
-    formats={"weight": as_weight(ND, (16, 64)), "outWeight": as_weight(NZ, (2, 1, 16, 32))},
+    formats={
+        "weight": as_weight(ND, (16, 64)),
+        "outWeight": as_weight(NZ, (2, 1, 16, 32), has_strides=False),
+    },
 )
 
 
