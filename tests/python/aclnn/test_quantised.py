@@ -15,8 +15,8 @@ import torch
 
 from aclnn.cases import Trial
 from aclnn.harness import cases_of, run_trial
-from aclnn.library import Refusal, acl, array_of, check
-from aclnn.quantised import ints, pack_scale
+from aclnn.library import Device, Refusal, acl, array_of, check
+from aclnn.quantised import as_nz, ints, pack_scale
 
 
 @pytest.mark.parametrize(
@@ -54,3 +54,17 @@ def test_trans_quant_param_pads_to_16():
     check(acl.aclnnTransQuantParam(*arrays, ctypes.byref(packed), ctypes.byref(count)))
     assert packed[: count.value] == pack_scale(scales, offsets).tolist() + [0] * 12
     ctypes.CDLL(None).free(packed)
+
+
+def test_an_nz_weight_is_transposed_on_ascend310p(monkeypatch):
+    monkeypatch.setenv("DOUGONG_TARGET", "Ascend310P")
+    torch.manual_seed(0)
+    x, weight = torch.randn(4, 32).half(), torch.randint(-9, 9, (32, 32), dtype=torch.int8)
+    tensors = {"x": x, "weight": weight, "antiquantScale": torch.ones(32).half(), "y": x}
+    absent = dict.fromkeys(["antiquantOffset", "quantScale", "quantOffset", "bias"])
+    with Device() as device:
+        values = {name: device.copy(tensor) for name, tensor in tensors.items()}
+        values |= absent | {"antiquantGroupSize": 0}
+        device.prepare("aclnnWeightQuantBatchMatmulV2", values, {"weight": as_nz})()
+        found = values["y"].clone()
+    torch.testing.assert_close(found, (x.float() @ weight.float().T).half())
