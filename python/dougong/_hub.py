@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ._library import CError, Error, Status, encode_path, lib
+from ._library import CError, Error, Status, encode_path, failure, lib
 from ._text_extra import needs_text_extra
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*(?<!\.gguf))(?:/(?P<file>.+\.gguf))?")
@@ -97,7 +97,7 @@ def _check_support(folder: Path) -> None:
     """Before the weights are downloaded: the library reads the config first."""
     session, error = ctypes.c_void_p(), CError()
     if lib.dg_session_open(encode_path(folder), None, session, error) == Status.UNSUPPORTED:
-        raise error.exception()
+        raise failure(error.status, error.message)
     lib.dg_session_free(session)
 
 

@@ -3,6 +3,7 @@
 import os
 import resource
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -237,6 +238,28 @@ def test_results_under_a_cap_on_address_space(tmp_path, make):
 def test_weights_under_a_cap_on_address_space(tmp_path):
     path = save_with_sparse_weight(tmp_path, 5 * 2**30)
     assert 'node "big"' in refusal_under_4_gib(path, np.int64([0]))
+
+
+KEPT_RESULT_IN_THE_WAY = """
+import resource, sys, numpy as np, dougong
+
+session = dougong.InferenceSession(sys.argv[1], threads=1)
+def run(mebibytes):
+    session.run(None, {"x": np.ones(1, np.float32), "size": np.int64([mebibytes << 18])})
+
+run(96)
+with open("/proc/self/statm") as sizes:
+    cap = int(sizes.read().split()[0]) * resource.getpagesize() + (64 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+run(128)
+"""
+
+
+def test_a_kept_result_makes_way_under_a_cap_on_address_space(tmp_path):
+    model = parse("g (float[1] x, int64[1] size) => (float[N] y) { y = Expand(x, size) }")
+    onnx.save(model, tmp_path / "model.onnx")
+    words = [sys.executable, "-c", KEPT_RESULT_IN_THE_WAY, tmp_path / "model.onnx"]
+    subprocess.run(words, check=True)
 
 
 # ---- Wide graphs ----
