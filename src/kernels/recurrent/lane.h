@@ -29,9 +29,10 @@ typedef struct dg_lane {
     char *states[DG_N_STATES]; /* a GRU has its reset hidden state in place of a cell state */
     char *bias;                /* of the input's product, and then of the recurrent one */
     char *peepholes;
-    char *limits;          /* a row of -clip, and one of clip */
-    dg_cell_fn *fused;     /* the whole cell; or NULL */
-    dg_linear_code x_code; /* for 8-bit weights */
+    char *limits;               /* a row of -clip, and one of clip */
+    dg_cell_fn *fused;          /* the whole cell; or NULL */
+    dg_linear_code x_code;      /* for 8-bit weights */
+    dg_linear_code hidden_code; /* likewise, at this step */
 } dg_lane;
 
 static inline bool dg_is_quantised(const dg_recurrence *job)

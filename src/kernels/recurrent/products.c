@@ -137,11 +137,8 @@ void dg_project_inputs(dg_lane *lane, int64_t count)
 void dg_project_state(dg_lane *lane, int state, int first_matrix, int count)
 {
     const dg_recurrence *job = lane->job;
-    struct rows rows = {lane->states[state], lane->rows, job->hidden_size};
+    struct rows rows = {lane->states[state], lane->rows, job->hidden_size, lane->hidden_code};
 
-    if (dg_is_quantised(job))
-        rows.code = dg_dynamic_code(&lane->machine.team, lane->machine.kernels->quantize, rows.data,
-                                    rows.count * rows.depth);
     multiply(lane, rows, &job->recurrent_weight,
              lane->direction * dg_count_recurrent_matrices(job->cell) + first_matrix, count,
              lane->gates + first_matrix * job->recurrent_weight.n * lane->size);

@@ -7,6 +7,7 @@
 enum {
     CHUNK_ROWS = 192,         /* of the input's product: ample for its weight, and still cached */
     LEAST_STREAMING_ROWS = 6, /* of a lane that reads its weight from beyond its own cache */
+    LEAST_QUANTISED_ROWS = 4, /* of a lane that waits for the others after each step */
     LEAST_SHARED_COST = 1 << 22, /* of a job for which other threads are worth waking */
 };
 
@@ -119,23 +120,51 @@ static void store_results(const dg_lane *lane, int64_t row)
     }
 }
 
-static void run_lane(dg_lane *lane, dg_watch *watch, int worker)
+/* One range serves the whole batch, whose hidden state starts at the first of these lanes. */
+static void choose_hidden_code(dg_lane *lanes, int64_t count)
+{
+    const dg_recurrence *job = lanes->job;
+    dg_linear_code code = dg_dynamic_code(&lanes->machine.team, lanes->machine.kernels->quantize,
+                                          (const float *)lanes->states[DG_HIDDEN_STATE],
+                                          job->batch * job->hidden_size);
+
+    for (int64_t i = 0; i < count; i++)
+        lanes[i].hidden_code = code;
+}
+
+static void take_step(dg_lane *lane)
+{
+    int64_t in_chunk = lane->step % lane->chunk_steps;
+
+    if (in_chunk == 0)
+        project_chunk(lane);
+    lane->inputs = lane->projected + in_chunk * lane->rows * lane->width * lane->size;
+    dg_step_cell(lane);
+    for (int64_t row = lane->first_row; row < lane->first_row + lane->rows; row++)
+        store_results(lane, row);
+    lane->step++;
+}
+
+static bool goes_on(const dg_lane *lane, dg_watch *watch, int worker)
+{
+    return lane->step < lane->n_steps && !lane->lacks_memory &&
+           !(lane->step % lane->chunk_steps == 0 && dg_watch_has_stopped(watch, worker));
+}
+
+static void begin_lane(dg_lane *lane)
 {
     dg_prepare_cell(lane);
     load_states(lane);
-    for (; lane->step < lane->n_steps && !lane->lacks_memory; lane->step++) {
-        int64_t in_chunk = lane->step % lane->chunk_steps;
+}
 
-        if (in_chunk == 0 && dg_watch_has_stopped(watch, worker))
-            break;
-        if (in_chunk == 0)
-            project_chunk(lane);
-        lane->inputs = lane->projected + in_chunk * lane->rows * lane->width * lane->size;
-        dg_step_cell(lane);
-        for (int64_t row = lane->first_row; row < lane->first_row + lane->rows; row++)
-            store_results(lane, row);
+static void run_lane(dg_lane *lane, dg_watch *watch, int worker)
+{
+    begin_lane(lane);
+    while (goes_on(lane, watch, worker)) {
+        if (dg_is_quantised(lane->job))
+            choose_hidden_code(lane, 1);
+        take_step(lane);
     }
-    dg_scratch_free(&lane->scratch);
 }
 
 static bool reserve(dg_lane *lane, dg_scratch *scratch)
@@ -148,7 +177,8 @@ static bool reserve(dg_lane *lane, dg_scratch *scratch)
         {&lane->x, chunk_rows, lane->job->input_size},
         {&lane->projected, chunk_rows, lane->width},
         {&lane->gates, lane->rows, lane->width},
-        {&lane->states[DG_HIDDEN_STATE], lane->rows, hidden},
+        {&lane->states[DG_HIDDEN_STATE], lane->first_row == 0 ? lane->job->batch : lane->rows,
+         hidden},
         {&lane->states[DG_CELL_STATE], lane->rows, hidden},
         {&lane->bias, 2, lane->width},
         {&lane->peepholes, 1, lane->width},
@@ -169,6 +199,7 @@ static bool reserve(dg_lane *lane, dg_scratch *scratch)
 struct plan {
     dg_team team;
     int64_t n_groups, n_lanes; /* a group is the rows of a lane */
+    bool keeps_in_step;        /* the groups share the range of their quantised state */
     bool lanes_share_team;     /* they take turns, and cut each product among the threads */
     dg_lane *lanes;
 };
@@ -186,9 +217,10 @@ static struct plan plan_lanes(const dg_machine *machine, const dg_recurrence *jo
     if (cost < LEAST_SHARED_COST)
         plan.team.size = 1;
 
-    int64_t most_groups = dg_is_quantised(job) ? 1
-                          : is_cached          ? job->batch
-                                               : dg_max(job->batch / LEAST_STREAMING_ROWS, 1);
+    int64_t most_groups = dg_is_quantised(job)
+                              ? (is_cached ? dg_max(job->batch / LEAST_QUANTISED_ROWS, 1) : 1)
+                          : is_cached ? job->batch
+                                      : dg_max(job->batch / LEAST_STREAMING_ROWS, 1);
     int64_t step = plan.team.size % job->n_directions == 0 ? job->n_directions : 1;
     plan.n_groups = dg_min(plan.team.size / step, most_groups);
     plan.n_lanes = plan.n_groups * job->n_directions;
@@ -197,6 +229,7 @@ static struct plan plan_lanes(const dg_machine *machine, const dg_recurrence *jo
         plan.n_groups = 1;
         plan.n_lanes = job->n_directions;
     }
+    plan.keeps_in_step = dg_is_quantised(job) && plan.n_groups > 1;
     return plan;
 }
 
@@ -215,10 +248,14 @@ static bool make_lanes(struct plan *plan, const dg_machine *machine, const dg_la
         lane->direction = (int)(i / plan->n_groups);
         lane->first_row = job->batch * group / plan->n_groups;
         lane->rows = job->batch * (group + 1) / plan->n_groups - lane->first_row;
-        lane->n_steps = longest(job, lane->first_row, lane->rows);
+        lane->n_steps = plan->keeps_in_step ? longest(job, 0, job->batch)
+                                            : longest(job, lane->first_row, lane->rows);
         lane->chunk_steps = dg_min(dg_ceil_div(CHUNK_ROWS, lane->rows), lane->n_steps);
         if (!reserve(lane, machine->scratch))
             return false;
+        if (plan->keeps_in_step)
+            lane->states[DG_HIDDEN_STATE] =
+                own_state(lane - group, DG_HIDDEN_STATE, lane->first_row);
     }
     return plan->lanes;
 }
@@ -227,6 +264,25 @@ static void run_task(void *context, int64_t task, int worker)
 {
     const struct plan *plan = context;
     run_lane(&plan->lanes[task], plan->team.watch, worker);
+}
+
+static void step_task(void *lanes, int64_t task, int worker)
+{
+    (void)worker;
+    take_step((dg_lane *)lanes + task);
+}
+
+static void run_in_step(const struct plan *plan)
+{
+    for (int64_t i = 0; i < plan->n_lanes; i++)
+        begin_lane(&plan->lanes[i]);
+    while (goes_on(plan->lanes, plan->team.watch, 0)) {
+        for (int64_t i = 0; i < plan->n_lanes; i += plan->n_groups)
+            choose_hidden_code(&plan->lanes[i], plan->n_groups);
+        dg_parallel_for(&plan->team, plan->n_lanes, step_task, plan->lanes);
+        if (dg_watch_has_stopped(plan->team.watch, 0)) /* and so a task may have been left out */
+            break;
+    }
 }
 
 /* What no step will write. */
@@ -256,13 +312,18 @@ static bool compute(const dg_machine *machine, const dg_recurrence *job, bool is
         return false;
     if (job->lengths || job->n_steps == 0)
         clear_results(job);
-    dg_parallel_for(plan.lanes_share_team ? &(dg_team){1} : &plan.team, plan.n_lanes, run_task,
-                    &plan);
+    if (plan.keeps_in_step)
+        run_in_step(&plan);
+    else
+        dg_parallel_for(plan.lanes_share_team ? &(dg_team){1} : &plan.team, plan.n_lanes, run_task,
+                        &plan);
+
+    bool lacks_memory = false;
     for (int64_t i = 0; i < plan.n_lanes; i++) {
-        if (plan.lanes[i].lacks_memory)
-            return false;
+        dg_scratch_free(&plan.lanes[i].scratch);
+        lacks_memory |= plan.lanes[i].lacks_memory;
     }
-    return true;
+    return !lacks_memory;
 }
 
 bool dg_recurrence_run(const dg_machine *machine, const dg_recurrence *job)

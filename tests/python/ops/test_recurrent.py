@@ -275,10 +275,13 @@ def test_quantised(direction, dtype, by_column, lengths):
         check(model, feeds, oracle=run_onnxruntime)
 
 
-def test_quantised_on_any_threads():
-    inputs = operands("LSTM", 10, 9, 100, 200, "bidirectional")
-    model, feeds = quantised_layer(inputs, np.int8, True, direction="bidirectional")
-    results = [open_session(model, threads=threads).run(None, feeds) for threads in (1, 2, 5)]
+@pytest.mark.parametrize("direction", ["forward", "bidirectional"])
+@pytest.mark.parametrize("lengths", [None, np.int32([1, 0, 3, 2, 10, 7, 4, 9, 5])])
+def test_quantised_on_any_threads(direction, lengths):
+    inputs = operands("LSTM", 10, 9, 100, 200, direction)
+    inputs[LENGTHS] = lengths
+    model, feeds = quantised_layer(inputs, np.int8, True, direction=direction)
+    results = [open_session(model, threads=threads).run(None, feeds) for threads in (1, 2, 4, 5)]
     for result in results[1:]:
         assert_identical(result, results[0])
 
