@@ -5,7 +5,7 @@ set -euo pipefail
 
 packages_of() {
     case $1 in
-    build) echo gcc libc6-dev make cmake ninja-build pkg-config libnanopb-dev libjansson-dev libzip-dev ;;
+    build) echo gcc libc6-dev make cmake ninja-build pkg-config python3 libnanopb-dev libjansson-dev libzip-dev ;;
     python) echo python3-dev python3-venv ;;
     test) echo g++ libcmocka-dev libopenmpi-dev openmpi-bin ;;
     pictures) echo graphviz fonts-liberation2 ;;
