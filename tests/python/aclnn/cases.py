@@ -45,14 +45,15 @@ class Case:
     formats: dict = field(default_factory=dict)
     check: object = None
 
-    def expect(self, values):
+    def expect(self, values, **on_request):
         """The oracle takes the parameters that it names, or else the inputs in their order."""
         if inspect.isfunction(self.oracle) and not self.oracle.__module__.startswith("torch"):
+            values = values | on_request
             takes_all = inspect.getfullargspec(self.oracle).varkw
             names = values if takes_all else inspect.signature(self.oracle).parameters
             results = self.oracle(**{name: values[name] for name in names if name in values})
         else:
-            results = self.oracle(*(values[name] for name in values if name != "index"))
+            results = self.oracle(*values.values())
         return list(results) if isinstance(results, tuple) else [results]
 
 

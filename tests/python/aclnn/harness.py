@@ -52,9 +52,11 @@ def expect(signature, case, inputs):
     if not signature["is_foreach"]:
         return case.expect(inputs)
     lists = {name: value for name, value in inputs.items() if isinstance(value, list)}
-    lists["index"] = range(len(next(iter(lists.values()))))
     rows = zip(*lists.values(), strict=True)
-    results = [case.expect(inputs | dict(zip(lists, row, strict=True))) for row in rows]
+    results = [
+        case.expect(inputs | dict(zip(lists, row, strict=True)), index=index)
+        for index, row in enumerate(rows)
+    ]
     return [None if column[0] is None else list(column) for column in zip(*results, strict=True)]
 
 
