@@ -24,6 +24,11 @@ static int compare_names(const void *name, const void *rules)
     return strcmp(name, ((const struct api_rules *)rules)->api);
 }
 
+static bool is_known(const struct plan *plan)
+{
+    return plan->rules && !(plan->rules->unknown >> plan->chip & 1);
+}
+
 void find_chip_rules(struct plan *plan)
 {
     const char *chip = dg_options_chip(plan->options);
@@ -33,11 +38,10 @@ void find_chip_rules(struct plan *plan)
     plan->chip = family_of(chip);
     if (!rules) /* a function without phases */
         return;
+    plan->rules = plan->chip < N_CHIPS ? rules : NULL;
     if (rules->lacking >> plan->chip & 1)
         plan_fail(plan, ACLNN_ERR_RUNTIME_ERROR, "%s does not have %s", chip, rules->api);
-    else if (plan->chip < N_CHIPS && !(rules->unknown >> plan->chip & 1))
-        plan->rules = rules;
-    else if (!atomic_exchange(&table_has_warned[rules - table_api_rules], true))
+    else if (!is_known(plan) && !atomic_exchange(&table_has_warned[rules - table_api_rules], true))
         log_warning("it is unknown whether %s has %s, and which tensors it takes", chip,
                     rules->api);
 }
@@ -79,6 +83,8 @@ void check_on_chip(struct plan *plan, const char *name, const dg_descriptor *ten
 
         require_member(plan, label, tensor->dtype ? (int)tensor->dtype : -1,
                        table_dtype_sets[rule->dtypes[plan->chip]], name_of_dtype_bit);
+        if (!is_known(plan)) /* so those were only the dtypes that the chip lacks everywhere */
+            return;
         require_member(plan, label, tensor->format, rule->formats, name_of_format_bit);
         /* The view of a tiled tensor may be its storage, and an empty one stands for none. */
         if (!dg_format_is_tiled(tensor->format) && !is_empty(tensor))

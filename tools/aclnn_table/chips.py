@@ -48,11 +48,12 @@ class Rules:
 
     def tensor(self, api: str, label: str) -> TensorRule:
         rule = TensorRule(dict.fromkeys(CHIPS, frozenset(DTYPES)))
+        known = [chip for chip in CHIPS if chip not in self.chips(api, "unknown")]
         for line in self.blocks.get(api, []) + self.defaults:
             head, colon, words = line.text.partition(":")
             labels, _, chips = head.partition(" on ")
             if colon and {label, "*"} & set(labels.split()):
-                self.apply(line, rule, chips.split() or CHIPS, words.split())
+                self.apply(line, rule, chips.split() or known, words.split())
         return rule
 
     def labels(self, api: str) -> set[str]:
