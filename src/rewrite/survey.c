@@ -8,13 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { A_FEW_NAMES = 5 };
+enum { A_FEW_NAMES = 5, A_FEW_OPERATORS = 12 };
 
 typedef struct survey {
     dg_arena *arena;
     dg_map by_key;
     dg_objections *refusals;
     dg_objections doubts;
+    dg_op_counts unknown; /* the operators of which neither the target nor an API says anything */
 } survey;
 
 /* NULL if memory is short. */
@@ -40,8 +41,12 @@ static bool survey_node(survey *found, const dg_node *node)
     const dg_target *target = node->graph->model->target;
     dg_support_verdict verdict = dg_judge_node(node);
 
-    if (!dg_target_row(target, node->op->name) && dg_input(node, 0))
-        verdict.reason = dg_doubt_by_api(target, node->op->name, dg_input(node, 0)->type.dtype);
+    if (!dg_target_row(target, node->op->name) && !(node->op->flags & DG_OP_VIEW)) {
+        if (!dg_is_known_by_api(target, node->op->name))
+            return dg_count_op(&found->unknown, node->op->name);
+        if (dg_input(node, 0))
+            verdict.reason = dg_doubt_by_api(target, node->op->name, dg_input(node, 0)->type.dtype);
+    }
     if (!verdict.reason.text[0])
         return true;
 
@@ -95,13 +100,28 @@ static bool warn_of_doubts(const dg_objections *doubts, dg_model *model, dg_repo
     return true;
 }
 
+static bool warn_of_unknown(const dg_op_counts *unknown, dg_model *model, dg_report *report)
+{
+    dg_text names = {""};
+
+    for (size_t i = 0; i < unknown->count && i < A_FEW_OPERATORS; i++)
+        dg_text_append(&names, "%s%s", i ? ", " : "", unknown->at[i].name);
+    if (unknown->count > A_FEW_OPERATORS)
+        dg_text_append(&names, " and %zu more", unknown->count - A_FEW_OPERATORS);
+    return unknown->count == 0 ||
+           dg_report_warn(report, model, "support on %s is not known for: %s", model->target->name,
+                          names.text);
+}
+
 bool dg_survey_support(const dg_graph *graph, dg_report *report)
 {
     if (dg_target_is_host(graph->model->target))
         return true;
 
     survey found = {&graph->model->arena, .refusals = &report->unsupported};
-    bool ok = survey_graph(&found, graph) && warn_of_doubts(&found.doubts, graph->model, report);
+    bool ok = survey_graph(&found, graph) && warn_of_doubts(&found.doubts, graph->model, report) &&
+              warn_of_unknown(&found.unknown, graph->model, report);
+    free(found.unknown.at);
     dg_objections_free(&found.doubts);
     dg_map_free(&found.by_key);
     return ok;

@@ -14,6 +14,8 @@ PREAMBLE = """\
 
 
 def dtypes_text(rules: Rules, api: str, chip: str) -> str:
+    if api == "aclnn":
+        return "ANY"
     if chip in rules.chips(api, "not") + rules.chips(api, "unknown"):
         return "UNKNOWN"  # a graph may have a kernel that aclnn lacks
     sets = [rules.tensor(api, label).dtypes[chip] for label in rules.labels(api) or {"*"}]
@@ -23,10 +25,10 @@ def dtypes_text(rules: Rules, api: str, chip: str) -> str:
 def header() -> str:
     rules = read_rules(FOLDER / "chips.rules")
     words = [word for line in read_lines(FOLDER / "operators.rules") for word in line.text.split()]
-    sets = {"UNKNOWN": "UNKNOWN"}
+    sets = {"UNKNOWN": "UNKNOWN", "ANY": "ANY"}
     rows = []
-    for name, _, other in (word.partition("=") for word in words):
-        api = f"aclnn{other or name}"
+    for name, equals, other in (word.partition("=") for word in words):
+        api = f"aclnn{other if equals else name}"
         texts = [dtypes_text(rules, api, chip) for chip in CHIPS]
         names = [sets.setdefault(text, f"SET_{len(sets)}") for text in texts]
         rows.append(f'{{"{name}", "{api}", {{{", ".join(names)}}}}},\n')

@@ -22,6 +22,18 @@ def test_a_doubt_is_said_once(target, warning, recwarn):
     assert [warning in str(found.message) for found in recwarn] == [True] * bool(warning)
 
 
+@pytest.mark.parametrize(
+    ("target", "names"),
+    [("Ascend910B", "Hardmax"), ("Ascend310P", "Exp, Hardmax"), ("Ascend350", "Abs, Exp, Hardmax")],
+)
+def test_what_is_unknown_is_listed_in_one_warning(target, names, recwarn):
+    body = "a = Exp(x) b = Hardmax(a) c = Exp(b) d = Transpose(c) y = Abs(d)"
+    model = parse(f"g (float[2, 4] x) => (float[4, 2] y) {{ {body} }}")
+    dougong.InferenceSession(model.SerializeToString(), target=target)
+    (message,) = [str(found.message) for found in recwarn if "not known" in str(found.message)]
+    assert message.endswith(f"is not known for: {names}")
+
+
 def test_the_generated_header_is_current():
     command = [sys.executable, "-B", "-m", "aclnn_table.operators"]
     text = subprocess.check_output(command, cwd=ROOT / "tools", text=True)

@@ -129,7 +129,7 @@ SUPPORT = {
     "in-place layer, fp32 gamma": (norm("InplaceAddLayerNorm", F16, gamma=F32), "nnnyyyy"),
     "rms": (norm("AddRmsNorm", F16), "yyyy???"),
     "in-place rms bf16": (norm("InplaceAddRmsNorm", BF16), "nyyy???"),
-    "standard": (node_model("Softmax", [randn(2, 3, dtype=BF16)])[0], "?yyyyyy"),
+    "standard": (node_model("Softmax", [randn(2, 3, dtype=BF16)])[0], "?yyy???"),
 }
 
 
