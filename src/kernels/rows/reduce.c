@@ -63,6 +63,12 @@ static void tile_along(dg_tiling *tiling, int64_t n_results, int64_t n_terms, in
     tiling->tile_results = dg_min(dg_max(room / tiling->tile_terms, 1), DG_FOLD_MAX_RESULTS);
 }
 
+/* The least that is at least `count`, and at least 2. */
+static int64_t power_of_two_from(int64_t count)
+{
+    return (int64_t)2 << (63 - __builtin_clzll((uint64_t)(count - 1) | 1));
+}
+
 static void tile_across(dg_tiling *tiling, int64_t n_results, int64_t small, int64_t large)
 {
     tiling->turns = n_results < SHORT_LINE_ACROSS && tiling->plan.n_terms > MAX_LINES_ACROSS &&
@@ -75,7 +81,7 @@ static void tile_across(dg_tiling *tiling, int64_t n_results, int64_t small, int
     const int64_t n_terms = tiling->plan.n_terms;
     if (!tiling->turns && n_terms * tiling->tile_results >= DG_TERMS_PER_TASK)
         tiling->tile_terms =
-            dg_ceil_div(n_terms, dg_round_up(dg_ceil_div(n_terms, tiling->tile_terms), 2));
+            dg_ceil_div(n_terms, power_of_two_from(dg_ceil_div(n_terms, tiling->tile_terms)));
 }
 
 static void choose_tiles(dg_tiling *tiling)
@@ -201,8 +207,8 @@ static int64_t cut_work(reduce_job *job)
     int64_t n_ranges = dg_ceil_div(plan->n_results, job->task_results);
     int64_t range_size = dg_min(job->task_results, plan->n_results) * plan->n_terms;
     int64_t wanted = dg_min(ENOUGH_TASKS / n_ranges, range_size / task_terms);
-    if (!tiling->along && n_ranges == 1 && wanted > 0) /* an even number, as of the tiles */
-        wanted = 2 * dg_max(wanted / 2, 1);
+    if (!tiling->along && n_ranges == 1 && wanted > 0) /* so many divide the tiles */
+        wanted = power_of_two_from(wanted / 2 + 1);
     if (wanted < 2 || reduction->kind == DG_REDUCE_PROD)
         return n_ranges;
 
