@@ -149,7 +149,8 @@ static dg_box_cut cut_axis(const dg_alike_axis *along, int64_t rows, int64_t til
     const int64_t count = dg_max(along->results / dg_max(rows, 1), 1);
     /* Outside an axis that is cut, a box has one position. */
     const int64_t shares = count >= threads && rows > 1 ? threads : 1;
-    dg_box_cut cut = {dg_round_up(dg_ceil_div(along->results, shares), along->result_step)};
+    const int64_t share = dg_round_up(dg_ceil_div(along->results, shares), along->result_step);
+    dg_box_cut cut = {dg_min(share, along->results)};
 
     cut.size = dg_ceil_div(cut.share, count / shares);
     if (cut.size > along->result_step) {

@@ -140,7 +140,7 @@ static void list_upcoming(const struct plan *plan, const struct strip *strip, in
 {
     const int64_t channels = plan->conv->filters.inputs, size = sizeof(float);
 
-    if (plan->side == DG_SMALL_TILE) {
+    if (plan->side != DG_LARGE_TILE) {
         const float *next = block_of_weight(plan, strip->column, end);
         for (int tap = 0; next && tap < DG_WINOGRAD_TAPS; tap++)
             list[tap] =

@@ -232,6 +232,7 @@ static void test_large_results(const dg_machine *machine)
         {50, 60, 1, 1, {1, 24, 8}},
         {37, 90, 4, 2, {1, 18, 5, .is_transposed = true}},
         {31, 900, 2, 3, {1, 2, 3, .is_transposed = true}},
+        {7, 1199, 2, 3, {1, 40, 2, .is_transposed = true}},
         {30, 41, 5, 2, {35, 1, 1}},
         {8, 8, 4, 2, {1, 200, 70, .is_transposed = true}},
     };
@@ -260,7 +261,7 @@ static void test_planes(const dg_machine *machine)
     uint64_t seed = 6;
 
     for (size_t i = 0; i < 4 * DG_COUNT(channels); i++) {
-        dg_conv conv = {{1 + i % 2, {DG_UNIT_AXIS, DG_UNIT_AXIS}},
+        dg_conv conv = {{1 + i % 2, {DG_UNIT_AXIS, DG_UNIT_AXIS, DG_UNIT_AXIS}},
                         channels[i % DG_COUNT(channels)],
                         .is_channels_first = true};
         const bool is_line = i % 5 == 0;
