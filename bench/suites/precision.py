@@ -34,14 +34,14 @@ def in_bfloat16(workload: Workload, batch: int, length: int, threads: int) -> Ra
     runs[AS_IT_COMES] = engines.with_openvino(model, feeds, threads, in_float32=False)
     exact = runs[ONNX_RUNTIME]()[0]
     largest = np.abs(exact).max()
-    errors = [np.abs(runs[name]()[0] - exact).max() / largest for name in (DOUGONG, AS_IT_COMES)]
+    ours, theirs = (
+        np.abs(runs[name]()[0] - exact).max() / largest for name in (DOUGONG, AS_IT_COMES)
+    )
     work = engines.work_of(model, feeds)
     return Race(
         runs,
         BFLOAT16_TOLERANCE * largest,
-        remark="The largest error, over the largest output, is {:.1e}; OpenVINO's is {:.1e}.".format(
-            *errors
-        ),
+        remark=f"Largest error, over the largest output: {ours:.1e}. OpenVINO's: {theirs:.1e}.",
         oracles={ONNX_RUNTIME: runs[ONNX_RUNTIME]},
         work=replace(work, weight_bytes=work.weight_bytes / 2, arithmetic="bfloat16"),
     )

@@ -3,6 +3,7 @@
 from ctypes import POINTER, byref, c_int64, c_uint64, c_void_p
 
 import pytest
+
 from helpers.support import MAY_SKIP
 
 if MAY_SKIP:
