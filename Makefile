@@ -122,6 +122,7 @@ docs: configure-all ## Generate the passes' guides and the table of operators ag
 	cmake --build $(BUILD) --target generate_docs
 	python3 tools/update_docs.py $(BUILD)/tools/generate_docs docs
 	cd tools && python3 -B -m aclnn_table.operators > ../src/target/operator_dtypes.h
+	cd tools && python3 -B -m aclnn_table.manual > ../docs/aclnn-apis.md
 
 fixtures: build-all packages-bench ## Export the tests' and the demo's models again
 	PYTHONPATH=$(PYTHONPATH):tests/python $(PYTHON) -m tests.fixtures.regenerate

@@ -31,4 +31,4 @@ set_target_properties(dougong_acl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSIO
                                              INSTALL_RPATH $ORIGIN)
 install(TARGETS dougong_acl EXPORT dougong)
 install(DIRECTORY include/ ${generated}/include/ DESTINATION ${acl_includedir})
-install(FILES ${generated}/aclnn-apis.md TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/docs/aclnn-apis.md TYPE DOC)

@@ -1,4 +1,4 @@
-"""Compiles the table of aclnn APIs into headers, entry points and the manual's list."""
+"""Compiles the table of aclnn APIs into headers and entry points."""
 
 import argparse
 import re
@@ -26,7 +26,6 @@ def generate(acl: Path) -> dict[str, str]:
     return headers | {
         "calls.h": output.calls_header(table),
         "table.c": output.source(table, rules, read_functions(acl / "interpreter/functions.h")),
-        "aclnn-apis.md": output.manual(table, rules),
         "signatures.json": output.signatures(table, rules),
     }
 

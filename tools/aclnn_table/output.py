@@ -1,4 +1,4 @@
-"""What is made of the table: headers, C, the manual's list, and signatures for the tests."""
+"""What is made of the table: headers, C, and signatures for the tests."""
 
 import json
 import textwrap
@@ -159,27 +159,7 @@ def source(table: Table, rules: Rules, functions: dict[str, int]) -> str:
     return "\n\n".join(parts + entries) + "\n"
 
 
-# ---- For people and for tests ----
-
-
-def manual(table: Table, rules: Rules) -> str:
-    lines = ["# The aclnn APIs", "", f"{NOTICE} There are {len(table.apis)}."]
-    lines.append("The last column has the Ascend chips that lack the first API of a row.")
-    for family in sorted({row.family for row in table.rows}):
-        lines += [
-            "",
-            f"## {family}",
-            "",
-            "| APIs | Headers | What they do | Not on |",
-            "|---|---|---|---|",
-        ]
-        for row in (row for row in table.rows if row.family == family):
-            names = ", ".join(f"`{api.name}`" for api in row.apis)
-            files = dict.fromkeys(f"`aclnn_{name}.h`" for api in row.apis for name in api.headers)
-            about = row.about.replace("|", "\\|")
-            lacking = ", ".join(rules.chips(row.apis[0].name, "not"))
-            lines.append(f"| {names} | {', '.join(files)} | {about} | {lacking} |")
-    return "\n".join(lines) + "\n"
+# ---- For tests ----
 
 
 def signatures(table: Table, rules: Rules) -> str:

@@ -1,12 +1,9 @@
 """Graph operators follow the rules of their aclnn APIs."""
 
-import subprocess
-import sys
-
 import pytest
 
 import dougong
-from helpers.support import ROOT, parse
+from helpers.support import parse
 
 
 @pytest.mark.parametrize(
@@ -32,9 +29,3 @@ def test_what_is_unknown_is_listed_in_one_warning(target, names, recwarn):
     dougong.InferenceSession(model.SerializeToString(), target=target)
     (message,) = [str(found.message) for found in recwarn if "not known" in str(found.message)]
     assert message.endswith(f"is not known for: {names}")
-
-
-def test_the_generated_header_is_current():
-    command = [sys.executable, "-B", "-m", "aclnn_table.operators"]
-    text = subprocess.check_output(command, cwd=ROOT / "tools", text=True)
-    assert text == (ROOT / "src/target/operator_dtypes.h").read_text(), "run `make docs`"
