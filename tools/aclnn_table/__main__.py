@@ -19,7 +19,8 @@ def read_functions(header: Path) -> dict[str, int]:
 def generate(acl: Path) -> dict[str, str]:
     table = read_table(acl / "table")
     rules = read_rules(acl / "table/chips.rules")
-    texts = output.headers(table) | output.forwarding_headers(table)
+    texts = output.headers(table)
+    texts |= output.forwarding_headers([*texts, *map(str, acl.glob("include/aclnnop/*.h"))])
     headers = {f"include/{name}": text for name, text in texts.items()}
     if written := [name for name in headers if (acl / name).exists()]:
         raise TableError(f"{acl / written[0]} would hide the table's header of that name")

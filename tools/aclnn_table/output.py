@@ -58,9 +58,9 @@ def headers(table: Table) -> dict[str, str]:
     return {f"aclnnop/aclnn_{name}.h": header(name, apis) for name, apis in members.items()}
 
 
-def forwarding_headers(table: Table) -> dict[str, str]:
+def forwarding_headers(paths: Iterable[str]) -> dict[str, str]:
     """CANN has each header in level2/ as well."""
-    names = [name.removeprefix("aclnnop/") for name in headers(table)]
+    names = [path.rpartition("/")[2] for path in paths]
     return {f"aclnnop/level2/{name}": f'#include "../{name}"\n' for name in names}
 
 
