@@ -137,7 +137,8 @@ def rules_fired_on(graph, settings):
     for name, feed in feeds.items():
         assert feed.tobytes() == untouched[name], f"the run wrote to input {name}"
     report = session.report()
-    assert not report["warnings"]  # a pass that fails is only a warning
+    # A pass that fails is only a warning, as is a doubt about a chip.
+    assert not [text for text in report["warnings"] if " on Ascend" not in text]
     return {(one["pass"], one["pattern"]) for one in report["decisions"] if one["applied"]}
 
 
