@@ -33,6 +33,9 @@ def declaration(api: Api) -> str:
     lines += [f"ACL_API {first_phase(api)};", f"ACL_API aclnnStatus {api.name}({second});"]
     if api is api.row.apis[0]:
         lines += [f"ACL_API {text};" for text in api.row.declarations]
+    if len(api.headers) > 1:  # a program may include them all
+        guard = f"DOUGONG_DECLARES_{api.name}"
+        lines = [f"#ifndef {guard}", f"#define {guard}", *lines, "#endif"]
     return "\n".join(map(wrap, lines))
 
 

@@ -55,7 +55,7 @@ static const dg_guard evident_order = {
 #define SAMPLE(dtype, code, scales) \
     DG_SAMPLE(DG_TYPED("w_source", dtype, 8,4) DG_SHAPED("w_swapped", 4,8) DG_SET("w.type", code) \
               DG_TYPED("x", dtype, 8,6) DG_SHAPED("groups", 2) DG_SHAPED("addend", 2,4,6) \
-              M_FIRST("x1") scales)
+              M_FIRST("x1") scales) /* NOLINT(bugprone-macro-parentheses): it is a string literal */
 #define MX_SCALES \
     DG_TYPED("scale_source", "float8_e8m0", 2,4,2) DG_SHAPED("scale_swapped", 4,2,2) \
     DG_SET("scale.type", 37) DG_TYPED("scale2", "float8_e8m0", 2,6,2) M_FIRST("scale1")

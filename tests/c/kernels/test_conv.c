@@ -8,6 +8,8 @@
 #include "kernels/image/winograd.h"
 #include "kernels/move/relayout.h"
 
+#include <assert.h>
+
 static dg_window_axis make_axis(int64_t pixels, int64_t taps, int64_t stride, int64_t dilation,
                                 int64_t pad_begin, int64_t pad_end)
 {
@@ -37,6 +39,7 @@ static int64_t pixel_under(const dg_window *window, int64_t place, int64_t tap)
 
     for (int i = DG_WINDOW_LAST; i >= 0; i--) {
         const dg_window_axis *axis = &window->axes[i];
+        assert(axis->places > 0 && axis->taps > 0);
         int64_t at = place % axis->places * axis->stride + tap % axis->taps * axis->dilation -
                      axis->pad_begin;
         if (at < 0 || at >= axis->pixels)
