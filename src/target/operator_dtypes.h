@@ -22,50 +22,48 @@
 #define SET_20 (T(BFLOAT16) | T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
 #define SET_21 (T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
 #define SET_22 (T(FLOAT16) | T(FLOAT32))
-#define SET_23 (T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT4) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT4) | T(UINT64) | T(UINT8))
-#define SET_24 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT4) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT4) | T(UINT64) | T(UINT8))
-#define SET_25 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT4_E1M2) | T(FLOAT4_E2M1) | T(FLOAT64) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(FLOAT8_E8M0) | T(HIFLOAT8) | T(INT16) | T(INT32) | T(INT4) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT4) | T(UINT64) | T(UINT8))
-#define SET_26 (T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_27 (T(INT16) | T(INT32) | T(INT64) | T(UINT16) | T(UINT32) | T(UINT64))
-#define SET_28 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8))
-#define SET_29 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8))
-#define SET_30 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32))
-#define SET_31 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8))
-#define SET_32 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8))
-#define SET_33 (T(FLOAT16) | T(FLOAT32) | T(INT32))
-#define SET_34 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32))
-#define SET_35 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_36 (T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_37 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_38 (T(BFLOAT16) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64))
-#define SET_39 (T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_40 (T(BFLOAT16) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_41 (T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_42 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8) | T(UINT8))
-#define SET_43 (T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_44 (T(BOOL) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_45 (T(BOOL) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_46 (T(BFLOAT16) | T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_47 (T(BFLOAT16) | T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64))
-#define SET_48 (T(BOOL) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_49 (T(BFLOAT16) | T(BOOL) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_50 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT8_E4M3FN) | T(HIFLOAT8))
-#define SET_51 (T(FLOAT16))
-#define SET_52 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT8))
-#define SET_53 (T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT64))
-#define SET_54 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT64))
-#define SET_55 (T(BFLOAT16) | T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_56 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_57 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64))
-#define SET_58 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT4_E1M2) | T(FLOAT4_E2M1) | T(FLOAT64) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(FLOAT8_E8M0) | T(HIFLOAT8) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_59 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(HIFLOAT8) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
-#define SET_60 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8) | T(UINT8))
-#define SET_61 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_62 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(HIFLOAT8) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
-#define SET_63 (T(FLOAT16) | T(FLOAT32) | T(INT8))
-#define SET_64 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT4) | T(INT8))
-#define SET_65 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(HIFLOAT8) | T(INT32) | T(INT4) | T(INT8))
-#define SET_66 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT4_E1M2) | T(FLOAT4_E2M1) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(FLOAT8_E8M0))
+#define SET_23 (T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_24 (T(INT16) | T(INT32) | T(INT64) | T(UINT16) | T(UINT32) | T(UINT64))
+#define SET_25 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8))
+#define SET_26 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8))
+#define SET_27 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32))
+#define SET_28 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8))
+#define SET_29 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8))
+#define SET_30 (T(FLOAT16) | T(FLOAT32) | T(INT32))
+#define SET_31 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32))
+#define SET_32 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_33 (T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_34 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_35 (T(BFLOAT16) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64))
+#define SET_36 (T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_37 (T(BFLOAT16) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_38 (T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_39 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8) | T(UINT8))
+#define SET_40 (T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_41 (T(BOOL) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_42 (T(BOOL) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_43 (T(BFLOAT16) | T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_44 (T(BFLOAT16) | T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64))
+#define SET_45 (T(BOOL) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_46 (T(BFLOAT16) | T(BOOL) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_47 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT8_E4M3FN) | T(HIFLOAT8))
+#define SET_48 (T(FLOAT16))
+#define SET_49 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT8))
+#define SET_50 (T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT64))
+#define SET_51 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT64))
+#define SET_52 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(INT16) | T(INT32) | T(INT4) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT4) | T(UINT64) | T(UINT8))
+#define SET_53 (T(BFLOAT16) | T(BOOL) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_54 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_55 (T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64))
+#define SET_56 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT4_E1M2) | T(FLOAT4_E2M1) | T(FLOAT64) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(FLOAT8_E8M0) | T(HIFLOAT8) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_57 (T(BFLOAT16) | T(BOOL) | T(COMPLEX128) | T(COMPLEX64) | T(FLOAT16) | T(FLOAT32) | T(FLOAT64) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(HIFLOAT8) | T(INT16) | T(INT32) | T(INT64) | T(INT8) | T(UINT16) | T(UINT32) | T(UINT64) | T(UINT8))
+#define SET_58 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT8) | T(UINT8))
+#define SET_59 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_60 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(HIFLOAT8) | T(INT32) | T(INT64) | T(INT8) | T(UINT8))
+#define SET_61 (T(FLOAT16) | T(FLOAT32) | T(INT8))
+#define SET_62 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(INT32) | T(INT4) | T(INT8))
+#define SET_63 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(HIFLOAT8) | T(INT32) | T(INT4) | T(INT8))
+#define SET_64 (T(BFLOAT16) | T(FLOAT16) | T(FLOAT32) | T(FLOAT4_E1M2) | T(FLOAT4_E2M1) | T(FLOAT8_E4M3FN) | T(FLOAT8_E5M2) | T(FLOAT8_E8M0))
 {"Abs", "aclnnAbs", {UNKNOWN, SET_2, SET_2, SET_3, SET_3, SET_3}},
 {"Neg", "aclnnNeg", {SET_4, UNKNOWN, SET_5, SET_4, SET_4, SET_4}},
 {"Sign", "aclnnSign", {UNKNOWN, UNKNOWN, UNKNOWN, SET_6, SET_6, SET_6}},
@@ -78,113 +76,113 @@
 {"Expm1", "aclnnExpm1", {UNKNOWN, SET_16, SET_16, SET_17, SET_17, SET_17}},
 {"Log", "aclnnLog", {UNKNOWN, UNKNOWN, UNKNOWN, SET_14, SET_14, SET_14}},
 {"Log1p", "aclnnLog1p", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_18}},
-{"Erf", "aclnnErf", {UNKNOWN, UNKNOWN, SET_16, SET_16, SET_17, SET_16}},
+{"Erf", "aclnnErf", {UNKNOWN, UNKNOWN, SET_16, SET_17, SET_17, SET_17}},
 {"Sin", "aclnnSin", {SET_13, SET_13, SET_13, SET_14, SET_14, SET_14}},
 {"Cos", "aclnnCos", {SET_13, SET_13, SET_13, SET_14, SET_14, UNKNOWN}},
 {"Tan", "aclnnTan", {UNKNOWN, SET_19, SET_19, SET_14, SET_14, UNKNOWN}},
-{"Asin", "aclnnAsin", {UNKNOWN, SET_2, SET_2, SET_2, SET_2, SET_2}},
-{"Acos", "aclnnAcos", {UNKNOWN, SET_2, SET_2, SET_2, SET_2, UNKNOWN}},
+{"Asin", "aclnnAsin", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_18}},
+{"Acos", "aclnnAcos", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, UNKNOWN}},
 {"Atan", "aclnnAtan", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_20}},
 {"Sinh", "aclnnSinh", {UNKNOWN, SET_13, SET_13, SET_14, SET_14, UNKNOWN}},
-{"Cosh", "aclnnCosh", {UNKNOWN, SET_7, SET_7, SET_7, SET_7, UNKNOWN}},
+{"Cosh", "aclnnCosh", {UNKNOWN, SET_7, SET_7, SET_8, SET_8, UNKNOWN}},
 {"Tanh", "aclnnTanh", {UNKNOWN, UNKNOWN, SET_21, SET_20, SET_20, SET_20}},
-{"Asinh", "aclnnAsinh", {UNKNOWN, SET_2, SET_2, SET_2, SET_2, UNKNOWN}},
-{"Acosh", "aclnnAcosh", {UNKNOWN, SET_7, SET_7, SET_7, SET_7, UNKNOWN}},
-{"Atanh", "aclnnAtanh", {UNKNOWN, SET_2, SET_2, SET_2, SET_2, UNKNOWN}},
+{"Asinh", "aclnnAsinh", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, UNKNOWN}},
+{"Acosh", "aclnnAcosh", {UNKNOWN, SET_7, SET_7, SET_8, SET_8, UNKNOWN}},
+{"Atanh", "aclnnAtanh", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, UNKNOWN}},
 {"Exp2", "aclnnExp2", {SET_2, UNKNOWN, SET_2, SET_18, SET_18, SET_18}},
 {"Log2", "aclnnLog2", {UNKNOWN, UNKNOWN, UNKNOWN, SET_14, SET_14, SET_14}},
 {"Log10", "aclnnLog10", {UNKNOWN, UNKNOWN, UNKNOWN, SET_14, SET_14, SET_14}},
-{"Erfc", "aclnnErfc", {UNKNOWN, SET_16, SET_16, SET_16, SET_17, SET_17}},
+{"Erfc", "aclnnErfc", {UNKNOWN, SET_16, SET_16, SET_17, SET_17, SET_17}},
 {"Erfinv", "aclnnErfinv", {UNKNOWN, UNKNOWN, SET_22, SET_20, SET_20, SET_20}},
 {"Lgamma", "aclnnLgamma", {UNKNOWN, SET_7, SET_7, SET_7, SET_7, SET_7}},
-{"Digamma", "aclnnDigamma", {UNKNOWN, SET_23, SET_23, SET_24, SET_24, SET_25}},
+{"Digamma", "aclnnDigamma", {UNKNOWN, SET_7, SET_7, SET_7, SET_7, SET_7}},
 {"Atan2", "aclnnAtan2", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_18}},
-{"Gcd", "aclnnGcd", {UNKNOWN, SET_26, SET_26, SET_26, SET_27, SET_26}},
-{"Relu", "aclnnRelu", {UNKNOWN, UNKNOWN, SET_28, SET_29, SET_29, SET_29}},
-{"LeakyRelu", "aclnnLeakyRelu", {UNKNOWN, UNKNOWN, SET_22, SET_30, SET_30, SET_30}},
-{"Elu", "aclnnElu", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"Selu", "aclnnSelu", {UNKNOWN, UNKNOWN, SET_31, SET_32, SET_32, UNKNOWN}},
-{"Celu", "aclnnCelu", {UNKNOWN, UNKNOWN, SET_22, SET_30, SET_30, SET_30}},
-{"Sigmoid", "aclnnSigmoid", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"HardSigmoid", "aclnnHardsigmoid", {UNKNOWN, UNKNOWN, SET_33, SET_34, SET_34, SET_34}},
-{"HardSwish", "aclnnHardswish", {UNKNOWN, UNKNOWN, SET_22, SET_30, SET_30, SET_30}},
-{"Softplus", "aclnnSoftplus", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, UNKNOWN}},
-{"Mish", "aclnnMish", {UNKNOWN, UNKNOWN, SET_22, SET_30, SET_30, SET_30}},
-{"Swish", "aclnnSwish", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
+{"Gcd", "aclnnGcd", {UNKNOWN, SET_23, SET_23, SET_23, SET_24, SET_23}},
+{"Relu", "aclnnRelu", {UNKNOWN, UNKNOWN, SET_25, SET_26, SET_26, SET_26}},
+{"LeakyRelu", "aclnnLeakyRelu", {UNKNOWN, UNKNOWN, SET_22, SET_27, SET_27, SET_27}},
+{"Elu", "aclnnElu", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"Selu", "aclnnSelu", {UNKNOWN, UNKNOWN, SET_28, SET_29, SET_29, UNKNOWN}},
+{"Celu", "aclnnCelu", {UNKNOWN, UNKNOWN, SET_22, SET_27, SET_27, SET_27}},
+{"Sigmoid", "aclnnSigmoid", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"HardSigmoid", "aclnnHardsigmoid", {UNKNOWN, UNKNOWN, SET_30, SET_31, SET_31, SET_31}},
+{"HardSwish", "aclnnHardswish", {UNKNOWN, UNKNOWN, SET_22, SET_27, SET_27, SET_27}},
+{"Softplus", "aclnnSoftplus", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, UNKNOWN}},
+{"Mish", "aclnnMish", {UNKNOWN, UNKNOWN, SET_22, SET_27, SET_27, SET_27}},
+{"Swish", "aclnnSwish", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
 {"Shrink", "aclnnShrink", {UNKNOWN, SET_22, UNKNOWN, SET_22, SET_22, SET_22}},
-{"Gelu", "aclnnGelu", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"PRelu", "aclnnPrelu", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"Clip", "aclnnClamp", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_35}},
-{"Add", "aclnnAdd", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
+{"Gelu", "aclnnGelu", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"PRelu", "aclnnPrelu", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"Clip", "aclnnClamp", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_32}},
+{"Add", "aclnnAdd", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_34}},
 {"Sub", "aclnnSub", {SET_13, UNKNOWN, SET_13, SET_14, SET_14, SET_14}},
 {"Mul", "aclnnMul", {UNKNOWN, SET_13, SET_13, SET_14, SET_14, SET_14}},
-{"Div", "aclnnDiv", {SET_13, UNKNOWN, SET_13, SET_14, SET_14, SET_38}},
-{"Mod", "aclnnRemainderTensorTensor", {UNKNOWN, SET_39, SET_39, SET_40, SET_40, SET_40}},
-{"Pow", "aclnnPowTensorTensor", {SET_36, SET_36, SET_36, SET_37, SET_37, SET_37}},
-{"Min", "aclnnMinimum", {UNKNOWN, SET_41, SET_41, SET_18, SET_18, SET_18}},
+{"Div", "aclnnDiv", {SET_13, UNKNOWN, SET_13, SET_14, SET_14, SET_35}},
+{"Mod", "aclnnRemainderTensorTensor", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
+{"Pow", "aclnnPowTensorTensor", {SET_33, SET_33, SET_33, SET_34, SET_34, SET_34}},
+{"Min", "aclnnMinimum", {UNKNOWN, SET_38, SET_38, SET_18, SET_18, SET_18}},
 {"Max", "aclnnMaximum", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_18}},
-{"Sum", "aclnnSum", {UNKNOWN, SET_42, SET_42, SET_42, SET_42, SET_42}},
-{"Equal", "aclnnEqTensor", {UNKNOWN, UNKNOWN, SET_43, SET_14, SET_14, SET_37}},
-{"Less", "aclnnLtTensor", {SET_36, UNKNOWN, SET_36, SET_37, SET_37, SET_37}},
-{"LessOrEqual", "aclnnLeTensor", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
-{"Greater", "aclnnGtTensor", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
-{"GreaterOrEqual", "aclnnGeTensor", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
+{"Sum", "aclnnSum", {UNKNOWN, SET_39, SET_39, SET_39, SET_39, SET_39}},
+{"Equal", "aclnnEqTensor", {UNKNOWN, UNKNOWN, SET_40, SET_14, SET_14, SET_34}},
+{"Less", "aclnnLtTensor", {SET_33, UNKNOWN, SET_33, SET_34, SET_34, SET_34}},
+{"LessOrEqual", "aclnnLeTensor", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_34}},
+{"Greater", "aclnnGtTensor", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_34}},
+{"GreaterOrEqual", "aclnnGeTensor", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_34}},
 {"IsInf", "aclnnIsInf", {UNKNOWN, SET_2, UNKNOWN, SET_18, SET_18, SET_18}},
-{"Where", "aclnnSWhere", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
+{"Where", "aclnnSWhere", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_34}},
 {"Not", "aclnnLogicalNot", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_18}},
 {"And", "aclnnLogicalAnd", {UNKNOWN, SET_13, SET_13, SET_14, SET_14, SET_14}},
-{"Or", "aclnnLogicalOr", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
+{"Or", "aclnnLogicalOr", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_34}},
 {"Xor", "aclnnLogicalXor", {UNKNOWN, SET_13, SET_13, SET_14, SET_14, SET_14}},
-{"BitwiseNot", "aclnnBitwiseNot", {UNKNOWN, SET_44, SET_44, SET_44, SET_44, SET_44}},
-{"BitwiseAnd", "aclnnBitwiseAndTensor", {UNKNOWN, SET_45, SET_45, SET_45, SET_45, SET_45}},
-{"BitwiseOr", "aclnnBitwiseOrTensor", {UNKNOWN, SET_45, SET_45, SET_45, SET_45, SET_45}},
-{"BitwiseXor", "aclnnBitwiseXorTensor", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
+{"BitwiseNot", "aclnnBitwiseNot", {UNKNOWN, SET_41, SET_41, SET_41, SET_41, SET_41}},
+{"BitwiseAnd", "aclnnBitwiseAndTensor", {UNKNOWN, SET_42, SET_42, SET_42, SET_42, SET_42}},
+{"BitwiseOr", "aclnnBitwiseOrTensor", {UNKNOWN, SET_42, SET_42, SET_42, SET_42, SET_42}},
+{"BitwiseXor", "aclnnBitwiseXorTensor", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_34}},
 {"ReduceSum", "aclnnReduceSum", {UNKNOWN, SET_13, SET_13, SET_14, SET_14, SET_14}},
-{"ReduceMean", "aclnnMean", {UNKNOWN, SET_39, SET_39, SET_40, SET_40, SET_40}},
+{"ReduceMean", "aclnnMean", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_37}},
 {"ReduceMax", "aclnnAmax", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_18}},
 {"ReduceMin", "aclnnAmin", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_18}},
 {"ReduceProd", "aclnnProdDim", {UNKNOWN, SET_13, SET_13, SET_14, SET_14, SET_14}},
-{"ReduceL2", "aclnnNorm", {SET_30, SET_22, SET_22, SET_30, SET_30, SET_30}},
+{"ReduceL2", "aclnnNorm", {SET_27, SET_22, SET_22, SET_27, SET_27, SET_27}},
 {"ReduceLogSumExp", "aclnnLogSumExp", {UNKNOWN, SET_21, SET_21, SET_20, SET_20, SET_20}},
-{"ArgMax", "aclnnArgMax", {UNKNOWN, SET_41, SET_41, SET_35, SET_35, SET_35}},
-{"ArgMin", "aclnnArgMin", {UNKNOWN, SET_41, SET_41, SET_35, SET_35, SET_35}},
+{"ArgMax", "aclnnArgMax", {UNKNOWN, SET_38, SET_38, SET_32, SET_32, SET_32}},
+{"ArgMin", "aclnnArgMin", {UNKNOWN, SET_38, SET_38, SET_32, SET_32, SET_32}},
 {"TopK", "aclnnTopk", {UNKNOWN, SET_9, SET_9, SET_10, SET_10, SET_10}},
-{"CumSum", "aclnnCumsum", {SET_39, SET_39, SET_39, SET_40, SET_40, SET_40}},
-{"NonZero", "aclnnNonzero", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_46}},
+{"CumSum", "aclnnCumsum", {SET_36, SET_36, SET_36, SET_37, SET_37, SET_37}},
+{"NonZero", "aclnnNonzero", {UNKNOWN, SET_2, SET_2, SET_18, SET_18, SET_43}},
 {"ScatterElements", "aclnnScatter", {UNKNOWN, UNKNOWN, UNKNOWN, SET_14, SET_14, SET_14}},
-{"ScatterND", "aclnnScatterNd", {UNKNOWN, UNKNOWN, UNKNOWN, SET_47, SET_47, SET_47}},
-{"Trilu", "aclnnTril", {UNKNOWN, UNKNOWN, SET_48, SET_49, SET_49, SET_49}},
-{"MatMul", "aclnnMatmul", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"Gemm", "aclnnGemm", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
+{"ScatterND", "aclnnScatterNd", {UNKNOWN, UNKNOWN, UNKNOWN, SET_44, SET_44, SET_44}},
+{"Trilu", "aclnnTril", {UNKNOWN, UNKNOWN, SET_45, SET_46, SET_46, SET_46}},
+{"MatMul", "aclnnMatmul", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"Gemm", "aclnnGemm", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
 {"Softmax", "aclnnSoftmax", {SET_7, SET_7, SET_7, SET_8, SET_8, SET_8}},
 {"LogSoftmax", "aclnnLogSoftmax", {UNKNOWN, SET_7, SET_7, SET_8, SET_8, SET_8}},
-{"LayerNormalization", "aclnnLayerNorm", {SET_22, UNKNOWN, SET_22, SET_30, SET_30, SET_30}},
-{"RMSNormalization", "aclnnRmsNorm", {UNKNOWN, SET_22, UNKNOWN, SET_30, SET_30, SET_30}},
-{"BatchNormalization", "aclnnBatchNorm", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"GroupNormalization", "aclnnGroupNorm", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"Conv", "aclnnConvolution", {SET_30, SET_22, UNKNOWN, SET_30, SET_30, SET_50}},
-{"ConvTranspose", "aclnnConvolution", {SET_30, SET_22, UNKNOWN, SET_30, SET_30, SET_50}},
-{"MaxPool", "aclnnMaxPool", {UNKNOWN, UNKNOWN, SET_51, SET_22, SET_22, SET_52}},
-{"AveragePool", "aclnnAvgPool2d", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"GlobalAveragePool", "aclnnAdaptiveAvgPool2d", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"GlobalMaxPool", "aclnnAdaptiveMaxPool2d", {UNKNOWN, UNKNOWN, SET_53, SET_54, SET_54, SET_54}},
+{"LayerNormalization", "aclnnLayerNorm", {SET_22, UNKNOWN, SET_22, SET_27, SET_27, SET_27}},
+{"RMSNormalization", "aclnnRmsNorm", {UNKNOWN, SET_22, UNKNOWN, SET_27, SET_27, SET_27}},
+{"BatchNormalization", "aclnnBatchNorm", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"GroupNormalization", "aclnnGroupNorm", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"Conv", "aclnnConvolution", {SET_27, SET_22, UNKNOWN, SET_27, SET_27, SET_47}},
+{"ConvTranspose", "aclnnConvolution", {SET_27, SET_22, UNKNOWN, SET_27, SET_27, SET_47}},
+{"MaxPool", "aclnnMaxPool", {UNKNOWN, UNKNOWN, SET_48, SET_22, SET_22, SET_49}},
+{"AveragePool", "aclnnAvgPool2d", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"GlobalAveragePool", "aclnnAdaptiveAvgPool2d", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"GlobalMaxPool", "aclnnAdaptiveMaxPool2d", {UNKNOWN, UNKNOWN, SET_50, SET_51, SET_51, SET_51}},
 {"InstanceNormalization", "aclnnInstanceNorm", {UNKNOWN, SET_22, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN}},
 {"Gather", "aclnnGatherV2", {UNKNOWN, SET_13, SET_13, SET_14, SET_14, SET_14}},
-{"GatherElements", "aclnnGather", {UNKNOWN, UNKNOWN, UNKNOWN, SET_24, SET_24, UNKNOWN}},
-{"GatherND", "aclnnGatherNd", {UNKNOWN, UNKNOWN, UNKNOWN, SET_55, SET_55, SET_46}},
-{"OneHot", "aclnnOneHot", {UNKNOWN, SET_56, SET_56, SET_57, SET_57, SET_56}},
+{"GatherElements", "aclnnGather", {UNKNOWN, UNKNOWN, UNKNOWN, SET_52, SET_52, UNKNOWN}},
+{"GatherND", "aclnnGatherNd", {UNKNOWN, UNKNOWN, UNKNOWN, SET_53, SET_53, SET_43}},
+{"OneHot", "aclnnOneHot", {UNKNOWN, SET_54, SET_54, SET_55, SET_55, SET_54}},
 {"Range", "aclnnArange", {UNKNOWN, SET_11, SET_11, SET_12, SET_12, SET_12}},
-{"Pad", "aclnnConstantPadNd", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_58}},
-{"Tile", "aclnnRepeat", {UNKNOWN, SET_36, SET_36, SET_37, SET_37, SET_59}},
-{"Trunc", "aclnnTrunc", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_60}},
+{"Pad", "aclnnConstantPadNd", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_56}},
+{"Tile", "aclnnRepeat", {UNKNOWN, SET_33, SET_33, SET_34, SET_34, SET_57}},
+{"Trunc", "aclnnTrunc", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_58}},
 {"CumProd", "aclnnCumprod", {UNKNOWN, UNKNOWN, UNKNOWN, SET_10, SET_10, UNKNOWN}},
-{"FastGelu", "aclnnFastGelu", {UNKNOWN, UNKNOWN, UNKNOWN, SET_30, SET_30, SET_30}},
-{"BatchMatMulV2", "aclnnBatchMatMul", {UNKNOWN, SET_22, SET_22, SET_30, SET_30, SET_30}},
-{"SimplifiedLayerNormalization", "aclnnRmsNorm", {UNKNOWN, SET_22, UNKNOWN, SET_30, SET_30, SET_30}},
-{"Scatter", "aclnnInplaceScatterUpdate", {UNKNOWN, UNKNOWN, SET_28, SET_61, SET_61, SET_62}},
-{"MoeInitRoutingV3", "aclnnMoeInitRoutingV3", {UNKNOWN, UNKNOWN, UNKNOWN, SET_29, SET_29, UNKNOWN}},
-{"DynamicQuant", "aclnnDynamicQuant", {UNKNOWN, SET_63, SET_63, SET_64, SET_64, SET_65}},
-{"DynamicMxQuant", "aclnnDynamicMxQuant", {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, SET_66}},
+{"FastGelu", "aclnnFastGelu", {UNKNOWN, UNKNOWN, UNKNOWN, SET_27, SET_27, SET_27}},
+{"BatchMatMulV2", "aclnnBatchMatMul", {UNKNOWN, SET_22, SET_22, SET_27, SET_27, SET_27}},
+{"SimplifiedLayerNormalization", "aclnnRmsNorm", {UNKNOWN, SET_22, UNKNOWN, SET_27, SET_27, SET_27}},
+{"Scatter", "aclnnInplaceScatterUpdate", {UNKNOWN, UNKNOWN, SET_25, SET_59, SET_59, SET_60}},
+{"MoeInitRoutingV3", "aclnnMoeInitRoutingV3", {UNKNOWN, UNKNOWN, UNKNOWN, SET_26, SET_26, UNKNOWN}},
+{"DynamicQuant", "aclnnDynamicQuant", {UNKNOWN, SET_61, SET_61, SET_62, SET_62, SET_63}},
+{"DynamicMxQuant", "aclnnDynamicMxQuant", {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, SET_64}},
 {"Cast", "aclnn", {ANY, ANY, ANY, ANY, ANY, ANY}},
 {"CastLike", "aclnn", {ANY, ANY, ANY, ANY, ANY, ANY}},
 {"Concat", "aclnn", {ANY, ANY, ANY, ANY, ANY, ANY}},

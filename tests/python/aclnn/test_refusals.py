@@ -74,6 +74,9 @@ def test_a_mistake_is_named(name, arguments, status, words):
         ("Ascend310P", "aclnnAbs", torch.float16, True),
         ("Ascend310P", "aclnnRelu", torch.float16, True),  # CANN's documents disagree
         ("Ascend310P", "aclnnRelu", torch.bfloat16, False),
+        ("Ascend910B", "aclnnErf", torch.bfloat16, True),
+        ("Ascend910B", "aclnnAsin", torch.bfloat16, True),
+        ("Ascend910B", "aclnnDigamma", torch.bfloat16, False),
         ("Ascend910_93", "aclnnAbs", torch.bfloat16, True),
         ("Ascend950", "aclnnAbs", torch.uint32, False),
         ("host", "aclnnAbs", torch.uint32, True),
