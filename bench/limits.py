@@ -4,6 +4,7 @@ The rates are measured anew between a race's turns, so they drift as the contest
 """
 
 import ctypes
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -63,9 +64,16 @@ def fastest_loop(arithmetic: Arithmetic) -> tuple[Callable[..., object], int]:
 
 def seconds_on(threads: int, task: Callable[[int], object]) -> float:
     """`task` gets each thread's number. ctypes releases the interpreter's lock during a call."""
+    cores = sorted(os.sched_getaffinity(0))
+
+    def on_own_core(thread: int) -> None:
+        """Linux may leave two new threads on one core for longer than they run."""
+        os.sched_setaffinity(0, cores[thread % len(cores) :: threads])
+        task(thread)
+
     with ThreadPoolExecutor(threads) as pool:
         start = time.perf_counter()
-        list(pool.map(task, range(threads)))
+        list(pool.map(on_own_core, range(threads)))
         return time.perf_counter() - start
 
 

@@ -173,7 +173,7 @@ static void print_rules(const struct guide *guide)
     }
 }
 
-static dg_text function_text(const dg_function *function)
+static dg_text function_text(const dg_defined_op *function)
 {
     const dg_op_def *op = &function->op;
     dg_text text = {""};
@@ -200,7 +200,7 @@ static void print_functions(const struct guide *guide)
             print_section(guide, "Operators",
                           "Each runs as its formula, and is saved as an ONNX function.");
         has_heading = true;
-        guide->format->guard((*op)->name, function_text(dg_function_of(*op)).text, guide->out);
+        guide->format->guard((*op)->name, function_text(dg_as_defined_op(*op)).text, guide->out);
     }
 }
 

@@ -48,7 +48,7 @@ static void write_numbers(dg_writer *writer, const dg_pattern_term *term, dg_dty
     dg_write_attr(writer, NODE_ATTRIBUTE, &(dg_attr){"value", DG_ATTR_TENSOR, .tensor = &constant});
 }
 
-static void write_constant(dg_writer *writer, const dg_function *function,
+static void write_constant(dg_writer *writer, const dg_defined_op *function,
                            const dg_statement *statement, int operand)
 {
     const dg_pattern *formula = &function->formula;
@@ -105,7 +105,7 @@ static void write_ports(dg_encoder *encoder, const dg_pattern *formula, const dg
     }
 }
 
-static void write_call(dg_writer *writer, const dg_function *function, const dg_statement *call)
+static void write_call(dg_writer *writer, const dg_defined_op *function, const dg_statement *call)
 {
     const dg_pattern *formula = &function->formula;
     dg_encoder *encoder = &writer->encoder;
@@ -129,7 +129,7 @@ static void write_call(dg_writer *writer, const dg_function *function, const dg_
     dg_encode_end(encoder, node);
 }
 
-void dg_write_function(dg_writer *writer, const dg_function *function)
+void dg_write_function(dg_writer *writer, const dg_defined_op *function)
 {
     const dg_pattern *formula = &function->formula;
     const dg_op_def *op = &function->op;

@@ -134,7 +134,7 @@ static void note_operator(dg_writer *writer, const dg_op_def *op, int opset)
     writer->uses_microsoft_domain |= strcmp(domain, DG_DOMAIN_MICROSOFT) == 0;
 }
 
-static void note_function(dg_writer *writer, const dg_function *function)
+static void note_function(dg_writer *writer, const dg_defined_op *function)
 {
     for (size_t i = 0; i < writer->functions.count; i++) {
         if (writer->functions.at[i] == function)
@@ -153,8 +153,8 @@ static void write_operator(dg_writer *writer, const dg_node *node)
     const dg_op_def *op = node->op;
 
     note_operator(writer, op, least_opset(node));
-    if (dg_function_of(op))
-        note_function(writer, dg_function_of(op));
+    if (dg_as_defined_op(op))
+        note_function(writer, dg_as_defined_op(op));
     dg_encode_text(&writer->encoder, NODE_OP_TYPE, op->name);
     if (strcmp(dg_op_domain(op), DG_DOMAIN_ONNX) != 0)
         dg_encode_text(&writer->encoder, NODE_DOMAIN, op->domain);

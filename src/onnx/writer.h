@@ -20,7 +20,7 @@ typedef struct dg_writer {
     /* What the graph needs, as far as it has been seen. */
     int opset;
     bool uses_dougong_domain, uses_microsoft_domain;
-    DG_LIST(const dg_function *) functions;
+    DG_LIST(const dg_defined_op *) functions;
 
     const char *data_location; /* NULL while the weights go into the model's own file */
     FILE *data_file;
@@ -84,6 +84,6 @@ int dg_attr_type_code(dg_attr_kind kind);
 
 /* ---- write_functions.c ---- */
 
-void dg_write_function(dg_writer *writer, const dg_function *function);
+void dg_write_function(dg_writer *writer, const dg_defined_op *function);
 
 #endif

@@ -7,7 +7,7 @@
 /* Builds the node's formula on `values`, which then hold its outputs. */
 static void build(dg_edit *edit, const dg_node *node, dg_value **values)
 {
-    const dg_pattern *formula = &dg_function_of(node->op)->formula;
+    const dg_pattern *formula = &dg_as_defined_op(node->op)->formula;
     dg_arguments arguments = {0};
 
     for (int i = 0; i < node->n_inputs; i++)
@@ -101,7 +101,7 @@ static dg_status spell_out_all(dg_graph *graph, dg_op_counts *counts, bool *foun
     for (dg_node *node = graph->first; node && edit.status == DG_OK; node = node->next) {
         for (int i = 0; edit.status == DG_OK && dg_subgraph(node, i); i++)
             edit.status = spell_out_all(dg_subgraph(node, i), counts, found, err);
-        if (!dg_function_of(node->op))
+        if (!dg_as_defined_op(node->op))
             continue;
         *found = true;
         dg_edit_require_memory(&edit, !counts || dg_count_op(counts, node->op->name));

@@ -9,19 +9,19 @@
 #define DG_DOMAIN_USER "user"
 
 /* Its ports have names of the formula, and each variable of that is an attribute with a default. */
-typedef struct dg_function {
+typedef struct dg_defined_op {
     dg_op_def op;
     dg_attr_def attrs[DG_MAX_ATTRS]; /* those of `op` */
     dg_pattern formula;
-} dg_function;
+} dg_defined_op;
 
 /* The `infer` of every function. */
 dg_status dg_infer_function(const dg_infer *infer);
 
 /* NULL for any other operator. */
-static inline const dg_function *dg_function_of(const dg_op_def *op)
+static inline const dg_defined_op *dg_as_defined_op(const dg_op_def *op)
 {
-    return op->infer == dg_infer_function ? (const dg_function *)op : NULL;
+    return op->infer == dg_infer_function ? (const dg_defined_op *)op : NULL;
 }
 
 /* Replaces each such node, in subgraphs too, by its formula. `counts` may be NULL. */

@@ -24,7 +24,7 @@ static bool reads_only_constants(const dg_node *node)
     /* A file has no way to store a sequence. */
     if (dg_dtype_in(node->outputs[0]->type.dtype, DG_TYPES_CONTAINER))
         return false;
-    return !node->op->decompose && !dg_function_of(node->op) && !node->stream &&
+    return !node->op->decompose && !dg_as_defined_op(node->op) && !node->stream &&
            !dg_has_control_edges(node) && !dg_node_is_dead(node);
 }
 

@@ -162,7 +162,7 @@ static dg_status read_operators(dg_pass_file *file, dg_pass_reader *reader)
     reader->ops = file->ops;
 
     for (size_t i = 0; i < json_array_size(list); i++) {
-        dg_function *function = dg_arena_alloc(&file->arena, 1, sizeof *function);
+        dg_defined_op *function = dg_arena_alloc(&file->arena, 1, sizeof *function);
         if (!function)
             return dg_out_of_memory(reader->err);
         if (dg_read_operator(reader, json_array_get(list, i), function) != DG_OK)

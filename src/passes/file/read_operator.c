@@ -117,7 +117,7 @@ static dg_status read_default(const dg_pass_reader *reader, const json_t *json, 
 }
 
 static dg_status read_attributes(const dg_pass_reader *reader, json_t *attributes,
-                                 dg_function *function)
+                                 dg_defined_op *function)
 {
     dg_attr_def *def = function->attrs;
     const char *name;
@@ -143,13 +143,13 @@ static dg_attr_kind attribute_kind(const void *op, const char *name)
 
 /* ---- The formula ---- */
 
-static dg_status check_statement(const dg_function *function, const dg_statement *statement,
+static dg_status check_statement(const dg_defined_op *function, const dg_statement *statement,
                                  dg_error *err)
 {
     const dg_pattern *formula = &function->formula;
     const char *name = formula->names[statement->name], *at = statement->source.at;
 
-    if (statement->n_ops > 0 && dg_function_of(statement->ops[0]))
+    if (statement->n_ops > 0 && dg_as_defined_op(statement->ops[0]))
         return dg_pattern_fail(formula, at, err, "a formula may use only built-in operators");
     if (!formula->is_read[statement->name] && !has_port(function->op.outputs, name))
         return dg_pattern_fail(formula, at, err, "nothing reads %s, and it is no output", name);
@@ -163,7 +163,7 @@ static dg_status check_statement(const dg_function *function, const dg_statement
     return DG_OK;
 }
 
-static dg_status check_formula(const dg_function *function, dg_error *err)
+static dg_status check_formula(const dg_defined_op *function, dg_error *err)
 {
     const dg_pattern *formula = &function->formula;
 
@@ -176,7 +176,7 @@ static dg_status check_formula(const dg_function *function, dg_error *err)
     return dg_check_variables(formula, attribute_kind, &function->op, false, err);
 }
 
-dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_function *function)
+dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_defined_op *function)
 {
     dg_pattern *formula = &function->formula;
     dg_op_def *op = &function->op;

@@ -57,6 +57,6 @@ dg_status dg_read_guards(const dg_pass_reader *reader, json_t *guards, const dg_
                          const dg_pattern *result, dg_rule *rule);
 /* Of a pattern: 0 if it has no such variable. One that binds an operand counts as an int. */
 dg_attr_kind dg_bound_kind(const void *context, const char *variable);
-dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_function *function);
+dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_defined_op *function);
 
 #endif

@@ -200,3 +200,9 @@ def test_without_the_instructions_the_model_runs_in_float32(monkeypatch):
     ):
         session = open_session(model, options=OPTIONS)
     assert_same(session.run(None, feeds), run_reference(model, feeds), atol=1e-5)
+
+
+def test_an_option_that_is_given_as_a_keyword_is_not_ignored():
+    model = parse("g (float[2] x) => (y) { y = Relu(x) }").SerializeToString()
+    with pytest.raises(TypeError, match='pass options={"precision"'):
+        dougong.InferenceSession(model, precision="bfloat16")
