@@ -33,7 +33,9 @@ function(add_instruction_set name)
 endfunction()
 
 # For code that hardly runs: the scalar kernels, and what is done once as a model is loaded.
-set(small $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${DOUGONG_SANITIZE}>>>:-Os>)
+if(NOT DOUGONG_SANITIZE)
+  set(small $<$<CONFIG:Release>:-Os>)
+endif()
 set(dot DEFINES DG_SIMD_DOT KERNELS int8.c int8_rows.c int4.c records.c)
 add_instruction_set(scalar FLAGS ${small})
 if(DOUGONG_SCALAR_ONLY)
