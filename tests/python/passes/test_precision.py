@@ -204,5 +204,5 @@ def test_without_the_instructions_the_model_runs_in_float32(monkeypatch):
 
 def test_an_option_that_is_given_as_a_keyword_is_not_ignored():
     model = parse("g (float[2] x) => (y) { y = Relu(x) }").SerializeToString()
-    with pytest.raises(TypeError, match='pass options={"precision"'):
+    with pytest.raises(TypeError, match='"precision" is no keyword; pass options'):
         dougong.InferenceSession(model, precision="bfloat16")
