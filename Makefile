@@ -134,9 +134,11 @@ lint: configure-all packages-lint ## Check format, clang-tidy, ruff and mypy
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
+	cmake --build $(BUILD) --target acl/generated/table.c
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) >$(BUILD)/clang-tidy.log 2>&1 || \
 	    { grep -A2 'error: ' $(BUILD)/clang-tidy.log; false; }
 	@printf '%s\n' $(CXX_FILES) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- -Iacl/include \
+	    -isystem $(BUILD)/acl/generated/include \
 	    2>>$(BUILD)/clang-tidy.log
 
 format: packages-lint ## Format the C and Python sources
