@@ -138,7 +138,7 @@ lint: configure-all packages-lint ## Check format, clang-tidy, ruff and mypy
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) >$(BUILD)/clang-tidy.log 2>&1 || \
 	    { grep -A2 'error: ' $(BUILD)/clang-tidy.log; false; }
 	@printf '%s\n' $(CXX_FILES) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- -Iacl/include \
-	    -isystem $(BUILD)/acl/generated/include \
+	    -isystem $(BUILD)/acl/generated/include -isystem $(BUILD)/acl/generated/include/aclnnop \
 	    2>>$(BUILD)/clang-tidy.log
 
 format: packages-lint ## Format the C and Python sources
