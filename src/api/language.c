@@ -36,8 +36,6 @@ dg_status dg_language_model_open(const char *path, const dg_options *options,
     dg_session *session;
 
     *model = NULL;
-    if (options && options->ranks)
-        return dg_fail(err, DG_ERR_UNSUPPORTED, "a language model cannot generate on a mesh");
     if (dg_session_open(path, options, &session, err) != DG_OK)
         return err->status;
     if (!session->model->language) {

@@ -29,7 +29,8 @@ dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original
 
     if (dg_spell_out_functions(graph, &session->report.functions, err) ||
         dg_leave_device_forms(graph, machine, err) ||
-        (request->is_automatic && dg_unfuse_products(graph, has_annotation, request, err)) ||
+        (dg_sharding_is_automatic(request, graph) &&
+         dg_unfuse_products(graph, has_annotation, request, err)) ||
         dg_plan_sharding(plan, graph, original, request, err))
         return err->status;
     for (size_t i = 0; i < plan->notes.count; i++) {
@@ -83,7 +84,8 @@ dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_e
     session->sharding = (dg_sharding_plan){0};
     session->model->graph = local; /* which leaves the whole weights to be swept */
     session->model->ranks = ranks;
-    return DG_OK;
+    /* A rank is fed its own blocks of the KV caches. */
+    return session->model->language ? dg_describe_boundaries(session, local, err) : DG_OK;
 }
 
 /* A shallow copy, so it is not freed. */

@@ -203,7 +203,7 @@ static void judge_outputs(const finder *work)
 
     for (int i = 0; i < graph->n_outputs; i++) {
         const dg_value *value = graph->outputs[i].use.value;
-        for (int axis = 0; axis < value->type.rank; axis++)
+        for (int axis = 0; !dg_state_of_output(graph, i) && axis < value->type.rank; axis++)
             obstruct(strand_of(work, value, axis), graph->outputs[i].name,
                      "this output of the model would have to be gathered");
     }

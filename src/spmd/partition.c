@@ -195,6 +195,13 @@ static void prune_replaced_nodes(dg_edit *edit)
         dg_edit_prune(edit, node);
 }
 
+static void localise_input(struct partitioner *p, const dg_value *whole, dg_value *input)
+{
+    input->type = dg_block_type(model_of(p)->symbols, &p->seat, &whole->type,
+                                &dg_plan_of_value(p->plan, whole)->produced);
+    record(p, whole, input);
+}
+
 static void localise_graph(struct partitioner *p)
 {
     const dg_graph *graph = p->plan->graph;
@@ -202,7 +209,7 @@ static void localise_graph(struct partitioner *p)
     dg_node *copy = edit->graph->first;
 
     for (int i = 0; i < graph->n_inputs; i++)
-        record(p, graph->inputs[i].value, edit->graph->inputs[i].value);
+        localise_input(p, graph->inputs[i].value, edit->graph->inputs[i].value);
     for (const dg_node *node = graph->first; node && edit->status == DG_OK; node = node->next) {
         localise_node(p, node, copy);
         copy = copy->next;

@@ -83,6 +83,11 @@ static bool prepare_values(dg_planner *planner)
         };
         planner->wishes[id].sharding = whole;
     }
+    for (int i = 0; !planner->out_of_memory && i < plan->graph->n_outputs; i++) {
+        const dg_value *state = dg_state_of_output(plan->graph, i);
+        if (state)
+            dg_plan_of_value(plan, state)->is_state = true;
+    }
     return !planner->out_of_memory;
 }
 
@@ -188,7 +193,7 @@ static dg_status run_stages(dg_planner *planner, const dg_graph *original,
         return err->status;
 
     dg_propagate_seeds(planner);
-    if (request->is_automatic)
+    if (dg_sharding_is_automatic(request, planner->plan->graph))
         dg_shard_automatically(planner);
     else if (planner->seeds.count == 0 && planner->plan->notes.count == 0 &&
              dg_mesh_count_ranks(planner->mesh) > 1)

@@ -3,13 +3,15 @@
  *
  * A value comes to be as `produced`, is resharded once to `held`, and from there to each different
  * sharding that a reader requires. The graph's inputs are produced whole and its outputs are
- * required whole. A constant is produced as it is held: a rank loads its own block.
+ * required whole. A constant is produced as it is held: a rank loads its own block. So is state,
+ * such as a KV cache, and the output that replaces it is required in the same way.
  *
  * A node whose `required` is partial is linear in those inputs. It runs on the local values as on
  * any others, and its outputs are partial in turn. */
 #ifndef DG_SPMD_PLAN_H
 #define DG_SPMD_PLAN_H
 
+#include "graph/model.h"
 #include "spmd/merge.h"
 #include "spmd/request.h"
 #include "spmd/reshard.h"
@@ -37,6 +39,7 @@ typedef struct dg_value_plan {
     dg_reshard *to_held;  /* NULL if those are equal */
     dg_reshard *reshards; /* from `held` */
     bool is_weight;       /* a constant, or computed from constants alone */
+    bool is_state;        /* an input of which a rank is fed only its own block */
     /* Of a grouped product's result: mesh axes along which only the rows of a rank's own experts
      * are right. No reader looks at the others, so the value is not partial, and nothing is sent.
      */
@@ -83,6 +86,13 @@ typedef struct dg_sharding_plan {
 static inline dg_value_plan *dg_plan_of_value(const dg_sharding_plan *plan, const dg_value *value)
 {
     return &plan->values[value->id];
+}
+
+/* The state that an output of the graph replaces; or NULL. */
+static inline const dg_value *dg_state_of_output(const dg_graph *graph, int output)
+{
+    bool is_cache = graph->model->language && output > 0;
+    return is_cache ? graph->inputs[graph->n_inputs - graph->n_outputs + output].value : NULL;
 }
 
 /* Of a rank's block of the value, when it lies like this. */

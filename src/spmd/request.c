@@ -1,5 +1,7 @@
 #include "spmd/request.h"
 
+#include "graph/model.h"
+
 #include "base/suggest.h"
 
 #include <fnmatch.h>
@@ -13,6 +15,11 @@ bool dg_sharding_is_requested(const dg_sharding_request *request)
 {
     return request->mesh.n_axes > 0 || request->globs.count > 0 || request->is_automatic ||
            request->is_strict;
+}
+
+bool dg_sharding_is_automatic(const dg_sharding_request *request, const dg_graph *graph)
+{
+    return request->is_automatic || (graph->model->language && request->globs.count == 0);
 }
 
 bool dg_glob_matches(const char *glob, const char *name)

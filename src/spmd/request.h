@@ -18,6 +18,9 @@ typedef struct dg_sharding_request {
 /* Whether it asks for anything at all. */
 bool dg_sharding_is_requested(const dg_sharding_request *request);
 
+/* A checkpoint has no annotations of its own, so a mesh alone asks for the usual plan. */
+bool dg_sharding_is_automatic(const dg_sharding_request *request, const dg_graph *graph);
+
 /* As the shell matches. A name also matches itself, whatever its characters. */
 bool dg_glob_matches(const char *glob, const char *name);
 

@@ -60,8 +60,11 @@ static bool reads_elements(const dg_sharding_plan *plan, const dg_use *use)
 
 static dg_sharding required_by(const dg_sharding_plan *plan, const dg_use *use)
 {
-    return use->node ? dg_plan_of_node(plan, use->node)->required[use->index]
-                     : dg_sharding_whole(use->value->type.rank);
+    if (use->node)
+        return dg_plan_of_node(plan, use->node)->required[use->index];
+
+    const dg_value *state = dg_state_of_output(plan->graph, use->index);
+    return state ? dg_plan_of_value(plan, state)->held : dg_sharding_whole(use->value->type.rank);
 }
 
 /* The cuts that all readers require. False if nothing reads the value's elements. */
@@ -102,7 +105,7 @@ static dg_sharding reduced(const dg_sharding *produced, const dg_sharding *commo
 }
 
 /* Without an annotation a value stays as it comes, so that nothing is cut only to be gathered. Of
- * a weight, a rank keeps no more than its readers need. */
+ * a weight or of state, a rank keeps no more than its readers need. */
 static dg_sharding choose_held(const dg_planner *planner, const dg_value_plan *entry)
 {
     const dg_wish *wish = dg_wish_of(planner, entry->value);
@@ -112,8 +115,8 @@ static dg_sharding choose_held(const dg_planner *planner, const dg_value_plan *e
         return entry->produced;
     if (wish->is_annotated)
         return wish->sharding;
-    return entry->is_weight && !entry->produced.partial ? common
-                                                        : reduced(&entry->produced, &common);
+    bool is_kept = entry->is_state || (entry->is_weight && !entry->produced.partial);
+    return is_kept ? common : reduced(&entry->produced, &common);
 }
 
 static dg_reshard *add_reshard(dg_planner *planner, dg_reshard content)
@@ -135,7 +138,7 @@ static void hold(dg_planner *planner, const dg_value *value)
     dg_value_plan *entry = dg_plan_of_value(planner->plan, value);
 
     entry->held = choose_held(planner, entry);
-    if (value->constant)
+    if (value->constant || entry->is_state)
         entry->produced = entry->held;
     if (!dg_shardings_equal(&entry->produced, &entry->held))
         entry->to_held = add_reshard(planner, (dg_reshard){value, entry->produced, entry->held});
