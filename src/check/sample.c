@@ -66,7 +66,7 @@ static void redraw(struct dg_guessed_call *call, const char *message, uint64_t *
 {
     bool is_blamed = false;
 
-    for (int i = 0; i < DG_MAX_PORTS; i++)
+    for (int i = 0; i < dg_count_ports(call->op->inputs); i++)
         is_blamed |=
             redraw_if_blamed(&call->operands[i], call->op->inputs[i].name, message, stream);
     for (int i = 0; i < call->op->attrs.count; i++)

@@ -38,6 +38,11 @@ typedef struct dg_port {
     unsigned flags;
 } dg_port;
 
+/* At most DG_MAX_PORTS, and then one without a name. NULL is a list without any. */
+// clang-format off
+#define DG_PORTS(...) (const dg_port[]){__VA_ARGS__, {0}}
+// clang-format on
+
 /* A port that the operator has elsewhere, but that Dougong does not implement: it takes no dtype. A
  * node that gives such an input, or whose output there is read, is refused. */
 // clang-format off
@@ -138,14 +143,14 @@ struct dg_op_def {
     const char *summary; /* a line for `dougong ops` */
     int since_opset;     /* the first in which the operator has the form given here */
     int oldest_opset;    /* the first that `upgrade` takes; 0 if there is no older form */
-    dg_port inputs[DG_MAX_PORTS];
-    dg_port outputs[DG_MAX_PORTS];
+    const dg_port *inputs, *outputs;
     dg_attr_defs attrs;
     unsigned flags;
     const void *variant; /* for the functions that a family shares: which member this is */
     bool is_formula;     /* `variant` is that of ops/elementwise/elementwise.h */
     /* See graph/sharding_rule.h. Without one, every rank needs all operands whole. */
     const struct dg_sharding_def *sharding;
+    const char *why_no_sharding; /* completes "It has no sharding rule, since ..." */
 
     /* Rewrites a node read at `opset`, below `since_opset`, into today's form. Its inputs have
      * types; it has not been checked or inferred itself. It may be replaced by other nodes. */

@@ -14,7 +14,7 @@ const char *dg_op_domain(const dg_op_def *op)
 int dg_count_ports(const dg_port *ports)
 {
     int count = 0;
-    while (count < DG_MAX_PORTS && ports[count].name)
+    while (ports && ports[count].name)
         count++;
     return count;
 }

@@ -119,7 +119,7 @@ dg_status dg_require_shape(const dg_infer *infer, int input, int rank, const dg_
 
     if (given && dg_shapes_provably_differ(given, &wanted))
         return dg_infer_fail(infer, DG_ERR_SHAPE, "%s has shape %s, but must have shape %s",
-                             infer->node->op->inputs[input].name,
+                             dg_port_at(infer->node->op->inputs, input)->name,
                              dg_shape_text(infer->symbols, given).text,
                              dg_shape_text(infer->symbols, &wanted).text);
     return DG_OK;

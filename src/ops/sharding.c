@@ -1,5 +1,7 @@
 #include "ops/sharding.h"
 
+#include <string.h>
+
 #include "graph/model.h"
 
 unsigned dg_rule_attr_axis(const dg_sharding_rule *rule, const char *name)
@@ -71,6 +73,24 @@ void dg_spell_axes(dg_rule_operand *operand, int first, const char *letters)
 {
     for (int axis = first; axis < operand->rank && *letters; axis++)
         operand->letters[axis] = *letters++;
+}
+
+static void spell_operands(dg_rule_operand *operands, int count, const char *letters)
+{
+    for (int i = 0, axis = 0; *letters && *letters != ' ' && i < count; letters++) {
+        if (*letters == ',') {
+            i++;
+            axis = 0;
+        } else if (axis < operands[i].rank) {
+            operands[i].letters[axis++] = *letters;
+        }
+    }
+}
+
+void dg_rule_spell(dg_sharding_rule *rule, const char *notation)
+{
+    spell_operands(rule->in, rule->node->n_inputs, notation);
+    spell_operands(rule->out, rule->node->n_outputs, strrchr(notation, ' ') + 1);
 }
 
 void dg_rule_pass_other_axes(dg_sharding_rule *rule, unsigned own)

@@ -38,6 +38,8 @@ void dg_rule_select(dg_sharding_rule *rule, char letter);
 void dg_name_axes(dg_rule_operand *operand, unsigned whole);
 /* Gives letters to the axes from `first` on, as far as both go. */
 void dg_spell_axes(dg_rule_operand *operand, int first, const char *letters);
+/* Does that for every port, from its first axis: "bc1,c11,c -> bc1". The node may lack some. */
+void dg_rule_spell(dg_sharding_rule *rule, const char *notation);
 
 /* abc -> a1c: the `own` axes of input 0 do not reach the outputs, and the others do. An output of a
  * lower rank lacks the former: abc -> ac. */

@@ -11,7 +11,9 @@
 /* Its ports have names of the formula, and each variable of that is an attribute with a default. */
 typedef struct dg_defined_op {
     dg_op_def op;
-    dg_attr_def attrs[DG_MAX_ATTRS]; /* those of `op` */
+    /* What `op` points to: */
+    dg_port inputs[DG_MAX_PORTS + 1], outputs[DG_MAX_PORTS + 1];
+    dg_attr_def attrs[DG_MAX_ATTRS];
     dg_pattern formula;
 } dg_defined_op;
 

@@ -214,8 +214,8 @@ static dg_status keep_first(const dg_run *run)
     {                                                                                              \
         .name = (op_name),                                                                         \
         .domain = DG_DOMAIN_CPU,                                                                   \
-        .inputs = {{"block", DG_TYPES_ALL}, {"shape", DG_TYPE(DG_INT64)}},                         \
-        .outputs = {{"resharded", DG_TYPES_ALL}},                                                  \
+        .inputs = DG_PORTS({"block", DG_TYPES_ALL}, {"shape", DG_TYPE(DG_INT64)}),                 \
+        .outputs = DG_PORTS({"resharded", DG_TYPES_ALL}),                                          \
         .attrs = DG_ATTRS({DG_INTS("mesh", NULL, 0)}, {DG_INT("rank", 0)},                         \
                           {DG_INTS("along", NULL, 0)}, {DG_INTS("from", NULL, 0)},                 \
                           {DG_INTS("to", NULL, 0)}, {DG_INT("combine", 0)}),                       \

@@ -41,8 +41,8 @@ static dg_status sizes_reference(const dg_run *run)
 static const dg_op_def sizes_op = {
     .name = "Sizes",
     .domain = DG_DOMAIN_CPU,
-    .inputs = {{"sources", DG_TYPES_ALL, .flags = DG_VARIADIC | DG_ANY_FORMAT}},
-    .outputs = {{"sizes", DG_TYPE(DG_INT64)}},
+    .inputs = DG_PORTS({"sources", DG_TYPES_ALL, .flags = DG_VARIADIC | DG_ANY_FORMAT}),
+    .outputs = DG_PORTS({"sizes", DG_TYPE(DG_INT64)}),
     .attrs = DG_ATTRS({DG_INTS("dims", NULL, 0)}, {DG_INTS("symbols", NULL, 0)},
                       {DG_INTS("axes", NULL, 0)}),
     .infer = sizes_infer,

@@ -151,10 +151,9 @@ const dg_op_def dg_op_matmul_bnb4 = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "Product with a weight in bitsandbytes' FP4 or NF4",
     .since_opset = 1,
-    .inputs = {{"A", DG_TYPES_AS_FLOAT32, 'T'},
-               {"B", DG_TYPE(DG_UINT8)},
-               {"absmax", DG_TYPES_AS_FLOAT32, 'T'}},
-    .outputs = {{"Y", DG_TYPES_AS_FLOAT32}},
+    .inputs = DG_PORTS({"A", DG_TYPES_AS_FLOAT32, 'T'}, {"B", DG_TYPE(DG_UINT8)},
+                       {"absmax", DG_TYPES_AS_FLOAT32, 'T'}),
+    .outputs = DG_PORTS({"Y", DG_TYPES_AS_FLOAT32}),
     .attrs =
         DG_ATTRS({DG_INT("K", 0), DG_REQUIRED}, {DG_INT("N", 0), DG_REQUIRED},
                  {DG_INT("block_size", 0), DG_REQUIRED}, {DG_INT("quant_type", 0), DG_REQUIRED},

@@ -136,7 +136,7 @@ static dg_value *add_softmax(dg_edit *edit, const dg_node *node, dg_node_spec sp
     {name "_zero_point", DG_TYPES_8BIT_INT, 'T', DG_OPTIONAL}
 #define OPERAND(name) {name, DG_TYPES_8BIT_INT, 'T'}, TERMS(name)
 #define QUANTISED(...) .domain = DG_DOMAIN_MICROSOFT, .since_opset = 1, \
-    .outputs = {{"Y", DG_TYPES_8BIT_INT}}, .variant = &(const struct form){__VA_ARGS__}, \
+    .outputs = DG_PORTS({"Y", DG_TYPES_8BIT_INT}), .variant = &(const struct form){__VA_ARGS__}, \
     .expand = expand
 // clang-format on
 
@@ -144,21 +144,21 @@ const dg_op_def dg_op_qlinear_add = {
     .name = "QLinearAdd",
     .summary = "Add of quantised tensors, quantised",
     QUANTISED(&dg_op_add, 2),
-    .inputs = {OPERAND("A"), OPERAND("B"), TERMS("C")},
+    .inputs = DG_PORTS(OPERAND("A"), OPERAND("B"), TERMS("C")),
 };
 
 const dg_op_def dg_op_qlinear_mul = {
     .name = "QLinearMul",
     .summary = "Mul of quantised tensors, quantised",
     QUANTISED(&dg_op_mul, 2),
-    .inputs = {OPERAND("A"), OPERAND("B"), TERMS("C")},
+    .inputs = DG_PORTS(OPERAND("A"), OPERAND("B"), TERMS("C")),
 };
 
 const dg_op_def dg_op_qlinear_where = {
     .name = "QLinearWhere",
     .summary = "Where of quantised tensors, quantised",
     QUANTISED(&dg_op_where, 2, .first = 1),
-    .inputs = {{"condition", DG_TYPE(DG_BOOL)}, OPERAND("X"), OPERAND("Y"), TERMS("Z")},
+    .inputs = DG_PORTS({"condition", DG_TYPE(DG_BOOL)}, OPERAND("X"), OPERAND("Y"), TERMS("Z")),
     .infer = infer_codes,
 };
 
@@ -166,14 +166,14 @@ const dg_op_def dg_op_qlinear_sigmoid = {
     .name = "QLinearSigmoid",
     .summary = "Sigmoid of a quantised tensor, quantised",
     QUANTISED(&dg_op_sigmoid, 1),
-    .inputs = {OPERAND("X"), TERMS("Y")},
+    .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
 };
 
 const dg_op_def dg_op_qlinear_leaky_relu = {
     .name = "QLinearLeakyRelu",
     .summary = "LeakyRelu of a quantised tensor, quantised",
     QUANTISED(&dg_op_leaky_relu, 1),
-    .inputs = {OPERAND("X"), TERMS("Y")},
+    .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 0.01F)}),
 };
 
@@ -181,7 +181,7 @@ const dg_op_def dg_op_qlinear_softmax = {
     .name = "QLinearSoftmax",
     .summary = "Softmax of a quantised tensor, quantised",
     QUANTISED(&dg_op_softmax, 1, .add = add_softmax),
-    .inputs = {OPERAND("X"), TERMS("Y")},
+    .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS({DG_INT("axis", -1)}, {DG_INT("opset", 0), DG_REQUIRED}),
 };
 
@@ -189,7 +189,7 @@ const dg_op_def dg_op_qlinear_average_pool = {
     .name = "QLinearAveragePool",
     .summary = "AveragePool of a quantised tensor, quantised",
     QUANTISED(&dg_op_average_pool, 1, .add = add_pool),
-    .inputs = {OPERAND("X"), TERMS("Y")},
+    .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS(DG_WINDOW_ATTRS, {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
                       {DG_INT("ceil_mode", 0)}, {DG_INT("count_include_pad", 0)},
                       {DG_INT("channels_last", 0)}),
@@ -199,7 +199,7 @@ const dg_op_def dg_op_qlinear_global_average_pool = {
     .name = "QLinearGlobalAveragePool",
     .summary = "GlobalAveragePool of a quantised tensor, quantised",
     QUANTISED(&dg_op_global_average_pool, 1, .add = add_pool),
-    .inputs = {OPERAND("X"), TERMS("Y")},
+    .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS({DG_INT("channels_last", 0)}),
 };
 
@@ -241,10 +241,9 @@ const dg_op_def dg_op_qlinear_concat = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "Concat of quantised tensors, quantised",
     .since_opset = 1,
-    .inputs = {{"Y_scale", DG_TYPE(DG_FLOAT32)},
-               {"Y_zero_point", DG_TYPES_8BIT_INT},
-               {"inputs", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32), .flags = DG_VARIADIC}},
-    .outputs = {{"Y", DG_TYPES_8BIT_INT}},
+    .inputs = DG_PORTS({"Y_scale", DG_TYPE(DG_FLOAT32)}, {"Y_zero_point", DG_TYPES_8BIT_INT},
+                       {"inputs", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32), .flags = DG_VARIADIC}),
+    .outputs = DG_PORTS({"Y", DG_TYPES_8BIT_INT}),
     .attrs = DG_ATTRS({DG_INT("axis", 0), DG_REQUIRED}),
     .expand = expand_concat,
     .infer = concat_infer,
@@ -294,16 +293,13 @@ const dg_op_def dg_op_qgemm = {
     .domain = DG_DOMAIN_MICROSOFT,
     .summary = "Gemm of quantised matrices, in float32 or quantised",
     .since_opset = 1,
-    .inputs = {{"A", DG_TYPES_8BIT_INT, 'A'},
-               {"a_scale", DG_TYPE(DG_FLOAT32)},
-               {"a_zero_point", DG_TYPES_8BIT_INT, 'A'},
-               {"B", DG_TYPES_8BIT_INT, 'B'},
-               {"b_scale", DG_TYPE(DG_FLOAT32)},
-               {"b_zero_point", DG_TYPES_8BIT_INT, 'B'},
-               {"C", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL},
-               {"y_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
-               {"y_zero_point", DG_TYPES_8BIT_INT, .flags = DG_OPTIONAL}},
-    .outputs = {{"Y", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32)}},
+    .inputs = DG_PORTS({"A", DG_TYPES_8BIT_INT, 'A'}, {"a_scale", DG_TYPE(DG_FLOAT32)},
+                       {"a_zero_point", DG_TYPES_8BIT_INT, 'A'}, {"B", DG_TYPES_8BIT_INT, 'B'},
+                       {"b_scale", DG_TYPE(DG_FLOAT32)}, {"b_zero_point", DG_TYPES_8BIT_INT, 'B'},
+                       {"C", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL},
+                       {"y_scale", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL},
+                       {"y_zero_point", DG_TYPES_8BIT_INT, .flags = DG_OPTIONAL}),
+    .outputs = DG_PORTS({"Y", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32)}),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 1)}, {DG_INT("transA", 0)}, {DG_INT("transB", 0)}),
     .expand = expand_gemm,
     .infer = gemm_infer,

@@ -53,8 +53,8 @@ const dg_op_def dg_op_is_nan = {
     .name = "IsNaN",
     .summary = "Whether x is NaN",
     .since_opset = 9,
-    .inputs = {{"X", DG_TYPES_FLOAT}},
-    .outputs = {{"Y", DG_TYPES_BOOL}},
+    .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
+    .outputs = DG_PORTS({"Y", DG_TYPES_BOOL}),
     DG_ELEMENTWISE(DG_FN_IS_NAN),
 };
 
@@ -62,8 +62,8 @@ const dg_op_def dg_op_is_inf = {
     .name = "IsInf",
     .summary = "Whether x is infinite",
     .since_opset = 10,
-    .inputs = {{"X", DG_TYPES_FLOAT}},
-    .outputs = {{"Y", DG_TYPES_BOOL}},
+    .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
+    .outputs = DG_PORTS({"Y", DG_TYPES_BOOL}),
     .attrs = DG_ATTRS({DG_INT("detect_negative", 1)}, {DG_INT("detect_positive", 1)}),
     DG_ELEMENTWISE(DG_FN_IS_INF),
 };
@@ -72,9 +72,8 @@ const dg_op_def dg_op_where = {
     .name = "Where",
     .summary = "X where the condition holds, and else Y",
     .since_opset = 9,
-    .inputs = {{"condition", DG_TYPES_BOOL},
-               {"X", DG_TYPES_ORDINARY, 'T'},
-               {"Y", DG_TYPES_ORDINARY, 'T'}},
-    .outputs = {{"output", DG_TYPES_ORDINARY, 'T', DG_MAY_REUSE_EITHER}},
+    .inputs = DG_PORTS({"condition", DG_TYPES_BOOL}, {"X", DG_TYPES_ORDINARY, 'T'},
+                       {"Y", DG_TYPES_ORDINARY, 'T'}),
+    .outputs = DG_PORTS({"output", DG_TYPES_ORDINARY, 'T', DG_MAY_REUSE_EITHER}),
     DG_ELEMENTWISE(DG_FN_SELECT),
 };

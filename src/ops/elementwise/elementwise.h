@@ -54,10 +54,10 @@ dg_dim dg_follow_cast(const dg_symbols *symbols, dg_dim element, dg_dtype dtype)
     .reference = dg_elementwise_run_reference, .tuned = dg_elementwise_run_tuned
 #define DG_ELEMENTWISE(...) DG_APPLIES(__VA_ARGS__), .infer = dg_elementwise_infer, DG_ELEMENTWISE_RUN
 #define DG_UNARY_PORTS(dtypes) \
-    .inputs = {{"X", dtypes, 'T'}}, .outputs = {{"Y", dtypes, 'T', DG_MAY_REUSE_0}}
+    .inputs = DG_PORTS({"X", dtypes, 'T'}), .outputs = DG_PORTS({"Y", dtypes, 'T', DG_MAY_REUSE_0})
 #define DG_BINARY_PORTS(dtypes, out_dtypes) \
-    .inputs = {{"A", dtypes, 'T'}, {"B", dtypes, 'T'}}, \
-    .outputs = {{"C", out_dtypes, 'T', DG_MAY_REUSE_EITHER}}
+    .inputs = DG_PORTS({"A", dtypes, 'T'}, {"B", dtypes, 'T'}), \
+    .outputs = DG_PORTS({"C", out_dtypes, 'T', DG_MAY_REUSE_EITHER})
 // clang-format on
 
 #endif

@@ -87,8 +87,8 @@ static dg_status fold_tuned(const dg_run *run)
 // clang-format off
 #define FOLD(function, dtypes) \
     DG_APPLIES(function), .since_opset = 6, \
-    .inputs = {{"data", dtypes, 'T', DG_VARIADIC}}, \
-    .outputs = {{"result", dtypes, 'T', DG_MAY_REUSE_EITHER}}, \
+    .inputs = DG_PORTS({"data", dtypes, 'T', DG_VARIADIC}), \
+    .outputs = DG_PORTS({"result", dtypes, 'T', DG_MAY_REUSE_EITHER}), \
     .sharding = &dg_elementwise_sharding, \
     .infer = infer_fold, .reference = fold_reference, .tuned = fold_tuned
 // clang-format on

@@ -118,8 +118,8 @@ const dg_op_def dg_op_max_roi_pool = {
     .name = "MaxRoiPool",
     .summary = "The largest pixel in each bin of each region",
     .since_opset = 1,
-    .inputs = {{"X", DG_TYPE(DG_FLOAT32)}, {"rois", DG_TYPE(DG_FLOAT32)}},
-    .outputs = {{"Y", DG_TYPE(DG_FLOAT32)}},
+    .inputs = DG_PORTS({"X", DG_TYPE(DG_FLOAT32)}, {"rois", DG_TYPE(DG_FLOAT32)}),
+    .outputs = DG_PORTS({"Y", DG_TYPE(DG_FLOAT32)}),
     .attrs =
         DG_ATTRS({{"pooled_shape", DG_ATTR_INTS}, DG_REQUIRED}, {DG_FLOAT("spatial_scale", 1)}),
     .infer = max_roi_pool_infer,

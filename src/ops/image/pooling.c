@@ -329,7 +329,7 @@ static const dg_sharding_def sharding = {
 // clang-format off
 #define POOL_ATTRS DG_WINDOW_ATTRS, {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED}, \
     {DG_INT("ceil_mode", 0)}
-#define POOL_OF(dtypes, ...) .inputs = {{"X", dtypes}}, .outputs = {{"Y", dtypes}}, \
+#define POOL_OF(dtypes, ...) .inputs = DG_PORTS({"X", dtypes}), .outputs = DG_PORTS({"Y", dtypes}), \
     .variant = &(const pool_form){__VA_ARGS__}, .reference = pool_reference
 // clang-format on
 #define MAX_POOL_TYPES (DG_TYPES_FLOAT | DG_TYPE(DG_INT8) | DG_TYPE(DG_UINT8))
@@ -338,8 +338,9 @@ const dg_op_def dg_op_max_pool = {
     .name = "MaxPool",
     .summary = "The largest element under a sliding window, and its index",
     .since_opset = 1,
-    .inputs = {{"X", MAX_POOL_TYPES}},
-    .outputs = {{"Y", MAX_POOL_TYPES}, {"Indices", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},
+    .inputs = DG_PORTS({"X", MAX_POOL_TYPES}),
+    .outputs =
+        DG_PORTS({"Y", MAX_POOL_TYPES}, {"Indices", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}),
     .attrs = DG_ATTRS(POOL_ATTRS, {DG_INT("storage_order", 0)}),
     .variant = &(const pool_form){POOL_MAX},
     .sharding = &sharding,

@@ -35,10 +35,9 @@ static dg_status gather_block_reference(const dg_run *run)
 static const dg_op_def gather_block = {
     .name = "GatherBlock",
     .domain = DG_DOMAIN_CPU,
-    .inputs = {{"data", DG_TYPES_BYTES},
-               {"indices", DG_TYPES_INDEX},
-               {"extents", DG_TYPE(DG_INT64)}},
-    .outputs = {{"output", DG_TYPES_BYTES}},
+    .inputs = DG_PORTS({"data", DG_TYPES_BYTES}, {"indices", DG_TYPES_INDEX},
+                       {"extents", DG_TYPE(DG_INT64)}),
+    .outputs = DG_PORTS({"output", DG_TYPES_BYTES}),
     .attrs = DG_ATTRS({DG_INT("axis", 0)}, {DG_INT("part", 0)}),
     .infer = dg_infer_gathered_type,
     .reference = gather_block_reference,

@@ -102,8 +102,8 @@ const dg_op_def dg_op_non_zero = {
     .name = "NonZero",
     .summary = "The indices of the elements that are not zero, a row for each axis",
     .since_opset = 9,
-    .inputs = {{"X", DG_TYPES_ORDINARY}},
-    .outputs = {{"Y", DG_TYPE(DG_INT64)}},
+    .inputs = DG_PORTS({"X", DG_TYPES_ORDINARY}),
+    .outputs = DG_PORTS({"Y", DG_TYPE(DG_INT64)}),
     .infer = non_zero_infer,
     .reference = non_zero_reference,
 };
@@ -129,8 +129,8 @@ const dg_op_def dg_op_compress = {
     .name = "Compress",
     .summary = "The slices along an axis, or the elements, for which a condition holds",
     .since_opset = 9,
-    .inputs = {{"input", DG_TYPES_BYTES}, {"condition", DG_TYPE(DG_BOOL)}},
-    .outputs = {{"output", DG_TYPES_BYTES}},
+    .inputs = DG_PORTS({"input", DG_TYPES_BYTES}, {"condition", DG_TYPE(DG_BOOL)}),
+    .outputs = DG_PORTS({"output", DG_TYPES_BYTES}),
     .attrs = DG_ATTRS({DG_INT("axis", 0), DG_NO_DEFAULT}),
     .expand = expand_compress,
 };

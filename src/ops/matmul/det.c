@@ -78,8 +78,8 @@ const dg_op_def dg_op_det = {
     .name = "Det",
     .summary = "The determinant of each square matrix",
     .since_opset = 11,
-    .inputs = {{"X", DG_TYPES_FLOAT}},
-    .outputs = {{"Y", DG_TYPES_FLOAT}},
+    .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
+    .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),
     .infer = det_infer,
     .reference = det_reference,
 };

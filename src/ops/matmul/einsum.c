@@ -320,8 +320,8 @@ const dg_op_def dg_op_einsum = {
     .name = "Einsum",
     .summary = "Sums of products, in Einstein's notation",
     .since_opset = 12,
-    .inputs = {{"Inputs", DG_TYPES_NUMBER, 'T', DG_VARIADIC}},
-    .outputs = {{"Output", DG_TYPES_NUMBER}},
+    .inputs = DG_PORTS({"Inputs", DG_TYPES_NUMBER, 'T', DG_VARIADIC}),
+    .outputs = DG_PORTS({"Output", DG_TYPES_NUMBER}),
     .attrs = DG_ATTRS({DG_STRING("equation", ""), DG_REQUIRED}),
     .expand = expand_einsum,
 };

@@ -5,7 +5,7 @@ int dg_grouped_port(const dg_op_def *op, dg_grouped_role role)
 {
     const dg_grouped_variant *variant = op->variant;
 
-    for (int port = 0; port < DG_MAX_PORTS && op->inputs[port].name; port++) {
+    for (int port = 0; op->inputs[port].name; port++) {
         if (variant->roles[port] == role)
             return port;
     }

@@ -80,15 +80,13 @@ const dg_op_def dg_op_grouped_linear = {
     .summary = "A grouped product with a weight of any format, and then SwiGLU or the weighted sum "
                "over each token's experts",
     .since_opset = 1,
-    .inputs = {{"x", F32},
-               {"weight", DG_TYPES_AS_FLOAT32 | DG_TYPES_WEIGHT_CODES},
-               {"group_list", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
-               {"expert_idx", DG_TYPES_INDEX, .flags = DG_OPTIONAL},
-               {"factors", F32, .flags = DG_OPTIONAL},
-               {"scales", SCALES, .flags = DG_OPTIONAL},
-               {"zero_points", INTEGERS, .flags = DG_OPTIONAL},
-               {"bias", F32, .flags = DG_OPTIONAL}},
-    .outputs = {{"y", F32}},
+    .inputs = DG_PORTS(
+        {"x", F32}, {"weight", DG_TYPES_AS_FLOAT32 | DG_TYPES_WEIGHT_CODES},
+        {"group_list", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
+        {"expert_idx", DG_TYPES_INDEX, .flags = DG_OPTIONAL},
+        {"factors", F32, .flags = DG_OPTIONAL}, {"scales", SCALES, .flags = DG_OPTIONAL},
+        {"zero_points", INTEGERS, .flags = DG_OPTIONAL}, {"bias", F32, .flags = DG_OPTIONAL}),
+    .outputs = DG_PORTS({"y", F32}),
     .attrs =
         DG_ATTRS({DG_INT("transpose_weight", 0)}, {DG_INT("group_list_type", DG_LIST_OF_SIZES)},
                  {DG_INT("swiglu", 0)}, {DG_INT("block_size", 0)}, {DG_STRING("type", "")},

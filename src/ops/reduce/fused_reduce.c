@@ -134,8 +134,8 @@ const dg_op_def dg_op_fused_reduce = {
     .domain = DG_DOMAIN_CPU,
     .summary = "A list of elementwise steps, and then a reduction over neighbouring axes",
     .since_opset = 1,
-    .inputs = {{"x", DG_TYPES_ORDINARY, .flags = DG_VARIADIC}},
-    .outputs = {{"y", DG_TYPE(DG_FLOAT32)}},
+    .inputs = DG_PORTS({"x", DG_TYPES_ORDINARY, .flags = DG_VARIADIC}),
+    .outputs = DG_PORTS({"y", DG_TYPE(DG_FLOAT32)}),
     .attrs =
         DG_ATTRS({{"steps", DG_ATTR_CHAIN}, DG_REQUIRED}, {DG_STRING("reduction", ""), DG_REQUIRED},
                  {DG_INT("first_axis", 0), DG_REQUIRED}, {DG_INT("last_axis", 0), DG_REQUIRED},

@@ -213,8 +213,8 @@ static const dg_sharding_def reduce_sharding = {
         .summary = (text),                                                                     \
         .since_opset = (opset),                                                                \
         .oldest_opset = 1,                                                                     \
-        .inputs = {{"data", (dtypes)}, {"axes", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}},     \
-        .outputs = {{"reduced", (dtypes)}},                                                    \
+        .inputs = DG_PORTS({"data", (dtypes)}, {"axes", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}),     \
+        .outputs = DG_PORTS({"reduced", (dtypes)}),                                                    \
         .attrs = DG_ATTRS({DG_INT("keepdims", 1)}, {DG_INT("noop_with_empty_axes", 0)}),               \
         .flags = (op_flags),                                                                   \
         .variant = &(const reduce_variant){__VA_ARGS__},                                       \

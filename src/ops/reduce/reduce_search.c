@@ -72,8 +72,8 @@ static const dg_sharding_def arg_sharding = {
         .name = (op_name),                                                                         \
         .summary = (text),                                                                         \
         .since_opset = 1, /* later opsets only allow more */                                       \
-        .inputs = {{"data", DG_TYPES_NUMBER}},                                                     \
-        .outputs = {{"reduced", DG_TYPE(DG_INT64)}},                                               \
+        .inputs = DG_PORTS({"data", DG_TYPES_NUMBER}),                                                     \
+        .outputs = DG_PORTS({"reduced", DG_TYPE(DG_INT64)}),                                               \
         .attrs = DG_ATTRS({DG_INT("axis", 0)}, {DG_INT("keepdims", 1)}, {DG_INT("select_last_index", 0)}), \
         .variant = &(const dg_reduce_kind){(kind)},                                                \
         .sharding = &arg_sharding,                                                                 \
@@ -190,8 +190,8 @@ static const dg_sharding_def with_value_sharding = {
         .domain = DG_DOMAIN_DOUGONG,                                                            \
         .summary = (text),                                                                      \
         .since_opset = 1,                                                                       \
-        .inputs = {{"x", SEARCHED}},                                                            \
-        .outputs = {{"indice", DG_TYPES_INDEX}, {"values", SEARCHED, .flags = DG_OPTIONAL}},    \
+        .inputs = DG_PORTS({"x", SEARCHED}),                                                            \
+        .outputs = DG_PORTS({"indice", DG_TYPES_INDEX}, {"values", SEARCHED, .flags = DG_OPTIONAL}),    \
         .attrs = DG_ATTRS({DG_INT("dimension", 0), DG_REQUIRED},                                        \
                   {DG_INT("keep_dims", 0)},                                                     \
                   {DG_INT("indice_dtype", 0), DG_NO_DEFAULT}),                                  \

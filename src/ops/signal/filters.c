@@ -71,7 +71,8 @@ static void hamming_upgrade(dg_edit *edit, dg_node *node, int opset)
 }
 
 #define WINDOW(...)                                                                              \
-    .inputs = {{"size", DG_TYPES_INDEX}}, .outputs = {{"output", DG_TYPES_NUMBER}},              \
+    .inputs = DG_PORTS({"size", DG_TYPES_INDEX}),                                                \
+    .outputs = DG_PORTS({"output", DG_TYPES_NUMBER}),                                            \
     .attrs =                                                                                     \
         DG_ATTRS({DG_INT("output_datatype", DG_FLOAT32)}, {DG_INT("periodic", 1)}, __VA_ARGS__), \
     .infer = window_infer
@@ -178,12 +179,10 @@ const dg_op_def dg_op_mel_weight_matrix = {
     .name = "MelWeightMatrix",
     .summary = "Triangular filters that take a spectrum to the mel scale",
     .since_opset = 17,
-    .inputs = {{"num_mel_bins", DG_TYPES_INDEX},
-               {"dft_length", DG_TYPES_INDEX},
-               {"sample_rate", DG_TYPES_INDEX},
-               {"lower_edge_hertz", DG_TYPES_FLOAT},
-               {"upper_edge_hertz", DG_TYPES_FLOAT}},
-    .outputs = {{"output", DG_TYPES_NUMBER}},
+    .inputs = DG_PORTS({"num_mel_bins", DG_TYPES_INDEX}, {"dft_length", DG_TYPES_INDEX},
+                       {"sample_rate", DG_TYPES_INDEX}, {"lower_edge_hertz", DG_TYPES_FLOAT},
+                       {"upper_edge_hertz", DG_TYPES_FLOAT}),
+    .outputs = DG_PORTS({"output", DG_TYPES_NUMBER}),
     .attrs = DG_ATTRS({DG_INT("output_datatype", DG_FLOAT32)}),
     .infer = mel_infer,
     .reference = mel_reference,

@@ -187,6 +187,8 @@ dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_define
     op->name = json_string_value(json_object_get(json, "name"));
     op->domain = DG_DOMAIN_USER;
     op->since_opset = 1;
+    op->inputs = function->inputs;
+    op->outputs = function->outputs;
     op->infer = dg_infer_function;
     if (check_name_is_free(reader, op->name) ||
         dg_read_text(reader, json, "summary", &op->summary) ||
@@ -194,11 +196,12 @@ dg_status dg_read_operator(const dg_pass_reader *reader, json_t *json, dg_define
         return err->status;
     if (dg_read_statements(reader, json, "formula", formula) != DG_OK)
         return dg_fail_within(err, "formula");
-    if (read_ports(json_object_get(json, "inputs"), formula, false, op->inputs, err) != DG_OK)
+    if (read_ports(json_object_get(json, "inputs"), formula, false, function->inputs, err) != DG_OK)
         return dg_fail_within(err, "inputs");
-    if (read_ports(json_object_get(json, "outputs"), formula, true, op->outputs, err) != DG_OK)
+    if (read_ports(json_object_get(json, "outputs"), formula, true, function->outputs, err) !=
+        DG_OK)
         return dg_fail_within(err, "outputs");
     if (!op->outputs[0].name)
-        op->outputs[0] = (dg_port){formula->names[formula->root], DG_TYPES_ALL};
+        function->outputs[0] = (dg_port){formula->names[formula->root], DG_TYPES_ALL};
     return check_formula(function, err) == DG_OK ? DG_OK : dg_fail_within(err, "formula");
 }

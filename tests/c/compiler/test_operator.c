@@ -192,6 +192,8 @@ static void survives_every_operator(void **state)
         char out[256];
 
         assert_in_range((*op)->attrs.count, 0, DG_MAX_ATTRS);
+        assert_in_range(dg_count_ports((*op)->inputs), 0, DG_MAX_PORTS);
+        assert_in_range(dg_count_ports((*op)->outputs), 1, DG_MAX_PORTS);
         for (int i = 0; i < dg_count_ports((*op)->inputs); i++) {
             const dg_port *port = &(*op)->inputs[i];
             data[i] = zeros;
