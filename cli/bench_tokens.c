@@ -5,6 +5,7 @@
 #include "dougong/language.h"
 #include "job.h"
 #include "measure.h"
+#include "ranks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -29,6 +30,7 @@ static bool open_batch(batch *work, const request *parsed)
 {
     dg_error err;
 
+    ranks_set_in(parsed->options);
     if (!succeeded(dg_language_model_open(parsed->operand, parsed->options, &work->model, &err),
                    &err))
         return false;
@@ -99,7 +101,7 @@ static bool time_steps(batch *work, size_t n_steps, size_t n_tokens, double *ms)
     *ms = now_ms() - start;
     for (size_t i = 0; ok && i < work->n_sequences; i++)
         ok = succeeded(dg_sequence_truncate(work->extensions[i].sequence, depth, &err), &err);
-    return ok;
+    return ok && ranks_maximum(ms);
 }
 
 /* The median of the runs, for all the sequences together; NaN if there is nothing to time. */
@@ -120,8 +122,8 @@ static bool measure_rate(batch *work, int64_t n_steps, int64_t n_tokens, double 
 
 static bool check_request(const request *parsed)
 {
-    if (parsed->given & (INPUT_FLAGS | SHARDING_FLAGS))
-        return fail("tokens a second are measured without inputs and without a mesh");
+    if (parsed->given & INPUT_FLAGS)
+        return fail("tokens a second are measured without inputs");
     return parsed->prompt_tokens > 0 || parsed->new_tokens > 0 ||
            fail("there is nothing to time; give --prompt-tokens or --new-tokens");
 }
@@ -135,10 +137,11 @@ static bool measure(batch *work, const request *parsed, figure *figures)
     if (!check_request(parsed) || !open_batch(work, parsed))
         return false;
     figures[LOAD].value = now_ms() - start;
-    return (parsed->depth == 0 || extend(work, (size_t)parsed->depth)) &&
+    return ranks_maximum(&figures[LOAD].value) &&
+           (parsed->depth == 0 || extend(work, (size_t)parsed->depth)) &&
            measure_rate(work, 1, parsed->prompt_tokens, &figures[PREFILL].value) &&
            measure_rate(work, parsed->new_tokens, 1, &figures[DECODE].value) &&
-           read_peak_rss(&figures[PEAK_RSS].value);
+           read_peak_rss(&figures[PEAK_RSS].value) && ranks_maximum(&figures[PEAK_RSS].value);
 }
 
 static bool print_table(const figure *figures)
@@ -161,10 +164,11 @@ bool bench_tokens(const request *parsed)
         [PEAK_RSS] = {"peak_rss_mib"},
     };
     batch work = {0};
-    bool ok = measure(&work, parsed, figures) &&
-              (parsed->given & FLAG(JSON) ? print_figures(work.runs.count, figures, N_FIGURES)
-                                          : print_table(figures));
+    bool ok = measure(&work, parsed, figures);
 
+    if (ok && ranks_is_first())
+        ok = parsed->given & FLAG(JSON) ? print_figures(work.runs.count, figures, N_FIGURES)
+                                        : print_table(figures);
     free_batch(&work);
     return ok;
 }
