@@ -321,17 +321,20 @@ dg_status dg_session_run_observed(dg_session *session, const dg_observer *observ
                                   const dg_array *inputs, size_t n_inputs, dg_array *outputs,
                                   size_t n_outputs, dg_error *err)
 {
-    struct call call;
-    dg_status status = prepare_call(&call, session, inputs, n_inputs, outputs, n_outputs, err);
+    dg_ranks *ranks = session->model->ranks;
+    struct call call = {0};
+    dg_status status = ranks ? dg_ranks_begin(ranks, session->number, err) : DG_OK;
 
+    if (status == DG_OK)
+        status = prepare_call(&call, session, inputs, n_inputs, outputs, n_outputs, err);
     if (status == DG_OK) {
         dg_team team = dg_team_acquire(session->threads);
         team.watch = watch;
         status = run_call(session, &call, &team, observer, err);
         dg_team_release(&team);
     }
-    if (session->model->ranks)
-        status = conclude_on_ranks(session->model->ranks, &call, outputs, status, err);
+    if (ranks)
+        status = conclude_on_ranks(ranks, &call, outputs, status, err);
     for (size_t i = 0; status == DG_OK && i < n_outputs; i++)
         outputs[i] = dg_array_of_tensor(outputs[i].name, &call.wanted[i]);
     end_call(&call);

@@ -29,11 +29,12 @@ int dg_ranks_index(const dg_ranks *ranks)
 
 dg_status dg_ranks_maximum(dg_ranks *ranks, double *value, dg_error *err)
 {
-    dg_status status = dg_ranks_meet(ranks, 0, err);
+    return dg_ranks_conclude(ranks, dg_ranks_keep_largest(ranks, value, err), err);
+}
 
-    if (status == DG_OK)
-        dg_ranks_keep_largest(ranks, value);
-    return dg_ranks_conclude(ranks, status, err);
+uint64_t dg_ranks_bytes_sent(const dg_ranks *ranks)
+{
+    return ranks->bytes_sent;
 }
 
 dg_status dg_ranks_leave(dg_ranks *ranks, dg_status status, dg_error *err)

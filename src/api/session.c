@@ -88,11 +88,9 @@ static dg_status choose_seed(dg_model *model, const dg_options *options, dg_erro
 {
     double seed = (double)(options->seed ? options->seed : model->seed);
 
-    if (options->ranks && model->n_streams > 0) {
-        if (dg_ranks_meet(options->ranks, 0, err) != DG_OK)
-            return err->status;
-        dg_ranks_keep_largest(options->ranks, &seed);
-    }
+    if (options->ranks && model->n_streams > 0 &&
+        dg_ranks_keep_largest(options->ranks, &seed, err) != DG_OK)
+        return err->status;
     model->seed = (uint64_t)seed;
     return DG_OK;
 }

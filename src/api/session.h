@@ -25,6 +25,7 @@ struct dg_session {
     int threads;
     dg_report report;
     dg_sharding_plan sharding; /* zeroed unless it was asked for */
+    uint32_t number;           /* tells it from the other sessions on its ranks */
     dg_boundary inputs, outputs;
 };
 

@@ -84,6 +84,7 @@ dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_e
     session->sharding = (dg_sharding_plan){0};
     session->model->graph = local; /* which leaves the whole weights to be swept */
     session->model->ranks = ranks;
+    session->number = ranks->n_meetings;
     /* A rank is fed its own blocks of the KV caches. */
     return session->model->language ? dg_describe_boundaries(session, local, err) : DG_OK;
 }

@@ -99,13 +99,17 @@ static const void *outgoing(const dg_machine *machine, const dg_redistribution *
     return copy.to;
 }
 
-/* Where a member's piece lies in the result; NULL if it must wait somewhere else. */
+/* Where a member's piece lies in the result; NULL if it must wait somewhere else. A reduction has
+ * room there for one of the two parts that it combines first. */
 static void *final_place(const dg_redistribution *job, int member)
 {
+    if (job->reduces)
+        return member == (job->self == 0) ? job->out : NULL;
+
     dg_box piece = piece_between(job, member, job->self);
     int64_t start = start_of_run(job, &piece, &job->members[job->self].wants);
 
-    return start >= 0 && !job->reduces ? (char *)job->out + start : NULL;
+    return start >= 0 ? (char *)job->out + start : NULL;
 }
 
 /* This member's own piece is left in `sent`, with no bytes to move. */
@@ -213,12 +217,9 @@ dg_status dg_redistribute(const dg_machine *machine, const dg_redistribution *jo
     if (!is_ready)
         return dg_out_of_memory(err);
 
-    /* Nothing can fail after the meeting. */
-    if (job->ranks && dg_ranks_meet(job->ranks, job->purpose, err) != DG_OK)
+    if (job->ranks &&
+        dg_exchange(job->ranks, job->purpose, transfers, job->n_members, err) != DG_OK)
         return err->status;
-    if (job->ranks)
-        dg_exchange(job->ranks, transfers, job->n_members);
-
     if (job->reduces)
         combine_parts(machine, job, transfers, &running);
     for (int member = 0; !job->reduces && member < job->n_members; member++)

@@ -20,7 +20,7 @@ typedef struct dg_member {
 
 typedef struct dg_redistribution {
     dg_ranks *ranks;  /* NULL if no rank sends anything; the group is then of one */
-    uint32_t purpose; /* for dg_ranks_meet */
+    uint32_t purpose; /* for dg_exchange */
     dg_member *members;
     int n_members, self;
 

@@ -9,34 +9,51 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TAG = 0, MOST_BYTES = 1 << 30 }; /* MPI counts in ints */
+/* A message that is dropped needs a buffer too. At this size, the pieces cost no bandwidth. */
+enum { MOST_BYTES = 1 << 23 };
 
 struct transport {
     dg_ranks ranks;
     MPI_Comm world;
     bool owns_mpi;
+    char dropped[MOST_BYTES]; /* untouched until a call fails */
     int n_started;
     MPI_Request started[]; /* two for each rank */
 };
 
-static void start_send(dg_ranks *ranks, int peer, const void *data, size_t bytes)
+static void start_send(dg_ranks *ranks, int peer, dg_envelope envelope, const void *data)
 {
     struct transport *mpi = (struct transport *)ranks;
-    MPI_Isend(data, (int)bytes, MPI_BYTE, peer, TAG, mpi->world, &mpi->started[mpi->n_started++]);
+    MPI_Isend(data, (int)envelope.bytes, MPI_BYTE, peer, envelope.label, mpi->world,
+              &mpi->started[mpi->n_started++]);
 }
 
-static void start_receive(dg_ranks *ranks, int peer, void *data, size_t bytes)
-{
-    struct transport *mpi = (struct transport *)ranks;
-    MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, TAG, mpi->world, &mpi->started[mpi->n_started++]);
-}
-
-static void wait_for_all(dg_ranks *ranks)
+static void finish_sends(dg_ranks *ranks)
 {
     struct transport *mpi = (struct transport *)ranks;
 
     MPI_Waitall(mpi->n_started, mpi->started, MPI_STATUSES_IGNORE);
     mpi->n_started = 0;
+}
+
+static bool peek(dg_ranks *ranks, int peer, dg_envelope *envelope)
+{
+    MPI_Status status;
+    int has_come, bytes;
+
+    MPI_Iprobe(peer, MPI_ANY_TAG, ((struct transport *)ranks)->world, &has_come, &status);
+    if (!has_come)
+        return false;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    *envelope = (dg_envelope){status.MPI_TAG, (size_t)bytes};
+    return true;
+}
+
+static void receive(dg_ranks *ranks, int peer, dg_envelope envelope, void *data)
+{
+    struct transport *mpi = (struct transport *)ranks;
+    MPI_Recv(data ? data : mpi->dropped, (int)envelope.bytes, MPI_BYTE, peer, envelope.label,
+             mpi->world, MPI_STATUS_IGNORE);
 }
 
 static void close_world(MPI_Comm *world, bool owns_mpi)
@@ -102,7 +119,7 @@ dg_status dg_transport_open(dg_ranks **ranks, dg_error *err)
     MPI_Comm_rank(world, &index);
     MPI_Comm_size(world, &count);
 
-    struct transport *mpi = malloc(sizeof *mpi + 2 * (size_t)count * sizeof(MPI_Request));
+    struct transport *mpi = calloc(1, sizeof *mpi + 2 * (size_t)count * sizeof(MPI_Request));
     int all_have_memory = mpi != NULL;
     MPI_Allreduce(MPI_IN_PLACE, &all_have_memory, 1, MPI_INT, MPI_LAND, world);
     if (!mpi || !all_have_memory) {
@@ -111,10 +128,11 @@ dg_status dg_transport_open(dg_ranks **ranks, dg_error *err)
         return refuse(err, DG_ERR_MEMORY, "out of memory");
     }
 
-    *mpi = (struct transport){{index, count, count_sharers(world), MOST_BYTES, start_send,
-                               start_receive, wait_for_all, close_transport},
-                              world,
-                              !has_started};
+    mpi->ranks =
+        (dg_ranks){index, count,   count_sharers(world), MOST_BYTES, start_send, finish_sends,
+                   peek,  receive, close_transport};
+    mpi->world = world;
+    mpi->owns_mpi = !has_started;
     *ranks = &mpi->ranks;
     return DG_OK;
 }

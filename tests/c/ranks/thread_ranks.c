@@ -1,5 +1,5 @@
 /* A transport between the threads of one process, which makes a sharded run cheap enough for
- * property tests. It aborts on what would hang or corrupt a real one. */
+ * property tests. It buffers nothing, and aborts on what would hang or corrupt a real one. */
 #include "comm/communicator.h"
 
 #include <assert.h>
@@ -8,20 +8,25 @@
 #include <string.h>
 #include <time.h>
 
-enum { MOST_RANKS = 16, PATIENCE_SECONDS = 60 };
+enum { MOST_RANKS = 16, MOST_SENDS = 2, PATIENCE_SECONDS = 60 };
 
-/* From one rank to another. A size of 0 means that nothing has been started. */
+struct message {
+    dg_envelope envelope;
+    const void *data;
+};
+
+/* From one rank to another. */
 struct channel {
-    const void *sent;
-    void *received;
-    size_t sent_bytes, received_bytes;
+    struct message messages[MOST_SENDS];
+    int count;
 };
 
 struct member {
     dg_ranks ranks;
     struct world *world;
-    pthread_cond_t is_done;
-    int n_pending;
+    pthread_cond_t has_news;
+    int n_sending;
+    int n_misses; /* peeks in vain, since a message last came or was taken */
 };
 
 struct world {
@@ -30,57 +35,72 @@ struct world {
     struct channel channels[MOST_RANKS][MOST_RANKS];
 };
 
-static void finish_one(struct member *member)
+static void await_news(struct member *self)
 {
-    if (--member->n_pending == 0)
-        pthread_cond_signal(&member->is_done);
+    const struct timespec deadline = {time(NULL) + PATIENCE_SECONDS};
+
+    if (pthread_cond_timedwait(&self->has_news, &self->world->lock, &deadline) != 0)
+        abort();
 }
 
-/* Whoever starts the second half of a message delivers it. */
-static void start(dg_ranks *ranks, int from, int to, struct channel half)
+static void start_send(dg_ranks *ranks, int peer, dg_envelope envelope, const void *data)
 {
     struct member *self = (struct member *)ranks;
     struct world *world = self->world;
-    struct channel *channel = &world->channels[from][to];
+    struct channel *channel = &world->channels[ranks->index][peer];
 
-    assert(half.sent_bytes + half.received_bytes <= ranks->most_bytes);
     pthread_mutex_lock(&world->lock);
-    self->n_pending++;
-    if (channel->sent_bytes == 0 && channel->received_bytes == 0) {
-        *channel = half;
-    } else {
-        const struct channel *send = half.sent ? &half : channel;
-        const struct channel *receive = half.sent ? channel : &half;
-        assert(send->sent && receive->received && send->sent_bytes == receive->received_bytes);
-        memcpy(receive->received, send->sent, send->sent_bytes);
-        *channel = (struct channel){0};
-        finish_one(&world->members[from]);
-        finish_one(&world->members[to]);
-    }
+    assert(channel->count < MOST_SENDS && envelope.label < DG_N_LABELS);
+    assert(envelope.label == 0 || envelope.bytes <= ranks->most_bytes);
+    channel->messages[channel->count++] = (struct message){envelope, data};
+    self->n_sending++;
+    self->n_misses = world->members[peer].n_misses = 0;
+    pthread_cond_signal(&world->members[peer].has_news);
     pthread_mutex_unlock(&world->lock);
 }
 
-static void start_send(dg_ranks *ranks, int peer, const void *data, size_t bytes)
-{
-    start(ranks, ranks->index, peer, (struct channel){.sent = data, .sent_bytes = bytes});
-}
-
-static void start_receive(dg_ranks *ranks, int peer, void *data, size_t bytes)
-{
-    start(ranks, peer, ranks->index, (struct channel){.received = data, .received_bytes = bytes});
-}
-
-static void wait_for_all(dg_ranks *ranks)
+static void finish_sends(dg_ranks *ranks)
 {
     struct member *self = (struct member *)ranks;
-    const struct timespec deadline = {time(NULL) + PATIENCE_SECONDS};
 
     pthread_mutex_lock(&self->world->lock);
-    while (self->n_pending > 0) {
-        if (pthread_cond_timedwait(&self->is_done, &self->world->lock, &deadline) != 0)
-            abort();
-    }
+    while (self->n_sending > 0)
+        await_news(self);
     pthread_mutex_unlock(&self->world->lock);
+}
+
+/* It sleeps once the caller must have tried every peer that it waits for. */
+static bool peek(dg_ranks *ranks, int peer, dg_envelope *envelope)
+{
+    struct member *self = (struct member *)ranks;
+    const struct channel *channel = &self->world->channels[peer][ranks->index];
+
+    pthread_mutex_lock(&self->world->lock);
+    bool has_come = channel->count > 0;
+    if (has_come)
+        *envelope = channel->messages[0].envelope;
+    else if (++self->n_misses > ranks->count)
+        await_news(self);
+    pthread_mutex_unlock(&self->world->lock);
+    return has_come;
+}
+
+static void receive(dg_ranks *ranks, int peer, dg_envelope envelope, void *data)
+{
+    struct member *self = (struct member *)ranks;
+    struct world *world = self->world;
+    struct channel *channel = &world->channels[peer][ranks->index];
+
+    pthread_mutex_lock(&world->lock);
+    assert(channel->count > 0 && channel->messages[0].envelope.bytes == envelope.bytes);
+    if (data)
+        memcpy(data, channel->messages[0].data, envelope.bytes);
+    channel->messages[0] = channel->messages[1];
+    channel->count--;
+    self->n_misses = 0;
+    if (--world->members[peer].n_sending == 0)
+        pthread_cond_signal(&world->members[peer].has_news);
+    pthread_mutex_unlock(&world->lock);
 }
 
 static void close_nothing(dg_ranks *ranks)
@@ -99,7 +119,7 @@ void *thread_ranks_create(int count, size_t most_bytes, dg_ranks **ranks)
     pthread_mutex_init(&world->lock, NULL);
     for (int i = 0; i < count; i++) {
         world->members[i] = (struct member){
-            {i, count, count, most_bytes, start_send, start_receive, wait_for_all, close_nothing},
+            {i, count, count, most_bytes, start_send, finish_sends, peek, receive, close_nothing},
             world,
             PTHREAD_COND_INITIALIZER,
         };
