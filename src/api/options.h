@@ -34,6 +34,7 @@ struct dg_options {
     dg_pass_file *pass_file; /* the last; or NULL */
     const dg_stage *pipeline;
     bool only_plans_sharding; /* the session stops there, and can't run */
+    bool may_lack_weights;    /* nor is it saved, so a config.json will do */
     /* Verification lowers these to find the first rewrite, or kernel, that changes a result. */
     int64_t most_rewrites, most_tuned_nodes;
     int most_check_seeds; /* for each rule; the fuzzer lowers it */

@@ -337,6 +337,7 @@ dg_status dg_session_open(const char *path, const dg_options *options, dg_sessio
 
     *session = NULL;
     dg_status status = dg_import(path, dg_options_memory_limit(options), &request,
+                                 options && options->may_lack_weights,
                                  options ? &options->overrides : NULL, &model, err);
     if (status == DG_OK)
         status = open_model(model, options, session, err);

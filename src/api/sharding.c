@@ -123,6 +123,7 @@ dg_status dg_describe_sharding(const char *path, const dg_options *options, bool
     dg_options planning = for_planning(options);
     dg_session *session;
 
+    planning.may_lack_weights = true;
     if (dg_session_open(path, &planning, &session, err) != DG_OK)
         return err->status;
     return describe_plan(session, as_json, text, err);

@@ -1,5 +1,7 @@
 #include "graph/source.h"
 
+#include "graph/declared.h"
+
 #include <string.h>
 
 void dg_source_read_bytes(const dg_source *source, size_t offset, size_t size, void *to)
@@ -69,6 +71,8 @@ bool dg_source_join(dg_arena *arena, const dg_source *parts, size_t count, dg_so
         made->starts[i] = joined->size;
         joined->size += parts[i].size;
     }
+    if (count > 0 && dg_is_declared(parts))
+        *joined = dg_declared_source(joined->size);
     return true;
 }
 

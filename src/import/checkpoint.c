@@ -137,7 +137,8 @@ static dg_status measure(dg_stored *tensor, dg_error *err)
 
     source->size = quant ? (size_t)(dg_type_count(type) / quant->elements * quant->bytes)
                          : dg_type_bytes(type);
-    if (source->offset > source->file->size || source->size > source->file->size - source->offset)
+    if (source->file &&
+        (source->offset > source->file->size || source->size > source->file->size - source->offset))
         return dg_fail(err, DG_ERR_MODEL,
                        "its %zu bytes start at byte %zu, but the file is truncated: it has %zu",
                        source->size, source->offset, source->file->size);

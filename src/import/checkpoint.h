@@ -22,6 +22,13 @@ typedef struct dg_stored {
     bool is_taken;
 } dg_stored;
 
+/* For import/declare.h. It is zeroed if the checkpoint has its weights. */
+typedef struct dg_declarations {
+    dg_dtype dtype;
+    dg_dtype code_dtype; /* of the quantised weights, if there are any */
+    const json_t *unconverted_modules;
+} dg_declarations;
+
 typedef struct dg_checkpoint {
     const char *path;
     dg_model *model;
@@ -30,6 +37,8 @@ typedef struct dg_checkpoint {
     bool is_gguf;
     int64_t
         fp8_block[2]; /* the rows and columns that share a scale; 0 unless it has such weights */
+    bool may_lack_weights;
+    dg_declarations declared;
 
     DG_LIST(dg_stored *) tensors;
     dg_map by_name;
@@ -46,6 +55,11 @@ dg_status dg_checkpoint_end(dg_checkpoint *checkpoint, dg_model **model);
 static inline bool dg_checkpoint_ok(const dg_checkpoint *checkpoint)
 {
     return checkpoint->status == DG_OK;
+}
+
+static inline bool dg_lacks_weights(const dg_checkpoint *checkpoint)
+{
+    return checkpoint->declared.dtype != DG_UNDEFINED;
 }
 
 void dg_checkpoint_fail(dg_checkpoint *checkpoint, dg_status status, const char *format, ...)

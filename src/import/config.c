@@ -4,15 +4,14 @@
 
 #include <float.h>
 
-dg_config dg_config_read(dg_checkpoint *checkpoint, const char *name)
+static dg_config read_file(dg_checkpoint *checkpoint, const char *path, const char *place)
 {
-    dg_config config = {checkpoint, .place = dg_checkpoint_printf(checkpoint, "%s: ", name)};
-    const char *path = dg_folder_path(checkpoint, name);
+    dg_config config = {checkpoint, .place = place};
     struct stat status;
     json_t *json;
 
     if (stat(path, &status) == 0 && status.st_size > DG_MOST_HEADER_BYTES)
-        dg_checkpoint_fail(checkpoint, DG_ERR_UNSUPPORTED, "%s is above the limit of %s", name,
+        dg_checkpoint_fail(checkpoint, DG_ERR_UNSUPPORTED, "%sit is above the limit of %s", place,
                            dg_bytes_text(DG_MOST_HEADER_BYTES).text);
     if (!dg_checkpoint_ok(checkpoint))
         return config;
@@ -24,6 +23,17 @@ dg_config dg_config_read(dg_checkpoint *checkpoint, const char *name)
     else
         checkpoint->status = checkpoint->err->status;
     return config;
+}
+
+dg_config dg_config_read(dg_checkpoint *checkpoint, const char *name)
+{
+    return read_file(checkpoint, dg_folder_path(checkpoint, name),
+                     dg_checkpoint_printf(checkpoint, "%s: ", name));
+}
+
+dg_config dg_config_read_alone(dg_checkpoint *checkpoint)
+{
+    return read_file(checkpoint, checkpoint->path, "");
 }
 
 json_t *dg_config_literal(dg_checkpoint *checkpoint, const char *text)

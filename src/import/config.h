@@ -15,6 +15,8 @@ typedef struct dg_config {
 
 /* A file of the checkpoint's folder. */
 dg_config dg_config_read(dg_checkpoint *checkpoint, const char *name);
+/* For a checkpoint that is itself such a file. */
+dg_config dg_config_read_alone(dg_checkpoint *checkpoint);
 /* The object under a key; an empty one if there is none. */
 dg_config dg_config_within(const dg_config *config, const char *key);
 

@@ -168,6 +168,8 @@ static void refuse_leftovers(dg_checkpoint *checkpoint, const dg_architecture *m
 
 static dg_dtype default_cache_dtype(const dg_checkpoint *checkpoint)
 {
+    if (checkpoint->declared.code_dtype || dg_dtype_in(checkpoint->declared.dtype, DG_TYPES_HALF))
+        return DG_FLOAT16;
     for (size_t i = 0; i < checkpoint->tensors.count; i++) {
         const dg_stored *tensor = checkpoint->tensors.at[i];
         if (tensor->quant || (tensor->type.dtype != DG_FLOAT32 && tensor->type.dtype != DG_INT64))

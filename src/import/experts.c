@@ -1,5 +1,6 @@
 /* A mixture of experts, spelled as the patterns of passes/moe/experts.h expect. */
 #include "import/builder.h"
+#include "import/declare.h"
 #include "ops/moe/routed.h"
 
 /* ---- The tensors ---- */
@@ -11,20 +12,22 @@ struct naming {
     const char *router;
     const char *stacked_gate_up, *stacked_down;
     const char *list, *modules[3]; /* of experts that are stored one by one; or NULL */
+    const char *family;            /* that is published with these names, if it is only one */
 };
 
 #define STACKED(experts) experts ".gate_up_proj", experts ".down_proj"
 
 static const struct naming folder_namings[] = {
     {"mlp.gate", STACKED("mlp.experts"), "mlp.experts", {"gate_proj", "up_proj", "down_proj"}},
-    {"mlp.router", STACKED("mlp.experts")},
+    {"mlp.router", STACKED("mlp.experts"), .family = "gpt_oss"},
     {"block_sparse_moe.gate",
      STACKED("block_sparse_moe.experts"),
      "block_sparse_moe.experts",
-     {"w1", "w3", "w2"}},
+     {"w1", "w3", "w2"},
+     "mixtral"},
     {"block_sparse_moe.router", STACKED("block_sparse_moe.experts")},
     {"block_sparse_moe.router.layer", "block_sparse_moe.input_linear.weight",
-     "block_sparse_moe.output_linear.weight"},
+     "block_sparse_moe.output_linear.weight", .family = "granitemoe"},
 };
 static const struct naming gguf_naming = {"ffn_gate_inp", "ffn_gate_up_exps.weight",
                                           "ffn_down_exps.weight"};
@@ -34,12 +37,23 @@ static const char *in_layer(dg_builder *builder, const char *name)
     return dg_layer_name(builder, name, name);
 }
 
+static const struct naming *published_naming(const dg_family *family)
+{
+    for (size_t i = 0; i < DG_COUNT(folder_namings); i++) {
+        if (folder_namings[i].family && strcmp(folder_namings[i].family, family->name) == 0)
+            return &folder_namings[i];
+    }
+    return folder_namings;
+}
+
 static const struct naming *find_naming(dg_builder *builder)
 {
     dg_text routers = {""};
 
     if (builder->checkpoint->is_gguf)
         return &gguf_naming;
+    if (dg_lacks_weights(builder->checkpoint))
+        return published_naming(builder->model->family);
     for (size_t i = 0; i < DG_COUNT(folder_namings); i++) {
         const char *name = dg_module_weight(builder, in_layer(builder, folder_namings[i].router));
         if (dg_find_stored(builder->checkpoint, name))
@@ -101,11 +115,13 @@ static dg_value *multiply(const struct mixture *mixture, dg_value *x, int first,
         in_layer(builder, first == DOWN ? naming->stacked_down : naming->stacked_gate_up);
     int64_t experts = mixture->groups.count;
     int64_t rows = (last - first + 1) * matrix->dims[0], depth = matrix->dims[1];
-    bool is_k_by_n = dg_has_trait(builder->model, DG_CLAMPED_EXPERTS) && !checkpoint->is_gguf &&
-                     dg_find_stored(checkpoint, name);
+    dg_dtype declared = dg_declared_weight_dtype(checkpoint, name);
+    bool is_k_by_n =
+        dg_has_trait(builder->model, DG_CLAMPED_EXPERTS) && !checkpoint->is_gguf &&
+        (declared ? declared != DG_FLOAT4_E2M1 : dg_find_stored(checkpoint, name) != NULL);
     dg_file_weight weight;
 
-    if (naming->list && !dg_has_weight(checkpoint, name))
+    if (naming->list && !declared && !dg_has_weight(checkpoint, name))
         weight = take_listed(builder, naming, first, last, name, matrix);
     else
         weight = dg_take_weight(checkpoint, name,

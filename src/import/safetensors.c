@@ -171,6 +171,11 @@ static void read_shards(dg_checkpoint *checkpoint)
     dg_map_free(&seen);
 }
 
+bool dg_has_safetensors(dg_checkpoint *checkpoint)
+{
+    return dg_folder_has(checkpoint, single_file) || dg_folder_has(checkpoint, index_file);
+}
+
 void dg_read_safetensors(dg_checkpoint *checkpoint)
 {
     if (dg_folder_has(checkpoint, single_file))
@@ -183,6 +188,8 @@ void dg_read_safetensors(dg_checkpoint *checkpoint)
                            "its weights are in pytorch_model.bin, a pickle; load the model with "
                            "transformers, and save_pretrained writes safetensors");
     else
-        dg_checkpoint_fail(checkpoint, DG_ERR_IO, "it has neither %s nor %s", single_file,
-                           index_file);
+        dg_checkpoint_fail(
+            checkpoint, DG_ERR_IO,
+            "it has neither %s nor %s, so it can only be planned, by `dougong shard`", single_file,
+            index_file);
 }

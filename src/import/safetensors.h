@@ -7,5 +7,6 @@
 /* Reads "quantization_config", and refuses the methods whose tensors are not understood. */
 void dg_read_quantisation(const dg_config *config);
 void dg_read_safetensors(dg_checkpoint *checkpoint);
+bool dg_has_safetensors(dg_checkpoint *checkpoint);
 
 #endif

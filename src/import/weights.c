@@ -1,14 +1,19 @@
 #include "import/weights.h"
 
+#include "graph/declared.h"
 #include "graph/transaction.h"
+#include "import/declare.h"
 #include "ops/quant/dequantize_blocks.h"
 #include "tensor/element.h"
 
 enum { MX_BLOCK = 32 };
 
+/* A checkpoint that lacks its weights declares it first, as `usual`. */
 static const dg_stored *take_typed(dg_checkpoint *checkpoint, const char *name,
-                                   const dg_type *shape, dg_dtype_set dtypes)
+                                   const dg_type *shape, dg_dtype_set dtypes, dg_dtype usual)
 {
+    if (dg_lacks_weights(checkpoint))
+        dg_declare_tensor(checkpoint, name, shape, usual);
     const dg_stored *tensor = dg_take_stored(checkpoint, name, shape);
 
     if (!tensor || dg_dtype_in(tensor->type.dtype, dtypes))
@@ -58,7 +63,7 @@ static bool take_fp8_scales(dg_checkpoint *checkpoint, const dg_type *shape, dg_
             dg_ceil_div(shape->dims[rows_axis + i], checkpoint->fp8_block[i]);
     const dg_stored *scales =
         take_typed(checkpoint, dg_checkpoint_printf(checkpoint, "%s_scale_inv", weight->name),
-                   &blocks, DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0));
+                   &blocks, DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_FLOAT8_E8M0), DG_FLOAT32);
     struct repeated *job = dg_arena_alloc(&checkpoint->model->arena, 1, sizeof *job);
     if (!scales || !dg_checkpoint_require_memory(checkpoint, job))
         return false;
@@ -93,10 +98,10 @@ static dg_file_weight take_mxfp4(dg_checkpoint *checkpoint, const char *name, co
                            depth, MX_BLOCK);
     blocks.dims[blocks.rank - 1] = depth / MX_BLOCK;
     const dg_stored *scales = take_typed(checkpoint, mx_name(checkpoint, name, "scales"), &blocks,
-                                         DG_TYPE(DG_UINT8) | DG_TYPE(DG_FLOAT8_E8M0));
+                                         DG_TYPE(DG_UINT8) | DG_TYPE(DG_FLOAT8_E8M0), DG_UINT8);
     blocks.dims[blocks.rank++] = MX_BLOCK / 2;
-    const dg_stored *codes =
-        take_typed(checkpoint, mx_name(checkpoint, name, "blocks"), &blocks, DG_TYPE(DG_UINT8));
+    const dg_stored *codes = take_typed(checkpoint, mx_name(checkpoint, name, "blocks"), &blocks,
+                                        DG_TYPE(DG_UINT8), DG_UINT8);
     if (!scales || !codes)
         return (dg_file_weight){0};
 
@@ -123,11 +128,13 @@ bool dg_has_weight(dg_checkpoint *checkpoint, const char *name)
 
 dg_file_weight dg_take_weight(dg_checkpoint *checkpoint, const char *name, const dg_type *shape)
 {
-    if (is_mxfp4(checkpoint, name))
+    dg_dtype usual = dg_declared_weight_dtype(checkpoint, name);
+
+    if (usual == DG_FLOAT4_E2M1 || is_mxfp4(checkpoint, name))
         return take_mxfp4(checkpoint, name, shape);
 
     dg_dtype_set fp8 = checkpoint->fp8_block[0] ? DG_TYPE(DG_FLOAT8_E4M3FN) : 0;
-    const dg_stored *tensor = take_typed(checkpoint, name, shape, DG_TYPES_AS_FLOAT32 | fp8);
+    const dg_stored *tensor = take_typed(checkpoint, name, shape, DG_TYPES_AS_FLOAT32 | fp8, usual);
     if (!tensor)
         return (dg_file_weight){0};
 
@@ -276,7 +283,8 @@ dg_value *dg_edit_weight(dg_edit *edit, const dg_file_weight *weight, int64_t ma
 
 const dg_stored *dg_take_floats(dg_checkpoint *checkpoint, const char *name, const dg_type *shape)
 {
-    const dg_stored *tensor = take_typed(checkpoint, name, shape, DG_TYPES_AS_FLOAT32);
+    const dg_stored *tensor =
+        take_typed(checkpoint, name, shape, DG_TYPES_AS_FLOAT32, checkpoint->declared.dtype);
 
     if (!tensor || !tensor->quant)
         return tensor;
@@ -306,8 +314,10 @@ dg_value *dg_edit_floats(dg_edit *edit, const dg_stored *tensor, const dg_type *
         return NULL;
 
     dg_type type = dg_type_make(DG_FLOAT32, shape->rank, shape->dims);
-    dg_constant *constant = dg_constant_create(edit->graph->model, &type);
-    if (constant) {
+    bool is_declared = dg_is_declared(&tensor->source);
+    dg_constant *constant =
+        (is_declared ? dg_constant_declare : dg_constant_create)(edit->graph->model, &type);
+    if (constant && !is_declared) {
         float *elements = constant->tensor.data;
         dg_copy_floats(tensor, elements);
         for (int64_t i = 0, count = shift != 0 ? dg_type_count(&type) : 0; i < count; i++)

@@ -20,6 +20,9 @@ dg_status dg_json_load(const void *bytes, size_t size, json_t **json, dg_error *
     /* jansson reports a string that it could not allocate as a fault in the syntax. */
     if (errno == ENOMEM)
         return dg_out_of_memory(err);
+    if (bytes && size >= 2 &&
+        (memcmp(bytes, "\xFF\xFE", 2) == 0 || memcmp(bytes, "\xFE\xFF", 2) == 0))
+        return dg_fail(err, DG_ERR_ARGUMENT, "it is in UTF-16; save it as UTF-8");
     return dg_fail(err, DG_ERR_ARGUMENT, "line %d, column %d: %s", error.line, error.column,
                    error.text);
 }

@@ -1,5 +1,6 @@
 #include "passes/cann/device_forms.h"
 
+#include "graph/declared.h"
 #include "graph/model.h"
 #include "kernels/move/relayout.h"
 #include "ops/common.h"
@@ -8,6 +9,9 @@
 static dg_value *untiled_constant(dg_edit *edit, const dg_value *tiled, const dg_machine *machine)
 {
     dg_layout layout = dg_type_layout(&tiled->type);
+    if (dg_is_declared(tiled->constant->source))
+        return dg_edit_constant(edit, dg_constant_declare(edit->graph->model, &layout.logical));
+
     dg_constant *plain = dg_constant_create(edit->graph->model, &layout.logical);
     if (!plain || dg_constant_load(tiled->constant, edit->err) != DG_OK)
         return dg_edit_constant(edit, NULL);

@@ -1,5 +1,6 @@
 /* Computes once what depends only on constants. */
 #include "base/watch.h"
+#include "graph/declared.h"
 #include "graph/model.h"
 #include "graph/transaction.h"
 #include "ops/ops.h"
@@ -66,6 +67,30 @@ static bool fits_budget(dg_pass_run *run, const dg_node *node)
                        "the result is %s larger than the inputs; fold_budget is %s",
                        dg_bytes_text(growth).text, dg_bytes_text(budget).text);
     return growth <= budget;
+}
+
+static bool reads_declared_weight(const dg_node *node)
+{
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (dg_input(node, i) && dg_is_declared(dg_input(node, i)->constant->source))
+            return true;
+    }
+    return false;
+}
+
+/* What is made of a weight that is only declared is only declared too. */
+static void declare_outputs(dg_pass_run *run, dg_node *node)
+{
+    dg_edit *edit = run->edit;
+
+    if (!dg_pass_begin_rewrite(run, node, "fold"))
+        return;
+    for (int i = 0; i < node->n_outputs; i++) {
+        const dg_type *type = &node->outputs[i]->type;
+        if (node->outputs[i]->uses && dg_type_is_static(type))
+            dg_edit_replace(edit, node->outputs[i],
+                            dg_edit_constant(edit, dg_constant_declare(edit->graph->model, type)));
+    }
 }
 
 /* Computes the node into `results`, whose data the caller frees. */
@@ -167,7 +192,9 @@ static void fold_constants(dg_pass_run *run)
         if (edit->status != DG_OK || !(dg_is_widened_early(node) || fits_budget(run, node)))
             continue;
 
-        if (!(node->op->flags & DG_OP_VIEW))
+        if (reads_declared_weight(node))
+            declare_outputs(run, node);
+        else if (!(node->op->flags & DG_OP_VIEW))
             fold_computation(run, node);
         else if (dg_type_is_static(&node->outputs[0]->type) &&
                  dg_pass_begin_rewrite(run, node, "fold"))

@@ -1,4 +1,5 @@
 /* Quantises the experts of a mixture, on request. */
+#include "graph/declared.h"
 #include "graph/model.h"
 #include "graph/transaction.h"
 #include "kernels/quant/quantize_weight.h"
@@ -118,13 +119,17 @@ static struct quantized quantize_weight(dg_edit *edit, const dg_match *match, co
         scale_type =
             (dg_type){DG_FLOAT8_E8M0, 4, {experts, job.n, dg_mx_scale_count(job.k) / 2, 2}};
     }
-    dg_constant *elements = dg_constant_create(edit->graph->model, &element_type);
-    dg_constant *scales = dg_constant_create(edit->graph->model, &scale_type);
     dg_float_weight floats;
     dg_find_float_weight(weight, &floats);
-    dg_edit_require_memory(
-        edit, elements && scales &&
-                  quantize_matrices(dg_match_machine(match), job, &floats, elements, scales));
+
+    bool is_declared = dg_is_declared(&floats.codes.source);
+    dg_constant *(*make)(dg_model *, const dg_type *) =
+        is_declared ? dg_constant_declare : dg_constant_create;
+    dg_constant *elements = make(edit->graph->model, &element_type);
+    dg_constant *scales = make(edit->graph->model, &scale_type);
+    dg_edit_require_memory(edit, elements && scales &&
+                                     (is_declared || quantize_matrices(dg_match_machine(match), job,
+                                                                       &floats, elements, scales)));
     return (struct quantized){add_named(edit, elements, weight, "quantized"),
                               add_named(edit, scales, weight, "scale")};
 }

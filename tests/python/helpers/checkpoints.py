@@ -154,6 +154,61 @@ def edit_json(path, *, without=(), **changes):
     path.write_text(json.dumps({key: content[key] for key in content if key not in without}))
 
 
+def edit_tensors(folder, edit):
+    from safetensors.torch import load_file, save_file
+
+    tensors = load_file(folder / "model.safetensors")
+    edit(tensors)
+    save_file({name: tensors[name].contiguous() for name in tensors}, folder / "model.safetensors")
+
+
+def to_fp8(tensors, block):
+    """Replaces each projection by codes and scales, and gives the floats that they stand for."""
+    import torch
+
+    generator, floats = torch.Generator().manual_seed(0), dict(tensors)
+    for name in [name for name in tensors if "_proj" in name and "bias" not in name]:
+        *experts, rows, depth = tensors[name].shape
+        shape = (*experts, math.ceil(rows / block[0]), math.ceil(depth / block[1]))
+        scales = (0.5 + torch.rand(shape, generator=generator)) / 64
+        spread = scales.repeat_interleave(block[0], -2).repeat_interleave(block[1], -1)
+        spread = spread[..., :rows, :depth]
+        tensors[name] = (tensors[name] / spread).to(torch.float8_e4m3fn)
+        tensors[f"{name}_scale_inv"] = scales
+        floats[name] = tensors[name].float() * spread
+    return floats
+
+
+def save_in_fp8(model, folder, **keywords):
+    floats = {}
+    model.save_pretrained(folder, **keywords)
+    edit_tensors(folder, lambda tensors: floats.update(to_fp8(tensors, (24, 32))))
+    method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [24, 32]}
+    edit_json(folder / "config.json", quantization_config=method)
+    return floats
+
+
+def save_in_mxfp4(model, folder):
+    """For gpt-oss. The model gets the floats that the random codes stand for."""
+    import torch
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    model.save_pretrained(folder)
+    generator = torch.Generator().manual_seed(0)
+
+    def pack(tensors):
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            experts, depth, rows = tensors.pop(name).shape
+            shape = (experts, rows, depth // 32)
+            blocks = torch.randint(256, (*shape, 16), generator=generator, dtype=torch.uint8)
+            scales = torch.randint(121, 124, shape, generator=generator, dtype=torch.uint8)
+            tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+            model.state_dict()[name].copy_(convert_moe_packed_tensors(blocks, scales))
+
+    edit_tensors(folder, pack)
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+
+
 def expected_logits(model, tokens=TOKENS):
     import torch
 

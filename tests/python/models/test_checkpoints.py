@@ -15,12 +15,14 @@ from helpers.checkpoints import (
     assert_same_logits,
     decoder_feeds,
     decoder_logits,
-    edit_json,
+    edit_tensors,
     expected_logits,
     gguf_tensors,
     load_model,
     needs_transformers,
     randomise,
+    save_in_fp8,
+    save_in_mxfp4,
     tiny_model,
     write_gguf,
 )
@@ -53,14 +55,6 @@ DEEPSEEK_YARN = {**YARN, "mscale": 0.707, "mscale_all_dim": 0.707}
 
 def check_folder(folder, model, **options):
     assert_same_logits(dougong.LanguageModel(folder, **options), model)
-
-
-def edit_tensors(folder, edit):
-    from safetensors.torch import load_file, save_file
-
-    tensors = load_file(folder / "model.safetensors")
-    edit(tensors)
-    save_file({name: tensors[name].contiguous() for name in tensors}, folder / "model.safetensors")
 
 
 # ---- Folders ----
@@ -242,32 +236,6 @@ def test_16_bits(family, dtype, tmp_path):
     check_folder(tmp_path, load_model(tmp_path), **EXACT)
 
 
-def to_fp8(tensors, block):
-    """Replaces each projection by codes and scales, and gives the floats that they stand for."""
-    import torch
-
-    generator, floats = torch.Generator().manual_seed(0), dict(tensors)
-    for name in [name for name in tensors if "_proj" in name and "bias" not in name]:
-        *experts, rows, depth = tensors[name].shape
-        shape = (*experts, math.ceil(rows / block[0]), math.ceil(depth / block[1]))
-        scales = (0.5 + torch.rand(shape, generator=generator)) / 64
-        spread = scales.repeat_interleave(block[0], -2).repeat_interleave(block[1], -1)
-        spread = spread[..., :rows, :depth]
-        tensors[name] = (tensors[name] / spread).to(torch.float8_e4m3fn)
-        tensors[f"{name}_scale_inv"] = scales
-        floats[name] = tensors[name].float() * spread
-    return floats
-
-
-def save_in_fp8(model, folder, **keywords):
-    floats = {}
-    model.save_pretrained(folder, **keywords)
-    edit_tensors(folder, lambda tensors: floats.update(to_fp8(tensors, (24, 32))))
-    method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [24, 32]}
-    edit_json(folder / "config.json", quantization_config=method)
-    return floats
-
-
 # As in a model of real size, whose weights are all above the budget.
 UNFOLDED = {"cache": "float32", "options": {"precision": "float32", "fold_budget": 0}}
 
@@ -286,24 +254,8 @@ def test_fp8_in_blocks(family, stacks, tmp_path):
 
 
 def test_mxfp4(tmp_path):
-    import torch
-    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
-
     model = tiny_model("gpt_oss")
-    model.save_pretrained(tmp_path)
-    generator = torch.Generator().manual_seed(0)
-
-    def pack(tensors):
-        for name in [name for name in tensors if name.endswith("_proj")]:
-            experts, depth, rows = tensors.pop(name).shape
-            shape = (experts, rows, depth // 32)
-            blocks = torch.randint(256, (*shape, 16), generator=generator, dtype=torch.uint8)
-            scales = torch.randint(121, 124, shape, generator=generator, dtype=torch.uint8)
-            tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
-            model.state_dict()[name].copy_(convert_moe_packed_tensors(blocks, scales))
-
-    edit_tensors(tmp_path, pack)
-    edit_json(tmp_path / "config.json", quantization_config={"quant_method": "mxfp4"})
+    save_in_mxfp4(model, tmp_path)
     language_model = dougong.LanguageModel(tmp_path, **UNFOLDED)
     assert_same_logits(language_model, model)
     assert "DequantizeLinear" not in language_model.report()["ops_after"]
