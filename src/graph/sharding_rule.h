@@ -25,6 +25,7 @@ typedef struct dg_factor {
     bool is_selected; /* and each of their elements then comes from one rank, and is 0 on others */
     /* A mesh axis may cut it only if its size provably divides both. 0 asks nothing. */
     dg_dim must_divide[2];
+    bool counts_blocks; /* the first of those is a number of quantised blocks */
 } dg_factor;
 
 typedef enum dg_operand_role {

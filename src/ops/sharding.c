@@ -45,6 +45,7 @@ void dg_rule_pin(dg_sharding_rule *rule, char letter)
 
 void dg_rule_keep_blocks(dg_sharding_rule *rule, char letter, dg_dim extent, int64_t block_size)
 {
+    dg_rule_factor(rule, letter)->counts_blocks = true;
     if (dg_dim_is_number(extent) && extent % block_size == 0)
         dg_rule_factor(rule, letter)->must_divide[0] = extent / block_size;
     else

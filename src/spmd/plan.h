@@ -70,6 +70,7 @@ typedef struct dg_note {
     dg_note_kind kind;
     const char *subject; /* the name of a node or tensor; or NULL */
     const char *text;
+    bool is_misfit; /* a mesh axis does not divide a size, so a layer stays whole */
 } dg_note;
 
 typedef struct dg_sharding_plan {
@@ -106,6 +107,9 @@ static inline dg_node_plan *dg_plan_of_node(const dg_sharding_plan *plan, const 
 {
     return plan->nodes[node->outputs[0]->id];
 }
+
+/* The mesh axis along which automatic sharding cuts inside layers; -1 if there is none. */
+int dg_tensor_parallel_axis(const dg_mesh *mesh, const dg_graph *graph);
 
 /* Plans for `graph`, which is sorted and inferred. Annotations name the tensors of `original`, a
  * copy of it from before the passes. Free the plan even if this fails. */

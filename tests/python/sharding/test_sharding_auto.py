@@ -112,7 +112,7 @@ def test_experts_rows_stay_apart_only_through_row_wise_nodes(between, reduced):
         w=randn(4, 8, 5),
         v=randn(4, 5, 8),
     )
-    assert [each["tensor"] for each in auto(model, {"tp": 2})["collectives"]] == reduced
+    assert [each["tensor"] for each in auto(model, {"ep": 2})["collectives"]] == reduced
     feeds = {"x": randn(6, 8), "groups": np.array([1, 3, 3, 6])}
     assert_same(run_sharded(model, feeds, {"tp": 2}, auto=True), run_dougong(model, feeds))
 
