@@ -1,7 +1,7 @@
 /* What a command is, and what the command line asks of it.
  *
  * A new command is a `command` and a line in main.c. A new flag is an id here and a row in
- * flags.c. */
+ * flag_table.c. */
 #ifndef DG_CLI_COMMAND_H
 #define DG_CLI_COMMAND_H
 
@@ -41,6 +41,12 @@ typedef enum flag_id {
     FLAG_SHARD,
     FLAG_AUTO,
     FLAG_STRICT,
+    FLAG_RANKS,
+    FLAG_RANK_MEMORY,
+    FLAG_RANK_BANDWIDTH,
+    FLAG_RANK_FLOPS,
+    FLAG_LINK_SPEED,
+    FLAG_LINK_LATENCY,
     FLAG_TARGET,
     FLAG_THREADS,
     FLAG_DIM,
@@ -65,7 +71,10 @@ typedef uint64_t flag_set;
 #define FLAG(id) ((flag_set)1 << FLAG_##id)
 #define INPUT_FLAGS (FLAG(INPUT) | FLAG(RANDOM) | FLAG(SEED))
 #define TOKEN_FLAGS (FLAG(PROMPT_TOKENS) | FLAG(NEW_TOKENS) | FLAG(DEPTH) | FLAG(SEQUENCES))
-#define SHARDING_FLAGS (FLAG(MESH) | FLAG(SHARD) | FLAG(AUTO) | FLAG(STRICT))
+#define CLUSTER_FLAGS                                                            \
+    (FLAG(RANKS) | FLAG(RANK_MEMORY) | FLAG(RANK_BANDWIDTH) | FLAG(RANK_FLOPS) | \
+     FLAG(LINK_SPEED) | FLAG(LINK_LATENCY))
+#define SHARDING_FLAGS (FLAG(MESH) | FLAG(SHARD) | FLAG(AUTO) | FLAG(STRICT) | CLUSTER_FLAGS)
 #define SESSION_FLAGS                                                                           \
     (FLAG(TARGET) | FLAG(THREADS) | FLAG(DIM) | FLAG(OPTIMIZE) | FLAG(PASSES) | FLAG(DISABLE) | \
      FLAG(QUANTIZE) | FLAG(QUANTIZE_EXPERTS) | FLAG(PRECISION) | FLAG(SKIP_PADDING) |           \

@@ -102,10 +102,13 @@ const command shard_command = {
     .operand = "MODEL",
     .summary = "Plan how a model is cut over a mesh of ranks, and show what that costs",
     .details =
-        "It needs no MPI. Every collective comes with the node and the reason that force it.",
+        "It needs no MPI, and of a language model only its config.json. Every collective comes\n"
+        "with the node and the reason that force it.",
     .examples = {"model.onnx --mesh tp=8 --auto --strict",
-                 "model.onnx --mesh dp=2,tp=2 --shard 'x=dp,-' --shard 'w1=-,tp' --json"},
-    .accepted = FLAG(JSON) | SHARDING_FLAGS | SESSION_FLAGS,
+                 "model.onnx --mesh dp=2,tp=2 --shard 'x=dp,-' --shard 'w1=-,tp' --json",
+                 "config.json --mesh pp=2,tp=4 --quantize int4 --context 8192 --sequences 16",
+                 "config.json --auto --ranks 8 --rank-memory 256G --link-speed 10G"},
+    .accepted = FLAG(JSON) | (TOKEN_FLAGS & ~FLAG(DEPTH)) | SHARDING_FLAGS | SESSION_FLAGS,
     .execute = shard,
 };
 

@@ -9,10 +9,29 @@ typedef struct dg_shard_glob {
     const char *glob, *mapping;
 } dg_shard_glob;
 
+enum { DG_MOST_CHOSEN_RANKS = 4096 };
+
+/* The ranks for which a mesh is chosen, or its speed estimated. Zero leaves each to its default. */
+typedef struct dg_cluster {
+    int64_t ranks;
+    int64_t memory;          /* of a rank, like the next two */
+    double bandwidth, flops; /* bytes read from memory and operations of matmuls, a second */
+    double link_bits;        /* that a rank can send in a second */
+    double latency;          /* of a message, in seconds */
+} dg_cluster;
+
+/* What a language model is planned for: so many sequences, each a prompt and then its new tokens.
+ */
+typedef struct dg_workload {
+    int64_t sequences, prompt_tokens, new_tokens;
+} dg_workload;
+
 typedef struct dg_sharding_request {
     dg_mesh mesh;                 /* without axes, the model's own if it has one */
     DG_LIST(dg_shard_glob) globs; /* the first has the highest priority */
     bool is_automatic, is_strict;
+    dg_cluster cluster;
+    dg_workload workload;
 } dg_sharding_request;
 
 /* Whether it asks for anything at all. */
