@@ -42,7 +42,7 @@ if(DOUGONG_REQUIRE_ALL)
 endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-if(NOT DOUGONG_KERNELS_ONLY AND NOT SKBUILD) # a wheel cannot know which MPI will start it
+if(NOT DOUGONG_KERNELS_ONLY)
   find_package(MPI ${required_for_tests} COMPONENTS C)
 endif()
 

@@ -18,6 +18,9 @@ if(SKBUILD)
   set_property(TARGET dougong PROPERTY VERSION)
   set_property(TARGET dougong PROPERTY SOVERSION)
   install(TARGETS dougong python_native DESTINATION dougong)
+  if(MPI_FOUND)
+    install(TARGETS dougong_mpi DESTINATION dougong)
+  endif()
   install(PROGRAMS scripts/dougong DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()
@@ -27,12 +30,17 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/dougong)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS dougong/*.py dougong/*.pyi dougong/*.txt dougong/PKG-INFO
      dougong/py.typed)
 
+set(modules $<TARGET_FILE:python_native>)
+if(MPI_FOUND)
+  list(APPEND modules $<TARGET_FILE:dougong_mpi>)
+endif()
+
 add_custom_command(
   OUTPUT ${package}/libdougong.so
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/dougong ${package}
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:dougong> ${package}/libdougong.so
-  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:python_native> ${package}
-  DEPENDS dougong python_native ${sources}
+  COMMAND ${CMAKE_COMMAND} -E copy ${modules} ${package}
+  DEPENDS dougong ${modules} ${sources}
   COMMENT "Staging the Python package"
   VERBATIM)
 add_custom_target(python_package ALL DEPENDS ${package}/libdougong.so)

@@ -7,7 +7,7 @@ packages_of() {
     case $1 in
     build) echo gcc libc6-dev make cmake ninja-build pkg-config python3 libnanopb-dev libjansson-dev libzip-dev ;;
     python) echo python3-dev python3-venv ;;
-    test) echo g++ libcmocka-dev libopenmpi-dev openmpi-bin ;;
+    test) echo g++ libcmocka-dev libopenmpi-dev openmpi-bin iproute2 ;;
     pictures) echo graphviz fonts-liberation2 ;;
     git) echo git ;;
     lint) echo clang-format clang-tidy ;;

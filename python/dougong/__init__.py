@@ -17,6 +17,7 @@ from . import _library
 from ._language_model import LanguageModel
 from ._library import Error, Warning
 from ._path import stand_in
+from ._ranks import rank
 from ._tokens import Sequence
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ __all__ = [
     "get_device",
     "layout",
     "passes",
+    "rank",
     "set_default_logger_severity",
     "spmd",
     "stand_in",

@@ -2,13 +2,16 @@
 
 import argparse
 import io
+import os
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
+from . import _ranks
 from ._language_model import DEFAULTS, LanguageModel, Settings
-from ._library import Error, Finish
+from ._library import Error, Finish, decode
 
 _DESCRIPTION = """Write text with a language model, or chat with it.
 
@@ -19,7 +22,9 @@ is a message; Ctrl-C ends a reply, and Ctrl-D the chat. Sampling has the model's
 _EXAMPLES = """examples:
   dougong generate HuggingFaceTB/SmolLM2-135M-Instruct -p "Why is the sky blue?"
   dougong generate model.gguf --raw -p "Once upon a time" --temperature 0.8 --seed 1
-  dougong generate ./folder --quantize int4"""
+  dougong generate ./folder --quantize int4
+  mpirun -n 2 dougong generate model.gguf --mesh tp=2 -p "Why is the sky blue?"
+"""
 
 # gpt-oss reasons before this marker. Its template takes only what follows, and adds the marker.
 _FINAL_CHANNEL = "<|channel|>final<|message|>"
@@ -29,10 +34,13 @@ def _tell(message: object) -> None:
     print("dougong:", *str(message).split(), file=sys.stderr)
 
 
+class _UsageError(Error):
+    pass
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        _tell(f"error: {message}; see `dougong generate --help`")
-        sys.exit(2)
+        raise _UsageError(f"{message}; see `dougong generate --help`")
 
 
 def _key_and_value(text: str) -> tuple[str, str]:
@@ -75,6 +83,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     add("--cache", metavar="TYPE", help="the KV cache: float32, float16 or int8")
     add("--context", type=int, metavar="N", help="the most tokens in a sequence")
     add("--threads", type=int, metavar="N", help="use N threads (default: one per core)")
+    add("--mesh", metavar="AXES", help="under mpirun, shard the model over the ranks: pp=2,tp=4")
     add("--target", default="host", metavar="NAME", help="apply the rules of a chip")
     add(
         "--option",
@@ -85,6 +94,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
         help="set an option, such as quantize_experts=int8",
     )
     return parser.parse_args(words)
+
+
+def _read(reader: Callable[[], str], is_on_ranks: bool) -> str:
+    """mpirun gives its stdin to rank 0 alone."""
+    if not is_on_ranks:
+        return reader()
+    text = reader() if _ranks.rank() == 0 else ""
+    return decode(_ranks.from_first(text.encode(errors="surrogateescape")))
 
 
 class _Conversation:
@@ -118,11 +135,12 @@ class _Conversation:
             _tell("the reply was cut short by --max-tokens")
 
     def chat(self) -> None:
-        is_terminal = sys.stdin.isatty()
+        is_on_ranks = self._model._is_on_ranks
+        is_terminal = sys.stdin.isatty() and not is_on_ranks
         while True:
             if is_terminal:
                 print("> ", end="", file=sys.stderr, flush=True)
-            if not (line := sys.stdin.readline()):
+            if not (line := _read(sys.stdin.readline, is_on_ranks)):
                 return
             try:
                 if line.strip():
@@ -144,29 +162,41 @@ def _generate(flags: argparse.Namespace) -> None:
         context=flags.context,
         threads=flags.threads,
         target=flags.target,
-        options=dict(flags.option),
+        options=dict(flags.option) | ({} if flags.mesh is None else {"mesh": flags.mesh}),
     )
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly when the reader does
     conversation = _Conversation(model, flags)
     if flags.prompt is None:
         conversation.chat()
+    elif flags.prompt == "-":
+        conversation.answer(_read(sys.stdin.read, model._is_on_ranks))
     else:
-        conversation.answer(sys.stdin.read() if flags.prompt == "-" else flags.prompt)
+        conversation.answer(flags.prompt)
+
+
+def _join_ranks(words: list[str]) -> None:
+    """Rank 0 speaks for all. It comes before the flags are parsed, so a wrong one is told once."""
+    if any(word.partition("=")[0] == "--mesh" for word in words) and _ranks.rank() > 0:
+        sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
 
 
 def main(words: list[str]) -> int:
     """Gives the exit status."""
-    flags = _parse(words)
+    status, problem = 0, None
     warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
     try:
-        _generate(flags)
+        _join_ranks(words)
+        _generate(_parse(words))
     except (Error, OSError) as error:
+        status, problem = 2 if isinstance(error, _UsageError) else 1, str(error)
         _tell(f"error: {error}")
-        return 1
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    return 0
+        status, problem = 128 + signal.SIGINT, "it was interrupted"
+    if (shared := _ranks.leave(problem)) and not status:
+        _tell(f"error: {shared}")
+        return 1
+    return status

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, overload
 
-from . import _hub, _options
+from . import _hub, _options, _ranks
 from ._library import Error, Finish, Warning, lib
 from ._reply import Reply, stop_strings
 from ._text_extra import needs_text_extra
@@ -73,7 +74,8 @@ class LanguageModel:
         quantize: "int8" or "int4" stores the matmul weights in that many bits.
         cache: "float32", "float16" or "int8". By default 16 bits, unless the checkpoint is float32.
         context: The most tokens in a sequence. By default, the model's own limit.
-        threads, target, options: As for InferenceSession.
+        threads, target, options: As for InferenceSession. Under mpirun, `{"mesh": "tp=2"}` shards
+            the model over the ranks, which must then all make the same calls.
 
     Attributes:
         vocabulary: The length of a row of logits.
@@ -99,6 +101,7 @@ class LanguageModel:
         c_options = _options.make_options(
             target=target, threads=threads or 0, dims={}, options={**(options or {}), **given}
         )
+        self._is_on_ranks = "mesh" in (options or {})
         path = _hub.locate(source)
         self._text = _TextLoader(path)
         self._text.start()
@@ -183,6 +186,11 @@ class LanguageModel:
             raise Error(f"a prompt is a text or a list of messages, not {type(prompt).__name__}")
         return text.encode(prompt)
 
+    def _fresh_seed(self) -> int:
+        drawn = os.urandom(8)
+        shared = _ranks.from_first(drawn) if self._is_on_ranks else drawn
+        return int.from_bytes(shared, "little", signed=True)
+
     def _start(
         self, prompts: list[Prompt], given: Settings
     ) -> Generator[tuple[int, str, Finish], None, None]:
@@ -198,9 +206,8 @@ class LanguageModel:
         sequence = None if len(prompts) != 1 else recent.pop() if recent else self.sequence()
         scheduler = Scheduler(self._model)
         for index, ids in enumerate(encoded):
-            sampling = choose_sampling(
-                self._model.language.sampling, settings.get("seed"), **chosen
-            )
+            seed = self._fresh_seed() if settings.get("seed") is None else settings["seed"]
+            sampling = choose_sampling(self._model.language.sampling, seed, **chosen)
             try:
                 scheduler.add(ids, sampling, settings["max_tokens"], sequence, settings["draft"])
             except Error as error:

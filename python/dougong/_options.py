@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from ._library import Handle, call, encode, integer, lib, new_options
+from ._ranks import run_on_mesh
 
 Path = str | os.PathLike[str]
 
@@ -36,7 +37,10 @@ def make_options(
     # A pass file comes first, since the rest may name its passes.
     for key, value in sorted(options.items(), key=lambda item: item[0] != "pass_file"):
         text = encode(_option_text(value), f'option "{key}"')
-        call(lib.dg_options_set, handle, encode(key, "the key of an option"), text)
+        if key == "mesh":
+            run_on_mesh(handle, text)
+        else:
+            call(lib.dg_options_set, handle, encode(key, "the key of an option"), text)
     selected = None if passes is None else _pass_names(passes)
     lib.dg_options_set_optimize(handle, optimize and selected != [])
     for pass_name in selected or ():

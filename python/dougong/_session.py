@@ -60,7 +60,7 @@ def _as_dict(input_feed: Mapping[str, Any]) -> dict[str, Any]:
 def _check_keywords(others: Iterable[str]) -> None:
     """A misspelling of one of Dougong's own is refused, and so is a key of `options`."""
     for name in others:
-        if name in ("quantize", "precision", "skip_padding", "pass_file"):
+        if name in ("quantize", "precision", "skip_padding", "pass_file", "mesh"):
             raise errors.WrongType(f'"{name}" is no keyword; pass options={{"{name}": ...}}')
         for meant in difflib.get_close_matches(name, _OWN_KEYWORDS, n=1, cutoff=0.8):
             raise errors.WrongType(f'there is no keyword "{name}"; did you mean "{meant}"?')

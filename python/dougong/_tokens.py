@@ -6,7 +6,6 @@ import array
 import ctypes
 import itertools
 import json
-import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,6 +18,7 @@ from ._library import (
     Language,
     Request,
     Sampling,
+    Status,
     call,
     call_for_text,
     encode_path,
@@ -156,7 +156,7 @@ class Sequence:
         return int(self._model.turns.take(lib.dg_sequence_length, self._handle))
 
 
-def choose_sampling(defaults: Sampling, seed: int | None, **given: float | None) -> Sampling:
+def choose_sampling(defaults: Sampling, seed: int, **given: float | None) -> Sampling:
     """The model's defaults, but for what is given. The library checks the ranges."""
     sampling = Sampling.from_buffer_copy(defaults)
     for name, value in given.items():
@@ -173,12 +173,7 @@ def choose_sampling(defaults: Sampling, seed: int | None, **given: float | None)
     filters = given["top_k"], given["top_p"], given["min_p"]
     if given["temperature"] is None and sampling.temperature == 0 and filters != (None,) * 3:
         sampling.temperature = 1
-    is_random = seed is None
-    sampling.seed = (
-        int.from_bytes(os.urandom(8), "little")
-        if is_random
-        else integer(seed, ctypes.c_int64, "seed")
-    )
+    sampling.seed = integer(seed, ctypes.c_int64, "seed")
     return sampling
 
 
@@ -218,8 +213,9 @@ class Scheduler:
         def run(*listener: int) -> None:
             try:
                 call(lib.dg_scheduler_run, self._handle, 0.02, events, count, *listener)
-            except Error:
-                if not count.value:  # otherwise the next call meets it again, after these events
+            except Error as error:
+                # The next call meets any other failure again, after these events.
+                if not count.value or error.status == Status.STOPPED:
                     raise
 
         self._turns.take(interruptibly, run)

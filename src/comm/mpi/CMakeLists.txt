@@ -5,4 +5,6 @@ target_link_libraries(dougong_mpi PRIVATE MPI::MPI_C)
 set_target_properties(dougong_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                              INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(dougong dougong_mpi)
-install(TARGETS dougong_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
+if(NOT SKBUILD) # a wheel keeps it in the package
+  install(TARGETS dougong_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
