@@ -104,20 +104,26 @@ static bool time_steps(batch *work, size_t n_steps, size_t n_tokens, double *ms)
     return ok && ranks_maximum(ms);
 }
 
-/* The median of the runs, for all the sequences together; NaN if there is nothing to time. */
-static bool measure_rate(batch *work, int64_t n_steps, int64_t n_tokens, double *tokens_per_s)
+enum { PREFILL, DECODE, LOAD, PEAK_RSS, SENT_IN_PREFILL, SENT_IN_DECODE, N_FIGURES };
+
+/* For all the sequences together: the median rate of the runs, and the bytes that the busiest rank
+ * sent for a token. Both are NaN if there is nothing to time. */
+static bool measure_rate(batch *work, int64_t n_steps, int64_t n_tokens, figure *rate, figure *sent)
 {
-    *tokens_per_s = NAN;
-    if (n_steps == 0 || n_tokens == 0)
+    double tokens_per_run = (double)(n_steps * n_tokens) * (double)work->n_sequences;
+    double sent_before = ranks_bytes_sent();
+
+    rate->value = sent->value = NAN;
+    if (tokens_per_run == 0)
         return true;
     for (size_t i = 0; i < work->runs.count; i++) {
         if (!time_steps(work, (size_t)n_steps, (size_t)n_tokens, &work->runs.ms[i]))
             return false;
     }
     sort_timings(&work->runs);
-    *tokens_per_s = 1e3 * (double)(n_steps * n_tokens) * (double)work->n_sequences /
-                    percentile(&work->runs, 50);
-    return true;
+    rate->value = 1e3 * tokens_per_run / percentile(&work->runs, 50);
+    sent->value = (ranks_bytes_sent() - sent_before) / tokens_per_run / (double)work->runs.count;
+    return ranks_maximum(&sent->value);
 }
 
 static bool check_request(const request *parsed)
@@ -128,8 +134,6 @@ static bool check_request(const request *parsed)
            fail("there is nothing to time; give --prompt-tokens or --new-tokens");
 }
 
-enum { PREFILL, DECODE, LOAD, PEAK_RSS, N_FIGURES };
-
 static bool measure(batch *work, const request *parsed, figure *figures)
 {
     double start = now_ms();
@@ -139,17 +143,26 @@ static bool measure(batch *work, const request *parsed, figure *figures)
     figures[LOAD].value = now_ms() - start;
     return ranks_maximum(&figures[LOAD].value) &&
            (parsed->depth == 0 || extend(work, (size_t)parsed->depth)) &&
-           measure_rate(work, 1, parsed->prompt_tokens, &figures[PREFILL].value) &&
-           measure_rate(work, parsed->new_tokens, 1, &figures[DECODE].value) &&
+           measure_rate(work, 1, parsed->prompt_tokens, &figures[PREFILL],
+                        &figures[SENT_IN_PREFILL]) &&
+           measure_rate(work, parsed->new_tokens, 1, &figures[DECODE], &figures[SENT_IN_DECODE]) &&
            read_peak_rss(&figures[PEAK_RSS].value) && ranks_maximum(&figures[PEAK_RSS].value);
+}
+
+static void print_rate(const char *label, double tokens_per_s, double bytes_sent)
+{
+    if (isnan(tokens_per_s))
+        return;
+    printf("%-12s %10.1f tokens/s", label, tokens_per_s);
+    if (!isnan(bytes_sent))
+        printf(", %.1f KiB sent a token", bytes_sent / 1024);
+    putchar('\n');
 }
 
 static bool print_table(const figure *figures)
 {
-    if (!isnan(figures[PREFILL].value))
-        printf("prefill      %10.1f tokens/s\n", figures[PREFILL].value);
-    if (!isnan(figures[DECODE].value))
-        printf("decode       %10.1f tokens/s\n", figures[DECODE].value);
+    print_rate("prefill", figures[PREFILL].value, figures[SENT_IN_PREFILL].value);
+    print_rate("decode", figures[DECODE].value, figures[SENT_IN_DECODE].value);
     printf("load         %10.1f ms\n", figures[LOAD].value);
     printf("peak memory  %10.1f MiB\n", figures[PEAK_RSS].value);
     return true;
@@ -162,12 +175,15 @@ bool bench_tokens(const request *parsed)
         [DECODE] = {"decode_tokens_per_s"},
         [LOAD] = {"load_ms"},
         [PEAK_RSS] = {"peak_rss_mib"},
+        [SENT_IN_PREFILL] = {"prefill_sent_bytes_per_token"},
+        [SENT_IN_DECODE] = {"decode_sent_bytes_per_token"},
     };
+    size_t n_figures = parsed->given & SHARDING_FLAGS ? N_FIGURES : SENT_IN_PREFILL;
     batch work = {0};
     bool ok = measure(&work, parsed, figures);
 
     if (ok && ranks_is_first())
-        ok = parsed->given & FLAG(JSON) ? print_figures(work.runs.count, figures, N_FIGURES)
+        ok = parsed->given & FLAG(JSON) ? print_figures(work.runs.count, figures, n_figures)
                                         : print_table(figures);
     free_batch(&work);
     return ok;

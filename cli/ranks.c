@@ -2,6 +2,8 @@
 
 #include "flags.h"
 
+#include <math.h>
+
 static dg_ranks *ranks;
 static dg_error failure = {DG_ERR_ARGUMENT};
 
@@ -35,6 +37,11 @@ void ranks_set_in(dg_options *options)
 bool ranks_is_first(void)
 {
     return !ranks || dg_ranks_index(ranks) == 0;
+}
+
+double ranks_bytes_sent(void)
+{
+    return ranks ? (double)dg_ranks_bytes_sent(ranks) : NAN;
 }
 
 bool ranks_maximum(double *value)

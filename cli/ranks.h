@@ -12,6 +12,8 @@ bool ranks_leave(bool ok);
 
 void ranks_set_in(dg_options *options);
 bool ranks_is_first(void);
+/* By this rank, so far. NaN without ranks. */
+double ranks_bytes_sent(void);
 /* Whether it holds on every rank. */
 bool ranks_all(bool holds);
 /* Gives every rank the largest of their values. */

@@ -84,7 +84,7 @@ add_library(dougong_objects OBJECT ${messaging_sources} ${compiler_sources})
 target_include_directories(dougong_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      target/*.c ops/contrib/*.c rewrite/*.c passes/*.c spmd/*.c onnx/*.c import/*.c dump/*.c
-     check/*.c describe/*.c api/verify/*.c)
+     check/*.c describe/*.c api/verify/*.c api/same_model.c)
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS "${small}")
 target_compile_definitions(dougong_objects PRIVATE DG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dougong_objects PUBLIC dougong_kernels PkgConfig::jansson ${NANOPB_LIBRARY}

@@ -93,6 +93,8 @@ DG_API dg_status dg_ranks_join(dg_ranks **ranks, dg_error *err);
 DG_API int dg_ranks_index(const dg_ranks *ranks);
 /* Gives every rank the largest of their values. */
 DG_API dg_status dg_ranks_maximum(dg_ranks *ranks, double *value, dg_error *err);
+/* Overwrites every other rank's bytes with rank 0's. All give the same size. */
+DG_API dg_status dg_ranks_broadcast(dg_ranks *ranks, void *data, size_t size, dg_error *err);
 /* The bytes of tensors that this rank has sent since it joined, without the transport's headers. */
 DG_API uint64_t dg_ranks_bytes_sent(const dg_ranks *ranks);
 /* Waits for all to leave, and finalises MPI if joining initialised it. Returns the first failure

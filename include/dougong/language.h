@@ -1,7 +1,11 @@
 /* Language models, on token ids. docs/generation.md is the guide.
  *
  * A model, its sequences and its schedulers are used by one thread at a time. They may be freed in
- * any order. A call that fails, or is stopped, leaves every sequence as it was. */
+ * any order. A call that fails, or is stopped, leaves every sequence as it was.
+ *
+ * With a mesh and ranks in its options, a model is sharded. Every rank makes the same calls, and
+ * gets the same logits and events. Opening, stepping and adding a request fail on all or on none.
+ */
 #ifndef DOUGONG_LANGUAGE_H
 #define DOUGONG_LANGUAGE_H
 
@@ -136,7 +140,8 @@ DG_API dg_status dg_scheduler_step(dg_scheduler *scheduler, const dg_event **eve
                                    size_t *n_events, dg_progress_fn *report, void *context,
                                    dg_error *err);
 /* Takes steps until so much time has passed or the scheduler is idle, for a caller whose own calls
- * are costly. If one fails, it still gives the events of those before. */
+ * are costly. If one fails, it still gives the events of those before. On ranks, it takes
+ * one step. */
 DG_API dg_status dg_scheduler_run(dg_scheduler *scheduler, double seconds, const dg_event **events,
                                   size_t *n_events, dg_progress_fn *report, void *context,
                                   dg_error *err);

@@ -1,5 +1,5 @@
 /* The processes that run a sharded model together. */
-#include "comm/communicator.h"
+#include "comm/agreement.h"
 #include "dougong/dougong.h"
 
 #include <dlfcn.h>
@@ -30,6 +30,15 @@ int dg_ranks_index(const dg_ranks *ranks)
 dg_status dg_ranks_maximum(dg_ranks *ranks, double *value, dg_error *err)
 {
     return dg_ranks_conclude(ranks, dg_ranks_keep_largest(ranks, value, err), err);
+}
+
+dg_status dg_ranks_broadcast(dg_ranks *ranks, void *data, size_t size, dg_error *err)
+{
+    dg_status status = dg_ranks_begin(ranks, (uint32_t)size, err);
+
+    if (status == DG_OK)
+        status = dg_ranks_copy_first(ranks, data, size, err);
+    return dg_ranks_conclude(ranks, status, err);
 }
 
 uint64_t dg_ranks_bytes_sent(const dg_ranks *ranks)

@@ -1,6 +1,7 @@
 /* Opening a session: read, infer, rewrite, specialise, lower, pack. */
 #include "api/session.h"
 
+#include "api/same_model.h"
 #include "base/results.h"
 #include "base/suggest.h"
 #include "base/watch.h"
@@ -257,6 +258,7 @@ static dg_status compile(dg_session *session, const dg_options *options, const d
     if (choose_target(session, options, &settings, err) != DG_OK ||
         pass_warnings_on(session, options, err) != DG_OK ||
         infer_model(session->model, options, err) != DG_OK ||
+        (options->ranks && dg_require_same_model(session->model, options, err) != DG_OK) ||
         choose_seed(session->model, options, err) != DG_OK ||
         check_support(session, options, err) != DG_OK ||
         (is_for_a_mesh(options) ? rewrite_and_shard : rewrite_for_one_process)(
@@ -277,7 +279,8 @@ static int default_threads(const dg_ranks *ranks)
 static dg_status compile_with_threads(dg_session *session, const dg_options *options, dg_error *err)
 {
     dg_isa_set isas;
-    if (dg_allowed_isas(&isas, err) != DG_OK)
+    if (dg_allowed_isas(&isas, err) != DG_OK ||
+        (options->ranks && dg_keep_common_isas(session, options->ranks, &isas, err) != DG_OK))
         return err->status;
     session->threads = options->threads ? options->threads : default_threads(options->ranks);
 

@@ -1,5 +1,5 @@
 /* Planning how a session's graph lies on a mesh, and then keeping a rank's part or reporting it. */
-#include "api/session.h"
+#include "api/same_model.h"
 #include "base/page.h"
 #include "describe/describe.h"
 #include "dougong/spmd.h"
@@ -62,10 +62,10 @@ static dg_status check_ranks(const dg_mesh *mesh, const dg_ranks *ranks, dg_erro
 
 /* Once every rank has opened its files, those that are still in place are the same version for all.
  * A write is left to the check after packing. */
-static dg_status agree_on_files(const dg_model *model, dg_ranks *ranks, dg_error *err)
+static dg_status agree_on_files(const dg_session *session, dg_ranks *ranks, dg_error *err)
 {
-    enum { TO_AGREE_ON_FILES = 1 };
-    dg_status status = dg_ranks_meet(ranks, TO_AGREE_ON_FILES, err);
+    const dg_model *model = session->model;
+    dg_status status = dg_require_same_plan(session, ranks, err);
 
     for (size_t i = 0; status == DG_OK && i < model->files.count; i++)
         status = dg_file_check_path(model->files.at[i], err);
@@ -77,7 +77,7 @@ dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_e
     dg_graph *local;
 
     if (check_ranks(&session->sharding.mesh, ranks, err) != DG_OK ||
-        agree_on_files(session->model, ranks, err) != DG_OK ||
+        agree_on_files(session, ranks, err) != DG_OK ||
         dg_partition(&session->sharding, ranks->index, &local, err) != DG_OK)
         return err->status;
     dg_sharding_plan_free(&session->sharding);

@@ -1,6 +1,7 @@
 #include "base/map.h"
 
-#include <stdint.h>
+#include "base/hash.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,13 +12,9 @@ struct dg_map_entry {
     void *value;
 };
 
-/* FNV-1a, with the high half folded in because only the low bits pick the entry. */
-static uint64_t hash_bytes(const unsigned char *bytes, size_t size)
+static uint64_t hash_bytes(const void *bytes, size_t size)
 {
-    uint64_t hash = 0xcbf29ce484222325U;
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ bytes[i]) * 0x100000001b3U;
-    return hash ^ (hash >> 32);
+    return dg_short_hash(dg_hash(DG_EMPTY_HASH, bytes, size));
 }
 
 /* The key's entry, or the free one where it belongs. */

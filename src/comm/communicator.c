@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <time.h>
 
 /* ---- Meetings ---- */
 
@@ -37,10 +38,20 @@ static void count_statement(struct tally *tally, int rank, const struct statemen
     }
 }
 
+/* A rank that is long in coming may be waiting for its user, so the others stop spinning. */
+static void rest_if_late(int64_t n_looks)
+{
+    enum { PATIENCE = 1 << 20, REST_NS = 200000 };
+
+    if (n_looks > PATIENCE)
+        nanosleep(&(struct timespec){.tv_nsec = REST_NS}, NULL);
+}
+
 /* Looks at all peers in turn, since one may be waiting for another that is stuck in a send. */
 static void drop_all_but_statements(dg_ranks *ranks)
 {
-    for (int n_ready = 0; n_ready < ranks->count - 1;) {
+    for (int64_t n_ready = 0, n_looks = 0; n_ready < ranks->count - 1; n_looks++) {
+        rest_if_late(n_looks);
         n_ready = 0;
         for (int peer = 0; peer < ranks->count; peer++) {
             dg_envelope next;

@@ -1,5 +1,8 @@
 #include "generate/language_model.h"
 
+#include "base/hash.h"
+#include "comm/communicator.h"
+
 #include <stdlib.h>
 
 dg_status dg_language_model_create(const dg_decoder_session *graph, const dg_kernels *kernels,
@@ -13,6 +16,8 @@ dg_status dg_language_model_create(const dg_decoder_session *graph, const dg_ker
 
     model->holders = 1;
     model->info = graph->model->language;
+    model->ranks = graph->model->ranks;
+    model->number = model->ranks ? model->ranks->n_meetings : 0;
     dg_status status = dg_decoder_init(&model->decoder, graph, err);
     if (status == DG_OK && !dg_sampler_init(&model->sampler, kernels, model->info->vocabulary))
         status = dg_out_of_memory(err);
@@ -40,6 +45,17 @@ const dg_session *dg_language_model_session(const dg_language_model *model)
 size_t dg_language_model_cache_bytes(const dg_language_model *model)
 {
     return dg_page_pool_bytes(&model->decoder.pool);
+}
+
+dg_status dg_begin_together(const dg_language_model *model, uint64_t purpose, dg_error *err)
+{
+    purpose = dg_hash(purpose, &model->number, sizeof model->number);
+    return model->ranks ? dg_ranks_begin(model->ranks, dg_short_hash(purpose), err) : DG_OK;
+}
+
+dg_status dg_conclude_together(const dg_language_model *model, dg_status status, dg_error *err)
+{
+    return model->ranks ? dg_ranks_conclude(model->ranks, status, err) : status;
 }
 
 dg_status dg_check_tokens(const dg_language_model *model, const int32_t *tokens, size_t n_tokens,

@@ -1,5 +1,8 @@
 /* Continuous batching. Requests are served in the order that they came, the first few at a time.
  * Each step takes a token from those that are replying, and fills up with pieces of prompts. */
+#include "base/hash.h"
+#include "base/text.h"
+#include "comm/agreement.h"
 #include "generate/generation.h"
 
 #include <stdlib.h>
@@ -55,15 +58,50 @@ void dg_scheduler_free(dg_scheduler *scheduler)
     free(scheduler);
 }
 
+static dg_status require_same_request(dg_ranks *ranks, const dg_request *request, dg_error *err)
+{
+    const dg_sampling *sampling = &request->sampling;
+    size_t prompt_bytes = request->n_prompt * sizeof *request->prompt;
+    dg_text facts = {""};
+
+    dg_text_append(&facts, "the prompt\t%zu tokens with the checksum %08" PRIx32 "\n",
+                   request->n_prompt,
+                   dg_short_hash(dg_hash(DG_EMPTY_HASH, request->prompt, prompt_bytes)));
+    dg_text_append(&facts, "max_tokens\t%zu\ndrafting\t%s\n", request->max_tokens,
+                   request->skips_drafts ? "off" : "on");
+    dg_text_append(&facts, "repetition_penalty\t%g\ntemperature\t%g\ntop_k\t%" PRId64 "\n",
+                   sampling->repetition_penalty, sampling->temperature, sampling->top_k);
+    dg_text_append(&facts, "top_p\t%g\nmin_p\t%g\nthe seed\t%" PRIu64 "\n", sampling->top_p,
+                   sampling->min_p, sampling->temperature > 0 ? sampling->seed : 0);
+    return dg_ranks_compare(ranks, facts.text, err);
+}
+
+/* Starts it just past the end of the list: on every rank, or on none. */
+static dg_status start(dg_scheduler *scheduler, const dg_request *request, dg_error *err)
+{
+    dg_language_model *model = scheduler->model;
+
+    if (!DG_LIST_RESERVE(&scheduler->requests, 1))
+        return dg_conclude_together(model, dg_out_of_memory(err), err);
+
+    dg_generation *generation = &scheduler->requests.at[scheduler->requests.count];
+    dg_status own = model->ranks ? require_same_request(model->ranks, request, err) : DG_OK;
+    if (own == DG_OK)
+        own = dg_generation_start(generation, model, request, err);
+
+    dg_status shared = dg_conclude_together(model, own, err);
+    if (own == DG_OK && shared != DG_OK)
+        dg_generation_end(generation);
+    return shared;
+}
+
 dg_status dg_scheduler_add(dg_scheduler *scheduler, const dg_request *request, int64_t *number,
                            dg_error *err)
 {
-    if (!DG_LIST_RESERVE(&scheduler->requests, 1))
-        return dg_out_of_memory(err);
+    if (start(scheduler, request, err) != DG_OK)
+        return err->status;
 
     dg_generation *generation = &scheduler->requests.at[scheduler->requests.count];
-    if (dg_generation_start(generation, scheduler->model, request, err) != DG_OK)
-        return err->status;
     generation->number = scheduler->first_number + (int64_t)scheduler->requests.count++;
     if (number)
         *number = generation->number;
@@ -125,8 +163,8 @@ static void choose_members(const dg_scheduler *scheduler, struct batch *batch)
     }
 }
 
-static dg_status run_batch(dg_scheduler *scheduler, struct batch *batch, dg_watch *watch,
-                           dg_error *err)
+/* False if memory is short. */
+static bool plan_batch(dg_scheduler *scheduler, struct batch *batch)
 {
     size_t room = DG_MOST_RUN_TOKENS - batch->count; /* beside a token for each */
     size_t n_rows = 0;
@@ -135,12 +173,20 @@ static dg_status run_batch(dg_scheduler *scheduler, struct batch *batch, dg_watc
         dg_extension *extension = &batch->extensions[i];
         if (!dg_generation_plan(batch->members[i], room + 1, batch->count <= MOST_DRAFTING,
                                 extension))
-            return dg_out_of_memory(err);
+            return false;
         room -= extension->n_tokens - 1;
         n_rows += extension->n_logits;
     }
-    if (!DG_LIST_RESERVE(&scheduler->logits, n_rows * (size_t)scheduler->model->info->vocabulary))
-        return dg_out_of_memory(err);
+    return DG_LIST_RESERVE(&scheduler->events, MOST_ROWS) &&
+           DG_LIST_RESERVE(&scheduler->logits, n_rows * (size_t)scheduler->model->info->vocabulary);
+}
+
+/* All ranks get the same status, so they shrink their batches alike. */
+static dg_status run_batch(dg_scheduler *scheduler, struct batch *batch, dg_watch *watch,
+                           dg_error *err)
+{
+    if (!plan_batch(scheduler, batch))
+        return dg_conclude_together(scheduler->model, dg_out_of_memory(err), err);
     return dg_extend_sequences(scheduler->model, batch->extensions, batch->count,
                                scheduler->logits.at, watch, err);
 }
@@ -196,8 +242,6 @@ static dg_status step(dg_scheduler *scheduler, dg_watch *watch, dg_error *err)
     size_t counts[MOST_RUNNING] = {0};
     struct batch batch;
 
-    if (!DG_LIST_RESERVE(&scheduler->events, MOST_ROWS))
-        return dg_out_of_memory(err);
     if (run_what_fits(scheduler, &batch, watch, err) != DG_OK)
         return err->status;
     if (choose_tokens(scheduler, &batch, counts, err) != DG_OK) {
@@ -226,7 +270,7 @@ static double now_seconds(void)
 dg_status dg_scheduler_run(dg_scheduler *scheduler, double seconds, const dg_event **events,
                            size_t *n_events, dg_progress_fn *report, void *context, dg_error *err)
 {
-    double deadline = now_seconds() + seconds;
+    double deadline = scheduler->model->ranks ? 0 : now_seconds() + seconds; /* clocks differ */
     dg_watch started;
     dg_watch *watch = dg_watch_start(&started, report, context);
     dg_status status;

@@ -1,5 +1,6 @@
 /* Extending sequences. Everything is reserved before the first run, and the runs write only past
  * the sequences' ends. The lengths advance after the last run, so a failure changes nothing. */
+#include "base/hash.h"
 #include "generate/sequence.h"
 
 #include <stdlib.h>
@@ -44,18 +45,33 @@ static void advance(dg_sequence *sequence, dg_page_list *fresh, const dg_token_s
     sequence->tokens.count = (size_t)span->end;
 }
 
+static uint64_t purpose_of(const dg_extension *extensions, size_t n_extensions)
+{
+    uint64_t hash = DG_EMPTY_HASH;
+
+    for (const dg_extension *one = extensions; one < extensions + n_extensions; one++) {
+        const size_t sizes[] = {one->sequence->tokens.count, one->n_tokens, one->n_logits};
+        hash = dg_hash(hash, sizes, sizeof sizes);
+        hash = dg_hash(hash, one->tokens, one->n_tokens * sizeof *one->tokens);
+    }
+    return hash;
+}
+
 dg_status dg_extend_sequences(dg_language_model *model, const dg_extension *extensions,
                               size_t n_extensions, float *logits, dg_watch *watch, dg_error *err)
 {
     dg_token_span *spans = calloc(n_extensions + 1, sizeof *spans);
     dg_page_list *fresh = calloc(n_extensions + 1, sizeof *fresh);
-    dg_status status = spans && fresh ? DG_OK : dg_out_of_memory(err);
+    dg_status status = dg_begin_together(model, purpose_of(extensions, n_extensions), err);
     size_t n_tried = 0;
 
+    if (status == DG_OK && !(spans && fresh))
+        status = dg_out_of_memory(err);
     for (; status == DG_OK && n_tried < n_extensions; n_tried++)
         status = reserve(&extensions[n_tried], &fresh[n_tried], &spans[n_tried], err);
     if (status == DG_OK)
         status = dg_decoder_run(&model->decoder, spans, n_extensions, logits, watch, err);
+    status = dg_conclude_together(model, status, err);
     for (size_t i = 0; i < n_tried; i++) {
         dg_sequence *sequence = extensions[i].sequence;
         if (status == DG_OK)
@@ -115,7 +131,7 @@ dg_status dg_language_model_step(dg_language_model *model, const dg_extension *e
     dg_watch watch;
 
     if (check_step(model, extensions, n_extensions, logits, err) != DG_OK)
-        return err->status;
+        return dg_conclude_together(model, err->status, err);
     return dg_extend_sequences(model, extensions, n_extensions, logits,
                                dg_watch_start(&watch, report, context), err);
 }
