@@ -6,6 +6,7 @@
 #include "onnx/onnx.h"
 #include "passes/cann/device_forms.h"
 #include "rewrite/function.h"
+#include "spmd/key_heads.h"
 #include "spmd/partition.h"
 #include "spmd/unfuse.h"
 
@@ -20,6 +21,48 @@ static bool has_annotation(const void *context, const dg_value *weight)
     return false;
 }
 
+/* Gives the layers a form in which heads and widths are blocks of their weights. */
+static dg_status prepare_layers(dg_graph *graph, const dg_sharding_request *request, dg_error *err)
+{
+    int axis = dg_tensor_parallel_axis(&request->mesh, graph);
+
+    if (dg_unfuse_products(graph, has_annotation, request, err) != DG_OK)
+        return err->status;
+    if (axis < 0 || !graph->model->language)
+        return DG_OK;
+    return dg_repeat_key_heads(graph, request->mesh.sizes[axis], err);
+}
+
+static bool repeats_earlier_note(const dg_sharding_plan *plan, const dg_note *note)
+{
+    const dg_note *first = plan->notes.at;
+
+    while (strcmp(first->text, note->text) != 0)
+        first++;
+    return first != note;
+}
+
+/* Who runs a checkpoint never sees its plan, so they are told of the layers that stay whole. */
+static dg_status warn_of_notes(dg_session *session, const dg_sharding_request *request,
+                               dg_error *err)
+{
+    const dg_sharding_plan *plan = &session->sharding;
+
+    for (size_t i = 0; i < plan->notes.count; i++) {
+        const dg_note *note = &plan->notes.at[i];
+        bool is_misfit =
+            note->is_misfit && session->model->language && !repeats_earlier_note(plan, note);
+        if (is_misfit && request->is_strict)
+            return dg_fail(err, DG_ERR_ARGUMENT, "%s: %s", note->subject, note->text);
+        if ((is_misfit || note->kind == DG_NOTE_IGNORED) &&
+            !dg_report_warn(&session->report, session->model, "%s%s%s",
+                            note->subject ? note->subject : "", note->subject ? ": " : "",
+                            note->text))
+            return dg_out_of_memory(err);
+    }
+    return DG_OK;
+}
+
 dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original,
                                    const dg_sharding_request *request, const dg_machine *machine,
                                    dg_error *err)
@@ -30,18 +73,10 @@ dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original
     if (dg_spell_out_functions(graph, &session->report.functions, err) ||
         dg_leave_device_forms(graph, machine, err) ||
         (dg_sharding_is_automatic(request, graph) &&
-         dg_unfuse_products(graph, has_annotation, request, err)) ||
+         prepare_layers(graph, request, err)) ||
         dg_plan_sharding(plan, graph, original, request, err))
         return err->status;
-    for (size_t i = 0; i < plan->notes.count; i++) {
-        const dg_note *note = &plan->notes.at[i];
-        if (note->kind == DG_NOTE_IGNORED &&
-            !dg_report_warn(&session->report, session->model, "%s%s%s",
-                            note->subject ? note->subject : "", note->subject ? ": " : "",
-                            note->text))
-            return dg_out_of_memory(err);
-    }
-    return DG_OK;
+    return warn_of_notes(session, request, err);
 }
 
 static dg_status check_ranks(const dg_mesh *mesh, const dg_ranks *ranks, dg_error *err)

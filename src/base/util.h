@@ -32,6 +32,12 @@ static inline int64_t dg_ceil_div(int64_t a, int64_t b)
     return a / b + (a % b != 0);
 }
 
+/* For a and b >= 0. */
+static inline int64_t dg_gcd(int64_t a, int64_t b)
+{
+    return b == 0 ? a : dg_gcd(b, a % b);
+}
+
 static inline int64_t dg_round_up(int64_t a, int64_t multiple)
 {
     return dg_ceil_div(a, multiple) * multiple;

@@ -25,7 +25,7 @@ typedef struct dg_factor {
     bool is_selected; /* and each of their elements then comes from one rank, and is 0 on others */
     /* A mesh axis may cut it only if its size provably divides both. 0 asks nothing. */
     dg_dim must_divide[2];
-    bool counts_blocks; /* the first of those is a number of quantised blocks */
+    enum { DG_COUNTS_HEADS, DG_COUNTS_BLOCKS, DG_COUNTS_ELEMENTS } counts; /* what those are of */
 } dg_factor;
 
 typedef enum dg_operand_role {
@@ -110,6 +110,16 @@ static inline int dg_factor_index(char letter)
 static inline bool dg_is_always_whole(const dg_sharding_rule *rule, char letter)
 {
     return letter == DG_WHOLE || rule->factors[dg_factor_index(letter)].is_pinned;
+}
+
+/* The operand's first axis with this letter; -1 if there is none. */
+static inline int dg_axis_with_letter(const dg_rule_operand *operand, char letter)
+{
+    for (int axis = 0; letter != DG_WHOLE && axis < operand->rank; axis++) {
+        if (operand->letters[axis] == letter)
+            return axis;
+    }
+    return -1;
 }
 
 /* "sum", "max", "min" or "prod". */

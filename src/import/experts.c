@@ -130,8 +130,36 @@ static dg_value *multiply(const struct mixture *mixture, dg_value *x, int first,
     return dg_build_grouped(builder, x, mixture->groups, &weight, is_k_by_n, bias);
 }
 
+struct halves {
+    dg_value *gate, *up;
+};
+
+static dg_value *half_of(dg_builder *builder, dg_value *both, int half)
+{
+    dg_edit *edit = &builder->edit;
+    int64_t width = builder->model->experts.width;
+    bool alternates = !builder->checkpoint->is_gguf;
+
+    return DG_BUILD(builder, &dg_op_slice,
+                    {both, dg_edit_int64(edit, alternates ? half : half * width),
+                     dg_edit_int64(edit, alternates ? 2 * width : (half + 1) * width),
+                     dg_edit_int64(edit, 1), dg_edit_int64(edit, alternates ? 2 : 1)});
+}
+
+static struct halves take_apart(dg_builder *builder, dg_value *both)
+{
+    int64_t width = builder->model->experts.width;
+
+    if (dg_has_trait(builder->model, DG_CLAMPED_EXPERTS)) {
+        dg_value *gate = half_of(builder, both, GATE);
+        return (struct halves){gate, half_of(builder, both, UP)};
+    }
+    const dg_node *split = dg_build_split(builder, both, width, width);
+    return (struct halves){dg_output(split, GATE), dg_output(split, UP)};
+}
+
 /* GGUF has one tensor for the gates and one for the ups, which may differ in type. */
-static dg_value *multiply_halves(const struct mixture *mixture, dg_value *x, const char *name)
+static struct halves multiply_halves(const struct mixture *mixture, dg_value *x, const char *name)
 {
     dg_builder *builder = mixture->builder;
     dg_checkpoint *checkpoint = builder->checkpoint;
@@ -146,18 +174,18 @@ static dg_value *multiply_halves(const struct mixture *mixture, dg_value *x, con
     if (!dg_weights_are_alike(&gates, &ups)) {
         dg_value *gate = dg_build_grouped(builder, x, mixture->groups, &gates, false, gate_bias);
         dg_value *up = dg_build_grouped(builder, x, mixture->groups, &ups, false, up_bias);
-        return dg_build_concat(builder, gate, up);
+        return (struct halves){gate, up};
     }
 
     dg_file_weight *parts = dg_checkpoint_alloc(checkpoint, 2 * (size_t)experts, sizeof *parts);
     for (int64_t i = 0; parts && i < 2 * experts; i++)
         parts[i] = dg_weight_rows(i % 2 == GATE ? &gates : &ups, i / 2 * width, width);
     dg_file_weight both = dg_join_weights(checkpoint, name, parts, 2 * (size_t)experts);
-    return dg_build_grouped(builder, x, mixture->groups, &both, false,
-                            gate_bias ? dg_build_concat(builder, gate_bias, up_bias) : NULL);
+    dg_value *bias = gate_bias ? dg_build_concat(builder, gate_bias, up_bias) : NULL;
+    return take_apart(builder, dg_build_grouped(builder, x, mixture->groups, &both, false, bias));
 }
 
-static dg_value *multiply_gate_up(const struct mixture *mixture, dg_value *x)
+static struct halves multiply_gate_up(const struct mixture *mixture, dg_value *x)
 {
     dg_builder *builder = mixture->builder;
     int64_t width = builder->model->experts.width;
@@ -165,9 +193,11 @@ static dg_value *multiply_gate_up(const struct mixture *mixture, dg_value *x)
 
     if (builder->checkpoint->is_gguf && !dg_has_weight(builder->checkpoint, name))
         return multiply_halves(mixture, x, name);
-    return multiply(
-        mixture, x, GATE, UP, DG_SHAPE(width, builder->model->hidden),
-        build_bias(builder, "mlp.experts.gate_up_proj_bias", "ffn_gate_up_exps.bias", 2 * width));
+
+    dg_value *bias =
+        build_bias(builder, "mlp.experts.gate_up_proj_bias", "ffn_gate_up_exps.bias", 2 * width);
+    return take_apart(
+        builder, multiply(mixture, x, GATE, UP, DG_SHAPE(width, builder->model->hidden), bias));
 }
 
 static dg_value *multiply_down(const struct mixture *mixture, dg_value *x)
@@ -182,25 +212,13 @@ static dg_value *multiply_down(const struct mixture *mixture, dg_value *x)
 
 /* ---- Between them ---- */
 
-static dg_value *half_of(dg_builder *builder, dg_value *both, int half)
-{
-    dg_edit *edit = &builder->edit;
-    int64_t width = builder->model->experts.width;
-    bool alternates = !builder->checkpoint->is_gguf;
-
-    return DG_BUILD(builder, &dg_op_slice,
-                    {both, dg_edit_int64(edit, alternates ? half : half * width),
-                     dg_edit_int64(edit, alternates ? 2 * width : (half + 1) * width),
-                     dg_edit_int64(edit, 1), dg_edit_int64(edit, alternates ? 2 : 1)});
-}
-
-static dg_value *clamped_swiglu(dg_builder *builder, dg_value *both)
+static dg_value *clamped_swiglu(dg_builder *builder, struct halves both)
 {
     const dg_expert_shape *experts = &builder->model->experts;
     dg_value *gate = DG_BUILD(
         builder, &dg_op_clip,
-        {half_of(builder, both, GATE), NULL, dg_build_float(builder, experts->swiglu_limit)});
-    dg_value *up = dg_build_clip(builder, half_of(builder, both, UP), experts->swiglu_limit);
+        {both.gate, NULL, dg_build_float(builder, experts->swiglu_limit)});
+    dg_value *up = dg_build_clip(builder, both.up, experts->swiglu_limit);
 
     gate =
         DG_BUILD(builder, &dg_op_swish, {gate}, {DG_FLOAT("alpha", (float)experts->swiglu_alpha)});
@@ -208,14 +226,11 @@ static dg_value *clamped_swiglu(dg_builder *builder, dg_value *both)
     return DG_BUILD(builder, &dg_op_mul, {gate, up});
 }
 
-static dg_value *activate(dg_builder *builder, dg_value *both)
+static dg_value *activate(dg_builder *builder, struct halves both)
 {
-    int64_t width = builder->model->experts.width;
-
     if (dg_has_trait(builder->model, DG_CLAMPED_EXPERTS))
         return clamped_swiglu(builder, both);
-    const dg_node *halves = dg_build_split(builder, both, width, width);
-    return dg_build_gated(builder, dg_output(halves, GATE), dg_output(halves, UP));
+    return dg_build_gated(builder, both.gate, both.up);
 }
 
 /* ---- The layer ---- */

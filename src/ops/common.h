@@ -102,6 +102,8 @@ void dg_edit_replace_output(dg_edit *edit, const dg_node *node, int index, dg_va
 /* Applies `op` to the value as a matrix that is cut before `axis`, and restores the shape. */
 dg_value *dg_edit_along_rows(dg_edit *edit, const dg_op_def *op, dg_value *value, int64_t axis);
 dg_value *dg_edit_transpose(dg_edit *edit, dg_value *value, const int64_t *perm, int rank);
+/* The same elements in another shape. If they are still in a file, they stay there. */
+dg_value *dg_edit_constant_view(dg_edit *edit, const dg_constant *constant, const dg_type *type);
 
 /* ---- Execution ---- */
 

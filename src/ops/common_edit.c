@@ -1,4 +1,5 @@
 /* The nodes that upgrades, expansions and passes add most often. */
+#include "graph/model.h"
 #include "ops/common.h"
 
 void dg_upgrade_attr_to_input(dg_edit *edit, dg_node *node, const char *name, int index)
@@ -87,4 +88,11 @@ dg_value *dg_edit_transpose(dg_edit *edit, dg_value *value, const int64_t *perm,
 {
     return dg_edit_add(edit,
                        &(dg_node_spec){&dg_op_transpose, {value}, {DG_INTS("perm", perm, rank)}});
+}
+
+dg_value *dg_edit_constant_view(dg_edit *edit, const dg_constant *constant, const dg_type *type)
+{
+    if (!constant->source)
+        return dg_edit_tensor(edit, type, constant->tensor.data);
+    return dg_edit_constant(edit, dg_constant_refer(edit->graph->model, type, constant->source));
 }

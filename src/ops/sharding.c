@@ -45,7 +45,7 @@ void dg_rule_pin(dg_sharding_rule *rule, char letter)
 
 void dg_rule_keep_blocks(dg_sharding_rule *rule, char letter, dg_dim extent, int64_t block_size)
 {
-    dg_rule_factor(rule, letter)->counts_blocks = true;
+    dg_rule_factor(rule, letter)->counts = DG_COUNTS_BLOCKS;
     if (dg_dim_is_number(extent) && extent % block_size == 0)
         dg_rule_factor(rule, letter)->must_divide[0] = extent / block_size;
     else
@@ -183,11 +183,11 @@ void dg_localise_as_reshape(dg_local_node *local)
         &(dg_node_spec){&dg_op_reshape, {local->in[0], shape}, {DG_INT("allowzero", 1)}});
 }
 
-void dg_add_input_once(dg_local_node *local, int input)
+void dg_leave_out_addend(dg_local_node *local, int input)
 {
     dg_value **addend = &local->in[input];
 
-    if (!*addend || local->is_first_of_partial)
+    if (!*addend)
         return;
     if ((*addend)->constant) {
         *addend = NULL;
@@ -197,6 +197,12 @@ void dg_add_input_once(dg_local_node *local, int input)
     dg_value *never = dg_edit_scalar(local->edit, DG_BOOL, false);
     dg_value *zero = dg_edit_scalar(local->edit, (*addend)->type.dtype, 0);
     *addend = dg_edit_add(local->edit, &(dg_node_spec){&dg_op_where, {never, *addend, zero}});
+}
+
+void dg_add_input_once(dg_local_node *local, int input)
+{
+    if (!local->is_first_of_partial)
+        dg_leave_out_addend(local, input);
 }
 
 const dg_sharding_def dg_elementwise_sharding = {

@@ -74,7 +74,9 @@ void dg_localise_shape_operand(dg_local_node *local);
 /* The node becomes a Reshape to its block's shape, which may have a 0 or a 1 of its own. */
 void dg_localise_as_reshape(dg_local_node *local);
 
-/* For a `localise`: of the parts of a partial sum, only the first gets this optional input. */
+/* For a `localise`: this optional input adds nothing on this rank. */
+void dg_leave_out_addend(dg_local_node *local, int input);
+/* Likewise: of the parts of a partial sum, only the first gets this optional input. */
 void dg_add_input_once(dg_local_node *local, int input);
 
 #endif

@@ -61,10 +61,10 @@ static void judge_axis(const dg_finder *work, const dg_site *site, int input, in
 
     const dg_factor *factor = &rule->factors[dg_factor_index(letter)];
     bool divides = dg_rule_allows_cut(rule, work->planner->mesh, letter, work->model_axis);
-    if (!factor->counts_blocks)
+    if (factor->counts == DG_COUNTS_HEADS)
         count_heads(strand, factor);
-    if (!divides && factor->counts_blocks)
-        strand->odd_blocks = factor->must_divide[0];
+    if (!divides && factor->counts != DG_COUNTS_HEADS)
+        strand->odd_factor = factor;
     else if (!divides)
         obstruct(strand, site->node->name, "the mesh axis may not divide a size at this node");
     else if (factor->is_selected && dg_is_weight(work, value) && !rule->groups.list)
@@ -167,11 +167,14 @@ static const char *find_misfit(const dg_finder *work, const dg_strand *strand)
     if (strand->n_heads % planner->mesh->sizes[work->model_axis] != 0)
         return dg_planner_text(planner, "its %" PRId64 " %sheads", strand->n_heads,
                                strand->shares_heads ? "key and value " : "");
-    if (strand->odd_blocks && !strand->obstacle)
-        return dg_planner_text(planner,
-                               "the %" PRId64 " quantised block%s in a row of its last weight",
-                               strand->odd_blocks, strand->odd_blocks == 1 ? "" : "s");
-    return NULL;
+    if (!strand->odd_factor || strand->obstacle)
+        return NULL;
+
+    int64_t count = strand->odd_factor->must_divide[0];
+    if (strand->odd_factor->counts == DG_COUNTS_ELEMENTS)
+        return dg_planner_text(planner, "its width of %" PRId64, count);
+    return dg_planner_text(planner, "the %" PRId64 " quantised block%s in a row of its last weight",
+                           count, count == 1 ? "" : "s");
 }
 
 static void decide_pair(const dg_finder *work, dg_strand *strand)
@@ -246,7 +249,7 @@ static void decide_vocabulary(const dg_finder *work, const dg_strand *member, in
     dg_planner *planner = work->planner;
     dg_strand *strand = dg_strand_of(work, member->value, member->axis);
     if (!(member->is_looked_up || member->is_column) || strand->is_judged || strand->closer ||
-        strand->obstacle || strand->odd_blocks)
+        strand->obstacle || strand->odd_factor)
         return;
 
     census found = take_census(work, strand);

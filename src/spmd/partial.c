@@ -144,6 +144,7 @@ static void choose_part_dtype(const dg_site *site, dg_value_plan *result)
     dg_partial_kind kind = result->produced.kind;
 
     result->has_disjoint_parts = cuts_only_selections(site);
+    result->sums_experts = site->plan.rule.groups.list != NULL;
     if (result->has_disjoint_parts || !dg_dtype_in(dtype, DG_TYPES_FLOAT))
         return;
     if (kind == DG_PARTIAL_PRODUCT)
@@ -198,7 +199,7 @@ static dg_dtype dtype_for_scaling(const dg_planner *planner, const dg_node *node
 
     if (!isfinite(factor))
         return DG_UNDEFINED;
-    if (factor <= 1 || sum->has_disjoint_parts)
+    if (factor <= 1 || sum->has_disjoint_parts || sum->sums_experts)
         return sum->part_dtype;
     /* Wider parts cost traffic, which only a saved reduction repays. */
     return sum->part_dtype != DG_FLOAT64 && meets_another_sum(planner, node) ? DG_FLOAT64
@@ -214,7 +215,9 @@ static dg_dtype dtype_for_passing(const dg_planner *planner, const dg_node *node
     if (!(flags & DG_OP_SUMMING))
         return flags & DG_OP_COMMUTATIVE ? dtype_for_scaling(planner, node, input)
                                          : sum->part_dtype;
-    if (sum->has_disjoint_parts) /* each rank adds some of the true terms, as in a cut product */
+    /* Each rank adds some of the true terms, as in a cut product. */
+    if (sum->has_disjoint_parts || sum->sums_experts ||
+        (flags & DG_OP_ADDITIVE && plan_of_input(planner, node, 1 - input)->sums_experts))
         return wider_of(sum->part_dtype, DG_FLOAT32);
     return dtype == DG_FLOAT64 ? DG_UNDEFINED
                                : wider_of(sum->part_dtype, dtype_with_headroom(dtype));
@@ -262,6 +265,7 @@ static bool defer(const dg_planner *planner, dg_site *site, int first, int last)
     result->part_dtype = wider_of(result->part_dtype, wider_of(for_first, for_last));
     result->has_disjoint_parts &= !(node->op->flags & DG_OP_SUMMING) &&
                                   plan_of_input(planner, node, first)->has_disjoint_parts;
+    result->sums_experts = first == last && plan_of_input(planner, node, first)->sums_experts;
     return true;
 }
 

@@ -47,6 +47,9 @@ typedef struct dg_value_plan {
     dg_dtype
         part_dtype; /* in which it is computed, kept and reduced, for as long as it is partial */
     bool has_disjoint_parts; /* of a partial sum: each element is zero on all ranks but one */
+    /* Of a partial sum on its way from the experts' rows to their layer's result. That is one long
+     * product, of which each rank adds some terms. */
+    bool sums_experts;
     dg_cut_cause *causes;    /* for each axis */
 } dg_value_plan;
 

@@ -66,16 +66,6 @@ static inline bool dg_has_bit(unsigned set, int bit)
     return set >> bit & 1;
 }
 
-/* The operand's first axis with this letter; -1 if there is none. */
-static inline int dg_axis_with_letter(const dg_rule_operand *operand, char letter)
-{
-    for (int axis = 0; letter != DG_WHOLE && axis < operand->rank; axis++) {
-        if (operand->letters[axis] == letter)
-            return axis;
-    }
-    return -1;
-}
-
 /* ---- plan.c. Each of these records a lack of memory in the planner. ---- */
 
 void *dg_planner_alloc(dg_planner *planner, size_t count, size_t size);

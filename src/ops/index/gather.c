@@ -75,7 +75,7 @@ static dg_status gather_slices(const dg_run *run, int first_axis, int tuple_leng
 
 /* ---- Gather ---- */
 
-dg_status dg_infer_gathered_type(const dg_infer *infer)
+static dg_status infer_gathered_type(const dg_infer *infer)
 {
     const dg_type *data = infer->in[DG_DATA].type, *indices = infer->in[DG_INDICES].type;
     dg_type *y = &infer->out[0].type;
@@ -95,7 +95,7 @@ dg_status dg_infer_gathered_type(const dg_infer *infer)
 
 static dg_status gather_infer(const dg_infer *infer)
 {
-    if (dg_infer_gathered_type(infer) != DG_OK)
+    if (infer_gathered_type(infer) != DG_OK)
         return infer->err->status;
     return infer->out[0].type.rank == DG_RANK_UNKNOWN ? DG_OK : dg_move_ints(infer);
 }
@@ -152,10 +152,9 @@ static void name_index_axes(dg_sharding_rule *rule, int first, int end)
         rule->in[DG_INDICES].letters[axis] = (char)next++;
 }
 
-static void build_gather_rule(dg_sharding_rule *rule)
+void dg_name_gathered_axes(dg_sharding_rule *rule, int axis)
 {
     dg_rule_operand *data = &rule->in[DG_DATA], *indices = &rule->in[DG_INDICES];
-    int axis = dg_wrap_axis(dg_attr_int(rule->node, "axis"), data->rank);
 
     rule->own_axes = 1U << axis;
     rule->merges_first = DG_INDICES;
@@ -165,6 +164,13 @@ static void build_gather_rule(dg_sharding_rule *rule)
     dg_spell_axes(rule->out, axis, indices->letters);
     dg_spell_axes(rule->out, axis + indices->rank, data->letters + axis + 1);
     data->letters[axis] = 'v';
+}
+
+static void build_gather_rule(dg_sharding_rule *rule)
+{
+    const dg_rule_operand *data = &rule->in[DG_DATA];
+
+    dg_name_gathered_axes(rule, dg_wrap_axis(dg_attr_int(rule->node, "axis"), data->rank));
     if (dg_dtype_in(data->type->dtype, DG_TYPES_NUMBER))
         dg_rule_select(rule, 'v');
 }

@@ -231,6 +231,45 @@ static void count_gathered(const dg_run *run, dg_work *work)
         (double)dg_type_bytes(&run->out[0]->type) + (double)dg_type_count(&run->out[0]->type);
 }
 
+/* ---- Sharding ---- */
+
+static int axis_of(const dg_node *node, const char *name)
+{
+    return dg_wrap_axis(dg_attr_int(node, name), dg_input(node, DG_DATA)->type.rank);
+}
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_operand *data = &rule->in[DG_DATA];
+    int axis = axis_of(rule->node, "gather_axis");
+
+    dg_name_gathered_axes(rule, axis);
+    for (int other = 0; other < data->rank; other++) {
+        if (other != axis)
+            dg_rule_pin(rule, data->letters[other]);
+    }
+    if (axis == axis_of(rule->node, "quantize_axis") || axis == data->rank - 1)
+        return;
+    for (int i = IN_SCALES; i < rule->node->n_inputs; i++) {
+        if (rule->in[i].type && rule->in[i].type->dims[axis] != 1)
+            rule->in[i].letters[axis] = 'v';
+    }
+    dg_rule_select(rule, 'v');
+}
+
+static void localise(dg_local_node *local)
+{
+    dg_localise_indices(local, axis_of(local->global, "gather_axis"), true);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "vb,i,v1,v1 -> ib sum(v), with b whole. So is v, if it is quantised or packed.",
+    .own_axes = "indexed",
+    .build = build_rule,
+    .depends_on = {"gather_axis", "quantize_axis"},
+    .localise = localise,
+};
+
 const dg_op_def dg_op_gather_block_quantized = {
     .name = "GatherBlockQuantized",
     .domain = DG_DOMAIN_MICROSOFT,
@@ -242,6 +281,7 @@ const dg_op_def dg_op_gather_block_quantized = {
     .outputs = DG_PORTS({"output", DG_TYPES_AS_FLOAT32}),
     .attrs = DG_ATTRS({DG_INT("gather_axis", 0)}, {DG_INT("quantize_axis", 1)},
                       {DG_INT("block_size", 128)}, {DG_INT("bits", 4)}),
+    .sharding = &sharding,
     .infer = infer_gather,
     .reference = gather_reference,
     .count_work = count_gathered,

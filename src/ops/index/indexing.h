@@ -12,9 +12,12 @@ enum { DG_DATA, DG_INDICES, DG_SLICES };
 dg_status dg_infer_indexed_elements(const dg_infer *infer, dg_type *slices);
 dg_status dg_infer_indexed_slices(const dg_infer *infer, int64_t n_batch, dg_type *slices);
 
-/* Gather's inference, without the ints; and its `localise`. */
-dg_status dg_infer_gathered_type(const dg_infer *infer);
+/* For a `localise`: if this axis of the data is cut, makes the indices those within the rank's block,
+ * and gives the node that does it. `is_lenient`: an index that is out of range gives zeros. */
+const dg_node *dg_localise_indices(dg_local_node *local, int axis, bool is_lenient);
 void dg_localise_gather(dg_local_node *local);
+/* The letters of a Gather along this axis. */
+void dg_name_gathered_axes(dg_sharding_rule *rule, int axis);
 
 /* Gather's `weight_layout`, and how it runs if that has given its data one. */
 bool dg_tied_table_layout(const dg_node *gather, int input, const dg_kernels *kernels,

@@ -111,7 +111,7 @@ static dg_value *dequantised_weight(dg_edit *edit, const dg_node *node)
 
 static void spell_out_groups(dg_edit *edit, dg_node *node)
 {
-    if (!dg_input(node, GROUPS) || edit->status != DG_OK)
+    if (edit->status != DG_OK)
         return;
     if (dg_check_node(node, edit->err) != DG_OK ||
         check_attributes(&(dg_infer){node, .err = edit->err}) != DG_OK) {
@@ -129,6 +129,82 @@ static void spell_out_groups(dg_edit *edit, dg_node *node)
     dg_edit_prune(edit, node);
 }
 
+/* Older files have flat scales and zero points, which no cut along k would fit. */
+static void unflatten_terms(dg_edit *edit, dg_node *node)
+{
+    int64_t n = dg_attr_int(node, "N");
+
+    for (int i = SCALES; i <= ZERO_POINTS && n > 0; i++) {
+        const dg_value *terms = dg_input(node, i);
+        if (!terms || !terms->constant || terms->type.rank != 1 || terms->type.dims[0] % n != 0)
+            continue;
+        dg_type type = {terms->type.dtype, 2, {n, terms->type.dims[0] / n}};
+        dg_value *matrix = dg_edit_constant_view(edit, terms->constant, &type);
+        if (matrix)
+            matrix->name = terms->name;
+        dg_edit_set_input(edit, node, i, matrix);
+    }
+}
+
+static void on_load(dg_edit *edit, dg_node *node)
+{
+    if (dg_input(node, GROUPS))
+        spell_out_groups(edit, node);
+    else
+        unflatten_terms(edit, node);
+}
+
+/* ---- Sharding ---- */
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    const dg_product_node product = describe(rule->node);
+    dg_rule_operand *a = &rule->in[DG_PRODUCT_A];
+    int64_t blocks_together = 1;
+
+    dg_name_axes(a, dg_unit_axes(a->type));
+    dg_spell_axes(rule->out, 0, a->letters);
+    a->letters[a->rank - 1] = 'k';
+    rule->out->letters[a->rank - 1] = 'n';
+    for (int i = DG_PRODUCT_B; i < rule->node->n_inputs; i++) {
+        const dg_type *type = rule->in[i].type;
+        dg_spell_axes(&rule->in[i], 0, "nk");
+        if (type && type->rank == 1 && i != BIAS) {
+            dg_rule_pin(rule, 'n');
+            dg_rule_pin(rule, 'k');
+        }
+        if (type && type->dtype == DG_UINT8 && i == ZERO_POINTS)
+            blocks_together = 8 / product.bits;
+    }
+    dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
+    dg_rule_keep_blocks(rule, 'k', product.k, product.block_size * blocks_together);
+}
+
+static void localise(dg_local_node *local)
+{
+    dg_edit *edit = local->edit;
+    dg_value *a = local->in[DG_PRODUCT_A];
+    int64_t k = dg_attr_int(local->node, "K") / local->part_of(local, DG_PRODUCT_B, 1).count;
+    int64_t n = local->out.dims[local->out.rank - 1];
+
+    if (n == 0) { /* which N may not be */
+        dg_value *no_columns = dg_edit_filled(edit, &(dg_type){a->type.dtype, 2, {k, 0}}, 0);
+        local->result = dg_edit_binary(edit, &dg_op_matmul, a, no_columns);
+        return;
+    }
+    dg_edit_set_attr(edit, local->node, (dg_attr)DG_INT("K", k));
+    dg_edit_set_attr(edit, local->node, (dg_attr)DG_INT("N", n));
+    dg_add_input_once(local, BIAS);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ak,nk1,nk,nk,n -> an sum(k). A mesh axis must divide the number of a row's blocks, "
+               "and of the bytes of their zero points.",
+    .build = build_rule,
+    .depends_on = {"K", "bits", "block_size"},
+    .localise = localise,
+};
+
 const dg_op_def dg_op_matmul_nbits = {
     .name = "MatMulNBits",
     .domain = DG_DOMAIN_MICROSOFT,
@@ -143,7 +219,8 @@ const dg_op_def dg_op_matmul_nbits = {
     .attrs = DG_ATTRS({DG_INT("K", 0), DG_REQUIRED}, {DG_INT("N", 0), DG_REQUIRED},
                       {DG_INT("bits", 4)}, {DG_INT("block_size", 0), DG_REQUIRED},
                       {DG_INT("accuracy_level", 0)}, {DG_INT("weight_prepacked", 0)}),
-    .on_load = spell_out_groups,
+    .on_load = on_load,
+    .sharding = &sharding,
     .infer = nbits_infer,
     DG_PRODUCT_FUNCTIONS(describe),
 };

@@ -46,8 +46,7 @@ static void spell_weights(dg_sharding_rule *rule, const dg_grouped *product)
  * meet each part, and might overflow it. */
 static bool is_linear_in_depth(const dg_grouped *product)
 {
-    return product->scaling == DG_SCALE_NONE && !product->bias.dtype &&
-           product->epilogue == DG_GROUPED_STORE;
+    return product->scaling == DG_SCALE_NONE && product->epilogue == DG_GROUPED_STORE;
 }
 
 static void describe_groups(dg_sharding_rule *rule, const dg_grouped *product)
@@ -82,6 +81,33 @@ static void build_for_groups_of_rows(dg_sharding_rule *rule, const dg_grouped *p
         dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
 }
 
+/* A list that repeats one size, and leaves no row over, as when each attention head has a matrix. */
+static bool has_equal_groups(const dg_sharding_rule *rule, const dg_grouped *product)
+{
+    const dg_node *node = rule->node;
+    const dg_value *list = dg_input(node, dg_grouped_port(node->op, DG_ROLE_GROUP_LIST));
+    if (rule->scope != DG_WHOLE_GRAPH || !is_linear_in_depth(product) ||
+        !dg_produced_by(list, &dg_op_expand) ||
+        dg_attr_int(node, "group_list_type") != DG_LIST_OF_SIZES)
+        return false;
+
+    const dg_ints *size = &dg_input(list->producer, 0)->ints;
+    dg_symbols *symbols = node->graph->model->symbols;
+    return size->known && size->count == 1 &&
+           dg_dims_provably_equal(dg_dim_mul(symbols, product->experts, size->at[0]), product->m);
+}
+
+/* It is a batched product, whose rows and list are cut with their matrices. */
+static void build_for_equal_groups(dg_sharding_rule *rule, const dg_grouped *product)
+{
+    spell(rule, DG_ROLE_X, "e1");
+    spell(rule, DG_ROLE_GROUP_LIST, "e")->role = DG_OPERAND_DATA;
+    spell(rule, DG_ROLE_WEIGHT, "e11");
+    spell(rule, DG_ROLE_BIAS, "e1");
+    dg_spell_axes(rule->out, 0, "e1");
+    dg_rule_factor(rule, 'e')->must_divide[0] = product->experts;
+}
+
 static bool has_m_first(const dg_node *node, dg_grouped_role role)
 {
     return node->inputs[dg_grouped_port(node->op, role)].mark == DG_M_FIRST;
@@ -114,6 +140,8 @@ void dg_build_grouped_rule(dg_sharding_rule *rule)
         return;
     if (product.epilogue == DG_GROUPED_ACCUMULATE)
         build_for_groups_of_depths(rule, &product);
+    else if (has_equal_groups(rule, &product))
+        build_for_equal_groups(rule, &product);
     else
         build_for_groups_of_rows(rule, &product);
     if (!dg_dim_is_number(product.experts) || product.experts > INT32_MAX) /* a mark holds it */
@@ -129,11 +157,13 @@ void dg_localise_grouped(dg_local_node *local)
     int stack = addend >= 0 ? addend : weight; /* its first axis is the experts' */
     dg_part part = local->part_of(local, stack, 0);
     dg_dim experts = dg_input(local->global, stack)->type.dims[0];
-    int shared = dg_grouped_port(op, DG_ROLE_SHARED);
+    int shared = dg_grouped_port(op, DG_ROLE_SHARED), bias = dg_grouped_port(op, DG_ROLE_BIAS);
 
     if (shared >= 0)
         dg_add_input_once(local, shared);
-    if (part.count == 1)
+    if (local->part_of(local, dg_grouped_port(op, DG_ROLE_X), 1).index > 0 && addend < 0 && bias >= 0)
+        dg_leave_out_addend(local, bias); /* the first part of k has it */
+    if (part.count == 1 || local->part_of(local, dg_grouped_port(op, DG_ROLE_GROUP_LIST), 0).count > 1)
         return;
 
     int64_t first = dg_min(part.index * dg_ceil_div(experts, part.count), experts);

@@ -181,6 +181,30 @@ static unsigned axes_kept_in_order(const dg_infer *infer)
     return kept;
 }
 
+/* The axis of which it takes the same element of every `step`, as from gates and ups that
+ * alternate. An even block of the result comes from an even block of the input. */
+static unsigned keep_strided_axis(dg_sharding_rule *rule, const dg_infer *infer)
+{
+    const dg_type *x = infer->in[DATA].type;
+    const dg_ints *starts = infer->in[STARTS].ints;
+    struct cut cuts[DG_MAX_RANK];
+
+    if (!dg_ints_are_numbers(starts) || starts->count != 1 || starts->at[0] < 0 ||
+        find_cuts(infer, cuts) != DG_OK)
+        return 0;
+    for (int axis = 0; axis < x->rank; axis++) {
+        const struct cut *cut = &cuts[axis];
+        if (cut->step > 1 && starts->at[0] < cut->step && dg_dim_is_number(x->dims[axis]) &&
+            x->dims[axis] % cut->step == 0 && cut->length == x->dims[axis] / cut->step) {
+            dg_factor *factor = dg_rule_factor(rule, (char)('a' + axis));
+            factor->must_divide[0] = cut->length;
+            factor->counts = DG_COUNTS_ELEMENTS;
+            return 1U << axis;
+        }
+    }
+    return 0;
+}
+
 static void build_rule(dg_sharding_rule *rule)
 {
     dg_operand in[DG_MAX_PORTS];
@@ -189,14 +213,14 @@ static void build_rule(dg_sharding_rule *rule)
     unsigned axes = sliced_axes(rule, &infer);
 
     if (rule->scope == DG_WHOLE_GRAPH)
-        axes &= ~axes_kept_in_order(&infer);
+        axes &= ~(axes_kept_in_order(&infer) | keep_strided_axis(rule, &infer));
     dg_rule_pass_other_axes(rule, axes);
 }
 
 static const dg_sharding_def sharding = {
     .summary = "abcd -> abc1, if the last axis is sliced. Each listed axis is whole; all are, if "
                "axes is not constant. In the plan of a whole graph, an axis that provably keeps "
-               "all its elements in order does not count as sliced.",
+               "all its elements in order, or one of every few, does not count as sliced.",
     .own_axes = "sliced",
     .build = build_rule,
     .parameters =

@@ -125,12 +125,8 @@ static dg_status evaluate(const dg_node *node, const dg_machine *machine, dg_ten
 
 static void fold_view(dg_edit *edit, dg_node *node)
 {
-    const dg_constant *source = dg_input(node, 0)->constant;
-    const dg_type *type = &node->outputs[0]->type;
     dg_value *folded =
-        source->source
-            ? dg_edit_constant(edit, dg_constant_refer(edit->graph->model, type, source->source))
-            : dg_edit_tensor(edit, type, source->tensor.data);
+        dg_edit_constant_view(edit, dg_input(node, 0)->constant, &node->outputs[0]->type);
 
     dg_edit_replace(edit, node->outputs[0], folded);
 }

@@ -153,7 +153,7 @@ static const struct refusal {
     {"Diag", "host", {"x", DG_FLOAT32, .format = 99}, {"y"}, DG_ERR_ARGUMENT, "99 is not a format"},
     {"Diag", "host", {"X", DG_FLOAT32}, {"y"}, DG_ERR_ARGUMENT, "did you mean \"x\""},
     {"Diagg", "host", X, {"y"}, DG_ERR_ARGUMENT, "did you mean \"Diag\""},
-    {"GatherBlock", "host", X, {"y"}, DG_ERR_ARGUMENT, "unknown operator"},
+    {"OwnIndices", "host", X, {"y"}, DG_ERR_ARGUMENT, "unknown operator"},
     {"Add", "host", {"A", DG_FLOAT32}, {"C"}, DG_ERR_MODEL, "(B) is missing"},
 };
 // clang-format on
