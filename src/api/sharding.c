@@ -72,8 +72,7 @@ dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original
 
     if (dg_spell_out_functions(graph, &session->report.functions, err) ||
         dg_leave_device_forms(graph, machine, err) ||
-        (dg_sharding_is_automatic(request, graph) &&
-         prepare_layers(graph, request, err)) ||
+        (dg_sharding_is_automatic(request, graph) && prepare_layers(graph, request, err)) ||
         dg_plan_sharding(plan, graph, original, request, err))
         return err->status;
     return warn_of_notes(session, request, err);

@@ -215,9 +215,8 @@ static dg_value *multiply_down(const struct mixture *mixture, dg_value *x)
 static dg_value *clamped_swiglu(dg_builder *builder, struct halves both)
 {
     const dg_expert_shape *experts = &builder->model->experts;
-    dg_value *gate = DG_BUILD(
-        builder, &dg_op_clip,
-        {both.gate, NULL, dg_build_float(builder, experts->swiglu_limit)});
+    dg_value *gate = DG_BUILD(builder, &dg_op_clip,
+                              {both.gate, NULL, dg_build_float(builder, experts->swiglu_limit)});
     dg_value *up = dg_build_clip(builder, both.up, experts->swiglu_limit);
 
     gate =

@@ -77,8 +77,8 @@ static dg_value *splice_constant(dg_edit *edit, const dg_splice *splice)
         model, &type, &(dg_source){.size = dg_type_bytes(&type), .derivation = &kept->derivation});
     bool can_wait = made.from[0].source && made.from[1].source; /* loaded data may be freed */
     dg_value *value = dg_edit_constant(
-        edit, constant && (can_wait || dg_constant_load(constant, &ignored) == DG_OK) ? constant
-                                                                                      : NULL);
+        edit,
+        constant && (can_wait || dg_constant_load(constant, &ignored) == DG_OK) ? constant : NULL);
     if (value)
         value->name = name;
     return value;
@@ -102,7 +102,8 @@ typedef struct followers {
     int count;
 } followers;
 
-/* Whether its attributes and parameters suit an axis of any length, or `repeat_node` adapts them. */
+/* Whether its attributes and parameters suit an axis of any length, or `repeat_node` adapts them.
+ */
 static bool suits_any_length(const dg_node *node, const dg_factor *factor)
 {
     const dg_op_def *op = node->op;
@@ -177,8 +178,9 @@ static bool are_made_alike(const dg_node *a, const dg_node *b, const followers *
 static bool has_fixed_units(const dg_splice *splice)
 {
     const dg_type *type = &splice->first->type;
+    int end = dg_produced_by(splice->first, &dg_op_reshape) ? type->rank : splice->axis + 1;
 
-    for (int axis = splice->axis; axis < type->rank; axis++) {
+    for (int axis = splice->axis; axis < end; axis++) { /* a Reshape's new shape lists these */
         if (!dg_dim_is_number(type->dims[axis]))
             return false;
     }

@@ -50,7 +50,7 @@ typedef struct dg_value_plan {
     /* Of a partial sum on its way from the experts' rows to their layer's result. That is one long
      * product, of which each rank adds some terms. */
     bool sums_experts;
-    dg_cut_cause *causes;    /* for each axis */
+    dg_cut_cause *causes; /* for each axis */
 } dg_value_plan;
 
 typedef struct dg_node_plan {

@@ -21,7 +21,7 @@ typedef struct dg_strand {
     dg_dim n_heads;        /* the least size that a mesh axis must divide; 0 if there is none */
     bool shares_heads;     /* the queries have more */
     const dg_factor *odd_factor; /* any other that the mesh axis does not divide; or NULL */
-    const char *obstacle;  /* why the strand must stay whole; or NULL */
+    const char *obstacle;        /* why the strand must stay whole; or NULL */
     const char *culprit;
     const char *output; /* of the model, that has the axis; or NULL */
     bool is_batch, is_judged;

@@ -12,8 +12,9 @@ enum { DG_DATA, DG_INDICES, DG_SLICES };
 dg_status dg_infer_indexed_elements(const dg_infer *infer, dg_type *slices);
 dg_status dg_infer_indexed_slices(const dg_infer *infer, int64_t n_batch, dg_type *slices);
 
-/* For a `localise`: if this axis of the data is cut, makes the indices those within the rank's block,
- * and gives the node that does it. `is_lenient`: an index that is out of range gives zeros. */
+/* For a `localise`: if this axis of the data is cut, makes the indices those within the rank's
+ * block, and gives the node that does it. `is_lenient`: an index that is out of range gives zeros.
+ */
 const dg_node *dg_localise_indices(dg_local_node *local, int axis, bool is_lenient);
 void dg_localise_gather(dg_local_node *local);
 /* The letters of a Gather along this axis. */

@@ -81,7 +81,8 @@ static void build_for_groups_of_rows(dg_sharding_rule *rule, const dg_grouped *p
         dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
 }
 
-/* A list that repeats one size, and leaves no row over, as when each attention head has a matrix. */
+/* A list that repeats one size, and leaves no row over, as when each attention head has a matrix.
+ */
 static bool has_equal_groups(const dg_sharding_rule *rule, const dg_grouped *product)
 {
     const dg_node *node = rule->node;
@@ -161,9 +162,11 @@ void dg_localise_grouped(dg_local_node *local)
 
     if (shared >= 0)
         dg_add_input_once(local, shared);
-    if (local->part_of(local, dg_grouped_port(op, DG_ROLE_X), 1).index > 0 && addend < 0 && bias >= 0)
+    if (local->part_of(local, dg_grouped_port(op, DG_ROLE_X), 1).index > 0 && addend < 0 &&
+        bias >= 0)
         dg_leave_out_addend(local, bias); /* the first part of k has it */
-    if (part.count == 1 || local->part_of(local, dg_grouped_port(op, DG_ROLE_GROUP_LIST), 0).count > 1)
+    if (part.count == 1 ||
+        local->part_of(local, dg_grouped_port(op, DG_ROLE_GROUP_LIST), 0).count > 1)
         return;
 
     int64_t first = dg_min(part.index * dg_ceil_div(experts, part.count), experts);

@@ -14,8 +14,12 @@ static void absorb_swiglu(dg_edit *edit, const dg_match *match)
 static dg_splice gate_and_up(const dg_match *match)
 {
     int columns = dg_attr_int(dg_bound_node(match, "gate"), "transpose_weight") ? 1 : 2;
-    return (dg_splice){dg_bound(match, "w_gate"), dg_bound(match, "w_up"), columns,
-                       .units = 1, .count = 1, .repeats = 1};
+    return (dg_splice){dg_bound(match, "w_gate"),
+                       dg_bound(match, "w_up"),
+                       columns,
+                       .units = 1,
+                       .count = 1,
+                       .repeats = 1};
 }
 
 static bool weights_join(dg_match *match)
