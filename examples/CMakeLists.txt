@@ -7,6 +7,9 @@ set_tests_properties(run_model PROPERTIES PASS_REGULAR_EXPRESSION "^1 1 2 3 4 5 
 add_executable(generate_tokens generate_tokens.c)
 target_link_libraries(generate_tokens PRIVATE dougong)
 
+add_executable(generate_on_mesh generate_on_mesh.c)
+target_link_libraries(generate_on_mesh PRIVATE dougong)
+
 add_executable(run_on_mesh run_on_mesh.c)
 target_link_libraries(run_on_mesh PRIVATE dougong)
 

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 import pytest
 
+from helpers.mpirun import mpirun, needs_mpi
 from helpers.support import BUILD, assert_same, command, parse, randn, run_dougong
-from sharding.test_mpirun import mpirun, needs_mpi
 
 # Runs the shell command CHANGE just before read number CHANGE_AT, if that is of the file WATCHED.
 MEDDLER = """

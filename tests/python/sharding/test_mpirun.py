@@ -1,7 +1,6 @@
 """The command line under a real mpirun, on this machine alone."""
 
 import json
-import os
 import shutil
 import subprocess
 
@@ -9,42 +8,15 @@ import numpy as np
 import pytest
 
 import dougong
-from helpers.support import BUILD, MAY_SKIP, ROOT, assert_same, command, fixture_path, parse, randn
+from helpers.mpirun import PROGRAM, mpirun, needs_mpi
+from helpers.support import BUILD, ROOT, assert_same, command, fixture_path, parse, randn
 from zoo.workloads import FIXTURES
 
-needs_mpi = pytest.mark.skipif(
-    MAY_SKIP and not (BUILD / "libdougong_mpi.so").exists(), reason="built without MPI"
-)
-
-PROGRAM = BUILD / "dougong"
 BERT, MIXTRAL = (
     next(one for one in FIXTURES if one.name == name)
     for name in ("bert-dynamo-sdpa", "mixtral-dynamo-top2")
 )
 SORTER = [ROOT / "examples" / "sorter.onnx", "-i", f"digits={ROOT / 'examples' / 'digits.npy'}"]
-
-
-def mpirun(count, *words, transport="vader", status=0):
-    """--quiet keeps mpirun's own remarks out of stderr."""
-    settings = {
-        "pml": "ob1",
-        "btl": f"self,{transport}",
-        "btl_tcp_if_include": "lo",
-        "oob_tcp_if_include": "lo",
-        "odls_base_sigkill_timeout": "0",
-    }
-    launcher = ["mpirun", "--quiet", "--allow-run-as-root", "--oversubscribe", "-n", count]
-    done = subprocess.run(
-        list(map(str, [*launcher, *words])),
-        env={**os.environ, **{f"OMPI_MCA_{key}": value for key, value in settings.items()}},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-    assert done.returncode == status, done.stderr
-    return done
 
 
 @needs_mpi

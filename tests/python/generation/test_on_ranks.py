@@ -1,0 +1,120 @@
+"""Generating under a real mpirun: the commands, and what happens when one rank goes its own way."""
+
+import json
+import os
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+from helpers import rank_jobs
+from helpers.mpirun import PROGRAM, launch, mpirun, needs_mpi, on_ranks
+from helpers.support import BUILD
+
+pytestmark = needs_mpi
+
+GENERATE = (sys.executable, "-m", "dougong", "generate")
+PROMPTS = [letter * 500 for letter in "abcdefghijklmnopqrstuvwxyz"]
+LIMIT = "3M"  # for the weights, a run, and the KV cache of some of those
+
+
+def test_a_chat_reads_and_writes_on_rank_0_alone(folder, lm):
+    flags = ["--mesh=tp=2", "--max-tokens=9", "--temperature=0"]
+    done = mpirun(2, *GENERATE, folder, *flags, stdin="Hello\nAgain é\n")
+    messages, expected = [], ""
+    for line in ("Hello", "Again é"):
+        messages.append({"role": "user", "content": line})
+        reply = lm.generate(messages, max_tokens=9, temperature=0)
+        messages.append({"role": "assistant", "content": reply})
+        expected += reply + "\n"
+    assert (done.stdout, done.stderr) == (expected, "")
+
+
+def test_wrong_usage_is_reported_once(folder):
+    done = mpirun(2, *GENERATE, folder, "--mesh", "tp=2", "--top-q=1", status=2)
+    assert done.stderr.count("--top-q") == 1
+
+
+def test_a_failure_in_python_on_one_rank_is_told_by_rank_0(folder, tmp_path):
+    flags = ["--mesh=tp=2", "-p", "Hello"]
+    other = [*GENERATE, tmp_path / "absent.gguf", *flags]
+    done = mpirun(1, *GENERATE, folder, *flags, ":", "-n", 1, *other, status=1)
+    [line] = done.stderr.splitlines()
+    assert "rank 1: " in line and "absent.gguf" in line
+
+
+def test_bench_gives_one_set_of_figures(folder):
+    flags = ["--mesh=tp=2", "--prompt-tokens=40", "--new-tokens=3", "--json"]
+    figures = json.loads(mpirun(2, PROGRAM, "bench", folder, *flags).stdout)
+    assert figures["prefill_tokens_per_s"] > 0 and figures["decode_tokens_per_s"] > 0
+    # A token of the prompt sends as much as a new one, but for the logits.
+    assert 0 < figures["prefill_sent_bytes_per_token"] < figures["decode_sent_bytes_per_token"]
+
+
+def test_the_c_example(folder, lm):
+    sequence, tokens = lm.sequence(), [5]
+    for _ in range(20):
+        tokens.append(sequence.extend(tokens[-1:]).argmax())
+    done = mpirun(2, BUILD / "examples" / "generate_on_mesh", folder, "tp=2", 5)
+    assert done.stdout == " ".join(map(str, tokens[1:])) + "\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=lambda one: one.name)
+def test_a_lost_rank_ends_the_job(folder, number):
+    """The job would otherwise run until mpirun's own time limit."""
+    code = f"from helpers.rank_jobs import *; generate_for_ever({str(folder)!r}, 'tp=2')"
+    with launch(2, sys.executable, "-c", code) as job:
+        os.kill(int(job.stdout.readline()), number)
+        job.communicate(timeout=60)
+    assert job.returncode == 128 + number or (number, job.returncode) == (signal.SIGINT, 1)
+
+
+# ---- One model, misused in one way after another ----
+
+
+@pytest.fixture(scope="module", params=["tp=2", "pp=2"])
+def outcomes(request, folder):
+    first, second = on_ranks(2, rank_jobs.misuse, folder, request.param, LIMIT, PROMPTS)
+    return {name: (first[name], second[name]) for name in first}
+
+
+def test_without_a_seed_all_ranks_draw_alike(outcomes):
+    first, second = outcomes["unseeded_replies"]
+    assert first == second and first[0] != first[1]
+
+
+def test_other_tokens_are_refused(outcomes):
+    for message, length in outcomes["with_other_tokens"]:
+        assert "out of step" in message and length == 0
+
+
+def test_a_bad_argument_on_one_rank_fails_on_all(outcomes):
+    for message in outcomes["with_a_bad_token"]:
+        assert message.startswith("rank 1: token 1003")
+
+
+def test_another_temperature_is_named(outcomes):
+    for message in outcomes["with_another_temperature"]:
+        assert message == "rank 1: temperature differs from rank 0's: 2 here, but 1 there"
+
+
+def test_a_rank_may_free_a_sequence_when_it_likes(outcomes, lm):
+    expected = lm.sequence().extend(rank_jobs.TOKENS[:200])
+    for logits, _ in outcomes["with_a_fork_that_one_rank_keeps"]:
+        np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-4)
+
+
+def test_the_model_works_after_all_that(outcomes, lm):
+    expected = rank_jobs.logits_of_every_use(lm)
+    for logits in outcomes["logits_of_every_use"]:
+        np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-4)
+
+
+def test_one_ranks_memory_limit_holds_for_all(outcomes, lm):
+    """A step is refused, and the scheduler makes requests wait."""
+    expected = lm.generate(PROMPTS, max_tokens=8)
+    for message, cache_bytes, replies in outcomes["when_one_cache_is_small"]:
+        assert message.startswith("rank 1: ") and "KV cache" in message
+        assert cache_bytes == 0
+        assert replies == expected
