@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.limits import PAUSE_SECONDS, Work
 
-DOUGONG, LIMIT = "Dougong", "Limit"
+DOUGONG, LIMIT, ALONE = "Dougong", "Limit", "One rank"
 
 # A block is short, so that a drift in the machine's speed falls on all contestants alike.
 BLOCK_SECONDS = 0.1

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from bench.engines import PROGRAM
-from bench.race import DOUGONG, Race
+from bench.hosts import MPIRUN
+from bench.language import ranks
+from bench.race import ALONE, DOUGONG, Race
 from zoo import workloads
 from zoo.architectures import Workload
 
-MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2")
-ALONE = "One rank"
 RUNS_PER_BLOCK = 10
 
 
@@ -52,14 +52,13 @@ def set_up(workload: Workload, threads: int) -> Race | None:
         return None
     model, feeds = workload.cached_export(), workload.feeds(1, 128)
     launches = {
-        DOUGONG: Launch(MPIRUN, [model, "--mesh=tp=2", "--auto"], feeds),
+        DOUGONG: Launch([*MPIRUN, "-n", "2"], [model, "--mesh=tp=2", "--auto"], feeds),
         ALONE: Launch((), [model], feeds),
     }
     sharded, whole = (launch.figure("peak_rss_mib") for launch in launches.values())
     return Race(
         {name: launch.outputs for name, launch in launches.items()},
-        remark=f"The larger rank's peak memory is {sharded:.0f} MiB, "
-        f"{sharded / whole:.2f} of one process's {whole:.0f} MiB.",
+        remark=ranks.memory_remark(sharded, whole),
         own_clocks={name: launch.block for name, launch in launches.items()},
     )
 
@@ -67,4 +66,4 @@ def set_up(workload: Workload, threads: int) -> Race | None:
 RACES = {
     f"{workload.name}-1x128-on-2-ranks": partial(set_up, workload)
     for workload in (workloads.BERT_BASE, workloads.MIXTRAL)
-}
+} | ranks.RACES

@@ -175,10 +175,23 @@ static dg_status compare_page(dg_ranks *ranks, dg_page *page, bool printed, dg_e
     return status;
 }
 
+/* Once every rank has opened its files, those that are still in place are the same version for all
+ * that share them. A write is left to the check after packing. */
+static dg_status check_paths(const dg_model *model, dg_ranks *ranks, dg_error *err)
+{
+    dg_status status = dg_ranks_meet(ranks, 0, err);
+
+    for (size_t i = 0; status == DG_OK && i < model->files.count; i++)
+        status = dg_file_check_path(model->files.at[i], err);
+    return status;
+}
+
 dg_status dg_require_same_model(const dg_model *model, const dg_options *options, dg_error *err)
 {
     dg_page page;
 
+    if (check_paths(model, options->ranks, err) != DG_OK)
+        return err->status;
     if (!dg_page_open(&page))
         return dg_out_of_memory(err);
     fprintf(page.out, "Dougong's version\t%s\n", dg_version());

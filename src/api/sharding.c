@@ -94,24 +94,12 @@ static dg_status check_ranks(const dg_mesh *mesh, const dg_ranks *ranks, dg_erro
                    ranks->count == 1 ? "is" : "are", needed);
 }
 
-/* Once every rank has opened its files, those that are still in place are the same version for all.
- * A write is left to the check after packing. */
-static dg_status agree_on_files(const dg_session *session, dg_ranks *ranks, dg_error *err)
-{
-    const dg_model *model = session->model;
-    dg_status status = dg_require_same_plan(session, ranks, err);
-
-    for (size_t i = 0; status == DG_OK && i < model->files.count; i++)
-        status = dg_file_check_path(model->files.at[i], err);
-    return status;
-}
-
 dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_error *err)
 {
     dg_graph *local;
 
     if (check_ranks(&session->sharding.mesh, ranks, err) != DG_OK ||
-        agree_on_files(session, ranks, err) != DG_OK ||
+        dg_require_same_plan(session, ranks, err) != DG_OK ||
         dg_partition(&session->sharding, ranks->index, &local, err) != DG_OK)
         return err->status;
     dg_sharding_plan_free(&session->sharding);
