@@ -26,6 +26,7 @@ struct dg_session {
     dg_report report;
     dg_sharding_plan sharding; /* zeroed unless it was asked for */
     uint32_t number;           /* tells it from the other sessions on its ranks */
+    dg_rank_line stage_ranks;  /* this rank's pipeline; zeroed for a session of one process */
     dg_boundary inputs, outputs;
 };
 

@@ -236,3 +236,46 @@ dg_status dg_exchange(dg_ranks *ranks, uint32_t purpose, const dg_transfer *tran
     }
     return DG_OK;
 }
+
+uint32_t dg_mix_purpose(uint32_t purpose, const int64_t *numbers, int count)
+{
+    for (int i = 0; i < count; i++)
+        purpose = (uint32_t)(((uint64_t)numbers[i] ^ purpose) * 0x9e3779b97f4a7c15U >> 32) + 1;
+    return purpose;
+}
+
+/* ---- Broadcasts ---- */
+
+/* `place` counts from the source. In a round, the first `n_served` have the data. */
+static bool passes_on(int place, int n_served, int n_members)
+{
+    return place < n_served && place + n_served < n_members;
+}
+
+dg_status dg_broadcast(dg_ranks *ranks, uint32_t purpose, dg_rank_line line, int source, void *data,
+                       size_t bytes, dg_error *err)
+{
+    int place = ((ranks->index - line.first) / line.stride + line.count - source) % line.count;
+
+    for (int n_served = 1; n_served < line.count; n_served *= 2) {
+        bool sends = passes_on(place, n_served, line.count);
+        if (!sends && place / n_served != 1)
+            continue;
+
+        int peer = (source + place + (sends ? n_served : -n_served)) % line.count;
+        dg_transfer transfer = {dg_rank_in_line(line, peer), data, data, sends ? bytes : 0,
+                                sends ? 0 : bytes};
+        if (dg_exchange(ranks, purpose, &transfer, 1, err) != DG_OK)
+            return err->status;
+    }
+    return DG_OK;
+}
+
+int dg_count_broadcast_sends(int n_members, int source, int member)
+{
+    int count = 0;
+
+    for (int n_served = 1; n_served < n_members; n_served *= 2)
+        count += passes_on((member + n_members - source) % n_members, n_served, n_members);
+    return count;
+}

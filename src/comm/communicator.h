@@ -36,6 +36,8 @@ struct dg_ranks {
     int64_t balance;     /* messages sent, less those received, since the last meeting */
     int n_open_calls;
     bool shares_failure; /* every rank knows that the current call has failed */
+    /* A pipeline's outputs stay in their stage, and the caller broadcasts them after many runs. */
+    bool defers_broadcasts;
 };
 
 /* What a transport's plug-in exports, as DG_TRANSPORT_ENTRY. Every rank calls it. */
@@ -78,5 +80,26 @@ typedef struct dg_transfer {
  * skipped. */
 dg_status dg_exchange(dg_ranks *ranks, uint32_t purpose, const dg_transfer *transfers, int count,
                       dg_error *err);
+
+/* Adds numbers, such as dims, to what a purpose stands for. */
+uint32_t dg_mix_purpose(uint32_t purpose, const int64_t *numbers, int count);
+
+/* ---- Broadcasts ---- */
+
+/* Evenly spaced ranks, such as those along one axis of a mesh. */
+typedef struct dg_rank_line {
+    int first, stride, count;
+} dg_rank_line;
+
+static inline int dg_rank_in_line(dg_rank_line line, int member)
+{
+    return line.first + member * line.stride;
+}
+
+/* Gives the data of member `source` to the others. Those that have it double in each round. */
+dg_status dg_broadcast(dg_ranks *ranks, uint32_t purpose, dg_rank_line line, int source, void *data,
+                       size_t bytes, dg_error *err);
+/* How many copies of the data a member sends. */
+int dg_count_broadcast_sends(int n_members, int source, int member);
 
 #endif

@@ -89,6 +89,8 @@ static void print_collective_counts(const dg_sharding_plan *plan, FILE *out)
                 counts[kind] == 1 ? "" : "s");
         separator = ", ";
     }
+    if (plan->stages)
+        fprintf(out, "%s%d pipeline stages", separator, plan->n_stages);
     fputs(counts[DG_STEP_ALL_GATHER] ? "\n" : ", with no all-gather\n", out);
 }
 
@@ -134,6 +136,34 @@ static void add_collectives(const dg_sharding_plan *plan, section *list)
         dg_text_append(&detail, "%s", reason.text);
         add_entry(list, value->name, text.text, reason.text, detail.text);
     }
+}
+
+static bool print_stages(const dg_sharding_plan *plan, FILE *out)
+{
+    dg_plan_totals totals;
+
+    for (int stage = 0; plan->stages && stage < plan->n_stages; stage++) {
+        dg_text line = {0};
+        if (!dg_total_stage(plan, stage, &totals))
+            return false;
+        dg_text_append(&line, "%d: nodes \"%s\" to \"%s\", %s of weights", stage,
+                       plan->stages[stage].first->name, plan->stages[stage].last->name,
+                       dg_bytes_text(totals.weight_bytes).text);
+        fputs(stage == 0 ? "\nPipeline stages\n" : "", out);
+        print_entry(&(entry){NULL, line.text, ""}, out);
+        for (int id = 0; id < plan->graph->n_values; id++) {
+            const dg_value *value = plan->values[id].value;
+            if (!value || !dg_stage_sends(plan, stage, value))
+                continue;
+            fputs("        sends ", out);
+            dg_print_name(value->name, out);
+            fputs(": ", out);
+            dg_print_name(dg_type_text(symbols_of(plan), &value->type).text, out);
+            fprintf(out, ", %s a rank\n",
+                    dg_bytes_text(dg_block_bytes(plan, value, &plan->values[id].held)).text);
+        }
+    }
+    return true;
 }
 
 static void add_notes(const dg_sharding_plan *plan, dg_note_kind kind, section *list)
@@ -262,6 +292,8 @@ bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out)
     if (!dg_total_plan(plan, &totals))
         return false;
     print_summary(plan, &totals, out);
+    if (!print_stages(plan, out))
+        return false;
     add_collectives(plan, &list);
     print_section(&list, "Collectives", out);
     for (dg_note_kind kind = 0; kind < DG_N_NOTE_KINDS; kind++) {
@@ -271,7 +303,10 @@ bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out)
     add_tensors(plan, true, &list);
     print_section(&list, "Weights that are cut", out);
     add_whole_weights(plan, &totals, &list);
-    print_section(&list, "Large weights that every rank holds whole", out);
+    print_section(&list,
+                  plan->stages ? "Large weights that their stages hold whole"
+                               : "Large weights that every rank holds whole",
+                  out);
     add_tensors(plan, false, &list);
     print_section(&list, "Other tensors that are cut or partial", out);
     add_nodes(plan, &list);

@@ -182,6 +182,34 @@ static json_t *collectives_json(const dg_sharding_plan *plan)
     return dg_json_whole_or_nothing(array, failures);
 }
 
+static json_t *stage_json(const dg_sharding_plan *plan, int stage)
+{
+    json_t *sent = json_array();
+    dg_plan_totals totals = {0};
+    int failures = !dg_total_stage(plan, stage, &totals);
+
+    for (int id = 0; id < plan->graph->n_values; id++) {
+        const dg_value *value = plan->values[id].value;
+        if (value && dg_stage_sends(plan, stage, value))
+            failures |= json_array_append_new(sent, json_string(value->name));
+    }
+    return json_pack("{ss ss so so so}", "first_node", plan->stages[stage].first->name, "last_node",
+                     plan->stages[stage].last->name, "sends",
+                     dg_json_whole_or_nothing(sent, failures), "weight_bytes_per_rank",
+                     bytes_json(totals.weight_bytes), "sent_bytes_per_rank",
+                     bytes_json(totals.bytes_sent));
+}
+
+static json_t *stages_json(const dg_sharding_plan *plan)
+{
+    json_t *array = json_array();
+    int failures = 0;
+
+    for (int stage = 0; plan->stages && stage < plan->n_stages; stage++)
+        failures |= json_array_append_new(array, stage_json(plan, stage));
+    return dg_json_whole_or_nothing(array, failures);
+}
+
 static json_t *notes_json(const dg_sharding_plan *plan, dg_note_kind kind)
 {
     json_t *array = json_array();
@@ -226,6 +254,7 @@ bool dg_print_sharding_json(const dg_sharding_plan *plan, FILE *out)
 
     for (dg_note_kind kind = 0; kind < DG_N_NOTE_KINDS; kind++)
         failures |= json_object_set_new(object, note_keys[kind], notes_json(plan, kind));
+    failures |= json_object_set_new(object, "stages", stages_json(plan));
     failures |= json_object_set_new(object, "tensors", tensors_json(plan));
     failures |= json_object_set_new(object, "nodes", nodes_json(plan));
     return dg_json_dump(dg_json_whole_or_nothing(object, failures), out);

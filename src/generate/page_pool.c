@@ -31,6 +31,7 @@ static bool map_layer(dg_pool_layer *layer, size_t capacity)
     size_t bytes;
     if (__builtin_mul_overflow(capacity, layer->page_bytes, &bytes))
         return false;
+    bytes += bytes == 0; /* another pipeline stage's layer is empty, but needs an address */
 
     void *memory = layer->memory ? mremap(layer->memory, layer->mapped_bytes, bytes, MREMAP_MAYMOVE)
                                  : mmap(NULL, bytes, PROT_READ | PROT_WRITE,

@@ -8,12 +8,14 @@
 #include "ops/common.h"
 #include "spmd/reshard_ops.h"
 #include "spmd/sizes.h"
+#include "spmd/stage_ops.h"
 
 struct partitioner {
     dg_local_node local; /* first, so that its callbacks find the rest */
     const dg_sharding_plan *plan;
     dg_seat seat;
     dg_edit edit;
+    dg_pipe pipe;
     dg_size_sources sources;
     dg_arena arena;
     dg_value **produced;  /* by the id of the global value */
@@ -55,13 +57,18 @@ static dg_value *as_produced(struct partitioner *p, const dg_value *whole)
     return *block;
 }
 
+static dg_value *shape_of(struct partitioner *p, const dg_type *type)
+{
+    return dg_edit_sizes(&p->edit, &p->sources, type->dims, type->rank);
+}
+
 static dg_value *take_step(struct partitioner *p, const dg_value *whole, dg_value *block,
                            const dg_reshard_step *step)
 {
     if (whole->constant && block->constant && step->kind == DG_STEP_CUT)
         return constant_block(p, whole, &step->after);
 
-    dg_value *shape = dg_edit_sizes(&p->edit, &p->sources, whole->type.dims, whole->type.rank);
+    dg_value *shape = shape_of(p, &whole->type);
     block = named_like(dg_edit_reshard_step(&p->edit, &p->seat, step, block, shape), whole);
     return named_like(
         dg_edit_as_dtype(&p->edit, block, dg_block_dtype(p->plan, whole, &step->after)), whole);
@@ -148,6 +155,8 @@ static dg_value *block_for(struct partitioner *p, const dg_node *global, int inp
 
     if (!whole)
         return NULL;
+    if (!dg_stage_has(p->plan, p->pipe.stage, whole)) /* only its type is read: any block will do */
+        return dg_edit_tensor(&p->edit, &(dg_type){whole->type.dtype}, &(max_align_t){0});
     if (plan->rule.in[input].role == DG_OPERAND_TYPE_ONLY)
         return dg_edit_as_dtype(&p->edit, as_produced(p, whole), whole->type.dtype);
 
@@ -189,6 +198,58 @@ static void localise_node(struct partitioner *p, const dg_node *global, dg_node 
     dg_edit_checkpoint(edit);
 }
 
+/* ---- Pipeline stages ---- */
+
+static void receive_values(struct partitioner *p)
+{
+    p->edit.cursor = p->edit.graph->first;
+    for (int id = 0; id < p->plan->graph->n_values; id++) {
+        const dg_value_plan *entry = &p->plan->values[id];
+        if (!entry->value || !dg_stage_sends(p->plan, p->pipe.stage - 1, entry->value))
+            continue;
+
+        dg_type type =
+            dg_block_type(model_of(p)->symbols, &p->seat, &entry->value->type, &entry->held);
+        p->produced[id] = dg_pipe_receive(&p->pipe, entry->value, &type, shape_of(p, &type));
+        if (entry->to_held)
+            p->resharded[entry->to_held->index] = p->produced[id];
+    }
+}
+
+static void send_values(struct partitioner *p)
+{
+    for (int id = 0; id < p->plan->graph->n_values; id++) {
+        const dg_value *whole = p->plan->values[id].value;
+        if (whole && dg_stage_sends(p->plan, p->pipe.stage, whole))
+            dg_pipe_send(&p->pipe, whole, as_required(p, whole, NULL));
+    }
+}
+
+/* `own` is NULL but in the value's stage. A shape that depends on data goes first. */
+static dg_value *broadcast(struct partitioner *p, const dg_value *whole, dg_value *own)
+{
+    int source = dg_plan_of_value(p->plan, whole)->stage;
+    const dg_type list = {DG_INT64, 1, {whole->type.rank}};
+    dg_value *shape;
+
+    if (dg_every_stage_knows_shape(p->plan, whole)) {
+        shape = shape_of(p, &whole->type);
+    } else {
+        shape = own ? dg_edit_add(&p->edit, &(dg_node_spec){&dg_op_shape, {own}}) : NULL;
+        shape = dg_pipe_broadcast(&p->pipe, whole, source, &list, shape_of(p, &list), shape);
+    }
+    return dg_pipe_broadcast(&p->pipe, whole, source, &whole->type, shape, own);
+}
+
+/* They would keep the other stages' nodes alive, and no result depends on them. */
+static void drop_control_edges(dg_graph *graph)
+{
+    for (dg_node *node = graph->first; node; node = node->next)
+        node->runs_after = node->runs_before = (dg_node_list){0};
+}
+
+/* ---- The graph ---- */
+
 static void prune_replaced_nodes(dg_edit *edit)
 {
     for (dg_node *node = edit->graph->last; node; node = node->previous)
@@ -199,7 +260,21 @@ static void localise_input(struct partitioner *p, const dg_value *whole, dg_valu
 {
     input->type = dg_block_type(model_of(p)->symbols, &p->seat, &whole->type,
                                 &dg_plan_of_value(p->plan, whole)->produced);
+    if (dg_plan_of_value(p->plan, whole)->is_state && !dg_stage_has(p->plan, p->pipe.stage, whole))
+        input->type.dims[input->type.rank - 1] = 0;
     record(p, whole, input);
+}
+
+static dg_value *localise_output(struct partitioner *p, int index)
+{
+    const dg_value *whole = p->plan->graph->outputs[index].use.value;
+    int stage = dg_plan_of_value(p->plan, whole)->stage;
+    bool is_own = stage == DG_ANY_STAGE || stage == p->pipe.stage;
+    dg_value *own = is_own ? as_required(p, whole, p->plan->outputs[index]) : NULL;
+
+    if (dg_output_is_broadcast(p->plan, index))
+        return broadcast(p, whole, own);
+    return is_own ? own : as_produced(p, dg_state_of_output(p->plan->graph, index));
 }
 
 static void localise_graph(struct partitioner *p)
@@ -210,18 +285,29 @@ static void localise_graph(struct partitioner *p)
 
     for (int i = 0; i < graph->n_inputs; i++)
         localise_input(p, graph->inputs[i].value, edit->graph->inputs[i].value);
+    if (p->plan->stages)
+        drop_control_edges(edit->graph);
+    receive_values(p);
     for (const dg_node *node = graph->first; node && edit->status == DG_OK; node = node->next) {
-        localise_node(p, node, copy);
+        if (dg_stage_computes(p->plan, p->pipe.stage, node))
+            localise_node(p, node, copy);
         copy = copy->next;
     }
 
     edit->cursor = NULL;
+    send_values(p);
     for (int i = 0; i < graph->n_outputs && edit->status == DG_OK; i++) {
-        dg_value *whole = as_required(p, graph->outputs[i].use.value, p->plan->outputs[i]);
+        dg_value *whole = localise_output(p, i);
         /* Nothing is rolled back: the copy is of no use after a failure. */
         dg_use_move(&edit->graph->outputs[i].use, whole);
     }
     prune_replaced_nodes(edit);
+}
+
+dg_rank_line dg_stage_ranks(const dg_sharding_plan *plan, int rank)
+{
+    return plan->stages ? dg_line_along(&plan->mesh, rank, plan->stage_axis)
+                        : (dg_rank_line){rank, 1, 1};
 }
 
 dg_status dg_partition(const dg_sharding_plan *plan, int rank, dg_graph **local, dg_error *err)
@@ -232,6 +318,8 @@ dg_status dg_partition(const dg_sharding_plan *plan, int rank, dg_graph **local,
     p.produced = dg_arena_alloc(&p.arena, (size_t)plan->graph->n_values, sizeof(dg_value *));
     p.resharded = dg_arena_alloc(&p.arena, plan->reshards.count, sizeof(dg_value *));
     p.edit = dg_edit_begin(*local, err);
+    p.pipe = (dg_pipe){&p.edit, dg_stage_ranks(plan, rank),
+                       plan->stages ? dg_mesh_coordinate(&plan->mesh, rank, plan->stage_axis) : 0};
     p.edit.author = DG_MADE_BY_SHARDING;
     if (dg_edit_require_memory(&p.edit, *local && p.produced && p.resharded))
         localise_graph(&p);

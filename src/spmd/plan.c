@@ -1,4 +1,4 @@
-/* Planning, stage by stage. */
+/* Planning, phase by phase. */
 #include "spmd/planner.h"
 #include "spmd/traffic.h"
 
@@ -79,6 +79,7 @@ static bool prepare_values(dg_planner *planner)
             .held = whole,
             .part_dtype = values[id]->type.dtype,
             .is_weight = values[id]->constant != NULL,
+            .stage = DG_ANY_STAGE,
             .causes = dg_planner_alloc(planner, (size_t)whole.rank, sizeof(dg_cut_cause)),
         };
         planner->wishes[id].sharding = whole;
@@ -184,7 +185,7 @@ static dg_status refuse_gathers(const dg_planner *planner, dg_error *err)
     return count ? err->status : DG_OK;
 }
 
-static dg_status run_stages(dg_planner *planner, const dg_graph *original,
+static dg_status run_phases(dg_planner *planner, const dg_graph *original,
                             const dg_sharding_request *request, dg_error *err)
 {
     if (!prepare_values(planner) || !prepare_nodes(planner))
@@ -192,15 +193,17 @@ static dg_status run_stages(dg_planner *planner, const dg_graph *original,
     if (dg_find_seeds(planner, original, request, err) != DG_OK)
         return err->status;
 
+    dg_find_stage_axis(planner);
     dg_propagate_seeds(planner);
     if (dg_sharding_is_automatic(request, planner->plan->graph))
         dg_shard_automatically(planner);
     else if (planner->seeds.count == 0 && planner->plan->notes.count == 0 &&
-             dg_mesh_count_ranks(planner->mesh) > 1)
+             dg_mesh_count_ranks(planner->mesh) > planner->plan->n_stages)
         dg_planner_note(planner, DG_NOTE_IGNORED, NULL,
                         "nothing is annotated and automatic sharding is off, so every rank of %s "
-                        "computes the whole model",
-                        dg_mesh_text(planner->mesh).text);
+                        "computes the whole %s",
+                        dg_mesh_text(planner->mesh).text,
+                        planner->plan->n_stages > 1 ? "of its stage" : "model");
     dg_settle_nodes(planner);
     dg_keep_rows_with_their_experts(planner);
     dg_plan_partial_results(planner);
@@ -208,6 +211,8 @@ static dg_status run_stages(dg_planner *planner, const dg_graph *original,
 
     if (planner->out_of_memory)
         return dg_out_of_memory(err);
+    if (dg_plan_stages(planner, err) != DG_OK)
+        return err->status;
     return request->is_strict ? refuse_gathers(planner, err) : DG_OK;
 }
 
@@ -219,7 +224,7 @@ dg_status dg_plan_sharding(dg_sharding_plan *plan, const dg_graph *graph, const 
     *plan = (dg_sharding_plan){graph};
     if (choose_mesh(plan, request, err) != DG_OK)
         return err->status;
-    dg_status status = run_stages(&planner, original, request, err);
+    dg_status status = run_phases(&planner, original, request, err);
     free(planner.seeds.at);
     return status;
 }

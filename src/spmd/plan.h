@@ -7,7 +7,11 @@
  * such as a KV cache, and the output that replaces it is required in the same way.
  *
  * A node whose `required` is partial is linear in those inputs. It runs on the local values as on
- * any others, and its outputs are partial in turn. */
+ * any others, and its outputs are partial in turn.
+ *
+ * Along the mesh axis `pp`, the nodes are dealt out to pipeline stages. A value goes from each
+ * stage to the next as it is held, block to block, until the last that reads it. An output is made
+ * whole in its own stage, and then broadcast to the others. */
 #ifndef DG_SPMD_PLAN_H
 #define DG_SPMD_PLAN_H
 
@@ -33,6 +37,8 @@ typedef struct dg_cut_cause {
     int source_axis;
 } dg_cut_cause;
 
+enum { DG_ANY_STAGE = -1 }; /* each stage that needs the value has it without being sent it */
+
 typedef struct dg_value_plan {
     const dg_value *value; /* NULL if the graph no longer has a value of this id */
     dg_sharding produced, held;
@@ -40,6 +46,7 @@ typedef struct dg_value_plan {
     dg_reshard *reshards; /* from `held` */
     bool is_weight;       /* a constant, or computed from constants alone */
     bool is_state;        /* an input of which a rank is fed only its own block */
+    int stage;            /* that computes it, or DG_ANY_STAGE */
     /* Of a grouped product's result: mesh axes along which only the rows of a rank's own experts
      * are right. No reader looks at the others, so the value is not partial, and nothing is sent.
      */
@@ -76,6 +83,11 @@ typedef struct dg_note {
     bool is_misfit; /* a mesh axis does not divide a size, so a layer stays whole */
 } dg_note;
 
+typedef struct dg_pipeline_stage {
+    const dg_node *first, *last; /* of the nodes that it alone computes */
+    bool *has;                   /* by value id: it loads, is fed, computes or receives the value */
+} dg_pipeline_stage;
+
 typedef struct dg_sharding_plan {
     const dg_graph *graph; /* which must not change while the plan is read */
     dg_mesh mesh;
@@ -84,6 +96,8 @@ typedef struct dg_sharding_plan {
     dg_reshard **outputs;           /* for each of the graph's; NULL where it is held whole */
     DG_LIST(dg_reshard *) reshards; /* in the order in which they are first needed */
     DG_LIST(dg_note) notes;
+    int stage_axis, n_stages;  /* -1 and 1 without a pipeline */
+    dg_pipeline_stage *stages; /* NULL if there is only one */
     dg_arena arena;
 } dg_sharding_plan;
 
@@ -110,6 +124,35 @@ static inline dg_node_plan *dg_plan_of_node(const dg_sharding_plan *plan, const 
 {
     return plan->nodes[node->outputs[0]->id];
 }
+
+static inline bool dg_stage_has(const dg_sharding_plan *plan, int stage, const dg_value *value)
+{
+    return !plan->stages || plan->stages[stage].has[value->id];
+}
+
+static inline bool dg_stage_computes(const dg_sharding_plan *plan, int stage, const dg_node *node)
+{
+    int owner = dg_plan_of_value(plan, node->outputs[0])->stage;
+    return owner == DG_ANY_STAGE ? dg_stage_has(plan, stage, node->outputs[0]) : owner == stage;
+}
+
+/* To the next stage. False for a stage of -1. */
+static inline bool dg_stage_sends(const dg_sharding_plan *plan, int stage, const dg_value *value)
+{
+    int owner = dg_plan_of_value(plan, value)->stage;
+    return owner != DG_ANY_STAGE && owner <= stage && stage + 1 < plan->n_stages &&
+           dg_stage_has(plan, stage + 1, value);
+}
+
+/* State stays in its stage, and is empty in the others. */
+static inline bool dg_output_is_broadcast(const dg_sharding_plan *plan, int output)
+{
+    return dg_plan_of_value(plan, plan->graph->outputs[output].use.value)->stage != DG_ANY_STAGE &&
+           !dg_state_of_output(plan->graph, output);
+}
+
+/* Whether it follows from the shapes of the graph's inputs. */
+bool dg_every_stage_knows_shape(const dg_sharding_plan *plan, const dg_value *value);
 
 /* The mesh axis along which automatic sharding cuts inside layers; -1 if there is none. */
 int dg_tensor_parallel_axis(const dg_mesh *mesh, const dg_graph *graph);

@@ -1,4 +1,4 @@
-/* What the stages of planning share. plan.c runs them in order. */
+/* What the phases of planning share. plan.c runs them in order. */
 #ifndef DG_SPMD_PLANNER_H
 #define DG_SPMD_PLANNER_H
 
@@ -43,7 +43,7 @@ typedef struct dg_planner {
     DG_LIST(dg_seed) seeds;
     uint64_t *queue; /* a heap of visits, with room for two to each node */
     size_t n_queued;
-    bool out_of_memory; /* it sticks, and fails the plan when the stage is over */
+    bool out_of_memory; /* it sticks, and fails the plan when the phase is over */
 } dg_planner;
 
 static inline dg_site *dg_site_of(const dg_planner *planner, const dg_node *node)
@@ -119,5 +119,12 @@ void dg_plan_partial_results(dg_planner *planner);
 void dg_settle_nodes(dg_planner *planner);
 /* Fixes how each value is held, and lists the reshards. */
 void dg_settle_values(dg_planner *planner);
+
+/* ---- stages.c ---- */
+
+/* Once the seeds are known: `pp` is an axis like any other if an annotation cuts along it. */
+void dg_find_stage_axis(dg_planner *planner);
+/* Once all else is settled. Fails if the model cannot give that many stages. */
+dg_status dg_plan_stages(dg_planner *planner, dg_error *err);
 
 #endif

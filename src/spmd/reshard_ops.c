@@ -42,6 +42,16 @@ dg_box dg_block_box(const dg_seat *seat, const dg_type *whole, const dg_sharding
     return box_of_rank(&seat->mesh, seat->rank, whole, sharding);
 }
 
+dg_rank_line dg_line_along(const dg_mesh *mesh, int rank, int mesh_axis)
+{
+    int stride = 1;
+
+    for (int inner = mesh_axis + 1; inner < mesh->n_axes; inner++)
+        stride *= mesh->sizes[inner];
+    return (dg_rank_line){rank - stride * dg_mesh_coordinate(mesh, rank, mesh_axis), stride,
+                          mesh->sizes[mesh_axis]};
+}
+
 /* ---- Attributes ---- */
 
 static dg_seat seat_of(const dg_node *node)
@@ -94,22 +104,17 @@ static dg_type whole_type(const dg_run *run)
     return dg_type_make(block->type.dtype, block->type.rank, run->in[SHAPE]->data);
 }
 
-static uint32_t mix(uint32_t hash, const int64_t *numbers, int count)
-{
-    for (int i = 0; i < count; i++)
-        hash = (uint32_t)(((uint64_t)numbers[i] ^ hash) * 0x9e3779b97f4a7c15U >> 32) + 1;
-    return hash;
-}
-
 /* All that decides the sizes of the messages. Ranks that differ in it would wait for ever. */
 static uint32_t purpose_of(const dg_node *node, const dg_type *whole)
 {
     static const char *const lists[] = {"mesh", "along", "from", "to"};
     const int64_t kinds[] = {whole->dtype, dg_attr_int(node, "combine")};
-    uint32_t hash = mix(mix(0, kinds, DG_COUNT(kinds)), whole->dims, whole->rank);
+    uint32_t hash =
+        dg_mix_purpose(dg_mix_purpose(0, kinds, DG_COUNT(kinds)), whole->dims, whole->rank);
 
     for (size_t i = 0; i < DG_COUNT(lists); i++)
-        hash = mix(hash, dg_get_attr(node, lists[i])->ints, dg_get_attr(node, lists[i])->count);
+        hash = dg_mix_purpose(hash, dg_get_attr(node, lists[i])->ints,
+                              dg_get_attr(node, lists[i])->count);
     return hash;
 }
 
@@ -120,10 +125,7 @@ static int rank_of_member(const dg_seat *seat, const dg_attr *along, int member)
 
     for (int i = along->count - 1; i >= 0; i--) {
         int m = (int)along->ints[i];
-        int stride = 1;
-        for (int inner = m + 1; inner < seat->mesh.n_axes; inner++)
-            stride *= seat->mesh.sizes[inner];
-        rank += stride * (member % seat->mesh.sizes[m] - dg_mesh_coordinate(&seat->mesh, rank, m));
+        rank = dg_rank_in_line(dg_line_along(&seat->mesh, rank, m), member % seat->mesh.sizes[m]);
         member /= seat->mesh.sizes[m];
     }
     return rank;

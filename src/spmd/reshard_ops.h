@@ -18,6 +18,8 @@ dg_type dg_block_type(dg_symbols *symbols, const dg_seat *seat, const dg_type *w
                       const dg_sharding *sharding);
 /* Where that block lies in a tensor of static type. */
 dg_box dg_block_box(const dg_seat *seat, const dg_type *whole, const dg_sharding *sharding);
+/* The ranks that differ from this one only along a mesh axis, and itself. */
+dg_rank_line dg_line_along(const dg_mesh *mesh, int rank, int mesh_axis);
 
 /* Adds the node of one step. `shape` lists the dims of the whole tensor. The node talks through the
  * model's `ranks`. */

@@ -1,5 +1,6 @@
 #include "spmd/traffic.h"
 
+#include "comm/communicator.h"
 #include "graph/model.h"
 #include "ops/ops.h"
 
@@ -203,20 +204,30 @@ static double live_bytes(const dg_sharding_plan *plan, const dg_value_plan *entr
     return bytes;
 }
 
-static double peak_of_live_bytes(const dg_sharding_plan *plan, int *uses_left)
+static bool is_used_in(const dg_sharding_plan *plan, int stage, const dg_use *use)
+{
+    return !use->node || dg_stage_computes(plan, stage, use->node);
+}
+
+static double peak_of_live_bytes(const dg_sharding_plan *plan, int stage, int *uses_left)
 {
     double live = 0;
 
     for (int id = 0; id < plan->graph->n_values; id++) {
         const dg_value *value = plan->values[id].value;
-        for (const dg_use *use = value ? value->uses : NULL; use; use = use->next)
-            uses_left[id]++;
-        if (value && !value->producer)
+        if (!value || !dg_stage_has(plan, stage, value))
+            continue;
+        uses_left[id] = dg_stage_sends(plan, stage, value);
+        for (const dg_use *use = value->uses; use; use = use->next)
+            uses_left[id] += is_used_in(plan, stage, use);
+        if (!value->producer || !dg_stage_computes(plan, stage, value->producer))
             live += live_bytes(plan, &plan->values[id]);
     }
 
     double peak = live;
     for (const dg_node *node = plan->graph->first; node; node = node->next) {
+        if (!dg_stage_computes(plan, stage, node))
+            continue;
         for (int i = 0; i < node->n_outputs; i++) {
             if (node->outputs[i]->uses)
                 live += live_bytes(plan, dg_plan_of_value(plan, node->outputs[i]));
@@ -231,12 +242,45 @@ static double peak_of_live_bytes(const dg_sharding_plan *plan, int *uses_left)
     return peak;
 }
 
-bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals)
+/* ---- Totals ---- */
+
+bool dg_stage_has_collective(const dg_sharding_plan *plan, int stage,
+                             const dg_collective *collective)
+{
+    int owner = dg_plan_of_value(plan, collective->reshard->value)->stage;
+
+    if (collective->node)
+        return dg_stage_computes(plan, stage, collective->node);
+    return owner == DG_ANY_STAGE ? dg_stage_has(plan, stage, collective->reshard->value)
+                                 : owner == stage;
+}
+
+double dg_bytes_between_stages(const dg_sharding_plan *plan, int stage)
+{
+    double bytes = 0;
+
+    for (int id = 0; id < plan->graph->n_values; id++) {
+        const dg_value_plan *entry = &plan->values[id];
+        if (entry->value && dg_stage_sends(plan, stage, entry->value))
+            bytes += dg_block_bytes(plan, entry->value, &entry->held);
+    }
+    for (int i = 0; i < plan->graph->n_outputs; i++) {
+        const dg_value *output = plan->graph->outputs[i].use.value;
+        if (dg_output_is_broadcast(plan, i))
+            bytes += whole_bytes(plan, output) *
+                     dg_count_broadcast_sends(plan->n_stages, dg_plan_of_value(plan, output)->stage,
+                                              stage);
+    }
+    return bytes;
+}
+
+bool dg_total_stage(const dg_sharding_plan *plan, int stage, dg_plan_totals *totals)
 {
     int *uses_left = calloc((size_t)plan->graph->n_values + 1, sizeof *uses_left);
     if (!uses_left)
         return false;
-    *totals = (dg_plan_totals){.peak_bytes = peak_of_live_bytes(plan, uses_left)};
+    *totals = (dg_plan_totals){.peak_bytes = peak_of_live_bytes(plan, stage, uses_left),
+                               .bytes_sent = dg_bytes_between_stages(plan, stage)};
     free(uses_left);
 
     for (int id = 0; id < plan->graph->n_values; id++) {
@@ -246,10 +290,26 @@ bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals)
             continue;
         dg_sharding whole = dg_sharding_whole(value->type.rank);
         totals->whole_weight_bytes += dg_kept_bytes(plan, value, &whole);
-        totals->weight_bytes += dg_kept_bytes(plan, value, &plan->values[id].held);
+        if (dg_stage_has(plan, stage, value))
+            totals->weight_bytes += dg_kept_bytes(plan, value, &plan->values[id].held);
     }
     totals->peak_bytes += totals->weight_bytes;
     for (dg_collective each = {0}; dg_next_collective(plan, &each);)
-        totals->bytes_sent += each.bytes_sent;
+        totals->bytes_sent += dg_stage_has_collective(plan, stage, &each) ? each.bytes_sent : 0;
     return true;
+}
+
+bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals)
+{
+    bool ok = dg_total_stage(plan, 0, totals);
+    dg_plan_totals next;
+
+    for (int stage = 1; ok && stage < plan->n_stages; stage++) {
+        if (!dg_total_stage(plan, stage, &next))
+            return false;
+        totals->weight_bytes = fmax(totals->weight_bytes, next.weight_bytes);
+        totals->peak_bytes = fmax(totals->peak_bytes, next.peak_bytes);
+        totals->bytes_sent = fmax(totals->bytes_sent, next.bytes_sent);
+    }
+    return ok;
 }

@@ -24,6 +24,10 @@ typedef struct dg_collective {
 } dg_collective;
 
 bool dg_next_collective(const dg_sharding_plan *plan, dg_collective *collective);
+bool dg_stage_has_collective(const dg_sharding_plan *plan, int stage,
+                             const dg_collective *collective);
+/* What a rank of the stage sends to the next, and as its part in broadcasting the outputs. */
+double dg_bytes_between_stages(const dg_sharding_plan *plan, int stage);
 /* Of the node: "its axis 1 is sliced". It names no tensor, so equal layers give equal reasons. */
 dg_text dg_collective_reason(const dg_sharding_plan *plan, const dg_collective *collective);
 
@@ -40,7 +44,9 @@ typedef struct dg_plan_totals {
     bool has_symbolic_sizes;
 } dg_plan_totals;
 
-/* False if memory is short. */
+/* These two are false if memory is short. */
+bool dg_total_stage(const dg_sharding_plan *plan, int stage, dg_plan_totals *totals);
+/* Each figure is the largest of any stage. */
 bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals);
 
 #endif
