@@ -1,5 +1,7 @@
 #include "comm/communicator.h"
 
+#include "base/hash.h"
+
 #include <math.h>
 #include <string.h>
 #include <time.h>
@@ -239,9 +241,7 @@ dg_status dg_exchange(dg_ranks *ranks, uint32_t purpose, const dg_transfer *tran
 
 uint32_t dg_mix_purpose(uint32_t purpose, const int64_t *numbers, int count)
 {
-    for (int i = 0; i < count; i++)
-        purpose = (uint32_t)(((uint64_t)numbers[i] ^ purpose) * 0x9e3779b97f4a7c15U >> 32) + 1;
-    return purpose;
+    return dg_short_hash(dg_hash(DG_EMPTY_HASH ^ purpose, numbers, (size_t)count * sizeof *numbers));
 }
 
 /* ---- Broadcasts ---- */

@@ -2,9 +2,13 @@
 
 #include "ops/attention/paged_attention.h"
 
+#include <math.h>
 #include <stdlib.h>
 
-enum { LEAST_TABLE_WIDTH = 16 };
+enum {
+    LEAST_TABLE_WIDTH = 16,
+    RUN_OVERHEAD_TOKENS = 16, /* a run reads its weights, which costs as much as this many tokens */
+};
 
 static dg_array vector(int32_t *data)
 {
@@ -152,12 +156,12 @@ static dg_status run_once(dg_decoder *decoder, const dg_token_span *spans, size_
 
 /* ---- Cutting spans into runs ---- */
 
-dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
-                         float *logits, dg_watch *watch, dg_error *err)
+static dg_status run_in_pieces(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
+                         int64_t run_tokens, float *logits, dg_watch *watch, dg_error *err)
 {
     dg_token_span pieces[DG_MOST_RUN_TOKENS];
     size_t n_pieces = 0;
-    int64_t room = DG_MOST_RUN_TOKENS;
+    int64_t room = run_tokens;
 
     for (size_t i = 0; i < n_spans; i++) {
         for (int64_t begin = spans[i].begin; begin < spans[i].end;) {
@@ -165,7 +169,7 @@ dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t
                 if (run_once(decoder, pieces, n_pieces, &logits, watch, err) != DG_OK)
                     return err->status;
                 n_pieces = 0;
-                room = DG_MOST_RUN_TOKENS;
+                room = run_tokens;
             }
             dg_token_span *piece = &pieces[n_pieces++];
             *piece = spans[i];
@@ -176,4 +180,46 @@ dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t
         }
     }
     return n_pieces ? run_once(decoder, pieces, n_pieces, &logits, watch, err) : DG_OK;
+}
+
+/* ---- Pipelines ---- */
+
+/* k equal runs pass through p stages in k + p - 1 turns, of n / k tokens and the overhead each.
+ * This is the k for which that is least. Unequal runs would all wait for the longest. */
+static int64_t tokens_per_run(int64_t n_tokens, int n_stages)
+{
+    double best = sqrt((double)n_tokens * (n_stages - 1) / RUN_OVERHEAD_TOKENS);
+    int64_t n_runs = dg_max(llround(best), dg_ceil_div(n_tokens, DG_MOST_RUN_TOKENS));
+
+    if (getenv("PIECE")) return atoi(getenv("PIECE"));
+    return dg_ceil_div(n_tokens, dg_max(n_runs, 1));
+}
+
+/* The logits collect in the last stage, so each of the others goes on to its next run at once. */
+static dg_status run_overlapped(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
+                                float *logits, dg_watch *watch, dg_error *err)
+{
+    const dg_model *model = decoder->graph.model;
+    dg_rank_line stages = decoder->graph.stage_ranks;
+    int64_t n_tokens = 0, n_wanted = 0;
+
+    for (const dg_token_span *span = spans; span < spans + n_spans; span++) {
+        n_tokens += span->end - span->begin;
+        n_wanted += span->end - span->first_wanted;
+    }
+    model->ranks->defers_broadcasts = true;
+    dg_status status = run_in_pieces(decoder, spans, n_spans, tokens_per_run(n_tokens, stages.count), logits, watch, err);
+    model->ranks->defers_broadcasts = false;
+    if (status != DG_OK)
+        return status;
+    return dg_broadcast(model->ranks, dg_mix_purpose(0, &n_wanted, 1), stages, stages.count - 1, logits,
+                        (size_t)(n_wanted * model->language->vocabulary) * sizeof *logits, err);
+}
+
+dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
+                         float *logits, dg_watch *watch, dg_error *err)
+{
+    if (decoder->graph.stage_ranks.count > 1)
+        return run_overlapped(decoder, spans, n_spans, logits, watch, err);
+    return run_in_pieces(decoder, spans, n_spans, DG_MOST_RUN_TOKENS, logits, watch, err);
 }

@@ -3,6 +3,7 @@
 #define DG_GENERATE_DECODER_H
 
 #include "base/watch.h"
+#include "comm/communicator.h"
 #include "dougong/dougong.h"
 #include "generate/page_pool.h"
 #include "graph/model.h"
@@ -17,6 +18,7 @@ typedef struct dg_decoder_session {
     dg_status (*run)(dg_session *session, dg_watch *watch, const dg_array *inputs, size_t n_inputs,
                      dg_array *outputs, size_t n_outputs, dg_error *err);
     void (*free)(dg_session *session);
+    dg_rank_line stage_ranks; /* this rank's pipeline; zeroed in one process */
 } dg_decoder_session;
 
 /* Consecutive tokens of one sequence. */
@@ -46,7 +48,7 @@ dg_status dg_decoder_init(dg_decoder *decoder, const dg_decoder_session *graph, 
 void dg_decoder_free(dg_decoder *decoder);
 
 /* Stores the spans' keys and values in their pages, and writes the wanted rows of logits, in as
- * many runs as that takes. */
+ * many runs as that takes. On ranks, it belongs between dg_ranks_begin and dg_ranks_conclude. */
 dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
                          float *logits, dg_watch *watch, dg_error *err);
 

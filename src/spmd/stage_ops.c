@@ -1,6 +1,7 @@
 #include "spmd/stage_ops.h"
 
 #include "graph/model.h"
+#include "graph/transaction.h"
 #include "ops/movement.h"
 
 #include <string.h>
