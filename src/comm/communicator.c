@@ -241,7 +241,8 @@ dg_status dg_exchange(dg_ranks *ranks, uint32_t purpose, const dg_transfer *tran
 
 uint32_t dg_mix_purpose(uint32_t purpose, const int64_t *numbers, int count)
 {
-    return dg_short_hash(dg_hash(DG_EMPTY_HASH ^ purpose, numbers, (size_t)count * sizeof *numbers));
+    return dg_short_hash(
+        dg_hash(DG_EMPTY_HASH ^ purpose, numbers, (size_t)count * sizeof *numbers));
 }
 
 /* ---- Broadcasts ---- */

@@ -157,7 +157,7 @@ static dg_status run_once(dg_decoder *decoder, const dg_token_span *spans, size_
 /* ---- Cutting spans into runs ---- */
 
 static dg_status run_in_pieces(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
-                         int64_t run_tokens, float *logits, dg_watch *watch, dg_error *err)
+                               int64_t run_tokens, float *logits, dg_watch *watch, dg_error *err)
 {
     dg_token_span pieces[DG_MOST_RUN_TOKENS];
     size_t n_pieces = 0;
@@ -191,7 +191,6 @@ static int64_t tokens_per_run(int64_t n_tokens, int n_stages)
     double best = sqrt((double)n_tokens * (n_stages - 1) / RUN_OVERHEAD_TOKENS);
     int64_t n_runs = dg_max(llround(best), dg_ceil_div(n_tokens, DG_MOST_RUN_TOKENS));
 
-    if (getenv("PIECE")) return atoi(getenv("PIECE"));
     return dg_ceil_div(n_tokens, dg_max(n_runs, 1));
 }
 
@@ -208,12 +207,14 @@ static dg_status run_overlapped(dg_decoder *decoder, const dg_token_span *spans,
         n_wanted += span->end - span->first_wanted;
     }
     model->ranks->defers_broadcasts = true;
-    dg_status status = run_in_pieces(decoder, spans, n_spans, tokens_per_run(n_tokens, stages.count), logits, watch, err);
+    dg_status status = run_in_pieces(decoder, spans, n_spans,
+                                     tokens_per_run(n_tokens, stages.count), logits, watch, err);
     model->ranks->defers_broadcasts = false;
     if (status != DG_OK)
         return status;
-    return dg_broadcast(model->ranks, dg_mix_purpose(0, &n_wanted, 1), stages, stages.count - 1, logits,
-                        (size_t)(n_wanted * model->language->vocabulary) * sizeof *logits, err);
+    return dg_broadcast(model->ranks, dg_mix_purpose(0, &n_wanted, 1), stages, stages.count - 1,
+                        logits, (size_t)(n_wanted * model->language->vocabulary) * sizeof *logits,
+                        err);
 }
 
 dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,

@@ -39,7 +39,7 @@ class Mesh:
     def __init__(self, model, mesh, shard=None, *, auto=False, most_bytes=1 << 30, **keywords):
         self.count = math.prod(mesh.values())
         self._pool = ThreadPoolExecutor(self.count)
-        ranks = (c_void_p * self.count)()
+        ranks = self.ranks = (c_void_p * self.count)()
         self._world = _transport.thread_ranks_create(self.count, ctypes.c_size_t(most_bytes), ranks)
         source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
         axes = ",".join(f"{name}={size}" for name, size in mesh.items())
@@ -73,6 +73,11 @@ class Mesh:
         errors = [repr(future.exception()) for future in futures]
         assert len(set(errors)) == 1, f"the ranks' outcomes differ: {errors}"
         return [future.result() for future in futures]
+
+    def bytes_sent(self):
+        """By each rank, so far."""
+        lib.dg_ranks_bytes_sent.restype = ctypes.c_uint64
+        return [lib.dg_ranks_bytes_sent(c_void_p(rank)) for rank in self.ranks]
 
     def run(self, feeds):
         """Returns the outputs, of which every rank must have the same bits."""
