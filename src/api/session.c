@@ -237,7 +237,9 @@ static dg_status rewrite_and_shard(dg_session *session, const dg_options *option
         return DG_OK;
     if (dg_session_keep_local_graph(session, options->ranks, err) != DG_OK)
         return err->status;
-    return copy_graph(session->model, graph, err);
+    /* It is never saved. A copy would leave the weights that lowering replaces in memory too. */
+    *graph = session->model->graph;
+    return DG_OK;
 }
 
 static dg_status compile(dg_session *session, const dg_options *options, const dg_machine *machine,
