@@ -1,48 +1,11 @@
 /* Moves the steps around a grouped product of floats into it. */
 #include "passes/moe/experts.h"
 #include "passes/passes.h"
-#include "passes/splice.h"
 
 static void absorb_swiglu(dg_edit *edit, const dg_match *match)
 {
     dg_node_spec spec = dg_grouped_linear_spec(dg_bound_node(match, "both"));
 
-    dg_spec_set_attr(&spec, (dg_attr)DG_INT("swiglu", 1));
-    dg_replace_root(edit, match, &spec);
-}
-
-static dg_splice gate_and_up(const dg_match *match)
-{
-    int columns = dg_attr_int(dg_bound_node(match, "gate"), "transpose_weight") ? 1 : 2;
-    return (dg_splice){dg_bound(match, "w_gate"),
-                       dg_bound(match, "w_up"),
-                       columns,
-                       .units = 1,
-                       .count = 1,
-                       .repeats = 1};
-}
-
-static bool weights_join(dg_match *match)
-{
-    const dg_node *gate = dg_bound_node(match, "gate"), *up = dg_bound_node(match, "up");
-    dg_splice both = gate_and_up(match);
-
-    if (dg_attr_int(gate, "transpose_weight") != dg_attr_int(up, "transpose_weight") ||
-        gate->inputs[1].mark != up->inputs[1].mark || !dg_can_splice(&both))
-        return dg_refuse(match, "the two weights are not constants that are stored alike");
-    return true;
-}
-
-static const dg_guard alike_weights = {
-    "alike-weights", weights_join,
-    "The gate's and the up projection's weights are constants of one shape, stored alike."};
-
-static void join_and_absorb_swiglu(dg_edit *edit, const dg_match *match)
-{
-    dg_node_spec spec = dg_grouped_linear_spec(dg_bound_node(match, "gate"));
-    dg_splice both = gate_and_up(match);
-
-    spec.in[DG_GROUPED_B] = dg_edit_splice(edit, &both);
     dg_spec_set_attr(&spec, (dg_attr)DG_INT("swiglu", 1));
     dg_replace_root(edit, match, &spec);
 }
@@ -123,16 +86,6 @@ static const dg_rule rules[] = {
         .guards = {&dg_guard_float32, &dg_guard_plain_products, &dg_guard_gate_then_up,
                    &dg_guard_private, &dg_guard_no_control_edges},
         .rewrite = absorb_swiglu,
-    },
-    {
-        .name = "gate-and-up",
-        .pattern = "gate = GroupedMatmul(sorted, w_gate, _, _, _, _, _, counts);"
-                   "up = GroupedMatmul(sorted, w_up, _, _, _, _, _, counts);"
-                   "sigmoid = Sigmoid(gate); silu = Mul(gate, sigmoid); hidden = Mul(silu, up)",
-        .result = "hidden = GroupedLinear(sorted, w_gate, counts)",
-        .guards = {&dg_guard_float32, &dg_guard_plain_products, &alike_weights, &dg_guard_private,
-                   &dg_guard_no_control_edges},
-        .rewrite = join_and_absorb_swiglu,
     },
     {
         .name = "weighted-sum",
