@@ -19,13 +19,21 @@ typedef enum dg_partial_kind {
     DG_PARTIAL_PRODUCT,
 } dg_partial_kind;
 
+/* What a factor's `must_divide` are the numbers of. */
+typedef enum dg_counted {
+    DG_COUNTS_HEADS,       /* the smaller one */
+    DG_COUNTS_QUERY_HEADS, /* the second; the first is of key heads, which sharding may repeat */
+    DG_COUNTS_BLOCKS,      /* of a quantised row */
+    DG_COUNTS_ELEMENTS,
+} dg_counted;
+
 typedef struct dg_factor {
     bool is_pinned;   /* whole, like DG_WHOLE */
     bool is_reduced;  /* cutting it makes the outputs partial */
     bool is_selected; /* and each of their elements then comes from one rank, and is 0 on others */
     /* A mesh axis may cut it only if its size provably divides both. 0 asks nothing. */
     dg_dim must_divide[2];
-    enum { DG_COUNTS_HEADS, DG_COUNTS_BLOCKS, DG_COUNTS_ELEMENTS } counts; /* what those are of */
+    dg_counted counts;
 } dg_factor;
 
 typedef enum dg_operand_role {

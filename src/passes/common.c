@@ -246,3 +246,13 @@ dg_value *dg_edit_to_nz(dg_edit *edit, dg_value *weight)
 
     return dg_edit_add(edit, &conversion);
 }
+
+dg_status dg_edit_commit_and_infer(dg_edit *edit)
+{
+    dg_graph *graph = edit->graph;
+    dg_error *err = edit->err;
+
+    if (dg_edit_commit(edit) != DG_OK || dg_graph_sort(graph, DG_DATA_EDGES, err) != DG_OK)
+        return err->status;
+    return dg_graph_infer(graph, err);
+}

@@ -86,6 +86,8 @@ void dg_replace_root(dg_edit *edit, const dg_match *match, const dg_node_spec *s
  */
 dg_value *dg_edit_shape_ending_in(dg_edit *edit, dg_value *shape, int64_t end, const dg_dim *dims,
                                   int count);
+/* For a change outside a pass: commits, and then sorts and infers the whole graph. */
+dg_status dg_edit_commit_and_infer(dg_edit *edit);
 /* Adds a TransData from ND to FRACTAL_NZ. */
 dg_value *dg_edit_to_nz(dg_edit *edit, dg_value *weight);
 

@@ -169,7 +169,8 @@ static bool are_made_alike(const dg_node *a, const dg_node *b, const followers *
             return false;
     }
     for (int i = 0; i < a->n_inputs; i++) {
-        if (following->axes[i] < 0 ? dg_input(a, i) != dg_input(b, i) : !dg_input(b, i))
+        if (a->inputs[i].mark != b->inputs[i].mark ||
+            (following->axes[i] < 0 ? dg_input(a, i) != dg_input(b, i) : !dg_input(b, i)))
             return false;
     }
     return true;
@@ -246,6 +247,7 @@ dg_value *dg_edit_splice(dg_edit *edit, const dg_splice *splice)
         dg_splice inner = splice_of_input(splice, i, following.axes[i]);
         if (inner.axis >= 0)
             spec.in[i] = dg_edit_splice(edit, &inner);
+        spec.marks[i] = node->inputs[i].mark;
     }
     return repeat_node(edit, splice, &spec);
 }

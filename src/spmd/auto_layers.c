@@ -39,6 +39,8 @@ static void count_heads(dg_strand *strand, const dg_factor *factor)
 
     if (n_heads <= 0) /* none, or symbolic */
         return;
+    if (factor->counts == DG_COUNTS_QUERY_HEADS)
+        strand->n_query_heads = factor->must_divide[1];
     strand->shares_heads |= strand->n_heads != 0 && strand->n_heads != n_heads;
     if (strand->n_heads == 0 || n_heads < strand->n_heads)
         strand->n_heads = n_heads;
@@ -61,9 +63,10 @@ static void judge_axis(const dg_finder *work, const dg_site *site, int input, in
 
     const dg_factor *factor = &rule->factors[dg_factor_index(letter)];
     bool divides = dg_rule_allows_cut(rule, work->planner->mesh, letter, work->model_axis);
-    if (factor->counts == DG_COUNTS_HEADS)
+    bool has_heads = factor->counts == DG_COUNTS_HEADS || factor->counts == DG_COUNTS_QUERY_HEADS;
+    if (has_heads)
         count_heads(strand, factor);
-    if (!divides && factor->counts != DG_COUNTS_HEADS)
+    if (!divides && !has_heads)
         strand->odd_factor = factor;
     else if (!divides)
         obstruct(strand, site->node->name, "the mesh axis may not divide a size at this node");
@@ -163,8 +166,11 @@ static const char *name_of_pair(const dg_finder *work, const dg_strand *strand)
 static const char *find_misfit(const dg_finder *work, const dg_strand *strand)
 {
     dg_planner *planner = work->planner;
+    int size = planner->mesh->sizes[work->model_axis];
 
-    if (strand->n_heads % planner->mesh->sizes[work->model_axis] != 0)
+    if (strand->n_query_heads % size != 0)
+        return dg_planner_text(planner, "its %" PRId64 " heads", strand->n_query_heads);
+    if (strand->n_heads % size != 0)
         return dg_planner_text(planner, "its %" PRId64 " %sheads", strand->n_heads,
                                strand->shares_heads ? "key and value " : "");
     if (!strand->odd_factor || strand->obstacle)

@@ -3,6 +3,7 @@
 #include "graph/model.h"
 #include "graph/transaction.h"
 #include "ops/attention/paged_attention.h"
+#include "passes/common.h"
 #include "passes/splice.h"
 
 /* Where the heads are no blocks of a weight's columns, every rank computes all, and picks its own.
@@ -57,7 +58,5 @@ dg_status dg_repeat_key_heads(dg_graph *graph, int parts, dg_error *err)
         dg_input(node, DG_PAGED_CACHE)->type.dims[1] = kv_heads * repeats;
         node->outputs[DG_PAGED_NEXT_CACHE]->type = dg_input(node, DG_PAGED_CACHE)->type;
     }
-    if (dg_edit_commit(&edit) != DG_OK || dg_graph_sort(graph, DG_DATA_EDGES, err) != DG_OK)
-        return err->status;
-    return dg_graph_infer(graph, err);
+    return dg_edit_commit_and_infer(&edit);
 }

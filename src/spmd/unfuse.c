@@ -145,7 +145,55 @@ dg_status dg_unfuse_products(dg_graph *graph,
             unfuse(&edit, &whole);
     }
     free(producers.at);
-    if (dg_edit_commit(&edit) != DG_OK || dg_graph_sort(graph, DG_DATA_EDGES, err) != DG_OK)
-        return err->status;
-    return dg_graph_infer(graph, err);
+    return dg_edit_commit_and_infer(&edit);
+}
+
+/* ---- And back ---- */
+
+static dg_splice side_by_side(const dg_node *first, const dg_node *second)
+{
+    return (dg_splice){first->outputs[0], second->outputs[0], .axis = 1,
+                       .units = 1,        .count = 1,         .repeats = 1};
+}
+
+/* The one other reader of the product's rows, if it can be joined. */
+static dg_node *find_twin(const dg_node *product)
+{
+    if (product->op != &dg_op_grouped_matmul)
+        return NULL;
+
+    const dg_use *uses = dg_input(product, 0)->uses;
+    if (!uses->next || uses->next->next)
+        return NULL;
+    dg_node *other = uses->node == product ? uses->next->node : uses->node;
+    if (!other || other == product)
+        return NULL;
+    dg_splice both = side_by_side(product, other);
+    return dg_can_splice(&both) ? other : NULL;
+}
+
+dg_status dg_fuse_grouped_products(dg_graph *graph, dg_error *err)
+{
+    dg_edit edit = dg_edit_begin(graph, err);
+
+    for (dg_node *node = graph->first; node && edit.status == DG_OK; node = node->next) {
+        dg_node *twin = find_twin(node);
+        if (!twin)
+            continue;
+
+        dg_splice both = side_by_side(node, twin);
+        dg_node_spec split = {&dg_op_split, .attrs = {DG_INT("axis", 1), DG_INT("num_outputs", 2)},
+                              .n_outputs = 2};
+        edit.cursor = node;
+        split.in[0] = dg_edit_splice(&edit, &both);
+        dg_node *halves = dg_edit_add_node(&edit, &split);
+        if (!halves)
+            break;
+        dg_edit_replace_output(&edit, node, 0, halves->outputs[0]);
+        dg_edit_replace_output(&edit, twin, 0, halves->outputs[1]);
+        dg_edit_prune(&edit, twin);
+        dg_edit_prune(&edit, node);
+        node = halves;
+    }
+    return dg_edit_commit_and_infer(&edit);
 }

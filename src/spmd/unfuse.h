@@ -1,4 +1,4 @@
-/* Taking fused weights apart, for sharding. */
+/* Taking fused weights apart for sharding, and joining their blocks afterwards. */
 #ifndef DG_SPMD_UNFUSE_H
 #define DG_SPMD_UNFUSE_H
 
@@ -12,5 +12,9 @@
 dg_status dg_unfuse_products(dg_graph *graph,
                              bool (*is_spared)(const void *context, const dg_value *weight),
                              const void *context, dg_error *err);
+
+/* For a rank's graph: joins two grouped products of the same rows, such as its blocks of the gate
+ * and of the up projection, so that they run as one again. */
+dg_status dg_fuse_grouped_products(dg_graph *graph, dg_error *err);
 
 #endif

@@ -277,6 +277,7 @@ static void build_rule(dg_sharding_rule *rule)
         rule->in[DG_PAGED_SINKS].letters[0] = 'h';
     dg_rule_factor(rule, 'h')->must_divide[0] = kv_heads;
     dg_rule_factor(rule, 'h')->must_divide[1] = dg_attr_int(node, "heads");
+    dg_rule_factor(rule, 'h')->counts = DG_COUNTS_QUERY_HEADS;
 }
 
 static void localise(dg_local_node *local)
@@ -286,7 +287,8 @@ static void localise(dg_local_node *local)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "1h,1h,1h,1h1 -> 1h,1h1. h is kv_heads, which a mesh axis must divide.",
+    .summary = "1h,1h,1h,1h1 -> 1h,1h1. h is kv_heads, which a mesh axis must divide. In a "
+ "checkpoint they are repeated until it does.",
     .build = build_rule,
     .depends_on = {"kv_heads"},
     .localise = localise,

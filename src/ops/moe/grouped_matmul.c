@@ -82,7 +82,7 @@ static const dg_grouped_variant plain = {
 static const dg_sharding_def plain_sharding = {
     .summary =
         "tk,ekn -> 1n sum(e,k). The rows of another rank's experts give zeros. With scales, k "
-        "is whole. Groups of one size are cut with their rows.",
+        "is whole. Latent attention's equal groups are cut with their rows.",
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(7),
     .depends_on = {"transpose_weight"},

@@ -81,21 +81,32 @@ static void build_for_groups_of_rows(dg_sharding_rule *rule, const dg_grouped *p
         dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
 }
 
-/* A list that repeats one size, and leaves no row over, as when each attention head has a matrix.
- */
+/* The one size that a list repeats; else DG_DIM_UNKNOWN. */
+static dg_dim repeated_size(const dg_value *list)
+{
+    if (dg_produced_by(list, &dg_op_expand))
+        list = dg_input(list->producer, 0);
+
+    const dg_tensor *data = dg_value_tensor(list);
+    const dg_dim *sizes = list->ints.known ? list->ints.at : data ? data->data : NULL;
+    int64_t count = sizes ? dg_type_count(&list->type) : 0;
+    for (int64_t i = 1; i < count; i++) {
+        if (sizes[i] != sizes[0])
+            return DG_DIM_UNKNOWN;
+    }
+    return count > 0 ? sizes[0] : DG_DIM_UNKNOWN;
+}
+
+/* As where latent attention has a matrix for each head. No row is left over. */
 static bool has_equal_groups(const dg_sharding_rule *rule, const dg_grouped *product)
 {
     const dg_node *node = rule->node;
-    const dg_value *list = dg_input(node, dg_grouped_port(node->op, DG_ROLE_GROUP_LIST));
-    if (rule->scope != DG_WHOLE_GRAPH || !is_linear_in_depth(product) ||
-        !dg_produced_by(list, &dg_op_expand) ||
-        dg_attr_int(node, "group_list_type") != DG_LIST_OF_SIZES)
-        return false;
+    const dg_model *model = node->graph->model;
+    dg_dim size = repeated_size(dg_input(node, dg_grouped_port(node->op, DG_ROLE_GROUP_LIST)));
 
-    const dg_ints *size = &dg_input(list->producer, 0)->ints;
-    dg_symbols *symbols = node->graph->model->symbols;
-    return size->known && size->count == 1 &&
-           dg_dims_provably_equal(dg_dim_mul(symbols, product->experts, size->at[0]), product->m);
+    return model->language && is_linear_in_depth(product) &&
+           dg_attr_int(node, "group_list_type") == DG_LIST_OF_SIZES &&
+           dg_dims_provably_equal(dg_dim_mul(model->symbols, product->experts, size), product->m);
 }
 
 /* It is a batched product, whose rows and list are cut with their matrices. */

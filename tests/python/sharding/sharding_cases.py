@@ -148,7 +148,7 @@ def reverse_sequence(op, draw):
 def slice_(op, draw):
     x = draw.array(draw.shape())
     axes = draw.axes(x.ndim)
-    bounds = [(0, 99, 1), (-99, 6, 1), (1, 4, 1), (0, -1, 1), (0, 99, 2), (-1, -99, -1)]
+    bounds = [(0, 99, 1), (-99, 6, 1), (1, 4, 1), (0, -1, 1), (0, 99, 2), (1, 99, 2), (-1, -99, -1)]
     starts, ends, steps = map(list, zip(*(draw.one_of(bounds) for _ in axes), strict=True))
     return node(op, x, starts, ends, draw.one_of([axes, axes, None]), steps)
 
@@ -338,6 +338,26 @@ def dequantize_blocks(op, draw):
     shape = draw.shape(1, 3)
     depth = 32 * shape[-1] - draw.one_of([0, 0, 5])
     return cann(op, draw.array([*shape, 18], np.uint8), type="Q4_0", depth=depth)
+
+
+def matmul_nbits(op, draw):
+    n, blocks, bits = draw.one_of(EXTENTS), draw.one_of([2, 3, 4, 12]), draw.one_of([2, 4, 8])
+    k, dtype = 16 * blocks - draw.one_of([0, 0, 0, 5]), draw.one_of([np.float32, np.float16])
+    packed = draw.array([n, -(-blocks * bits // 8)], np.uint8)
+    terms = [draw.array([n, blocks], dtype), draw.one_of([None, packed])]
+    if draw.integer(0, 3) == 0:
+        terms = [each if each is None else each.ravel() for each in terms]
+    a, b = draw.array([*draw.shape(0, 2), k], dtype), draw.array([n, blocks, 2 * bits], np.uint8)
+    sizes = {"K": k, "N": n, "bits": bits, "block_size": 16}
+    return node(op, a, b, *terms, None, draw.array([n], dtype), domain="com.microsoft", **sizes)
+
+
+def gather_block_quantized(op, draw):
+    rows = draw.one_of(EXTENTS)
+    indices = draw.indices(rows + 1, draw.shape(0, 2))  # one that is out of range gives zeros
+    terms = draw.array([rows, 2]), draw.one_of([None, draw.array([rows, 1], np.uint8)])
+    codes = draw.array([rows, 16], np.uint8)
+    return node(op, codes, indices, *terms, block_size=16, domain="com.microsoft")
 
 
 def routing(op, draw):
@@ -541,6 +561,8 @@ _OTHERS = {
     "DynamicMxQuant": dynamic_mx_quant,
     "DequantizeLinear": dequantize_linear,
     "DequantizeBlocks": dequantize_blocks,
+    "MatMulNBits": matmul_nbits,
+    "GatherBlockQuantized": gather_block_quantized,
     "MoeInitRoutingV3": routing,
     """GroupedMatmul GroupedMatmulFinalizeRouting GroupedMatmulSwigluQuantV2
     QuantGroupedMatmulInplaceAdd""": grouped_product,
