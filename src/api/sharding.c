@@ -101,7 +101,7 @@ dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_e
     if (check_ranks(&session->sharding.mesh, ranks, err) != DG_OK ||
         dg_require_same_plan(session, ranks, err) != DG_OK ||
         dg_partition(&session->sharding, ranks->index, &local, err) != DG_OK ||
- dg_fuse_grouped_products(local, err) != DG_OK)
+        dg_fuse_grouped_products(local, err) != DG_OK)
         return err->status;
     session->stage_ranks = dg_stage_ranks(&session->sharding, ranks->index);
     dg_sharding_plan_free(&session->sharding);

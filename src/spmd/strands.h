@@ -20,7 +20,7 @@ typedef struct dg_strand {
     const dg_node *closer; /* the first product that sums over the strand */
     dg_dim n_heads;        /* the least size that a mesh axis must divide; 0 if there is none */
     bool shares_heads;     /* the queries have more */
-    dg_dim n_query_heads; /* if key heads would be repeated to suit them; else 0 */
+    dg_dim n_query_heads;  /* if key heads would be repeated to suit them; else 0 */
     const dg_factor *odd_factor; /* any other that the mesh axis does not divide; or NULL */
     const char *obstacle;        /* why the strand must stay whole; or NULL */
     const char *culprit;

@@ -288,7 +288,7 @@ static void localise(dg_local_node *local)
 
 static const dg_sharding_def sharding = {
     .summary = "1h,1h,1h,1h1 -> 1h,1h1. h is kv_heads, which a mesh axis must divide. In a "
- "checkpoint they are repeated until it does.",
+               "checkpoint they are repeated until it does.",
     .build = build_rule,
     .depends_on = {"kv_heads"},
     .localise = localise,

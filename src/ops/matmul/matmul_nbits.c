@@ -185,7 +185,9 @@ static void localise(dg_local_node *local)
     dg_edit *edit = local->edit;
     dg_value *a = local->in[DG_PRODUCT_A];
     int64_t k = dg_attr_int(local->node, "K") / local->part_of(local, DG_PRODUCT_B, 1).count;
-    int64_t n = local->out.dims[local->out.rank - 1];
+    dg_part part = local->part_of(local, DG_PRODUCT_B, 0);
+    int64_t n = dg_dim_block(dg_local_symbols(local), dg_attr_int(local->node, "N"), part.count,
+                             part.index);
 
     if (n == 0) { /* which N may not be */
         dg_value *no_columns = dg_edit_filled(edit, &(dg_type){a->type.dtype, 2, {k, 0}}, 0);

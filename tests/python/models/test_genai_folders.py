@@ -13,6 +13,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import dougong
+from helpers.checkpoints import decoder_feeds
+from helpers.sharded import Mesh
 from helpers.support import MAY_SKIP, assert_same
 
 require = pytest.importorskip if MAY_SKIP else importlib.import_module
@@ -227,3 +229,17 @@ def test_graphs_that_are_refused(build, tmp_path, edit, words):
 def test_configs_that_are_refused(build, tmp_path, edit, words):
     with pytest.raises(dougong.Error, match=words):
         dougong.LanguageModel(edited(build("Llama"), tmp_path, config=lambda c: edit(c["model"])))
+
+
+@pytest.mark.parametrize(("family", "precision"), [("Qwen3", "int4"), ("GptOss", "fp32")])
+def test_a_folder_is_cut_by_heads(build, family, precision):
+    folder = build(family, precision)
+    options = {"cache": "float32"}
+    alone = dougong.InferenceSession(folder, options=options)
+    (expected,) = alone.run(["logits"], decoder_feeds(alone, TOKENS[:3]))
+    with Mesh(folder, {"tp": 4}, options=options) as mesh:
+        first = mesh.sessions[0]
+        assert first.get_inputs()[-1].shape[1] == 1
+        feeds = decoder_feeds(first, TOKENS[:3])
+        (logits,), *_ = mesh.on_all(lambda rank: mesh.sessions[rank].run(["logits"], feeds))
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-4)

@@ -88,11 +88,16 @@ def test_heads_that_do_not_divide_stay_whole(name, ranks, heads):
     assert counts(report) == {"all-reduce tp": LAYERS}
 
 
-@pytest.mark.parametrize("options", [{}, {"quantize_experts": "int8"}])
-def test_experts_go_on_their_own_axis_and_only_the_tokens_are_reduced(options):
+@pytest.mark.parametrize(
+    ("options", "cuts", "along_tp"),
+    [({}, {"ep,tp,-": 2, "ep,-,tp": 1}, 2), ({"quantize_experts": "int8"}, {"ep,-,-": 2}, 1)],
+)
+def test_experts_go_on_their_own_axis_and_only_the_tokens_are_reduced(options, cuts, along_tp):
+    """CANN's quantised forms scale whole rows, so they are not cut inside."""
     report = auto(fixture_path("mixtral-dynamo-top2"), {"ep": 4, "tp": 2}, options=options)
-    assert list(cut_weights(report).values()).count("ep,-,-") == 2 * LAYERS
-    assert counts(report) == {"all-reduce tp": LAYERS, "all-reduce ep": LAYERS}
+    of_experts = Counter(cut for cut in cut_weights(report).values() if cut.startswith("ep"))
+    assert of_experts == {cut: count * LAYERS for cut, count in cuts.items()}
+    assert counts(report) == {"all-reduce tp": along_tp * LAYERS, "all-reduce ep": LAYERS}
     assert {each["bytes_per_rank"] for each in report["collectives"]} == {64, 96}
 
 

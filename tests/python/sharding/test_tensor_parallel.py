@@ -149,7 +149,11 @@ def test_a_rank_has_only_the_key_heads_of_its_queries(ranks, key_heads, tmp_path
     ("family", "ranks", "message"),
     [
         ("llama", 3, "attention stays whole: tp=3 does not divide its 4 heads"),
-        ("llama", 2, "a feed-forward pair stays whole: tp=2 does not divide the 3 quantised blocks"),
+        (
+            "llama",
+            2,
+            "a feed-forward pair stays whole: tp=2 does not divide the 3 quantised blocks",
+        ),
         ("mixtral", 2, "each expert stays whole: tp=2 does not divide the 3 quantised blocks"),
     ],
 )
