@@ -95,6 +95,10 @@ class Hosts(contextlib.ExitStack):
             *("--host", ",".join(self._addresses[:count]), "-n", str(count)),
         ]
 
+    def unplug(self, number: int) -> None:
+        """The host goes silent, as when its machine loses power."""
+        _configure(self._switch, f"ip link set host{number} nomaster")
+
     def _hold(self, *unshare: str) -> int:
         words = [*unshare, "--net", "--uts", "sh", "-c", "echo; exec cat"]
         pipe = subprocess.PIPE

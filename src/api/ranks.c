@@ -15,7 +15,7 @@ dg_status dg_ranks_join(dg_ranks **ranks, dg_error *err)
     *ranks = NULL;
     if (!entry)
         return dg_fail(err, DG_ERR_UNSUPPORTED,
-                       "running on a mesh needs Dougong's MPI plug-in, which is built from source "
+                       "running on a mesh needs Dougong's MPI plug-in, which is built only "
                        "where Open MPI is installed (%s)",
                        dlerror());
     memcpy(&open_transport, &entry, sizeof entry);

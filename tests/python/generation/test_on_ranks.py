@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from helpers import rank_jobs
-from helpers.mpirun import PROGRAM, launch, mpirun, needs_mpi, on_ranks
+from helpers.mpirun import PROGRAM, hosts_or_skip, launch, mpirun, needs_mpi, on_ranks
 from helpers.support import BUILD
 
 pytestmark = needs_mpi
@@ -60,14 +60,41 @@ def test_the_c_example(folder, lm):
     assert done.stdout == " ".join(map(str, tokens[1:])) + "\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=lambda one: one.name)
-def test_a_lost_rank_ends_the_job(folder, number):
-    """The job would otherwise run until mpirun's own time limit."""
+# ---- A lost rank ----
+
+
+def endless(folder):
+    """The words of a job that prints the process of rank 1 once it is generating."""
     code = f"from helpers.rank_jobs import *; generate_for_ever({str(folder)!r}, 'tp=2')"
-    with launch(2, sys.executable, "-c", code) as job:
+    return sys.executable, "-c", code
+
+
+def assert_fails_soon(job):
+    """Well before mpirun's own time limit."""
+    job.communicate(timeout=60)
+    assert job.returncode != 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=lambda one: one.name)
+def test_a_signal_to_one_rank_ends_the_job(folder, number):
+    with launch(2, *endless(folder)) as job:
         os.kill(int(job.stdout.readline()), number)
-        job.communicate(timeout=60)
-    assert job.returncode == 128 + number or (number, job.returncode) == (signal.SIGINT, 1)
+        assert_fails_soon(job)
+
+
+def test_a_rank_that_is_killed_on_another_host_ends_the_job(folder):
+    with hosts_or_skip(2) as hosts, launch(2, *endless(folder), hosts=hosts) as job:
+        os.kill(int(job.stdout.readline()), signal.SIGKILL)
+        assert_fails_soon(job)
+
+
+def test_a_host_that_goes_silent_ends_the_job(folder, monkeypatch):
+    for setting, value in {"time": "1", "intvl": "1", "probes": "2"}.items():
+        monkeypatch.setenv(f"OMPI_MCA_oob_tcp_keepalive_{setting}", value)
+    with hosts_or_skip(2) as hosts, launch(2, *endless(folder), hosts=hosts) as job:
+        assert job.stdout.readline()
+        hosts.unplug(1)
+        assert_fails_soon(job)
 
 
 # ---- One model, misused in one way after another ----

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.hosts import MPIRUN
+from bench.hosts import MPIRUN, Hosts, NotPermittedError
 from helpers.support import BUILD, MAY_SKIP, ROOT
 
 needs_mpi = pytest.mark.skipif(
@@ -21,6 +21,13 @@ needs_mpi = pytest.mark.skipif(
 )
 
 PROGRAM = BUILD / "dougong"
+
+
+def hosts_or_skip(count):
+    try:
+        return Hosts(count)
+    except NotPermittedError as error:
+        pytest.skip(f"network namespaces are not permitted here: {error}")
 
 
 def launch(count, *words, transport="vader", hosts=None):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from helpers.mpirun import mpirun, needs_mpi
+
 pytestmark = pytest.mark.packages
 
 ROOT = Path(__file__).parents[3]
@@ -92,7 +94,8 @@ def from_wheel(folder, wheel):
 
 @pytest.fixture(scope="module")
 def from_repaired_wheel(folder, wheel):
-    run(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", folder / "repaired", wheel)
+    flags = "--exclude", "libmpi.so*", "--wheel-dir", folder / "repaired"
+    run(sys.executable, "-m", "auditwheel", "repair", *flags, wheel)
     (repaired,) = (folder / "repaired").glob("dougong-*-cp310-abi3-manylinux*.whl")
     return install(folder, "from-repaired-wheel", repaired)
 
@@ -114,6 +117,13 @@ def test_the_command_runs_a_model_and_passes_on_its_status(prefix, tmp_path):
     assert zipfile.is_zipfile(output)
     run(command, "walk", status=2)
     assert "--max-tokens" in run(command, "generate", "--help")
+
+
+@needs_mpi
+def test_the_package_runs_on_ranks(prefix):
+    script = SCRIPT.replace("threads=2", "options={'mesh': 'tp=2'}")
+    done = mpirun(2, prefix / "bin" / "python", "-I", "-c", script)
+    assert done.stdout.count(str(prefix)) == done.stdout.count("1 1 2 3 4 5 6 9") == 2
 
 
 def test_the_extra_text_works_with_the_newest_packages_that_it_allows(folder, wheel):

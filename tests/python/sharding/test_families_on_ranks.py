@@ -12,10 +12,9 @@ import numpy as np
 import pytest
 
 import dougong
-from bench.hosts import Hosts, NotPermittedError
 from helpers import rank_jobs
 from helpers.checkpoints import FAMILIES, gguf_tensors, needs_transformers, tiny_model, write_gguf
-from helpers.mpirun import needs_mpi, on_ranks
+from helpers.mpirun import hosts_or_skip, needs_mpi, on_ranks
 from helpers.support import assert_same, fixture_path
 from zoo.workloads import FIXTURES
 
@@ -83,11 +82,7 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def hosts():
-    try:
-        made = Hosts(4)
-    except NotPermittedError as error:
-        pytest.skip(f"network namespaces are not permitted here: {error}")
-    with made:
+    with hosts_or_skip(4) as made:
         yield made
 
 
