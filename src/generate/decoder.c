@@ -7,7 +7,7 @@
 
 enum {
     LEAST_TABLE_WIDTH = 16,
-    RUN_OVERHEAD_TOKENS = 16, /* a run reads its weights, which costs as much as this many tokens */
+    RUN_OVERHEAD_TOKENS = 8, /* a run reads its weights, which costs as much as this many tokens */
 };
 
 static dg_array vector(int32_t *data)
