@@ -22,7 +22,7 @@ HEADERS = sorted((ROOT / "include/dougong").glob("*.h"))
 MODULES = [
     importlib.import_module(module.name)
     for module in pkgutil.walk_packages(dougong.__path__, "dougong.")
-    if module.name != "dougong.libdougong" and not module.name.startswith("dougong._ort.")
+    if not module.name.startswith(("dougong.libdougong", "dougong._ort."))
 ] + [dougong]
 # This copies another project's definition, as all of dougong._ort does.
 FOREIGN = {_dlpack._TensorHead}
