@@ -95,14 +95,17 @@ void write_operator_table(FILE *out)
             "%s\n# Operators\n\n`dougong ops NAME` adds an operator's outputs and attributes. "
             "Older forms are upgraded as the\nmodel is read. Domain `" DG_DOMAIN_CPU
             "` holds the CPU's own fusions, which are never read or saved.\n\n"
-            "| Operator | Domain | From opset | Inputs and their dtypes | What it does |\n"
-            "|---|---|---|---|---|\n",
+            "| Operator | Domain | From opset | Inputs and their dtypes | What it does | "
+            "[Sharding](sharding-rules.md) |\n"
+            "|---|---|---|---|---|---|\n",
             generated_notice);
     for (const dg_op_def *op = dg_next_op_by_name(NULL); op; op = dg_next_op_by_name(op)) {
         fprintf(out, "| %s | %s | %d | ", op->name, dg_op_domain_name(op), dg_op_oldest_opset(op));
         write_inputs(op->inputs, out);
         fputs(" | ", out);
         dg_write_markdown(op->summary, out);
+        fputs(" | ", out);
+        dg_write_markdown(dg_sharding_summary(op).text, out);
         fputs(" |\n", out);
     }
     fputs("\n## Groups of dtypes\n\n| Group | Dtypes |\n|---|---|\n", out);

@@ -27,6 +27,8 @@ const char *dg_op_domain_name(const dg_op_def *op);
 int dg_op_oldest_opset(const dg_op_def *op);
 void dg_print_op_list(FILE *out);
 void dg_print_op(const dg_op_def *op, FILE *out);
+/* The sharding rule, or why there is none. */
+dg_text dg_sharding_summary(const dg_op_def *op);
 
 void dg_print_pass_list(const dg_stage *pipeline, FILE *out);
 

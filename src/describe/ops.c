@@ -78,14 +78,24 @@ static void print_attrs(dg_attr_defs attrs, FILE *out)
     }
 }
 
+dg_text dg_sharding_summary(const dg_op_def *op)
+{
+    const char *reason = dg_why_no_sharding(op);
+    dg_text text = {0};
+
+    if (op->sharding)
+        dg_text_append(&text, "%s", op->sharding->summary);
+    else
+        dg_text_append(&text, "No rule%s%s.", reason ? ", since " : "", reason ? reason : "");
+    return text;
+}
+
 static void print_sharding(const dg_op_def *op, FILE *out)
 {
     dg_name_list names = dg_names_without_influence(op);
 
     fputs("\nSharding\n  ", out);
-    dg_print_wrapped(op->sharding ? op->sharding->summary
-                                  : "No rule: every rank needs all operands whole.",
-                     2, 2, out);
+    dg_print_wrapped(dg_sharding_summary(op).text, 2, 2, out);
     if (names.count == 0)
         return;
     int column = fprintf(out, "  Without influence: ");
@@ -102,9 +112,6 @@ void dg_print_op(const dg_op_def *op, FILE *out)
     if (op->expand)
         fputs("\nIt is replaced by other operators as the model is read.\n", out);
     else if (op->decompose)
-        fputs("\nIt is saved as it is, but runs and is sharded as the operators that it stands "
-              "for.\n",
-              out);
-    else
-        print_sharding(op, out);
+        fputs("\nIt is saved as it is, but runs as the operators that it stands for.\n", out);
+    print_sharding(op, out);
 }

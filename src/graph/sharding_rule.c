@@ -79,6 +79,28 @@ bool dg_sharding_rule_of(const dg_node *node, dg_rule_scope scope, dg_arena *are
     return true;
 }
 
+const char *dg_why_no_sharding(const dg_op_def *op)
+{
+    if (op->sharding || op->why_no_sharding)
+        return op->why_no_sharding;
+    if (op->expand || op->decompose)
+        return "it is sharded as the operators that it stands for";
+    return dg_same_name(dg_op_domain(op), DG_DOMAIN_CPU) ? "lowering makes it after sharding"
+                                                         : NULL;
+}
+
+dg_text dg_fallback_text(const dg_sharding_rule *rule)
+{
+    const dg_op_def *op = rule->node->op;
+    const char *reason = dg_why_no_sharding(op);
+    dg_text text = {0};
+
+    dg_text_append(&text, op->sharding ? "has an operand of unknown rank" : "has no rule");
+    if (reason)
+        dg_text_append(&text, ", since %s", reason);
+    return text;
+}
+
 const char *dg_partial_kind_name(dg_partial_kind kind)
 {
     static const char *const names[] = {"none", "sum", "max", "min", "prod"};
@@ -172,8 +194,7 @@ dg_text dg_rule_log(const dg_sharding_rule *rule)
     }
     dg_text_append(&text, "%s: %s", op->name, dg_rule_notation(rule).text);
     if (rule->is_fallback)
-        dg_text_append(&text, "; all is whole, since %s",
-                       op->sharding ? "a rank is not known" : "the operator has no rule");
+        dg_text_append(&text, "; all is whole: the operator %s", dg_fallback_text(rule).text);
     else if (op->sharding->own_axes)
         dg_text_append(&text, "; %s axes %s", op->sharding->own_axes,
                        dg_dims_text(NULL, axes, n_axes).text);

@@ -130,6 +130,11 @@ static inline int dg_axis_with_letter(const dg_rule_operand *operand, char lette
     return -1;
 }
 
+/* Completes "It has no sharding rule, since ...". NULL if it has one. */
+const char *dg_why_no_sharding(const dg_op_def *op);
+/* For a rule that `is_fallback`: "has no rule, since ..." */
+dg_text dg_fallback_text(const dg_sharding_rule *rule);
+
 /* "sum", "max", "min" or "prod". */
 const char *dg_partial_kind_name(dg_partial_kind kind);
 /* "mk,kn -> mn sum(k)" */

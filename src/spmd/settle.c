@@ -40,8 +40,8 @@ static void settle_node(dg_planner *planner, dg_site *site)
             dg_conflict_text(&plan->rule, planner->mesh, &plan->merged.conflicts[i]).text);
     if (plan->rule.is_fallback)
         dg_planner_note(planner, DG_NOTE_FALLBACK, node->name,
-                        "%s %s, so every rank computes all of it", node->op->name,
-                        node->op->sharding ? "has an operand of unknown rank" : "has no rule");
+                        "every rank computes all of it: %s %s", node->op->name,
+                        dg_fallback_text(&plan->rule).text);
 }
 
 void dg_settle_nodes(dg_planner *planner)

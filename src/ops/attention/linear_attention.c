@@ -4,7 +4,7 @@
 #include "base/watch.h"
 #include "kernels/attention/state.h"
 #include "kernels/move/convert.h"
-#include "ops/common.h"
+#include "ops/attention/heads.h"
 
 #include <math.h>
 
@@ -253,6 +253,39 @@ static dg_status linear_attention_tuned(const dg_run *run)
     return run_with(run, run->machine->kernels->state);
 }
 
+/* ---- Sharding ---- */
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    heads n = heads_of(rule->node);
+
+    dg_rule_spell(rule, "b1h,b1h,b1h,bh,b1h,b1h -> b1h,bh,b1h");
+    dg_rule_factor(rule, 'h')->must_divide[0] = n.key;
+    if (!dg_input(rule->node, BETA))
+        return;
+
+    dg_rule_operand *beta = &rule->in[BETA];
+    if (beta->type->dims[WIDTH] == 1)
+        beta->letters[WIDTH] = DG_WHOLE;
+    else if (beta->type->dims[WIDTH] != n.state) /* it may turn out to be 1 */
+        dg_rule_pin(rule, 'h');
+}
+
+static void localise(dg_local_node *local)
+{
+    dg_localise_head_count(local, "q_num_heads");
+    dg_localise_head_count(local, "kv_num_heads");
+    dg_localise_head_count(local, "v_num_heads");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "b1h,b1h,b1h,bh11 -> b1h,bh11. h is the heads, and a mesh axis must divide "
+               "kv_num_heads. The gates are cut like the values.",
+    .build = build_rule,
+    .depends_on = {"kv_num_heads", "v_num_heads"},
+    .localise = localise,
+};
+
 const dg_op_def dg_op_linear_attention = {
     .name = "LinearAttention",
     .summary = "Attention with a state of fixed size: linear, gated, delta or gated delta",
@@ -268,6 +301,7 @@ const dg_op_def dg_op_linear_attention = {
         DG_ATTRS({DG_STRING("update_rule", "gated_delta")}, {DG_FLOAT("scale", 0)},
                  {DG_INT("q_num_heads", 0), DG_REQUIRED}, {DG_INT("kv_num_heads", 0), DG_REQUIRED},
                  {DG_INT("v_num_heads", 0)}, {DG_INT("chunk_size", 64)}),
+    .sharding = &sharding,
     .infer = linear_attention_infer,
     .reference = linear_attention_reference,
     .tuned = linear_attention_tuned,

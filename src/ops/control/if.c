@@ -78,6 +78,7 @@ const dg_op_def dg_op_if = {
     .outputs = DG_PORTS({"outputs", DG_TYPES_ANY_VALUE, .flags = DG_VARIADIC}),
     .attrs = DG_ATTRS({{"then_branch", DG_ATTR_GRAPH}, DG_REQUIRED},
                       {{"else_branch", DG_ATTR_GRAPH}, DG_REQUIRED}),
+    .why_no_sharding = DG_SUBGRAPHS_ARE_WHOLE,
     .infer = if_infer,
     .reference = if_reference,
 };

@@ -95,6 +95,7 @@ const dg_op_def dg_op_loop = {
                        {"v_initial", TYPES_CARRIED, .flags = DG_OPTIONAL | DG_VARIADIC}),
     .outputs = DG_PORTS({"v_final_and_scan_outputs", TYPES_CARRIED, .flags = DG_VARIADIC}),
     .attrs = DG_ATTRS({{"body", DG_ATTR_GRAPH}, DG_REQUIRED}),
+    .why_no_sharding = DG_SUBGRAPHS_ARE_WHOLE,
     .infer_subgraph = loop_infer_subgraph,
     .infer = loop_infer,
     .reference = loop_reference,

@@ -246,6 +246,7 @@ const dg_op_def dg_op_scan = {
                       {DG_INT("num_scan_inputs", 0), DG_REQUIRED}, DG_LIST_ATTR("scan_input_axes"),
                       DG_LIST_ATTR("scan_input_directions"), DG_LIST_ATTR("scan_output_axes"),
                       DG_LIST_ATTR("scan_output_directions")),
+    .why_no_sharding = DG_SUBGRAPHS_ARE_WHOLE,
     .infer_subgraph = scan_infer_subgraph,
     .infer = scan_infer,
     .reference = scan_reference,

@@ -89,6 +89,7 @@ const dg_op_def dg_op_sequence_map = {
                         .flags = DG_OPTIONAL | DG_VARIADIC}),
     .outputs = DG_PORTS({"out_sequence", DG_TYPES_SEQUENCE, .flags = DG_VARIADIC}),
     .attrs = DG_ATTRS({{"body", DG_ATTR_GRAPH}, DG_REQUIRED}),
+    .why_no_sharding = DG_CONTAINERS_ARE_WHOLE,
     .infer_subgraph = map_infer_subgraph,
     .infer = map_infer,
     .reference = map_reference,

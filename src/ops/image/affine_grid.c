@@ -90,6 +90,32 @@ static dg_status affine_grid_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    if (dg_rule_knows_shape(rule))
+        dg_rule_spell(rule, "a -> a");
+}
+
+static void localise(dg_local_node *local)
+{
+    const dg_type *grid = &local->out;
+    dg_dim size[DG_MAX_RANK] = {grid->dims[0], 1}; /* the channels are not read */
+
+    if (!dg_local_output_is_cut(local))
+        return;
+    for (int axis = 2; axis < grid->rank; axis++)
+        size[axis] = grid->dims[axis - 1];
+    local->in[SIZE] = local->sizes(local, size, grid->rank);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "a11 -> a111. Only the batch is cut.",
+    .build = build_rule,
+    .parameters = DG_INPUT_BIT(SIZE),
+    .depends_on = {"size"},
+    .localise = localise,
+};
+
 const dg_op_def dg_op_affine_grid = {
     .name = "AffineGrid",
     .summary = "A grid for GridSample from affine matrices, in two or three axes",
@@ -97,6 +123,7 @@ const dg_op_def dg_op_affine_grid = {
     .inputs = DG_PORTS({"theta", DG_TYPES_FLOAT}, {"size", DG_TYPE(DG_INT64)}),
     .outputs = DG_PORTS({"grid", DG_TYPES_FLOAT}),
     .attrs = DG_ATTRS({DG_INT("align_corners", 0)}),
+    .sharding = &sharding,
     .infer = affine_grid_infer,
     .reference = affine_grid_reference,
 };

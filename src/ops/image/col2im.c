@@ -178,6 +178,20 @@ static dg_status col2im_tuned(const dg_run *run)
     return add_up(run, run->out[0]->type.dtype == DG_FLOAT32);
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_spell(rule, "ab -> ab");
+    rule->in[COLUMNS].inner[1][0] = 't';
+    dg_rule_factor(rule, 'b')->must_divide[0] = rule->out->type->dims[1];
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "a(bt)1 -> ab11. A mesh axis must divide the channels, b.",
+    .build = build_rule,
+    .parameters = DG_INPUT_BIT(IMAGE_SHAPE) | DG_INPUT_BIT(BLOCK_SHAPE),
+    .depends_on = {"block_shape"},
+};
+
 const dg_op_def dg_op_col2im = {
     .name = "Col2Im",
     .summary = "Adds up the blocks of a sliding window into images of one to three axes",
@@ -186,6 +200,7 @@ const dg_op_def dg_op_col2im = {
                        {"block_shape", DG_TYPE(DG_INT64)}),
     .outputs = DG_PORTS({"output", DG_TYPES_FLOAT}),
     .attrs = DG_ATTRS(DG_SPACING_ATTRS),
+    .sharding = &sharding,
     .infer = col2im_infer,
     .reference = col2im_reference,
     .tuned = col2im_tuned,

@@ -69,23 +69,37 @@ static dg_status fused_conv_infer(const dg_infer *infer)
 
 /* ---- Sharding ---- */
 
+void dg_rule_convolve(dg_sharding_rule *rule, int weight, int bias)
+{
+    int64_t groups = dg_attr_int(rule->node, "group");
+
+    dg_rule_spell(rule, groups == 1 ? "a -> am" : "am -> am");
+    dg_spell_axes(&rule->in[weight], 0, "m");
+    if (bias > 0 && dg_input(rule->node, bias))
+        dg_spell_axes(&rule->in[bias], 0, "m");
+    if (groups > 1)
+        dg_rule_factor(rule, 'm')->must_divide[0] = groups;
+}
+
+void dg_localise_groups(dg_local_node *local)
+{
+    int n_parts = local->part_of(local, DG_CONV_X, 1).count;
+
+    if (n_parts > 1)
+        dg_edit_set_attr(local->edit, local->node,
+                         (dg_attr)DG_INT("group", dg_attr_int(local->node, "group") / n_parts));
+}
+
 static void build_rule(dg_sharding_rule *rule)
 {
-    dg_spell_axes(&rule->in[DG_CONV_X], 0, "a");
-    dg_spell_axes(rule->out, 0, "a");
-    if (dg_attr_int(rule->node, "group") != 1)
-        return;
-
-    dg_spell_axes(&rule->in[DG_CONV_W], 0, "m");
-    dg_spell_axes(rule->out, 1, "m");
-    if (dg_input(rule->node, DG_CONV_BIAS))
-        dg_spell_axes(&rule->in[DG_CONV_BIAS], 0, "m");
+    dg_rule_convolve(rule, DG_CONV_W, DG_CONV_BIAS);
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "a111,m111,m -> am11. With several groups, only the batch is cut.",
+    .summary = "a111,m111,m -> am11. " DG_GROUPS_IN_RULE,
     .build = build_rule,
     .depends_on = {"group"},
+    .localise = dg_localise_groups,
 };
 
 const dg_op_def dg_op_conv = {

@@ -49,6 +49,16 @@ const float *dg_packed_filters(const dg_run *run, const dg_layout *layout);
 /* For profiles. The channels of `images` are the weight's first axis. */
 double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
 
+/* ---- Sharding: a is the batch, and m the output channels ---- */
+
+#define DG_GROUPS_IN_RULE                                                                      \
+    "With several groups, the input channels are cut with m, and a mesh axis must divide the " \
+    "groups."
+
+/* `bias` is 0 if the operator has none. */
+void dg_rule_convolve(dg_sharding_rule *rule, int weight, int bias);
+void dg_localise_groups(dg_local_node *local);
+
 /* ---- The functions of Conv, ConvTranspose and FusedConv, in conv_run.c ---- */
 
 /* Whether the node has this attribute of FusedConv, and it is set. */

@@ -233,6 +233,28 @@ static void count_products(const dg_run *run, dg_work *work)
     work->operations = dg_conv_operations(run->out[0], run->in[ports_of(run->node)->w.data]);
 }
 
+/* ---- Sharding ---- */
+
+static void build_rule(dg_sharding_rule *rule)
+{
+    const struct ports *ports = ports_of(rule->node);
+    const int terms[] = {ports->w.scale, ports->w.zero_point};
+
+    dg_rule_convolve(rule, ports->w.data, ports->bias);
+    for (size_t i = 0; i < DG_COUNT(terms); i++) {
+        if (terms[i] > 0 && dg_input(rule->node, terms[i]))
+            dg_rule_broadcast(rule, &rule->in[terms[i]], rule->in[terms[i]].rank, rule->out, 2);
+    }
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "a111,m111 -> am11. The bias, and the weight's scales and zero points, are cut with "
+               "m. " DG_GROUPS_IN_RULE,
+    .build = build_rule,
+    .depends_on = {"group"},
+    .localise = dg_localise_groups,
+};
+
 const dg_op_def dg_op_conv_integer = {
     .name = "ConvInteger",
     .summary = "The exact convolution of 8-bit operands, less their zero points",
@@ -243,6 +265,7 @@ const dg_op_def dg_op_conv_integer = {
     .outputs = DG_PORTS({"y", DG_TYPE(DG_INT32)}),
     .attrs = DG_ATTRS(DG_CONV_ATTRS),
     .variant = &(const struct ports){.x = {0, .zero_point = 2}, .w = {1, .zero_point = 3}},
+    .sharding = &sharding,
     .infer = conv_infer,
     .reference = conv_reference,
     .tuned = conv_tuned,
@@ -261,6 +284,7 @@ const dg_op_def dg_op_qlinear_conv = {
                                      .w = {3, .zero_point = 5, .scale = 4},
                                      .y = {.zero_point = 7, .scale = 6},
                                      .bias = 8},
+    .sharding = &sharding,
     .infer = conv_infer,
     .reference = conv_reference,
     .tuned = conv_tuned,

@@ -283,6 +283,17 @@ static void count_products(const dg_run *run, dg_work *work)
     work->operations = dg_conv_operations(run->out[0], run->in[W]);
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_spell(rule, dg_attr_int(rule->node, "group") == 1 ? "a,m,a,m,a -> am" : "a,,a,,a -> a");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "a111,m111,a111,m,a111 -> am11. With several groups, only the batch is cut.",
+    .build = build_rule,
+    .depends_on = {"group"},
+};
+
 const dg_op_def dg_op_deform_conv = {
     .name = "DeformConv",
     .summary = "Convolution over one to three axes, with an offset and a weight for each tap",
@@ -293,6 +304,7 @@ const dg_op_def dg_op_deform_conv = {
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),
     .attrs = DG_ATTRS(DG_SPACING_ATTRS, DG_LIST_ATTR("kernel_shape"), {DG_INT("group", 1)},
                       {DG_INT("offset_group", 1)}),
+    .sharding = &sharding,
     .infer = deform_conv_infer,
     .reference = deform_conv_reference,
     .tuned = deform_conv_tuned,

@@ -280,6 +280,18 @@ static dg_status grid_sample_tuned(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_name_axes(rule->out, 0);
+    dg_rule_spell(rule, "ab,a -> ab");
+    dg_spell_axes(&rule->in[GRID], 1, rule->out->letters + 2);
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "ab11,acd1 -> abcd. The grid's points are cut, but not the pixels that they sample.",
+    .build = build_rule,
+};
+
 const dg_op_def dg_op_grid_sample = {
     .name = "GridSample",
     .summary = "Images of any rank, interpolated at the points of a grid",
@@ -289,6 +301,7 @@ const dg_op_def dg_op_grid_sample = {
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),
     .attrs = DG_ATTRS({DG_INT("align_corners", 0)}, {DG_STRING("mode", "linear")},
                       {DG_STRING("padding_mode", "zeros")}),
+    .sharding = &sharding,
     .upgrade = grid_sample_upgrade,
     .infer = grid_sample_infer,
     .reference = grid_sample_reference,

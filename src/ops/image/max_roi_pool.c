@@ -1,6 +1,6 @@
 /* MaxRoiPool: each region, rounded to whole pixels, is cut into a grid of bins that may overlap. A
  * bin gives its largest pixel, or 0 if it lies outside the image. */
-#include "ops/common.h"
+#include "ops/sharding.h"
 
 #include <math.h>
 
@@ -114,6 +114,16 @@ static dg_status max_roi_pool_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_spell(rule, "1c,r -> rc");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "1c11,r1 -> rc11. The images are whole, since a region may lie in any.",
+    .build = build_rule,
+};
+
 const dg_op_def dg_op_max_roi_pool = {
     .name = "MaxRoiPool",
     .summary = "The largest pixel in each bin of each region",
@@ -122,6 +132,7 @@ const dg_op_def dg_op_max_roi_pool = {
     .outputs = DG_PORTS({"Y", DG_TYPE(DG_FLOAT32)}),
     .attrs =
         DG_ATTRS({{"pooled_shape", DG_ATTR_INTS}, DG_REQUIRED}, {DG_FLOAT("spatial_scale", 1)}),
+    .sharding = &sharding,
     .infer = max_roi_pool_infer,
     .reference = max_roi_pool_reference,
 };

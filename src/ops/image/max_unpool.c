@@ -100,6 +100,7 @@ const dg_op_def dg_op_max_unpool = {
     .outputs = DG_PORTS({"output", DG_TYPES_FLOAT}),
     .attrs = DG_ATTRS({{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED}, DG_LIST_ATTR("pads"),
                       DG_LIST_ATTR("strides")),
+    .why_no_sharding = "its indices count through the whole result",
     .infer = max_unpool_infer,
     .reference = max_unpool_reference,
     .tuned = max_unpool_tuned,

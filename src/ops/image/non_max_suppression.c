@@ -251,6 +251,7 @@ const dg_op_def dg_op_non_max_suppression = {
                        {"score_threshold", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}),
     .outputs = DG_PORTS({"selected_indices", DG_TYPE(DG_INT64)}),
     .attrs = DG_ATTRS({DG_INT("center_point_box", 0)}),
+    .why_no_sharding = "the size of its result depends on all the boxes",
     .infer = suppression_infer,
     .reference = suppression_reference,
 };

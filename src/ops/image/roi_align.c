@@ -190,6 +190,16 @@ static dg_status roi_align_tuned(const dg_run *run)
     return pool_regions(run, true);
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_spell(rule, "1c,r,r -> rc");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "1c11,r1,r -> rc11. The images are whole, since a region may lie in any.",
+    .build = build_rule,
+};
+
 const dg_op_def dg_op_roi_align = {
     .name = "RoiAlign",
     .summary = "Regions of images, each pooled to one size from bilinear samples",
@@ -202,6 +212,7 @@ const dg_op_def dg_op_roi_align = {
                       {DG_STRING("mode", "avg")}, {DG_INT("output_height", 1)},
                       {DG_INT("output_width", 1)}, {DG_INT("sampling_ratio", 0)},
                       {DG_FLOAT("spatial_scale", 1)}),
+    .sharding = &sharding,
     .upgrade = roi_align_upgrade,
     .infer = roi_align_infer,
     .reference = roi_align_reference,

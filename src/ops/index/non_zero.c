@@ -104,6 +104,7 @@ const dg_op_def dg_op_non_zero = {
     .since_opset = 9,
     .inputs = DG_PORTS({"X", DG_TYPES_ORDINARY}),
     .outputs = DG_PORTS({"Y", DG_TYPE(DG_INT64)}),
+    .why_no_sharding = "the size of its result depends on all the data",
     .infer = non_zero_infer,
     .reference = non_zero_reference,
 };

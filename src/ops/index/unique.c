@@ -165,6 +165,7 @@ const dg_op_def dg_op_unique = {
                  {"inverse_indices", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},
                  {"counts", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}),
     .attrs = DG_ATTRS({DG_INT("axis", 0), DG_NO_DEFAULT}, {DG_INT("sorted", 1)}),
+    .why_no_sharding = "it compares each element with all the others",
     .infer = unique_infer,
     .reference = unique_reference,
 };

@@ -1,6 +1,6 @@
 /* Det, by Gaussian elimination with partial pivoting, in float64. */
 #include "kernels/move/convert.h"
-#include "ops/common.h"
+#include "ops/sharding.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -74,12 +74,23 @@ static dg_status det_reference(const dg_run *run)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_pass_other_axes(rule, dg_axes_from(rule->in->rank - 2, rule->in->rank));
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "abcd -> ab. Each matrix is whole.",
+    .build = build_rule,
+};
+
 const dg_op_def dg_op_det = {
     .name = "Det",
     .summary = "The determinant of each square matrix",
     .since_opset = 11,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),
+    .sharding = &sharding,
     .infer = det_infer,
     .reference = det_reference,
 };

@@ -100,6 +100,11 @@ static void build_rule(dg_sharding_rule *rule)
     const dg_node *node = rule->node;
     dg_product_node product = describe(node);
 
+    if (node->n_inputs == 2 && !product.steps &&
+        dg_dtype_in(rule->in[DG_PRODUCT_A].type->dtype, DG_TYPES_8BIT_INT)) {
+        dg_build_product_rule(rule); /* as CANN's quantised products are written before sharding */
+        return;
+    }
     if (product.transpose_a || product.quantisation == DG_ROWS_AS_TENSOR ||
         (rule->in[DG_PRODUCT_B].rank != 2 && !dg_has_blobs(&product)) ||
         !is_one_for_all_rows(dg_input(node, DG_PRODUCT_A_SCALE)) ||
@@ -110,9 +115,10 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "ab1,11 -> ab1, if each weight is one matrix and the rows share no scale.",
+    .summary = "ab1,11 -> ab1, if each weight is one matrix and the rows share no scale. A bare "
+               "product of integers is cut as MatMul is.",
     .build = build_rule,
-    .depends_on = {"transpose_a", "quantize_a"},
+    .depends_on = {"transpose_a", "transpose_b", "quantize_a"},
 };
 
 const dg_op_def dg_op_linear = {

@@ -219,14 +219,16 @@ static bool may_scale_parts(const dg_product_node *product, dg_dtype dtype)
 void dg_build_product_rule(dg_sharding_rule *rule)
 {
     dg_product_node product = dg_describe_product(rule->node);
-    dg_rule_operand *a = &rule->in[DG_PRODUCT_A], *b = &rule->in[DG_PRODUCT_B], *y = rule->out;
+    dg_rule_operand *a = &rule->in[DG_PRODUCT_A], *b = &rule->in[product.weights->b],
+                    *y = rule->out;
     int batch_rank = y->rank - (a->rank > 1) - (b->rank > 1);
 
     dg_name_axes(y, dg_unit_axes(y->type));
     dg_spell_axes(y, batch_rank, a->rank > 1 ? "mn" : "n");
     spell_factor(rule, a, product.transpose_a ? "km" : "mk", batch_rank);
     spell_factor(rule, b, product.transpose_b ? "nk" : "kn", batch_rank);
-    dg_rule_broadcast_input(rule, DG_PRODUCT_C);
+    if (product.weights->c)
+        dg_rule_broadcast_input(rule, product.weights->c);
     if (may_scale_parts(&product, y->type->dtype))
         dg_rule_reduce(rule, 'k', DG_PARTIAL_SUM);
 }

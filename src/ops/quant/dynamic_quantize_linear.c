@@ -58,6 +58,7 @@ const dg_op_def dg_op_dynamic_quantize_linear = {
     .inputs = DG_PORTS({"x", DG_TYPE(DG_FLOAT32)}),
     .outputs = DG_PORTS({"y", DG_TYPE(DG_UINT8)}, {"y_scale", DG_TYPE(DG_FLOAT32)},
                         {"y_zero_point", DG_TYPE(DG_UINT8)}),
+    .why_no_sharding = "its scale comes from the range of the whole tensor",
     .infer = dynamic_infer,
     .reference = dynamic_reference,
     .tuned = dynamic_tuned,

@@ -326,6 +326,7 @@ const dg_op_def dg_op_quantize_linear = {
     .outputs = DG_PORTS({"y", CODE_TYPES}),
     .attrs = DG_ATTRS({DG_INT("axis", 1)}, {DG_INT("block_size", 0)}, {DG_INT("output_dtype", 0)},
                       {DG_INT("precision", 0)}, {DG_INT("saturate", 1)}),
+    .sharding = &sharding,
     .infer = quantize_infer,
     .reference = linear_reference,
     .tuned = linear_tuned,

@@ -8,6 +8,7 @@
 // clang-format off
 #define SEED {DG_FLOAT("seed", 0), DG_NO_DEFAULT}
 // clang-format on
+#define NOT_BY_MESH "the numbers that it draws must not depend on the mesh"
 
 /* ---- Normal and uniform numbers ---- */
 
@@ -91,6 +92,7 @@ const dg_op_def dg_op_random_normal = {
     .attrs = DG_ATTRS({DG_INT("dtype", DG_FLOAT32)}, {DG_FLOAT("mean", 0)}, {DG_FLOAT("scale", 1)},
                       SEED, {{"shape", DG_ATTR_INTS}, DG_REQUIRED}),
     .flags = DG_OP_RANDOM,
+    .why_no_sharding = NOT_BY_MESH,
     .infer = infer_from_shape,
     .reference = normal_reference,
 };
@@ -104,6 +106,7 @@ const dg_op_def dg_op_random_normal_like = {
     .attrs = DG_ATTRS({DG_INT("dtype", 0), DG_NO_DEFAULT}, {DG_FLOAT("mean", 0)},
                       {DG_FLOAT("scale", 1)}, SEED),
     .flags = DG_OP_RANDOM,
+    .why_no_sharding = NOT_BY_MESH,
     .infer = infer_like,
     .reference = normal_reference,
 };
@@ -116,6 +119,7 @@ const dg_op_def dg_op_random_uniform = {
     .attrs = DG_ATTRS({DG_INT("dtype", DG_FLOAT32)}, {DG_FLOAT("high", 1)}, {DG_FLOAT("low", 0)},
                       SEED, {{"shape", DG_ATTR_INTS}, DG_REQUIRED}),
     .flags = DG_OP_RANDOM,
+    .why_no_sharding = NOT_BY_MESH,
     .infer = infer_from_shape,
     .reference = uniform_reference,
 };
@@ -129,6 +133,7 @@ const dg_op_def dg_op_random_uniform_like = {
     .attrs = DG_ATTRS({DG_INT("dtype", 0), DG_NO_DEFAULT}, {DG_FLOAT("high", 1)},
                       {DG_FLOAT("low", 0)}, SEED),
     .flags = DG_OP_RANDOM,
+    .why_no_sharding = NOT_BY_MESH,
     .infer = infer_like,
     .reference = uniform_reference,
 };
@@ -246,6 +251,7 @@ const dg_op_def dg_op_multinomial = {
     .outputs = DG_PORTS({"output", DG_TYPES_INDEX}),
     .attrs = DG_ATTRS({DG_INT("dtype", DG_INT32)}, {DG_INT("sample_size", 1)}, SEED),
     .flags = DG_OP_RANDOM,
+    .why_no_sharding = NOT_BY_MESH,
     .infer = multinomial_infer,
     .reference = multinomial_reference,
 };

@@ -1,6 +1,8 @@
 /* RNN, GRU, LSTM and DynamicQuantizeLSTM: their definitions and their inference. */
 #include "ops/recurrent/layer.h"
 
+#include "ops/sharding.h"
+
 struct sizes {
     dg_dim steps, batch, input, directions, hidden;
     dg_dim width; /* of all the gates */
@@ -91,6 +93,19 @@ static dg_status layer_infer(const dg_infer *infer)
     return DG_OK;
 }
 
+static void build_rule(dg_sharding_rule *rule)
+{
+    dg_rule_spell(rule, dg_attr_int(rule->node, "layout") ? "b,,,,b,b,b -> b,b,b"
+                                                          : "1b,,,,b,1b,1b -> 11b,1b,1b");
+}
+
+static const dg_sharding_def sharding = {
+    .summary = "1b1,111,111 -> 11b1,1b1. Only the batch is cut, since each step reads the whole "
+               "hidden state. The lengths and the initial states are cut with it.",
+    .build = build_rule,
+    .depends_on = {"layout"},
+};
+
 /* Before opset 7, an attribute said whether Y is wanted. */
 static void layer_upgrade(dg_edit *edit, dg_node *node, int opset)
 {
@@ -129,6 +144,7 @@ const dg_op_def dg_op_rnn = {
     .inputs = DG_PORTS(FLOAT_INPUTS),
     .outputs = DG_PORTS(OUTPUTS(DG_TYPES_FLOAT)),
     .attrs = DG_ATTRS(ATTRS, {DG_INT("layout", 0)}),
+    .sharding = &sharding,
     .upgrade = layer_upgrade,
     FUNCTIONS(DG_CELL_RNN),
 };
@@ -141,6 +157,7 @@ const dg_op_def dg_op_gru = {
     .inputs = DG_PORTS(FLOAT_INPUTS),
     .outputs = DG_PORTS(OUTPUTS(DG_TYPES_FLOAT)),
     .attrs = DG_ATTRS(ATTRS, {DG_INT("layout", 0)}, {DG_INT("linear_before_reset", 0)}),
+    .sharding = &sharding,
     .upgrade = layer_upgrade,
     FUNCTIONS(DG_CELL_GRU),
 };
@@ -154,6 +171,7 @@ const dg_op_def dg_op_lstm = {
                        OPTIONAL("P", DG_TYPES_FLOAT)),
     .outputs = DG_PORTS(OUTPUTS(DG_TYPES_FLOAT), OPTIONAL("Y_c", DG_TYPES_FLOAT)),
     .attrs = DG_ATTRS(ATTRS, {DG_INT("input_forget", 0)}, {DG_INT("layout", 0)}),
+    .sharding = &sharding,
     .upgrade = layer_upgrade,
     FUNCTIONS(DG_CELL_LSTM),
 };
@@ -172,5 +190,6 @@ const dg_op_def dg_op_dynamic_quantize_lstm = {
                  {"R_scale", FLOAT32}, {"R_zero_point", DG_TYPES_8BIT_INT, 'R'}),
     .outputs = DG_PORTS(OUTPUTS(FLOAT32), OPTIONAL("Y_c", FLOAT32)),
     .attrs = DG_ATTRS(ATTRS, {DG_INT("input_forget", 0)}),
+    .why_no_sharding = "it quantises the whole batch with one scale",
     FUNCTIONS(DG_CELL_LSTM),
 };

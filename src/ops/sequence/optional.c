@@ -46,6 +46,7 @@ const dg_op_def dg_op_optional = {
     .inputs = DG_PORTS({"input", TYPES_HELD, .flags = DG_OPTIONAL}),
     .outputs = DG_PORTS({"output", DG_TYPES_CONTAINER}),
     .attrs = DG_ATTRS({{"type", DG_ATTR_TYPE}, DG_NO_DEFAULT}),
+    .why_no_sharding = DG_CONTAINERS_ARE_WHOLE,
     .infer = optional_infer,
     .reference = optional_reference,
 };
@@ -73,6 +74,7 @@ const dg_op_def dg_op_optional_has_element = {
     .since_opset = 15,
     .inputs = DG_PORTS({"input", TYPES_ASKED, .flags = DG_OPTIONAL}),
     .outputs = DG_PORTS({"output", DG_TYPE(DG_BOOL)}),
+    .why_no_sharding = DG_CONTAINERS_ARE_WHOLE,
     .on_load = dg_dissolve_container,
     .infer = has_element_infer,
     .reference = has_element_reference,
@@ -109,6 +111,7 @@ const dg_op_def dg_op_optional_get_element = {
     .since_opset = 15,
     .inputs = DG_PORTS({"input", TYPES_ASKED}),
     .outputs = DG_PORTS({"output", TYPES_HELD}),
+    .why_no_sharding = DG_CONTAINERS_ARE_WHOLE,
     .on_load = dg_dissolve_container,
     .infer = get_element_infer,
     .reference = get_element_reference,

@@ -7,6 +7,10 @@
 
 #define DG_TYPES_SEQUENCE DG_TYPE(DG_SEQUENCE)
 
+/* Each is a `why_no_sharding`. */
+#define DG_CONTAINERS_ARE_WHOLE "a sequence or an optional has no axes to cut"
+#define DG_SUBGRAPHS_ARE_WHOLE "a plan does not reach into subgraphs"
+
 /* The type of an input as it was at load. Only that one says what a container holds. */
 static inline const dg_type *dg_loaded_type(const dg_node *node, int input)
 {

@@ -38,6 +38,7 @@ const dg_op_def dg_op_eye_like = {
     .inputs = DG_PORTS({"input", DG_TYPES_ORDINARY}),
     .outputs = DG_PORTS({"output", DG_TYPES_ORDINARY}),
     .attrs = DG_ATTRS({DG_INT("dtype", 0), DG_NO_DEFAULT}, {DG_INT("k", 0)}),
+    .why_no_sharding = "each element depends on its place in the whole matrix",
     .infer = eye_like_infer,
     .reference = eye_like_reference,
 };

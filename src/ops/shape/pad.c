@@ -312,6 +312,24 @@ const dg_op_def dg_op_pad = {
     .reference = pad_reference,
 };
 
+static void build_centred_rule(dg_sharding_rule *rule)
+{
+    const dg_attr *axes = dg_find_attr(rule->node, "axes");
+    unsigned listed = axes ? 0 : dg_axes_from(0, rule->in[DATA].rank);
+
+    for (int i = 0; axes && i < axes->count; i++)
+        listed |= 1U << dg_wrap_axis(axes->ints[i], rule->in[DATA].rank);
+    dg_rule_pass_other_axes(rule, listed);
+}
+
+static const dg_sharding_def centred_sharding = {
+    .summary = "abc -> 11c. The listed axes are whole.",
+    .own_axes = "resized",
+    .build = build_centred_rule,
+    .parameters = DG_INPUT_BIT(SHAPE),
+    .depends_on = {"axes"},
+};
+
 const dg_op_def dg_op_center_crop_pad = {
     .name = "CenterCropPad",
     .summary = "Crops axes, or pads them with zeros, equally at both ends",
@@ -320,6 +338,7 @@ const dg_op_def dg_op_center_crop_pad = {
     .outputs = DG_PORTS({"output_data", DG_TYPES_BYTES}),
     .attrs = DG_ATTRS(DG_LIST_ATTR("axes")),
     .variant = &(const struct padding_form){read_centred_margins},
+    .sharding = &centred_sharding,
     .infer = infer_padded,
     .reference = pad_reference,
 };

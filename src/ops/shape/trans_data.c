@@ -156,6 +156,7 @@ const dg_op_def dg_op_trans_data = {
     .attrs = DG_ATTRS({DG_STRING("src_format", ""), DG_REQUIRED},
                       {DG_STRING("dst_format", ""), DG_REQUIRED}, {DG_INT("src_subformat", 0)},
                       {DG_INT("dst_subformat", 0)}, {DG_INT("groups", 1)}),
+    .why_no_sharding = "a block of a tiled tensor would cut through tiles",
     .infer = trans_data_infer,
     .reference = trans_data_reference,
 };

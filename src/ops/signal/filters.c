@@ -75,7 +75,7 @@ static void hamming_upgrade(dg_edit *edit, dg_node *node, int opset)
     .outputs = DG_PORTS({"output", DG_TYPES_NUMBER}),                                            \
     .attrs =                                                                                     \
         DG_ATTRS({DG_INT("output_datatype", DG_FLOAT32)}, {DG_INT("periodic", 1)}, __VA_ARGS__), \
-    .infer = window_infer
+    .sharding = &dg_generator_sharding, .infer = window_infer
 
 const dg_op_def dg_op_hann_window = {
     .name = "HannWindow",
@@ -184,6 +184,7 @@ const dg_op_def dg_op_mel_weight_matrix = {
                        {"upper_edge_hertz", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"output", DG_TYPES_NUMBER}),
     .attrs = DG_ATTRS({DG_INT("output_datatype", DG_FLOAT32)}),
+    .sharding = &dg_generator_sharding,
     .infer = mel_infer,
     .reference = mel_reference,
 };

@@ -136,6 +136,26 @@ static void dft_upgrade(dg_edit *edit, dg_node *node, int opset)
         dg_edit_remove_attr(edit, node, "axis");
 }
 
+static void build_dft_rule(dg_sharding_rule *rule)
+{
+    dg_operand in[DG_MAX_PORTS];
+    dg_error err;
+    dg_infer infer = dg_rule_inference(rule, in, &err);
+    struct dft dft;
+
+    if (read_dft(&infer, &dft) == DG_OK && dft.axis >= 0)
+        dg_rule_pass_other_axes(rule, 1U << dft.axis | 1U << (rule->in[INPUT].rank - 1));
+}
+
+static const dg_sharding_def dft_sharding = {
+    .summary = "abc -> a11. The transformed axis and the last are whole; all are, if axis is not "
+               "constant.",
+    .own_axes = "transformed",
+    .build = build_dft_rule,
+    .parameters = DG_INPUT_BIT(DFT_LENGTH) | DG_INPUT_BIT(AXIS),
+    .depends_on = {"axis"},
+};
+
 const dg_op_def dg_op_dft = {
     .name = "DFT",
     .summary = "Discrete Fourier transform along an axis, or its inverse",
@@ -146,6 +166,7 @@ const dg_op_def dg_op_dft = {
                  {"axis", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}),
     .outputs = DG_PORTS({"output", DG_TYPES_FLOAT}),
     .attrs = DG_ATTRS({DG_INT("inverse", 0)}, {DG_INT("onesided", 0)}),
+    .sharding = &dft_sharding,
     .upgrade = dft_upgrade,
     .infer = dft_infer,
     .reference = dft_reference,
@@ -241,6 +262,17 @@ static dg_status stft_reference(const dg_run *run)
     return status;
 }
 
+static void build_stft_rule(dg_sharding_rule *rule)
+{
+    dg_rule_spell(rule, "a -> a");
+}
+
+static const dg_sharding_def stft_sharding = {
+    .summary = "a11,1 -> a111. Only the batch is cut, since frames overlap.",
+    .build = build_stft_rule,
+    .parameters = DG_INPUT_BIT(FRAME_STEP) | DG_INPUT_BIT(FRAME_LENGTH),
+};
+
 const dg_op_def dg_op_stft = {
     .name = "STFT",
     .summary = "Fourier transforms of a signal's overlapping frames",
@@ -250,6 +282,7 @@ const dg_op_def dg_op_stft = {
                        {"frame_length", DG_TYPES_INDEX, .flags = DG_OPTIONAL}),
     .outputs = DG_PORTS({"output", DG_TYPES_FLOAT}),
     .attrs = DG_ATTRS({DG_INT("onesided", 1)}),
+    .sharding = &stft_sharding,
     .infer = stft_infer,
     .reference = stft_reference,
 };
