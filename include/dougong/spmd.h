@@ -27,20 +27,35 @@ typedef struct dg_dims_mapping {
     size_t rank;
 } dg_dims_mapping;
 
+typedef struct dg_formula_input {
+    const char *tensor;
+    const int64_t *dims;
+    int rank;
+    dg_dtype dtype; /* 0 for the first of float32, int64 and any other that its readers take */
+} dg_formula_input;
+
 typedef struct dg_rule_query {
-    const void *model; /* the bytes of an ONNX model that has one node */
+    const void *model; /* the bytes of an ONNX model; NULL for a formula */
     size_t model_size;
     const int64_t *mesh; /* the size of each mesh axis */
     size_t n_mesh_axes;
-    const dg_dims_mapping *given; /* a tensor that is not listed is whole */
+    const dg_dims_mapping *given; /* an input that is not listed is whole */
     size_t n_given;
-    bool reverse; /* merge the outputs' mappings, and not the inputs' */
+    bool reverse; /* start from the outputs' mappings, and not from the inputs' */
+
+    /* Read only without a model: "t = Slice(X, [2], [3], [1]); Y = Squeeze(t, [1])" */
+    const char *formula;
+    const dg_formula_input *inputs;
+    size_t n_inputs;
 } dg_rule_query;
 
-/* Applies the node's sharding rule once. The caller releases `json` with dg_free:
+/* Propagates the mappings through the sharding rules of the graph's nodes. The caller releases
+ * `json` with dg_free:
  *
  *     {"notation": "mk,kn -> mn sum(k)", "mappings": {"A": [-1, 0], "B": [0, -1], "Y": [-1, -1]},
- *      "partial": {"Y": [0]}, "log": "..."} */
+ *      "partial": {"Y": [0]}, "log": "..."}
+ *
+ * If there are several nodes, "nodes" has those keys and "op" for each. */
 DG_API dg_status dg_infer_sharding(const dg_rule_query *query, char **json, dg_error *err);
 
 #ifdef __cplusplus

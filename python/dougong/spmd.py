@@ -5,9 +5,10 @@ import json
 import logging
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from ctypes import POINTER, c_bool, c_char_p, c_int64, c_size_t
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t
 from typing import Any
 
+from ._dtypes import BY_NUMPY_NAME
 from ._library import Error, Warning, call, call_for_text, encode, encode_path, integer, lib
 from ._options import Path, make_options
 from ._session import Model
@@ -21,6 +22,12 @@ class _DimsMapping(ctypes.Structure):
     _fields_ = (("tensor", c_char_p), ("mesh_axes", POINTER(c_int64)), ("rank", c_size_t))
 
 
+class _FormulaInput(ctypes.Structure):
+    """dg_formula_input."""
+
+    _fields_ = (("tensor", c_char_p), ("dims", POINTER(c_int64)), ("rank", c_int), ("dtype", c_int))
+
+
 class _RuleQuery(ctypes.Structure):
     """dg_rule_query."""
 
@@ -32,6 +39,9 @@ class _RuleQuery(ctypes.Structure):
         ("given", POINTER(_DimsMapping)),
         ("n_given", c_size_t),
         ("reverse", c_bool),
+        ("formula", c_char_p),
+        ("inputs", POINTER(_FormulaInput)),
+        ("n_inputs", c_size_t),
     )
 
 
@@ -42,36 +52,69 @@ def _int64s(values: Iterable[int], what: str) -> tuple[ctypes.Array[c_int64], in
     return (c_int64 * len(numbers))(*numbers), len(numbers)
 
 
+def _formula_input(name: str, shape: Sequence[int], dtype: str | None) -> _FormulaInput:
+    if dtype is not None and dtype not in BY_NUMPY_NAME:
+        raise Error(f'the dtype of "{name}" must be a name such as "int64", not {dtype!r}')
+    dims = _int64s(shape, f'the shape of "{name}"')
+    code = BY_NUMPY_NAME[dtype].code if dtype else 0
+    return _FormulaInput(encode(name, "a tensor's name"), *dims, code)
+
+
+def _query_of(
+    model: bytes | str, shapes: Mapping[str, Sequence[int]], dtypes: Mapping[str, str]
+) -> _RuleQuery:
+    if isinstance(model, str):
+        if strays := dtypes.keys() - shapes.keys():
+            raise Error(f'"{min(strays)}" has a dtype, but no shape')
+        inputs = [_formula_input(name, shape, dtypes.get(name)) for name, shape in shapes.items()]
+        array = (_FormulaInput * len(inputs))(*inputs)
+        return _RuleQuery(formula=encode(model, "a formula"), inputs=array, n_inputs=len(array))
+    if not isinstance(model, bytes | bytearray | memoryview):
+        raise Error(f"a model must be serialized bytes or a formula, not {type(model).__name__}")
+    if shapes or dtypes:
+        raise Error("shapes and dtypes are for a formula, since an ONNX model has its own")
+    content = bytes(model)
+    return _RuleQuery(content, len(content))
+
+
 def infer(
-    model: bytes,
+    model: bytes | str,
     mesh: Sequence[int],
     given: Mapping[str, Sequence[int]],
     reverse: bool = False,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dtypes: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Applies the sharding rule of a model's only node, once.
+    """Propagates mappings through the sharding rules of a graph's nodes.
 
     Args:
-        model: A serialized ONNX model.
+        model: A serialized ONNX model, or a formula such as "y = Softmax(MatMul(x, w))".
         mesh: The size of each mesh axis.
-        given: By tensor, the mesh axis that cuts each of its axes, or -1. Others are whole.
-        reverse: Merge the outputs' mappings, and not the inputs'.
+        given: By tensor, the mesh axis that cuts each of its axes, or -1. Other inputs are whole.
+        reverse: Start from the outputs' mappings, and not from the inputs'.
+        shapes: The shape of each input of a formula.
+        dtypes: Their dtypes, by numpy's names. By default float32, or what the readers take.
 
     Returns:
-        The rule's `notation`, the `mappings` of all inputs and outputs, and for each output that
-        is `partial`, the mesh axes along which it is. The logger `dougong.spmd` gets the rule, the
-        axes that it slices or reduces, and the attributes without influence, at level INFO.
+        The rules' `notation`, the `mappings` of all named tensors, and for each that is `partial`,
+        the mesh axes along which it is. If there are several nodes, `nodes` has those keys and `op`
+        for each. The logger `dougong.spmd` gets each node's rule, the axes that it slices or
+        reduces, and the attributes without influence, at level INFO.
     """
-    if not isinstance(model, bytes | bytearray | memoryview):
-        raise Error(f"a model must be serialized bytes, not {type(model).__name__}")
-    content = bytes(model)
+    query = _query_of(model, shapes or {}, dtypes or {})
     mappings = [
         _DimsMapping(encode(name, "a tensor's name"), *_int64s(axes, f'the mapping of "{name}"'))
         for name, axes in given.items()
     ]
-    array = (_DimsMapping * len(mappings))(*mappings)
-    query = _RuleQuery(content, len(content), *_int64s(mesh, "mesh"), array, len(array), reverse)
+    query.mesh, query.n_mesh_axes = _int64s(mesh, "mesh")
+    query.given, query.n_given = (_DimsMapping * len(mappings))(*mappings), len(mappings)
+    query.reverse = reverse
     result: dict[str, Any] = json.loads(call_for_text(lib.dg_infer_sharding, ctypes.byref(query)))
-    _logger.info("%s", result.pop("log"))
+    for line in result.pop("log").splitlines():
+        _logger.info("%s", line)
+    for node in result.get("nodes", ()):
+        del node["log"]
     return result
 
 

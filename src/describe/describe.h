@@ -2,6 +2,7 @@
 #ifndef DG_DESCRIBE_DESCRIBE_H
 #define DG_DESCRIBE_DESCRIBE_H
 
+#include "base/map.h"
 #include "graph/model.h"
 #include "passes/pipeline.h"
 #include "runtime/profile.h"
@@ -13,8 +14,8 @@ bool dg_print_report(const dg_report *report, const dg_graph *graph, FILE *out);
 bool dg_print_report_json(const dg_report *report, FILE *out);
 bool dg_print_fusion_result(const dg_report *report, FILE *out);
 bool dg_print_model_json(const dg_model *model, FILE *out);
-/* `operands` has an entry for each input and output of the rule's node. */
-bool dg_print_rule_json(const dg_sharding_rule *rule, const dg_sharding *operands, FILE *out);
+/* Of a plan from dg_try_rules. It lists the values that `tensors` has under their names. */
+bool dg_print_trial_json(const dg_sharding_plan *plan, const dg_map *tensors, FILE *out);
 bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out);
 bool dg_print_sharding_json(const dg_sharding_plan *plan, FILE *out);
 bool dg_print_profile(const dg_profile *profile, FILE *out);

@@ -93,6 +93,13 @@ dg_status dg_check_formula(const dg_pattern *formula, unsigned impure, dg_error 
 
 /* ---- Constants ---- */
 
+dg_dtype dg_usual_dtype(dg_dtype_set dtypes)
+{
+    if (!dtypes || dg_dtype_in(DG_FLOAT32, dtypes))
+        return DG_FLOAT32;
+    return dg_dtype_in(DG_INT64, dtypes) ? DG_INT64 : (dg_dtype)__builtin_ctzll(dtypes);
+}
+
 dg_typing dg_constant_typing(const dg_statement *statement, const dg_op_def *op, int operand)
 {
     const dg_port *port = dg_port_at(op->inputs, operand);
@@ -107,11 +114,7 @@ dg_typing dg_constant_typing(const dg_statement *statement, const dg_op_def *op,
         if (like < 0 && !(other->dtypes & ~port->dtypes) && other->dtypes != DG_TYPE(DG_BOOL))
             like = i;
     }
-    if (like >= 0 || !port->dtypes || dg_dtype_in(DG_FLOAT32, port->dtypes))
-        return (dg_typing){like, DG_FLOAT32};
-    return (dg_typing){-1, dg_dtype_in(DG_INT64, port->dtypes)
-                               ? DG_INT64
-                               : (dg_dtype)__builtin_ctzll(port->dtypes)};
+    return (dg_typing){like, like >= 0 ? DG_FLOAT32 : dg_usual_dtype(port->dtypes)};
 }
 
 static double element_of(const dg_pattern_term *term, const dg_attr *variable, int index)

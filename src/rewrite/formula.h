@@ -25,9 +25,12 @@ dg_status dg_check_formula(const dg_pattern *formula, unsigned impure, dg_error 
  * variables and the values that the text does not define, and gets those that it does. */
 void dg_build_formula(dg_edit *edit, const dg_pattern *formula, dg_arguments *arguments);
 
+/* The first of float32, int64 and any other that the set has. */
+dg_dtype dg_usual_dtype(dg_dtype_set dtypes);
+
 /* The dtype of a constant operand is that of another operand: one that the operator requires to
  * have the same, or else the first named one that can have no dtype which this port lacks. Failing
- * that, it is the first of float32, int64 and any other that the port takes. */
+ * that, it is the usual one of those that the port takes. */
 typedef struct dg_typing {
     int like; /* an operand, or -1 */
     dg_dtype dtype;

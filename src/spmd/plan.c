@@ -104,7 +104,7 @@ static void mark_derived_weights(const dg_sharding_plan *plan, const dg_node *no
         dg_plan_of_value(plan, node->outputs[i])->is_weight = reads_only_weights;
 }
 
-static void prepare_site(dg_planner *planner, const dg_node *node)
+static void prepare_site(dg_planner *planner, const dg_node *node, dg_rule_scope scope)
 {
     dg_sharding_plan *plan = planner->plan;
     dg_site *site = &planner->sites[planner->n_sites];
@@ -117,13 +117,12 @@ static void prepare_site(dg_planner *planner, const dg_node *node)
         dg_planner_alloc(planner, (size_t)dg_count_operands(node), sizeof(dg_sharding));
     site->plan.required = dg_planner_alloc(planner, n_inputs, sizeof(dg_sharding));
     site->plan.reshards = dg_planner_alloc(planner, n_inputs, sizeof(dg_reshard *));
-    planner->out_of_memory |=
-        !dg_sharding_rule_of(node, DG_WHOLE_GRAPH, &plan->arena, &site->plan.rule);
+    planner->out_of_memory |= !dg_sharding_rule_of(node, scope, &plan->arena, &site->plan.rule);
     plan->nodes[node->outputs[0]->id] = &site->plan;
     mark_derived_weights(plan, node);
 }
 
-static bool prepare_nodes(dg_planner *planner)
+static bool prepare_nodes(dg_planner *planner, dg_rule_scope scope)
 {
     dg_sharding_plan *plan = planner->plan;
     const dg_graph *graph = plan->graph;
@@ -134,8 +133,13 @@ static bool prepare_nodes(dg_planner *planner)
     planner->sites = dg_planner_alloc(planner, count, sizeof *planner->sites);
     planner->queue = dg_planner_alloc(planner, 2 * count, sizeof *planner->queue);
     for (const dg_node *node = graph->first; node && !planner->out_of_memory; node = node->next)
-        prepare_site(planner, node);
+        prepare_site(planner, node, scope);
     return !planner->out_of_memory;
+}
+
+bool dg_prepare_planner(dg_planner *planner, dg_rule_scope scope)
+{
+    return prepare_values(planner) && prepare_nodes(planner, scope);
 }
 
 static dg_status choose_mesh(dg_sharding_plan *plan, const dg_sharding_request *request,
@@ -188,7 +192,7 @@ static dg_status refuse_gathers(const dg_planner *planner, dg_error *err)
 static dg_status run_phases(dg_planner *planner, const dg_graph *original,
                             const dg_sharding_request *request, dg_error *err)
 {
-    if (!prepare_values(planner) || !prepare_nodes(planner))
+    if (!dg_prepare_planner(planner, DG_WHOLE_GRAPH))
         return dg_out_of_memory(err);
     if (dg_find_seeds(planner, original, request, err) != DG_OK)
         return err->status;

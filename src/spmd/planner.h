@@ -68,6 +68,8 @@ static inline bool dg_has_bit(unsigned set, int bit)
 
 /* ---- plan.c. Each of these records a lack of memory in the planner. ---- */
 
+/* Gives each node its rule, and leaves every value whole. */
+bool dg_prepare_planner(dg_planner *planner, dg_rule_scope scope);
 void *dg_planner_alloc(dg_planner *planner, size_t count, size_t size);
 /* Lives as long as the plan, and is never NULL. */
 const char *dg_planner_text(dg_planner *planner, const char *format, ...) DG_PRINTF(2, 3);

@@ -324,12 +324,14 @@ def dynamic_mx_quant(op, draw):
     return cann(op, x, dst_type=CANN_CODE[draw.one_of([E2M1, E4M3])], outputs=2)
 
 
-def dequantize_linear(op, draw):
+def linear_quantisation(op, draw):
     shape, block = draw.shape(), draw.one_of([0, 2, 3])
     axis = draw.axis(len(shape))
     terms = list(shape) if block else draw.one_of([[], [shape[axis]]])
     shape[axis] = shape[axis] * block - draw.one_of([0, 0, 1]) if block else shape[axis]
     x, zero_point = (draw.array(dims, np.int8) for dims in (shape, terms))
+    if op == "QuantizeLinear":
+        x = draw.array(shape) * 20
     rest = draw.one_of([[], [zero_point]])
     return node(op, x, draw.array(terms), *rest, axis=axis, block_size=block)
 
@@ -382,7 +384,7 @@ def grouped_product(op, draw):
 
 
 def convolution(op, draw):
-    groups, inputs, outputs = draw.one_of([1, 1, 2]), draw.integer(1, 3), draw.one_of(EXTENTS)
+    groups, inputs, outputs = draw.one_of([1, 1, 2, 6]), draw.integer(1, 3), draw.one_of(EXTENTS)
     pixels = [draw.integer(3, 5) for _ in range(draw.integer(1, 2))]
     x = draw.array([draw.one_of(EXTENTS), groups * inputs, *pixels])
     channels = [groups * outputs, inputs] if op == "Conv" else [groups * inputs, outputs]
@@ -478,6 +480,165 @@ def tensor_scatter(op, draw):
     return node(op, draw.array(shape), update, starts, axis=axis, mode="circular")
 
 
+def recurrent(op, draw):
+    (steps, batch, width, hidden), layout = draw.shape(4, 4), draw.flag()
+    ways, gates = draw.integer(1, 2), {"RNN": 1, "GRU": 3, "LSTM": 4}[op] * hidden
+    x = draw.array([batch, steps, width] if layout else [steps, batch, width])
+    weights = [draw.array([ways, *rest]) for rest in ([gates, width], [gates, hidden], [2 * gates])]
+    lengths = draw.one_of([None, draw.rng.integers(1, steps + 1, batch, I32)])
+    state = [batch, ways, hidden] if layout else [ways, batch, hidden]
+    states = [draw.array(state) for _ in range(2 if op == "LSTM" else 1)]
+    attributes = {"direction": ["forward", "bidirectional"][ways - 1], "layout": layout}
+    inputs = [x, *weights, lengths, *states]
+    return node(op, *inputs, outputs=1 + len(states), hidden_size=hidden, **attributes)
+
+
+def linear_attention(op, draw):
+    (batch, time), key_heads = draw.shape(2, 2), draw.one_of([1, 2, 4, 6])
+    more = key_heads * draw.integer(1, 2)
+    heads, value_heads = draw.one_of([(more, 0), (key_heads, more)])
+    states = value_heads or key_heads
+    gates = [draw.one_of([states, 2 * states]), draw.one_of([states, 1])]
+    widths = [2 * heads, 2 * key_heads, 3 * states, *gates]
+    q, k, v, decay, beta = (draw.array([batch, time, width]) / 4 for width in widths)
+    past = draw.one_of([None, draw.array([batch, states, 2, 3])])
+    counts = {"q_num_heads": heads, "kv_num_heads": key_heads, "v_num_heads": value_heads}
+    return node(op, q, k, v, past, decay, beta, outputs=3, opset=27, **counts)
+
+
+def dft(op, draw):
+    x = draw.array([*draw.shape(2, 3), draw.integer(1, 2)])
+    length = draw.one_of([None, np.int64(4)])
+    axis = np.int64(draw.integer(0, x.ndim - 2))
+    return node_model(op, [x, length, axis], constants=[1, 2], inverse=draw.flag())
+
+
+def stft(op, draw):
+    signal = draw.array([draw.one_of(EXTENTS), 12, *draw.one_of([[], [1]])])
+    return node_model(op, [signal, np.int64(2), draw.array([4])], constants=[1])
+
+
+def mel_weight_matrix(op, draw):
+    sizes = map(np.int64, [4, 16, 8192])
+    return node_model(op, [*sizes, F32(0), F32(4096)], constants=range(5))
+
+
+def grid_sample(op, draw):
+    x = draw.array(draw.shape(3))
+    points = draw.shape(x.ndim - 2, x.ndim - 2)
+    return node(op, x, draw.array([len(x), *points, len(points)]) / 2)
+
+
+def affine_grid(op, draw):
+    size = draw.shape(4, 5)
+    return node(op, draw.array([size[0], len(size) - 2, len(size) - 1]), size)
+
+
+def regions(op, draw):
+    x, count = draw.array([*draw.shape(2, 2), 6, 6]), draw.one_of(EXTENTS)
+    images = draw.rng.integers(0, len(x), count)
+    corners = abs(draw.array([count, 4])) + F32([0, 0, 3, 3])
+    if op == "RoiAlign":
+        return node(op, x, corners, images, output_height=2, output_width=3)
+    return node(op, x, np.c_[F32(images), corners], pooled_shape=[2, 3])
+
+
+def col2im(op, draw):
+    batch, channels = draw.shape(2, 2)
+    return node(op, draw.array([batch, channels * 4, 6]), [3, 4], [2, 2])
+
+
+def deform_conv(op, draw):
+    (batch, outputs), groups = draw.shape(2, 2), draw.integer(1, 2)
+    x, w = draw.array([batch, 2 * groups, 4, 4]), draw.array([groups * outputs, 2, 2, 2])
+    offsets, mask = (draw.array([batch, count, 3, 3]) for count in (8, 4))
+    return node(op, x, w, offsets, draw.array([len(w)]), mask, group=groups)
+
+
+def quantised(draw, shape, terms):
+    """Codes, with their scales and zero points in the shape `terms`."""
+    scales = abs(draw.array(terms)) + F32(0.5)
+    return draw.array(shape, np.uint8), scales, draw.array(terms, np.uint8)
+
+
+def integer_product(op, a, b, *bias, **attributes):
+    """Each factor is `quantised`."""
+    if op.endswith("Integer"):
+        return node(op, a[0], b[0], a[2], b[2], **attributes)
+    return node(op, *a, *b, F32(2), np.uint8(100), *bias, **attributes)
+
+
+def integer_convolution(op, draw):
+    groups, (batch, outputs) = draw.one_of([1, 1, 2, 6]), draw.shape(2, 2)
+    channels = groups * outputs
+    x = quantised(draw, [batch, 2 * groups, 3, 4], [])
+    w = quantised(draw, [channels, 2, 2, 2], draw.one_of([[], [1], [channels]]))
+    return integer_product(op, x, w, draw.array([channels], I32), group=groups)
+
+
+def integer_matmul(op, draw):
+    batch, (m, k, n) = draw.shape(0, 1), draw.shape(3, 3)
+    a = quantised(draw, [*batch, m, k], draw.one_of([[], [m], [*batch, m, 1]]))
+    batch = draw.one_of([[], batch])
+    b = quantised(draw, [*batch, k, n], draw.one_of([[], [n], [*batch, 1, n]]))
+    return integer_product(op, a, b)
+
+
+def center_crop_pad(op, draw):
+    x = draw.array(draw.shape())
+    axes = draw.axes(x.ndim)
+    return node(op, x, [draw.one_of(EXTENTS) for _ in axes], axes=axes)
+
+
+# ---- Operators that are sharded as those that they stand for ----
+
+
+def loss(op, draw):
+    scores = draw.array(draw.shape(2))
+    targets = draw.rng.integers(0, scores.shape[1], [len(scores), *scores.shape[2:]])
+    weights = draw.one_of([None, abs(draw.array(scores.shape[1:2])) + F32(1)])
+    return node(op, scores, targets, weights, reduction=draw.one_of(["none", "sum", "mean"]))
+
+
+def causal_conv(op, draw):
+    batch, channels, time = draw.shape(3, 3)
+    x, w, bias = map(draw.array, ([batch, channels, time], [channels, 1, 3], [channels]))
+    past = draw.one_of([None, draw.array([batch, channels, 2])])
+    return node_model(op, [x, w, bias, past], constants=[1], activation="silu", outputs=2, opset=27)
+
+
+def multi_head_attention(op, draw):
+    (batch, length), heads = draw.shape(2, 2), draw.one_of([2, 4, 6])
+    x, k, v = (draw.array([batch, length, 2 * heads]) for _ in range(3))
+    bias, mask = draw.array([6 * heads]), np.ones([batch, length], I32)
+    operands = [x, k, v] if op == "MultiHeadAttention" else [x, draw.array([2 * heads, 6 * heads])]
+    mask = draw.one_of([None, mask])
+    return node(op, *operands, bias, mask, domain="com.microsoft", num_heads=heads)
+
+
+def skip_norm(op, draw):
+    shape = draw.shape(3, 3)
+    return node(op, *map(draw.array, [shape, shape, shape[2:]]), domain="com.microsoft")
+
+
+def cann_product(op, draw):
+    (m, k, n), flag = draw.shape(3, 3), draw.flag()
+    x1, x2, scale = [m, k], [n, k] if flag else [k, n], abs(draw.array([n]))
+    if op == "BatchMatMulV2":
+        return cann(op, draw.array(x1), draw.array(x2), draw.array([n]), adj_x2=flag)
+    x2 = draw.array(x2, np.int8)
+    if op == "WeightQuantBatchMatmulV2":
+        return cann(op, draw.array(x1, np.float16), x2, np.float16(scale), transpose_weight=flag)
+    x1, rows = draw.array(x1, np.int8), abs(draw.array([m]))
+    terms = [scale, None, None, rows] if op.endswith("V3") else [None, rows, scale]
+    return cann(op, x1, x2, *terms, transpose_x2=flag, dtype=1)  # float16
+
+
+def einsum(op, draw):
+    b, m, k, n = draw.shape(4, 4)
+    return node(op, draw.array([m, b, k]), draw.array([b, n, k]), equation="mbk,bnk->bmn")
+
+
 F32, I32, U32 = np.float32, np.int32, np.uint32
 
 _UNARY = """Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
@@ -559,16 +720,46 @@ _OTHERS = {
     "DynamicQuantUpdateScatterV2": int4_scatter,
     "AddRmsNormDynamicQuantV2 MultiAddRmsNormDynamicQuant": add_norm_quant,
     "DynamicMxQuant": dynamic_mx_quant,
-    "DequantizeLinear": dequantize_linear,
+    "QuantizeLinear DequantizeLinear": linear_quantisation,
     "DequantizeBlocks": dequantize_blocks,
     "MatMulNBits": matmul_nbits,
     "GatherBlockQuantized": gather_block_quantized,
+    "RNN GRU LSTM": recurrent,
+    "LinearAttention": linear_attention,
+    "DFT": dft,
+    "STFT": stft,
+    "HannWindow HammingWindow BlackmanWindow": lambda op, draw: node_model(
+        op, [np.int64(6)], constants=[0]
+    ),
+    "MelWeightMatrix": mel_weight_matrix,
+    "GridSample": grid_sample,
+    "AffineGrid": affine_grid,
+    "RoiAlign MaxRoiPool": regions,
+    "Col2Im": col2im,
+    "DeformConv": deform_conv,
+    "ConvInteger QLinearConv": integer_convolution,
+    "MatMulInteger QLinearMatMul": integer_matmul,
+    "CenterCropPad": center_crop_pad,
+    "Det": lambda op, draw: node(op, draw.array([*draw.shape(0, 2), 3, 3])),
     "MoeInitRoutingV3": routing,
     """GroupedMatmul GroupedMatmulFinalizeRouting GroupedMatmulSwigluQuantV2
     QuantGroupedMatmulInplaceAdd""": grouped_product,
 }
 
-ELEMENTWISE = " ".join(_ELEMENTWISE).split()
-MAKERS = {
-    op: partial(make, op) for ops, make in (_ELEMENTWISE | _OTHERS).items() for op in ops.split()
+_SHORTHAND = {
+    "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss": loss,
+    "CausalConvWithState": causal_conv,
+    "MultiHeadAttention Attention": multi_head_attention,
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization": skip_norm,
+    "BatchMatMulV2 QuantBatchMatmulV3 QuantBatchMatmulV4 WeightQuantBatchMatmulV2": cann_product,
+    "Einsum": einsum,
 }
+
+
+def _by_operator(table):
+    return {op: partial(make, op) for ops, make in table.items() for op in ops.split()}
+
+
+ELEMENTWISE = " ".join(_ELEMENTWISE).split()
+MAKERS = _by_operator(_ELEMENTWISE | _OTHERS)
+SHORTHAND = _by_operator(_SHORTHAND)

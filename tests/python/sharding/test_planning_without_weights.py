@@ -66,7 +66,9 @@ def test_the_examples_have_their_published_sizes(name, billions, tmp_path):
     assert round(plan(path)["weight_bytes"] / 2e9) == billions
 
 
-@pytest.mark.parametrize("flags", ["", "--quantize int4", "--quantize-experts int8 --target Ascend950"])
+@pytest.mark.parametrize(
+    "flags", ["", "--quantize int4", "--quantize-experts int8 --target Ascend950"]
+)
 @pytest.mark.parametrize("name", ["qwen3-235b-a22b", "deepseek-v3"])
 def test_a_large_model_is_planned_in_little_memory(name, flags):
     words = ["--mesh", "tp=8", "--auto", "--option", "memory_limit=100M", *flags.split()]

@@ -14,10 +14,11 @@ import dougong
 from dougong._library import call_for_text, lib
 from helpers.sharded import run_sharded
 from helpers.support import TOLERANCES, assert_same, run_dougong
-from sharding.sharding_cases import ELEMENTWISE, MAKERS, Draw
+from sharding.sharding_cases import ELEMENTWISE, MAKERS, SHORTHAND, Draw
 
 MESHES = [[2], [3], [4], [2, 2], [2, 3]]
-NEVER_CUT = {"ConstantOfShape", "Diag", "Range"}
+NEVER_CUT = {"ConstantOfShape", "Diag", "Range", "MelWeightMatrix"}
+NEVER_CUT |= {"HannWindow", "HammingWindow", "BlackmanWindow"}
 
 
 def random_mapping(draw, rank, mesh):
@@ -53,9 +54,9 @@ def rounding_of_partial_sums(y):
     return TOLERANCES[y.dtype] * float(np.abs(y[np.isfinite(y)]).max(initial=0))
 
 
-def check_one_case(op, draw):
+def check_one_case(make, draw):
     """Returns whether the rule lets the first annotation cut the node."""
-    model, feeds = MAKERS[op](draw)
+    model, feeds = make(draw)
     expected = run_dougong(model, feeds, threads=1, optimize=False)
     outputs = {value.name: y for value, y in zip(model.graph.output, expected, strict=True)}
     tensors = feeds | outputs
@@ -81,25 +82,42 @@ def check_one_case(op, draw):
 
 
 @pytest.mark.filterwarnings("ignore:.*a pass removed the tensor")
-@pytest.mark.parametrize("op", MAKERS)
-def test_the_sharded_result_equals_the_unsharded_one(op):
+@pytest.mark.parametrize(
+    ("op", "make"), [*MAKERS.items(), *SHORTHAND.items()], ids=[*MAKERS, *SHORTHAND]
+)
+def test_the_sharded_result_equals_the_unsharded_one(op, make):
     draw = Draw(zlib.crc32(op.encode()))
     n_cases = 4 if op in ELEMENTWISE else 40 if "Grouped" in op else 12
-    were_cut = [check_one_case(op, draw) for _ in range(n_cases)]
+    were_cut = [check_one_case(make, draw) for _ in range(n_cases)]
     if op in NEVER_CUT:
         assert not any(were_cut)
     else:  # a case that cuts nothing proves nothing
-        assert any(were_cut) or any(check_one_case(op, draw) for _ in range(50))
+        assert any(were_cut) or any(check_one_case(make, draw) for _ in range(50))
 
 
-def test_every_rule_is_tested():
+@pytest.fixture(scope="module")
+def entries():
+    """What `dougong ops NAME` says of each operator."""
+
     def describe(name):
         return call_for_text(lib.dg_describe_ops, name)
 
     names = [line.split()[0] for line in describe(None).splitlines()]
     # Names that differ only in case share a page.
     pages = "\n".join(describe(name.encode()) for name in names)
-    entries = re.split(r"^(?=\w+ \(\S+, from opset)", pages, flags=re.M)
+    return re.split(r"^(?=\w+ \(\S+, from opset)", pages, flags=re.M)[1:]
+
+
+def test_every_operator_has_a_rule_or_says_why_not(entries):
+    says_enough = re.compile(r"\nSharding\n  (?!No rule\.)").search
+    assert len(entries) > len(MAKERS)
+    assert {entry.split()[0] for entry in entries if not says_enough(entry)} <= {
+        "MatMulNBits",
+        "GatherBlockQuantized",
+    }
+
+
+def test_every_rule_is_tested(entries):
     has_rule = re.compile(r"\nSharding\n(?!  No rule)").search
     # No file can have a lowered operator. Its rule serves unread-rows, whose tests cover it.
     readable = [entry for entry in entries if not re.match(r"\w+ \(dougong\.cpu,", entry)]

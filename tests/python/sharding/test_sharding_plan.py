@@ -254,6 +254,12 @@ UNKNOWN_RANK = parse(
 )
 
 
+def test_a_fallback_has_the_reason_from_the_operators_definition():
+    model = parse("g (float[8,6] x) => (y) { y = Unique(x) }")
+    (note,) = plan(model, {"x": "dp,-"})["fallbacks"]
+    assert "Unique has no rule, since it compares each element with all the others" in note["text"]
+
+
 def test_a_fallback_is_reported():
     assert [note["subject"] for note in plan(UNKNOWN_RANK, {"x": "dp,-"})["fallbacks"]] == ["y"]
 

@@ -54,6 +54,7 @@ RESHAPE = node("Reshape", (8, 6, 10), [48, 2, 5])
 CUBES = node("Concat", (8, 8, 8), (8, 8, 8), (8, 8, 8), axis=2)
 MATMUL = node("MatMul", (8, 6, 4), (4, 10))
 EXPERTS = [(8, 4), (4, 4, 6), *[None] * 5, indices(4)]
+BYTES = [indices(8, 4, dtype=np.uint8), indices(4, 6, dtype=np.uint8)]
 W = -1  # whole
 
 # fmt: off
@@ -156,6 +157,19 @@ CASES = [
     case(cann("Diag", (8,)), "a -> 11", {"x0": [0]}, x0=[W], y0=[W, W]),
     case(cann("DynamicQuant", (8, 6), outputs=2), "ab -> a1,a", {"x0": [0, 1]}, y0=[0, W], y1=[0]),
     case(node("Expand", (8, 1), [8, 6]), "a1 -> ab", {"y0": [0, 1]}, x0=[0, W], y0=[0, 1]),
+    case(node("Conv", (4, 6, 5), (12, 1, 3), (12,), group=6), "am1,m11,m -> am1",
+         {"x0": [0, 1, W]}, x1=[1, W, W], x2=[1], y0=[0, 1, W]),
+    case(node("Conv", (4, 8, 5), (8, 4, 3), group=2), "am1,m11 -> am1",
+         {"x0": [W, 0, W]}, x0=[W, W, W], y0=[W, W, W]),
+    case(node("LSTM", (5, 8, 3), (1, 8, 3), (1, 8, 2), outputs=2), "1b1,111,111 -> 11b1,1b1",
+         {"x0": [1, 0, W]}, x0=[W, 0, W], y0=[W, W, 0, W], y1=[W, 0, W]),
+    case(node("LinearAttention", (4, 3, 8), (4, 3, 4), (4, 3, 6), update_rule="linear",
+              q_num_heads=4, kv_num_heads=2, outputs=2, opset=27), "b1h,b1h,b1h -> b1h,bh11",
+         {"x0": [0, W, 1]}, x1=[0, W, 1], y0=[0, W, 1], y1=[0, 1, W, W]),
+    case(node("GridSample", (4, 6, 5, 5), (4, 8, 3, 2)), "ab11,acd1 -> abcd",
+         {"y0": [W, 1, 0, W]}, x0=[W, 1, W, W], x1=[W, 0, W, W]),
+    case(node("MatMulInteger", *BYTES, indices(8, dtype=np.uint8)), "mk,kn,m -> mn sum(k)",
+         {"x0": [0, 1]}, [1], x1=[1, W], x2=[0], y0=[0, W]),
     case(node("Shape", (8, 6)), " -> 1", {"x0": [0, 1]}, x0=[0, 1], y0=[W]),
 ]
 # fmt: on
@@ -176,7 +190,7 @@ def test_an_operator_without_a_rule_is_whole_and_says_so(caplog):
     with caplog.at_level(logging.INFO, "dougong.spmd"):
         result = infer(parse(f"g (bool c, float[8,6] x) => (y) {{ {body} }}"), x=[0, 1])
     assert result["mappings"] == {"c": [], "x": [W, W], "y": [W, W]}
-    assert "the operator has no rule" in caplog.text
+    assert "the operator has no rule, since a plan does not reach into subgraphs" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -217,7 +231,6 @@ def test_the_log_has_the_sliced_axes_and_what_has_no_influence(caplog, reverse):
         (MUL, {"mesh": [2**40]}, "a mesh may have at most"),
         (node("Slice", (8, 8), [0, 0], [4, 4], [1, -1]), {}, "axis 1 is listed twice"),
         (node("Slice", (8, 8), [0], [4], [2]), {}, "axis 2 is out of range"),
-        (parse("g (float[2] x) => (y) { t = Neg(x) y = Neg(t) }"), {}, "has 2 nodes"),
     ],
 )
 def test_bad_input_is_refused(model, keywords, message):
@@ -230,7 +243,8 @@ def test_bad_input_is_refused(model, keywords, message):
     [
         ("Slice", ["abcd -> abc1", "Without influence: starts, ends, steps"]),
         ("Gemm", ["mk,kn,n -> mn sum(k)", "If alpha could"]),
-        ("If", ["No rule"]),
+        ("If", ["No rule, since a plan does not reach into subgraphs."]),
+        ("Einsum", ["No rule, since it is sharded as the operators that it stands for."]),
     ],
 )
 def test_the_command_shows_the_rule(op, lines):
