@@ -248,6 +248,22 @@ static dg_status save_sharding(struct trial *trial)
                                                 trial->folder->file, &trial->err));
 }
 
+static dg_status try_sharding_rules(struct trial *trial)
+{
+    dg_rule_query query = {
+        .mesh = (const int64_t[]){2},
+        .n_mesh_axes = 1,
+        .given = &(dg_dims_mapping){"x", (const int64_t[]){-1, 0}, 2},
+        .n_given = 1,
+        .formula = "y = Softmax(Einsum<equation=\"mk,nk->mn\">(x, x))",
+        .inputs = &(dg_formula_input){"x", (const int64_t[]){4, 6}, 2},
+        .n_inputs = 1,
+    };
+    char *text;
+
+    return digest_text(trial, dg_infer_sharding(&query, &text, &trial->err), &text);
+}
+
 static dg_status list_definitions(struct trial *trial)
 {
     dg_error *err = &trial->err;
@@ -319,6 +335,7 @@ static const struct job {
     {"dump and compare", dump_and_compare},
     {"plan a sharding", plan_sharding},
     {"save a sharding", save_sharding, .writes_file = true},
+    {"try sharding rules", try_sharding_rules},
     {"list definitions", list_definitions},
     {"check own passes", check_own_passes},
     {"run one operator", run_one_operator},

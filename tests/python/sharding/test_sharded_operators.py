@@ -111,10 +111,7 @@ def entries():
 def test_every_operator_has_a_rule_or_says_why_not(entries):
     says_enough = re.compile(r"\nSharding\n  (?!No rule\.)").search
     assert len(entries) > len(MAKERS)
-    assert {entry.split()[0] for entry in entries if not says_enough(entry)} <= {
-        "MatMulNBits",
-        "GatherBlockQuantized",
-    }
+    assert [entry.split()[0] for entry in entries if not says_enough(entry)] == []
 
 
 def test_every_rule_is_tested(entries):

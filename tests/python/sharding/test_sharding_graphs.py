@@ -1,12 +1,13 @@
 """`dougong.spmd.infer` on graphs of several nodes, and on formulas."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
 
 import dougong
-from helpers.support import parse
+from helpers.support import ROOT, parse
 from sharding.sharding_cases import cann, node
 
 W = -1  # whole
@@ -37,7 +38,7 @@ LAST, MIDDLE = ([-1], [4], [8]), ([1, 2], [4, 4], [-1, 32])
 ALL = [0, 1, 2, 3], [0, 0, 4, 4], [4, 4, -1, 32]
 
 
-# The mappings that Paddle's test/auto_parallel/spmd_rules/test_slice_rule.py expects of both tensors.
+# The mappings that Paddle's own test of its slice rule expects, of both tensors.
 @EITHER_FORM
 @pytest.mark.parametrize(
     ("bounds", "given", "expected"),
@@ -207,3 +208,13 @@ X = {"x": [8, 8]}
 def test_bad_input_is_refused(model, keywords, message):
     with pytest.raises(dougong.Error, match=message):
         infer(model, **{"given": {}} | keywords)
+
+
+def test_the_manuals_examples_run_and_log_what_it_shows(caplog):
+    page = (ROOT / "docs/sharding-rules.md").read_text()
+    scripts = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+    assert scripts
+    with caplog.at_level(logging.INFO, "dougong.spmd"):
+        for script in scripts:
+            exec(script, {})
+    assert f"\n    {caplog.messages[0]}\n" in page
