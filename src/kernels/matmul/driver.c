@@ -196,7 +196,7 @@ bool dg_matmul_run(const dg_machine *machine, const dg_matmul *job)
         dg_run_small(machine, job);
         return true;
     }
-    if (!dg_plan_matmul(&run.plan, machine, job))
+    if (!dg_plan_matmul(&run.plan, machine, job) || !dg_round_shared_lines(&run.plan, machine))
         return false;
     run.n_workers = dg_min(machine->team.size, run.plan.n_tasks);
     run.workers = dg_scratch_take(machine->scratch, (size_t)run.n_workers * sizeof *run.workers);

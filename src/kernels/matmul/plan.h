@@ -42,6 +42,7 @@ typedef struct dg_matmul_plan {
     int64_t band_rows, depth;            /* the most */
     bool rescales;                       /* whether the sums have scales or terms to meet */
     bool results_are_far;
+    char *rounded_lines; /* of a, if many rows read each; or NULL */
     int64_t *cost_before;       /* each part, and after the last */
     int64_t n_units, unit_cost; /* a task takes whole units, and each thread has a share of them */
     int64_t n_tasks, tasks_per_share;
@@ -135,6 +136,8 @@ static inline int64_t dg_line_of(const dg_rows *a, const dg_strip *band, int64_t
 /* dg_convert, but with the rows' format's own rounding where it applies. */
 void dg_convert_line(const dg_matmul_plan *plan, dg_dtype from, const void *in, dg_dtype to,
                      void *out, int64_t count);
+/* Sets `rounded_lines`, where that pays. False if memory is short. */
+bool dg_round_shared_lines(dg_matmul_plan *plan, const dg_machine *machine);
 void dg_reserve_rows(dg_worker *worker, dg_carver *carver);
 /* Sets the worker's `a`, and its rows' scales and totals. */
 void dg_provide_rows(dg_worker *worker, const dg_strip *strip);

@@ -108,6 +108,51 @@ static void quantise(const dg_worker *worker, float scale, dg_int_row *row)
     row->dtype = given ? given : DG_INT8;
 }
 
+static int64_t bytes_of_rounded_line(const dg_matmul_plan *plan)
+{
+    return plan->format->prepared_bytes(plan->depth, DG_QUANT_GROUP);
+}
+
+static void round_lines(void *context, int64_t begin, int64_t end, int worker)
+{
+    const dg_matmul_plan *plan = context;
+    const dg_rows *a = &plan->job->a;
+
+    (void)worker;
+    for (int64_t line = begin; line < end; line++) {
+        dg_int_row row = {
+            .elements = start_of_line(&a->values, plan->job->parts, line),
+            .upcoming = start_of_line(&a->values, plan->job->parts, dg_min(line + 2, end - 1)),
+            .depth = plan->depth,
+            .band_rows = 1,
+            .refines_outliers = a->refines_outliers,
+        };
+        plan->format->prepare(&row, plan->rounded_lines + line * bytes_of_rounded_line(plan));
+    }
+}
+
+/* A token goes to several experts, and a copy of its codes costs less than rounding it again. */
+bool dg_round_shared_lines(dg_matmul_plan *plan, const dg_machine *machine)
+{
+    enum { GRAIN = 32 };
+    const dg_matmul *job = plan->job;
+    int64_t n_rows = 0, n_lines = 0;
+
+    if (!job->a.lines || !plan->format->piece_bytes || job->a.values.matrix_stride != 0)
+        return true;
+    for (const dg_matmul_part *part = job->parts; part < job->parts + job->n_parts; part++) {
+        for (int64_t row = 0; row < part->rows; row++, n_rows++)
+            n_lines = dg_max(n_lines, job->a.lines[part->a_row + row] + 1);
+    }
+    if (n_rows < 2 * n_lines)
+        return true;
+    plan->rounded_lines =
+        dg_scratch_take(machine->scratch, (size_t)(n_lines * bytes_of_rounded_line(plan)));
+    if (plan->rounded_lines)
+        dg_parallel_ranges(&machine->team, n_lines, GRAIN, round_lines, plan);
+    return plan->rounded_lines != NULL;
+}
+
 static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t index,
                         const void *patch)
 {
@@ -129,6 +174,8 @@ static void prepare_row(const dg_worker *worker, const dg_strip *band, int64_t i
     if (row.dtype == DG_FLOAT32)
         row.upcoming =
             start_of_line(&a->values, part, dg_line_of(a, band, dg_min(index + 2, band->rows - 1)));
+    if (worker->plan->rounded_lines)
+        row.rounded = worker->plan->rounded_lines + line * bytes_of_rounded_line(worker->plan);
     if (format->piece_bytes) {
         format->prepare(&row, (char *)worker->row_buffer + index * format->piece_bytes);
         return;

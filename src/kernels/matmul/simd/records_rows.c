@@ -107,6 +107,15 @@ static void refine(const float *values, dg_row_group *group, dg_row_group *rest)
     group->is_refined = true;
 }
 
+static void copy_groups(const dg_row_group *from, int64_t count, dg_row_group *to, int64_t stride)
+{
+    for (int64_t i = 0; i < count; i++) {
+        to[i * stride] = from[i];
+        if (from[i].is_refined)
+            to[(count + i) * stride] = from[count + i];
+    }
+}
+
 int32_t DG_PER_ISA(dg_prepare_groups)(const dg_int_row *row, void *prepared)
 {
     const float *values = row->elements;
@@ -115,6 +124,10 @@ int32_t DG_PER_ISA(dg_prepare_groups)(const dg_int_row *row, void *prepared)
     dg_row_group *groups = prepared;
     float padded[DG_QUANT_GROUP] = {0}, squares = 0;
 
+    if (row->rounded) {
+        copy_groups(row->rounded, n_groups, groups, stride);
+        return 0;
+    }
     for (int64_t i = 0; i < n_whole; i += DG_LANES)
         round_groups(values + i * DG_QUANT_GROUP, row->upcoming + i * DG_QUANT_GROUP,
                      dg_min(n_whole - i, DG_LANES), groups + i * stride, stride);
