@@ -95,7 +95,7 @@ typedef struct dg_int_row {
     float *found_scale;  /* where float32 without blocks leaves its one scale */
     int64_t band_rows;   /* how many rows will be multiplied with it */
     bool refines_outliers;
-    const void *rounded; /* the same row, prepared before as a band of its own; or NULL */
+    const void *rounded;   /* the same row, prepared before as a band of its own; or NULL */
     const float *upcoming; /* a later row, to prefetch */
 } dg_int_row;
 

@@ -42,7 +42,7 @@ typedef struct dg_matmul_plan {
     int64_t band_rows, depth;            /* the most */
     bool rescales;                       /* whether the sums have scales or terms to meet */
     bool results_are_far;
-    char *rounded_lines; /* of a, if many rows read each; or NULL */
+    char *rounded_lines;        /* of a, if many rows read each; or NULL */
     int64_t *cost_before;       /* each part, and after the last */
     int64_t n_units, unit_cost; /* a task takes whole units, and each thread has a share of them */
     int64_t n_tasks, tasks_per_share;

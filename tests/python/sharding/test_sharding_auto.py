@@ -90,7 +90,10 @@ def test_heads_that_do_not_divide_stay_whole(name, ranks, heads):
 
 @pytest.mark.parametrize(
     ("options", "cuts", "along_tp"),
-    [({}, {"ep,tp,-": 2, "ep,-,tp": 1}, 2), ({"quantize_experts": "int8"}, {"ep,-,-": 2, "ep,-": 2}, 1)],
+    [
+        ({}, {"ep,tp,-": 2, "ep,-,tp": 1}, 2),
+        ({"quantize_experts": "int8"}, {"ep,-,-": 2, "ep,-": 2}, 1),
+    ],
 )
 def test_experts_go_on_their_own_axis_and_only_the_tokens_are_reduced(options, cuts, along_tp):
     """CANN's quantised forms scale whole rows, so they are not cut inside."""
