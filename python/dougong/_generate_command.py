@@ -83,7 +83,11 @@ def _parse(words: list[str]) -> argparse.Namespace:
     add("--cache", metavar="TYPE", help="the KV cache: float32, float16 or int8")
     add("--context", type=int, metavar="N", help="the most tokens in a sequence")
     add("--threads", type=int, metavar="N", help="use N threads (default: one per core)")
-    add("--mesh", metavar="AXES", help="under mpirun, shard the model over the ranks: pp=2,tp=4")
+    add(
+        "--mesh",
+        metavar="AXES",
+        help="under mpirun, shard the model over the ranks: pp=2,tp=4, or auto",
+    )
     add("--target", default="host", metavar="NAME", help="apply the rules of a chip")
     add(
         "--option",

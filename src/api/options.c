@@ -201,7 +201,11 @@ dg_status dg_options_set_dim(dg_options *options, const char *name, int64_t size
 
 dg_status dg_options_set_mesh(dg_options *options, const char *mesh, dg_error *err)
 {
-    return dg_parse_mesh(mesh, &options->sharding.mesh, err);
+    if (strcmp(mesh, "auto") != 0)
+        return dg_parse_mesh(mesh, &options->sharding.mesh, err);
+    options->sharding.mesh = (dg_mesh){0};
+    options->sharding.is_automatic = true;
+    return DG_OK;
 }
 
 dg_status dg_options_shard(dg_options *options, const char *glob, const char *mapping,

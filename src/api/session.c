@@ -230,8 +230,7 @@ static dg_status rewrite_and_shard(dg_session *session, const dg_options *option
         return dg_out_of_memory(err);
     if (rewrite(session, compilation, err) != DG_OK ||
         dg_describe_boundaries(session, session->model->graph, err) != DG_OK ||
-        dg_session_plan_sharding(session, original, &options->sharding, compilation->machine,
-                                 err) != DG_OK)
+        dg_session_plan_sharding(session, original, options, compilation->machine, err) != DG_OK)
         return err->status;
     if (options->only_plans_sharding)
         return DG_OK;
@@ -372,6 +371,7 @@ void dg_session_free(dg_session *session)
     dg_map_free(&session->outputs.by_name);
     dg_report_free(&session->report);
     dg_sharding_plan_free(&session->sharding);
+    free(session->meshes.at);
     dg_model_free(session->model);
     dg_pass_file_release(session->pass_file);
     free(session);

@@ -8,7 +8,7 @@
 #include "comm/communicator.h"
 #include "graph/model.h"
 #include "runtime/program.h"
-#include "spmd/plan.h"
+#include "spmd/mesh_choice.h"
 
 /* The model's inputs, or its outputs. */
 typedef struct dg_boundary {
@@ -25,6 +25,7 @@ struct dg_session {
     int threads;
     dg_report report;
     dg_sharding_plan sharding; /* zeroed unless it was asked for */
+    dg_candidates meshes;      /* among which its mesh was chosen; or none */
     uint32_t number;           /* tells it from the other sessions on its ranks */
     dg_rank_line stage_ranks;  /* this rank's pipeline; zeroed for a session of one process */
     dg_boundary inputs, outputs;
@@ -51,7 +52,7 @@ dg_array dg_array_of_tensor(const char *name, const dg_tensor *tensor);
 /* Fills in `sharding`, for the model's graph, which it first prepares for that. `original` is a
  * copy from before the passes. */
 dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original,
-                                   const dg_sharding_request *request, const dg_machine *machine,
+                                   const dg_options *options, const dg_machine *machine,
                                    dg_error *err);
 /* Makes the model's graph this rank's part of it, by that plan. */
 dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_error *err);

@@ -21,16 +21,49 @@ static bool has_annotation(const void *context, const dg_value *weight)
     return false;
 }
 
-/* Gives the layers a form in which heads and widths are blocks of their weights. */
-static dg_status prepare_layers(dg_graph *graph, const dg_sharding_request *request, dg_error *err)
+/* Without a mesh, one is chosen for the ranks that are named or running. Only a model that has a
+ * mesh of its own must be asked for that by name. */
+static dg_status complete_request(const dg_options *options, const dg_graph *graph,
+                                  dg_sharding_request *request, dg_error *err)
 {
-    int axis = dg_tensor_parallel_axis(&request->mesh, graph);
+    const dg_ranks *running = options->ranks;
+    dg_cluster *cluster = &request->cluster;
+
+    *request = options->sharding;
+    int in_mesh = request->mesh.n_axes > 0 ? dg_mesh_count_ranks(&request->mesh) : 0;
+    if (cluster->ranks && in_mesh && cluster->ranks != in_mesh)
+        return dg_fail(err, DG_ERR_ARGUMENT,
+                       "the option ranks is %" PRId64 ", but the mesh %s has %d", cluster->ranks,
+                       dg_mesh_text(&request->mesh).text, in_mesh);
+    if (cluster->ranks && running && cluster->ranks != running->count)
+        return dg_fail(err, DG_ERR_ARGUMENT, "the option ranks is %" PRId64 ", but the job has %d",
+                       cluster->ranks, running->count);
+    if (in_mesh)
+        return DG_OK;
+
+    request->is_automatic |= cluster->ranks > 0;
+    cluster->is_one_machine = running && running->is_one_machine;
+    if (running && dg_sharding_is_automatic(request, graph) &&
+        graph->model->device_specs.n_configurations == 0)
+        cluster->ranks = running->count;
+    return DG_OK;
+}
+
+/* Gives the layers a form in which heads and widths are blocks of their weights. The heads depend
+ * on the mesh. */
+static dg_status prepare_layers(dg_session *session, const dg_graph *original,
+                                dg_sharding_request *request, dg_error *err)
+{
+    dg_graph *graph = session->model->graph;
 
     if (dg_unfuse_products(graph, has_annotation, request, err) != DG_OK)
         return err->status;
-    if (axis < 0 || !graph->model->language)
-        return DG_OK;
-    return dg_repeat_key_heads(graph, request->mesh.sizes[axis], err);
+    if (request->mesh.n_axes == 0 && request->cluster.ranks > 0) {
+        if (dg_choose_mesh(graph, original, request, &session->meshes, err) != DG_OK)
+            return err->status;
+        request->mesh = session->meshes.at[0].mesh;
+    }
+    return dg_repeat_key_heads(graph, dg_key_head_parts(&request->mesh, graph), err);
 }
 
 static bool repeats_earlier_note(const dg_sharding_plan *plan, const dg_note *note)
@@ -64,18 +97,20 @@ static dg_status warn_of_notes(dg_session *session, const dg_sharding_request *r
 }
 
 dg_status dg_session_plan_sharding(dg_session *session, const dg_graph *original,
-                                   const dg_sharding_request *request, const dg_machine *machine,
+                                   const dg_options *options, const dg_machine *machine,
                                    dg_error *err)
 {
     dg_graph *graph = session->model->graph;
-    dg_sharding_plan *plan = &session->sharding;
+    dg_sharding_request request;
 
-    if (dg_spell_out_functions(graph, &session->report.functions, err) ||
+    if (complete_request(options, graph, &request, err) ||
+        dg_spell_out_functions(graph, &session->report.functions, err) ||
         dg_leave_device_forms(graph, machine, err) ||
-        (dg_sharding_is_automatic(request, graph) && prepare_layers(graph, request, err)) ||
-        dg_plan_sharding(plan, graph, original, request, err))
+        (dg_sharding_is_automatic(&request, graph) &&
+         prepare_layers(session, original, &request, err)) ||
+        dg_plan_sharding(&session->sharding, graph, original, &request, err))
         return err->status;
-    return warn_of_notes(session, request, err);
+    return warn_of_notes(session, &request, err);
 }
 
 static dg_status check_ranks(const dg_mesh *mesh, const dg_ranks *ranks, dg_error *err)
@@ -123,15 +158,26 @@ static dg_options for_planning(const dg_options *options)
     return copy;
 }
 
+/* A mesh that the user has named is estimated too, if they say what it would run on. */
+static bool estimate_named_mesh(dg_session *session, const dg_sharding_request *request)
+{
+    dg_candidate only;
+
+    return session->meshes.count > 0 || !dg_cluster_is_described(&request->cluster) ||
+           (dg_judge_plan(&session->sharding, request, &only) &&
+            DG_LIST_PUSH(&session->meshes, only));
+}
+
 /* Frees the session. */
-static dg_status describe_plan(dg_session *session, bool as_json, char **text, dg_error *err)
+static dg_status describe_plan(dg_session *session, const dg_sharding_request *request,
+                               bool as_json, char **text, dg_error *err)
 {
     dg_page page;
     dg_status status;
 
-    if (dg_page_open(&page)) {
-        bool printed =
-            (as_json ? dg_print_sharding_json : dg_print_sharding)(&session->sharding, page.out);
+    if (estimate_named_mesh(session, request) && dg_page_open(&page)) {
+        bool printed = (as_json ? dg_print_sharding_json : dg_print_sharding)(
+            &session->sharding, request, &session->meshes, page.out);
         printed = printed && !dg_symbols_lost_a_dim(session->model->symbols);
         status = dg_page_close(&page, printed, text, err);
     } else {
@@ -150,7 +196,7 @@ dg_status dg_describe_sharding(const char *path, const dg_options *options, bool
     planning.may_lack_weights = true;
     if (dg_session_open(path, &planning, &session, err) != DG_OK)
         return err->status;
-    return describe_plan(session, as_json, text, err);
+    return describe_plan(session, &planning.sharding, as_json, text, err);
 }
 
 dg_status dg_describe_sharding_bytes(const void *bytes, size_t size, const dg_options *options,
@@ -161,7 +207,7 @@ dg_status dg_describe_sharding_bytes(const void *bytes, size_t size, const dg_op
 
     if (dg_session_open_bytes(bytes, size, &planning, &session, err) != DG_OK)
         return err->status;
-    return describe_plan(session, as_json, text, err);
+    return describe_plan(session, &planning.sharding, as_json, text, err);
 }
 
 static dg_status save_planned(const dg_session *session, const char *path, dg_error *err)

@@ -29,6 +29,7 @@ struct dg_ranks {
     /* Takes the message that `peek` has shown. Without `data`, it is dropped. */
     void (*receive)(dg_ranks *ranks, int peer, dg_envelope envelope, void *data);
     void (*close)(dg_ranks *ranks);
+    bool is_one_machine; /* the same on all ranks */
 
     /* The rest starts as zero, and is not the transport's. */
     uint64_t bytes_sent; /* in exchanges */

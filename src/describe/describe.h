@@ -6,7 +6,7 @@
 #include "graph/model.h"
 #include "passes/pipeline.h"
 #include "runtime/profile.h"
-#include "spmd/plan.h"
+#include "spmd/mesh_choice.h"
 
 #include <stdio.h>
 
@@ -16,8 +16,11 @@ bool dg_print_fusion_result(const dg_report *report, FILE *out);
 bool dg_print_model_json(const dg_model *model, FILE *out);
 /* Of a plan from dg_try_rules. It lists the values that `tensors` has under their names. */
 bool dg_print_trial_json(const dg_sharding_plan *plan, const dg_map *tensors, FILE *out);
-bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out);
-bool dg_print_sharding_json(const dg_sharding_plan *plan, FILE *out);
+/* There are no `candidates` unless the request describes a cluster. */
+bool dg_print_sharding(const dg_sharding_plan *plan, const dg_sharding_request *request,
+                       const dg_candidates *candidates, FILE *out);
+bool dg_print_sharding_json(const dg_sharding_plan *plan, const dg_sharding_request *request,
+                            const dg_candidates *candidates, FILE *out);
 bool dg_print_profile(const dg_profile *profile, FILE *out);
 bool dg_print_trace(const dg_profile *profile, FILE *out);
 bool dg_draw_graph(const dg_graph *graph, FILE *out); /* as DOT */

@@ -1,6 +1,7 @@
 /* A sharding plan for people: the summary first, and what layers repeat only once. */
 #include "base/map.h"
 #include "describe/describe.h"
+#include "describe/sharding_cost.h"
 #include "graph/print.h"
 #include "spmd/traffic.h"
 
@@ -94,12 +95,16 @@ static void print_collective_counts(const dg_sharding_plan *plan, FILE *out)
     fputs(counts[DG_STEP_ALL_GATHER] ? "\n" : ", with no all-gather\n", out);
 }
 
-static void print_summary(const dg_sharding_plan *plan, const dg_plan_totals *totals, FILE *out)
+static bool print_summary(const dg_sharding_plan *plan, const dg_sharding_request *request,
+                          const dg_plan_totals *totals, FILE *out)
 {
     int n_ranks = dg_mesh_count_ranks(&plan->mesh);
 
     fprintf(out, "Mesh %s: %d rank%s. Planned for the rank with the largest blocks:\n",
             dg_mesh_text(&plan->mesh).text, n_ranks, n_ranks == 1 ? "" : "s");
+    if (plan->graph->model->language)
+        return dg_print_stage_costs(plan, request, totals->whole_weight_bytes, out);
+
     fprintf(out, "  weights      %s of %s\n", dg_bytes_text(totals->weight_bytes).text,
             dg_bytes_text(totals->whole_weight_bytes).text);
     fprintf(out, "  peak memory  %s\n", dg_bytes_text(totals->peak_bytes).text);
@@ -107,6 +112,7 @@ static void print_summary(const dg_sharding_plan *plan, const dg_plan_totals *to
     print_collective_counts(plan, out);
     if (totals->has_symbolic_sizes)
         fputs("Sizes that are not fixed count as 1. --dim NAME=N fixes one.\n", out);
+    return true;
 }
 
 /* ---- The sections ---- */
@@ -144,7 +150,7 @@ static bool print_stages(const dg_sharding_plan *plan, FILE *out)
 
     for (int stage = 0; plan->stages && stage < plan->n_stages; stage++) {
         dg_text line = {0};
-        if (!dg_total_stage(plan, stage, &totals))
+        if (!dg_total_stage(plan, NULL, stage, &totals))
             return false;
         dg_text_append(&line, "%d: nodes \"%s\" to \"%s\", %s of weights", stage,
                        plan->stages[stage].first->name, plan->stages[stage].last->name,
@@ -278,7 +284,8 @@ static void add_nodes(const dg_sharding_plan *plan, section *list)
     }
 }
 
-bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out)
+bool dg_print_sharding(const dg_sharding_plan *plan, const dg_sharding_request *request,
+                       const dg_candidates *candidates, FILE *out)
 {
     static const char *const note_titles[DG_N_NOTE_KINDS] = {
         [DG_NOTE_AUTO] = "Automatic choices",
@@ -289,9 +296,9 @@ bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out)
     dg_plan_totals totals;
     section list = {0};
 
-    if (!dg_total_plan(plan, &totals))
+    if (!dg_total_plan(plan, &totals) || !print_summary(plan, request, &totals, out))
         return false;
-    print_summary(plan, &totals, out);
+    dg_print_candidates(candidates, request, plan->graph->model, out);
     if (!print_stages(plan, out))
         return false;
     add_collectives(plan, &list);
@@ -307,6 +314,8 @@ bool dg_print_sharding(const dg_sharding_plan *plan, FILE *out)
                   plan->stages ? "Large weights that their stages hold whole"
                                : "Large weights that every rank holds whole",
                   out);
+    if (plan->graph->model->language) /* whose cuts nobody has written, or needs to trace */
+        return !list.out_of_memory;
     add_tensors(plan, false, &list);
     print_section(&list, "Other tensors that are cut or partial", out);
     add_nodes(plan, &list);

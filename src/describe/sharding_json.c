@@ -186,7 +186,7 @@ static json_t *stage_json(const dg_sharding_plan *plan, int stage)
 {
     json_t *sent = json_array();
     dg_plan_totals totals = {0};
-    int failures = !dg_total_stage(plan, stage, &totals);
+    int failures = !dg_total_stage(plan, NULL, stage, &totals);
 
     for (int id = 0; id < plan->graph->n_values; id++) {
         const dg_value *value = plan->values[id].value;
@@ -224,24 +224,99 @@ static json_t *notes_json(const dg_sharding_plan *plan, dg_note_kind kind)
     return dg_json_whole_or_nothing(array, failures);
 }
 
+static json_t *mesh_json(const dg_mesh *mesh)
+{
+    json_t *object = json_object();
+    int failures = 0;
+
+    for (int axis = 0; axis < mesh->n_axes; axis++)
+        failures |= json_object_set_new(object, mesh->names[axis], json_integer(mesh->sizes[axis]));
+    return dg_json_whole_or_nothing(object, failures);
+}
+
+static json_t *stage_cost_json(const dg_sharding_plan *plan, const dg_sharding_request *request,
+                               int stage)
+{
+    dg_stage_cost cost;
+
+    if (!dg_cost_stage(plan, request, stage, &cost))
+        return NULL;
+    return json_pack("{so so so so so so}", "memory_bytes", bytes_json(cost.memory), "weight_bytes",
+                     bytes_json(cost.weights), "cache_bytes", bytes_json(cost.cache),
+                     "cache_bytes_per_token", bytes_json(cost.cache_per_token),
+                     "decode_sent_bytes_per_token", bytes_json(cost.sent_in_decoding),
+                     "prefill_sent_bytes_per_token", bytes_json(cost.sent_in_prefill));
+}
+
+static json_t *language_json(const dg_sharding_plan *plan, const dg_sharding_request *request)
+{
+    const dg_model *model = plan->graph->model;
+    dg_workload workload = dg_workload_of(request, model);
+    json_t *stages = json_array();
+    int failures = 0;
+
+    for (int stage = 0; stage < plan->n_stages; stage++)
+        failures |= json_array_append_new(stages, stage_cost_json(plan, request, stage));
+    return json_pack("{sI sI sI sI so}", "context", (json_int_t)model->language->context,
+                     "sequences", (json_int_t)workload.sequences, "prompt_tokens",
+                     (json_int_t)workload.prompt_tokens, "new_tokens",
+                     (json_int_t)workload.new_tokens, "stages",
+                     dg_json_whole_or_nothing(stages, failures));
+}
+
+static json_t *cluster_json(const dg_sharding_request *request)
+{
+    dg_cluster cluster = dg_cluster_with_defaults(request->cluster);
+
+    return json_pack("{so sf sf sf sf}", "rank_memory",
+                     cluster.memory ? json_integer(cluster.memory) : json_null(), "rank_bandwidth",
+                     cluster.bandwidth, "rank_flops", cluster.flops, "link_speed",
+                     cluster.link_bits, "link_latency", cluster.latency);
+}
+
+static json_t *estimate_json(const dg_estimate *estimate)
+{
+    if (estimate->decode_rate == 0)
+        return json_pack("{so sf}", "memory_bytes", bytes_json(estimate->memory), "seconds",
+                         estimate->seconds);
+    return json_pack("{so sf sf sf}", "memory_bytes", bytes_json(estimate->memory), "seconds",
+                     estimate->seconds, "decode_tokens_per_s", estimate->decode_rate,
+                     "prefill_tokens_per_s", estimate->prefill_rate);
+}
+
+static json_t *candidates_json(const dg_candidates *candidates)
+{
+    json_t *array = json_array();
+    int failures = 0;
+
+    for (size_t i = 0; i < candidates->count; i++) {
+        const dg_candidate *each = &candidates->at[i];
+        failures |= json_array_append_new(
+            array, json_pack("{so sb so ss?}", "mesh", mesh_json(&each->mesh), "fits",
+                             each->verdict == DG_MESH_FITS, "estimate",
+                             each->verdict == DG_MESH_HAS_NO_PLAN ? json_null()
+                                                                  : estimate_json(&each->estimate),
+                             "remark", *each->remark.text ? each->remark.text : NULL));
+    }
+    return dg_json_whole_or_nothing(array, failures);
+}
+
 static json_t *summary_json(const dg_sharding_plan *plan)
 {
-    json_t *mesh = json_object();
-    dg_plan_totals totals = {0};
-    int failures = !dg_total_plan(plan, &totals);
+    dg_plan_totals totals;
 
-    for (int axis = 0; axis < plan->mesh.n_axes; axis++)
-        failures |=
-            json_object_set_new(mesh, plan->mesh.names[axis], json_integer(plan->mesh.sizes[axis]));
+    if (!dg_total_plan(plan, &totals))
+        return NULL;
     return json_pack(
-        "{so si so so so so sb}", "mesh", dg_json_whole_or_nothing(mesh, failures), "ranks",
+        "{so si so so so so sb}", "mesh", mesh_json(&plan->mesh), "ranks",
         dg_mesh_count_ranks(&plan->mesh), "weight_bytes", bytes_json(totals.whole_weight_bytes),
         "weight_bytes_per_rank", bytes_json(totals.weight_bytes), "peak_bytes_per_rank",
         bytes_json(totals.peak_bytes), "sent_bytes_per_rank", bytes_json(totals.bytes_sent),
         "has_symbolic_sizes", totals.has_symbolic_sizes);
 }
 
-bool dg_print_sharding_json(const dg_sharding_plan *plan, FILE *out)
+bool dg_print_sharding_json(const dg_sharding_plan *plan, const dg_sharding_request *request,
+                            const dg_candidates *candidates, FILE *out)
 {
     static const char *const note_keys[DG_N_NOTE_KINDS] = {
         [DG_NOTE_AUTO] = "auto",
@@ -255,6 +330,12 @@ bool dg_print_sharding_json(const dg_sharding_plan *plan, FILE *out)
     for (dg_note_kind kind = 0; kind < DG_N_NOTE_KINDS; kind++)
         failures |= json_object_set_new(object, note_keys[kind], notes_json(plan, kind));
     failures |= json_object_set_new(object, "stages", stages_json(plan));
+    if (plan->graph->model->language)
+        failures |= json_object_set_new(object, "language", language_json(plan, request));
+    if (candidates->count > 0) {
+        failures |= json_object_set_new(object, "cluster", cluster_json(request));
+        failures |= json_object_set_new(object, "candidates", candidates_json(candidates));
+    }
     failures |= json_object_set_new(object, "tensors", tensors_json(plan));
     failures |= json_object_set_new(object, "nodes", nodes_json(plan));
     return dg_json_dump(dg_json_whole_or_nothing(object, failures), out);

@@ -2,13 +2,9 @@
 
 #include "ops/attention/paged_attention.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-enum {
-    LEAST_TABLE_WIDTH = 16,
-    RUN_OVERHEAD_TOKENS = 8, /* a run reads its weights, which costs as much as this many tokens */
-};
+enum { LEAST_TABLE_WIDTH = 16 };
 
 static dg_array vector(int32_t *data)
 {
@@ -184,16 +180,6 @@ static dg_status run_in_pieces(dg_decoder *decoder, const dg_token_span *spans, 
 
 /* ---- Pipelines ---- */
 
-/* k equal runs pass through p stages in k + p - 1 turns, of n / k tokens and the overhead each.
- * This is the k for which that is least. Unequal runs would all wait for the longest. */
-static int64_t tokens_per_run(int64_t n_tokens, int n_stages)
-{
-    double best = sqrt((double)n_tokens * (n_stages - 1) / RUN_OVERHEAD_TOKENS);
-    int64_t n_runs = dg_max(llround(best), dg_ceil_div(n_tokens, DG_MOST_RUN_TOKENS));
-
-    return dg_ceil_div(n_tokens, dg_max(n_runs, 1));
-}
-
 /* The logits collect in the last stage, so each of the others goes on to its next run at once. */
 static dg_status run_overlapped(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
                                 float *logits, dg_watch *watch, dg_error *err)
@@ -208,7 +194,7 @@ static dg_status run_overlapped(dg_decoder *decoder, const dg_token_span *spans,
     }
     model->ranks->defers_broadcasts = true;
     dg_status status = run_in_pieces(decoder, spans, n_spans,
-                                     tokens_per_run(n_tokens, stages.count), logits, watch, err);
+                                     dg_tokens_per_run(n_tokens, stages.count), logits, watch, err);
     model->ranks->defers_broadcasts = false;
     if (status != DG_OK)
         return status;

@@ -7,9 +7,7 @@
 #include "dougong/dougong.h"
 #include "generate/page_pool.h"
 #include "graph/model.h"
-
-/* More would make the intermediate results larger, and a prompt no faster. */
-enum { DG_MOST_RUN_TOKENS = 512 };
+#include "spmd/pieces.h"
 
 /* The session of a decoder graph, and what the API does with one. */
 typedef struct dg_decoder_session {

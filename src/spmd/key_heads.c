@@ -38,10 +38,18 @@ static void repeat_input(dg_edit *edit, dg_node *attention, int input, int64_t r
     dg_edit_prune(edit, old->producer);
 }
 
+int dg_key_head_parts(const dg_mesh *mesh, const dg_graph *graph)
+{
+    int axis = dg_tensor_parallel_axis(mesh, graph);
+    return axis >= 0 && graph->model->language ? mesh->sizes[axis] : 1;
+}
+
 dg_status dg_repeat_key_heads(dg_graph *graph, int parts, dg_error *err)
 {
-    dg_edit edit = dg_edit_begin(graph, err);
+    if (parts == 1)
+        return DG_OK;
 
+    dg_edit edit = dg_edit_begin(graph, err);
     for (dg_node *node = graph->first; node && edit.status == DG_OK; node = node->next) {
         if (node->op != &dg_op_paged_attention || dg_attr_int(node, "heads") % parts != 0)
             continue;

@@ -2,8 +2,10 @@
 #ifndef DG_SPMD_KEY_HEADS_H
 #define DG_SPMD_KEY_HEADS_H
 
-#include "graph/op.h"
+#include "spmd/plan.h"
 
+/* The `parts` for a mesh: 1 unless it cuts the layers of a decoder graph. */
+int dg_key_head_parts(const dg_mesh *mesh, const dg_graph *graph);
 /* Repeats each key and value head of a decoder graph, and its KV cache, until `parts` divides their
  * number. Attention whose query heads it does not divide is left alone. The graph is left sorted.
  */

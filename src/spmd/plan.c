@@ -152,7 +152,8 @@ static dg_status choose_mesh(dg_sharding_plan *plan, const dg_sharding_request *
         return DG_OK;
     if (specs->n_configurations == 0)
         return dg_fail(err, DG_ERR_ARGUMENT,
-                       "sharding needs a mesh, such as tp=2, since the model has no device "
+                       "sharding needs a mesh, such as tp=2, or a number of ranks to choose one "
+                       "for, since the model has no device "
                        "configuration of its own");
     if (dg_mesh_add_axis(&plan->mesh, "devices", specs->configurations[0].n_devices, err) != DG_OK)
         return dg_fail_within(err, "device configuration \"%s\"", specs->configurations[0].name);

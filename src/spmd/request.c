@@ -11,10 +11,16 @@
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
 
+bool dg_cluster_is_described(const dg_cluster *cluster)
+{
+    return cluster->ranks > 0 || cluster->memory > 0 || cluster->bandwidth > 0 ||
+           cluster->flops > 0 || cluster->link_bits > 0 || cluster->latency > 0;
+}
+
 bool dg_sharding_is_requested(const dg_sharding_request *request)
 {
     return request->mesh.n_axes > 0 || request->globs.count > 0 || request->is_automatic ||
-           request->is_strict;
+           request->is_strict || dg_cluster_is_described(&request->cluster);
 }
 
 bool dg_sharding_is_automatic(const dg_sharding_request *request, const dg_graph *graph)

@@ -18,6 +18,7 @@ typedef struct dg_cluster {
     double bandwidth, flops; /* bytes read from memory and operations of matmuls, a second */
     double link_bits;        /* that a rank can send in a second */
     double latency;          /* of a message, in seconds */
+    bool is_one_machine;     /* which changes the defaults of those two */
 } dg_cluster;
 
 /* What a language model is planned for: so many sequences, each a prompt and then its new tokens.
@@ -36,6 +37,9 @@ typedef struct dg_sharding_request {
 
 /* Whether it asks for anything at all. */
 bool dg_sharding_is_requested(const dg_sharding_request *request);
+
+/* Whether it says anything of the cluster. */
+bool dg_cluster_is_described(const dg_cluster *cluster);
 
 /* A checkpoint has no annotations of its own, so a mesh alone asks for the usual plan. */
 bool dg_sharding_is_automatic(const dg_sharding_request *request, const dg_graph *graph);

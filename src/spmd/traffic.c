@@ -26,29 +26,72 @@ dg_type dg_largest_block(const dg_sharding_plan *plan, const dg_value *value,
     return block;
 }
 
-static double nominal_size(const dg_symbols *symbols, dg_dim dim)
+struct feeding {
+    const dg_graph *graph;
+    const dg_run_sizes *sizes;
+};
+
+static dg_dim size_of_symbol(void *context, dg_dim symbol)
 {
+    const struct feeding *feeding = context;
+    const dg_graph_input *inputs = feeding->graph->inputs;
+
+    if (feeding->sizes && symbol == inputs[DG_DECODER_TOKENS].value->type.dims[0])
+        return feeding->sizes->tokens;
+    if (feeding->sizes && symbol == inputs[DG_DECODER_LOGIT_ROWS].value->type.dims[0])
+        return feeding->sizes->wanted;
+    return 1;
+}
+
+double dg_nominal_size(const dg_sharding_plan *plan, const dg_run_sizes *sizes, dg_dim dim)
+{
+    const dg_substitution numbers = {plan->graph->model->symbols, NULL, size_of_symbol,
+                                     &(struct feeding){plan->graph, sizes}};
     dg_polynomial polynomial;
     double size = 0;
 
     if (dg_dim_is_number(dim))
         return (double)dim;
-    if (!dg_dim_expand(symbols, dim, &polynomial))
+    if (!dg_dim_expand(numbers.from, dim, &polynomial))
         return 1;
-    for (int i = 0; i < polynomial.n_terms; i++)
-        size += (double)polynomial.terms[i].coefficient;
+    for (const dg_term *term = polynomial.terms; term < polynomial.terms + polynomial.n_terms;
+         term++) {
+        double product = (double)term->coefficient;
+        for (int i = 0; sizes && i < DG_MAX_FACTORS && term->factors[i]; i++)
+            product *= (double)dg_max(dg_dim_substitute(&numbers, term->factors[i]), 1);
+        size += product;
+    }
     return fmax(size, 1);
+}
+
+double dg_block_extent(const dg_sharding_plan *plan, const dg_run_sizes *sizes,
+                       const dg_value *value, const dg_sharding *sharding, int axis)
+{
+    return ceil(dg_nominal_size(plan, sizes, value->type.dims[axis]) /
+                count_parts(plan, sharding, axis));
+}
+
+double dg_block_elements(const dg_sharding_plan *plan, const dg_run_sizes *sizes,
+                         const dg_value *value, const dg_sharding *sharding)
+{
+    double count = 1;
+
+    for (int axis = 0; axis < sharding->rank; axis++)
+        count *= dg_block_extent(plan, sizes, value, sharding, axis);
+    return count;
+}
+
+double dg_block_bytes_at(const dg_sharding_plan *plan, const dg_run_sizes *sizes,
+                         const dg_value *value, const dg_sharding *sharding)
+{
+    double bits = dg_dtype_bits(dg_block_dtype(plan, value, sharding));
+    return ceil(bits * dg_block_elements(plan, sizes, value, sharding) / 8);
 }
 
 double dg_block_bytes(const dg_sharding_plan *plan, const dg_value *value,
                       const dg_sharding *sharding)
 {
-    double bits = dg_dtype_bits(dg_block_dtype(plan, value, sharding));
-
-    for (int axis = 0; axis < sharding->rank; axis++)
-        bits *= ceil(nominal_size(plan->graph->model->symbols, value->type.dims[axis]) /
-                     count_parts(plan, sharding, axis));
-    return ceil(bits / 8);
+    return dg_block_bytes_at(plan, NULL, value, sharding);
 }
 
 double dg_imbalance(const dg_sharding_plan *plan, const dg_value *value,
@@ -67,17 +110,22 @@ double dg_imbalance(const dg_sharding_plan *plan, const dg_value *value,
 
 /* ---- Collectives ---- */
 
-static double bytes_sent(const dg_sharding_plan *plan, const dg_value *value,
-                         const dg_reshard_step *step)
+static void count_messages(const dg_sharding_plan *plan, dg_collective *collective)
 {
+    const dg_reshard_step *step = &collective->step;
     double n_ranks = plan->mesh.sizes[step->mesh_axis];
-    double held = dg_block_bytes(plan, value, &step->before);
+    double held =
+        dg_block_bytes_at(plan, collective->sizes, collective->reshard->value, &step->before);
+    double for_others = held * (n_ranks - 1) / n_ranks;
 
+    collective->n_exchanges = step->kind == DG_STEP_ALL_REDUCE && n_ranks > 2 ? 2 : 1;
     if (step->kind == DG_STEP_ALL_GATHER)
-        return held * (n_ranks - 1);
-    if (step->kind == DG_STEP_SWAP) /* some rank keeps nothing of its block */
-        return held;
-    return ceil((step->kind == DG_STEP_ALL_REDUCE ? 2 : 1) * held * (n_ranks - 1) / n_ranks);
+        collective->bytes_sent = held * (n_ranks - 1);
+    else if (step->kind == DG_STEP_SWAP) /* some rank keeps nothing of its block */
+        collective->bytes_sent = held;
+    else
+        collective->bytes_sent =
+            ceil(step->kind == DG_STEP_ALL_REDUCE ? 2 * for_others : for_others);
 }
 
 bool dg_next_collective(const dg_sharding_plan *plan, dg_collective *collective)
@@ -94,7 +142,7 @@ bool dg_next_collective(const dg_sharding_plan *plan, dg_collective *collective)
                 continue;
             collective->reshard = reshard;
             collective->node = reshard->use ? reshard->use->node : reshard->value->producer;
-            collective->bytes_sent = bytes_sent(plan, reshard->value, &collective->step);
+            count_messages(plan, collective);
             return true;
         }
     }
@@ -191,16 +239,24 @@ double dg_kept_bytes(const dg_sharding_plan *plan, const dg_value *weight,
     return ceil(stored * (bytes / whole_bytes(plan, weight)));
 }
 
-/* In all the forms that a rank has of it, but for a weight's own. */
-static double live_bytes(const dg_sharding_plan *plan, const dg_value_plan *entry)
+static bool replaces_state(const dg_sharding_plan *plan, const dg_value *value)
 {
-    const dg_value *value = entry->value;
-    double bytes = entry->is_weight ? 0 : dg_block_bytes(plan, value, &entry->held);
+    const dg_use *use = value->uses;
+    return use && !use->node && dg_state_of_output(plan->graph, use->index);
+}
 
-    if (entry->to_held && !entry->is_weight)
-        bytes += dg_block_bytes(plan, value, &entry->produced);
+/* In all the forms that a rank has of it, but for the one in which it keeps a weight or state. */
+static double live_bytes(const dg_sharding_plan *plan, const dg_run_sizes *sizes,
+                         const dg_value *value)
+{
+    const dg_value_plan *entry = dg_plan_of_value(plan, value);
+    bool is_kept = entry->is_weight || entry->is_state || replaces_state(plan, value);
+    double bytes = is_kept ? 0 : dg_block_bytes_at(plan, sizes, value, &entry->held);
+
+    if (entry->to_held && !is_kept)
+        bytes += dg_block_bytes_at(plan, sizes, value, &entry->produced);
     for (const dg_reshard *reshard = entry->reshards; reshard; reshard = reshard->next)
-        bytes += dg_block_bytes(plan, value, &reshard->to);
+        bytes += dg_block_bytes_at(plan, sizes, value, &reshard->to);
     return bytes;
 }
 
@@ -209,7 +265,8 @@ static bool is_used_in(const dg_sharding_plan *plan, int stage, const dg_use *us
     return !use->node || dg_stage_computes(plan, stage, use->node);
 }
 
-static double peak_of_live_bytes(const dg_sharding_plan *plan, int stage, int *uses_left)
+static double peak_of_live_bytes(const dg_sharding_plan *plan, const dg_run_sizes *sizes, int stage,
+                                 int *uses_left)
 {
     double live = 0;
 
@@ -221,7 +278,7 @@ static double peak_of_live_bytes(const dg_sharding_plan *plan, int stage, int *u
         for (const dg_use *use = value->uses; use; use = use->next)
             uses_left[id] += is_used_in(plan, stage, use);
         if (!value->producer || !dg_stage_computes(plan, stage, value->producer))
-            live += live_bytes(plan, &plan->values[id]);
+            live += live_bytes(plan, sizes, value);
     }
 
     double peak = live;
@@ -230,13 +287,13 @@ static double peak_of_live_bytes(const dg_sharding_plan *plan, int stage, int *u
             continue;
         for (int i = 0; i < node->n_outputs; i++) {
             if (node->outputs[i]->uses)
-                live += live_bytes(plan, dg_plan_of_value(plan, node->outputs[i]));
+                live += live_bytes(plan, sizes, node->outputs[i]);
         }
         peak = fmax(peak, live);
         for (int i = 0; i < node->n_inputs; i++) {
             const dg_value *value = dg_input(node, i);
             if (value && --uses_left[value->id] == 0)
-                live -= live_bytes(plan, dg_plan_of_value(plan, value));
+                live -= live_bytes(plan, sizes, value);
         }
     }
     return peak;
@@ -255,61 +312,87 @@ bool dg_stage_has_collective(const dg_sharding_plan *plan, int stage,
                                  : owner == stage;
 }
 
-double dg_bytes_between_stages(const dg_sharding_plan *plan, int stage)
+double dg_bytes_to_next_stage(const dg_sharding_plan *plan, const dg_run_sizes *sizes, int stage)
 {
     double bytes = 0;
 
     for (int id = 0; id < plan->graph->n_values; id++) {
         const dg_value_plan *entry = &plan->values[id];
         if (entry->value && dg_stage_sends(plan, stage, entry->value))
-            bytes += dg_block_bytes(plan, entry->value, &entry->held);
+            bytes += dg_block_bytes_at(plan, sizes, entry->value, &entry->held);
     }
+    return bytes;
+}
+
+double dg_bytes_broadcast(const dg_sharding_plan *plan, const dg_run_sizes *sizes, int stage)
+{
+    double bytes = 0;
+
     for (int i = 0; i < plan->graph->n_outputs; i++) {
         const dg_value *output = plan->graph->outputs[i].use.value;
+        dg_sharding whole = dg_sharding_whole(output->type.rank);
         if (dg_output_is_broadcast(plan, i))
-            bytes += whole_bytes(plan, output) *
+            bytes += dg_block_bytes_at(plan, sizes, output, &whole) *
                      dg_count_broadcast_sends(plan->n_stages, dg_plan_of_value(plan, output)->stage,
                                               stage);
     }
     return bytes;
 }
 
-bool dg_total_stage(const dg_sharding_plan *plan, int stage, dg_plan_totals *totals)
+double dg_bytes_sent(const dg_sharding_plan *plan, const dg_run_sizes *sizes, int stage)
+{
+    double bytes =
+        dg_bytes_to_next_stage(plan, sizes, stage) + dg_bytes_broadcast(plan, sizes, stage);
+
+    for (dg_collective each = {sizes}; dg_next_collective(plan, &each);)
+        bytes += dg_stage_has_collective(plan, stage, &each) ? each.bytes_sent : 0;
+    return bytes;
+}
+
+bool dg_total_stage(const dg_sharding_plan *plan, const dg_run_sizes *sizes, int stage,
+                    dg_plan_totals *totals)
 {
     int *uses_left = calloc((size_t)plan->graph->n_values + 1, sizeof *uses_left);
     if (!uses_left)
         return false;
-    *totals = (dg_plan_totals){.peak_bytes = peak_of_live_bytes(plan, stage, uses_left),
-                               .bytes_sent = dg_bytes_between_stages(plan, stage)};
+    *totals = (dg_plan_totals){.peak_bytes = peak_of_live_bytes(plan, sizes, stage, uses_left),
+                               .bytes_sent = dg_bytes_sent(plan, sizes, stage)};
     free(uses_left);
 
     for (int id = 0; id < plan->graph->n_values; id++) {
-        const dg_value *value = plan->values[id].value;
-        totals->has_symbolic_sizes |= value && value->uses && !dg_type_is_static(&value->type);
-        if (!value || !dg_is_kept_weight(plan, value))
+        const dg_value_plan *entry = &plan->values[id];
+        if (!entry->value || !dg_stage_has(plan, stage, entry->value))
             continue;
-        dg_sharding whole = dg_sharding_whole(value->type.rank);
-        totals->whole_weight_bytes += dg_kept_bytes(plan, value, &whole);
-        if (dg_stage_has(plan, stage, value))
-            totals->weight_bytes += dg_kept_bytes(plan, value, &plan->values[id].held);
+        if (entry->is_state)
+            totals->state_bytes += dg_block_bytes(plan, entry->value, &entry->held);
+        else if (dg_is_kept_weight(plan, entry->value))
+            totals->weight_bytes += dg_kept_bytes(plan, entry->value, &entry->held);
     }
     totals->peak_bytes += totals->weight_bytes;
-    for (dg_collective each = {0}; dg_next_collective(plan, &each);)
-        totals->bytes_sent += dg_stage_has_collective(plan, stage, &each) ? each.bytes_sent : 0;
     return true;
 }
 
 bool dg_total_plan(const dg_sharding_plan *plan, dg_plan_totals *totals)
 {
-    bool ok = dg_total_stage(plan, 0, totals);
     dg_plan_totals next;
 
-    for (int stage = 1; ok && stage < plan->n_stages; stage++) {
-        if (!dg_total_stage(plan, stage, &next))
+    *totals = (dg_plan_totals){0};
+    for (int stage = 0; stage < plan->n_stages; stage++) {
+        if (!dg_total_stage(plan, NULL, stage, &next))
             return false;
         totals->weight_bytes = fmax(totals->weight_bytes, next.weight_bytes);
+        totals->state_bytes = fmax(totals->state_bytes, next.state_bytes);
         totals->peak_bytes = fmax(totals->peak_bytes, next.peak_bytes);
         totals->bytes_sent = fmax(totals->bytes_sent, next.bytes_sent);
     }
-    return ok;
+    for (int id = 0; id < plan->graph->n_values; id++) {
+        const dg_value *value = plan->values[id].value;
+        if (!value)
+            continue;
+        dg_sharding whole = dg_sharding_whole(value->type.rank);
+        totals->has_symbolic_sizes |= value->uses && !dg_type_is_static(&value->type);
+        if (dg_is_kept_weight(plan, value))
+            totals->whole_weight_bytes += dg_kept_bytes(plan, value, &whole);
+    }
+    return true;
 }

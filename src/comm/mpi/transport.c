@@ -72,11 +72,10 @@ static void close_transport(dg_ranks *ranks)
 }
 
 /* The most ranks that may run on any one of this rank's cores. */
-static int count_sharers(MPI_Comm world)
+static int count_sharers(MPI_Comm machine)
 {
     cpu_set_t allowed;
     int ranks_by_core[CPU_SETSIZE];
-    MPI_Comm machine;
     int most = 1;
 
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
@@ -84,9 +83,7 @@ static int count_sharers(MPI_Comm world)
     for (int core = 0; core < CPU_SETSIZE; core++)
         ranks_by_core[core] = CPU_ISSET(core, &allowed) != 0;
 
-    MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
     MPI_Allreduce(MPI_IN_PLACE, ranks_by_core, CPU_SETSIZE, MPI_INT, MPI_SUM, machine);
-    MPI_Comm_free(&machine);
 
     for (int core = 0; core < CPU_SETSIZE; core++) {
         if (CPU_ISSET(core, &allowed))
@@ -128,9 +125,14 @@ dg_status dg_transport_open(dg_ranks **ranks, dg_error *err)
         return refuse(err, DG_ERR_MEMORY, "out of memory");
     }
 
-    mpi->ranks =
-        (dg_ranks){index, count,   count_sharers(world), MOST_BYTES, start_send, finish_sends,
-                   peek,  receive, close_transport};
+    MPI_Comm machine;
+    int on_machine;
+    MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_size(machine, &on_machine);
+    mpi->ranks = (dg_ranks){
+        index, count,   count_sharers(machine), MOST_BYTES,         start_send, finish_sends,
+        peek,  receive, close_transport,        on_machine == count};
+    MPI_Comm_free(&machine);
     mpi->world = world;
     mpi->owns_mpi = !has_started;
     *ranks = &mpi->ranks;
