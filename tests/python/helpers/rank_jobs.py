@@ -71,6 +71,23 @@ def bytes_on_the_link(cases):
     return counts
 
 
+def costs_of_a_workload(cases, workload):
+    """For each (path, mesh): the bytes sent a token in prefill and in decoding, and the cache's."""
+    costs, length, count = [], workload["prompt_tokens"], workload["sequences"]
+    for path, mesh in cases:
+        model = opened(path, mesh, context=workload["context"])
+        sequences = [model.sequence() for _ in range(count)]
+        start = bytes_sent()
+        for index, sequence in enumerate(sequences):
+            sequence.extend(np.roll(TOKENS, index)[:length])
+        middle = bytes_sent()
+        for token in range(10):
+            model.step((sequence, [token + 30 * i]) for i, sequence in enumerate(sequences))
+        sent = (middle - start) / length / count, (bytes_sent() - middle) / 10 / count
+        costs.append((*sent, model.cache_bytes))
+    return costs
+
+
 def session_outputs(cases):
     """For each (path, mesh, feeds)."""
     return [
