@@ -20,16 +20,18 @@ typedef struct dg_sharded_axis {
     int64_t n_shards;
 } dg_sharded_axis;
 
-/* How one input or output of one node is sharded. Nothing in it has been checked. */
+/* How one input or output of one node is sharded, or the node's pipeline stage. Nothing in it has
+ * been checked. */
 typedef struct dg_device_spec {
     const char *configuration, *node;
-    const char *tensor;  /* NULL if it is about the node itself, which is always a problem */
+    const char *tensor;  /* NULL if it gives the stage */
     const char *problem; /* why it can't be followed on any mesh; or NULL */
     bool is_input;
     dg_sharded_axis *axes;
     int n_axes;
     dg_device_group *owners; /* of each shard, row-major over `axes` */
     int n_owners;
+    int64_t stage;
     struct dg_device_spec *next;
 } dg_device_spec;
 

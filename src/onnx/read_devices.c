@@ -125,7 +125,7 @@ static bool read_node_configuration(dg_arena *arena, dg_span node, dg_span messa
         if (!spec || !read_spec(arena, node, each.span, spec))
             return false;
     }
-    common.problem = "pipeline stages are not supported";
+    common.stage = dg_wire_int(message, NODE_CONFIGURATION_STAGE);
     return !dg_wire_has(message, NODE_CONFIGURATION_STAGE) || append(arena, end, &common);
 }
 

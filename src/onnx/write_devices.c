@@ -102,6 +102,7 @@ void dg_write_node_sharding(dg_writer *writer, const dg_node *node, const dg_gra
     const dg_sharding_plan *plan = writer->sharding;
     dg_encoder *encoder = &writer->encoder;
     size_t message = dg_encode_begin(encoder, NODE_DEVICE_CONFIGURATION);
+    int stage = dg_plan_of_value(plan, node->outputs[0])->stage;
 
     dg_encode_text(encoder, NODE_CONFIGURATION_ID, dg_mesh_text(&plan->mesh).text);
     for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
@@ -110,6 +111,8 @@ void dg_write_node_sharding(dg_writer *writer, const dg_node *node, const dg_gra
         if (sharding)
             write_spec(writer, names->values[value->id], &value->type, sharding);
     }
+    if (stage != DG_ANY_STAGE)
+        dg_encode_int(encoder, NODE_CONFIGURATION_STAGE, stage);
     dg_encode_end(encoder, message);
 }
 

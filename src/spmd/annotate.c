@@ -246,10 +246,18 @@ static void apply_device_specs(annotator *work, size_t priority)
 
     dg_seed seed = {.priority = priority,
                     .origin = dg_planner_text(planner, "configuration \"%s\"", chosen)};
+    dg_map stages = {0}; /* by the node's name */
     for (const dg_device_spec *spec = specs->first; spec; spec = spec->next) {
-        if (strcmp(spec->configuration, chosen) == 0)
+        if (strcmp(spec->configuration, chosen) != 0)
+            continue;
+        if (spec->tensor)
             apply_spec(work, spec, seed);
+        else
+            planner->out_of_memory |= !dg_map_put_name(&stages, spec->node, (void *)&spec->stage);
     }
+    for (size_t i = 0; i < planner->n_sites; i++)
+        planner->sites[i].declared_stage = dg_map_get_name(&stages, planner->sites[i].node->name);
+    dg_map_free(&stages);
 }
 
 /* ---- Tensors that are gone ---- */

@@ -29,9 +29,10 @@ typedef struct dg_site {
     dg_node_plan plan; /* first, so that the plan's pointer leads here */
     const dg_node *node;
     size_t position;
-    const dg_seed **bound_inputs; /* for each input: the annotation of that use, or NULL */
-    dg_sharding *operands;        /* room for a merge */
-    bool is_queued[2];            /* forward, and in reverse */
+    const dg_seed **bound_inputs;  /* for each input: the annotation of that use, or NULL */
+    const int64_t *declared_stage; /* by the model's own fields; or NULL */
+    dg_sharding *operands;         /* room for a merge */
+    bool is_queued[2];             /* forward, and in reverse */
 } dg_site;
 
 typedef struct dg_planner {

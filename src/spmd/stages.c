@@ -230,6 +230,39 @@ static void deal_out_nodes(const dg_planner *planner, const struct place *waists
     }
 }
 
+/* Fills in the ends of all stages but the last, if the model's own fields give them. */
+static bool find_declared_ends(const dg_planner *planner, const struct place *places,
+                               struct place *ends)
+{
+    const int64_t *current = NULL;
+    int n_ends = 0;
+
+    for (size_t i = 0; i < planner->n_sites; i++) {
+        const int64_t *stage = planner->sites[i].declared_stage;
+        if (!stage || result_of(planner->plan, &planner->sites[i])->stage == DG_ANY_STAGE)
+            continue;
+        if (current && *stage != *current) {
+            if (*stage < *current || places[i].n_unsendable ||
+                n_ends + 1 == planner->plan->n_stages)
+                return false;
+            ends[n_ends++] = places[i];
+        }
+        current = stage;
+    }
+    return n_ends + 1 == planner->plan->n_stages;
+}
+
+static void ignore_declared_stages(dg_planner *planner, const char *reason)
+{
+    for (size_t i = 0; i < planner->n_sites; i++) {
+        if (planner->sites[i].declared_stage) {
+            dg_planner_note(planner, DG_NOTE_IGNORED, NULL, "the model's pipeline stages %s",
+                            reason);
+            return;
+        }
+    }
+}
+
 /* ---- What each stage has ---- */
 
 static bool is_computed(const dg_sharding_plan *plan, const dg_site *site, int stage)
@@ -310,6 +343,8 @@ void dg_find_stage_axis(dg_planner *planner)
     }
     plan->stage_axis = axis;
     plan->n_stages = axis < 0 ? 1 : plan->mesh.sizes[axis];
+    if (plan->n_stages == 1)
+        ignore_declared_stages(planner, "need the mesh axis pp");
 }
 
 dg_status dg_plan_stages(dg_planner *planner, dg_error *err)
@@ -322,8 +357,9 @@ dg_status dg_plan_stages(dg_planner *planner, dg_error *err)
 
     struct place *places = dg_planner_alloc(planner, count + 1, sizeof *places);
     size_t *last_readers = dg_planner_alloc(planner, (size_t)plan->graph->n_values, sizeof(size_t));
+    struct place *ends = dg_planner_alloc(planner, count + 1, sizeof *ends);
     double weights = 0;
-    if (!places || !last_readers)
+    if (!places || !last_readers || !ends)
         return dg_out_of_memory(err);
 
     for (size_t i = 0; i < count; i++) {
@@ -331,6 +367,11 @@ dg_status dg_plan_stages(dg_planner *planner, dg_error *err)
         weights += survey_node(plan, &planner->sites[i], &places[i], last_readers);
     }
     count_crossings(planner, places, last_readers);
+    if (plan->n_stages <= MOST_STAGES && find_declared_ends(planner, places, ends))
+        return fill_stages(planner, ends, (size_t)plan->n_stages - 1, weights, err);
+    ignore_declared_stages(
+        planner, "are not as many as pp, in the graph's order, with plain tensors between them");
+
     count = keep_waists(places, keep_narrowest_between_heavy_nodes(places, count));
 
     int most = (int)dg_min((int64_t)count + 1, MOST_STAGES);

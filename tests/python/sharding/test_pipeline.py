@@ -1,16 +1,26 @@
 """Pipeline stages on a mesh of threads: ONNX graphs and checkpoints, against one process."""
 
+import copy
 import ctypes
 import math
 import threading
 
 import numpy as np
+import onnx
 import pytest
 
 import dougong
 from helpers.checkpoints import TOKENS, needs_transformers, tiny_model
 from helpers.sharded import Mesh, run_sharded
-from helpers.support import assert_same, fixture_path, ops_after, parse, randn, run_reference
+from helpers.support import (
+    assert_same,
+    command,
+    fixture_path,
+    ops_after,
+    parse,
+    randn,
+    run_reference,
+)
 from zoo.workloads import FIXTURES
 
 MESHES = [{"pp": 2}, {"pp": 4}, {"pp": 2, "tp": 2}, {"dp": 2, "pp": 3}]
@@ -121,6 +131,41 @@ def test_pp_is_an_ordinary_axis_where_an_annotation_cuts_along_it():
     report = dougong.spmd.plan(PLAIN.SerializeToString(), {"pp": 2}, shard={"w0": "-,pp"})
     assert report["stages"] == []
     assert [each["kind"] for each in report["collectives"]] == ["all-reduce"]
+
+
+# ---- ONNX's field ----
+
+
+def with_stages(numbers):
+    model = copy.deepcopy(PLAIN)
+    model.configuration.add(name="two", num_devices=2)
+    for node, number in zip(model.graph.node, numbers, strict=True):
+        node.device_configurations.add(configuration_id="two", pipeline_stage=number)
+    return model
+
+
+@pytest.mark.filterwarnings("error::dougong.Warning")
+@pytest.mark.parametrize(("numbers", "sent"), [([0, 1, 1], "b"), ([1, 1, 2], "c")])
+def test_a_model_may_give_its_own_stages(numbers, sent):
+    assert stages_of(with_stages(numbers), 2)[0]["sends"] == [sent]
+
+
+@pytest.mark.parametrize("numbers", [[0, 0, 0], [0, 1, 2], [1, 1, 0]], ids=str)
+def test_stages_that_do_not_fit_are_chosen_anew(numbers):
+    with pytest.warns(dougong.Warning, match="pipeline stages are not as many as pp"):
+        assert stages_of(with_stages(numbers), 2) == stages_of(PLAIN, 2)
+
+
+@pytest.mark.filterwarnings("error::dougong.Warning")
+def test_saved_stages_load_again(tmp_path):
+    source, saved = fixture_path("bert-dynamo-sdpa"), tmp_path / "saved.onnx"
+    command("compile", source, "--mesh", "pp=3,tp=2", "--auto", "-o", saved)
+    nodes = onnx.load(saved).graph.node
+    assert {node.device_configurations[0].pipeline_stage for node in nodes} == {0, 1, 2}
+
+    mesh = {"pp": 3, "tp": 2}
+    before, after = dougong.spmd.plan(source, mesh, auto=True), dougong.spmd.plan(saved, mesh)
+    assert after["stages"] == before["stages"]
 
 
 # ---- Failures ----
