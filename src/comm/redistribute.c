@@ -21,8 +21,7 @@ static size_t bytes_of(const dg_redistribution *job, const dg_box *box)
     return dg_type_bytes(&type);
 }
 
-/* What goes from one member to another. */
-static dg_box piece_between(const dg_redistribution *job, int sender, int receiver)
+dg_box dg_piece_between(const dg_redistribution *job, int sender, int receiver)
 {
     const dg_box *held = &job->members[sender].holds, *wanted = &job->members[receiver].wants;
     dg_box piece = {0};
@@ -82,7 +81,7 @@ static int64_t start_of_run(const dg_redistribution *job, const dg_box *piece, c
 static const void *outgoing(const dg_machine *machine, const dg_redistribution *job, int member)
 {
     const dg_box *held = &job->members[job->self].holds;
-    dg_box piece = piece_between(job, job->self, member);
+    dg_box piece = dg_piece_between(job, job->self, member);
     int64_t start = start_of_run(job, &piece, held);
 
     if (start >= 0)
@@ -106,7 +105,7 @@ static void *final_place(const dg_redistribution *job, int member)
     if (job->reduces)
         return member == (job->self == 0) ? job->out : NULL;
 
-    dg_box piece = piece_between(job, member, job->self);
+    dg_box piece = dg_piece_between(job, member, job->self);
     int64_t start = start_of_run(job, &piece, &job->members[job->self].wants);
 
     return start >= 0 ? (char *)job->out + start : NULL;
@@ -116,8 +115,8 @@ static void *final_place(const dg_redistribution *job, int member)
 static bool prepare_transfer(const dg_machine *machine, const dg_redistribution *job, int member,
                              dg_transfer *transfer)
 {
-    dg_box sent = piece_between(job, job->self, member);
-    dg_box received = piece_between(job, member, job->self);
+    dg_box sent = dg_piece_between(job, job->self, member);
+    dg_box received = dg_piece_between(job, member, job->self);
 
     *transfer = (dg_transfer){job->members[member].rank};
     if (member == job->self)
@@ -138,7 +137,7 @@ static void place_piece(const dg_machine *machine, const dg_redistribution *job,
                         const void *received)
 {
     const dg_member *self = &job->members[job->self];
-    dg_box piece = piece_between(job, member, job->self);
+    dg_box piece = dg_piece_between(job, member, job->self);
     const void *from = member == job->self ? job->in : received;
 
     if (bytes_of(job, &piece) == 0 || from == final_place(job, member))

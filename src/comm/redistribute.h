@@ -35,6 +35,9 @@ typedef struct dg_redistribution {
     dg_function combine; /* DG_FN_ADD, DG_FN_MUL, DG_FN_MAX or DG_FN_MIN */
 } dg_redistribution;
 
+/* What goes from one member to another. It is empty if an end is not past its beginning. */
+dg_box dg_piece_between(const dg_redistribution *job, int sender, int receiver);
+
 /* What no member holds is left as it was. */
 dg_status dg_redistribute(const dg_machine *machine, const dg_redistribution *job, dg_error *err);
 /* For a job in which every member wants the box that all hold. Each gets the same bits. It

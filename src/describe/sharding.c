@@ -87,7 +87,9 @@ static void print_collective_counts(const dg_sharding_plan *plan, FILE *out)
         if (counts[kind] == 0)
             continue;
         fprintf(out, "%s%zu %s%s", separator, counts[kind], dg_step_name(kind),
-                counts[kind] == 1 ? "" : "s");
+                counts[kind] == 1          ? ""
+                : kind == DG_STEP_DISPATCH ? "es"
+                                           : "s");
         separator = ", ";
     }
     if (plan->stages)

@@ -120,3 +120,20 @@ dg_block_bounds dg_block_of(int64_t extent, int n_parts, int part)
     int64_t length = dg_ceil_div(extent, n_parts);
     return (dg_block_bounds){dg_min(extent, part * length), dg_min(extent, (part + 1) * length)};
 }
+
+dg_block_bounds dg_bounds_of_units(int64_t extent, int64_t n_units, int n_parts, int part)
+{
+    dg_block_bounds units = dg_block_of(n_units, n_parts, part);
+    int64_t length = n_units > 0 ? extent / n_units : 0;
+
+    return (dg_block_bounds){units.begin * length, units.end * length};
+}
+
+dg_dim dg_block_of_units(dg_symbols *symbols, dg_dim extent, dg_dim n_units, int n_parts, int part)
+{
+    dg_dim units = dg_dim_block(symbols, n_units, n_parts, part);
+
+    if (n_units == extent || n_units == 0)
+        return units;
+    return dg_dim_mul(symbols, units, dg_dim_div(symbols, extent, n_units));
+}

@@ -9,20 +9,13 @@
  * A rank's grouped product reads only the rows of its own experts. So between two such products
  * over the same groups, with only row-wise nodes in between, the other rows may hold anything. */
 
-/* -1 unless the node is a grouped product whose experts are cut. */
-static int expert_mesh_axis(const dg_site *site)
-{
-    const dg_expert_groups *groups = &site->plan.rule.groups;
-    return groups->list ? site->plan.merged.mesh_axes[dg_factor_index(groups->letter)] : DG_UNCUT;
-}
-
 static bool own_same_rows(const dg_site *a, const dg_site *b)
 {
     const dg_expert_groups *first = &a->plan.rule.groups, *second = &b->plan.rule.groups;
 
     return first->list == second->list && first->list_type == second->list_type &&
            dg_dims_provably_equal(first->n_experts, second->n_experts) &&
-           expert_mesh_axis(a) == expert_mesh_axis(b);
+           dg_mesh_axis_of_experts(a) == dg_mesh_axis_of_experts(b);
 }
 
 /* Rows that can be cut anywhere are computed apart from each other. */
@@ -48,7 +41,7 @@ static const dg_site *end_of_use(const dg_planner *planner, const dg_site **ends
     const dg_site *site = use->node ? dg_site_of(planner, use->node) : NULL;
     const dg_site *end = NULL;
 
-    if (site && expert_mesh_axis(site) != DG_UNCUT)
+    if (site && dg_mesh_axis_of_experts(site) != DG_UNCUT)
         return dg_has_bit(site->plan.rule.groups.row_inputs, use->index) ? site : NULL;
     if (!site || !is_row_wise(&site->plan.rule, use->index))
         return NULL;
@@ -62,7 +55,7 @@ static const dg_site *end_of_use(const dg_planner *planner, const dg_site **ends
     }
     /* Ranks that hold different rows right can't share the node's work. */
     for (int factor = 0; end && factor < DG_N_FACTORS; factor++) {
-        if (site->plan.merged.mesh_axes[factor] == expert_mesh_axis(end))
+        if (site->plan.merged.mesh_axes[factor] == dg_mesh_axis_of_experts(end))
             return NULL;
     }
     return end;
@@ -104,7 +97,7 @@ void dg_keep_rows_with_their_experts(dg_planner *planner)
             const dg_site *end = ends[entry->value->id] = end_of_value(planner, ends, entry->value);
             if (!end || !site->plan.rule.groups.keeps_rows || !own_same_rows(site, end))
                 continue;
-            entry->own_rows_only = 1U << expert_mesh_axis(site);
+            entry->own_rows_only = 1U << dg_mesh_axis_of_experts(site);
             remove_partial(&entry->produced, entry->own_rows_only);
         }
     }
@@ -247,6 +240,8 @@ static bool defer(const dg_planner *planner, dg_site *site, int first, int last)
     dg_value_plan *result = dg_plan_of_value(planner->plan, node->outputs[0]);
     unsigned mesh_axes = pending_sum(planner, site, first) & pending_sum(planner, site, last);
 
+    if (mesh_axes && first == last) /* only a sum with another is worth giving up a combine */
+        mesh_axes &= ~plan_of_input(planner, node, first)->combined_axes;
     for (int factor = 0; factor < DG_N_FACTORS; factor++) {
         if (site->plan.merged.mesh_axes[factor] != DG_UNCUT)
             mesh_axes &= ~(1U << site->plan.merged.mesh_axes[factor]);

@@ -6,6 +6,7 @@
 #include "graph/model.h"
 #include "graph/transaction.h"
 #include "ops/common.h"
+#include "spmd/experts.h"
 #include "spmd/reshard_ops.h"
 #include "spmd/sizes.h"
 #include "spmd/stage_ops.h"
@@ -62,14 +63,36 @@ static dg_value *shape_of(struct partitioner *p, const dg_type *type)
     return dg_edit_sizes(&p->edit, &p->sources, type->dims, type->rank);
 }
 
-static dg_value *take_step(struct partitioner *p, const dg_value *whole, dg_value *block,
+static dg_value *block_for(struct partitioner *p, const dg_node *global, int input);
+
+static dg_step_operands operands_of_step(struct partitioner *p, const dg_reshard *reshard,
+                                         const dg_reshard_step *step)
+{
+    dg_dim n_units = dg_plan_of_value(p->plan, reshard->value)->n_units;
+    dg_step_operands operands = {.shape = shape_of(p, &reshard->value->type)};
+
+    if (reshard->is_rebalancing || n_units != 0)
+        operands.units = dg_edit_sizes(
+            &p->edit, &p->sources,
+            reshard->is_rebalancing ? reshard->n_units : (dg_dim[]){n_units, n_units}, 2);
+    if (step->kind == DG_STEP_DISPATCH || step->kind == DG_STEP_COMBINE) {
+        operands.choices = block_for(p, reshard->layer->of.routing, DG_ROUTING_CHOICES);
+        operands.n_experts = reshard->layer->of.n_experts;
+    }
+    return operands;
+}
+
+static dg_value *take_step(struct partitioner *p, const dg_reshard *reshard, dg_value *block,
                            const dg_reshard_step *step)
 {
+    const dg_value *whole = reshard->value;
+
     if (whole->constant && block->constant && step->kind == DG_STEP_CUT)
         return constant_block(p, whole, &step->after);
 
-    dg_value *shape = shape_of(p, &whole->type);
-    block = named_like(dg_edit_reshard_step(&p->edit, &p->seat, step, block, shape), whole);
+    dg_step_operands operands = operands_of_step(p, reshard, step);
+    operands.block = block;
+    block = named_like(dg_edit_reshard_step(&p->edit, &p->seat, step, &operands), whole);
     return named_like(
         dg_edit_as_dtype(&p->edit, block, dg_block_dtype(p->plan, whole, &step->after)), whole);
 }
@@ -80,9 +103,9 @@ static dg_value *after_reshard(struct partitioner *p, dg_value *block, const dg_
     if (!reshard)
         return block;
     if (!p->resharded[reshard->index]) {
-        dg_reshard_steps steps = dg_steps_between(&reshard->from, &reshard->to);
+        dg_reshard_steps steps = dg_steps_of_reshard(reshard);
         for (int i = 0; block && i < steps.count; i++)
-            block = take_step(p, reshard->value, block, &steps.at[i]);
+            block = take_step(p, reshard, block, &steps.at[i]);
         p->resharded[reshard->index] = block;
     }
     return p->resharded[reshard->index];
@@ -109,9 +132,10 @@ static void record(struct partitioner *p, const dg_value *whole, dg_value *block
 static dg_part part_of(const dg_local_node *local, int input, int axis)
 {
     const struct partitioner *p = (const struct partitioner *)local;
-    int8_t m = dg_plan_of_node(p->plan, local->global)->required[input].dims_mapping[axis];
+    const dg_node_plan *plan = dg_plan_of_node(p->plan, local->global);
+    int8_t m = plan->required[input].dims_mapping[axis];
 
-    if (m == DG_UNCUT)
+    if (m == DG_UNCUT || dg_has_bit(plan->own_tokens_only, m))
         return (dg_part){0, 1};
     return (dg_part){dg_mesh_coordinate(&p->seat.mesh, p->seat.rank, m), p->seat.mesh.sizes[m]};
 }
@@ -130,6 +154,23 @@ static bool is_first_along(const dg_seat *seat, unsigned mesh_axes)
     return true;
 }
 
+static dg_dim count_units_produced(const struct partitioner *p, const dg_node *global)
+{
+    const dg_reshard *rebalancing = dg_plan_of_node(p->plan, global)->rebalancing;
+    const dg_value *y = global->outputs[0];
+
+    return rebalancing && rebalancing->value == y ? rebalancing->n_units[0]
+                                                  : dg_plan_of_value(p->plan, y)->n_units;
+}
+
+/* `block` is of the node's operand `whole`. */
+static dg_value *rebalanced(struct partitioner *p, const dg_value *whole, dg_value *block)
+{
+    const dg_reshard *rebalancing = dg_plan_of_node(p->plan, p->local.global)->rebalancing;
+    return rebalancing && rebalancing->value == whole ? after_reshard(p, block, rebalancing)
+                                                      : block;
+}
+
 static void call_hook(struct partitioner *p)
 {
     dg_local_node *local = &p->local;
@@ -139,7 +180,8 @@ static void call_hook(struct partitioner *p)
 
     if (!def || !def->localise || local->rule->is_fallback || p->edit.status != DG_OK)
         return;
-    local->out = dg_block_type(model_of(p)->symbols, &p->seat, &y->type, produced);
+    local->out = dg_block_type_in_units(model_of(p)->symbols, &p->seat, &y->type, produced,
+                                        count_units_produced(p, local->global));
     local->out.dtype = dg_block_dtype(p->plan, y, produced);
     local->is_partial = produced->partial != 0;
     local->is_first_of_partial = is_first_along(&p->seat, produced->partial);
@@ -182,8 +224,9 @@ static void localise_node(struct partitioner *p, const dg_node *global, dg_node 
         return;
 
     for (int i = 0; i < node->n_inputs; i++)
-        local->in[i] = block_for(p, global, i);
+        local->in[i] = rebalanced(p, dg_input(global, i), block_for(p, global, i));
     call_hook(p);
+    local->result = rebalanced(p, global->outputs[0], local->result);
     if (local->result && local->result->producer)
         dg_edit_move_control_edges(edit, node, local->result->producer);
     for (int i = 0; !local->result && i < node->n_inputs; i++)

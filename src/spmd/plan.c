@@ -1,6 +1,5 @@
 /* Planning, phase by phase. */
-#include "spmd/planner.h"
-#include "spmd/traffic.h"
+#include "spmd/experts.h"
 
 #include <stdlib.h>
 
@@ -160,11 +159,12 @@ static dg_status choose_mesh(dg_sharding_plan *plan, const dg_sharding_request *
     return DG_OK;
 }
 
-/* The graph's outputs must be whole, and an annotation asks for what it takes to meet it. */
+/* The graph's outputs must be whole, and an annotation asks for what it takes to meet it. A
+ * dispatch needs the router's choices. */
 static bool was_asked_for(const dg_planner *planner, const dg_reshard *reshard)
 {
     const dg_use *use = reshard->use;
-    if (!use || !use->node)
+    if (!use || !use->node || reshard->layer)
         return true;
 
     const dg_seed *seed = dg_site_of(planner, use->node)->bound_inputs[use->index];
@@ -199,6 +199,7 @@ static dg_status run_phases(dg_planner *planner, const dg_graph *original,
         return err->status;
 
     dg_find_stage_axis(planner);
+    dg_find_layers_of_experts(planner);
     dg_propagate_seeds(planner);
     if (dg_sharding_is_automatic(request, planner->plan->graph))
         dg_shard_automatically(planner);
@@ -209,10 +210,13 @@ static dg_status run_phases(dg_planner *planner, const dg_graph *original,
                         "computes the whole %s",
                         dg_mesh_text(planner->mesh).text,
                         planner->plan->n_stages > 1 ? "of its stage" : "model");
+    dg_carry_tokens_through_layers(planner);
     dg_settle_nodes(planner);
+    dg_settle_layers(planner);
     dg_keep_rows_with_their_experts(planner);
     dg_plan_partial_results(planner);
     dg_settle_values(planner);
+    dg_plan_token_exchanges(planner);
 
     if (planner->out_of_memory)
         return dg_out_of_memory(err);

@@ -20,14 +20,20 @@
 #include "spmd/request.h"
 #include "spmd/reshard.h"
 
-/* dg_steps_between gives its steps. */
+typedef struct dg_layer_plan dg_layer_plan; /* in spmd/experts.h */
+
 typedef struct dg_reshard {
     const dg_value *value;
     dg_sharding from, to;
-    const dg_use *use;       /* the first that needs it; NULL from `produced` to `held` */
-    size_t index;            /* among the plan's */
-    struct dg_reshard *next; /* of the same value */
+    const dg_use *use;          /* the first that needs it; NULL from `produced` to `held` */
+    size_t index;               /* among the plan's */
+    struct dg_reshard *next;    /* of the same value */
+    const dg_layer_plan *layer; /* if it takes tokens to the layer's experts, or brings them back */
+    bool is_rebalancing;
+    dg_dim n_units[2]; /* of a rebalancing: those of axis 0, before it and after */
 } dg_reshard;
+
+dg_reshard_steps dg_steps_of_reshard(const dg_reshard *reshard);
 
 /* Why an axis of a value is cut: by an annotation, or through a node from another operand. */
 typedef struct dg_cut_cause {
@@ -51,6 +57,10 @@ typedef struct dg_value_plan {
      * are right. No reader looks at the others, so the value is not partial, and nothing is sent.
      */
     unsigned own_rows_only;
+    unsigned combined_axes; /* of a layer's result: its sum along these is cheapest right here */
+    /* Of rows of which each token has several: a cut of axis 0 falls between this many tokens. Else
+     * 0. */
+    dg_dim n_units;
     dg_dtype
         part_dtype; /* in which it is computed, kept and reduced, for as long as it is partial */
     bool has_disjoint_parts; /* of a partial sum: each element is zero on all ranks but one */
@@ -66,6 +76,10 @@ typedef struct dg_node_plan {
     /* For each input. One whose role is DG_OPERAND_TYPE_ONLY is required as it is held. */
     dg_sharding *required;
     dg_reshard **reshards; /* likewise; NULL where it is held as required */
+    /* In a layer of experts: the mesh axis, as a bit, along which each rank sorts its own tokens.
+     * The node takes them for all that there are. */
+    unsigned own_tokens_only;
+    const dg_reshard *rebalancing; /* of a view: of its input, or else of its output; or NULL */
 } dg_node_plan;
 
 typedef enum dg_note_kind {

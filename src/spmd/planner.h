@@ -42,7 +42,8 @@ typedef struct dg_planner {
     size_t n_sites;
     dg_wish *wishes; /* by value id */
     DG_LIST(dg_seed) seeds;
-    uint64_t *queue; /* a heap of visits, with room for two to each node */
+    dg_layer_plan *layers; /* of experts: the first */
+    uint64_t *queue;       /* a heap of visits, with room for two to each node */
     size_t n_queued;
     bool out_of_memory; /* it sticks, and fails the plan when the phase is over */
 } dg_planner;
@@ -65,6 +66,13 @@ static inline int dg_count_operands(const dg_node *node)
 static inline bool dg_has_bit(unsigned set, int bit)
 {
     return set >> bit & 1;
+}
+
+/* DG_UNCUT unless the node is a grouped product whose experts are cut. */
+static inline int dg_mesh_axis_of_experts(const dg_site *site)
+{
+    const dg_expert_groups *groups = &site->plan.rule.groups;
+    return groups->list ? site->plan.merged.mesh_axes[dg_factor_index(groups->letter)] : DG_UNCUT;
 }
 
 /* ---- plan.c. Each of these records a lack of memory in the planner. ---- */
@@ -122,6 +130,8 @@ void dg_plan_partial_results(dg_planner *planner);
 void dg_settle_nodes(dg_planner *planner);
 /* Fixes how each value is held, and lists the reshards. */
 void dg_settle_values(dg_planner *planner);
+/* Adds one to the plan's list. NULL if memory is short. */
+dg_reshard *dg_add_reshard(dg_planner *planner, dg_reshard content);
 
 /* ---- stages.c ---- */
 

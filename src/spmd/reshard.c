@@ -12,6 +12,9 @@ static const struct {
     [DG_STEP_ALL_GATHER] = {"all-gather", true},
     [DG_STEP_PAD] = {"pad", false},
     [DG_STEP_KEEP_FIRST] = {"keep-first", false},
+    [DG_STEP_DISPATCH] = {"dispatch", true},
+    [DG_STEP_COMBINE] = {"combine", true},
+    [DG_STEP_REBALANCE] = {"rebalance", true},
 };
 
 const char *dg_step_name(dg_step_kind kind)

@@ -15,6 +15,10 @@ typedef enum dg_step_kind {
     DG_STEP_ALL_GATHER,     /* blocks to copies */
     DG_STEP_PAD,            /* blocks to a partial sum, locally: zeros outside the own block */
     DG_STEP_KEEP_FIRST,     /* copies to a partial sum, locally: zeros on all but part 0 */
+    /* These come only from dg_steps_of_reshard; spmd/experts.h explains them. */
+    DG_STEP_DISPATCH,  /* blocks of tokens to copies, of only the rows that a rank's experts need */
+    DG_STEP_COMBINE,   /* the experts' partial sum to blocks of tokens, or to copies */
+    DG_STEP_REBALANCE, /* blocks of axis 0 to blocks that end elsewhere */
     DG_N_STEP_KINDS,
 } dg_step_kind;
 

@@ -1,11 +1,13 @@
 #include "spmd/reshard_ops.h"
 
+#include "comm/tokens.h"
 #include "graph/model.h"
 #include "ops/movement.h"
 
 #include <string.h>
 
-enum { BLOCK, SHAPE };
+enum { BLOCK, SHAPE, UNITS, CHOICES };
+enum { BEFORE, AFTER };
 
 dg_type dg_block_type(dg_symbols *symbols, const dg_seat *seat, const dg_type *whole,
                       const dg_sharding *sharding)
@@ -21,8 +23,20 @@ dg_type dg_block_type(dg_symbols *symbols, const dg_seat *seat, const dg_type *w
     return type;
 }
 
+dg_type dg_block_type_in_units(dg_symbols *symbols, const dg_seat *seat, const dg_type *whole,
+                               const dg_sharding *sharding, dg_dim n_units)
+{
+    dg_type type = dg_block_type(symbols, seat, whole, sharding);
+    int8_t m = sharding->dims_mapping[0];
+
+    if (n_units != 0 && m != DG_UNCUT)
+        type.dims[0] = dg_block_of_units(symbols, whole->dims[0], n_units, seat->mesh.sizes[m],
+                                         dg_mesh_coordinate(&seat->mesh, seat->rank, m));
+    return type;
+}
+
 static dg_box box_of_rank(const dg_mesh *mesh, int rank, const dg_type *whole,
-                          const dg_sharding *sharding)
+                          const dg_sharding *sharding, int64_t n_units)
 {
     dg_box box = {0};
 
@@ -30,7 +44,8 @@ static dg_box box_of_rank(const dg_mesh *mesh, int rank, const dg_type *whole,
         int8_t m = sharding->dims_mapping[axis];
         dg_block_bounds block = {0, whole->dims[axis]};
         if (m != DG_UNCUT)
-            block = dg_block_of(block.end, mesh->sizes[m], dg_mesh_coordinate(mesh, rank, m));
+            block = dg_bounds_of_units(block.end, axis == 0 && n_units ? n_units : block.end,
+                                       mesh->sizes[m], dg_mesh_coordinate(mesh, rank, m));
         box.begin[axis] = block.begin;
         box.end[axis] = block.end;
     }
@@ -39,7 +54,7 @@ static dg_box box_of_rank(const dg_mesh *mesh, int rank, const dg_type *whole,
 
 dg_box dg_block_box(const dg_seat *seat, const dg_type *whole, const dg_sharding *sharding)
 {
-    return box_of_rank(&seat->mesh, seat->rank, whole, sharding);
+    return box_of_rank(&seat->mesh, seat->rank, whole, sharding, 0);
 }
 
 dg_rank_line dg_line_along(const dg_mesh *mesh, int rank, int mesh_axis)
@@ -76,6 +91,11 @@ static dg_sharding sharding_of(const dg_node *node, const char *name)
 
 /* ---- Inference ---- */
 
+static dg_dim units_of(const dg_infer *infer, int when)
+{
+    return infer->in[UNITS].type ? dg_operand_int(infer, UNITS, when) : 0;
+}
+
 static dg_status step_infer(const dg_infer *infer)
 {
     const dg_type *x = infer->in[BLOCK].type;
@@ -86,13 +106,15 @@ static dg_status step_infer(const dg_infer *infer)
     for (int axis = 0; axis < whole.rank; axis++)
         whole.dims[axis] = dg_operand_int(infer, SHAPE, axis);
 
-    dg_type held = dg_block_type(infer->symbols, &seat, &whole, &from);
+    dg_type held =
+        dg_block_type_in_units(infer->symbols, &seat, &whole, &from, units_of(infer, BEFORE));
     if (dg_shapes_provably_differ(x, &held))
         return dg_infer_fail(
             infer, DG_ERR_SHAPE, "this rank's block has shape %s, but was planned as %s of %s",
             dg_shape_text(infer->symbols, x).text, dg_shape_text(infer->symbols, &held).text,
             dg_shape_text(infer->symbols, &whole).text);
-    infer->out[0].type = dg_block_type(infer->symbols, &seat, &whole, &to);
+    infer->out[0].type =
+        dg_block_type_in_units(infer->symbols, &seat, &whole, &to, units_of(infer, AFTER));
     return DG_OK;
 }
 
@@ -139,6 +161,7 @@ static dg_status describe(const dg_run *run, dg_redistribution *job)
     dg_seat seat = seat_of(node);
     dg_sharding from = sharding_of(node, "from"), to = sharding_of(node, "to");
     dg_type whole = whole_type(run);
+    const int64_t *units = run->in[UNITS] ? run->in[UNITS]->data : (const int64_t[]){0, 0};
 
     *job = (dg_redistribution){
         .ranks = is_collective ? node->graph->model->ranks : NULL,
@@ -158,8 +181,9 @@ static dg_status describe(const dg_run *run, dg_redistribution *job)
 
     for (int i = 0; i < job->n_members; i++) {
         int rank = rank_of_member(&seat, along, i);
-        job->members[i] = (dg_member){rank, box_of_rank(&seat.mesh, rank, &whole, &from),
-                                      box_of_rank(&seat.mesh, rank, &whole, &to)};
+        job->members[i] =
+            (dg_member){rank, box_of_rank(&seat.mesh, rank, &whole, &from, units[BEFORE]),
+                        box_of_rank(&seat.mesh, rank, &whole, &to, units[AFTER])};
         if (rank == seat.rank)
             job->self = i;
     }
@@ -194,6 +218,18 @@ static dg_status all_reduce(const dg_run *run)
     return execute(run, dg_all_reduce);
 }
 
+static dg_status exchange_tokens(const dg_run *run)
+{
+    const dg_tensor *experts = run->in[CHOICES];
+    dg_token_choices choices = {experts->data, experts->type.dims[1],
+                                dg_attr_int(run->node, "experts")};
+    dg_redistribution job;
+
+    if (describe(run, &job) != DG_OK)
+        return run->err->status;
+    return dg_exchange_tokens(run->machine, &job, &choices, run->err);
+}
+
 static dg_status pad(const dg_run *run)
 {
     memset(run->out[0]->data, 0, dg_type_bytes(&run->out[0]->type));
@@ -216,11 +252,14 @@ static dg_status keep_first(const dg_run *run)
     {                                                                                              \
         .name = (op_name),                                                                         \
         .domain = DG_DOMAIN_CPU,                                                                   \
-        .inputs = DG_PORTS({"block", DG_TYPES_ALL}, {"shape", DG_TYPE(DG_INT64)}),                 \
+        .inputs = DG_PORTS({"block", DG_TYPES_ALL}, {"shape", DG_TYPE(DG_INT64)},                  \
+                           {"units", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL},                     \
+                           {"choices", DG_TYPE(DG_INT32), .flags = DG_OPTIONAL}),                  \
         .outputs = DG_PORTS({"resharded", DG_TYPES_ALL}),                                          \
         .attrs = DG_ATTRS({DG_INTS("mesh", NULL, 0)}, {DG_INT("rank", 0)},                         \
                           {DG_INTS("along", NULL, 0)}, {DG_INTS("from", NULL, 0)},                 \
-                          {DG_INTS("to", NULL, 0)}, {DG_INT("combine", 0)}),                       \
+                          {DG_INTS("to", NULL, 0)}, {DG_INT("combine", 0)},                        \
+                          {DG_INT("experts", 0)}),                                                 \
         .flags = (op_flags),                                                                       \
         .infer = step_infer,                                                                       \
         .reference = (function),                                                                   \
@@ -236,10 +275,13 @@ static const dg_op_def step_ops[DG_N_STEP_KINDS] = {
     [DG_STEP_ALL_GATHER] = STEP("AllGather", redistribute, DG_OP_COLLECTIVE),
     [DG_STEP_PAD] = STEP("PadWithZeros", pad, 0),
     [DG_STEP_KEEP_FIRST] = STEP("KeepFirst", keep_first, 0),
+    [DG_STEP_DISPATCH] = STEP("DispatchTokens", exchange_tokens, DG_OP_COLLECTIVE),
+    [DG_STEP_COMBINE] = STEP("CombineTokens", exchange_tokens, DG_OP_COLLECTIVE),
+    [DG_STEP_REBALANCE] = STEP("Rebalance", redistribute, DG_OP_COLLECTIVE),
 };
 
 dg_value *dg_edit_reshard_step(dg_edit *edit, const dg_seat *seat, const dg_reshard_step *step,
-                               dg_value *block, dg_value *shape)
+                               const dg_step_operands *operands)
 {
     const int64_t along[] = {step->mesh_axis, step->other_mesh_axis};
     int64_t sizes[DG_MAX_MESH_AXES], from[DG_MAX_RANK], to[DG_MAX_RANK];
@@ -255,11 +297,12 @@ dg_value *dg_edit_reshard_step(dg_edit *edit, const dg_seat *seat, const dg_resh
 
     dg_node_spec spec = {
         .op = &step_ops[step->kind],
-        .in = {block, shape},
+        .in = {operands->block, operands->shape, operands->units, operands->choices},
         .attrs = {DG_INTS("mesh", sizes, seat->mesh.n_axes), DG_INT("rank", seat->rank),
                   DG_INTS("along", along, step->kind == DG_STEP_SWAP ? 2 : 1),
                   DG_INTS("from", from, rank), DG_INTS("to", to, rank),
-                  DG_INT("combine", reduces ? step->before.kind : DG_PARTIAL_NONE)},
+                  DG_INT("combine", reduces ? step->before.kind : DG_PARTIAL_NONE),
+                  DG_INT(operands->choices ? "experts" : NULL, operands->n_experts)},
     };
     return dg_edit_add(edit, &spec);
 }

@@ -21,9 +21,20 @@ dg_box dg_block_box(const dg_seat *seat, const dg_type *whole, const dg_sharding
 /* The ranks that differ from this one only along a mesh axis, and itself. */
 dg_rank_line dg_line_along(const dg_mesh *mesh, int rank, int mesh_axis);
 
-/* Adds the node of one step. `shape` lists the dims of the whole tensor. The node talks through the
- * model's `ranks`. */
+/* The same, if axis 0 is cut only between `n_units` equal runs. */
+dg_type dg_block_type_in_units(dg_symbols *symbols, const dg_seat *seat, const dg_type *whole,
+                               const dg_sharding *sharding, dg_dim n_units);
+
+typedef struct dg_step_operands {
+    dg_value *block;
+    dg_value *shape;   /* lists the dims of the whole tensor */
+    dg_value *units;   /* those of axis 0, before the step and after; NULL if it has none */
+    dg_value *choices; /* of a dispatch or a combine: the experts of its group's tokens */
+    int64_t n_experts;
+} dg_step_operands;
+
+/* Adds the node of one step, which talks through the model's `ranks`. */
 dg_value *dg_edit_reshard_step(dg_edit *edit, const dg_seat *seat, const dg_reshard_step *step,
-                               dg_value *block, dg_value *shape);
+                               const dg_step_operands *operands);
 
 #endif

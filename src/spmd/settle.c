@@ -119,7 +119,7 @@ static dg_sharding choose_held(const dg_planner *planner, const dg_value_plan *e
     return is_kept ? common : reduced(&entry->produced, &common);
 }
 
-static dg_reshard *add_reshard(dg_planner *planner, dg_reshard content)
+dg_reshard *dg_add_reshard(dg_planner *planner, dg_reshard content)
 {
     dg_sharding_plan *plan = planner->plan;
     dg_reshard *reshard = dg_planner_alloc(planner, 1, sizeof *reshard);
@@ -141,7 +141,7 @@ static void hold(dg_planner *planner, const dg_value *value)
     if (value->constant || entry->is_state)
         entry->produced = entry->held;
     if (!dg_shardings_equal(&entry->produced, &entry->held))
-        entry->to_held = add_reshard(planner, (dg_reshard){value, entry->produced, entry->held});
+        entry->to_held = dg_add_reshard(planner, (dg_reshard){value, entry->produced, entry->held});
 }
 
 /* Readers that require the same share one. */
@@ -156,7 +156,7 @@ static dg_reshard *reshard_for(dg_planner *planner, const dg_use *use)
         if (dg_shardings_equal(&reshard->to, &required))
             return reshard;
     }
-    entry->reshards = add_reshard(
+    entry->reshards = dg_add_reshard(
         planner, (dg_reshard){use->value, entry->held, required, use, .next = entry->reshards});
     return entry->reshards;
 }

@@ -4,8 +4,7 @@
  * that depends on it. Every stage computes the rest for itself, if it needs it. Stages end at
  * waists: places between two heavy nodes where fewer bytes cross than just before and just after.
  */
-#include "spmd/planner.h"
-#include "spmd/traffic.h"
+#include "spmd/experts.h"
 
 #include <math.h>
 
@@ -65,7 +64,7 @@ static bool is_sendable(const dg_sharding_plan *plan, const dg_value *value)
     const dg_value_plan *entry = dg_plan_of_value(plan, value);
 
     return dg_every_stage_knows_shape(plan, value) && !entry->held.partial &&
-           !entry->own_rows_only && value->type.format == DG_FORMAT_ND;
+           !entry->own_rows_only && entry->n_units == 0 && value->type.format == DG_FORMAT_ND;
 }
 
 /* NULL if the node can do without this input. */
@@ -141,6 +140,11 @@ static void count_crossings(const dg_planner *planner, struct place *places,
         end->crossing_bytes -= bytes;
         start->n_unsendable += !is_sendable(plan, value);
         end->n_unsendable -= !is_sendable(plan, value);
+    }
+    for (const dg_layer_plan *layer = planner->layers; layer; layer = layer->next) {
+        /* A rank's sorted rows are no block of a tensor, and a combine needs the choices. */
+        places[dg_site_of(planner, layer->of.routing)->position + 1].n_unsendable++;
+        places[dg_site_of(planner, layer->of.result->producer)->position + 1].n_unsendable--;
     }
     for (size_t i = 1; i <= planner->n_sites; i++) {
         places[i].crossing_bytes += places[i - 1].crossing_bytes;

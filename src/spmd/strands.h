@@ -46,6 +46,11 @@ bool dg_activation_has(const dg_finder *work, const dg_site *site, char letter);
 /* If the node multiplies an activation by a weight, that input and its summed axis. */
 dg_strand *dg_find_rows(const dg_finder *work, const dg_site *site, int *input);
 
+/* Data and expert parallelism, in auto_experts.c. The first may give `expert_axis` the batch too.
+ */
+void dg_cut_batch(dg_finder *work);
+void dg_deal_out_experts(const dg_finder *work);
+
 /* Tensor parallelism along `model_axis`, in auto_layers.c. */
 void dg_cut_inside_layers(const dg_finder *work);
 

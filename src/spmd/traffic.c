@@ -3,6 +3,7 @@
 #include "comm/communicator.h"
 #include "graph/model.h"
 #include "ops/ops.h"
+#include "spmd/experts.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -119,7 +120,10 @@ static void count_messages(const dg_sharding_plan *plan, dg_collective *collecti
     double for_others = held * (n_ranks - 1) / n_ranks;
 
     collective->n_exchanges = step->kind == DG_STEP_ALL_REDUCE && n_ranks > 2 ? 2 : 1;
-    if (step->kind == DG_STEP_ALL_GATHER)
+    if (step->kind == DG_STEP_DISPATCH || step->kind == DG_STEP_COMBINE ||
+        step->kind == DG_STEP_REBALANCE)
+        dg_count_token_messages(collective, held, (int)n_ranks);
+    else if (step->kind == DG_STEP_ALL_GATHER)
         collective->bytes_sent = held * (n_ranks - 1);
     else if (step->kind == DG_STEP_SWAP) /* some rank keeps nothing of its block */
         collective->bytes_sent = held;
@@ -134,7 +138,7 @@ bool dg_next_collective(const dg_sharding_plan *plan, dg_collective *collective)
 
     for (; index < plan->reshards.count; index++, collective->n_steps_seen = 0) {
         const dg_reshard *reshard = plan->reshards.at[index];
-        dg_reshard_steps steps = dg_steps_between(&reshard->from, &reshard->to);
+        dg_reshard_steps steps = dg_steps_of_reshard(reshard);
 
         while (collective->n_steps_seen < steps.count) {
             collective->step = steps.at[collective->n_steps_seen++];
@@ -191,9 +195,12 @@ static void explain_requirement(const dg_sharding_plan *plan, const dg_use *use,
 dg_text dg_collective_reason(const dg_sharding_plan *plan, const dg_collective *collective)
 {
     const dg_reshard *reshard = collective->reshard;
+    const char *of_tokens = dg_token_step_reason(reshard, &collective->step);
     dg_text reason = {0};
 
-    if (collective->step.from_axis < 0)
+    if (of_tokens)
+        dg_text_append(&reason, "%s", of_tokens);
+    else if (collective->step.from_axis < 0)
         explain_reduction(plan, reshard->value->producer, collective->step.mesh_axis, &reason);
     else if (!reshard->use)
         dg_text_append(&reason, "the result is annotated as %s",

@@ -124,6 +124,8 @@ static void measure_atom(const dg_symbols *symbols, struct entry *entry)
     double b = take_operand(symbols, entry, entry->definition.b);
 
     entry->magnitude = kind == MINIMUM ? fmin(a, b) : fmax(a, b);
+    if (kind == BLOCK) /* of a tensor's axis */
+        entry->magnitude = fmin(a, (double)DG_MAX_ELEMENTS);
     entry->is_checked &= kind != BLOCK; /* an empty block is usual, and must break no condition */
 }
 

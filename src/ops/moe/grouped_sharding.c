@@ -162,6 +162,19 @@ void dg_build_grouped_rule(dg_sharding_rule *rule)
 
 /* ---- A block of the experts ---- */
 
+/* A product that adds its rows to their tokens must be told how many of those the rank has. */
+static void count_own_tokens(dg_local_node *local)
+{
+    int port = dg_grouped_port(local->node->op, DG_ROLE_OUTPUT_ROWS);
+
+    if (port < 0 || local->out.dims[0] == local->global->outputs[0]->type.dims[0])
+        return;
+    dg_edit_set_attr(local->edit, local->node, (dg_attr)DG_INT("output_bs", 0));
+    local->in[port] =
+        dg_edit_binary(local->edit, &dg_op_squeeze, local->sizes(local, local->out.dims, 1), NULL);
+    dg_edit_set_input(local->edit, local->node, port, local->in[port]);
+}
+
 void dg_localise_grouped(dg_local_node *local)
 {
     const dg_op_def *op = local->node->op;
@@ -176,6 +189,7 @@ void dg_localise_grouped(dg_local_node *local)
     if (local->part_of(local, dg_grouped_port(op, DG_ROLE_X), 1).index > 0 && addend < 0 &&
         bias >= 0)
         dg_leave_out_addend(local, bias); /* the first part of k has it */
+    count_own_tokens(local);
     if (part.count == 1 ||
         local->part_of(local, dg_grouped_port(op, DG_ROLE_GROUP_LIST), 0).count > 1)
         return;

@@ -110,8 +110,9 @@ static dg_value *add_steps(dg_edit *edit, const struct test *test, dg_value *blo
     dg_reshard_steps steps = dg_steps_between(from, to);
 
     for (int i = 0; i < steps.count; i++)
-        block = dg_edit_reshard_step(edit, &test->seat, &steps.at[i], block,
-                                     dg_edit_int64s(edit, test->whole.dims, test->whole.rank));
+        block = dg_edit_reshard_step(
+            edit, &test->seat, &steps.at[i],
+            &(dg_step_operands){block, dg_edit_int64s(edit, test->whole.dims, test->whole.rank)});
     return block;
 }
 

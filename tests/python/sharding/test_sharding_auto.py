@@ -104,9 +104,9 @@ def test_experts_go_on_their_own_axis_and_only_the_tokens_are_reduced(options, c
     assert {each["bytes_per_rank"] for each in report["collectives"]} == {64, 96}
 
 
-def test_routing_needs_every_token():
+def test_each_rank_routes_its_own_tokens():
     report = auto(fixture_path("mixtral-dynamo-top2"), {"dp": 2})
-    assert counts(report) == {"all-gather dp": LAYERS + 1}
+    assert counts(report) == {"rebalance dp": 2 * LAYERS, "all-gather dp": 1}
 
 
 @pytest.mark.parametrize(
