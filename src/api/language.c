@@ -45,7 +45,7 @@ dg_status dg_language_model_open(const char *path, const dg_options *options,
                        "folder or an ONNX Runtime GenAI folder",
                        path);
     }
-    dg_decoder_session graph = {session, session->model, run, dg_session_free,
-                                session->stage_ranks};
+    dg_decoder_session graph = {session,         session->model,       run,
+                                dg_session_free, session->stage_ranks, session->run_overhead};
     return dg_language_model_create(&graph, session->program->kernels, model, err);
 }

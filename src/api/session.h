@@ -28,6 +28,7 @@ struct dg_session {
     dg_candidates meshes;      /* among which its mesh was chosen; or none */
     uint32_t number;           /* tells it from the other sessions on its ranks */
     dg_rank_line stage_ranks;  /* this rank's pipeline; zeroed for a session of one process */
+    double run_overhead;       /* as dg_run_overhead gave it for the plan */
     dg_boundary inputs, outputs;
 };
 

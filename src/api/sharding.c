@@ -8,6 +8,7 @@
 #include "rewrite/function.h"
 #include "spmd/key_heads.h"
 #include "spmd/partition.h"
+#include "spmd/pieces.h"
 #include "spmd/unfuse.h"
 
 static bool has_annotation(const void *context, const dg_value *weight)
@@ -139,6 +140,7 @@ dg_status dg_session_keep_local_graph(dg_session *session, dg_ranks *ranks, dg_e
         dg_fuse_grouped_products(local, err) != DG_OK)
         return err->status;
     session->stage_ranks = dg_stage_ranks(&session->sharding, ranks->index);
+    session->run_overhead = dg_run_overhead(&session->sharding);
     dg_sharding_plan_free(&session->sharding);
     session->sharding = (dg_sharding_plan){0};
     session->model->graph = local; /* which leaves the whole weights to be swept */

@@ -193,8 +193,9 @@ static dg_status run_overlapped(dg_decoder *decoder, const dg_token_span *spans,
         n_wanted += span->end - span->first_wanted;
     }
     model->ranks->defers_broadcasts = true;
-    dg_status status = run_in_pieces(decoder, spans, n_spans,
-                                     dg_tokens_per_run(n_tokens, stages.count), logits, watch, err);
+    dg_status status = run_in_pieces(
+        decoder, spans, n_spans,
+        dg_tokens_per_run(n_tokens, stages.count, decoder->graph.run_overhead), logits, watch, err);
     model->ranks->defers_broadcasts = false;
     if (status != DG_OK)
         return status;

@@ -17,6 +17,7 @@ typedef struct dg_decoder_session {
                      dg_array *outputs, size_t n_outputs, dg_error *err);
     void (*free)(dg_session *session);
     dg_rank_line stage_ranks; /* this rank's pipeline; zeroed in one process */
+    double run_overhead;      /* for dg_tokens_per_run */
 } dg_decoder_session;
 
 /* Consecutive tokens of one sequence. */

@@ -186,7 +186,7 @@ static double seconds_of_step(struct run run)
 {
     dg_run_sizes step = *run.sizes;
     double seconds = seconds_to_broadcast(&run);
-    int64_t tokens = dg_tokens_per_run(step.tokens, run.plan->n_stages);
+    int64_t tokens = dg_tokens_per_run(step.tokens, run.plan->n_stages, dg_run_overhead(run.plan));
     int64_t n_runs = dg_ceil_div(step.tokens, tokens);
     dg_run_sizes piece = {dg_ceil_div(step.tokens, n_runs), dg_ceil_div(step.wanted, n_runs)};
 

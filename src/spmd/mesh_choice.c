@@ -4,16 +4,17 @@
 
 #include <stdlib.h>
 
-enum { PP, EP, TP, N_AXES }; /* tp talks most, so it joins neighbouring ranks */
+enum { PP, DP, EP, TP, N_AXES }; /* tp talks most, so it joins neighbouring ranks */
 
-static const char *const axis_names[N_AXES] = {"pp", "ep", "tp"};
+static const char *const axis_names[N_AXES] = {"pp", "dp", "ep", "tp"};
 
 struct search {
     const dg_graph *graph, *original;
     dg_sharding_request request; /* with the latest candidate's mesh */
     dg_graph *prepared;          /* a copy, with its key heads repeated for so many `parts` */
     int parts;
-    bool may_have_experts;
+    int sizes[N_AXES];
+    bool may_have_experts, needs_one_fit;
     dg_error *err;
 };
 
@@ -81,9 +82,9 @@ static dg_status try_mesh(struct search *search, dg_candidate *candidate)
     return status == DG_ERR_MEMORY ? dg_out_of_memory(search->err) : DG_OK;
 }
 
-static dg_status add_candidate(struct search *search, const int sizes[N_AXES],
-                               dg_candidates *candidates)
+static dg_status add_candidate(struct search *search, dg_candidates *candidates)
 {
+    const int *sizes = search->sizes;
     dg_mesh *mesh = &search->request.mesh;
     dg_candidate candidate;
 
@@ -100,20 +101,33 @@ static dg_status add_candidate(struct search *search, const int sizes[N_AXES],
 
 /* ---- All of them ---- */
 
-static dg_status list_candidates(struct search *search, int ranks, bool stops_at_a_fit,
-                                 dg_candidates *candidates)
+/* Copies of a language model would not speed up any sequence. */
+static bool may_use(const struct search *search, int axis)
 {
-    for (int tp = ranks; tp >= 1; tp--) {
-        for (int ep = 1; ranks % tp == 0 && ep <= (search->may_have_experts ? ranks / tp : 1);
-             ep++) {
-            const int sizes[N_AXES] = {[PP] = ranks / tp / ep, [EP] = ep, [TP] = tp};
-            if (ranks / tp % ep != 0)
-                continue;
-            if (add_candidate(search, sizes, candidates) != DG_OK)
-                return search->err->status;
-            if (stops_at_a_fit && candidates->at[candidates->count - 1].verdict == DG_MESH_FITS)
-                return DG_OK;
-        }
+    if (axis == EP)
+        return search->may_have_experts;
+    return axis != DP || !search->graph->model->language;
+}
+
+static bool ends_in_a_fit(const dg_candidates *candidates)
+{
+    return candidates->count > 0 && candidates->at[candidates->count - 1].verdict == DG_MESH_FITS;
+}
+
+/* Every way to share out the ranks among this axis and those before it. */
+static dg_status list_candidates(struct search *search, int axis, int ranks, dg_candidates *candidates)
+{
+    if (axis == PP) {
+        search->sizes[PP] = ranks;
+        return add_candidate(search, candidates);
+    }
+    for (int size = ranks; size >= 1; size--) {
+        if (search->needs_one_fit && ends_in_a_fit(candidates))
+            break;
+        search->sizes[axis] = size;
+        if (ranks % size == 0 && (size == 1 || may_use(search, axis)) &&
+            list_candidates(search, axis - 1, ranks / size, candidates) != DG_OK)
+            return search->err->status;
     }
     return DG_OK;
 }
@@ -155,13 +169,14 @@ static dg_status find_enough_ranks(struct search *search, double least_memory, i
     dg_status status = DG_OK;
 
     *enough = 0;
+    search->needs_one_fit = true;
     for (int ranks = 2 * (int)cluster->ranks; ranks <= DG_MOST_CHOSEN_RANKS && !*enough;
          ranks *= 2) {
         tried.count = 0;
-        status = list_candidates(search, ranks, true, &tried);
+        status = list_candidates(search, TP, ranks, &tried);
         if (status != DG_OK)
             break;
-        if (tried.at[tried.count - 1].verdict == DG_MESH_FITS)
+        if (ends_in_a_fit(&tried))
             *enough = ranks;
         qsort(tried.at, tried.count, sizeof *tried.at, by_merit);
         double memory = find_smallest(&tried)->estimate.memory;
@@ -205,7 +220,7 @@ dg_status dg_choose_mesh(const dg_graph *graph, const dg_graph *original,
     struct search search = {graph, original, *request, .may_have_experts = true, .err = err};
     int64_t ranks = request->cluster.ranks;
 
-    if (list_candidates(&search, (int)ranks, false, candidates) != DG_OK)
+    if (list_candidates(&search, TP, (int)ranks, candidates) != DG_OK)
         return err->status;
     qsort(candidates->at, candidates->count, sizeof *candidates->at, by_merit);
 

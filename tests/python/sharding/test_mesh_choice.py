@@ -106,8 +106,10 @@ def test_an_onnx_model():
     assert "pipeline stages" in dropped["remark"]
     assert dropped["estimate"] is None
     assert report["candidates"][0]["estimate"].keys() == {"memory_bytes", "seconds"}
-    fast = "--link-speed", "1P", "--link-latency", "1ns", "--rank-flops", "1G"
-    assert command("shard", BERT, "--ranks", 2, *dims, *fast).stdout.startswith("Mesh tp=2")
+
+    slow = "--ranks", 2, "--rank-flops", "10M"
+    assert command("shard", BERT, *slow, *dims).stdout.startswith("Mesh dp=2")
+    assert command("shard", BERT, *slow, "--dim", "sequence=16").stdout.startswith("Mesh tp=2")
 
 
 @pytest.mark.parametrize(
