@@ -1,4 +1,4 @@
-"""The processes that mpirun has started: dg_ranks. A process joins them once, and leaves at exit."""
+"""The processes that mpirun has started: dg_ranks. One joins them once, and leaves at exit."""
 
 import atexit
 import ctypes

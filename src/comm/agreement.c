@@ -53,7 +53,7 @@ dg_status dg_ranks_compare(dg_ranks *ranks, const char *facts, dg_error *err)
         dg_ranks_copy_first(ranks, &size, sizeof size, err) != DG_OK)
         return err->status;
 
-    char *first = ranks->index == 0 ? strdup(facts) : malloc(size);
+    char *first = ranks->index == 0 ? strdup(facts) : calloc(size, 1);
     if (!first)
         return dg_out_of_memory(err);
     dg_status status = dg_ranks_copy_first(ranks, first, size, err);

@@ -5,7 +5,6 @@ network namespaces.
 """
 
 import functools
-import math
 
 import gguf
 import numpy as np
@@ -124,6 +123,17 @@ def test_over_shared_memory(count, case, sharded, checkpoint):
 @every_case(is_over_tcp=True)
 def test_between_hosts(count, case, sharded, checkpoint, hosts):
     assert_as_one_process(sharded(count, hosts)[case], checkpoint(*case[:2], count))
+
+
+def test_rounded_inputs_cost_no_more_than_in_one_process(checkpoint):
+    """By default, GGUF's types run on other kernels, which round their inputs to int8."""
+    cases = [(checkpoint(family, "Q4_0", 3), mesh, {}) for family in MOE for mesh in MESHES[3]]
+    by_rank = on_ranks(3, rank_jobs.sharded_logits, cases)
+    for (path, mesh, _), *results in zip(cases, *by_rank, strict=True):
+        alone = rank_jobs.logits_of_every_use(rank_jobs.opened(path))
+        ours, usual = (np.median(abs(one - one_process(path))) for one in (results[0][0], alone))
+        assert 0 < ours < 2 * usual, (path, mesh)
+        assert len({logits.tobytes() for logits, _ in results}) == 1
 
 
 def test_onnx_models_between_hosts(hosts):
