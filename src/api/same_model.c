@@ -162,6 +162,18 @@ static void state_graph(const char *subject, const dg_graph *graph, FILE *out)
     dg_graph_print(graph, out);
 }
 
+static uint32_t checksum_of_plan(const dg_sharding_plan *plan)
+{
+    uint64_t hash = DG_EMPTY_HASH;
+
+    for (const dg_node *node = plan->graph->first; node; node = node->next) {
+        const dg_value_plan *value = dg_plan_of_value(plan, node->outputs[0]);
+        hash = dg_hash(hash, value->held.dims_mapping, (size_t)value->held.rank);
+        hash = dg_hash(hash, &value->stage, sizeof value->stage);
+    }
+    return dg_short_hash(hash);
+}
+
 /* ---- Comparing ---- */
 
 static dg_status compare_page(dg_ranks *ranks, dg_page *page, bool printed, dg_error *err)
@@ -211,5 +223,7 @@ dg_status dg_require_same_plan(const dg_session *session, dg_ranks *ranks, dg_er
         return dg_out_of_memory(err);
     fprintf(page.out, "the mesh\t%s\n", dg_mesh_text(&session->sharding.mesh).text);
     state_graph("the graph after the passes", session->model->graph, page.out);
+    fprintf(page.out, "the plan\tone with the checksum %08" PRIx32 "\n",
+            checksum_of_plan(&session->sharding));
     return compare_page(ranks, &page, true, err);
 }

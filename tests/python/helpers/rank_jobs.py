@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 import dougong
-from bench.hosts import bytes_sent_by_this_host
 from dougong import _ranks
 from dougong._library import lib
 
@@ -59,31 +58,19 @@ def sharded_logits(cases):
     return results
 
 
-def bytes_on_the_link(cases):
-    """For each (path, mesh, prompt's length, number of prompts): what the kernel saw go out."""
-    counts = []
-    for path, mesh, length, repeats in cases:
-        model = opened(path, mesh)
-        before = bytes_sent_by_this_host()
-        for _ in range(repeats):
-            model.sequence().extend(TOKENS[:length])
-        counts.append((bytes_sent_by_this_host() - before) / repeats)
-    return counts
-
-
-def costs_of_a_workload(cases, workload):
+def costs_of_a_workload(cases, workload, counter=bytes_sent):
     """For each (path, mesh): the bytes sent a token in prefill and in decoding, and the cache's."""
     costs, length, count = [], workload["prompt_tokens"], workload["sequences"]
     for path, mesh in cases:
         model = opened(path, mesh, context=workload["context"])
         sequences = [model.sequence() for _ in range(count)]
-        start = bytes_sent()
+        start = counter()
         for index, sequence in enumerate(sequences):
             sequence.extend(np.roll(TOKENS, index)[:length])
-        middle = bytes_sent()
+        middle = counter()
         for token in range(10):
-            model.step((sequence, [token + 30 * i]) for i, sequence in enumerate(sequences))
-        sent = (middle - start) / length / count, (bytes_sent() - middle) / 10 / count
+            model.step((sequence, [TOKENS[token + 10 * i]]) for i, sequence in enumerate(sequences))
+        sent = (middle - start) / length / count, (counter() - middle) / 10 / count
         costs.append((*sent, model.cache_bytes))
     return costs
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import dougong
+from bench.hosts import bytes_sent_by_this_host
 from helpers import rank_jobs
 from helpers.checkpoints import needs_transformers, tiny_model
-from helpers.mpirun import needs_mpi, on_ranks
+from helpers.mpirun import hosts_or_skip, needs_mpi, on_ranks
 
 pytestmark = [needs_mpi, needs_transformers]
 
@@ -50,3 +51,24 @@ def test_planned_bytes_are_those_counted(count, folders):
             counted = by_rank[stage_of_each_rank(mesh) == number, index].max(axis=0)
             planned = [stage[key] for key in keys]
             assert planned == pytest.approx(counted, rel=0.05, abs=1), (folder.name, mesh, number)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_planned_bytes_are_those_that_the_kernel_sees_between_hosts(count, tmp_path):
+    """The kernel also counts headers and acknowledgements, so the messages have a realistic size:
+    a step of these sequences sends as much as one token of a model with a hidden size of 12,288."""
+    sizes = {"hidden_size": 768, "num_attention_heads": 12, "num_key_value_heads": 12}
+    tiny_model("qwen3_moe", **sizes, num_hidden_layers=4).save_pretrained(tmp_path)
+    workload = {"context": 128, "prompt_tokens": 64, "sequences": 16}
+    meshes = MESHES.get(count, [{"tp": 2}, {"ep": 2}, {"pp": 2}])
+    jobs = [(tmp_path, ",".join(f"{axis}={mesh[axis]}" for axis in mesh)) for mesh in meshes]
+    with hosts_or_skip(count) as hosts:
+        arguments = jobs, workload, bytes_sent_by_this_host
+        by_rank = on_ranks(count, rank_jobs.costs_of_a_workload, *arguments, hosts=hosts)
+
+    for mesh, busiest in zip(meshes, np.max(by_rank, axis=0), strict=True):
+        stages = dougong.spmd.plan(tmp_path, mesh, options=workload)["language"]["stages"]
+        keys = "prefill_sent_bytes_per_token", "decode_sent_bytes_per_token"
+        planned = [max(stage[key] for stage in stages) for key in keys]
+        print("R", mesh, planned, busiest[:2]/planned)
+        assert planned == pytest.approx(busiest[:2], rel=0.05), mesh
