@@ -60,7 +60,9 @@ def test_planned_bytes_are_those_that_the_kernel_sees_between_hosts(count, tmp_p
     sizes = {"hidden_size": 768, "num_attention_heads": 12, "num_key_value_heads": 12}
     tiny_model("qwen3_moe", **sizes, num_hidden_layers=4).save_pretrained(tmp_path)
     workload = {"context": 128, "prompt_tokens": 64, "sequences": 16}
-    meshes = MESHES.get(count, [{"tp": 2}, {"ep": 2}, {"pp": 2}])
+    meshes = [{axis: count} for axis in ("tp", "ep", "pp")]
+    if count == 4:
+        meshes += [{"pp": 2, "tp": 2}, {"dp": 2, "ep": 2}]
     jobs = [(tmp_path, ",".join(f"{axis}={mesh[axis]}" for axis in mesh)) for mesh in meshes]
     with hosts_or_skip(count) as hosts:
         arguments = jobs, workload, bytes_sent_by_this_host
@@ -70,5 +72,4 @@ def test_planned_bytes_are_those_that_the_kernel_sees_between_hosts(count, tmp_p
         stages = dougong.spmd.plan(tmp_path, mesh, options=workload)["language"]["stages"]
         keys = "prefill_sent_bytes_per_token", "decode_sent_bytes_per_token"
         planned = [max(stage[key] for stage in stages) for key in keys]
-        print("R", mesh, planned, busiest[:2]/planned)
         assert planned == pytest.approx(busiest[:2], rel=0.05), mesh
