@@ -161,7 +161,7 @@ static dg_status run_in_pieces(dg_decoder *decoder, const dg_token_span *spans, 
 
     for (size_t i = 0; i < n_spans; i++) {
         for (int64_t begin = spans[i].begin; begin < spans[i].end;) {
-            if (room == 0 || (n_pieces > 0 && pieces->is_long != spans[i].is_long)) {
+            if (n_pieces > 0 && (room == 0 || pieces->is_long != spans[i].is_long)) {
                 if (run_once(decoder, pieces, n_pieces, &logits, watch, err) != DG_OK)
                     return err->status;
                 n_pieces = 0;

@@ -214,15 +214,26 @@ dg_text dg_collective_reason(const dg_sharding_plan *plan, const dg_collective *
 
 /* ---- Memory ---- */
 
-bool dg_is_kept_weight(const dg_sharding_plan *plan, const dg_value *value)
+static bool is_used_in(const dg_sharding_plan *plan, int stage, const dg_use *use)
+{
+    return !use->node || stage == DG_ANY_STAGE || dg_stage_computes(plan, stage, use->node);
+}
+
+static bool is_kept_by(const dg_sharding_plan *plan, int stage, const dg_value *value)
 {
     if (!dg_plan_of_value(plan, value)->is_weight)
         return false;
     for (const dg_use *use = value->uses; use; use = use->next) {
-        if (!use->node || !dg_plan_of_value(plan, use->node->outputs[0])->is_weight)
+        if (is_used_in(plan, stage, use) &&
+            (!use->node || !dg_plan_of_value(plan, use->node->outputs[0])->is_weight))
             return true;
     }
     return false;
+}
+
+bool dg_is_kept_weight(const dg_sharding_plan *plan, const dg_value *value)
+{
+    return is_kept_by(plan, DG_ANY_STAGE, value);
 }
 
 static double whole_bytes(const dg_sharding_plan *plan, const dg_value *value)
@@ -265,11 +276,6 @@ static double live_bytes(const dg_sharding_plan *plan, const dg_run_sizes *sizes
     for (const dg_reshard *reshard = entry->reshards; reshard; reshard = reshard->next)
         bytes += dg_block_bytes_at(plan, sizes, value, &reshard->to);
     return bytes;
-}
-
-static bool is_used_in(const dg_sharding_plan *plan, int stage, const dg_use *use)
-{
-    return !use->node || dg_stage_computes(plan, stage, use->node);
 }
 
 static double peak_of_live_bytes(const dg_sharding_plan *plan, const dg_run_sizes *sizes, int stage,
@@ -372,7 +378,7 @@ bool dg_total_stage(const dg_sharding_plan *plan, const dg_run_sizes *sizes, int
             continue;
         if (entry->is_state)
             totals->state_bytes += dg_block_bytes(plan, entry->value, &entry->held);
-        else if (dg_is_kept_weight(plan, entry->value))
+        else if (is_kept_by(plan, stage, entry->value))
             totals->weight_bytes += dg_kept_bytes(plan, entry->value, &entry->held);
     }
     totals->peak_bytes += totals->weight_bytes;

@@ -540,7 +540,8 @@ static void try_every_job(const struct subject *subject, bool must_succeed)
     share_one_row(&inputs, subject->input_of_one_row);
     print_message("%s\n", subject->path);
     assert_ok(make_options(subject, NULL, &trial.options, &trial.err), &trial.err);
-    assert_ok(make_options(subject, "dp=2,tp=2", &trial.sharding, &trial.err), &trial.err);
+    const char *mesh = subject->is_small ? "dp=2,tp=2" : "pp=2,dp=2,tp=2";
+    assert_ok(make_options(subject, mesh, &trial.sharding, &trial.err), &trial.err);
     for (size_t i = 0; i < DG_COUNT(jobs); i++)
         fail_in_turn(&trial, &jobs[i], must_succeed);
 

@@ -23,7 +23,7 @@ from helpers.support import (
 )
 from zoo.workloads import FIXTURES
 
-MESHES = [{"pp": 2}, {"pp": 4}, {"pp": 2, "tp": 2}, {"dp": 2, "pp": 3}]
+MESHES = [{"pp": 2}, {"pp": 4}, {"pp": 2, "tp": 2}, {"dp": 2, "pp": 3}, {"dp": 2, "ep": 2, "pp": 2}]
 
 
 @pytest.mark.parametrize("axes", MESHES, ids=str)
@@ -77,6 +77,21 @@ def test_stages_end_where_few_bytes_cross_and_share_the_weights():
     stages = stages_of(parse(f"g (float[N,8] x0) => (x4) {{ {body} }}", **weights), 2)
     assert [stage["sends"] for stage in stages] == [["x1"], []]
     assert [stage["weight_bytes_per_rank"] for stage in stages] == [2 * 96 * 8 * 4] * 2
+
+
+def test_a_tied_embedding_is_once_in_the_first_stage_and_once_in_the_last():
+    model = parse(
+        """g (int64[N] ids) => (y) {
+        a = Gather(table, ids)
+        b = MatMul(a, w)
+        head = Transpose(table)
+        y = MatMul(b, head)
+    }""",
+        table=randn(4096, 8),
+        w=randn(8, 8),
+    )
+    weights = [stage["weight_bytes_per_rank"] for stage in stages_of(model, 3)]
+    assert weights == [4096 * 8 * 4, 8 * 8 * 4, 4096 * 8 * 4]
 
 
 def test_too_many_stages_are_refused_with_the_numbers():
