@@ -331,7 +331,7 @@ def linear_quantisation(op, draw):
     shape[axis] = shape[axis] * block - draw.one_of([0, 0, 1]) if block else shape[axis]
     x, zero_point = (draw.array(dims, np.int8) for dims in (shape, terms))
     if op == "QuantizeLinear":
-        x = draw.array(shape) * 20
+        x, zero_point = draw.array(shape) * 20, zero_point.astype(draw.one_of([np.int8, int4]))
     rest = draw.one_of([[], [zero_point]])
     return node(op, x, draw.array(terms), *rest, axis=axis, block_size=block)
 
@@ -518,6 +518,10 @@ def stft(op, draw):
     return node_model(op, [signal, np.int64(2), draw.array([4])], constants=[1])
 
 
+def window(op, draw):
+    return node_model(op, [np.int64(6)], constants=[0])
+
+
 def mel_weight_matrix(op, draw):
     sizes = map(np.int64, [4, 16, 8192])
     return node_model(op, [*sizes, F32(0), F32(4096)], constants=range(5))
@@ -608,7 +612,7 @@ def causal_conv(op, draw):
 
 
 def multi_head_attention(op, draw):
-    (batch, length), heads = draw.shape(2, 2), draw.one_of([2, 4, 6])
+    batch, length, heads = draw.one_of(EXTENTS), draw.integer(2, 6), draw.one_of([2, 4, 6])
     x, k, v = (draw.array([batch, length, 2 * heads]) for _ in range(3))
     bias, mask = draw.array([6 * heads]), np.ones([batch, length], I32)
     operands = [x, k, v] if op == "MultiHeadAttention" else [x, draw.array([2 * heads, 6 * heads])]
@@ -728,9 +732,7 @@ _OTHERS = {
     "LinearAttention": linear_attention,
     "DFT": dft,
     "STFT": stft,
-    "HannWindow HammingWindow BlackmanWindow": lambda op, draw: node_model(
-        op, [np.int64(6)], constants=[0]
-    ),
+    "HannWindow HammingWindow BlackmanWindow": window,
     "MelWeightMatrix": mel_weight_matrix,
     "GridSample": grid_sample,
     "AffineGrid": affine_grid,
