@@ -45,8 +45,8 @@ static dg_status check_name_is_free(const dg_pass_reader *reader, const char *na
 
 static bool has_port(const dg_port *ports, const char *name)
 {
-    for (int i = 0; i < dg_count_ports(ports); i++) {
-        if (strcmp(ports[i].name, name) == 0)
+    for (const dg_port *port = ports; port->name; port++) {
+        if (strcmp(port->name, name) == 0)
             return true;
     }
     return false;
