@@ -72,7 +72,7 @@ static double count_terms(const struct run *run, const dg_node *node)
         terms *= dg_block_extent(run->plan, run->sizes, dg_input(node, input),
                                  &entry->required[input], axis);
     }
-    return sums || rule->groups.list ? terms : 0;
+    return sums || rule->groups.list || node->op->weight_layout ? terms : 0;
 }
 
 /* Of `count` things that fall on `parts` ranks by chance, about as many as the busiest gets. */

@@ -115,7 +115,8 @@ static bool ends_in_a_fit(const dg_candidates *candidates)
 }
 
 /* Every way to share out the ranks among this axis and those before it. */
-static dg_status list_candidates(struct search *search, int axis, int ranks, dg_candidates *candidates)
+static dg_status list_candidates(struct search *search, int axis, int ranks,
+                                 dg_candidates *candidates)
 {
     if (axis == PP) {
         search->sizes[PP] = ranks;

@@ -242,6 +242,19 @@ static dg_status plan_sharding(struct trial *trial)
                              &text);
 }
 
+static dg_status choose_mesh(struct trial *trial)
+{
+    static const char path[] = "tests/fixtures/deepseek-v3/config.json";
+    dg_options options = *trial->options;
+    dg_error *err = &trial->err;
+    char *text;
+
+    options.sharding.cluster.ranks = 2;
+    bool failed = digest_text(trial, dg_describe_sharding(path, &options, false, &text, err), &text) ||
+                  digest_text(trial, dg_describe_sharding(path, &options, true, &text, err), &text);
+    return failed ? err->status : DG_OK;
+}
+
 static dg_status save_sharding(struct trial *trial)
 {
     return digest_saved(trial, dg_save_sharding(trial->subject->path, trial->sharding,
@@ -334,6 +347,7 @@ static const struct job {
     {"verify", verify},
     {"dump and compare", dump_and_compare},
     {"plan a sharding", plan_sharding},
+    {"choose a mesh", choose_mesh},
     {"save a sharding", save_sharding, .writes_file = true},
     {"try sharding rules", try_sharding_rules},
     {"list definitions", list_definitions},

@@ -18,9 +18,10 @@ MESHES = {
     4: [
         *({"tp": 4}, {"ep": 4}, {"pp": 4}),
         *({"ep": 2, "tp": 2}, {"pp": 2, "tp": 2}, {"tp": 2, "pp": 2}, {"pp": 2, "ep": 2}),
+        {"dp": 2, "ep": 2},
     ],
 }
-FAMILIES = ["llama", "qwen3_moe", "deepseek_v3"]
+FAMILIES = ["llama", "mixtral", "qwen3_moe", "deepseek_v3"]
 WORKLOAD = {"context": 128, "prompt_tokens": 100, "sequences": 3}
 
 
