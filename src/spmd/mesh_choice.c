@@ -148,43 +148,44 @@ static int by_merit(const void *first, const void *second)
 
 /* ---- When none fits ---- */
 
+/* NULL if none has a plan. */
 static const dg_candidate *find_smallest(const dg_candidates *candidates)
 {
-    const dg_candidate *smallest = candidates->at;
+    const dg_candidate *smallest = NULL;
 
     for (size_t i = 0; i < candidates->count; i++) {
         const dg_candidate *each = &candidates->at[i];
         if (each->verdict != DG_MESH_HAS_NO_PLAN &&
-            each->estimate.memory < smallest->estimate.memory)
+            (!smallest || each->estimate.memory < smallest->estimate.memory))
             smallest = each;
     }
     return smallest;
 }
 
-/* Doubles the ranks until a mesh fits, or doubling saves too little to get there. `enough` is then
- * that mesh's number of ranks, or 0. */
+/* Doubles the ranks until a mesh fits, or more of them save next to nothing. `enough` is then that
+ * mesh's number of ranks, or 0. */
 static dg_status find_enough_ranks(struct search *search, double least_memory, int *enough)
 {
     const dg_cluster *cluster = &search->request.cluster;
+    double in_all = least_memory * (double)cluster->ranks;
     dg_candidates tried = {0};
     dg_status status = DG_OK;
 
     *enough = 0;
     search->needs_one_fit = true;
-    for (int ranks = 2 * (int)cluster->ranks; ranks <= DG_MOST_CHOSEN_RANKS && !*enough;
-         ranks *= 2) {
+    for (int ranks = 2 * (int)cluster->ranks; ranks <= DG_MOST_CHOSEN_RANKS; ranks *= 2) {
+        if (in_all / ranks > (double)cluster->memory) /* even if all of it were shared out */
+            continue;
         tried.count = 0;
         status = list_candidates(search, TP, ranks, &tried);
-        if (status != DG_OK)
+        *enough = ends_in_a_fit(&tried) ? ranks : 0;
+
+        const dg_candidate *smallest = find_smallest(&tried);
+        if (status != DG_OK || *enough || !smallest ||
+            smallest->estimate.memory > 0.9 * least_memory)
             break;
-        if (ends_in_a_fit(&tried))
-            *enough = ranks;
-        qsort(tried.at, tried.count, sizeof *tried.at, by_merit);
-        double memory = find_smallest(&tried)->estimate.memory;
-        if (memory == 0 || memory > 0.9 * least_memory ||
-            memory * ranks > (double)cluster->memory * DG_MOST_CHOSEN_RANKS)
-            break;
-        least_memory = memory;
+        least_memory = smallest->estimate.memory;
+        in_all = least_memory * ranks;
     }
     free(tried.at);
     return status;
@@ -225,10 +226,9 @@ dg_status dg_choose_mesh(const dg_graph *graph, const dg_graph *original,
         return err->status;
     qsort(candidates->at, candidates->count, sizeof *candidates->at, by_merit);
 
-    const dg_candidate *best = candidates->at;
-    if (best->verdict == DG_MESH_HAS_NO_PLAN)
+    const dg_candidate *best = candidates->at, *smallest = find_smallest(candidates);
+    if (!smallest)
         return dg_fail(err, DG_ERR_ARGUMENT, "no mesh of %" PRId64 " ranks suits the model. %s: %s",
                        ranks, dg_mesh_text(&best->mesh).text, best->remark.text);
-    return best->verdict == DG_MESH_FITS ? DG_OK
-                                         : explain_shortage(&search, find_smallest(candidates));
+    return best->verdict == DG_MESH_FITS ? DG_OK : explain_shortage(&search, smallest);
 }

@@ -250,8 +250,9 @@ static dg_status choose_mesh(struct trial *trial)
     char *text;
 
     options.sharding.cluster.ranks = 2;
-    bool failed = digest_text(trial, dg_describe_sharding(path, &options, false, &text, err), &text) ||
-                  digest_text(trial, dg_describe_sharding(path, &options, true, &text, err), &text);
+    bool failed =
+        digest_text(trial, dg_describe_sharding(path, &options, false, &text, err), &text) ||
+        digest_text(trial, dg_describe_sharding(path, &options, true, &text, err), &text);
     return failed ? err->status : DG_OK;
 }
 
