@@ -92,7 +92,12 @@ static const dg_sharding *sharding_to_write(const dg_sharding_plan *plan, const 
     const dg_value_plan *tensor = dg_plan_of_value(plan, value);
     const dg_sharding *sharding = is_input ? &placed->required[operand] : &tensor->held;
     bool is_resharded = is_input ? placed->reshards[operand] : tensor->to_held;
+    int8_t cut_of_rows = sharding->rank > 0 ? sharding->dims_mapping[0] : DG_UNCUT;
 
+    /* The rows that a rank has sorted are no block of the tensor. The layer's neighbours say how
+     * its tokens are cut. */
+    if (cut_of_rows != DG_UNCUT && placed->own_tokens_only >> cut_of_rows & 1)
+        return NULL;
     return !sharding->partial && (is_resharded || !dg_sharding_is_whole(sharding)) ? sharding
                                                                                    : NULL;
 }

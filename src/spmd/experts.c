@@ -79,6 +79,18 @@ static bool cuts_anything(const dg_merged *merged, int mesh_axis)
     return memchr(merged->mesh_axes, mesh_axis, DG_N_FACTORS) != NULL;
 }
 
+static bool is_annotated_along(const dg_planner *planner, const dg_layer_plan *layer,
+                               const dg_node *node, int mesh_axis)
+{
+    for (int i = 0; i < node->n_outputs; i++) {
+        const dg_wish *wish = dg_wish_of(planner, node->outputs[i]);
+        if (node->outputs[i] != layer->of.result && wish->is_annotated &&
+            dg_axis_cut_by(&wish->sharding, mesh_axis) >= 0)
+            return true;
+    }
+    return false;
+}
+
 /* The mesh axis that deals out the experts of all the layer's products, and cuts nothing else. */
 static int find_expert_axis(const dg_planner *planner, const dg_layer_plan *layer)
 {
@@ -90,6 +102,8 @@ static int find_expert_axis(const dg_planner *planner, const dg_layer_plan *laye
         const dg_site *site = site_at(planner, layer, i);
         if (site->plan.rule.groups.list ? dg_mesh_axis_of_experts(site) != found
                                         : cuts_anything(&site->plan.merged, found))
+            return DG_UNCUT;
+        if (is_annotated_along(planner, layer, site->node, found))
             return DG_UNCUT;
     }
     return found;

@@ -16,7 +16,15 @@ from helpers.checkpoints import (
     tiny_model,
 )
 from helpers.sharded import Mesh
-from helpers.support import assert_same, fixture_path, ops_after, parse, randn, run_onnxruntime
+from helpers.support import (
+    assert_same,
+    command,
+    fixture_path,
+    ops_after,
+    parse,
+    randn,
+    run_onnxruntime,
+)
 from zoo.workloads import FIXTURES
 
 MIXTURES = [workload for workload in FIXTURES if workload.has_experts]
@@ -82,6 +90,13 @@ def test_dp_with_ep_gathers_only_the_output(workload, dims):
         sent = max(mesh.bytes_sent())
     fixed = plan_of(path, axes, dims={"batch": 4, "sequence": 5})
     assert sent == pytest.approx(fixed["sent_bytes_per_rank"], rel=0.05)
+
+
+def test_a_saved_plan_sends_the_same(tmp_path):
+    path, axes = fixture_path(MIXTURES[0].name), {"dp": 2, "ep": 2}
+    command("compile", path, "--mesh", "dp=2,ep=2", "--auto", "-o", tmp_path / "planned.onnx")
+    saved = dougong.spmd.plan(tmp_path / "planned.onnx", mesh=axes)
+    assert kinds_of(saved) == kinds_of(plan_of(path, axes))
 
 
 def test_a_rebalancing_sends_the_tokens_that_change_ranks():
@@ -152,6 +167,7 @@ SCHEMES = [
     ({"ep": 4}, {"x": "ep,-", "scores": "ep,-"}),
     ({"ep": 4}, None),
     ({"dp": 2, "ep": 2}, None),
+    ({"dp": 2, "ep": 3}, None),
 ]
 
 
@@ -235,18 +251,8 @@ def test_onnx_grouped_matmul_and_a_choice_out_of_range(axes, shard):
     assert_same(y, np.einsum("th,tkhn->tkn", x, WEIGHTS[ids]) + BIAS[ids], atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("middle", "outputs"),
-    [
-        ("rows = Add(product, sorted)", "y"),  # a token shows without meeting an expert
-        ("rows = Softmax<axis = 0>(product)", "y"),
-        ("rows = Add(product, by_place)", "y"),
-        ("rows = Relu(product)", "y, counts"),
-        ("rows = Relu(product)", "y, rows"),
-    ],
-)
-@pytest.mark.parametrize("axes", [{"ep": 3}, {"dp": 2, "ep": 2}], ids=str)
-def test_a_layer_that_does_not_treat_each_token_alone_gets_them_all(axes, middle, outputs):
+def check_gathered(axes, middle, outputs="y", shard=None):
+    """A layer that is spelled out, with a step between the product and the unsort."""
     model = parse(
         f"""g (float[7,8] x, int32[7,2] ids) => ({outputs}) {{
             h = Relu(x)
@@ -262,13 +268,32 @@ def test_a_layer_that_does_not_treat_each_token_alone_gets_them_all(axes, middle
         by_place=randn(14, 8),
         shape=np.array([7, 2, 8]),
     )
-    shard = {"h": f"{next(iter(axes))},-"}
+    shard = {"h": f"{next(iter(axes))},-", **(shard or {})}
     feeds = {"x": randn(7, 8), "ids": np.random.default_rng(0).integers(0, 5, (7, 2), np.int32)}
     with Mesh(model, axes, shard, auto=True) as mesh:
         expected = dougong.InferenceSession(model.SerializeToString()).run(None, feeds)
         assert_same(mesh.run(feeds), expected, atol=1e-5)
     plan = plan_of(model, axes, shard)
     assert [c["kind"] for c in plan["collectives"] if c["tensor"] == "h"] == ["all-gather"]
+
+
+@pytest.mark.parametrize(
+    ("middle", "outputs"),
+    [
+        ("rows = Add(product, sorted)", "y"),  # a token shows without meeting an expert
+        ("rows = Softmax<axis = 0>(product)", "y"),
+        ("rows = Add(product, by_place)", "y"),
+        ("rows = Relu(product)", "y, counts"),
+        ("rows = Relu(product)", "y, rows"),
+    ],
+)
+@pytest.mark.parametrize("axes", [{"ep": 3}, {"dp": 2, "ep": 2}], ids=str)
+def test_a_layer_that_does_not_treat_each_token_alone_gets_them_all(axes, middle, outputs):
+    check_gathered(axes, middle, outputs)
+
+
+def test_rows_that_an_annotation_moves_between_ranks_are_not_dispatched():
+    check_gathered({"ep": 3}, "rows = Relu(product)", shard={"sorted": "ep,-"})
 
 
 # ---- Checkpoints ----
