@@ -102,6 +102,13 @@ static struct costs compare_costs(const dg_planner *planner, int n_ranks)
     return (struct costs){others * sum.if_whole, others * sum.if_cut};
 }
 
+/* Along which an annotation has cut the tokens of the first layer of experts; or DG_UNCUT. */
+static int axis_of_tokens(const dg_planner *planner)
+{
+    const dg_layer_plan *first = planner->layers;
+    return first ? dg_wish_of(planner, dg_tokens_of(first))->sharding.dims_mapping[0] : DG_UNCUT;
+}
+
 /* Without dp, the axis of the experts may cut the batch too. A decoder's step has none: its
  * attention needs all the tokens. */
 static bool prefers_dispatch(const dg_finder *work, dg_dim batch)
@@ -109,8 +116,7 @@ static bool prefers_dispatch(const dg_finder *work, dg_dim batch)
     dg_planner *planner = work->planner;
 
     if (work->expert_axis == DG_NO_AXIS || !planner->layers ||
-        planner->plan->graph->model->language ||
-        dg_wish_of(planner, dg_tokens_of(planner->layers))->sharding.dims_mapping[0] != DG_UNCUT)
+        planner->plan->graph->model->language || axis_of_tokens(planner) != DG_UNCUT)
         return false;
 
     int n_ranks = planner->mesh->sizes[work->expert_axis];
@@ -140,6 +146,8 @@ void dg_cut_batch(dg_finder *work)
     bool has_cut = false;
     int weight;
 
+    if (work->model_axis == work->expert_axis && axis_of_tokens(planner) == work->expert_axis)
+        work->model_axis = DG_NO_AXIS; /* its ranks hold different tokens, so they share no layer */
     if (work->batch_axis == DG_NO_AXIS && prefers_dispatch(work, batch))
         work->batch_axis = work->expert_axis;
     if (work->batch_axis == DG_NO_AXIS)

@@ -46,7 +46,8 @@ bool dg_activation_has(const dg_finder *work, const dg_site *site, char letter);
 /* If the node multiplies an activation by a weight, that input and its summed axis. */
 dg_strand *dg_find_rows(const dg_finder *work, const dg_site *site, int *input);
 
-/* Data and expert parallelism, in auto_experts.c. The first may give `expert_axis` the batch too.
+/* Data and expert parallelism, in auto_experts.c. The first may give `expert_axis` the batch,
+ * instead of the inside of layers.
  */
 void dg_cut_batch(dg_finder *work);
 void dg_deal_out_experts(const dg_finder *work);

@@ -327,6 +327,7 @@ def test_every_family_routes_its_own_tokens_or_dispatches_them(family, tmp_path)
         assert each["mesh_axis"] == "ep" or "MoeInitRouting" not in (each["node"] or "")
     collectives = check_decoder(tmp_path, {"ep": 4}, {"tokens": "ep"})
     assert {"dispatch", "combine"} <= {each["kind"] for each in collectives}
+    assert not [each for each in collectives if "embed_tokens.weight" in each["tensor"]]
 
 
 @needs_transformers
