@@ -134,8 +134,8 @@ static followers read_followers(const dg_sharding_rule *rule, const dg_splice *s
     return found;
 }
 
-/* It finds none if memory is short. */
-static followers find_followers(const dg_splice *splice)
+/* If memory is short, it finds none and fails the edit. */
+static followers find_followers(dg_edit *edit, const dg_splice *splice)
 {
     const dg_node *node = splice->first->producer;
     dg_arena arena = {0};
@@ -143,7 +143,8 @@ static followers find_followers(const dg_splice *splice)
     followers found = {0};
 
     if (node && node->n_outputs == 1 && node->n_inputs <= DG_MAX_PORTS && !node->stream &&
-        !dg_has_control_edges(node) && dg_sharding_rule_of(node, DG_WHOLE_GRAPH, &arena, &rule))
+        !dg_has_control_edges(node) &&
+        dg_edit_require_memory(edit, dg_sharding_rule_of(node, DG_WHOLE_GRAPH, &arena, &rule)))
         found = read_followers(&rule, splice);
     dg_arena_free(&arena);
     return found;
@@ -191,7 +192,7 @@ static bool has_fixed_units(const dg_splice *splice)
                                 dg_shapes_provably_equal(&splice->second->type, type)));
 }
 
-static bool can_splice(const dg_splice *splice, int depth)
+static bool can_splice(dg_edit *edit, const dg_splice *splice, int depth)
 {
     if (!has_fixed_units(splice))
         return false;
@@ -201,21 +202,21 @@ static bool can_splice(const dg_splice *splice, int depth)
         return false;
 
     const dg_node *node = splice->first->producer;
-    followers following = find_followers(splice);
+    followers following = find_followers(edit, splice);
     if (following.count == 0 ||
         (splice->second && !are_made_alike(node, splice->second->producer, &following)))
         return false;
     for (int i = 0; i < node->n_inputs; i++) {
         dg_splice inner = splice_of_input(splice, i, following.axes[i]);
-        if (inner.axis >= 0 && !can_splice(&inner, depth + 1))
+        if (inner.axis >= 0 && !can_splice(edit, &inner, depth + 1))
             return false;
     }
     return true;
 }
 
-bool dg_can_splice(const dg_splice *splice)
+bool dg_can_splice(dg_edit *edit, const dg_splice *splice)
 {
-    return can_splice(splice, 0);
+    return can_splice(edit, splice, 0);
 }
 
 static dg_value *repeat_node(dg_edit *edit, const dg_splice *splice, dg_node_spec *spec)
@@ -238,7 +239,7 @@ dg_value *dg_edit_splice(dg_edit *edit, const dg_splice *splice)
         return splice_constant(edit, splice);
 
     const dg_node *node = splice->first->producer;
-    followers following = find_followers(splice);
+    followers following = find_followers(edit, splice);
     dg_node_spec spec = dg_spec_of(node);
 
     if (!dg_edit_require_memory(edit, following.count > 0))

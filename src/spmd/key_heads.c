@@ -31,7 +31,7 @@ static void repeat_input(dg_edit *edit, dg_node *attention, int input, int64_t r
     dg_value *old = dg_input(attention, input);
     int64_t kv_heads = dg_attr_int(attention, "kv_heads");
     dg_splice heads = {old, .axis = 1, .units = kv_heads, .count = kv_heads, .repeats = repeats};
-    bool is_in_weights = dg_has_one_use(old) && dg_can_splice(&heads);
+    bool is_in_weights = dg_has_one_use(old) && dg_can_splice(edit, &heads);
 
     dg_edit_set_input(edit, attention, input,
                       (is_in_weights ? dg_edit_splice : pick_heads)(edit, &heads));

@@ -78,7 +78,7 @@ static dg_splice splice_for(const dg_splice *whole, const range *piece)
 }
 
 /* The pieces must not add up to more work than the whole. */
-static bool is_read_in_pieces(const dg_splice *whole)
+static bool is_read_in_pieces(dg_edit *edit, const dg_splice *whole)
 {
     int64_t n_pieces = 0, n_taken = 0;
     int axis = -1;
@@ -91,7 +91,7 @@ static bool is_read_in_pieces(const dg_splice *whole)
             dg_splice splice = splice_for(whole, &piece);
             axis = piece.axis;
             n_taken += piece.count;
-            if (n_taken > whole->first->type.dims[axis] || !dg_can_splice(&splice))
+            if (n_taken > whole->first->type.dims[axis] || !dg_can_splice(edit, &splice))
                 return false;
         }
     }
@@ -136,12 +136,12 @@ dg_status dg_unfuse_products(dg_graph *graph,
 
     for (dg_node *node = graph->first; node; node = node->next) {
         whole.first = node->outputs[0];
-        if (is_read_in_pieces(&whole))
+        if (is_read_in_pieces(&edit, &whole))
             dg_edit_require_memory(&edit, DG_LIST_PUSH(&producers, node));
     }
     for (size_t i = 0; i < producers.count && edit.status == DG_OK; i++) {
         whole.first = producers.at[i]->outputs[0];
-        if (!producers.at[i]->removed && is_read_in_pieces(&whole))
+        if (!producers.at[i]->removed && is_read_in_pieces(&edit, &whole))
             unfuse(&edit, &whole);
     }
     free(producers.at);
@@ -157,7 +157,7 @@ static dg_splice side_by_side(const dg_node *first, const dg_node *second)
 }
 
 /* The one other reader of the product's rows, if it can be joined. */
-static dg_node *find_twin(const dg_node *product)
+static dg_node *find_twin(dg_edit *edit, const dg_node *product)
 {
     if (product->op != &dg_op_grouped_matmul)
         return NULL;
@@ -169,7 +169,7 @@ static dg_node *find_twin(const dg_node *product)
     if (!other || other == product)
         return NULL;
     dg_splice both = side_by_side(product, other);
-    return dg_can_splice(&both) ? other : NULL;
+    return dg_can_splice(edit, &both) ? other : NULL;
 }
 
 dg_status dg_fuse_grouped_products(dg_graph *graph, dg_error *err)
@@ -177,7 +177,7 @@ dg_status dg_fuse_grouped_products(dg_graph *graph, dg_error *err)
     dg_edit edit = dg_edit_begin(graph, err);
 
     for (dg_node *node = graph->first; node && edit.status == DG_OK; node = node->next) {
-        dg_node *twin = find_twin(node);
+        dg_node *twin = find_twin(&edit, node);
         if (!twin)
             continue;
 
