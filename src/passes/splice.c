@@ -144,7 +144,9 @@ static followers find_followers(dg_edit *edit, const dg_splice *splice)
 
     if (node && node->n_outputs == 1 && node->n_inputs <= DG_MAX_PORTS && !node->stream &&
         !dg_has_control_edges(node) &&
-        dg_edit_require_memory(edit, dg_sharding_rule_of(node, DG_WHOLE_GRAPH, &arena, &rule)))
+        dg_edit_require_memory(
+            edit,
+            dg_edit_require_memory(edit, dg_sharding_rule_of(node, DG_WHOLE_GRAPH, &arena, &rule))))
         found = read_followers(&rule, splice);
     dg_arena_free(&arena);
     return found;
@@ -242,7 +244,7 @@ dg_value *dg_edit_splice(dg_edit *edit, const dg_splice *splice)
     followers following = find_followers(edit, splice);
     dg_node_spec spec = dg_spec_of(node);
 
-    if (!dg_edit_require_memory(edit, following.count > 0))
+    if (edit->status != DG_OK)
         return NULL;
     for (int i = 0; i < node->n_inputs; i++) {
         dg_splice inner = splice_of_input(splice, i, following.axes[i]);

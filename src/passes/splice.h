@@ -19,7 +19,7 @@ typedef struct dg_splice {
 } dg_splice;
 
 /* Whether the axis leads back to constants alone, through results that have no other reader. Two
- * values must be computed alike, but for those constants. */
+ * values must be computed alike, but for those constants. A lack of memory fails the edit. */
 bool dg_can_splice(dg_edit *edit, const dg_splice *splice);
 /* Adds the nodes again, for the new constants. Those stay in their files until they are packed. */
 dg_value *dg_edit_splice(dg_edit *edit, const dg_splice *splice);
