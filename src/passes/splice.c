@@ -144,9 +144,7 @@ static followers find_followers(dg_edit *edit, const dg_splice *splice)
 
     if (node && node->n_outputs == 1 && node->n_inputs <= DG_MAX_PORTS && !node->stream &&
         !dg_has_control_edges(node) &&
-        dg_edit_require_memory(
-            edit,
-            dg_edit_require_memory(edit, dg_sharding_rule_of(node, DG_WHOLE_GRAPH, &arena, &rule))))
+        dg_edit_require_memory(edit, dg_sharding_rule_of(node, DG_WHOLE_GRAPH, &arena, &rule)))
         found = read_followers(&rule, splice);
     dg_arena_free(&arena);
     return found;
