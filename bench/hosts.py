@@ -9,6 +9,7 @@ this one, so they all vanish however this one ends.
 """
 
 import contextlib
+import itertools
 import os
 import subprocess
 import tempfile
@@ -21,9 +22,9 @@ GIGABIT = "tbf rate 1gbit burst 128kb latency 100ms"
 
 # What mpirun uses in the place of ssh.
 AGENT = """#!/bin/sh
-holder=$(cat "$(dirname "$0")/$1")
+read -r holder core <"$(dirname "$0")/$1"
 shift
-exec nsenter --target "$holder" --net --uts sh -c "$*"
+exec nsenter --target "$holder" --net --uts taskset --cpu-list "$core" sh -c "$*"
 """
 
 
@@ -59,7 +60,7 @@ def _configure(holder: int, *commands: str) -> None:
 
 
 class Hosts(contextlib.ExitStack):
-    """Each host sends at 1 Gbit/s, unless `why_unlimited` has the kernel's objection."""
+    """Each has one core, and sends at 1 Gbit/s unless `why_unlimited` has the kernel's objection."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
@@ -70,8 +71,9 @@ class Hosts(contextlib.ExitStack):
             (self._folder / "agent").write_text(AGENT)
             (self._folder / "agent").chmod(0o700)
             self._switch = self._add_switch()
+            cores = itertools.cycle(sorted(os.sched_getaffinity(0)))
             for number, address in enumerate(self._addresses):
-                self._add_host(f"host{number}", address)
+                self._add_host(f"host{number}", address, next(cores))
         except BaseException:
             self.close()
             raise
@@ -81,6 +83,7 @@ class Hosts(contextlib.ExitStack):
         settings = {
             "plm_rsh_agent": self._folder / "agent",
             "plm_rsh_no_tree_spawn": 1,
+            "orte_leave_session_attached": 1,  # so the ranks are scheduled as this process is
             "pml": "ob1",
             "btl": "self,tcp",
             "btl_tcp_if_include": f"{SUBNET}.0/24",
@@ -91,7 +94,7 @@ class Hosts(contextlib.ExitStack):
             *_enter(self._switch),
             *MPIRUN,
             *(word for key, value in settings.items() for word in ("--mca", key, str(value))),
-            *("--bind-to", "none"),  # or each host would take its first core, which is the same one
+            *("--bind-to", "none"),  # the agent has bound it
             *("--host", ",".join(self._addresses[:count]), "-n", str(count)),
         ]
 
@@ -121,9 +124,9 @@ class Hosts(contextlib.ExitStack):
         )
         return switch
 
-    def _add_host(self, name: str, address: str) -> None:
+    def _add_host(self, name: str, address: str, core: int) -> None:
         host = self._hold(*_enter(self._switch), "unshare")
-        (self._folder / address).write_text(str(host))
+        (self._folder / address).write_text(f"{host} {core}\n")
         _configure(
             self._switch,
             f"ip link add name {name} type veth peer name {LINK} netns {host}",
