@@ -60,7 +60,7 @@ def _configure(holder: int, *commands: str) -> None:
 
 
 class Hosts(contextlib.ExitStack):
-    """Each has one core, and sends at 1 Gbit/s unless `why_unlimited` has the kernel's objection."""
+    """Each has one core, and sends at 1 Gbit/s unless `why_unlimited` says why it cannot."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
