@@ -74,29 +74,23 @@ struct costs {
     double if_whole, if_cut;
 };
 
-static double whole_bytes(const dg_sharding_plan *plan, const dg_value *value)
-{
-    dg_sharding whole = dg_sharding_whole(value->type.rank);
-    return dg_block_bytes(plan, value, &whole);
-}
-
 static struct costs compare_costs(const dg_planner *planner, int n_ranks)
 {
     const dg_sharding_plan *plan = planner->plan;
     struct costs sum = {0};
 
     for (const dg_layer_plan *layer = planner->layers; layer; layer = layer->next) {
-        double result = whole_bytes(plan, layer->of.result);
+        double result = dg_whole_bytes(plan, layer->of.result);
         double saving = dg_saving_of_combine(&layer->of, n_ranks);
 
         sum.if_whole += 2 * result * (saving >= DG_LEAST_SAVING ? 1 - saving : 1);
         sum.if_cut +=
-            whole_bytes(plan, dg_tokens_of(layer)) * dg_share_of_others(&layer->of, n_ranks) +
+            dg_whole_bytes(plan, dg_tokens_of(layer)) * dg_share_of_others(&layer->of, n_ranks) +
             result * dg_share_of_first(&layer->of, n_ranks) +
-            2 * whole_bytes(plan, dg_choices_of(layer)); /* with their factors */
+            2 * dg_whole_bytes(plan, dg_choices_of(layer)); /* with their factors */
     }
     for (int i = 0; i < plan->graph->n_outputs; i++)
-        sum.if_cut += whole_bytes(plan, plan->graph->outputs[i].use.value);
+        sum.if_cut += dg_whole_bytes(plan, plan->graph->outputs[i].use.value);
 
     double others = (double)(n_ranks - 1) / n_ranks;
     return (struct costs){others * sum.if_whole, others * sum.if_cut};

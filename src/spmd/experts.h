@@ -20,12 +20,12 @@ struct dg_layer_plan {
 
 static inline const dg_value *dg_tokens_of(const dg_layer_plan *layer)
 {
-    return dg_input(layer->of.routing, DG_ROUTING_TOKENS);
+    return layer->of.routing->inputs[DG_ROUTING_TOKENS].value;
 }
 
 static inline const dg_value *dg_choices_of(const dg_layer_plan *layer)
 {
-    return dg_input(layer->of.routing, DG_ROUTING_CHOICES);
+    return layer->of.routing->inputs[DG_ROUTING_CHOICES].value;
 }
 
 /* ---- experts.c, in the order of the phases ---- */

@@ -236,7 +236,7 @@ bool dg_is_kept_weight(const dg_sharding_plan *plan, const dg_value *value)
     return is_kept_by(plan, DG_ANY_STAGE, value);
 }
 
-static double whole_bytes(const dg_sharding_plan *plan, const dg_value *value)
+double dg_whole_bytes(const dg_sharding_plan *plan, const dg_value *value)
 {
     dg_sharding whole = dg_sharding_whole(value->type.rank);
     return dg_block_bytes(plan, value, &whole);
@@ -253,8 +253,8 @@ double dg_kept_bytes(const dg_sharding_plan *plan, const dg_value *weight,
           dg_produced_by(weight, &dg_op_dequantize_linear)))
         return bytes;
     for (int i = 0; i < node->n_inputs; i++)
-        stored += dg_input(node, i) ? whole_bytes(plan, dg_input(node, i)) : 0;
-    return ceil(stored * (bytes / whole_bytes(plan, weight)));
+        stored += dg_input(node, i) ? dg_whole_bytes(plan, dg_input(node, i)) : 0;
+    return ceil(stored * (bytes / dg_whole_bytes(plan, weight)));
 }
 
 static bool replaces_state(const dg_sharding_plan *plan, const dg_value *value)

@@ -24,6 +24,7 @@ dg_type dg_largest_block(const dg_sharding_plan *plan, const dg_value *value,
                          const dg_sharding *sharding);
 double dg_block_bytes(const dg_sharding_plan *plan, const dg_value *value,
                       const dg_sharding *sharding);
+double dg_whole_bytes(const dg_sharding_plan *plan, const dg_value *value);
 /* The largest block over the mean one, along the axes whose sizes are numbers. */
 double dg_imbalance(const dg_sharding_plan *plan, const dg_value *value,
                     const dg_sharding *sharding);

@@ -288,7 +288,7 @@ bool dg_find_expert_layer(const dg_node *node,
     if (node->op != &dg_op_moe_init_routing_v3 || rule_of(context, node)->is_fallback)
         return false;
 
-    const dg_dim *choices = dg_input(node, DG_ROUTING_CHOICES)->type.dims;
+    const dg_dim *choices = node->inputs[DG_ROUTING_CHOICES].value->type.dims;
     struct walk walk = {layer, rule_of, context};
     *layer = (dg_expert_layer){node, NULL, choices[0], dg_attr_int(node, "expert_num"), choices[1]};
 
