@@ -5,6 +5,7 @@
 #include "passes/passes.h"
 
 enum { MOST_EXPERTS = 1024 };
+enum { BIAS = 2, GROUP_LIST = 7 }; /* of GroupedMatmul's inputs */
 
 /* ---- A product with gathered matrices ---- */
 
@@ -25,16 +26,21 @@ static dg_dim depth_of(const dg_match *match)
     return dg_bound_type(match, "weights")->dims[weights_are_transposed(match) ? 2 : 1];
 }
 
+/* Of a Gather or a GatherND. */
+static bool picks_along_first_axis(const dg_node *gather)
+{
+    const dg_type *ids = &dg_input(gather, 1)->type;
+
+    if (gather->op == &dg_op_gather)
+        return dg_wrap_axis(dg_attr_int(gather, "axis"), dg_input(gather, 0)->type.rank) == 0;
+    return dg_attr_int(gather, "batch_dims") == 0 && ids->dims[ids->rank - 1] == 1;
+}
+
 static bool picks_whole_matrices(dg_match *match)
 {
-    const dg_node *gather = dg_bound_node(match, "chosen");
-    const dg_type *ids = dg_bound_type(match, "ids");
-
-    if (dg_bound_type(match, "weights")->rank != 3 || dg_bound_type(match, "chosen")->rank < 3)
-        return false;
-    if (gather->op == &dg_op_gather)
-        return dg_wrap_axis(dg_attr_int(gather, "axis"), 3) == 0;
-    return dg_attr_int(gather, "batch_dims") == 0 && ids->dims[ids->rank - 1] == 1;
+    return dg_bound_type(match, "weights")->rank == 3 &&
+           dg_bound_type(match, "chosen")->rank >= 3 &&
+           picks_along_first_axis(dg_bound_node(match, "chosen"));
 }
 
 static bool weights_can_be_grouped(dg_match *match)
@@ -142,16 +148,16 @@ static dg_value *add_choice(dg_edit *edit, const dg_match *match, int64_t expert
     return dg_edit_add(edit, &spec);
 }
 
-/* Whether the routing is like the one that `route` would add for this match, whatever its rows. */
-static bool sorts_by_same_ids(const dg_node *routing, const dg_match *match)
+/* Whether the routing is like the one that `route` would add for this Gather of a table that has an
+ * entry for each expert, whatever its rows. */
+static bool sorts_by_same_ids(const dg_node *routing, const dg_node *gather)
 {
-    int64_t experts = dg_bound_type(match, "weights")->dims[0];
     const dg_value *choice = dg_behind_views(dg_input(routing, 1));
 
     if (!dg_produced_by(choice, &dg_op_gather) || routing->made_by != dg_pass_group_experts.name)
         return false;
-    return dg_attr_int(routing, "expert_num") == experts &&
-           dg_input(choice->producer, 1) == dg_behind_views(dg_bound(match, "ids"));
+    return dg_attr_int(routing, "expert_num") == dg_input(gather, 0)->type.dims[0] &&
+           dg_input(choice->producer, 1) == dg_behind_views(dg_input(gather, 1));
 }
 
 /* Gate and up may be products of their own, which then share a sort. */
@@ -161,7 +167,7 @@ static dg_node *find_routing(const dg_match *match, struct rows rows)
 
     while (node && node->op != &dg_op_moe_init_routing_v3)
         node = node->previous;
-    bool is_same = node && sorts_by_same_ids(node, match) &&
+    bool is_same = node && sorts_by_same_ids(node, dg_bound_node(match, "chosen")) &&
                    dg_behind_views(dg_input(node, 0)) == dg_behind_views(rows.tokens) &&
                    dg_input(node, 0)->type.dims[1] == depth_of(match) &&
                    dg_input(node, 1)->type.dims[1] == rows.copies;
@@ -193,7 +199,7 @@ static dg_value *sort_rows(dg_edit *edit, const dg_match *match, dg_node **routi
 
     *routing = dg_undone_routing(source);
     if (*routing && rows.copies == 1 && source->type.dims[1] == depth_of(match) &&
-        sorts_by_same_ids(*routing, match))
+        sorts_by_same_ids(*routing, dg_bound_node(match, "chosen")))
         return dg_input(source->producer, 0);
 
     *routing = find_routing(match, rows);
@@ -219,7 +225,8 @@ static void group_product(dg_edit *edit, const dg_match *match)
     dg_value *sorted = sort_rows(edit, match, &routing);
     dg_node_spec product = {
         .op = &dg_op_grouped_matmul,
-        .in = {sorted, dg_bound(match, "weights"), [7] = dg_output(routing, DG_ROUTED_COUNTS)},
+        .in = {sorted,
+               dg_bound(match, "weights"), [GROUP_LIST] = dg_output(routing, DG_ROUTED_COUNTS)},
         .attrs = {DG_INT("split_item", 3), DG_INT("group_type", 0), DG_INT("group_list_type", 1),
                   DG_INT("transpose_weight", weights_are_transposed(match))},
     };
@@ -246,12 +253,37 @@ static bool is_unsorted_alike(const dg_value *value, const dg_match *match)
     return dg_undone_routing(value) == dg_bound_node(match, "inverse");
 }
 
+/* If the root adds each row's own expert's bias to a product that has none: all the biases. */
+static dg_value *find_biases(const dg_match *match)
+{
+    const dg_node *add = dg_match_root(match), *routing = dg_bound_node(match, "inverse");
+    const dg_value *rows = dg_bound(match, "rows"), *sorted = dg_bound(match, "sorted");
+
+    if (add->op != &dg_op_add || !dg_produced_by(sorted, &dg_op_grouped_matmul) ||
+        sorted->producer->made_by != dg_pass_group_experts.name ||
+        dg_input(sorted->producer, BIAS) ||
+        dg_input(sorted->producer, GROUP_LIST)->producer != routing || !dg_has_one_use(sorted) ||
+        !dg_has_one_use(rows) || dg_has_control_edges(sorted->producer))
+        return NULL;
+
+    const dg_value *picked = dg_input(add, dg_input(add, 0) == rows);
+    const dg_node *gather = picked->producer;
+    bool is_bias =
+        (dg_produced_by(picked, &dg_op_gather) || dg_produced_by(picked, &dg_op_gather_nd)) &&
+        !dg_has_control_edges(gather) && dg_input(gather, 0)->type.rank == 2 &&
+        dg_shapes_provably_equal(&picked->type, &rows->type) && picks_along_first_axis(gather) &&
+        sorts_by_same_ids(routing, gather);
+    return is_bias ? dg_input(gather, 0) : NULL;
+}
+
 static bool treats_rows_alike(dg_match *match)
 {
     const dg_node *node = dg_match_root(match);
 
     if (node->op == &dg_op_split || node->op == &dg_op_slice)
         return dg_cuts_columns(node);
+    if (find_biases(match))
+        return true;
     for (int i = 0; i < node->n_inputs; i++) {
         const dg_value *operand = dg_input(node, i);
         if (!operand || is_unsorted_alike(operand, match))
@@ -266,9 +298,10 @@ static bool treats_rows_alike(dg_match *match)
 static const dg_guard undoes_sort = {NULL, rows_are_unsorted,
                                      "The Gather puts sorted rows back in their first order."};
 static const dg_guard fixed_rows = {NULL, result_has_fixed_rows, "Only y's first dim may vary."};
-static const dg_guard row_wise = {NULL, treats_rows_alike,
-                                  "A Split or Slice cuts columns. Any other operand is unsorted "
-                                  "alike, or the same for all rows."};
+static const dg_guard row_wise = {
+    NULL, treats_rows_alike,
+    "A Split or Slice cuts columns. Any other operand is unsorted "
+    "alike, the same for all rows, or the bias of each row's expert."};
 
 static void view_rows_directly(dg_edit *edit, const dg_match *match)
 {
@@ -278,10 +311,13 @@ static void view_rows_directly(dg_edit *edit, const dg_match *match)
 static void work_on_sorted_rows(dg_edit *edit, const dg_match *match)
 {
     const dg_node *node = dg_match_root(match);
-    dg_node_spec spec = dg_spec_of(node);
+    dg_value *biases = find_biases(match);
+    dg_node_spec spec = dg_spec_of(biases ? dg_bound(match, "sorted")->producer : node);
 
     spec.n_outputs = node->n_outputs;
-    for (int i = 0; i < node->n_inputs; i++) {
+    if (biases)
+        spec.in[BIAS] = dg_edit_widened(edit, biases);
+    for (int i = 0; !biases && i < node->n_inputs; i++) {
         if (is_unsorted_alike(spec.in[i], match))
             spec.in[i] = dg_input(spec.in[i]->producer, 0);
     }
@@ -312,7 +348,8 @@ static const dg_rule rules[] = {
     },
     {
         .name = "view",
-        .pattern = UNSORT "vectors = Reshape(rows, _); y = Squeeze|Reshape|Flatten(vectors, ...)",
+        .pattern = UNSORT
+        "vectors = Reshape|Unsqueeze(rows, _); y = Squeeze|Reshape|Flatten(vectors, ...)",
         .result = "y = Reshape(rows, _); y = rows",
         .guards = {&undoes_sort, &fixed_rows, &dg_guard_no_control_edges},
         .rewrite = view_rows_directly,
@@ -336,7 +373,8 @@ const dg_pass dg_pass_group_experts = {
         "chosen expert. A grouped product reads each chosen matrix once, where it lies.",
     .changed =
         "MoeInitRoutingV3 sorts the rows by expert, GroupedMatmul multiplies them, and a "
-        "Gather puts them back. An activation between two such products works on the sorted "
+        "Gather puts them back. A gathered bias joins its product, and an activation between two "
+        "products works on the sorted "
         "rows, so a layer sorts once. Tokens are no longer repeated for their experts first.",
     .kept = "The weights, neither copied nor transposed. A negative expert id still counts from "
             "the end, and one out of range is still an error.",

@@ -51,6 +51,18 @@ def slices(gate, up):
     return {SPLIT: f"gate = Slice(both, {gate}); up = Slice(both, {up})"}
 
 
+def biased(pick="b = Gather(b_in, flat)"):
+    return {
+        "weights": {"b_in": (5, 8), "b_out": (5, 6)},
+        "changes": {
+            "both = Squeeze(tall, [2])": f"bare = Squeeze(tall, [2]); {pick}; added = Add(bare, b);"
+            "again = Unsqueeze(added, [1]); both = Squeeze(again, [1])",
+            "per_token = Reshape(out": "low = Squeeze(out, [2]); c = Gather(b_out, flat);"
+            "full = Add(c, low); per_token = Reshape(full",
+        },
+    }
+
+
 HALVES = slices("[0], [4], [-1]", "[4], [99], [1]")
 HALF_LAYER = {
     "inputs": LAYER_INPUTS.replace("float", "float16"),
@@ -125,6 +137,12 @@ GROUP_EXPERTS = [
         f"{GROUPED} Mul",
         weights={"scale": (4,)},
         changes={"hidden = Mul(silu, up)": "more = Mul(scale, up); hidden = Mul(silu, more)"},
+    ),
+    layer("biases", GROUPED, **biased()),
+    layer(
+        "biases of other experts need a second sort",
+        f"{GROUPED} {SECOND_SORT} Reshape Neg Gather Add Unsqueeze Squeeze",
+        **biased("others = Neg(flat); b = Gather(b_in, others)"),
     ),
     layer(
         "a scale for each row needs a second sort",
