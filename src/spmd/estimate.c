@@ -72,7 +72,13 @@ static double count_terms(const struct run *run, const dg_node *node)
         terms *= dg_block_extent(run->plan, run->sizes, dg_input(node, input),
                                  &entry->required[input], axis);
     }
-    return sums || rule->groups.list || node->op->weight_layout ? terms : 0;
+    if (sums)
+        return terms;
+    if (!node->op->weight_layout || rule->in[0].rank == 0)
+        return 0;
+    /* The rule does not say which axes are summed, but they lie within a row of the first operand. */
+    return fmin(terms, elements_of_input(run, node, 0) /
+                           dg_block_extent(run->plan, run->sizes, dg_input(node, 0), entry->required, 0));
 }
 
 /* Of `count` things that fall on `parts` ranks by chance, about as many as the busiest gets. */

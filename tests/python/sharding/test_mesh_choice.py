@@ -13,6 +13,7 @@ from helpers.mpirun import PROGRAM, mpirun, needs_mpi, on_ranks
 from helpers.support import ROOT, command, fixture_path
 
 QWEN = ROOT / "examples" / "configs" / "qwen3-235b-a22b.json"
+DEEPSEEK = QWEN.with_name("deepseek-v3.json")
 BERT = fixture_path("bert-dynamo-sdpa")
 GIB = 1 << 30
 
@@ -40,9 +41,13 @@ def test_one_rank_goes_at_the_speed_of_its_memory_and_arithmetic(llama):
     assert found["prefill_tokens_per_s"] == pytest.approx(2e12 / (2 * parameters), rel=0.05)
 
 
-def test_a_token_reads_only_its_own_experts():
-    found = estimate(QWEN, {"tp": 1}, prompt_tokens=1, new_tokens=1)
-    assert found["decode_tokens_per_s"] == pytest.approx(100e9 / (2 * 22e9), rel=0.03)
+@pytest.mark.parametrize(("path", "active"), [(QWEN, 22e9), (DEEPSEEK, 37e9)])
+def test_a_token_meets_only_its_own_experts(path, active):
+    """The model cards give the active parameters."""
+    found = estimate(path, {"tp": 1}, prompt_tokens=1, new_tokens=1, quantize="int4")
+    assert found["decode_tokens_per_s"] == pytest.approx(100e9 / (active * 4.5 / 8), rel=0.05)
+    found = estimate(path, {"tp": 1}, prompt_tokens=64, rank_bandwidth="1P")
+    assert found["prefill_tokens_per_s"] == pytest.approx(2e12 / (2 * active), rel=0.07)
 
 
 def test_the_cache_is_that_of_the_settings():
@@ -162,3 +167,47 @@ def test_the_ranks_run_the_mesh_that_shard_shows(tmp_path):
     cases = [("auto", slow), ("pp=2", {}), ("auto", fast), ("tp=2", {})]
     for results in on_ranks(2, rank_jobs.sharded_logits, [(tmp_path, *case) for case in cases]):
         np.testing.assert_equal(results[0::2], results[1::2])
+
+
+# ---- The manual ----
+
+MANUAL = ROOT / "docs" / "sharding-language-models.md"
+LINKS = {
+    "10 Gbit/s": {"link_speed": "10G", "link_latency": "50us"},
+    "200 Gbit/s": {"link_speed": "200G", "link_latency": "2us"},
+}
+
+
+def row_of_the_manual(path, ranks, link, mesh):
+    """A mesh in bold is left to be chosen."""
+    axes = None if "*" in mesh else dict(re.findall(r"(\w+)=(\d+)", mesh))
+    found = plan(path, axes, ranks=ranks, rank_memory="128G", context=32768, **LINKS[link])
+    text = ",".join(f"{axis}={size}" for axis, size in found["mesh"].items())
+    stages, speeds = found["language"]["stages"], found["candidates"][0]["estimate"]
+    most = {key: max(stage[key] for stage in stages) for key in stages[0]}
+    cells = [
+        *(ranks, link, f"`{text}`" if axes else f"**`{text}`**"),
+        *(f"{most[f'{part}_bytes'] / GIB:.1f}" for part in ("weight", "cache")),
+        *(f"{most[f'{part}_sent_bytes_per_token'] / 2**20:.2f}" for part in ("decode", "prefill")),
+        *(f"{speeds['decode_tokens_per_s']:.1f}", f"{speeds['prefill_tokens_per_s']:.0f}"),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+@pytest.mark.parametrize("path", [QWEN, DEEPSEEK], ids=lambda path: path.stem)
+def test_the_manuals_plans_are_the_planners(path):
+    table = MANUAL.read_text().split(f"](../examples/configs/{path.name})")[1].split("\n\n")[1]
+    rows = table.splitlines()[2:]
+    assert rows
+    expected = [row_of_the_manual(path, *row[2:].split(" | ")[:3]) for row in rows]
+    assert rows == expected, "\n".join(expected)
+
+
+@pytest.mark.parametrize("page", ["sharding.md", MANUAL.name])
+def test_the_manual_shows_real_reports(page):
+    pattern = r"```console\n\$ dougong shard (examples/\S+) (.*)\n((?:.*\n)*?)```"
+    examples = re.findall(pattern, MANUAL.with_name(page).read_text())
+    assert examples
+    for path, flags, shown in examples:
+        done = command("shard", ROOT / path, *flags.split(), status=int("error:" in shown))
+        assert shown.removesuffix("\n...\n") in done.stdout + done.stderr
