@@ -69,7 +69,7 @@ DG_API dg_status dg_options_override_dim(dg_options *options, const char *name, 
 
 /* ---- Sharding, as docs/sharding.md describes it ---- */
 
-/* Named axes with their sizes, such as "dp=2,tp=4". Ranks fill the mesh row-major. */
+/* Named axes with their sizes, such as "dp=2,tp=4", which ranks fill row-major; or "auto". */
 DG_API dg_status dg_options_set_mesh(dg_options *options, const char *mesh, dg_error *err);
 /* Cuts the tensors whose names match `glob`. `mapping` has a mesh axis, or "-" for whole, for each
  * of their axes: "dp,-,tp". An earlier call has priority over a later one. */

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Plans the sharding that `options` ask for, on a mesh of any size, and reports it as text or as
- * JSON. The caller releases `text` with dg_free. */
+ * JSON. `path` may also be a checkpoint's config.json. The caller releases `text` with dg_free. */
 DG_API dg_status dg_describe_sharding(const char *path, const dg_options *options, bool as_json,
                                       char **text, dg_error *err);
 DG_API dg_status dg_describe_sharding_bytes(const void *bytes, size_t size,

@@ -144,8 +144,9 @@ def plan(
     """Plans how a whole model lies on a mesh, and returns what `dougong shard --json` prints.
 
     Args:
-        path_or_bytes: An ONNX file, or its content.
-        mesh: The size of each mesh axis, by name. By default, the model's own configuration.
+        path_or_bytes: An ONNX file or its content; or a checkpoint, or only its config.json.
+        mesh: The size of each mesh axis, by name. By default, one that is chosen for the option
+            `ranks`, or else the model's own configuration.
         shard: By glob, the mapping of the tensors so named: "dp,-,tp", or a list of mesh axes, by
             name or number, with None or -1 for whole. The first has the highest priority.
         auto: Cut heads, feed-forward pairs, experts, and the batch on an axis named dp.

@@ -76,9 +76,11 @@ static double count_terms(const struct run *run, const dg_node *node)
         return terms;
     if (!node->op->weight_layout || rule->in[0].rank == 0)
         return 0;
-    /* The rule does not say which axes are summed, but they lie within a row of the first operand. */
-    return fmin(terms, elements_of_input(run, node, 0) /
-                           dg_block_extent(run->plan, run->sizes, dg_input(node, 0), entry->required, 0));
+    /* The rule does not say which axes are summed, but they lie within a row of the first operand.
+     */
+    return fmin(terms,
+                elements_of_input(run, node, 0) /
+                    dg_block_extent(run->plan, run->sizes, dg_input(node, 0), entry->required, 0));
 }
 
 /* Of `count` things that fall on `parts` ranks by chance, about as many as the busiest gets. */
