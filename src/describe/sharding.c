@@ -146,30 +146,39 @@ static void add_collectives(const dg_sharding_plan *plan, section *list)
     }
 }
 
+static void print_sent_values(const dg_sharding_plan *plan, int stage, FILE *out)
+{
+    for (int id = 0; id < plan->graph->n_values; id++) {
+        const dg_value *value = plan->values[id].value;
+        if (!value || !dg_stage_sends(plan, stage, value))
+            continue;
+        fputs("        sends ", out);
+        dg_print_name(value->name, out);
+        fputs(": ", out);
+        dg_print_name(dg_type_text(symbols_of(plan), &value->type).text, out);
+        fprintf(out, ", %s a rank\n",
+                dg_bytes_text(dg_block_bytes(plan, value, &plan->values[id].held)).text);
+    }
+}
+
+/* A language model's summary has given the stages' figures already. */
 static bool print_stages(const dg_sharding_plan *plan, FILE *out)
 {
+    bool is_brief = plan->graph->model->language;
     dg_plan_totals totals;
 
     for (int stage = 0; plan->stages && stage < plan->n_stages; stage++) {
         dg_text line = {0};
-        if (!dg_total_stage(plan, NULL, stage, &totals))
+        if (!is_brief && !dg_total_stage(plan, NULL, stage, &totals))
             return false;
-        dg_text_append(&line, "%d: nodes \"%s\" to \"%s\", %s of weights", stage,
-                       plan->stages[stage].first->name, plan->stages[stage].last->name,
-                       dg_bytes_text(totals.weight_bytes).text);
+        dg_text_append(&line, "%d: nodes \"%s\" to \"%s\"", stage, plan->stages[stage].first->name,
+                       plan->stages[stage].last->name);
+        if (!is_brief)
+            dg_text_append(&line, ", %s of weights", dg_bytes_text(totals.weight_bytes).text);
         fputs(stage == 0 ? "\nPipeline stages\n" : "", out);
         print_entry(&(entry){NULL, line.text, ""}, out);
-        for (int id = 0; id < plan->graph->n_values; id++) {
-            const dg_value *value = plan->values[id].value;
-            if (!value || !dg_stage_sends(plan, stage, value))
-                continue;
-            fputs("        sends ", out);
-            dg_print_name(value->name, out);
-            fputs(": ", out);
-            dg_print_name(dg_type_text(symbols_of(plan), &value->type).text, out);
-            fprintf(out, ", %s a rank\n",
-                    dg_bytes_text(dg_block_bytes(plan, value, &plan->values[id].held)).text);
-        }
+        if (!is_brief)
+            print_sent_values(plan, stage, out);
     }
     return true;
 }

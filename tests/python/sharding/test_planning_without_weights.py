@@ -75,6 +75,11 @@ def test_a_large_model_is_planned_in_little_memory(name, flags):
     assert "Mesh tp=8" in command("shard", CONFIGS / f"{name}.json", *words).stdout
 
 
+def test_the_report_of_94_layers_is_short():
+    report = command("shard", CONFIGS / "qwen3-235b-a22b.json", "--mesh", "pp=8,tp=8").stdout
+    assert len(report.splitlines()) < 70
+
+
 def test_modules_that_are_not_converted(tmp_path):
     def weight_bytes(*modules):
         method = {"quant_method": "fp8", "weight_block_size": [128, 128]}
