@@ -335,7 +335,8 @@ static const struct job {
     dg_status (*act)(struct trial *trial);
     bool needs_session;
     bool writes_file;
-    bool is_thorough; /* on a small model, every allocation is failed */
+    bool is_thorough;   /* on a small model, every allocation is failed */
+    bool ignores_model; /* so it is done with the first alone */
 } jobs[] = {
     {"options", choose_options},
     {"load", load, .is_thorough = true},
@@ -348,11 +349,11 @@ static const struct job {
     {"verify", verify},
     {"dump and compare", dump_and_compare},
     {"plan a sharding", plan_sharding},
-    {"choose a mesh", choose_mesh},
+    {"choose a mesh", choose_mesh, .ignores_model = true},
     {"save a sharding", save_sharding, .writes_file = true},
-    {"try sharding rules", try_sharding_rules},
-    {"list definitions", list_definitions},
-    {"check own passes", check_own_passes},
+    {"try sharding rules", try_sharding_rules, .ignores_model = true},
+    {"list definitions", list_definitions, .ignores_model = true},
+    {"check own passes", check_own_passes, .ignores_model = true},
     {"run one operator", run_one_operator},
 };
 
@@ -557,8 +558,10 @@ static void try_every_job(const struct subject *subject, bool must_succeed)
     assert_ok(make_options(subject, NULL, &trial.options, &trial.err), &trial.err);
     const char *mesh = subject->is_small ? "dp=2,tp=2" : "pp=2,dp=2,tp=2";
     assert_ok(make_options(subject, mesh, &trial.sharding, &trial.err), &trial.err);
-    for (size_t i = 0; i < DG_COUNT(jobs); i++)
-        fail_in_turn(&trial, &jobs[i], must_succeed);
+    for (size_t i = 0; i < DG_COUNT(jobs); i++) {
+        if (!jobs[i].ignores_model || subject == subjects)
+            fail_in_turn(&trial, &jobs[i], must_succeed);
+    }
 
     dg_options_free(trial.options);
     dg_options_free(trial.sharding);

@@ -60,7 +60,7 @@ def test_planned_bytes_are_those_that_the_kernel_sees_between_hosts(count, tmp_p
     a step of these sequences sends as much as one token of a model with a hidden size of 12,288."""
     sizes = {"hidden_size": 768, "num_attention_heads": 12, "num_key_value_heads": 12}
     tiny_model("qwen3_moe", **sizes, num_hidden_layers=4).save_pretrained(tmp_path)
-    workload = {"context": 128, "prompt_tokens": 64, "sequences": 16}
+    workload = {"context": 128, "prompt_tokens": 16, "sequences": 16}
     meshes = [{axis: count} for axis in ("tp", "ep", "pp")]
     if count == 4:
         meshes += [{"pp": 2, "tp": 2}, {"dp": 2, "ep": 2}]
