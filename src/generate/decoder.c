@@ -184,24 +184,36 @@ static dg_status run_in_pieces(dg_decoder *decoder, const dg_token_span *spans, 
 static dg_status run_overlapped(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
                                 float *logits, dg_watch *watch, dg_error *err)
 {
-    const dg_model *model = decoder->graph.model;
-    dg_rank_line stages = decoder->graph.stage_ranks;
-    int64_t n_tokens = 0, n_wanted = 0;
+    dg_ranks *ranks = decoder->graph.model->ranks;
+    int64_t n_tokens = 0;
 
-    for (const dg_token_span *span = spans; span < spans + n_spans; span++) {
+    for (const dg_token_span *span = spans; span < spans + n_spans; span++)
         n_tokens += span->end - span->begin;
-        n_wanted += span->end - span->first_wanted;
-    }
-    model->ranks->defers_broadcasts = true;
-    dg_status status = run_in_pieces(
-        decoder, spans, n_spans,
-        dg_tokens_per_run(n_tokens, stages.count, decoder->graph.run_overhead), logits, watch, err);
-    model->ranks->defers_broadcasts = false;
-    if (status != DG_OK)
-        return status;
-    return dg_broadcast(model->ranks, dg_mix_purpose(0, &n_wanted, 1), stages, stages.count - 1,
-                        logits, (size_t)(n_wanted * model->language->vocabulary) * sizeof *logits,
-                        err);
+
+    int64_t run_tokens =
+        dg_tokens_per_run(n_tokens, decoder->graph.stage_ranks.count, decoder->graph.run_overhead);
+    ranks->defers_broadcasts = true;
+    dg_status status = run_in_pieces(decoder, spans, n_spans, run_tokens, logits, watch, err);
+    ranks->defers_broadcasts = false;
+    return status;
+}
+
+bool dg_decoder_has_logits(const dg_decoder *decoder)
+{
+    dg_rank_line stages = decoder->graph.stage_ranks;
+
+    return stages.count <= 1 ||
+           decoder->graph.model->ranks->index == dg_rank_in_line(stages, stages.count - 1);
+}
+
+dg_status dg_decoder_share(const dg_decoder *decoder, void *data, size_t bytes, dg_error *err)
+{
+    dg_rank_line stages = decoder->graph.stage_ranks;
+
+    if (stages.count <= 1)
+        return DG_OK;
+    return dg_broadcast(decoder->graph.model->ranks, (uint32_t)bytes, stages, stages.count - 1,
+                        data, bytes, err);
 }
 
 dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,

@@ -51,4 +51,9 @@ void dg_decoder_free(dg_decoder *decoder);
 dg_status dg_decoder_run(dg_decoder *decoder, const dg_token_span *spans, size_t n_spans,
                          float *logits, dg_watch *watch, dg_error *err);
 
+/* In a pipeline, the logits are written only in the last stage. */
+bool dg_decoder_has_logits(const dg_decoder *decoder);
+/* Gives that stage's `data` to the others. */
+dg_status dg_decoder_share(const dg_decoder *decoder, void *data, size_t bytes, dg_error *err);
+
 #endif

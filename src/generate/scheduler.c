@@ -31,6 +31,10 @@ struct batch {
     dg_generation *members[MOST_RUNNING];
     dg_extension extensions[MOST_RUNNING];
     size_t count;
+    struct choices {
+        size_t counts[MOST_RUNNING]; /* of each member's events */
+        dg_event events[MOST_ROWS];
+    } chosen;
 };
 
 dg_status dg_scheduler_create(dg_language_model *model, dg_scheduler **scheduler, dg_error *err)
@@ -181,14 +185,45 @@ static bool plan_batch(dg_scheduler *scheduler, struct batch *batch)
            DG_LIST_RESERVE(&scheduler->logits, n_rows * (size_t)scheduler->model->info->vocabulary);
 }
 
+static dg_status choose_tokens(struct batch *batch, const float *logits, size_t vocabulary,
+                               dg_error *err)
+{
+    size_t *counts = batch->chosen.counts;
+    dg_event *events = batch->chosen.events;
+
+    for (size_t i = 0, row = 0; i < batch->count; events += counts[i++]) {
+        const dg_extension *extension = &batch->extensions[i];
+        if (extension->n_logits > 0 &&
+            dg_generation_choose(batch->members[i], extension, logits + row * vocabulary, events,
+                                 &counts[i], err) != DG_OK)
+            return dg_fail_within(err, "request %" PRId64, batch->members[i]->number);
+        row += extension->n_logits;
+    }
+    return DG_OK;
+}
+
+/* A pipeline's last stage samples for the others, since the logits would fill a slow link. */
+static dg_status finish_step(const dg_step *step, dg_error *err)
+{
+    const dg_language_model *model = step->model;
+    struct batch *batch = step->context;
+
+    batch->chosen = (struct choices){0};
+    if (dg_decoder_has_logits(&model->decoder) &&
+        choose_tokens(batch, step->logits, (size_t)model->info->vocabulary, err) != DG_OK)
+        return err->status;
+    return dg_decoder_share(&model->decoder, &batch->chosen, sizeof batch->chosen, err);
+}
+
 /* All ranks get the same status, so they shrink their batches alike. */
 static dg_status run_batch(dg_scheduler *scheduler, struct batch *batch, dg_watch *watch,
                            dg_error *err)
 {
     if (!plan_batch(scheduler, batch))
         return dg_conclude_together(scheduler->model, dg_out_of_memory(err), err);
-    return dg_extend_sequences(scheduler->model, batch->extensions, batch->count,
-                               scheduler->logits.at, watch, err);
+    return dg_extend_sequences(&(dg_step){scheduler->model, batch->extensions, batch->count,
+                                          scheduler->logits.at, finish_step, batch},
+                               watch, err);
 }
 
 /* When memory is short, the latest request waits, and gives its pages up unless they are the
@@ -212,48 +247,20 @@ static dg_status run_what_fits(dg_scheduler *scheduler, struct batch *batch, dg_
     return status;
 }
 
-/* Gives each member's number of events. */
-static dg_status choose_tokens(dg_scheduler *scheduler, const struct batch *batch, size_t *counts,
-                               dg_error *err)
-{
-    size_t vocabulary = (size_t)scheduler->model->info->vocabulary;
-    size_t row = 0;
-    dg_event *events = scheduler->events.at + scheduler->events.count;
-
-    for (size_t i = 0; i < batch->count; events += counts[i++]) {
-        const dg_extension *extension = &batch->extensions[i];
-        if (extension->n_logits > 0 && dg_generation_choose(batch->members[i], extension,
-                                                            scheduler->logits.at + row * vocabulary,
-                                                            events, &counts[i], err) != DG_OK)
-            return dg_fail_within(err, "request %" PRId64, batch->members[i]->number);
-        row += extension->n_logits;
-    }
-    return DG_OK;
-}
-
-static void take_back(const struct batch *batch)
-{
-    for (const dg_extension *one = batch->extensions; one < batch->extensions + batch->count; one++)
-        dg_sequence_cut(one->sequence, one->sequence->tokens.count - one->n_tokens);
-}
-
 static dg_status step(dg_scheduler *scheduler, dg_watch *watch, dg_error *err)
 {
-    size_t counts[MOST_RUNNING] = {0};
     struct batch batch;
+    const dg_event *own = batch.chosen.events;
 
     if (run_what_fits(scheduler, &batch, watch, err) != DG_OK)
         return err->status;
-    if (choose_tokens(scheduler, &batch, counts, err) != DG_OK) {
-        take_back(&batch);
-        return err->status;
-    }
     for (size_t i = 0; i < batch.count; i++) {
-        const dg_event *own = scheduler->events.at + scheduler->events.count;
-        dg_generation_accept(batch.members[i], &batch.extensions[i], own, counts[i]);
-        scheduler->events.count += counts[i];
-        if (counts[i] > 0 && own[counts[i] - 1].finish)
+        size_t count = batch.chosen.counts[i];
+        dg_generation_accept(batch.members[i], &batch.extensions[i], own, count);
+        if (count > 0 && own[count - 1].finish)
             end(scheduler, batch.members[i]);
+        while (count-- > 0)
+            scheduler->events.at[scheduler->events.count++] = *own++;
     }
     forget_ended(scheduler);
     return DG_OK;

@@ -26,8 +26,17 @@ void dg_pages_cut(dg_page_pool *pool, dg_page_list *pages, size_t n_tokens);
 dg_status dg_pages_reserve(dg_page_pool *pool, dg_page_list *pages, size_t begin, size_t end,
                            dg_error *err);
 
+typedef struct dg_step {
+    dg_language_model *model;
+    const dg_extension *extensions;
+    size_t n_extensions;
+    float *logits;
+    /* Uses the logits, which not every rank has (dg_decoder_has_logits). The step fails with it. */
+    dg_status (*finish)(const struct dg_step *step, dg_error *err);
+    void *context;
+} dg_step;
+
 /* dg_language_model_step, unchecked. */
-dg_status dg_extend_sequences(dg_language_model *model, const dg_extension *extensions,
-                              size_t n_extensions, float *logits, dg_watch *watch, dg_error *err);
+dg_status dg_extend_sequences(const dg_step *step, dg_watch *watch, dg_error *err);
 
 #endif

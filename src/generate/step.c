@@ -57,9 +57,11 @@ static uint64_t purpose_of(const dg_extension *extensions, size_t n_extensions)
     return hash;
 }
 
-dg_status dg_extend_sequences(dg_language_model *model, const dg_extension *extensions,
-                              size_t n_extensions, float *logits, dg_watch *watch, dg_error *err)
+dg_status dg_extend_sequences(const dg_step *step, dg_watch *watch, dg_error *err)
 {
+    dg_language_model *model = step->model;
+    const dg_extension *extensions = step->extensions;
+    size_t n_extensions = step->n_extensions;
     dg_token_span *spans = calloc(n_extensions + 1, sizeof *spans);
     dg_page_list *fresh = calloc(n_extensions + 1, sizeof *fresh);
     dg_status status = dg_begin_together(model, purpose_of(extensions, n_extensions), err);
@@ -70,7 +72,9 @@ dg_status dg_extend_sequences(dg_language_model *model, const dg_extension *exte
     for (; status == DG_OK && n_tried < n_extensions; n_tried++)
         status = reserve(&extensions[n_tried], &fresh[n_tried], &spans[n_tried], err);
     if (status == DG_OK)
-        status = dg_decoder_run(&model->decoder, spans, n_extensions, logits, watch, err);
+        status = dg_decoder_run(&model->decoder, spans, n_extensions, step->logits, watch, err);
+    if (status == DG_OK)
+        status = step->finish(step, err);
     status = dg_conclude_together(model, status, err);
     for (size_t i = 0; i < n_tried; i++) {
         dg_sequence *sequence = extensions[i].sequence;
@@ -124,6 +128,16 @@ static dg_status check_step(const dg_language_model *model, const dg_extension *
     return n_extensions == 1 ? err->status : dg_fail_within(err, "entry %zu of the step", n_good);
 }
 
+static dg_status share_logits(const dg_step *step, dg_error *err)
+{
+    size_t row_bytes = (size_t)step->model->info->vocabulary * sizeof *step->logits;
+    size_t n_rows = 0;
+
+    for (size_t i = 0; i < step->n_extensions; i++)
+        n_rows += step->extensions[i].n_logits;
+    return dg_decoder_share(&step->model->decoder, step->logits, n_rows * row_bytes, err);
+}
+
 dg_status dg_language_model_step(dg_language_model *model, const dg_extension *extensions,
                                  size_t n_extensions, float *logits, dg_progress_fn *report,
                                  void *context, dg_error *err)
@@ -132,6 +146,6 @@ dg_status dg_language_model_step(dg_language_model *model, const dg_extension *e
 
     if (check_step(model, extensions, n_extensions, logits, err) != DG_OK)
         return dg_conclude_together(model, err->status, err);
-    return dg_extend_sequences(model, extensions, n_extensions, logits,
+    return dg_extend_sequences(&(dg_step){model, extensions, n_extensions, logits, share_logits},
                                dg_watch_start(&watch, report, context), err);
 }

@@ -105,6 +105,17 @@ def unseeded_replies(model):
     return [model.generate("a", temperature=2, top_k=0, max_tokens=30) for _ in range(2)]
 
 
+def sampled_and_drafted_replies(model):
+    sampled = model.generate(list("abcdefgh"), temperature=1, seed=5, max_tokens=12)
+    return sampled, model.generate(["abc" * 30, "xy" * 9], temperature=0, max_tokens=40)
+
+
+def bytes_of_a_step_of_32(model):
+    before = bytes_sent()
+    model.generate(["a"] * 32, max_tokens=1)
+    return bytes_sent() - before
+
+
 def with_other_tokens(model):
     sequence = model.sequence()
     return outcome(sequence.extend, [3 + dougong.rank()]), len(sequence)
@@ -138,6 +149,8 @@ def misuse(path, mesh, limit, prompts):
     model = opened(path, mesh)
     jobs = [
         unseeded_replies,
+        sampled_and_drafted_replies,
+        bytes_of_a_step_of_32,
         with_other_tokens,
         with_a_bad_token,
         with_another_temperature,
