@@ -13,6 +13,7 @@ import itertools
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe")
@@ -98,9 +99,14 @@ class Hosts(contextlib.ExitStack):
             *("--host", ",".join(self._addresses[:count]), "-n", str(count)),
         ]
 
-    def unplug(self, number: int) -> None:
-        """The host goes silent, as when its machine loses power."""
+    @contextlib.contextmanager
+    def unplugged(self, number: int) -> Iterator[None]:
+        """The host goes silent. Its processes may outlive their job until it is back."""
         _configure(self._switch, f"ip link set host{number} nomaster")
+        try:
+            yield
+        finally:
+            _configure(self._switch, f"ip link set host{number} master switch")
 
     def _hold(self, *unshare: str) -> int:
         words = [*unshare, "--net", "--uts", "sh", "-c", "echo; exec cat"]

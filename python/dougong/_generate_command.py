@@ -158,7 +158,16 @@ class _Conversation:
                 _tell(f"error: {error}")
 
 
+def _join_ranks() -> None:
+    """Rank 0 speaks for all."""
+    if _ranks.rank() > 0 and sys.stdout is not sys.stderr:
+        sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
+
+
 def _generate(flags: argparse.Namespace) -> None:
+    options = dict(flags.option) | ({} if flags.mesh is None else {"mesh": flags.mesh})
+    if "mesh" in options:
+        _join_ranks()
     model = LanguageModel(
         flags.model,
         quantize=flags.quantize,
@@ -166,7 +175,7 @@ def _generate(flags: argparse.Namespace) -> None:
         context=flags.context,
         threads=flags.threads,
         target=flags.target,
-        options=dict(flags.option) | ({} if flags.mesh is None else {"mesh": flags.mesh}),
+        options=options,
     )
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly when the reader does
     conversation = _Conversation(model, flags)
@@ -178,12 +187,6 @@ def _generate(flags: argparse.Namespace) -> None:
         conversation.answer(flags.prompt)
 
 
-def _join_ranks(words: list[str]) -> None:
-    """Rank 0 speaks for all. It comes before the flags are parsed, so a wrong one is told once."""
-    if any(word.partition("=")[0] == "--mesh" for word in words) and _ranks.rank() > 0:
-        sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
-
-
 def main(words: list[str]) -> int:
     """Gives the exit status."""
     status, problem = 0, None
@@ -193,7 +196,8 @@ def main(words: list[str]) -> int:
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
     try:
-        _join_ranks(words)
+        if any(word.partition("=")[0] == "--mesh" for word in words):
+            _join_ranks()  # before the flags are parsed, so that a wrong one is told once
         _generate(_parse(words))
     except (Error, OSError) as error:
         status, problem = 2 if isinstance(error, _UsageError) else 1, str(error)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 
@@ -31,6 +32,12 @@ def test_a_chat_reads_and_writes_on_rank_0_alone(folder, lm):
     assert (done.stdout, done.stderr) == (expected, "")
 
 
+def test_a_mesh_among_the_options_prints_once_too(folder, lm):
+    flags = ["--option", "mesh=pp=2", "--raw", "-p", "Hello", "--max-tokens=9", "--temperature=0"]
+    done = mpirun(2, *GENERATE, folder, *flags)
+    assert done.stdout == lm.generate("Hello", max_tokens=9, temperature=0) + "\n"
+
+
 def test_wrong_usage_is_reported_once(folder):
     done = mpirun(2, *GENERATE, folder, "--mesh", "tp=2", "--top-q=1", status=2)
     assert done.stderr.count("--top-q") == 1
@@ -42,6 +49,16 @@ def test_a_failure_in_python_on_one_rank_is_told_by_rank_0(folder, tmp_path):
     done = mpirun(1, *GENERATE, folder, *flags, ":", "-n", 1, *other, status=1)
     [line] = done.stderr.splitlines()
     assert "rank 1: " in line and "absent.gguf" in line
+
+
+def test_a_failure_to_sample_in_the_last_stage_is_told_by_rank_0(folder, oracle, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    weights = oracle.state_dict()
+    weights["lm_head.weight"] = weights["lm_head.weight"] * float("nan")
+    oracle.save_pretrained(tmp_path, state_dict=weights)
+    done = mpirun(2, *GENERATE, tmp_path, "--mesh=pp=2", "-p", "Hello", status=1)
+    [line] = done.stderr.splitlines()
+    assert "rank 1: request 0: " in line
 
 
 def test_bench_gives_one_set_of_figures(folder):
@@ -93,7 +110,8 @@ def test_a_host_that_goes_silent_ends_the_job(folder, monkeypatch):
         monkeypatch.setenv(f"OMPI_MCA_oob_tcp_keepalive_{setting}", value)
     with hosts_or_skip(2) as hosts, launch(2, *endless(folder), hosts=hosts) as job:
         assert job.stdout.readline()
-        hosts.unplug(1)
+        with hosts.unplugged(1):
+            job.wait(timeout=60)  # for mpirun alone: the silent host's processes hold its pipes too
         assert_fails_soon(job)
 
 
@@ -109,6 +127,18 @@ def outcomes(request, folder):
 def test_without_a_seed_all_ranks_draw_alike(outcomes):
     first, second = outcomes["unseeded_replies"]
     assert first == second and first[0] != first[1]
+
+
+def test_sampled_and_drafted_replies_are_as_in_one_process(outcomes, lm):
+    assert (
+        outcomes["sampled_and_drafted_replies"] == (rank_jobs.sampled_and_drafted_replies(lm),) * 2
+    )
+
+
+@pytest.mark.parametrize("outcomes", ["pp=2"], indirect=True)
+def test_a_pipelines_last_stage_sends_tokens_and_no_logits(outcomes, lm):
+    _, last_stage = outcomes["bytes_of_a_step_of_32"]
+    assert 0 < last_stage < 32 * lm.vocabulary  # less than a byte for each logit
 
 
 def test_other_tokens_are_refused(outcomes):
