@@ -7,17 +7,19 @@ import os
 from ._library import CError, Error, Handle, Status, call, failure, lib
 
 _ranks = ctypes.c_void_p()
+_member = ctypes.c_int()  # the process that joined
 
 
 def _joined() -> ctypes.c_void_p:
     if not _ranks:
         call(lib.dg_ranks_join, _ranks)
-        atexit.register(_leave_at_exit, os.getpid())
+        _member.value = os.getpid()
     return _ranks
 
 
-def _leave_at_exit(member: int) -> None:
-    if os.getpid() == member:  # and not a child that it forked
+@atexit.register  # on import, so that it follows the program's handlers, which may use a model
+def _leave_at_exit() -> None:
+    if os.getpid() == _member.value:  # and not a child that it forked
         leave()
 
 

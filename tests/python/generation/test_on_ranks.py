@@ -77,6 +77,14 @@ def test_the_c_example(folder, lm):
     assert done.stdout == " ".join(map(str, tokens[1:])) + "\n"
 
 
+def test_a_programs_exit_handler_runs_before_the_ranks_leave(folder, lm):
+    code = f"""import atexit, dougong
+atexit.register(lambda: print(model.sequence().extend([5]).argmax()))
+model = dougong.LanguageModel({str(folder)!r}, options={{"mesh": "pp=2"}})"""
+    done = mpirun(2, sys.executable, "-c", code)
+    assert "".join(done.stdout.split()) == 2 * str(lm.sequence().extend([5]).argmax())
+
+
 # ---- A lost rank ----
 
 
