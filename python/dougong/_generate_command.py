@@ -88,6 +88,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
         metavar="AXES",
         help="under mpirun, shard the model over the ranks: pp=2,tp=4, or auto",
     )
+    add(
+        "--shard",
+        action="append",
+        type=_key_and_value,
+        default=[],
+        metavar="GLOB=MAPPING",
+        help="with --mesh, cut the tensors so named: tokens=ep",
+    )
     add("--target", default="host", metavar="NAME", help="apply the rules of a chip")
     add(
         "--option",
@@ -176,6 +184,7 @@ def _generate(flags: argparse.Namespace) -> None:
         threads=flags.threads,
         target=flags.target,
         options=options,
+        shard=dict(flags.shard),
     )
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly when the reader does
     conversation = _Conversation(model, flags)

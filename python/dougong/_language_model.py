@@ -76,6 +76,7 @@ class LanguageModel:
         context: The most tokens in a sequence. By default, the model's own limit.
         threads, target, options: As for InferenceSession. Under mpirun, `{"mesh": "tp=2"}` shards
             the model over the ranks, which must then all make the same calls.
+        shard: With a mesh, annotations that come before the automatic cuts: `{"tokens": "ep"}`.
 
     Attributes:
         vocabulary: The length of a row of logits.
@@ -95,13 +96,20 @@ class LanguageModel:
         threads: int | None = None,
         target: _options.Path = "host",
         options: Mapping[str, _options.Path | float] | None = None,
+        shard: Mapping[str, str] | None = None,
     ) -> None:
+        self._is_on_ranks = "mesh" in (options or {})
+        if shard and not self._is_on_ranks:
+            raise Error("to shard a tensor, give a mesh too")
         named = {"quantize": quantize, "cache": cache, "context": context}
         given = {key: value for key, value in named.items() if value is not None}
         c_options = _options.make_options(
-            target=target, threads=threads or 0, dims={}, options={**(options or {}), **given}
+            target=target,
+            threads=threads or 0,
+            dims={},
+            options={**(options or {}), **given},
+            shard=shard,
         )
-        self._is_on_ranks = "mesh" in (options or {})
         path = _hub.locate(source)
         self._text = _TextLoader(path)
         self._text.start()

@@ -32,6 +32,7 @@ def make_options(
     disable: Iterable[str] = (),
     dims: Mapping[str, int],
     options: Mapping[str, Path | float],
+    shard: Mapping[str, str] | None = None,
 ) -> Handle:
     handle = new_options(target, threads)
     # A pass file comes first, since the rest may name its passes.
@@ -50,4 +51,6 @@ def make_options(
     for name, size in dims.items():
         checked_size = integer(size, ctypes.c_int64, f'dim "{name}"')
         call(lib.dg_options_set_dim, handle, encode(name, "the name of a dim"), checked_size)
+    for glob, mapping in (shard or {}).items():
+        call(lib.dg_options_shard, handle, encode(glob, "a glob"), encode(mapping, "a mapping"))
     return handle

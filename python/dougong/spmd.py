@@ -102,6 +102,8 @@ def infer(
         for each. The logger `dougong.spmd` gets each node's rule, the axes that it slices or
         reduces, and the attributes without influence, at level INFO.
     """
+    if not all(isinstance(each, Mapping) for each in (given, shapes or {}, dtypes or {})):
+        raise Error("given, shapes and dtypes must be dicts, by the names of tensors")
     query = _query_of(model, shapes or {}, dtypes or {})
     mappings = [
         _DimsMapping(encode(name, "a tensor's name"), *_int64s(axes, f'the mapping of "{name}"'))
@@ -165,13 +167,11 @@ def plan(
         disable=disable,
         dims=dims or {},
         options=options or {},
+        shard={glob: _mapping_text(mapping, list(mesh)) for glob, mapping in shard.items()},
     )
     if mesh:
         axes = ",".join(f"{name}={size}" for name, size in mesh.items())
         call(lib.dg_options_set_mesh, handle, encode(axes, "a mesh"))
-    for glob, mapping in shard.items():
-        text = _mapping_text(mapping, list(mesh))
-        call(lib.dg_options_shard, handle, encode(glob, "a glob"), encode(text, "a mapping"))
     lib.dg_options_set_auto_sharding(handle, auto)
     lib.dg_options_set_strict_sharding(handle, strict)
 

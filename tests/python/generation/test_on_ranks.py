@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import dougong
 from helpers import rank_jobs
 from helpers.mpirun import PROGRAM, hosts_or_skip, launch, mpirun, needs_mpi, on_ranks
 from helpers.support import BUILD
@@ -36,6 +37,16 @@ def test_a_mesh_among_the_options_prints_once_too(folder, lm):
     flags = ["--option", "mesh=pp=2", "--raw", "-p", "Hello", "--max-tokens=9", "--temperature=0"]
     done = mpirun(2, *GENERATE, folder, *flags)
     assert done.stdout == lm.generate("Hello", max_tokens=9, temperature=0) + "\n"
+
+
+def test_generate_takes_annotations(folder, lm):
+    flags = ["--mesh=tp=2", "--raw", "-p", "Hello", "--max-tokens=9", "--temperature=0"]
+    done = mpirun(2, *GENERATE, folder, *flags, "--shard", "tokens=tp")
+    assert done.stdout == lm.generate("Hello", max_tokens=9, temperature=0) + "\n"
+    done = mpirun(2, *GENERATE, folder, *flags, "--shard", "tokens=xp", status=1)
+    assert "'tokens=xp'" in done.stderr
+    with pytest.raises(dougong.Error, match="give a mesh too"):
+        dougong.LanguageModel(folder, shard={"tokens": "tp"})
 
 
 def test_wrong_usage_is_reported_once(folder):
