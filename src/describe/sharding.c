@@ -135,7 +135,7 @@ static void add_collectives(const dg_sharding_plan *plan, section *list)
         sent.dtype = dg_block_dtype(plan, value, &each.step.before);
         dg_text_append(&text, "%s on %s", dg_step_name(each.step.kind),
                        plan->mesh.names[each.step.mesh_axis]);
-        if (each.step.kind == DG_STEP_SWAP)
+        if (each.step.other_mesh_axis >= 0)
             dg_text_append(&text, " and %s", plan->mesh.names[each.step.other_mesh_axis]);
         dg_text_append(&text, " of %s, %s a rank", dg_type_text(symbols_of(plan), &sent).text,
                        dg_bytes_text(each.bytes_sent).text);

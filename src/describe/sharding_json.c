@@ -172,7 +172,7 @@ static json_t *collectives_json(const dg_sharding_plan *plan)
             array,
             json_pack("{ss ss ss* ss so so so ss? ss}", "kind", dg_step_name(step->kind),
                       "mesh_axis", mesh->names[step->mesh_axis], "other_mesh_axis",
-                      step->kind == DG_STEP_SWAP ? mesh->names[step->other_mesh_axis] : NULL,
+                      step->other_mesh_axis >= 0 ? mesh->names[step->other_mesh_axis] : NULL,
                       "tensor", each.reshard->value->name, "from",
                       sharding_json(mesh, &step->before), "to", sharding_json(mesh, &step->after),
                       "bytes_per_rank", bytes_json(each.bytes_sent), "node",

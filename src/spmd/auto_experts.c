@@ -4,6 +4,19 @@
 
 /* ---- Experts ---- */
 
+static const char *idle_ranks_text(const dg_finder *work, int64_t n_experts)
+{
+    int n_ranks = work->planner->mesh->sizes[work->expert_axis];
+    int64_t idle = n_ranks - dg_ceil_div(n_experts, dg_max(dg_ceil_div(n_experts, n_ranks), 1));
+
+    if (idle == 0)
+        return "";
+    return dg_planner_text(work->planner,
+                           "; %d does not divide %" PRId64 " experts, and leaves %" PRId64
+                           " rank%s without any",
+                           n_ranks, n_experts, idle, idle == 1 ? "" : "s");
+}
+
 static void cut_experts(const dg_finder *work, const dg_site *site)
 {
     dg_planner *planner = work->planner;
@@ -19,9 +32,9 @@ static void cut_experts(const dg_finder *work, const dg_site *site)
                         dg_rule_notation(rule).text);
     } else if (dg_may_cut(planner, weight, 0, work->expert_axis)) {
         dg_propose_cut(planner, weight, 0, work->expert_axis, (dg_cut_cause){"auto: experts"});
-        dg_planner_note(planner, DG_NOTE_AUTO, site->node->name,
-                        "the experts are dealt out along %s",
-                        planner->mesh->names[work->expert_axis]);
+        dg_planner_note(
+            planner, DG_NOTE_AUTO, site->node->name, "the experts are dealt out along %s%s",
+            planner->mesh->names[work->expert_axis], idle_ranks_text(work, groups->n_experts));
     }
 }
 

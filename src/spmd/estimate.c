@@ -160,7 +160,7 @@ static double seconds_of_stage(const struct run *run, int stage)
         seconds += fmax(work.bytes / cluster->bandwidth, work.operations / cluster->flops);
     }
     for (dg_collective each = {run->sizes}; dg_next_collective(plan, &each);) {
-        int peers = plan->mesh.sizes[each.step.mesh_axis] - 1;
+        int peers = dg_count_step_ranks(&plan->mesh, &each.step) - 1;
         if (dg_stage_has_collective(plan, stage, &each))
             seconds += seconds_to_send(run, each.bytes_sent) +
                        each.n_exchanges * cluster->latency * (1 + LATENCY_PER_PEER * (peers - 1));

@@ -232,6 +232,16 @@ static bool may_grow(const dg_node *node, int input)
     return !dg_dim_at_least(symbols, dg_dim_sub(symbols, before, after), 0);
 }
 
+/* Of two partial sums that are added, one may have parts along further mesh axes, as routed experts
+ * have beside a shared one. The other then counts on the first of those ranks alone. */
+static unsigned further_mesh_axes(const dg_planner *planner, const dg_site *site, int input)
+{
+    return may_grow(site->node, input)
+               ? 0
+               : pending_sum(planner, site, input) &
+                     ~plan_of_input(planner, site->node, input)->combined_axes;
+}
+
 /* Reduces the node's result instead of inputs `first` to `last`, unless it may be larger, or may
  * then differ by more than rounding. */
 static bool defer(const dg_planner *planner, dg_site *site, int first, int last)
@@ -242,6 +252,9 @@ static bool defer(const dg_planner *planner, dg_site *site, int first, int last)
 
     if (mesh_axes && first == last) /* only a sum with another is worth giving up a combine */
         mesh_axes &= ~plan_of_input(planner, node, first)->combined_axes;
+    else if (mesh_axes)
+        mesh_axes |=
+            further_mesh_axes(planner, site, first) | further_mesh_axes(planner, site, last);
     for (int factor = 0; factor < DG_N_FACTORS; factor++) {
         if (site->plan.merged.mesh_axes[factor] != DG_UNCUT)
             mesh_axes &= ~(1U << site->plan.merged.mesh_axes[factor]);

@@ -103,7 +103,7 @@ static dg_value *after_reshard(struct partitioner *p, dg_value *block, const dg_
     if (!reshard)
         return block;
     if (!p->resharded[reshard->index]) {
-        dg_reshard_steps steps = dg_steps_of_reshard(reshard);
+        dg_reshard_steps steps = dg_steps_of_reshard(&p->plan->mesh, reshard);
         for (int i = 0; block && i < steps.count; i++)
             block = take_step(p, reshard, block, &steps.at[i]);
         p->resharded[reshard->index] = block;

@@ -33,7 +33,7 @@ typedef struct dg_reshard {
     dg_dim n_units[2]; /* of a rebalancing: those of axis 0, before it and after */
 } dg_reshard;
 
-dg_reshard_steps dg_steps_of_reshard(const dg_reshard *reshard);
+dg_reshard_steps dg_steps_of_reshard(const dg_mesh *mesh, const dg_reshard *reshard);
 
 /* Why an axis of a value is cut: by an annotation, or through a node from another operand. */
 typedef struct dg_cut_cause {

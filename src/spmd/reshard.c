@@ -141,3 +141,36 @@ dg_reshard_steps dg_steps_between(const dg_sharding *from, const dg_sharding *to
     }
     return steps;
 }
+
+int dg_count_step_ranks(const dg_mesh *mesh, const dg_reshard_step *step)
+{
+    return mesh->sizes[step->mesh_axis] *
+           (step->other_mesh_axis < 0 ? 1 : mesh->sizes[step->other_mesh_axis]);
+}
+
+/* One sends fewer bytes than two, but each rank talks to all others. Above this many, those
+ * messages take longer to start than a second all-reduce. */
+enum { MOST_JOINED_RANKS = 16 };
+
+static bool can_join(const dg_mesh *mesh, const dg_reshard_step *a, const dg_reshard_step *b)
+{
+    return a->kind == DG_STEP_ALL_REDUCE && b->kind == DG_STEP_ALL_REDUCE &&
+           a->other_mesh_axis < 0 &&
+           mesh->sizes[a->mesh_axis] * mesh->sizes[b->mesh_axis] <= MOST_JOINED_RANKS;
+}
+
+void dg_join_all_reduces(const dg_mesh *mesh, dg_reshard_steps *steps)
+{
+    int kept = steps->count > 0;
+
+    for (const dg_reshard_step *step = steps->at + 1; step < steps->at + steps->count; step++) {
+        dg_reshard_step *last = &steps->at[kept - 1];
+        if (can_join(mesh, last, step)) {
+            last->other_mesh_axis = step->mesh_axis;
+            last->after = step->after;
+        } else {
+            steps->at[kept++] = *step;
+        }
+    }
+    steps->count = kept;
+}

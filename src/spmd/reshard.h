@@ -27,7 +27,9 @@ typedef struct dg_reshard_step {
     int mesh_axis;
     /* The tensor axis that the mesh axis cuts before the step, and after it; -1 for none. */
     int from_axis, to_axis;
-    int other_mesh_axis; /* of a swap: it goes from `to_axis` to `from_axis`. Else -1. */
+    /* Of a swap: it goes from `to_axis` to `from_axis`. Of an all-reduce: it is reduced too. Else
+     * -1. */
+    int other_mesh_axis;
     dg_sharding before, after;
 } dg_reshard_step;
 
@@ -38,6 +40,10 @@ typedef struct dg_reshard_steps {
 
 /* Only a sum can become partial. A tensor axis is freed before another mesh axis cuts it. */
 dg_reshard_steps dg_steps_between(const dg_sharding *from, const dg_sharding *to);
+/* Makes one all-reduce of two that follow each other, where that is faster. */
+void dg_join_all_reduces(const dg_mesh *mesh, dg_reshard_steps *steps);
+/* The ranks that take part in it together. */
+int dg_count_step_ranks(const dg_mesh *mesh, const dg_reshard_step *step);
 
 /* "all-reduce"... */
 const char *dg_step_name(dg_step_kind kind);

@@ -299,7 +299,7 @@ dg_value *dg_edit_reshard_step(dg_edit *edit, const dg_seat *seat, const dg_resh
         .op = &step_ops[step->kind],
         .in = {operands->block, operands->shape, operands->units, operands->choices},
         .attrs = {DG_INTS("mesh", sizes, seat->mesh.n_axes), DG_INT("rank", seat->rank),
-                  DG_INTS("along", along, step->kind == DG_STEP_SWAP ? 2 : 1),
+                  DG_INTS("along", along, step->other_mesh_axis < 0 ? 1 : 2),
                   DG_INTS("from", from, rank), DG_INTS("to", to, rank),
                   DG_INT("combine", reduces ? step->before.kind : DG_PARTIAL_NONE),
                   DG_INT(operands->choices ? "experts" : NULL, operands->n_experts)},

@@ -5,7 +5,7 @@
 
 /* ---- Steps ---- */
 
-dg_reshard_steps dg_steps_of_reshard(const dg_reshard *reshard)
+dg_reshard_steps dg_steps_of_reshard(const dg_mesh *mesh, const dg_reshard *reshard)
 {
     const dg_layer_plan *layer = reshard->layer;
 
@@ -23,6 +23,7 @@ dg_reshard_steps dg_steps_of_reshard(const dg_reshard *reshard)
         else if (reshard->value == dg_tokens_of(layer))
             step->kind = DG_STEP_DISPATCH;
     }
+    dg_join_all_reduces(mesh, &steps);
     return steps;
 }
 

@@ -114,7 +114,7 @@ double dg_imbalance(const dg_sharding_plan *plan, const dg_value *value,
 static void count_messages(const dg_sharding_plan *plan, dg_collective *collective)
 {
     const dg_reshard_step *step = &collective->step;
-    double n_ranks = plan->mesh.sizes[step->mesh_axis];
+    double n_ranks = dg_count_step_ranks(&plan->mesh, step);
     double held =
         dg_block_bytes_at(plan, collective->sizes, collective->reshard->value, &step->before);
     double for_others = held * (n_ranks - 1) / n_ranks;
@@ -138,7 +138,7 @@ bool dg_next_collective(const dg_sharding_plan *plan, dg_collective *collective)
 
     for (; index < plan->reshards.count; index++, collective->n_steps_seen = 0) {
         const dg_reshard *reshard = plan->reshards.at[index];
-        dg_reshard_steps steps = dg_steps_of_reshard(reshard);
+        dg_reshard_steps steps = dg_steps_of_reshard(&plan->mesh, reshard);
 
         while (collective->n_steps_seen < steps.count) {
             collective->step = steps.at[collective->n_steps_seen++];

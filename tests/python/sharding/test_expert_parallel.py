@@ -168,6 +168,7 @@ SCHEMES = [
     ({"ep": 4}, None),
     ({"dp": 2, "ep": 2}, None),
     ({"dp": 2, "ep": 3}, None),
+    ({"ep": 2, "tp": 2}, None),
 ]
 
 
@@ -227,6 +228,27 @@ def test_the_scheme_that_sends_less_is_chosen(k, tokens, tail, kinds, words):
     plan = plan_of(layer(8, k, tokens, tail=tail), {"ep": 4})
     assert {c["kind"] for c in plan["collectives"] if c["bytes_per_rank"] >= 3 * HIDDEN} == kinds
     assert any(words in note["text"] for note in plan["auto"])
+
+
+@pytest.mark.parametrize(
+    ("tp", "expected"), [(8, [("ep", "tp")]), (9, [("ep", None), ("tp", None)])]
+)
+def test_one_all_reduce_serves_two_mesh_axes_of_few_ranks(tp, expected):
+    plan = plan_of(layer(8, 4), {"ep": 2, "tp": tp}, {"w": "-,-"})
+    assert [(c["mesh_axis"], c.get("other_mesh_axis")) for c in plan["collectives"]] == expected
+
+
+@pytest.mark.parametrize(
+    ("experts", "ranks", "ending"),
+    [
+        (8, 3, "along ep"),
+        (8, 16, "leaves 8 ranks without any"),
+        (5, 4, "leaves 1 rank without any"),
+    ],
+)
+def test_the_report_counts_the_ranks_that_get_no_experts(experts, ranks, ending):
+    texts = [note["text"] for note in plan_of(layer(experts, 2), {"ep": ranks})["auto"]]
+    assert [text for text in texts if "dealt out" in text and text.endswith(ending)]
 
 
 GROUPED = parse(
@@ -328,6 +350,15 @@ def test_every_family_routes_its_own_tokens_or_dispatches_them(family, tmp_path)
     collectives = check_decoder(tmp_path, {"ep": 4}, {"tokens": "ep"})
     assert {"dispatch", "combine"} <= {each["kind"] for each in collectives}
     assert not [each for each in collectives if "embed_tokens.weight" in each["tensor"]]
+
+
+@needs_transformers
+def test_shared_and_routed_experts_end_in_one_all_reduce(tmp_path):
+    tiny_model("deepseek_v3", num_hidden_layers=2, first_k_dense_replace=0).save_pretrained(
+        tmp_path
+    )
+    of_experts = [c for c in check_decoder(tmp_path, {"ep": 2, "tp": 2}) if ".mlp" in c["tensor"]]
+    assert [(c["mesh_axis"], c["other_mesh_axis"]) for c in of_experts] == [("ep", "tp")] * 2
 
 
 @needs_transformers

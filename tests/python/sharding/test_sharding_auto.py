@@ -32,7 +32,8 @@ def auto(model, mesh, **keywords):
 
 
 def counts(report):
-    return Counter(f"{each['kind']} {each['mesh_axis']}" for each in report["collectives"])
+    keys = ("kind", "mesh_axis", "other_mesh_axis")
+    return Counter(" ".join(c[key] for key in keys if key in c) for c in report["collectives"])
 
 
 def cut_weights(report):
@@ -89,19 +90,19 @@ def test_heads_that_do_not_divide_stay_whole(name, ranks, heads):
 
 
 @pytest.mark.parametrize(
-    ("options", "cuts", "along_tp"),
+    ("options", "cuts", "axes", "sent"),
     [
-        ({}, {"ep,tp,-": 2, "ep,-,tp": 1}, 2),
-        ({"quantize_experts": "int8"}, {"ep,-,-": 2, "ep,-": 2}, 1),
+        ({}, {"ep,tp,-": 2, "ep,-,tp": 1}, "ep tp", 112),
+        ({"quantize_experts": "int8"}, {"ep,-,-": 2, "ep,-": 2}, "ep", 96),
     ],
 )
-def test_experts_go_on_their_own_axis_and_only_the_tokens_are_reduced(options, cuts, along_tp):
+def test_experts_go_on_their_own_axis_and_only_the_tokens_are_reduced(options, cuts, axes, sent):
     """CANN's quantised forms scale whole rows, so they are not cut inside."""
     report = auto(fixture_path("mixtral-dynamo-top2"), {"ep": 4, "tp": 2}, options=options)
     of_experts = Counter(cut for cut in cut_weights(report).values() if cut.startswith("ep"))
     assert of_experts == {cut: count * LAYERS for cut, count in cuts.items()}
-    assert counts(report) == {"all-reduce tp": along_tp * LAYERS, "all-reduce ep": LAYERS}
-    assert {each["bytes_per_rank"] for each in report["collectives"]} == {64, 96}
+    assert counts(report) == {"all-reduce tp": LAYERS, f"all-reduce {axes}": LAYERS}
+    assert {each["bytes_per_rank"] for each in report["collectives"]} == {64, sent}
 
 
 def test_each_rank_routes_its_own_tokens():
