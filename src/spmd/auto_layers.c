@@ -79,6 +79,21 @@ static void judge_axis(const dg_finder *work, const dg_site *site, int input, in
         obstruct(strand, site->node->name, "this node's weight would be cut both ways");
 }
 
+/* To cut such a weight, each rank would have to dequantise all of it, in every run. */
+static void judge_short_blocks(const dg_finder *work, const dg_site *site)
+{
+    const dg_sharding_rule *rule = &site->plan.rule;
+    const dg_value *result = site->node->outputs[0];
+
+    for (int axis = 0; dg_is_weight(work, result) && axis < rule->out->rank; axis++) {
+        char letter = rule->out->letters[axis];
+        const dg_factor *factor =
+            letter == DG_WHOLE ? NULL : &rule->factors[dg_factor_index(letter)];
+        if (factor && factor->is_pinned && factor->counts == DG_COUNTS_BLOCKS)
+            dg_strand_of(work, result, axis)->odd_factor = factor;
+    }
+}
+
 static void judge_node(const dg_finder *work, const dg_site *site)
 {
     int weight;
@@ -86,6 +101,7 @@ static void judge_node(const dg_finder *work, const dg_site *site)
 
     if (rows)
         mark_weight(work, site, weight, rows);
+    judge_short_blocks(work, site);
     for (int i = 0; i < site->node->n_inputs; i++) {
         const dg_rule_operand *operand = &site->plan.rule.in[i];
         for (int axis = 0; operand->role != DG_OPERAND_TYPE_ONLY && axis < operand->rank; axis++)
@@ -175,6 +191,9 @@ static const char *find_misfit(const dg_finder *work, const dg_strand *strand)
                                strand->shares_heads ? "key and value " : "");
     if (!strand->odd_factor || strand->obstacle)
         return NULL;
+
+    if (strand->odd_factor->is_pinned)
+        return "a quantised weight whose last block is not full";
 
     int64_t count = strand->odd_factor->must_divide[0];
     if (strand->odd_factor->counts == DG_COUNTS_ELEMENTS)

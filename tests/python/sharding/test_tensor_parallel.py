@@ -165,6 +165,13 @@ def test_a_size_that_does_not_divide_is_named(family, ranks, message, tmp_path):
         dougong.spmd.plan(path, mesh={"tp": ranks}, strict=True)
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
+def test_a_weight_with_a_short_last_block_stays_whole_and_packed(family, tmp_path):
+    save_in_fp8(tiny_model(family, intermediate_size=80, moe_intermediate_size=80), tmp_path)
+    with pytest.warns(dougong.Warning, match="tp=2 does not divide .* last block is not full"):
+        assert_as_one_process(tmp_path, 2)
+
+
 def test_a_token_outside_the_vocabulary_is_refused_on_every_rank(tmp_path):
     wide_model("llama").save_pretrained(tmp_path)
     with Mesh(tmp_path, {"tp": 2}, options=EXACT) as mesh:
