@@ -251,7 +251,9 @@ static void add_whole_weights(const dg_sharding_plan *plan, const dg_plan_totals
             continue;
         double bytes = dg_kept_bytes(plan, tensor->value, &tensor->held);
         dg_text text = dg_type_text(symbols_of(plan), &tensor->value->type);
-        dg_text_append(&text, ", %s", dg_bytes_text(bytes).text);
+        dg_text_append(&text, ", %s%s",
+                       bytes == dg_whole_bytes(plan, tensor->value) ? "" : "stored in ",
+                       dg_bytes_text(bytes).text);
         if (bytes > totals->weight_bytes / 200 && tensor->held.rank > 1)
             add_entry(list, tensor->value->name, text.text, "", NULL);
     }

@@ -21,7 +21,7 @@ from helpers.checkpoints import (
     write_gguf,
 )
 from helpers.sharded import Mesh
-from helpers.support import ops_after
+from helpers.support import command, ops_after
 
 pytestmark = needs_transformers
 
@@ -170,6 +170,12 @@ def test_a_weight_with_a_short_last_block_stays_whole_and_packed(family, tmp_pat
     save_in_fp8(tiny_model(family, intermediate_size=80, moe_intermediate_size=80), tmp_path)
     with pytest.warns(dougong.Warning, match="tp=2 does not divide .* last block is not full"):
         assert_as_one_process(tmp_path, 2)
+
+
+def test_the_report_gives_the_stored_size_of_a_whole_weight(tmp_path):
+    """Q4_0 has 18 bytes for 32 elements."""
+    path = in_blocks(tiny_model("llama"), tmp_path / "model.gguf")
+    assert "float32[64, 96], stored in 3.375 KiB" in command("shard", path, "--mesh=tp=2").stdout
 
 
 def test_a_token_outside_the_vocabulary_is_refused_on_every_rank(tmp_path):
