@@ -1,25 +1,17 @@
 """Races Dougong against its peers, and prints a table of median times for each suite.
 
-With `breadth` as the first word, times every operator instead; `breadth --help` has its choices.
+With `breadth` as the first word, it times every operator instead. With `page`, it measures and
+writes docs/performance.md. Each has its own --help.
 """
 
 import argparse
-import platform
-import re
 import sys
-from pathlib import Path
 
-from bench import limits, report
+from bench import limits, page, report
 from bench.breadth import command as breadth
 from bench.engines import versions
-from bench.race import DisagreementError, Race, check_agreement, median_milliseconds
+from bench.race import DisagreementError, hold
 from bench.suites import SUITES
-
-
-def processor() -> str:
-    """Arm's kernels give no model name."""
-    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return name[1] if name else platform.machine()
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,7 +35,6 @@ def parse_arguments() -> argparse.Namespace:
         action="append",
         help="for each contestant (default: 1, then 2; only 2 for language models)",
     )
-    parser.add_argument("--chart", type=Path, help="draw the models' last races in this SVG file")
     parser.add_argument("--seconds", type=float, default=10, help="for each race (default: 10)")
     arguments = parser.parse_args()
     if min(arguments.threads or [1]) < 1:
@@ -56,30 +47,26 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_suite(suite: str, threads: int, arguments: argparse.Namespace) -> report.Results:
+def run_suite(suite: str, threads: int, arguments: argparse.Namespace) -> None:
     results, remarks = {}, []
     for name, set_up in SUITES[suite].races.items():
         if f"{suite}/{name}" not in arguments.races:
             continue
         print(f"Racing {suite}/{name}", file=sys.stderr)
-        race = set_up(threads)
-        if isinstance(race, Race):
-            check_agreement(race)
-            results[name] = median_milliseconds(race, threads, arguments.seconds)
-            remarks += [f"{name}: {race.remark}"] if race.remark else []
-        elif race:
-            results[name] = race
-        del race  # its models, before the next ones load
+        if outcome := hold(set_up, threads, arguments.seconds):
+            results[name] = outcome.figures
+            remarks += [f"{name}: {report.facts(outcome.facts)}"] if outcome.facts else []
     if results:
         print(f"\n{SUITES[suite].table(results)}", *remarks, sep="\n\n", flush=True)
-    return results
 
 
 def main() -> None:
     if sys.argv[1:2] == ["breadth"]:
         return breadth.main(sys.argv[2:])
+    if sys.argv[1:2] == ["page"]:
+        return page.main(sys.argv[2:])
     arguments = parse_arguments()
-    print(f"{processor()}, with {limits.instruction_set()}")
+    print(f"{limits.processor()}, with {limits.instruction_set()}")
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print("Median milliseconds, unless a table says otherwise.")
     print("The speed-up is the best peer's time over Dougong's.")
@@ -92,10 +79,8 @@ def main() -> None:
         ]
         if any(race.split("/")[0] in suites for race in arguments.races):
             print(f"\nThreads: {threads}. Peaks: {limits.summary(threads)}.")
-        results = {suite: run_suite(suite, threads, arguments) for suite in suites}
-    if arguments.chart:
-        title = f"Speed as a share of the machine's limit. Threads: {threads}. Longer is faster."
-        arguments.chart.write_text(report.chart(results["models"], title))
+        for suite in suites:
+            run_suite(suite, threads, arguments)
 
 
 if __name__ == "__main__":

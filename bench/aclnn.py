@@ -25,6 +25,8 @@ cases, harness, library = (
 
 ELEMENTS = 1 << 20
 MOST_RATIO = 2
+FAMILIES = "Elementwise|Activation|Reduc|Matmul"
+REPEATS = 10
 
 
 def best_seconds(
@@ -85,18 +87,24 @@ def race(name: str, repeats: int) -> tuple[float, float] | None:
     return None
 
 
+def race_all(
+    family: str = FAMILIES, api: str = "", repeats: int = REPEATS
+) -> dict[str, tuple[float, float] | None]:
+    return {
+        name: race(name, repeats)
+        for name, signature in library.SIGNATURES.items()
+        if re.search(family, signature["family"]) and re.search(api, name)
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--family", default="Elementwise|Activation|Reduc|Matmul", help="a regex")
+    parser.add_argument("--family", default=FAMILIES, help="a regex")
     parser.add_argument("--api", default="", help="a regex")
-    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--repeats", type=int, default=REPEATS)
     args = parser.parse_args()
 
-    found = {
-        name: race(name, args.repeats)
-        for name, signature in library.SIGNATURES.items()
-        if re.search(args.family, signature["family"]) and re.search(args.api, name)
-    }
+    found = race_all(args.family, args.api, args.repeats)
     timed = sorted(((t[0] / t[1], name, *t) for name, t in found.items() if t), reverse=True)
     print("| API | Dougong, ms | PyTorch, ms | Ratio |\n|---|--:|--:|--:|")
     for ratio, name, ours, theirs in timed:

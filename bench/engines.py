@@ -112,12 +112,13 @@ def command_line(command: str, model: Path, feeds: Feeds, *flags: str) -> bytes:
         return subprocess.check_output([PROGRAM, command, model, "-i", inputs.name, *flags])
 
 
-def peak_memory(model: Path, feeds: Feeds, threads: int) -> str:
+def peak_memory(model: Path, feeds: Feeds, threads: int) -> dict[str, float]:
     """What the command line needs to load and run the model, in a process of its own."""
     figures = json.loads(command_line("bench", model, feeds, f"--threads={threads}", "--json"))
-    peak = figures["peak_rss_mib"]
-    ratio = peak * 2**20 / model.stat().st_size
-    return f"{DOUGONG}'s peak memory is {peak:.0f} MiB, {ratio:.2f} times the file's size."
+    return {
+        f"{DOUGONG}'s peak MiB": figures["peak_rss_mib"],
+        "file MiB": model.stat().st_size / 2**20,
+    }
 
 
 def work_of(model: Path, feeds: Feeds, *, int8: bool = False) -> Work:

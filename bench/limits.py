@@ -5,6 +5,8 @@ The rates are measured anew between a race's turns, so they drift as the contest
 
 import ctypes
 import os
+import platform
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +36,12 @@ def probes() -> ctypes.CDLL:
     library = ctypes.CDLL(BUILD / "libprobes.so")
     library.chosen_isa.restype = ctypes.c_char_p
     return library
+
+
+def processor() -> str:
+    """Arm's kernels give no model name."""
+    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return name[1] if name else platform.machine()
 
 
 def instruction_set() -> str:

@@ -18,6 +18,7 @@ MIN_BLOCKS = 3
 
 Run = Callable[[], Sequence[np.ndarray]]
 Figures = Mapping[str, float]  # by contestant
+Facts = Mapping[str, float | str]
 
 
 class DisagreementError(Exception):
@@ -30,7 +31,7 @@ class Race:
 
     contestants: Mapping[str, Run]  # none if all have their own clocks, and are known to agree
     tolerance: float = 1e-4
-    remark: str = ""  # printed below the table
+    facts: Facts = field(default_factory=dict)  # what it finds beside the times
     # For a contestant in other processes: gives the seconds of a block of runs, as they timed it.
     own_clocks: Mapping[str, Callable[[], list[float]]] = field(default_factory=dict)
     # What Dougong must agree with, if not with the peers as they are timed.
@@ -39,6 +40,16 @@ class Race:
     runs_per_block: int | None = None
     work: Work | None = None  # from which the limit follows
     tokens: int = 1  # that a run handles; the times are for each
+
+
+# Gets the number of threads. None skips the race, and figures need no timing.
+SetUp = Callable[[int], Race | Figures | None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    figures: Figures  # median milliseconds, unless the race gave figures of its own
+    facts: Facts
 
 
 def check_agreement(race: Race) -> None:
@@ -90,3 +101,12 @@ def median_milliseconds(race: Race, threads: int, seconds: float) -> dict[str, f
     return {
         name: 1000 * statistics.median(samples) / race.tokens for name, samples in times.items()
     }
+
+
+def hold(set_up: SetUp, threads: int, seconds: float) -> Outcome | None:
+    """None if the race cannot be held here, or with so many threads."""
+    race = set_up(threads)
+    if not isinstance(race, Race):
+        return Outcome(race, {}) if race else None
+    check_agreement(race)
+    return Outcome(median_milliseconds(race, threads, seconds), race.facts)

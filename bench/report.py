@@ -1,10 +1,9 @@
-"""The results of races, as a table and as a chart."""
+"""The results of races, as tables."""
 
 from collections.abc import Mapping
-from xml.sax.saxutils import escape
 
 from bench.language.engines import GENAI, LLAMA_CPP
-from bench.race import DOUGONG, LIMIT
+from bench.race import DOUGONG, LIMIT, Facts
 
 Times = Mapping[str, float]  # median milliseconds, by contestant; and the limit, if there is one
 Results = Mapping[str, Times]  # by race
@@ -49,56 +48,16 @@ def divergence_table(results: Results) -> str:
     return markdown(rows)
 
 
+def facts(found: Facts) -> str:
+    return "; ".join(
+        f"{name}: {fact if isinstance(fact, str) else f'{fact:.5g}'}"
+        for name, fact in found.items()
+    )
+
+
 def markdown(rows: list[list[str]]) -> str:
     """The first row is the header."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     rows.insert(1, ["-" * first, *(":".rjust(width, "-") for width in widths)])
     padded = ([label.ljust(first), *map(str.rjust, cells, widths)] for label, *cells in rows)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
-
-
-COLOURS = {DOUGONG: "#b5341f", "ONNX Runtime": "#4c78a8", "OpenVINO": "#9aa5b1"}
-LABEL_WIDTH, PLOT_WIDTH, MARGIN = 220, 480, 20
-BAR, GAP, HEADER = 9, 10, 70
-
-
-def rectangle(x: float, y: float, width: float, height: float, colour: str) -> str:
-    return f'<rect x="{x}" y="{y}" width="{width:.1f}" height="{height}" fill="{colour}"/>'
-
-
-def text(x: float, y: float, words: str, anchor: str = "start") -> str:
-    return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
-
-
-def bars(race: str, times: Times, top: int) -> list[str]:
-    """A race's bars: each contestant's speed as a share of the limit."""
-    shapes = [text(LABEL_WIDTH - GAP, top + 2 * BAR, race, "end")]
-    for row, (name, colour) in enumerate(COLOURS.items()):
-        width = PLOT_WIDTH * times[LIMIT] / times[name]
-        shapes.append(rectangle(LABEL_WIDTH, top + row * BAR, width, BAR - 1, colour))
-    return shapes
-
-
-def chart(results: Results, title: str) -> str:
-    """An SVG of the races that have a limit and all of the usual contestants."""
-    races = {race: times for race, times in results.items() if {LIMIT, *COLOURS} <= set(times)}
-    pitch = len(COLOURS) * BAR + GAP
-    width, bottom = LABEL_WIDTH + PLOT_WIDTH + 2 * MARGIN, HEADER + len(races) * pitch
-    height = bottom + 2 * MARGIN
-
-    shapes = [rectangle(0, 0, width, height, "white"), text(MARGIN, MARGIN + 4, title)]
-    for column, (name, colour) in enumerate(COLOURS.items()):
-        x = LABEL_WIDTH + column * PLOT_WIDTH // len(COLOURS)
-        shapes += [rectangle(x, 2 * MARGIN, BAR, BAR, colour), text(x + 14, 2 * MARGIN + BAR, name)]
-    for percent in range(0, 101, 25):
-        x = LABEL_WIDTH + PLOT_WIDTH * percent // 100
-        shapes.append(rectangle(x, HEADER - GAP, 1, bottom - HEADER + GAP, "#ddd"))
-        shapes.append(text(x, bottom + MARGIN, f"{percent}%", "middle"))
-    for row, (race, times) in enumerate(races.items()):
-        shapes += bars(race, times, HEADER + row * pitch)
-
-    opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        'font-family="sans-serif" font-size="12">'
-    )
-    return "\n".join([opening, *shapes, "</svg>\n"])

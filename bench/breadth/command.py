@@ -118,10 +118,13 @@ def summary_table(results: list[Result], contest: Contest) -> str:
     return report.markdown([*rows, row("All", lambda _: True)])
 
 
-def main(words: Sequence[str]) -> None:
-    arguments = parse_arguments(words)
-    contest = AGAINST_AVX2 if arguments.avx2 else AGAINST_ONNX_RUNTIME
-    results, lacking, disagreements = [], {}, []
+def measure_all(
+    contest: Contest, arguments: argparse.Namespace
+) -> tuple[list[Result], dict[str, None], list[str]]:
+    """Also gives the cases for which the peer has no kernel, and those that disagree."""
+    results: list[Result] = []
+    lacking: dict[str, None] = {}
+    disagreements = []
     for case in arguments.cases:
         try:
             results += filter(None, [measure(case, contest, arguments)])
@@ -131,6 +134,13 @@ def main(words: Sequence[str]) -> None:
             disagreements.append(f"{case.name}, {case.operands}: {error}")
         except Exception as error:
             raise RuntimeError(f"in {case.name}, {case.operands}") from error
+    return results, lacking, disagreements
+
+
+def main(words: Sequence[str]) -> None:
+    arguments = parse_arguments(words)
+    contest = AGAINST_AVX2 if arguments.avx2 else AGAINST_ONNX_RUNTIME
+    results, lacking, disagreements = measure_all(contest, arguments)
     if results:
         print(
             f"Seed {arguments.seed}, {arguments.threads} threads. Microseconds for a Python call."

@@ -73,11 +73,8 @@ def logits(contestant: Contestant) -> list[np.ndarray]:
         return [np.load(path)]
 
 
-def memory_remark(sharded: float, whole: float) -> str:
-    return (
-        f"The larger rank's peak memory is {sharded:.0f} MiB, "
-        f"{sharded / whole:.2f} of one process's {whole:.0f} MiB."
-    )
+def memory_facts(sharded: float, whole: float) -> dict[str, float]:
+    return {"larger rank's peak MiB": sharded, "one process's peak MiB": whole}
 
 
 @cache
@@ -101,8 +98,8 @@ def set_up(ranks: Contestant, phase: str, flag: str, threads: int) -> Race | Non
     return Race(
         {name: partial(logits, one) for name, one in contestants.items()},
         tolerance=1e-3,
-        remark=memory_remark(sharded["peak_rss_mib"], whole["peak_rss_mib"])
-        + f" The busier rank sends {sent:.1f} KiB a token.",
+        facts=memory_facts(sharded["peak_rss_mib"], whole["peak_rss_mib"])
+        | {"KiB sent a token": sent},
         own_clocks={name: partial(one.block, phase, flag) for name, one in contestants.items()},
     )
 

@@ -159,7 +159,7 @@ def race(model: str, kind: str, job: Job, threads: int) -> Race:
         {},
         own_clocks={**clocks, LIMIT: work.clock(threads)},
         tokens=job.sequences * job.length,
-        remark=f"{LLAMA_CPP} has {settings}.",
+        facts={LLAMA_CPP: settings},
     )
 
 

@@ -30,15 +30,12 @@ def first_token(model: str, kind: str, threads: int) -> Race:
     starts = {name: in_new_process(measure, name, *job) for name in ENGINES}
     check_agreement({name: start.first_output for name, start in starts.items()})
 
-    file_mib = path.stat().st_size / 2**20
-    peaks = "; ".join(
-        f"{name} {start.peak_mib:.0f} MiB, {start.peak_mib / file_mib:.2f} times the file"
-        for name, start in starts.items()
-    )
+    facts = {f"{name}'s peak MiB": start.peak_mib for name, start in starts.items()}
+    facts["file MiB"] = path.stat().st_size / 2**20
     clocks = {
         name: lambda name=name: [in_new_process(measure, name, *job).seconds] for name in ENGINES
     }
-    return Race({}, own_clocks=clocks, remark=f"Peak memory: {peaks}.")
+    return Race({}, own_clocks=clocks, facts=facts)
 
 
 RACES = {f"{model}-{kind}": partial(first_token, model, kind) for model, kind in FILES}

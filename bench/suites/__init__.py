@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bench import report
 from bench.language import quality, replies, speed, start
-from bench.race import Figures, Race
+from bench.race import SetUp
 from bench.suites import (
     attention,
     audio,
@@ -25,9 +25,7 @@ from bench.suites import (
 
 @dataclass(frozen=True)
 class Suite:
-    # A race is set up only if it was chosen, for a given number of threads. None skips it, and
-    # figures need no timing.
-    races: Mapping[str, Callable[[int], Race | Figures | None]]
+    races: Mapping[str, SetUp]  # each is set up only if it was chosen
     table: Callable[[report.Results], str] = report.table
     is_slow: bool = False  # so one thread is left out, unless it is asked for
     is_optional: bool = False  # it runs only by name

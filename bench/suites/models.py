@@ -7,7 +7,7 @@ import numpy as np
 
 from bench import cold_start, engines
 from bench.engines import ENGINES, ONNX_RUNTIME, OPENVINO
-from bench.race import DOUGONG, Race, Run
+from bench.race import Race, Run
 from zoo import workloads
 from zoo.architectures import Decoder, Feeds, Workload
 
@@ -29,7 +29,7 @@ def one_shape(workload: Workload, batch: int, length: int, threads: int) -> Race
     if workload.has_experts:
         # The other peers copy a matrix for each token, so PyTorch is the one to beat.
         contestants["PyTorch"] = engines.with_pytorch(workload, feeds, threads)
-        return Race(contestants, remark=engines.peak_memory(model, feeds, threads), work=work)
+        return Race(contestants, facts=engines.peak_memory(model, feeds, threads), work=work)
     return Race(contestants, work=work)
 
 
@@ -65,11 +65,9 @@ def first_result(workload: Workload, threads: int) -> Race:
     """Every run is a new process. The file is in the page cache."""
     job = (workload.cached_export(), workload.feeds(1, LENGTH), threads)
     starts = {name: cold_start.measure(name, *job) for name in ENGINES}
-    peaks = ", ".join(f"{name} {start.peak_mib:.0f} MiB" for name, start in starts.items())
-    share = starts[DOUGONG].peak_mib / starts[ONNX_RUNTIME].peak_mib
     return Race(
         {name: lambda start=start: [start.first_output] for name, start in starts.items()},
-        remark=f"Peak memory: {peaks}. {DOUGONG}'s is {share:.2f} of {ONNX_RUNTIME}'s.",
+        facts={f"{name}'s peak MiB": start.peak_mib for name, start in starts.items()},
         own_clocks={
             name: lambda name=name: [cold_start.measure(name, *job).seconds] for name in ENGINES
         },

@@ -43,7 +43,7 @@ def against_peers(job: Callable[[], Job], options: dict[str, int], threads: int)
     return Race(
         {DOUGONG: lambda: session.run(None, feeds), **peers},
         oracles={name: partial(kept_rows, run, feeds) for name, run in peers.items() if options},
-        remark=f"{1 - feeds['attention_mask'].mean():.0%} of the rows are padding.",
+        facts={"share of padding": float(1 - feeds["attention_mask"].mean())},
     )
 
 

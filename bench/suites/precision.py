@@ -41,7 +41,7 @@ def in_bfloat16(workload: Workload, batch: int, length: int, threads: int) -> Ra
     return Race(
         runs,
         BFLOAT16_TOLERANCE * largest,
-        remark=f"Largest error, over the largest output: {ours:.1e}. OpenVINO's: {theirs:.1e}.",
+        facts={f"{DOUGONG}'s error": float(ours), f"{OPENVINO}'s error": float(theirs)},
         oracles={ONNX_RUNTIME: runs[ONNX_RUNTIME]},
         work=replace(work, weight_bytes=work.weight_bytes / 2, arithmetic="bfloat16"),
     )
@@ -64,8 +64,7 @@ def in_int8(count: int, threads: int) -> Race:
     return Race(
         runs,
         INT8_TOLERANCE,
-        remark=f"Cosine of the pooled vectors with float32's: mean {cosines.mean():.4f}, "
-        f"least {cosines.min():.4f}.",
+        facts={"mean cosine": float(cosines.mean()), "least cosine": float(cosines.min())},
         work=replace(work, weight_bytes=work.weight_bytes / 4, arithmetic="int8"),
     )
 

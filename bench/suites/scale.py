@@ -65,8 +65,7 @@ def set_up(threads: int) -> Race:
             DOUGONG: runs[0],
             ONNX_RUNTIME: partial(load_and_run, engines.with_onnxruntime, short, threads),
         },
-        remark=f"{LONG:,} nodes take {DOUGONG} {long_seconds:.2f} s, "
-        f"{long_seconds / short_seconds:.1f} times as long.",
+        facts={f"times as long for {LONG:,} nodes": long_seconds / short_seconds},
     )
 
 

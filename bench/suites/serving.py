@@ -54,8 +54,11 @@ def set_up(threads: int) -> Race:
     return Race(
         {DOUGONG: ours, ONNX_RUNTIME: cycling(engines.with_onnxruntime, requests, threads)},
         runs_per_block=100,
-        remark=f"With {DOUGONG}, the process holds {early:.1f} MiB after {len(SHAPES):,} runs and "
-        f"{late:.1f} MiB after {RUNS:,}. Idle for {IDLE_SECONDS} s, it uses {idle:.2f} ms of CPU.",
+        facts={
+            f"MiB after {len(SHAPES):,} runs": early,
+            f"MiB after {RUNS:,} runs": late,
+            "CPU ms in an idle second": idle / IDLE_SECONDS,
+        },
     )
 
 

@@ -58,7 +58,7 @@ def set_up(workload: Workload, threads: int) -> Race | None:
     sharded, whole = (launch.figure("peak_rss_mib") for launch in launches.values())
     return Race(
         {name: launch.outputs for name, launch in launches.items()},
-        remark=ranks.memory_remark(sharded, whole),
+        facts=ranks.memory_facts(sharded, whole),
         own_clocks={name: launch.block for name, launch in launches.items()},
     )
 
