@@ -231,6 +231,7 @@ def test_configs_that_are_refused(build, tmp_path, edit, words):
         dougong.LanguageModel(edited(build("Llama"), tmp_path, config=lambda c: edit(c["model"])))
 
 
+@pytest.mark.filterwarnings("ignore:.*a feed-forward pair stays whole")
 @pytest.mark.parametrize(("family", "precision"), [("Qwen3", "int4"), ("GptOss", "fp32")])
 def test_a_folder_is_cut_by_heads(build, family, precision):
     folder = build(family, precision)

@@ -33,7 +33,8 @@ def between_products_and_a_pick(model, feeds, axis):
 
 def test_a_pick_behind_any_operator_gives_the_same():
     passed = set()
-    for op, seed in product(MAKERS, range(SEEDS)):
+    # A product would spoil the images' numbers among MaxRoiPool's regions.
+    for op, seed in product(sorted(MAKERS.keys() - {"MaxRoiPool"}), range(SEEDS)):
         node, feeds = MAKERS[op](Draw(seed))
         y = open_session(node).run(None, feeds)[0]
         for axis in (i for i in range(y.ndim) if y.shape[i] > 1 and y.dtype == np.float32):
