@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(dougong VERSION 0.1.0 LANGUAGES C DESCRIPTION "A tensor graph compiler and runtime")
+project(dougong VERSION 0.2.0 LANGUAGES C DESCRIPTION "A tensor graph compiler and runtime")
 
 include(GNUInstallDirs)
 

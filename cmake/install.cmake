@@ -7,7 +7,7 @@ install(DIRECTORY include/dougong TYPE INCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/dougong)
 install(EXPORT dougong NAMESPACE dougong:: FILE dougongConfig.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(dougongConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(dougongConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/dougongConfigVersion.cmake DESTINATION ${package_dir})
 
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
