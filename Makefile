@@ -120,9 +120,9 @@ bench: build-all packages-bench ## Race llama.cpp, ONNX Runtime and OpenVINO; AR
 docs: configure-all ## Generate the passes' guides and the table of operators again
 	@$(INSTALL) pictures
 	cmake --build $(BUILD) --target generate_docs
-	python3 tools/update_docs.py $(BUILD)/tools/generate_docs docs
+	python3 tools/update_docs.py $(BUILD)/tools/generate_docs docs/reference
 	cd tools && python3 -B -m aclnn_table.operators > ../src/target/operator_dtypes.h
-	cd tools && python3 -B -m aclnn_table.manual > ../docs/aclnn-apis.md
+	cd tools && python3 -B -m aclnn_table.manual > ../docs/ascend/aclnn-apis.md
 
 fixtures: build-all packages-bench ## Export the tests' and the demo's models again
 	PYTHONPATH=$(PYTHONPATH):tests/python $(PYTHON) -m tests.fixtures.regenerate

@@ -1,7 +1,7 @@
 # AscendCL and aclnn on the CPU. It sees only Dougong's public interface.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
-# The table gives the operators' headers and entry points. See docs/aclnn-table.md.
+# The table gives the operators' headers and entry points. See docs/internals/aclnn-table.md.
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(GLOB table CONFIGURE_DEPENDS table/* ${PROJECT_SOURCE_DIR}/tools/aclnn_table/*.py)
 add_custom_command(
@@ -31,4 +31,4 @@ set_target_properties(dougong_acl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSIO
                                              INSTALL_RPATH $ORIGIN)
 install(TARGETS dougong_acl EXPORT dougong)
 install(DIRECTORY include/ ${generated}/include/ DESTINATION ${acl_includedir})
-install(FILES ${PROJECT_SOURCE_DIR}/docs/aclnn-apis.md TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/docs/ascend/aclnn-apis.md TYPE DOC)

@@ -1,6 +1,6 @@
-"""Prints the picture in docs/layouts.md. Every place in it comes from Dougong's own offsets.
+"""Prints the picture in docs/ascend/layouts.md. Every place in it comes from Dougong's own offsets.
 
-PYTHONPATH=build/python python scripts/draw_tiles.py > docs/fractal-nz.svg
+PYTHONPATH=build/python python scripts/draw_tiles.py > docs/ascend/fractal-nz.svg
 """
 
 import math

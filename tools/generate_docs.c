@@ -1,4 +1,4 @@
-/* Prints the generated pages and pictures as one JSON object, from each path under docs/ to its
+/* Prints the generated pages and pictures as one JSON object, from each path under docs/reference/ to its
  * text. A picture is given as DOT; update_docs.py renders it. */
 #include "base/page.h"
 #include "describe/markdown.h"

@@ -1,4 +1,4 @@
-/* The table of APIs, as tools/aclnn compiles it from acl/table/. docs/aclnn-table.md has its
+/* The table of APIs, as tools/aclnn compiles it from acl/table/. docs/internals/aclnn-table.md has its
  * language. */
 #ifndef ACL_INTERPRETER_TABLE_H
 #define ACL_INTERPRETER_TABLE_H

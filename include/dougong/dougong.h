@@ -31,7 +31,7 @@ DG_API void dg_options_free(dg_options *options);
 /* 0, the default, uses every core that the process may run on. */
 DG_API dg_status dg_options_set_threads(dg_options *options, int threads, dg_error *err);
 /* Whose rules apply: "host", the default; a family or chip that dg_describe_targets lists; or the
- * path of a JSON file, as docs/targets.md describes. The model always runs on the CPU. */
+ * path of a JSON file, as docs/ascend/targets.md describes. The model always runs on the CPU. */
 DG_API dg_status dg_options_set_target(dg_options *options, const char *target, dg_error *err);
 /* False skips every pass; the tuned kernels stay. */
 DG_API void dg_options_set_optimize(dg_options *options, bool optimize);
@@ -42,7 +42,7 @@ DG_API dg_status dg_options_disable_pass(dg_options *options, const char *pass, 
 /* Fixes a named dim of the model's inputs. The session then refuses other sizes. */
 DG_API dg_status dg_options_set_dim(dg_options *options, const char *name, int64_t size,
                                     dg_error *err);
-/* Sets one of the options that docs/options.md lists. */
+/* Sets one of the options that docs/reference/options.md lists. */
 DG_API dg_status dg_options_set(dg_options *options, const char *key, const char *value,
                                 dg_error *err);
 
@@ -67,7 +67,7 @@ DG_API dg_status dg_options_override_data_folder(dg_options *options, const char
 DG_API dg_status dg_options_override_dim(dg_options *options, const char *name, bool is_denotation,
                                          int64_t size, dg_error *err);
 
-/* ---- Sharding, as docs/sharding.md describes it ---- */
+/* ---- Sharding, as docs/reference/sharding.md describes it ---- */
 
 /* Named axes with their sizes, such as "dp=2,tp=4", which ranks fill row-major; or "auto". */
 DG_API dg_status dg_options_set_mesh(dg_options *options, const char *mesh, dg_error *err);

@@ -1,4 +1,4 @@
-/* Language models, on token ids. docs/generation.md is the guide.
+/* Language models, on token ids. docs/guide/generate-text.md is the guide.
  *
  * A model, its sequences and its schedulers are used by one thread at a time. They may be freed in
  * any order. A call that fails, or is stopped, leaves every sequence as it was.

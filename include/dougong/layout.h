@@ -1,5 +1,5 @@
 /* Ascend's tiled formats: what a tensor's storage looks like, conversion both ways, and a check of
- * what a device stored. docs/layouts.md has the formulas and each target's rules.
+ * what a device stored. docs/ascend/layouts.md has the formulas and each target's rules.
  *
  * `options` give the target and the number of threads; NULL means the defaults. A target refuses
  * a pair of formats with DG_ERR_TARGET, before it looks at dtypes (DG_ERR_DTYPE) or at the shape

@@ -78,7 +78,7 @@ typedef enum dg_dtype {
     DG_OPTIONAL_TENSOR = 63,
 } dg_dtype;
 
-/* How a tensor's elements are ordered in memory; see docs/layouts.md. These are not CANN's
+/* How a tensor's elements are ordered in memory; see docs/ascend/layouts.md. These are not CANN's
  * numbers: dg_format_code gives those. */
 typedef enum dg_format {
     DG_FORMAT_UNDEFINED = -1,

@@ -1,1 +1,1 @@
-"""Compiles the table of aclnn APIs, acl/table/. docs/aclnn-table.md has its language."""
+"""Compiles the table of aclnn APIs, acl/table/. docs/internals/aclnn-table.md has its language."""

@@ -1,4 +1,4 @@
-"""Prints docs/aclnn-apis.md: the manual's list of APIs."""
+"""Prints docs/ascend/aclnn-apis.md: the manual's list of APIs."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ PREAMBLE = """\
 
 # The aclnn APIs
 
-[aclnn programs](aclnn.md) may call these {count} APIs. The headers are in `aclnnop/`.
+[aclnn programs](run-an-aclnn-program.md) may call these {count} APIs. The headers are in `aclnnop/`.
 The last column has the Ascend chips that lack the first API of a row.
 """
 

@@ -10,7 +10,7 @@ from helpers.support import BUILD, ROOT
 
 @pytest.mark.parametrize(
     ("module", "path"),
-    [("operators", "src/target/operator_dtypes.h"), ("manual", "docs/aclnn-apis.md")],
+    [("operators", "src/target/operator_dtypes.h"), ("manual", "docs/ascend/aclnn-apis.md")],
 )
 def test_it_is_current(module, path):
     command = [sys.executable, "-B", "-m", f"aclnn_table.{module}"]

@@ -283,4 +283,4 @@ def test_a_storage_shape_gives_c0_unless_the_caller_does():
 
 def test_the_picture_is_up_to_date(capsys):
     runpy.run_path(ROOT / "scripts/draw_tiles.py", run_name="__main__")
-    assert capsys.readouterr().out == (ROOT / "docs/fractal-nz.svg").read_text()
+    assert capsys.readouterr().out == (ROOT / "docs/ascend/fractal-nz.svg").read_text()

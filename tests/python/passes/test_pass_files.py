@@ -379,7 +379,7 @@ def test_the_guide_as_a_page_has_a_picture_for_each_rule(tmp_path):
 @needs_graphviz
 def test_the_page_of_a_built_in_pass_is_the_manuals(tmp_path):
     command("passes", "gelu", "--guide", tmp_path)
-    assert (tmp_path / "gelu.md").read_text() in (ROOT / "docs/passes/gelu.md").read_text()
+    assert (tmp_path / "gelu.md").read_text() in (ROOT / "docs/reference/passes/gelu.md").read_text()
 
 
 def test_a_page_without_graphviz(tmp_path, monkeypatch):
@@ -398,7 +398,7 @@ def test_a_bad_note(notes, cause, tmp_path):
 
 def test_the_manual(tmp_path):
     """Writes the page's files, runs its commands, and compares what it shows of their output."""
-    page = (ROOT / "docs/writing-passes.md").read_text()
+    page = (ROOT / "docs/ascend/write-a-pass.md").read_text()
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     examples = ROOT / "examples/passes"
     whole_files = [

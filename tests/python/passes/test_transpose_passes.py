@@ -208,7 +208,7 @@ def test_pattern(pattern, builder, arguments, constant, tmp_path):
 
 def notes_of(pass_name, pattern):
     """The last line of each box of the guide's picture, by its side and name."""
-    picture = ElementTree.parse(ROOT / f"docs/passes/{pass_name}/{pattern}.svg")
+    picture = ElementTree.parse(ROOT / f"docs/reference/passes/{pass_name}/{pattern}.svg")
     notes = {}
     for box in picture.findall(".//{*}g[@class='node']"):
         side, lines = box.find("{*}title").text.split("_")[0], box.findall("{*}text")

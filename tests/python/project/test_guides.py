@@ -11,7 +11,7 @@ import pytest
 
 from helpers.support import BUILD, ROOT, command
 
-GUIDES = ROOT / "docs/passes"
+GUIDES = ROOT / "docs/reference/passes"
 PASSES = re.findall(r"^  (\S+)", command("passes").stdout, re.MULTILINE)
 
 
@@ -22,12 +22,12 @@ def update_docs(folder, *flags):
 
 
 def test_the_generated_docs_are_current():
-    done = update_docs(ROOT / "docs", "--check")
+    done = update_docs(ROOT / "docs/reference", "--check")
     assert done.returncode == 0, done.stderr
 
 
 def test_stale_files_are_named_and_mended(tmp_path):
-    docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    docs = shutil.copytree(ROOT / "docs/reference", tmp_path / "docs")
     picture = docs / "passes/gelu/erf.svg"
     picture.write_text(picture.read_text().replace("from DOT ", "from DOT 0"))
     (docs / "operators.md").write_text("# Operators\n")
@@ -47,7 +47,7 @@ def test_a_sentence_that_has_changed_needs_a_new_translation(tmp_path):
     glossary["sentences"]["The weight is NZ."] = glossary["sentences"].pop("The weight is ND.")
     (tmp_path / "chinese.json").write_text(json.dumps(glossary))
 
-    done = update_docs(ROOT / "docs", "--check", "--chinese", tmp_path / "chinese.json")
+    done = update_docs(ROOT / "docs/reference", "--check", "--chinese", tmp_path / "chinese.json")
     assert done.returncode == 1
     assert "lacks: The weight is ND." in done.stderr
     assert "no guide says: The weight is NZ." in done.stderr

@@ -1,12 +1,18 @@
-"""The READMEs' examples run as they are written, and the manual's links lead somewhere."""
+"""The examples of the READMEs and the guides run as they are written, and links lead somewhere.
 
+In a guide, `sh` and `python` blocks must succeed. A `console` block's `$` lines are run, and each
+other line must be in their output, where `...` stands for any text. Other blocks are not run.
+"""
+
+import os
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 
-from helpers.support import ROOT, command
+from helpers.support import BUILD, MAY_SKIP, ROOT, command
 
 READMES = ["README.md", "README.zh.md"]
 
@@ -40,6 +46,71 @@ def test_python(readme, monkeypatch):
     assert names["result"].tolist() == [[1, 1, 2, 3, 4, 5, 6, 9]]
 
 
+GUIDES = [
+    str(page.relative_to(ROOT / "docs"))
+    for folder in ("guide", "ascend")
+    for page in sorted((ROOT / "docs" / folder).glob("*.md"))
+    if re.search(r"^```(sh|console|python)$", page.read_text(), re.M)
+]
+
+
+@pytest.fixture
+def as_installed(tmp_path, monkeypatch):
+    """A folder with the checkout's examples, and a PATH with `dougong` and this Python."""
+    commands, work = tmp_path / "bin", tmp_path / "work"
+    scripts = {
+        "python": f'exec {shlex.quote(sys.executable)} "$@"',
+        "dougong": '[ "$1" = generate ] && exec python -m dougong "$@"\n'
+        f'exec {shlex.quote(str(BUILD / "dougong"))} "$@"',
+    }
+    commands.mkdir()
+    for name, script in scripts.items():
+        (commands / name).write_text(f"#!/bin/sh\n{script}\n")
+        (commands / name).chmod(0o755)
+    work.mkdir()
+    for name in ("examples", "tests"):
+        (work / name).symlink_to(ROOT / name)
+    monkeypatch.chdir(work)
+    monkeypatch.setenv("PATH", f"{commands}:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
+    for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
+        monkeypatch.setenv(f"OMPI_{name}", "1")
+
+
+def bash(script):
+    words = ["bash", "-e", "-c", script]
+    return subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def check_console(block):
+    for typed, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block, re.M):
+        done = bash(typed)
+        assert done.returncode == 0 or shown, f"{typed}\n{done.stdout}"
+        for line in shown.splitlines():
+            parts = (re.escape(part.strip()) for part in line.split("..."))
+            assert re.search(".*".join(parts), done.stdout), f"{typed}\n{line}\n{done.stdout}"
+
+
+@pytest.mark.usefixtures("as_installed")
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide(guide):
+    text, names = (ROOT / "docs" / guide).read_text(), {}
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.M | re.S):
+        if "mpirun" in block and language in ("sh", "console") and MAY_SKIP and not has_mpi():
+            continue
+        if language == "sh":
+            done = bash(block)
+            assert done.returncode == 0, f"{block}\n{done.stdout}"
+        elif language == "console":
+            check_console(block)
+        elif language == "python":
+            exec(block, names)
+
+
+def has_mpi():
+    return (BUILD / "libdougong_mpi.so").exists()
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -52,7 +123,7 @@ def leads_somewhere(page, link):
 
 
 def test_links():
-    pages = [*(ROOT / name for name in READMES), *(ROOT / "docs").rglob("*.md")]
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
     pages += (ROOT / "examples").rglob("*.md")
     links = [
         (page, link)

@@ -171,7 +171,7 @@ def test_the_ranks_run_the_mesh_that_shard_shows(tmp_path):
 
 # ---- The manual ----
 
-MANUAL = ROOT / "docs" / "sharding-language-models.md"
+MANUAL = ROOT / "docs/guide/shard-a-model.md"
 LINKS = {
     "10 Gbit/s": {"link_speed": "10G", "link_latency": "50us"},
     "200 Gbit/s": {"link_speed": "200G", "link_latency": "2us"},

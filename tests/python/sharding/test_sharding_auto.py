@@ -251,7 +251,7 @@ def test_the_text_puts_the_summary_first_and_folds_layers():
 
 
 def test_the_manual_shows_real_output():
-    manual = (ROOT / "docs/sharding.md").read_text()
+    manual = (ROOT / "docs/reference/sharding.md").read_text()
     examples = re.findall(r"```console\n\$ dougong shard (tests/\S+) (.*)\n((?:.*\n)*?)```", manual)
     assert examples
     for path, flags, shown in examples:

@@ -213,7 +213,7 @@ def test_bad_input_is_refused(model, keywords, message):
 
 
 def test_the_manuals_examples_run_and_log_what_it_shows(caplog):
-    page = (ROOT / "docs/sharding-rules.md").read_text()
+    page = (ROOT / "docs/reference/sharding-rules.md").read_text()
     scripts = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
     assert scripts
     with caplog.at_level(logging.INFO, "dougong.spmd"):
