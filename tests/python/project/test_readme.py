@@ -46,6 +46,33 @@ def test_python(readme, monkeypatch):
     assert names["result"].tolist() == [[1, 1, 2, 3, 4, 5, 6, 9]]
 
 
+@pytest.mark.parametrize("readme", READMES)
+def test_the_figures_are_those_of_the_performance_page(readme):
+    text, page = (ROOT / readme).read_text(), (ROOT / "docs/performance.md").read_text()
+
+    def speed_ups(heading):
+        """Each row's model and speed-up, in the section's first table."""
+        table = re.search(r"(?:^\|.*\n)+", page.partition(f"## {heading}\n")[2], re.M)[0]
+        return re.findall(r"^\| (.*?) \|.* (\d+\.\d\d) \| \d+% \|$", table, re.M)
+
+    rows = re.findall(r"^\| (.*?) \|((?: [\d.]+ \|){4})$", text, re.M)
+    shown = [(model, ratio) for model, cells in rows for ratio in re.findall(r"[\d.]+", cells)]
+    assert shown
+    assert shown == speed_ups("Language models")
+    ratios = sorted(
+        (ratio for _, ratio in speed_ups("ONNX models with trained weights")), key=float
+    )
+    assert re.search(rf"{ratios[0]} \S+ {ratios[-1]}", text)
+
+
+def test_the_readmes_have_the_same_structure():
+    def skeleton(readme):
+        text = re.sub(r" +# .*", "", (ROOT / readme).read_text())
+        return re.findall(r"^(?:#+|-|\|)(?= )|\]\((?!README).*?\)|^```.*?^```", text, re.M | re.S)
+
+    assert skeleton(READMES[0]) == skeleton(READMES[1])
+
+
 GUIDES = [
     str(page.relative_to(ROOT / "docs"))
     for folder in ("guide", "ascend")
