@@ -119,9 +119,9 @@ const command bench_command = {
     .operand = "MODEL",
     .summary = "Time a model",
     .details =
-        "Warms up, then reports the median and spread of the runs, the time to load,\n"
-        "and the process's peak memory. Under mpirun, with --mesh, that is the largest rank's.\n"
-        "With --prompt-tokens or --new-tokens, it reports a language model's tokens a second.",
+        "Warms up, then reports the median and spread of the runs, the load time and the\n"
+        "peak memory. Under mpirun, with --mesh, the memory is that of the largest rank.\n"
+        "With --prompt-tokens or --new-tokens, it reports a language model's tokens per second.",
     .examples = {"model.onnx --random --dim batch=1 --dim sequence=128 --threads 2",
                  "model.onnx -i inputs.npz --runs 100 --json",
                  "model.gguf --prompt-tokens 512 --new-tokens 128",

@@ -22,9 +22,9 @@ const command compile_command = {
     .name = "compile",
     .operand = "MODEL",
     .summary = "Rewrite a model and save it as ONNX",
-    .details = "Fusions that only the CPU's kernels know are not saved; loading redoes them.\n"
-               "Other runtimes lack the operators of the domain dougong; --disable the passes that "
-               "make them.\n"
+    .details = "Fusions that are specific to the CPU are not saved; loading applies them again.\n"
+               "Other runtimes lack the operators of the domain dougong. To use the file there,\n"
+               "--disable the passes that make them.\n"
                "With --mesh, the sharding plan is saved too, in ONNX's multi-device fields.",
     .examples = {"model.onnx -o compiled.onnx", "model.onnx --dim batch=1 -o fixed.onnx",
                  "model.onnx --disable add-layer-norm,add-rms-norm,group-experts -o standard.onnx"},

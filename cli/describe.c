@@ -79,7 +79,7 @@ const command explain_command = {
     .name = "explain",
     .operand = "MODEL",
     .summary = "Show what each pass did to a model, and why",
-    .details = "A rewrite that was refused comes with the guard that refused it and its reason.",
+    .details = "Each refused rewrite is listed with the guard that refused it, and the reason.",
     .examples = {"model.onnx", "model.onnx --json --fusion-result fusion_result.json",
                  "model.onnx --graph -O0", "model.onnx --dot model.dot"},
     .accepted = FLAG(GRAPH) | FLAG(DOT) | FLAG(FUSION_RESULT) | FLAG(JSON) | SESSION_FLAGS,
@@ -100,10 +100,9 @@ static bool shard(const request *parsed)
 const command shard_command = {
     .name = "shard",
     .operand = "MODEL",
-    .summary = "Plan how a model is cut over a mesh of ranks, and show what that costs",
-    .details =
-        "It needs no MPI, and of a language model only its config.json. Every collective comes\n"
-        "with the node and the reason that force it.",
+    .summary = "Plan how a model is sharded over a mesh of ranks, and show the cost",
+    .details = "Planning needs no MPI. For a language model, it needs only config.json.\n"
+               "Each collective is listed with the node that needs it, and the reason.",
     .examples = {"model.onnx --mesh tp=8 --auto --strict",
                  "model.onnx --mesh dp=2,tp=2 --shard 'x=dp,-' --shard 'w1=-,tp' --json",
                  "config.json --mesh pp=2,tp=4 --quantize int4 --context 8192 --sequences 16",
@@ -186,8 +185,8 @@ const command passes_command = {
     .operand = "[NAME]",
     .summary = "List the passes, print one's guide, or check a file of your own",
     .details =
-        "These are the names that --passes and --disable take. With --check, NAME is a pass\n"
-        "file, and the status is 1 if one of its rules changes results or could not be tried.",
+        "The list has the names that --passes and --disable take. With --check, NAME is a pass\n"
+        "file, and the exit status is 1 if a rule changes results or could not be tried.",
     .examples = {"gelu", "--check passes.json",
                  "hard-swish --pass-file passes.json --guide guides"},
     .accepted =

@@ -252,9 +252,10 @@ static const command check_command = {
     .name = "layout check",
     .operand = "ND STORED",
     .summary = "Check what a device stored against the plain tensor",
-    .details = "Elements are compared index by index and bit for bit; padding is reported apart.\n"
-               "A mismatch comes with its first wrong element and likely cause, and exits with 1.\n"
-               "Each file is .npy or a raw dump. If ND is raw, it needs --shape and --dtype.",
+    .details =
+        "Elements are compared bit for bit, and padding is reported separately. On a mismatch,\n"
+        "the command prints the first wrong element and the likely cause, and exits with 1.\n"
+        "Each file is .npy or a raw dump. If ND is raw, it needs --shape and --dtype.",
     .examples = {"w.npy dump.bin", "w.bin dump.bin --shape 17,33 --dtype int8",
                  "w.npy dump.bin --additional-dtype float16 --target Ascend910B"},
     .accepted = TILING_FLAGS,

@@ -13,7 +13,7 @@ enum { EXIT_DONE = 0, EXIT_BAD_INPUT = 1, EXIT_USAGE = 2 };
 /* A wheel's `dougong` script gives this one to Python, and never comes here. */
 static const command generate_command = {
     .name = "generate",
-    .summary = "Write text with a language model, or chat with it",
+    .summary = "Generate text with a language model, or chat with it",
     .elsewhere = "generate is part of the Python package: run `pip install '.[text]'` in Dougong's "
                  "source folder, and then `python -m dougong generate`",
 };

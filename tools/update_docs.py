@@ -7,11 +7,23 @@ stale only when that hash is.
 import argparse
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 from translate import add_translations
+
+# A picture, where the rule's text after it has one statement before, perhaps with alternatives.
+ONE_NODE_PICTURE = re.compile(r"!\[.*\]\((.*)\)\n\n(?=```text\nbefore .*\n(?: +or .*\n)*after )")
+
+
+def drop_trivial_pictures(files: dict[str, str]) -> None:
+    """The text of a rule that matches one node says all that its picture would."""
+    for page in [name for name in files if name.endswith(".md")]:
+        for picture in ONE_NODE_PICTURE.findall(files[page]):
+            del files[f"passes/{picture}"]
+        files[page] = ONE_NODE_PICTURE.sub("", files[page])
 
 
 def stamp(dot: str) -> str:
@@ -49,6 +61,7 @@ def main() -> None:
     args = parser.parse_args()
 
     generated = json.loads(subprocess.check_output([args.generator]))
+    drop_trivial_pictures(generated)
     faults = add_translations(generated, json.loads(args.chinese.read_text(encoding="utf-8")))
     sources = {args.docs / name: source for name, source in generated.items()}
     outdated = [path for path, source in sources.items() if not is_current(path, source)]

@@ -17,7 +17,7 @@ _DESCRIPTION = """Write text with a language model, or chat with it.
 
 MODEL is a GGUF file, a Hugging Face folder, an ONNX Runtime GenAI folder, or a name on the
 Hugging Face hub: OWNER/MODEL, or OWNER/MODEL/FILE.gguf. Without -p, each line that you type
-is a message; Ctrl-C ends a reply, and Ctrl-D the chat. Sampling has the model's own defaults."""
+is a message; Ctrl-C ends a reply, and Ctrl-D the chat. Sampling uses the model's defaults."""
 
 _EXAMPLES = """examples:
   dougong generate HuggingFaceTB/SmolLM2-135M-Instruct -p "Why is the sky blue?"
@@ -69,19 +69,19 @@ def _parse(words: list[str]) -> argparse.Namespace:
         type=int,
         default=DEFAULTS["max_tokens"],
         metavar="N",
-        help="in a reply (default %(default)s)",
+        help="the maximum length of a reply (default %(default)s)",
     )
-    add("--temperature", type=float, metavar="T", help="0 takes the likeliest token")
+    add("--temperature", type=float, metavar="T", help="the sampling temperature; 0 is greedy")
     add("--top-k", type=int, metavar="N", help="sample from the N likeliest tokens")
-    add("--top-p", type=float, metavar="P", help="sample from the likeliest that add up to P")
+    add("--top-p", type=float, metavar="P", help="sample from the top P of probability mass")
     add("--min-p", type=float, metavar="P", help="drop tokens below P times the likeliest")
-    add("--repetition-penalty", type=float, metavar="X", help="1 is none")
+    add("--repetition-penalty", type=float, metavar="X", help="penalise repeats; 1 is off")
     add("--seed", type=int, metavar="N", help="make the sampling repeatable")
     add("--stop", action="append", metavar="TEXT", help="end a reply before TEXT; repeatable")
-    add("--no-draft", dest="draft", action="store_false", help="draft no tokens from the context")
-    add("--quantize", metavar="TYPE", help="int8 or int4 matmul weights; it changes results")
+    add("--no-draft", dest="draft", action="store_false", help="turn speculative decoding off")
+    add("--quantize", metavar="TYPE", help="quantise matmul weights to int8 or int4 (lossy)")
     add("--cache", metavar="TYPE", help="the KV cache: float32, float16 or int8")
-    add("--context", type=int, metavar="N", help="the most tokens in a sequence")
+    add("--context", type=int, metavar="N", help="the maximum context length, in tokens")
     add("--threads", type=int, metavar="N", help="use N threads (default: one per core)")
     add(
         "--mesh",
@@ -94,7 +94,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         type=_key_and_value,
         default=[],
         metavar="GLOB=MAPPING",
-        help="with --mesh, cut the tensors so named: tokens=ep",
+        help="with --mesh, shard the tensors that match: tokens=ep",
     )
     add("--target", default="host", metavar="NAME", help="apply the rules of a chip")
     add(

@@ -97,13 +97,13 @@ static void print_introduction(const struct guide *guide)
     const dg_stage *stage = dg_stage_of(guide->pipeline, pass);
     dg_text place = {""};
 
-    dg_text_append(&place, "It runs in stage %s, so `dougong compile` %s what it makes. ",
+    dg_text_append(&place, "The pass runs in the %s stage, so `dougong compile` %s its result. ",
                    stage->name, stage->phase == DG_REWRITING ? "saves" : "does not save");
     if (pass->cann_stage)
         dg_text_append(&place, "CANN calls that stage %s. ", pass->cann_stage);
     dg_text_append(&place, "`--disable %s` switches it off.", pass->name);
     for (int i = 0; dg_cann_name(pass, i); i++)
-        dg_text_append(&place, "%s %s%s", i ? "," : " It also answers to CANN's",
+        dg_text_append(&place, "%s %s%s", i ? "," : " It can also be named by CANN's",
                        dg_cann_name(pass, i), dg_cann_name(pass, i + 1) ? "" : ".");
 
     guide->format->heading(1, pass->name, guide->out);
@@ -140,23 +140,23 @@ static dg_text notation_text(const dg_pass *pass)
     static const struct {
         const char *token, *meaning;
     } notation[] = {
-        {"|", "`A|B` is either operator."},
+        {"|", "`A|B` matches either operator."},
         {"#", "`#name` is a constant."},
         {"?", "`name?` may be left out."},
-        {" _", "`_` is any input, or none."},
-        {"...", "`...` is any further inputs."},
+        {" _", "`_` matches any input, or a missing one."},
+        {"...", "`...` stands for any further inputs."},
         {").", "`A(x).N` is output N of the node."},
-        {"<", "`A<name=value>` has that attribute."},
-        {"$", "`$name` is any value, the same each time."},
+        {"<", "`A<name=value>` is a node with that attribute value."},
+        {"$", "`$name` matches any attribute value, which must be the same wherever it appears."},
     };
-    dg_text text = {"A name that no line defines is any value."};
+    dg_text text = {"A name that no line defines matches any value."};
 
     for (size_t i = 0; i < DG_COUNT(notation); i++) {
         if (rules_contain(pass, notation[i].token))
             dg_text_append(&text, " %s", notation[i].meaning);
     }
     if (pass->n_rules > 1)
-        dg_text_append(&text, " At each node, the first rule that fits is applied.");
+        dg_text_append(&text, " At each node, the first rule that matches is applied.");
     return text;
 }
 
@@ -266,8 +266,9 @@ static void print_constraints(const struct guide *guide)
                 continue;
             if (!has_heading)
                 print_section(guide, "Constraints",
-                              "A match that breaks one stays as it is, and `dougong explain` gives "
-                              "the guard's name. A guard that names no rule applies to them all.");
+                              "A match that breaks a constraint is not rewritten, and `dougong "
+                              "explain` reports the guard's name, as listed here. A constraint "
+                              "that names no rule applies to every rule.");
             has_heading = true;
             guide->format->guard(guard->name, constraint_text(pass, guard).text, guide->out);
         }
@@ -279,20 +280,19 @@ static dg_status print_targets(const struct guide *guide, dg_error *err)
     dg_text text = {""};
     dg_target *host;
 
-    if (!is_listed(&dg_guard_target, guide->pass->preconditions)) {
-        print_section(
-            guide, "Targets",
-            "Every target. The result runs on the CPU; nothing has run on an Ascend device.");
-        return DG_OK;
+    if (is_listed(&dg_guard_target, guide->pass->preconditions)) {
+        if (dg_target_open(NULL, &host, err) != DG_OK)
+            return err->status;
+        dg_text_append(&text, "Only %s. `dougong targets` lists the targets and their chips.",
+                       dg_rule_targets_text(host, guide->pass->name).text);
+        dg_target_release(host);
+    } else {
+        dg_text_append(&text, "Every target.");
     }
-    if (dg_target_open(NULL, &host, err) != DG_OK)
-        return err->status;
-    dg_text_append(&text,
-                   "Only %s. That is by rule: the result runs on the CPU, and nothing has run on "
-                   "an Ascend device. `dougong targets` lists each family's chips.",
-                   dg_rule_targets_text(host, guide->pass->name).text);
+    if (guide->pass->cann_stage)
+        dg_text_append(&text, " Dougong follows CANN's rules for this pass, but runs the result on "
+                              "the CPU. It has not run on an Ascend device.");
     print_section(guide, "Targets", text.text);
-    dg_target_release(host);
     return DG_OK;
 }
 

@@ -212,7 +212,7 @@ const dg_sharding_def dg_elementwise_sharding = {
 };
 
 const dg_sharding_def dg_generator_sharding = {
-    .summary = "-> 11. Every rank makes the whole result, and a consumer cuts its own block.",
+    .summary = "-> 11. Every rank computes the whole result, and a consumer takes its own shard.",
     .build = dg_build_whole_rule,
     .parameters = ~0U,
 };

@@ -60,9 +60,9 @@ static bool root_is_sole_reader(dg_match *match)
     return true;
 }
 
-const dg_guard dg_guard_sole_reader = {
-    "sole-reader", root_is_sole_reader,
-    "The last node reads the result of the one before it once, and nothing else reads it."};
+const dg_guard dg_guard_sole_reader = {"sole-reader", root_is_sole_reader,
+                                       "The last node reads the previous node's result exactly "
+                                       "once, and nothing else reads that result."};
 
 static bool source_rank_is_known(dg_match *match)
 {

@@ -143,7 +143,7 @@ static bool has_no_control_edges(dg_match *match)
 }
 
 const dg_guard dg_guard_no_control_edges = {"no-control-edges", has_no_control_edges,
-                                            "No control edge orders a matched node."};
+                                            "No matched node has a control edge."};
 
 static bool target_runs_pass(dg_match *match)
 {

@@ -332,9 +332,9 @@ static void localise(dg_local_node *local)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "b(hg)11,bh11,bh11 -> b(hg)11. The caches are cut like K, and the mask broadcasts. "
-               "h is the heads of K. A mesh axis must divide it if heads are grouped, or share an "
-               "axis with their depth.",
+    .summary = "b(hg)11,bh11,bh11 -> b(hg)11. The KV cache is sharded like K, and the mask "
+               "broadcasts. h is the heads of K. A mesh axis must divide h if heads are grouped, "
+               "or share an axis with the head size.",
     .build = build_rule,
     .depends_on = {"q_num_heads", "kv_num_heads"},
     .localise = localise,
@@ -342,7 +342,8 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_attention = {
     .name = "Attention",
-    .summary = "Softmax(scale * Q @ K' + mask) @ V, with grouped heads, windows and a cache",
+    .summary =
+        "Softmax(scale * Q @ K' + mask) @ V, with grouped heads, sliding windows and a KV cache",
     .since_opset = 25,
     .oldest_opset = 23,
     .inputs =

@@ -86,7 +86,7 @@ static dg_value *expand_causal_conv(dg_edit *edit, const dg_node *node)
 
 const dg_op_def dg_op_causal_conv_with_state = {
     .name = "CausalConvWithState",
-    .summary = "A depthwise convolution over time that keeps its last samples",
+    .summary = "A causal depthwise convolution over time, which keeps its last inputs as state",
     .since_opset = 27,
     .inputs = DG_PORTS({"input", DG_TYPES_AS_FLOAT32, 'T'}, {"weight", DG_TYPES_AS_FLOAT32, 'T'},
                        {"bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},

@@ -314,7 +314,8 @@ static const dg_sharding_def sharding = {
 const dg_op_def dg_op_group_query_attention = {
     .name = "GroupQueryAttention",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "A decoder's attention, with rotary embedding and a growing or preallocated cache",
+    .summary =
+        "A decoder's attention, with rotary embedding and a growing or preallocated KV cache",
     .since_opset = 1,
     .inputs = DG_PORTS(
         {"query", DG_TYPES_AS_FLOAT32, 'T'}, {"key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},

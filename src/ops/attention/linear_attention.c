@@ -280,7 +280,7 @@ static void localise(dg_local_node *local)
 
 static const dg_sharding_def sharding = {
     .summary = "b1h,b1h,b1h,bh11 -> b1h,bh11. h is the heads, and a mesh axis must divide "
-               "kv_num_heads. The gates are cut like the values.",
+               "kv_num_heads. The gates are sharded like the values.",
     .build = build_rule,
     .depends_on = {"kv_num_heads", "v_num_heads"},
     .localise = localise,

@@ -119,8 +119,7 @@ static dg_status mark_keys(const dg_run *run)
 const dg_op_def dg_op_mark_keys = {
     .name = "MarkKeys",
     .domain = DG_DOMAIN_CPU,
-    .summary =
-        "Marks the tokens that attention's masks show to some query, and those that see none",
+    .summary = "Marks the tokens that some query attends to, and those that attend to no key",
     .since_opset = 1,
     .inputs = DG_PORTS({"marks", DG_TYPE(DG_UINT8)},
                        {"mask", DG_TYPE(DG_FLOAT32) | DG_TYPE(DG_BOOL), .flags = DG_OPTIONAL},

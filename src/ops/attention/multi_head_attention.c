@@ -195,7 +195,7 @@ static dg_value *expand(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_multi_head_attention = {
     .name = "MultiHeadAttention",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "Attention, with the projections' bias and a mask of padding",
+    .summary = "Multi-head attention, with the projections' bias and a padding mask",
     .since_opset = 1,
     .inputs = DG_PORTS({"query", DG_TYPES_AS_FLOAT32, 'T'},
                        {"key", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},

@@ -297,7 +297,7 @@ static const dg_sharding_def sharding = {
 const dg_op_def dg_op_paged_attention = {
     .name = "PagedAttention",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "Causal attention for the packed tokens of many sequences, with a KV cache in pages",
+    .summary = "Causal attention for the packed tokens of many sequences, with a paged KV cache",
     .since_opset = 1,
     .inputs =
         DG_PORTS({"query", FLOAT32}, {"key", FLOAT32}, {"value", FLOAT32}, {"cache", CACHE_TYPES},

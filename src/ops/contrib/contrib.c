@@ -165,7 +165,7 @@ static dg_value *expand_skip_simplified_norm(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_skip_layer_normalization = {
     .name = "SkipLayerNormalization",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "input + bias + skip, and its layer norm",
+    .summary = "The sum input + bias + skip, and its layer norm",
     .since_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT, 'T'}, {"skip", DG_TYPES_FLOAT, 'T'},
                        {"gamma", DG_TYPES_FLOAT, 'T'}, {"beta", DG_TYPES_FLOAT, 'T', DG_OPTIONAL},
@@ -182,7 +182,7 @@ const dg_op_def dg_op_skip_layer_normalization = {
 const dg_op_def dg_op_skip_simplified_layer_normalization = {
     .name = "SkipSimplifiedLayerNormalization",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "input + bias + skip, and its RMS norm",
+    .summary = "The sum input + bias + skip, and its RMS norm",
     .since_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT, 'T'}, {"skip", DG_TYPES_FLOAT, 'T'},
                        {"gamma", DG_TYPES_FLOAT, 'T'}, {"bias", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}),
@@ -232,7 +232,7 @@ const dg_op_def dg_op_bias_gelu = {
 const dg_op_def dg_op_fast_gelu = {
     .name = "FastGelu",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "Gelu of X + bias, by tanh",
+    .summary = "Gelu of X + bias, in the tanh approximation",
     .since_opset = 1,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT, 'T'}, {"bias", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}),
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),
@@ -262,7 +262,7 @@ static dg_value *expand_quick_gelu(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_quick_gelu = {
     .name = "QuickGelu",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "X * Sigmoid(alpha * X)",
+    .summary = "A Gelu approximation: X * Sigmoid(alpha * X)",
     .since_opset = 1,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),
@@ -311,7 +311,7 @@ static dg_value *expand_fused_matmul(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_microsoft_fused_matmul = {
     .name = "FusedMatMul",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "alpha * A @ B, where either may be transposed",
+    .summary = "Matmul: alpha * A @ B, where either may be transposed",
     .since_opset = 1,
     .inputs = DG_PORTS({"A", DG_TYPES_FLOAT, 'T'}, {"B", DG_TYPES_FLOAT, 'T'}),
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),

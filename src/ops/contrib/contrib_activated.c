@@ -93,7 +93,7 @@ static dg_status conv_infer(const dg_infer *infer)
 const dg_op_def dg_op_microsoft_fused_conv = {
     .name = "FusedConv",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "An activation of Conv + Z",
+    .summary = "Conv + Z, followed by an activation",
     .since_opset = 1,
     .inputs =
         DG_PORTS({"X", DG_TYPES_FLOAT, 'T'}, {"W", DG_TYPES_FLOAT, 'T'},
@@ -108,7 +108,7 @@ const dg_op_def dg_op_microsoft_fused_conv = {
 const dg_op_def dg_op_fused_gemm = {
     .name = "FusedGemm",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "An activation of Gemm",
+    .summary = "Gemm, followed by an activation",
     .since_opset = 1,
     .inputs = DG_PORTS({"A", DG_TYPES_FLOAT, 'T'}, {"B", DG_TYPES_FLOAT, 'T'},
                        {"C", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}),

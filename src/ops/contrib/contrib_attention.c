@@ -210,7 +210,7 @@ static dg_value *expand_attention(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_microsoft_attention = {
     .name = "Attention",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "Self-attention with its three projections, a mask of padding and a past",
+    .summary = "Self-attention with its three projections, a padding mask and a KV cache",
     .since_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_AS_FLOAT32, 'T'}, {"weights", DG_TYPES_AS_FLOAT32, 'T'},
                        {"bias", DG_TYPES_AS_FLOAT32, 'T', DG_OPTIONAL},

@@ -149,7 +149,7 @@ static dg_value *expand_bnb4(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_matmul_bnb4 = {
     .name = "MatMulBnb4",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "Product with a weight in bitsandbytes' FP4 or NF4",
+    .summary = "Matmul with a weight in bitsandbytes' FP4 or NF4",
     .since_opset = 1,
     .inputs = DG_PORTS({"A", DG_TYPES_AS_FLOAT32, 'T'}, {"B", DG_TYPE(DG_UINT8)},
                        {"absmax", DG_TYPES_AS_FLOAT32, 'T'}),

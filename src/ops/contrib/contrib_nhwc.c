@@ -46,7 +46,7 @@ static dg_value *expand_conv(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_microsoft_qlinear_conv = {
     .name = "QLinearConv",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "ONNX's QLinearConv, whose images may have their channels last",
+    .summary = "ONNX's QLinearConv, with optional channels-last images",
     .since_opset = 1,
     .inputs = DG_PORTS(DG_QLINEAR_CONV_INPUTS),
     .outputs = DG_PORTS({"y", DG_TYPES_8BIT_INT}),
@@ -62,7 +62,7 @@ static dg_value *expand_max_pool(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_nhwc_max_pool = {
     .name = "NhwcMaxPool",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "MaxPool of images with their channels last",
+    .summary = "MaxPool of channels-last images",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", DG_TYPES_8BIT_INT}),
     .outputs = DG_PORTS({"y", DG_TYPES_8BIT_INT}),

@@ -142,21 +142,21 @@ static dg_value *add_softmax(dg_edit *edit, const dg_node *node, dg_node_spec sp
 
 const dg_op_def dg_op_qlinear_add = {
     .name = "QLinearAdd",
-    .summary = "Add of quantised tensors, quantised",
+    .summary = "Add with quantised inputs and output",
     QUANTISED(&dg_op_add, 2),
     .inputs = DG_PORTS(OPERAND("A"), OPERAND("B"), TERMS("C")),
 };
 
 const dg_op_def dg_op_qlinear_mul = {
     .name = "QLinearMul",
-    .summary = "Mul of quantised tensors, quantised",
+    .summary = "Mul with quantised inputs and output",
     QUANTISED(&dg_op_mul, 2),
     .inputs = DG_PORTS(OPERAND("A"), OPERAND("B"), TERMS("C")),
 };
 
 const dg_op_def dg_op_qlinear_where = {
     .name = "QLinearWhere",
-    .summary = "Where of quantised tensors, quantised",
+    .summary = "Where with quantised inputs and output",
     QUANTISED(&dg_op_where, 2, .first = 1),
     .inputs = DG_PORTS({"condition", DG_TYPE(DG_BOOL)}, OPERAND("X"), OPERAND("Y"), TERMS("Z")),
     .infer = infer_codes,
@@ -164,14 +164,14 @@ const dg_op_def dg_op_qlinear_where = {
 
 const dg_op_def dg_op_qlinear_sigmoid = {
     .name = "QLinearSigmoid",
-    .summary = "Sigmoid of a quantised tensor, quantised",
+    .summary = "Sigmoid with quantised input and output",
     QUANTISED(&dg_op_sigmoid, 1),
     .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
 };
 
 const dg_op_def dg_op_qlinear_leaky_relu = {
     .name = "QLinearLeakyRelu",
-    .summary = "LeakyRelu of a quantised tensor, quantised",
+    .summary = "LeakyRelu with quantised input and output",
     QUANTISED(&dg_op_leaky_relu, 1),
     .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 0.01F)}),
@@ -179,7 +179,7 @@ const dg_op_def dg_op_qlinear_leaky_relu = {
 
 const dg_op_def dg_op_qlinear_softmax = {
     .name = "QLinearSoftmax",
-    .summary = "Softmax of a quantised tensor, quantised",
+    .summary = "Softmax with quantised input and output",
     QUANTISED(&dg_op_softmax, 1, .add = add_softmax),
     .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS({DG_INT("axis", -1)}, {DG_INT("opset", 0), DG_REQUIRED}),
@@ -187,7 +187,7 @@ const dg_op_def dg_op_qlinear_softmax = {
 
 const dg_op_def dg_op_qlinear_average_pool = {
     .name = "QLinearAveragePool",
-    .summary = "AveragePool of a quantised tensor, quantised",
+    .summary = "AveragePool with quantised input and output",
     QUANTISED(&dg_op_average_pool, 1, .add = add_pool),
     .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS(DG_WINDOW_ATTRS, {{"kernel_shape", DG_ATTR_INTS}, DG_REQUIRED},
@@ -197,7 +197,7 @@ const dg_op_def dg_op_qlinear_average_pool = {
 
 const dg_op_def dg_op_qlinear_global_average_pool = {
     .name = "QLinearGlobalAveragePool",
-    .summary = "GlobalAveragePool of a quantised tensor, quantised",
+    .summary = "GlobalAveragePool with quantised input and output",
     QUANTISED(&dg_op_global_average_pool, 1, .add = add_pool),
     .inputs = DG_PORTS(OPERAND("X"), TERMS("Y")),
     .attrs = DG_ATTRS({DG_INT("channels_last", 0)}),
@@ -239,7 +239,7 @@ static dg_value *expand_concat(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_qlinear_concat = {
     .name = "QLinearConcat",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "Concat of quantised tensors, quantised",
+    .summary = "Concat with quantised inputs and output",
     .since_opset = 1,
     .inputs = DG_PORTS({"Y_scale", DG_TYPE(DG_FLOAT32)}, {"Y_zero_point", DG_TYPES_8BIT_INT},
                        {"inputs", DG_TYPES_8BIT_INT | DG_TYPE(DG_FLOAT32), .flags = DG_VARIADIC}),
@@ -291,7 +291,7 @@ static dg_value *expand_gemm(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_qgemm = {
     .name = "QGemm",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "Gemm of quantised matrices, in float32 or quantised",
+    .summary = "Gemm of quantised matrices, with a float32 or quantised output",
     .since_opset = 1,
     .inputs = DG_PORTS({"A", DG_TYPES_8BIT_INT, 'A'}, {"a_scale", DG_TYPE(DG_FLOAT32)},
                        {"a_zero_point", DG_TYPES_8BIT_INT, 'A'}, {"B", DG_TYPES_8BIT_INT, 'B'},

@@ -42,7 +42,7 @@ static dg_value *expand_dynamic(dg_edit *edit, const dg_node *node)
 const dg_op_def dg_op_matmul_integer_to_float = {
     .name = "MatMulIntegerToFloat",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "MatMulInteger, scaled, and a bias",
+    .summary = "MatMulInteger, followed by a scale and a bias",
     .since_opset = 1,
     .inputs = DG_PORTS({"A", DG_TYPES_8BIT_INT, 'A'}, {"B", DG_TYPES_8BIT_INT, 'B'},
                        {"a_scale", DG_TYPES_AS_FLOAT32, 'S'}, {"b_scale", DG_TYPES_AS_FLOAT32, 'S'},

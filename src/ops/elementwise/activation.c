@@ -6,7 +6,7 @@
 
 const dg_op_def dg_op_relu = {
     .name = "Relu",
-    .summary = "max(x, 0)",
+    .summary = "Computes max(x, 0)",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT | DG_TYPES_SIGNED),
     DG_ELEMENTWISE(DG_FN_RELU),
@@ -14,7 +14,7 @@ const dg_op_def dg_op_relu = {
 
 const dg_op_def dg_op_leaky_relu = {
     .name = "LeakyRelu",
-    .summary = "x, or alpha * x below 0",
+    .summary = "Computes alpha * x for x below 0, and x otherwise",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 0.01F)}),
@@ -23,7 +23,7 @@ const dg_op_def dg_op_leaky_relu = {
 
 const dg_op_def dg_op_elu = {
     .name = "Elu",
-    .summary = "x, or alpha * (exp(x) - 1) below 0",
+    .summary = "Computes alpha * (exp(x) - 1) for x below 0, and x otherwise",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
@@ -32,7 +32,7 @@ const dg_op_def dg_op_elu = {
 
 const dg_op_def dg_op_selu = {
     .name = "Selu",
-    .summary = "gamma * Elu(x)",
+    .summary = "Computes gamma * Elu(x)",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.6732632F)}, {DG_FLOAT("gamma", 1.050701F)}),
@@ -41,7 +41,7 @@ const dg_op_def dg_op_selu = {
 
 const dg_op_def dg_op_celu = {
     .name = "Celu",
-    .summary = "x, or alpha * (exp(x / alpha) - 1) below 0",
+    .summary = "Computes alpha * (exp(x / alpha) - 1) for x below 0, and x otherwise",
     .since_opset = 12,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
@@ -50,7 +50,7 @@ const dg_op_def dg_op_celu = {
 
 const dg_op_def dg_op_sigmoid = {
     .name = "Sigmoid",
-    .summary = "1 / (1 + exp(-x))",
+    .summary = "Computes 1 / (1 + exp(-x))",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_SIGMOID),
@@ -58,7 +58,7 @@ const dg_op_def dg_op_sigmoid = {
 
 const dg_op_def dg_op_hard_sigmoid = {
     .name = "HardSigmoid",
-    .summary = "alpha * x + beta, kept between 0 and 1",
+    .summary = "Computes alpha * x + beta, clamped to [0, 1]",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 0.2F)}, {DG_FLOAT("beta", 0.5F)}),
@@ -67,7 +67,7 @@ const dg_op_def dg_op_hard_sigmoid = {
 
 const dg_op_def dg_op_hard_swish = {
     .name = "HardSwish",
-    .summary = "x times x / 6 + 1 / 2, which is kept between 0 and 1",
+    .summary = "Computes x * clamp(x / 6 + 1 / 2, 0, 1)",
     .since_opset = 14,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_HARD_SWISH),
@@ -75,7 +75,7 @@ const dg_op_def dg_op_hard_swish = {
 
 const dg_op_def dg_op_softplus = {
     .name = "Softplus",
-    .summary = "log(1 + exp(x))",
+    .summary = "Computes log(1 + exp(x))",
     .since_opset = 1,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_SOFTPLUS),
@@ -83,7 +83,7 @@ const dg_op_def dg_op_softplus = {
 
 const dg_op_def dg_op_softsign = {
     .name = "Softsign",
-    .summary = "x / (1 + |x|)",
+    .summary = "Computes x / (1 + |x|)",
     .since_opset = 1,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_SOFTSIGN),
@@ -91,7 +91,7 @@ const dg_op_def dg_op_softsign = {
 
 const dg_op_def dg_op_mish = {
     .name = "Mish",
-    .summary = "x * tanh(Softplus(x))",
+    .summary = "Computes x * tanh(Softplus(x))",
     .since_opset = 18,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_MISH),
@@ -99,7 +99,7 @@ const dg_op_def dg_op_mish = {
 
 const dg_op_def dg_op_swish = {
     .name = "Swish",
-    .summary = "x * Sigmoid(alpha * x)",
+    .summary = "Computes x * Sigmoid(alpha * x)",
     .since_opset = 24,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
@@ -108,7 +108,7 @@ const dg_op_def dg_op_swish = {
 
 const dg_op_def dg_op_thresholded_relu = {
     .name = "ThresholdedRelu",
-    .summary = "x above alpha, and else 0",
+    .summary = "Keeps x where it is above alpha, and gives 0 elsewhere",
     .since_opset = 10,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_FLOAT("alpha", 1.0F)}),
@@ -117,7 +117,7 @@ const dg_op_def dg_op_thresholded_relu = {
 
 const dg_op_def dg_op_shrink = {
     .name = "Shrink",
-    .summary = "x moved towards 0 by bias, or 0 where |x| is at most lambd",
+    .summary = "Moves x towards 0 by bias, or gives 0 where |x| is at most lambd",
     .since_opset = 9,
     DG_UNARY_PORTS(DG_TYPES_NUMBER),
     .attrs = DG_ATTRS({DG_FLOAT("bias", 0.0F)}, {DG_FLOAT("lambd", 0.5F)}),
@@ -141,7 +141,7 @@ static dg_status infer_gelu(const dg_infer *infer)
 
 const dg_op_def dg_op_gelu = {
     .name = "Gelu",
-    .summary = "x times the normal distribution function of x, exact or by tanh",
+    .summary = "Multiplies x by the normal CDF of x, exactly or in the tanh approximation",
     .since_opset = 20,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     .attrs = DG_ATTRS({DG_STRING("approximate", "none")}),
@@ -172,7 +172,7 @@ static dg_status infer_within_input(const dg_infer *infer)
 
 const dg_op_def dg_op_prelu = {
     .name = "PRelu",
-    .summary = "x, or slope * x below 0",
+    .summary = "Computes slope * x for x below 0, and x otherwise",
     .since_opset = 7,
     .inputs = DG_PORTS({"X", PRELU_TYPES, 'T'}, {"slope", PRELU_TYPES, 'T'}),
     .outputs = DG_PORTS({"Y", PRELU_TYPES, 'T', DG_MAY_REUSE_EITHER}),
@@ -230,7 +230,7 @@ static dg_status infer_clip(const dg_infer *infer)
 
 const dg_op_def dg_op_clip = {
     .name = "Clip",
-    .summary = "Keeps x between min and max",
+    .summary = "Clamps x between min and max",
     .since_opset = 11,
     .oldest_opset = 6,
     .inputs = DG_PORTS({"input", DG_TYPES_NUMBER, 'T'}, {"min", DG_TYPES_NUMBER, 'T', DG_OPTIONAL},

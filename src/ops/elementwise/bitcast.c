@@ -50,8 +50,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "ab -> ab1 to a narrower dtype, and abc -> ab to a wider one. The parts of one wide "
-               "element stay together.",
+    .summary = "ab -> ab1 to a smaller dtype, and abc -> ab to a larger one. The parts of one "
+               "large element stay together.",
     .build = build_rule,
     .depends_on = {"type"},
     .is_light = true,

@@ -70,7 +70,7 @@ const dg_op_def dg_op_is_inf = {
 
 const dg_op_def dg_op_where = {
     .name = "Where",
-    .summary = "X where the condition holds, and else Y",
+    .summary = "X where the condition holds, and Y elsewhere",
     .since_opset = 9,
     .inputs = DG_PORTS({"condition", DG_TYPES_BOOL}, {"X", DG_TYPES_ORDINARY, 'T'},
                        {"Y", DG_TYPES_ORDINARY, 'T'}),

@@ -48,7 +48,7 @@ const dg_op_def dg_op_bitwise_not = {
 
 const dg_op_def dg_op_bitwise_and = {
     .name = "BitwiseAnd",
-    .summary = "And, bit by bit",
+    .summary = "Bitwise and",
     .since_opset = 18,
     DG_BINARY_PORTS(DG_TYPES_INTEGER, DG_TYPES_INTEGER),
     .flags = DG_OP_COMMUTATIVE,
@@ -57,7 +57,7 @@ const dg_op_def dg_op_bitwise_and = {
 
 const dg_op_def dg_op_bitwise_or = {
     .name = "BitwiseOr",
-    .summary = "Or, bit by bit",
+    .summary = "Bitwise or",
     .since_opset = 18,
     DG_BINARY_PORTS(DG_TYPES_INTEGER, DG_TYPES_INTEGER),
     .flags = DG_OP_COMMUTATIVE,
@@ -66,7 +66,7 @@ const dg_op_def dg_op_bitwise_or = {
 
 const dg_op_def dg_op_bitwise_xor = {
     .name = "BitwiseXor",
-    .summary = "Exclusive or, bit by bit",
+    .summary = "Bitwise exclusive or",
     .since_opset = 18,
     DG_BINARY_PORTS(DG_TYPES_INTEGER, DG_TYPES_INTEGER),
     .flags = DG_OP_COMMUTATIVE,

@@ -11,7 +11,7 @@ const dg_op_def dg_op_trunc = {
 };
 
 const dg_op_def dg_op_exp2 = {
-    SPECIAL("Exp2", "2 to the power of x", DG_FN_EXP2),
+    SPECIAL("Exp2", "Raises 2 to the power of x", DG_FN_EXP2),
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
 };
 
@@ -26,7 +26,7 @@ const dg_op_def dg_op_log10 = {
 };
 
 const dg_op_def dg_op_erfc = {
-    SPECIAL("Erfc", "1 - erf(x), accurate for large x", DG_FN_ERFC),
+    SPECIAL("Erfc", "Computes 1 - erf(x), accurately for large x", DG_FN_ERFC),
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
 };
 

@@ -19,7 +19,7 @@ const dg_op_def dg_op_neg = {
 
 const dg_op_def dg_op_sign = {
     .name = "Sign",
-    .summary = "-1, 0 or 1",
+    .summary = "The sign: -1, 0 or 1",
     .since_opset = 9,
     DG_UNARY_PORTS(DG_TYPES_NUMBER),
     DG_ELEMENTWISE(DG_FN_SIGN),
@@ -59,7 +59,7 @@ const dg_op_def dg_op_sqrt = {
 
 const dg_op_def dg_op_reciprocal = {
     .name = "Reciprocal",
-    .summary = "1 / x",
+    .summary = "Computes 1 / x",
     .since_opset = 6,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_RECIPROCAL),
@@ -75,7 +75,7 @@ const dg_op_def dg_op_exp = {
 
 const dg_op_def dg_op_expm1 = {
     .name = "Expm1",
-    .summary = "exp(x) - 1, accurate near 0",
+    .summary = "Computes exp(x) - 1, accurately near 0",
     .since_opset = 29,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_EXPM1),
@@ -83,7 +83,7 @@ const dg_op_def dg_op_expm1 = {
 
 const dg_op_def dg_op_log1p = {
     .name = "Log1p",
-    .summary = "log(1 + x), accurate near 0",
+    .summary = "Computes log(1 + x), accurately near 0",
     .since_opset = 29,
     DG_UNARY_PORTS(DG_TYPES_FLOAT),
     DG_ELEMENTWISE(DG_FN_LOG1P),

@@ -109,7 +109,7 @@ static void localise(dg_local_node *local)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "a11 -> a111. Only the batch is cut.",
+    .summary = "a11 -> a111. Only the batch is sharded.",
     .build = build_rule,
     .parameters = DG_INPUT_BIT(SIZE),
     .depends_on = {"size"},

@@ -248,8 +248,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "a111,m111 -> am11. The bias, and the weight's scales and zero points, are cut with "
-               "m. " DG_GROUPS_IN_RULE,
+    .summary = "a111,m111 -> am11. The bias, and the weight's scales and zero points, are sharded "
+               "with m. " DG_GROUPS_IN_RULE,
     .build = build_rule,
     .depends_on = {"group"},
     .localise = dg_localise_groups,
@@ -257,7 +257,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_conv_integer = {
     .name = "ConvInteger",
-    .summary = "The exact convolution of 8-bit operands, less their zero points",
+    .summary = "The exact convolution of 8-bit operands, after subtracting their zero points",
     .since_opset = 10,
     .inputs = DG_PORTS({"x", DG_TYPES_8BIT_INT, 'X'}, {"w", DG_TYPES_8BIT_INT, 'W'},
                        {"x_zero_point", DG_TYPES_8BIT_INT, 'X', DG_OPTIONAL},
@@ -275,7 +275,7 @@ const dg_op_def dg_op_conv_integer = {
 
 const dg_op_def dg_op_qlinear_conv = {
     .name = "QLinearConv",
-    .summary = "The convolution of quantised operands, quantised",
+    .summary = "Convolution with quantised inputs and output",
     .since_opset = 10,
     .inputs = DG_PORTS(DG_QLINEAR_CONV_INPUTS),
     .outputs = DG_PORTS({"y", DG_TYPES_8BIT_INT}),
@@ -295,8 +295,8 @@ const dg_op_def dg_op_qlinear_conv = {
 const dg_op_def dg_op_quantized_conv = {
     .name = "QuantizedConv",
     .domain = DG_DOMAIN_CPU,
-    .summary = "FusedConv of 8-bit operands. The result is int32 without scales, and quantised if "
-               "it has its own",
+    .summary = "FusedConv of 8-bit operands; the result is int32 without scales, and quantised if "
+               "it has a scale of its own",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", DG_TYPES_8BIT_INT, 'X'}, {"w", DG_TYPES_8BIT_INT, 'W'},
                        {"bias", DG_TYPE(DG_FLOAT32), .flags = DG_OPTIONAL}, DG_RESIDUAL_PORT,

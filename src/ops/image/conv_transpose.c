@@ -27,7 +27,7 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "a111,1111,1 -> a111. Only the batch is cut.",
+    .summary = "a111,1111,1 -> a111. Only the batch is sharded.",
     .build = build_rule,
 };
 

@@ -289,7 +289,7 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "a111,m111,a111,m,a111 -> am11. With several groups, only the batch is cut.",
+    .summary = "a111,m111,a111,m,a111 -> am11. With several groups, only the batch is sharded.",
     .build = build_rule,
     .depends_on = {"group"},
 };

@@ -288,7 +288,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "ab11,acd1 -> abcd. The grid's points are cut, but not the pixels that they sample.",
+    .summary =
+        "ab11,acd1 -> abcd. The grid's points are sharded, but not the pixels that they sample.",
     .build = build_rule,
 };
 

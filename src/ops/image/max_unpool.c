@@ -93,7 +93,7 @@ static dg_status max_unpool_tuned(const dg_run *run)
 
 const dg_op_def dg_op_max_unpool = {
     .name = "MaxUnpool",
-    .summary = "Puts each value back at the index that MaxPool gave it, among zeros",
+    .summary = "Puts each value back at the index that MaxPool gave it, with zeros elsewhere",
     .since_opset = 9,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}, {"I", DG_TYPE(DG_INT64)},
                        {"output_shape", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}),

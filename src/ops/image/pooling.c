@@ -322,7 +322,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "ab11 -> ab11. With indices, which count through the whole input, nothing is cut.",
+    .summary =
+        "ab11 -> ab11. With indices, which count through the whole input, nothing is sharded.",
     .build = build_rule,
 };
 

@@ -266,9 +266,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary =
-        "abcd -> ab11. An axis can be cut if it is not listed, or has a constant scale of 1. "
-        "None can with tf_crop_and_resize.",
+    .summary = "abcd -> ab11. An axis can be sharded if it is not listed, or has a constant scale "
+               "of 1. None can with tf_crop_and_resize.",
     .own_axes = "resized",
     .build = build_rule,
     .parameters = DG_INPUT_BIT(DG_RESIZE_ROI) | DG_INPUT_BIT(DG_RESIZE_SCALES) |
@@ -301,7 +300,7 @@ const dg_op_def dg_op_resize = {
 
 const dg_op_def dg_op_upsample = {
     .name = "Upsample",
-    .summary = "The forerunner of Resize",
+    .summary = "The deprecated predecessor of Resize",
     .since_opset = 9,
     .oldest_opset = 7,
     .inputs = DG_PORTS({"X", DG_TYPES_ORDINARY}, {"scales", DG_TYPE(DG_FLOAT32)}),

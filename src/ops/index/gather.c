@@ -226,7 +226,7 @@ static const dg_sharding_def gather_nd_sharding = {
 
 const dg_op_def dg_op_gather = {
     .name = "Gather",
-    .summary = "The slices at some indices along an axis",
+    .summary = "The slices at the given indices along an axis",
     .since_opset = 11,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"data", DG_TYPES_BYTES}, {"indices", DG_TYPES_INDEX}),
@@ -256,7 +256,7 @@ const dg_op_def dg_op_gather_elements = {
 
 const dg_op_def dg_op_gather_nd = {
     .name = "GatherND",
-    .summary = "The slices at some tuples of indices",
+    .summary = "The slices at the given tuples of indices",
     .since_opset = 12,
     .oldest_opset = 11,
     .inputs = DG_PORTS({"data", DG_TYPES_BYTES}, {"indices", DG_TYPES_INDEX}),

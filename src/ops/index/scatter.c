@@ -328,14 +328,14 @@ static void build_nd_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def nd_sharding = {
-    .summary = "ab,11,1b -> 1b. Only the axes within a slice can be cut.",
+    .summary = "ab,11,1b -> 1b. Only the axes within a slice can be sharded.",
     .own_axes = "indexed",
     .build = build_nd_rule,
 };
 
 const dg_op_def dg_op_scatter_nd = {
     .name = "ScatterND",
-    .summary = "Updates the slices at some tuples of indices",
+    .summary = "Updates the slices at the given tuples of indices",
     .since_opset = 11,
     .inputs = DG_PORTS({"data", DG_TYPES_BYTES, 'T'}, {"indices", DG_TYPES_INDEX},
                        {"updates", DG_TYPES_BYTES, 'T'}),

@@ -203,7 +203,8 @@ static const dg_sharding_def cache_scatter_sharding = {
 
 const dg_op_def dg_op_tensor_scatter = {
     .name = "TensorScatter",
-    .summary = "Writes an update into each sequence of a cache, from its own index on",
+    .summary =
+        "Writes an update into each sequence of a KV cache, starting at that sequence's index",
     .since_opset = 24,
     .inputs = DG_PORTS({"past_cache", DG_TYPES_BYTES, 'T'}, {"update", DG_TYPES_BYTES, 'T'},
                        {"write_indices", DG_TYPE(DG_INT64), .flags = DG_OPTIONAL}),
@@ -218,7 +219,8 @@ const dg_op_def dg_op_tensor_scatter = {
 const dg_op_def dg_op_cache_scatter = {
     .name = "Scatter",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "CANN's: writes updates into sequences of a cache, each from its own index on",
+    .summary = "CANN's Scatter, which writes updates into sequences of a KV cache, each starting "
+               "at its own index",
     .since_opset = 1,
     .inputs = DG_PORTS({"var", DG_TYPES_BYTES, 'T'}, {"indices", DG_TYPES_INDEX},
                        {"updates", DG_TYPES_BYTES, 'T'}),

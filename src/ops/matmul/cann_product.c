@@ -214,7 +214,7 @@ dg_status dg_cann_product_infer(const dg_infer *infer)
 
 const dg_op_def dg_op_batch_matmul_v2 = {
     .name = "BatchMatMulV2",
-    .summary = "x1 @ x2 + bias, where either may be transposed",
+    .summary = "Matmul: x1 @ x2 + bias, where either may be transposed",
     .inputs = DG_PORTS({"x1", FLOATS, 'T'}, {"x2", FLOATS, 'T', DG_TAKES_NZ},
                        OPTIONAL("bias", FLOATS), DG_REFUSED_PORT("offset_w")),
     .outputs = DG_PORTS({"y", FLOATS}),
@@ -224,7 +224,7 @@ const dg_op_def dg_op_batch_matmul_v2 = {
 
 const dg_op_def dg_op_quant_batch_matmul_v3 = {
     .name = "QuantBatchMatmulV3",
-    .summary = "The product of two quantised matrices, scaled",
+    .summary = "Matmul of two quantised matrices, with a scaled result",
     .inputs = DG_PORTS({"x1", CODES}, {"x2", CODES, .flags = DG_TAKES_NZ},
                        {"scale", F32 | DG_TYPE(DG_BFLOAT16) | E8M0 | DG_TYPES_PACKED_SCALE},
                        OPTIONAL("offset", F32), OPTIONAL("bias", FLOATS | DG_TYPE(DG_INT32)),
@@ -253,7 +253,8 @@ const dg_op_def dg_op_quant_batch_matmul_v4 = {
 
 const dg_op_def dg_op_weight_quant_batch_matmul_v2 = {
     .name = "WeightQuantBatchMatmulV2",
-    .summary = "x @ ((weight + offset) * scale) + bias, for 16-bit x and a quantised weight",
+    .summary =
+        "Matmul: x @ ((weight + offset) * scale) + bias, for 16-bit x and a quantised weight",
     .inputs = DG_PORTS({"x", DG_TYPES_HALF, 'T'},
                        {"weight", CODES & ~DG_TYPE(DG_FLOAT8_E5M2), .flags = DG_TAKES_NZ},
                        {"antiquant_scale", DG_TYPES_HALF | E8M0},

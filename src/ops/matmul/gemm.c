@@ -50,7 +50,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_gemm = {
     .name = "Gemm",
-    .summary = "alpha * A @ B + beta * C, where B is a matrix and either may be transposed",
+    .summary = "Matmul: alpha * A @ B + beta * C, where B is a matrix and either may be transposed",
     .since_opset = 7,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"A", DG_TYPES_PRODUCT, 'T'}, {"B", DG_TYPES_PRODUCT, 'T', DG_TAKES_NZ},

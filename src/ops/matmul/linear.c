@@ -115,8 +115,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "ab1,11 -> ab1, if each weight is one matrix and the rows share no scale. A bare "
-               "product of integers is cut as MatMul is.",
+    .summary = "ab1,11 -> ab1, if each weight is one matrix and the rows share no scale. An "
+               "integer matmul with nothing fused into it is sharded like MatMul.",
     .build = build_rule,
     .depends_on = {"transpose_a", "transpose_b", "quantize_a"},
 };
@@ -124,7 +124,7 @@ static const dg_sharding_def sharding = {
 const dg_op_def dg_op_linear = {
     .name = "Linear",
     .domain = DG_DOMAIN_CPU,
-    .summary = "steps(alpha * a @ b + beta * bias), for up to three weights of any "
+    .summary = "Fused matmul: steps(alpha * a @ b + beta * bias), for up to three weights of any "
                "format; the first may gate the second",
     .since_opset = 1,
     .inputs = DG_PORTS({"a", DG_TYPES_AS_FLOAT32 | DG_TYPES_8BIT_INT}, {"b", WEIGHTS},

@@ -13,7 +13,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_matmul = {
     .name = "MatMul",
-    .summary = "Matrix product, broadcast over the leading axes",
+    .summary = "Matrix multiplication, broadcast over the leading axes",
     .since_opset = 1,
     .inputs = DG_PORTS({"A", DG_TYPES_PRODUCT, 'T'}, {"B", DG_TYPES_PRODUCT, 'T', DG_TAKES_NZ}),
     .outputs = DG_PORTS({"Y", DG_TYPES_PRODUCT}),

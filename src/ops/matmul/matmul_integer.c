@@ -51,14 +51,14 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "amk,akn -> amn sum(k). Scales and zero points are cut with their rows or columns. "
-               "If the result is quantised, k is whole.",
+    .summary = "amk,akn -> amn sum(k). Scales and zero points are sharded with their rows or "
+               "columns. If the result is quantised, k is whole.",
     .build = build_rule,
 };
 
 const dg_op_def dg_op_matmul_integer = {
     .name = "MatMulInteger",
-    .summary = "The exact product of 8-bit matrices, less their zero points",
+    .summary = "The exact matmul of 8-bit matrices, after subtracting their zero points",
     .since_opset = 10,
     .inputs = DG_PORTS({"A", DG_TYPES_8BIT_INT, 'A'}, {"B", DG_TYPES_8BIT_INT, 'B'},
                        {"a_zero_point", DG_TYPES_8BIT_INT, 'A', DG_OPTIONAL},
@@ -72,7 +72,7 @@ const dg_op_def dg_op_matmul_integer = {
 
 const dg_op_def dg_op_qlinear_matmul = {
     .name = "QLinearMatMul",
-    .summary = "The product of quantised matrices, quantised",
+    .summary = "Matmul with quantised inputs and output",
     .since_opset = 10,
     .inputs =
         DG_PORTS({"a", DG_TYPES_8BIT_INT, 'A'}, {"a_scale", DG_TYPES_AS_FLOAT32, 'S'},

@@ -210,7 +210,7 @@ static const dg_sharding_def sharding = {
 const dg_op_def dg_op_matmul_nbits = {
     .name = "MatMulNBits",
     .domain = DG_DOMAIN_MICROSOFT,
-    .summary = "Product with a weight of 2, 4 or 8 bits, quantised in blocks",
+    .summary = "Matmul with a weight of 2, 4 or 8 bits, quantised in blocks",
     .since_opset = 1,
     .inputs = DG_PORTS(
         {"A", DG_TYPES_AS_FLOAT32, 'T'}, {"B", DG_TYPE(DG_UINT8)}, {"scales", DG_TYPES_AS_FLOAT32},

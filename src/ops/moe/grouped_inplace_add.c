@@ -187,7 +187,7 @@ static const dg_sharding_def sharding = {
 const dg_op_def dg_op_quant_grouped_matmul_inplace_add = {
     .name = "QuantGroupedMatmulInplaceAdd",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "Adds to each expert's gradient the product over its own group of rows",
+    .summary = "Adds to each expert's gradient the matmul over that expert's group of rows",
     .since_opset = 1,
     .inputs = DG_PORTS({"x1", FP8 | HIF8}, {"x2", FP8 | HIF8}, {"scale2", F32 | E8M0},
                        {"group_list", DG_TYPE(DG_INT64)}, {"y", F32}, {"scale1", F32 | E8M0}),

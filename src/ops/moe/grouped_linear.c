@@ -77,8 +77,8 @@ static const dg_grouped_variant variant = {
 const dg_op_def dg_op_grouped_linear = {
     .name = "GroupedLinear",
     .domain = DG_DOMAIN_CPU,
-    .summary = "A grouped product with a weight of any format, and then SwiGLU or the weighted sum "
-               "over each token's experts",
+    .summary = "A grouped matmul with a weight of any format, followed by SwiGLU or the weighted "
+               "sum over each token's experts",
     .since_opset = 1,
     .inputs = DG_PORTS(
         {"x", F32}, {"weight", DG_TYPES_AS_FLOAT32 | DG_TYPES_WEIGHT_CODES},

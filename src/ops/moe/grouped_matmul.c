@@ -80,9 +80,8 @@ static const dg_grouped_variant plain = {
 };
 
 static const dg_sharding_def plain_sharding = {
-    .summary =
-        "tk,ekn -> 1n sum(e,k). The rows of another rank's experts give zeros. With scales, k "
-        "is whole. Latent attention's equal groups are cut with their rows.",
+    .summary = "tk,ekn -> 1n sum(e,k). The rows of another rank's experts give zeros. With scales, "
+               "k is whole. Latent attention's equal groups are sharded with their rows.",
     .build = dg_build_grouped_rule,
     .parameters = DG_INPUT_BIT(7),
     .depends_on = {"transpose_weight"},
@@ -225,7 +224,7 @@ static const dg_sharding_def routing_sharding = {
 const dg_op_def dg_op_grouped_matmul_finalize_routing = {
     .name = "GroupedMatmulFinalizeRouting",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "A grouped product whose rows are weighted and added to their tokens",
+    .summary = "A grouped matmul whose rows are weighted and added to their tokens",
     .since_opset = 1,
     .inputs =
         DG_PORTS({"x", QUANTISED}, {"w", QUANTISED | INT4, .flags = DG_TAKES_NZ},
@@ -334,7 +333,7 @@ static const dg_sharding_def swiglu_sharding = {
 const dg_op_def dg_op_grouped_matmul_swiglu_quant_v2 = {
     .name = "GroupedMatmulSwigluQuantV2",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "A grouped product, SwiGLU of its two halves, and quantisation",
+    .summary = "A grouped matmul, followed by SwiGLU and quantisation",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", QUANTISED}, {"x_scale", F32 | E8M0}, {"group_list", INT64},
                        {"weight", QUANTISED | INT4, .flags = DG_TAKES_NZ},

@@ -162,7 +162,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "abc,abc,1 -> ab1. The axes that gamma covers are whole. All outputs are cut alike.",
+    .summary =
+        "abc,abc,1 -> ab1. The axes that gamma covers are whole. All outputs are sharded alike.",
     .own_axes = "normalised",
     .build = build_rule,
 };
@@ -170,7 +171,7 @@ static const dg_sharding_def sharding = {
 const dg_op_def dg_op_add_layer_norm = {
     .name = "AddLayerNorm",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "x1 + x2 + bias, and its layer norm",
+    .summary = "The sum x1 + x2 + bias, and its layer norm",
     .since_opset = 1,
     .inputs = DG_PORTS({"x1", DG_TYPES_AS_FLOAT32}, {"x2", DG_TYPES_AS_FLOAT32},
                        {"gamma", DG_TYPES_AS_FLOAT32, 'G'}, {"beta", DG_TYPES_AS_FLOAT32, 'G'},
@@ -210,7 +211,7 @@ const dg_op_def dg_op_inplace_add_layer_norm = {
 const dg_op_def dg_op_add_rms_norm = {
     .name = "AddRmsNorm",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "x1 + x2, and its RMS norm",
+    .summary = "The sum x1 + x2, and its RMS norm",
     .since_opset = 1,
     .inputs = DG_PORTS({"x1", DG_TYPES_AS_FLOAT32, 'T'}, {"x2", DG_TYPES_AS_FLOAT32, 'T'},
                        {"gamma", DG_TYPES_AS_FLOAT32, 'T'}),

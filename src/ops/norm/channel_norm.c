@@ -115,7 +115,7 @@ static void build_batch_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def batch_sharding = {
-    .summary = "abc,b,b,b,b -> abc. Any axis can be cut.",
+    .summary = "abc,b,b,b,b -> abc. Any axis can be sharded.",
     .build = build_batch_rule,
     .is_light = true,
 };
@@ -250,7 +250,7 @@ static void build_group_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def group_sharding = {
-    .summary = "abc,1,1 -> a11. Only the batch can be cut.",
+    .summary = "abc,1,1 -> a11. Only the batch can be sharded.",
     .own_axes = "normalised",
     .build = build_group_rule,
 };

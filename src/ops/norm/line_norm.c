@@ -59,7 +59,7 @@ static const dg_sharding_def lp_sharding = {
 
 const dg_op_def dg_op_lp_normalization = {
     .name = "LpNormalization",
-    .summary = "Divides each line along an axis by its L1 or L2 norm",
+    .summary = "Divides each vector along an axis by its L1 or L2 norm",
     .since_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"output", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}),
@@ -120,7 +120,7 @@ static const dg_sharding_def lrn_sharding = {
 
 const dg_op_def dg_op_lrn = {
     .name = "LRN",
-    .summary = "Divides each element by a power of the squares in the channels around it",
+    .summary = "Local response normalisation, across neighbouring channels",
     .since_opset = 1,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}),
@@ -156,7 +156,7 @@ static const int64_t all_but_channels[] = {0, 2, 3};
 
 const dg_op_def dg_op_mean_variance_normalization = {
     .name = "MeanVarianceNormalization",
-    .summary = "Gives some axes a mean of 0 and a variance of 1",
+    .summary = "Normalises to a mean of 0 and a variance of 1 over the given axes",
     .since_opset = 9,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT}),

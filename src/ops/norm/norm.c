@@ -239,7 +239,7 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "abc,1 -> ab1. The axes from axis on are whole. The statistics are cut as Y is.",
+    .summary = "abc,1 -> ab1. The axes from axis on are whole. The statistics are sharded as Y is.",
     .own_axes = "normalised",
     .build = build_rule,
     .depends_on = {"axis"},
@@ -247,7 +247,8 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_layer_normalization = {
     .name = "LayerNormalization",
-    .summary = "Gives the last axes a mean of 0 and a variance of 1, then scales and shifts",
+    .summary =
+        "Normalises to a mean of 0 and a variance of 1 over the last axes, then scales and shifts",
     .since_opset = 17,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT, 'T'}, {"Scale", DG_TYPES_FLOAT, 'T'},

@@ -208,7 +208,7 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "abc,abc,1 -> ab1, and the scales are cut as the rows are. Each row is whole.",
+    .summary = "abc,abc,1 -> ab1, and the scales are sharded as the rows are. Each row is whole.",
     .own_axes = "normalised",
     .build = build_rule,
 };
@@ -224,7 +224,8 @@ static const dg_sharding_def sharding = {
 /* Every output is written if it is read, whatever `output_mask` says. */
 const dg_op_def dg_op_add_rms_norm_dynamic_quant_v2 = {
     .name = "AddRmsNormDynamicQuantV2",
-    .summary = "AddRmsNorm, and its result in float32 and quantised by rows, once or twice",
+    .summary =
+        "AddRmsNorm that also gives its result in float32, and quantised per row once or twice",
     .inputs = DG_PORTS({"x1", HALF, 'T'}, {"x2", HALF, 'T'}, {"gamma", HALF, 'T'},
                        {"smooth_scale1", HALF, 'T', DG_OPTIONAL},
                        {"smooth_scale2", HALF, 'T', DG_OPTIONAL}, {"beta", HALF, 'T', DG_OPTIONAL}),
@@ -242,7 +243,7 @@ const dg_op_def dg_op_add_rms_norm_dynamic_quant_v2 = {
 /* CANN lists x1 first, but in ONNX only the last input may be a list. */
 const dg_op_def dg_op_multi_add_rms_norm_dynamic_quant = {
     .name = "MultiAddRmsNormDynamicQuant",
-    .summary = "The sum of up to six tensors, and its RMS norm, quantised by rows once or twice",
+    .summary = "The sum of up to six tensors, and its RMS norm, quantised per row once or twice",
     .inputs =
         DG_PORTS({"x2", HALF, 'T'}, {"gamma", HALF, 'T'}, {"smooth_scale1", HALF, 'T', DG_OPTIONAL},
                  {"smooth_scale2", HALF, 'T', DG_OPTIONAL}, {"x1", HALF, 'T', DG_VARIADIC}),

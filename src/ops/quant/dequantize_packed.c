@@ -60,7 +60,7 @@ static dg_value *expand_packed(dg_edit *edit, const dg_node *node)
 
 const dg_op_def dg_op_dequantize_packed = {
     .name = "DequantizePacked",
-    .summary = "The floats that a list of bytes holds in one of GGUF's quantised types",
+    .summary = "Dequantises a flat list of bytes in one of GGUF's types",
     .since_opset = 29,
     .inputs = DG_PORTS({"x", DG_TYPE(DG_UINT8)}),
     .outputs = DG_PORTS({"y", DG_TYPES_FLOAT}),

@@ -281,8 +281,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "ab -> a1, and the scales are cut as the rows are. Each row is whole; with groups "
-               "of rows, everything is.",
+    .summary = "ab -> a1, and the scales are sharded as the rows are. Each row is whole; with "
+               "groups of rows, everything is.",
     .own_axes = "quantised",
     .build = build_rule,
 };
@@ -324,7 +324,7 @@ const dg_op_def dg_op_dynamic_quant_v2 = {
 const dg_op_def dg_op_dynamic_mx_quant = {
     .name = "DynamicMxQuant",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "Quantises each run of 32 elements with a power of two",
+    .summary = "Quantises each block of 32 elements with a power-of-two scale",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", DG_TYPES_AS_FLOAT32}),
     .outputs = DG_PORTS({"y", DG_TYPES_MX}, {"mxscale", DG_TYPE(DG_FLOAT8_E8M0)}),

@@ -122,7 +122,7 @@ static const dg_sharding_def ascend_quant_sharding = {
 const dg_op_def dg_op_ascend_quant_v2 = {
     .name = "AscendQuantV2",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "saturate(round(x * scale + offset)), per tensor or along an axis",
+    .summary = "Computes saturate(round(x * scale + offset)), per tensor or along an axis",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", DG_TYPES_AS_FLOAT32}, {"scale", DG_TYPES_AS_FLOAT32},
                        {"offset", DG_TYPES_AS_FLOAT32, .flags = DG_OPTIONAL}),
@@ -272,14 +272,15 @@ static void build_dynamic_scatter_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def dynamic_scatter_sharding = {
-    .summary = "a11,a,a111,a1,a1 -> a11,1a1,1a1. Only the batch is cut.",
+    .summary = "a11,a,a111,a1,a1 -> a11,1a1,1a1. Only the batch is sharded.",
     .build = build_dynamic_scatter_rule,
 };
 
 const dg_op_def dg_op_dynamic_quant_update_scatter_v2 = {
     .name = "DynamicQuantUpdateScatterV2",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "Quantises a token of each sequence to int4, and caches its codes, scale and offset",
+    .summary =
+        "Quantises one token of each sequence to int4, and caches its values, scale and offset",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", DG_TYPES_HALF}, {"indices", DG_TYPE(DG_INT32)}, {"var", INT4},
                        {"var_scale", F32}, {"var_offset", F32}),

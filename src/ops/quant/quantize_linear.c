@@ -318,7 +318,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_quantize_linear = {
     .name = "QuantizeLinear",
-    .summary = "saturate(round(x / scale) + zero_point), per tensor, axis or block",
+    .summary = "Computes saturate(round(x / scale) + zero_point), per tensor, axis or block",
     .since_opset = 10,
     .inputs = DG_PORTS({"x", DG_TYPES_AS_FLOAT32 | DG_TYPE(DG_INT32)},
                        {"y_scale", SCALE_TYPES | DG_TYPE(DG_INT32)},
@@ -334,7 +334,7 @@ const dg_op_def dg_op_quantize_linear = {
 
 const dg_op_def dg_op_dequantize_linear = {
     .name = "DequantizeLinear",
-    .summary = "(x - zero_point) * scale, per tensor, axis or block",
+    .summary = "Computes (x - zero_point) * scale, per tensor, axis or block",
     .since_opset = 10,
     .inputs = DG_PORTS({"x", CODE_TYPES | DG_TYPE(DG_INT32) | DG_TYPE(DG_HIFLOAT8), 'T'},
                        {"x_scale", SCALE_TYPES},

@@ -71,7 +71,7 @@ static dg_status quantized_add_tuned(const dg_run *run)
 const dg_op_def dg_op_quantized_add = {
     .name = "QuantizedAdd",
     .domain = DG_DOMAIN_CPU,
-    .summary = "The sum of two quantised tensors of one shape, quantised",
+    .summary = "Add of two tensors of the same shape, with quantised inputs and output",
     .since_opset = 1,
     .inputs = DG_PORTS({"a", DG_TYPES_8BIT_INT, 'A'}, {"a_scale", DG_TYPE(DG_FLOAT32)},
                        {"a_zero_point", DG_TYPES_8BIT_INT, 'A'}, {"b", DG_TYPES_8BIT_INT, 'B'},

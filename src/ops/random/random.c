@@ -154,7 +154,7 @@ static dg_value *bernoulli_expand(dg_edit *edit, const dg_node *node)
 
 const dg_op_def dg_op_bernoulli = {
     .name = "Bernoulli",
-    .summary = "1 with the probability that each element gives, and else 0",
+    .summary = "Draws 1 with the probability that each element gives, and 0 otherwise",
     .since_opset = 15,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"output", DG_TYPES_ORDINARY}),
@@ -245,7 +245,7 @@ static dg_status multinomial_reference(const dg_run *run)
 
 const dg_op_def dg_op_multinomial = {
     .name = "Multinomial",
-    .summary = "Samples of classes, from each row of logits",
+    .summary = "Samples classes from each row of logits",
     .since_opset = 7,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"output", DG_TYPES_INDEX}),

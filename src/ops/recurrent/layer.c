@@ -100,8 +100,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "1b1,111,111 -> 11b1,1b1. Only the batch is cut, since each step reads the whole "
-               "hidden state. The lengths and the initial states are cut with it.",
+    .summary = "1b1,111,111 -> 11b1,1b1. Only the batch is sharded, since each step reads the "
+               "whole hidden state. The lengths and the initial states are sharded with it.",
     .build = build_rule,
     .depends_on = {"layout"},
 };

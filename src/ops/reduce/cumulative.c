@@ -118,7 +118,7 @@ static const dg_sharding_def log_sharding = {
 
 const dg_op_def dg_op_log_cum_sum_exp = {
     .name = "LogCumSumExp",
-    .summary = "log(sum(exp(x))) of each prefix along an axis",
+    .summary = "Computes log(sum(exp(x))) of each prefix along an axis",
     .since_opset = 29,
     .inputs = DG_PORTS({"X", DG_TYPES_FLOAT}),
     .outputs = DG_PORTS({"Y", DG_TYPES_FLOAT, .flags = DG_MAY_REUSE_0}),

@@ -132,7 +132,7 @@ static dg_status fused_tuned(const dg_run *run)
 const dg_op_def dg_op_fused_reduce = {
     .name = "FusedReduce",
     .domain = DG_DOMAIN_CPU,
-    .summary = "A list of elementwise steps, and then a reduction over neighbouring axes",
+    .summary = "A list of elementwise steps, followed by a reduction over adjacent axes",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", DG_TYPES_ORDINARY, .flags = DG_VARIADIC}),
     .outputs = DG_PORTS({"y", DG_TYPE(DG_FLOAT32)}),

@@ -100,7 +100,7 @@ static dg_value *expand_cross_entropy(dg_edit *edit, const dg_node *node)
 
 const dg_op_def dg_op_negative_log_likelihood_loss = {
     .name = "NegativeLogLikelihoodLoss",
-    .summary = "Minus the input at each target's class, weighted and reduced",
+    .summary = "The negated input at each target's class, weighted and reduced",
     .since_opset = 12,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT, 'T'}, {"target", DG_TYPES_INDEX},
                        {"weight", DG_TYPES_FLOAT, 'T', DG_OPTIONAL}),

@@ -192,7 +192,7 @@ static void localise_mean(dg_local_node *local)
 }
 
 static const dg_sharding_def reduce_sharding = {
-    .summary = "ab -> a, or a1 with keepdims. Cutting a reduced axis makes the result partial for "
+    .summary = "ab -> a, or a1 with keepdims. Sharding a reduced axis makes the result partial for "
                "ReduceSum, ReduceMax, ReduceMin, ReduceProd and a ReduceMean of floats. For the "
                "others it is whole.",
     .own_axes = "reduced",
@@ -227,22 +227,24 @@ static const dg_sharding_def reduce_sharding = {
 // clang-format on
 
 const dg_op_def dg_op_reduce_sum =
-    REDUCE("ReduceSum", 13, SUMMED, SUMS, "sum(x) over axes", DG_REDUCE_SUM, dg_dim_add);
+    REDUCE("ReduceSum", 13, SUMMED, SUMS, "The sum over the given axes", DG_REDUCE_SUM, dg_dim_add);
 const dg_op_def dg_op_reduce_mean =
-    REDUCE("ReduceMean", 18, SUMMED, SUMS, "mean(x) over axes", DG_REDUCE_MEAN);
-const dg_op_def dg_op_reduce_max =
-    REDUCE("ReduceMax", 20, COMPARED, 0, "max(x) over axes", DG_REDUCE_MAX, dg_dim_max);
-const dg_op_def dg_op_reduce_min =
-    REDUCE("ReduceMin", 20, COMPARED, 0, "min(x) over axes", DG_REDUCE_MIN, dg_dim_min);
-const dg_op_def dg_op_reduce_prod =
-    REDUCE("ReduceProd", 18, SUMMED, 0, "product(x) over axes", DG_REDUCE_PROD, dg_dim_mul);
+    REDUCE("ReduceMean", 18, SUMMED, SUMS, "The mean over the given axes", DG_REDUCE_MEAN);
+const dg_op_def dg_op_reduce_max = REDUCE(
+    "ReduceMax", 20, COMPARED, 0, "The maximum over the given axes", DG_REDUCE_MAX, dg_dim_max);
+const dg_op_def dg_op_reduce_min = REDUCE(
+    "ReduceMin", 20, COMPARED, 0, "The minimum over the given axes", DG_REDUCE_MIN, dg_dim_min);
+const dg_op_def dg_op_reduce_prod = REDUCE(
+    "ReduceProd", 18, SUMMED, 0, "The product over the given axes", DG_REDUCE_PROD, dg_dim_mul);
 const dg_op_def dg_op_reduce_l1 =
-    REDUCE("ReduceL1", 18, SUMMED, 0, "sum(|x|) over axes", DG_REDUCE_L1);
+    REDUCE("ReduceL1", 18, SUMMED, 0, "Computes sum(|x|) over the given axes", DG_REDUCE_L1);
 const dg_op_def dg_op_reduce_l2 =
-    REDUCE("ReduceL2", 18, SUMMED, 0, "sqrt(sum(x^2)) over axes", DG_REDUCE_L2);
+    REDUCE("ReduceL2", 18, SUMMED, 0, "Computes sqrt(sum(x^2)) over the given axes", DG_REDUCE_L2);
 const dg_op_def dg_op_reduce_sum_square =
-    REDUCE("ReduceSumSquare", 18, SUMMED, 0, "sum(x^2) over axes", DG_REDUCE_SUM_SQUARE);
-const dg_op_def dg_op_reduce_log_sum =
-    REDUCE("ReduceLogSum", 18, SUMMED, 0, "log(sum(x)) over axes", DG_REDUCE_LOG_SUM);
+    REDUCE("ReduceSumSquare", 18, SUMMED, 0, "Computes sum(x^2) over the given axes",
+           DG_REDUCE_SUM_SQUARE);
+const dg_op_def dg_op_reduce_log_sum = REDUCE(
+    "ReduceLogSum", 18, SUMMED, 0, "Computes log(sum(x)) over the given axes", DG_REDUCE_LOG_SUM);
 const dg_op_def dg_op_reduce_log_sum_exp =
-    REDUCE("ReduceLogSumExp", 18, SUMMED, 0, "log(sum(exp(x))) over axes", DG_REDUCE_LOG_SUM_EXP);
+    REDUCE("ReduceLogSumExp", 18, SUMMED, 0, "Computes log(sum(exp(x))) over the given axes",
+           DG_REDUCE_LOG_SUM_EXP);

@@ -84,9 +84,9 @@ static const dg_sharding_def arg_sharding = {
 // clang-format on
 
 const dg_op_def dg_op_arg_max =
-    ARG("ArgMax", "the index of the largest element along an axis", DG_REDUCE_MAX);
+    ARG("ArgMax", "The index of the largest element along an axis", DG_REDUCE_MAX);
 const dg_op_def dg_op_arg_min =
-    ARG("ArgMin", "the index of the smallest element along an axis", DG_REDUCE_MIN);
+    ARG("ArgMin", "The index of the smallest element along an axis", DG_REDUCE_MIN);
 
 /* ---- ArgMaxWithValue and ArgMinWithValue ---- */
 
@@ -204,6 +204,6 @@ static const dg_sharding_def with_value_sharding = {
 // clang-format on
 
 const dg_op_def dg_op_arg_max_with_value = WITH_VALUE(
-    "ArgMaxWithValue", "the largest element along an axis, and its index", DG_REDUCE_MAX);
+    "ArgMaxWithValue", "The largest element along an axis, and its index", DG_REDUCE_MAX);
 const dg_op_def dg_op_arg_min_with_value = WITH_VALUE(
-    "ArgMinWithValue", "the smallest element along an axis, and its index", DG_REDUCE_MIN);
+    "ArgMinWithValue", "The smallest element along an axis, and its index", DG_REDUCE_MIN);

@@ -103,7 +103,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_softmax = {
     .name = "Softmax",
-    .summary = "exp(x) / sum(exp(x)) along an axis",
+    .summary = "Computes exp(x) / sum(exp(x)) along an axis",
     .since_opset = 13,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT}),
@@ -118,7 +118,7 @@ const dg_op_def dg_op_softmax = {
 
 const dg_op_def dg_op_log_softmax = {
     .name = "LogSoftmax",
-    .summary = "x - log(sum(exp(x))) along an axis",
+    .summary = "Computes x - log(sum(exp(x))) along an axis",
     .since_opset = 13,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT}),
@@ -174,7 +174,7 @@ static dg_status hardmax_tuned(const dg_run *run)
 
 const dg_op_def dg_op_hardmax = {
     .name = "Hardmax",
-    .summary = "1 at the first largest element along an axis, and 0 elsewhere",
+    .summary = "Gives 1 at the first largest element along an axis, and 0 elsewhere",
     .since_opset = 13,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_FLOAT}),

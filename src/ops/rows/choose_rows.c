@@ -105,7 +105,8 @@ static dg_status mark_rows(const dg_run *run)
 const dg_op_def dg_op_mark_rows = {
     .name = "MarkRows",
     .domain = DG_DOMAIN_CPU,
-    .summary = "Marks the tokens that x indexes, or whose rows in it are zero, not zero, or huge",
+    .summary = "Marks the tokens that x indexes, or those whose rows in x are zero, non-zero or "
+               "very large",
     .since_opset = 1,
     .inputs = DG_PORTS({"marks", DG_TYPE(DG_UINT8)}, {"x", DG_TYPES_ORDINARY}),
     .outputs = DG_PORTS({"y", DG_TYPE(DG_UINT8), .flags = DG_MAY_REUSE_0}),
@@ -238,7 +239,8 @@ static dg_status list_kept_rows(const dg_run *run)
 const dg_op_def dg_op_kept_rows = {
     .name = "KeptRows",
     .domain = DG_DOMAIN_CPU,
-    .summary = "Lists the rows that are seen or read, and all of a sequence whose others count too",
+    .summary = "Lists the rows that are attended to or read, and every row of a sequence that must "
+               "be computed in full",
     .since_opset = 1,
     .inputs = DG_PORTS({"marks", DG_TYPE(DG_UINT8)}),
     .outputs = DG_PORTS({"rows", DG_TYPE(DG_INT64)}),

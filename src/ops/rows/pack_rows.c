@@ -125,7 +125,8 @@ static dg_status pack(const dg_run *run)
 const dg_op_def dg_op_pack_rows = {
     .name = "PackRows",
     .domain = DG_DOMAIN_CPU,
-    .summary = "The listed rows, of a tensor that has them all or the ones that KeptRows lists",
+    .summary = "Selects the listed rows, from a full tensor or from one that holds the rows that "
+               "KeptRows lists",
     .since_opset = 1,
     .inputs =
         DG_PORTS({"x", DG_TYPES_BYTES}, {"rows", DG_TYPE(DG_INT64)}, {"marks", DG_TYPE(DG_UINT8)},
@@ -205,7 +206,8 @@ int64_t dg_clear_skipped_rows(const dg_run *run, const dg_tensor *tensor)
 const dg_op_def dg_op_unpack_rows = {
     .name = "UnpackRows",
     .domain = DG_DOMAIN_CPU,
-    .summary = "Puts the rows that KeptRows lists back in their places, among rows of zeros",
+    .summary =
+        "Puts the rows that KeptRows lists back in their places, with zeros in the other rows",
     .since_opset = 1,
     .inputs =
         DG_PORTS({"x", DG_TYPES_BYTES}, {"rows", DG_TYPE(DG_INT64)}, {"marks", DG_TYPE(DG_UINT8)}),

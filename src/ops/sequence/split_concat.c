@@ -136,7 +136,7 @@ static dg_status split_reference(const dg_run *run)
 
 const dg_op_def dg_op_split_to_sequence = {
     .name = "SplitToSequence",
-    .summary = "Cuts a tensor into a sequence along an axis",
+    .summary = "Splits a tensor into a sequence along an axis",
     .since_opset = 11,
     .inputs = DG_PORTS({"input", DG_TYPES_BYTES}, {"split", DG_TYPES_INDEX, .flags = DG_OPTIONAL}),
     .outputs = DG_PORTS({"output_sequence", DG_TYPES_SEQUENCE}),

@@ -290,8 +290,8 @@ static void build_concat_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def concat_sharding = {
-    .summary = "ab,ab -> a1. The joined axis is whole. A mesh axis on which the inputs disagree "
-               "goes to the axis where it is cheapest to cut them all.",
+    .summary = "ab,ab -> a1. The joined axis is whole. If the inputs disagree on a mesh axis, it "
+               "goes to the axis along which they are cheapest to shard.",
     .own_axes = "joined",
     .build = build_concat_rule,
     .depends_on = {"axis"},
@@ -334,7 +334,7 @@ static const dg_sharding_def split_sharding = {
 
 const dg_op_def dg_op_split = {
     .name = "Split",
-    .summary = "Cuts a tensor into parts along an axis",
+    .summary = "Splits a tensor into parts along an axis",
     .since_opset = 18,
     .oldest_opset = 2,
     .inputs =

@@ -82,7 +82,7 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "abcd -> a111. Only the batch can be cut.",
+    .summary = "abcd -> a111. Only the batch can be sharded.",
     .build = build_rule,
 };
 

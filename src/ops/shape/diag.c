@@ -60,14 +60,14 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "a -> 11. Each axis of x lies along two of y, and a mesh axis can cut only one.",
+    .summary = "a -> 11. Each axis of x lies along two of y, and a mesh axis can shard only one.",
     .build = build_rule,
 };
 
 const dg_op_def dg_op_diag = {
     .name = "Diag",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "x along the diagonal of a tensor that has its shape twice over",
+    .summary = "Puts x on the diagonal of a tensor whose shape is x's shape repeated twice",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", TYPES}),
     .outputs = DG_PORTS({"y", TYPES}),

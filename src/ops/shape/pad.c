@@ -296,8 +296,8 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_pad = {
     .name = "Pad",
-    .summary =
-        "Extends axes with a constant, a reflection, the edge or the other end; or crops them",
+    .summary = "Pads axes with a constant, or by reflecting, repeating the edge or wrapping "
+               "around; negative pads crop",
     .since_opset = 11,
     .oldest_opset = 2,
     .inputs = DG_PORTS({"data", DG_TYPES_BYTES, 'T'}, {"pads", DG_TYPE(DG_INT64)},

@@ -143,7 +143,7 @@ static const dg_sharding_def expand_sharding = {
 
 const dg_op_def dg_op_expand = {
     .name = "Expand",
-    .summary = "Broadcasts the input with a shape",
+    .summary = "Broadcasts the input to a shape",
     .since_opset = 8,
     .inputs = DG_PORTS({"input", DG_TYPES_BYTES}, {"shape", DG_TYPE(DG_INT64)}),
     .outputs = DG_PORTS({"output", DG_TYPES_BYTES}),

@@ -231,8 +231,8 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "ab(cd) -> (ab)cd, from 8x6x10 to 48x2x5. An axis that stays as it is passes any "
-               "cut. Where axes are joined or split, only the first on each side can be cut, by a "
+    .summary = "ab(cd) -> (ab)cd, from 8x6x10 to 48x2x5. An unchanged axis keeps its sharding. "
+               "Where axes are merged or split, only the first on each side can be sharded, by a "
                "mesh axis whose size divides both.",
     .build = build_rule,
     .parameters = DG_INPUT_BIT(1),

@@ -73,7 +73,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_shape = {
     .name = "Shape",
-    .summary = "The input's dims",
+    .summary = "The input's shape",
     .since_opset = 15,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"data", DG_TYPES_ALL, .flags = DG_ANY_FORMAT}),

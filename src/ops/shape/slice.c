@@ -231,7 +231,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_slice = {
     .name = "Slice",
-    .summary = "A range of positions along each of some axes",
+    .summary = "A range of positions along each of the given axes",
     .since_opset = 11,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"data", DG_TYPES_BYTES}, {"starts", DG_TYPES_INDEX, 'I'},

@@ -60,7 +60,7 @@ static void build_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def sharding = {
-    .summary = "abc -> cab, for perm [2, 0, 1]. A cut goes where its axis goes.",
+    .summary = "abc -> cab, for perm [2, 0, 1]. Each axis keeps its sharding as it moves.",
     .build = build_rule,
     .depends_on = {"perm"},
     .is_light = true,
@@ -68,7 +68,7 @@ static const dg_sharding_def sharding = {
 
 const dg_op_def dg_op_transpose = {
     .name = "Transpose",
-    .summary = "Puts the axes in another order",
+    .summary = "Permutes the axes",
     .since_opset = 1,
     .inputs = DG_PORTS({"data", DG_TYPES_ALL, .flags = DG_TAKES_NZ}),
     .outputs = DG_PORTS({"transposed", DG_TYPES_ALL}),
@@ -82,7 +82,7 @@ const dg_op_def dg_op_transpose = {
 const dg_op_def dg_op_transpose_d = {
     .name = "TransposeD",
     .domain = DG_DOMAIN_DOUGONG,
-    .summary = "Puts the axes in another order, as Transpose does",
+    .summary = "Permutes the axes, as Transpose does",
     .since_opset = 1,
     .inputs = DG_PORTS({"x", DG_TYPES_ALL, .flags = DG_TAKES_NZ}),
     .outputs = DG_PORTS({"y", DG_TYPES_ALL}),

@@ -137,7 +137,7 @@ static const dg_sharding_def flatten_sharding = {
 
 const dg_op_def dg_op_flatten = {
     .name = "Flatten",
-    .summary = "The same elements as a matrix, cut before an axis",
+    .summary = "The same elements as a matrix, whose columns start at a given axis",
     .since_opset = 11,
     .oldest_opset = 1,
     .inputs = DG_PORTS({"input", DG_TYPES_ALL}),

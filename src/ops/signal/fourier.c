@@ -268,7 +268,7 @@ static void build_stft_rule(dg_sharding_rule *rule)
 }
 
 static const dg_sharding_def stft_sharding = {
-    .summary = "a11,1 -> a111. Only the batch is cut, since frames overlap.",
+    .summary = "a11,1 -> a111. Only the batch is sharded, since frames overlap.",
     .build = build_stft_rule,
     .parameters = DG_INPUT_BIT(FRAME_STEP) | DG_INPUT_BIT(FRAME_LENGTH),
 };

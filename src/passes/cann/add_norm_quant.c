@@ -138,21 +138,23 @@ static bool adds_can_go(dg_match *match)
 
 static const dg_guard norm_form = {
     "norm", norm_fits,
-    "The norm is float16 or bfloat16, over the last axis, and rstd is not read."};
+    "The norm is float16 or bfloat16, it is over the last axis, and nothing reads rstd."};
 static const dg_guard smoothing_dtype = {"smoothing", quantisers_fit,
                                          "Smoothing scales have the norm's dtype."};
 static const dg_guard movable = {
     "order", readers_can_move,
     "Smoothing scales are computed before the norm, and no control edge orders its readers."};
-static const dg_guard widened = {NULL, has_cast, "A Cast to float32 reads normed too."};
+static const dg_guard widened = {NULL, has_cast, "A Cast to float32 also reads `normed`."};
 static const dg_guard only_readers = {
     "readers", has_no_other_reader,
-    "No node reads normed but that Cast and one DynamicQuant, or two that both have smoothing "
-    "scales and give one dtype. It may be an output of the graph."};
-static const dg_guard int8_codes = {"int8", gives_int8, "The codes are int8."};
+    "The only nodes that read `normed` are that Cast and one DynamicQuant, or two DynamicQuants "
+    "that both have smoothing scales and the same output dtype. `normed` may be an output of the "
+    "graph."};
+static const dg_guard int8_codes = {"int8", gives_int8, "The quantised values are int8."};
 static const dg_guard same_rows = {"rows", view_keeps_rows, "A Reshape keeps the last axis."};
-static const dg_guard private_adds = {
-    NULL, adds_can_go, "Each Add has one reader, and does not broadcast; another stays outside."};
+static const dg_guard private_adds = {NULL, adds_can_go,
+                                      "Each fused Add has one reader and does not broadcast. Any "
+                                      "other Add stays outside the fused node."};
 
 /* ---- The rewrites ---- */
 
@@ -261,18 +263,21 @@ static const dg_rule with_adds = {
     .rewrite = fuse_with_adds,
 };
 
-#define KEPT                                                                                      \
-    "The norm's epsilon, and every result, bit for bit. CANN's kernel quantises the norm before " \
-    "it is rounded to 16 bits, so on a device a code may differ by one."
+#define KEPT                                                                                    \
+    "The norm keeps its epsilon, and every result is the same bit for bit. CANN's kernel "      \
+    "quantises the norm before it is rounded to 16 bits, so on a device a quantised value may " \
+    "differ by one."
 
 const dg_pass dg_pass_add_rms_norm_dynamic_quant = {
     .name = "AddRmsNormDynamicQuantV2FusionPass",
     .summary = "Fuses AddRmsNorm with the Cast and the one or two DynamicQuants that read it",
     .cann_stage = "AfterInferShape",
-    .details = "The Cast, and a second DynamicQuant with its smoothing2, stand beside the pattern.",
-    .changed = "Their results become the outputs cast, codes2 and scale2.",
+    .details = "The pattern does not show the Cast, or the optional second DynamicQuant with its "
+               "`smoothing2`. Both are fused too.",
+    .changed = "The results of the Cast and of the second DynamicQuant become the outputs `cast`, "
+               "`codes2` and `scale2`.",
     .kept = KEPT,
-    .never = "A DynamicQuant with groups of rows.",
+    .never = "A DynamicQuant with groups of rows is not fused.",
     .only_with = &dg_op_dynamic_quant,
     .preconditions = {&dg_guard_target},
     .rules = &with_cast,
@@ -283,11 +288,13 @@ const dg_pass dg_pass_multi_add_rms_norm_dynamic_quant = {
     .name = "MultiAddRmsNormDynamicQuantFusionPass",
     .summary = "Fuses up to four Adds, AddRmsNorm and the one or two DynamicQuants that read it",
     .cann_stage = "AfterInferShape",
-    .details = "A second DynamicQuant of rows joins in if both have smoothing scales. Any other "
-               "reader gets the fused node's normed.",
-    .changed = "A Reshape moves behind the codes and the scales, which keep their shapes.",
+    .details = "A second per-row DynamicQuant is fused too if both have smoothing scales. Any "
+               "other reader of the norm gets the fused node's output `normed`.",
+    .changed = "A Reshape moves after the fused node, so the quantised values and the scales keep "
+               "their shapes.",
     .kept = KEPT,
-    .never = "A DynamicQuant with groups of rows, and Adds that lead to the norm's x2.",
+    .never = "A DynamicQuant with groups of rows is not fused, and neither are Adds that lead to "
+             "the norm's x2.",
     .only_with = &dg_op_dynamic_quant,
     .preconditions = {&dg_guard_target},
     .rules = &with_adds,

@@ -53,8 +53,8 @@ static const dg_rule rules[] = {{
 const dg_pass dg_pass_cancel_trans_data = {
     .name = "cancel-transdata",
     .summary = "Removes a TransData that undoes the one before it",
-    .kept = "The first conversion stays if something else reads it.",
-    .never = "A pair that changes C0, crops the tensor or reorders its axes.",
+    .kept = "The first TransData stays if something else reads it.",
+    .never = "A pair stays if it changes C0, crops the tensor or reorders its axes.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -120,10 +120,9 @@ const dg_pass dg_pass_finalize_routing_transpose = {
         "an MX scale's from [E, Kb, N, 2] to [E, N, Kb, 2], and a per-channel scale's from "
         "[E, 1, N] to [E, N, 1]. " DG_TAIL_CHANGE_TEXT,
     .kept = DG_SWAP_KEPT_TEXT,
-    .never =
-        "A swap of x or of its token scale. An int4 or FRACTAL_NZ weight. An MX node with only "
-        "one side swapped. A per-channel scale that no chain feeds, so a plain [E, N] scale "
-        "blocks the pass. " DG_UNSOUND_SWAPS_TEXT,
+    .never = "A swap of x or of its token scale is not fused. An int4 or FRACTAL_NZ weight is not "
+             "fused. An MX node with only one side swapped is not fused. A per-channel scale must "
+             "come from a chain, so a plain [E, N] scale blocks the pass. " DG_UNSOUND_SWAPS_TEXT,
     .preconditions = {&dg_guard_target},
     .rules = rules,
     .n_rules = DG_COUNT(rules),

@@ -106,15 +106,15 @@ static const dg_guard four_outputs = {"four-outputs", has_every_output,
                                       "The node has all four outputs, whether read or not."};
 static const dg_guard one_reader = {
     "one-reader", addends_have_one_reader,
-    "x1 and x2 each feed one edge. An output of the graph counts as an edge."};
+    "x1 and x2 each have exactly one use. Being an output of the graph counts as a use."};
 static const dg_guard continuous_output = {"continuous-output", outputs_can_be_continuous,
                                            "If the node has continuous_output set, neither x1 nor "
                                            "x2 comes from a node with several outputs."};
 static const dg_guard dynamic_width = {"dynamic-width", dynamic_width_fits,
-                                       "If x1's shape is dynamic, its last dim is 5120."};
-static const dg_guard l2_band = {
-    "l2-band", size_is_in_band,
-    "If x1's shape is static, its size in bytes is from L2/8 to 2*L2, both included."};
+                                       "If x1's shape is dynamic, its last dimension is 5120."};
+static const dg_guard l2_band = {"l2-band", size_is_in_band,
+                                 "If x1's shape is static, its size in bytes is between an eighth "
+                                 "of the L2 cache and twice the L2 cache, inclusive."};
 static const dg_guard one_dtype = {"one-dtype", has_one_dtype, "x1, x2 and gamma have one dtype."};
 
 static void replace_with_in_place(dg_edit *edit, const dg_match *match)
@@ -153,13 +153,13 @@ static const dg_rule rule = {
 
 const dg_pass dg_pass_inplace_add_layer_norm = {
     .name = "ZInplaceAddLayerNormFusionPass",
-    .summary = "Lets AddLayerNorm write its results over its addends",
+    .summary = "Lets AddLayerNorm write its results in place, over x1 and x2",
     .cann_stage = "AfterBuiltinFusionPass",
-    .changed = "The new node has the old one's name and the suffix `_inplace`, and no attribute "
-               "but the two that are kept. y may then take x1's buffer and x may take x2's, but "
-               "never a caller's input, a weight, or a buffer that a view still reads.",
-    .kept = "epsilon and additional_output, the inputs, the readers of all four outputs, and the "
-            "control edges in both directions.",
+    .changed = "The new node has the old one's name with the suffix `_inplace`. y may then reuse "
+               "x1's buffer, and x may reuse x2's. A caller's input, a weight, or a buffer that a "
+               "view still reads is never overwritten.",
+    .kept = "The node keeps its inputs, the readers of all four outputs, and its control edges in "
+            "both directions. Of its attributes, it keeps only epsilon and additional_output.",
     .never = "Nodes in subgraphs.",
     .preconditions = {&inference, &dg_guard_target},
     .rules = &rule,

@@ -41,8 +41,8 @@ static const dg_guard m_first = {"m-first", inputs_are_m_first,
                                  "Every input that would be rewired is read M first."};
 static const dg_guard evident_order = {
     "evident-order", order_stays_evident,
-    "Where the sizes do not tell the order, the source is not itself swapped: a reader of the "
-    "rewritten graph would take it for M first."};
+    "If the sizes do not reveal the axis order, the source must not itself be swapped, or it would "
+    "be taken for M first when the rewritten graph is loaded."};
 
 #define NODE "y = QuantGroupedMatmulInplaceAdd(w, x, scale2, groups, addend, scale)"
 #define X1_NOTES "w_source: [K, M]; w_swapped: [M, K]; w: [M, K]; x: [K, N]; addend: [E, M, N];"
@@ -100,9 +100,10 @@ const dg_pass dg_pass_inplace_add_transpose = {
     .changed = "x1's descriptor goes from [M, K] to [K, M], and an MX scale1's from [M, R, 2] to "
                "[R, M, 2]. Both are then read K first. The node gains no attribute.",
     .kept = DG_SWAP_KEPT_TEXT,
-    .never = "A swap of x2 or of scale2. The chain of Reshape, Transpose and Reshape. An MX node "
-             "with only one side swapped. A Transpose that makes a proper [K, M] input from an "
-             "[M, K] source, which CANN removes although that changes the result.",
+    .never = "A swap of x2 or of scale2 is not fused. A chain of Reshape, Transpose and Reshape is "
+             "not fused. An MX node with only one side swapped is not fused. A Transpose that "
+             "makes a proper [K, M] input from an [M, K] source stays, although CANN removes it "
+             "and so changes the result.",
     .preconditions = {&dg_guard_target},
     .rules = rules,
     .n_rules = DG_COUNT(rules),

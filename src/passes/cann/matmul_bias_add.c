@@ -36,12 +36,13 @@ static bool bias_is_a_row(dg_match *match)
 }
 
 static const dg_guard float_weight = {NULL, weight_is_not_widened,
-                                      "x2 is not a weight that is stored in a narrower dtype."};
+                                      "x2 is not a weight that is stored in lower precision."};
 static const dg_guard float_matrices = {
     "operands", operands_are_float_matrices,
     "x1 and x2 have rank 2 or more, and are float32, float16 or bfloat16."};
 static const dg_guard bias_shape = {
-    "bias-shape", bias_is_a_row, "The bias has rank 1, and is as long as the product's last axis."};
+    "bias-shape", bias_is_a_row,
+    "The bias has rank 1, and is as long as the last axis of the matmul's result."};
 
 #define GUARDS                                                                                     \
     {                                                                                              \
@@ -67,11 +68,13 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_matmul_bias_add = {
     .name = "MatMulBiasAddFusionPass",
-    .summary = "Fuses a matrix product and the Add of its bias into BatchMatMulV2",
+    .summary = "Fuses a matmul and the Add of its bias into BatchMatMulV2",
     .cann_stage = "CompatibleInherited",
-    .details = "On the host, matmul-epilogue does this and more, in the graph that runs.",
-    .changed = "A half-precision product is no longer rounded before the bias is added.",
-    .never = "A bias that broadcasts in any other way, such as [1, N], and a Gemm that has a C.",
+    .details = "On the host target, matmul-epilogue makes this fusion and others during lowering.",
+    .changed =
+        "The result of a float16 or bfloat16 matmul is no longer rounded before the bias is added.",
+    .never = "A bias of any other shape, such as [1, N], is not fused. Neither is a Gemm that has "
+             "an input C.",
     .preconditions = {&dg_guard_target},
     .rules = rules,
     .n_rules = DG_COUNT(rules),

@@ -39,9 +39,9 @@ static const dg_guard plain_matrix = {NULL, is_plain_matrix,
                                       "w is ND, not empty, and of rank 2 or more."};
 static const dg_guard converted = {
     "converted", target_converts,
-    "The target's aclnnTransMatmulWeight takes the weight's dtype and rank."};
+    "The target's aclnnTransMatmulWeight accepts the weight's dtype and rank."};
 static const dg_guard only_products = {"only-products", only_products_read,
-                                       "Every reader of w takes FRACTAL_NZ."};
+                                       "Every reader of w accepts FRACTAL_NZ."};
 
 static void tile_weight(dg_edit *edit, const dg_match *match)
 {
@@ -59,13 +59,14 @@ static const dg_rule rules[] = {{
 
 const dg_pass dg_pass_nz_weights = {
     .name = "nz-weights",
-    .summary = "Stores constant matmul weights as FRACTAL_NZ, as the target would",
-    .details = "Constant folding then computes the TransData, so the saved model holds the tiled "
-               "weight, with zeros as padding.",
-    .changed = "The initializer's dims become the storage shape. Its metadata gives the format and "
-               "the logical shape.",
-    .kept = "The weight's name, its dtype and every result, bit for bit.",
-    .never = "A weight that is fed, or that is also read as ND, as a tied embedding is.",
+    .summary = "Stores constant matmul weights in the target's FRACTAL_NZ format",
+    .details = "The pass inserts a TransData, which constant folding then computes. The saved "
+               "model therefore holds the tiled weight, padded with zeros.",
+    .changed = "The initializer's dimensions become the storage shape. Its metadata gives the "
+               "format and the logical shape.",
+    .kept = "The weight keeps its name and its dtype, and every result is the same bit for bit.",
+    .never = "A weight stays ND if it is an input of the graph, or if another node reads it as ND, "
+             "as happens with a tied embedding.",
     .preconditions = {&dg_guard_target},
     .rules = rules,
     .n_rules = DG_COUNT(rules),

@@ -130,24 +130,24 @@ static bool only_source_fits(dg_match *match)
 }
 
 static const dg_guard bitcast_width = {"bitcast", bitcasts_keep_width,
-                                       "A Bitcast is between equally wide types."};
+                                       "A Bitcast is between types of the same width."};
 static const dg_guard proof = {
     "proof", swaps_are_true,
-    "Each swap provably exchanges the factor's last two axes, or the scale's axes that lie as "
-    "those do. A Reshape does so only if one of the two sizes is 1."};
+    "Each swap provably exchanges the operand's last two axes, or the corresponding axes of its "
+    "scale. A Reshape does so only if one of the two sizes is 1."};
 static const dg_guard scale_follows = {
     "scale-follows", grids_are_swapped_too,
-    "A scale or offset of rank 2 or more is swapped too, unless it is one number."};
-static const dg_guard matrices = {"ranks", factors_are_matrices, "Both factors have rank 2."};
+    "A scale or offset of rank 2 or more is swapped too, unless it has a single element."};
+static const dg_guard matrices = {"ranks", factors_are_matrices, "Both operands have rank 2."};
 static const dg_guard fp8_by_fp4 = {"types", is_fp8_by_fp4,
                                     "x1 is e4m3, x2 is e2m1, and y is float16 or bfloat16."};
 static const dg_guard short_enough = {
     "last-axis", source_is_short_enough,
     "On Ascend910B and Ascend910_93, the source's last axis has at most 65535 elements, unless it "
     "is an x2 in FRACTAL_NZ."};
-static const dg_guard unavoidable = {
-    NULL, only_source_fits,
-    "The factor's last axis has more than 65535 elements, and the source's has not."};
+static const dg_guard unavoidable = {NULL, only_source_fits,
+                                     "The operand's last axis has more than 65535 elements, and "
+                                     "the source's last axis has at most 65535."};
 
 /* ---- The rewrite. The notation cannot negate a flag, nor keep a Bitcast that may be absent. ----
  */
@@ -229,35 +229,36 @@ static const dg_rule weight_rules[] = {
 #define FAMILY(op, its_rules)                                                                    \
     .cann_stage = "CompatibleInherited", .only_with = &(op), .rules = (its_rules),               \
     .n_rules = DG_COUNT(its_rules), .preconditions = {&dg_guard_target},                         \
-    .changed = "The factor's transpose flag is inverted. A scale or offset of rank 2 or more "   \
-               "loses its swap with the factor.",                                                \
-    .kept = "A swap that something else reads, and a scale of rank 1. Results are the same bit " \
-            "for bit.",                                                                          \
-    .never = "What CANN accepts although it changes the result: a Transpose of other axes, a "   \
-             "Reshape that moves no axis of size 1, and a factor that is swapped without its "   \
-             "grid of scales."
+    .changed = "The swap, which is the node that exchanges the operand's last two axes, is "     \
+               "removed, and the operand's transpose flag is inverted. The swap of a scale or "  \
+               "offset of rank 2 or more is removed with it.",                                   \
+    .kept = "A swap stays if something else reads it, and a scale of rank 1 is untouched. "      \
+            "Results are the same bit for bit.",                                                 \
+    .never = "CANN also fuses three cases in which fusing changes the result, and Dougong does " \
+             "not: a Transpose of other axes, a Reshape that moves no axis of size 1, and an "   \
+             "operand that is swapped without its grid of scales."
 
 const dg_pass dg_pass_quant_matmul_v3_transpose = {
     .name = "QuantBatchMatmulV3TransposeFusionPass",
     .summary = "Turns the transposes before QuantBatchMatmulV3's x1 and x2 into its flags",
-    .details =
-        "In rule x1, scale is the operator's pertoken_scale. A Bitcast stays, on the source.",
+    .details = "In rule x1, `scale` is the operator's pertoken_scale. A Bitcast stays, and reads "
+               "the source directly.",
     FAMILY(dg_op_quant_batch_matmul_v3, v3_rules),
 };
 
 const dg_pass dg_pass_quant_matmul_v3_transpose_limit = {
     .name = "QuantBatchMatmulV3TransposeLimitFusionPass",
-    .summary = "Turns a transpose into QuantBatchMatmulV3's flag where its result is too long for "
-               "the chip",
-    .details = "QuantBatchMatmulV3TransposeFusionPass leaves nothing for this pass, unless it is "
-               "switched off.",
+    .summary = "Turns a transpose into QuantBatchMatmulV3's flag if its result's last axis is too "
+               "long for the chip",
+    .details =
+        "This pass finds work only if QuantBatchMatmulV3TransposeFusionPass is switched off.",
     FAMILY(dg_op_quant_batch_matmul_v3, v3_limit_rules),
 };
 
 const dg_pass dg_pass_quant_matmul_v4_transpose = {
     .name = "QuantBatchMatmulV4TransposeFusionPass",
     .summary = "Turns the transpose before QuantBatchMatmulV4's x2 into its flag",
-    .details = "In the pattern, scale is the operator's x2_scale.",
+    .details = "In the pattern, `scale` is the operator's x2_scale.",
     FAMILY(dg_op_quant_batch_matmul_v4, v4_rules),
 };
 

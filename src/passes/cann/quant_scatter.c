@@ -89,10 +89,11 @@ static const dg_rule static_rules[] = {
 
 const dg_pass dg_pass_ascend_quant_scatter = {
     .name = "AscendQuantV2ScatterFusionPass",
-    .summary = "Fuses AscendQuantV2 and the Scatter of its codes into QuantUpdateScatter",
+    .summary = "Fuses AscendQuantV2 and the Scatter of its result into QuantUpdateScatter",
     .cann_stage = "AfterInferShape",
-    .kept = "Every result, bit for bit.",
-    .never = "Scales along another axis, which CANN's pass would apply along the last.",
+    .kept = "Every result is the same bit for bit.",
+    .never = "Scales along any axis but the last are not fused. CANN's pass would apply them along "
+             "the last axis.",
     .only_with = &dg_op_ascend_quant_v2,
     .preconditions = {&dg_guard_target},
     .rules = static_rules,
@@ -244,12 +245,13 @@ static const dg_guard cache_shapes = {"shapes", shapes_fit,
                                       "x is [B, 1, H], the indices [B], the cache [B, S, 1, H/8] "
                                       "and y [B, S, H]. H is a multiple of 8 "
                                       "up to 14960, and Scatter writes along S."};
-static const dg_guard cached_terms = {"terms", terms_are_cached,
-                                      "The scale, and the Neg of the offset, each go only into a "
-                                      "Scatter with the same indices, whose "
-                                      "[B, S] goes only into an Unsqueeze to [1, B, S]."};
-static const dg_guard private_codes = {"private", codes_are_private,
-                                       "Nothing outside the pattern reads the codes on their way."};
+static const dg_guard cached_terms = {
+    "terms", terms_are_cached,
+    "The scale and the negated offset each go only into a Scatter with the same indices. The [B, "
+    "S] result of that Scatter goes only into an Unsqueeze to [1, B, S]."};
+static const dg_guard private_codes = {
+    "private", codes_are_private,
+    "Nothing outside the pattern reads the quantised values on their way to the cache."};
 static const dg_guard cache_order = {
     "order", caches_come_first,
     "The three caches are computed before the first result, and no control edge orders the nodes "
@@ -298,13 +300,16 @@ static const dg_rule dynamic_rule = {
 
 const dg_pass dg_pass_dynamic_quant_scatter = {
     .name = "DynamicQuantUpdateScatterV2FusionPass",
-    .summary = "Fuses DynamicQuantV2 to int4 with the Scatters of its codes, scales and offsets",
+    .summary = "Fuses an int4 DynamicQuantV2 with the Scatters of its values, scales and offsets",
     .cann_stage = "AfterInferShape",
-    .details = "Front ends hold an int4 cache as int32, eight codes to a word. The Scatters into "
-               "scale_cache and offset_cache stand beside the pattern.",
-    .changed = "The results of their Unsqueezes become the outputs scales and offsets.",
-    .kept = "Every result, bit for bit.",
-    .never = "A DynamicQuantV2 with smoothing scales, and more than one token for a sequence.",
+    .details =
+        "Front ends hold an int4 cache as int32, with eight values in each word. The pattern does "
+        "not show the Scatters into `scale_cache` and `offset_cache`, which are fused too.",
+    .changed = "The results of the Unsqueezes after those two Scatters become the outputs `scales` "
+               "and `offsets`.",
+    .kept = "Every result is the same bit for bit.",
+    .never = "A DynamicQuantV2 is not fused if it has smoothing scales, or more than one token per "
+             "sequence.",
     .only_with = &dg_op_dynamic_quant_v2,
     .preconditions = {&dg_guard_target},
     .rules = &dynamic_rule,

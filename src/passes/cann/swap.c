@@ -275,8 +275,8 @@ const dg_guard dg_guard_true_swap = {
     "proof", swaps_are_true,
     "Each swap provably exchanges just its two axes. A lone Reshape does so only if one of the two "
     "sizes is 1. In a chain, the Reshapes drop and restore a leading 1; around a per-channel "
-    "scale, whose source must be [E, N, 1], they may instead change nothing. A size that is not a "
-    "number matches only one that is provably equal."};
+    "scale, whose source must be [E, N, 1], they may instead change nothing. A symbolic size "
+    "matches only one that is provably equal."};
 const dg_guard dg_guard_bitcast_width = {
     "bitcast", bitcasts_keep_width,
     "A Bitcast is between equally wide types; before a tail, it is from int8 or uint8 to e2m1."};

@@ -59,22 +59,23 @@
 
 /* Parts of the guides. */
 #define DG_SWAP_FORMS_TEXT                                                                         \
-    "A swap exchanges two axes of a source. It is direct: one Transpose or TransposeD, or a "      \
-    "Reshape where one of the two sizes is 1. Or it is a chain: Reshape, Transpose, Reshape, for " \
-    "a single expert. A node is MX when its weight scale is e8m0. Where a pattern has two swaps, " \
-    "both go or neither does."
-#define DG_SHAPE_LETTERS_TEXT                                                                 \
-    " E counts the experts, M the rows, K the depth, N the columns, and Kb the blocks of 64 " \
-    "along K."
-#define DG_TAIL_CHANGE_TEXT                                                                        \
-    "In pattern 6 the tail Reshape stays and gives [E, N, K]: a constant target is replaced, and " \
-    "a computed one measures the source."
+    "A swap exchanges two axes of a source tensor. A direct swap is one Transpose or TransposeD, " \
+    "or a Reshape where one of the two sizes is 1. With a single expert, a swap can also be a "    \
+    "chain of Reshape, Transpose and Reshape. A node is MX when its weight scale is e8m0. Where "  \
+    "a pattern has two swaps, both are removed or neither is."
+#define DG_SHAPE_LETTERS_TEXT                                                                    \
+    " E is the number of experts, M the rows, K the inner dimension, N the columns, and Kb the " \
+    "blocks of 64 along K."
+#define DG_TAIL_CHANGE_TEXT                                                                  \
+    "In pattern 6 the last Reshape, called the tail, stays and gives [E, N, K]: a constant " \
+    "target shape is replaced, and a computed one is taken from the source's shape."
 #define DG_SWAP_KEPT_TEXT                                                                       \
     "Every Bitcast stays, now on the source's shape. Types do not change, and results are the " \
     "same bit for bit."
-#define DG_UNSOUND_SWAPS_TEXT                                                                      \
-    "Nor what CANN accepts although it changes the result: a lone Reshape without a unit axis, a " \
-    "chain whose middle shapes mix experts or rows, and bytes that are packed along N."
+#define DG_UNSOUND_SWAPS_TEXT                                                                     \
+    "Cases that CANN fuses although that changes the result are also left alone: a lone Reshape " \
+    "without an axis of size 1, a chain whose middle shapes mix experts or rows, and bytes that " \
+    "are packed along N."
 
 /* Which rules a node can meet. */
 extern const dg_guard dg_guard_mx, dg_guard_not_mx;

@@ -107,13 +107,13 @@ const dg_pass dg_pass_swiglu_quant_transpose = {
     .summary = "Absorbs a transpose of GroupedMatmulSwigluQuantV2's weight and MX scale",
     .cann_stage = "AfterInferShape",
     .details = DG_SWAP_FORMS_TEXT DG_SHAPE_LETTERS_TEXT
-    " The picture of pattern 6 has the shapes of a source that is bytes.",
+    " The picture of pattern 6 shows the shapes for a source that is packed in bytes.",
     .changed =
         "transpose_weight becomes true. The weight's descriptor goes from [E, K, N] to "
         "[E, N, K], and an MX scale's from [E, Kb, N, 2] to [E, N, Kb, 2]. " DG_TAIL_CHANGE_TEXT,
     .kept = DG_SWAP_KEPT_TEXT " A per-channel scale is untouched.",
-    .never = "A swap of x or of its scale. An int4 weight. An MX node with only one side "
-             "swapped. " DG_UNSOUND_SWAPS_TEXT,
+    .never = "A swap of x or of its scale is not fused. An int4 weight is not fused. An MX node "
+             "with only one side swapped is not fused. " DG_UNSOUND_SWAPS_TEXT,
     .preconditions = {&dg_guard_target},
     .rules = rules,
     .n_rules = DG_COUNT(rules),

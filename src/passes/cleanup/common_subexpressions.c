@@ -192,11 +192,13 @@ static void merge_common_subexpressions(dg_pass_run *run)
 
 const dg_pass dg_pass_common_subexpressions = {
     .name = "common-subexpressions",
-    .summary = "Computes once what the graph computes several times",
-    .details = "Nodes are the same when their operator, attributes and inputs are. Small constants "
-               "(shapes, axes, scalars) count as the same input when they are equal bit for bit.",
-    .changed = "Whatever read a later copy reads the first.",
-    .kept = "The first copy, under its own name.",
-    .never = "A node with a control edge or a subgraph, and one that draws random numbers.",
+    .summary = "Merges nodes that compute the same value",
+    .details = "Two nodes are the same if they have the same operator, attributes and inputs. "
+               "Small constants (shapes, axes, scalars) count as the same input when they are "
+               "equal bit for bit.",
+    .changed = "The readers of a duplicate node read the first such node instead.",
+    .kept = "The first node stays, under its own name.",
+    .never = "A node is never merged if it has a control edge or a subgraph, or if it draws random "
+             "numbers.",
     .run = merge_common_subexpressions,
 };

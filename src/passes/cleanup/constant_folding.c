@@ -203,15 +203,15 @@ static void fold_constants(dg_pass_run *run)
 
 const dg_pass dg_pass_constant_folding = {
     .name = "constant-folding",
-    .summary = "Computes the nodes that read only constants",
+    .summary = "Precomputes the nodes whose inputs are all constants",
     .changed = "Each such node becomes a constant.",
-    .kept = "The name of the node's output.",
-    .never = "A node whose result would be larger than its inputs by more than the option "
-             "`fold_budget`, one that a control edge orders, one with a subgraph, and one that "
-             "draws random numbers or makes a sequence or an optional. CANN's dense products. A "
-             "node that "
-             "reads an input's default, since a feed may override it. The Transpose of a large "
-             "MatMul weight, which packing absorbs without a copy. The Cast, DequantizeLinear or "
-             "DequantizeBlocks of a weight that lowering keeps narrow.",
+    .kept = "The constant has the name of the node's output.",
+    .never =
+        "A node is not folded if its result would be larger than its inputs by more than the "
+        "option `fold_budget`. Nor is it folded if it has a control edge or a subgraph, draws "
+        "random numbers, makes a sequence or an optional, or reads an input's default value, which "
+        "the caller may override. CANN's dense matmuls stay. So does the Transpose of a large "
+        "MatMul weight, which packing absorbs without a copy, and the Cast, DequantizeLinear or "
+        "DequantizeBlocks of a weight that lowering keeps in low precision.",
     .run = fold_constants,
 };

@@ -19,9 +19,9 @@ static void remove_dead_code(dg_pass_run *run)
 const dg_pass dg_pass_dead_code = {
     .name = "dead-code",
     .summary = "Removes the nodes whose results nothing reads",
-    .changed = "A node goes when no node and no output of the graph reads any of its results, and "
-               "so do the nodes that only it read.",
-    .kept = "All the graph's inputs, even those that nothing reads any more.",
-    .never = "A node with a control edge.",
+    .changed = "A node is removed if none of its results is read by a node or is an output of the "
+               "graph. The nodes that fed only that node are removed with it.",
+    .kept = "The graph keeps all its inputs, even those that nothing reads any more.",
+    .never = "A node with a control edge is never removed.",
     .run = remove_dead_code,
 };

@@ -103,12 +103,13 @@ static void inline_branches(dg_pass_run *run)
 const dg_pass dg_pass_inline_branches = {
     .name = "inline-branches",
     .summary = "Replaces an If whose condition is known with the branch that it takes",
-    .details = "The condition is a constant, or inference has proved it from shapes. TorchScript "
-               "writes such an If for a squeeze, and behind it no rank is known.",
-    .changed = "The branch's nodes join the graph around it. The other branch goes, with the "
-               "weights that only it read.",
-    .kept = "The names of the branch's nodes.",
-    .never = "An If that a control edge orders, or whose branch has one. A condition that is an "
-             "input with a default, since a feed may override it.",
+    .details = "The condition must be a constant, or follow from the shapes. TorchScript exports a "
+               "squeeze as such an If, and until it is inlined, the ranks of the tensors after it "
+               "are unknown.",
+    .changed = "The nodes of the taken branch move into the enclosing graph. The other branch is "
+               "removed, with the weights that only it read.",
+    .kept = "The branch's nodes keep their names.",
+    .never = "An If stays if it or a node of its branch has a control edge. It also stays if its "
+             "condition is an input with a default value, which the caller may override.",
     .run = inline_branches,
 };

@@ -342,13 +342,13 @@ static void simplify_shape_arithmetic(dg_pass_run *run)
 const dg_pass dg_pass_shape_arithmetic = {
     .name = "shape-arithmetic",
     .summary = "Replaces computed sizes with constants, or with the sizes of the graph's inputs",
-    .changed = "An integer tensor whose elements inference knows as numbers becomes a constant. A "
-               "Reshape's computed target becomes a constant with 0 and -1 where that means the "
-               "same at every size. Any other size is computed again from the first tensor that "
-               "has it, nearly always an input of the graph, so that no Shape node reads an "
-               "intermediate and keeps it from being fused.",
-    .kept = "Every shape, at every size of the inputs: -1 is never put beside an axis that may be "
-            "empty.",
-    .never = "Sizes that depend on data.",
+    .changed = "An integer tensor whose elements are all known from shape inference becomes a "
+               "constant. A Reshape's computed target shape becomes a constant with 0 and -1, if "
+               "that means the same for all input sizes. Any other size is read from the first "
+               "tensor that has it, which is nearly always an input of the graph. That keeps Shape "
+               "nodes off intermediate results, where they would prevent fusion.",
+    .kept = "Every shape stays the same, for all input sizes. In particular, -1 is never put "
+            "beside an axis that may be empty.",
+    .never = "Sizes that depend on the data are still computed at run time.",
     .run = simplify_shape_arithmetic,
 };

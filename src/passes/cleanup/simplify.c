@@ -91,7 +91,7 @@ static bool cast_is_lossless(dg_match *match)
 }
 
 static const dg_guard lossless = {"lossless", cast_is_lossless,
-                                  "The dtype in between holds every value of x's."};
+                                  "The intermediate dtype can represent every value of x's dtype."};
 
 /* ---- A Reshape of a view ---- */
 
@@ -122,7 +122,8 @@ static bool target_ignores_view(dg_match *match)
 
 static const dg_guard copied_dims = {
     "copied-dims", target_ignores_view,
-    "Wherever the target may hold a 0 that copies a dim, x and the view have the same dim."};
+    "Wherever the target shape may hold a 0, which copies a dimension of the input, x and `view` "
+    "have the same dimension."};
 
 /* ---- Transposes ---- */
 
@@ -316,10 +317,10 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_simplify = {
     .name = "simplify",
     .summary = "Removes nodes that change nothing, and merges Reshapes and Transposes",
-    .changed = "Whatever read a node that goes reads that node's input.",
-    .kept = "The results, bit for bit.",
-    .never = "A pair of Casts that rounds or wraps, a Slice that reverses an axis, and a Mul by "
-             "ones that broadcasts.",
+    .changed = "The readers of a removed node read that node's input instead.",
+    .kept = "The results are the same bit for bit.",
+    .never = "A pair of Casts stays if it rounds or wraps. So does a Slice that reverses an axis, "
+             "and a Mul by ones that broadcasts its other input.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -70,9 +70,9 @@ static const dg_guard last_axis = {"last-axis", softmax_is_over_keys,
                                    "Softmax is over the last axis."};
 static const dg_guard mask_shape = {
     "mask-shape", masks_keep_rank,
-    "No mask has more axes than the scores, and a fill is one number."};
+    "No mask has more axes than the scores, and a fill value is a scalar."};
 static const dg_guard scalar_scale = {"scalar-scale", core_scale_is_scalar,
-                                      "The scale is one finite number other than 0."};
+                                      "The scale is a finite scalar other than 0."};
 
 static void fuse_core(dg_edit *edit, const dg_match *match)
 {
@@ -153,8 +153,9 @@ static bool is_like_core(dg_match *match)
 
 static const dg_guard like_core = {
     NULL, is_like_core,
-    "q is float32. q, k and v have fixed heads and depth. The mask spans the keys. The "
-    "node is not causal, has no window or softcap, and only its first output is read."};
+    "q is float32. q, k and v have a fixed number of heads and a fixed head size. The mask spans "
+    "the keys. The node is not causal, has no window or softcap, and only its first output is "
+    "read."};
 
 /* Heads and tokens change places. */
 static const int64_t split_perm[HEAD_RANK] = {0, 2, 1, 3};
@@ -221,8 +222,9 @@ static bool widens_keys_or_values(dg_match *match)
            dg_bound_type(match, "operand")->dtype == DG_FLOAT32;
 }
 
-static const dg_guard half_cache = {NULL, widens_keys_or_values,
-                                    "The Cast widens float16 or bfloat16, and gives only k or v."};
+static const dg_guard half_cache = {
+    NULL, widens_keys_or_values,
+    "The Cast widens float16 or bfloat16, and its result is used only as k or v."};
 
 static void absorb_operand_cast(dg_edit *edit, const dg_match *match)
 {
@@ -257,7 +259,7 @@ static bool operand_scale_is_scalar(dg_match *match)
 
 static const dg_guard scalar_operand_scale = {
     "scalar-scale", operand_scale_is_scalar,
-    "The scale is one number, and its product with the scale so far is finite and not 0."};
+    "The scale is a scalar. Multiplied by the node's current scale, it is finite and not 0."};
 
 static void absorb_operand_scale(dg_edit *edit, const dg_match *match)
 {
@@ -415,18 +417,19 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_attention = {
     .name = "attention",
-    .summary = "Fuses MatMul, Softmax and MatMul, with their scales, masks and Transposes",
+    .summary =
+        "Fuses MatMul, Softmax and MatMul into attention, with their scales, masks and Transposes",
     .changed =
-        "The scores are never stored whole, and the Transposes of q, k, v and the result "
-        "become strides. Scales on q, on k and on the scores are multiplied into one. "
-        "Heads that share keys and values read them in place, and with a single query, together. "
-        "Keys and values that were cast from 16 bits are read as they are. "
-        "Keys that the masks hide from a strip of queries are left out.",
-    .kept =
-        "A row that is masked with -inf throughout still gives NaN, or zeros if IsNaN and "
-        "Where followed the Softmax. Hidden keys are left out only if the data shows that their "
-        "weights are exactly 0, so a NaN among them still spreads.",
-    .never = "Attention whose scores or weights are read elsewhere, and any dtype but float32.",
+        "The full matrix of scores is never stored, and the Transposes of q, k, v and the result "
+        "become strides. Scales on q, on k and on the scores are combined into one. Query heads "
+        "that share keys and values read them without a copy, and read them together when there is "
+        "a single query. Keys and values that were cast from float16 or bfloat16 are read as they "
+        "are stored. Keys that the masks hide from a whole block of queries are skipped.",
+    .kept = "A row that is masked with -inf throughout still gives NaN, or zeros if IsNaN and "
+            "Where followed the Softmax. Masked keys are skipped only if the data shows that their "
+            "attention weights are exactly 0, so a NaN among them still propagates.",
+    .never = "Attention is not fused if another node reads its scores or its attention weights, or "
+             "if it is not float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -58,10 +58,10 @@ static bool is_deep_enough(dg_match *match)
            dg_refuse(match, "each sum has only %" PRId64 " terms", depth);
 }
 
-static const dg_guard floats = {
-    NULL, multiplies_floats,
-    "a is float32, and so is b, or a 16-bit constant. Without the option, b is bfloat16."};
-static const dg_guard deep = {"depth", is_deep_enough, "Each sum has at least 16 terms."};
+static const dg_guard floats = {NULL, multiplies_floats,
+                                "a is float32, and b is float32 or a 16-bit constant. Unless the "
+                                "option `precision` is bfloat16, b must be bfloat16."};
+static const dg_guard deep = {"depth", is_deep_enough, "The inner dimension, K, is at least 16."};
 
 static dg_value *rounded_weight(dg_edit *edit, const dg_match *match)
 {
@@ -97,8 +97,9 @@ static bool has_constant_experts(dg_match *match)
     return dg_bound(match, "b")->constant && multiplies_floats(match);
 }
 
-static const dg_guard float_experts = {NULL, has_constant_experts,
-                                       "The same holds, and b is a constant."};
+static const dg_guard float_experts = {
+    NULL, has_constant_experts,
+    "The conditions on the dtypes and on K are those of a dense matmul, and b is a constant."};
 
 static void round_experts(dg_edit *edit, const dg_match *match)
 {
@@ -122,12 +123,12 @@ static bool has_wide_filters(dg_match *match)
                      filters.outputs);
 }
 
-static const dg_guard float_filters = {NULL, has_float_filters,
-                                       "The option is set, and the weight is float32."};
+static const dg_guard float_filters = {
+    NULL, has_float_filters, "The option `precision` is bfloat16, and the weight is float32."};
 static const dg_guard wide_filters = {
     "channels", has_wide_filters,
-    "It is not transposed, and a group has at least 16 output channels and an even number of at "
-    "least 16 input channels."};
+    "The convolution is not transposed. Each group has at least 16 output channels, and an even "
+    "number of input channels that is at least 16."};
 
 static void round_filters(dg_edit *edit, const dg_match *match)
 {
@@ -144,8 +145,9 @@ static bool attends_to_float32(dg_match *match)
            dg_bound_type(match, "v")->dtype == DG_FLOAT32;
 }
 
-static const dg_guard float_keys = {NULL, attends_to_float32,
-                                    "The option is set, and the keys and values are float32."};
+static const dg_guard float_keys = {
+    NULL, attends_to_float32,
+    "The option `precision` is bfloat16, and the keys and values are float32."};
 
 static void round_attention(dg_edit *edit, const dg_match *match)
 {
@@ -194,13 +196,17 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_bfloat16_products = {
     .name = "bfloat16-products",
-    .summary = "Multiplies in bfloat16: in matmuls, attention and convolutions",
-    .details = "It changes results. It runs if the option `precision` is bfloat16. For a bfloat16 "
-               "checkpoint it runs by default, on the weights that are stored so.",
-    .changed = "A weight is rounded as it is loaded, and takes half the memory. Other operands are "
-               "rounded as they are read. They are multiplied up to twice as fast.",
-    .kept = "The sums, and everything between the products, in float32.",
-    .never = "Quantised weights, attention over a KV cache, and the first convolution of an image.",
+    .summary = "Runs the multiplications of matmuls, attention and convolutions in bfloat16",
+    .details =
+        "This pass changes results. It runs if the option `precision` is bfloat16. For a bfloat16 "
+        "checkpoint it also runs by default, on the weights that are stored in bfloat16.",
+    .changed =
+        "A float32 weight is rounded to bfloat16 as it is loaded, and takes half the memory. Other "
+        "operands are rounded as they are read. The multiplications run up to twice as fast.",
+    .kept =
+        "Sums are still accumulated in float32, and the nodes in between still compute in float32.",
+    .never = "The pass does not apply to quantised weights, to attention over a KV cache, or to "
+             "the first convolution of an image.",
     .loss_is_wanted = is_wanted,
     .is_an_option = true,
     .preconditions = {&native},

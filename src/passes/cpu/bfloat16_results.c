@@ -49,10 +49,12 @@ static const dg_rule rules[] = {{
 
 const dg_pass dg_pass_bfloat16_results = {
     .name = "bfloat16-results",
-    .summary = "Stores a result in bfloat16 if all its readers round it to that",
-    .changed = "The result takes half the memory, and is rounded once, while it is in the cache.",
-    .kept = "The results, bit for bit.",
-    .never = "A result that is also a residual, or an output of the graph.",
+    .summary = "Stores a result in bfloat16 if all its readers would round it to bfloat16",
+    .changed = "The result takes half the memory. It is rounded once, while it is still in the "
+               "CPU's cache.",
+    .kept = "The results are the same bit for bit.",
+    .never =
+        "A result stays float32 if it is also used as a residual, or is an output of the graph.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -26,8 +26,8 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_cache_append = {
     .name = "cache-append",
-    .summary = "Transposes new keys and values straight into the cache that they are joined to",
-    .changed = "They are copied once, not twice.",
+    .summary = "Transposes new keys and values directly into the KV cache",
+    .changed = "The new keys and values are copied once instead of twice.",
     .kept = "Results are the same bit for bit.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),

@@ -339,14 +339,17 @@ static bool steps_are_private(dg_match *match)
 }
 
 const dg_guard dg_guard_steps_follow = {
-    NULL, steps_follow, "The node has no steps yet, and an elementwise node reads it."};
+    NULL, steps_follow,
+    "The node has no fused steps yet, and an elementwise node reads its result."};
 const dg_guard dg_guard_steps_fit = {
     FITS, steps_fit,
-    "Every step is float32. Apart from constants that are added, multiplied or used as bounds, the "
-    "steps read at most one tensor of the result's shape, and two that are one number or have one "
-    "for each column or channel."};
+    "Every step is float32. Constants that are added, multiplied or used as bounds are not "
+    "limited. Besides those, the steps read at most one tensor of the result's shape, and at most "
+    "two that are a scalar or have one value per column or channel."};
 const dg_guard dg_guard_steps_are_private = {
-    PRIVATE, steps_are_private, "Only the steps read the result and each other, the last apart."};
+    PRIVATE, steps_are_private,
+    "Only the steps read the node's result and each other's results. The last step may have any "
+    "readers."};
 
 void dg_absorb_steps(dg_edit *edit, const dg_match *match, dg_node_spec *spec,
                      dg_epilogue_ports ports)

@@ -241,19 +241,20 @@ static void move_channels(dg_pass_run *run)
 const dg_pass dg_pass_channels_last = {
     .name = "channels-last",
     .summary = "Keeps images channels-last from the first convolution to the last",
-    .details = "The kernels of convolutions read a pixel's channels side by side. Without "
-               "this pass, each such node transposes its input and its result.",
-    .changed =
-        "A float32 Conv or ConvTranspose becomes a FusedConv between two Transposes. A first layer "
-        "with two to four channels needs none before it. The second Transpose sinks through "
-        "MaxPool and AveragePool, which become ChannelsLastMaxPool and ChannelsLastAveragePool, "
-        "elementwise operators, Concat, Split, Slice, Pad, Resize, reductions, global pools, a "
-        "Softmax over the channels, QuantizeLinear and DequantizeLinear, and merges with the next "
-        "Transpose. "
-        "BatchNormalization and InstanceNormalization are spelled out to let it through.",
-    .kept = "The order of the axes wherever any other node, or the caller, reads an image.",
-    .never = "A convolution that follows no other and whose result only the caller reads. A "
-             "MaxPool whose indices are read, and a node that a control edge orders. An "
-             "elementwise node or Concat that would need more Transposes than it saves.",
+    .details = "The convolution kernels need each pixel's channels to be contiguous (NHWC). "
+               "Without this pass, every convolution transposes its input and its result.",
+    .changed = "A float32 Conv or ConvTranspose becomes a FusedConv between two Transposes. A "
+               "first layer with two to four channels needs no Transpose before it. The second "
+               "Transpose then moves down the graph until it merges with the next Transpose. It "
+               "passes through elementwise operators, Concat, Split, Slice, Pad, Resize, "
+               "reductions, global pools, a Softmax over the channels, QuantizeLinear and "
+               "DequantizeLinear. It also passes through MaxPool and AveragePool, which become "
+               "ChannelsLastMaxPool and ChannelsLastAveragePool. BatchNormalization and "
+               "InstanceNormalization are decomposed into simpler operators to let it through.",
+    .kept = "All other nodes, and the caller, still see images in their original axis order.",
+    .never = "A convolution stays as it is if it follows no other convolution and only the caller "
+             "reads its result. A Transpose does not pass a MaxPool whose indices are read, a node "
+             "with a control edge, or an elementwise node or Concat that would need more "
+             "Transposes than it saves.",
     .run = move_channels,
 };

@@ -21,15 +21,16 @@ static const dg_rule rules[] = {{
 
 const dg_pass dg_pass_conv_epilogue = {
     .name = "conv-epilogue",
-    .summary = "Moves the elementwise nodes after a convolution into it",
-    .details = "It takes the longest chain that it can: activations, a residual, and arithmetic "
-               "with numbers or with a value for each channel, in any order. A value may be read "
-               "twice within the chain.",
-    .changed = "FusedConv lists them in its attribute `steps`, and applies them to each tile while "
-               "it is in the cache.",
+    .summary = "Fuses the elementwise nodes that follow a convolution into it",
+    .details = "The pass fuses the longest chain that it can. The chain may hold activations, a "
+               "residual, and arithmetic with scalars or per-channel values, in any order. A value "
+               "may be read twice within the chain.",
+    .changed = "FusedConv lists the fused nodes in its attribute `steps`, and applies them to each "
+               "tile of the result while it is in the CPU's cache.",
     .kept = "Their order.",
-    .never = "A convolution that is read elsewhere or that channels-last has not lowered, and an "
-             "operand that broadcasts in any other way than along the channels.",
+    .never = "Nothing is fused into a convolution whose result has other readers, or that "
+             "channels-last has not lowered. An operand that broadcasts in any other way than per "
+             "channel is not fused.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

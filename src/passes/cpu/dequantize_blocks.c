@@ -41,7 +41,7 @@ static bool takes_whole_rows(dg_match *match)
     return rank >= 2 && dg_wrap_axis(dg_attr_int(dg_match_root(match), "axis"), rank) == 0;
 }
 
-static const dg_guard whole_rows = {NULL, takes_whole_rows, "It gathers along the first axis."};
+static const dg_guard whole_rows = {NULL, takes_whole_rows, "The Gather is along the first axis."};
 
 static const dg_rule rules[] = {
     {
@@ -69,11 +69,11 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_dequantize_blocks = {
     .name = "dequantize-blocks",
-    .summary = "Lets a product or a Gather read a weight in one of GGUF's types as it is stored",
-    .changed = "The weight takes as many bytes in memory as in the file. A product decodes each "
-               "block as it comes to it, and a Gather only the rows that it takes.",
-    .kept = "The results: the arithmetic is still float32. int8-activations changes that.",
-    .never = "A weight whose blocks do not run along the summed axis.",
+    .summary = "Lets a matmul or a Gather read a weight directly in one of GGUF's quantised types",
+    .changed = "The weight takes as many bytes in memory as in the file. A matmul dequantises each "
+               "block when it needs it, and a Gather dequantises only the rows that it selects.",
+    .kept = "The arithmetic is still float32, unless int8-activations changes it later.",
+    .never = "A weight whose blocks do not run along the inner dimension, K, is not fused.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -199,10 +199,9 @@ static bool both_are_bytes(dg_match *match)
            has_scales_along(right, rank - (b_is_transposed(match) ? 2 : 1));
 }
 
-static const dg_guard byte_operands = {
-    NULL, both_are_bytes,
-    "a and b are int8 or uint8, and the result is float32. a has one scale, and b one, or one for "
-    "each column."};
+static const dg_guard byte_operands = {NULL, both_are_bytes,
+                                       "a and b are int8 or uint8, and the result is float32. a "
+                                       "has one scale. b has one scale, or one per column."};
 
 /* The graph sums in float32, so the integer sums must not wrap around. */
 static bool sums_fit_int32(dg_match *match)
@@ -217,8 +216,9 @@ static bool sums_fit_int32(dg_match *match)
     return true;
 }
 
-static const dg_guard exact_sums = {"exact-sums", sums_fit_int32,
-                                    "k is fixed and at most 33025, so that no sum overflows."};
+static const dg_guard exact_sums = {
+    "exact-sums", sums_fit_int32,
+    "The inner dimension, K, is fixed and at most 33025, so that no int32 sum overflows."};
 
 static void multiply_codes(dg_edit *edit, const dg_match *match)
 {
@@ -250,13 +250,14 @@ static bool blocks_lie_along_k(dg_match *match)
     return true;
 }
 
-static const dg_guard narrow_weight = {"narrow-weight", weight_is_narrow,
-                                       "b is a matrix, or one for each expert, of 4- or 8-bit "
-                                       "integers, or of float8 or float4 whose zero points are 0."};
+static const dg_guard narrow_weight = {
+    "narrow-weight", weight_is_narrow,
+    "b is a matrix, or one matrix per expert. It holds 4- or 8-bit integers, or float8 or float4 "
+    "with zero points of 0."};
 static const dg_guard blocks_along_k = {
     "granularity", blocks_lie_along_k,
-    "b has blocks along k that fill a multiple of 32 bits. A single matrix may also have one "
-    "scale, or one for each column."};
+    "b is quantised in blocks along K, and each block fills a multiple of 32 bits. A single matrix "
+    "may instead have one scale, or one per column."};
 
 static void replace_root_in_blocks(dg_edit *edit, const dg_match *match, dg_node_spec *spec)
 {
@@ -278,7 +279,7 @@ static bool experts_are_plain(dg_match *match)
     return dg_bound_type(match, "right")->dtype == DG_FLOAT32;
 }
 
-static const dg_guard plain_experts = {NULL, experts_are_plain, "The product is float32."};
+static const dg_guard plain_experts = {NULL, experts_are_plain, "The matmul is float32."};
 
 static void dequantise_in_experts(dg_edit *edit, const dg_match *match)
 {
@@ -296,7 +297,7 @@ static bool table_has_one_scale(dg_match *match)
 }
 
 static const dg_guard byte_table = {NULL, table_has_one_scale,
-                                    "The codes are int8 or uint8, with one scale."};
+                                    "The quantised values are int8 or uint8, with one scale."};
 
 static const dg_rule rules[] = {
     {
@@ -337,13 +338,16 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_dequantize_late = {
     .name = "dequantize-late",
-    .summary = "Moves DequantizeLinear into a product or behind a Gather, so weights stay narrow",
-    .details = "Files in the QDQ format dequantise each operand just before it is used. Constant "
+    .summary =
+        "Moves DequantizeLinear into a matmul or after a Gather, so that weights stay quantised",
+    .details = "Models in the QDQ format dequantise each operand just before it is used. Constant "
                "folding leaves such weights to this pass.",
-    .changed = "With two 8-bit operands, the product is summed exactly in integers, and then "
-               "scaled. With a narrow weight alone, it is computed in float32.",
-    .kept = "Every QuantizeLinear, and so every rounding. The product's epilogue.",
-    .never = "Scales that change along k other than in blocks.",
+    .changed =
+        "If both operands have 8 bits, the matmul accumulates exactly in integers, and the result "
+        "is then scaled. If only the weight is quantised, the matmul computes in float32.",
+    .kept = "Every QuantizeLinear stays, and so does the rounding that it does. The matmul keeps "
+            "its epilogue.",
+    .never = "Scales that vary along K are not fused, unless they do so in blocks.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -93,18 +93,20 @@ static void fuse_chains(dg_pass_run *run)
 const dg_pass dg_pass_elementwise = {
     .name = "elementwise",
     .summary = "Fuses a chain of elementwise nodes, and a reduction that ends it, into one node",
-    .details = "A chain has up to 16 steps and 12 inputs, of any ordinary dtypes: arithmetic, "
-               "functions, comparisons, Where, Cast, and QuantizeLinear and DequantizeLinear of "
-               "bytes with one constant scale. Its steps all have one shape, to which its inputs "
-               "broadcast. A value may be read twice within it. If it gives float32, it may end "
-               "with a ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceL1 or ReduceSumSquare "
-               "over neighbouring axes, or with a GlobalAveragePool.",
-    .changed = "FusedElementwise, or FusedReduce, lists the steps in its attribute `steps`. It "
-               "takes them all on one block "
-               "of elements before the next, so what lies between them never leaves the cache.",
-    .kept = "The results, bit for bit, but for the sign of a zero that meets a bound of zero.",
-    .never = "A value that is also read outside the chain, an operand that may enlarge the shape, "
-             "and a node that a control edge orders. Arithmetic on sizes, which inference follows, "
-             "and an integer division that may be by zero.",
+    .details = "A chain has up to 16 steps and 12 inputs, which may be floats, integers or bools. "
+               "A step is arithmetic, a function, a comparison, Where, Cast, or an 8-bit "
+               "QuantizeLinear or DequantizeLinear with one constant scale. All steps have the "
+               "same shape, and the inputs broadcast to it. A value may be read twice within the "
+               "chain. A float32 chain may end with a GlobalAveragePool, or with a ReduceSum, "
+               "ReduceMean, ReduceMax, ReduceMin, ReduceL1 or ReduceSumSquare over adjacent axes.",
+    .changed = "FusedElementwise or FusedReduce lists the steps in its attribute `steps`. It "
+               "applies all of them to one block of elements before it starts the next, so "
+               "intermediate results never leave the CPU's cache.",
+    .kept = "The results are the same bit for bit, except that the sign of a zero may differ where "
+            "it is clamped to a bound of zero.",
+    .never =
+        "A chain ends at a value that is also read outside it, at an operand that may enlarge the "
+        "shape, and at a node with a control edge. Arithmetic on sizes is not fused, because shape "
+        "inference must follow it. Neither is an integer division whose divisor may be zero.",
     .run = fuse_chains,
 };

@@ -48,11 +48,13 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_gated_activations = {
     .name = "gated-activations",
-    .summary = "Fuses a spelled-out SiLU or hard-swish into one node",
-    .changed = "A product or a convolution can then apply it to its sums while they are in "
-               "registers. A hard-swish is rounded in other places, so its last bit may differ.",
-    .kept = "The saved graph, which needs no newer opset.",
-    .never = "A ramp with other constants, and any dtype but float32.",
+    .summary = "Fuses a decomposed SiLU or hard-swish into one node",
+    .changed =
+        "A matmul or a convolution can then apply the activation to its results while they are in "
+        "registers. A fused hard-swish rounds at different points, so its last bit may differ.",
+    .kept = "The saved graph does not change, so it needs no newer opset.",
+    .never =
+        "A hard-swish with other constants is not fused, and neither is any dtype but float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

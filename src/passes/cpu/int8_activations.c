@@ -15,7 +15,7 @@ static bool root_has_records(dg_match *match)
 }
 
 static const dg_guard has_records = {
-    NULL, root_has_records, "The weight has one of GGUF's types, and a is not rounded yet."};
+    NULL, root_has_records, "The weight has one of GGUF's types, and a is not quantised yet."};
 
 static void round_in_blocks(dg_edit *edit, const dg_match *match)
 {
@@ -39,8 +39,8 @@ static bool has_scaled_columns(dg_match *match)
 
 static const dg_guard scaled_columns = {
     NULL, has_scaled_columns,
-    "The option `quantize` is set, or was when the model was saved. a is float32, and b is int8 "
-    "with a scale for each column."};
+    "The option `quantize` is set, or was set when the model was saved. a is float32, and b is "
+    "int8 with one scale per column."};
 
 static void round_whole_rows(dg_edit *edit, const dg_match *match)
 {
@@ -76,17 +76,20 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_int8_activations = {
     .name = "int8-activations",
-    .summary = "Multiplies quantised weights in integers, by rounding the other operand",
-    .details =
-        "It changes results. It runs by default for weights in GGUF's types and those that "
-        "the option `quantize` made, which are stored for this arithmetic. With the option "
-        "`precision` set to float32, and no `quantize`, they are multiplied in float32, at a "
-        "fraction of the speed.",
-    .changed = "Against GGUF's types, each 32 elements of a row become int8 with a scale of their "
-               "own. Against a scale for each column, a row has one scale, which its outliers do "
-               "not set: they exceed int8, and are multiplied apart. Products are summed exactly.",
-    .kept = "The weights. A row's bits still do not depend on the other rows.",
-    .never = "Float weights, and a file's own DequantizeLinear without the option.",
+    .summary =
+        "Quantises activations to int8, so that matmuls with quantised weights run in integers",
+    .details = "This pass changes results. It runs by default for weights in GGUF's types and for "
+               "those that the option `quantize` made, since both are designed for this "
+               "arithmetic. If the option `precision` is float32 and `quantize` is not set, such "
+               "weights are multiplied in float32 instead, at a fraction of the speed.",
+    .changed = "For a weight in one of GGUF's types, each block of 32 activations in a row becomes "
+               "int8 with its own scale. For a weight with one scale per column, each row of "
+               "activations has one scale. That scale ignores the row's outliers, which do not fit "
+               "in int8 and are multiplied separately. The integer sums are exact.",
+    .kept = "The weights do not change. The result for a row still does not depend on the other "
+            "rows, bit for bit.",
+    .never = "The pass does not apply to float weights. It applies to a model's own "
+             "DequantizeLinear only if the option `quantize` is set.",
     .loss_is_wanted = has_quantised_weights,
     .rules = rules,
     .n_rules = DG_COUNT(rules),

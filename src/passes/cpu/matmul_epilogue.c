@@ -13,7 +13,7 @@ static bool product_is_bare(dg_match *match)
 }
 
 static const dg_guard bare_product = {NULL, product_is_bare,
-                                      "The product has no bias or steps yet."};
+                                      "The matmul has no bias or fused steps yet."};
 
 static bool is_row_of(const dg_type *addend, const dg_type *product)
 {
@@ -48,10 +48,11 @@ static bool gemm_residual_is_unscaled(dg_match *match)
     return true;
 }
 
-static const dg_guard gemm_addend = {"addend-shape", gemm_addend_fits,
-                                     "c is absent, one row of the product, or has its shape."};
+static const dg_guard gemm_addend = {
+    "addend-shape", gemm_addend_fits,
+    "c is absent, is a single row as wide as the result, or has the result's shape."};
 static const dg_guard unit_beta = {"unit-beta", gemm_residual_is_unscaled,
-                                   "c is absent or one row, or else beta is 1."};
+                                   "c is absent or a single row, or else beta is 1."};
 
 static void lower_gemm(dg_edit *edit, const dg_match *match)
 {
@@ -100,7 +101,7 @@ static bool scale_is_scalar(dg_match *match)
 
 static const dg_guard scalar_scale = {
     "scalar-scale", scale_is_scalar,
-    "The scale is one number, and its product with alpha is finite and not 0."};
+    "The scale is a scalar. Multiplied by alpha, it is finite and not 0."};
 
 static void absorb_scale(dg_edit *edit, const dg_match *match)
 {
@@ -117,7 +118,8 @@ static bool addend_is_row(dg_match *match)
     return is_row_of(dg_bound_type(match, "bias"), dg_bound_type(match, "product"));
 }
 
-static const dg_guard row_addend = {NULL, addend_is_row, "The bias is one row of the product."};
+static const dg_guard row_addend = {NULL, addend_is_row,
+                                    "The bias is a single row, as wide as the result."};
 
 static void absorb_bias(dg_edit *edit, const dg_match *match)
 {
@@ -146,8 +148,8 @@ static bool no_scale_or_bias_follows(dg_match *match)
            !dg_value_scalar(other, &scale);
 }
 
-static const dg_guard steps_are_next = {NULL, no_scale_or_bias_follows,
-                                        "No scale or bias follows that the product has room for."};
+static const dg_guard steps_are_next = {
+    NULL, no_scale_or_bias_follows, "No scale or bias follows that the matmul could still absorb."};
 
 static void absorb_steps(dg_edit *edit, const dg_match *match)
 {
@@ -191,11 +193,11 @@ static bool only_view_reads_product(dg_match *match)
 
 static const dg_guard regroups_rows = {
     NULL, view_regroups_rows,
-    "The product is of two matrices with fixed numbers of columns, and has at most a bias. a is "
-    "neither quantised nor transposed, and the Reshape keeps the last axis and copies it nowhere "
-    "else."};
+    "The matmul is of two matrices with fixed numbers of columns, and nothing but a bias is fused "
+    "into it. a is neither quantised nor transposed. The Reshape keeps the last axis, and does not "
+    "copy its size to another axis."};
 static const dg_guard private_product = {"private", only_view_reads_product,
-                                         "Only the Reshape reads the product."};
+                                         "Only the Reshape reads the matmul's result."};
 
 static void reshape_first(dg_edit *edit, const dg_match *match)
 {
@@ -260,18 +262,18 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_matmul_epilogue = {
     .name = "matmul-epilogue",
-    .summary = "Moves a scale, a bias and the elementwise nodes after a matrix product into it",
-    .details = "The rule `steps` takes the longest chain that it can: activations, a residual, and "
-               "arithmetic with numbers or with a value for each column, in any order. A value may "
-               "be read twice within the chain.",
-    .changed = "Linear computes `steps(alpha * a@b + beta * bias)` on each tile while it is in the "
-               "cache. Any of the parts may be missing. Every format of weight has the same "
-               "epilogue.",
-    .kept = "The order of the steps.",
-    .never =
-        "A product that is read elsewhere, a product with a vector, an operand that broadcasts "
-        "in any other way than as a row, and any dtype but float32. A Mul that may join two "
-        "products of one input is left for matmul-gate.",
+    .summary = "Fuses a scale, a bias and the elementwise nodes that follow a matmul into it",
+    .details = "The rule `steps` fuses the longest chain that it can. The chain may hold "
+               "activations, a residual, and arithmetic with scalars or per-column values, in any "
+               "order. A value may be read twice within the chain.",
+    .changed = "Linear computes `steps(alpha * a@b + beta * bias)` on each tile of the result "
+               "while it is in the CPU's cache. Any of the parts may be missing. The epilogue is "
+               "the same for every weight format.",
+    .kept = "The steps are applied in their original order.",
+    .never = "Nothing is fused into a matmul whose result has other readers, that has a vector as "
+             "an operand, or that is not float32. An operand that broadcasts in any other way than "
+             "as a row is not fused. A Mul that may combine two matmuls of the same input is left "
+             "for matmul-gate.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

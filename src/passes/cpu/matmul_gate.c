@@ -23,13 +23,14 @@ static bool weights_are_alike(dg_match *match)
     return true;
 }
 
-static const dg_guard linear_layers = {NULL, are_gate_and_operand,
-                                       "Both give float32 from a constant matrix of any format, "
-                                       "with no scale or residual and at most a "
-                                       "constant bias. Only the gate has steps."};
-static const dg_guard alike_weights = {"alike-weights", weights_are_alike,
-                                       "The weights have one dtype, shape and order, and the same "
-                                       "blocks. The input is quantised alike."};
+static const dg_guard linear_layers = {
+    NULL, are_gate_and_operand,
+    "Both matmuls give float32, and have a constant weight matrix in any format. They have no "
+    "scale or residual, and any bias is a constant. Only the gate has fused steps."};
+static const dg_guard alike_weights = {
+    "alike-weights", weights_are_alike,
+    "The two weights have the same dtype, shape, axis order and block size. Both matmuls quantise "
+    "the input in the same way."};
 
 static void fuse_gate(dg_edit *edit, const dg_match *match)
 {
@@ -50,12 +51,14 @@ static const dg_rule rules[] = {{
 
 const dg_pass dg_pass_matmul_gate = {
     .name = "matmul-gate",
-    .summary = "Computes a gated linear unit, such as SwiGLU or GeGLU, in one pass",
-    .changed = "Linear computes a panel of the gate, activates it, and multiplies the same "
-               "panel of the other product by it. The gate never leaves the cache.",
-    .kept = "Each weight as a constant of its own, so none is copied.",
-    .never = "Products of different inputs, a product that is read elsewhere, and a Mul that "
-             "broadcasts.",
+    .summary =
+        "Fuses the two matmuls of a gated linear unit, such as SwiGLU or GeGLU, into one node",
+    .changed =
+        "Linear computes a block of the gate's columns, applies the activation, and multiplies it "
+        "by the same block of the other matmul. The gate never leaves the CPU's cache.",
+    .kept = "Each weight stays a separate constant, so neither is copied.",
+    .never = "Two matmuls are not fused if they have different inputs, if either result has other "
+             "readers, or if the Mul broadcasts.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -74,14 +74,13 @@ static void merge_products(dg_pass_run *run)
 
 const dg_pass dg_pass_matmul_merge = {
     .name = "matmul-merge",
-    .summary = "Runs up to three products of one input, such as Q, K and V, as one job",
-    .changed = "One Linear shares out the columns of all the products together. That fills more "
-               "threads, and they wait for each other once.",
-    .kept =
-        "Each weight and each result as a tensor of its own, so nothing is copied. The results, "
-        "bit for bit.",
-    .never = "A product with a scale or elementwise steps, one whose weight or bias is not "
-             "a constant, and one that a control edge orders. Weights that differ in their order "
-             "or their blocks.",
+    .summary = "Runs up to three matmuls of the same input, such as Q, K and V, as one job",
+    .changed = "One Linear divides the columns of all the matmuls among the threads. That keeps "
+               "more threads busy, and they synchronise only once.",
+    .kept = "Each weight and each result stays a separate tensor, so nothing is copied. The "
+            "results are the same bit for bit.",
+    .never = "A matmul is not merged if it has a scale, fused elementwise steps or a control edge, "
+             "or if its weight or bias is not a constant. Nor are matmuls whose weights differ in "
+             "axis order or block size.",
     .run = merge_products,
 };

@@ -18,8 +18,9 @@ static bool codes_are_only_rows(dg_match *match)
            dg_has_one_use(dg_bound(match, "zero"));
 }
 
-static const dg_guard only_rows = {NULL, codes_are_only_rows,
-                                   "Nothing but the product's left operand reads the quantiser."};
+static const dg_guard only_rows = {
+    NULL, codes_are_only_rows,
+    "The DynamicQuantizeLinear is read only as the matmul's left operand."};
 
 static const dg_rule rules[] = {{
     .name = "dynamic",
@@ -32,10 +33,11 @@ static const dg_rule rules[] = {{
 
 const dg_pass dg_pass_matmul_quantize = {
     .name = "matmul-quantize",
-    .summary = "Lets a product of 8-bit integers quantise its own input",
-    .changed = "Each thread quantises its rows as it comes to them, so the codes are never stored.",
-    .kept = "The results, bit for bit.",
-    .never = "A DynamicQuantizeLinear that something else reads too.",
+    .summary = "Lets an 8-bit integer matmul quantise its own input",
+    .changed = "Each thread quantises rows when it needs them, so the whole quantised input is "
+               "never stored.",
+    .kept = "The results are the same bit for bit.",
+    .never = "A DynamicQuantizeLinear that has other readers is not fused.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -62,12 +62,12 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_matmul_transpose = {
     .name = "matmul-transpose",
-    .summary = "Lets a matrix product read a transposed operand where it lies",
-    .changed = "The Transpose becomes a flag of the product. A transposed weight is packed "
-               "straight from the file.",
-    .kept = "The Transpose itself, if something else reads it.",
-    .never =
-        "A Transpose that moves a batch axis, a product with a vector, and any dtype but float32.",
+    .summary = "Lets a matmul read a transposed operand without a copy",
+    .changed = "The Transpose becomes a flag of the matmul. A transposed weight is packed directly "
+               "from the file.",
+    .kept = "The Transpose stays if something else reads it.",
+    .never = "A Transpose that moves a batch axis is not fused. The pass also skips a matmul that "
+             "has a vector as an operand or is not float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -53,11 +53,13 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_narrow_weights = {
     .name = "narrow-weights",
-    .summary = "Lets a float32 product or Gather read a float16 or bfloat16 weight as it is stored",
-    .changed = "A product widens each block of the weight as it comes to it, and a Gather only the "
-               "rows that it takes. The weight takes half the memory, and half the time to read.",
-    .kept = "The results, bit for bit, and the Cast itself if something else reads it.",
-    .never = "A Cast of the left operand, a product with a vector, and any other pair of dtypes.",
+    .summary = "Lets a float32 matmul or Gather read a float16 or bfloat16 weight directly",
+    .changed = "A matmul converts each block of the weight to float32 when it needs it, and a "
+               "Gather converts only the rows that it selects. The weight takes half the memory, "
+               "and half the time to read.",
+    .kept = "The results are the same bit for bit. The Cast stays if something else reads it.",
+    .never = "A Cast of the left operand is not fused, and neither is a Cast between other dtypes. "
+             "The pass also skips a matmul that has a vector as an operand.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

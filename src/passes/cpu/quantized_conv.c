@@ -65,8 +65,8 @@ static bool operands_suit(dg_match *match)
 
 static const dg_guard byte_operands = {
     NULL, operands_suit,
-    "x and w are int8 or uint8. x has one scale, and w one, or one for each filter. A group has at "
-    "least 16 input and 32 output channels, and a filter at most 33025 weights."};
+    "x and w are int8 or uint8. x has one scale. w has one scale, or one per filter. Each group "
+    "has at least 16 input and 32 output channels, and each filter has at most 33025 weights."};
 
 static void convolve_codes(dg_edit *edit, const dg_match *match)
 {
@@ -149,15 +149,16 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_quantized_conv = {
     .name = "quantized-conv",
-    .summary = "Computes the convolutions of a file in the QDQ format in 8-bit integers",
-    .details = "Such files dequantise each operand just before it is used, and quantise each "
-               "result. Constant folding leaves the weights to this pass.",
+    .summary = "Computes the convolutions of a QDQ model in 8-bit integers",
+    .details = "Models in the QDQ format dequantise each operand just before it is used, and "
+               "quantise each result. Constant folding leaves their weights to this pass.",
     .changed =
-        "A convolution is summed exactly in integers, and then scaled. Images stay in 8 bits "
-        "between layers, and through the sums of residual connections.",
-    .kept = "Every rounding, and the convolution's bias and steps.",
-    .never = "Stems, depthwise and other narrow convolutions, which are faster in float32, and "
-             "transposed ones.",
+        "A convolution accumulates exactly in integers, and the result is then scaled. Images stay "
+        "in 8 bits between layers, and through the Adds of residual connections.",
+    .kept = "Every value that the model quantises is still quantised. The convolution keeps its "
+            "bias and its fused steps.",
+    .never = "Transposed convolutions stay in float32. So do stems, depthwise convolutions and "
+             "others with few channels per group, which are faster that way.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -23,7 +23,7 @@ static bool scale_serves_columns(dg_match *match)
 
 static const dg_guard float32_cast = {"float32", cast_gives_float32, "The Cast gives float32."};
 static const dg_guard column_scale = {"scale-shape", scale_serves_columns,
-                                      "The scale is one number, or one for each column."};
+                                      "The scale is a scalar, or has one value per column."};
 
 /* `quantize_dynamic` multiplies the input's scale by the weight's. Kept apart, all that belongs to
  * the weight is constant, so the product can join others. */
@@ -60,7 +60,7 @@ static bool is_float32(dg_match *match)
     return dg_bound_type(match, "y")->dtype == DG_FLOAT32;
 }
 
-static const dg_guard in_float32 = {NULL, is_float32, "It computes in float32."};
+static const dg_guard in_float32 = {NULL, is_float32, "The node computes in float32."};
 
 static void make_room_for_epilogue(dg_edit *edit, const dg_match *match)
 {
@@ -100,11 +100,13 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_quantized_matmul = {
     .name = "quantized-matmul",
     .summary = "Turns MatMulInteger and MatMulNBits into Linear, which the other passes fuse",
-    .details = "This is how ONNX Runtime's `quantize_dynamic` and its weight quantiser write a "
-               "product. matmul-epilogue then adds the bias, the activation and the residual.",
-    .changed = "The int32 sums are scaled while they are in the cache.",
-    .kept = "The sums, which are exact.",
-    .never = "Sums that are read elsewhere, and a scale that differs from row to row.",
+    .details =
+        "ONNX Runtime's `quantize_dynamic` and its weight quantiser write matmuls in these forms. "
+        "matmul-epilogue then fuses the bias, the activation and the residual into the Linear.",
+    .changed = "The int32 sums are scaled while they are in the CPU's cache.",
+    .kept = "The integer sums are still exact.",
+    .never = "A MatMulInteger is not fused with its scale if its int32 result has other readers, "
+             "or if the scale differs from row to row.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

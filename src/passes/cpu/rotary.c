@@ -66,10 +66,11 @@ static bool rows_stay_whole(dg_match *match)
            dg_refuse(match, "the Transpose moves the last axis");
 }
 
-static const dg_guard halves = {
-    "halves", halves_are_swapped,
-    "x's last axis has a fixed even size, is cut into its halves, and is the one that is joined."};
-static const dg_guard angle_shape = {"angles", angles_span_rows, "cos and sin have x's last dim."};
+static const dg_guard halves = {"halves", halves_are_swapped,
+                                "x's last axis has a fixed even size. The Slices split that axis "
+                                "in half, and the Concat joins along it."};
+static const dg_guard angle_shape = {"angles", angles_span_rows,
+                                     "cos and sin have the same last dimension as x."};
 static const dg_guard whole_rows = {"whole-rows", rows_stay_whole,
                                     "The Transpose leaves the last axis in its place."};
 
@@ -85,8 +86,9 @@ static bool turns_whole_heads(dg_match *match)
            width_of(match, "cos") == width / 2 && width_of(match, "sin") == width / 2;
 }
 
-static const dg_guard whole_heads = {
-    NULL, turns_whole_heads, "x is float32 of rank 4, and the halves of its heads are the pairs."};
+static const dg_guard whole_heads = {NULL, turns_whole_heads,
+                                     "x is float32 of rank 4, and the rotation pairs the first "
+                                     "half of each head with the second half."};
 
 static void absorb_transpose(dg_edit *edit, const dg_match *match)
 {
@@ -127,7 +129,8 @@ const dg_pass dg_pass_rotary = {
     .summary = "Fuses a rotary embedding's Slice, Neg, Concat, Mul and Add, and its Transpose",
     .changed = "Each row is read once and written once.",
     .kept = "Results are the same bit for bit.",
-    .never = "Rotations of neighbouring elements, and any dtype but float32.",
+    .never = "An interleaved rotation, which pairs adjacent elements, is not fused. Neither is any "
+             "dtype but float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

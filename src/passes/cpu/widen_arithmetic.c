@@ -260,21 +260,27 @@ static void widen_arithmetic(dg_pass_run *run)
 
 const dg_pass dg_pass_widen_arithmetic = {
     .name = "widen-arithmetic",
-    .summary = "Runs a float16 or bfloat16 model in float32, with its weights kept narrow",
-    .details = "Few processors have 16-bit arithmetic, and the fusions that follow are for "
-               "float32. The pass works on a graph that has a product or a convolution in 16 bits.",
-    .changed = "Intermediate results are not rounded to 16 bits, and do not overflow at 65504. So "
-               "outputs are usually nearer to the exact ones than the graph as written gives, and "
-               "differ from those by its rounding errors. A mask of -65504 no longer wipes out the "
-               "digits of the score that it is added to, which shows where a whole row is masked.",
-    .kept = "The dtypes of the inputs and outputs, and the saved graph. The large weights of "
-            "MatMul and Gemm, and the tables that a Gather reads, stay narrow; other constants, "
-            "such as a convolution's weights, get a float32 copy. A cache that is extended and "
-            "given out is not converted on its way through, and attention reads it as it is. "
-            "Comparisons, casts to integers, "
-            "Floor, Ceil, Round, Sign, Mod and Unique read rounded values.",
-    .never = "A Cast to 16 bits and back, which still rounds. The operators of the domain "
-             "`dougong`, and a node that a control edge orders.",
+    .summary =
+        "Runs a float16 or bfloat16 model in float32, while its large weights stay in 16 bits",
+    .details = "The fusions that follow, and their kernels, work on float32 tensors. This pass "
+               "lets a 16-bit model use them. It applies to a graph that has a float16 or bfloat16 "
+               "matmul or convolution. On a processor with bfloat16 instructions, "
+               "bfloat16-products may later move the multiplications to bfloat16.",
+    .changed =
+        "Intermediate results are not rounded to 16 bits, and do not overflow at float16's limit "
+        "of 65504. The outputs are therefore usually more accurate than those of the graph as "
+        "written, and differ from them by that graph's rounding errors. Adding a mask of -65504 no "
+        "longer erases the score that it is added to, which matters where a whole row is masked.",
+    .kept =
+        "The inputs and outputs keep their dtypes, and the saved graph does not change. The large "
+        "weights of MatMul and Gemm, and the tables that a Gather reads, stay in 16 bits. Other "
+        "constants, such as a convolution's weights, get a float32 copy. A KV cache that is "
+        "extended and returned stays in 16 bits. Attention operators, and attention that the pass "
+        "`attention` fuses, read that cache directly; any other arithmetic on it needs a Cast of "
+        "the whole cache in each run. Comparisons, casts to integers, Floor, Ceil, Round, Sign, "
+        "Mod and Unique still read values that are rounded to 16 bits.",
+    .never = "A Cast to 16 bits and back still rounds. Operators of the domain `dougong`, and "
+             "nodes with a control edge, stay in 16 bits.",
     .preconditions = {&dg_guard_target},
     .run = widen_arithmetic,
 };

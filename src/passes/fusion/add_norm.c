@@ -58,9 +58,10 @@ static const dg_guard dtype = {
     "dtype", dtypes_are_allowed,
     "The data and gamma are both float32, float16 or bfloat16, and the statistics are float32."};
 static const dg_guard same_shape = {"same-shape", addends_have_one_shape,
-                                    "x1 and x2 provably have one shape, of rank 8 at most."};
-static const dg_guard parameter_shape = {"parameter-shape", parameters_are_rows,
-                                         "The norm's parameters have exactly the normalised dims."};
+                                    "x1 and x2 provably have the same shape, of rank 8 at most."};
+static const dg_guard parameter_shape = {
+    "parameter-shape", parameters_are_rows,
+    "The norm's parameters have exactly the normalised dimensions."};
 static const dg_guard has_beta = {"beta", beta_can_be_supplied,
                                   "There is a beta, or gamma is a constant."};
 
@@ -109,10 +110,11 @@ const dg_pass dg_pass_add_layer_norm = {
     .name = "add-layer-norm",
     .summary = "Fuses a residual Add and the LayerNormalization after it into AddLayerNorm",
     .changed = "A missing beta becomes zeros. The sum may have other readers, as in a pre-norm "
-               "model: they read the output x, and additional_output is set. A half-precision sum "
-               "is no longer rounded before it is normalised.",
-    .kept = "The norm's epsilon, and its mean and inverse deviation if they are read.",
-    .never = "Addends that may broadcast.",
+               "model. They then read the fused node's output x, and additional_output is set. A "
+               "float16 or bfloat16 sum is no longer rounded before it is normalised.",
+    .kept = "The norm keeps its epsilon. Its mean and inverse standard deviation are still "
+            "computed if something reads them.",
+    .never = "An Add whose inputs may broadcast is not fused.",
     .rules = &layer_rule,
     .n_rules = 1,
 };
@@ -120,10 +122,11 @@ const dg_pass dg_pass_add_layer_norm = {
 const dg_pass dg_pass_add_rms_norm = {
     .name = "add-rms-norm",
     .summary = "Fuses a residual Add and the RMSNormalization after it into AddRmsNorm",
-    .changed = "The sum may have other readers, as in a pre-norm model: they read the output x. A "
-               "half-precision sum is no longer rounded before it is normalised.",
+    .changed =
+        "The sum may have other readers, as in a pre-norm model. They then read the fused node's "
+        "output x. A float16 or bfloat16 sum is no longer rounded before it is normalised.",
     .kept = "The norm's epsilon.",
-    .never = "Addends that may broadcast.",
+    .never = "An Add whose inputs may broadcast is not fused.",
     .rules = &rms_rule,
     .n_rules = 1,
 };

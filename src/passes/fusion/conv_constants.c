@@ -128,8 +128,9 @@ static const dg_guard constant_bias = {"constant-bias", bias_is_constant,
                                        "The bias is absent or a constant."};
 static const dg_guard own_weight = {"own-weight", weight_is_private,
                                     "If the weight must change, nothing else reads it."};
-static const dg_guard per_channel = {"per-channel", operand_is_per_channel,
-                                     "The operand is one number, or one for each output channel."};
+static const dg_guard per_channel = {
+    "per-channel", operand_is_per_channel,
+    "The operand is a scalar, or has one value per output channel."};
 static const dg_guard finite_steps = {
     "finite", steps_are_finite,
     "Every channel's factor and new bias are finite in float32, and so is every weight times "
@@ -214,10 +215,10 @@ const dg_pass dg_pass_conv_constants = {
     .name = "conv-constants",
     .summary =
         "Folds a BatchNormalization, or a constant factor or offset, into a convolution's weights",
-    .changed = "The weight and the bias are computed again, in float64, and rounded once.",
-    .kept = "The convolution's name and attributes.",
-    .never = "An operand that changes along any axis but the channels, a weight that other nodes "
-             "read, and any dtype but float32.",
+    .changed = "The new weight and bias are computed in float64, and rounded once.",
+    .kept = "The convolution keeps its name and attributes.",
+    .never = "An operand is not folded if it varies along any axis but the channels, if it would "
+             "change a weight that other nodes read, or if the dtype is not float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -48,10 +48,13 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_gelu = {
     .name = "gelu",
-    .summary = "Fuses a spelled-out GELU into Gelu",
-    .changed = "One node computes the whole curve, so its steps are no longer stored.",
-    .kept = "The form: Erf gives the exact Gelu, and Tanh gives `approximate = \"tanh\"`.",
-    .never = "A curve with any constant that is not GELU's own, to its dtype's precision.",
+    .summary = "Fuses a decomposed GELU into Gelu",
+    .changed =
+        "One node computes the whole function, so its intermediate results are no longer stored.",
+    .kept = "The form of the function is kept: Erf gives the exact Gelu, and Tanh gives "
+            "`approximate = \"tanh\"`.",
+    .never = "The nodes are not fused if any constant differs from GELU's by more than its dtype's "
+             "precision.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

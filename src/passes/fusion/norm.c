@@ -102,14 +102,15 @@ static bool epsilon_is_scalar(dg_match *match)
 
 static const dg_guard last_axes = {
     "last-axes", averages_last_axes,
-    "Every average is over the same constant axes, and those are x's last."};
-static const dg_guard keepdims = {"keepdims", keeps_dims, "Every average keeps its axes."};
-static const dg_guard fixed_row = {
-    "fixed-row", row_size_is_fixed,
-    "The averaged dims are numbers, and a scale of that shape fits the folding budget."};
+    "Every mean is over the same constant axes, which are x's last axes."};
+static const dg_guard keepdims = {"keepdims", keeps_dims,
+                                  "Every mean keeps its reduced axes (keepdims)."};
+static const dg_guard fixed_row = {"fixed-row", row_size_is_fixed,
+                                   "The normalised dimensions are fixed, and a scale of that shape "
+                                   "fits within the option `fold_budget`."};
 static const dg_guard dtype = {
     "dtype", fits_float32,
-    "x is float32, float16 or bfloat16: the fused node takes its statistics in float32."};
+    "x is float32, float16 or bfloat16, since the fused node computes its statistics in float32."};
 static const dg_guard scalar_epsilon = {"scalar-epsilon", epsilon_is_scalar,
                                         "epsilon has one element, and adds no axis."};
 
@@ -190,7 +191,7 @@ static bool parameter_spans_row(dg_match *match)
 
 static const dg_guard parameter_shape = {
     "parameter-shape", parameter_spans_row,
-    "The parameter has the normalised dims, with at most ones before them."};
+    "The parameter has the normalised dimensions, and any dimensions before them are 1."};
 
 /* y = value / sqrt(avg(value^2) + epsilon) */
 // clang-format off
@@ -264,17 +265,17 @@ static const dg_rule rms_rules[] = {
     },
 };
 
-static const char changed[] =
-    "Half-precision data is normalised in float32 and rounded once, so the Casts that did that go.";
+static const char changed[] = "The fused node normalises float16 and bfloat16 data in float32 and "
+                              "rounds once, so the Casts that did that are removed.";
 static const char kept[] =
-    "The axes and epsilon. A parameter of another shape stays a node of its own.";
-static const char never[] =
-    "A norm over inner axes, with another exponent or without keepdims; one whose statistics are "
-    "read elsewhere; and float64, which would lose precision.";
+    "The axes and epsilon stay the same. A scale or bias of another shape stays a separate node.";
+static const char never[] = "A norm is not fused if it is over other axes than the last ones, has "
+                            "another exponent, lacks keepdims, or has statistics that other nodes "
+                            "read. Neither is a float64 norm, which would lose precision.";
 
 const dg_pass dg_pass_layer_norm = {
     .name = "layer-norm",
-    .summary = "Fuses a spelled-out layer normalisation into LayerNormalization",
+    .summary = "Fuses a decomposed layer normalisation into LayerNormalization",
     .changed = changed,
     .kept = kept,
     .never = never,
@@ -284,7 +285,7 @@ const dg_pass dg_pass_layer_norm = {
 
 const dg_pass dg_pass_rms_norm = {
     .name = "rms-norm",
-    .summary = "Fuses a spelled-out RMS normalisation into RMSNormalization",
+    .summary = "Fuses a decomposed RMS normalisation into RMSNormalization",
     .changed = changed,
     .kept = kept,
     .never = never,

@@ -169,7 +169,8 @@ static bool gate_comes_first(dg_match *match)
 }
 
 const dg_guard dg_guard_gate_then_up = {
-    "halves", gate_comes_first, "gate is the first half of the columns, and up the second."};
+    "halves", gate_comes_first,
+    "`gate` is the first half of the columns, and `up` is the second half."};
 
 /* ---- The weighted sum ---- */
 
@@ -207,5 +208,5 @@ static bool sums_each_token(dg_match *match)
 
 const dg_guard dg_guard_sum_per_token = {
     "sum-per-token", sums_each_token,
-    "The Gather undoes the sort, a Cast gives float32, each row has one factor, and the sum drops "
-    "the axis of a token's rows."};
+    "The Gather undoes the sort, any Cast gives float32, each row has one routing weight, and the "
+    "sum removes the axis of a token's experts."};

@@ -95,16 +95,16 @@ static bool x_is_vectors(dg_match *match)
 }
 
 static const dg_guard whole_matrices = {
-    NULL, picks_whole_matrices, "weights has rank 3, and ids picks along its first axis alone."};
+    NULL, picks_whole_matrices, "`weights` has rank 3, and `ids` indexes only its first axis."};
 static const dg_guard groupable = {
     "weights", weights_can_be_grouped,
-    "weights is float32, float16 or bfloat16, with a fixed shape and 1 to 1024 experts."};
+    "`weights` is float32, float16 or bfloat16, with a fixed shape and 1 to 1024 experts."};
 static const dg_guard last_two_axes = {"last-two-axes", transpose_swaps_matrices,
                                        "A Transpose swaps the last two axes and moves no other."};
 static const dg_guard vectors = {
     "vectors", x_is_vectors,
-    "x holds a vector for each matrix, or one for all along the last batch axis. Only the first "
-    "batch dim may vary."};
+    "x has one vector per matrix, or one vector for all the matrices along the last batch axis. "
+    "Only the first batch dimension may be dynamic."};
 
 /* The rows that are multiplied: each row of `tokens`, `copies` times in turn. */
 struct rows {
@@ -295,13 +295,14 @@ static bool treats_rows_alike(dg_match *match)
     return true;
 }
 
-static const dg_guard undoes_sort = {NULL, rows_are_unsorted,
-                                     "The Gather puts sorted rows back in their first order."};
-static const dg_guard fixed_rows = {NULL, result_has_fixed_rows, "Only y's first dim may vary."};
+static const dg_guard undoes_sort = {
+    NULL, rows_are_unsorted, "The Gather puts the sorted rows back in their original order."};
+static const dg_guard fixed_rows = {NULL, result_has_fixed_rows,
+                                    "Only y's first dimension may be dynamic."};
 static const dg_guard row_wise = {
     NULL, treats_rows_alike,
-    "A Split or Slice cuts columns. Any other operand is unsorted "
-    "alike, the same for all rows, or the bias of each row's expert."};
+    "A Split or Slice divides only the columns. Any other operand is put back in order by the same "
+    "Gather indices, is the same for all rows, or is the bias of each row's expert."};
 
 static void view_rows_directly(dg_edit *edit, const dg_match *match)
 {
@@ -367,18 +368,18 @@ static const dg_rule rules[] = {
 
 const dg_pass dg_pass_group_experts = {
     .name = "group-experts",
-    .summary = "Turns products with gathered expert matrices into routing and grouped products",
-    .details =
-        "PyTorch exports a mixture of experts as a copy of a whole matrix for each token and "
-        "chosen expert. A grouped product reads each chosen matrix once, where it lies.",
-    .changed =
-        "MoeInitRoutingV3 sorts the rows by expert, GroupedMatmul multiplies them, and a "
-        "Gather puts them back. A gathered bias joins its product, and an activation between two "
-        "products works on the sorted "
-        "rows, so a layer sorts once. Tokens are no longer repeated for their experts first.",
-    .kept = "The weights, neither copied nor transposed. A negative expert id still counts from "
-            "the end, and one out of range is still an error.",
-    .never = "Gathered matrices that multiply anything but vectors, and float64 or integers.",
+    .summary = "Turns matmuls with gathered expert weights into routing and grouped matmuls",
+    .details = "A mixture of experts that PyTorch exports copies a whole weight matrix for each "
+               "token and each expert that the token chose. A grouped matmul reads each chosen "
+               "matrix once, without a copy.",
+    .changed = "MoeInitRoutingV3 sorts the rows by expert, GroupedMatmul multiplies them, and a "
+               "Gather restores their order. A gathered bias is fused into its matmul. An "
+               "activation between two matmuls works on the sorted rows, so each layer sorts only "
+               "once. Tokens are no longer repeated for their experts beforehand.",
+    .kept = "The weights are neither copied nor transposed. A negative expert id still counts from "
+            "the end, and an id that is out of range is still an error.",
+    .never = "Gathered matrices are not grouped if they multiply anything but vectors, or if they "
+             "are float64 or integers.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -54,7 +54,8 @@ static bool routing_fits_product(dg_match *match)
 }
 
 static const dg_guard same_routing = {
-    NULL, routing_fits_product, "One routing gives the rows and their group list, and drops none."};
+    NULL, routing_fits_product,
+    "The rows and their group list come from the same routing node, which drops no rows."};
 
 /* The routing's other outputs go to the layer's first product. */
 static bool rows_are_private(dg_match *match)
@@ -73,10 +74,10 @@ static bool product_is_float32(dg_match *match)
     return dg_require_dtype(match, "out", DG_TYPE(DG_FLOAT32));
 }
 
-static const dg_guard float32_product = {"float32", product_is_float32, "The product is float32."};
+static const dg_guard float32_product = {"float32", product_is_float32, "The matmul is float32."};
 static const dg_guard private_rows = {
     "private", rows_are_private,
-    "Nothing outside the pattern reads inverse, or any step from out to weighted."};
+    "Nothing outside the pattern reads `inverse`, or any value from `out` to `weighted`."};
 
 static const dg_rule rules[] = {
     {
@@ -109,11 +110,12 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_grouped_epilogue = {
     .name = "grouped-epilogue",
     .summary =
-        "Moves the routing, SwiGLU and the sum over a token's experts into the grouped products",
-    .changed = "The first product reads each token where it lies. Each applies the next step to "
-               "its tiles, so its own rows are never stored. A "
-               "token's rows are added in the order of their experts.",
-    .never = "A product with a bias, one that is read elsewhere, and any dtype but float32.",
+        "Fuses the routing, SwiGLU and the sum over a token's experts into the grouped matmuls",
+    .changed = "The first matmul reads each token in place, without a sorted copy. Each matmul "
+               "applies the following step to its tiles, so its raw result is never stored. The "
+               "results for a token are added in the order of their experts.",
+    .never = "A grouped matmul is not fused if it has a bias, if its result has other readers, or "
+             "if it is not float32.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

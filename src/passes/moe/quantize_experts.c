@@ -48,9 +48,9 @@ static bool depths_fill_bytes(dg_match *match)
 
 static const dg_guard constant_weights = {
     "constant-weights", weights_are_constant,
-    "Both weights are constants, perhaps widened from 16 bits or dequantised."};
+    "Both weights are constants, which may be cast from 16 bits or dequantised."};
 static const dg_guard even_depths = {"even-depths", depths_fill_bytes,
-                                     "For mxfp4, both products sum over an even number of terms."};
+                                     "For mxfp4, the inner dimension, K, of both matmuls is even."};
 
 /* ---- Weights ---- */
 
@@ -251,15 +251,15 @@ static const dg_rule rules[] = {
 const dg_pass dg_pass_quantize_experts = {
     .name = "quantize-experts",
     .summary = "On request, quantises mixture-of-experts layers to int8, MX FP8 or MX FP4",
-    .details = "It changes results, so it runs only if the option `quantize_experts` is set. It "
-               "takes the layers that group-experts has rewritten.",
+    .details = "This pass changes results, so it runs only if the option `quantize_experts` is "
+               "set. It applies to the layers that group-experts has rewritten.",
     .changed =
-        "The weights are quantised now, and the rows as the model runs. int8 has a scale for "
-        "each row and for each column of a weight. mxfp8 (E4M3) and mxfp4 (E2M1) have a "
-        "power of two for each 32 terms of a sum.",
-    .kept = "The router, shared experts and everything outside the layer, in their own dtype.",
-    .never = "Experts with a bias, with gate and up in separate weights, or with any activation "
-             "but SiLU.",
+        "The weights are quantised when the model is compiled, and the activations as it runs. "
+        "int8 has one scale per row of activations, and one per column of a weight. mxfp8 (E4M3) "
+        "and mxfp4 (E2M1) have a power-of-two scale for each block of 32 elements along K.",
+    .kept = "The router, shared experts and everything outside the layer keep their dtypes.",
+    .never = "Experts are not quantised if they have a bias, separate gate and up weights, or any "
+             "activation but SiLU.",
     .loss_is_wanted = is_requested,
     .is_an_option = true,
     .rules = rules,

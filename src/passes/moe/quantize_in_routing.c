@@ -50,9 +50,11 @@ static const dg_rule rules[] = {{
 const dg_pass dg_pass_quantize_in_routing = {
     .name = "quantize-in-routing",
     .summary = "Quantises each token once, before routing copies it for its experts",
-    .changed = "quant_mode becomes 1, and the rows' scales come from the routing node.",
-    .kept = "Every result, bit for bit.",
-    .never = "Smoothing, which depends on the expert, and every type but int8.",
+    .changed =
+        "The routing node's quant_mode becomes 1, and that node also gives the rows' scales.",
+    .kept = "Every result is the same bit for bit.",
+    .never = "Quantisation with smoothing scales is not fused, since they depend on the expert. "
+             "Neither is quantisation to any type but int8.",
     .rules = rules,
     .n_rules = DG_COUNT(rules),
 };

@@ -204,17 +204,17 @@ static bool is_requested(const dg_settings *settings, const dg_graph *graph)
 
 const dg_pass dg_pass_quantize_weights = {
     .name = "quantize-weights",
-    .summary = "On request, stores the weights of dense and grouped products in 8 or 4 bits",
-    .details = "It changes results, so it runs only if the option `quantize` is set. A weight in a "
-               "file is quantised a piece at a time, as it is packed.",
+    .summary = "On request, quantises the weights of dense and grouped matmuls to 8 or 4 bits",
+    .details = "This pass changes results, so it runs only if the option `quantize` is set. A "
+               "weight in a file is quantised piece by piece, as it is packed.",
     .changed =
-        "In 4 bits, the weight becomes DequantizeBlocks of GGUF's Q4_K, or of Q4_0 if the summed "
-        "axis is no multiple of 256. In 8 bits it becomes DequantizeLinear, with a scale for each "
-        "column; but Q8_0 in a checkpoint, in experts and where an embedding shares it. "
-        "int8-activations then multiplies it in integers.",
-    .kept = "Biases, convolutions, and embeddings that no product shares.",
-    .never = "The router of a mixture of experts, a weight that is that narrow already, and a "
-             "product with a vector or with a batch of weights.",
+        "In 4 bits, a weight becomes a DequantizeBlocks of GGUF's Q4_K, or of Q4_0 if the inner "
+        "dimension, K, is not a multiple of 256. In 8 bits, it becomes a DequantizeLinear with one "
+        "scale per column. Q8_0 is used instead for a checkpoint's weights, for experts, and for a "
+        "weight that an embedding shares. int8-activations then makes the matmul run in integers.",
+    .kept = "Biases, convolutions, and embeddings that no matmul shares keep their precision.",
+    .never = "The pass skips the router of a mixture of experts, a weight whose precision is "
+             "already that low, and a matmul with a vector or with a batch of weights.",
     .loss_is_wanted = is_requested,
     .is_an_option = true,
     .run = quantize_products,

@@ -141,20 +141,21 @@ static void leave_unread_rows_out(dg_pass_run *run)
 
 const dg_pass dg_pass_unread_rows = {
     .name = "unread-rows",
-    .summary = "Computes only the rows, or tokens, that can reach an output",
+    .summary = "Computes only the rows (tokens) that can affect an output",
     .details =
-        "A Gather or Slice of a few fixed positions needs only those rows of the nodes before it, "
-        "back to the last attention's queries. Before that, a row is needed if a mask shows its "
-        "key to some query, a Mul, Where or MatMul gives it a weight other than zero, or it is "
-        "gathered. Which "
-        "nodes work row by row is read from their sharding rules.",
-    .changed = "Each run reads its masks and lists the rows to keep. Those are packed side by "
-               "side, and attention takes each sequence at its own length.",
-    .kept = "Every result. A key is hidden only by an addend below -5e8. A sequence is computed "
-            "whole if a needed query sees no key, or a padded row starts with a NaN or a "
-            "magnitude above 1024.",
-    .never = "Padded rows that an output shows, or that share a scale with the others, as in "
-             "DynamicQuantizeLinear. Rows whose removal would spare no product.",
+        "The pass finds two kinds of unneeded rows. First, if a Gather or Slice picks a few fixed "
+        "positions, the nodes before it need only those rows, back to the queries of the last "
+        "attention. Second, padded rows may be unneeded throughout. A row is needed if a mask "
+        "shows its key to some query, if a Mul, Where or MatMul gives it a weight other than zero, "
+        "or if it is gathered. The operators' sharding rules tell which nodes work row by row.",
+    .changed = "Each run reads its masks and lists the rows to keep. Those rows are packed "
+               "together, and attention processes each sequence at its own length.",
+    .kept = "Every output keeps its values. A key counts as masked only if the mask adds less than "
+            "-5e8 to its score. A sequence is computed in full if a needed query sees no key, or "
+            "if a padded row starts out with a NaN or a magnitude above 1024.",
+    .never = "Padded rows are still computed if they appear in an output, or if they share a scale "
+             "with other rows, as in DynamicQuantizeLinear. Rows are also kept if dropping them "
+             "would save no matmul any work.",
     .run = leave_unread_rows_out,
 };
 
@@ -176,14 +177,18 @@ static bool is_wanted(const dg_settings *settings, const dg_graph *graph)
 
 const dg_pass dg_pass_skip_padding = {
     .name = "skip-padding",
-    .summary = "Computes no row that the attention mask hides, and gives zeros there",
-    .details = "It changes results, and runs if the option `skip_padding` is 1. It does all that "
-               "unread-rows does, but takes it that nobody reads an output's padded rows.",
-    .changed = "An output with a row for each token is zero where the masks hide that token from "
-               "every query. An addend of -8192 or less hides a key, and a NaN in a padded row no "
-               "longer spreads. DynamicQuantizeLinear takes its scale from the kept rows.",
-    .kept = "The other rows, and whatever is pooled or picked from them.",
-    .never = "Subgraphs, and sessions on a mesh.",
+    .summary =
+        "On request, skips the rows that the attention mask hides, and outputs zeros for them",
+    .details = "This pass changes results, so it runs only if the option `skip_padding` is 1. It "
+               "does everything that unread-rows does, and also assumes that the caller does not "
+               "read an output's padded rows.",
+    .changed = "An output with one row per token is zero for each token that the masks hide from "
+               "every query. A key counts as masked if the mask adds -8192 or less to its score. A "
+               "NaN in a padded row no longer propagates. DynamicQuantizeLinear computes its scale "
+               "from the kept rows only.",
+    .kept =
+        "The other rows are still computed, and so is whatever is pooled or selected from them.",
+    .never = "The pass does not apply inside subgraphs, or to sessions on a mesh.",
     .loss_is_wanted = is_wanted,
     .is_an_option = true,
     .run = skip_padding,

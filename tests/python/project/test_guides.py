@@ -75,10 +75,22 @@ def test_a_guide_lists_the_targets_whose_rule_allows_the_pass():
     assert "Every target." in command("passes", "gelu").stdout
 
 
-def boxes_of(rule):
-    """Each box of a committed picture, as "name fate", with " dashed" if it is."""
+def test_only_the_guide_of_a_cann_pass_speaks_of_ascend_devices():
+    for name in PASSES:
+        page = (GUIDES / f"{name}.md").read_text()
+        assert ("not run on an Ascend device" in page) == name.endswith("FusionPass"), name
+
+
+def test_the_manual_has_no_picture_of_a_rule_that_matches_one_node():
+    page = (GUIDES / "simplify.md").read_text()
+    assert "### identity\n\n```text" in page
+    assert not (GUIDES / "simplify/identity.svg").exists()
+
+
+def boxes_of(picture):
+    """Each box of a picture, as "name fate", with " dashed" if it is."""
     boxes = set()
-    for group in ElementTree.parse(GUIDES / f"{rule}.svg").findall(".//{*}g[@class='node']"):
+    for group in ElementTree.parse(picture).findall(".//{*}g[@class='node']"):
         head, *rest = (text.text.strip() for text in group.findall("{*}text"))
         if head.endswith(" ="):
             is_dashed = group.find("*[@stroke-dasharray]") is not None
@@ -101,5 +113,6 @@ def boxes_of(rule):
         ),
     ],
 )
-def test_a_picture_shows_what_becomes_of_each_node(rule, boxes):
-    assert boxes_of(rule) == set(boxes.split("; "))
+def test_a_picture_shows_what_becomes_of_each_node(rule, boxes, tmp_path):
+    command("passes", rule.split("/")[0], "--guide", tmp_path)
+    assert boxes_of(tmp_path / f"{rule}.svg") == set(boxes.split("; "))
