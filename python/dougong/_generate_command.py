@@ -13,7 +13,7 @@ from . import _ranks
 from ._language_model import DEFAULTS, LanguageModel, Settings
 from ._library import Error, Finish, decode
 
-_DESCRIPTION = """Write text with a language model, or chat with it.
+_DESCRIPTION = """Generate text with a language model, or chat with it.
 
 MODEL is a GGUF file, a Hugging Face folder, an ONNX Runtime GenAI folder, or a name on the
 Hugging Face hub: OWNER/MODEL, or OWNER/MODEL/FILE.gguf. Without -p, each line that you type

@@ -51,8 +51,8 @@ double dg_conv_operations(const dg_tensor *images, const dg_tensor *weight);
 
 /* ---- Sharding: a is the batch, and m the output channels ---- */
 
-#define DG_GROUPS_IN_RULE                                                                      \
-    "With several groups, the input channels are cut with m, and a mesh axis must divide the " \
+#define DG_GROUPS_IN_RULE                                                                          \
+    "With several groups, the input channels are sharded with m, and a mesh axis must divide the " \
     "groups."
 
 /* `bias` is 0 if the operator has none. */
