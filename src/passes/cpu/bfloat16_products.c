@@ -99,7 +99,7 @@ static bool has_constant_experts(dg_match *match)
 
 static const dg_guard float_experts = {
     NULL, has_constant_experts,
-    "The conditions on the dtypes and on K are those of a dense matmul, and b is a constant."};
+    "The dtypes meet the same conditions as in a dense matmul, and b is a constant."};
 
 static void round_experts(dg_edit *edit, const dg_match *match)
 {

@@ -193,9 +193,9 @@ static bool only_view_reads_product(dg_match *match)
 
 static const dg_guard regroups_rows = {
     NULL, view_regroups_rows,
-    "The matmul is of two matrices with fixed numbers of columns, and nothing but a bias is fused "
-    "into it. a is neither quantised nor transposed. The Reshape keeps the last axis, and does not "
-    "copy its size to another axis."};
+    "The matmul is of two matrices with fixed numbers of columns, and it has no fused steps. a is "
+    "neither quantised nor transposed. The Reshape keeps the last axis, and does not copy its size "
+    "to another axis."};
 static const dg_guard private_product = {"private", only_view_reads_product,
                                          "Only the Reshape reads the matmul's result."};
 

@@ -271,14 +271,14 @@ const dg_pass dg_pass_widen_arithmetic = {
         "of 65504. The outputs are therefore usually more accurate than those of the graph as "
         "written, and differ from them by that graph's rounding errors. Adding a mask of -65504 no "
         "longer erases the score that it is added to, which matters where a whole row is masked.",
-    .kept =
-        "The inputs and outputs keep their dtypes, and the saved graph does not change. The large "
-        "weights of MatMul and Gemm, and the tables that a Gather reads, stay in 16 bits. Other "
-        "constants, such as a convolution's weights, get a float32 copy. A KV cache that is "
-        "extended and returned stays in 16 bits. Attention operators, and attention that the pass "
-        "`attention` fuses, read that cache directly; any other arithmetic on it needs a Cast of "
-        "the whole cache in each run. Comparisons, casts to integers, Floor, Ceil, Round, Sign, "
-        "Mod and Unique still read values that are rounded to 16 bits.",
+    .kept = "The inputs and outputs keep their dtypes, and the saved graph does not change. The "
+            "large weights of MatMul and Gemm, and the tables that a Gather reads, stay in 16 "
+            "bits. Other constants, such as a convolution's weights, get a float32 copy. A KV "
+            "cache that is extended and returned stays in 16 bits. Attention reads that cache "
+            "without converting it first, because the passes attention and narrow-weights absorb "
+            "the Cast that this pass inserts. Other arithmetic on the cache casts all of it in "
+            "each run. Comparisons, casts to integers, Floor, Ceil, Round, Sign, Mod and Unique "
+            "still read values that are rounded to 16 bits.",
     .never = "A Cast to 16 bits and back still rounds. Operators of the domain `dougong`, and "
              "nodes with a control edge, stay in 16 bits.",
     .preconditions = {&dg_guard_target},
