@@ -1,4 +1,4 @@
-"""Brings docs/reference/passes/ and docs/reference/operators.md up to date with the definitions in src/.
+"""Brings passes/ and operators.md in docs/reference/ up to date with the definitions in src/.
 
 Graphviz's output varies with its version, so each SVG carries a hash of its DOT source, and is
 stale only when that hash is.

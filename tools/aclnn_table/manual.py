@@ -11,8 +11,8 @@ PREAMBLE = """\
 
 # The aclnn APIs
 
-[aclnn programs](run-an-aclnn-program.md) may call these {count} APIs. The headers are in `aclnnop/`.
-The last column has the Ascend chips that lack the first API of a row.
+[aclnn programs](run-an-aclnn-program.md) may call these {count} APIs. The headers are in
+`aclnnop/`. The last column lists the Ascend chips that lack the first API of a row.
 """
 
 
