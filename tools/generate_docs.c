@@ -1,5 +1,5 @@
-/* Prints the generated pages and pictures as one JSON object, from each path under docs/reference/ to its
- * text. A picture is given as DOT; update_docs.py renders it. */
+/* Prints the generated pages and pictures as one JSON object, from each path under docs/reference/
+ * to its text. A picture is given as DOT; update_docs.py renders it. */
 #include "base/page.h"
 #include "describe/markdown.h"
 #include "markdown.h"
