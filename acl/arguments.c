@@ -53,8 +53,8 @@ static double storage_count(const dg_descriptor *descriptor)
 
 static void check_view_as_cann_does(struct plan *plan, const char *name, const dg_descriptor *view)
 {
-    plan_require(plan, view->rank <= plan->max_rank, "%s has rank %d, but may have %d", name,
-                 view->rank, plan->max_rank);
+    plan_require(plan, view->rank <= CANN_MAX_RANK, "%s has rank %d, but may have %d", name,
+                 view->rank, CANN_MAX_RANK);
     if (!plan_is_ok(plan) || view->storage_rank == 0 || is_empty(view))
         return;
     if ((double)last_position(view) >= storage_count(view))
@@ -74,8 +74,6 @@ void check_tensor(struct plan *plan, const char *name, const struct tensor *tens
                  name, tensor->dtype_code);
     plan_require(plan, descriptor->format != DG_FORMAT_UNDEFINED,
                  "%s has format %d, which is not supported", name, tensor->format_code);
-    plan_require(plan, !(flags & MUST_BE_NZ) || is_nz(descriptor->format),
-                 "%s is %s, but must be FRACTAL_NZ", name, dg_format_name(descriptor->format));
 
     /* The view of a convolution format means nothing until a plain format names its axes. */
     struct tensor known = is_nz(descriptor->format) ? *tensor : as_storage(*tensor);
@@ -153,22 +151,6 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
     return tensor;
 }
 
-struct tensor read_list(struct plan *plan, const char *name, const aclTensorList *handle,
-                        unsigned flags)
-{
-    const aclTensor *first = NULL;
-    uint64_t count = count_of(KIND_TENSOR_LIST, handle);
-
-    if (!look_up(plan, KIND_TENSOR_LIST, name, handle, flags, count == 1 ? &first : NULL))
-        return (struct tensor){name};
-    if (count > 1 || (count == 0 && !(flags & OPTIONAL))) {
-        plan_fail(plan, ACLNN_ERR_PARAM_INVALID, "%s has %" PRIu64 " tensors, but must have one",
-                  name, count);
-        return (struct tensor){name};
-    }
-    return read_tensor(plan, name, first, flags);
-}
-
 struct tensor read_scalar(struct plan *plan, const char *name, const aclScalar *handle)
 {
     struct scalar scalar;
@@ -191,10 +173,4 @@ struct array read_array(struct plan *plan, enum kind kind, const char *name, con
     if (!look_up(plan, kind, name, handle, flags, copy))
         return (struct array){0};
     return (struct array){count, {copy}};
-}
-
-void refuse_tensor(struct plan *plan, struct tensor tensor)
-{
-    plan_require(plan, tensor.descriptor.dtype == DG_UNDEFINED,
-                 "%s is not supported, so it must be null", tensor.name);
 }

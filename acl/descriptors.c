@@ -47,6 +47,15 @@ bool is_empty(const dg_descriptor *descriptor)
     return false;
 }
 
+bool has_one_element(const dg_descriptor *descriptor)
+{
+    for (int axis = 0; axis < descriptor->rank; axis++) {
+        if (descriptor->dims[axis] != 1)
+            return false;
+    }
+    return true;
+}
+
 struct tensor as_storage(struct tensor tensor)
 {
     dg_descriptor *descriptor = &tensor.descriptor;

@@ -44,6 +44,7 @@ int64_t *hand_out_dims(const int64_t *dims, int rank);
 /* FRACTAL_NZ, or one of its variants. */
 bool is_nz(dg_format format);
 bool is_empty(const dg_descriptor *descriptor);
+bool has_one_element(const dg_descriptor *descriptor);
 /* Gives an NZ tensor the shape of the matrices that were tiled, and its tiles if its storage shape
  * is flat. True if its view was their transpose. */
 bool see_nz_as_stored(struct tensor *tensor);

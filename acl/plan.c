@@ -14,7 +14,6 @@ void plan_begin(struct plan *plan, const char *function)
     *plan = (struct plan){
         function,
         .is_ascend = targets_ascend(),
-        .max_rank = 8,
         .shape_status = ACLNN_ERR_PARAM_INVALID,
         .view_status = ACLNN_ERR_INNER_NULLPTR,
         .null_status = ACLNN_ERR_PARAM_NULLPTR,

@@ -9,12 +9,13 @@
 #include "descriptors.h"
 #include "executor.h"
 
+enum { CANN_MAX_RANK = 8 }; /* of an argument, on an Ascend target */
+
 struct plan {
     const char *function;
     aclnnStatus status;
     char interface[64]; /* its row in the target's support table */
     bool is_ascend;     /* then CANN's own limits apply */
-    int max_rank;       /* of an argument, on an Ascend target */
     enum chip chip;
     const struct api_rules *rules; /* NULL if none apply */
     /* What CANN returns varies with the operator. */
@@ -44,15 +45,11 @@ enum argument_flags {
     REQUIRED = 0,
     OPTIONAL = 1 << 0,
     WITHOUT_DATA = 1 << 1,
-    MUST_BE_NZ = 1 << 2,
-    UNCHECKED = 1 << 3, /* but for its dtype: the caller calls check_tensor */
+    UNCHECKED = 1 << 2, /* but for its dtype: the caller calls check_tensor */
 };
 
 struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,
                           unsigned flags);
-/* The one tensor of a list. */
-struct tensor read_list(struct plan *plan, const char *name, const aclTensorList *handle,
-                        unsigned flags);
 struct tensor read_scalar(struct plan *plan, const char *name, const aclScalar *handle);
 /* Any array or list. The copy lives as long as the executor; an absent one is empty. */
 struct array read_array(struct plan *plan, enum kind kind, const char *name, const void *handle,
@@ -61,12 +58,9 @@ struct array read_array(struct plan *plan, enum kind kind, const char *name, con
 void check_tensor(struct plan *plan, const char *name, const struct tensor *tensor, unsigned flags);
 /* Each element becomes several of 4 bits, along the axis that is innermost in memory. */
 void see_as_nibbles(struct plan *plan, struct tensor *tensor, dg_dtype dtype);
-/* For an optional argument that Dougong does not implement. */
-void refuse_tensor(struct plan *plan, struct tensor tensor);
 
 /* These name an argument as the function's parameter is named. */
 #define TENSOR(plan, argument, flags) read_tensor(plan, #argument, argument, flags)
-#define LIST(plan, argument, flags) read_list(plan, #argument, argument, flags)
 #define INT_ARRAY(plan, argument, flags) \
     read_array(plan, KIND_INT_ARRAY, #argument, argument, flags)
 // clang-format off

@@ -292,12 +292,6 @@ struct value builtin_category(struct scope *scope, const struct value *x)
     return int_value(category_of((dg_dtype)builtin_dtype(scope, x).i));
 }
 
-struct value builtin_promoted(struct scope *scope, const struct value *x)
-{
-    return dtype_value(
-        promote((dg_dtype)builtin_dtype(scope, &x[0]).i, (dg_dtype)builtin_dtype(scope, &x[1]).i));
-}
-
 /* As in PyTorch, a tensor of rank 0 has the axes 0 and -1. */
 static struct value wrap_axis(struct scope *scope, int64_t axis, int64_t rank, uint64_t origin)
 {

@@ -35,7 +35,6 @@ function builtin_turn;      /* tensor */
 function builtin_as_dtype;  /* number */
 function builtin_from_code; /* number */
 function builtin_category;  /* dtype */
-function builtin_promoted;  /* dtype, dtype */
 function builtin_wrap;      /* axes, rank */
 function builtin_broadcast; /* shape, shape */
 function builtin_is_chip;   /* name */

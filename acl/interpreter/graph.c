@@ -260,15 +260,6 @@ void apply_formula(struct scope *scope, const struct node *formula)
 
 /* ---- Outputs ---- */
 
-static double count_of(const dg_descriptor *descriptor)
-{
-    double count = 1;
-
-    for (int axis = 0; axis < descriptor->rank; axis++)
-        count *= (double)descriptor->dims[axis];
-    return count;
-}
-
 static void check_category(struct scope *scope, dg_dtype result, const struct tensor *out)
 {
     enum category from = category_of(result), to = category_of(out->descriptor.dtype);
@@ -293,7 +284,7 @@ void store(struct scope *scope, struct value value, struct value out)
 
     int64_t result = operand_of(scope, cast(scope, value, port.dtype));
     dg_descriptor found = dg_builder_describe(scope->builder, result);
-    if (found.rank != port.rank && count_of(&found) == 1 && count_of(&port) == 1)
+    if (found.rank != port.rank && has_one_element(&found) && has_one_element(&port))
         result = apply_to(scope, "y = Reshape(x, $shape)", result, shape, out.origin);
     if (out.given->is_turned)
         result = turned(scope, result, port.rank, out.origin);

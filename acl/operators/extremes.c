@@ -4,15 +4,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool has_one_element(const dg_descriptor *descriptor)
-{
-    for (int axis = 0; axis < descriptor->rank; axis++) {
-        if (descriptor->dims[axis] != 1)
-            return false;
-    }
-    return true;
-}
-
 static bool is_axis_of(int64_t dim, const dg_descriptor *descriptor)
 {
     int count = descriptor->rank > 0 ? descriptor->rank : 1;
@@ -39,8 +30,8 @@ static void search(struct plan *plan, const char *op, const aclTensor *self, int
     struct tensor places = TENSOR(plan, indices, REQUIRED);
     dg_dtype dtype = x.descriptor.dtype;
 
-    plan_require(plan, x.descriptor.rank <= plan->max_rank, "self has rank %d, but may have %d",
-                 x.descriptor.rank, plan->max_rank);
+    plan_require(plan, x.descriptor.rank <= CANN_MAX_RANK, "self has rank %d, but may have %d",
+                 x.descriptor.rank, CANN_MAX_RANK);
     plan_require(plan, values.descriptor.dtype == dtype, "out is %s, but self is %s",
                  dg_dtype_name(values.descriptor.dtype), dg_dtype_name(dtype));
     plan_require(plan, places.dtype_code == ACL_INT32 || places.dtype_code == ACL_INT64,
