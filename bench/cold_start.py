@@ -24,10 +24,14 @@ class ColdStart:
     first_output: np.ndarray
 
 
+def memory_mib(field: str) -> float:
+    """VmRSS is what is resident, and VmHWM its peak. getrusage's peak includes the parent's."""
+    (kib,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kib) / 1024
+
+
 def peak_mib() -> float:
-    """getrusage would not do: its peak includes that of the parent."""
-    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(peak_kib) / 1024
+    return memory_mib("VmHWM")
 
 
 def in_new_process(measure: Callable[..., Result], *arguments: object) -> Result:

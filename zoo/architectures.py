@@ -4,8 +4,6 @@ Caches are named as Optimum names them: the output `present.X` of one run is the
 `past_key_values.X` of the next.
 """
 
-import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -14,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from zoo.cache import cached
+
 Feeds = dict[str, np.ndarray]
 Axes = dict[int, str]
 
 PAST, PRESENT = "past_key_values.", "present."
-
-
-def model_cache() -> Path:
-    return Path(os.environ.get("DOUGONG_MODELS", Path(__file__).parents[1] / "build" / "models"))
 
 
 @dataclass(frozen=True)
@@ -65,13 +61,13 @@ class Workload(ABC):
 
     def cached_export(self) -> Path:
         """The ONNX file, exported on first use."""
-        path = model_cache() / f"{self.name}.onnx"
-        if not path.exists():
+
+        def write(path: Path) -> None:
             from zoo.export import export  # PyTorch is slow to load, and needed only here
 
-            print(f"Exporting {path}", file=sys.stderr)
             export(self, path)
-        return path
+
+        return cached(f"{self.name}.onnx", write)
 
     def _text(self, rng: np.random.Generator, batch: int, length: int) -> Feeds:
         """Random tokens. The first row is full; the others end in padding."""

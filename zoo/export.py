@@ -1,6 +1,5 @@
 """Exports a workload as ONNX, with dynamic axes."""
 
-import tempfile
 from pathlib import Path
 
 import onnx
@@ -74,16 +73,11 @@ def check_cache_is_read(workload: Workload, graph: onnx.GraphProto) -> None:
 
 
 def export(workload: Workload, path: Path) -> None:
-    """Writes `path` whole or not at all, so that an interrupted or bad export is never cached."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        if workload.quantized_from:
-            run_quantizer(workload.quantized_from, draft)
-        else:
-            run_exporter(workload, draft)
-        model = onnx.load(draft)
-        check_cache_is_read(workload, model.graph)
-        strip_metadata(model.graph)
-        onnx.save(model, draft)
-        draft.replace(path)
+    if workload.quantized_from:
+        run_quantizer(workload.quantized_from, path)
+    else:
+        run_exporter(workload, path)
+    model = onnx.load(path)
+    check_cache_is_read(workload, model.graph)
+    strip_metadata(model.graph)
+    onnx.save(model, path)

@@ -50,7 +50,7 @@ class Network(torch.nn.Module):
         return tuple(self.compute(dict(zip(self.inputs, tensors, strict=True))))
 
     def compute(self, inputs: Tensors) -> Sequence[torch.Tensor]:
-        raise NotImplementedError
+        return [self.model(**inputs).logits]
 
 
 class Encoder(Network):
@@ -64,9 +64,6 @@ class Encoder(Network):
 class TextClassifier(Network):
     loader = transformers.AutoModelForSequenceClassification
 
-    def compute(self, inputs: Tensors) -> Sequence[torch.Tensor]:
-        return [self.model(**inputs).logits]
-
 
 class LanguageModel(Network):
     loader = transformers.AutoModelForCausalLM
@@ -77,9 +74,6 @@ class LanguageModel(Network):
 
 class ImageClassifier(Network):
     loader = transformers.AutoModelForImageClassification
-
-    def compute(self, inputs: Tensors) -> Sequence[torch.Tensor]:
-        return [self.model(**inputs).logits]
 
 
 class CausalDecoder(Network):

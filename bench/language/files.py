@@ -5,8 +5,6 @@ import os
 import subprocess
 import sys
 import tarfile
-import tempfile
-from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +12,7 @@ from types import ModuleType
 
 import numpy as np
 
-from zoo.architectures import model_cache
+from zoo.cache import cached
 
 HUB_NAMES = {
     "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
@@ -29,18 +27,6 @@ LICENCES = [
 AVX2_ONLY = "-DGGML_NATIVE=OFF " + " ".join(
     f"-DGGML_{feature}=ON" for feature in ("AVX", "AVX2", "FMA", "F16C", "BMI2")
 )
-
-
-def cached(name: str, make: Callable[[Path], object]) -> Path:
-    """`make` writes a file or a folder, which is kept only if it finishes."""
-    path = model_cache() / name
-    if not path.exists():
-        print(f"Making {path}", file=sys.stderr)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            make(Path(folder, name))
-            Path(folder, name).rename(path)
-    return path
 
 
 def run_python(*arguments: object, **environment: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from bench.language import files
 from bench.language.engines import LLAMA_CPP, Dougong, LlamaCpp
 from bench.race import DOUGONG, Figures
+from zoo.cache import cached
 
 # Tokens of each of the four texts. Any change of rounding moves a short figure by 10% or so.
 SHORT, LONG = 200, 1000
@@ -39,7 +40,7 @@ def write_exact_logits(model: str, length: int, path: Path) -> None:
 
 
 def divergence(model: str, length: int, engine: Dougong | LlamaCpp) -> float:
-    path = files.cached(f"{model}-logits-{length}.npy", partial(write_exact_logits, model, length))
+    path = cached(f"{model}-logits-{length}.npy", partial(write_exact_logits, model, length))
     pairs = zip(np.load(path, mmap_mode="r"), openings(model, length), strict=True)
     return fmean(mean_divergence(exact, engine.all_logits(text)) for exact, text in pairs)
 

@@ -2,13 +2,13 @@
 
 import itertools
 import random
-import re
 import time
 from pathlib import Path
 
 import numpy as np
 
 from bench import engines
+from bench.cold_start import memory_mib
 from bench.engines import ONNX_RUNTIME
 from bench.race import DOUGONG, Race, Run
 from zoo import workloads
@@ -34,8 +34,7 @@ def cycling(engine: engines.Engine, requests: list[engines.Feeds], threads: int)
 def resident_mib_after(run: Run, times: int) -> float:
     for _ in range(times):
         run()
-    (kib,) = re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kib) / 1024
+    return memory_mib("VmRSS")
 
 
 def idle_cpu_milliseconds() -> float:
