@@ -37,7 +37,8 @@ from ._ort.settings import GraphOptimizationLevel, RunOptions, SessionOptions
 from ._ports import Ports
 
 Model = Path | bytes | bytearray | memoryview
-_OWN_KEYWORDS = ("target", "threads", "optimize", "passes", "disable", "dims", "options")
+# Not every key of `options`: programs pass keywords of their own, such as `seed` and `cache`.
+_KEYS_MISTAKEN_FOR_KEYWORDS = ("quantize", "precision", "skip_padding", "pass_file", "mesh")
 
 
 def _node_arg(info: TensorInfo) -> NodeArg:
@@ -59,10 +60,11 @@ def _as_dict(input_feed: Mapping[str, Any]) -> dict[str, Any]:
 
 def _check_keywords(others: Iterable[str]) -> None:
     """A misspelling of one of Dougong's own is refused, and so is a key of `options`."""
+    own = InferenceSession.__init__.__kwdefaults__ or ()
     for name in others:
-        if name in ("quantize", "precision", "skip_padding", "pass_file", "mesh"):
+        if name in _KEYS_MISTAKEN_FOR_KEYWORDS:
             raise errors.WrongType(f'"{name}" is no keyword; pass options={{"{name}": ...}}')
-        for meant in difflib.get_close_matches(name, _OWN_KEYWORDS, n=1, cutoff=0.8):
+        for meant in difflib.get_close_matches(name, own, n=1, cutoff=0.8):
             raise errors.WrongType(f'there is no keyword "{name}"; did you mean "{meant}"?')
 
 
