@@ -11,6 +11,7 @@ if MAY_SKIP:
 
 import torch
 
+from aclnn.harness import each
 from aclnn.library import SIGNATURES, Device, Refusal, acl
 
 NULL, INVALID, TARGET = 161001, 161002, 361001
@@ -21,14 +22,10 @@ def ones(*shape, dtype=torch.float32):
 
 
 def call(name, *arguments, formats=None):
-    def place(value):
-        if isinstance(value, list):
-            return [place(item) for item in value]
-        return device.copy(value) if isinstance(value, torch.Tensor) else value
-
     names = [parameter["name"] for parameter in SIGNATURES[name]["parameters"]]
     with Device() as device:
-        device.prepare(name, dict(zip(names, map(place, arguments), strict=True)), formats)()
+        placed = each(device.copy, list(arguments))
+        device.prepare(name, dict(zip(names, placed, strict=True)), formats)()
 
 
 def refusal(name, *arguments, **options):

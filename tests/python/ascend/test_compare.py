@@ -87,10 +87,10 @@ def small(tmp_path):
     return Case(tmp_path, model, {"x": randn(2, 20, 24)})
 
 
-def one_node(folder, x, op="Neg"):
+def one_node(folder, x):
     dtype = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
     typed = f"{dtype}{list(x.shape)}"
-    return Case(folder, parse(f"g ({typed} x) => ({typed} y) {{ y = {op}(x) }}"), {"x": x})
+    return Case(folder, parse(f"g ({typed} x) => ({typed} y) {{ y = Neg(x) }}"), {"x": x})
 
 
 # ---- BERT ----

@@ -11,7 +11,7 @@ import dougong
 from dougong import layout
 from dougong.layout import Cause
 from helpers.layout_oracle import DTYPES, assert_same_bits, device_bytes, nz, random_bits, tiled
-from helpers.support import ROOT
+from helpers.support import ROOT, unaligned
 
 PAIRS = [
     ("ND", "FRACTAL_NZ"),
@@ -101,10 +101,6 @@ def test_nan_payloads_and_negative_zero_survive():
     assert_same_bits(restored.view(np.uint16), bits)
 
 
-def misaligned(array):
-    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
-
-
 def field_of_records(array):
     records = np.zeros(array.shape, [("value", array.dtype), ("tag", np.uint8)])
     records["value"] = array
@@ -119,7 +115,7 @@ def field_of_records(array):
         lambda a: np.broadcast_to(a[:, :1], a.shape),
         lambda a: a.astype(">f4"),
         np.asfortranarray,
-        misaligned,
+        unaligned,
         field_of_records,
     ],
 )

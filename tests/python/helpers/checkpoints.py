@@ -216,14 +216,14 @@ def expected_logits(model, tokens=TOKENS):
         return model(torch.tensor([tokens])).logits[0].numpy()
 
 
-def assert_same_logits(language_model, model, tokens=TOKENS, tolerance=1e-4):
+def assert_same_logits(language_model, model, tokens=TOKENS):
     """In one piece, and token by token."""
     expected = expected_logits(model, tokens)
     whole = language_model.sequence().extend(tokens, logits="all")
-    np.testing.assert_allclose(whole, expected, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(whole, expected, rtol=0, atol=1e-4)
     sequence = language_model.sequence()
     singly = [sequence.extend([token]) for token in tokens]
-    np.testing.assert_allclose(singly, expected, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(singly, expected, rtol=0, atol=1e-4)
 
 
 def decoder_feeds(session, tokens=TOKENS):

@@ -24,12 +24,12 @@ DTYPES = {
 }
 
 
-def random_bits(shape, dtype, seed=0):
+def random_bits(shape, dtype):
     """Any bit pattern, so floats include NaNs with payloads."""
     bits, numpy_dtype = DTYPES[dtype]
     size = (*shape[:-1], shape[-1] * numpy_dtype.itemsize)
     limit = 2 if dtype == "bool" else 1 << min(bits, 8)
-    return np.random.default_rng(seed).integers(limit, size=size, dtype=np.uint8).view(numpy_dtype)
+    return np.random.default_rng(0).integers(limit, size=size, dtype=np.uint8).view(numpy_dtype)
 
 
 def split(array, axis, width):

@@ -47,6 +47,11 @@ def ints(*values):
     return np.array(values, np.int64)
 
 
+def unaligned(array):
+    shifted = bytearray(b"\0" + array.tobytes())
+    return np.frombuffer(shifted, array.dtype, offset=1).reshape(array.shape)
+
+
 def fixture_path(name):
     """One of the tiny exported models."""
     return FIXTURE_FOLDER / f"{name}.onnx"

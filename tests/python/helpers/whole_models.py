@@ -9,10 +9,10 @@ FLOAT32, FLOAT16, QUANTIZED = 1e-4, 1e-2, 5e-2
 
 
 class Calibration:
-    """For ONNX Runtime's static quantiser: one batch of a workload."""
+    """For ONNX Runtime's static quantiser: one batch of inputs."""
 
-    def __init__(self, workload):
-        self.batches = iter([workload.example()])
+    def __init__(self, feeds):
+        self.batches = iter([feeds])
 
     def get_next(self):
         return next(self.batches, None)

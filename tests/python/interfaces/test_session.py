@@ -23,6 +23,7 @@ from helpers.support import (
     parse,
     randn,
     run_dougong,
+    unaligned,
 )
 
 W = randn(4, 2)
@@ -192,10 +193,6 @@ class OnlyDLPack:
 class OnlyArray:
     def __array__(self, dtype=None, copy=None):
         return X
-
-
-def unaligned(array):
-    return np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(3, -1)
 
 
 FORMS_OF_X = {

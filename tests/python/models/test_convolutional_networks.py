@@ -7,6 +7,7 @@ from onnxruntime import quantization
 
 import dougong
 from helpers.support import check, open_onnxruntime, ops_after, parse, randn, run_onnxruntime
+from helpers.whole_models import Calibration
 
 
 def network(inputs, body, constants=None, **shapes):
@@ -62,15 +63,15 @@ def test_a_quantised_residual_network_stays_in_8_bits(codes, form, tmp_path):
     )
     feeds, path = {"x": randn(2, 3, 21, 18)}, tmp_path / "quantised.onnx"
 
-    class Calibration(quantization.CalibrationDataReader):
-        batches = iter([feeds])
-
-        def get_next(self):
-            return next(self.batches, None)
-
     model.ir_version = min(model.ir_version, 10)
     quantization.quantize_static(
-        model, path, Calibration(), form, per_channel=True, activation_type=codes, reduce_range=True
+        model,
+        path,
+        Calibration(feeds),
+        form,
+        per_channel=True,
+        activation_type=codes,
+        reduce_range=True,
     )
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
 

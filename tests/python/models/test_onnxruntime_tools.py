@@ -54,7 +54,9 @@ def dynamic(weights, **settings):
 def static(activations, weights, **settings):
     def quantise(model, path, workload):
         types = {"activation_type": activations, "weight_type": weights}
-        quantization.quantize_static(model, path, Calibration(workload), **types, **settings)
+        quantization.quantize_static(
+            model, path, Calibration(workload.example()), **types, **settings
+        )
 
     return quantise
 

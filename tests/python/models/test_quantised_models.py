@@ -37,7 +37,7 @@ def qdq(workload, path):
     quantization.quantize_static(
         onnx.load(fixture_path(workload.name)),
         path,
-        Calibration(workload),
+        Calibration(workload.example()),
         op_types_to_quantize=["MatMul", "Gemm", "Conv"],
     )
 
@@ -46,7 +46,7 @@ def qoperator(workload, path):
     quantization.quantize_static(
         onnx.load(fixture_path(workload.name)),
         path,
-        Calibration(workload),
+        Calibration(workload.example()),
         quant_format=quantization.QuantFormat.QOperator,
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QUInt8,  # with int8, ONNX Runtime's sums may saturate

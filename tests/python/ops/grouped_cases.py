@@ -401,11 +401,9 @@ _BUILDERS = {MATMUL: _matmul, ROUTING: _routing, SWIGLU: _swiglu, INPLACE_ADD: _
 
 
 @functools.cache
-def make_case(form_name, sizes=SIZES["ragged"], seed=0):
+def make_case(form_name, sizes=SIZES["ragged"]):
     """Random operands, with a weight [E, K, N] and a list of the groups' sizes."""
     form = FORMS[form_name]
     groups = reference.groups_of(sizes.groups)
-    arrays, attributes, expected = _BUILDERS[form.op](
-        np.random.default_rng(seed), form, sizes, groups
-    )
+    arrays, attributes, expected = _BUILDERS[form.op](np.random.default_rng(0), form, sizes, groups)
     return Case(form.op, arrays, attributes, sizes.groups, expected).with_list_type(1)

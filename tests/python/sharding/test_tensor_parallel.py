@@ -79,9 +79,9 @@ def assert_all_is_cut(path, ranks, layers, options=EXACT):
     assert plan["weight_bytes_per_rank"] < plan["weight_bytes"] * (1 / ranks + 0.15)
 
 
-def assert_as_one_process(path, ranks, options=EXACT):
-    logits, ops = run_cut(path, ranks, options)
-    alone = dougong.InferenceSession(path, options=options)
+def assert_as_one_process(path, ranks):
+    logits, ops = run_cut(path, ranks, EXACT)
+    alone = dougong.InferenceSession(path, options=EXACT)
     np.testing.assert_allclose(logits, logits_of(alone), rtol=0, atol=1e-4)
     for op in ("GroupedLinear", "GroupedMatmul", "MoeInitRoutingV3", "DequantizeBlocks"):
         assert ops.get(op, 0) <= ops_after(alone).get(op, 0), op

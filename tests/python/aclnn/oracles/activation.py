@@ -142,17 +142,20 @@ case(
     activateLeft=Each(True, False),
     **GATE,
 )
+CLIPPING = {
+    "groups": GROUPS,
+    "dim": 1,
+    "alpha": 1.5,
+    "limit": 2.0,
+    "bias": 1.0,
+    "interleaved": Each(True, False),
+}
 case(
     "ClippedSwiglu ClippedSwigluV2",
     clipped,
     x=X,
     out=T(("n", 3, 4)),
-    groups=GROUPS,
-    dim=1,
-    alpha=1.5,
-    limit=2.0,
-    bias=1.0,
-    interleaved=Each(True, False),
+    **CLIPPING,
     clampMode=Each(0, 1, 0),
     in_float64=True,
     skip=("mixed",),

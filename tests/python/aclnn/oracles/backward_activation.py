@@ -4,7 +4,18 @@ from torch.nn import functional as F
 from aclnn.cases import NUMBERS, Each, T, case
 from aclnn.gradients import ALIKE, DY, EXACT, autograd, cast, fixed, small
 from aclnn.oracles import quantise_blocks as blocks
-from aclnn.oracles.activation import GROUPS, WAYS, X, clipped, gated, gelu_gate, grouped, situ
+from aclnn.oracles.activation import (
+    CLIPPING,
+    GROUPS,
+    WAYS,
+    X,
+    clipped,
+    gated,
+    gelu_gate,
+    grouped,
+    situ,
+)
+from aclnn.oracles.reductions import segment_sums
 
 aten = torch.ops.aten
 KINKS = torch.tensor([-4, -3, -1.5, -1, 0, 1, 1.5, 3, 4])
@@ -120,16 +131,11 @@ case(
 )
 
 
-def exp_segsum(x):
-    sums = x.cumsum(-1)
-    return (sums[..., :, None] - sums[..., None, :]).exp().tril()
-
-
 case(
     "ExpSegsumBackward",
-    lambda dy: autograd(exp_segsum, dy, fixed(2, 3, 4)),
+    lambda dy: autograd(segment_sums, dy, fixed(2, 3, 4)),
     dy=small(2, 3, 4, 4),
-    y=cast(exp_segsum(fixed(2, 3, 4))),
+    y=cast(segment_sums(fixed(2, 3, 4))),
     tolerance=3,
     **ALIKE,
 )
@@ -171,12 +177,7 @@ case(
     ),
     dy=small("n", 3, 4),
     x=X,
-    groups=GROUPS,
-    dim=1,
-    alpha=1.5,
-    limit=2.0,
-    bias=1.0,
-    interleaved=Each(True, False),
+    **CLIPPING,
     tolerance=100,
     **ALIKE,
 )

@@ -3,7 +3,7 @@ from torch.nn import functional as F
 
 from aclnn.cases import Each, T, case
 from aclnn.gradients import ALIKE, autograd, cast, fixed, masked, small
-from aclnn.oracles.convolution import deformable_conv
+from aclnn.oracles.convolution import DEFORMABLE, deformable_conv
 from aclnn.oracles.miscellaneous import deformable_attention
 
 aten = torch.ops.aten
@@ -70,13 +70,7 @@ case(
     samples=cast(deformable_conv(IMAGE, fixed(6, 4, 3, 2), OFFSET, None)[1]),
     weight=small(6, 4, 3, 2),
     offset=cast(OFFSET),
-    kernel=[3, 2],
-    stride=[1, 1, 2, 1],
-    padding=[1, 0, 0, 0],
-    dilation=[1] * 4,
-    groups=1,
-    deformableGroups=2,
-    modulated=True,
+    **DEFORMABLE,
     dtypes=(torch.float32, torch.float64),
     **ALIKE,
 )

@@ -3,6 +3,7 @@ from torch.nn import functional as F
 
 from aclnn.cases import Each, T, case
 from aclnn.gradients import ALIKE, autograd, cast, fixed, positive, small
+from aclnn.oracles.loss import CTC_INPUTS
 
 aten = torch.ops.aten
 WORDS = ["none", "mean", "sum", "batchmean"]
@@ -136,10 +137,7 @@ case(
     "CtcLossBackward",
     ctc,
     gradOut=small(4),
-    logProbs=T((9, 4, 5), low=-4, high=0),
-    targets=Each(T((4, 6), torch.int64, 1, 4), T((12,), torch.int32, 1, 4)),
-    inputLengths=[9, 7, 2, 5],
-    targetLengths=[5, 3, 4, 0],
+    **CTC_INPUTS,
     negLogLikelihood=T((4,)),
     logAlpha=T((4, 9, 11)),
     blank=Each(0, 4),

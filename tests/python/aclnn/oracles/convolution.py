@@ -84,6 +84,15 @@ def deformable_conv(x, weight, offset, bias):
     return F.conv2d(samples, weight, bias, (3, 2)), samples
 
 
+DEFORMABLE = {
+    "kernel": [3, 2],
+    "stride": [1, 1, 2, 1],
+    "padding": [1, 0, 0, 0],
+    "dilation": [1] * 4,
+    "groups": 1,
+    "deformableGroups": 2,
+    "modulated": True,
+}
 case(
     "DeformableConv2d",
     deformable_conv,
@@ -91,13 +100,7 @@ case(
     weight=T((6, 4, 3, 2)),
     offset=T((2, 36, 4, 9), low=-1, high=1),
     bias=Each(BIAS, None),
-    kernel=[3, 2],
-    stride=[1, 1, 2, 1],
-    padding=[1, 0, 0, 0],
-    dilation=[1] * 4,
-    groups=1,
-    deformableGroups=2,
-    modulated=True,
+    **DEFORMABLE,
     tolerance=4,
     **SUMS,
 )

@@ -239,13 +239,16 @@ def ctc_loss(**given):
     return losses, alphas
 
 
+CTC_INPUTS = {
+    "logProbs": T((9, 4, 5), low=-4, high=0),
+    "targets": Each(T((4, 6), torch.int64, 1, 4), T((12,), torch.int32, 1, 4)),
+    "inputLengths": [9, 7, 2, 5],
+    "targetLengths": [5, 3, 4, 0],
+}
 case(
     "CtcLoss",
     ctc_loss,
-    logProbs=T((9, 4, 5), low=-4, high=0),
-    targets=Each(T((4, 6), torch.int64, 1, 4), T((12,), torch.int32, 1, 4)),
-    inputLengths=[9, 7, 2, 5],
-    targetLengths=[5, 3, 4, 0],
+    **CTC_INPUTS,
     blank=Each(0, 4),
     zeroInfinity=Each(False, True),
     **OPTIONS,
