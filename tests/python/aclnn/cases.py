@@ -1,4 +1,7 @@
-"""How an oracle is declared, and the arguments that are drawn for it. See docs/internals/aclnn-table.md."""
+"""How an oracle is declared, and the arguments that are drawn for it.
+
+See docs/internals/aclnn-table.md.
+"""
 
 import inspect
 from dataclasses import dataclass, field

@@ -194,7 +194,9 @@ def test_no_rule_of_these_passes_lacks_a_generator():
         (name, rule)
         for name, _ in reached
         for rule in re.findall(
-            r"^### (\S+)$", (ROOT / "docs/reference/passes" / f"{name}.md").read_text(), re.MULTILINE
+            r"^### (\S+)$",
+            (ROOT / "docs/reference/passes" / f"{name}.md").read_text(),
+            re.MULTILINE,
         )
     }
     assert listed

@@ -379,7 +379,9 @@ def test_the_guide_as_a_page_has_a_picture_for_each_rule(tmp_path):
 @needs_graphviz
 def test_the_page_of_a_built_in_pass_is_the_manuals(tmp_path):
     command("passes", "gelu", "--guide", tmp_path)
-    assert (tmp_path / "gelu.md").read_text() in (ROOT / "docs/reference/passes/gelu.md").read_text()
+    assert (tmp_path / "gelu.md").read_text() in (
+        ROOT / "docs/reference/passes/gelu.md"
+    ).read_text()
 
 
 def test_a_page_without_graphviz(tmp_path, monkeypatch):
