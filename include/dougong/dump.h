@@ -1,4 +1,4 @@
-/* Dumps: a file for each tensor of a model's graph. docs/ascend/check-a-dump.md describes them.
+/* Dumps: a file for each tensor of a model's graph. docs/ascend/dumps.md describes them.
  *
  * Passes remove tensors, so the session must have been opened without them: see
  * dg_options_set_optimize. The caller reads and writes the files. Its functions report a failure

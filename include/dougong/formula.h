@@ -1,4 +1,4 @@
-/* Formulas, in the notation of docs/ascend/write-a-pass.md, compiled into one operator.
+/* Formulas, in the notation of docs/ascend/pass-files.md, compiled into one operator.
  *
  * A builder holds a small graph, whose values are numbered. Each formula adds to it:
  *

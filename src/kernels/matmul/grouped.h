@@ -1,6 +1,6 @@
 /* Grouped matrix products: each group of rows of x is multiplied by its own expert's weight, then
  * scaled, and handed to an epilogue. A result depends neither on the number of threads nor on how
- * the operands are stored. docs/reference/moe.md has the formulas. */
+ * the operands are stored. docs/ascend/grouped-matmul.md has the formulas. */
 #ifndef DG_KERNELS_MATMUL_GROUPED_H
 #define DG_KERNELS_MATMUL_GROUPED_H
 

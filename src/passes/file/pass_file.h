@@ -1,4 +1,4 @@
-/* Users' passes, from a JSON file that docs/ascend/write-a-pass.md describes. */
+/* Users' passes, from a JSON file that docs/ascend/pass-files.md describes. */
 #ifndef DG_PASSES_FILE_PASS_FILE_H
 #define DG_PASSES_FILE_PASS_FILE_H
 

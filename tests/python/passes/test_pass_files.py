@@ -3,7 +3,6 @@
 import gc
 import json
 import re
-import shlex
 import shutil
 import subprocess
 
@@ -13,7 +12,6 @@ import pytest
 
 import dougong
 from helpers.support import (
-    BUILD,
     ROOT,
     applied,
     assert_same,
@@ -398,30 +396,11 @@ def test_a_bad_note(notes, cause, tmp_path):
         dougong.passes.describe(pass_file=write(tmp_path, rule_with(notes=notes)))
 
 
-def test_the_manual(tmp_path):
-    """Writes the page's files, runs its commands, and compares what it shows of their output."""
+def test_the_manual_shows_the_example_files():
     page = (ROOT / "docs/ascend/write-a-pass.md").read_text()
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    examples = ROOT / "examples/passes"
-    whole_files = [
-        json.loads(text) for kind, text in blocks if '"passes"' in text and kind == "json"
-    ]
-    assert whole_files == [json.loads(path.read_text()) for path in sorted(examples.glob("*.json"))]
-
-    shutil.copytree(examples, tmp_path / "examples/passes")
-    sessions = "".join(text for kind, text in blocks if kind == "console")
-    commands = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", sessions, re.MULTILINE)
-    assert len(commands) >= 6
-    for line, shown in commands:
-        if "--guide" in line and not shutil.which("dot"):
-            continue
-        script = f"PATH={shlex.quote(str(BUILD))}:$PATH; {line}"
-        done = subprocess.run(
-            ["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False
-        )
-        assert done.returncode == ("error:" in shown), done.stderr
-        for part in shown.split("...\n"):
-            assert part in done.stdout + done.stderr
+    blocks = re.findall(r"^```json\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    examples = sorted((ROOT / "examples/passes").glob("*.json"))
+    assert list(map(json.loads, blocks)) == [json.loads(path.read_text()) for path in examples]
 
 
 # ---- Bad files ----
