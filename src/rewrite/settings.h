@@ -20,4 +20,7 @@ typedef struct dg_settings {
     bool is_training;
 } dg_settings;
 
+/* Moves one of the options that change results from `from` to `to`. False if none is left. */
+bool dg_move_lossy_option(dg_settings *from, dg_settings *to);
+
 #endif

@@ -13,8 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_LOSSY_OPTIONS = 4 };
-
 static const double quantised_tolerance = 5e-2;
 
 /* One compilation of the model, and its results. */
@@ -314,42 +312,21 @@ static dg_status print_losses(const struct verifier *verifier, const dg_options 
     return DG_OK;
 }
 
-/* Lists the settings with each lossy option alone. Skipping padding comes last, since its trial
- * clears rows of the reference. */
-static int list_lossy_options(dg_settings all, dg_settings *each)
-{
-    dg_settings none = all;
-    int count = 0;
-
-    none.weight_bits = 0;
-    none.expert_dtype = DG_UNDEFINED;
-    none.precision = all.precision == DG_BFLOAT16 ? DG_UNDEFINED : all.precision;
-    none.skips_padding = false;
-    for (int i = 0; i < MOST_LOSSY_OPTIONS; i++)
-        each[i] = none;
-    if (all.weight_bits)
-        each[count++].weight_bits = all.weight_bits;
-    if (all.expert_dtype)
-        each[count++].expert_dtype = all.expert_dtype;
-    if (all.precision == DG_BFLOAT16)
-        each[count++].precision = all.precision;
-    if (all.skips_padding)
-        each[count++].skips_padding = true;
-    return count;
-}
-
 /* Of each lossy option, if there are several, and then of them all. */
 static dg_status print_each_loss(const struct verifier *verifier, const dg_options *options,
                                  const dg_graph *exact, FILE *out)
 {
-    dg_settings each[MOST_LOSSY_OPTIONS];
-    const int count = list_lossy_options(options->settings, each);
+    dg_settings lossless = options->settings, untried = options->settings;
     dg_options alone = *options;
     struct trial trial = {0};
     dg_status status = DG_OK;
+    int count = 0;
 
+    while (dg_move_lossy_option(&lossless, &(dg_settings){0}))
+        count++;
     for (int i = 0; count > 1 && i < count && status == DG_OK; i++) {
-        alone.settings = each[i];
+        alone.settings = lossless;
+        dg_move_lossy_option(&untried, &alone.settings);
         status = print_losses(verifier, &alone, exact, &trial, out);
     }
     if (status == DG_OK)
