@@ -13,6 +13,15 @@ static const dg_stage *pipeline_of(const dg_options *options)
     return options ? options->pipeline : dg_pipeline;
 }
 
+/* Finds the pass that a page is to be about, and opens the page. */
+static dg_status begin(const dg_options *options, const char *name, const dg_pass **pass,
+                       dg_page *page, dg_error *err)
+{
+    if (dg_find_pass(pipeline_of(options), name, pass, err) != DG_OK)
+        return err->status;
+    return dg_page_open(page) ? DG_OK : dg_out_of_memory(err);
+}
+
 static dg_status finish(dg_page *page, dg_status status, char **text, dg_error *err)
 {
     if (status == DG_OK)
@@ -51,10 +60,8 @@ dg_status dg_options_draw_pass(const dg_options *options, const char *name, char
     const dg_pass *pass;
     dg_page page;
 
-    if (dg_find_pass(pipeline_of(options), name, &pass, err) != DG_OK)
+    if (begin(options, name, &pass, &page, err) != DG_OK)
         return err->status;
-    if (!dg_page_open(&page))
-        return dg_out_of_memory(err);
     return finish(&page, dg_draw_rules(pass, page.out, err), dot, err);
 }
 
@@ -64,10 +71,8 @@ dg_status dg_options_guide_files(const dg_options *options, const char *name, ch
     const dg_pass *pass;
     dg_page page;
 
-    if (dg_find_pass(pipeline_of(options), name, &pass, err) != DG_OK)
+    if (begin(options, name, &pass, &page, err) != DG_OK)
         return err->status;
-    if (!dg_page_open(&page))
-        return dg_out_of_memory(err);
 
     json_t *files = json_object();
     dg_status status = dg_add_guide_files(files, pipeline_of(options), pass, err);

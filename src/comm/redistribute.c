@@ -226,6 +226,20 @@ dg_status dg_redistribute(const dg_machine *machine, const dg_redistribution *jo
     return DG_OK;
 }
 
+dg_status dg_gather_shares(const dg_machine *machine, const dg_redistribution *scatter, void *out,
+                           dg_error *err)
+{
+    dg_redistribution gather = *scatter;
+    dg_member *members = gather.members;
+
+    for (int i = 0; i < gather.n_members; i++)
+        members[i] = (dg_member){members[i].rank, members[i].wants, members[i].holds};
+    gather.reduces = false;
+    gather.in = scatter->out;
+    gather.out = out;
+    return dg_redistribute(machine, &gather, err);
+}
+
 /* Each member reduces one share of the elements, and then all gather the shares. Of two members,
  * each would send as much that way as by giving the other everything at once. */
 dg_status dg_all_reduce(const dg_machine *machine, const dg_redistribution *job, dg_error *err)
@@ -249,11 +263,5 @@ dg_status dg_all_reduce(const dg_machine *machine, const dg_redistribution *job,
     phase.out = (char *)job->out + dg_dtype_bytes(flat.dtype, members[job->self].wants.begin[0]);
     if (dg_redistribute(machine, &phase, err) != DG_OK)
         return err->status;
-
-    for (int i = 0; i < job->n_members; i++)
-        members[i] = (dg_member){members[i].rank, members[i].wants, members[i].holds};
-    phase.reduces = false;
-    phase.in = phase.out;
-    phase.out = job->out;
-    return dg_redistribute(machine, &phase, err);
+    return dg_gather_shares(machine, &phase, job->out, err);
 }

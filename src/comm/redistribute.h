@@ -40,6 +40,10 @@ dg_box dg_piece_between(const dg_redistribution *job, int sender, int receiver);
 
 /* What no member holds is left as it was. */
 dg_status dg_redistribute(const dg_machine *machine, const dg_redistribution *job, dg_error *err);
+/* Follows a job that left each member one share of the result. Each gets, in `out`, the box that it
+ * held before. It overwrites the members' boxes. */
+dg_status dg_gather_shares(const dg_machine *machine, const dg_redistribution *scatter, void *out,
+                           dg_error *err);
 /* For a job in which every member wants the box that all hold. Each gets the same bits. It
  * overwrites the members' boxes. */
 dg_status dg_all_reduce(const dg_machine *machine, const dg_redistribution *job, dg_error *err);

@@ -150,13 +150,7 @@ static dg_status combine_for_all(const dg_machine *machine, const dg_redistribut
     phase.out = dg_scratch_take(machine->scratch, wanted_bytes(job));
     if (exchange_rows(machine, &phase, choices, err) != DG_OK)
         return err->status;
-
-    for (int i = 0; i < job->n_members; i++)
-        members[i] = (dg_member){members[i].rank, members[i].wants, members[i].holds};
-    phase.reduces = false;
-    phase.in = phase.out;
-    phase.out = job->out;
-    return dg_redistribute(machine, &phase, err);
+    return dg_gather_shares(machine, &phase, job->out, err);
 }
 
 static dg_box as_matrix(const dg_box *box, int n_axes, int64_t first_token)

@@ -102,11 +102,8 @@ dg_file *dg_checkpoint_open(dg_checkpoint *checkpoint, const char *path)
 
 void dg_refuse_file(dg_checkpoint *checkpoint, dg_file *file, const char *format_name)
 {
-    uint8_t start[256];
-    size_t size = (size_t)dg_min((int64_t)file->size, sizeof start);
+    const char *other = dg_onnx_recognise_file(file);
 
-    dg_file_read(file, 0, size, start);
-    const char *other = dg_onnx_recognise_file((dg_span){start, size});
     dg_checkpoint_fail(checkpoint, DG_ERR_MODEL, "not a %s file%s%s", format_name,
                        other ? ": it is " : "", other ? other : "");
 }

@@ -133,7 +133,7 @@ static bool is_onnx_text(dg_span file, size_t start)
     return colon < file.size && file.bytes[start] == '<' && file.bytes[colon] == ':';
 }
 
-const char *dg_onnx_recognise_file(dg_span file)
+static const char *recognise(dg_span file)
 {
     static const struct {
         size_t offset;
@@ -169,6 +169,15 @@ const char *dg_onnx_recognise_file(dg_span file)
     return NULL;
 }
 
+const char *dg_onnx_recognise_file(dg_file *file)
+{
+    uint8_t start[256];
+    size_t size = (size_t)dg_min((int64_t)file->size, sizeof start);
+
+    dg_file_read(file, 0, size, start);
+    return recognise((dg_span){start, size});
+}
+
 /* The bytes that the file's last field claims beyond its end. */
 static uint64_t missing_bytes(dg_span file)
 {
@@ -188,7 +197,7 @@ static dg_status check_file(dg_span file, const char *kind, const nested_field *
     if (starts_well && !damage && fits)
         return DG_OK;
 
-    const char *other = dg_onnx_recognise_file(file);
+    const char *other = recognise(file);
     if (other)
         return dg_fail(err, DG_ERR_MODEL, "not an ONNX %s: it is %s", kind, other);
     if (!starts_well)

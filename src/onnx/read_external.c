@@ -93,11 +93,8 @@ static dg_status open_once(dg_reader *reader, dg_span location, dg_file **file)
 
 static dg_status refuse_short_file(dg_file *file, size_t needed, dg_error *err)
 {
-    uint8_t start[256];
-    size_t size = (size_t)dg_min((int64_t)file->size, sizeof start);
+    const char *other = dg_onnx_recognise_file(file);
 
-    dg_file_read(file, 0, size, start);
-    const char *other = dg_onnx_recognise_file((dg_span){start, size});
     return dg_fail(err, DG_ERR_MODEL,
                    "it has %zu bytes, but the tensor ends at byte %zu: the file is %s", file->size,
                    needed, other ? other : "truncated");

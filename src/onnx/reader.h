@@ -61,7 +61,7 @@ dg_status dg_onnx_check_tensor(dg_span file, dg_error *err);
 /* No check descends into subgraphs, so that the caller can limit their nesting. */
 dg_status dg_onnx_check_graph(dg_span graph, dg_error *err);
 /* "a Git LFS pointer...", for a file that is often mistaken for a model; else NULL. */
-const char *dg_onnx_recognise_file(dg_span file);
+const char *dg_onnx_recognise_file(dg_file *file);
 
 /* ---- read_format.c ---- */
 

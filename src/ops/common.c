@@ -12,32 +12,31 @@ dg_status dg_resolve_axis(const dg_infer *infer, int64_t axis, int rank, int *re
     return DG_OK;
 }
 
-dg_status dg_resolve_axis_set(const dg_infer *infer, const int64_t *axes, int64_t count, int rank,
-                              unsigned *mask)
+static dg_status resolve_axes(const dg_infer *infer, const int64_t *axes, int64_t count, int rank,
+                              bool may_repeat, unsigned *mask)
 {
     *mask = 0;
     for (int64_t i = 0; i < count; i++) {
         int axis;
         if (dg_resolve_axis(infer, axes[i], rank, &axis) != DG_OK)
             return infer->err->status;
+        if (*mask & 1U << axis && !may_repeat)
+            return dg_infer_fail(infer, DG_ERR_SHAPE, "axis %d is listed twice", axis);
         *mask |= 1U << axis;
     }
     return DG_OK;
 }
 
+dg_status dg_resolve_axis_set(const dg_infer *infer, const int64_t *axes, int64_t count, int rank,
+                              unsigned *mask)
+{
+    return resolve_axes(infer, axes, count, rank, true, mask);
+}
+
 dg_status dg_resolve_axes(const dg_infer *infer, const int64_t *axes, int count, int rank,
                           unsigned *mask)
 {
-    *mask = 0;
-    for (int i = 0; i < count; i++) {
-        int axis;
-        if (dg_resolve_axis(infer, axes[i], rank, &axis) != DG_OK)
-            return infer->err->status;
-        if (*mask & 1U << axis)
-            return dg_infer_fail(infer, DG_ERR_SHAPE, "axis %d is listed twice", axis);
-        *mask |= 1U << axis;
-    }
-    return DG_OK;
+    return resolve_axes(infer, axes, count, rank, false, mask);
 }
 
 dg_status dg_check_rank_limit(const dg_infer *infer, int64_t rank)

@@ -166,3 +166,23 @@ dg_copy dg_copy_filling(const dg_tensor *to, const void *from)
         ((uint8_t *)to->data)[dg_type_count(&to->type) / 2] = 0;
     return copy;
 }
+
+int64_t dg_copy_part(const dg_team *team, const dg_tensor *whole, int whole_side, int axis,
+                     const dg_tensor *part, int64_t position)
+{
+    int64_t inner = dg_type_count_axes(&whole->type, axis + 1, whole->type.rank);
+    dg_copy copy = {whole->type.dtype, part->data, part->data, .walk = dg_walk_over(&part->type)};
+
+    dg_walk_set_dense(&copy.walk, DG_COPY_TO, &part->type);
+    dg_walk_set_dense(&copy.walk, DG_COPY_FROM, &part->type);
+    dg_walk_set_dense(&copy.walk, whole_side, &whole->type);
+    if (whole_side == DG_COPY_TO) {
+        copy.to = whole->data;
+        copy.to_offset = position * inner;
+    } else {
+        copy.from = whole->data;
+        copy.from_offset = position * inner;
+    }
+    dg_copy_strided(team, &copy);
+    return position + part->type.dims[axis];
+}

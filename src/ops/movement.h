@@ -35,5 +35,9 @@ dg_status dg_move_ints(const dg_infer *infer);
 
 /* A copy that walks the whole of `to`. The source's strides are still 0. */
 dg_copy dg_copy_filling(const dg_tensor *to, const void *from);
+/* Copies the part that starts at `position` on the axis into the whole, or out of it. `whole_side`
+ * is DG_COPY_TO or DG_COPY_FROM. Gives the position of the next part. */
+int64_t dg_copy_part(const dg_team *team, const dg_tensor *whole, int whole_side, int axis,
+                     const dg_tensor *part, int64_t position);
 
 #endif

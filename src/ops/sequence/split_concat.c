@@ -5,29 +5,6 @@
 
 enum { WHOLE, SPLIT };
 
-/* Copies `length` steps along the axis, from `position` on, out of the whole or into it. */
-static void copy_part(const dg_run *run, const dg_tensor *whole, int whole_side, int axis,
-                      int64_t position, int64_t length, void *part)
-{
-    const dg_type *type = &whole->type;
-    int64_t n_rows = dg_type_count_axes(type, 0, axis);
-    int64_t inner = dg_type_count_axes(type, axis + 1, type->rank);
-    dg_type rows = {type->dtype, 2, {n_rows, length * inner}};
-    dg_copy copy = {type->dtype, part, part, .walk = dg_walk_over(&rows)};
-
-    dg_walk_set_dense(&copy.walk, DG_COPY_TO, &rows);
-    dg_walk_set_dense(&copy.walk, DG_COPY_FROM, &rows);
-    copy.walk.axes[0].strides[whole_side] = type->dims[axis] * inner;
-    if (whole_side == DG_COPY_TO) {
-        copy.to = whole->data;
-        copy.to_offset = position * inner;
-    } else {
-        copy.from = whole->data;
-        copy.from_offset = position * inner;
-    }
-    dg_copy_strided(&run->machine->team, &copy);
-}
-
 /* ---- SplitToSequence ---- */
 
 /* ONNX ignores keepdims beside a split. But torch writes `unbind` with a split of 1, and ONNX
@@ -125,10 +102,11 @@ static dg_status split_reference(const dg_run *run)
     dg_collector_reserve(&parts, n_parts, dg_type_bytes(&whole->type));
     for (int64_t i = 0, position = 0; i < n_parts && !parts.has_failed; i++) {
         int64_t length = is_listed ? listed_size(split, i) : dg_min(size, extent - position);
-        dg_type part = part_type(run, axis, size, length);
-        void *room = dg_collect_room(&parts, &part);
-        if (room)
-            copy_part(run, whole, DG_COPY_FROM, axis, position, length, room);
+        dg_type type = part_type(run, axis, size, length);
+        dg_tensor part = {whole->type, dg_collect_room(&parts, &type)};
+        part.type.dims[axis] = length; /* `type` may have dropped the axis */
+        if (part.data)
+            dg_copy_part(&run->machine->team, whole, DG_COPY_FROM, axis, &part, position);
         position += length;
     }
     return dg_run_give_collected(run, 0, &parts);
@@ -236,8 +214,8 @@ static dg_status concat_reference(const dg_run *run)
 
     for (int64_t i = 0, position = 0; i < n_parts; i++) {
         dg_tensor part = part_at(run, i, axis);
-        copy_part(run, run->out[0], DG_COPY_TO, axis, position, part.type.dims[axis], part.data);
-        position += part.type.dims[axis];
+        position =
+            dg_copy_part(&run->machine->team, run->out[0], DG_COPY_TO, axis, &part, position);
     }
     return DG_OK;
 }

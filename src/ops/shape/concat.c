@@ -2,29 +2,6 @@
  * Concat(past, Transpose(x, perm)). */
 #include "ops/transposed.h"
 
-/* Copies the part that starts at `position` into the whole, or out of it. `whole_side` is
- * DG_COPY_TO or DG_COPY_FROM. Gives the position of the next part. */
-static int64_t copy_part(const dg_run *run, const dg_team *team, const dg_tensor *whole,
-                         int whole_side, const dg_tensor *part, int64_t position)
-{
-    int axis = dg_wrap_axis(dg_attr_int(run->node, "axis"), whole->type.rank);
-    int64_t inner = dg_type_count_axes(&whole->type, axis + 1, whole->type.rank);
-    dg_copy copy = {whole->type.dtype, part->data, part->data, .walk = dg_walk_over(&part->type)};
-
-    dg_walk_set_dense(&copy.walk, DG_COPY_TO, &part->type);
-    dg_walk_set_dense(&copy.walk, DG_COPY_FROM, &part->type);
-    dg_walk_set_dense(&copy.walk, whole_side, &whole->type);
-    if (whole_side == DG_COPY_TO) {
-        copy.to = whole->data;
-        copy.to_offset = position * inner;
-    } else {
-        copy.from = whole->data;
-        copy.from_offset = position * inner;
-    }
-    dg_copy_strided(team, &copy);
-    return position + part->type.dims[axis];
-}
-
 struct parts {
     const dg_run *run;
     const dg_tensor *whole, *const *at;
@@ -42,8 +19,8 @@ static void copy_share(void *context, int64_t share, int worker)
     for (int64_t i = 0; i < first; i++)
         position += parts->at[i]->type.dims[parts->axis];
     for (int64_t i = first; i < parts->count * (share + 1) / parts->n_shares; i++)
-        position =
-            copy_part(parts->run, team, parts->whole, parts->whole_side, parts->at[i], position);
+        position = dg_copy_part(team, parts->whole, parts->whole_side, parts->axis, parts->at[i],
+                                position);
 }
 
 /* Threads share each part, or else the list, if that is long and its parts seldom share a line. */
@@ -193,8 +170,9 @@ static dg_status fused_concat_reference(const dg_run *run)
         copy.walk.axes[i].extent = view.axes[i].extent;
         copy.walk.axes[i].strides[DG_COPY_FROM] = view.axes[i].strides[0];
     }
-    copy.to_offset = copy_part(run, &run->machine->team, run->out[0], DG_COPY_TO, run->in[0], 0) *
-                     copy.walk.axes[axis].strides[DG_COPY_TO];
+    copy.to_offset =
+        dg_copy_part(&run->machine->team, run->out[0], DG_COPY_TO, axis, run->in[0], 0) *
+        copy.walk.axes[axis].strides[DG_COPY_TO];
     dg_copy_strided(&run->machine->team, &copy);
     return DG_OK;
 }
