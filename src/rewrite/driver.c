@@ -151,12 +151,10 @@ static bool find_match(dg_pass_run *run, const struct parsed_rule *rules, dg_nod
 static void visit_nodes(dg_pass_run *run, const struct parsed_rule *rules)
 {
     dg_edit *edit = run->edit;
-    bool backwards = run->pass->last_node_first;
     node_stack pending = {0};
     dg_match match = begin_match(run);
 
-    for (dg_node *node = backwards ? edit->graph->first : edit->graph->last; node;
-         node = backwards ? node->next : node->previous)
+    for (dg_node *node = edit->graph->last; node; node = node->previous)
         dg_edit_require_memory(edit, DG_LIST_PUSH(&pending, node));
 
     size_t budget = REWRITES_PER_NODE * pending.count, n_unvisited = pending.count;

@@ -73,7 +73,6 @@ typedef struct dg_pass {
 
     const dg_rule *rules; /* tried in order at each node; the first whose guards hold is applied */
     size_t n_rules;
-    bool last_node_first; /* for patterns with an optional tail, so that the longest match wins */
     const dg_op_def *const *own_ops; /* a pass file's, up to a NULL; NULL if it is built in */
 
     /* Instead of rules, for a pass that is not a pattern. */

@@ -48,9 +48,8 @@ typedef struct dg_block_bounds {
     int64_t begin, end;
 } dg_block_bounds;
 
-/* Nothing is padded: 5 in 4 parts gives 2, 2, 1 and 0. Part 0 is never smaller than another. */
-dg_block_bounds dg_block_of(int64_t extent, int n_parts, int part);
-/* The same for an axis that consists of `n_units` equal runs, and is cut only between them. */
+/* For an axis that consists of `n_units` equal runs, and is cut only between them. Nothing is
+ * padded: 5 runs in 4 parts give 2, 2, 1 and 0. Part 0 is never smaller than another. */
 dg_block_bounds dg_bounds_of_units(int64_t extent, int64_t n_units, int n_parts, int part);
 /* The length of that block. Dims may be symbolic. */
 dg_dim dg_block_of_units(dg_symbols *symbols, dg_dim extent, dg_dim n_units, int n_parts, int part);

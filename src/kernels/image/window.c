@@ -93,7 +93,8 @@ int64_t dg_count_alike_along(const dg_window_axis *axis, int64_t place)
     return dg_min(room / axis->stride + 1, axis->places - place);
 }
 
-int64_t dg_count_alike_places(const dg_window *window, const dg_place *place)
+/* How many places of its row, from this one on, have the same taps inside the image. */
+static int64_t count_alike_places(const dg_window *window, const dg_place *place)
 {
     return dg_count_alike_along(&window->axes[DG_WINDOW_LAST], place->at[DG_WINDOW_LAST]);
 }
@@ -157,7 +158,7 @@ void dg_gather_patches(const dg_window *window, const dg_patch_source *source, i
     dg_place place = dg_place_at(window, first_place);
 
     for (int64_t row = 0, alike; row < count; row += alike) {
-        alike = dg_min(dg_count_alike_places(window, &place), dg_min(count - row, MOST_AT_ONCE));
+        alike = dg_min(count_alike_places(window, &place), dg_min(count - row, MOST_AT_ONCE));
         gather_alike(window, source, &place, alike, (char *)rows + row * row_bytes);
         dg_place_skip(window, &place, alike);
     }

@@ -100,9 +100,6 @@ static inline void dg_taps_next(dg_taps *taps)
     }
 }
 
-/* How many places of its row, from this one on, have the same taps inside the image. */
-int64_t dg_count_alike_places(const dg_window *window, const dg_place *place);
-
 /* The taps that lie in the image or its padding. A last place may reach beyond both. */
 int64_t dg_taps_within_padding(const dg_window *window, const dg_place *place);
 

@@ -138,9 +138,6 @@ typedef struct dg_matmul {
 /* The operands of a walk over a batch, which gives the matrices that each one of c comes from. */
 enum { DG_BATCH_A, DG_BATCH_B };
 
-/* The batch in which each of `count` matrices of a meets its own b. */
-#define DG_MATMUL_PAIRS(count) (&(dg_walk){1, {{(count), {[DG_BATCH_A] = 1, [DG_BATCH_B] = 1}}}})
-
 /* Gives the job, whose `a` is set, a part of m rows and depth k for each matrix of the batch, which
  * it may simplify. All three functions are false if there is no scratch memory. */
 bool dg_matmul_set_batch(dg_matmul *job, dg_walk *batch, int64_t m, int64_t k, dg_scratch *scratch);

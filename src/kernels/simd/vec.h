@@ -12,7 +12,6 @@
  *   lt, le, eq               give a dg_mask, which is false where either is NaN
  *   all(mask)                whether it is true in every lane
  *   select(mask, a, b)       `a` where the mask is true
- *   exponent(x)              floor(log2(x)), for a positive normal x
  *   ldexp(x, n)              x * 2^n, for a whole n from -250 to 250
  *   ldexp_normal(x, n)       the same, but quicker, for an n from -126 to 127
  *   interleave(a, b, pair)   a[0], b[0], a[1], b[1]... into two vectors

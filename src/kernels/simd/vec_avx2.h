@@ -156,12 +156,6 @@ DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
     return _mm256_blendv_ps(b, a, mask);
 }
 
-DG_INLINE dg_vec dg_vec_exponent(dg_vec x)
-{
-    __m256i biased = _mm256_srli_epi32(_mm256_castps_si256(x), 23);
-    return _mm256_cvtepi32_ps(_mm256_sub_epi32(biased, _mm256_set1_epi32(127)));
-}
-
 DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
 {
     __m256i whole = _mm256_cvtps_epi32(n);

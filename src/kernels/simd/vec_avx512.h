@@ -146,11 +146,6 @@ DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
     return _mm512_mask_blend_ps(mask, b, a);
 }
 
-DG_INLINE dg_vec dg_vec_exponent(dg_vec x)
-{
-    return _mm512_getexp_ps(x);
-}
-
 DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
 {
     return _mm512_scalef_ps(x, n);

@@ -118,11 +118,6 @@ DG_INLINE dg_vec dg_vec_sigmoid(dg_vec x)
     return dg_vec_div(numerator, dg_vec_add(one, decay));
 }
 
-DG_INLINE dg_vec dg_vec_silu(dg_vec x)
-{
-    return dg_vec_mul(x, dg_vec_sigmoid(x));
-}
-
 DG_INLINE dg_vec dg_vec_relu(dg_vec x)
 {
     return dg_vec_max(dg_vec_zero(), x);

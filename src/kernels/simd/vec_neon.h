@@ -154,11 +154,6 @@ DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
     return vbslq_f32(mask, a, b);
 }
 
-DG_INLINE dg_vec dg_vec_exponent(dg_vec x)
-{
-    return vcvtq_f32_s32(vsubq_s32(vshrq_n_s32(vreinterpretq_s32_f32(x), 23), vdupq_n_s32(127)));
-}
-
 DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
 {
     int32x4_t whole = vcvtq_s32_f32(n);

@@ -138,11 +138,6 @@ DG_INLINE dg_vec dg_vec_select(dg_mask mask, dg_vec a, dg_vec b)
     return mask ? a : b;
 }
 
-DG_INLINE dg_vec dg_vec_exponent(dg_vec x)
-{
-    return (float)(dg_float_bits(x) >> 23) - 127;
-}
-
 DG_INLINE dg_vec dg_vec_ldexp(dg_vec x, dg_vec n)
 {
     return isnan(n) ? n : ldexpf(x, (int)n);

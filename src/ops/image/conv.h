@@ -61,8 +61,6 @@ void dg_localise_groups(dg_local_node *local);
 
 /* ---- The functions of Conv, ConvTranspose and FusedConv, in conv_run.c ---- */
 
-/* Whether the node has this attribute of FusedConv, and it is set. */
-bool dg_conv_has(const dg_node *node, const char *flag);
 bool dg_conv_is_transposed(const dg_node *node);
 /* Whether it is a FusedConv with a bfloat16 weight, which rounds x to that too. */
 bool dg_conv_is_rounded(const dg_node *node);

@@ -6,7 +6,8 @@
 
 enum { PLACES_PER_TASK = 4 };
 
-bool dg_conv_has(const dg_node *node, const char *flag)
+/* Whether the node has this attribute of FusedConv, and it is set. */
+static bool has_flag(const dg_node *node, const char *flag)
 {
     const dg_attr *given = dg_find_attr(node, flag);
     return given && given->i != 0;
@@ -14,7 +15,7 @@ bool dg_conv_has(const dg_node *node, const char *flag)
 
 bool dg_conv_is_transposed(const dg_node *node)
 {
-    return node->op == &dg_op_conv_transpose || dg_conv_has(node, "transposed");
+    return node->op == &dg_op_conv_transpose || has_flag(node, "transposed");
 }
 
 bool dg_conv_is_rounded(const dg_node *node)
@@ -26,7 +27,7 @@ dg_type dg_conv_images(const dg_node *node, const dg_type *x)
 {
     dg_type images = *x;
 
-    if (dg_conv_has(node, "planar") && x->rank > 2) {
+    if (has_flag(node, "planar") && x->rank > 2) {
         memcpy(images.dims + 1, x->dims + 2, (size_t)(x->rank - 2) * sizeof(dg_dim));
         images.dims[x->rank - 1] = x->dims[1];
     }
@@ -43,7 +44,7 @@ dg_filters dg_filters_of(const dg_node *node, const dg_type *weight)
     if (dg_conv_is_transposed(node))
         return (dg_filters){groups,       filters.inputs,  filters.outputs,
                             filters.taps, filters.outputs, true};
-    if (dg_conv_has(node, "planar"))
+    if (has_flag(node, "planar"))
         filters.adjoining = 0;
     else if (groups == 1 && (!dilations || dilations->ints[dilations->count - 1] == 1))
         filters.adjoining *= weight->dims[weight->rank - 1];
@@ -63,7 +64,7 @@ static dg_conv describe(const dg_run *run)
             filters.is_transposed ? dg_window_of(node, y, w, &x) : dg_window_of(node, &x, w, y),
         .filters = filters,
         .epilogue = {.alpha = 1, .residual_stride = filters.groups * filters.outputs},
-        .is_planar = dg_conv_has(node, "planar"),
+        .is_planar = has_flag(node, "planar"),
     };
 }
 

@@ -46,11 +46,6 @@ static inline int64_t dg_image_offset(const dg_image_strides *strides, int64_t i
     return image * strides->image + pixel * strides->pixel + channel * strides->channel;
 }
 
-/* Copies images of this channels-first type from one order of axes to the other. `last` is the
- * channels-last side: DG_COPY_TO or DG_COPY_FROM. */
-void dg_reorder_channels(const dg_run *run, const dg_type *type, int last, void *to,
-                         const void *from);
-
 /* Input 0 and output 0 as a kernel takes them: channels-last, and float32 if they are halves. */
 typedef struct dg_staged_images {
     const void *x;

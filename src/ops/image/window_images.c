@@ -11,8 +11,10 @@ static dg_type staged_type(const dg_tensor *images)
     return type;
 }
 
-void dg_reorder_channels(const dg_run *run, const dg_type *type, int last, void *to,
-                         const void *from)
+/* Copies images of this channels-first type from one order of axes to the other. `last` is the
+ * channels-last side: DG_COPY_TO or DG_COPY_FROM. */
+static void reorder_channels(const dg_run *run, const dg_type *type, int last, void *to,
+                             const void *from)
 {
     int64_t channels = type->dims[1], pixels = dg_type_count_axes(type, 2, type->rank);
     dg_type shape = {type->dtype, 3, {type->dims[0], channels, pixels}};
@@ -42,7 +44,7 @@ bool dg_stage_images(const dg_run *run, dg_staged_images *staged)
     if (!wide || !staged->x || !staged->y)
         return false;
 
-    dg_reorder_channels(run, &x_type, DG_COPY_TO, reordered, wide);
+    reorder_channels(run, &x_type, DG_COPY_TO, reordered, wide);
     return true;
 }
 
@@ -57,7 +59,7 @@ dg_status dg_deliver_images(const dg_run *run, const dg_staged_images *staged)
     if (!wide)
         return run->err->status;
 
-    dg_reorder_channels(run, &type, DG_COPY_FROM, wide, staged->y);
+    reorder_channels(run, &type, DG_COPY_FROM, wide, staged->y);
     if (wide != y->data)
         dg_convert_parallel(run->machine, type.dtype, wide, y->type.dtype, y->data,
                             dg_type_count(&type));

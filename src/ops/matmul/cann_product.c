@@ -187,7 +187,7 @@ static dg_status infer_dtype(const dg_infer *infer, dg_dtype *dtype)
     return dg_read_cann_dtype(infer, "dtype", has_integer_sums ? RESULTS : FLOATS, dtype);
 }
 
-dg_status dg_cann_product_infer(const dg_infer *infer)
+static dg_status product_infer(const dg_infer *infer)
 {
     const dg_cann_product *product = dg_cann_product_of(infer->node);
     const int terms[] = {product->bias, product->y_scale, product->y_offset};
@@ -205,11 +205,11 @@ dg_status dg_cann_product_infer(const dg_infer *infer)
 
 /* ---- Definitions ---- */
 
-#define FAMILY(...)                                                                \
-    .domain = DG_DOMAIN_DOUGONG, .since_opset = 1, .infer = dg_cann_product_infer, \
-    .decompose = dg_decompose_cann_product, .variant = &(const dg_cann_product)    \
-    {                                                                              \
-        __VA_ARGS__                                                                \
+#define FAMILY(...)                                                             \
+    .domain = DG_DOMAIN_DOUGONG, .since_opset = 1, .infer = product_infer,      \
+    .decompose = dg_decompose_cann_product, .variant = &(const dg_cann_product) \
+    {                                                                           \
+        __VA_ARGS__                                                             \
     }
 
 const dg_op_def dg_op_batch_matmul_v2 = {

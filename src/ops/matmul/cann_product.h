@@ -52,7 +52,6 @@ typedef struct dg_scale_grid {
 dg_scale_grid dg_scale_grid_of(const dg_node *node, int side, const dg_type *factor,
                                const dg_type *scale);
 
-dg_status dg_cann_product_infer(const dg_infer *infer);
 dg_value *dg_decompose_cann_product(dg_edit *edit, const dg_node *node);
 
 #endif
