@@ -13,13 +13,18 @@ static const dg_stage *pipeline_of(const dg_options *options)
     return options ? options->pipeline : dg_pipeline;
 }
 
-/* Finds the pass that a page is to be about, and opens the page. */
-static dg_status begin(const dg_options *options, const char *name, const dg_pass **pass,
-                       dg_page *page, dg_error *err)
+/* Finds the pass that a page is to be about, and opens the page. NULL if either fails. */
+static const dg_pass *begin(const dg_options *options, const char *name, dg_page *page,
+                            dg_error *err)
 {
-    if (dg_find_pass(pipeline_of(options), name, pass, err) != DG_OK)
-        return err->status;
-    return dg_page_open(page) ? DG_OK : dg_out_of_memory(err);
+    const dg_pass *pass;
+
+    if (dg_find_pass(pipeline_of(options), name, &pass, err) != DG_OK)
+        return NULL;
+    if (dg_page_open(page))
+        return pass;
+    dg_out_of_memory(err);
+    return NULL;
 }
 
 static dg_status finish(dg_page *page, dg_status status, char **text, dg_error *err)
@@ -57,10 +62,10 @@ dg_status dg_describe_passes(const char *name, char **text, dg_error *err)
 dg_status dg_options_draw_pass(const dg_options *options, const char *name, char **dot,
                                dg_error *err)
 {
-    const dg_pass *pass;
     dg_page page;
+    const dg_pass *pass = begin(options, name, &page, err);
 
-    if (begin(options, name, &pass, &page, err) != DG_OK)
+    if (!pass)
         return err->status;
     return finish(&page, dg_draw_rules(pass, page.out, err), dot, err);
 }
@@ -68,10 +73,10 @@ dg_status dg_options_draw_pass(const dg_options *options, const char *name, char
 dg_status dg_options_guide_files(const dg_options *options, const char *name, char **json,
                                  dg_error *err)
 {
-    const dg_pass *pass;
     dg_page page;
+    const dg_pass *pass = begin(options, name, &page, err);
 
-    if (begin(options, name, &pass, &page, err) != DG_OK)
+    if (!pass)
         return err->status;
 
     json_t *files = json_object();
