@@ -1,28 +1,12 @@
 """`cmake --install` gives a command that runs, and a library that other projects can find."""
 
-import os
-import subprocess
-
 import pytest
 
 import dougong
+from helpers.installed import MODEL, SORTED, check_dump_nz, compile_against, output_of
 from helpers.support import BUILD, ROOT
 
 EXAMPLE = ROOT / "examples" / "run_model.c"
-MODEL = ROOT / "examples" / "sorter.onnx"
-SORTED = "1 1 2 3 4 5 6 9\n"
-
-
-def output_of(*words, **environment):
-    return subprocess.check_output(words, text=True, env={**os.environ, **environment})
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """Moved after installing, so that nothing can rely on an absolute path."""
-    folder = tmp_path_factory.mktemp("install")
-    output_of("cmake", "--install", BUILD, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
 
 
 def test_command_finds_its_library(prefix):
@@ -38,17 +22,15 @@ def test_the_mpi_plug_in_is_installed_if_it_was_built(prefix):
 
 
 def test_pkg_config(prefix, tmp_path):
-    folder = next(prefix.glob("**/pkgconfig"))
-    flags = output_of("pkg-config", "--cflags", "--libs", "dougong", PKG_CONFIG_PATH=str(folder))
-    output_of("cc", EXAMPLE, *flags.split(), "-o", tmp_path / "example")
-    assert output_of(tmp_path / "example", MODEL, LD_LIBRARY_PATH=str(folder.parent)) == SORTED
+    assert output_of(compile_against(prefix, EXAMPLE, tmp_path), MODEL) == SORTED
 
 
-def test_cmake_package(prefix, tmp_path):
+@pytest.mark.parametrize("version", ["0.1", dougong.__version__])
+def test_cmake_package(prefix, tmp_path, version):
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.20)
         project(example C)
-        find_package(dougong {dougong.__version__} REQUIRED)
+        find_package(dougong {version} REQUIRED)
         add_executable(example "{EXAMPLE}")
         target_link_libraries(example dougong::dougong)
     """)
@@ -70,14 +52,5 @@ def test_the_acl_headers_shadow_no_others(prefix):
     assert {path.name for path in (prefix / "include").iterdir()} == {"dougong", "dougong-acl"}
 
 
-def test_an_aclnn_program_dumps_what_the_layout_check_expects(prefix, tmp_path, monkeypatch):
-    folder = next(prefix.glob("**/pkgconfig"))
-    query = ("pkg-config", "--cflags", "--libs", "dougong-acl")
-    flags = output_of(*query, PKG_CONFIG_PATH=str(folder)).split()
-    monkeypatch.chdir(tmp_path)
-    output_of("c++", ROOT / "examples" / "dump_nz.cpp", *flags, "-o", "dump_nz")
-    dumped = output_of("./dump_nz", LD_LIBRARY_PATH=str(folder.parent))
-    assert dumped == "nd.bin: 578 bytes\nnz.bin: 2048 bytes\n"
-
-    check = ("layout", "check", "nd.bin", "nz.bin", "--shape", "17,17", "--dtype", "float16")
-    assert output_of(prefix / "bin" / "dougong", *check).startswith("match")
+def test_an_aclnn_program_dumps_what_the_layout_check_expects(prefix, tmp_path):
+    check_dump_nz(prefix, ROOT / "examples" / "dump_nz.cpp", tmp_path)
