@@ -73,8 +73,8 @@ test-threads: ## Run concurrent sessions under ThreadSanitizer
 	cmake --build $(BUILD)/threads --target test_pool test_threads
 	$(CTEST) $(BUILD)/threads -R '^test_(pool|threads)$$'
 
-test-packages: packages-wheel ## Build a wheel, and try it and a git URL with pip (downloads numpy)
-	@$(INSTALL) build git
+test-packages: build-all packages-wheel ## Install from a wheel and from a git URL, and try both (downloads SmolLM2)
+	@$(INSTALL) git
 	$(PYTHON) -m pytest -q -m packages tests/python/project/test_packages.py
 
 ifeq ($(shell uname -m),aarch64)

@@ -46,17 +46,17 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("packages")
 
 
-def pip(folder, *words, into=None):
+def pip(folder, *words, into=None, pins="versions.txt"):
     """pip caches the wheel of a named package at a given commit, so it is compiled only once."""
     python = ("--python", into / "bin" / "python") if into else ()
-    options = ("--cache-dir", folder / "cache", "-c", ROOT / "requirements" / "versions.txt")
-    run(sys.executable, "-m", "pip", *python, *words, *options)
+    constraints = ("-c", ROOT / "requirements" / pins) if pins else ()
+    run(sys.executable, "-m", "pip", *python, *words, "--cache-dir", folder / "cache", *constraints)
 
 
-def install(folder, name, package):
+def install(folder, name, package, **keywords):
     prefix = folder / name
     run(sys.executable, "-m", "venv", "--without-pip", prefix)
-    pip(folder, "install", "--no-compile", package, into=prefix)
+    pip(folder, "install", "--no-compile", package, into=prefix, **keywords)
     return prefix
 
 
@@ -72,17 +72,18 @@ def git_url(folder):
     run(*git, "init")
     run(*git, "add", ".")
     run(*git, "commit", "--no-gpg-sign", "--message", "Add the sources")
-    return f"git+{clone.as_uri()}@{run(*git, 'rev-parse', 'HEAD').strip()}#egg=dougong"
+    commit = run(*git, "rev-parse", "HEAD").strip()
+    return f"git+file://localhost{clone}@{commit}"  # after `dougong @`, pip 23 wants a host
 
 
 @pytest.fixture(scope="module")
 def from_git(folder, git_url):
-    return install(folder, "from-git", git_url)
+    return install(folder, "from-git", f"dougong @ {git_url}")
 
 
 @pytest.fixture(scope="module")
 def wheel(folder, git_url, from_git):
-    pip(folder, "wheel", "--no-deps", "--wheel-dir", folder / "built", git_url)
+    pip(folder, "wheel", "--no-deps", "--wheel-dir", folder / "built", f"dougong @ {git_url}")
     (built,) = (folder / "built").iterdir()
     return built
 
@@ -126,13 +127,27 @@ def test_the_package_runs_on_ranks(prefix):
     assert done.stdout.count(str(prefix)) == done.stdout.count("1 1 2 3 4 5 6 9") == 2
 
 
-def test_the_extra_text_works_with_the_newest_packages_that_it_allows(folder, wheel):
+@pytest.mark.parametrize("source", ["git_url", "wheel"])
+def test_the_extra_text_works_with_the_newest_packages_that_it_allows(folder, source, request):
     """Without requirements/versions.txt, which a user does not have."""
-    programs = folder / "text" / "bin"
-    run(sys.executable, "-m", "venv", "--without-pip", programs.parent)
-    run(sys.executable, "-m", "pip", "--python", programs / "python", "install", f"{wheel}[text]")
+    place = request.getfixturevalue(source)
+    package = f"dougong[text] @ {place.as_uri() if source == 'wheel' else place}"
+    prefix = install(folder, f"text-{source}", package, pins=None)
     words = "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "What is the capital of France?"
-    assert "Paris" in run(programs / "dougong", "generate", *words, "--max-tokens", "20")
+    assert "Paris" in run(prefix / "bin" / "dougong", "generate", *words, "--max-tokens", "20")
+
+
+def test_an_application_runs_through_stand_in(folder, prefix):
+    """Magika names the types of files. Without its dependencies, there is no ONNX Runtime."""
+    pip(folder, "install", "--no-deps", "magika", into=prefix, pins="applications.txt")
+    script = """
+import json, os, sys, dougong
+dougong.stand_in()
+from magika import Magika
+for result in Magika().identify_paths([json.__file__, os.path.realpath(sys.executable)]):
+    print(result.dl.label)
+"""
+    assert run(prefix / "bin" / "python", "-c", script).split() == ["python", "elf"]
 
 
 def test_the_package_stands_in_for_onnxruntime(prefix):
