@@ -196,7 +196,7 @@ def row_of_the_manual(path, ranks, link, mesh):
 
 @pytest.mark.parametrize("path", [QWEN, DEEPSEEK], ids=lambda path: path.stem)
 def test_the_manuals_plans_are_the_planners(path):
-    table = MANUAL.read_text().split(f"](../examples/configs/{path.name})")[1].split("\n\n")[1]
+    table = MANUAL.read_text().split(f"/examples/configs/{path.name})")[1].split("\n\n")[1]
     rows = table.splitlines()[2:]
     assert rows
     expected = [row_of_the_manual(path, *row[2:].split(" | ")[:3]) for row in rows]
