@@ -1,4 +1,4 @@
-/* A sharding plan for programs. docs/reference/sharding.md lists the keys. */
+/* A sharding plan for programs. docs/reference/sharding-plans.md lists the keys. */
 #include "describe/describe.h"
 #include "describe/json.h"
 #include "spmd/traffic.h"

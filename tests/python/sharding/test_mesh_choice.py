@@ -203,10 +203,10 @@ def test_the_manuals_plans_are_the_planners(path):
     assert rows == expected, "\n".join(expected)
 
 
-@pytest.mark.parametrize("page", ["sharding.md", MANUAL.name])
+@pytest.mark.parametrize("page", ["reference/sharding-plans.md", "guide/shard-a-model.md"])
 def test_the_manual_shows_real_reports(page):
     pattern = r"```console\n\$ dougong shard (examples/\S+) (.*)\n((?:.*\n)*?)```"
-    examples = re.findall(pattern, MANUAL.with_name(page).read_text())
+    examples = re.findall(pattern, (ROOT / "docs" / page).read_text())
     assert examples
     for path, flags, shown in examples:
         done = command("shard", ROOT / path, *flags.split(), status=int("error:" in shown))
