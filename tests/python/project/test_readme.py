@@ -159,3 +159,13 @@ def test_links():
     ]
     assert links
     assert [pair for pair in links if not leads_somewhere(*pair)] == []
+
+
+def test_every_page_is_in_an_index():
+    indexes = [ROOT / "docs/README.md", ROOT / "docs/ascend/README.md"]
+    listed = {
+        (index.parent / link).resolve()
+        for index in indexes
+        for link in re.findall(r"\]\(([^)#]+)", index.read_text())
+    }
+    assert set((ROOT / "docs").glob("*/*.md")) - listed == set()
