@@ -1,5 +1,5 @@
-/* The table of APIs, as tools/aclnn compiles it from acl/table/. docs/internals/aclnn-table.md has its
- * language. */
+/* The table of APIs, as tools/aclnn compiles it from acl/table/. docs/internals/aclnn-table.md has
+ * its language. */
 #ifndef ACL_INTERPRETER_TABLE_H
 #define ACL_INTERPRETER_TABLE_H
 
