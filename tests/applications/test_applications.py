@@ -106,7 +106,8 @@ def hear(run_program, whisper, tmp_path):
 
 
 def test_basic_pitch(same):
-    assert same("run_basic_pitch")["pitches"].tolist() == [60, 64, 67, 72]
+    """It takes the log of near silence, so ONNX Runtime's own settings differ by 1e-3."""
+    assert same("run_basic_pitch", atol=3e-3)["pitches"].tolist() == [60, 64, 67, 72]
 
 
 @pytest.mark.parametrize("program", ["run_faster_whisper", "run_silero_vad"])
