@@ -1,4 +1,4 @@
-pkg_check_modules(libzip IMPORTED_TARGET libzip)
+pkg_check_modules(libzip ${required_for_wheel} IMPORTED_TARGET libzip)
 if(NOT libzip_FOUND)
   message(STATUS "libzip was not found, so the dougong command is not built")
   return()

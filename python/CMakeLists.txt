@@ -1,7 +1,4 @@
-if(SKBUILD)
-  set(required REQUIRED)
-endif()
-find_package(Python 3.10 ${required} COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 ${required_for_wheel} COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
   message(STATUS "Python's headers were not found, so the Python package is not built")
   return()
