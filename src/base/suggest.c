@@ -47,3 +47,20 @@ dg_status dg_suggestion_fail(const dg_suggestion *suggestion, const char *kind, 
         dg_fail_append(err, "; did you mean \"%s\"?", suggestion->nearest);
     return err->status;
 }
+
+/* At least half of the longer name is right. */
+static bool is_close(const dg_suggestion *suggestion)
+{
+    return suggestion->nearest && (2 * suggestion->distance <= strlen(suggestion->typed) ||
+                                   2 * suggestion->distance <= strlen(suggestion->nearest));
+}
+
+dg_status dg_suggestion_fail_or_advise(const dg_suggestion *suggestion, const char *kind,
+                                       const char *advice, dg_error *err)
+{
+    if (is_close(suggestion))
+        return dg_suggestion_fail(suggestion, kind, err);
+    dg_suggestion_fail(&(dg_suggestion){.typed = suggestion->typed}, kind, err);
+    dg_fail_append(err, "; %s", advice);
+    return err->status;
+}

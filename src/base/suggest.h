@@ -16,4 +16,8 @@ void dg_suggestion_offer(dg_suggestion *suggestion, const char *valid);
 /* Fails with: unknown <kind> "<typed>"; did you mean "<nearest>"? */
 dg_status dg_suggestion_fail(const dg_suggestion *suggestion, const char *kind, dg_error *err);
 
+/* The same if the nearest name resembles the typed one. Otherwise `advice` replaces it. */
+dg_status dg_suggestion_fail_or_advise(const dg_suggestion *suggestion, const char *kind,
+                                       const char *advice, dg_error *err);
+
 #endif

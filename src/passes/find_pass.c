@@ -50,5 +50,7 @@ dg_status dg_find_pass(const dg_stage *pipeline, const char *name, const dg_pass
             dg_suggestion_offer(&suggestion, known);
         }
     }
-    return dg_suggestion_fail(&suggestion, "pass", err);
+    return dg_suggestion_fail_or_advise(
+        &suggestion, "pass",
+        "`dougong passes` lists the built-in passes, and your own need their pass file", err);
 }

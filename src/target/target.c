@@ -249,7 +249,8 @@ static dg_status describe_builtin(dg_target *target, const json_t *catalogue, co
     dg_suggestion_offer(&suggestion, host_name);
     json_t *entry = find_entry(catalogue, &suggestion);
     if (!entry)
-        return dg_suggestion_fail(&suggestion, "target", err);
+        return dg_suggestion_fail_or_advise(&suggestion, "target",
+                                            "`dougong targets` lists the names", err);
     return describe(target, catalogue, entry, err);
 }
 

@@ -297,6 +297,9 @@ def test_bad_npy(message):
         ("compile model.onnx -o nowhere/out.onnx", ["nowhere/out.onnx"]),
         ("ops Sofmax", ['did you mean "Softmax"']),
         ("passes dead-cod", ['did you mean "dead-code"']),
+        ("passes mish", ['"mish"; `dougong passes` lists', "pass file"]),
+        ("targets 910B", ['did you mean "Ascend910B"']),
+        ("targets A2", ['"A2"; `dougong targets` lists']),
     ],
 )
 def test_bad_input(line, parts):
