@@ -154,7 +154,7 @@ static dg_splice splice_of_input(const dg_splice *splice, int input, int axis)
 {
     dg_splice inner = *splice;
 
-    inner.first = dg_input(splice->first->producer, input);
+    inner.first = splice->first->producer->inputs[input].value;
     inner.second = splice->second ? dg_input(splice->second->producer, input) : NULL;
     inner.axis = axis;
     return inner;

@@ -28,7 +28,7 @@ static dg_value *pick_heads(dg_edit *edit, const dg_splice *heads)
 
 static void repeat_input(dg_edit *edit, dg_node *attention, int input, int64_t repeats)
 {
-    dg_value *old = dg_input(attention, input);
+    dg_value *old = attention->inputs[input].value;
     int64_t kv_heads = dg_attr_int(attention, "kv_heads");
     dg_splice heads = {old, .axis = 1, .units = kv_heads, .count = kv_heads, .repeats = repeats};
     bool is_in_weights = dg_has_one_use(old) && dg_can_splice(edit, &heads);

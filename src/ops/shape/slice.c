@@ -88,7 +88,7 @@ static dg_status find_cuts(const dg_infer *infer, struct cut *cuts)
     const dg_ints *axes = &lists[AXES];
     unsigned mask;
 
-    for (int axis = 0; axis < x->rank; axis++)
+    for (int axis = 0; axis < DG_MAX_RANK; axis++)
         cuts[axis] = (struct cut){0, DG_DIM_UNKNOWN, 1};
     if (read_lists(infer, lists) != DG_OK)
         return infer->err->status;
