@@ -174,8 +174,16 @@ bool set_key(request *parsed, const char *key, const char *value)
 
 static bool set_option(request *parsed, char *value)
 {
+    static const flag_id mistaken_for_keys[] = {FLAG_MESH, FLAG_SHARD, FLAG_TARGET, FLAG_THREADS};
     const char *key = strsep(&value, "=");
-    return value ? set_key(parsed, key, value) : fail("--option takes KEY=VALUE, not \"%s\"", key);
+
+    if (!value)
+        return fail("--option takes KEY=VALUE, not \"%s\"", key);
+    for (size_t i = 0; i < sizeof mistaken_for_keys / sizeof *mistaken_for_keys; i++) {
+        if (strcmp(key, flags[mistaken_for_keys[i]].name) == 0)
+            return fail("\"%s\" is not a key of --option; use --%s %s", key, key, value);
+    }
+    return set_key(parsed, key, value);
 }
 
 static bool skip_padding(request *parsed, char *value)

@@ -84,6 +84,8 @@ def test_help_has_examples_that_parse(name):
         ("run model.onnx --dim batch=-1", "from 0 to"),
         ("run model.onnx --option kernels", "KEY=VALUE"),
         ("run model.onnx --option kernel=tuned", 'did you mean "kernels"'),
+        ("run model.onnx --option mesh=tp=2", "use --mesh tp=2"),
+        ("run model.onnx --option threads=2", "use --threads 2"),
         ("run model.onnx --disable gelu,dead-cod", 'did you mean "dead-code"'),
         ("run model.onnx --json", "run does not take --json"),
         ("run model.onnx x.npy", 'unexpected argument "x.npy"'),
