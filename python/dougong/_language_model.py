@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 from . import _hub, _options, _ranks
-from ._library import Error, Finish, Warning, lib
+from ._library import Error, Finish, lib
 from ._reply import Reply, stop_strings
 from ._text_extra import needs_text_extra
 from ._tokens import Scheduler, Sequence, TokenModel, choose_sampling, token_array
@@ -124,7 +123,7 @@ class LanguageModel:
         self.context: int = language.context
         self.stop_tokens: list[int] = language.stop_tokens[: language.n_stop_tokens]
         for message in self._model.warnings():
-            warnings.warn(message, Warning, stacklevel=2)
+            _ranks.warn(message, is_on_ranks=self._is_on_ranks, stacklevel=2)
 
     def report(self) -> dict[str, Any]:
         """What each pass did and why, as `dougong explain --json` gives it."""
@@ -244,7 +243,7 @@ class LanguageModel:
             self._recent = [] if sequence is None else [sequence]
         if any(reply.finish == Finish.CONTEXT for reply in replies):
             message = f"the reply was cut short: the context of {self.context} tokens is full"
-            warnings.warn(message, Warning, stacklevel=3)
+            _ranks.warn(message, is_on_ranks=self._is_on_ranks, stacklevel=3)
 
 
 def _is_list_of_prompts(prompt: object) -> bool:

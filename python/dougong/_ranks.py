@@ -3,8 +3,9 @@
 import atexit
 import ctypes
 import os
+import warnings
 
-from ._library import CError, Error, Handle, Status, call, failure, lib
+from ._library import CError, Error, Handle, Status, Warning, call, failure, lib
 
 _ranks = ctypes.c_void_p()
 _member = ctypes.c_int()  # the process that joined
@@ -37,6 +38,12 @@ def leave(problem: str | None = None) -> Error | None:
 def rank() -> int:
     """This process's number among those that mpirun has started, from 0. It needs MPI."""
     return int(lib.dg_ranks_index(_joined()))
+
+
+def warn(message: str, *, is_on_ranks: bool, stacklevel: int) -> None:
+    """Rank 0 speaks for all the ranks of a sharded model, as on the command line."""
+    if not is_on_ranks or rank() == 0:
+        warnings.warn(message, Warning, stacklevel=stacklevel + 1)
 
 
 def from_first(data: bytes) -> bytes:

@@ -5,14 +5,13 @@ import difflib
 import itertools
 import json
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import _arrays, _containers, _native
+from . import _arrays, _containers, _native, _ranks
 from ._arrays import Array
 from ._dtypes import BY_CODE
 from ._library import (
@@ -20,7 +19,6 @@ from ._library import (
     Error,
     Handle,
     TensorInfo,
-    Warning,
     call,
     call_for_text,
     decode,
@@ -110,6 +108,7 @@ class InferenceSession(Session):
         super().__init__(path_or_bytes, ort)
         level = ort.graph_optimization_level
         try:
+            options = {**process_options(), **ort._own_options(), **(options or {})}
             c_options = make_options(
                 target=target,
                 threads=ort._threads() if threads is None else threads,
@@ -117,7 +116,7 @@ class InferenceSession(Session):
                 passes=passes,
                 disable=disable,
                 dims=dims or {},
-                options={**process_options(), **ort._own_options(), **(options or {})},
+                options=options,
             )
             borrowed = ort._override(c_options, dims or {})
             self._handle = self._open(path_or_bytes, c_options)
@@ -133,7 +132,7 @@ class InferenceSession(Session):
 
         warn_of_other_providers(providers)
         for text in self._listed(lib.dg_session_warning):
-            warnings.warn(text.decode(), Warning, stacklevel=2)
+            _ranks.warn(text.decode(), is_on_ranks="mesh" in options, stacklevel=2)
         if ort.optimized_model_filepath:
             save_optimized(partial(InferenceSession, dims=dims), path_or_bytes, ort)
         self._start_profiling()

@@ -6,6 +6,7 @@ first, second = on_ranks(2, function, argument)
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,8 @@ def mpirun(count, *words, stdin="", status=0, **where):
     job = launch(count, *words, **where)
     stdout, stderr = job.communicate(stdin)
     assert job.returncode == status, stderr
+    # Open MPI's libevent sometimes complains as a failed job ends, even with --quiet.
+    stderr = re.sub(r"^\[warn\] Epoll .*\n", "", stderr, flags=re.MULTILINE)
     return subprocess.CompletedProcess(job.args, status, stdout, stderr)
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -50,6 +51,16 @@ def test_rank_0_alone_prints():
     verdict, *summary = done.stdout.splitlines()
     assert verdict.startswith("verified ")
     assert summary == command("run", *SORTER).stdout.splitlines()
+
+
+@needs_mpi
+@pytest.mark.parametrize("kind", ["InferenceSession", "LanguageModel"])
+def test_python_warns_once_and_at_the_callers_line(kind):
+    path = str(ROOT / "tests" / "fixtures" / "gpt-oss.gguf")
+    code = f"import dougong; dougong.{kind}({path!r}, options={{'mesh': 'tp=3'}})"
+    lines = mpirun(3, sys.executable, "-c", code).stderr.splitlines()
+    [warning] = (line for line in lines if "attention stays whole" in line)
+    assert warning.startswith("<string>:1: ")
 
 
 @needs_mpi

@@ -102,8 +102,7 @@ def test_what_may_differ_leaves_every_rank_the_same_bits(name, outcomes, folder)
         np.testing.assert_array_equal(logits, outcomes[name][0][0])
 
 
-def test_losing_an_instruction_set_gives_a_warning(outcomes):
-    for (_, [warning]), (_, none) in zip(
-        outcomes["another instruction set"], outcomes["a copy elsewhere"], strict=True
-    ):
-        assert "(rank 2)" in warning and not none
+def test_losing_an_instruction_set_gives_a_warning_on_rank_0(outcomes):
+    [warning], *others = (warned for _, warned in outcomes["another instruction set"])
+    assert "(rank 2)" in warning and not any(others)
+    assert not any(warned for _, warned in outcomes["a copy elsewhere"])
