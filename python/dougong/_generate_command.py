@@ -133,16 +133,19 @@ class _Conversation:
         pieces, finish = [], Finish.NOT_YET
         reply = self._model._start([text if self._is_raw else messages], self._settings)
         try:
-            for _, piece, finish in reply:  # noqa: B007
-                pieces.append(piece)
-                sys.stdout.write(piece)
-                sys.stdout.flush()
+            with warnings.catch_warnings(record=True) as held:  # until the reply's line has ended
+                for _, piece, finish in reply:  # noqa: B007
+                    pieces.append(piece)
+                    sys.stdout.write(piece)
+                    sys.stdout.flush()
         finally:
             reply.close()
             if pieces:
                 print(flush=True)
                 answer = "".join(pieces).rpartition(_FINAL_CHANNEL)[2]
                 self._messages = [*messages, {"role": "assistant", "content": answer}]
+        for warning in held:
+            _tell(f"warning: {warning.message}")
         if finish == Finish.MAX_TOKENS and sys.stderr.isatty():
             _tell("the reply was cut short by --max-tokens")
 

@@ -203,7 +203,8 @@ class LanguageModel:
     ) -> Generator[tuple[int, str, Finish], None, None]:
         """Checks everything at once. Then gives a prompt's index, a piece, and why it ended."""
         if unknown := given.keys() - Settings.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+            known = ", ".join(Settings.__annotations__)
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}; use one of {known}")
         settings: dict[str, Any] = {**DEFAULTS, **given}
         chosen = {name: settings.get(name) for name in _SAMPLING}
         stops = stop_strings(settings.get("stop"))

@@ -67,6 +67,13 @@ def test_a_chat_remembers_its_turns(lm, folder):
     assert printed == f"{first}\n{second}\n"
 
 
+def test_the_warning_of_a_full_context_has_a_line_of_its_own(lm, folder):
+    words = *MODULE, "generate", folder, "--raw", "-p", "Once upon a", "--context", "20"
+    printed = subprocess.check_output(words, stderr=subprocess.STDOUT).decode()
+    warning = "dougong: warning: the reply was cut short: the context of 20 tokens is full"
+    assert printed == f"{lm.generate('Once upon a', max_tokens=8)}\n{warning}\n"
+
+
 def test_a_chat_forgets_gpt_osss_reasoning(lm, monkeypatch):
     reply = "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Yo"
     chats = []

@@ -165,3 +165,8 @@ def test_a_full_context_ends_a_reply_with_a_warning_and_refuses_a_prompt(lm, fol
 def test_a_bad_request_is_refused_at_once(lm, prompt, settings, message):
     with pytest.raises(dougong.Error, match=message):
         lm.stream(prompt, **settings)
+
+
+def test_an_unknown_setting_is_refused_with_the_known_ones(lm):
+    with pytest.raises(TypeError, match="'max_new_tokens'; use one of max_tokens, temperature"):
+        lm.generate("Hi", max_new_tokens=3)
