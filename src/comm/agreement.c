@@ -8,14 +8,9 @@ enum { TO_COPY_FIRST = 2, TO_COMPARE_FACTS = 3, LONGEST_QUOTE = 400 };
 dg_status dg_ranks_copy_first(dg_ranks *ranks, void *data, size_t bytes, dg_error *err)
 {
     uint64_t tensor_bytes = ranks->bytes_sent; /* these are no tensor's */
-    dg_status status = DG_OK;
+    dg_rank_line all = {0, 1, ranks->count};
+    dg_status status = dg_broadcast(ranks, TO_COPY_FIRST, all, 0, data, bytes, err);
 
-    if (ranks->index > 0)
-        return dg_exchange(ranks, TO_COPY_FIRST,
-                           &(dg_transfer){0, .received = data, .received_bytes = bytes}, 1, err);
-    for (int peer = 1; status == DG_OK && peer < ranks->count; peer++)
-        status = dg_exchange(ranks, TO_COPY_FIRST,
-                             &(dg_transfer){peer, .sent = data, .sent_bytes = bytes}, 1, err);
     ranks->bytes_sent = tensor_bytes;
     return status;
 }
