@@ -240,6 +240,8 @@ def test_weights_under_a_cap_on_address_space(tmp_path):
     assert 'node "big"' in refusal_under_4_gib(path, np.int64([0]))
 
 
+# The cap leaves under 64 MiB free. With that much, glibc answers a failed malloc by reserving a new
+# arena, if its random address happens to be aligned, and the arena takes the room that is made.
 KEPT_RESULT_IN_THE_WAY = """
 import resource, sys, numpy as np, dougong
 
@@ -249,7 +251,7 @@ def run(mebibytes):
 
 run(96)
 with open("/proc/self/statm") as sizes:
-    cap = int(sizes.read().split()[0]) * resource.getpagesize() + (64 << 20)
+    cap = int(sizes.read().split()[0]) * resource.getpagesize() + (48 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 run(128)
 """
