@@ -94,15 +94,6 @@ void check_tensor(struct plan *plan, const char *name, const struct tensor *tens
         check_view_as_cann_does(plan, name, descriptor);
 }
 
-static void check_dtype_on_target(struct plan *plan, const char *name, dg_dtype dtype)
-{
-    dg_error err;
-
-    if (dtype != DG_UNDEFINED &&
-        dg_options_require_dtype(plan->options, plan->interface, name, dtype, &err) != DG_OK)
-        plan_fail(plan, status_of(&err), "%s", err.message);
-}
-
 /* The descriptor has been checked, so none of the numbers that count can overflow. */
 void see_as_nibbles(struct plan *plan, struct tensor *tensor, dg_dtype dtype)
 {
@@ -140,7 +131,6 @@ struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *
     if (!look_up(plan, KIND_TENSOR, name, handle, flags, &tensor))
         return (struct tensor){name};
     tensor.handle = handle;
-    check_dtype_on_target(plan, name, descriptor->dtype);
     check_on_chip(plan, name, descriptor);
     if (!(flags & UNCHECKED))
         check_tensor(plan, name, &tensor, flags);

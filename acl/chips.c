@@ -24,6 +24,16 @@ static int compare_names(const void *name, const void *rules)
     return strcmp(name, ((const struct api_rules *)rules)->api);
 }
 
+/* NULL unless `phase` names the first phase of an API in the table. */
+static const struct api_rules *rules_of(const char *phase)
+{
+    const char *suffix = strstr(phase, "GetWorkspaceSize");
+    char api[64];
+
+    snprintf(api, sizeof api, "%.*s", suffix ? (int)(suffix - phase) : 0, phase);
+    return bsearch(api, table_api_rules, table_n_apis, sizeof *table_api_rules, compare_names);
+}
+
 static bool is_known(const struct plan *plan)
 {
     return plan->rules && !(plan->rules->unknown >> plan->chip & 1);
@@ -32,11 +42,10 @@ static bool is_known(const struct plan *plan)
 void find_chip_rules(struct plan *plan)
 {
     const char *chip = dg_options_chip(plan->options);
-    const struct api_rules *rules =
-        bsearch(plan->interface, table_api_rules, table_n_apis, sizeof *rules, compare_names);
+    const struct api_rules *rules = rules_of(plan->function);
 
     plan->chip = family_of(chip);
-    if (!rules) /* a function without phases */
+    if (!rules)
         return;
     plan->rules = plan->chip < N_CHIPS ? rules : NULL;
     if (rules->lacking >> plan->chip & 1)

@@ -9,8 +9,6 @@
 
 void plan_begin(struct plan *plan, const char *function)
 {
-    const char *suffix = strstr(function, "GetWorkspaceSize");
-
     *plan = (struct plan){
         function,
         .is_ascend = targets_ascend(),
@@ -18,9 +16,6 @@ void plan_begin(struct plan *plan, const char *function)
         .view_status = ACLNN_ERR_INNER_NULLPTR,
         .null_status = ACLNN_ERR_PARAM_NULLPTR,
     };
-    if (suffix)
-        snprintf(plan->interface, sizeof plan->interface, "%.*s", (int)(suffix - function),
-                 function);
     plan->options = open_target(function);
     if (!plan->options)
         plan->status = ACLNN_ERR_RUNTIME_ERROR;

@@ -14,8 +14,7 @@ enum { CANN_MAX_RANK = 8 }; /* of an argument, on an Ascend target */
 struct plan {
     const char *function;
     aclnnStatus status;
-    char interface[64]; /* its row in the target's support table */
-    bool is_ascend;     /* then CANN's own limits apply */
+    bool is_ascend; /* then CANN's own limits apply */
     enum chip chip;
     const struct api_rules *rules; /* NULL if none apply */
     /* What CANN returns varies with the operator. */
@@ -45,7 +44,7 @@ enum argument_flags {
     REQUIRED = 0,
     OPTIONAL = 1 << 0,
     WITHOUT_DATA = 1 << 1,
-    UNCHECKED = 1 << 2, /* but for its dtype: the caller calls check_tensor */
+    UNCHECKED = 1 << 2, /* but for the chip's rules: the caller calls check_tensor */
 };
 
 struct tensor read_tensor(struct plan *plan, const char *name, const aclTensor *handle,

@@ -1,4 +1,5 @@
-/* Conversions to and from tiled formats. The target's layout rules decide which there are. */
+/* Conversions to and from tiled formats. They are not rows of the table: the target's support
+ * table says whether a chip has them, and its layout rules say which tensors they take. */
 #include "aclnnop/aclnn_npu_format_cast.h"
 #include "aclnnop/aclnn_trans_matmul_weight.h"
 #include "dougong/layout.h"
@@ -14,7 +15,6 @@ static void begin_interface(struct plan *plan, const char *function, const char 
     dg_error err;
 
     plan_begin(plan, function);
-    snprintf(plan->interface, sizeof plan->interface, "%s", interface);
     if (dg_options_require(plan->options, interface, &err) != DG_OK)
         plan_fail(plan, refusal, "%s", err.message);
 }

@@ -90,9 +90,6 @@ DG_API dg_dtype dg_dtype_from_code(int code);
 DG_API const char *dg_options_chip(const dg_options *options);
 /* DG_ERR_TARGET if the target's support table says "no" of this operator or aclnn interface. */
 DG_API dg_status dg_options_require(const dg_options *options, const char *name, dg_error *err);
-/* DG_ERR_DTYPE if the table refuses this dtype for that argument of an aclnn interface. */
-DG_API dg_status dg_options_require_dtype(const dg_options *options, const char *interface,
-                                          const char *argument, dg_dtype dtype, dg_error *err);
 /* Whether the target follows one of the rules that `dougong targets NAME` lists. */
 DG_API bool dg_options_follows(const dg_options *options, const char *rule);
 

@@ -148,13 +148,6 @@ dg_status dg_options_require(const dg_options *options, const char *name, dg_err
     return DG_OK;
 }
 
-dg_status dg_options_require_dtype(const dg_options *options, const char *interface,
-                                   const char *argument, dg_dtype dtype, dg_error *err)
-{
-    return dg_check_argument_dtype(options ? options->target : NULL, interface, argument, dtype,
-                                   err);
-}
-
 bool dg_options_follows(const dg_options *options, const char *rule)
 {
     return dg_target_follows(options ? options->target : NULL, rule);

@@ -111,34 +111,6 @@ const char *dg_other_subject(const dg_condition *condition)
     return json_string_value(condition->operand);
 }
 
-/* ---- aclnn interfaces ---- */
-
-static bool refuses_argument(const dg_condition *need, const char *argument, dg_dtype dtype)
-{
-    if (strcmp(need->subject, argument) != 0 && strcmp(need->subject, "tensor") != 0)
-        return false;
-    return need->test == (dg_dtype_in(dtype, need->dtypes) ? DG_TEST_NOT_DTYPES : DG_TEST_DTYPES);
-}
-
-dg_status dg_check_argument_dtype(const dg_target *target, const char *interface,
-                                  const char *argument, dg_dtype dtype, dg_error *err)
-{
-    const dg_support_row *row = dg_target_row(target, interface);
-
-    for (size_t i = 0; row && i < row->n_limits; i++) {
-        const dg_limit *limit = &row->limits[i];
-        for (size_t j = 0; !limit->only_warns && j < limit->needs.count; j++) {
-            dg_condition need = limit->needs.at[j];
-            if (!refuses_argument(&need, argument, dtype))
-                continue;
-            need.subject = argument;
-            return dg_fail(err, DG_ERR_DTYPE, "%s is %s, but %s requires that %s", argument,
-                           dg_dtype_name(dtype), target->name, dg_need_text(limit, &need).text);
-        }
-    }
-    return DG_OK;
-}
-
 /* ---- Reading ---- */
 
 static bool is_list_of(const json_t *json, bool (*accepts)(const json_t *item))

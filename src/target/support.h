@@ -54,11 +54,6 @@ const char *dg_support_name(dg_support support);
 /* "w is FRACTAL_NZ when w is int8", for one condition that the limit needs. */
 dg_text dg_need_text(const dg_limit *limit, const dg_condition *need);
 
-/* For the row of an aclnn interface, whose subjects are its arguments or "tensor", for each of
- * them. Only the tests of dtypes count. */
-dg_status dg_check_argument_dtype(const dg_target *target, const char *interface,
-                                  const char *argument, dg_dtype dtype, dg_error *err);
-
 /* The port that the condition compares its subject with, or NULL. */
 const char *dg_other_subject(const dg_condition *condition);
 

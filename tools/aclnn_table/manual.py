@@ -11,8 +11,9 @@ PREAMBLE = """\
 
 # The aclnn APIs
 
-[aclnn programs](run-an-aclnn-program.md) may call these {count} APIs. The headers are in
-`aclnnop/`. The last column lists the Ascend chips that lack the first API of a row.
+[aclnn programs](run-an-aclnn-program.md) may call these {count} APIs, and the
+[two that convert layouts](aclnn.md#operators). The headers are in `aclnnop/`.
+The last column lists the Ascend chips that lack the first API of a row.
 """
 
 

@@ -94,6 +94,22 @@ def test_a_chip_takes_only_its_dtypes(monkeypatch, target, name, dtype, is_taken
             assert f" is {str(dtype)[6:]}, but {target}" in acl.aclGetRecentErrMsg().decode()
 
 
+@pytest.mark.parametrize("name", ["aclnnMaxDim", "aclnnMinDim"])
+@pytest.mark.parametrize("target", ["Ascend310P", "Ascend910B", "Ascend950"])
+def test_a_search_takes_int32_only_on_ascend950_and_gives_int64_everywhere(
+    monkeypatch, target, name
+):
+    monkeypatch.setenv("DOUGONG_TARGET", target)
+    indices = ones(2, dtype=torch.int64)
+    call(name, X, 1, False, ones(2), indices)
+    of_ints = INTS, 1, False, ones(2, dtype=torch.int32), indices
+    if target == "Ascend950":
+        call(name, *of_ints)
+    else:
+        status, message = refusal(name, *of_ints)
+        assert status == INVALID and "self is int32" in message
+
+
 def test_a_chip_may_lack_an_api(monkeypatch):
     monkeypatch.setenv("DOUGONG_TARGET", "Ascend310B")
     assert refusal("aclnnAbs", X, X) == (TARGET, "Ascend310B1 does not have aclnnAbs")

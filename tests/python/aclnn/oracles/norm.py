@@ -76,6 +76,17 @@ def add_rms_norm(x1, x2, gamma, scale=1):
     return *rms_norm(x1 * scale + x2, gamma), x1 * scale + x2
 
 
+def inplace_add_rms_norm(x1, x2, gamma):
+    y, rstd, x = add_rms_norm(x1, x2, gamma)
+    return y, x, rstd
+
+
+def add_layer_norm(x1, x2, gamma, beta, bias):
+    x = x1 + x2 + (0 if bias is None else bias)
+    y, mean, rstd = torch.native_layer_norm(x, gamma.shape, gamma, beta, 1e-5)
+    return y, mean.float(), rstd.float(), x
+
+
 def add_rms_norm_cast(x1, x2, gamma):
     y, rstd, x = add_rms_norm(x1, x2, gamma)
     return y.float(), y, rstd, x
@@ -85,6 +96,18 @@ GAMMAS = Each(SMALL["gamma"], T((6, 38), low=-2, high=2))
 case("RmsNorm", rms_norm, x=X, gamma=GAMMAS, **OPTIONS)
 case("GemmaRmsNorm", lambda x, gamma: rms_norm(x, 1 + gamma), x=X, gamma=GAMMAS, **OPTIONS)
 case("FusedAddRmsNorm", add_rms_norm, x1=X, x2=X, gamma=GAMMAS, scale=0.25, **OPTIONS)
+case("AddRmsNorm", add_rms_norm, x1=X, x2=X, gamma=GAMMAS, **OPTIONS)
+case("InplaceAddRmsNorm", inplace_add_rms_norm, x1=X, x2=X, gamma=GAMMAS, **OPTIONS)
+case(
+    "AddLayerNorm",
+    add_layer_norm,
+    x1=X,
+    x2=X,
+    bias=Each(None, ROW),
+    additionalOutput=Each(True, False),
+    **SMALL,
+    **OPTIONS,
+)
 case("AddRmsNormCast", add_rms_norm_cast, x1=X, x2=X, gamma=GAMMAS, **OPTIONS)
 
 
