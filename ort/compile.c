@@ -73,33 +73,36 @@ static dg_status apply_options(dg_options *options, const OrtEnv *env,
     }
     if (apply_overrides(&asked->overrides, options, err) != DG_OK)
         return err->status;
+    dg_options_set_optimize(options, !asked->skips_passes);
     dg_options_set_progress(options, goes_on, (void *)&asked->is_cancelled);
     return dg_options_set_threads(options, count_threads(env, asked), err);
 }
 
-static OrtStatus *open_model(const struct model *model, dg_options *options, bool runs_passes,
+static OrtStatus *open_model(const struct model *model, const dg_options *options,
                              dg_session **compiled)
 {
     dg_error err;
-
-    dg_options_set_optimize(options, runs_passes);
     dg_status status =
         model->path ? dg_session_open(model->path, options, compiled, &err)
                     : dg_session_open_bytes(model->bytes, model->size, options, compiled, &err);
+
     return status == DG_OK ? NULL : failure_to_load(&err);
 }
 
-/* Without the passes, whose operators ONNX Runtime could not load. */
-static OrtStatus *save_model(const struct model *model, dg_options *options, const char *path)
+/* Frees the session if that fails. */
+static OrtStatus *save_model(const struct model *model, const dg_options *options, const char *path,
+                             dg_session **compiled)
 {
-    dg_session *plain;
-    OrtStatus *status = open_model(model, options, false, &plain);
     dg_error err;
+    dg_status status = model->path
+                           ? dg_save_portable(model->path, options, path, &err)
+                           : dg_save_portable_bytes(model->bytes, model->size, options, path, &err);
 
-    if (!status && dg_session_save(plain, path, &err) != DG_OK)
-        status = CreateStatus(ORT_FAIL, err.message);
-    dg_session_free(plain);
-    return status;
+    if (status == DG_OK)
+        return NULL;
+    dg_session_free(*compiled);
+    *compiled = NULL;
+    return status == DG_ERR_IO ? CreateStatus(ORT_FAIL, err.message) : failure_to_load(&err);
 }
 
 OrtStatus *compile(const OrtEnv *env, const struct model *model, const OrtSessionOptions *asked,
@@ -114,10 +117,10 @@ OrtStatus *compile(const OrtEnv *env, const struct model *model, const OrtSessio
 
     if (!status && apply_options(options, env, asked, &err) != DG_OK)
         status = failure_to_load(&err);
-    if (!status && asked->optimized_path)
-        status = save_model(model, options, asked->optimized_path);
     if (!status)
-        status = open_model(model, options, !asked->skips_passes, compiled);
+        status = open_model(model, options, compiled);
+    if (!status && asked->optimized_path)
+        status = save_model(model, options, asked->optimized_path, compiled);
     dg_options_free(options);
     return status;
 }

@@ -226,6 +226,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dg_session_output": (POINTER(TensorInfo), c_void_p, c_size_t),
     "dg_session_warning": (c_char_p, c_void_p, c_size_t),
     "dg_session_save": (c_int, c_void_p, c_char_p, _ERR),
+    "dg_save_portable": (c_int, c_char_p, c_void_p, c_char_p, _ERR),
+    "dg_save_portable_bytes": (c_int, c_char_p, c_size_t, c_void_p, c_char_p, _ERR),
     "dg_session_describe": (c_int, c_void_p, c_int, _OUT, _ERR),
     "dg_infer_sharding": (c_int, c_void_p, _OUT, _ERR),
     "dg_options_set_mesh": (c_int, c_void_p, c_char_p, _ERR),

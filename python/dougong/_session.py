@@ -5,6 +5,7 @@ import difflib
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from ._library import (
     Error,
     Handle,
     TensorInfo,
+    Warning,
     call,
     call_for_text,
     decode,
@@ -29,7 +31,6 @@ from ._options import Path, make_options
 from ._ort import errors
 from ._ort.environment import Provider, process_options, warn_of_other_providers
 from ._ort.metadata import ModelMetadata, NodeArg
-from ._ort.optimized import save_optimized
 from ._ort.session import Session
 from ._ort.settings import GraphOptimizationLevel, RunOptions, SessionOptions
 from ._ports import Ports
@@ -120,7 +121,6 @@ class InferenceSession(Session):
             )
             borrowed = ort._override(c_options, dims or {})
             self._handle = self._open(path_or_bytes, c_options)
-            del borrowed
         except Error as error:
             raise errors.of_load(error) from None
         self._address: Any = self._handle._as_parameter_.value
@@ -134,7 +134,8 @@ class InferenceSession(Session):
         for text in self._listed(lib.dg_session_warning):
             _ranks.warn(text.decode(), is_on_ranks="mesh" in options, stacklevel=2)
         if ort.optimized_model_filepath:
-            save_optimized(partial(InferenceSession, dims=dims), path_or_bytes, ort)
+            self._save_portable(path_or_bytes, c_options, ort.optimized_model_filepath)
+        del borrowed
         self._start_profiling()
 
     def run(
@@ -208,25 +209,42 @@ class InferenceSession(Session):
     def _open(self, model: Model, options: Handle) -> Handle:
         pointer = ctypes.c_void_p()
         handle = Handle(pointer, lib.dg_session_free)
+        self._load(model, lib.dg_session_open, lib.dg_session_open_bytes, options, pointer)
+        return handle
+
+    def _save_portable(self, model: Model, options: Handle, path: Path) -> None:
+        if os.fspath(path).endswith(".ort"):
+            message = f'"{path}" is written as ONNX, which ONNX Runtime does not load as ".ort"'
+            warnings.warn(message, Warning, stacklevel=3)
+        try:
+            self._load(
+                model, lib.dg_save_portable, lib.dg_save_portable_bytes, options, encode_path(path)
+            )
+        except Error as error:
+            raise errors.of_saving(error) from None
+
+    def _load(
+        self, model: Model, of_file: Any, of_bytes: Any, options: Handle, destination: Any
+    ) -> None:
+        """Gives the model to one of two functions, which Ctrl-C or a cancellation may stop."""
         if isinstance(model, bytes | bytearray | memoryview):
             content = bytes(model)
-            opening = partial(call, lib.dg_session_open_bytes, content, len(content))
+            loading = partial(call, of_bytes, content, len(content))
         elif isinstance(model, str | os.PathLike):
-            opening = partial(call, lib.dg_session_open, encode_path(model))
+            loading = partial(call, of_file, encode_path(model))
         else:
             raise errors.WrongType(
                 f"a model must be a path or its serialized bytes, not {type(model).__name__}"
             )
 
-        def open_with(*listener: int) -> None:
+        def load_with(*listener: int) -> None:
             lib.dg_options_set_progress(options, *listener)
-            opening(options, pointer)
+            loading(options, destination)
 
         settings = self._sess_options
         if settings._is_cancelled:
             raise errors.ModelLoadCanceled("loading was cancelled")
-        _native.interruptibly(open_with, lambda: settings._is_cancelled)
-        return handle
+        _native.interruptibly(load_with, lambda: settings._is_cancelled)
 
     def _run(
         self, inputs: dict[str, Any], outputs: dict[str, Any], run_options: RunOptions | None

@@ -2,7 +2,6 @@
 
 #include "describe/describe.h"
 #include "graph/op.h"
-#include "graph/subgraphs.h"
 
 #include <string.h>
 
@@ -103,19 +102,6 @@ static int set_text(json_t *object, const char *key, const char *text)
     return json_object_set_new(object, key, json_string(text ? text : ""));
 }
 
-static bool has_own_operators(const dg_graph *graph)
-{
-    for (const dg_node *node = graph->first; node; node = node->next) {
-        if (strcmp(dg_op_domain(node->op), DG_DOMAIN_DOUGONG) == 0)
-            return true;
-        for (int i = 0; dg_subgraph(node, i); i++) {
-            if (has_own_operators(dg_subgraph(node, i)))
-                return true;
-        }
-    }
-    return false;
-}
-
 bool dg_print_model_json(const dg_model *model, FILE *out)
 {
     const dg_model_info *info = &model->info;
@@ -131,8 +117,6 @@ bool dg_print_model_json(const dg_model *model, FILE *out)
     failures |= set_text(object, "domain", info->domain);
     failures |= set_text(object, "description", info->description);
     failures |= set_text(object, "graph_description", info->graph_description);
-    failures |= json_object_set_new(object, "saves_own_operators",
-                                    json_boolean(has_own_operators(dg_saved_graph(model))));
     failures |= json_object_set_new(object, "version", json_integer(info->version));
     failures |= json_object_set_new(object, "metadata", metadata);
     return dg_json_dump(dg_json_whole_or_nothing(object, failures), out);

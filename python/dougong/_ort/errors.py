@@ -111,6 +111,10 @@ def of_load(error: Error) -> Error:
     return recast(error, _OF_LOADS.get(error.status, Fail)) if type(error) is Error else error
 
 
+def of_saving(error: Error) -> Error:
+    return recast(error, Fail) if error.status == Status.IO else of_load(error)
+
+
 def of_run(error: Error) -> Error:
     if error.status == Status.STOPPED:
         return Fail(TERMINATED)

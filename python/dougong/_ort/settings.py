@@ -150,9 +150,6 @@ class SessionOptions:
         own = (key for key in self._entries if key.startswith(_OWN_KEYS))
         return {key.removeprefix(_OWN_KEYS): self._entries[key] for key in own}
 
-    def _overrides_weights(self) -> bool:
-        return bool(self._initializers or self._data_files)
-
     def _override(self, options: Handle, fixed_dims: Iterable[str]) -> list[_arrays.Array]:
         """Returns the arrays that `options` now points into."""
         named = {

@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 
 import dougong
-from helpers.support import BUILD, ROOT, fixture_path, parse
+from helpers.support import BUILD, ROOT, assert_same, fixture_path, node_model, parse, randn
 
 OURS = BUILD / "dougong-ort" / "libonnxruntime.so"
 THEIRS = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*"))
@@ -112,6 +112,18 @@ def test_onnx_runtime_loads_the_optimized_model(call, tmp_path):
     call("SetOptimizedModelFilePath", options, bytes(tmp_path / "saved.onnx"))
     call("ReleaseSession", create(call, "CreateSession", env, bytes(MODEL), options))
     assert run(EXAMPLE, tmp_path / "saved.onnx", LD_PRELOAD=THEIRS).stdout == SORTED
+
+
+def test_onnx_runtime_loads_an_optimized_model_of_experts(call, tmp_path):
+    inputs = [randn(3, 4), randn(3, 2), randn(2, 8, 4), None, randn(2, 4, 8, seed=1)]
+    model, feeds = node_model("MoE", inputs, constants=[2, 4], domain="com.microsoft", k=1)
+    path, saved = tmp_path / "experts.onnx", tmp_path / "saved.onnx"
+    path.write_bytes(model.SerializeToString())
+    env, options = create(call, "CreateEnv", 2, b""), create(call, "CreateSessionOptions")
+    call("SetOptimizedModelFilePath", options, bytes(saved))
+    call("ReleaseSession", create(call, "CreateSession", env, bytes(path), options))
+    results = [onnxruntime.InferenceSession(file).run(None, feeds) for file in (saved, path)]
+    assert_same(*results)
 
 
 @pytest.mark.parametrize("count", [-1, 1000])

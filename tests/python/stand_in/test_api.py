@@ -274,6 +274,14 @@ def test_onnxruntime_loads_the_optimized_model(build, tmp_path):
     assert ops_after(dougong.InferenceSession(path)) == ops_after(session)
 
 
+def test_a_copy_that_would_lack_its_weights_is_refused(tmp_path):
+    onnx.save(experts()[0], tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    options = dougong.SessionOptions(optimized_model_filepath=str(tmp_path / "optimized.onnx"))
+    with pytest.raises(dougong.Error, match=r"optimized\.onnx.* holds its own weights"):
+        dougong.InferenceSession(tmp_path / "model.onnx", options)
+    assert not (tmp_path / "optimized.onnx").exists()
+
+
 # ---- OrtValue and IOBinding ----
 
 
