@@ -28,7 +28,9 @@ const command compile_command = {
                "With --mesh, the sharding plan is saved too, in ONNX's multi-device fields.",
     .examples = {"model.onnx -o compiled.onnx", "model.onnx --dim batch=1 -o fixed.onnx",
                  "model.onnx --disable add-layer-norm,add-rms-norm,group-experts -o standard.onnx"},
-    .accepted = FLAG(OUTPUT) | SHARDING_FLAGS | SESSION_FLAGS,
+    /* A file cannot hold what those two do. */
+    .accepted =
+        (FLAG(OUTPUT) | SHARDING_FLAGS | SESSION_FLAGS) & ~(FLAG(PRECISION) | FLAG(SKIP_PADDING)),
     .required = FLAG(OUTPUT),
     .execute = compile,
 };

@@ -1,6 +1,8 @@
 /* The usual plan, found from the rules alone: what each axis of the mesh is for. */
 #include "spmd/strands.h"
 
+#include <strings.h>
+
 /* ---- The mesh's axes ---- */
 
 static int find_useful_axis(const dg_mesh *mesh, const char *name)
@@ -9,14 +11,29 @@ static int find_useful_axis(const dg_mesh *mesh, const char *name)
     return axis >= 0 && mesh->sizes[axis] > 1 ? axis : DG_NO_AXIS;
 }
 
+/* The name with a role of its own that `name` spells in any letter case; or NULL. */
+static const char *role_like(const char *name)
+{
+    static const char *const roles[] = {"dp", "ep", "pp"};
+
+    for (size_t i = 0; i < DG_COUNT(roles); i++) {
+        if (strcasecmp(name, roles[i]) == 0)
+            return roles[i];
+    }
+    return NULL;
+}
+
+static bool has_own_role(const char *name)
+{
+    return role_like(name) && strcmp(name, role_like(name)) == 0;
+}
+
 int dg_tensor_parallel_axis(const dg_mesh *mesh, const dg_graph *graph)
 {
     int found = find_useful_axis(mesh, "tp");
 
     for (int axis = 0; found == DG_NO_AXIS && axis < mesh->n_axes; axis++) {
-        const char *name = mesh->names[axis];
-        if (mesh->sizes[axis] > 1 && strcmp(name, "dp") != 0 && strcmp(name, "ep") != 0 &&
-            strcmp(name, "pp") != 0)
+        if (mesh->sizes[axis] > 1 && !has_own_role(mesh->names[axis]))
             found = axis;
     }
     /* Else each rank would hold all of the KV cache. */
@@ -31,10 +48,14 @@ static void assign_mesh_axes(dg_finder *work)
     work->expert_axis = find_useful_axis(mesh, "ep");
     work->model_axis = dg_tensor_parallel_axis(mesh, work->planner->plan->graph);
     for (int axis = 0; axis < mesh->n_axes; axis++) {
+        const char *name = mesh->names[axis];
+        if (axis == work->model_axis && role_like(name) && !has_own_role(name))
+            dg_planner_note(work->planner, DG_NOTE_IGNORED, NULL,
+                            "mesh axis \"%s\" is used as tp; did you mean \"%s\"?", name,
+                            role_like(name));
         if (mesh->sizes[axis] > 1 && axis != work->batch_axis && axis != work->expert_axis &&
             axis != work->model_axis && axis != find_useful_axis(mesh, "pp"))
-            dg_planner_note(work->planner, DG_NOTE_AUTO, NULL, "nothing is cut along %s",
-                            mesh->names[axis]);
+            dg_planner_note(work->planner, DG_NOTE_AUTO, NULL, "nothing is cut along %s", name);
     }
 }
 

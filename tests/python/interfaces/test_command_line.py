@@ -88,6 +88,7 @@ def test_help_has_examples_that_parse(name):
         ("run model.onnx --option threads=2", "use --threads 2"),
         ("run model.onnx --disable gelu,dead-cod", 'did you mean "dead-code"'),
         ("run model.onnx --json", "run does not take --json"),
+        ("compile model.onnx --skip-padding -o out.onnx", "compile does not take --skip-padding"),
         ("run model.onnx x.npy", 'unexpected argument "x.npy"'),
         ("run", "needs a MODEL"),
         ("bench model.onnx --runs 0", "from 1 to"),

@@ -21,7 +21,7 @@ from helpers.checkpoints import (
     write_gguf,
 )
 from helpers.sharded import Mesh
-from helpers.support import command, ops_after
+from helpers.support import ROOT, command, ops_after
 
 pytestmark = needs_transformers
 
@@ -163,6 +163,11 @@ def test_a_size_that_does_not_divide_is_named(family, ranks, message, tmp_path):
         assert_as_one_process(path, ranks)
     with pytest.raises(dougong.Error, match=message):
         dougong.spmd.plan(path, mesh={"tp": ranks}, strict=True)
+
+
+def test_an_axis_in_capitals_is_questioned():
+    with pytest.warns(dougong.Warning, match='"PP" is used as tp; did you mean "pp"'):
+        dougong.spmd.plan(ROOT / "tests/fixtures/deepseek-v3", mesh={"PP": 2})
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
