@@ -57,6 +57,10 @@ def test_older_chips_save_the_variance(monkeypatch):
     torch.testing.assert_close(results("aclnnBatchNorm")[-1], rstd**-2 - 1e-5)
 
 
+def test_a_matmul_takes_canns_inner_cube_math_type():
+    results("aclnnMm", cubeMathType=-1)
+
+
 def test_ascend310p_must_be_let_round_float32(monkeypatch):
     monkeypatch.setenv("DOUGONG_TARGET", "Ascend310P")
     results("aclnnAddmm", cubeMathType=1)

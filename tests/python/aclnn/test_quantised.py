@@ -14,9 +14,9 @@ from dataclasses import replace
 import torch
 
 from aclnn.cases import Trial
-from aclnn.harness import cases_of, run_trial
-from aclnn.library import Device, Refusal, acl, array_of, check
-from aclnn.quantised import as_nz, ints, pack_scale
+from aclnn.harness import cases_of, draw_inputs, each, expect, expected_outputs, place, run_trial
+from aclnn.library import SIGNATURES, Device, Refusal, acl, array_of, check
+from aclnn.quantised import as_nz, int8s, ints, pack_scale, packed_scales, positive
 
 
 @pytest.mark.parametrize(
@@ -68,3 +68,33 @@ def test_an_nz_weight_is_transposed_on_ascend310p(monkeypatch):
         device.prepare("aclnnWeightQuantBatchMatmulV2", values, {"weight": as_nz})()
         found = values["y"].clone()
     torch.testing.assert_close(found, (x.float() @ weight.float().T).half())
+
+
+BFLOAT16S = positive(3, 64, dtype=torch.bfloat16)
+INT8_PRODUCT = {"x": [int8s(7, 32)], "weight": [int8s(3, 32, 64)], "bias": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("GroupedMatmulV3", INT8_PRODUCT | {"scale": [packed_scales(3, 64)]}),
+        ("GroupedMatmulV5", INT8_PRODUCT | {"scale": [packed_scales(3, 64)]}),
+        ("GroupedMatmulV5", INT8_PRODUCT | {"scale": [positive(3, 64)], "bias": [BFLOAT16S]}),
+        ("GroupedMatmulFinalizeRoutingWeightNz", {"scale": BFLOAT16S, "bias": BFLOAT16S}),
+    ],
+)
+def test_ascend910b_takes_dtypes_that_only_canns_source_lists(monkeypatch, name, change):
+    name, trial = f"aclnn{name}", Trial("plain", torch.half)
+    signature, case = SIGNATURES[name], cases_of(name)[0]
+    inputs = draw_inputs(signature, case, trial)
+    outputs = expected_outputs(signature, expect(signature, case, inputs))
+    inputs |= {key: trial.draw(value) for key, value in change.items()}
+
+    def result_on(target):
+        monkeypatch.setenv("DOUGONG_TARGET", target)
+        with Device() as device:
+            values = place(device, inputs, outputs)
+            device.prepare(name, values, case.formats)()
+            return each(torch.clone, values["out"])
+
+    torch.testing.assert_close(result_on("Ascend910B"), result_on("host"), rtol=0, atol=0)
