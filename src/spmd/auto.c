@@ -49,9 +49,10 @@ static void assign_mesh_axes(dg_finder *work)
     work->model_axis = dg_tensor_parallel_axis(mesh, work->planner->plan->graph);
     for (int axis = 0; axis < mesh->n_axes; axis++) {
         const char *name = mesh->names[axis];
-        if (axis == work->model_axis && role_like(name) && !has_own_role(name))
+        if (mesh->sizes[axis] > 1 && role_like(name) && !has_own_role(name))
             dg_planner_note(work->planner, DG_NOTE_IGNORED, NULL,
-                            "mesh axis \"%s\" is used as tp; did you mean \"%s\"?", name,
+                            "mesh axis \"%s\" is %s; did you mean \"%s\"?", name,
+                            axis == work->model_axis ? "used as tp" : "given no role",
                             role_like(name));
         if (mesh->sizes[axis] > 1 && axis != work->batch_axis && axis != work->expert_axis &&
             axis != work->model_axis && axis != find_useful_axis(mesh, "pp"))

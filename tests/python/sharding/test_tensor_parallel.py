@@ -165,9 +165,10 @@ def test_a_size_that_does_not_divide_is_named(family, ranks, message, tmp_path):
         dougong.spmd.plan(path, mesh={"tp": ranks}, strict=True)
 
 
-def test_an_axis_in_capitals_is_questioned():
-    with pytest.warns(dougong.Warning, match='"PP" is used as tp; did you mean "pp"'):
-        dougong.spmd.plan(ROOT / "tests/fixtures/deepseek-v3", mesh={"PP": 2})
+@pytest.mark.parametrize(("others", "effect"), [({}, "used as tp"), ({"tp": 2}, "given no role")])
+def test_an_axis_in_capitals_is_questioned(others, effect):
+    with pytest.warns(dougong.Warning, match=f'"PP" is {effect}; did you mean "pp"'):
+        dougong.spmd.plan(ROOT / "tests/fixtures/deepseek-v3", mesh={"PP": 2} | others)
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
