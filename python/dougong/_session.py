@@ -213,12 +213,13 @@ class InferenceSession(Session):
         return handle
 
     def _save_portable(self, model: Model, options: Handle, path: Path) -> None:
-        if os.fspath(path).endswith(".ort"):
-            message = f'"{path}" is written as ONNX, which ONNX Runtime does not load as ".ort"'
+        name = os.fsdecode(path)
+        if name.endswith(".ort"):
+            message = f'"{name}" is written as ONNX, which ONNX Runtime does not load as ".ort"'
             warnings.warn(message, Warning, stacklevel=3)
         try:
             self._load(
-                model, lib.dg_save_portable, lib.dg_save_portable_bytes, options, encode_path(path)
+                model, lib.dg_save_portable, lib.dg_save_portable_bytes, options, encode_path(name)
             )
         except Error as error:
             raise errors.of_saving(error) from None

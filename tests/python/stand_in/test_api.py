@@ -274,6 +274,13 @@ def test_onnxruntime_loads_the_optimized_model(build, tmp_path):
     assert ops_after(dougong.InferenceSession(path)) == ops_after(session)
 
 
+def test_the_optimized_models_path_may_be_bytes(ort, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = bytes(tmp_path / "optimized.onnx")
+    ort.InferenceSession(add_and_norm()[0].SerializeToString(), options)
+    assert (tmp_path / "optimized.onnx").exists()
+
+
 def test_a_copy_that_would_lack_its_weights_is_refused(tmp_path):
     onnx.save(experts()[0], tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
     options = dougong.SessionOptions(optimized_model_filepath=str(tmp_path / "optimized.onnx"))
