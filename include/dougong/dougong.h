@@ -172,7 +172,8 @@ DG_API dg_status dg_session_profile(dg_session *session, const dg_array *inputs,
 /* Writes the rewritten graph as ONNX. `path` is replaced whole, or not at all. */
 DG_API dg_status dg_session_save(const dg_session *session, const char *path, dg_error *err);
 /* Writes a model to `path` as ONNX that other runtimes load too: folded and cleaned up, but not
- * fused. Of the options, the target, the mesh and those that change results have no effect. */
+ * fused. Of the options, the target, the mesh and those that change results have no effect. A model
+ * that already has Dougong's own operators is copied, and keeps them. */
 DG_API dg_status dg_save_portable(const char *model, const dg_options *options, const char *path,
                                   dg_error *err);
 DG_API dg_status dg_save_portable_bytes(const void *bytes, size_t size, const dg_options *options,
