@@ -58,7 +58,7 @@ def test_older_chips_save_the_variance(monkeypatch):
 
 
 def test_a_matmul_takes_canns_inner_cube_math_type():
-    results("aclnnMm", cubeMathType=-1)
+    assert same(results("aclnnMm", cubeMathType=-1), results("aclnnMm", cubeMathType=0))
 
 
 def test_ascend310p_must_be_let_round_float32(monkeypatch):
