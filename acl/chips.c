@@ -82,6 +82,11 @@ static void require_member(struct plan *plan, const char *name, int found, uint6
               dg_options_chip(plan->options), *list ? "only " : "none", list);
 }
 
+void require_dtype_on_chip(struct plan *plan, const char *name, dg_dtype dtype, uint64_t dtypes)
+{
+    require_member(plan, name, dtype ? (int)dtype : -1, dtypes, name_of_dtype_bit);
+}
+
 void check_on_chip(struct plan *plan, const char *name, const dg_descriptor *tensor)
 {
     for (int i = 0; plan->rules && i < plan->rules->n_tensors; i++) {
@@ -90,8 +95,8 @@ void check_on_chip(struct plan *plan, const char *name, const dg_descriptor *ten
         if (strcmp(name, label) != 0 && strcmp(name, table_texts[rule->name]) != 0)
             continue;
 
-        require_member(plan, label, tensor->dtype ? (int)tensor->dtype : -1,
-                       table_dtype_sets[rule->dtypes[plan->chip]], name_of_dtype_bit);
+        require_dtype_on_chip(plan, label, tensor->dtype,
+                              table_dtype_sets[rule->dtypes[plan->chip]]);
         if (!is_known(plan)) /* so those were only the dtypes that the chip lacks everywhere */
             return;
         require_member(plan, label, tensor->format, rule->formats, name_of_format_bit);

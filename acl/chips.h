@@ -31,6 +31,8 @@ struct plan;
 
 /* Fails if the plan's chip lacks its API, and warns once if that is not known. */
 void find_chip_rules(struct plan *plan);
+/* `dtypes` has a bit for each that the chip takes. */
+void require_dtype_on_chip(struct plan *plan, const char *name, dg_dtype dtype, uint64_t dtypes);
 void check_on_chip(struct plan *plan, const char *name, const dg_descriptor *tensor);
 
 #endif

@@ -37,6 +37,20 @@ static bool are_equal(int rank, const int64_t *dims, int other_rank, const int64
 
 /* ---- NpuFormatCast ---- */
 
+/* CANN judges the dtype first, by one list for all chips. */
+static struct tensor read_source(struct plan *plan, const aclTensor *src)
+{
+    const uint64_t dtypes = 1ULL << DG_INT8 | 1ULL << DG_UINT8 | 1ULL << DG_INT32 |
+                            1ULL << DG_UINT32 | 1ULL << DG_FLOAT16 | 1ULL << DG_BFLOAT16 |
+                            1ULL << DG_FLOAT32 | 1ULL << DG_HIFLOAT8 | 1ULL << DG_FLOAT8_E4M3FN |
+                            1ULL << DG_FLOAT4_E2M1 | 1ULL << DG_FLOAT4_E1M2;
+    struct tensor source = TENSOR(plan, src, UNCHECKED);
+
+    if (plan->is_ascend && plan_is_ok(plan))
+        require_dtype_on_chip(plan, "src", source.descriptor.dtype, dtypes);
+    return source;
+}
+
 /* This is judged before the shapes are. */
 static void require_one_tiled_side(struct plan *plan, dg_format from, dg_format to)
 {
@@ -80,7 +94,7 @@ aclnnStatus aclnnNpuFormatCastCalculateSizeAndFormat(const aclTensor *src, int d
     begin_interface(&plan, __func__, "aclnnNpuFormatCast", ACLNN_ERR_PARAM_INVALID);
     if (plan.is_ascend)
         plan.null_status = ACLNN_ERR_PARAM_INVALID;
-    struct tensor from = TENSOR(&plan, src, UNCHECKED);
+    struct tensor from = read_source(&plan, src);
     plan_require_pointer(&plan, "dstShape", dstShape);
     plan_require_pointer(&plan, "dstShapeSize", dstShapeSize);
     plan_require_pointer(&plan, "actualFormat", actualFormat);
@@ -161,7 +175,7 @@ aclnnStatus aclnnNpuFormatCastGetWorkspaceSize(const aclTensor *src, aclTensor *
     begin_interface(&plan, __func__, "aclnnNpuFormatCast", ACLNN_ERR_RUNTIME_ERROR);
     if (plan.is_ascend)
         plan.null_status = ACLNN_ERR_INNER_NULLPTR;
-    struct tensor source = TENSOR(&plan, src, UNCHECKED);
+    struct tensor source = read_source(&plan, src);
     struct tensor destination = TENSOR(&plan, dst, UNCHECKED);
     const dg_descriptor *from = &source.descriptor, *to = &destination.descriptor;
 
