@@ -250,12 +250,12 @@ dg_status dg_all_reduce(const dg_machine *machine, const dg_redistribution *job,
     dg_type flat = combined_type(job);
     dg_redistribution phase = *job;
     int64_t count = flat.dims[0];
-    int64_t share = dg_ceil_div(count, job->n_members);
     dg_member *members = job->members;
 
     for (int i = 0; i < job->n_members; i++) {
+        dg_block_bounds share = dg_block_of(count, job->n_members, i);
         members[i].holds = (dg_box){.end = {count}};
-        members[i].wants = (dg_box){{dg_min(i * share, count)}, {dg_min((i + 1) * share, count)}};
+        members[i].wants = (dg_box){{share.begin}, {share.end}};
     }
     phase.combine = combining_function(job);
     phase.dtype = flat.dtype;

@@ -26,13 +26,12 @@ static size_t offset_of(const dg_redistribution *job, const dg_box *box,
                                           parcel->first_column - box->begin[COLUMNS]);
 }
 
-static bool serves(const dg_token_choices *choices, int64_t first_expert, int64_t end_of_experts,
-                   int64_t token)
+static bool serves(const dg_token_choices *choices, dg_block_bounds experts, int64_t token)
 {
     const int32_t *chosen = choices->experts + token * choices->n_chosen;
 
     for (int64_t i = 0; i < choices->n_chosen; i++) {
-        if (chosen[i] >= first_expert && chosen[i] < end_of_experts)
+        if (chosen[i] >= experts.begin && chosen[i] < experts.end)
             return true;
     }
     return false;
@@ -43,8 +42,8 @@ static struct parcel parcel_between(const dg_machine *machine, const dg_redistri
                                     const dg_token_choices *choices, int sender, int receiver)
 {
     dg_box piece = dg_piece_between(job, sender, receiver);
-    int64_t share = dg_ceil_div(choices->n_experts, job->n_members);
-    int64_t first = (job->reduces ? sender : receiver) * share;
+    dg_block_bounds experts =
+        dg_block_of(choices->n_experts, job->n_members, job->reduces ? sender : receiver);
     int64_t most = dg_max(piece.end[TOKENS] - piece.begin[TOKENS], 0);
     struct parcel parcel = {dg_scratch_take(machine->scratch, (size_t)most * sizeof(int64_t)), 0,
                             piece.begin[COLUMNS], dg_max(width_of(&piece), 0)};
@@ -53,7 +52,7 @@ static struct parcel parcel_between(const dg_machine *machine, const dg_redistri
     if (!parcel.tokens || parcel.width == 0)
         return parcel;
     for (int64_t token = piece.begin[TOKENS]; token < piece.end[TOKENS]; token++) {
-        if (serves(choices, first, dg_min(first + share, choices->n_experts), token))
+        if (serves(choices, experts, token))
             parcel.tokens[parcel.count++] = token;
     }
     return parcel;
@@ -141,11 +140,12 @@ static dg_status combine_for_all(const dg_machine *machine, const dg_redistribut
 {
     dg_redistribution phase = *job;
     dg_member *members = job->members;
-    int64_t width = width_of(&members->wants), share = dg_ceil_div(width, job->n_members);
+    int64_t width = width_of(&members->wants);
 
     for (int i = 0; i < job->n_members; i++) {
-        members[i].wants.begin[COLUMNS] = dg_min(i * share, width);
-        members[i].wants.end[COLUMNS] = dg_min((i + 1) * share, width);
+        dg_block_bounds share = dg_block_of(width, job->n_members, i);
+        members[i].wants.begin[COLUMNS] = share.begin;
+        members[i].wants.end[COLUMNS] = share.end;
     }
     phase.out = dg_scratch_take(machine->scratch, wanted_bytes(job));
     if (exchange_rows(machine, &phase, choices, err) != DG_OK)

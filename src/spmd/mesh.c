@@ -115,15 +115,9 @@ dg_text dg_sharding_text(const dg_mesh *mesh, const dg_sharding *sharding)
     return text;
 }
 
-static dg_block_bounds block_of(int64_t extent, int n_parts, int part)
-{
-    int64_t length = dg_ceil_div(extent, n_parts);
-    return (dg_block_bounds){dg_min(extent, part * length), dg_min(extent, (part + 1) * length)};
-}
-
 dg_block_bounds dg_bounds_of_units(int64_t extent, int64_t n_units, int n_parts, int part)
 {
-    dg_block_bounds units = block_of(n_units, n_parts, part);
+    dg_block_bounds units = dg_block_of(n_units, n_parts, part);
     int64_t length = n_units > 0 ? extent / n_units : 0;
 
     return (dg_block_bounds){units.begin * length, units.end * length};

@@ -44,10 +44,6 @@ int dg_axis_cut_by(const dg_sharding *sharding, int mesh_axis);
 /* "[dp, -, -] sum(tp)" */
 dg_text dg_sharding_text(const dg_mesh *mesh, const dg_sharding *sharding);
 
-typedef struct dg_block_bounds {
-    int64_t begin, end;
-} dg_block_bounds;
-
 /* For an axis that consists of `n_units` equal runs, and is cut only between them. Nothing is
  * padded: 5 runs in 4 parts give 2, 2, 1 and 0. Part 0 is never smaller than another. */
 dg_block_bounds dg_bounds_of_units(int64_t extent, int64_t n_units, int n_parts, int part);

@@ -286,11 +286,17 @@ dg_dim dg_dim_broadcast(dg_symbols *symbols, dg_dim a, dg_dim b)
     return commutative_atom(symbols, BROADCAST, a, b);
 }
 
+dg_block_bounds dg_block_of(int64_t extent, int n_parts, int part)
+{
+    int64_t length = dg_ceil_div(extent, n_parts), begin = dg_min(extent, part * length);
+    return (dg_block_bounds){begin, begin + dg_min(length, extent - begin)};
+}
+
 dg_dim dg_dim_block(dg_symbols *symbols, dg_dim extent, int n_parts, int part)
 {
     if (dg_dim_is_number(extent)) {
-        int64_t length = dg_ceil_div(extent, n_parts);
-        return dg_max(dg_min(length, extent - part * length), 0);
+        dg_block_bounds block = dg_block_of(dg_max(extent, 0), n_parts, part);
+        return block.end - block.begin;
     }
     if (!entry_of(symbols, extent))
         return DG_DIM_UNKNOWN;

@@ -65,7 +65,13 @@ dg_dim dg_dim_product(dg_symbols *symbols, const dg_dim *dims, int count);
 /* The size that broadcasting gives if it succeeds. For two numbers the caller checks that. */
 dg_dim dg_dim_broadcast(dg_symbols *symbols, dg_dim a, dg_dim b);
 
-/* The length of one of `n_parts` consecutive parts, all but the last few as long as part 0. */
+typedef struct dg_block_bounds {
+    int64_t begin, end;
+} dg_block_bounds;
+
+/* One of `n_parts` consecutive parts, all but the last few as long as part 0. */
+dg_block_bounds dg_block_of(int64_t extent, int n_parts, int part);
+/* Its length, for an extent that may be symbolic. */
 dg_dim dg_dim_block(dg_symbols *symbols, dg_dim extent, int n_parts, int part);
 
 typedef struct dg_substitution {
