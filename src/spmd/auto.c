@@ -49,13 +49,14 @@ static void assign_mesh_axes(dg_finder *work)
     work->model_axis = dg_tensor_parallel_axis(mesh, work->planner->plan->graph);
     for (int axis = 0; axis < mesh->n_axes; axis++) {
         const char *name = mesh->names[axis];
-        if (mesh->sizes[axis] > 1 && role_like(name) && !has_own_role(name))
+        if (mesh->sizes[axis] == 1 || has_own_role(name))
+            continue;
+        if (role_like(name))
             dg_planner_note(work->planner, DG_NOTE_IGNORED, NULL,
                             "mesh axis \"%s\" is %s; did you mean \"%s\"?", name,
                             axis == work->model_axis ? "used as tp" : "given no role",
                             role_like(name));
-        if (mesh->sizes[axis] > 1 && axis != work->batch_axis && axis != work->expert_axis &&
-            axis != work->model_axis && axis != find_useful_axis(mesh, "pp"))
+        if (axis != work->model_axis)
             dg_planner_note(work->planner, DG_NOTE_AUTO, NULL, "nothing is cut along %s", name);
     }
 }
