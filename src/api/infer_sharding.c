@@ -128,7 +128,7 @@ static bool list_tensors(struct subject *subject)
         node->name = dg_arena_strndup(&subject->model->arena, node->name, strlen(node->name));
         if (!node->name)
             return false;
-        for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+        for (int i = 0; i < dg_count_operands(node); i++) {
             const dg_value *value = dg_operand_value(node, i);
             if (value && !dg_map_put_name(&subject->tensors, value->name, (void *)value))
                 return false;
@@ -155,7 +155,7 @@ static dg_status read_model(const dg_rule_query *query, struct subject *subject,
 static bool follow_replacements(struct subject *subject)
 {
     for (const dg_node *node = subject->model->graph->first; node; node = node->next) {
-        for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+        for (int i = 0; i < dg_count_operands(node); i++) {
             const dg_value *value = dg_operand_value(node, i);
             const dg_value *old = value ? dg_map_get_name(&subject->tensors, value->name) : NULL;
             if (old && old->name == value->name && !old->uses &&
@@ -193,7 +193,7 @@ static dg_status refuse_name(const struct subject *subject, const char *name, dg
     dg_suggestion suggestion = {.typed = name};
 
     for (const dg_node *node = subject->model->graph->first; node; node = node->next) {
-        for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+        for (int i = 0; i < dg_count_operands(node); i++) {
             const dg_value *value = dg_operand_value(node, i);
             if (value && dg_map_get_name(&subject->tensors, value->name))
                 dg_suggestion_offer(&suggestion, value->name);

@@ -265,7 +265,7 @@ static bool describe_operands(const dg_sharding_plan *plan, const dg_node *node,
     const dg_node_plan *placed = dg_plan_of_node(plan, node);
     bool is_sharded = false;
 
-    for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+    for (int i = 0; i < dg_count_operands(node); i++) {
         const dg_value *value = dg_operand_value(node, i);
         if (!value || (i > node->n_inputs && !value->uses))
             continue;

@@ -36,7 +36,7 @@ static json_t *partial_axes_json(const dg_sharding *sharding)
 static void add_operands(struct answer *answer, const dg_sharding_plan *plan, const dg_map *tensors,
                          const dg_node *node)
 {
-    for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+    for (int i = 0; i < dg_count_operands(node); i++) {
         const dg_value *value = dg_operand_value(node, i);
         bool is_output = i >= node->n_inputs;
         if (!value || dg_map_get_name(tensors, value->name) != value ||

@@ -114,6 +114,12 @@ static inline dg_value *dg_input(const dg_node *node, int index)
 
 dg_value *dg_output(const dg_node *node, int index);
 
+/* Its inputs and its outputs. */
+static inline int dg_count_operands(const dg_node *node)
+{
+    return node->n_inputs + node->n_outputs;
+}
+
 /* Whether `value` is not NULL and comes from a node of this operator. */
 bool dg_produced_by(const dg_value *value, const dg_op_def *op);
 /* Exactly one data edge; being an output of the graph counts as one. */

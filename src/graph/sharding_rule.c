@@ -2,11 +2,6 @@
 
 #include <string.h>
 
-static int count_operands(const dg_sharding_rule *rule)
-{
-    return rule->node->n_inputs + rule->node->n_outputs;
-}
-
 static dg_operand_role role_of_input(const dg_sharding_def *def, int input)
 {
     unsigned bit = def && input < DG_MAX_PORTS ? DG_INPUT_BIT(input) : 0;
@@ -28,7 +23,7 @@ static dg_rule_operand whole_operand(const dg_value *value, dg_operand_role role
 
 static bool ranks_are_known(const dg_sharding_rule *rule)
 {
-    for (int i = 0; i < count_operands(rule); i++) {
+    for (int i = 0; i < dg_count_operands(rule->node); i++) {
         if (rule->in[i].role == DG_OPERAND_DATA && rule->in[i].type->rank == DG_RANK_UNKNOWN)
             return false;
     }
@@ -39,7 +34,7 @@ static void pin_what_cannot_be_cut(dg_sharding_rule *rule)
 {
     bool reaches_output[DG_N_FACTORS] = {0};
 
-    for (int i = 0; i < count_operands(rule); i++) {
+    for (int i = 0; i < dg_count_operands(rule->node); i++) {
         const dg_rule_operand *operand = &rule->in[i];
         for (int axis = 0; axis < operand->rank; axis++) {
             if (operand->letters[axis] == DG_WHOLE)
@@ -63,7 +58,7 @@ bool dg_sharding_rule_of(const dg_node *node, dg_rule_scope scope, dg_arena *are
     const dg_sharding_def *def = node->op->sharding;
 
     *rule = (dg_sharding_rule){node, scope};
-    rule->in = dg_arena_alloc(arena, (size_t)count_operands(rule), sizeof *rule->in);
+    rule->in = dg_arena_alloc(arena, (size_t)dg_count_operands(rule->node), sizeof *rule->in);
     if (!rule->in)
         return false;
     rule->out = rule->in + node->n_inputs;

@@ -110,7 +110,7 @@ void dg_write_node_sharding(dg_writer *writer, const dg_node *node, const dg_gra
     int stage = dg_plan_of_value(plan, node->outputs[0])->stage;
 
     dg_encode_text(encoder, NODE_CONFIGURATION_ID, dg_mesh_text(&plan->mesh).text);
-    for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+    for (int i = 0; i < dg_count_operands(node); i++) {
         const dg_value *value = dg_operand_value(node, i);
         const dg_sharding *sharding = sharding_to_write(plan, node, i);
         if (sharding)

@@ -58,11 +58,6 @@ static inline dg_wish *dg_wish_of(const dg_planner *planner, const dg_value *val
     return &planner->wishes[value->id];
 }
 
-static inline int dg_count_operands(const dg_node *node)
-{
-    return node->n_inputs + node->n_outputs;
-}
-
 static inline bool dg_has_bit(unsigned set, int bit)
 {
     return set >> bit & 1;

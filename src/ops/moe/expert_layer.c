@@ -98,9 +98,9 @@ static unsigned rows_of(const struct walk *walk, const dg_node *node, int input)
     unsigned operands = 0;
 
     if (rule->in[input].rank == 0 || dg_is_always_whole(rule, letter) ||
-        node->n_inputs + node->n_outputs >= MOST_OPERANDS)
+        dg_count_operands(node) >= MOST_OPERANDS)
         return 0;
-    for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+    for (int i = 0; i < dg_count_operands(node); i++) {
         const char *found = strrchr(rule->in[i].letters, letter);
         bool is_read_output = i >= node->n_inputs && node->outputs[i - node->n_inputs]->uses;
         if (found ? found != rule->in[i].letters : is_read_output)

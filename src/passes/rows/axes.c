@@ -108,7 +108,7 @@ static bool follow_rule(const dg_sharding_rule *rule, dg_tokens tokens, int oper
 
     if (rule->is_fallback || letters.batch == DG_WHOLE || letters.token == DG_WHOLE)
         return false;
-    for (int i = 0; i < node->n_inputs + node->n_outputs; i++) {
+    for (int i = 0; i < dg_count_operands(node); i++) {
         axes[i] = find_letters(&rule->in[i], letters);
         if (!can_be_packed(node->graph->model->symbols, rule->in[i].type, tokens, axes[i]))
             return false;

@@ -14,7 +14,7 @@ static bool shares_a_scale(const dg_rows_plan *plan, const dg_node *node)
 static bool follow(dg_rows_plan *plan, const dg_node *node, int operand, dg_row_set rows)
 {
     if (shares_a_scale(plan, node)) {
-        for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
+        for (int i = 0; i < dg_count_operands(node); i++)
             plan->axes[i] = i <= node->n_inputs ? rows.axes : DG_NO_ROWS;
         return true;
     }
@@ -129,7 +129,7 @@ static void take_rows(const dg_rows_plan *plan, dg_node_rows *step, dg_selection
 {
     step->role = DG_COMPUTES_SOME;
     selection->n_products += dg_is_product(step->node);
-    for (int i = 0; i < step->node->n_inputs + step->node->n_outputs; i++)
+    for (int i = 0; i < dg_count_operands(step->node); i++)
         step->operands[i] =
             (dg_row_set){dg_has_rows(plan->axes[i]) ? selection : NULL, plan->axes[i]};
 }
@@ -182,7 +182,7 @@ static void visit_backwards(dg_rows_plan *plan, dg_node_rows *step)
         step->shown = dg_used_kept_rows(dg_rows_of_value(plan, node->outputs[0])->source.selection);
     for (int i = DG_FUSED_MASK; step->shown && i < node->n_inputs; i++)
         dg_let_decide(plan, dg_input(node, i));
-    for (int i = 0; i < node->n_inputs + node->n_outputs; i++)
+    for (int i = 0; i < dg_count_operands(node); i++)
         step->operands[i] = (dg_row_set){0};
     for (int i = 0; i < node->n_outputs; i++) {
         decides |= dg_rows_of_value(plan, node->outputs[i])->decides;
